@@ -1,0 +1,1 @@
+"""Strategies, their plans, and the collator. Nothing here knows a model or a task."""

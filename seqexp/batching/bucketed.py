@@ -1,0 +1,78 @@
+"""Whole sequences of similar length."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from seqexp.batching.edges import equal_count_edges, optimal_edges
+from seqexp.batching.plan import Plan
+from seqexp.batching.strategy import Strategy, even_batches, full_batches
+from seqexp.errors import SeqexpError
+from seqexp.settings import Count
+
+_RULES = {"optimal": optimal_edges, "equal_count": equal_count_edges}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bucketed(Strategy):
+    """Each step is drawn at random from one bucket of lengths, and the steps are shuffled.
+
+    Attributes:
+        buckets: How many buckets. By default one for every 8 steps and 60 at most, so that
+            a sequence's batch-mates still change between epochs.
+        edges: `optimal` (least padding), `equal_count`, or each bucket's greatest length.
+            Sequences beyond the last given edge form one more bucket.
+    """
+
+    buckets: Count | None = None
+    edges: Literal["optimal", "equal_count"] | Sequence[int] = "optimal"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_counts("buckets")
+        if isinstance(self.edges, str):
+            if self.edges not in _RULES:
+                raise SeqexpError(f"edges={self.edges} is not optimal, equal_count or a list.")
+        elif any(low >= high for low, high in pairwise([0, *self.edges])):
+            raise SeqexpError(f"edges={list(self.edges)} must be rising lengths above 0.")
+        elif self.buckets:
+            raise SeqexpError("A list of edges fixes the number of buckets: leave buckets unset.")
+
+    def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
+        if not len(lengths):
+            return Plan(lengths, lengths, lengths)
+        edges = self._edges(lengths)
+        order = random.permutation(len(lengths))
+        # NumPy sorts narrow integers by radix, in linear time.
+        bucket = np.searchsorted(edges, lengths).astype(np.min_scalar_type(len(edges)))[order]
+        order = order[np.argsort(bucket, kind="stable")]
+        counts = np.bincount(bucket)
+
+        batches: list[np.ndarray] = []
+        tokens = steps = 0
+        for members in np.split(lengths[order], np.cumsum(counts[counts > 0])[:-1]):
+            if self.batch_size:
+                batches.append(full_batches(len(members), self.batch_size))
+            elif self.max_tokens:
+                rows = max(1, self.max_tokens // int(members.max(initial=1)))
+                batches.append(even_batches(len(members), -(-len(members) // rows)))
+            elif self.tokens_per_step:
+                # Rounding the running total keeps the buckets' errors from adding up.
+                tokens += int(members.sum())
+                wanted = round(tokens / self.tokens_per_step) - steps
+                batches.append(even_batches(len(members), wanted))
+                steps += len(batches[-1])
+        sizes = np.concatenate(batches)
+        return Plan.of_batches(lengths, order, sizes, random.permutation(len(sizes)))
+
+    def _edges(self, lengths: np.ndarray) -> np.ndarray:
+        if not isinstance(self.edges, str):
+            return np.asarray(self.edges)
+        if tokens := self.max_tokens or self.tokens_per_step:
+            steps = int(lengths.sum()) // tokens
+        else:
+            steps = len(lengths) // (self.batch_size or 1)
+        return _RULES[self.edges](lengths, self.buckets or min(60, max(1, steps // 8)))

@@ -1,0 +1,20 @@
+"""Truncated backpropagation over batches of whole sequences."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqexp.batching.plan import Plan, windows_in
+from seqexp.batching.strategy import full_batches
+from seqexp.batching.windowed import Windowed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chunked(Windowed):
+    """A random batch is cut into windows. The next batch starts when its longest row ends."""
+
+    def _lay_out(self, lengths: np.ndarray, order: np.ndarray, lanes: int) -> Plan:
+        sizes = full_batches(len(order), lanes)
+        longest = np.maximum.reduceat(lengths[order], np.cumsum(sizes) - sizes)
+        steps = windows_in(longest, self.window)
+        return Plan.of_batches(lengths, order, sizes, np.cumsum(steps) - steps, self.window)

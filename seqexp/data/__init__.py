@@ -1,0 +1,1 @@
+"""From files to corpora: readers, codecs and the cache."""

@@ -1,0 +1,171 @@
+"""Prepare a dataset once, and find it again by its contents and settings."""
+
+import hashlib
+import json
+import logging
+import os
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from seqexp.data.codec import SPLITS, Codec, Record
+from seqexp.data.columns import ColumnWriter
+from seqexp.data.corpus import Corpus
+from seqexp.data.encoding import encode, encode_for_training
+from seqexp.data.holdout import Holdout
+from seqexp.data.reader import Reader
+from seqexp.data.spool import Spool
+from seqexp.data.store import FORMAT, DamagedStore, read_store, write_store
+from seqexp.errors import SeqexpError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Data:
+    """A prepared dataset.
+
+    Attributes:
+        name: The root's absolute path, or the stand-in's name.
+        source: A hash of the files and the reader's settings.
+        fingerprint: A hash of the arrays and the codec: all that training sees.
+        held_out: How each split that the files lack was made.
+        notes: What was dropped, cut or replaced, for each split and for "files".
+    """
+
+    splits: dict[str, Corpus]
+    codec: Codec
+    name: str
+    path: Path
+    source: str
+    fingerprint: str
+    held_out: dict[str, str]
+    notes: dict[str, dict[str, int]]
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self.name.startswith("stand-in")
+
+
+def prepare(reader: Reader, codec: Codec | None = None) -> Data:
+    """Open the reader's data from the cache, building it first if need be.
+
+    Given a trained run's `codec`, the data is new test data for that run: its test split if it
+    has one, or else all of it.
+    """
+    source = source_key(reader)
+    key = source if codec is None else _hash([source, asdict(codec)])
+    folder = Path(os.environ.get("SEQEXP_CACHE") or user_cache_path("seqexp")).expanduser()
+    path = folder / f"{type(reader).__name__.lower()}-{key[:24]}.h5"
+    try:
+        if (stored := _read(path)) is None:
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if (stored := _read(path, warn=True)) is None:
+                    log.info("Preparing the data into %s", path)
+                    _build(reader, codec, path)
+                    stored = read_store(path)
+    except OSError as error:
+        raise SeqexpError(
+            f"Cannot prepare the data: {error}. The cache is in {folder}; SEQEXP_CACHE moves it."
+        ) from error
+    columns, about = stored
+    root = reader.location()
+    return Data(
+        splits={s: Corpus.from_columns(columns[s]) for s in SPLITS if s in columns},
+        codec=reader.codec_type(**about["codec"]),
+        name=f"stand-in: {reader.stand_in}" if root is None else str(root.resolve()),
+        path=path,
+        source=source,
+        fingerprint=_hash([about["checksums"], about["codec"]]),
+        held_out=about["held_out"],
+        notes=about["notes"],
+    )
+
+
+def source_key(reader: Reader) -> str:
+    """A hash of the reader's settings and its files' contents and names, wherever the root is."""
+    settings = {
+        field.name: getattr(reader, field.name)
+        for field in fields(reader)
+        if field.init and field.name != "root"
+    }
+    root = reader.location()
+    if root is None:
+        contents = [(name, version(name)) for name in reader.stand_in_packages]
+    else:
+        folder = root if root.is_dir() else root.parent
+        contents = [
+            (Path(os.path.relpath(path, folder)).as_posix(), _hash_file(path))
+            for path in reader.sources(root)
+        ]
+    return _hash([FORMAT, type(reader).__name__, reader.version, root is None, settings, contents])
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
+
+
+def _hash_file(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise SeqexpError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _read(path: Path, warn: bool = False) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    if not path.exists():
+        return None
+    try:
+        return read_store(path)
+    except DamagedStore as error:
+        if warn:
+            log.warning("The cache %s is damaged (%s), so it is built again.", path, error)
+        return None
+
+
+def _build(reader: Reader, codec: Codec | None, path: Path) -> None:
+    # Scratch files lie beside the cache, since the system's folder for them may be in memory.
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".scratch-") as name:
+        scratch = Path(name)
+        records: Iterable[Record] = Spool.write(scratch / "all", reader.records())
+        held_out: dict[str, str] = {}
+        if codec is None:
+            try:
+                records = holdout = Holdout(records, reader.holdout, reader.grouped_by)
+            except SeqexpError as error:
+                raise SeqexpError(f"{reader.root}: {error}") from error
+            held_out = holdout.description
+            train = (record for record in records if record.split == "train")
+            codec = reader.fit(Spool.write(scratch / "train", train))
+        elif any(record.split == "test" for record in records):
+            records = (record for record in records if record.split == "test")
+        else:
+            records = (replace(record, split="test") for record in records)
+
+        writers: dict[str, ColumnWriter] = defaultdict(
+            lambda: ColumnWriter(lambda: tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+        )
+        notes: dict[str, Counter[str]] = defaultdict(Counter, files=reader.notes)
+        for record in records:
+            if record.split == "train":
+                example = encode_for_training(record, codec, reader, notes["train"])
+            else:
+                example = encode(record, codec, notes[record.split])
+            if example is not None:
+                writers[record.split].append(example.columns())
+        if not writers:
+            raise SeqexpError(f"{reader.root} holds no sequences.")
+        if "train" in notes and "train" not in writers:
+            counts = ", ".join(f"{n:,} {what}" for what, n in notes["train"].items())
+            raise SeqexpError(f"No training sequence is left: {counts}. Raise that limit.")
+        kept = {split: +counts for split, counts in notes.items() if +counts}
+        write_store(path, writers, {"codec": asdict(codec), "held_out": held_out, "notes": kept})

@@ -1,0 +1,46 @@
+"""The one saved object that encodes new input without the corpus."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from seqexp.data.corpus import Example
+
+SPLITS = ("train", "valid", "test")
+
+
+@dataclass
+class Record:
+    """One sequence as a reader found it.
+
+    Attributes:
+        id: Names the sequence in outputs and messages.
+        data: Whatever the codec expects. It must survive pickling.
+        split: One of `SPLITS`. Data that is not divided is all "train".
+        group: Its speaker, writer or the like. A held-out split takes whole groups.
+    """
+
+    id: str
+    data: Any
+    split: str = "train"
+    group: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Codec(ABC):
+    """Vocabularies, statistics and feature settings. The fields must be plain JSON values."""
+
+    running: ClassVar[bool] = False
+    """Whether each sequence continues the one before, as lines of text do."""
+
+    @abstractmethod
+    def encode(self, record: Record, notes: Counter[str]) -> Example:
+        """Do all that needs the whole sequence, such as shifting targets or stacking frames.
+
+        Count in `notes` whatever the user should know of, such as unknown words.
+        """
+
+    def describe(self) -> dict[str, int]:
+        """Sizes worth showing, such as that of the vocabulary."""
+        return {}

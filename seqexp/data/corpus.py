@@ -1,0 +1,148 @@
+"""Ragged data as flat arrays plus offsets."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+
+from seqexp.data.columns import ColumnWriter
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Item i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, item: int) -> np.ndarray:
+        return self.values[self.offsets[item] : self.offsets[item + 1]]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def sums(self) -> np.ndarray:
+        """Each item's sum, in float64."""
+        sums, filled = np.zeros(len(self)), self.lengths > 0
+        if filled.any():
+            sums[filled] = np.add.reduceat(self.values, self.offsets[:-1][filled], dtype=np.float64)
+        return sums
+
+
+@dataclass
+class Example:
+    """One encoded sequence. All examples of a corpus have the same fields and dtypes.
+
+    Attributes:
+        tokens: Per-token fields: an array (T, ...), or a list of T arrays for a ragged one.
+        static: Per-sequence fields of a fixed shape, such as a label.
+        ragged: Per-sequence fields of any length, such as a transcript's ids.
+        texts: Per-sequence strings, kept for outputs and never batched.
+    """
+
+    tokens: dict[str, np.ndarray | list[np.ndarray]]
+    static: dict[str, np.ndarray | np.generic] = field(default_factory=dict)
+    ragged: dict[str, np.ndarray] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.tokens.values())))
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """What this example adds to each stored column. Columns named `offsets` get lengths."""
+        columns = {"offsets": np.array([len(self)])}
+
+        def add_ragged(path: str, items: list[np.ndarray]) -> None:
+            columns[f"{path}/values"] = items[0] if len(items) == 1 else np.concatenate(items)
+            columns[f"{path}/offsets"] = np.array([len(item) for item in items])
+
+        for name, values in self.tokens.items():
+            if len(values) != len(self):
+                raise ValueError(f"Token field {name} has {len(values)} entries, not {len(self)}.")
+            if isinstance(values, list):
+                add_ragged(f"tokens/{name}", values)
+            else:
+                columns[f"tokens/{name}"] = values
+        for name, value in self.static.items():
+            columns[f"sequences/{name}"] = np.asarray(value)[None]
+        for name, values in self.ragged.items():
+            add_ragged(f"sequences/{name}", [values])
+        for name, text in self.texts.items():
+            # File names that are not UTF-8 reach Python as lone surrogates.
+            encoded = text.encode(errors="backslashreplace")
+            add_ragged(f"texts/{name}", [np.frombuffer(encoded, np.uint8)])
+        return columns
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """One split. Sequence i has the tokens `offsets[i]:offsets[i + 1]` of each token field.
+
+    A field is an array, or a `Ragged` if its entries differ in length.
+    """
+
+    offsets: np.ndarray
+    tokens: dict[str, Any]
+    sequences: dict[str, Any] = field(default_factory=dict)
+    texts: dict[str, Ragged] = field(default_factory=dict)
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, np.ndarray]) -> "Corpus":
+        kinds: dict[str, dict[str, Any]] = {"tokens": {}, "sequences": {}, "texts": {}}
+        for path, array in sorted(columns.items()):
+            match path.split("/"):
+                case [kind, name]:
+                    kinds[kind][name] = array
+                case [kind, name, "values"]:
+                    kinds[kind][name] = Ragged(array, columns[f"{kind}/{name}/offsets"])
+        return cls(columns["offsets"], **kinds)
+
+    @classmethod
+    def from_examples(cls, examples: Iterable[Example]) -> "Corpus":
+        """A corpus held in memory."""
+        writer = ColumnWriter(BytesIO)
+        for example in examples:
+            writer.append(example.columns())
+        return cls.from_columns(
+            {path: np.concatenate(list(column.blocks())) for path, column in writer.items()}
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def size(self) -> int:
+        """The number of tokens."""
+        return int(self.offsets[-1])
+
+    def text(self, name: str, sequence: int) -> str:
+        return self.texts[name][sequence].tobytes().decode()
+
+    def name(self, sequence: int) -> str:
+        """What to call a sequence in a message."""
+        return (
+            self.text("id", sequence) if "id" in self.texts else f"lane {sequence} of joined text"
+        )
+
+    def all_texts(self, name: str) -> list[str]:
+        return [self.text(name, sequence) for sequence in range(len(self))]
+
+    def by_sequence(self, per_token: np.ndarray) -> Ragged:
+        """Group an array with one entry for each of the corpus's tokens."""
+        return Ragged(per_token, self.offsets)
+
+    def joined(self, lanes: int) -> "Corpus":
+        """A view of running text as `lanes` sequences, whose lengths differ by one at most."""
+        lanes = min(lanes, self.size)
+        return Corpus(np.arange(lanes + 1) * self.size // lanes, self.tokens)

@@ -1,0 +1,64 @@
+"""Log-mel and MFCC features of audio, and frame stacking."""
+
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+WINDOW_SECONDS = 0.025
+HOP_SECONDS = 0.010
+_LOWEST_HZ = 20.0
+_FLOOR = 1e-10
+
+
+def log_mel(samples: np.ndarray, rate: int, bands: int) -> np.ndarray:
+    """(frames, bands) log energies of 25 ms Hann windows, one centred on every 10 ms."""
+    size, hop = round(WINDOW_SECONDS * rate), round(HOP_SECONDS * rate)
+    padded = np.pad(samples.astype(np.float64), (size // 2, size - size // 2 - 1))
+    frames = sliding_window_view(padded, size)[::hop]
+    frames = (frames - frames.mean(axis=1, keepdims=True)) * np.hanning(size + 1)[:-1]
+    points = 2 << (size - 1).bit_length()
+    spectrum = np.fft.rfft(frames, points)
+    # einsum, unlike BLAS, sums in the same order whatever the number of threads.
+    power = spectrum.real**2 + spectrum.imag**2
+    energies = np.einsum("tf,bf->tb", power, _mel_filters(rate, points, bands))
+    return np.log(np.maximum(energies, _FLOOR)).astype(np.float32)
+
+
+def mfcc(log_mels: np.ndarray, coefficients: int) -> np.ndarray:
+    """(frames, 3 * coefficients): cepstra, with their first and second differences."""
+    from scipy.fft import dct
+    from scipy.ndimage import correlate1d
+
+    orders = [dct(log_mels, norm="ortho")[:, :coefficients]]
+    for _ in range(2):
+        orders.append(correlate1d(orders[-1], np.arange(-2, 3) / 10, axis=0, mode="nearest"))
+    return np.concatenate(orders, axis=1)
+
+
+def stack(frames: np.ndarray, lookahead: int, stride: int, delay: int = 0) -> np.ndarray:
+    """Token t holds frame `t * stride` and those after it, with zeros past the end.
+
+    It holds `stacked(lookahead, stride)` frames. `delay` more tokens follow the last frame.
+    """
+    size = stacked(lookahead, stride)
+    padded = np.pad(frames, ((0, size - 1 + delay * stride), (0, 0)))
+    windows = sliding_window_view(padded, size, axis=0)[::stride]
+    return windows.transpose(0, 2, 1).reshape(len(windows), -1)
+
+
+def stacked(lookahead: int, stride: int) -> int:
+    """The frames in a token: never fewer than the stride, so that no frame is skipped."""
+    return max(lookahead + 1, stride)
+
+
+@cache
+def _mel_filters(rate: int, points: int, bands: int) -> np.ndarray:
+    """(bands, points // 2 + 1) triangles, evenly spaced on the HTK mel scale."""
+
+    def mel(hz: np.ndarray | float) -> np.ndarray:
+        return 1127 * np.log1p(hz / 700)
+
+    centres, width = np.linspace(mel(_LOWEST_HZ), mel(rate / 2), bands + 2, retstep=True)
+    distance = np.abs(mel(np.fft.rfftfreq(points, 1 / rate)) - centres[1:-1, None])
+    return np.maximum(0, 1 - distance / width)

@@ -1,0 +1,80 @@
+"""What a dataset is: a source of raw records, and a way to fit a codec to them."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from seqexp.data.codec import Codec, Record
+from seqexp.errors import SeqexpError
+from seqexp.settings import Count, Share
+
+
+@dataclass(kw_only=True)
+class Reader(ABC):
+    """The fields are the dataset's config keys. All but `root` are part of the cache key.
+
+    Attributes:
+        root: A folder or a file. Without one, the stand-in is read.
+        max_length: Training sequences with more tokens are dropped, and counted.
+        truncate: Cut such sequences to `max_length` instead.
+        holdout: The share of the training data that makes up each missing split.
+        notes: What the reader skipped or changed, counted for the user.
+    """
+
+    root: str | None = None
+    max_length: Count | None = None
+    truncate: bool = False
+    holdout: Share = 0.1
+    notes: Counter[str] = field(default_factory=Counter, init=False)
+
+    codec_type: ClassVar[type[Codec]]
+    stand_in: ClassVar[str | None] = None
+    """Names the built-in data in logs and results."""
+    stand_in_packages: ClassVar[tuple[str, ...]] = ()
+    """The packages from which the stand-in is made. Their versions are part of the cache key."""
+    grouped_by: ClassVar[str] = "group"
+    """What `Record.group` names, such as "speaker"."""
+    version: ClassVar[int] = 1
+    """Raise it whenever the same files and settings come to give other arrays."""
+
+    @abstractmethod
+    def sources(self, root: Path) -> list[Path]:
+        """Every file that `read` depends on. If there are none, say what was looked for."""
+
+    @abstractmethod
+    def read(self, root: Path) -> Iterator[Record]:
+        """The records of the splits that exist, in a fixed order. Any split may be missing."""
+
+    @abstractmethod
+    def fit(self, train: Iterable[Record]) -> Codec:
+        """Learn vocabularies and statistics. `train` can be iterated more than once."""
+
+    def read_stand_in(self) -> Iterator[Record]:
+        raise SeqexpError("This dataset has no built-in data. Set dataset.root to your files.")
+
+    def read_inputs(self, path: Path) -> Iterator[Record]:
+        """The records to predict for, in the file's order. They need no labels."""
+        return self.read(path)
+
+    def exclusion(self, record: Record, codec: Codec) -> str | None:
+        """The setting, if any, that keeps a record out of training."""
+        return None
+
+    def location(self) -> Path | None:
+        if self.root is None:
+            return None
+        path = Path(self.root).expanduser()
+        if not self.root or not path.exists():
+            raise SeqexpError(
+                f"dataset.root={self.root} does not exist (looked for {path.absolute()}). "
+                "Give the folder or file that holds the data, or leave it unset for the stand-in."
+            )
+        return path
+
+    def records(self) -> Iterator[Record]:
+        self.notes.clear()
+        root = self.location()
+        return self.read_stand_in() if root is None else self.read(root)

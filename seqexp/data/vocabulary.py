@@ -1,0 +1,44 @@
+"""Symbols and their ids."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+UNKNOWN = "<unk>"
+
+
+class Vocabulary:
+    """Ids follow the order of `symbols`, which must include `UNKNOWN`."""
+
+    def __init__(self, symbols: Sequence[str]) -> None:
+        self.symbols = symbols
+        self.ids = {symbol: index for index, symbol in enumerate(symbols)}
+        self.unknown = self.ids[UNKNOWN]
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    def encode(self, symbols: Sequence[str], notes: Counter[str], noun: str) -> np.ndarray:
+        """The int32 ids. Symbols without one become `UNKNOWN`, and are counted as `noun`."""
+        ids = [self.ids.get(symbol, -1) for symbol in symbols]
+        if missing := ids.count(-1):
+            notes[f"{noun} outside the vocabulary"] += missing
+            ids = [self.unknown if index < 0 else index for index in ids]
+        return np.array(ids, np.int32)
+
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        return [self.symbols[index] for index in ids]
+
+
+def rank_symbols(
+    counts: Counter[str],
+    reserved: Sequence[str] = (),
+    min_count: int = 1,
+    max_size: int | None = None,
+) -> list[str]:
+    """`reserved`, then `UNKNOWN`, then the other symbols by falling count and by spelling."""
+    fixed = [*reserved, UNKNOWN]
+    ranked = sorted(counts, key=lambda symbol: (-counts[symbol], symbol))
+    kept = [symbol for symbol in ranked if counts[symbol] >= min_count and symbol not in fixed]
+    return fixed + kept[: None if max_size is None else max(0, max_size - len(fixed))]

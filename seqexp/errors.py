@@ -1,0 +1,22 @@
+"""The error that users see as a message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SeqexpError(ValueError):
+    """Bad input or settings. The message names the cause, the place and the fix."""
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """List the first few names, and count the rest."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def alternatives(wrong: str, known: Iterable[str]) -> str:
+    """Say what could stand in place of an unknown name."""
+    names = sorted(known)
+    close = difflib.get_close_matches(wrong, names, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
