@@ -1,0 +1,101 @@
+"""Utterances to stacked, normalised frames and label ids."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import soxr
+
+from seqexp.data import features
+from seqexp.data.codec import Codec, Record
+from seqexp.data.corpus import Example
+from seqexp.data.vocabulary import Vocabulary
+from seqexp.errors import SeqexpError
+
+BOUNDARY = ""
+"""Id 0: CTC's blank, and a decoder's start and end. No word or character can be spelled so."""
+
+
+@dataclass(frozen=True)
+class Utterance:
+    """Mono samples with their `rate`, or ready-made (frames, features) without one."""
+
+    signal: np.ndarray
+    rate: int | None = None
+    text: str = ""
+    unit: str = "char"
+    """How its format spells transcripts, where the user does not say."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechCodec(Codec):
+    """Gives `frames` (T, D) for each token, ragged `labels`, and the text `reference`."""
+
+    sample_rate: int | None
+    """None where the training data was ready-made features."""
+    features: str
+    mels: int
+    mfccs: int
+    lookahead: int
+    stride: int
+    delay: int
+    unit: str
+    mean: list[float]
+    deviation: list[float]
+    symbols: list[str]
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.symbols)
+
+    @property
+    def stacked(self) -> int:
+        return features.stacked(self.lookahead, self.stride)
+
+    @property
+    def input_size(self) -> int:
+        return self.stacked * len(self.mean)
+
+    def describe(self) -> dict[str, int]:
+        return {"features": len(self.mean), f"{self.unit} labels": len(self.symbols) - 2}
+
+    def frames(self, record: Record) -> np.ndarray:
+        """(frames, features), not yet normalised."""
+        signal, rate = record.data.signal, record.data.rate
+        if (rate is None) != (self.sample_rate is None):
+            kinds = ["audio", "ready-made features"]
+            raise SeqexpError(
+                f"{record.id} is {kinds[rate is None]}, but the training data was "
+                f"{kinds[self.sample_rate is None]}. Give the same kind of input."
+            )
+        if self.sample_rate is not None:
+            if rate != self.sample_rate:
+                # Resampling must not round a very short clip down to nothing.
+                signal = np.pad(signal, (0, max(0, rate // self.sample_rate + 1 - len(signal))))
+                signal = soxr.resample(signal, rate, self.sample_rate)
+            signal = features.log_mel(signal, self.sample_rate, self.mels)
+            if self.features == "mfcc":
+                signal = features.mfcc(signal, self.mfccs)
+        if self.mean and signal.shape[1] != len(self.mean):
+            raise SeqexpError(
+                f"{record.id} has {signal.shape[1]} features, where the training data has "
+                f"{len(self.mean)}. Arrays must be shaped (features, frames)."
+            )
+        return signal
+
+    def spell(self, text: str) -> list[str]:
+        return text.split() if self.unit == "word" else list(text)
+
+    def decode(self, ids: list[int]) -> str:
+        text = (" " if self.unit == "word" else "").join(self.vocabulary.decode(ids))
+        return " ".join(text.split())
+
+    def encode(self, record: Record, notes: Counter[str]) -> Example:
+        frames = ((self.frames(record) - self.mean) / self.deviation).astype(np.float32)
+        text = record.data.text
+        return Example(
+            tokens={"frames": features.stack(frames, self.lookahead, self.stride, self.delay)},
+            ragged={"labels": self.vocabulary.encode(self.spell(text), notes, "labels")},
+            texts={"reference": text},
+        )

@@ -1,0 +1,1 @@
+"""Readers turn files into raw records, one module for each format or dataset."""

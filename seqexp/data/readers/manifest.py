@@ -1,0 +1,69 @@
+"""Tables of audio paths and their transcripts."""
+
+import unicodedata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqexp.data.codec import Record
+from seqexp.data.codecs.speech import Utterance
+from seqexp.data.readers.audio import read_audio
+from seqexp.data.readers.files import SPLIT_NAMES
+from seqexp.data.readers.tables import table_rows
+from seqexp.errors import SeqexpError
+
+_USUAL_NAMES = {
+    "path": ("path", "audio_filepath", "audio", "wav", "wav_filename", "file", "filename"),
+    "text": ("text", "transcript", "transcription", "sentence"),
+    "id": ("id",),
+    "speaker": ("speaker", "speaker_id", "client_id"),
+    "split": ("split",),
+}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Audio paths are relative to the manifest's folder.
+
+    Attributes:
+        split: The split of rows that name none.
+        columns: The user's names for columns, which must then exist.
+    """
+
+    path: Path
+    split: str
+    columns: Mapping[str, str]
+    encoding: str
+    labelled: bool = True
+
+    def rows(self) -> Iterator[tuple[str, Path, dict[str, str]]]:
+        """Each row's place (for messages), audio file and cells."""
+        names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
+        needed = ("path", "text", *self.columns) if self.labelled else ("path",)
+        required = {role: names[role] for role in needed}
+        empty = True
+        for number, row in table_rows(self.path, required, names, self.encoding):
+            place, empty = f"{self.path}, row {number}", False
+            audio = self.path.parent / row["path"].replace("\\", "/")
+            if not audio.is_file():
+                raise SeqexpError(
+                    f"{place}: there is no file {audio}. Paths start from the manifest's folder."
+                )
+            yield place, audio, row
+        if empty:
+            raise SeqexpError(f"{self.path} has no rows. Fill it or remove it.")
+
+    def records(self) -> Iterator[Record]:
+        for place, audio, row in self.rows():
+            text = " ".join(unicodedata.normalize("NFC", row.get("text", "")).split())
+            if self.labelled and not text:
+                raise SeqexpError(
+                    f"{place}: the transcript is empty. Fill it in or remove the row."
+                )
+            split = SPLIT_NAMES.get(row.get("split", self.split).lower())
+            if split is None:
+                raise SeqexpError(f"{place}: split {row['split']!r} is not train, valid or test.")
+            id_ = row.get("id") or row["path"].replace("\\", "/")
+            yield Record(
+                id_, Utterance(*read_audio(audio), text), split, row.get("speaker") or None
+            )

@@ -1,0 +1,169 @@
+"""Tables as people save them, read into columns of text."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from seqexp.data.readers.files import open_text
+from seqexp.errors import SeqexpError, some
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+Columns = Mapping[str, Sequence[str]]
+"""For each role, such as "text", the header names that may hold it, the preferred one first."""
+
+_SEPARATORS = ",\t;|"
+_TITLE_ROWS = 30
+_BLOCK_ROWS = 20_000
+
+
+def read_table(
+    path: Path, required: Columns, optional: Columns, encoding: str
+) -> Iterator["pd.DataFrame"]:
+    """Blocks of rows, with a column of stripped text for each role that the table has.
+
+    The index is the row's number as a spreadsheet shows it. The header is the first row that
+    holds the required names, whatever its case, spacing and separator. Blank rows are left out.
+    """
+    read = _json_lines if path.suffix.lower() == ".jsonl" else _delimited
+    for block in read(path, required, {**required, **optional}, encoding):
+        if len(block):
+            yield block
+
+
+def table_rows(
+    path: Path, required: Columns, optional: Columns, encoding: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """`read_table`, a row at a time with its number."""
+    for block in read_table(path, required, optional, encoding):
+        yield from zip(block.index.tolist(), block.to_dict("records"), strict=True)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _locate(path: Path, header: Sequence[str], columns: Columns) -> dict[str, int]:
+    """The position of each role that the header has."""
+    found = {}
+    for role, names in columns.items():
+        for name in names:
+            places = [i for i, cell in enumerate(header) if _plain(cell) == _plain(name)]
+            if len(places) > 1:
+                places = [i for i in places if header[i] == name] or places
+            if len(places) > 1:
+                raise SeqexpError(f"{path} has {len(places)} columns named {name}. Rename one.")
+            if places:
+                found[role] = places[0]
+                break
+    return found
+
+
+def _no_column(place: object, header: Sequence[str], missing: Columns) -> SeqexpError:
+    role, names = next(iter(missing.items()))
+    return SeqexpError(
+        f"{place} has no column named {' or '.join(names)}; found "
+        f"{some((repr(cell[:40]) for cell in header), 12) or 'no header'}. "
+        f"Name the right one with dataset.columns.{role}=NAME."
+    )
+
+
+def _find_header(path: Path, required: Columns, encoding: str) -> tuple[int, str, list[str]]:
+    """The number of lines above the header, its separator and its cells."""
+    with open_text(path, encoding) as file:
+        lines = list(islice(file, _TITLE_ROWS))
+    if any("\0" in line for line in lines):
+        raise SeqexpError(
+            f"{path} is not a text table. Save it as CSV, or for UTF-16 set dataset.encoding."
+        )
+    best: tuple[tuple[int, int], list[str]] = (0, 0), []
+    for above, line in enumerate(lines):
+        complete = []
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+            roles = len(_locate(path, cells, required))
+            if roles == len(required):
+                complete.append((separator, cells))
+            if (roles, len(cells) > 1) > best[0] or not best[1]:
+                best = (roles, len(cells) > 1), cells
+        if complete:
+            return above, *max(complete, key=lambda choice: len(choice[1]))
+    found = _locate(path, best[1], required)
+    raise _no_column(path, best[1], {r: n for r, n in required.items() if r not in found})
+
+
+def _delimited(
+    path: Path, required: Columns, columns: Columns, encoding: str
+) -> Iterator["pd.DataFrame"]:
+    import pandas as pd
+
+    above, separator, header = _find_header(path, required, encoding)
+    places = _locate(path, header, columns)
+    with open_text(path, encoding) as file:
+        for _ in range(above + 1):
+            file.readline()
+        # pandas's own parser, in blocks, drops surplus cells from the first row of each block.
+        rows = enumerate(
+            csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True), above + 2
+        )
+        csv.field_size_limit(max(csv.field_size_limit(), 1 << 27))
+        number = above + 1
+        while True:
+            block, last = {}, number
+            try:
+                for number, cells in islice(rows, _BLOCK_ROWS):
+                    if _is_data(path, number, cells, header):
+                        cells += [""] * (len(header) - len(cells))
+                        block[number] = [cells[place].strip() for place in places.values()]
+            except csv.Error as error:
+                raise SeqexpError(
+                    f"{path}, row {number + 1}: a quotation mark is out of place ({error}). "
+                    'Quote the whole cell, and write each " inside it twice.'
+                ) from error
+            if number == last:
+                return
+            yield pd.DataFrame(list(block.values()), list(block), list(places), dtype=object)
+
+
+def _is_data(path: Path, number: int, cells: list[str], header: list[str]) -> bool:
+    if any(cell.strip() for cell in cells[len(header) :]):
+        raise SeqexpError(
+            f"{path}, row {number}: {len(cells)} cells under a header of {len(header)}. "
+            "Put quotation marks around cells that hold the separator."
+        )
+    # Files joined end to end repeat their header.
+    return any(cell.strip() for cell in cells) and cells != header
+
+
+def _json_lines(
+    path: Path, required: Columns, columns: Columns, encoding: str
+) -> Iterator["pd.DataFrame"]:
+    import pandas as pd
+
+    with open_text(path, encoding) as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+        while numbered := list(islice(lines, _BLOCK_ROWS)):
+            block = {}
+            for number, line in numbered:
+                try:
+                    # Numbers stay as they were written, as in any other table.
+                    item = json.loads(line, parse_int=str, parse_float=str)
+                    keys, values = list(item.keys()), list(item.values())
+                except (ValueError, AttributeError, RecursionError) as error:
+                    raise SeqexpError(
+                        f"{path}, row {number}: not a JSON object. Write one object on each line."
+                    ) from error
+                places = _locate(path, keys, columns)
+                if missing := {r: n for r, n in required.items() if r not in places}:
+                    raise _no_column(f"{path}, row {number},", keys, missing)
+                block[number] = {
+                    role: "" if values[place] is None else str(values[place]).strip()
+                    for role, place in places.items()
+                }
+            yield pd.DataFrame(list(block.values()), list(block), dtype=object).fillna("")

@@ -1,0 +1,1 @@
+"""Small built-in data, used when `dataset.root` is unset."""
