@@ -1,0 +1,1 @@
+"""Backbones. Nothing here knows any data."""

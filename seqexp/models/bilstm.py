@@ -1,0 +1,47 @@
+"""A two-way LSTM that is exact under padding without packing."""
+
+import torch
+from torch import Tensor, nn
+
+from seqexp.models.backbone import Backbone
+from seqexp.models.dropout import Dropout
+from seqexp.models.lstm import lstm_layer
+from seqexp.models.state import State
+from seqexp.settings import Count, Share
+
+
+class BiLSTM(Backbone):
+    """The backward direction is a one-way LSTM over rows reversed within their own lengths.
+
+    Its padding thus stays after the data, and both directions run on the fast vendor kernel.
+    `hidden_size` is the size of each direction.
+    """
+
+    causal = False
+    carries_state = False
+
+    def __init__(
+        self, input_size: int, hidden_size: Count = 128, num_layers: Count = 2, dropout: Share = 0.0
+    ) -> None:
+        super().__init__()
+        sizes = [input_size] + [2 * hidden_size] * (num_layers - 1)
+        self.forwards = nn.ModuleList(lstm_layer(size, hidden_size) for size in sizes)
+        self.backwards = nn.ModuleList(lstm_layer(size, hidden_size) for size in sizes)
+        self.dropout = Dropout(dropout)
+        self.output_size = 2 * hidden_size
+
+    def forward(
+        self, x: Tensor, lengths: Tensor, state: State = None
+    ) -> tuple[Tensor, Tensor, State]:
+        rows, width = x.shape[:2]
+        time, end = torch.arange(width, device=x.device), lengths[:, None]
+        mirror = torch.where(time < end, end - 1 - time, time)
+        mirror = (mirror + width * torch.arange(rows, device=x.device)[:, None]).flatten()
+
+        def reverse(values: Tensor) -> Tensor:
+            return values.flatten(0, 1).index_select(0, mirror).view(values.shape)
+
+        for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
+            x = torch.cat([forwards(x)[0], reverse(backwards(reverse(x))[0])], dim=-1)
+            x = self.dropout(x)
+        return x, lengths, None

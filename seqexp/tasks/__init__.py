@@ -1,0 +1,1 @@
+"""Tasks: input encoder, head, loss, decoding and pictures."""

@@ -1,0 +1,57 @@
+"""Masking augmentation for speech, in the manner of SpecAugment."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+
+from seqexp.batching.batch import Batch
+from seqexp.data.codecs.speech import SpeechCodec
+from seqexp.settings import Count, Natural, Share
+
+
+@dataclass(frozen=True)
+class Masking:
+    """Zeroes bands of features and spans of frames.
+
+    The masks are drawn for the utterance's own frames, so they are the same in every window,
+    and a masked frame is masked in every token into which it is stacked.
+
+    Attributes:
+        bands: How many bands of features to mask in each utterance.
+        band_share: The most of the features that one band covers.
+        span_frames: The most frames that one span covers.
+        span_every: One span is masked in each stretch of this many frames.
+    """
+
+    bands: Natural = 0
+    band_share: Share = 0.0
+    span_frames: Natural = 0
+    span_every: Count = 50
+
+    def __call__(self, batch: Batch, codec: SpeechCodec) -> Tensor:
+        """The batch's frames, (B, T, D), masked."""
+        frames = batch["frames"].unflatten(-1, (codec.stacked, -1))
+        if self.bands:
+            size = frames.shape[-1]
+            random = batch.random("bands", np.arange(self.bands))[:, :, None]
+            hidden = _within(np.arange(size), random, size, round(self.band_share * size))
+            frames = frames * batch.tensor(hidden.sum(axis=1) == 0)[:, None, None, :]
+        if self.span_frames:
+            count = (batch.width - 1) * codec.stride + codec.stacked
+            index = batch.rows.start[:, None] * codec.stride + np.arange(count)
+            stretch, place = np.divmod(index, self.span_every)
+            hidden = _within(
+                place, batch.random("spans", stretch), self.span_every, self.span_frames
+            )
+            kept = sliding_window_view(~hidden, codec.stacked, axis=1)[:, :: codec.stride]
+            frames = frames * batch.tensor(kept.copy())[..., None]
+        return frames.flatten(-2)
+
+
+def _within(place: np.ndarray, random: np.ndarray, size: int, widest: int) -> np.ndarray:
+    """Whether each place lies in the interval of `range(size)` that `random` picks."""
+    rest, width = np.divmod(random, min(widest, size) + 1)
+    start = rest % (size - width + 1)
+    return (start <= place) & (place < start + width)

@@ -1,0 +1,129 @@
+"""What every task is. Its loss falls either on tokens or on whole sequences."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch
+from seqexp.data.codec import Codec
+from seqexp.data.corpus import Corpus
+from seqexp.errors import SeqexpError
+from seqexp.models.state import State
+
+Scores = dict[str, np.ndarray]
+"""What `score` returned, in the corpus's order: an entry a token, or an entry a sequence."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How to draw samples. `folder` is for those that are files, such as pictures."""
+
+    seed: int
+    count: int
+    temperature: float
+    bias: float
+    max_length: int | None
+    folder: Path
+
+
+class Task(nn.Module, ABC):
+    """Input encoder, head, loss, metrics, decoding and pictures.
+
+    The constructor takes the `codec` and a `backbone` factory, then the task's config keys.
+    """
+
+    codec_type: ClassVar[type[Codec]]
+    """The kind of data that it reads."""
+    predicts_next: ClassVar[bool] = False
+    """Whether later inputs give its targets away, so that it needs a causal backbone."""
+    metrics: ClassVar[tuple[str, ...]] = ()
+    """Names for `seqexp.metrics`, besides the loss."""
+    monitor: ClassVar[str] = "loss"
+    """The metric that picks the best checkpoint, unless `trainer.monitor` is set."""
+    generative: ClassVar[bool] = False
+    """Whether the `predict` command always samples, taking the lines of its files as prompts."""
+
+    @abstractmethod
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        """The per-token part: `y` (B, T, ...), its lengths, and the state to carry on."""
+
+    @abstractmethod
+    def targets(self, corpus: Corpus) -> np.ndarray:
+        """Each sequence's target count, by whose total the summed loss is divided."""
+
+    @abstractmethod
+    def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
+        """Columns with an entry for each sequence: `loss`, `reference`, `prediction`, and
+        whatever the metrics need."""
+
+    def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
+        """Refuse data that cannot be used, or count what the user should know about it."""
+        return Counter()
+
+    def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]] | None:
+        """A trivial model fitted to `train`: its name, and its `outputs` for `corpus`."""
+        return None
+
+    def examples(self, outputs: dict[str, Any]) -> list[str]:
+        """A few lines for the log that show what the model does."""
+        return []
+
+    def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
+        """Save PNG pictures of the test results into `folder`, which may not exist yet."""
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        """A JSON object for each sequence of unlabelled input. `score()` evaluates `corpus`."""
+        for prediction in self.outputs(corpus, score())["prediction"]:
+            yield {"prediction": prediction}
+
+    def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
+        """`sampling.count` JSON objects for each prompt."""
+        raise SeqexpError("This run's task does not draw samples. Give it files to predict for.")
+
+
+class TokenTask(Task):
+    """A task whose loss is a sum over tokens."""
+
+    counted: ClassVar[str | None] = None
+    """A token field that is 1 where a token counts as a target and 0 elsewhere. Else all do."""
+
+    @abstractmethod
+    def loss(self, y: Tensor, batch: Batch) -> Tensor:
+        """(N,) losses, from `y` (N, ...) at the real tokens."""
+
+    def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
+        """For evaluation: (N, ...) tensors, `loss` among them."""
+        return {"loss": self.loss(y, batch)}
+
+    def targets(self, corpus: Corpus) -> np.ndarray:
+        if self.counted is None:
+            return corpus.lengths
+        return corpus.by_sequence(corpus.tokens[self.counted]).sums().astype(np.int64)
+
+    def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
+        return {"loss": corpus.by_sequence(scores["loss"]).sums()}
+
+
+class SequenceTask(Task):
+    """A task whose loss needs all of a sequence's `y` at once.
+
+    Under windows, `y` is put together from several calls of `forward`, and the `batch` that
+    comes with it holds the whole sequences.
+    """
+
+    @abstractmethod
+    def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        """(B,) losses, each summed over its sequence's targets."""
+
+    def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
+        """For evaluation: (B, ...) tensors or lists of B strings, `loss` among them."""
+        return {"loss": self.loss(y, lengths, batch)}
+
+    def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
+        return dict(scores)
