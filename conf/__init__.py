@@ -1,0 +1,1 @@
+"""Hydra config groups. The wheel ships this folder as `seqexp.conf`."""

@@ -1,0 +1,51 @@
+# A dataset writes only under `dataset`, and the other groups read its `suggests`. The order
+# matters: the dataset may override the task, and an experiment overrides everything.
+defaults:
+  - _self_
+  - task: ctc
+  - dataset: tidigits
+  - model: lstm
+  - batching: bucketed
+  - optim: adamw
+  - experiment: null
+  - override hydra/job_logging: none
+
+seed: 0
+
+trainer:
+  epochs: ${dataset.suggests.epochs}
+  max_steps: null         # stop here; the schedule still spans all the epochs
+  max_time: null          # seconds or HH:MM:SS, after which the run saves and exits
+  patience: 10            # stop after this many epochs without a better validation
+  monitor: null           # the metric that picks the best checkpoint; null is the task's own
+  accumulate: 1           # run each step in this many parts, to save memory
+  checkpoint_every: null  # steps; a checkpoint also follows every epoch
+  checkpoint_minutes: 10
+  log_every: 50           # steps between lines of metrics.jsonl
+  device: auto            # auto, cpu, cuda or cuda:N
+  precision: float32      # float32, bf16 or fp16
+  deterministic: true     # false allows faster CUDA kernels whose results vary
+  threads: null           # CPU threads; null leaves PyTorch's choice
+
+hydra:
+  job:
+    name: seqexp
+  output_subdir: null
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${job_name:}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_sweep
+    subdir: ${job_name:}
+  help:
+    template: |
+      seqexp: experiments on variable-length sequences.
+
+        python -m seqexp [-m] dataset=... batching=... model=... [key=value ...]
+
+      == Choices (group=name) ==
+
+      $APP_CONFIG_GROUPS
+      == Keys (key=value) ==
+
+      $CONFIG
+      --hydra-help lists Hydra's own flags.

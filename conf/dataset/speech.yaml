@@ -1,0 +1,24 @@
+# @package _global_
+# Audio with a manifest, FSDD's recordings, or feature pickles with character labels.
+defaults:
+  - override /task: ctc
+
+dataset:
+  _target_: seqexp.data.readers.speech.Speech
+  root: null                # a manifest or a folder; null is the stand-in
+  columns: {path: null, text: null, id: null, speaker: null, split: null}  # null tries usual names
+  encoding: utf-8-sig       # of manifests
+  unit: null                # word or char; null is word for digit corpora and char for the rest
+  sample_rate: null         # resample to this; null is the lowest rate in the training split
+  features: logmel          # or mfcc: cepstra with their first and second differences
+  mels: 24
+  mfccs: 13
+  normalise: mean_variance  # mean_variance, mean or none, by the training split's frames
+  lookahead: 12             # later frames stacked onto each token
+  stride: 2                 # frames from one token to the next
+  delay: 10                 # tokens that the model hears before it may answer
+  max_length: null          # drop training utterances with more tokens...
+  max_label_length: null    # ...or with more labels
+  holdout: 0.1              # the share of training speakers that makes up a missing split
+  suggests:
+    {hidden_size: 128, num_layers: 2, dropout: 0.1, lr: 0.005, epochs: 20, tokens_per_step: 1000, window: 16}

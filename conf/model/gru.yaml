@@ -1,0 +1,4 @@
+_target_: seqexp.models.gru.GRU
+hidden_size: ${dataset.suggests.hidden_size}
+num_layers: ${dataset.suggests.num_layers}
+dropout: ${dataset.suggests.dropout}  # on the output of every layer

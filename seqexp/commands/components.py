@@ -1,0 +1,92 @@
+"""A config section names a class with `_target_`. Its typed constructor defines the other keys."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from seqexp.errors import SeqexpError, alternatives
+
+T = TypeVar("T")
+
+_LOOSE = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
+    """The class that the section names, which must extend `base`."""
+    name = config.get("_target_")
+    try:
+        found = resolve_name(str(name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SeqexpError(
+            f"Cannot import {section}._target_={name}: {error}. Give it as module.Class, with the "
+            "module in the working directory or on PYTHONPATH."
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise SeqexpError(f"{section}._target_={name} must be a subclass of {base.__name__}.")
+    return found
+
+
+def bind(section: str, kind: type[T], config: Mapping[str, Any], later: int = 0) -> partial[T]:
+    """`kind` with its checked settings. The first `later` arguments are left to the caller."""
+    parameters = dict(list(inspect.signature(kind).parameters.items())[later:])
+    hints = get_type_hints(kind if is_dataclass(kind) else kind.__init__, include_extras=True)
+    named = {k: p for k, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    settings = {}
+    for key, value in config.items():
+        if key == "_target_":
+            continue
+        if key not in named and not takes_any:
+            known = [f"{section}.{name}" for name in named]
+            raise SeqexpError(
+                f"Unknown key {section}.{key}. {alternatives(f'{section}.{key}', known)}"
+            )
+        settings[key] = _checked(f"{section}.{key}", value, hints.get(key, Any))
+    for key, parameter in named.items():
+        if parameter.default is parameter.empty and key not in settings:
+            raise SeqexpError(f"{section}.{key} must be set.")
+    return partial(kind, **settings)
+
+
+def build(section: str, kind: type[T], config: Mapping[str, Any]) -> T:
+    make = bind(section, kind, config)
+    try:
+        return make()
+    except SeqexpError as error:
+        raise SeqexpError(f"In {section}: {error}") from error
+
+
+def accepts(kind: type[Any], key: str) -> bool:
+    return key in inspect.signature(kind).parameters
+
+
+def _checked(key: str, value: Any, hint: Any) -> Any:
+    if isinstance(hint, type) and is_dataclass(hint) and isinstance(value, Mapping):
+        return build(key, hint, value)
+    try:
+        # The tuple lets one config apply to any hint, even to a class that has its own.
+        checked = TypeAdapter(tuple[hint], config=_LOOSE).validate_python((value,))[0]
+    except ValidationError as error:
+        reasons = dict.fromkeys(
+            "it is not a known one"
+            if e["type"] == "predicate_failed"
+            else e["msg"].replace("Input", "it")
+            for e in error.errors()
+        )
+        raise SeqexpError(
+            f"{key}={_spelled(value)} is not valid: {', or '.join(reasons)}."
+        ) from error
+    if isinstance(value, bool) and not isinstance(checked, bool):
+        raise SeqexpError(f"{key}={_spelled(value)} is not valid: it is not a switch.")
+    return checked
+
+
+def _spelled(value: Any) -> str:
+    return (
+        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )

@@ -1,0 +1,62 @@
+"""From Hydra's composed config to a plain, checked one. Nothing here imports PyTorch."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from seqexp.batching.strategy import SIZES
+from seqexp.errors import SeqexpError, alternatives
+from seqexp.training.resume import INCIDENTAL, STOPPING, flatten, is_under
+
+GROUPS = ("dataset", "task", "model", "batching", "optim")
+_KEYS = (*GROUPS, "seed", "trainer")
+
+
+def conf_folder() -> Path:
+    """Inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
+
+
+def settle(composed: DictConfig, choices: Mapping[str, str]) -> dict[str, Any]:
+    """Resolve every value, and name the option that was chosen in each group."""
+    try:
+        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise SeqexpError(f"Cannot resolve {error.full_key}: {first_line(error)}") from error
+    config.pop("hydra", None)
+    for key in config.keys() - set(_KEYS):
+        raise SeqexpError(f"Unknown key {key}. {alternatives(key, [*_KEYS, 'experiment'])}")
+    for key in _KEYS:
+        if key not in config or isinstance(config[key], dict) == (key == "seed"):
+            raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
+    size_step(config)
+    return {"choices": {group: choices[group] for group in GROUPS}, **config}
+
+
+def size_step(config: dict[str, Any]) -> None:
+    """Where no key sizes a step, take the dataset's suggestion."""
+    if all(config["batching"].get(key) is None for key in SIZES):
+        suggested = config["dataset"].get("suggests", {}).get("tokens_per_step")
+        config["batching"]["tokens_per_step"] = suggested
+
+
+def job_name(config: Mapping[str, Any]) -> str:
+    """A short readable name, and a hash of all the settings that can change the result."""
+    choices, flat = config["choices"], flatten(config)
+    # A sweep may vary these, although a run may change them when it is resumed.
+    varied = ("dataset.root", "trainer.accumulate", *STOPPING)
+    settings = {k: v for k, v in flat.items() if k in varied or not is_under(k, INCIDENTAL)}
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    words = [choices["dataset"], choices["batching"], choices["model"], f"seed{config['seed']}"]
+    return "-".join([*(re.sub(r"\W+", "_", word)[:24] for word in words), digest[:8]])
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,29 @@
+"""Messages on the terminal, and exit codes."""
+
+import logging
+import os
+import sys
+
+from tqdm import tqdm
+
+FAILED = 1
+INTERRUPTED = 75
+"""EX_TEMPFAIL: the run is saved, and the same command goes on with it."""
+
+
+class _Console(logging.Handler):
+    """Writes to stderr, around any progress bar. stdout is kept for results."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not getattr(record, "file_only", False):
+            prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+            tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+def start_logging() -> None:
+    """Call it in each process. Of those that torchrun starts, only the first tells progress."""
+    logger = logging.getLogger("seqexp")
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.propagate = False
+    if not any(isinstance(handler, _Console) for handler in logger.handlers):
+        logger.addHandler(_Console())

@@ -1,0 +1,105 @@
+"""Hydra's entry points, with its errors turned into short messages."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import hydra
+from hydra.core.utils import env_override
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from seqexp.commands.config import GROUPS, conf_folder, first_line, job_name, settle
+from seqexp.errors import SeqexpError, alternatives
+from seqexp.training.resume import flatten
+
+_VERBATIM_KEYS = re.compile(r"(dataset\.root|dataset\.columns\.\w+|hydra\.(?:run|sweep)\.dir)=(.+)")
+
+
+def run_app(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
+    """Let Hydra parse the arguments, and call `job` once or, with `-m`, for each job of a sweep."""
+    OmegaConf.register_new_resolver("job_name", _job_name, replace=True)
+    sweep = bool({"-m", "--multirun"} & set(arguments))
+    saved, sys.argv = sys.argv, ["seqexp", *(_quoted(argument, sweep) for argument in arguments)]
+    try:
+        with short_errors(arguments), env_override({"HYDRA_FULL_ERROR": "1"}):
+            hydra.main(str(conf_folder()), "config", "1.3")(job)()
+    finally:
+        sys.argv = saved
+
+
+def compose(overrides: list[str]) -> dict[str, Any]:
+    """The settled config for these overrides."""
+    with (
+        short_errors(overrides),
+        hydra.initialize_config_dir(str(conf_folder()), version_base="1.3"),
+    ):
+        quoted = [_quoted(override, sweep=False) for override in overrides]
+        composed = hydra.compose("config", quoted, return_hydra_config=True)
+        choices = dict(composed.hydra.runtime.choices)
+        return settle(_without_hydra(composed), choices)
+
+
+def _without_hydra(root: DictConfig) -> DictConfig:
+    return OmegaConf.masked_copy(root, [str(key) for key in root if key != "hydra"])
+
+
+def _job_name(*, _root_: DictConfig) -> str:
+    from hydra.core.hydra_config import HydraConfig
+
+    try:
+        return job_name(settle(_without_hydra(_root_), HydraConfig.get().runtime.choices))
+    except SeqexpError:
+        return "refused"  # The job itself meets the same error, and reports it.
+
+
+def _quoted(argument: str, sweep: bool) -> str:
+    """Let paths and column names hold brackets and accents, which Hydra's grammar forbids."""
+    match = _VERBATIM_KEYS.fullmatch(argument)
+    if not match or match[2] == "null" or match[2][0] in "'\"" or "${" in match[2]:
+        return argument
+    values = match[2].split(",") if sweep and not match[1].startswith("hydra") else [match[2]]
+    # In Hydra's quotes, backslashes are doubled only before a quotation mark or the end.
+    escaped = (
+        re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + ("\\'" if m[2] else ""), v) for v in values
+    )
+    return f"{match[1]}=" + ",".join("null" if v == "null" else f"'{v}'" for v in escaped)
+
+
+@contextmanager
+def short_errors(arguments: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if not error.options:
+            raise SeqexpError(first_line(error)) from error
+        raise SeqexpError(
+            f"There is no {group}={name}. {alternatives(name, error.options)}"
+        ) from error
+    except OverrideParseException as error:
+        raise SeqexpError(
+            f"Cannot parse {error.override!r}: {first_line(error)}. Write key=value, and put a "
+            "value with special characters in quotes, as in \"key='a (b)'\"."
+        ) from error
+    except (HydraException, OmegaConfBaseException) as error:
+        if unknown := re.match(r"Could not override '([\w.]+)'\.", str(error)):
+            raise SeqexpError(_unknown_key(unknown[1], arguments)) from error
+        raise SeqexpError(str(error).strip()) from error
+
+
+def _unknown_key(key: str, arguments: list[str]) -> str:
+    chosen = [a.split(",")[0] for a in arguments if a.partition("=")[0] in GROUPS]
+    try:
+        known = [name for name in flatten(compose(chosen)) if not name.startswith("choices")]
+    except SeqexpError:
+        return f"Unknown key {key}."
+    section = key.partition(".")[0]
+    siblings = [
+        k for k in known if k.startswith(f"{section}.") and not re.search("_target_|suggests", k)
+    ]
+    top = [*GROUPS, "experiment", "seed", "trainer"]
+    return f"Unknown key {key}. {alternatives(key, siblings or top)}"

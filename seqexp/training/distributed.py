@@ -1,0 +1,61 @@
+"""The processes that `torchrun` started, or the only one."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    """Every process must make the same calls in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one process that reads and writes the run directory."""
+        return self.rank == 0
+
+    def sum_(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            dist.all_reduce(tensor)
+
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether any process raised it. This stays on the host."""
+        if self.size == 1:
+            return list(flags)
+        counts = torch.tensor(flags, dtype=torch.int32)
+        dist.all_reduce(counts)
+        return (counts > 0).tolist()
+
+    def gather(self, value: T) -> list[T]:
+        """Each process's value, in order of rank."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def from_leader(self, value: T) -> T:
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box)
+        return box[0]
+
+
+@cache
+def join_world() -> World:
+    """Join the other processes, if there are any: gloo for host tensors, NCCL for CUDA ones."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+        return World()
+    nccl = torch.cuda.is_available() and dist.is_nccl_available()
+    dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
+    return World(dist.get_rank(), dist.get_world_size())

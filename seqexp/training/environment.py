@@ -1,0 +1,87 @@
+"""What a run ran on."""
+
+import hashlib
+import inspect
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import seqexp
+from seqexp.data.cache import Data
+from seqexp.training.experiment import Experiment
+from seqexp.training.machine import Machine
+
+_PACKAGES = ("seqexp", "torch", "numpy", "hydra-core", "omegaconf", "h5py", "pandas", "soundfile")
+
+
+def describe_environment(experiment: Experiment, data: Data, machine: Machine) -> dict[str, Any]:
+    on_gpu = machine.device.type == "cuda"
+    parts = (type(experiment.reader), experiment.backbone.func, experiment.task.func)
+    return {
+        "command": sys.orig_argv,
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {
+            "python": platform.python_version(),
+            **{name: _version(name) for name in _PACKAGES},
+            "cuda": torch.version.cuda,
+        },
+        "hardware": {
+            "system": platform.platform(),
+            "cpu": cpu_name(),
+            "cores": os.cpu_count(),
+            "gpu": torch.cuda.get_device_name(machine.device) if on_gpu else None,
+        },
+        "threads": torch.get_num_threads(),
+        "processes": machine.world.size,
+        "git": _git(),
+        "code_sha256": _code_hash(parts),
+        "data_fingerprint": data.fingerprint,
+    }
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _git() -> dict[str, Any] | None:
+    """The working directory's commit, and whether tracked files differ from it."""
+
+    def ask(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", *arguments]
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10).decode()
+
+    try:
+        changes = ask("status", "--porcelain", "--untracked-files=no")
+        return {"commit": ask("rev-parse", "HEAD").strip(), "dirty": bool(changes)}
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+
+
+def _code_hash(parts: Iterable[Any]) -> str:
+    """A hash of seqexp's source, and of the files that define a user's own components."""
+    package = Path(seqexp.__file__).parent
+    files = sorted(set(package.rglob("*.py")) - {package / "conf" / "__init__.py"})
+    for part in parts:
+        file = getattr(inspect.getmodule(part), "__file__", None)
+        if file and Path(file).is_file() and Path(file) not in files:
+            files.append(Path(file))
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,0 +1,107 @@
+"""Scoring every sequence of a corpus once, under any strategy."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from seqexp.batching.strategy import Strategy
+from seqexp.data.codec import Codec
+from seqexp.data.corpus import Corpus
+from seqexp.metrics import summarise
+from seqexp.tasks.task import Scores, SequenceTask, Task, TokenTask
+from seqexp.training.machine import Machine
+from seqexp.training.passes import Pass, on_host
+
+Piece = tuple[np.ndarray, dict[str, Any]]
+"""Some tokens' or sequences' places in the corpus, and their scores."""
+
+
+def view(corpus: Corpus, codec: Codec, strategy: Strategy) -> Corpus:
+    """The corpus as the strategy sees it: joined, for running text where it asks for that."""
+    lanes = strategy.joined_lanes() if codec.running else None
+    return corpus if lanes is None else corpus.joined(lanes)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    outputs: dict[str, Any]
+    """Columns with an entry for each sequence."""
+    summary: dict[str, Any]
+
+
+def evaluate(
+    task: Task, corpus: Corpus, codec: Codec, strategy: Strategy, machine: Machine
+) -> Evaluation:
+    seen = view(corpus, codec, strategy)
+    scores = score(task, seen, strategy, machine)
+    outputs = {
+        "id": corpus.all_texts("id"),
+        **task.outputs(corpus, scores),
+        "targets": task.targets(corpus),
+    }
+    joined = {} if seen is corpus else {"joined": True}
+    return Evaluation(scores, outputs, summarise(task.metrics, outputs) | joined)
+
+
+@torch.no_grad()
+def score(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> Scores:
+    """The task's scores in the corpus's order. Every process takes part, and gets them all."""
+    task.eval()
+    run = Pass(task, corpus, strategy.evaluation_plan(corpus.lengths), machine)
+    if isinstance(task, TokenTask):
+        pieces = _token_pieces(task, run)
+    else:
+        assert isinstance(task, SequenceTask)
+        pieces = _sequence_pieces(task, run)
+    own = [(places, {k: _to_array(v) for k, v in scores.items()}) for places, scores in pieces]
+    every = [piece for share in machine.world.gather(own) for piece in share]
+    order = np.argsort(np.concatenate([places for places, _ in every]))
+    return {name: np.concatenate([s[name] for _, s in every])[order] for name in every[0][1]}
+
+
+def _to_array(values: Tensor | list[str]) -> np.ndarray:
+    if not isinstance(values, Tensor):
+        return np.array(values, dtype=object)
+    half = values.dtype in (torch.float16, torch.bfloat16)
+    return (values.float() if half else values).cpu().numpy()
+
+
+def _token_pieces(task: TokenTask, run: Pass) -> Iterator[Piece]:
+    for batch in run.batches():
+        places = run.corpus.offsets[batch.rows.sequence, None] + batch.positions
+        yield places[batch.positions < batch.rows.stop[:, None]], run.at_tokens(task.score, batch)
+
+
+def _sequence_pieces(task: SequenceTask, run: Pass) -> Iterator[Piece]:
+    """Under windows, collects each sequence's `y`, and scores the ended ones a batch at a time."""
+    begun: dict[int, list[Tensor]] = defaultdict(list)
+    ended: dict[int, Tensor] = {}
+
+    def score_ended() -> Piece:
+        sequences, ys = np.array(list(ended)), list(ended.values())
+        ended.clear()
+        batch = run.whole(sequences)
+        lengths = batch.tensor(np.array([len(y) for y in ys]))
+        return sequences, task.score(pad_sequence(ys, batch_first=True).float(), lengths, batch)
+
+    for batch in run.batches():
+        y, lengths = run.forward(batch)
+        if not run.plan.windowed:
+            yield batch.rows.sequence, task.score(y.float(), lengths, batch)
+            continue
+        for row, length in enumerate(on_host(lengths, batch)):
+            sequence = int(batch.rows.sequence[row])
+            begun[sequence].append(y[row, :length].clone())
+            if batch.last[row]:
+                ended[sequence] = torch.cat(begun.pop(sequence))
+        if len(ended) >= run.plan.lanes:
+            yield score_ended()
+    if ended:
+        yield score_ended()

@@ -1,0 +1,37 @@
+"""The parts of a run, chosen but not yet started."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from seqexp.batching.strategy import Strategy
+from seqexp.data.codec import Codec
+from seqexp.data.reader import Reader
+from seqexp.models.backbone import Backbone
+from seqexp.randomness import derive
+from seqexp.tasks.task import Task
+from seqexp.training.optim import Optim
+from seqexp.training.options import TrainerOptions
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`config` is the resolved config from which the other parts were made."""
+
+    config: dict[str, Any]
+    seed: int
+    reader: Reader
+    strategy: Strategy
+    backbone: partial[Backbone]
+    task: partial[Task]
+    optim: Optim
+    trainer: TrainerOptions
+    monitor: str
+
+    def build_task(self, codec: Codec) -> Task:
+        """The model with its first weights. They are drawn on the CPU, whatever the device."""
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(derive(self.seed, "weights"))
+            return self.task(codec, self.backbone)

@@ -1,0 +1,97 @@
+"""What a run tells its user and its loggers while it trains."""
+
+import logging
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from seqexp.metrics import show
+from seqexp.training.progress import Progress
+from seqexp.training.run_directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Journal:
+    """Writes `metrics.jsonl`, log lines, and a progress bar where stderr is a terminal.
+
+    Only the leading process has a `directory`. The others count the lines and write nothing.
+    """
+
+    def __init__(self, directory: RunDirectory | None, epochs: int) -> None:
+        self._directory, self._epochs = directory, epochs
+        self._bar = tqdm(disable=True)
+        self._last_line = time.monotonic()
+
+    def begin(self, progress: Progress) -> None:
+        if self._directory is not None:
+            self._directory.keep_metrics(progress.lines)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def begin_epoch(self, progress: Progress, steps: int) -> None:
+        self._bar.close()
+        self._bar = tqdm(
+            desc=f"epoch {progress.epoch + 1}/{self._epochs}",
+            total=steps,
+            initial=progress.position,
+            unit="step",
+            leave=False,
+            dynamic_ncols=True,
+            disable=self._directory is None or not sys.stderr.isatty(),
+        )
+
+    def step(self) -> None:
+        self._bar.update()
+
+    def training(self, progress: Progress, rate: float) -> None:
+        """Record the mean loss since the last such record, if there were targets."""
+        if not progress.targets:
+            return
+        loss = progress.loss / progress.targets
+        self._record(progress, "train", {"loss": loss, "targets": progress.targets, "lr": rate})
+        progress.loss, progress.targets = 0.0, 0
+        self._bar.set_postfix_str(f"loss {show('loss', loss)}", refresh=False)
+        if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            # Beside a bar, such lines go to the log file alone.
+            quiet = {"file_only": not self._bar.disable}
+            log.info("step %d: train loss %s", progress.steps, show("loss", loss), extra=quiet)
+
+    def validation(
+        self, progress: Progress, valid: Mapping[str, Any], best: bool, examples: Sequence[str]
+    ) -> None:
+        self._bar.close()
+        self._record(progress, "valid", valid)
+        figures = [f"{k} {show(k, v)}" for k, v in valid.items() if k not in ("targets", "joined")]
+        log.info(
+            "epoch %d/%d, step %d, %.0f s: valid %s%s",
+            progress.epoch + (progress.position > 0),
+            self._epochs,
+            progress.steps,
+            progress.seconds,
+            ", ".join(figures),
+            " (best)" if best else "",
+        )
+        for example in examples:
+            log.info("    %s", example)
+        self._last_line = time.monotonic()
+
+    def _record(self, progress: Progress, split: str, values: Mapping[str, Any]) -> None:
+        progress.lines += 1
+        line = {
+            "split": split,
+            "step": progress.steps,
+            "epoch": progress.epoch + (progress.position > 0),
+            "tokens": progress.tokens,
+            "seconds": round(progress.seconds, 3),
+            **values,
+        }
+        if self._directory is not None:
+            self._directory.append_metrics(line)

@@ -1,0 +1,67 @@
+"""The device, the precision, and PyTorch's global switches."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from seqexp.errors import SeqexpError
+from seqexp.training.distributed import World
+from seqexp.training.options import TrainerOptions
+
+_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    precision: str = "float32"
+    world: World = field(default_factory=World)
+
+    def autocast(self) -> torch.autocast:
+        half = _HALF.get(self.precision)
+        return torch.autocast(self.device.type, half, enabled=half is not None)
+
+
+def find_device(name: str) -> torch.device:
+    """`auto` is this process's GPU where CUDA works, and otherwise the CPU."""
+    kind, _, index = name.partition(":")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if name not in ("auto", "cuda") and not (kind == "cuda" and index.isdecimal()):
+        raise SeqexpError(f"trainer.device={name} is not auto, cpu, cuda or cuda:N.")
+    number = int(index or os.environ.get("LOCAL_RANK", "0"))
+    if number >= torch.cuda.device_count():
+        raise SeqexpError(
+            f"trainer.device={name} needs GPU {number}, but PyTorch sees "
+            f"{torch.cuda.device_count()} CUDA device(s). Use trainer.device=cpu."
+        )
+    return torch.device("cuda", number)
+
+
+@contextmanager
+def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
+    """Set the global switches, and put them back, since a sweep's jobs share one process."""
+    device = find_device(options.device)
+    switches: Any = torch.utils.deterministic
+    threads, filled = torch.get_num_threads(), switches.fill_uninitialized_memory
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.cuda.set_device(device)
+    torch.set_num_threads(options.threads or threads)
+    torch.use_deterministic_algorithms(options.deterministic)
+    switches.fill_uninitialized_memory = False
+    try:
+        # cuDNN's default of TF32 keeps 10 bits, too few for a loss that batching must not move.
+        with torch.backends.cudnn.flags(
+            enabled=True, deterministic=options.deterministic, allow_tf32=not options.deterministic
+        ):
+            yield Machine(device, options.precision, world)
+    finally:
+        torch.set_num_threads(threads)
+        torch.use_deterministic_algorithms(deterministic)
+        switches.fill_uninitialized_memory = filled

@@ -1,0 +1,28 @@
+"""The `trainer` config keys."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Literal
+
+from annotated_types import Gt
+
+from seqexp.settings import Count, Positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerOptions:
+    """Each is described in `conf/config.yaml`."""
+
+    epochs: Count
+    max_steps: Count | None = None
+    max_time: Annotated[timedelta, Gt(timedelta(0))] | None = None
+    patience: Count | None = None
+    monitor: str | None = None
+    accumulate: Count = 1
+    checkpoint_every: Count | None = None
+    checkpoint_minutes: Positive | None = 10
+    log_every: Count = 50
+    device: str = "auto"
+    precision: Literal["float32", "bf16", "fp16"] = "float32"
+    deterministic: bool = True
+    threads: Count | None = None

@@ -1,0 +1,206 @@
+"""A whole run in its directory: prepare, train or resume, test, and record."""
+
+import logging
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from seqexp.data.cache import Data, prepare
+from seqexp.errors import SeqexpError
+from seqexp.metrics import summarise
+from seqexp.tasks.task import Task
+from seqexp.training.checkpoint import Checkpoints, weights_sha256
+from seqexp.training.distributed import join_world
+from seqexp.training.environment import describe_environment
+from seqexp.training.evaluation import evaluate, view
+from seqexp.training.experiment import Experiment
+from seqexp.training.interruption import Interruption
+from seqexp.training.journal import Journal
+from seqexp.training.loop import Trainer
+from seqexp.training.machine import Machine, configured
+from seqexp.training.resume import STOPPING, allowed_changes
+from seqexp.training.run_directory import RunDirectory
+from seqexp.training.summary import describe_data, describe_result
+
+log = logging.getLogger(__name__)
+
+
+def run(experiment: Experiment, path: Path) -> dict[str, Any]:
+    """Returns what `result.json` holds. A run that is refused leaves the directory as it was."""
+    world, directory = join_world(), RunDirectory(path)
+    interruption = Interruption(experiment.trainer.max_time)
+    with ExitStack() as stack:
+        machine = stack.enter_context(configured(experiment.trainer, world))
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        if world.leads:
+            stack.enter_context(directory.claimed())
+            stack.enter_context(directory.logging())
+        result = _Run(experiment, directory, machine).to_end(interruption)
+    interruption.pass_on()
+    return result
+
+
+class _Run:
+    def __init__(self, experiment: Experiment, directory: RunDirectory, machine: Machine) -> None:
+        self.experiment, self.directory, self.machine = experiment, directory, machine
+        self.world, self.checkpoints = machine.world, Checkpoints(directory.path)
+        self.result: dict[str, Any] = {}
+
+    def to_end(self, interruption: Interruption) -> dict[str, Any]:
+        checkpoint, changes, earlier = self.world.from_leader(self._earlier())
+        data = None
+        if checkpoint is not None:
+            data = self._same_data(checkpoint)
+            if earlier.get("status") == "finished" and not changes.keys() & set(STOPPING):
+                log.info(
+                    "%s is finished already.\n%s", self.directory.path, describe_result(earlier)
+                )
+                return earlier
+        if self.world.leads:
+            self.directory.write_config(self.experiment.config)
+        # Should the process be killed, this is the record that stays.
+        self._record(status="interrupted")
+        try:
+            self._train_and_test(data or prepare(self.experiment.reader), checkpoint, interruption)
+        except Exception as error:
+            with suppress(SeqexpError):
+                self._record(status="failed", error=str(error) or type(error).__name__)
+            raise
+        return self.result
+
+    def _earlier(self) -> tuple[dict[str, Any] | None, dict[str, Any], dict[str, Any]]:
+        """The checkpoint to go on from, the config's changes since, and the result so far."""
+        if not self.world.leads or (checkpoint := self.checkpoints.load_last()) is None:
+            if self.world.leads and self.directory.config.exists():
+                self.directory.read_config()  # Refuses to overwrite a file that is not a run's.
+            return None, {}, {}
+        changes = allowed_changes(self.directory.read_config(), self.experiment.config)
+        if "trainer.epochs" in changes:
+            log.warning(
+                "From %s epochs to %s: the schedule is stretched.", *changes["trainer.epochs"]
+            )
+        return checkpoint, changes, self.directory.read_json(self.directory.result)
+
+    def _same_data(self, checkpoint: dict[str, Any]) -> Data:
+        data = prepare(self.experiment.reader)
+        if data.fingerprint != checkpoint["fingerprint"]:
+            raise SeqexpError(
+                f"The data ({data.name}) is not what {self.directory.path} was trained on: its "
+                f"fingerprint was {checkpoint['fingerprint'][:12]} and is now "
+                f"{data.fingerprint[:12]}. Restore the data, or choose another hydra.run.dir."
+            )
+        return data
+
+    def _record(self, **fields: Any) -> None:
+        self.result |= fields
+        if self.world.leads:
+            self.directory.write_json(self.directory.result, self.result)
+
+    def _train_and_test(
+        self, data: Data, checkpoint: dict[str, Any] | None, interruption: Interruption
+    ) -> None:
+        experiment, world = self.experiment, self.world
+        task = experiment.build_task(data.codec).to(self.machine.device)
+        self._introduce(data, task, resumed=checkpoint is not None)
+        journal = Journal(self.directory if world.leads else None, experiment.trainer.epochs)
+        trainer = Trainer(experiment, data, task, self.machine, self.checkpoints, journal)
+        if checkpoint is not None:
+            trainer.restore(checkpoint)
+            log.info("Resuming after step %d.", trainer.progress.steps)
+        journal.begin(trainer.progress)
+        with closing(journal), interruption:
+            finished = trainer.train(interruption)
+
+        progress = trainer.progress
+        self.result |= {
+            "steps": progress.steps,
+            "epochs": progress.tokens / trainer.corpus.size,
+            "tokens": progress.tokens,
+            "padding": 1 - progress.tokens / progress.positions,
+            "train_seconds": progress.seconds,
+            "tokens_per_second": progress.tokens / progress.seconds,
+            "weights_sha256": weights_sha256(task.state_dict()),
+            "best_step": progress.best_step,
+            "valid": progress.best or None,
+        }
+        if finished:
+            self._test(data, task)
+            self._record(status="finished")
+            log.info("%s\nThe run is in %s", describe_result(self.result), self.directory.path)
+        else:
+            cause = interruption.signal.name if interruption.signal else "trainer.max_time"
+            self._record(status="interrupted", interrupted_by=cause)
+            log.warning(
+                "Stopped by %s, and saved at step %d. To go on: python -m seqexp resume=%s",
+                *(cause, progress.steps, self.directory.path),
+            )
+
+    def _introduce(self, data: Data, task: Task, resumed: bool) -> None:
+        """Say what is about to be trained, after refusing what cannot be."""
+        strategy, train = self.experiment.strategy, data.splits["train"]
+        notes = {place: dict(counts) for place, counts in data.notes.items()}
+        for split, corpus in data.splits.items():
+            if counts := task.inspect(corpus, split):
+                notes.setdefault(split, {}).update(counts)
+            if not task.targets(corpus).sum():
+                raise SeqexpError(f"The {split} split of {data.name} has nothing to predict.")
+        if (misfit := strategy.misfit(train.lengths)) is not None:
+            raise SeqexpError(
+                f"Training sequence {train.name(misfit[0])} {misfit[1]}, drop such sequences with "
+                "dataset.max_length, or cut them into windows with batching=stateful."
+            )
+        log.info("%s", describe_data(data, notes))
+        if view(train, data.codec, strategy) is not train:
+            log.info(
+                "The lines are joined into running text (batching.join=false keeps them apart)."
+            )
+        parameters = sum(parameter.numel() for parameter in task.parameters())
+        choices = " ".join(f"{k}={v}" for k, v in self.experiment.config["choices"].items())
+        log.info("%s: %s parameters on %s.", choices, f"{parameters:,}", self.machine.device)
+        sizes = {s: {"sequences": len(c), "tokens": c.size} for s, c in data.splits.items()}
+        self._record(
+            data=data.name,
+            splits=sizes,
+            held_out=data.held_out,
+            notes=notes,
+            parameters=parameters,
+            monitor=self.experiment.monitor,
+        )
+        if self.world.leads:
+            self._record_environment(
+                describe_environment(self.experiment, data, self.machine), resumed
+            )
+
+    def _record_environment(self, now: dict[str, Any], resumed: bool) -> None:
+        first = self.directory.read_json(self.directory.environment) if resumed else {}
+        if first:
+            last = first.get("resumed", [first])[-1]
+            names = {
+                "code_sha256": "code",
+                **{k: k for k in ("versions", "hardware", "threads", "processes")},
+            }
+            if changed := [name for key, name in names.items() if last[key] != now[key]]:
+                log.warning(
+                    "Changed since this run last trained: %s. Its weights may differ from an "
+                    "uninterrupted run's.",
+                    ", ".join(changed),
+                )
+            now = first | {"resumed": [*first.get("resumed", []), now]}
+        self.directory.write_json(self.directory.environment, now)
+
+    def _test(self, data: Data, task: Task) -> None:
+        best = self.checkpoints.load_best()["weights"] if self.world.leads else {}
+        task.load_state_dict(self.world.from_leader(best))
+        corpus = data.splits["test"]
+        test = evaluate(task, corpus, data.codec, self.experiment.strategy, self.machine)
+        self.result["test"] = test.summary
+        if (baseline := task.baseline(data.splits["train"], corpus)) is not None:
+            name, outputs = baseline
+            outputs = {"targets": task.targets(corpus), **outputs}
+            self.result["baseline"] = {"name": name, **summarise(task.metrics, outputs)}
+        if self.world.leads:
+            self.directory.write_outputs(test.outputs)
+            with torch.no_grad():
+                task.draw(corpus, test.scores, self.directory.pictures)

@@ -1,0 +1,139 @@
+"""A run's files, other than its checkpoints. Nothing here needs PyTorch."""
+
+import json
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from filelock import FileLock, Timeout
+
+from seqexp.atomic import write_text
+from seqexp.errors import SeqexpError
+
+FORMAT = 1
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON: NumPy values become plain ones, and NaN and infinities become null."""
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, np.ndarray | np.generic):
+            item = item.tolist()
+        if isinstance(item, Mapping):
+            return {key: plain(entry) for key, entry in item.items()}
+        if isinstance(item, list | tuple):
+            return [plain(entry) for entry in item]
+        if isinstance(item, str):
+            return item.encode(errors="backslashreplace").decode()
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(plain(value), indent=indent, ensure_ascii=False)
+
+
+class RunDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.environment = path / "environment.json"
+        self.result = path / "result.json"
+        self.metrics = path / "metrics.jsonl"
+        self.outputs = path / "test_outputs.jsonl"
+        self.pictures = path / "pictures"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the only writer. The system drops the lock when its process dies."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout as error:
+            raise SeqexpError(
+                f"Another process is running in {self.path}. Wait for it, or choose another "
+                "hydra.run.dir."
+            ) from error
+        except OSError as error:
+            raise SeqexpError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another hydra.run.dir."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def logging(self) -> Iterator[None]:
+        """Copy seqexp's log into `train.log`."""
+        handler = logging.FileHandler(
+            self.path / "train.log", encoding="utf-8", errors="backslashreplace"
+        )
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        logger = logging.getLogger("seqexp")
+        level = logger.level
+        logger.setLevel(min(logging.INFO, logger.getEffectiveLevel()))
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+            handler.close()
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        text = yaml.safe_dump({"format": FORMAT, **config}, sort_keys=False, allow_unicode=True)
+        write_text(self.config, text)
+
+    def read_config(self) -> dict[str, Any]:
+        """As plain YAML, so that no `${...}` in someone else's run is ever resolved."""
+        if not self.config.is_file():
+            raise SeqexpError(f"{self.path} is not a run directory: it has no config.yaml.")
+        config = self._load(self.config, yaml.safe_load)
+        del config["format"]
+        return config
+
+    def write_json(self, path: Path, content: Mapping[str, Any]) -> None:
+        write_text(path, to_json({"format": FORMAT, **content}, indent=2) + "\n")
+
+    def read_json(self, path: Path) -> dict[str, Any]:
+        """An empty dict where the file does not exist."""
+        return self._load(path, json.loads) if path.exists() else {}
+
+    def write_outputs(self, columns: Mapping[str, Any]) -> None:
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        write_text(self.outputs, "".join(to_json(row) + "\n" for row in rows))
+
+    def append_metrics(self, line: Mapping[str, Any]) -> None:
+        try:
+            with self.metrics.open("a", encoding="utf-8") as file:
+                file.write(to_json(line) + "\n")
+        except OSError as error:
+            raise SeqexpError(f"Cannot write {self.metrics}: {error.strerror}.") from error
+
+    def keep_metrics(self, lines: int) -> None:
+        """Forget the lines that were written after the checkpoint from which the run goes on."""
+        write_text(
+            self.metrics, "".join(to_json(x) + "\n" for x in self.read_lines(self.metrics)[:lines])
+        )
+
+    def read_lines(self, path: Path) -> list[dict[str, Any]]:
+        """The objects of a JSON Lines file, less a last line that a kill cut short."""
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise SeqexpError(f"{path} is damaged: {error}.") from error
+
+    def _load(self, path: Path, parse: Any) -> dict[str, Any]:
+        try:
+            content = parse(path.read_text(encoding="utf-8"))
+            newer = content["format"] > FORMAT
+        except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError) as error:
+            raise SeqexpError(f"{path} is damaged, or was not written by seqexp.") from error
+        if newer:
+            raise SeqexpError(f"{path} comes from a later seqexp. Upgrade seqexp.")
+        return content

@@ -1,0 +1,70 @@
+"""The tables with which a run opens and closes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tabulate import tabulate
+
+from seqexp.data.cache import Data
+from seqexp.metrics import show
+
+
+def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
+    rows = [
+        [
+            split,
+            f"{len(c):,}",
+            f"{c.size:,}",
+            f"{c.lengths.min()}",
+            f"{c.lengths.mean():.1f}",
+            f"{c.lengths.max()}",
+        ]
+        for split, c in data.splits.items()
+    ]
+    header = ["split", "sequences", "tokens", "shortest", "mean", "longest"]
+    sizes = ", ".join(f"{name}: {size:,}" for name, size in data.codec.describe().items())
+    lines = [f"Data: {data.name}" + (f" ({sizes})" if sizes else "")]
+    if data.is_stand_in:
+        lines.append("This is not the named corpus. Set dataset.root to use your own files.")
+    lines.append(table(rows, header))
+    lines += [f"The files have no {s} split: it is {how}." for s, how in data.held_out.items()]
+    return "\n".join(lines + _notes(notes))
+
+
+def describe_result(result: Mapping[str, Any]) -> str:
+    columns = {"valid": result["valid"], "test": result["test"]}
+    if baseline := result.get("baseline"):
+        columns[f"test, {baseline['name']}"] = baseline
+    rows = [
+        [name, *(show(name, column.get(name)) for column in columns.values())]
+        for name in result["test"]
+        if name != "joined"
+    ]
+    lines = [
+        "",
+        table(rows, ["", *columns]),
+        "",
+        f"Data: {result['data']}",
+        *_notes(result["notes"]),
+        f"{result['steps']:,} steps in {result['train_seconds']:.1f} s, "
+        f"{result['tokens_per_second']:,.0f} tokens/s, {result['padding']:.1%} padding. "
+        f"The best checkpoint is from step {result['best_step']:,}.",
+    ]
+    if result["test"].get("joined"):
+        lines.append("The lines were joined, so each was scored with those before it as context.")
+    return "\n".join(lines)
+
+
+def table(rows: list[list[str]], header: list[str]) -> str:
+    """Names on the left, figures on the right."""
+    align = ["left"] + ["right"] * (len(header) - 1)
+    return tabulate(rows, header, colalign=align, disable_numparse=True)
+
+
+def _notes(notes: Mapping[str, Mapping[str, int]]) -> list[str]:
+    return [
+        f"In {'the files' if place == 'files' else place}: "
+        + "; ".join(f"{count:,} {what}" for what, count in counts.items())
+        + "."
+        for place, counts in notes.items()
+    ]
