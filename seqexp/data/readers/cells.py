@@ -1,0 +1,149 @@
+"""A table's columns of text, as numbers and times.
+
+Each function takes a whole column from `read_table`, since one cell can settle how all the rest
+are spelled. Where none does, the message names the reader's setting `decimal` or `time_format`.
+"""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NoReturn
+
+import numpy as np
+
+from seqexp.errors import SeqexpError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Decimal = Literal["point", "comma"]
+
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+_SPACERS = " \u00a0\u202f\u2009'\u2019"
+_ORDERS = {"day_first": (2, 1, 0), "month_first": (2, 0, 1), "year_first": (0, 1, 2)}
+"""Where the year, the month and the day stand."""
+_NUMERIC_DATE = r"^(?:[A-Za-z]+,? )?(\d{1,4})[./-] ?(\d{1,2})[./-] ?(\d{1,4})(?!\d),?(.*)$"
+_NAMED_DATE = r"(?i)(?=.*[a-z]{3})(?:.*(?<![\d.:+])\d{4}(?!\d)|\d\d?[ -][a-z]{3,}[ -]\d\d(?![\d:]))"
+_ZONE = r"(?i)(?::\d\d|T\d{4,6})(?:[.,]\d+)?(?: ?[AP]M)? ?(?:Z|UTC|GMT|[+-]\d\d)"
+_COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+
+
+def numbers(cells: "pd.Series", path: Path, decimal: Decimal | None = None) -> np.ndarray:
+    """Finite float64 values, whichever decimal mark and thousands separator the column uses."""
+    readings = {name: _numbers(cells, name) for name in ([decimal] if decimal else _MARKS)}
+    return _only_reading(cells, path, readings, "a number", "decimal")
+
+
+def are_numbers(cells: "pd.Series") -> bool:
+    """Whether every cell is a number under one of the decimal marks."""
+    return any(all(map(_number_pattern(name).fullmatch, cells)) for name in _MARKS)
+
+
+def times(
+    cells: "pd.Series", path: Path, time_format: str | None = None, decimal: Decimal | None = None
+) -> tuple[np.ndarray, bool]:
+    """float64 values, and whether they were dates. Dates become seconds since 1970.
+
+    `time_format` is number, day_first, month_first, year_first or a `strptime` pattern.
+    """
+    if time_format is None and _mostly_numbers(cells.iloc[:99].tolist()):
+        _refuse_compact_dates(cells, path)
+        time_format = "number"
+    if time_format == "number":
+        return numbers(cells, path, decimal), False
+    if time_format and time_format not in _ORDERS:
+        readings, what = {"": _seconds(cells, time_format)}, f"a date like {time_format}"
+    else:
+        readings, what = _dates(cells, [time_format] if time_format else list(_ORDERS)), "a date"
+    seconds = _only_reading(cells, path, readings, what, "time_format")
+    zoned = cells.str.contains(_ZONE).to_numpy(bool)
+    if zoned.any() and not zoned.all():
+        problem = "has no time zone, though other rows have. Give one in all rows or in none"
+        refuse(cells, ~zoned, path, problem)
+    return seconds, True
+
+
+def is_time_format(text: str) -> bool:
+    return text == "number" or text in _ORDERS or "%" in text
+
+
+def refuse(cells: "pd.Series", bad: np.ndarray, path: Path, problem: str) -> NoReturn:
+    """Name the first cell at which `bad` is true."""
+    first = int(np.argmax(bad))
+    value = repr(cells.iloc[first][:40]) if cells.iloc[first] else "an empty cell"
+    raise SeqexpError(f"{path}, row {cells.index[first]}: {value} {problem}.")
+
+
+def _only_reading(
+    cells: "pd.Series", path: Path, readings: dict[str, np.ndarray], what: str, setting: str
+) -> np.ndarray:
+    """The values on which all the readings that fit every cell agree."""
+    misfits = {name: ~np.isfinite(values) for name, values in readings.items()}
+    fitting = [name for name in readings if not misfits[name].any()]
+    if not fitting:
+        if (hopeless := np.all(list(misfits.values()), axis=0)).any():
+            fix = f"Mend or remove the row, or give the spelling with dataset.{setting}"
+            refuse(cells, hopeless, path, f"is not {what}. {fix}")
+        problem = f"is not {what} as the other rows spell one. Spell them all alike"
+        refuse(cells, min(misfits.values(), key=np.sum), path, problem)
+    for other in fitting[1:]:
+        if (differ := readings[other] != readings[fitting[0]]).any():
+            choices = " or ".join(f"dataset.{setting}={name}" for name in fitting)
+            refuse(cells, differ, path, f"can be read in more than one way. Set {choices}")
+    return readings[fitting[0]]
+
+
+def _number_pattern(decimal: str) -> re.Pattern[str]:
+    point, spacer = _MARKS[decimal]
+    whole = rf"[1-9]\d{{0,2}}(?:[{spacer}{_SPACERS}]\d{{3}})+|\d+"
+    return re.compile(rf"[-+\u2212]?(?:(?:{whole})(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d+)?")
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    """A vote, so that a message blames the odd cell even where that comes first."""
+    fits = [_number_pattern(name).fullmatch for name in _MARKS]
+    return 2 * sum(any(fit(cell) for fit in fits) for cell in cells) >= max(1, len(cells))
+
+
+def _numbers(cells: "pd.Series", decimal: str) -> np.ndarray:
+    point, spacer = _MARKS[decimal]
+    fits = _number_pattern(decimal).fullmatch
+    plain = str.maketrans(point + "\u2212", ".-", spacer + _SPACERS)
+    return np.array([float(c.translate(plain)) if fits(c) else np.nan for c in cells.tolist()])
+
+
+def _refuse_compact_dates(cells: "pd.Series", path: Path) -> None:
+    width = len(cells.iloc[0])
+    if width in _COMPACT and cells.str.fullmatch(rf"(?:19|20)\d{{{width - 2}}}").all():
+        dates = np.isfinite(_seconds(cells, _COMPACT[width]))
+        if dates.all():
+            fix = f"Set dataset.time_format={_COMPACT[width]} or dataset.time_format=number"
+            refuse(cells, dates, path, f"may be a date or a number. {fix}")
+
+
+def _dates(cells: "pd.Series", orders: list[str]) -> dict[str, np.ndarray]:
+    """The seconds under each order of day, month and year, with NaN where a cell does not fit."""
+    cells = cells.str.replace(r"\s+", " ", regex=True).str.replace(
+        r"(:\d\d),(\d)", r"\1.\2", regex=True
+    )
+    parts = cells.str.extract(_NUMERIC_DATE).fillna("")
+    # The parser would fill in a missing date from today's, so it sees only cells that have one.
+    spelled = (parts[0] == "") & cells.str.match(_NAMED_DATE + r"|\d{8}T\d")
+    named = _seconds(cells.where(spelled), "mixed")
+    readings = {}
+    for order in orders:
+        year, month, day = (parts[place] for place in _ORDERS[order])
+        year = year.where(year.str.len() != 2, np.where(year < "69", "20", "19") + year)
+        fits = (year.str.len() == 4) & (day.str.len() <= 2) & (month.str.zfill(2) <= "12")
+        iso = (year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3]).where(fits)
+        readings[order] = np.where(spelled, named, _seconds(iso, "mixed"))
+    return readings
+
+
+def _seconds(cells: "pd.Series", pattern: str) -> np.ndarray:
+    import pandas as pd
+
+    try:
+        dates = pd.to_datetime(cells, format=pattern, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise SeqexpError(f"dataset.time_format={pattern} is not a pattern: {error}.") from error
+    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy(np.float64)

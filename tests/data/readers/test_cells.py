@@ -1,0 +1,103 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from seqexp.data.readers.cells import are_numbers, numbers, times
+from seqexp.errors import SeqexpError
+
+PATH = Path("t.csv")
+MOMENTS = [datetime(2013, 1, 2, 5, 40, tzinfo=UTC), datetime(2013, 12, 25, 17, 5, tzinfo=UTC)]
+
+
+def column(*cells):
+    return pd.Series(cells, range(2, 2 + len(cells)), dtype=object)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("1234.5", "-0.25"),
+        ("1234,5", "-0,25"),
+        ("1,234.5", "-.25"),
+        ("1.234,50", "\u22120,25"),
+        ("1\u202f234,5", "-0,25"),
+        ("1'234.5", "-0.25"),
+        ("+1.2345E+03", "-2.5e-1"),
+    ],
+)
+def test_spellings_of_numbers(cells):
+    assert are_numbers(column(*cells))
+    assert numbers(column(*cells), PATH).tolist() == [1234.5, -0.25]
+
+
+def test_one_cell_or_the_setting_settles_the_decimal_mark():
+    with pytest.raises(SeqexpError, match=r"t.csv, row 3: '1,234' .* dataset.decimal=comma"):
+        numbers(column("7", "1,234"), PATH)
+    assert numbers(column("1,234"), PATH, "point").tolist() == [1234]
+    assert numbers(column("1,234", "0,500"), PATH).tolist() == [1.234, 0.5]
+
+
+@pytest.mark.parametrize("bad", ["", "NaN", "inf", "1e999", "1_000", "1.2.3", "12 34", "2,5"])
+def test_a_bad_number_names_its_row(bad):
+    with pytest.raises(SeqexpError, match=r"t.csv, row 2: .* is not a number"):
+        times(column(bad, "1.5", "2.5"), PATH)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "%Y-%m-%d %H:%M",
+        "%Y-%m-%dT%H:%M:%S.000Z",
+        "%Y-%m-%d %H:%M:%S,000",
+        "%Y%m%dT%H%M%S",
+        "%Y/%m/%d %H:%M",
+        "%d.%m.%Y %H:%M",
+        "%d/%m/%Y, %H:%M",
+        "%m/%d/%Y %I:%M\u202f%p",
+        "%m/%d/%y %H:%M",
+        "%d-%b-%y %H:%M",
+        "%B %d, %Y %I:%M %p",
+        "%a, %d %b %Y %H:%M:%S +0000",
+    ],
+)
+def test_spellings_of_dates(pattern):
+    seconds, dated = times(column(*(moment.strftime(pattern) for moment in MOMENTS)), PATH)
+    assert dated
+    assert seconds.tolist() == [moment.timestamp() for moment in MOMENTS]
+
+
+@pytest.mark.parametrize(
+    ("cell", "setting"),
+    [
+        ("02/01/2013", "day_first"),
+        ("01/02/2013", "month_first"),
+        ("13-01-02", "year_first"),
+        ("20130102", "%Y%m%d"),
+    ],
+)
+def test_an_ambiguous_date_names_the_setting_that_settles_it(cell, setting):
+    with pytest.raises(SeqexpError, match=f"row 2: '{cell}' .*dataset.time_format={setting}"):
+        times(column(cell), PATH)
+    assert times(column(cell), PATH, setting)[0] == datetime(2013, 1, 2, tzinfo=UTC).timestamp()
+
+
+def test_digits_are_a_number_if_set_so_or_if_they_are_no_date():
+    assert times(column("20130102"), PATH, "number") == (20130102, False)
+    assert times(column("20130102", "20130145"), PATH)[0].tolist() == [20130102, 20130145]
+
+
+@pytest.mark.parametrize(
+    "bad", ["", "now", "05:40", "Jan 5", "2013-02-30", "2013-13-01", "41275", "12/25/2013"]
+)
+def test_a_bad_date_names_its_row(bad):
+    with pytest.raises(SeqexpError, match=r"row 4: .* is not a date"):
+        times(column("25/12/2013", "26/12/2013", bad), PATH)
+
+
+def test_time_zones_apply_and_must_be_in_all_rows():
+    seconds, _ = times(column("2013-03-31 01:30+01:00", "2013-03-31 03:30+02:00"), PATH)
+    assert seconds[1] - seconds[0] == 3600
+    with pytest.raises(SeqexpError, match=r"row 3: .* no time zone"):
+        times(column("2013-03-31 01:30+01:00", "2013-03-31 03:30"), PATH)
