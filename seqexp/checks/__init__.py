@@ -1,0 +1,1 @@
+"""Measurements of how far a component strays from the promises."""

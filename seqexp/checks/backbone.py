@@ -1,0 +1,78 @@
+"""A backbone alone, on random input."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from seqexp.batching.batch import mask_of
+from seqexp.checks.finding import Finding, gradients, relative_gap, without_global_dropout
+from seqexp.models.backbone import Backbone, BackboneFactory
+from seqexp.models.state import State, reset
+
+_INPUT_SIZE = 6
+_LENGTHS = (48, 29, 12, 5)
+_WINDOW = 12
+
+
+def check_backbone(factory: BackboneFactory) -> Iterator[Finding]:
+    def fresh(training: bool = False) -> Backbone:
+        torch.manual_seed(0)
+        backbone = factory(_INPUT_SIZE).train(training)
+        without_global_dropout(backbone)
+        return backbone
+
+    random = torch.Generator().manual_seed(0)
+    lengths = torch.tensor(_LENGTHS)
+    x, other = torch.randn(2, len(lengths), _LENGTHS[0], _INPUT_SIZE, generator=random)
+    full = torch.full_like(lengths, _LENGTHS[0])
+
+    refilled = torch.where(mask_of(lengths, x.shape[1])[..., None], x, 3 * other)
+    effects = zip(_train_once(fresh(True), x, lengths), _train_once(fresh(True), refilled, lengths), strict=True)
+    gap = max(relative_gap(before, after) for before, after in effects)
+    yield Finding("invariance", "padding changes no output, gradient or statistic", gap)
+
+    together = _rows(fresh(), x, lengths)
+    alone = [_rows(fresh(), x[i : i + 1, :n], lengths[i : i + 1])[0] for i, n in enumerate(_LENGTHS)]
+    yield Finding("invariance", "a row gives the same alone as in a batch", relative_gap(together, alone))
+
+    used = fresh()
+    _rows(used, other, full)
+    gap = relative_gap(together, _rows(used, x, lengths))
+    yield Finding("invariance", "no state is left over from the batch before", gap)
+
+    if used.causal:
+        changed = torch.cat([x[:, :_WINDOW], other[:, _WINDOW:]], dim=1)
+        seen = len(_rows(fresh(), x[:, :_WINDOW], full.clamp(max=_WINDOW))[0])
+        past = ([row[:seen] for row in _rows(fresh(), each, full)] for each in (x, changed))
+        yield Finding("composition", "no output depends on a later token", relative_gap(*past))
+
+    if used.carries_state:
+        yield from _check_state(fresh(), _rows(fresh(), x, full), x, other)
+
+
+def _check_state(backbone: Backbone, whole: list[Tensor], x: Tensor, other: Tensor) -> Iterator[Finding]:
+    def in_windows(values: Tensor, state: State) -> tuple[Tensor, State]:
+        pieces = []
+        for piece in values.split(_WINDOW, dim=1):
+            y, _, state = backbone(piece, torch.full((len(piece),), piece.shape[1]), state)
+            pieces.append(y)
+        return torch.cat(pieces, dim=1), state
+
+    y, state = in_windows(x, None)
+    yield Finding("invariance", "windows with carried state equal the whole", relative_gap(whole, y))
+    _, state = in_windows(other, state)
+    y, _ = in_windows(x, reset(state, torch.ones(len(x), dtype=torch.bool)))
+    yield Finding("invariance", "a state that is reset to zeros starts afresh", relative_gap(whole, y))
+
+
+def _rows(backbone: Backbone, x: Tensor, lengths: Tensor) -> list[Tensor]:
+    y, lengths, _ = backbone(x, lengths, None)
+    return [row[:length] for row, length in zip(y, lengths.tolist(), strict=True)]
+
+
+def _train_once(backbone: Backbone, x: Tensor, lengths: Tensor) -> list[list[Tensor]]:
+    """The real outputs, the gradients and the buffers after one pass."""
+    rows = _rows(backbone, x, lengths)
+    torch.cat(rows).sin().sum().backward()
+    return [rows, gradients(backbone), [torch.zeros(1), *backbone.buffers()]]

@@ -1,0 +1,103 @@
+"""A task with its backbone, on some of its data."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqexp.batching.batch import Batch, mask_of
+from seqexp.batching.bucketed import Bucketed
+from seqexp.batching.chunked import Chunked
+from seqexp.batching.padded import Padded
+from seqexp.batching.plan import Rows
+from seqexp.batching.stateful import Stateful
+from seqexp.batching.strategy import Strategy
+from seqexp.checks.finding import Finding, gradients, relative_gap, without_global_dropout
+from seqexp.data.codec import Codec
+from seqexp.data.corpus import Corpus, Ragged
+from seqexp.tasks.task import SequenceTask, Task
+from seqexp.training.evaluation import evaluate
+from seqexp.training.experiment import Experiment
+from seqexp.training.machine import Machine
+from seqexp.training.passes import Pass, TrainingPass
+
+_ROWS = 5
+
+
+def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator[Finding]:
+    """`corpus` should be small, since it is run a dozen times, and on the CPU."""
+
+    def fresh() -> Task:
+        task = experiment.build_task(codec)
+        without_global_dropout(task)
+        return task
+
+    whole = Padded(batch_size=_ROWS)
+    window = max(2, int(corpus.lengths.mean()) // 12 * 4)
+    others: list[Strategy] = [Padded(batch_size=1), Bucketed(batch_size=3)]
+    if windows := experiment.backbone.func.carries_state:  # type: ignore[attr-defined]
+        others += [Chunked(batch_size=3, window=window), Stateful(batch_size=2, window=window, join=False)]
+    task = fresh()
+    losses = [evaluate(task, corpus, codec, s, Machine()).summary["loss"] for s in [whole, *others]]
+    # A log-density can lie near zero, where a relative gap says nothing.
+    gap = float(np.ptp(losses) / max(abs(losses[0]), 1.0))
+    yield Finding("invariance", "the evaluation loss is the same under every strategy", gap)
+
+    plain = _step(TrainingPass, fresh(), corpus, whole)
+    gap = max(map(relative_gap, plain, _step(_Refilling, fresh(), corpus, whole)))
+    yield Finding("invariance", "padding changes no loss, gradient or statistic", gap)
+
+    gap = relative_gap(plain[0], _step(TrainingPass, fresh(), corpus, whole, parts=3)[0])
+    yield Finding("scale", "a step in parts has the gradient of the whole step", gap, 1e-4)
+
+    gap = max(map(relative_gap, plain, _step(TrainingPass, fresh(), corpus, whole)))
+    yield Finding("reproducibility", "the same seed gives the same gradient", gap, 0.0)
+
+    if windows and isinstance(task, SequenceTask):
+        gap = _two_pass_gap(fresh(), corpus, Chunked(batch_size=_ROWS, window=window))
+        yield Finding("invariance", "in training, windows see the noise that the whole saw", gap)
+
+
+class _Refilling(TrainingPass):
+    """Fills all padding with values from elsewhere in the corpus."""
+
+    def collate(self, rows: Rows) -> Batch:
+        batch, random = super().collate(rows), np.random.default_rng(0)
+        for name, field in (self.corpus.tokens | self.corpus.sequences).items():
+            ragged = isinstance(field, Ragged)
+            values, tensor = field.values if ragged else field, batch[name]
+            if (ragged or name in self.corpus.tokens) and len(values):
+                lengths = batch[f"{name}_lengths"] if ragged else batch.lengths
+                padding = ~mask_of(lengths, tensor.shape[1])
+                filling = values[random.integers(len(values), size=int(padding.sum()))]
+                tensor[padding] = torch.from_numpy(filling).to(tensor.dtype)
+        return batch
+
+
+def _step(
+    kind: type[TrainingPass], task: Task, corpus: Corpus, strategy: Strategy, parts: int = 1
+) -> list[list[Tensor]]:
+    """The gradients, the loss and the buffers after the first step's backward pass."""
+    torch.manual_seed(0)
+    plan = strategy.plan(corpus.lengths)
+    rows = replace(plan[0], pad_to=int(plan.widths[0]) + 3)
+    run = kind(task.train(), corpus, plan, Machine(), seed=0, epoch=0)
+    loss = torch.cat([run.backward(part).values for part in rows.split(parts)]).sum()
+    return [gradients(task), [loss], [torch.zeros(1), *task.buffers()]]
+
+
+@torch.no_grad()
+def _two_pass_gap(task: Task, corpus: Corpus, strategy: Strategy) -> float:
+    run = Pass(task.train(), corpus, strategy.plan(corpus.lengths), Machine())
+    sequences = run.plan[0].sequence
+    y, lengths = run.forward(run.whole(sequences), carry=False)
+    pieces: dict[int, list[Tensor]] = {sequence: [] for sequence in sequences.tolist()}
+    for batch in run.batches():
+        if batch.rows.sequence[0] not in pieces:
+            break
+        for sequence, row, length in zip(batch.rows.sequence, *run.forward(batch), strict=True):
+            pieces[sequence].append(row[:length])
+    whole = [row[:length] for row, length in zip(y, lengths, strict=True)]
+    return relative_gap(whole, map(torch.cat, pieces.values()))

@@ -1,0 +1,58 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests import harness
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch(tmp_path_factory):
+    """A cache of the suite's own, and one thread: the models are too small to gain from more."""
+    harness.SCRATCH = tmp_path_factory.mktemp("shared")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEQEXP_CACHE", str(harness.SCRATCH / "cache"))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        torch.set_num_threads(1)
+        yield harness.SCRATCH
+
+
+@pytest.fixture(autouse=True)
+def plain_logging():
+    """Undo the command line's logging set-up, so that `caplog` sees every test's messages."""
+    logger = logging.getLogger("seqexp")
+    logger.handlers.clear()
+    logger.propagate = True
+    logger.setLevel(logging.INFO)
+
+
+@pytest.fixture
+def real_data():
+    """The folder of real corpora that SEQEXP_DATA names."""
+    folder = os.environ.get("SEQEXP_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("SEQEXP_DATA names no folder of real corpora")
+    return Path(folder)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command line in this process, from `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        from seqexp.commands.main import main
+
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return harness.Outcome(stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")

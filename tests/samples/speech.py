@@ -1,0 +1,20 @@
+import numpy as np
+import soundfile
+
+
+def tones(text, rate=8000):
+    """60 ms for each character, at a pitch of its own, over a little noise."""
+    pitches = np.repeat([300 + 400 * "abc ".index(letter) for letter in text], rate * 6 // 100)
+    noise = np.random.default_rng(len(text)).normal(size=len(pitches))
+    return 0.4 * np.sin(2 * np.pi * np.cumsum(pitches) / rate) + 0.01 * noise
+
+
+def write(folder):
+    random = np.random.default_rng(0)
+    lines = ["path,text,speaker"]
+    for number in range(30):
+        words = random.choice(["a", "ab", "cc", "bca"], size=random.integers(1, 3))
+        soundfile.write(folder / f"{number}.wav", tones(" ".join(words)), 8000)
+        lines.append(f"{number}.wav,{' '.join(words)},s{number % 6}")
+    (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
+    return [f"dataset.root={folder}", "dataset.lookahead=1", "dataset.mels=6", "dataset.delay=2"]
