@@ -28,6 +28,8 @@ class Batch:
     """
 
     fields: dict[str, Tensor]
+    host: dict[str, np.ndarray]
+    """The same fields, for choosing shapes without waiting for the device."""
     lengths: Tensor
     """(B,) real tokens in each row."""
     width: int

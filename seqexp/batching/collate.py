@@ -36,6 +36,7 @@ def collate(
 
     return Batch(
         fields={name: move(array) for name, array in arrays.items()},
+        host=arrays,
         lengths=move(lengths),
         width=width,
         rows=rows,

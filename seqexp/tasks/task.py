@@ -62,6 +62,9 @@ class Task(nn.Module, ABC):
         """Columns with an entry for each sequence: `loss`, `reference`, `prediction`, and
         whatever the metrics need."""
 
+    def initialise(self) -> None:
+        """Load what only a new run needs, such as pretrained weights."""
+
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         """Refuse data that cannot be used, or count what the user should know about it."""
         return Counter()

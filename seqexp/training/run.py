@@ -104,6 +104,8 @@ class _Run:
         experiment, world = self.experiment, self.world
         task = experiment.build_task(data.codec).to(self.machine.device)
         self._introduce(data, task, resumed=checkpoint is not None)
+        if checkpoint is None:
+            task.initialise()
         journal = Journal(self.directory if world.leads else None, experiment.trainer.epochs)
         trainer = Trainer(experiment, data, task, self.machine, self.checkpoints, journal)
         if checkpoint is not None:
