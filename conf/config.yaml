@@ -7,6 +7,7 @@ defaults:
   - model: lstm
   - batching: bucketed
   - optim: adamw
+  - logger: null
   - experiment: null
   - override hydra/job_logging: none
 
@@ -36,11 +37,21 @@ hydra:
   sweep:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_sweep
     subdir: ${job_name:}
+  callbacks:
+    sweep:
+      _target_: seqexp.commands.sweep.Sweep
   help:
     template: |
       seqexp: experiments on variable-length sequences.
 
         python -m seqexp [-m] dataset=... batching=... model=... [key=value ...]
+                                                       train, then test; -m sweeps over a,b,c
+        python -m seqexp resume=RUN                    go on with a run
+        python -m seqexp prepare dataset=...           build the cache and describe the data
+        python -m seqexp plan dataset=...              compare strategies without training
+        python -m seqexp evaluate RUN [key=value ...]  score a run's best checkpoint
+        python -m seqexp predict RUN [FILE ...]        transcribe, score, classify or sample
+        python -m seqexp report DIR                    tables and plots for a run or sweep
 
       == Choices (group=name) ==
 

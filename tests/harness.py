@@ -20,7 +20,7 @@ from seqexp.commands.config import conf_folder
 from seqexp.commands.hydra_app import compose
 from seqexp.tasks.task import Task
 
-SCRATCH: Path
+SCRATCH = Path()  # conftest.py sets it
 REPOSITORY = Path(__file__).parents[1]
 
 TINY = {

@@ -28,13 +28,21 @@ def check_backbone(factory: BackboneFactory) -> Iterator[Finding]:
     full = torch.full_like(lengths, _LENGTHS[0])
 
     refilled = torch.where(mask_of(lengths, x.shape[1])[..., None], x, 3 * other)
-    effects = zip(_train_once(fresh(True), x, lengths), _train_once(fresh(True), refilled, lengths), strict=True)
+    effects = zip(
+        _train_once(fresh(True), x, lengths),
+        _train_once(fresh(True), refilled, lengths),
+        strict=True,
+    )
     gap = max(relative_gap(before, after) for before, after in effects)
     yield Finding("invariance", "padding changes no output, gradient or statistic", gap)
 
     together = _rows(fresh(), x, lengths)
-    alone = [_rows(fresh(), x[i : i + 1, :n], lengths[i : i + 1])[0] for i, n in enumerate(_LENGTHS)]
-    yield Finding("invariance", "a row gives the same alone as in a batch", relative_gap(together, alone))
+    alone = [
+        _rows(fresh(), x[i : i + 1, :n], lengths[i : i + 1])[0] for i, n in enumerate(_LENGTHS)
+    ]
+    yield Finding(
+        "invariance", "a row gives the same alone as in a batch", relative_gap(together, alone)
+    )
 
     used = fresh()
     _rows(used, other, full)
@@ -51,7 +59,9 @@ def check_backbone(factory: BackboneFactory) -> Iterator[Finding]:
         yield from _check_state(fresh(), _rows(fresh(), x, full), x, other)
 
 
-def _check_state(backbone: Backbone, whole: list[Tensor], x: Tensor, other: Tensor) -> Iterator[Finding]:
+def _check_state(
+    backbone: Backbone, whole: list[Tensor], x: Tensor, other: Tensor
+) -> Iterator[Finding]:
     def in_windows(values: Tensor, state: State) -> tuple[Tensor, State]:
         pieces = []
         for piece in values.split(_WINDOW, dim=1):
@@ -60,10 +70,14 @@ def _check_state(backbone: Backbone, whole: list[Tensor], x: Tensor, other: Tens
         return torch.cat(pieces, dim=1), state
 
     y, state = in_windows(x, None)
-    yield Finding("invariance", "windows with carried state equal the whole", relative_gap(whole, y))
+    yield Finding(
+        "invariance", "windows with carried state equal the whole", relative_gap(whole, y)
+    )
     _, state = in_windows(other, state)
     y, _ = in_windows(x, reset(state, torch.ones(len(x), dtype=torch.bool)))
-    yield Finding("invariance", "a state that is reset to zeros starts afresh", relative_gap(whole, y))
+    yield Finding(
+        "invariance", "a state that is reset to zeros starts afresh", relative_gap(whole, y)
+    )
 
 
 def _rows(backbone: Backbone, x: Tensor, lengths: Tensor) -> list[Tensor]:

@@ -24,10 +24,14 @@ class Finding:
 
 def relative_gap(expected: Iterable[Tensor], actual: Iterable[Tensor]) -> float:
     """The largest difference, as a share of the largest expected value."""
-    pairs = [(e.detach().double(), a.detach().double()) for e, a in zip(expected, actual, strict=True)]
+    pairs = [
+        (e.detach().double(), a.detach().double()) for e, a in zip(expected, actual, strict=True)
+    ]
     if any(e.shape != a.shape for e, a in pairs):
         return math.inf
-    flat_expected, flat_actual = (torch.cat([t.flatten() for t in side]) for side in zip(*pairs, strict=True))
+    flat_expected, flat_actual = (
+        torch.cat([t.flatten() for t in side]) for side in zip(*pairs, strict=True)
+    )
     gap = (flat_expected - flat_actual).abs().max() / flat_expected.abs().max().clamp(min=1e-30)
     return float(gap.nan_to_num(math.inf, math.inf))
 

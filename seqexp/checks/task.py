@@ -38,7 +38,10 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
     window = max(2, int(corpus.lengths.mean()) // 12 * 4)
     others: list[Strategy] = [Padded(batch_size=1), Bucketed(batch_size=3)]
     if windows := experiment.backbone.func.carries_state:  # type: ignore[attr-defined]
-        others += [Chunked(batch_size=3, window=window), Stateful(batch_size=2, window=window, join=False)]
+        others += [
+            Chunked(batch_size=3, window=window),
+            Stateful(batch_size=2, window=window, join=False),
+        ]
     task = fresh()
     losses = [evaluate(task, corpus, codec, s, Machine()).summary["loss"] for s in [whole, *others]]
     # A log-density can lie near zero, where a relative gap says nothing.

@@ -1,7 +1,7 @@
 """Build an experiment from its config, refusing what cannot be right before any data is read."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -14,6 +14,7 @@ from seqexp.errors import SeqexpError, alternatives
 from seqexp.models.backbone import Backbone
 from seqexp.tasks.task import Task
 from seqexp.training.experiment import Experiment
+from seqexp.training.loggers import Logger
 from seqexp.training.optim import Optim
 from seqexp.training.options import TrainerOptions
 
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 _SHARED_BATCHING_KEYS = ("window", "join", "buckets", "edges", "pad_to")
 
 
-def assemble(config: dict[str, Any]) -> Experiment:
+def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experiment:
     seed = config["seed"]
     if type(seed) is not int:
         raise SeqexpError(f"seed={seed} is not valid: it should be a whole number.")
@@ -39,6 +40,7 @@ def assemble(config: dict[str, Any]) -> Experiment:
         raise SeqexpError(
             f"trainer.monitor={monitor} is no metric here. {alternatives(monitor, known)}"
         )
+    logger = config.get("logger")
     return Experiment(
         config=config,
         seed=seed,
@@ -49,6 +51,10 @@ def assemble(config: dict[str, Any]) -> Experiment:
         optim=build("optim", target("optim", config["optim"], Optim), config["optim"]),
         trainer=trainer,
         monitor=monitor,
+        logger=bind("logger", target("logger", logger, Logger), logger, later=2)
+        if logger
+        else None,
+        overrides=list(overrides),
     )
 
 

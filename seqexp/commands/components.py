@@ -1,9 +1,11 @@
 """A config section names a class with `_target_`. Its typed constructor defines the other keys."""
 
 import inspect
+import sys
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar, get_type_hints
 
@@ -19,6 +21,9 @@ _LOOSE = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, al
 def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
     """The class that the section names, which must extend `base`."""
     name = config.get("_target_")
+    # `python -m` has the working directory on the path, and the console script should too.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
     try:
         found = resolve_name(str(name))
     except (ImportError, AttributeError, ValueError) as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from seqexp.batching.strategy import SIZES
 from seqexp.errors import SeqexpError, alternatives
@@ -16,6 +16,7 @@ from seqexp.training.resume import INCIDENTAL, STOPPING, flatten, is_under
 
 GROUPS = ("dataset", "task", "model", "batching", "optim")
 _KEYS = (*GROUPS, "seed", "trainer")
+TOP_KEYS = (*_KEYS, "experiment", "logger", "resume")
 
 
 def conf_folder() -> Path:
@@ -28,15 +29,18 @@ def settle(composed: DictConfig, choices: Mapping[str, str]) -> dict[str, Any]:
     """Resolve every value, and name the option that was chosen in each group."""
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise SeqexpError(f"This config needs a value for {error.full_key}.") from error
     except OmegaConfBaseException as error:
         raise SeqexpError(f"Cannot resolve {error.full_key}: {first_line(error)}") from error
     config.pop("hydra", None)
-    for key in config.keys() - set(_KEYS):
-        raise SeqexpError(f"Unknown key {key}. {alternatives(key, [*_KEYS, 'experiment'])}")
+    for key in config.keys() - {*_KEYS, "logger"}:
+        raise SeqexpError(f"Unknown key {key}. {alternatives(key, TOP_KEYS)}")
     for key in _KEYS:
         if key not in config or isinstance(config[key], dict) == (key == "seed"):
             raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
     size_step(config)
+    absolute_paths(config)
     return {"choices": {group: choices[group] for group in GROUPS}, **config}
 
 
@@ -45,6 +49,13 @@ def size_step(config: dict[str, Any]) -> None:
     if all(config["batching"].get(key) is None for key in SIZES):
         suggested = config["dataset"].get("suggests", {}).get("tokens_per_step")
         config["batching"]["tokens_per_step"] = suggested
+
+
+def absolute_paths(config: dict[str, Any]) -> None:
+    """A saved run must find its data from any directory."""
+    root = config["dataset"].get("root")
+    if isinstance(root, str) and root:
+        config["dataset"]["root"] = str(Path(root).expanduser().absolute())
 
 
 def job_name(config: Mapping[str, Any]) -> str:

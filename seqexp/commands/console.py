@@ -20,10 +20,15 @@ class _Console(logging.Handler):
             tqdm.write(prefix + self.format(record), file=sys.stderr)
 
 
+def leads() -> bool:
+    """False in all but the first of the processes that torchrun starts."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def start_logging() -> None:
-    """Call it in each process. Of those that torchrun starts, only the first tells progress."""
+    """Call it in each process."""
     logger = logging.getLogger("seqexp")
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.setLevel(logging.INFO if leads() else logging.ERROR)
     logger.propagate = False
     if not any(isinstance(handler, _Console) for handler in logger.handlers):
         logger.addHandler(_Console())

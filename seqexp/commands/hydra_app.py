@@ -4,15 +4,19 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.utils import env_override
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from seqexp.commands.config import GROUPS, conf_folder, first_line, job_name, settle
+from seqexp.commands.config import GROUPS, TOP_KEYS, conf_folder, first_line, job_name, settle
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.training.resume import flatten
 
@@ -31,16 +35,28 @@ def run_app(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
         sys.argv = saved
 
 
-def compose(overrides: list[str]) -> dict[str, Any]:
-    """The settled config for these overrides."""
+def compose(overrides: list[str], config_dir: Path | str | None = None) -> dict[str, Any]:
+    """The settled config for these overrides. `config_dir` holds a user's own configs."""
+    quoted = [_quoted(override, sweep=False) for override in overrides]
+    if config_dir is not None:
+        if not Path(config_dir).is_dir():
+            raise SeqexpError(f"--config-dir {config_dir} is not a folder.")
+        quoted.append(f"hydra.searchpath=[{_in_quotes(f'file://{Path(config_dir).absolute()}')}]")
     with (
         short_errors(overrides),
         hydra.initialize_config_dir(str(conf_folder()), version_base="1.3"),
     ):
-        quoted = [_quoted(override, sweep=False) for override in overrides]
         composed = hydra.compose("config", quoted, return_hydra_config=True)
-        choices = dict(composed.hydra.runtime.choices)
-        return settle(_without_hydra(composed), choices)
+        return settle(_without_hydra(composed), dict(composed.hydra.runtime.choices))
+
+
+def parse_override(argument: str) -> tuple[str, Any]:
+    """The key and the value of `key=value`, by Hydra's grammar."""
+    with short_errors([]):
+        override = OverridesParser.create().parse_override(_quoted(argument, sweep=False))
+    if override.is_sweep_override() or override.is_delete():
+        raise SeqexpError(f"{argument}: give a saved run one value for a key.")
+    return override.key_or_group, override.value()
 
 
 def _without_hydra(root: DictConfig) -> DictConfig:
@@ -48,8 +64,6 @@ def _without_hydra(root: DictConfig) -> DictConfig:
 
 
 def _job_name(*, _root_: DictConfig) -> str:
-    from hydra.core.hydra_config import HydraConfig
-
     try:
         return job_name(settle(_without_hydra(_root_), HydraConfig.get().runtime.choices))
     except SeqexpError:
@@ -62,11 +76,11 @@ def _quoted(argument: str, sweep: bool) -> str:
     if not match or match[2] == "null" or match[2][0] in "'\"" or "${" in match[2]:
         return argument
     values = match[2].split(",") if sweep and not match[1].startswith("hydra") else [match[2]]
-    # In Hydra's quotes, backslashes are doubled only before a quotation mark or the end.
-    escaped = (
-        re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + ("\\'" if m[2] else ""), v) for v in values
-    )
-    return f"{match[1]}=" + ",".join("null" if v == "null" else f"'{v}'" for v in escaped)
+    return f"{match[1]}=" + ",".join(v if v == "null" else _in_quotes(v) for v in values)
+
+
+def _in_quotes(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 @contextmanager
@@ -101,5 +115,4 @@ def _unknown_key(key: str, arguments: list[str]) -> str:
     siblings = [
         k for k in known if k.startswith(f"{section}.") and not re.search("_target_|suggests", k)
     ]
-    top = [*GROUPS, "experiment", "seed", "trainer"]
-    return f"Unknown key {key}. {alternatives(key, siblings or top)}"
+    return f"Unknown key {key}. {alternatives(key, siblings or TOP_KEYS)}"

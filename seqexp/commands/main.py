@@ -1,11 +1,14 @@
 """`python -m seqexp`."""
 
 import logging
+import os
 import sys
+from importlib import import_module
 
-from seqexp.commands import train
 from seqexp.commands.console import FAILED, INTERRUPTED, start_logging
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, alternatives
+
+COMMANDS = ("prepare", "plan", "evaluate", "predict", "report")
 
 log = logging.getLogger(__name__)
 
@@ -13,10 +16,23 @@ log = logging.getLogger(__name__)
 def main(arguments: list[str] | None = None) -> None:
     start_logging()
     try:
-        sys.exit(train.main(sys.argv[1:] if arguments is None else arguments))
+        sys.exit(_dispatch(sys.argv[1:] if arguments is None else arguments))
     except SeqexpError as error:
         log.error("%s", error)
         sys.exit(FAILED)
     except KeyboardInterrupt:
         log.error("Interrupted.")
         sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(FAILED)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    command = "train"
+    if arguments and arguments[0].isalpha():
+        command, *arguments = arguments
+        if command not in (*COMMANDS, "train"):
+            raise SeqexpError(f"There is no command {command}. {alternatives(command, COMMANDS)}")
+    return import_module(f"seqexp.commands.{command}").main(arguments)

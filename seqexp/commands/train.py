@@ -1,40 +1,53 @@
-"""Train, then test."""
+"""Train, then test: one run, a sweep, or the rest of a run."""
 
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from seqexp.commands.config import settle
 from seqexp.commands.console import INTERRUPTED, start_logging
 from seqexp.commands.hydra_app import run_app
+from seqexp.commands.saved import reconfigure
+from seqexp.commands.sweep import objective, sweep_job
+from seqexp.training.run_directory import RunDirectory
 
 
 def main(arguments: list[str]) -> int:
-    run_app(job, arguments)
-    return 0
+    resumed = [argument for argument in arguments if argument.startswith("resume=")]
+    if not resumed:
+        run_app(job, arguments)
+        return 0
+    path = Path(resumed[0].removeprefix("resume=")).expanduser().absolute()
+    overrides = [argument for argument in arguments if argument != resumed[0]]
+    result = train(reconfigure(RunDirectory(path).read_config(), overrides), path, overrides)
+    return INTERRUPTED if result["status"] == "interrupted" else 0
 
 
 def job(composed: DictConfig) -> float:
     """Returns the monitored validation metric, for Hydra's sweepers."""
     start_logging()
-    runtime = HydraConfig.get().runtime
-    path = Path(runtime.output_dir)
+    hydra = HydraConfig.get()
+    path, overrides = Path(hydra.runtime.output_dir), list(hydra.overrides.task)
+    if hydra.mode == RunMode.MULTIRUN:
+        return sweep_job(train, composed, hydra)
     try:
-        result = train(settle(composed, runtime.choices), path)
+        result = train(settle(composed, hydra.runtime.choices), path, overrides)
     finally:
+        # Hydra made it. It is still empty after a refusal, or in a process that does not lead.
         with suppress(OSError):
-            path.rmdir()  # Hydra made it, and it is still empty if the config was refused.
+            path.rmdir()
     if result["status"] == "interrupted":
         raise SystemExit(INTERRUPTED)
-    return float(result["valid"][result["monitor"]])
+    return objective(result)
 
 
-def train(config: dict[str, Any], path: Path) -> dict[str, Any]:
+def train(config: dict[str, Any], path: Path, overrides: list[str]) -> dict[str, Any]:
     # Importing PyTorch takes seconds, so it waits until Hydra has found the config sound.
     from seqexp.commands.assembly import assemble
     from seqexp.training.run import run
 
-    return run(assemble(config), path)
+    return run(assemble(config, overrides), path)

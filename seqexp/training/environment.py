@@ -27,6 +27,7 @@ def describe_environment(experiment: Experiment, data: Data, machine: Machine) -
     parts = (type(experiment.reader), experiment.backbone.func, experiment.task.func)
     return {
         "command": sys.orig_argv,
+        "overrides": experiment.overrides,
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {
             "python": platform.python_version(),

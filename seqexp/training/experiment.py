@@ -12,6 +12,7 @@ from seqexp.data.reader import Reader
 from seqexp.models.backbone import Backbone
 from seqexp.randomness import derive
 from seqexp.tasks.task import Task
+from seqexp.training.loggers import Logger
 from seqexp.training.optim import Optim
 from seqexp.training.options import TrainerOptions
 
@@ -29,6 +30,8 @@ class Experiment:
     optim: Optim
     trainer: TrainerOptions
     monitor: str
+    logger: partial[Logger] | None
+    overrides: list[str]
 
     def build_task(self, codec: Codec) -> Task:
         """The model with its first weights. They are drawn on the CPU, whatever the device."""

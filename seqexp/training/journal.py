@@ -3,12 +3,14 @@
 import logging
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from seqexp.metrics import show
+from seqexp.training.loggers import Logger
 from seqexp.training.progress import Progress
 from seqexp.training.run_directory import RunDirectory
 
@@ -23,17 +25,27 @@ class Journal:
     Only the leading process has a `directory`. The others count the lines and write nothing.
     """
 
-    def __init__(self, directory: RunDirectory | None, epochs: int) -> None:
-        self._directory, self._epochs = directory, epochs
+    def __init__(
+        self,
+        directory: RunDirectory | None,
+        epochs: int,
+        logger: Callable[[Path, int], Logger] | None,
+    ) -> None:
+        self._directory, self._epochs, self._make_logger = directory, epochs, logger
+        self._logger: Logger | None = None
         self._bar = tqdm(disable=True)
         self._last_line = time.monotonic()
 
     def begin(self, progress: Progress) -> None:
         if self._directory is not None:
             self._directory.keep_metrics(progress.lines)
+            if self._make_logger is not None:
+                self._logger = self._make_logger(self._directory.path, progress.steps)
 
     def close(self) -> None:
         self._bar.close()
+        if self._logger is not None:
+            self._logger.close()
 
     def begin_epoch(self, progress: Progress, steps: int) -> None:
         self._bar.close()
@@ -95,3 +107,5 @@ class Journal:
         }
         if self._directory is not None:
             self._directory.append_metrics(line)
+        if self._logger is not None:
+            self._logger.log(split, progress.steps, values)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from seqexp.errors import SeqexpError, alternatives
 from seqexp.metrics import metric
 
 
@@ -38,6 +39,11 @@ class Progress:
         def better_than(other: dict[str, Any]) -> bool:
             return not other or _badness(valid, monitor) < _badness(other, monitor)
 
+        if monitor not in valid:
+            known = valid.keys() - {"targets", "joined"}
+            raise SeqexpError(
+                f"trainer.monitor={monitor} does not apply here. {alternatives(monitor, known)}"
+            )
         self.validated_step = self.steps
         if self.position == 0:
             self.stale_epochs += 1

@@ -20,8 +20,9 @@ from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.loop import Trainer
 from seqexp.training.machine import Machine, configured
+from seqexp.training.memory import peak_bytes, reset_peak
 from seqexp.training.resume import STOPPING, allowed_changes
-from seqexp.training.run_directory import RunDirectory
+from seqexp.training.run_directory import RunDirectory, write_rows
 from seqexp.training.summary import describe_data, describe_result
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,9 @@ log = logging.getLogger(__name__)
 
 def run(experiment: Experiment, path: Path) -> dict[str, Any]:
     """Returns what `result.json` holds. A run that is refused leaves the directory as it was."""
-    world, directory = join_world(), RunDirectory(path)
+    world = join_world()
+    # A default directory is named after the time, on which the processes need not agree.
+    directory = RunDirectory(world.from_leader(path))
     interruption = Interruption(experiment.trainer.max_time)
     with ExitStack() as stack:
         machine = stack.enter_context(configured(experiment.trainer, world))
@@ -102,11 +105,14 @@ class _Run:
         self, data: Data, checkpoint: dict[str, Any] | None, interruption: Interruption
     ) -> None:
         experiment, world = self.experiment, self.world
+        reset_peak(self.machine.device)
         task = experiment.build_task(data.codec).to(self.machine.device)
         self._introduce(data, task, resumed=checkpoint is not None)
         if checkpoint is None:
             task.initialise()
-        journal = Journal(self.directory if world.leads else None, experiment.trainer.epochs)
+        journal = Journal(
+            self.directory if world.leads else None, experiment.trainer.epochs, experiment.logger
+        )
         trainer = Trainer(experiment, data, task, self.machine, self.checkpoints, journal)
         if checkpoint is not None:
             trainer.restore(checkpoint)
@@ -123,6 +129,7 @@ class _Run:
             "padding": 1 - progress.tokens / progress.positions,
             "train_seconds": progress.seconds,
             "tokens_per_second": progress.tokens / progress.seconds,
+            "peak_memory_bytes": peak_bytes(self.machine.device),
             "weights_sha256": weights_sha256(task.state_dict()),
             "best_step": progress.best_step,
             "valid": progress.best or None,
@@ -203,6 +210,6 @@ class _Run:
             outputs = {"targets": task.targets(corpus), **outputs}
             self.result["baseline"] = {"name": name, **summarise(task.metrics, outputs)}
         if self.world.leads:
-            self.directory.write_outputs(test.outputs)
+            write_rows(self.directory.outputs, test.outputs)
             with torch.no_grad():
                 task.draw(corpus, test.scores, self.directory.pictures)

@@ -35,6 +35,12 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(plain(value), indent=indent, ensure_ascii=False)
 
 
+def write_rows(path: Path, columns: Mapping[str, Any]) -> None:
+    """Columns of equal length, as JSON Lines."""
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    write_text(path, "".join(to_json(row) + "\n" for row in rows))
+
+
 class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -102,10 +108,6 @@ class RunDirectory:
     def read_json(self, path: Path) -> dict[str, Any]:
         """An empty dict where the file does not exist."""
         return self._load(path, json.loads) if path.exists() else {}
-
-    def write_outputs(self, columns: Mapping[str, Any]) -> None:
-        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        write_text(self.outputs, "".join(to_json(row) + "\n" for row in rows))
 
     def append_metrics(self, line: Mapping[str, Any]) -> None:
         try:

@@ -28,7 +28,7 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
         lines.append("This is not the named corpus. Set dataset.root to use your own files.")
     lines.append(table(rows, header))
     lines += [f"The files have no {s} split: it is {how}." for s, how in data.held_out.items()]
-    return "\n".join(lines + _notes(notes))
+    return "\n".join(lines + describe_notes(notes))
 
 
 def describe_result(result: Mapping[str, Any]) -> str:
@@ -45,7 +45,7 @@ def describe_result(result: Mapping[str, Any]) -> str:
         table(rows, ["", *columns]),
         "",
         f"Data: {result['data']}",
-        *_notes(result["notes"]),
+        *describe_notes(result["notes"]),
         f"{result['steps']:,} steps in {result['train_seconds']:.1f} s, "
         f"{result['tokens_per_second']:,.0f} tokens/s, {result['padding']:.1%} padding. "
         f"The best checkpoint is from step {result['best_step']:,}.",
@@ -61,10 +61,11 @@ def table(rows: list[list[str]], header: list[str]) -> str:
     return tabulate(rows, header, colalign=align, disable_numparse=True)
 
 
-def _notes(notes: Mapping[str, Mapping[str, int]]) -> list[str]:
+def describe_notes(notes: Mapping[str, Mapping[str, int]]) -> list[str]:
     return [
         f"In {'the files' if place == 'files' else place}: "
         + "; ".join(f"{count:,} {what}" for what, count in counts.items())
         + "."
         for place, counts in notes.items()
+        if counts
     ]

@@ -46,7 +46,9 @@ def test_same_seed_same_weights_whatever_ran_before(case, strategy, tmp_path):
         torch.manual_seed(steps)
         np.random.seed(steps)
         trainer = replace(experiment.trainer, max_steps=steps)
-        config = experiment.config | {"trainer": experiment.config["trainer"] | {"max_steps": steps}}
+        config = experiment.config | {
+            "trainer": experiment.config["trainer"] | {"max_steps": steps}
+        }
         return run(replace(experiment, trainer=trainer, config=config), folder)["weights_sha256"]
 
     straight = until(4, tmp_path / "straight")
@@ -56,7 +58,9 @@ def test_same_seed_same_weights_whatever_ran_before(case, strategy, tmp_path):
 
 def test_each_seed_is_its_own_and_zero_is_one_of_them(tmp_path):
     seeds = [0, 0, 1]
-    runs = [run(harness.experiment("ptb", f"seed={s}"), tmp_path / str(i)) for i, s in enumerate(seeds)]
+    runs = [
+        run(harness.experiment("ptb", f"seed={s}"), tmp_path / str(i)) for i, s in enumerate(seeds)
+    ]
     assert runs[0]["weights_sha256"] == runs[1]["weights_sha256"] != runs[2]["weights_sha256"]
 
 

@@ -1,0 +1,70 @@
+"""Score a run's best checkpoint, and print the result as JSON."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from seqexp.commands.arguments import run_parser
+from seqexp.errors import SeqexpError
+
+if TYPE_CHECKING:
+    from seqexp.commands.trained import Trained
+    from seqexp.data.cache import Data
+
+log = logging.getLogger(__name__)
+
+
+def main(arguments: list[str]) -> int:
+    parser = run_parser("evaluate", __doc__)
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        default=[],
+        metavar="key=value",
+        help="such as batching=stateful, or dataset.root=PATH for new labelled files",
+    )
+    parser.add_argument("--split", choices=["train", "valid", "test"], default="test")
+    parser.add_argument("--outputs", type=Path, help="write a JSON line for each sequence here")
+    options = parser.parse_intermixed_args(arguments)
+
+    from seqexp.commands.trained import open_trained
+    from seqexp.training.distributed import join_world
+    from seqexp.training.evaluation import evaluate
+    from seqexp.training.machine import configured
+    from seqexp.training.run_directory import to_json, write_rows
+    from seqexp.training.summary import describe_notes
+
+    trained = open_trained(options.run, options.overrides, options.trust)
+    data = _data(trained, any(o.startswith("dataset.root=") for o in options.overrides))
+    if options.split not in data.splits:
+        raise SeqexpError("New files are scored as a test split. Leave --split out.")
+    corpus, experiment = data.splits[options.split], trained.experiment
+    log.info("Scoring %s %s sequences of %s.", f"{len(corpus):,}", options.split, data.name)
+    counts = {**data.notes.get(options.split, {}), **trained.task.inspect(corpus, options.split)}
+    for line in describe_notes({"files": data.notes.get("files", {}), options.split: counts}):
+        log.info("%s", line)
+
+    with configured(experiment.trainer, join_world()) as machine:
+        task = trained.task.to(machine.device)
+        result = evaluate(task, corpus, trained.codec, experiment.strategy, machine)
+    if machine.world.leads:
+        if options.outputs:
+            write_rows(options.outputs, result.outputs)
+        print(to_json(result.summary))
+    return 0
+
+
+def _data(trained: "Trained", other_root: bool) -> "Data":
+    """The run's own data, wherever it lies now, or else new files under the run's codec."""
+    from seqexp.data.cache import prepare, source_key
+
+    reader = trained.experiment.reader
+    if other_root and source_key(reader) != trained.checkpoint["source"]:
+        return prepare(reader, trained.codec)
+    data = prepare(reader)
+    if data.fingerprint != trained.checkpoint["fingerprint"]:
+        raise SeqexpError(
+            f"The data ({data.name}) has changed since the run trained on it. To score it as new "
+            "files, name it with dataset.root."
+        )
+    return data

@@ -1,0 +1,84 @@
+"""Transcribe, score, classify or sample with a run's best checkpoint. Prints JSON Lines."""
+
+import logging
+import re
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from pathlib import Path
+
+from seqexp.commands.arguments import run_parser
+from seqexp.commands.console import FAILED
+from seqexp.data.readers.files import open_text
+from seqexp.errors import SeqexpError
+
+log = logging.getLogger(__name__)
+
+
+def _parser() -> ArgumentParser:
+    parser = run_parser("predict", __doc__)
+    add = parser.add_argument
+    add("inputs", nargs="*", default=[], metavar="FILE", help="files or folders, and any key=value")
+    add = parser.add_argument_group(
+        "sampling, which is also what happens without a FILE"
+    ).add_argument
+    add("--sample", action="store_true", help="take the lines of the files as prompts")
+    add("--text", action="append", default=[], help="a prompt; may be repeated")
+    add("--count", type=int, default=1, help="samples for each prompt")
+    add("--seed", type=int, default=0)
+    add("--temperature", type=float, default=1.0, help="for text: lower is more predictable")
+    add("--bias", type=float, default=1.0, help="for handwriting: higher is neater")
+    add("--max-length", type=int, help="the most tokens in a sample")
+    add("--out", type=Path, default=Path("samples"), help="the folder for pictures")
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    overrides = [i for i in options.inputs if re.match(r"[\w.]+=", i) and not Path(i).exists()]
+    files = [Path(i) for i in options.inputs if i not in overrides]
+    for name in ("count", "temperature", "max_length"):
+        if (value := getattr(options, name)) is not None and not value > 0:
+            raise SeqexpError(f"--{name.replace('_', '-')} must be above 0.")
+    if not options.bias >= 0:
+        raise SeqexpError("--bias must be 0 or more.")
+
+    from seqexp.commands.trained import open_trained
+    from seqexp.tasks.task import Sampling
+    from seqexp.training.distributed import World
+    from seqexp.training.machine import configured
+    from seqexp.training.prediction import predict, read_inputs, sample
+    from seqexp.training.run_directory import to_json
+
+    trained = open_trained(options.run, overrides, options.trust)
+    reader, strategy = trained.experiment.reader, trained.experiment.strategy
+    failures = 0
+    with configured(trained.experiment.trainer, World()) as machine:
+        task = trained.task.to(machine.device)
+        if options.sample or options.text or task.generative or not files:
+            sampling = Sampling(
+                options.seed,
+                options.count,
+                options.temperature,
+                options.bias,
+                options.max_length,
+                options.out,
+            )
+            prompts = [(f"text:{n}", text) for n, text in enumerate(options.text, 1)]
+            prompts += _lines(files, getattr(reader, "encoding", "utf-8-sig"))
+            lines = sample(task, prompts if prompts or files else [("sample", "")], sampling)
+        else:
+            lines = predict(task, trained.codec, read_inputs(reader, files), strategy, machine)
+        for line in lines:
+            print(to_json(line), flush=True)
+            if "error" in line:
+                failures += 1
+                log.error("%s", line["error"])
+    return FAILED if failures else 0
+
+
+def _lines(files: list[Path], encoding: str) -> Iterator[tuple[str, str]]:
+    for path in files:
+        with open_text(path, encoding) as file:
+            for number, line in enumerate(file, 1):
+                if line.strip():
+                    yield f"{path}:{number}", line.strip()

@@ -1,0 +1,59 @@
+"""A saved run's config, with changes from the command line."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from seqexp.batching.strategy import SIZES
+from seqexp.commands.config import absolute_paths, conf_folder
+from seqexp.commands.hydra_app import parse_override
+from seqexp.errors import SeqexpError, alternatives
+from seqexp.training.resume import flatten
+
+
+def reconfigure(saved: Mapping[str, Any], overrides: list[str]) -> dict[str, Any]:
+    """Takes `key=value` for existing keys, `batching=NAME` and `logger=NAME`.
+
+    A new step size replaces the saved one, whichever of the three keys that was.
+    """
+    config = copy.deepcopy(dict(saved))
+    changes = dict(map(parse_override, overrides))
+    if "batching" in changes:
+        _choose_strategy(config, str(changes.pop("batching")))
+    if "logger" in changes:
+        name = changes.pop("logger")
+        config["logger"] = name and _option("logger", str(name))
+    if any(changes.get(f"batching.{key}") is not None for key in SIZES):
+        config["batching"] |= dict.fromkeys(SIZES)
+    known = [key for key in flatten(config) if not key.startswith("choices.")]
+    for key, value in changes.items():
+        if key in config and isinstance(config[key], dict):
+            raise SeqexpError(f"A saved run keeps its {key}. Start a new run to change it.")
+        if key not in known:
+            raise SeqexpError(f"Unknown key {key}. {alternatives(key, known)}")
+        *parents, name = key.split(".")
+        section = config
+        for parent in parents:
+            section = section[parent]
+        section[name] = value
+    absolute_paths(config)
+    return config
+
+
+def _choose_strategy(config: dict[str, Any], name: str) -> None:
+    if name == config["choices"]["batching"]:
+        return
+    old, new = config["batching"], _option("batching", name)
+    if new["window"] is not None:
+        new["window"] = old.get("window") or config["dataset"]["suggests"]["window"]
+    config["batching"] = new | {key: old[key] for key in SIZES}
+    config["choices"]["batching"] = name
+
+
+def _option(group: str, name: str) -> dict[str, Any]:
+    files = {file.stem: file for file in (conf_folder() / group).glob("*.yaml")}
+    if name not in files:
+        raise SeqexpError(f"There is no {group}={name}. {alternatives(name, files)}")
+    return yaml.safe_load(files[name].read_text(encoding="utf-8"))

@@ -1,0 +1,103 @@
+"""A sweep's jobs fail alone, and the sweep ends with its comparison."""
+
+import json
+import logging
+import math
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hydra.conf import HydraConf
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from seqexp.atomic import write_text
+from seqexp.commands.config import settle
+from seqexp.commands.console import FAILED, INTERRUPTED, leads
+from seqexp.errors import SeqexpError
+from seqexp.training.run_directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+# Jobs may run in other processes or on other machines, so each leaves its outcome in this folder.
+_OUTCOMES = ".outcomes"
+
+
+def objective(result: Mapping[str, Any]) -> float:
+    """The monitored validation metric, or NaN, which sweepers take for a failed trial."""
+    value = result["valid"][result["monitor"]] if result["status"] == "finished" else None
+    return math.nan if value is None else float(value)
+
+
+def sweep_job(
+    train: Callable[[dict[str, Any], Path, list[str]], dict[str, Any]],
+    composed: DictConfig,
+    hydra: HydraConf,
+) -> float:
+    path, overrides, config = Path(hydra.runtime.output_dir), list(hydra.overrides.task), None
+    try:
+        config = settle(composed, hydra.runtime.choices)
+        result = train(config, path, overrides)
+    except Exception as error:
+        known = isinstance(error, SeqexpError)
+        result = {"status": "failed", "error": str(error) if known else repr(error)}
+        _record_refusal(RunDirectory(path), config, result)
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            raise  # The other processes may be in the middle of this job.
+        log.error("%s", error, exc_info=not known)
+    if result.get("interrupted_by", "").startswith("SIG"):
+        raise SystemExit(INTERRUPTED)
+    if leads():
+        outcome = {
+            "job": " ".join(overrides),
+            "status": result["status"],
+            "error": result.get("error"),
+        }
+        write_text(Path(hydra.sweep.dir) / _OUTCOMES / f"{hydra.job.num}.json", json.dumps(outcome))
+    return objective(result)
+
+
+def _record_refusal(
+    run: RunDirectory, config: dict[str, Any] | None, result: dict[str, Any]
+) -> None:
+    """Say why in a directory where the job never started. One that holds a run is left alone."""
+    with suppress(SeqexpError), run.claimed():
+        if not run.result.exists():
+            if config is not None:
+                run.write_config(config)
+            run.write_json(run.result, result)
+
+
+class Sweep(Callback):
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        shutil.rmtree(Path(config.hydra.sweep.dir) / _OUTCOMES, ignore_errors=True)
+
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        if leads():
+            # Hydra turns a callback's exception into a warning, and lets only an exit through.
+            raise SystemExit(_conclude(Path(config.hydra.sweep.dir)))
+
+
+def _conclude(folder: Path) -> int:
+    from seqexp.reporting.report import write_report
+
+    files = sorted((folder / _OUTCOMES).glob("*.json"), key=lambda file: int(file.stem))
+    outcomes = [json.loads(file.read_text(encoding="utf-8")) for file in files]
+    try:
+        print(write_report(folder))
+    except SeqexpError as error:
+        log.error("%s", error)
+        return FAILED
+    statuses = [outcome["status"] for outcome in outcomes]
+    for outcome in outcomes:
+        if outcome["status"] == "failed":
+            log.error("%s failed: %s", outcome["job"], outcome["error"])
+    if unfinished := len(statuses) - statuses.count("finished"):
+        log.warning(
+            "%d of %d jobs did not finish. Repeat with hydra.sweep.dir=%s to run just those.",
+            *(unfinished, len(statuses), folder),
+        )
+    return FAILED if "failed" in statuses else INTERRUPTED if unfinished else 0

@@ -1,0 +1,101 @@
+"""Predictions for new input: one JSON object for each input, in the input's order."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from seqexp.batching.strategy import Strategy
+from seqexp.data.codec import Codec, Record
+from seqexp.data.corpus import Corpus, Example
+from seqexp.data.encoding import encode
+from seqexp.data.reader import Reader
+from seqexp.errors import SeqexpError
+from seqexp.tasks.task import Sampling, Task
+from seqexp.training.evaluation import score
+from seqexp.training.machine import Machine
+
+log = logging.getLogger(__name__)
+
+_BLOCK_TOKENS = 100_000
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """An input that gets an error in place of a prediction, so that the rest go on."""
+
+    id: str
+    error: str
+
+
+def read_inputs(reader: Reader, paths: Iterable[Path]) -> Iterator[Record | Unreadable]:
+    for path in paths:
+        try:
+            if not path.exists():
+                raise SeqexpError(f"{path} does not exist.")
+            count = 0
+            for record in reader.read_inputs(path):
+                count += 1
+                yield record
+            if not count:
+                raise SeqexpError(f"{path} holds nothing that this run can read.")
+        except SeqexpError as error:
+            yield Unreadable(str(path), str(error))
+
+
+@torch.no_grad()
+def predict(
+    task: Task,
+    codec: Codec,
+    records: Iterable[Record | Unreadable],
+    strategy: Strategy,
+    machine: Machine,
+) -> Iterator[dict[str, Any]]:
+    """Works through the input a block at a time, so its size does not matter."""
+    notes: Counter[str] = Counter()
+    for block in _blocks(records, codec, notes):
+        examples = [item for item in block if isinstance(item, Example)]
+        if examples:
+            corpus = Corpus.from_examples(examples)
+            predictions = task.predict(corpus, partial(score, task, corpus, strategy, machine))
+        for item in block:
+            if isinstance(item, Unreadable):
+                yield {"id": item.id, "error": item.error}
+            else:
+                yield {"id": item.texts["id"], **next(predictions)}
+    for what, count in (+notes).items():
+        log.info("In the input: %s %s.", f"{count:,}", what)
+
+
+def _blocks(
+    records: Iterable[Record | Unreadable], codec: Codec, notes: Counter[str]
+) -> Iterator[list[Example | Unreadable]]:
+    block: list[Example | Unreadable] = []
+    tokens = 0
+    for record in records:
+        try:
+            item = record if isinstance(record, Unreadable) else encode(record, codec, notes)
+        except SeqexpError as error:
+            item = Unreadable(record.id, str(error))
+        block.append(item)
+        tokens += len(item) if isinstance(item, Example) else 0
+        if tokens >= _BLOCK_TOKENS:
+            yield block
+            block, tokens = [], 0
+    yield block
+
+
+@torch.no_grad()
+def sample(
+    task: Task, prompts: Sequence[tuple[str, str]], sampling: Sampling
+) -> Iterator[dict[str, Any]]:
+    """`prompts` are pairs of id and text."""
+    asked = [prompt for prompt in prompts for _ in range(sampling.count)]
+    drawn = task.eval().sample([text for _, text in prompts], sampling)
+    for (id_, text), line in zip(asked, drawn, strict=True):
+        yield {"id": id_, "prompt": text, **line}
