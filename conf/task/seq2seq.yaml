@@ -1,0 +1,6 @@
+_target_: seqexp.tasks.seq2seq.Seq2Seq
+decoder_size: 64
+attention_size: 64
+beam: 4                # 1 is greedy search
+labels_per_token: 1.0  # a transcript has at most this many labels for each input token
+masking: {bands: 1, band_share: 0.15, span_frames: 3, span_every: 20}  # as in ctc.yaml
