@@ -1,0 +1,10 @@
+# @package _global_
+# Departures from New York in 2013 (nycflights13), a sequence for each aircraft. Give the table
+# as dataset.root.
+defaults:
+  - override /dataset: events
+  - override /task: lognormal
+
+dataset:
+  root: ???
+  columns: {id: tailnum, time: departure, mark: dest}

@@ -1,0 +1,9 @@
+# @package _global_
+# Badges on Stack Overflow (Du et al., 2016). Give the folder of RMTPP pairs as dataset.root.
+defaults:
+  - override /dataset: events
+  - override /task: lognormal
+
+dataset:
+  root: ???
+  fold: 1

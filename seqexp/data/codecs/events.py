@@ -1,0 +1,114 @@
+"""Events to gaps and marks. Each token holds one event, and has the next as its target."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from seqexp.data.codec import Codec, Record
+from seqexp.data.corpus import Example
+from seqexp.data.vocabulary import Vocabulary
+from seqexp.errors import SeqexpError
+
+SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One sequence's float64 `times`, which never fall, within its window if that is known.
+
+    Attributes:
+        dated: Whether the times were dates, and so are seconds since 1970.
+        true_loss: Its loss under the process that made it, where that is known.
+    """
+
+    times: np.ndarray
+    marks: list[str] | None = None
+    start: float | None = None
+    end: float | None = None
+    dated: bool = False
+    true_loss: float | None = None
+
+    def gaps(self, date_unit: str | None) -> np.ndarray:
+        """The time before each scored event, and lastly the time for which none was seen."""
+        points = self.times if self.start is None else np.append(self.start, self.times)
+        gaps = np.diff(points, append=points[-1] if self.end is None else self.end)
+        return gaps / SECONDS[date_unit] if date_unit else gaps
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventCodec(Codec):
+    """A sequence with n scored events has n + 1 tokens.
+
+    Where `event` is 1, the next event came after a gap between `low` and `low + width`, with
+    `mark`. In the last token it is 0: no event came for the time `low`, which is 0 if the
+    window's end is unknown. The inputs are `previous` (T, 2), the standardised log of the gap
+    before and a flag for there being none, and `previous_mark`.
+
+    Attributes:
+        date_unit: The unit of gaps between dates. None where times are numbers.
+        resolution: The clock's tick. A gap stands for all those within half a tick of it.
+        tie: A tie stands for all gaps below this.
+        mean_gap: The time observed in training, over the number of events.
+        symbols: The marks. Empty where there are none.
+    """
+
+    date_unit: str | None
+    resolution: float
+    tie: float
+    mean_gap: float
+    log_mean: float
+    log_deviation: float
+    symbols: list[str]
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.symbols)
+
+    def describe(self) -> dict[str, int]:
+        return {"marks": len(self.symbols) - 1} if self.symbols else {}
+
+    def encode(self, record: Record, notes: Counter[str]) -> Example:
+        line: Timeline = record.data
+        self._check_kind(record)
+        gaps = line.gaps(self.date_unit)
+        event = np.arange(len(gaps)) < len(gaps) - 1
+        tied = event & (gaps < self.tie)
+        notes["tied events"] += int((tied & (gaps == 0)).sum())
+        notes["gaps so short that they are scored as ties"] += int((tied & (gaps > 0)).sum())
+        notes["sequences with no event to score"] += int(len(gaps) == 1)
+
+        previous = np.zeros((len(gaps), 2), np.float32)
+        previous[0, 1] = 1
+        previous[1:, 0] = (np.log(gaps[:-1].clip(self.tie)) - self.log_mean) / self.log_deviation
+        tokens = {
+            "previous": previous,
+            "low": np.where(tied, 0, gaps - event * self.resolution / 2),
+            "width": np.where(tied, self.tie, self.resolution),
+            "event": event.astype(np.uint8),
+        }
+        if self.symbols:
+            ids = self.vocabulary.encode(line.marks or [], notes, "marks")
+            ids = np.pad(ids, (int(line.start is not None), 1))
+            tokens |= {"previous_mark": ids[:-1], "mark": ids[1:]}
+
+        seen_until = line.times[-1] if len(line.times) else line.start
+        static = {"until": np.array(seen_until if line.end is None else line.end, np.float64)}
+        if line.true_loss is not None:
+            static["true_loss"] = np.array(line.true_loss)
+        return Example(tokens={**tokens}, static={**static})
+
+    def _check_kind(self, record: Record) -> None:
+        line: Timeline = record.data
+        if line.dated != bool(self.date_unit):
+            kinds = ["numbers", "dates"]
+            raise SeqexpError(
+                f"The times of {record.id} are {kinds[line.dated]}, but in the training data they "
+                f"are {kinds[not line.dated]}. Give the same kind."
+            )
+        if self.symbols and line.marks is None and len(line.times):
+            raise SeqexpError(
+                f"{record.id} has no marks, but the training data has. Add them, or train with "
+                "dataset.marked=false."
+            )

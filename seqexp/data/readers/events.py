@@ -1,0 +1,137 @@
+"""`dataset=events`: times, RMTPP pairs, EasyTPP JSON or a long table."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from annotated_types import Predicate
+
+from seqexp.data.codec import Record
+from seqexp.data.codecs.events import EventCodec, Timeline
+from seqexp.data.gaps import fit_events
+from seqexp.data.reader import Reader
+from seqexp.data.readers.cells import Decimal, is_time_format
+from seqexp.data.readers.easytpp import is_easytpp, read_easytpp
+from seqexp.data.readers.event_lines import is_paired, partner, read_lines, time_files
+from seqexp.data.readers.event_table import EventTable
+from seqexp.data.readers.files import by_split, files_in
+from seqexp.data.readers.tables import TABLE_SUFFIXES
+from seqexp.data.readers.window import in_window
+from seqexp.data.standins.hawkes import Process, simulate
+from seqexp.errors import SeqexpError
+from seqexp.settings import Encoding, Natural, Positive
+
+Role = Literal["id", "time", "mark", "start", "end", "split"]
+_SUFFIXES = (".txt", ".json", *TABLE_SUFFIXES)
+
+
+@dataclass(kw_only=True)
+class Events(Reader):
+    """The settings are described in `conf/dataset/events.yaml`."""
+
+    format: Literal["times", "rmtpp", "easytpp", "table"] | None = None
+    fold: Natural | None = None
+    columns: dict[Role, str | None] = field(default_factory=dict)
+    marked: bool = True
+    start: str | None = None
+    end: str | None = None
+    time_format: Annotated[str, Predicate(is_time_format)] | None = None
+    date_unit: Literal["seconds", "minutes", "hours", "days"] = "days"
+    decimal: Decimal | None = None
+    resolution: Positive | None = None
+    encoding: Encoding = "utf-8-sig"
+
+    codec_type = EventCodec
+    stand_in = "a simulated Hawkes process with three marks"
+
+    def _files(self, root: Path) -> dict[str, Path]:
+        if not (paths := files_in(root, _SUFFIXES)):
+            raise SeqexpError(
+                f"Found no events in {root}. Point dataset.root at a table, or at a folder with "
+                "train.txt, train.json, train.csv or time-1-train.txt."
+            )
+        paths = time_files(paths, self.fold) or paths
+        return by_split(paths) if root.is_dir() else {"train": paths[0]}
+
+    def _format(self, path: Path) -> str:
+        suffix = path.suffix.lower()
+        if self.format:
+            return self.format
+        if is_paired(path):
+            return "rmtpp"
+        if suffix == ".json" or (suffix == ".jsonl" and is_easytpp(path, self.encoding)):
+            return "easytpp"
+        return "table" if suffix in TABLE_SUFFIXES or any(self.columns.values()) else "times"
+
+    def _marks_of(self, path: Path) -> Path | None:
+        if self._format(path) != "rmtpp" or not self.marked:
+            return None
+        if not is_paired(path):
+            raise SeqexpError(f"{path} is no RMTPP file. Name it like time-1-train.txt.")
+        return partner(path, "event")
+
+    def sources(self, root: Path) -> list[Path]:
+        paths = self._files(root).values()
+        return [*paths, *filter(None, map(self._marks_of, paths))]
+
+    def read(self, root: Path) -> Iterator[Record]:
+        for split, path in self._files(root).items():
+            yield from self._read_file(path, split, predicting=False)
+
+    def read_inputs(self, path: Path) -> Iterator[Record]:
+        """Histories so far. The end of the training window is not theirs, so it is not applied."""
+        paths = files_in(path, _SUFFIXES)
+        for file in time_files(paths, self.fold if path.is_dir() else None) or paths:
+            yield from self._read_file(file, "test", predicting=True)
+
+    def read_stand_in(self) -> Iterator[Record]:
+        if self.start is not None or self.end is not None:
+            raise SeqexpError("The stand-in has its own window. Set dataset.root too.")
+        return simulate(Process(marks=3 * self.marked), {"train": 1000, "valid": 200, "test": 500})
+
+    def fit(self, train: Iterable[Record]) -> EventCodec:
+        return fit_events(train, self.date_unit, self.resolution)
+
+    def _read_file(self, path: Path, split: str, predicting: bool) -> Iterator[Record]:
+        start, end, empty = self.start, None if predicting else self.end, True
+        if start is None and self.end is not None and self._format(path) == "times":
+            start = "0"
+        for place, record in self._timelines(path, split, predicting):
+            line = in_window(record.data, start, end, f"{path}, {place}")
+            if len(line.times) or line.start is not None:
+                empty = False
+                yield replace(record, data=line if self.marked else replace(line, marks=None))
+            else:
+                self.notes["empty sequences skipped, since they have no window"] += 1
+        if empty:
+            raise SeqexpError(f"{path} has no events. Fill it or remove it.")
+
+    def _timelines(self, path: Path, split: str, predicting: bool) -> Iterator[tuple[str, Record]]:
+        """Each record, after its place in the file."""
+        if (kind := self._format(path)) == "table":
+            table = EventTable(
+                path=path,
+                columns={role: name for role, name in self.columns.items() if name},
+                optional=("end", "split") if predicting else (),
+                marked=self.marked,
+                windowed=self.start is not None or bool(self.columns.get("start")),
+                encoding=self.encoding,
+                time_format=self.time_format,
+                decimal=self.decimal,
+            )
+            found = [Record(id_, line, own) for id_, own, line in table.timelines(split)]
+            # The corpus must not depend on the order of the rows.
+            for record in found if predicting else sorted(found, key=lambda record: record.id):
+                yield f"id {record.id}", record
+            return
+        if kind == "easytpp":
+            unit, items = "record", read_easytpp(path, self.encoding)
+        else:
+            unit, items = (
+                "line",
+                read_lines(path, self._marks_of(path), self.encoding, self.decimal),
+            )
+        for number, times, marks in items:
+            id_ = f"{path if predicting else path.name}:{number}"
+            yield f"{unit} {number}", Record(id_, Timeline(times, marks), split)

@@ -1,0 +1,57 @@
+"""The time-rescaling check: measured by a true model's integrated intensity, gaps are Exp(1)."""
+
+from pathlib import Path
+
+import numpy as np
+
+from seqexp.data.codecs.events import EventCodec
+from seqexp.data.corpus import Corpus
+from seqexp.randomness import generator
+from seqexp.tasks.poisson import poisson_times
+from seqexp.tasks.task import Scores
+
+_POINTS = 400
+
+
+def rescaled_gaps(corpus: Corpus, scores: Scores) -> np.ndarray:
+    """One for each event, in the corpus's order."""
+    event = corpus.tokens["event"] > 0
+    # An event is put at random within its tick, or a coarse clock would show as steps.
+    share = np.exp(np.minimum(scores["log_mass"] - scores["log_survival"], 0)) * event
+    within = -np.log1p(-share * generator(0, 0, "rescaling").random(len(event)))
+    # The time after a sequence's last event is carried into the next sequence's first gap.
+    # Leaving it out would leave out long gaps most, and make a true model look wrong.
+    elapsed = np.cumsum(np.minimum(within - scores["log_survival"], 1e3))
+    return np.diff(elapsed[event], prepend=0)
+
+
+def draw_rescaling(corpus: Corpus, scores: Scores, codec: EventCodec, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    quantiles, errors = figure.subplots(1, 2)
+    models = [("Poisson", poisson_times(codec, corpus), "0.6"), ("model", scores, "C0")]
+    for name, own, colour in models:
+        gaps = np.sort(rescaled_gaps(corpus, own))
+        shares = (np.arange(len(gaps)) + 0.5) / len(gaps)
+        expected, error = -np.log1p(-shares), -np.expm1(-gaps) - shares
+        even = np.linspace(0, 1, _POINTS)
+        shown = np.unique(expected.searchsorted(even * expected[-1]))
+        distance = np.abs(error).max() + 0.5 / len(gaps)
+        label = f"{name} (KS distance {distance:.3f})"
+        quantiles.plot(expected[shown], gaps[shown], ".", color=colour, label=label, markersize=4)
+        shown = np.unique((even * (len(gaps) - 1)).astype(int))
+        errors.plot(shares[shown], error[shown], color=colour)
+
+    top, band = 1.05 * expected[-1], 1.358 / np.sqrt(len(gaps))
+    quantiles.axline((0, 0), slope=1, color="black", linewidth=0.8)
+    quantiles.set(xlim=(0, top), ylim=(0, 1.5 * top), title="Q-Q plot")
+    quantiles.set(xlabel="quantile of Exp(1)", ylabel="rescaled gap")
+    quantiles.legend(loc="lower right")
+    errors.axhspan(-band, band, color="C2", alpha=0.2, label="95% band for a true model")
+    errors.set(xlim=(0, 1), title="Kolmogorov-Smirnov plot")
+    errors.set(xlabel="share of gaps", ylabel="Exp(1)'s distribution function, less that share")
+    errors.legend()
+    figure.suptitle(f"Time rescaling of {len(gaps):,} test events")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)
