@@ -12,6 +12,8 @@ from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
 
 _GAPS_COMPARED = 1_000_000
+_ROUNDING = 2e-14
+"""The relative error of a difference of two gaps, from times that were saved with 15 digits."""
 
 
 def fit_events(train: Iterable[Record], date_unit: str, resolution: float | None) -> EventCodec:
@@ -25,8 +27,9 @@ def fit_events(train: Iterable[Record], date_unit: str, resolution: float | None
             sample.append(gaps[:-1])
         marks.update(line.marks or ())
         observed, events = observed + gaps.sum(), events + len(gaps) - 1
-        largest = max(largest, np.abs(line.times).max(initial=0) / SECONDS[unit or "seconds"])
-        shortest = min(shortest, gaps[:-1].min(initial=np.inf, where=gaps[:-1] > 0))
+        size = np.abs(line.times).max(initial=0) / SECONDS[unit or "seconds"]
+        apart = gaps[:-1] > 2 * np.spacing(size)
+        largest, shortest = max(largest, size), gaps[:-1].min(initial=shortest, where=apart)
     if shortest == np.inf:
         raise SeqexpError(
             "No training sequence has two events at different times. Check dataset.columns.id and "
@@ -57,4 +60,4 @@ def fit_events(train: Iterable[Record], date_unit: str, resolution: float | None
 def _tick(gaps: np.ndarray, largest_time: float) -> float:
     """The least difference between two gaps that is more than the times' rounding error."""
     steps = np.diff(np.unique(gaps))
-    return steps.min(initial=np.inf, where=steps > 8 * np.finfo(np.float64).eps * largest_time)
+    return steps.min(initial=np.inf, where=steps > _ROUNDING * largest_time)

@@ -38,6 +38,11 @@ def are_numbers(cells: "pd.Series") -> bool:
     return any(all(map(_number_pattern(name).fullmatch, cells)) for name in _MARKS)
 
 
+def labels(cells: "pd.Series") -> "pd.Series":
+    """Ids or classes in one spelling: accents composed, and 3.0 as 3."""
+    return cells.str.normalize("NFC").str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+
+
 def times(
     cells: "pd.Series", path: Path, time_format: str | None = None, decimal: Decimal | None = None
 ) -> tuple[np.ndarray, bool]:

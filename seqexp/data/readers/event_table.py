@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from seqexp.data.codecs.events import Timeline
-from seqexp.data.readers.cells import Decimal, refuse, times
+from seqexp.data.readers.cells import Decimal, labels, refuse, times
 from seqexp.data.readers.files import SPLIT_NAMES
 from seqexp.data.readers.tables import read_table
 from seqexp.errors import SeqexpError
@@ -23,6 +23,7 @@ _USUAL_NAMES = {
     "mark": ("mark", "event_type", "type", "event"),
     "split": ("split",),
 }
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,12 @@ class EventTable:
         table = pd.concat(blocks).fillna("")
         if (nameless := (table["id"] == "").to_numpy()).any():
             refuse(table["id"], nameless, self.path, "is no id. Fill it in or remove the row")
+        table = table.assign(
+            **{role: labels(table[role]) for role in ("id", "mark") if role in table}
+        )
+        last = (table["id"] == table["id"].iloc[-1]).to_numpy()
+        if last.sum() == 1 and table["id"].iloc[-1].lower().rstrip(":") in _TOTALS:
+            refuse(table["id"], last, self.path, "looks like a row of totals. Remove it")
         if "split" not in table:
             return table.assign(split=split)
         splits = table["split"].str.lower().map(SPLIT_NAMES)

@@ -91,7 +91,10 @@ class Events(Reader):
         return simulate(Process(marks=3 * self.marked), {"train": 1000, "valid": 200, "test": 500})
 
     def fit(self, train: Iterable[Record]) -> EventCodec:
-        return fit_events(train, self.date_unit, self.resolution)
+        codec = fit_events(train, self.date_unit, self.resolution)
+        alike = len(codec.symbols) - len(set(map(str.casefold, codec.symbols)))
+        self.notes["marks that differ from another only in letter case"] += alike
+        return codec
 
     def _read_file(self, path: Path, split: str, predicting: bool) -> Iterator[Record]:
         start, end, empty = self.start, None if predicting else self.end, True
