@@ -1,0 +1,198 @@
+"""Both likelihoods, through the codec and the task, against numerical integration."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from scipy.integrate import simpson
+from scipy.stats import kstest, lognorm
+
+from seqexp.batching.collate import collate
+from seqexp.batching.plan import Rows
+from seqexp.data.codec import Record
+from seqexp.data.codecs.events import Timeline
+from seqexp.data.corpus import Corpus
+from seqexp.data.gaps import fit_events
+from seqexp.data.standins.hawkes import Process, simulate
+from seqexp.metrics import summarise
+from seqexp.models.lstm import LSTM
+from seqexp.tasks.lognormal import LogNormal
+from seqexp.tasks.poisson import poisson_times
+from seqexp.tasks.rescaling import rescaled_gaps
+from seqexp.tasks.rmtpp import RMTPP
+
+BACKBONE = partial(LSTM, hidden_size=8, num_layers=1)
+TRAIN = [r.data for r in simulate(Process(end=20), {"train": 20})]
+MARKED = [r.data for r in simulate(Process(end=20, marks=3), {"train": 20})]
+
+
+def rmtpp(slope, codec, backbone):
+    task = RMTPP(codec, backbone)
+    task.slope.data.fill_(slope)
+    return task
+
+
+every_kind = pytest.mark.parametrize(
+    "kind",
+    [LogNormal, partial(rmtpp, -0.3), partial(rmtpp, 0.0), partial(rmtpp, 0.3)],
+    ids=["lognormal", "falling", "constant", "rising"],
+)
+
+
+def build(kind, lines=TRAIN, resolution=None):
+    torch.manual_seed(0)
+    return kind(fit_events([Record("", line) for line in lines], "days", resolution), BACKBONE)
+
+
+def corpus_of(task, lines):
+    return Corpus.from_examples(task.codec.encode(Record("", line), Counter()) for line in lines)
+
+
+def run(task, corpus):
+    batch = collate(corpus, Rows.whole(np.arange(len(corpus)), corpus.lengths))
+    return batch.real(task(batch, None)[0]), batch
+
+
+@torch.no_grad()
+def score(task, corpus):
+    return {name: value.numpy() for name, value in task.score(*run(task, corpus)).items()}
+
+
+def next_chances(task, gaps, horizon):
+    """After an event at 1: the likelihood of each gap, and that of no event within `horizon`."""
+    lines = [Timeline(np.array([1, 1 + gap])) for gap in gaps]
+    corpus = corpus_of(task, [*lines, Timeline(np.array([1.0]), end=1 + horizon)])
+    chances = np.exp(-score(task, corpus)["loss"][corpus.offsets[:-1]])
+    return chances[:-1], chances[-1]
+
+
+@every_kind
+def test_the_density_and_the_survival_term_add_up_to_one(kind):
+    log_gaps = np.linspace(np.log(1e-9), np.log(2), 401)
+    density, survival = next_chances(build(kind, resolution=1e-11), np.exp(log_gaps), 2)
+    assert 0.05 < survival < 0.95
+    assert simpson(density * np.exp(log_gaps), x=log_gaps) + survival == pytest.approx(1, abs=1e-6)
+
+
+@every_kind
+def test_on_a_coarse_clock_the_ticks_and_the_tie_add_up_to_one(kind):
+    density, survival = next_chances(build(kind, resolution=0.5), np.arange(5) / 2, 2.25)
+    assert density[0] * 0.25 + density[1:].sum() * 0.5 + survival == pytest.approx(1, abs=1e-9)
+
+
+@pytest.mark.parametrize("width", [1e-9, 1e-4, 1e-3, 1.0])
+def test_the_log_normal_agrees_with_scipy_into_both_tails(width):
+    task = build(partial(LogNormal, components=1))
+    parameters = torch.tensor([[0.0, 0.2, -2.0]], dtype=torch.float64)
+    scale = (np.log1p(np.exp(-2)) + 0.01) * task.codec.log_deviation
+    exact = lognorm(scale, scale=np.exp(task.codec.log_mean + 0.2 * task.codec.log_deviation))
+    for low in (0.01, 0.5, 30.0):
+        grid = np.linspace(0, width * low, 4001)
+        mass = task.log_mass(parameters, torch.tensor([low]).double(), torch.tensor(grid[-1:]))
+        assert mass.item() == pytest.approx(np.log(simpson(exact.pdf(low + grid), x=grid)), 1e-6)
+
+
+@pytest.mark.parametrize("kind", [LogNormal, RMTPP])
+@pytest.mark.parametrize("tick", [None, 0.25])
+@pytest.mark.parametrize("c", [1e-3, 86400.0])
+def test_scaling_time_by_c_moves_the_time_loss_by_log_c(kind, tick, c):
+    def trained(c):
+        times = [line.times // tick * tick if tick else line.times for line in MARKED]
+        lines = [replace(m, times=t * c, end=m.end * c) for m, t in zip(MARKED, times, strict=True)]
+        task = build(kind, lines)
+        corpus, optimiser = corpus_of(task, lines), torch.optim.SGD(task.parameters(), 0.1)
+        for _ in range(3):
+            optimiser.zero_grad()
+            task.loss(*run(task, corpus)).mean().backward()
+            optimiser.step()
+        outputs = task.outputs(corpus, score(task, corpus)) | {"targets": task.targets(corpus)}
+        return summarise(task.metrics, outputs)
+
+    plain, scaled = trained(1), trained(c)
+    assert plain["targets"] == sum(len(line.times) for line in MARKED)
+    assert scaled["time_loss"] - plain["time_loss"] == pytest.approx(np.log(c), abs=1e-6)
+    assert scaled["mark_loss"] == pytest.approx(plain["mark_loss"], abs=1e-6)
+    assert plain["loss"] == pytest.approx(plain["time_loss"] + plain["mark_loss"])
+
+
+def test_training_on_ties_cannot_pass_the_bound():
+    lines = [Timeline(np.array([0.0] * 30 + [1.0]))]
+    task = build(LogNormal, lines)
+    corpus, optimiser = corpus_of(task, lines), torch.optim.Adam(task.parameters(), 0.2)
+    for _ in range(40):
+        optimiser.zero_grad()
+        task.loss(*run(task, corpus)).sum().backward()
+        optimiser.step()
+    assert np.log(0.5) - 1e-9 <= score(task, corpus)["loss"].min() < np.log(0.5) + 0.1
+
+
+@pytest.mark.parametrize("kind", [LogNormal, RMTPP])
+def test_ties_and_vast_gaps_have_finite_gradients(kind):
+    task = build(kind)
+    corpus = corpus_of(task, [Timeline(np.array([0, 0, 1e-12, 1e9]), start=0, end=1e12)])
+    task.loss(*run(task, corpus)).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in task.parameters())
+
+
+@every_kind
+def test_a_lone_event_without_a_window_costs_nothing(kind):
+    task = build(kind, MARKED)
+    corpus = corpus_of(task, [Timeline(np.array([3.0]), ["1"])])
+    assert task.targets(corpus) == 0
+    assert score(task, corpus)["loss"] == pytest.approx(0, abs=1e-12)
+
+
+def test_the_baseline_is_a_poisson_process_with_markov_marks():
+    lines = [Timeline(np.array([1.0, 2, 4, 5]), list("abab"), 0, 8)]
+    task = build(LogNormal, lines, resolution=1e-9)
+    corpus = corpus_of(task, lines)
+    _, outputs = task.baseline(corpus, corpus)
+    assert outputs["time_loss"] == pytest.approx(0.5 * 8 - 4 * np.log(0.5))
+    once, twice = (1 + 3 / 7) / 2, (2 + 3 / 7) / 3
+    assert outputs["mark_loss"] == pytest.approx(-2 * np.log(once * twice))
+    assert (outputs["correct"], outputs["labelled"]) == (4, 4)
+
+
+def test_rescaling_passes_a_true_model_with_short_windows_and_a_coarse_clock(tmp_path):
+    process = Process(base_rate=1, branching=0, end=3)
+    lines = [record.data for record in simulate(process, {"train": 1000})]
+    task = build(LogNormal, lines, resolution=0.1)
+    corpus = corpus_of(task, [replace(line, times=line.times.round(1)) for line in lines])
+
+    def fit(mean_gap):
+        scores = poisson_times(replace(task.codec, mean_gap=mean_gap), corpus)
+        return kstest(rescaled_gaps(corpus, scores), "expon").pvalue
+
+    assert fit(1.0) > 0.01 > fit(1.2)
+    task.draw(corpus, score(task, corpus), tmp_path / "pictures")
+    assert (tmp_path / "pictures" / "rescaling.png").read_bytes().startswith(b"\x89PNG")
+
+
+def predictions(task, lines):
+    corpus = corpus_of(task, lines)
+    return json.loads(json.dumps(list(task.predict(corpus, lambda: score(task, corpus)))))
+
+
+@pytest.mark.parametrize("waited", [0.0, 1.5])
+def test_predicted_waits_are_quantiles_given_the_time_waited(waited):
+    task = build(LogNormal)
+    (forecast,) = predictions(task, [Timeline(np.array([1.0]), end=1 + waited)])
+    assert forecast["after"] == 1 + waited
+    so_far = next_chances(task, [], waited)[1]
+    left = [next_chances(task, [], waited + w)[1] / so_far for w in forecast["wait"].values()]
+    assert left == pytest.approx([0.9, 0.5, 0.1], abs=1e-6)
+
+
+def test_a_forecast_of_dates_and_marks_where_the_event_may_never_come():
+    task = build(partial(rmtpp, -1.0), [replace(line, dated=True) for line in MARKED])
+    (forecast,) = predictions(task, [Timeline(np.array([86400.0]), ["2"], dated=True)])
+    assert (forecast["after"], forecast["unit"]) == ("1970-01-02 00:00:00", "days")
+    assert forecast["wait"]["10%"] > 0
+    assert forecast["wait"]["90%"] is None
+    chances = forecast["probabilities"]
+    assert set(chances) == {"1", "2", "3"}
+    assert forecast["mark"] == max(chances, key=chances.get)
