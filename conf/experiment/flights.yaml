@@ -8,3 +8,6 @@ defaults:
 dataset:
   root: ???
   columns: {id: tailnum, time: departure, mark: dest}
+
+trainer:
+  epochs: 30

@@ -92,6 +92,8 @@ class EventCodec(Codec):
             ids = self.vocabulary.encode(line.marks or [], notes, "marks")
             ids = np.pad(ids, (int(line.start is not None), 1))
             tokens |= {"previous_mark": ids[:-1], "mark": ids[1:]}
+        elif line.marks:
+            notes["marks ignored, since the training data has none"] += len(line.marks)
 
         seen_until = line.times[-1] if len(line.times) else line.start
         static = {"until": np.array(seen_until if line.end is None else line.end, np.float64)}

@@ -80,7 +80,6 @@ class Events(Reader):
             yield from self._read_file(path, split, predicting=False)
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        """Histories so far. The end of the training window is not theirs, so it is not applied."""
         paths = files_in(path, _SUFFIXES)
         for file in time_files(paths, self.fold if path.is_dir() else None) or paths:
             yield from self._read_file(file, "test", predicting=True)
@@ -97,11 +96,11 @@ class Events(Reader):
         return codec
 
     def _read_file(self, path: Path, split: str, predicting: bool) -> Iterator[Record]:
-        start, end, empty = self.start, None if predicting else self.end, True
+        start, empty = self.start, True
         if start is None and self.end is not None and self._format(path) == "times":
             start = "0"
         for place, record in self._timelines(path, split, predicting):
-            line = in_window(record.data, start, end, f"{path}, {place}")
+            line = in_window(record.data, start, self.end, f"{path}, {place}")
             if len(line.times) or line.start is not None:
                 empty = False
                 yield replace(record, data=line if self.marked else replace(line, marks=None))

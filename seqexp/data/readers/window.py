@@ -25,13 +25,16 @@ def in_window(line: Timeline, start: str | None, end: str | None, place: str) ->
         np.diff(line.times, prepend=-np.inf) < 0,
         "is earlier than the one before. Give absolute times in order, not gaps",
     )
-    fix = "Widen the window or remove the event"
+    fix = "Remove it, or widen the window with dataset.{0} or the column of {0}s"
     if first is not None:
         if last is not None and last < first:
             raise SeqexpError(f"{place}: the window ends before it starts. Mend its start or end.")
-        refuse(line.times < first, f"is before the start, {spell(first, line.dated)}. {fix}")
+        problem = f"is before the start, {spell(first, line.dated)}. {fix.format('start')}"
+        refuse(line.times < first, problem)
     if last is not None:
-        refuse(line.times > last, f"is after the end, {spell(last, line.dated)}. {fix}")
+        refuse(
+            line.times > last, f"is after the end, {spell(last, line.dated)}. {fix.format('end')}"
+        )
     return replace(line, start=first, end=last)
 
 

@@ -27,7 +27,8 @@ class Process:
 
     def times(self, uniform: Iterator[float]) -> np.ndarray:
         """The next event is the earlier of one from the base rate and one from the excitation."""
-        times, now, excitation = [], 0.0, 0.0
+        times: list[float] = []
+        now = excitation = 0.0
         while True:
             gap = -math.log(next(uniform)) / self.base_rate
             # The excitation's whole integral is finite, so it may give no event at all.

@@ -125,14 +125,13 @@ def test_bad_input_is_named(tmp_path, files, settings, message):
         list(reader(tmp_path, files, **settings).records())
 
 
-def test_inputs_keep_their_order_and_are_not_held_to_the_training_end(tmp_path):
-    events = reader(tmp_path, {"t.csv": TABLE}, start="0", end="10", columns={"end": "to"})
+def test_inputs_keep_their_order_and_need_no_end(tmp_path):
+    events = reader(tmp_path, {"t.csv": TABLE}, start="0", columns={"end": "to"})
     records = list(events.read_inputs(tmp_path / "t.csv"))
     assert [(r.id, r.data.start, r.data.end) for r in records] == [("b", 0, None), ("a", 0, None)]
 
 
-def test_stackoverflow_keeps_every_event_and_makes_no_tie(real_data, tmp_path, monkeypatch):
-    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path))
+def test_stackoverflow_keeps_every_event_and_makes_no_tie(real_data):
     data = prepare(Events(root=str(real_data / "stackoverflow")))
     assert sum(corpus.size for corpus in data.splits.values()) == 230_254 + 97_233
     assert not data.notes
