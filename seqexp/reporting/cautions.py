@@ -1,0 +1,134 @@
+"""What a reader must know before trusting a comparison."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from seqexp.errors import some
+from seqexp.reporting.comparison import Comparison
+from seqexp.reporting.jobs import Job
+from seqexp.reporting.keys import rank
+
+# Rows come in whole numbers, so a wanted number of tokens per step is met only roughly.
+_TOLERANCE = 1.1
+
+
+def describe_data(comparison: Comparison) -> list[str]:
+    lines = []
+    for result in (job.result for job in comparison.jobs):
+        sizes = [f"{s['sequences']:,} {split}" for split, s in result.get("splits", {}).items()]
+        lines.append(f"Data: {result['data']} ({', '.join(sizes)} sequences).")
+        for split, how in result.get("held_out", {}).items():
+            lines.append(f"The files have no {split} split: it is {how}.")
+        for place, counts in result.get("notes", {}).items():
+            counted = "; ".join(f"{count:,} {what}" for what, count in counts.items())
+            lines.append(f"In {'the files' if place == 'files' else place}: {counted}.")
+    return list(dict.fromkeys(lines))
+
+
+def describe_hardware(environment: Mapping[str, Any], device: str) -> str:
+    hardware = environment.get("hardware", {})
+    chip = (device != "cpu" and hardware.get("gpu")) or hardware.get("cpu", "unknown hardware")
+    threads, processes = (environment.get(key, "?") for key in ("threads", "processes"))
+    return f"{chip}, {threads} thread(s), {processes} process(es)"
+
+
+def machines(job: Job) -> list[str]:
+    """A resumed run may have had several."""
+    device = job.settings.get("trainer.device", "auto")
+    return [describe_hardware(environment, device) for environment in _sittings(job)]
+
+
+def _sittings(job: Job) -> list[dict[str, Any]]:
+    return [job.environment, *job.environment.get("resumed", [])]
+
+
+def _fingerprint(job: Job) -> list[str]:
+    return [f"fingerprint {job.environment.get('data_fingerprint', '?')[:8]}"]
+
+
+def _software(job: Job) -> list[str]:
+    return [
+        f"code {e.get('code_sha256', '?')[:8]} with torch {e.get('versions', {}).get('torch', '?')}"
+        for e in _sittings(job)
+    ]
+
+
+def cautions(comparison: Comparison) -> Iterator[str]:
+    jobs = comparison.jobs
+    if any(job.result["data"].startswith("stand-in") for job in jobs):
+        yield "The data is a stand-in. These are not results on the named corpus."
+    if any(job.joined for job in jobs):
+        yield (
+            "Arms marked as joined text scored each line with the lines before it as context, "
+            "which arms on separate lines never see. batching.join=false keeps lines apart."
+        )
+    yield from _unequal_training(comparison)
+    checks: list[tuple[str, Callable[[Job], Iterable[str]], str]] = [
+        ("data", _fingerprint, "Check that this is meant."),
+        ("hardware", machines, "Their times and memory do not compare."),
+        ("software", _software, "A difference may come from that."),
+        ("task", lambda j: [j.settings["task"]], "Their losses do not compare."),
+    ]
+    for what, kinds, consequence in checks:
+        if listed := _differing(comparison, kinds):
+            yield f"The runs differ in {what}: {listed}. {consequence}"
+    yield from _seeds(comparison)
+    yield from _edges(comparison)
+
+
+def _differing(comparison: Comparison, kinds: Callable[[Job], Iterable[str]]) -> str:
+    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    for arm in comparison.arms:
+        for kind in (kind for job in arm.jobs for kind in kinds(job)):
+            labels[kind][arm.label] = None
+    listed = [f"{kind} [{some(arms, 4)}]" for kind, arms in labels.items()]
+    return "; ".join(listed) if len(listed) > 1 else ""
+
+
+def _unequal_training(comparison: Comparison) -> Iterator[str]:
+    def spread(values: Mapping[str, float]) -> str:
+        least, most = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
+        ends = f"from {values[least]:,.0f} [{least}] to {values[most]:,.0f} [{most}]"
+        return ends if values[most] > _TOLERANCE * values[least] else ""
+
+    arms = comparison.arms
+    if ends := spread({a.label: comparison.cost(a, "tokens_per_step").mean for a in arms}):
+        yield (
+            f"The arms differ in tokens per step, {ends}, so they differ in the number and the "
+            "noise of their updates too. Set batching.tokens_per_step to make them equal."
+        )
+    if ends := spread(
+        {a.label: sum(j.result["tokens"] for j in a.jobs) / len(a.jobs) for a in arms}
+    ):
+        yield (
+            f"The arms differ in the tokens trained on, {ends}. Early stopping does that, unless "
+            "trainer.patience=null."
+        )
+
+
+def _seeds(comparison: Comparison) -> Iterator[str]:
+    seeds = {arm.label: [job.seed for job in arm.jobs] for arm in comparison.candidates}
+    every = {seed for own in seeds.values() for seed in own}
+    if short := [f"{label} has {len(own)}" for label, own in seeds.items() if set(own) != every]:
+        yield f"Not every arm has all {len(every)} seeds: {some(short)}."
+    elif len(every) == 1 and len(seeds) > 1:
+        yield "One seed cannot show how much reruns vary. Add seed=0,1,2 to the sweep."
+    if comparison.repeats:
+        names = some(job.name for job in comparison.repeats)
+        yield f"Left out, since a later run has the same settings and seed: {names}."
+
+
+def _edges(comparison: Comparison) -> Iterator[str]:
+    for key in comparison.selected:
+        ends = []
+        for arm, rivals in zip(comparison.arms, comparison.rivals, strict=True):
+            tried = sorted((rival.settings.get(key) for rival in rivals), key=rank)
+            numeric = all(type(value) in (int, float) for value in tried)
+            if numeric and arm.settings[key] in (tried[0], tried[-1]):
+                ends.append(f"[{arm.label}]")
+        if ends:
+            yield (
+                f"The best {key} is the least or the greatest that was tried for {some(ends)}. "
+                "A wider range may hold a better one."
+            )

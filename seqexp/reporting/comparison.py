@@ -1,0 +1,156 @@
+"""Finished runs, grouped into arms that were tested on the same sequences."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from seqexp.errors import SeqexpError, alternatives
+from seqexp.metrics import metric
+from seqexp.reporting.intervals import Interval, over_seeds
+from seqexp.reporting.jobs import Job, number
+from seqexp.reporting.keys import assignments, rank, spelled, varied_keys
+
+T = TypeVar("T")
+
+_RECORDED = ("padding", "steps", "tokens_per_second", "train_seconds", "peak_memory_bytes")
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """Runs that differ only in their seed. `keys` tell it from the other arms."""
+
+    keys: list[str]
+    jobs: list[Job]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.jobs[0].settings
+
+    @property
+    def label(self) -> str:
+        values = ", ".join(spelled(self.settings, self.keys))
+        return values + (" (joined text)" if self.jobs[0].joined else "")
+
+    def score(self, split: str, name: str) -> Interval:
+        return over_seeds([job.score(split, name) for job in self.jobs])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The arms of one test set.
+
+    Attributes:
+        data_keys: They tell it from the other comparisons, as `keys` tell its arms apart.
+        candidates: Every arm. `arms` are those left once the `selected` keys are picked.
+        repeats: Runs that are left out, since a later one has the same settings and seed.
+    """
+
+    data_keys: list[str]
+    keys: list[str]
+    selected: list[str]
+    candidates: list[Arm]
+    repeats: list[Job]
+
+    @property
+    def title(self) -> str:
+        return assignments(self.candidates[0].settings, self.data_keys)
+
+    @cached_property
+    def monitor(self) -> str:
+        """The metric that leads the tables."""
+        monitors = {job.result["monitor"] for arm in self.candidates for job in arm.jobs}
+        return monitors.pop() if len(monitors) == 1 else "loss"
+
+    @cached_property
+    def rivals(self) -> list[list[Arm]]:
+        """The candidates, in groups that differ only in the selected keys."""
+        rest = [key for key in self.keys if key not in self.selected]
+        return _grouped(self.candidates, lambda arm: spelled(arm.settings, rest))
+
+    @cached_property
+    def arms(self) -> list[Arm]:
+        def badness(arm: Arm) -> list[float]:
+            scores = [_badness(m, arm.score("valid", m).mean) for m in (self.monitor, "loss")]
+            return [np.inf if np.isnan(score) else score for score in scores]
+
+        return [min(group, key=badness) for group in self.rivals]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for arm in self.arms for job in arm.jobs]
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys([self.monitor, *(m for j in self.jobs for m in j.metrics)]))
+
+    @cached_property
+    def goal(self) -> float:
+        """The best validation figure that every run reached."""
+        curves = [[x[self.monitor] for x in job.curve("valid", self.monitor)] for job in self.jobs]
+        best, worst = (max, min) if metric(self.monitor).higher_is_better else (min, max)
+        return worst((best(curve) for curve in curves if curve), default=np.nan)
+
+    @cached_property
+    def costs(self) -> dict[Job, dict[str, float]]:
+        """NaN for what a run did not record."""
+        return {job: self._costs(job) for arm in self.candidates for job in arm.jobs}
+
+    def _costs(self, job: Job) -> dict[str, float]:
+        limit = _badness(self.monitor, self.goal)
+        curve = job.curve("valid", self.monitor)
+        reached = next((x for x in curve if _badness(self.monitor, x[self.monitor]) <= limit), {})
+        return {
+            **{name: number(job.result.get(name)) for name in _RECORDED},
+            "tokens_per_step": job.result["tokens"] / job.result["steps"],
+            "seconds_to_goal": number(reached.get("seconds")),
+            "steps_to_goal": number(reached.get("step")),
+        }
+
+    def cost(self, arm: Arm, name: str) -> Interval:
+        return over_seeds([self.costs[job][name] for job in arm.jobs])
+
+
+def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]:
+    """A comparison for each test set among the finished `jobs`."""
+    finished = [job for job in jobs if job.status == "finished"]
+    # A setting that was tried in vain still belongs to the sweep.
+    every = varied_keys([job for job in jobs if job.settings])
+    groups = _grouped(finished, lambda job: (job.settings["dataset"], job.ids))
+    comparisons = [_comparison(group, every, select) for group in groups]
+    known = {*every, *(key for comparison in comparisons for key in comparison.keys)}
+    for key in select:
+        if key not in known:
+            others = alternatives(key, known) if known else "Only the seed did, if anything."
+            raise SeqexpError(f"--select {key}: that key did not vary in these runs. {others}")
+    return sorted(comparisons, key=lambda comparison: comparison.title)
+
+
+def _comparison(jobs: list[Job], every: list[str], select: Sequence[str]) -> Comparison:
+    keys = varied_keys(jobs)
+    fixed = [key for key in every if key.startswith("dataset.") and key not in keys]
+    data_keys = ["dataset", *(key for key in fixed if key in jobs[0].settings)]
+    # A lone arm is named by what else the sweep varied, or by its strategy.
+    keys = keys or [key for key in every if not key.startswith("dataset")] or ["batching"]
+    arms, repeats = [], []
+    for same in _grouped(jobs, lambda job: spelled(job.settings, keys)):
+        by_age = sorted(same, key=lambda job: job.environment.get("started", ""))
+        latest = {job.seed: job for job in by_age}
+        repeats += [job for job in same if job is not latest[job.seed]]
+        arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)]))
+    arms.sort(key=lambda arm: [rank(arm.settings.get(key)) for key in keys])
+    return Comparison(data_keys, keys, [key for key in keys if key in select], arms, repeats)
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _badness(name: str, value: float) -> float:
+    return -value if metric(name).higher_is_better else value

@@ -1,0 +1,98 @@
+"""How each arm differs from its baseline arm on the test set."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqexp.errors import SeqexpError, some
+from seqexp.metrics import metric
+from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.intervals import Interval, between_seeds, percentiles, resampled
+from seqexp.reporting.keys import assignments, means, spelled
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The arm's mean less the baseline's, with an interval for each of two sources of chance."""
+
+    arm: Arm
+    baseline: Arm
+    metric: str
+    over_sequences: Interval
+    over_seeds: Interval
+
+    @property
+    def verdict(self) -> str:
+        """Another test set or another seed could each undo a difference, so both must agree."""
+        if self.over_sequences == Interval(0, 0, 0):
+            return "same"
+        sign = self.over_sequences.sign
+        if not sign or (self.over_seeds.known and self.over_seeds.sign != sign):
+            return "unclear"
+        word = "better" if (sign > 0) == metric(self.metric).higher_is_better else "worse"
+        return word if self.over_seeds.known else f"{word} on one seed"
+
+
+def parse_baseline(text: str | None, comparisons: Sequence[Comparison]) -> dict[str, str]:
+    """`key=value`, or several with commas between them, checked against the arms."""
+    if text is None:
+        return {}
+    parts = [part.partition("=") for part in re.split(r"[,\s]+(?=[\w.]+=)", text.strip())]
+    wanted = {key: value for key, _, value in parts}
+    arms = [arm for comparison in comparisons for arm in comparison.arms]
+    if arms and not (all(sign for _, sign, _ in parts) and _matching(arms, wanted)):
+        known = dict.fromkeys(assignments(arm.settings, arm.keys) for arm in arms)
+        raise SeqexpError(
+            f"--baseline {text} names no finished arm. Give key=value, as in: {some(known, 8)}."
+        )
+    return wanted
+
+
+def _matching(arms: Sequence[Arm], wanted: dict[str, str]) -> list[Arm]:
+    return [
+        arm
+        for arm in arms
+        if all(k in arm.settings and means(text, arm.settings[k]) for k, text in wanted.items())
+    ]
+
+
+def baselines(comparison: Comparison, wanted: dict[str, str]) -> dict[Arm, Arm]:
+    """The baseline of each arm that is not one itself. By default it is the first arm.
+
+    Where several arms fit `wanted`, it is the one that has most of the other keys in common.
+    """
+    fitting = _matching(comparison.arms, wanted) if wanted else comparison.arms[:1]
+    if len(fitting) == len(comparison.arms):
+        fitting = fitting[:1]
+    keys = [key for key in comparison.keys if key not in comparison.selected]
+
+    def nearest(arm: Arm) -> Arm:
+        own = spelled(arm.settings, keys)
+        return max(fitting, key=lambda b: sum(map(str.__eq__, own, spelled(b.settings, keys))))
+
+    return {arm: nearest(arm) for arm in comparison.arms if fitting and arm not in fitting}
+
+
+def differences(comparison: Comparison, wanted: dict[str, str]) -> list[Difference]:
+    pairs, found = baselines(comparison, wanted), []
+    for name in comparison.metrics:
+        comparable = {arm: base for arm, base in pairs.items() if _comparable(name, arm, base)}
+        if not comparable:
+            continue
+        jobs = list(dict.fromkeys(j for pair in comparable.items() for a in pair for j in a.jobs))
+        draws = dict(zip(jobs, resampled(name, [job.outputs for job in jobs]), strict=True))
+        for pair in comparable.items():
+            seeds = between_seeds(*({j.seed: j.score("test", name) for j in a.jobs} for a in pair))
+            own, base = (np.mean([draws[job] for job in arm.jobs], axis=0) for arm in pair)
+            found.append(Difference(*pair, name, percentiles(seeds.mean, own - base), seeds))
+    return found
+
+
+def _comparable(name: str, arm: Arm, baseline: Arm) -> bool:
+    columns = set(metric(name).columns)
+    if "loss" in columns and arm.settings["task"] != baseline.settings["task"]:
+        return False
+    jobs = [*arm.jobs, *baseline.jobs]
+    return all(name in job.metrics and columns <= job.outputs.keys() for job in jobs)

@@ -1,0 +1,109 @@
+"""Tables for a terminal, Markdown, LaTeX and spreadsheets. In each, text stays text."""
+
+import csv
+import io
+import math
+import re
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from seqexp.reporting.tables import Table
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+    # The \\ that ends a row would take either of these as its own argument.
+    "[": "{[}",
+    "*": "{*}",
+}
+
+
+def printable(text: object) -> str:
+    """One line, with control characters and undecodable bytes spelled out."""
+    line = " ".join(str(text).split())
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        printable(text), 100, subsequent_indent=indent, break_long_words=False,
+        break_on_hyphens=False,
+    )  # fmt: skip
+
+
+def _grid(table: Table, rows: Iterable[Iterable[str]], style: str) -> str:
+    header, *body = (list(row) for row in rows)
+    align = ["left"] * table.names + ["right"] * (len(header) - table.names)
+    return tabulate(body, header, style, colalign=align, disable_numparse=True)
+
+
+def plain_table(table: Table) -> str:
+    return _grid(table, (map(printable, row) for row in [table.header, *table.rows]), "simple")
+
+
+def markdown(text: str) -> str:
+    """An underscore inside a word marks nothing up, so it is left readable."""
+    return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def markdown_table(table: Table) -> str:
+    grid = _grid(table, (map(markdown, row) for row in [table.header, *table.rows]), "pipe")
+    return f"### {markdown(table.title)}\n\n{grid}\n\n{markdown(table.note)}".rstrip()
+
+
+def latex(text: str) -> str:
+    escaped = "".join(_LATEX.get(character, character) for character in printable(text))
+    return re.sub(r"-(?=-)", "-{}", escaped)
+
+
+def latex_table(table: Table, caption: str) -> str:
+    """Needs the booktabs package."""
+
+    def line(row: Sequence[str]) -> str:
+        figures = (re.sub(r"-(?=\d)", "$-$", latex(cell)) for cell in row[table.names :])
+        return " & ".join([*map(latex, row[: table.names]), *figures]) + r" \\"
+
+    columns = "l" * table.names + "r" * (len(table.header) - table.names)
+    return "\n".join(
+        [
+            r"\begin{table}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{latex(caption)}}}",
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            line(table.header),
+            r"\midrule",
+            *map(line, table.rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+    )
+
+
+def csv_sheet(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Numbers in full, and an empty cell for what is missing."""
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    sheet = io.StringIO()
+    lines: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]
+    # Quotes keep a spreadsheet that splits at semicolons from finding a formula after one.
+    writer = csv.writer(sheet, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(_cell, line) for line in lines if line)
+    return sheet.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, int | float):
+        return value if math.isfinite(value) else ""
+    text = "" if value is None else printable(value)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

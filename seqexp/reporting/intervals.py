@@ -1,0 +1,79 @@
+"""95% intervals: over seeds by Student's t, and over test sequences by the bootstrap."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from seqexp.metrics import metric
+from seqexp.randomness import generator
+
+RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The ends are NaN where they cannot be known, as with a single seed."""
+
+    mean: float
+    low: float = np.nan
+    high: float = np.nan
+
+    @property
+    def known(self) -> bool:
+        return bool(np.isfinite([self.low, self.high]).all())
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 if the whole interval is on that side of zero, and otherwise 0."""
+        return int(self.low > 0) - int(self.high < 0)
+
+
+def over_seeds(values: Sequence[float]) -> Interval:
+    if len(values) < 2:
+        return Interval(float(values[0]))
+    return _student(np.mean(values), np.var(values, ddof=1) / len(values), len(values) - 1)
+
+
+def between_seeds(arm: Mapping[int, float], baseline: Mapping[int, float]) -> Interval:
+    """The difference of two means, given each seed's value.
+
+    Runs with one seed start from the same weights, so they are paired where both sides have the
+    same seeds. Otherwise this is Welch's interval.
+    """
+    if arm.keys() == baseline.keys():
+        return over_seeds([arm[seed] - baseline[seed] for seed in arm])
+    sides = [np.array(list(side.values())) for side in (arm, baseline)]
+    difference, counts = sides[0].mean() - sides[1].mean(), np.array([len(arm), len(baseline)])
+    if counts.min() < 2:
+        return Interval(float(difference))
+    parts = np.array([side.var(ddof=1) for side in sides]) / counts
+    freedom = parts.sum() ** 2 / (parts**2 / (counts - 1)).sum() if parts.any() else 1
+    return _student(difference, parts.sum(), freedom)
+
+
+def _student(mean: float | np.floating, variance: float | np.floating, freedom: float) -> Interval:
+    half = stdtrit(freedom, 0.975) * np.sqrt(variance)
+    return Interval(float(mean), float(mean - half), float(mean + half))
+
+
+def resampled(name: str, tables: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
+    """(tables, RESAMPLES) the metric, with the same draw of rows for every table."""
+    measure, random = metric(name), generator(0, 0, "bootstrap")
+    columns = [[table[column] for column in measure.columns] for table in tables]
+    rows = len(columns[0][0])
+    values = np.empty((len(tables), RESAMPLES))
+    for draw in range(RESAMPLES):
+        drawn = random.integers(rows, size=rows)
+        values[:, draw] = [measure.function(*(c.take(drawn) for c in own)) for own in columns]
+    return values
+
+
+def percentiles(mean: float, draws: np.ndarray) -> Interval:
+    """A draw may leave a metric undefined, as a single class does kappa. It is left out."""
+    defined = draws[np.isfinite(draws)]
+    if not np.isfinite(mean) or len(defined) < len(draws) / 2:
+        return Interval(mean)
+    low, high = np.quantile(defined, [0.025, 0.975])
+    return Interval(mean, float(low), float(high))

@@ -1,0 +1,82 @@
+"""Which config keys tell runs apart, and how their values are written and ordered."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from seqexp.reporting.jobs import Job
+from seqexp.training.resume import is_under
+
+# A group's defaults may read those of the groups before it.
+_GROUPS = ("dataset", "model", "batching", "optim", "trainer", "task")
+STRATEGIES = ("padded", "bucketed", "chunked", "stateful")
+_IGNORED = (
+    "seed",
+    "logger",
+    "trainer.max_time",
+    "trainer.checkpoint_every",
+    "trainer.checkpoint_minutes",
+    "trainer.log_every",
+)
+
+
+def varied_keys(jobs: Sequence[Job]) -> list[str]:
+    """The keys that the user varied, without those that merely follow from them.
+
+    A key that some command line set is always named, and so is a group other than the task,
+    which the dataset picks. Any other is named only if it tells apart runs that those do not.
+    """
+    given = {override.partition("=")[0].lstrip("+~") for job in jobs for override in job.overrides}
+    given |= set(_GROUPS) - {"task"}
+    every = dict.fromkeys(key for job in jobs for key in job.settings)
+    differing = [k for k in every if not is_under(k, _IGNORED) and _kinds(jobs, [k]) > 1]
+    keys = [key for key in differing if key in given]
+    for key in sorted(differing, key=lambda key: (".suggests." in key, _place(key))):
+        if _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
+            keys.append(key)
+    return sorted(keys, key=_place)
+
+
+def _kinds(jobs: Sequence[Job], keys: Sequence[str]) -> int:
+    return len({spelled(job.settings, keys) for job in jobs})
+
+
+def _place(key: str) -> tuple[bool, int]:
+    group = key.partition(".")[0]
+    return "." in key, _GROUPS.index(group) if group in _GROUPS else len(_GROUPS)
+
+
+def spell(value: Any) -> str:
+    """A value as it is written on the command line."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+
+
+def spelled(settings: Mapping[str, Any], keys: Iterable[str]) -> tuple[str, ...]:
+    return tuple(spell(settings.get(key)) for key in keys)
+
+
+def assignments(settings: Mapping[str, Any], keys: Iterable[str]) -> str:
+    return " ".join(f"{key}={spell(settings.get(key))}" for key in keys)
+
+
+def means(text: str, value: Any) -> bool:
+    """Whether the user's `text` names this value: 1e-3 names 0.001."""
+    try:
+        return spell(value) in (text, text.lower()) or float(text) == value
+    except ValueError:
+        return False
+
+
+def rank(value: Any) -> tuple[int, float, str]:
+    """Unset first, then numbers, the strategies from the plainest on, and other text."""
+    if value is None:
+        return 0, 0, ""
+    if isinstance(value, int | float):
+        return 1, value, ""
+    if value in STRATEGIES:
+        return 2, STRATEGIES.index(value), ""
+    return 3, 0, spell(value)

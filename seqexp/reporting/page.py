@@ -1,0 +1,117 @@
+"""One HTML page that needs no other file, no network and no script."""
+
+import base64
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from seqexp.reporting import tables
+from seqexp.reporting.cautions import machines
+from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.curves import AXES, draw_curves, pen
+from seqexp.reporting.differences import Difference
+from seqexp.reporting.formats import printable
+from seqexp.reporting.jobs import Job
+from seqexp.reporting.keys import spell
+from seqexp.reporting.section import Section
+from seqexp.training.run_directory import RunDirectory
+
+_PNG = b"\x89PNG\r\n\x1a\n"
+
+
+def render_page(name: str, jobs: Sequence[Job], sections: Sequence[Section]) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+    )
+    template = files("seqexp.reporting").joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        name=name,
+        statuses=Counter(job.status for job in jobs),
+        unfinished=tables.unfinished(jobs),
+        sections=[_context(section) for section in sections],
+    )
+
+
+def _context(section: Section) -> dict[str, Any]:
+    comparison, arms = section.comparison, section.comparison.arms
+    plots = [
+        (f"{split} {name} by {AXES[along]}", _embedded("image/svg+xml", image))
+        for split, name in (("valid", comparison.monitor), ("train", "loss"))
+        for along in AXES
+        if (image := draw_curves(arms, split, name, along))
+    ]
+    return {
+        "title": comparison.title,
+        "data": section.data,
+        "cautions": section.cautions,
+        "tables": section.tables(),
+        "strips": [_strip(d, section.differences) for d in section.differences],
+        "pens": {arm: pen(index) for index, arm in enumerate(arms)},
+        "plots": plots,
+        "pictures": {arm: found for arm in arms if (found := list(_pictures(arm)))},
+        "provenance": _provenance(comparison),
+        "settings": _shared_settings(comparison),
+    }
+
+
+def _embedded(kind: str, content: bytes) -> Markup:
+    return Markup(f"data:{kind};base64,{base64.b64encode(content).decode()}")
+
+
+def _pictures(arm: Arm) -> Iterator[tuple[str, Markup]]:
+    """Those of the first seed. A link could put any of the reader's own files into the page."""
+    folder = RunDirectory(arm.jobs[0].path).pictures
+    for path in [] if folder.is_symlink() else sorted(folder.glob("*.png")):
+        if path.is_file() and not path.is_symlink() and (png := path.read_bytes())[:8] == _PNG:
+            yield path.stem, _embedded("image/png", png)
+
+
+def _strip(difference: Difference, every: Sequence[Difference]) -> list[list[float]]:
+    """The known intervals' ends and mean, from -1 to 1 on a scale that each metric shares."""
+    peers = [d for d in every if d.metric == difference.metric]
+    intervals = [i for d in peers for i in (d.over_sequences, d.over_seeds) if i.known]
+    reach = max((max(-i.low, i.high) for i in intervals), default=0) or 1
+    return [
+        [round(x / reach, 3) for x in (interval.low, interval.mean, interval.high)]
+        for interval in (difference.over_sequences, difference.over_seeds)
+        if interval.known
+    ]
+
+
+def _provenance(comparison: Comparison) -> dict[str, list[str]]:
+    facts: dict[str, dict[str, None]] = {}
+    for job in comparison.jobs:
+        environment, git = job.environment, job.environment.get("git")
+        versions = environment.get("versions", {}).items()
+        own = {
+            "Command": shlex.join(environment.get("command", [])),
+            "Hardware": "; ".join(dict.fromkeys(machines(job))),
+            "Versions": ", ".join(f"{name} {version}" for name, version in versions if version),
+            "Commit": git and git["commit"][:12] + " with uncommitted changes" * git["dirty"],
+            "Data fingerprint": environment.get("data_fingerprint", "")[:16],
+        }
+        for name, fact in own.items():
+            if fact:
+                facts.setdefault(name, {})[fact] = None
+    return {name: list(found) for name, found in facts.items()}
+
+
+def _shared_settings(comparison: Comparison) -> list[str]:
+    first, *others = (job.settings for job in comparison.jobs)
+    return [
+        f"{key}={spell(value)}"
+        for key, value in first.items()
+        if value is not None
+        and not key.endswith("_target_")
+        and ".suggests." not in key
+        and all(other.get(key) == value for other in others)
+    ]

@@ -1,0 +1,71 @@
+"""A report's figures in full, a row for each arm, run or difference."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.intervals import Interval
+from seqexp.reporting.jobs import Job
+from seqexp.reporting.keys import assignments, spell
+from seqexp.reporting.section import Section
+
+Row = dict[str, Any]
+
+
+def arm_rows(sections: Sequence[Section]) -> Iterator[Row]:
+    for comparison in (section.comparison for section in sections):
+        for arm in comparison.arms:
+            row = _names(comparison, arm) | {"seeds": len(arm.jobs)}
+            for name in comparison.metrics:
+                row |= _ends(f"test_{name}", arm.score("test", name))
+            for name in comparison.costs[arm.jobs[0]]:
+                row |= _ends(name, comparison.cost(arm, name))
+            yield row | {"goal": comparison.goal}
+
+
+def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
+    for comparison in (section.comparison for section in sections):
+        for arm in comparison.candidates:
+            splits = ("valid", "test") if arm in comparison.arms else ("valid",)
+            for job in arm.jobs:
+                yield {
+                    "job": job.name,
+                    "status": job.status,
+                    **_names(comparison, arm),
+                    "seed": job.seed,
+                    **{f"{s}_{name}": job.score(s, name) for s in splits for name in job.metrics},
+                    **comparison.costs[job],
+                    "weights_sha256": job.result.get("weights_sha256"),
+                }
+    for job in jobs:
+        if job.status != "finished":
+            yield {"job": job.name, "status": job.status, "reason": job.reason}
+
+
+def difference_rows(sections: Sequence[Section]) -> Iterator[Row]:
+    for section in sections:
+        for difference in section.differences:
+            yield {
+                **_names(section.comparison, difference.arm),
+                "baseline": assignments(difference.baseline.settings, section.comparison.keys),
+                "metric": difference.metric,
+                "difference": difference.over_seeds.mean,
+                "sequences_low": difference.over_sequences.low,
+                "sequences_high": difference.over_sequences.high,
+                "seeds_low": difference.over_seeds.low,
+                "seeds_high": difference.over_seeds.high,
+                "verdict": difference.verdict,
+            }
+
+
+def _names(comparison: Comparison, arm: Arm) -> Row:
+    values = {key: arm.settings.get(key) for key in [*comparison.data_keys, *comparison.keys]}
+    return {
+        **{k: v if type(v) in (int, float) else spell(v) for k, v in values.items()},
+        "data": arm.jobs[0].result["data"],
+        "joined": spell(arm.jobs[0].joined),
+    }
+
+
+def _ends(name: str, interval: Interval) -> Row:
+    return {name: interval.mean, f"{name}_low": interval.low, f"{name}_high": interval.high}

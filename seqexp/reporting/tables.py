@@ -1,0 +1,172 @@
+"""A comparison's tables, as text for people to read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from seqexp.metrics import metric, show
+from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.differences import Difference
+from seqexp.reporting.intervals import RESAMPLES, Interval
+from seqexp.reporting.jobs import Job
+from seqexp.reporting.keys import assignments, varied_keys
+
+_COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "padding": ("padding", "{:.1%}".format),
+    "steps": ("steps", "{:,.0f}".format),
+    "tokens_per_step": ("tokens/step", "{:,.0f}".format),
+    "tokens_per_second": ("tokens/s", "{:,.0f}".format),
+    "peak_memory_bytes": ("memory", lambda size: f"{size / 2**20:,.0f} MiB"),
+    "train_seconds": ("time", "{:,.1f} s".format),
+    "seconds_to_goal": ("time to {goal}", "{:,.1f} s".format),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `names` columns hold text, and the rest figures. `arms` has each row's arm."""
+
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+    names: int = 1
+    arms: Sequence[Arm | None] = field(default_factory=list)
+
+
+def overview(comparison: Comparison) -> Table:
+    arms, monitor = comparison.arms, comparison.monitor
+    costs = {name: [comparison.cost(arm, name).mean for arm in arms] for name in _COSTS}
+    shown = [name for name, means in costs.items() if np.isfinite(means).any()]
+    goal = _figure(monitor, comparison.goal)
+    rows = [
+        [arm.label, str(len(arm.jobs)), _estimate(monitor, arm.score("test", monitor))]
+        + [_COSTS[n][1](costs[n][row]) if np.isfinite(costs[n][row]) else "-" for n in shown]
+        for row, arm in enumerate(arms)
+    ]
+    header = [_corner(comparison), "seeds", f"test {monitor}"]
+    note = (
+        "Means over seeds; ± is a 95% interval. " * any(len(arm.jobs) > 1 for arm in arms)
+        + "Tokens exclude padding, and times exclude evaluation."
+    )
+    if "peak_memory_bytes" in shown:
+        note += " Memory is the GPU's peak, or else the whole process's."
+    if "seconds_to_goal" in shown:
+        note += (
+            f" The last column is the time until a validation {monitor} of {goal}, the best that "
+            "every run reached."
+        )
+    header += [_COSTS[name][0].format(goal=goal) for name in shown]
+    return Table("Quality and cost", note, header, rows, arms=arms)
+
+
+def quality(comparison: Comparison) -> Table:
+    names, arms = comparison.metrics, comparison.arms
+    rows = [[arm.label, *(_estimate(n, arm.score("test", n)) for n in names)] for arm in arms]
+    trivial = [job.result["baseline"] for job in comparison.jobs if job.result.get("baseline")]
+    for model in {str(model): model for model in trivial}.values():
+        rows.append([f"trivial: {model['name']}", *(show(n, model.get(n)) for n in names)])
+    higher = [name for name in names if metric(name).higher_is_better]
+    note = "Each run's best checkpoint by validation. Lower is better"
+    note += f", except for {', '.join(higher)}." if higher else "."
+    return Table("Test metrics", note, [_corner(comparison), *names], rows, arms=arms)
+
+
+def each_seed(comparison: Comparison) -> Table:
+    names, monitor = comparison.metrics, comparison.monitor
+    runs = [(arm, job) for arm in comparison.arms for job in arm.jobs]
+    rows = [
+        [arm.label, str(job.seed), _figure(monitor, job.score("valid", monitor))]
+        + [_figure(name, job.score("test", name)) for name in names]
+        + [f"{job.result.get(key) or 0:,}" for key in ("best_step", "parameters")]
+        for arm, job in runs
+    ]
+    header = [_corner(comparison), "seed", f"valid {monitor}", *(f"test {n}" for n in names)]
+    header += ["best step", "parameters"]
+    return Table("Each seed", "", header, rows, arms=[arm for arm, _ in runs])
+
+
+def selection(comparison: Comparison) -> Table:
+    arms, monitor = comparison.candidates, comparison.monitor
+    rows = [
+        [
+            arm.label,
+            str(len(arm.jobs)),
+            _estimate(monitor, arm.score("valid", monitor)),
+            "picked" if arm in comparison.arms else "",
+        ]
+        for arm in arms
+    ]
+    title = f"Picking {', '.join(comparison.selected)} on validation"
+    note = "The test figures of the settings that were not picked are shown nowhere."
+    header = [_corner(comparison), "seeds", f"valid {monitor}", "choice"]
+    return Table(title, note, header, rows, arms=arms)
+
+
+def against_baseline(comparison: Comparison, differences: Sequence[Difference]) -> Table:
+    bases = list(dict.fromkeys(d.baseline.label for d in differences))
+    several = len(bases) > 1
+    rows = [
+        [d.arm.label, *[d.baseline.label] * several, d.metric, _signed(d.metric, d.over_seeds.mean)]
+        + [_ends(d.metric, interval) for interval in (d.over_sequences, d.over_seeds)]
+        + [d.verdict]
+        for d in differences
+    ]
+    header = [_corner(comparison), *["baseline"] * several, "metric", "difference"]
+    header += ["95% over sequences", "95% over seeds", "verdict"]
+    note = (
+        f"Over sequences: a paired bootstrap of the {len(comparison.jobs[0].ids):,} test sequences "
+        f"({RESAMPLES:,} draws). Over seeds: Student's t. A verdict needs both to exclude zero."
+    )
+    if any(metric(d.metric).rate for d in differences):
+        note += " Rates differ in percentage points."
+    title = f"Differences from {'the baselines' if several else bases[0]}"
+    return Table(title, note, header, rows, 2 + several, [d.arm for d in differences])
+
+
+def unfinished(jobs: Sequence[Job]) -> Table:
+    """Those of a folder's `jobs` that are not finished."""
+    keys = [*varied_keys([job for job in jobs if job.settings]), "seed"]
+    rows = [
+        [
+            job.name,
+            assignments(job.settings, keys) if job.settings else " ".join(job.overrides),
+            job.status,
+            job.reason,
+        ]
+        for job in jobs
+        if job.status != "finished"
+    ]
+    header = ["job", "settings", "status", "reason"]
+    return Table("Jobs that did not finish", "They are in no table or curve.", header, rows, 4)
+
+
+def _corner(comparison: Comparison) -> str:
+    return ", ".join(comparison.keys)
+
+
+def _figure(name: str, value: float) -> str:
+    return show(name, value if np.isfinite(value) else None)
+
+
+def _estimate(name: str, interval: Interval) -> str:
+    mean = _figure(name, interval.mean)
+    if not interval.known:
+        return mean
+    decimals = len(mean.rstrip("%").partition(".")[2])
+    half = (interval.high - interval.mean) * (100 if metric(name).rate else 1)
+    return f"{mean} ± {half:.{decimals}f}"
+
+
+def _signed(name: str, value: float) -> str:
+    if not np.isfinite(value):
+        return "-"
+    if metric(name).rate:
+        return f"{100 * value:+.2f}"
+    return f"{value:+.2f}" if name == "perplexity" or abs(value) >= 10 else f"{value:+.4f}"
+
+
+def _ends(name: str, interval: Interval) -> str:
+    ends = f"{_signed(name, interval.low)} to {_signed(name, interval.high)}"
+    return ends if interval.known else "-"

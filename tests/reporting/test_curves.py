@@ -1,0 +1,19 @@
+import pytest
+
+from seqexp.reporting.curves import points
+
+
+def lines(losses, targets):
+    pairs = enumerate(zip(losses, targets, strict=True), 1)
+    return [{"step": step, "loss": loss, "targets": count} for step, (loss, count) in pairs]
+
+
+def test_a_line_for_few_targets_joins_the_one_before():
+    found = points(lines([3, 2, 12, 1], [90, 90, 10, 90]), "loss", "step")
+    assert found.tolist() == [[1, 3], [3, 3], [4, 1]]
+
+
+def test_a_long_run_keeps_its_end_and_its_mean():
+    found = points(lines(range(30_000), [5] * 30_000), "loss", "step")
+    assert len(found) == 300 and found[-1, 0] == 30_000
+    assert found[:, 1].mean() == pytest.approx(14_999.5)

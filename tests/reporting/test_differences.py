@@ -1,0 +1,62 @@
+import pytest
+
+from seqexp import SeqexpError
+from seqexp.reporting.comparison import compare
+from seqexp.reporting.differences import baselines, differences, parse_baseline
+from seqexp.reporting.jobs import find_jobs
+
+
+@pytest.mark.parametrize(
+    ("errors", "mean", "verdict"),
+    [
+        ([[2] * 20, [2] * 19 + [3], [2] * 19 + [1]], -0.1, "better"),
+        ([[4] * 20, [4] * 19 + [3], [4] * 19 + [5]], 0.1, "worse"),
+        ([[4] * 20], 0.1, "worse on one seed"),
+        ([[3] * 20] * 2, 0, "same"),
+        # The sequences agree, but one unlucky seed makes all of the difference...
+        ([[3] * 20, [3] * 20, [9] * 20], 0.2, "unclear"),
+        # ...or the seeds agree, but one sequence does.
+        ([[3] * 19 + [9]] * 3, 0.03, "unclear"),
+    ],
+)
+def test_a_verdict_needs_both_intervals(write_run, tmp_path, errors, mean, verdict):
+    for seed, own in enumerate(errors):
+        write_run({"batching": "padded", "seed": seed}, [3] * 20)
+        write_run({"batching": "chunked", "seed": seed}, own)
+    (comparison,) = compare(find_jobs(tmp_path))
+    wer = differences(comparison, {})[0]
+    assert (wer.metric, wer.arm.label, wer.verdict) == ("wer", "chunked", verdict)
+    assert wer.over_seeds.mean == pytest.approx(mean)
+    assert wer.over_sequences.low - 1e-9 <= mean <= wer.over_sequences.high + 1e-9
+
+
+def test_a_higher_kappa_is_better(write_run, tmp_path):
+    true = [0, 1, 2] * 10
+    for model, predicted in [("gru", true[::-1]), ("lstm", true)]:
+        ranks = {"true_rank": true, "predicted_rank": predicted}
+        write_run({"model": model}, outputs=ranks, monitor="qwk")
+    assert differences(*compare(find_jobs(tmp_path)), {})[0].verdict == "better on one seed"
+
+
+def test_losses_of_different_tasks_are_not_subtracted(write_run, tmp_path):
+    write_run({"task": "ctc"})
+    write_run({"task": "attention"})
+    assert [d.metric for d in differences(*compare(find_jobs(tmp_path)), {})] == ["wer"]
+
+
+def test_each_arm_meets_the_baseline_that_shares_its_other_keys(write_run, tmp_path):
+    for batching in ("padded", "chunked"):
+        for lr in (0.001, 0.01):
+            write_run({"batching": batching, "optim.lr": lr})
+    comparisons = compare(find_jobs(tmp_path))
+
+    def pairs(text):
+        found = baselines(*comparisons, parse_baseline(text, comparisons))
+        return {arm.label: base.label for arm, base in found.items()}
+
+    assert pairs("batching=chunked") == {f"padded, {r}": f"chunked, {r}" for r in (0.001, 0.01)}
+    assert list(pairs("batching=chunked,optim.lr=1e-2").values()) == ["chunked, 0.01"] * 3
+    assert list(pairs(None).values()) == ["padded, 0.001"] * 3
+    for wrong in ("batching=paded", "padded", "batchin=padded", ""):
+        with pytest.raises(SeqexpError, match=r"batching=padded optim\.lr=0\.001"):
+            pairs(wrong)

@@ -1,0 +1,58 @@
+import pytest
+
+from seqexp import SeqexpError
+from seqexp.reporting.jobs import find_jobs
+from seqexp.training.run_directory import RunDirectory
+
+
+def test_a_run_is_its_own_sweep(write_run):
+    (job,) = find_jobs(write_run({"optim.lr": 0.1}).path)
+    assert (job.name, job.status, job.settings["optim.lr"]) == ("job00", "finished", 0.1)
+    assert job.outputs["word_errors"].tolist() == [1, 0, 2, 1]
+
+
+def test_runs_are_found_at_any_depth_and_once(write_run, tmp_path):
+    run = write_run(name="a/deep/run")
+    (tmp_path / "link").symlink_to(run.path)
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    assert [job.name for job in find_jobs(tmp_path)] == ["a/deep/run"]
+
+
+def test_every_unfinished_job_has_its_reason(write_run, tmp_path):
+    write_run(result={"status": "failed", "error": "The loss is not finite."})
+    write_run(result={"status": "interrupted", "interrupted_by": "SIGTERM"})
+    write_run(result={"status": "interrupted"})
+    refused = RunDirectory(tmp_path / "refused")
+    refused.write_json(refused.result, {"status": "failed", "error": "It looks ahead."})
+    assert [(job.status, job.reason) for job in find_jobs(tmp_path)] == [
+        ("failed", "The loss is not finite."),
+        ("interrupted", "Stopped by SIGTERM at step 20."),
+        ("interrupted", "It was killed, or it is still running."),
+        ("refused", "It looks ahead."),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("result.json", '{"format": 1, "sta'),
+        ("result.json", '{"format": 1, "status": "finished"}'),
+        ("result.json", '{"format": 99}'),
+        ("config.yaml", "format: 1\n"),
+        ("config.yaml", "format: 1\nseed: !!python/name:os.getcwd\n"),
+        ("metrics.jsonl", "oops\n"),
+        ("metrics.jsonl", "{}\n"),
+        ("test_outputs.jsonl", "[1]\n"),
+    ],
+)
+def test_a_damaged_run_costs_no_other(write_run, tmp_path, file, text):
+    (write_run().path / file).write_text(text)
+    write_run()
+    assert [job.status for job in find_jobs(tmp_path)] == ["unreadable", "finished"]
+
+
+def test_a_folder_without_runs_is_refused(tmp_path):
+    with pytest.raises(SeqexpError, match="no run in"):
+        find_jobs(tmp_path)
+    with pytest.raises(SeqexpError, match="not a folder"):
+        find_jobs(tmp_path / "absent")
