@@ -1,0 +1,83 @@
+"""The work of `seqexp plan`, kept apart so that its help needs no slow import."""
+
+import re
+from pathlib import Path
+
+from seqexp.batching.statistics import measure
+from seqexp.batching.strategy import Strategy
+from seqexp.commands.assembly import assemble_reader, assemble_strategy
+from seqexp.commands.hydra_app import compose
+from seqexp.data.cache import Data, prepare
+from seqexp.errors import SeqexpError
+from seqexp.reporting.formats import printable, wrapped
+from seqexp.reporting.keys import STRATEGIES
+from seqexp.reporting.layout import Layout, draw_layouts
+from seqexp.training.evaluation import view
+from seqexp.training.summary import describe_data, table
+
+_HEADER = [
+    "batching",
+    "steps",
+    "tokens/step",
+    "padding",
+    "largest batch",
+    "shapes",
+    "repeated mates",
+]
+_KEY = (
+    "These are for one epoch. The largest batch is rows x padded length. Repeated mates: of the "
+    "pairs of sequences that share a step, those that do so again in the next epoch."
+)
+
+
+def compare_plans(overrides: list[str], config_dir: Path | None, out: Path | None) -> str:
+    """Draw the picture, and return the table."""
+    chosen = [o.removeprefix("batching=") for o in overrides if o.startswith("batching=")]
+    rest = [o for o in overrides if not o.startswith("batching=")]
+    names = chosen[-1].split(",") if chosen else STRATEGIES
+    configs = {name: compose([*rest, f"batching={name}"], config_dir) for name in names}
+    config = configs[names[0]]
+    strategies = {name: assemble_strategy(config) for name, config in configs.items()}
+    data = prepare(assemble_reader(config))
+
+    layouts, remarks = [], []
+    for name, strategy in strategies.items():
+        try:
+            layouts.append(_lay_out(name, strategy, data, config["seed"]))
+        except SeqexpError as error:
+            remarks.append(f"batching={name} is refused. {error}")
+    if not layouts:
+        raise SeqexpError(remarks[0])
+    if any(layout.joined for layout in layouts):
+        remarks.append("Joined text is one sequence a lane; batching.join=false keeps lines apart.")
+
+    dataset = config["choices"]["dataset"]
+    out = out or Path("outputs") / ("plan-" + re.sub(r"\W+", "_", dataset) + ".png")
+    title = printable(f"dataset={dataset}, {data.name}")
+    draw_layouts(title, data.splits["train"].lengths, layouts, out)
+    figures = table([_row(layout) for layout in layouts], _HEADER)
+    notes = "\n".join([*map(wrapped, [_KEY, *remarks]), f"The picture is {printable(out)}"])
+    return "\n\n".join([describe_data(data, data.notes), figures, notes])
+
+
+def _lay_out(name: str, strategy: Strategy, data: Data, seed: int) -> Layout:
+    train = data.splits["train"]
+    if (misfit := strategy.misfit(train.lengths)) is not None:
+        raise SeqexpError(f"Training sequence {train.name(misfit[0])} {misfit[1]}.")
+    corpus = view(train, data.codec, strategy)
+    first, second = (strategy.plan(corpus.lengths, seed, epoch) for epoch in (0, 1))
+    return Layout(name, first, measure(first, second), joined=corpus is not train)
+
+
+def _row(layout: Layout) -> list[str]:
+    figures = layout.statistics
+    rows, width = figures.largest
+    return [
+        layout.name + " (joined text)" * layout.joined,
+        f"{figures.steps:,}",
+        f"{figures.tokens_per_step:,.0f}",
+        f"{figures.padding:.1%}",
+        f"{rows:,} x {width:,} = {rows * width:,}",
+        f"{figures.shapes:,}",
+        "-" if figures.repeated_mates is None else f"{figures.repeated_mates:.1%}",
+    ]
