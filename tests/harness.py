@@ -8,6 +8,7 @@ that the contract tests cover too.
 import copy
 import importlib
 import os
+import sys
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from seqexp.tasks.task import Task
 
 SCRATCH = Path()  # conftest.py sets it
 REPOSITORY = Path(__file__).parents[1]
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 TINY = {
     "model.hidden_size": 8,

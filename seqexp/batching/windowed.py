@@ -1,20 +1,19 @@
 """What the two strategies that cut sequences along time have in common."""
 
 from abc import abstractmethod
-from bisect import bisect_left
 from dataclasses import dataclass
-from functools import cache
 from typing import ClassVar
 
 import numpy as np
 
-from seqexp.batching.plan import Plan
+from seqexp.batching.plan import Plan, windows_in
 from seqexp.batching.strategy import Strategy
 from seqexp.errors import SeqexpError
 from seqexp.randomness import generator
 from seqexp.settings import Count
 
 _TRIAL_SEQUENCES = 20_000
+_TRIAL_LIVES = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,17 +44,27 @@ class Windowed(Strategy):
             return self.batch_size
         if self.max_tokens:
             return self.max_tokens // self.window
-        # How full a lane is depends on the lengths, so lay a sample out to find the lane count.
-        # The sample ignores the seed and the epoch, which makes the count the same in all.
         assert self.tokens_per_step
-        target = float(self.tokens_per_step)
-        sample = lengths[generator(0, 0, "lanes").permutation(len(lengths))[:_TRIAL_SEQUENCES]]
-        order = np.arange(len(sample))
+        return self._lanes_for(self.tokens_per_step, lengths)
 
-        @cache
-        def mean(lanes: int) -> float:
-            return float(sample.sum()) / max(1, len(self._lay_out(sample, order, lanes)))
+    def _lanes_for(self, target: int, lengths: np.ndarray) -> int:
+        """How full a lane is depends on the lengths, so find the count by laying trials out.
 
-        most = max(1, min(self.tokens_per_step, len(sample)))
-        enough = 1 + bisect_left(range(1, most), target, key=mean)
-        return min(max(1, enough - 1), enough, key=lambda lanes: abs(mean(lanes) - target))
+        The trials ignore the seed and the epoch, which makes the count the same in all.
+        """
+        if not lengths.any():
+            return 1
+        # A trial must last long beside its longest sequence, during whose end lanes stand empty.
+        steps = _TRIAL_LIVES * int(windows_in(lengths.max(), self.window))
+        size = min(len(lengths), max(_TRIAL_SEQUENCES, int(steps * target / lengths.mean())))
+        random, order = generator(0, 0, "lanes"), np.arange(size)
+        repeats = min(8, max(1, _TRIAL_SEQUENCES // size))
+        trials = [random.choice(lengths, size, replace=False) for _ in range(repeats)]
+        tokens = max(1, sum(int(trial.sum()) for trial in trials))
+
+        means: dict[int, float] = {}
+        lanes = min(size, max(1, round(target / self.window)))
+        while lanes not in means and len(means) < 8:
+            means[lanes] = tokens / sum(len(self._lay_out(t, order, lanes)) for t in trials)
+            lanes = min(size, max(1, round(lanes * target / means[lanes])))
+        return min(means, key=lambda count: abs(means[count] - target))

@@ -44,7 +44,7 @@ def sweep_job(
     except Exception as error:
         known = isinstance(error, SeqexpError)
         result = {"status": "failed", "error": str(error) if known else repr(error)}
-        _record_refusal(RunDirectory(path), config, result)
+        _record_refusal(RunDirectory(path), config, result | {"overrides": overrides})
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
             raise  # The other processes may be in the middle of this job.
         log.error("%s", error, exc_info=not known)

@@ -35,7 +35,7 @@ class Reader(ABC):
     """Names the built-in data in logs and results."""
     stand_in_packages: ClassVar[tuple[str, ...]] = ()
     """The packages from which the stand-in is made. Their versions are part of the cache key."""
-    grouped_by: ClassVar[str] = "group"
+    grouped_by = "group"
     """What `Record.group` names, such as "speaker"."""
     version: ClassVar[int] = 1
     """Raise it whenever the same files and settings come to give other arrays."""

@@ -31,9 +31,17 @@ class Checkpoints:
             run / "checkpoints" / f"{name}.pt" for name in ("best", "last", "previous")
         )
 
-    def save_best(self, content: Mapping[str, Any]) -> None:
+    def save_best(self, content: Mapping[str, Any], provisional: bool = False) -> None:
+        """A provisional best carries the one that it displaces, for `withdraw_provisional`."""
+        if provisional and self.best.exists():
+            earlier = _read(self.best)
+            content = {**content, "displaced": earlier.get("displaced", earlier)}
         with replacing(self.best) as scratch:
             _write(scratch, content)
+
+    def withdraw_provisional(self) -> None:
+        if self.best.exists() and (displaced := _read(self.best).get("displaced")):
+            self.save_best(displaced)
 
     def save_last(self, content: Mapping[str, Any]) -> None:
         with replacing(self.last) as scratch:

@@ -120,7 +120,9 @@ class Trainer:
         valid = evaluate(self.task, data.splits["valid"], data.codec, strategy, self.machine)
         best = self.progress.judge(valid.summary, self.experiment.monitor)
         if best and self.world.leads:
-            self.checkpoints.save_best(self._model())
+            self.checkpoints.save_best(
+                self._model() | {"valid": valid.summary}, provisional=self.progress.position > 0
+            )
         self.journal.validation(
             self.progress, valid.summary, best, self.task.examples(valid.outputs)
         )
@@ -146,6 +148,8 @@ class Trainer:
         self.updater.load_state_dict(checkpoint["updater"])
         self.progress = Progress(**checkpoint["progress"])
         self._lanes, self.rate = checkpoint["lanes"], checkpoint["rate"]
+        if self.world.leads and not self._finished():
+            self.checkpoints.withdraw_provisional()
 
 
 def _reseed(seed: int, device: torch.device) -> None:

@@ -26,31 +26,26 @@ class Progress:
     """With `loss`, the sums since the last line of `metrics.jsonl`."""
     lines: int = 0
     validated_step: int = 0
-    best_step: int = 0
     best: dict[str, Any] = field(default_factory=dict)
-    """The best validation so far."""
-    best_of_epochs: dict[str, Any] = field(default_factory=dict)
+    """The best validation at the end of an epoch."""
     stale_epochs: int = 0
-    """Early stopping heeds only the ends of epochs, so stopping at `max_steps` cannot shift it."""
 
     def judge(self, valid: dict[str, Any], monitor: str) -> bool:
-        """Take note of a validation, and say whether it is the best. The loss breaks ties."""
+        """Say whether a validation is the best so far. The loss breaks ties.
 
-        def better_than(other: dict[str, Any]) -> bool:
-            return not other or _badness(valid, monitor) < _badness(other, monitor)
-
+        One within an epoch, at `max_steps`, is not kept: should the run go on, it must end as if
+        it had never stopped.
+        """
         if monitor not in valid:
             known = valid.keys() - {"targets", "joined"}
             raise SeqexpError(
                 f"trainer.monitor={monitor} does not apply here. {alternatives(monitor, known)}"
             )
         self.validated_step = self.steps
+        improved = not self.best or _badness(valid, monitor) < _badness(self.best, monitor)
         if self.position == 0:
-            self.stale_epochs += 1
-            if better_than(self.best_of_epochs):
-                self.best_of_epochs, self.stale_epochs = valid, 0
-        if improved := better_than(self.best):
-            self.best, self.best_step = valid, self.steps
+            self.best = valid if improved else self.best
+            self.stale_epochs = 0 if improved else self.stale_epochs + 1
         return improved
 
 

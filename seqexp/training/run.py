@@ -131,7 +131,6 @@ class _Run:
             "tokens_per_second": progress.tokens / progress.seconds,
             "peak_memory_bytes": peak_bytes(self.machine.device),
             "weights_sha256": weights_sha256(task.state_dict()),
-            "best_step": progress.best_step,
             "valid": progress.best or None,
         }
         if finished:
@@ -200,8 +199,9 @@ class _Run:
         self.directory.write_json(self.directory.environment, now)
 
     def _test(self, data: Data, task: Task) -> None:
-        best = self.checkpoints.load_best()["weights"] if self.world.leads else {}
-        task.load_state_dict(self.world.from_leader(best))
+        best = self.world.from_leader(self.checkpoints.load_best() if self.world.leads else {})
+        task.load_state_dict(best["weights"])
+        self.result |= {"best_step": best["progress"]["steps"], "valid": best["valid"]}
         corpus = data.splits["test"]
         test = evaluate(task, corpus, data.codec, self.experiment.strategy, self.machine)
         self.result["test"] = test.summary

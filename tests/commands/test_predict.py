@@ -1,0 +1,70 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from seqexp.training.run import run
+from tests import harness
+from tests.samples import ptb, speech
+
+
+def objects(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("task", ["ctc", "seq2seq"])
+def test_audio_to_text_without_the_training_data(cli, tmp_path, monkeypatch, task):
+    data = tmp_path / "data"
+    data.mkdir()
+    overrides = [*speech.write(data), f"task={task}", "optim.lr=0.05", "trainer.epochs=4"]
+    run(harness.experiment("speech", *overrides), tmp_path / "run")
+    tested = objects((tmp_path / "run" / "test_outputs.jsonl").read_text())[::-1]
+    files = [shutil.copy(data / row["id"], tmp_path) for row in tested]
+    shutil.rmtree(data)
+    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "no cache"))
+    Path("broken.wav").write_bytes(b"RIFF")
+
+    code, out, _ = cli("predict", "run", files[0], "broken.wav", *files[1:])
+    lines = objects(out)
+    assert (code, lines[1]["id"]) == (1, "broken.wav")
+    assert "Cannot read the audio file" in lines.pop(1)["error"]
+    assert [line["id"] for line in lines] == files
+    assert [line["prediction"] for line in lines] == [row["prediction"] for row in tested]
+    assert all(0 < line["probability"] <= 1 for line in lines)
+
+
+@pytest.fixture(scope="module")
+def language_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lm")
+    run(harness.experiment("ptb", "batching=stateful"), folder)
+    return folder
+
+
+def test_each_line_is_scored_by_itself_in_order(cli, language_model):
+    Path("a.txt").write_text("the cat\n\nunheard of\nthe cat\n")
+    lines = objects(cli("predict", language_model, "a.txt").out)
+    assert [(line["id"], line["tokens"]) for line in lines] == [
+        ("a.txt:1", 3),
+        ("a.txt:2", 1),
+        ("a.txt:3", 3),
+        ("a.txt:4", 3),
+    ]
+    assert lines[0]["log_probability"] == pytest.approx(lines[3]["log_probability"])
+
+
+def test_samples_follow_the_prompt_and_the_seed(cli, language_model):
+    def draw(*more):
+        return objects(cli("predict", language_model, "--text=the cat", "--count=3", *more).out)
+
+    samples = [line["sample"] for line in draw()]
+    assert len(set(samples)) == 3
+    assert all(s.startswith("the cat") and set(s.split()) <= set(ptb.WORDS) for s in samples)
+    assert draw() == draw("--seed=0") != draw("--seed=1")
+
+
+def test_a_samples_probability_is_that_of_scoring_it(cli, language_model):
+    (sample,) = objects(cli("predict", language_model).out)
+    Path("drawn.txt").write_text(sample["sample"] + "\nthe\n")
+    scored = objects(cli("predict", language_model, "drawn.txt").out)[0]
+    assert scored["log_probability"] == pytest.approx(sample["log_probability"], rel=1e-5)

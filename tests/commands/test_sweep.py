@@ -1,0 +1,105 @@
+import json
+import math
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from seqexp.commands import train
+from seqexp.training.run import run
+from tests import harness
+
+STRATEGIES = harness.options("batching")
+
+
+def results(folder):
+    return {p.parent.name: json.loads(p.read_text()) for p in folder.glob("*/result.json")}
+
+
+def start(arguments, folder):
+    command = [sys.executable, "-m", "seqexp", *arguments]
+    with (folder / "console.txt").open("ab") as console:
+        return subprocess.Popen(
+            command,
+            cwd=folder,
+            env=harness.subprocess_environment(),
+            stdout=console,
+            stderr=console,
+        )
+
+
+def wait_for_step(process, folder, pattern, step):
+    """Returns once a job that matches `pattern` has logged `step`."""
+    while not any(
+        len(p.read_bytes().splitlines()) >= step for p in folder.glob(f"{pattern}/metrics.jsonl")
+    ):
+        assert process.poll() is None, (folder / "console.txt").read_text()
+        time.sleep(0.002)
+
+
+def test_a_refused_job_says_why_and_the_rest_go_on(cli, tmp_path, monkeypatch):
+    returned, job = [], train.sweep_job
+    monkeypatch.setattr(train, "sweep_job", lambda *a: returned.append(job(*a)) or returned[-1])
+    sweep = ["model=bilstm,lstm", "batching=stateful", "hydra.sweep.dir=sweep"]
+    code, out, err = cli("-m", *harness.arguments("tidigits", *sweep))
+    refused, finished = (result for _, result in sorted(results(tmp_path / "sweep").items()))
+
+    assert (code, refused["status"], finished["status"]) == (1, "failed", "finished")
+    assert "cannot carry state" in refused["error"]
+    assert "1 of 2 jobs did not finish" in err
+    assert math.isnan(returned[0])
+    assert returned[1] == finished["valid"]["wer"]
+    assert "wer" in out
+    assert list((tmp_path / "sweep" / "report").glob("*.html"))
+
+
+def test_a_sweep_that_is_killed_in_every_job_ends_as_if_it_never_was(tmp_path):
+    settings = ["trainer.checkpoint_every=1", "trainer.log_every=1", "trainer.epochs=8"]
+    sweep = ["batching=" + ",".join(STRATEGIES), "hydra.sweep.dir=sweep"]
+    arguments = ["-m", *harness.arguments("tidigits", *settings, *sweep)]
+    for strategy in STRATEGIES:
+        process = start(arguments, tmp_path)
+        wait_for_step(process, tmp_path, f"sweep/*-{strategy}-*", 5)
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
+    assert start(arguments, tmp_path).wait() == 0
+    assert (tmp_path / "console.txt").read_text().count("Resuming after step") == 4
+
+    for name, result in results(tmp_path / "sweep").items():
+        experiment = harness.experiment(
+            "tidigits", "trainer.epochs=8", f"batching={name.split('-')[1]}"
+        )
+        alone = run(experiment, tmp_path / name)
+        assert (result["weights_sha256"], result["test"]) == (
+            alone["weights_sha256"],
+            alone["test"],
+        )
+        lines = (tmp_path / "sweep" / name / "metrics.jsonl").read_text().splitlines()
+        steps = [(line["split"], line["step"]) for line in map(json.loads, lines)]
+        assert len(steps) == len(set(steps))
+
+
+def test_sigterm_saves_and_ends_the_sweep_with_its_own_code(tmp_path):
+    settings = ["trainer.log_every=1", "trainer.epochs=999", "trainer.patience=null"]
+    process = start(
+        ["-m", *harness.arguments("ptb", *settings, "seed=0,1", "hydra.sweep.dir=s")], tmp_path
+    )
+    wait_for_step(process, tmp_path, "s/*", 2)
+    process.terminate()
+    assert process.wait() == 75
+    assert [result["interrupted_by"] for result in results(tmp_path / "s").values()] == ["SIGTERM"]
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_launchers_share_a_new_cache_and_give_the_same_weights(launcher, tmp_path, monkeypatch):
+    pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
+    expected = run(harness.experiment("ptb", "seed=1"), tmp_path / "alone")["weights_sha256"]
+    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
+    sweep = ["seed=0,1", f"hydra/launcher={launcher}", "hydra.sweep.dir=s", "trainer.threads=1"]
+    code = start(["-m", *harness.arguments("ptb", *sweep)], tmp_path).wait()
+    assert code == 0, (tmp_path / "console.txt").read_text()
+    weights = [result["weights_sha256"] for _, result in sorted(results(tmp_path / "s").items())]
+    assert weights[0] != weights[1] == expected
+    assert len(list((tmp_path / "cache").glob("*.h5"))) == 1

@@ -1,0 +1,91 @@
+"""Promise 5: accumulation and the number of processes change no result."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from seqexp.batching.plan import Rows
+from seqexp.training.checkpoint import Checkpoints
+from seqexp.training.passes import Pass, TrainingPass
+from seqexp.training.run import run
+from tests import harness
+
+STRATEGIES = harness.options("batching")
+
+# Two rows leave the third process without any, and SGD, unlike Adam, shows a wrong weighting.
+SETTINGS = ["optim=sgd", "optim.lr=0.1", "optim.clip=null", "trainer.max_steps=20"]
+SWEEP = ["batching=" + ",".join(STRATEGIES), "trainer.epochs=4", *SETTINGS]
+DATASETS = {"tidigits": "batching.batch_size=5", "ptb": "batching.batch_size=2"}
+
+
+def alone(folder, dataset, strategy, *overrides):
+    case = [DATASETS[dataset], *SWEEP, f"batching={strategy}", *overrides]
+    run(harness.experiment(dataset, *case), folder)
+    return outcome(folder)
+
+
+def outcome(folder):
+    result = json.loads((folder / "result.json").read_text())
+    lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    assert (result["status"], result["steps"]) == ("finished", 20)
+    losses = [result["test"]["loss"], result["test"]["targets"], lines[-1]["loss"]]
+    return torch.tensor(losses), Checkpoints(folder).load_last()["weights"]
+
+
+def agree(one, other):
+    torch.testing.assert_close(one, other, rtol=1e-4, atol=1e-5)
+
+
+def torchrun(processes, arguments, folder):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d"]
+    local = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [*launcher, *local, f"--nproc-per-node={processes}", "-m", "seqexp", *arguments]
+    environment = harness.subprocess_environment() | {"GLOO_SOCKET_IFNAME": harness.LOOPBACK}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=600)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("dataset", DATASETS)
+def test_accumulation(dataset, strategy, tmp_path):
+    parts = alone(tmp_path / "parts", dataset, strategy, "trainer.accumulate=4")
+    agree(parts, alone(tmp_path / "whole", dataset, strategy))
+
+
+@pytest.mark.parametrize(("processes", "dataset"), [(2, "tidigits"), (3, "ptb")])
+def test_processes(processes, dataset, tmp_path):
+    arguments = harness.arguments(dataset, DATASETS[dataset], *SWEEP, "hydra.sweep.dir=sweep")
+    torchrun(processes, ["--multirun", *arguments], tmp_path)
+    for strategy in STRATEGIES:
+        (job,) = (tmp_path / "sweep").glob(f"*-{strategy}-*")
+        assert json.loads((job / "environment.json").read_text())["processes"] == processes
+        agree(outcome(job), alone(tmp_path / strategy, dataset, strategy))
+
+
+def test_a_run_resumes_on_another_number_of_processes(tmp_path):
+    """Each stop falls where lanes hold state and pending gradients."""
+    case = ["tidigits", DATASETS["tidigits"], *SWEEP, "batching=stateful"]
+    run(harness.experiment(*case, "trainer.max_steps=3"), tmp_path / "run")
+    torchrun(2, [f"resume={tmp_path / 'run'}", "trainer.max_steps=7"], tmp_path)
+    assert all(share["pending"] for share in Checkpoints(tmp_path / "run").load_last()["lanes"])
+    agree(
+        alone(tmp_path / "run", "tidigits", "stateful"),
+        alone(tmp_path / "whole", "tidigits", "stateful"),
+    )
+
+
+def test_a_mean_of_means_is_caught(tmp_path, monkeypatch):
+    backward = TrainingPass.backward
+
+    def mean_of_means(self: Pass, rows: Rows, scale):
+        self.weight = 1 / rows.lengths.sum()
+        return backward(self, rows, scale)
+
+    monkeypatch.setattr(TrainingPass, "backward", mean_of_means)
+    parts = alone(tmp_path / "parts", "ptb", "padded", "trainer.accumulate=2")
+    whole = alone(tmp_path / "whole", "ptb", "padded")
+    with pytest.raises(AssertionError):
+        agree(parts, whole)

@@ -1,0 +1,89 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import h5py
+import numpy as np
+import pytest
+
+from seqexp import SeqexpError
+from seqexp.data.cache import prepare
+from seqexp.data.codec import Record
+from seqexp.data.holdout import Holdout
+from seqexp.data.readers.text import Text
+from tests.samples import ptb
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "données 1").mkdir()
+    ptb.write(tmp_path / "données 1")
+    return tmp_path / "données 1"
+
+
+def test_the_key_covers_contents_and_settings_but_not_the_path(root, monkeypatch):
+    first = prepare(Text(root=str(root)))
+    assert prepare(Text(root=str(root), unit="char")).path != first.path
+
+    moved = shutil.copytree(root, root.parent / "elsewhere")
+    with monkeypatch.context() as patch:
+        patch.setattr(Text, "read", None)
+        assert prepare(Text(root=str(moved))).path == first.path
+
+    file = root / "ptb.valid.txt"
+    before = file.stat()
+    file.write_text(file.read_text().replace("cat", "dog"))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert prepare(Text(root=str(root))).fingerprint != first.fingerprint
+
+
+def test_arrays_are_mapped_and_aligned_and_no_handle_stays_open(root):
+    inputs = prepare(Text(root=str(root))).splits["train"].tokens["inputs"]
+    assert isinstance(inputs.base, np.memmap)
+    assert inputs.flags.aligned
+    assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) == 0
+
+
+@pytest.mark.parametrize("damage", ["emptied", "cut", "flipped"])
+def test_a_damaged_cache_is_rebuilt(root, damage, caplog):
+    data = prepare(Text(root=str(root)))
+    expected, content = data.splits["train"].tokens["inputs"].copy(), data.path.read_bytes()
+    spoiled = {
+        "emptied": b"",
+        "cut": content[: len(content) // 2],
+        "flipped": content.replace(expected.tobytes(), expected[::-1].tobytes()),
+    }
+    data.path.unlink()
+    data.path.write_bytes(spoiled[damage])
+    assert prepare(Text(root=str(root))).splits["train"].tokens["inputs"].tolist() == list(expected)
+    assert "is damaged" in caplog.text
+
+
+def test_parallel_jobs_build_it_once(root, caplog):
+    with ThreadPoolExecutor(4) as pool:
+        prepared = list(pool.map(lambda _: prepare(Text(root=str(root))), range(4)))
+    assert len({data.fingerprint for data in prepared}) == 1
+    assert caplog.text.count("Preparing the data") == 1
+
+
+def test_a_failed_build_leaves_nothing_behind(root):
+    (root / "ptb.valid.txt").write_bytes(b"caf\xe9\n")
+    with pytest.raises(SeqexpError):
+        prepare(Text(root=str(root)))
+    assert {path.suffix for path in (root.parent / "cache").iterdir()} <= {".lock"}
+
+
+def test_holdout_takes_whole_groups_whatever_the_order():
+    records = [Record(str(i), None, group=f"s{i % 10}") for i in range(100)]
+    splits = {r.id: (r.group, r.split) for r in Holdout(records, 0.2, "speaker")}
+    assert splits == {r.id: (r.group, r.split) for r in Holdout(records[::-1], 0.2, "speaker")}
+    counted = sorted(split for _, split in set(splits.values()))
+    assert counted == ["test"] * 2 + ["train"] * 6 + ["valid"] * 2
+
+
+def test_holdout_falls_back_to_sequences_and_says_so():
+    records = [Record(str(i), None, group="only") for i in range(10)]
+    assert "1 of 10 training sequences" in Holdout(records, 0.1, "speaker").description["test"]
+    with pytest.raises(SeqexpError, match="too few"):
+        Holdout(records[:2], 0.1, "speaker")

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from seqexp.data.features import log_mel, mfcc, stack
+from seqexp.data.moments import moments
+
+
+@pytest.mark.parametrize("rate", [8000, 20000])
+def test_a_tone_peaks_in_the_band_around_its_pitch(rate):
+    frames = log_mel(np.sin(2 * np.pi * 1000 * np.arange(rate) / rate), rate, 40)
+    mels = np.linspace(*2595 * np.log10(1 + np.array([20, rate / 2]) / 700), 42)[1:-1]
+    assert frames.shape == (100, 40)
+    assert frames[50].argmax() == np.abs(mels - 1000).argmin()  # 1000 Hz is 1000 mel.
+
+
+def test_one_sample_of_silence_gives_one_finite_frame():
+    frames = mfcc(log_mel(np.zeros(1), 8000, 24), 13)
+    assert frames.shape == (1, 39)
+    assert np.isfinite(frames).all()
+
+
+def test_mfcc_of_a_rising_flat_spectrum():
+    frames = mfcc(np.arange(20.0)[:, None] * np.ones(16), 2)
+    np.testing.assert_allclose(frames[10], [40, 0, 4, 0, 0, 0], atol=1e-9)
+
+
+def test_stacking_skips_no_frame():
+    frames = np.arange(1, 6)[:, None]
+    assert stack(frames, 2, 2).tolist() == [[1, 2, 3], [3, 4, 5], [5, 0, 0]]
+    assert stack(frames, 0, 2, delay=1).tolist() == [[1, 2], [3, 4], [5, 0], [0, 0]]
+
+
+def test_moments_weigh_tokens_not_sequences_and_survive_a_large_mean():
+    arrays = [np.array([[1e9 + 1, 0.1]]), np.array([[1e9 + 2, 0.1], [1e9 + 6, 0.1]])]
+    mean, deviation = moments(arrays)
+    assert mean == pytest.approx([1e9 + 3, 0.1], abs=1e-6)
+    assert deviation == pytest.approx([np.std([1, 2, 6]), 1])

@@ -1,0 +1,186 @@
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from seqexp import SeqexpError
+from seqexp.tasks.lm import LanguageModel
+from seqexp.training import environment, loop
+from seqexp.training.checkpoint import Checkpoints, weights_sha256
+from seqexp.training.evaluation import Evaluation
+from seqexp.training.journal import Journal
+from seqexp.training.run import run
+from seqexp.training.run_directory import RunDirectory
+from tests import harness
+from tests.samples import ptb
+
+
+def train(folder, *overrides):
+    return run(harness.experiment("ptb", *overrides), folder)
+
+
+def contents(folder):
+    kept = (p for p in folder.rglob("*") if p.is_file() and p.name not in ("train.log", ".lock"))
+    return {path: path.read_bytes() for path in kept}
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    return folder, train(folder)
+
+
+def test_the_run_directory(whole):
+    folder, result = whole
+    directory = RunDirectory(folder)
+    assert json.loads((folder / "result.json").read_text()) == {"format": 1, **result}
+    assert result["weights_sha256"] == weights_sha256(Checkpoints(folder).load_last()["weights"])
+    assert result["data"] == directory.read_config()["dataset"]["root"]
+    assert "${" not in directory.config.read_text()
+    assert "perplexity" in (folder / "train.log").read_text()
+    assert directory.read_json(directory.environment)["versions"]["torch"] == torch.__version__
+
+    outputs = directory.read_lines(directory.outputs)
+    assert [row["id"] for row in outputs] == [f"ptb.test.txt:{line}" for line in range(1, 7)]
+    assert outputs[0]["reference"] == ptb.lines(6, seed=6).split("\n")[0].strip() + " <eos>"
+    total = sum(row["loss"] for row in outputs) / result["test"]["targets"]
+    assert total == pytest.approx(result["test"]["loss"])
+
+
+def test_early_stopping_and_the_test_of_the_best_checkpoint(tmp_path, monkeypatch):
+    losses = iter([3.0, 2.0, 3.0, 2.0, 0.5, 2.5, 2.0, 1.0])
+
+    def scripted(*_):
+        return Evaluation({}, {}, dict.fromkeys(["loss", "perplexity"], next(losses)))
+
+    monkeypatch.setattr(loop, "evaluate", scripted)
+    at_best = train(tmp_path / "two", "trainer.epochs=9", "trainer.max_steps=12")
+    # A pause within an epoch has the best loss of all, and is forgotten when the run goes on.
+    paused = train(tmp_path / "stopped", "trainer.epochs=9", "trainer.max_steps=14")
+    assert paused["best_step"] == 14
+    result = train(tmp_path / "stopped", "trainer.epochs=9", "trainer.patience=2")
+    assert (result["epochs"], result["best_step"]) == (4, 12)
+    assert result["test"] == at_best["test"]
+
+
+def test_a_finished_run_is_not_trained_again(whole, monkeypatch):
+    folder, result = whole
+    before = contents(folder)
+    monkeypatch.setattr(loop.Trainer, "train", None)
+    assert train(folder, "trainer.accumulate=2")["test"] == result["test"]
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("optim.lr=0.5", "optim.lr was 0.01 and is now 0.5"),
+        ("seed=1", "seed was 0 and is now 1"),
+        ("trainer.epochs=1", "trainer.epochs was 2 and is now 1"),
+    ],
+)
+def test_a_changed_config_is_refused_and_nothing_is_lost(whole, change, message):
+    before = contents(whole[0])
+    with pytest.raises(SeqexpError, match=message):
+        train(whole[0], change)
+    assert contents(whole[0]) == before
+
+
+def test_data_may_move_but_not_change(whole, tmp_path):
+    train(tmp_path / "run", "trainer.max_steps=3")
+    moved = shutil.copytree(whole[1]["data"], tmp_path / "moved")
+    assert train(tmp_path / "run", f"dataset.root={moved}")["test"] == whole[1]["test"]
+    (moved / "ptb.train.txt").write_text(ptb.lines(22, seed=1))
+    with pytest.raises(SeqexpError, match=r"not what .* was trained on"):
+        train(tmp_path / "run", f"dataset.root={moved}")
+
+
+def test_more_epochs_and_changed_code_go_on_with_a_warning(tmp_path, monkeypatch, caplog):
+    train(tmp_path)
+    monkeypatch.setattr(environment, "_code_hash", lambda parts: "other")
+    assert train(tmp_path, "trainer.epochs=3")["epochs"] == 3
+    assert "the schedule is stretched" in caplog.text
+    assert "last trained: code" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"])
+def test_a_signal_saves_after_the_step(whole, tmp_path, monkeypatch, name):
+    number = signal.Signals[name]
+    handler = signal.signal(number, signal.SIG_DFL)
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "step", lambda self: os.kill(os.getpid(), number))
+        result = train(tmp_path)
+    assert signal.signal(number, handler) == signal.SIG_DFL
+    assert (result["status"], result["interrupted_by"], result["steps"]) == ("interrupted", name, 1)
+    assert train(tmp_path)["weights_sha256"] == whole[1]["weights_sha256"]
+
+
+def test_checkpoints_come_by_the_clock(tmp_path):
+    train(tmp_path, "trainer.checkpoint_minutes=1e-9", "trainer.max_steps=3")
+    assert torch.load(Checkpoints(tmp_path).previous)["progress"]["steps"] == 3
+
+
+def test_a_second_process_is_refused(tmp_path):
+    with RunDirectory(tmp_path).claimed(), pytest.raises(SeqexpError, match="Another process"):
+        train(tmp_path)
+
+
+def test_a_folder_with_someone_elses_config_is_left_alone(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine: 1\n")
+    with pytest.raises(SeqexpError, match="not written by seqexp"):
+        train(tmp_path)
+    assert (tmp_path / "config.yaml").read_text() == "mine: 1\n"
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(whole, tmp_path, caplog):
+    train(tmp_path, "trainer.max_steps=8")
+    last = Checkpoints(tmp_path).last
+    weight = torch.load(last)["weights"]["head.bias"].numpy().tobytes()
+    last.write_bytes(last.read_bytes().replace(weight, bytes(len(weight))))
+    assert train(tmp_path)["weights_sha256"] == whole[1]["weights_sha256"]
+    assert "Falling back to previous.pt" in caplog.text
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_costs_only_the_steps_since_the_last_checkpoint(whole, tmp_path):
+    train(tmp_path, "trainer.max_steps=6")
+    (tmp_path / "checkpoints" / ".last.pt.partial").symlink_to("/dev/full")
+    with pytest.raises(SeqexpError, match=r"last\.pt: No space left"):
+        train(tmp_path)
+    assert Checkpoints(tmp_path).load_last()["progress"]["steps"] == 6
+    assert train(tmp_path)["weights_sha256"] == whole[1]["weights_sha256"]
+
+
+def test_a_loss_that_is_not_finite_names_its_sequence_and_spoils_no_checkpoint(
+    tmp_path, monkeypatch
+):
+    experiment = harness.experiment("ptb", "trainer.checkpoint_every=2")
+    loss, calls, poisoned = LanguageModel.loss, iter(range(1, 99)), []
+
+    def planted(self, y, batch):
+        values = loss(self, y, batch)
+        if next(calls) == 3:
+            poisoned.append(batch.rows.sequence[0])
+            return values * torch.cat([torch.tensor([torch.nan]), torch.ones(len(y) - 1)])
+        return values
+
+    monkeypatch.setattr(LanguageModel, "loss", planted)
+    with pytest.raises(SeqexpError) as error:
+        run(experiment, tmp_path)
+    assert f"not finite at step 3, for ptb.train.txt:{poisoned[0] + 1}." in str(error.value)
+    assert json.loads((tmp_path / "result.json").read_text())["status"] == "failed"
+    last = Checkpoints(tmp_path).load_last()
+    assert last["progress"]["steps"] == 2
+    assert all(weight.isfinite().all() for weight in last["weights"].values())
+
+
+def test_tensorboard_gets_the_lines_of_the_metrics_file(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    result = train(tmp_path, "logger=tensorboard")
+    scalars = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("valid/loss")
+    assert [scalar.step for scalar in scalars] == [6, 12]
+    assert min(scalar.value for scalar in scalars) == pytest.approx(result["valid"]["loss"])
