@@ -1,5 +1,6 @@
 """Train, then test: one run, a sweep, or the rest of a run."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from seqexp.commands.config import settle
-from seqexp.commands.console import INTERRUPTED, start_logging
+from seqexp.commands.console import FAILED, INTERRUPTED, start_logging
 from seqexp.commands.hydra_app import run_app
 from seqexp.commands.saved import reconfigure
 from seqexp.commands.sweep import objective, sweep_job
+from seqexp.errors import SeqexpError
 from seqexp.training.run_directory import RunDirectory
+
+log = logging.getLogger(__name__)
 
 
 def main(arguments: list[str]) -> int:
@@ -36,6 +40,10 @@ def job(composed: DictConfig) -> float:
         return sweep_job(train, composed, hydra)
     try:
         result = train(settle(composed, hydra.runtime.choices), path, overrides)
+    except SeqexpError as error:
+        # Hydra would print a line of its own before it passed the error on.
+        log.error("%s", error)
+        raise SystemExit(FAILED) from error
     finally:
         # Hydra made it. It is still empty after a refusal, or in a process that does not lead.
         with suppress(OSError):

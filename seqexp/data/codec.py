@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -41,6 +42,6 @@ class Codec(ABC):
         Count in `notes` whatever the user should know of, such as unknown words.
         """
 
-    def describe(self) -> dict[str, int]:
-        """Sizes worth showing, such as that of the vocabulary."""
+    def describe(self) -> Mapping[str, float]:
+        """Figures worth showing, such as the size of the vocabulary."""
         return {}

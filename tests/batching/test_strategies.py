@@ -25,7 +25,7 @@ def steps(plan):
 
 
 @every_strategy
-@pytest.mark.parametrize("tokens", [300, 1000, 4000])
+@pytest.mark.parametrize("tokens", [100, 300, 1000])
 def test_tokens_per_step_gives_every_strategy_the_same_mean(make, tokens):
     steps = [len(make(tokens_per_step=tokens).plan(LENGTHS, epoch=epoch)) for epoch in range(5)]
     assert LENGTHS.sum() / np.mean(steps) == pytest.approx(tokens, 0.05)
