@@ -57,7 +57,7 @@ def _software(job: Job) -> list[str]:
 def cautions(comparison: Comparison) -> Iterator[str]:
     jobs = comparison.jobs
     if any(job.result["data"].startswith("stand-in") for job in jobs):
-        yield "The data is a stand-in. These are not results on the named corpus."
+        yield "The data is a built-in stand-in, so these are not results on a published corpus."
     if any(job.joined for job in jobs):
         yield (
             "Arms marked as joined text scored each line with the lines before it as context, "
@@ -74,7 +74,7 @@ def cautions(comparison: Comparison) -> Iterator[str]:
         if listed := _differing(comparison, kinds):
             yield f"The runs differ in {what}: {listed}. {consequence}"
     yield from _seeds(comparison)
-    yield from _edges(comparison)
+    yield from _tuning(comparison)
 
 
 def _differing(comparison: Comparison, kinds: Callable[[Job], Iterable[str]]) -> str:
@@ -119,7 +119,12 @@ def _seeds(comparison: Comparison) -> Iterator[str]:
         yield f"Left out, since a later run has the same settings and seed: {names}."
 
 
-def _edges(comparison: Comparison) -> Iterator[str]:
+def _tuning(comparison: Comparison) -> Iterator[str]:
+    if "optim.lr" in comparison.keys and "optim.lr" not in comparison.selected:
+        yield (
+            "A rate picked by these test figures would flatter them. `seqexp report DIR --select "
+            "optim.lr` picks it on validation."
+        )
     for key in comparison.selected:
         ends = []
         for arm, rivals in zip(comparison.arms, comparison.rivals, strict=True):

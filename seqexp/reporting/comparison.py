@@ -32,7 +32,7 @@ class Arm:
 
     @property
     def label(self) -> str:
-        values = ", ".join(spelled(self.settings, self.keys))
+        values = " / ".join(spelled(self.settings, self.keys))
         return values + (" (joined text)" if self.jobs[0].joined else "")
 
     def score(self, split: str, name: str) -> Interval:

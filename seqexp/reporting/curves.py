@@ -39,7 +39,7 @@ def draw_curves(arms: Sequence[Arm], split: str, name: str, along: str) -> bytes
         return None
     with house_style():
         figure = Figure(figsize=(3.9, 2.8))
-        figure.subplots_adjust(left=0.17, right=0.96, bottom=0.17, top=0.97)
+        figure.subplots_adjust(left=0.2, right=0.96, bottom=0.17, top=0.97)
         axes = figure.add_subplot()
         for (colour, dashes), curve in curves:
             marker = "o" if split == "valid" or len(curve) == 1 else ""
@@ -54,7 +54,7 @@ def draw_curves(arms: Sequence[Arm], split: str, name: str, along: str) -> bytes
         axes.yaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axes.xaxis.set_major_formatter(lambda x, _: short(x))
-        axes.set_xlim(left=0)
+        axes.set_xlim(0, 1.04 * max(curve[-1, 0] for _, curve in curves) or 1)
         axes.set(xlabel=AXES[along], ylabel=f"{split} {name}" + (" (%)" if scale > 1 else ""))
         axes.grid(axis="y")
         image = io.BytesIO()

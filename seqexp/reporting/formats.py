@@ -5,7 +5,7 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
@@ -41,14 +41,16 @@ def wrapped(text: str, indent: str = "") -> str:
     )  # fmt: skip
 
 
-def _grid(table: Table, rows: Iterable[Iterable[str]], style: str) -> str:
-    header, *body = (list(row) for row in rows)
-    align = ["left"] * table.names + ["right"] * (len(header) - table.names)
-    return tabulate(body, header, style, colalign=align, disable_numparse=True)
+def _alignment(table: Table) -> list[str]:
+    return ["left"] * table.names + ["right"] * (len(table.header) - table.names)
 
 
 def plain_table(table: Table) -> str:
-    return _grid(table, (map(printable, row) for row in [table.header, *table.rows]), "simple")
+    """The header goes in as a row, since tabulate would widen every column for it."""
+    header, *rows = ([printable(cell) for cell in row] for row in [table.header, *table.rows])
+    rule = ["-" * max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    grid = [header, rule, *rows]
+    return tabulate(grid, (), "plain", colalign=_alignment(table), disable_numparse=True)
 
 
 def markdown(text: str) -> str:
@@ -57,7 +59,8 @@ def markdown(text: str) -> str:
 
 
 def markdown_table(table: Table) -> str:
-    grid = _grid(table, (map(markdown, row) for row in [table.header, *table.rows]), "pipe")
+    header, *rows = ([markdown(cell) for cell in row] for row in [table.header, *table.rows])
+    grid = tabulate(rows, header, "pipe", colalign=_alignment(table), disable_numparse=True)
     return f"### {markdown(table.title)}\n\n{grid}\n\n{markdown(table.note)}".rstrip()
 
 
@@ -67,25 +70,26 @@ def latex(text: str) -> str:
 
 
 def latex_table(table: Table, caption: str) -> str:
-    """Needs the booktabs package."""
+    """Needs booktabs and graphicx. A table that is wider than the text is shrunk to fit."""
 
     def line(row: Sequence[str]) -> str:
         figures = (re.sub(r"-(?=\d)", "$-$", latex(cell)) for cell in row[table.names :])
         return " & ".join([*map(latex, row[: table.names]), *figures]) + r" \\"
 
-    columns = "l" * table.names + "r" * (len(table.header) - table.names)
+    columns = "".join(side[0] for side in _alignment(table))
     return "\n".join(
         [
             r"\begin{table}",
             r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{latex(caption)}}}",
+            rf"\caption{{{latex(caption)}}}\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
             line(table.header),
             r"\midrule",
             *map(line, table.rows),
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table}",
         ]
     )

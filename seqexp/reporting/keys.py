@@ -10,6 +10,7 @@ from seqexp.training.resume import is_under
 # A group's defaults may read those of the groups before it.
 _GROUPS = ("dataset", "model", "batching", "optim", "trainer", "task")
 STRATEGIES = ("padded", "bucketed", "chunked", "stateful")
+_USUAL = (*STRATEGIES, "lstm", "ctc")
 _IGNORED = (
     "seed",
     "logger",
@@ -72,11 +73,11 @@ def means(text: str, value: Any) -> bool:
 
 
 def rank(value: Any) -> tuple[int, float, str]:
-    """Unset first, then numbers, the strategies from the plainest on, and other text."""
+    """Unset first, then numbers, the options that make the usual baselines, and other text."""
     if value is None:
         return 0, 0, ""
     if isinstance(value, int | float):
         return 1, value, ""
-    if value in STRATEGIES:
-        return 2, STRATEGIES.index(value), ""
+    if value in _USUAL:
+        return 2, _USUAL.index(value), ""
     return 3, 0, spell(value)

@@ -1,6 +1,7 @@
 """A run's or a sweep's report. Nothing here imports PyTorch, or runs code that a run names."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from seqexp.atomic import write_text
@@ -51,12 +52,10 @@ def _plain(sections: Sequence[Section], unfinished: tables.Table) -> Iterator[st
         if section.cautions:
             yield "\n".join(formats.wrapped(f"warning: {c}", "  ") for c in section.cautions)
     if unfinished.rows:
-        lines = [formats.wrapped(_left_out(*row), "  ") for row in unfinished.rows]
-        yield "\n".join([f"== {unfinished.title} ==", *lines])
-
-
-def _left_out(name: str, settings: str, status: str, reason: str) -> str:
-    return f"{settings or name} ({status}): {reason}"
+        yield f"== {unfinished.title} =="
+    for (status, reason), rows in groupby(unfinished.rows, key=lambda row: row[2:]):
+        jobs = [f"  {formats.printable(settings or name)}" for name, settings, *_ in rows]
+        yield "\n".join([formats.wrapped(f"{status}: {reason}"), *jobs])
 
 
 def _markdown(sections: Sequence[Section], unfinished: tables.Table) -> Iterator[str]:
@@ -70,8 +69,8 @@ def _markdown(sections: Sequence[Section], unfinished: tables.Table) -> Iterator
 
 
 def _latex(sections: Sequence[Section], unfinished: tables.Table) -> Iterator[str]:
-    yield r"% These tables need \usepackage{booktabs}."
-    yield from (formats.printable(f"% Left out: {_left_out(*row)}") for row in unfinished.rows)
+    yield r"% These tables need \usepackage{booktabs,graphicx}."
+    yield from (formats.printable(f"% Left out: {' | '.join(row)}") for row in unfinished.rows)
     for section in sections:
         yield from (formats.printable(f"% Warning: {caution}") for caution in section.cautions)
         # A caption travels with its table, so it is what has to own up to a stand-in.

@@ -51,7 +51,7 @@ def overview(comparison: Comparison) -> Table:
         + "Tokens exclude padding, and times exclude evaluation."
     )
     if "peak_memory_bytes" in shown:
-        note += " Memory is the GPU's peak, or else the whole process's."
+        note += " Memory is the GPU's peak, or else the process's, with what earlier jobs left."
     if "seconds_to_goal" in shown:
         note += (
             f" The last column is the time until a validation {monitor} of {goal}, the best that "
@@ -138,12 +138,13 @@ def unfinished(jobs: Sequence[Job]) -> Table:
         for job in jobs
         if job.status != "finished"
     ]
+    rows.sort(key=lambda row: (row[2:], row[1]))
     header = ["job", "settings", "status", "reason"]
-    return Table("Jobs that did not finish", "They are in no table or curve.", header, rows, 4)
+    return Table("Jobs that did not finish", "They count in no mean or curve.", header, rows, 4)
 
 
 def _corner(comparison: Comparison) -> str:
-    return ", ".join(comparison.keys)
+    return " / ".join(comparison.keys)
 
 
 def _figure(name: str, value: float) -> str:

@@ -14,7 +14,7 @@ GPU = {"hardware": {"cpu": "Z80", "gpu": "H100"}}
         ({"result": {"steps": 21}}, None),
         ({"result": {"steps": 40}}, "tokens per step, from 50 [chunked] to 100 [padded]"),
         ({"result": {"steps": 10, "tokens": 1000}}, "tokens trained on"),
-        ({"result": {"data": "stand-in: digits"}}, "not results on the named corpus"),
+        ({"result": {"data": "stand-in: digits"}}, "not results on a published corpus"),
         ({"result": {"test": {"wer": 0.1, "joined": True}}}, "joined text"),
         ({"environment": {"data_fingerprint": "bb"}}, "differ in data"),
         ({"environment": GPU}, "H100"),
@@ -45,3 +45,11 @@ def test_a_pick_at_the_end_of_its_range_is_pointed_out(write_run, tmp_path, best
         write_run({"optim.lr": lr}, valid=[0.1 if lr == best else 0.2])
     found = cautions(*compare(find_jobs(tmp_path), ["optim.lr"]))
     assert any("wider range" in text for text in found) == warned
+
+
+def test_unpicked_rates_point_to_select(write_run, tmp_path):
+    write_run({"optim.lr": 1})
+    write_run({"optim.lr": 2})
+    for select in ([], ["optim.lr"]):
+        found = cautions(*compare(find_jobs(tmp_path), select))
+        assert any("--select optim.lr" in text for text in found) != bool(select)

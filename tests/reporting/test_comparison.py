@@ -13,7 +13,7 @@ def test_seeds_form_arms_in_a_natural_order(write_run, tmp_path):
             for seed in (1, 0):
                 write_run({"batching": batching, "model.size": size, "seed": seed}, [seed])
     (comparison,) = compare(find_jobs(tmp_path))
-    labels = ["padded, 32", "padded, 128", "bucketed, 32", "bucketed, 128"]
+    labels = ["padded / 32", "padded / 128", "bucketed / 32", "bucketed / 128"]
     assert [arm.label for arm in comparison.arms] == labels
     assert comparison.arms[0].score("test", "wer").mean == pytest.approx(0.05)
 

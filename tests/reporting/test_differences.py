@@ -35,7 +35,8 @@ def test_a_higher_kappa_is_better(write_run, tmp_path):
     for model, predicted in [("gru", true[::-1]), ("lstm", true)]:
         ranks = {"true_rank": true, "predicted_rank": predicted}
         write_run({"model": model}, outputs=ranks, monitor="qwk")
-    assert differences(*compare(find_jobs(tmp_path)), {})[0].verdict == "better on one seed"
+    qwk = differences(*compare(find_jobs(tmp_path)), {"model": "gru"})[0]
+    assert (qwk.arm.label, qwk.over_seeds.mean, qwk.verdict) == ("lstm", 2, "better on one seed")
 
 
 def test_losses_of_different_tasks_are_not_subtracted(write_run, tmp_path):
@@ -54,9 +55,9 @@ def test_each_arm_meets_the_baseline_that_shares_its_other_keys(write_run, tmp_p
         found = baselines(*comparisons, parse_baseline(text, comparisons))
         return {arm.label: base.label for arm, base in found.items()}
 
-    assert pairs("batching=chunked") == {f"padded, {r}": f"chunked, {r}" for r in (0.001, 0.01)}
-    assert list(pairs("batching=chunked,optim.lr=1e-2").values()) == ["chunked, 0.01"] * 3
-    assert list(pairs(None).values()) == ["padded, 0.001"] * 3
+    assert pairs("batching=chunked") == {f"padded / {r}": f"chunked / {r}" for r in (0.001, 0.01)}
+    assert list(pairs("batching=chunked,optim.lr=1e-2").values()) == ["chunked / 0.01"] * 3
+    assert list(pairs(None).values()) == ["padded / 0.001"] * 3
     for wrong in ("batching=paded", "padded", "batchin=padded", ""):
         with pytest.raises(SeqexpError, match=r"batching=padded optim\.lr=0\.001"):
             pairs(wrong)

@@ -114,7 +114,7 @@ def test_undefined_figures_are_dashes(write_run, tmp_path):
 
 def test_a_sweep_with_no_finished_job_still_says_why(write_run, tmp_path):
     write_run(result={"status": "failed", "error": "No such file."})
-    assert "seed=0 (failed): No such file." in write_report(tmp_path, "batching=padded")
+    assert "failed: No such file.\n  seed=0" in write_report(tmp_path, "batching=padded")
     assert "No such file." in Page(tmp_path).text
 
 
