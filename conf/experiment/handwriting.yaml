@@ -1,0 +1,15 @@
+# @package _global_
+# Synthesis on real pen data, whose lines have hundreds of points.
+defaults:
+  - override /dataset: handwriting
+  - override /batching: stateful
+
+dataset:
+  root: ???
+batching:
+  window: 50
+  tokens_per_step: 1000
+optim:
+  lr: 0.005
+trainer:
+  epochs: 6

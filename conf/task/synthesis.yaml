@@ -1,0 +1,6 @@
+# The next pen point, given the text. The first two keys are as in pen.yaml.
+_target_: seqexp.tasks.synthesis.Synthesis
+components: 20
+scale_floor: 0.05
+window_components: 10  # Gaussians in the attention window over the text
+embedding_size: 64     # of a character together with its neighbours
