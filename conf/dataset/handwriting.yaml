@@ -12,4 +12,4 @@ dataset:
   truncate: false      # ...or cut them to that length
   holdout: 0.1         # the share of training writers that makes up a missing split
   suggests:
-    {hidden_size: 128, num_layers: 1, dropout: 0.0, lr: 0.01, epochs: 8, tokens_per_step: 600, window: 24}
+    {hidden_size: 96, num_layers: 1, dropout: 0.0, lr: 0.01, epochs: 8, tokens_per_step: 600, window: 24}

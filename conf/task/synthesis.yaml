@@ -2,5 +2,5 @@
 _target_: seqexp.tasks.synthesis.Synthesis
 components: 20
 scale_floor: 0.05
-window_components: 10  # Gaussians in the attention window over the text
+window_components: 3   # Gaussians in the attention window over the text
 embedding_size: 64     # of a character together with its neighbours

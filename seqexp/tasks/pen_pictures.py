@@ -14,30 +14,45 @@ if TYPE_CHECKING:
 Line = tuple[str, list[np.ndarray]]
 """A caption, and each stroke's (points, 2) positions."""
 
+# In inches.
+_CELL, _CAPTION, _MARGIN = 3.4, 0.3, 0.1
+
 
 def draw_lines(rows: Sequence[Sequence[Line]], path: Path) -> None:
-    """A grid of lines of writing."""
-    figure = _figure(3.6 * len(rows[0]), 1.4 * len(rows))
-    grid = figure.subplots(len(rows), len(rows[0]), squeeze=False)
-    for axes, (caption, strokes) in zip(grid.flat, (x for row in rows for x in row), strict=True):
-        for stroke in strokes:
-            dot = "." if not np.ptp(stroke, axis=0).any() else ""
-            axes.plot(*stroke.T, color="midnightblue", linewidth=1.2, marker=dot, markersize=2)
-        axes.set_title(caption, fontsize=9, color="dimgrey", parse_math=False)
-        axes.set_aspect("equal", adjustable="datalim")
-        axes.invert_yaxis()
-        axes.set_axis_off()
+    """A grid of lines of writing, whose cells take their shape from the first column."""
+    wide, high = np.median([np.ptp(np.vstack(row[0][1]), axis=0) for row in rows], axis=0)
+    room = np.array([_CELL, np.clip(_CELL * high / max(wide, 1e-9), 0.6, 2.4)])
+    pitch = room + 2 * _MARGIN + [0, _CAPTION]
+    width, height = pitch * [len(rows[0]), len(rows)]
+    # One pair of axes for the whole grid is several times faster than one for each cell.
+    figure = _figure(width, height)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
+    axes.set_axis_off()
+    for row, lines in enumerate(rows):
+        for column, (caption, strokes) in enumerate(lines):
+            corner = pitch * [column, row] + _MARGIN
+            axes.text(*corner, caption, va="top", fontsize=9, color="dimgrey", parse_math=False)
+            x, y = (_fitted(strokes, room) + corner + [0, _CAPTION]).T
+            # The markers show the strokes of one point, such as the dot of an i.
+            axes.plot(x, y, ".-", color="midnightblue", linewidth=1, markersize=0.5)
     _save(figure, path)
+
+
+def _fitted(strokes: list[np.ndarray], room: np.ndarray) -> np.ndarray:
+    """All points, scaled to fit the room, with a NaN to break the line after each stroke."""
+    points = np.vstack([part for stroke in strokes for part in (stroke, [np.nan, np.nan])])
+    points -= np.nanmin(points, axis=0)
+    return points / ((np.nanmax(points, axis=0) / room).max() or 1)
 
 
 def draw_window(weights: np.ndarray, text: str, path: Path) -> None:
     """The (T, L) weights that the window gives each character, and the end, at each token."""
-    figure = _figure(7, 1.5 + 0.16 * min(weights.shape[1], 100))
-    axes = figure.subplots()
-    image = axes.imshow(weights.T, aspect="auto", origin="lower", cmap="Blues", vmin=0, vmax=1)
+    height = 1.6 + 0.15 * min(weights.shape[1], 100)
+    figure = _figure(7, height)
+    axes = figure.add_axes((0.08, 0.5 / height, 0.89, 1 - 0.9 / height))
+    axes.imshow(weights.T, aspect="auto", origin="lower", cmap="Blues", vmin=0)
     axes.set_yticks(range(len(text) + 1), [*text, "end"], fontsize=9, parse_math=False)
-    axes.set(xlabel="pen point", title="Where the window reads along a test line")
-    figure.colorbar(image, label="weight")
+    axes.set(xlabel="pen point", title="Where the window reads along a test line (darker is more)")
     _save(figure, path)
 
 
@@ -45,7 +60,7 @@ def _figure(width: float, height: float) -> "Figure":
     # Importing matplotlib takes long, and most commands draw nothing.
     from matplotlib.figure import Figure
 
-    return Figure(figsize=(width, height), layout="constrained")
+    return Figure(figsize=(width, height))
 
 
 def _save(figure: "Figure", path: Path) -> None:

@@ -31,7 +31,7 @@ class Synthesis(Pen):
         backbone: BackboneFactory,
         components: Count = 20,
         scale_floor: Positive = 0.05,
-        window_components: Count = 10,
+        window_components: Count = 3,
         embedding_size: Count = 64,
     ) -> None:
         tracker = backbone(FEATURES)
@@ -70,7 +70,7 @@ class Synthesis(Pen):
     def text_of(self, prompt: str) -> str:
         text = unicodedata.normalize("NFC", prompt.strip())
         if not text:
-            raise SeqexpError("task=synthesis needs a text to write, and this prompt is empty.")
+            raise SeqexpError("task=synthesis needs a text to write. Give one with --text.")
         if unknown := sorted(set(text) - set(self.codec.symbols)):
             known = "".join(sorted(symbol for symbol in self.codec.symbols if len(symbol) == 1))
             raise SeqexpError(
