@@ -6,6 +6,10 @@ defaults:
 
 dataset:
   root: ???
+task:
+  window_components: 10
+model:
+  hidden_size: 128
 batching:
   window: 50
   tokens_per_step: 1000

@@ -15,7 +15,7 @@ Line = tuple[str, list[np.ndarray]]
 """A caption, and each stroke's (points, 2) positions."""
 
 # In inches.
-_CELL, _CAPTION, _MARGIN = 3.4, 0.3, 0.1
+_CELL, _CAPTION, _MARGIN = 3.2, 0.25, np.array([0.3, 0.1])
 
 
 def draw_lines(rows: Sequence[Sequence[Line]], path: Path) -> None:
@@ -30,9 +30,9 @@ def draw_lines(rows: Sequence[Sequence[Line]], path: Path) -> None:
     axes.set_axis_off()
     for row, lines in enumerate(rows):
         for column, (caption, strokes) in enumerate(lines):
-            corner = pitch * [column, row] + _MARGIN
-            axes.text(*corner, caption, va="top", fontsize=9, color="dimgrey", parse_math=False)
-            x, y = (_fitted(strokes, room) + corner + [0, _CAPTION]).T
+            left, top = pitch * [column, row] + _MARGIN
+            axes.text(left, top, caption, va="top", fontsize=9, color="dimgrey", parse_math=False)
+            x, y = (_fitted(strokes, room) + np.array([left, top + _CAPTION])).T
             # The markers show the strokes of one point, such as the dot of an i.
             axes.plot(x, y, ".-", color="midnightblue", linewidth=1, markersize=0.5)
     _save(figure, path)

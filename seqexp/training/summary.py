@@ -25,7 +25,9 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
     sizes = ", ".join(f"{name}: {size:,.8g}" for name, size in data.codec.describe().items())
     lines = [f"Data: {data.name}" + (f" ({sizes})" if sizes else "")]
     if data.is_stand_in:
-        lines.append("This is built-in data, not a published corpus. Set dataset.root to use your own files.")
+        lines.append(
+            "This is built-in data, not a published corpus. Set dataset.root to use your own files."
+        )
     lines.append(table(rows, header))
     lines += [f"The files have no {s} split: it is {how}." for s, how in data.held_out.items()]
     return "\n".join(lines + describe_notes(notes))
