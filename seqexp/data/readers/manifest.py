@@ -42,7 +42,7 @@ class Manifest:
         needed = ("path", "text", *self.columns) if self.labelled else ("path",)
         required = {role: names[role] for role in needed}
         empty = True
-        for number, row in table_rows(self.path, required, names, self.encoding):
+        for number, row in table_rows(self.path, required, names, self.encoding, multiline=False):
             place, empty = f"{self.path}, row {number}", False
             audio = self.path.parent / row["path"].replace("\\", "/")
             if not audio.is_file():

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,24 +24,27 @@ _BLOCK_ROWS = 20_000
 
 
 def read_table(
-    path: Path, required: Columns, optional: Columns, encoding: str
+    path: Path, required: Columns, optional: Columns, encoding: str, multiline: bool = True
 ) -> Iterator["pd.DataFrame"]:
     """Blocks of rows, with a column of stripped text for each role that the table has.
 
     The index is the row's number as a spreadsheet shows it. The header is the first row that
     holds the required names, whatever its case, spacing and separator. Blank rows are left out.
+
+    `multiline=False` says that no cell spans lines. A tab-separated line whose quoting is not
+    valid is then taken as it stands, since such files are often written without any quoting.
     """
-    read = _json_lines if path.suffix.lower() == ".jsonl" else _delimited
-    for block in read(path, required, {**required, **optional}, encoding):
-        if len(block):
-            yield block
+    columns = {**required, **optional}
+    if path.suffix.lower() == ".jsonl":
+        return filter(len, _json_lines(path, required, columns, encoding))
+    return filter(len, _delimited(path, required, columns, encoding, multiline))
 
 
 def table_rows(
-    path: Path, required: Columns, optional: Columns, encoding: str
+    path: Path, required: Columns, optional: Columns, encoding: str, multiline: bool = True
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """`read_table`, a row at a time with its number."""
-    for block in read_table(path, required, optional, encoding):
+    for block in read_table(path, required, optional, encoding, multiline):
         yield from zip(block.index.tolist(), block.to_dict("records"), strict=True)
 
 
@@ -99,7 +102,7 @@ def _find_header(path: Path, required: Columns, encoding: str) -> tuple[int, str
 
 
 def _delimited(
-    path: Path, required: Columns, columns: Columns, encoding: str
+    path: Path, required: Columns, columns: Columns, encoding: str, multiline: bool
 ) -> Iterator["pd.DataFrame"]:
     import pandas as pd
 
@@ -109,9 +112,8 @@ def _delimited(
         for _ in range(above + 1):
             file.readline()
         # pandas's own parser, in blocks, drops surplus cells from the first row of each block.
-        rows = enumerate(
-            csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True), above + 2
-        )
+        quoted = multiline or separator != "\t"
+        rows = enumerate(_parse(file, separator) if quoted else map(_tabbed, file), above + 2)
         csv.field_size_limit(max(csv.field_size_limit(), 1 << 27))
         number = above + 1
         while True:
@@ -129,6 +131,17 @@ def _delimited(
             if number == last:
                 return
             yield pd.DataFrame(list(block.values()), list(block), list(places), dtype=object)
+
+
+def _parse(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _tabbed(line: str) -> list[str]:
+    try:
+        return next(_parse([line], "\t"))
+    except csv.Error:
+        return line.split("\t")
 
 
 def _is_data(path: Path, number: int, cells: list[str], header: list[str]) -> bool:

@@ -1,0 +1,28 @@
+import pytest
+
+from seqexp.data.readers.tables import table_rows
+from seqexp.errors import SeqexpError
+
+
+def texts(path, content, **settings):
+    path.write_bytes(content.encode())
+    rows = table_rows(path, {"text": ["text"]}, {}, "utf-8-sig", **settings)
+    return {number: row["text"] for number, row in rows}
+
+
+def test_rows_are_numbered_as_a_spreadsheet_shows_them(tmp_path):
+    content = 'Export\r\n\r\nn; TEXT \r\n1;"a;\r\nb"\r\n;\r\nn; TEXT \r\n2;NA\r\n'
+    assert texts(tmp_path / "t.csv", content) == {4: "a;\nb", 7: "NA"}
+
+
+def test_bare_quotation_marks_are_text_only_where_no_cell_spans_lines(tmp_path):
+    content = 'text\tn\n"Go," she said\t1\n"Open\t2\n"a ""b"""\t3\n'
+    found = texts(tmp_path / "t.tsv", content, multiline=False)
+    assert found == {2: '"Go," she said', 3: '"Open', 4: 'a "b"'}
+    with pytest.raises(SeqexpError, match="row 2: a quotation mark is out of place"):
+        texts(tmp_path / "t.tsv", content)
+
+
+def test_surplus_cells_are_refused(tmp_path):
+    with pytest.raises(SeqexpError, match="row 3: 3 cells under a header of 2"):
+        texts(tmp_path / "t.csv", "n,text\n1,a,\n2,b,c\n")
