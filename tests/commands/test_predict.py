@@ -68,3 +68,17 @@ def test_a_samples_probability_is_that_of_scoring_it(cli, language_model):
     Path("drawn.txt").write_text(sample["sample"] + "\nthe\n")
     scored = objects(cli("predict", language_model, "drawn.txt").out)[0]
     assert scored["log_probability"] == pytest.approx(sample["log_probability"], rel=1e-5)
+
+
+def test_the_next_event_as_of_a_given_moment(cli, tmp_path):
+    run(harness.experiment("events", "trainer.epochs=1"), tmp_path / "run")
+    Path("new.csv").write_text("id,time,mark\nz,2025-01-03,buy\na,2025-01-01,new\n")
+    last = objects(cli("predict", "run", "new.csv").out)
+    now = objects(cli("predict", "run", "new.csv", "dataset.end=2025-02-01").out)
+    assert [(line["id"], line["after"][:10]) for line in last] == [
+        ("z", "2025-01-03"),
+        ("a", "2025-01-01"),
+    ]
+    assert {line["after"][:10] for line in now} == {"2025-02-01"}
+    assert last[0]["probabilities"] == now[0]["probabilities"]
+    assert last[0]["wait"] != now[0]["wait"]

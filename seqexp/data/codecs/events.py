@@ -66,8 +66,11 @@ class EventCodec(Codec):
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.symbols)
 
-    def describe(self) -> dict[str, int]:
-        return {"marks": len(self.symbols) - 1} if self.symbols else {}
+    def describe(self) -> dict[str, float]:
+        unit = f" in {self.date_unit}" if self.date_unit else ""
+        clock = {f"resolution{unit}": self.resolution, "ties below": self.tie}
+        marks = {"marks": len(self.symbols) - 1} if self.symbols else {}
+        return {**marks, **{name: float(f"{time:.3g}") for name, time in clock.items()}}
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         line: Timeline = record.data

@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from seqexp.data.readers.cells import are_numbers, numbers, times
+from seqexp.data.readers.cells import are_numbers, labels, numbers, times
 from seqexp.errors import SeqexpError
 
 PATH = Path("t.csv")
@@ -101,3 +101,8 @@ def test_time_zones_apply_and_must_be_in_all_rows():
     assert seconds[1] - seconds[0] == 3600
     with pytest.raises(SeqexpError, match=r"row 3: .* no time zone"):
         times(column("2013-03-31 01:30+01:00", "2013-03-31 03:30"), PATH)
+
+
+def test_labels_have_one_spelling():
+    found = labels(column("3.0", "3", "007", "3.10", "e\u0301"))
+    assert found.tolist() == ["3", "3", "007", "3.10", "\u00e9"]
