@@ -1,0 +1,23 @@
+# @package _global_
+# Labelled documents, in tables or in a folder for each class. A token is a sentence.
+defaults:
+  - override /task: classify
+
+dataset:
+  _target_: seqexp.data.readers.documents.Documents
+  root: null            # a table or a folder; null is the stand-in
+  columns: {id: null, text: null, label: null, split: null, source: null}  # null tries usual names
+  encoding: utf-8-sig
+  ordinal: null         # true for scores, false for classes; null takes numbers as scores
+  order: null           # makes word labels scores, as in [low,medium,high]
+  paragraphs: line      # what ends one: line, blank_line (for wrapped text) or none
+  language: en          # whose rules find the ends of sentences
+  lowercase: true
+  min_count: 3          # rarer training words become <unk>
+  max_vocabulary: null
+  max_words: 100        # a longer sentence is divided into several
+  max_length: null      # drop training documents with more sentences...
+  truncate: false       # ...or cut them to that length
+  holdout: 0.1          # the share of the training sources that makes up a missing split
+  suggests:
+    {hidden_size: 64, num_layers: 1, dropout: 0.2, lr: 0.005, epochs: 6, tokens_per_step: 160, window: 4}

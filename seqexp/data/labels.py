@@ -1,0 +1,46 @@
+"""Documents' labels: which spellings are one label, and whether the labels have an order."""
+
+import math
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+Key = str | float
+
+
+def key_of(label: str) -> Key:
+    """The same for "Low" and "low". For "2" and "2.0" it is their number."""
+    try:
+        if math.isfinite(number := float(label.replace(",", "."))):
+            return number
+    except ValueError:
+        pass
+    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+
+
+def rank_of(label: str, order: Sequence[str] | None) -> float | None:
+    """Its place in `order`, from 1, or without an order its own number. None if it has none."""
+    key = key_of(label)
+    if order is None:
+        return key if isinstance(key, float) else None
+    keys = list(map(key_of, order))
+    return keys.index(key) + 1.0 if key in keys else None
+
+
+def tally(labels: Iterable[str], notes: Counter[str]) -> dict[str, int]:
+    """Each label's count, under its commonest spelling. Numbers come first, in rising order."""
+    spellings: dict[Key, Counter[str]] = defaultdict(Counter)
+    for label in labels:
+        spellings[key_of(label)][label] += 1
+    counts = {}
+    for key in sorted(spellings, key=lambda key: (isinstance(key, str), key)):
+        found = spellings[key]
+        if isinstance(key, float):
+            name = repr(key).removesuffix(".0")
+        else:
+            name = max(sorted(found), key=found.__getitem__)
+            notes[f"training labels read as {name!r} in spite of case or spacing"] += (
+                found.total() - found[name]
+            )
+        counts[name] = found.total()
+    return counts

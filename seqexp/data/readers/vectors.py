@@ -1,0 +1,53 @@
+"""Word vectors in GloVe's text format."""
+
+from collections.abc import Collection
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from seqexp.data.readers.files import open_text
+from seqexp.errors import SeqexpError
+
+
+def read_vectors(
+    path: Path, words: Collection[str], size: int, lowercase: bool
+) -> dict[str, np.ndarray]:
+    """The vectors of those `words` that the file has. Each line is a word and its numbers.
+
+    With `lowercase`, a word that the file has only with capitals takes the first such vector.
+    """
+    exact: dict[str, np.ndarray] = {}
+    capitalised: dict[str, np.ndarray] = {}
+    with open_text(path, "utf-8-sig") as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+        first = next(lines, (1, ""))
+        # word2vec and fastText put the number of words and their size on the first line.
+        if size > 1 and len(cells := first[1].split()) == 2 and all(map(str.isdecimal, cells)):
+            first = next(lines, (2, ""))
+        if (found := len(first[1].split()) - 1) != size:
+            raise SeqexpError(
+                f"{path} has vectors of {found} numbers. Set task.embedding_size={found}."
+                if found > 1
+                else f"{path}, line {first[0]} is not a word and its numbers, with spaces between."
+            )
+        for number, line in chain([first], lines):
+            word = line.split(maxsplit=1)[0]
+            key = word.lower() if lowercase else word
+            kept = exact if key == word else capitalised
+            if key in words and key not in kept:
+                # Some of GloVe's own entries have spaces in them, such as ". . .".
+                entry, *numbers = line.strip().rsplit(maxsplit=size)
+                if entry == word:
+                    kept[key] = _vector(numbers, size, f"{path}, line {number}")
+    return capitalised | exact
+
+
+def _vector(numbers: list[str], size: int, place: str) -> np.ndarray:
+    try:
+        vector = np.array(numbers, np.float32)
+        if len(vector) == size and np.isfinite(vector).all():
+            return vector
+    except ValueError:
+        pass
+    raise SeqexpError(f"{place} is not a word and {size} finite numbers. Mend it or remove it.")
