@@ -33,7 +33,9 @@ def lengths(texts: list[str]) -> np.ndarray:
 
 
 def kappa(true: np.ndarray, predicted: np.ndarray) -> float:
-    return metric("qwk")({"true_rank": true.astype(float), "predicted_rank": predicted.astype(float)})
+    return metric("qwk")(
+        {"true_rank": true.astype(float), "predicted_rank": predicted.astype(float)}
+    )
 
 
 def measure(
@@ -47,7 +49,12 @@ def measure(
     true, predicted = labels["test"], best.predict(x["test"])
     samples = np.random.default_rng(0).integers(len(true), size=(RESAMPLES, len(true)))
     low, high = np.quantile([kappa(true[s], predicted[s]) for s in samples], [0.025, 0.975])
-    return [f"{best.C}", f"{max(dev):.3f}", f"{kappa(true, predicted):.3f}", f"{low:.2f}-{high:.2f}"]
+    return [
+        f"{best.C}",
+        f"{max(dev):.3f}",
+        f"{kappa(true, predicted):.3f}",
+        f"{low:.2f}-{high:.2f}",
+    ]
 
 
 def main() -> None:

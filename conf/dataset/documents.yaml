@@ -8,6 +8,7 @@ dataset:
   root: null            # a table or a folder; null is the stand-in
   columns: {id: null, text: null, label: null, split: null, source: null}  # null tries usual names
   encoding: utf-8-sig
+  decimal: null         # point or comma, where numeric labels leave it in doubt
   ordinal: null         # true for scores, false for classes; null takes numbers as scores
   order: null           # makes word labels scores, as in [low,medium,high]
   paragraphs: line      # what ends one: line, blank_line (for wrapped text) or none

@@ -2,5 +2,6 @@ _target_: seqexp.tasks.classify.Classify
 embedding_size: 64
 embedding_dropout: ${oc.select:model.dropout,0.0}
 word_dropout: 0.1      # the share of training words that become <unk>, anew in each epoch
+sizes: true            # the head also sees the word count and the mean sentence length
 vectors: null          # a GloVe-format file, from which the embeddings start
 freeze_vectors: false  # true leaves all embeddings as they start

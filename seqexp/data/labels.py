@@ -1,20 +1,21 @@
 """Documents' labels: which spellings are one label, and whether the labels have an order."""
 
-import math
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 Key = str | float
+
+_LARGEST = 1e15
+"""A longer run of digits is a code, which a float would round into its neighbours."""
 
 
 def key_of(label: str) -> Key:
     """The same for "Low" and "low". For "2" and "2.0" it is their number."""
-    try:
-        if math.isfinite(number := float(label.replace(",", "."))):
+    with suppress(ValueError):
+        if abs(number := float(label)) < _LARGEST and "_" not in label:
             return number
-    except ValueError:
-        pass
     return " ".join(unicodedata.normalize("NFC", label).casefold().split())
 
 
@@ -35,12 +36,8 @@ def tally(labels: Iterable[str], notes: Counter[str]) -> dict[str, int]:
     counts = {}
     for key in sorted(spellings, key=lambda key: (isinstance(key, str), key)):
         found = spellings[key]
-        if isinstance(key, float):
-            name = repr(key).removesuffix(".0")
-        else:
-            name = max(sorted(found), key=found.__getitem__)
-            notes[f"training labels read as {name!r} in spite of case or spacing"] += (
-                found.total() - found[name]
-            )
+        usual = max(sorted(found), key=found.__getitem__)
+        name = repr(key).removesuffix(".0") if isinstance(key, float) else usual
+        notes[f"other spellings of the label {name!r} merged"] += found.total() - found[usual]
         counts[name] = found.total()
     return counts

@@ -42,13 +42,14 @@ class Classify(SequenceTask):
         embedding_size: Count = 64,
         embedding_dropout: Share = 0.0,
         word_dropout: Share = 0.0,
+        sizes: bool = True,
         vectors: str | None = None,
         freeze_vectors: bool = False,
     ) -> None:
         super().__init__()
         if freeze_vectors and vectors is None:
             raise SeqexpError("task.freeze_vectors needs a file of them: set task.vectors.")
-        self.codec, self.vectors = codec, vectors
+        self.codec, self.sizes, self.vectors = codec, sizes, vectors
         embedding = nn.Embedding(len(codec.symbols), embedding_size)
         nn.init.normal_(embedding.weight, std=0.1).requires_grad_(not freeze_vectors)
         unknown = codec.vocabulary.unknown
@@ -58,6 +59,7 @@ class Classify(SequenceTask):
         self.paragraphs = Paragraphs(size, backbone) if codec.has_paragraphs else None
         size = size if self.paragraphs is None else self.paragraphs.backbone.output_size
         self.attention = Attention(size)
+        size += len(codec.size_mean) if sizes else 0
         self.head = (Ordinal if codec.ordinal else Classes)(size, codec.counts)
 
     @torch.no_grad()
@@ -81,7 +83,9 @@ class Classify(SequenceTask):
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
         if self.paragraphs is not None:
             y, lengths = self.paragraphs(y, lengths, batch)
-        log_p = self.head(self.attention.pool(y, lengths))
+        document = self.attention.pool(y, lengths)
+        # Attention takes means, which hide how much text there was.
+        log_p = self.head(torch.cat([document, batch["sizes"]], dim=1) if self.sizes else document)
         loss = nn.functional.nll_loss(log_p, batch["label"], ignore_index=UNSEEN, reduction="none")
         return {"loss": loss, "probabilities": log_p.exp()}
 

@@ -27,12 +27,18 @@ class Document:
     place: str
 
 
+def log_sizes(spelled: list[tuple[int, list[str]]]) -> np.ndarray:
+    """The logarithms of a document's word count and of its mean sentence length."""
+    count = sum(len(words) for _, words in spelled)
+    return np.log([count, count / len(spelled)])
+
+
 @dataclass(frozen=True, kw_only=True)
 class DocumentCodec(Codec):
     """A token is a sentence.
 
     Gives ragged `words` and a `paragraph` number for each token, and for each document its
-    `label`, its `rank` (0 where there is none) and the text `reference`.
+    standardised `sizes`, its `label`, its `rank` (0 where there is none) and the text `reference`.
     """
 
     language: str
@@ -41,6 +47,8 @@ class DocumentCodec(Codec):
     max_words: int
     symbols: list[str]
     has_paragraphs: bool
+    size_mean: list[float]
+    size_deviation: list[float]
     labels: list[str]
     """Those of the training split, in order of rank if they are `ordinal`."""
     counts: list[int]
@@ -88,8 +96,10 @@ class DocumentCodec(Codec):
         document: Document = record.data
         words: list[np.ndarray] = []
         paragraphs: list[int] = []
-        for paragraph, spelled in self.spell(document):
-            ids = self.vocabulary.encode(spelled, notes, "words")
+        spelled = self.spell(document)
+        sizes = ((log_sizes(spelled) - self.size_mean) / self.size_deviation).astype(np.float32)
+        for paragraph, sentence in spelled:
+            ids = self.vocabulary.encode(sentence, notes, "words")
             pieces = math.ceil(len(ids) / self.max_words)
             notes["sentences divided by max_words, with no word lost"] += pieces > 1
             words += np.array_split(ids, pieces) if pieces > 1 else [ids]
@@ -102,6 +112,10 @@ class DocumentCodec(Codec):
             )
         return Example(
             tokens={"words": words, "paragraph": np.array(paragraphs, np.int32)},
-            static={"label": np.int32(label), "rank": np.float64(self.rank(document))},
+            static={
+                "sizes": sizes,
+                "label": np.int32(label),
+                "rank": np.float64(self.rank(document)),
+            },
             texts={"reference": reference if label == UNSEEN else self.labels[label]},
         )

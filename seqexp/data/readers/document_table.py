@@ -6,6 +6,8 @@ from pathlib import Path
 
 from seqexp.data.codec import Record
 from seqexp.data.codecs.documents import Document
+from seqexp.data.labels import key_of
+from seqexp.data.readers.cells import Decimal, are_numbers, numbers
 from seqexp.data.readers.files import SPLIT_NAMES
 from seqexp.data.readers.tables import table_rows
 from seqexp.errors import SeqexpError
@@ -26,10 +28,13 @@ class DocumentTable:
     path: Path
     columns: Mapping[str, str]
     encoding: str
+    decimal: Decimal | None
 
     def labelled(self, split: str) -> Iterator[Record]:
         """`split` is that of rows that name none."""
-        for number, place, row in self._rows("text", "label", *self.columns):
+        plain = self._plain_numbers()
+        for number, line, row in self._rows("text", "label", *self.columns):
+            place = f"{self.path}, row {line}"
             if row["label"].lower() in _MISSING:
                 raise SeqexpError(
                     f"{place}: the label is missing ({row['label']!r}). Fill it in or remove the "
@@ -39,16 +44,32 @@ class DocumentTable:
             if own is None:
                 raise SeqexpError(f"{place}: split {row['split']!r} is not train, valid or test.")
             name = row.get("id") or f"{self.path.stem}:{number}"
-            yield Record(name, Document(row["text"], row["label"], place), own, row.get("source"))
+            document = Document(row["text"], plain.get(row["label"], row["label"]), place)
+            yield Record(name, document, own, row.get("source"))
 
     def unlabelled(self) -> Iterator[Record]:
-        for number, place, row in self._rows("text"):
-            yield Record(
-                row.get("id") or f"{self.path}:{number}", Document(row["text"], None, place)
-            )
+        for number, line, row in self._rows("text"):
+            document = Document(row["text"], None, f"{self.path}, row {line}")
+            yield Record(row.get("id") or f"{self.path}:{number}", document)
 
-    def _rows(self, *needed: str) -> Iterator[tuple[int, str, dict[str, str]]]:
-        """Each document's number, which titles and blank rows do not move, its place and cells."""
+    def _plain_numbers(self) -> dict[str, str]:
+        """The labels that Python would not read as the column means them, such as "2,5"."""
+        import pandas as pd
+
+        first: dict[str, int] = {}
+        for _, line, row in self._rows("text", "label"):
+            first.setdefault(row["label"], line)
+        found = {line: label for label, line in first.items() if are_numbers(pd.Series([label]))}
+        values = numbers(pd.Series(found, dtype=object), self.path, self.decimal).tolist()
+        pairs = zip(found.values(), values, strict=True)
+        return {
+            label: repr(value)
+            for label, value in pairs
+            if key_of(label) != value and not label.isdecimal()
+        }
+
+    def _rows(self, *needed: str) -> Iterator[tuple[int, int, dict[str, str]]]:
+        """Each document's number, which titles and blank rows do not move, its row and cells."""
         names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
         if "text" not in self.columns:
             names["flat"] = ("text1",)
@@ -56,6 +77,6 @@ class DocumentTable:
         number = 0
         for number, (line, row) in enumerate(rows, 1):
             row["text"] = row["text"] or row.get("flat", "")
-            yield number, f"{self.path}, row {line}", row
+            yield number, line, row
         if not number:
             raise SeqexpError(f"{self.path} has no rows. Fill it or remove it.")

@@ -6,10 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from seqexp.data.codec import Record
-from seqexp.data.codecs.documents import DocumentCodec
+from seqexp.data.codecs.documents import DocumentCodec, log_sizes
 from seqexp.data.labels import key_of, rank_of, tally
+from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
+from seqexp.data.readers.cells import Decimal
 from seqexp.data.readers.class_folders import class_files, read_document
 from seqexp.data.readers.document_table import DocumentTable
 from seqexp.data.readers.files import by_split, files_in, split_in
@@ -29,6 +33,7 @@ class Documents(Reader):
 
     columns: dict[Role, str | None] = field(default_factory=dict)
     encoding: Encoding = "utf-8-sig"
+    decimal: Decimal | None = None
     ordinal: bool | None = None
     order: list[str] | None = None
     paragraphs: Breaks = "line"
@@ -67,7 +72,7 @@ class Documents(Reader):
 
     def _table(self, path: Path) -> DocumentTable:
         named = {str(role): name for role, name in self.columns.items() if name}
-        return DocumentTable(path, named, self.encoding)
+        return DocumentTable(path, named, self.encoding, self.decimal)
 
     def sources(self, root: Path) -> list[Path]:
         return [*self._tables(root).values()] or [p for p, _, _ in class_files(root, Counter())]
@@ -109,17 +114,21 @@ class Documents(Reader):
             max_words=self.max_words,
             symbols=[],
             has_paragraphs=False,
+            size_mean=[],
+            size_deviation=[],
             labels=[],
             counts=[],
             ordinal=self._is_ordinal(counts),
             order=self.order,
         )
         words: Counter[str] = Counter()
-        has_paragraphs = False
+        has_paragraphs, sizes = False, []
         for record in train:
-            for paragraph, spelled in codec.spell(record.data):
-                words.update(spelled)
-                has_paragraphs |= paragraph > 0
+            spelled = codec.spell(record.data)
+            words.update(word for _, sentence in spelled for word in sentence)
+            has_paragraphs |= spelled[-1][0] > 0
+            sizes.append(log_sizes(spelled))
+        mean, deviation = moments([np.array(sizes)])
         labels = list(counts)
         if self.order:
             labels.sort(key=lambda label: rank_of(label, self.order) or 0)
@@ -127,6 +136,8 @@ class Documents(Reader):
             codec,
             symbols=rank_symbols(words, (), self.min_count, self.max_vocabulary),
             has_paragraphs=has_paragraphs,
+            size_mean=mean,
+            size_deviation=deviation,
             labels=labels,
             counts=[counts[label] for label in labels],
         )
