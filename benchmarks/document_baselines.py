@@ -43,7 +43,9 @@ def measure(
 ) -> list[str]:
     features.fit(texts["train"])
     x = {split: features.transform(texts[split]) for split in texts}
-    models = [classifier(C=c, random_state=0).fit(x["train"], labels["train"]) for c in STRENGTHS]
+    models = [classifier(C=c, max_iter=10_000, random_state=0) for c in STRENGTHS]
+    for model in models:
+        model.fit(x["train"], labels["train"])
     dev = [kappa(labels["valid"], model.predict(x["valid"])) for model in models]
     best = models[int(np.argmax(dev))]
     true, predicted = labels["test"], best.predict(x["test"])

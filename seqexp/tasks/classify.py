@@ -93,11 +93,10 @@ class Classify(SequenceTask):
         return (corpus.sequences["label"] != UNSEEN).astype(np.int64)
 
     def _choose(self, probabilities: np.ndarray) -> np.ndarray:
-        """The likeliest class, or the score with the least expected squared error, as kappa's."""
-        if not self.codec.ordinal:
-            return probabilities.argmax(axis=1)
-        ranks = self.codec.ranks
-        return np.searchsorted((ranks[:-1] + ranks[1:]) / 2, probabilities @ ranks)
+        """The likeliest class, or the median score, which has the least expected distance."""
+        if self.codec.ordinal:
+            return (probabilities.cumsum(axis=1) < 0.5).sum(axis=1)
+        return probabilities.argmax(axis=1)
 
     def _compare(self, corpus: Corpus, chosen: np.ndarray) -> dict[str, Any]:
         """The columns that the metrics need. Labels unseen in training follow the known ones."""

@@ -1,5 +1,6 @@
 """Word vectors in GloVe's text format."""
 
+import re
 from collections.abc import Collection
 from itertools import chain
 from pathlib import Path
@@ -8,6 +9,8 @@ import numpy as np
 
 from seqexp.data.readers.files import open_text
 from seqexp.errors import SeqexpError
+
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e-?\d+)?")
 
 
 def read_vectors(
@@ -37,9 +40,9 @@ def read_vectors(
             kept = exact if key == word else capitalised
             if key in words and key not in kept:
                 # Some of GloVe's own entries have spaces in them, such as ". . .".
-                entry, *numbers = line.strip().rsplit(maxsplit=size)
-                if entry == word:
-                    kept[key] = _vector(numbers, size, f"{path}, line {number}")
+                cells = line.split()[1:]
+                if len(cells) <= size or _NUMBER.fullmatch(cells[0]):
+                    kept[key] = _vector(cells, size, f"{path}, line {number}")
     return capitalised | exact
 
 

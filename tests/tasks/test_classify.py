@@ -1,0 +1,122 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from seqexp import SeqexpError
+from seqexp.data.cache import prepare
+from seqexp.data.codec import Record
+from seqexp.data.codecs.documents import Document
+from seqexp.data.corpus import Corpus
+from seqexp.metrics import summarise
+from seqexp.training.checkpoint import Checkpoints
+from seqexp.training.evaluation import evaluate
+from seqexp.training.machine import Machine
+from seqexp.training.run import run
+from tests import harness
+
+LEARNING = ("trainer.epochs=8", "model.num_layers=1", "model.dropout=0.0", "optim.lr=0.03")
+
+
+def untrained(*overrides):
+    experiment = harness.experiment("documents", *overrides)
+    return experiment.build_task(prepare(experiment.reader).codec), experiment.strategy
+
+
+def labelled(task, labels):
+    records = [Record("", Document("Cat dog!", str(label), "")) for label in labels]
+    examples = [task.codec.encode(record, Counter()) for record in records]
+    for example in examples:
+        example.texts["id"] = "id"
+    return Corpus.from_examples(examples)
+
+
+def summary(true, predicted):
+    task, _ = untrained()
+    corpus = labelled(task, true)
+    scores = {"probabilities": np.eye(3)[np.array(predicted) - 1], "loss": np.zeros(len(true))}
+    return summarise(task.metrics, task.outputs(corpus, scores) | {"targets": task.targets(corpus)})
+
+
+@pytest.mark.parametrize(
+    "overrides", [["batching=stateful"], ["dataset.ordinal=false", "model=bilstm"]], ids=str
+)
+def test_it_learns_from_the_words(tmp_path, overrides):
+    experiment = harness.experiment("documents", *LEARNING, "task.sizes=false", *overrides)
+    result = run(experiment, tmp_path)
+    assert result["test"]["accuracy"] >= 7 / 9
+    assert ("qwk" in result["test"]) == ("dataset.ordinal=false" not in overrides)
+    assert result["baseline"]["accuracy"] == pytest.approx(1 / 3)
+    assert result["baseline"]["loss"] == pytest.approx(np.log(3))
+    assert (tmp_path / "pictures" / "confusion.png").exists()
+
+
+def test_metrics_with_an_unseen_label():
+    # Squared errors 0, 0, 1 and 4, against 3.25 between a true and a predicted label at random.
+    assert summary([1, 2, 3, 5], [1, 2, 2, 3]) == pytest.approx(
+        {"loss": 0, "targets": 3, "accuracy": 0.5, "macro_f1": 5 / 12, "qwk": 1 - 1.25 / 3.25}
+    )
+
+
+def test_metrics_agree_with_scikit_learn():
+    metrics = pytest.importorskip("sklearn.metrics")
+    random = np.random.default_rng(0)
+    true = random.choice([0, 1, 2, 3, 6], 60)
+    predicted = (true + random.integers(-1, 2, 60)).clip(1, 3)
+    ours = summary(true, predicted)
+    kappa = metrics.cohen_kappa_score(true, predicted, labels=range(7), weights="quadratic")
+    assert ours["qwk"] == pytest.approx(kappa)
+    assert ours["macro_f1"] == pytest.approx(metrics.f1_score(true, predicted, average="macro"))
+    assert ours["accuracy"] == pytest.approx(metrics.accuracy_score(true, predicted))
+
+
+@pytest.mark.parametrize(("ordinal", "expected"), [("true", "2"), ("false", "1")])
+def test_a_score_is_the_median_and_a_class_the_likeliest(ordinal, expected):
+    task, _ = untrained(f"dataset.ordinal={ordinal}")
+    scores = {"probabilities": np.array([[0.45, 0.15, 0.4]])}
+    assert next(task.predict(labelled(task, [1]), lambda: scores))["prediction"] == expected
+
+
+def test_an_unseen_label_adds_no_loss():
+    task, strategy = untrained()
+    known, both = (
+        evaluate(task, labelled(task, labels), task.codec, strategy, Machine()).summary
+        for labels in ([1], [1, 9])
+    )
+    assert both["loss"] == pytest.approx(known["loss"])
+
+
+def test_there_is_a_paragraph_level_only_where_there_are_paragraphs():
+    assert untrained()[0].paragraphs is not None
+    assert untrained("dataset.columns.text=text1")[0].paragraphs is None
+
+
+def test_a_run_predicts_every_document_without_its_vectors_file(cli, tmp_path):
+    glove = tmp_path / "glove.txt"
+    glove.write_text("cat 1 2 3 4\nunused 0 0 0 0\n")
+    overrides = (f"task.vectors={glove}", "task.freeze_vectors=true", "trainer.epochs=1")
+    run(harness.experiment("documents", *overrides), tmp_path / "run")
+    best = Checkpoints(tmp_path / "run").load_best()
+    cat = best["weights"]["sentences.embedding.weight"][best["codec"]["symbols"].index("cat")]
+    assert cat.tolist() == [1, 2, 3, 4]
+
+    glove.unlink()
+    rows = "".join(f"d{n},{'Cat dog! ' * (5 - n)}\n" for n in range(5))
+    (tmp_path / "new.csv").write_text("id,text\n" + rows)
+    (tmp_path / "one.txt").write_text("Cat dog!")
+    outcome = cli("predict", "run", "new.csv", "one.txt")
+    lines = [json.loads(line) for line in outcome.out.splitlines()]
+    assert [line["id"] for line in lines] == ["d0", "d1", "d2", "d3", "d4", "one.txt"]
+    assert lines[4]["probabilities"] == pytest.approx(lines[5]["probabilities"], abs=1e-6)
+    for line in lines:
+        assert sum(line["probabilities"].values()) == pytest.approx(1)
+        mean = sum(int(label) * p for label, p in line["probabilities"].items())
+        assert line["score"] == pytest.approx(mean)
+
+
+def test_vectors_for_other_words_are_refused(tmp_path):
+    (tmp_path / "glove.txt").write_text("chat 1 2 3 4\n")
+    task, _ = untrained(f"task.vectors={tmp_path / 'glove.txt'}")
+    with pytest.raises(SeqexpError, match="none of the training words"):
+        task.initialise()
