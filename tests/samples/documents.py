@@ -3,7 +3,7 @@ import pandas as pd
 
 VARIANTS = {"classes": ["dataset.ordinal=false", "dataset.paragraphs=none"]}
 
-_WORDS = {1: "cat dog sun", 2: "dog sun river", 3: "river theory quantum"}
+_WORDS = {1: "cat dog", 2: "sun river", 3: "theory quantum"}
 
 
 def text(label, random):

@@ -141,7 +141,7 @@ def test_the_vocabulary_comes_from_the_training_split(tmp_path):
 @pytest.mark.parametrize(
     ("train", "settings", "message"),
     [
-        (table(1, "", 2), {}, r"train.csv, row 3: the label is missing"),
+        (table(1, "", 2), {}, r"dev.csv, row 3: the label is missing"),
         (table("a", "NaN"), {}, r"row 3: the label is missing \('NaN'\)"),
         (table(1, 2, "2+"), {}, r"row 4: the label '2\+' is no number.*ordinal=false"),
         (table("a", "b"), {"ordinal": True}, r"row 2.*dataset.order="),
