@@ -24,7 +24,7 @@ def confusion(outputs: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
     return [names[index] for index in first], counts
 
 
-def draw_confusion(outputs: Mapping[str, Any], path: Path) -> None:
+def draw_confusion(outputs: Mapping[str, Any], path: Path, noun: str = "documents") -> None:
     from matplotlib.figure import Figure
 
     names, counts = confusion(outputs)
@@ -33,14 +33,15 @@ def draw_confusion(outputs: Mapping[str, Any], path: Path) -> None:
     figure = Figure((side + 1.2, side), layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    figure.colorbar(image, label="share of the true label's documents", shrink=0.8)
-    title = f"{counts.trace():,} of {counts.sum():,} test documents are right"
+    figure.colorbar(image, label=f"share of the true label's {noun}", shrink=0.8)
+    title = f"{counts.trace():,} of {counts.sum():,} test {noun} are right"
     axes.set(xlabel="predicted label", ylabel="true label", title=title)
 
     ticks = range(0, len(names), -(-len(names) // _MOST_NAMED))
     shown = [_shortened(names[tick]) for tick in ticks]
-    slant = {"rotation": 45, "ha": "right"} if sum(map(len, shown)) > 8 * side else {}
-    axes.set_xticks(ticks, shown, parse_math=False, rotation_mode="anchor", **slant)
+    crowded = max(map(len, shown)) * len(shown) > 8 * side
+    angle, end = (45, "right") if crowded else (0, "center")
+    axes.set_xticks(ticks, shown, parse_math=False, rotation=angle, ha=end, rotation_mode="anchor")
     axes.set_yticks(ticks, shown, parse_math=False)
     if len(names) <= _MOST_COUNTED:
         for row, column in np.argwhere(counts):
