@@ -40,13 +40,18 @@ def summary(true, predicted):
 
 
 @pytest.mark.parametrize(
-    "overrides", [["batching=stateful"], ["dataset.ordinal=false", "model=bilstm"]], ids=str
+    ("overrides", "metric", "least"),
+    [
+        (["batching=stateful"], "qwk", 0.6),
+        (["dataset.ordinal=false", "model=bilstm"], "accuracy", 0.85),
+    ],
 )
-def test_it_learns_from_the_words(tmp_path, overrides):
+def test_it_learns_from_the_words(tmp_path, overrides, metric, least):
     experiment = harness.experiment("documents", *LEARNING, "task.sizes=false", *overrides)
     result = run(experiment, tmp_path)
-    assert result["test"]["accuracy"] >= 7 / 9
-    assert ("qwk" in result["test"]) == ("dataset.ordinal=false" not in overrides)
+    assert result["test"][metric] >= least
+    assert result["test"]["loss"] < 0.8 * result["baseline"]["loss"]
+    assert ("qwk" in result["test"]) == (metric == "qwk")
     assert result["baseline"]["accuracy"] == pytest.approx(1 / 3)
     assert result["baseline"]["loss"] == pytest.approx(np.log(3))
     assert (tmp_path / "pictures" / "confusion.png").exists()
