@@ -40,8 +40,10 @@ def _confusion(true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def _macro_f1(true: np.ndarray, predicted: np.ndarray) -> float:
-    """The mean over the classes that occur on either side."""
-    counts = _confusion(true, predicted)
+    """The mean over the classes that occur on either side. An unlabelled row has a class below 0."""
+    if not (labelled := true >= 0).any():
+        return np.nan
+    counts = _confusion(true[labelled], predicted[labelled])
     both = counts.sum(axis=0) + counts.sum(axis=1)
     return np.mean(2 * np.diag(counts)[both > 0] / both[both > 0])
 
@@ -52,11 +54,24 @@ def _qwk(true: np.ndarray, predicted: np.ndarray) -> float:
     return 1 - np.mean((true - predicted) ** 2) / by_chance if by_chance else np.nan
 
 
+def _r2(squares: np.ndarray, truth: np.ndarray) -> float:
+    """The share of the labels' variance that is explained. An unlabelled row's truth is NaN."""
+    truth = truth[~np.isnan(truth)]
+    return 1 - squares.sum() / (len(truth) * truth.var()) if len(truth) and np.ptp(truth) else np.nan
+
+
 _METRICS = {
     "loss_per_sequence": Metric(np.mean, ("loss",)),
     "accuracy": Metric(_ratio, ("correct", "labelled"), higher_is_better=True, rate=True),
     "macro_f1": Metric(_macro_f1, ("true_class", "predicted_class"), higher_is_better=True),
     "qwk": Metric(_qwk, ("true_rank", "predicted_rank"), higher_is_better=True),
+    # These three are no sums over sequences, so their columns hold `seqexp.pseudovalues`.
+    "tag_macro_f1": Metric(np.mean, ("tag_macro_f1_pseudovalue",), higher_is_better=True),
+    "auroc": Metric(np.mean, ("auroc_pseudovalue",), higher_is_better=True),
+    "auprc": Metric(np.mean, ("auprc_pseudovalue",), higher_is_better=True),
+    "mae": Metric(_ratio, ("absolute_error", "targets")),
+    "rmse": Metric(lambda *sums: np.sqrt(_ratio(*sums)), ("squared_error", "targets")),
+    "r2": Metric(_r2, ("squared_error", "true_value"), higher_is_better=True),
     "perplexity": Metric(_perplexity, ("loss", "targets")),
     "wer": Metric(_ratio, ("word_errors", "words"), rate=True),
     "cer": Metric(_ratio, ("character_errors", "characters"), rate=True),

@@ -1,0 +1,19 @@
+# @package _global_
+# Numeric sequences: .npz or HDF5 files of flat values plus lengths, or a folder of .npy files.
+defaults:
+  - override /task: classification
+
+dataset:
+  _target_: seqexp.data.readers.arrays.Arrays
+  root: null           # a file or a folder; null is the stand-in
+  # What the file calls each array; null is the name on the left. All but values may be absent.
+  names:
+    {values: null, lengths: null, labels: null, tags: null, times: null, ids: null, groups: null, splits: null}
+  forecast: null       # for task=forecasting: columns, from 0; null is all that change
+  unlabelled: -100     # a label or tag with this value, or NaN, is masked
+  encoding: utf-8-sig  # of a folder's labels.csv
+  max_length: null     # drop training sequences with more tokens...
+  truncate: false      # ...or cut them to that length
+  holdout: 0.1         # the share of training groups or sequences that makes up a missing split
+  suggests:
+    {hidden_size: 64, num_layers: 1, dropout: 0.1, lr: 0.005, epochs: 10, tokens_per_step: 1024, window: 32}

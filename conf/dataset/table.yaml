@@ -1,0 +1,33 @@
+# @package _global_
+# A long table (CSV, TSV, JSON Lines or Parquet) with a row for each token, in any order.
+defaults:
+  - override /task: classification
+
+dataset:
+  _target_: seqexp.data.readers.table.Table
+  root: null          # a table, or a folder of train, valid and test tables; null is the stand-in
+  columns:
+    # null tries usual names, and false says that there is no such column.
+    id: null
+    time: null
+    label: null       # one for each id, or for each row; an empty cell is unlabelled
+    split: null       # holds train, valid or test
+    group: null       # such as the patient, whose sequences then share a split
+    # Every other column is an input, numeric or categorical as its cells suggest.
+    numeric: []       # with this list, a column that is in no list is not used
+    categorical: []
+    static: []        # one value for each id, which any of its rows may give
+    ignore: []
+  forecast: null      # for task=forecasting; null is the label, or else all numeric columns
+  cutoffs: []         # the times at which [valid, test] begin, or [test] alone
+  missing: [NA, N/A, "#N/A", NaN, "null", <NA>, NaT, '\N']  # besides an empty cell
+  min_count: 2        # rarer training categories become <unk>
+  calendar: true      # with dates, the time of day and of the week are inputs
+  time_format: null   # number, day_first, month_first, year_first, or a pattern such as %Y%m%d
+  decimal: null       # point or comma; null takes the one that fits
+  encoding: utf-8-sig
+  max_length: null    # drop training sequences with more rows...
+  truncate: false     # ...or cut them to that length
+  holdout: 0.1        # the share of training groups or ids that makes up a missing split
+  suggests:
+    {hidden_size: 64, num_layers: 1, dropout: 0.1, lr: 0.005, epochs: 10, tokens_per_step: 1024, window: 32}

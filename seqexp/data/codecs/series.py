@@ -1,0 +1,207 @@
+"""Measurements to standardised inputs, and their labels to the targets of every task.
+
+The reader does not know the task, so each target that the data allows is there. Inputs and
+targets never share a field.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from seqexp.data.codec import Codec, Record
+from seqexp.data.corpus import Example
+from seqexp.data.labels import key_of
+from seqexp.data.series import Series
+from seqexp.data.targets import UNLABELLED, Target
+from seqexp.data.vocabulary import Vocabulary
+from seqexp.errors import SeqexpError, some
+
+_PERIODS = np.array([86_400, 7 * 86_400])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesCodec(Codec):
+    """A record's data is a `Series`, or a plain (T, D) array.
+
+    | fields | hold |
+    |---|---|
+    | `values`, `missing`, `categories` | the inputs; a missing value repeats the last known one |
+    | `label`, `amount`, `mixed` | the sequence's label as a class and as a number |
+    | `tag`, `tagged`, `next_tag`, `next_tagged` | each token's class, and whether it is a target |
+    | `next`, `next_count` | the values to forecast, with NaN where one is no target |
+    | `past`, `past_tag` | the token's own label, as an input to tasks that predict the next |
+    """
+
+    numeric: list[str]
+    mean: list[float]
+    deviation: list[float]
+    categorical: list[str]
+    symbols: list[list[str]]
+    width: int
+    """How many columns an array has, whether they are used or not."""
+    gap_scale: list[float] | None
+    """The usual gap, then the mean and deviation of log(1 + gap / usual gap)."""
+    dated: bool
+    cycles: bool
+    """Whether the time of day and of the week are inputs."""
+    taken: list[str]
+    """How each column was taken."""
+    label_column: str | None
+    labels: dict[str, Any]
+    """The sequences' labels, as a `Target`'s fields."""
+    tags: dict[str, Any]
+    """The tokens' labels, likewise."""
+    forecast: list[str]
+    """Some of `numeric`, or the label column."""
+
+    @cached_property
+    def label(self) -> Target:
+        return Target(**self.labels)
+
+    @cached_property
+    def tag(self) -> Target:
+        return Target(**self.tags)
+
+    @cached_property
+    def _vocabularies(self) -> list[Vocabulary]:
+        return [Vocabulary(symbols) for symbols in self.symbols]
+
+    @property
+    def input_size(self) -> int:
+        """Of `values` and `missing` together."""
+        masked = len(self.numeric) + (self.gap_scale is not None)
+        return 2 * masked + 2 * len(_PERIODS) * self.cycles
+
+    @property
+    def forecasts_label(self) -> bool:
+        return self.forecast == [self.label_column]
+
+    @cached_property
+    def forecast_places(self) -> list[int]:
+        """Where the forecast columns lie in `past`, if the label is forecast, or in `values`."""
+        return [0] if self.forecasts_label else [self.numeric.index(n) for n in self.forecast]
+
+    @property
+    def forecast_scale(self) -> np.ndarray:
+        """(2, K) means and deviations."""
+        if self.forecasts_label:
+            return np.array(self.tag.scale)[:, None]
+        return np.array([self.mean, self.deviation])[:, self.forecast_places]
+
+    def relabelled(self, fresh: Self) -> Self:
+        """These inputs' statistics and vocabularies, with the labels of other data."""
+        known = fresh.forecasts_label or set(fresh.forecast) <= set(self.numeric)
+        return replace(
+            self,
+            label_column=fresh.label_column,
+            labels=fresh.labels,
+            tags=fresh.tags,
+            forecast=fresh.forecast if known else [],
+        )
+
+    def explain(self) -> list[str]:
+        lines = list(self.taken)
+        for name, target in {"sequences": self.label, "tokens": self.tag}.items():
+            if target.exists:
+                lines.append(f"labels of {name}: {target.summary()}")
+        return [f"  {line}" for line in lines]
+
+    def encode(self, record: Record, notes: Counter[str]) -> Example:
+        series, place = record.data, f"Sequence {record.id}"
+        if not isinstance(series, Series):
+            series = Series.of(place, series)
+        standard = (self._numbers(series, place) - self.mean) / self.deviation
+        notes["missing values, which the model sees as a mask"] += int(np.isnan(standard).sum())
+        tokens = self._inputs(series, standard, place, notes)
+        tags = np.full(len(standard), np.nan) if series.tags is None else series.tags
+        own = np.arange(len(standard)) >= series.context
+        if self.tag.classes:
+            tokens["past_tag"] = self.tag.ids(tags)
+            tokens["tag"] = np.where(own, tokens["past_tag"], np.int32(UNLABELLED))
+            tokens["next_tag"] = np.append(tokens["tag"][1:], np.int32(UNLABELLED))
+            tokens["tagged"], tokens["next_tagged"] = tokens["tag"] >= 0, tokens["next_tag"] >= 0
+        if self.forecasts_label:
+            standard = self.tag.standardised(tags)[:, None]
+            tokens["past"] = np.hstack([_carried(standard), np.isnan(standard)], dtype=np.float32)
+        if self.forecast:
+            tokens["next"] = np.full((len(own), len(self.forecast)), np.nan, np.float32)
+            tokens["next"][:-1][own[1:]] = standard[1:][own[1:]][:, self.forecast_places]
+            tokens["next_count"] = (~np.isnan(tokens["next"])).sum(axis=1, dtype=np.int32)
+        if series.rows is not None:
+            tokens["row"] = series.rows
+        label = np.array([np.nan if series.label is None else series.label])
+        static = {
+            "label": self.label.ids(label)[0],
+            "amount": self.label.numbers(label)[0],
+            "mixed": np.bool_(series.mixed),
+        }
+        return Example(dict(tokens), static)
+
+    def _numbers(self, series: Series, place: str) -> np.ndarray:
+        if series.names is None and series.values.shape[1] != self.width:
+            raise SeqexpError(
+                f"{place} has {series.values.shape[1]} feature(s), and the training data had "
+                f"{self.width}. Give each sequence as (tokens, {self.width})."
+            )
+        if series.names is None or list(series.names) == self.numeric:
+            return series.values
+        for name in set(self.numeric) - set(series.names):
+            if name not in series.categories:
+                raise _lacks(place, name)
+            raise SeqexpError(
+                f"{place}: the column {name} held numbers in training, and now holds text "
+                f"({some(map(repr, dict.fromkeys(series.categories[name])), 3)}). Mend it."
+            )
+        return series.values[:, [series.names.index(name) for name in self.numeric]]
+
+    def _inputs(
+        self, series: Series, standard: np.ndarray, place: str, notes: Counter[str]
+    ) -> dict[str, np.ndarray]:
+        cycles = []
+        if self.gap_scale is not None:
+            if series.times is None or series.dated != self.dated:
+                kind = "dates" if self.dated else "numbers"
+                raise SeqexpError(f"{place} needs times that are {kind}, as in training.")
+            usual, mean, deviation = self.gap_scale
+            gaps = np.log1p(np.diff(series.times, prepend=np.nan) / usual)
+            standard = np.column_stack([standard, (gaps - mean) / deviation])
+            if self.cycles:
+                angles = 2 * np.pi * (series.times[:, None] % _PERIODS) / _PERIODS
+                cycles = [np.sin(angles), np.cos(angles)]
+        tokens = {}
+        if standard.size:
+            tokens["values"] = np.hstack([_carried(standard), *cycles], dtype=np.float32)
+            tokens["missing"] = np.isnan(standard)
+        if ids := [
+            vocabulary.encode(_texts(series, name, vocabulary, place), notes, f"values of {name}")
+            for name, vocabulary in zip(self.categorical, self._vocabularies, strict=True)
+        ]:
+            tokens["categories"] = np.column_stack(ids)
+        return tokens
+
+
+def _carried(values: np.ndarray) -> np.ndarray:
+    """Each NaN becomes the last value before it, or 0, which is the training mean."""
+    last = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
+    return np.nan_to_num(np.take_along_axis(values, np.maximum.accumulate(last), axis=0))
+
+
+def _texts(series: Series, name: str, vocabulary: Vocabulary, place: str) -> list[str]:
+    if name in series.categories:
+        return series.categories[name].tolist()
+    if name not in (names := series.names or ()):
+        raise _lacks(place, name)
+    # New files may hold only those categories that look like numbers.
+    spelled = {key_of(symbol): symbol for symbol in reversed(vocabulary.symbols)}
+    numbers = series.values[:, names.index(name)].tolist()
+    return ["" if np.isnan(x) else spelled.get(x, repr(x)) for x in numbers]
+
+
+def _lacks(place: str, name: str) -> SeqexpError:
+    return SeqexpError(
+        f"{place} lacks the column {name}, which the model was trained on. Add it, with empty "
+        "cells if it is unknown."
+    )

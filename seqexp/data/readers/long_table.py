@@ -1,0 +1,153 @@
+"""A table with a row for each token, in any order, as sequences."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqexp.data.codec import SPLITS, Record
+from seqexp.data.readers.cells import Decimal, labels, refuse, times
+from seqexp.data.readers.table_columns import Layout
+from seqexp.data.readers.table_splits import by_column, by_time, pieces
+from seqexp.data.readers.table_values import Typing
+from seqexp.data.readers.tables import read_table
+from seqexp.data.series import Series, distinct, given
+from seqexp.errors import SeqexpError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class LongTable:
+    """The whole table is held in memory, since any row may belong to any sequence."""
+
+    path: Path
+    layout: Layout
+    encoding: str
+    missing: Sequence[str]
+    time_format: str | None
+    decimal: Decimal | None
+
+    @cached_property
+    def cells(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        # A role's key cannot be a column's name, which has no line break.
+        required = {f"{role}\n": names for role, names in self.layout.required.items()}
+        used = {name: (name,) for name in [*self.layout.roles.values(), *self.layout.inputs]}
+        if not (blocks := list(read_table(self.path, required, used, self.encoding))):
+            raise SeqexpError(f"{self.path} has no rows. Fill it or remove it.")
+        return pd.concat(block.reindex(columns=list(used)) for block in blocks).fillna("")
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """The inputs and the label, with each static column filled in."""
+        lists, label = self.layout.lists, self.layout.roles.get("label")
+        typing = Typing(
+            self.path, self.missing, self.decimal, lists["numeric"], lists["categorical"], label
+        )
+        names = [*self.layout.inputs, *filter(None, [label])]
+        columns = typing.typed({name: self.cells[name] for name in names})
+        for name in lists["static"]:
+            fix = "Mend it, or take the column out of dataset.columns.static"
+            columns[name] = self._constant(name, columns[name], fix)
+        return columns
+
+    @cached_property
+    def clock(self) -> tuple[np.ndarray | None, bool]:
+        """Each row's time, and whether the times are dates."""
+        if "time" not in self.layout.roles:
+            return None, False
+        cells = self.cells[self.layout.roles["time"]]
+        values, dated = times(cells.drop_duplicates(), self.path, self.time_format, self.decimal)
+        return values[cells.factorize()[0]], dated
+
+    @cached_property
+    def sequences(self) -> dict[str, np.ndarray]:
+        """Each id's rows in order of time. Rows that tie keep the file's order."""
+        ids = self._names("id") if "id" in self.layout.roles else None
+        if ids is None:
+            found = {self.path.stem: np.arange(len(self.cells))}
+        else:
+            found = dict(sorted(ids.groupby(ids).indices.items(), key=lambda item: item[1][0]))
+        if (clock := self.clock[0]) is None:
+            return found
+        return {id_: rows[np.argsort(clock[rows], kind="stable")] for id_, rows in found.items()}
+
+    def splits(self, cutoffs: Sequence[str], otherwise: str) -> np.ndarray:
+        """Each row's place in `SPLITS`."""
+        if cutoffs:
+            assert self.clock[0] is not None
+            return by_time(self.clock[0], self.clock[1], cutoffs)
+        if "split" in self.layout.roles:
+            return by_column(self.cells[self.layout.roles["split"]], self.path)
+        return np.full(len(self.cells), SPLITS.index(otherwise))
+
+    def records(self, splits: np.ndarray | None, notes: Counter[str]) -> Iterator[Record]:
+        """A sequence that crosses splits is in each, with its earlier rows as context.
+
+        Its own label is known only once it has ended, so only its last piece has that. Without
+        `splits`, the rows are input for prediction.
+        """
+        roles, (clock, dated) = self.layout.roles, self.clock
+        inputs = {name.strip(): self.columns[name] for name in self.layout.inputs}
+        names = tuple(name for name, own in inputs.items() if own.dtype.kind == "f")
+        values = np.column_stack([np.zeros((len(self.cells), 0)), *map(inputs.get, names)])
+        tags = self.columns[roles["label"]] if "label" in roles else None
+        found = {i: [] if tags is None else distinct(tags[r]) for i, r in self.sequences.items()}
+        per_token = any(len(own) > 1 for own in found.values())
+        groups = None
+        if "group" in roles and splits is not None:
+            cells = self._names("group").to_numpy(object)
+            groups = self._constant(roles["group"], cells, "Give each id one group")
+
+        for id_, every in self.sequences.items():
+            own = np.zeros(len(every), int) if splits is None else splits[every]
+            if (back := np.diff(own, prepend=0) < 0).any():
+                problem = (
+                    f"comes after a row of a later split in {id_}, so the model would learn from "
+                    "the future. Give each id one split, or order its rows train, valid, test"
+                )
+                refuse(self.cells[roles["split"]].iloc[every], back, self.path, problem)
+            if clock is not None:
+                ties = int((np.diff(clock[every]) == 0).sum())
+                notes["rows at the time of the row before, kept in the file's order"] += ties
+            crossing = "sequences that cross splits, whose earlier rows are context in the later"
+            notes[crossing] += int(own[0] != own[-1])
+            for split, start, stop in pieces(own):
+                rows, ends = every[:stop], stop == len(every)
+                series = Series(
+                    values=values[rows],
+                    names=names,
+                    categories={n: c[rows] for n, c in inputs.items() if n not in names},
+                    times=None if clock is None else clock[rows],
+                    dated=dated,
+                    label=found[id_][0] if ends and len(found[id_]) == 1 else None,
+                    tags=tags[rows] if tags is not None and (ends or per_token) else None,
+                    mixed=len(found[id_]) > 1,
+                    context=start,
+                    rows=self.cells.index.to_numpy()[rows] if splits is None else None,
+                )
+                yield Record(id_, series, split, None if groups is None else groups[rows[0]])
+
+    def _names(self, role: str) -> "pd.Series":
+        cells = self.cells[self.layout.roles[role]]
+        if (empty := (cells == "").to_numpy()).any():
+            refuse(cells, empty, self.path, f"is no {role}. Fill it in or remove the row")
+        return cells.map(dict(zip(once := cells.drop_duplicates(), labels(once), strict=True)))
+
+    def _constant(self, name: str, column: np.ndarray, fix: str) -> np.ndarray:
+        """The column with each sequence's one value in all its rows."""
+        column = column.copy()
+        for id_, rows in self.sequences.items():
+            if len(filled := rows[given(column[rows])]):
+                if (other := column[filled] != column[filled[0]]).any():
+                    problem = f"is not the {name} that {id_} has in its other rows. {fix}"
+                    refuse(self.cells[name].iloc[filled], other, self.path, problem)
+                column[rows] = column[filled[0]]
+        return column

@@ -1,0 +1,124 @@
+"""Which of a long table's columns is what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from seqexp.data.readers.tables import Columns, locate, table_header
+from seqexp.errors import SeqexpError, alternatives
+
+USUAL_NAMES = {
+    "id": ("id", "sequence", "sequence_id", "series", "series_id", "unique_id"),
+    "time": ("time", "timestamp", "datetime", "date"),
+    "label": ("label", "target"),
+    "split": ("split",),
+    "group": (),
+}
+_LISTS = ("numeric", "categorical", "static", "ignore")
+_ONLY_FOR_TRAINING = ("label", "split", "group")
+
+Name = str | Literal[False] | None
+Names = list[str] | str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The user's choices, as one file's header spells them.
+
+    Attributes:
+        roles: The column of each role in `USUAL_NAMES` that the file has.
+        lists: The columns of each of the user's lists.
+        required: What tells the header from a title.
+    """
+
+    roles: dict[str, str]
+    lists: dict[str, list[str]]
+    inputs: list[str]
+    unused: list[str]
+    required: Columns
+
+
+@dataclass(kw_only=True)
+class TableColumns:
+    """The settings are described in `conf/dataset/table.yaml`."""
+
+    id: Name = None
+    time: Name = None
+    label: Name = None
+    split: Name = None
+    group: Name = None
+    numeric: Names = field(default_factory=list)
+    categorical: Names = field(default_factory=list)
+    static: Names = field(default_factory=list)
+    ignore: Names = field(default_factory=list)
+
+    def layout(self, path: Path, encoding: str, predicting: bool) -> Layout:
+        given = {role: getattr(self, role) for role in USUAL_NAMES}
+        names = {r: (n,) if n else USUAL_NAMES[r] for r, n in given.items() if n is not False}
+        required = {
+            role: names[role]
+            for role in names
+            if role not in _ONLY_FOR_TRAINING or (given[role] and role == "label" and not predicting)
+        }
+        header = table_header(path, required, encoding)
+        found = {role: header[place] for role, place in locate(path, header, names).items()}
+        # A column that the user gave one role does not take another by its usual name.
+        named = {found[role] for role in found if given[role]}
+        lists = {kind: self._listed(kind, path, header, predicting) for kind in _LISTS}
+        named.update(*lists.values())
+        roles = {r: c for r, c in found.items() if given[r] or r in required or c not in named}
+        for role in ("split", "group"):
+            if given[role] and role not in roles and not predicting:
+                raise _unknown(path, role, given[role], header)
+        _refuse_overlaps(roles, lists)
+
+        listed = {*lists["numeric"], *lists["categorical"], *lists["static"]}
+        others = [name for name in header if name not in roles.values() or name in listed]
+        inputs = [
+            name
+            for name in others
+            if name in listed
+            or not (lists["numeric"] or name in lists["ignore"] or _is_row_number(name))
+        ]
+        unused = [name.strip() or "one with no name" for name in others if name not in inputs]
+        return Layout(roles, lists, inputs, list(dict.fromkeys(unused)), required)
+
+    def _listed(self, kind: str, path: Path, header: Sequence[str], predicting: bool) -> list[str]:
+        names = getattr(self, kind)
+        names = [names] if isinstance(names, str) else names
+        places = locate(path, header, {name: (name,) for name in names})
+        for name in names:
+            if name not in places and not (predicting and kind == "ignore"):
+                raise _unknown(path, kind, name, header)
+        return [header[place] for place in places.values()]
+
+
+def _is_row_number(name: str) -> bool:
+    """pandas and R save theirs without a name, and pandas names it when it reads it again."""
+    return not name.strip() or name.startswith(("Unnamed: ", "__index_level_"))
+
+
+def _unknown(path: Path, key: str, name: str, header: Sequence[str]) -> SeqexpError:
+    return SeqexpError(
+        f"dataset.columns.{key} names {name}, and {path} has no such column. "
+        + alternatives(name, filter(None, header))
+    )
+
+
+def _refuse_overlaps(roles: dict[str, str], lists: dict[str, list[str]]) -> None:
+    uses = {**{role: [column] for role, column in roles.items()}, **lists}
+    inputs = ("numeric", "categorical", "static")
+    if (label := roles.get("label")) and any(label in lists[kind] for kind in inputs):
+        raise SeqexpError(
+            f"{label} is the label, so as an input it would give the answer away. Take it out of "
+            "the list. task=next_tag and task=forecasting see its past values without that."
+        )
+    clashes = [("id", "time"), ("numeric", "categorical")]
+    clashes += [("label", role) for role in ("id", "time", "split")]
+    clashes += [("ignore", kind) for kind in inputs]
+    for one, other in clashes:
+        for name in set(uses.get(one, ())) & set(uses.get(other, ())):
+            raise SeqexpError(
+                f"{name} is both dataset.columns.{one} and dataset.columns.{other}. Choose one."
+            )

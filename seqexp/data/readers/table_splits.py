@@ -1,0 +1,50 @@
+"""Which split each row of a long table is in, where a column or the time says so."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqexp.data.codec import SPLITS
+from seqexp.data.readers.cells import refuse
+from seqexp.data.readers.files import SPLIT_NAMES
+from seqexp.errors import SeqexpError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def by_column(cells: "pd.Series", path: Path) -> np.ndarray:
+    """Each row's place in `SPLITS`."""
+    places = cells.str.lower().map({name: SPLITS.index(s) for name, s in SPLIT_NAMES.items()})
+    if (unknown := places.isna().to_numpy()).any():
+        problem = "is not train, valid or test. Mend it, or set dataset.columns.split=false"
+        refuse(cells, unknown, path, problem)
+    return places.to_numpy(int)
+
+
+def by_time(times: np.ndarray, dated: bool, cutoffs: Sequence[str]) -> np.ndarray:
+    """Each row's place in `SPLITS`. The last cut-off begins test, and one before it valid."""
+    try:
+        edges = [_seconds(cutoff) if dated else float(cutoff) for cutoff in cutoffs]
+    except ValueError as error:
+        kind = "dates, such as 2024-06-01 or 2024-06-01T12:00" if dated else "numbers"
+        raise SeqexpError(f"dataset.cutoffs must be {kind}, as the times are.") from error
+    if edges[0] > edges[-1]:
+        raise SeqexpError("dataset.cutoffs must rise: where valid begins, then where test does.")
+    return (times >= edges[0]).astype(int) + (times >= edges[-1])
+
+
+def pieces(splits: np.ndarray) -> Iterator[tuple[str, int, int]]:
+    """The split, start and stop of each run in a sequence's rising places in `SPLITS`."""
+    edges = np.searchsorted(splits, range(len(SPLITS) + 1)).tolist()
+    for split, start, stop in zip(SPLITS, edges, edges[1:], strict=False):
+        if start < stop:
+            yield split, start, stop
+
+
+def _seconds(text: str) -> float:
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,104 @@
+"""A sequence of measurements, as a table or an array gives it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from seqexp.data.labels import key_of
+from seqexp.errors import SeqexpError
+
+Label = str | float
+
+
+@dataclass(frozen=True)
+class Series:
+    """A missing number is NaN, and missing text is "".
+
+    Attributes:
+        values: (T, D) numbers.
+        names: Their columns. An array's have no names, and go by position.
+        categories: (T,) texts for each categorical column.
+        times: (T,) in rising order. If they are `dated`, seconds since 1970.
+        label: The whole sequence's.
+        tags: (T,) a label for each token: all numbers, or all texts.
+        mixed: Whether it has no `label` because its rows disagree.
+        context: How many first tokens belong to an earlier split. They are inputs, never targets.
+        rows: (T,) where each token stood in its file, for predictions.
+    """
+
+    values: np.ndarray
+    names: tuple[str, ...] | None = None
+    categories: dict[str, np.ndarray] = field(default_factory=dict)
+    times: np.ndarray | None = None
+    dated: bool = False
+    label: Label | None = None
+    tags: np.ndarray | None = None
+    mixed: bool = False
+    context: int = 0
+    rows: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, place: str, values: Any, label: Any = None, tags: Any = None, times: Any = None
+    ) -> "Series":
+        """From a user's (T, D) or (T,) array, after checking it. `place` names it in messages."""
+        values = _numbers(place, "values", values)
+        if values.ndim not in (1, 2) or not values.size:
+            raise SeqexpError(
+                f"{place} has the shape {values.shape}. A sequence is (tokens, features) or "
+                "(tokens,), with at least one of each."
+            )
+        if label is not None:
+            if np.size(label) != 1:
+                raise SeqexpError(
+                    f"{place} has {np.size(label)} labels. Give one for each sequence, or give "
+                    "one for each token as tags."
+                )
+            label = _labels(place, np.ravel(label))[0]
+            label = None if label == "" or label != label else label
+        tags = None if tags is None else _labels(place, np.asarray(tags))
+        times = None if times is None else _numbers(place, "times", times)
+        for name, array in {"tags": tags, "times": times}.items():
+            if array is not None and array.shape != (len(values),):
+                raise SeqexpError(
+                    f"{place} has {len(values):,} tokens, but {name} of the shape {array.shape}. "
+                    "Give one for each token."
+                )
+        if times is not None and not (np.diff(times, prepend=times[0]) >= 0).all():
+            raise SeqexpError(f"{place} has a time that is missing or out of order. Mend it.")
+        return cls(values.reshape(len(values), -1), times=times, label=label, tags=tags)
+
+
+def given(labels: np.ndarray) -> np.ndarray:
+    """Where numbers or texts are not missing."""
+    return ~np.isnan(labels) if labels.dtype.kind == "f" else labels != ""
+
+
+def distinct(labels: np.ndarray) -> list[Label]:
+    """The different labels, however each is spelled, without the missing."""
+    spellings = dict.fromkeys(labels[given(labels)].tolist())
+    return list({key_of(str(label)): label for label in spellings}.values())
+
+
+def _numbers(place: str, name: str, array: Any) -> np.ndarray:
+    try:
+        array = np.ma.asarray(array)
+    except ValueError as error:
+        raise SeqexpError(f"{place}: the rows of its {name} differ in length.") from error
+    if array.dtype.kind not in "biuf":
+        raise SeqexpError(f"{place}: its {name} are {array.dtype}. Give real numbers.")
+    numbers = array.astype(np.float64).filled(np.nan)
+    if np.isinf(numbers).any():
+        raise SeqexpError(f"{place} has infinite {name}. Write NaN for what is missing.")
+    return numbers
+
+
+def _labels(place: str, array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind in "biuf":
+        return _numbers(place, "labels", array)
+    texts = [
+        "" if x is None or x != x else x.decode(errors="replace") if isinstance(x, bytes) else str(x)
+        for x in array.ravel().tolist()
+    ]
+    return np.array(texts, object).reshape(array.shape)

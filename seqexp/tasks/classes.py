@@ -1,0 +1,137 @@
+"""The loss, the metrics and the baseline of classes, for sequences and tokens alike."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqexp.data.labels import key_of
+from seqexp.data.targets import UNLABELLED, UNSEEN, Target
+from seqexp.errors import SeqexpError, some
+from seqexp.pseudovalues import auprc, auroc, pseudovalues
+from seqexp.settings import Positive
+from seqexp.tasks.confusion import draw_confusion
+from seqexp.tasks.task import Scores
+
+Weights = Literal["balanced"] | dict[str, Positive] | None
+
+UNSEEN_NOTE = "labels unseen in training, scored as wrong and left out of the loss"
+_MOST_RANKED = 256
+"""With more classes, evaluation keeps only the likeliest few, and has no AUROC or AUPRC."""
+_LIKELIEST = 10
+_YES = (1.0, "true", "yes")
+
+
+class Judge(nn.Module):
+    """Items are sequences or tokens. Their `true` classes may be `UNSEEN` or `UNLABELLED`."""
+
+    def __init__(self, target: Target, weights: Weights, positive: str | None) -> None:
+        super().__init__()
+        if not target.classes:
+            raise SeqexpError(
+                "The labels are measurements, not classes. Use task=regression for one in each "
+                "sequence, or task=forecasting for the next one."
+            )
+        if len(target.classes) == 1:
+            raise SeqexpError(
+                f"Every training label is {target.classes[0]!r}. An empty cell means unlabelled, "
+                "so write the other class out."
+            )
+        self.target, self.classes = target, target.classes
+        self.shares = np.array(target.counts) / sum(target.counts)
+        self.positive = self._positive(positive)
+        own = 1 / self.shares if weights == "balanced" else np.ones(len(self.classes))
+        for name, weight in weights.items() if isinstance(weights, dict) else ():
+            own[self._id("class_weights", name)] = weight
+        # With a mean weight of 1, the learning rate means what it did.
+        self.host_weights = own / (own @ self.shares)
+        self.prior = (self.shares * self.host_weights).tolist()
+        """The constant probabilities with the least loss."""
+        self.weights: Tensor
+        self.register_buffer("weights", torch.tensor(self.host_weights).float(), persistent=False)
+
+    def _id(self, key: str, name: str) -> int:
+        if (index := int(self.target.ids(np.array([name], object))[0])) < 0:
+            raise SeqexpError(
+                f"task.{key} names {name!r}, which is no training label: {some(self.classes, 12)}."
+            )
+        return index
+
+    def _positive(self, name: str | None) -> int | None:
+        """The class that AUROC and AUPRC look for. With None they are means over all classes."""
+        if name is not None:
+            return self._id("positive", name)
+        if len(self.classes) > 2:
+            return None
+        return 1 if key_of(self.classes[1]) in _YES else int(self.shares.argmin())
+
+    def describe(self) -> str:
+        if len(self.classes) > _MOST_RANKED:
+            return f"AUROC and AUPRC are left out, as there are over {_MOST_RANKED} classes."
+        if self.positive is None:
+            return "AUROC and AUPRC are means over the classes, each against the rest."
+        return f"AUROC and AUPRC take {self.classes[self.positive]!r} as positive (task.positive)."
+
+    def loss(self, log_p: Tensor, true: Tensor) -> Tensor:
+        known = true.clamp(min=0)
+        picked = nn.functional.nll_loss(log_p.float(), known, self.weights, reduction="none")
+        return picked * (true >= 0)
+
+    def score(self, log_p: Tensor, true: Tensor) -> dict[str, Any]:
+        p = log_p.float().exp()
+        chances, likeliest = p.topk(min(_LIKELIEST, len(self.classes)))
+        scores = {"loss": self.loss(log_p, true), "likeliest": likeliest, "chances": chances}
+        return scores | ({"probabilities": p} if len(self.classes) <= _MOST_RANKED else {})
+
+    def majority(self, true: np.ndarray) -> Scores:
+        """As `score`, for the training split's commonest class and the best constant loss."""
+        p = np.array(self.prior)
+        losses = (-np.log(p) * self.host_weights)[true.clip(0)] * (true >= 0)
+        scores = {"loss": losses, "likeliest": np.full((len(true), 1), self.shares.argmax())}
+        ranked = len(self.classes) <= _MOST_RANKED
+        return scores | ({"probabilities": np.broadcast_to(p, (len(true), len(p)))} if ranked else {})
+
+    def numbered(self, true: np.ndarray) -> np.ndarray:
+        """Unseen labels as one class after the known ones."""
+        return np.where(true == UNSEEN, len(self.classes), true)
+
+    def names(self, ids: np.ndarray) -> np.ndarray:
+        # UNLABELLED and UNSEEN count from the end.
+        return np.array([*self.classes, None, "(unseen)"], object)[ids]
+
+    def ranking(
+        self, true: np.ndarray, scores: Scores, sequence: np.ndarray, count: int
+    ) -> dict[str, np.ndarray]:
+        """The columns for AUROC and AUPRC. `sequence` is each item's, of `count`."""
+        if "probabilities" not in scores:
+            return {}
+        labelled = true != UNLABELLED
+        true, p = true[labelled], scores["probabilities"][labelled]
+        sought = range(len(self.classes)) if self.positive is None else [self.positive]
+        defined = [c for c in sought if 0 < (true == c).sum() < len(true)]
+        return {
+            f"{measure.__name__}_pseudovalue": pseudovalues(
+                (measure(true == c, p[:, c]) for c in defined), sequence[labelled], count
+            )
+            for measure in (auroc, auprc)
+        }
+
+    def prediction(self, scores: Mapping[str, np.ndarray], item: int) -> dict[str, Any]:
+        """The likeliest class, and the probabilities of the likeliest few."""
+        names = self.names(scores["likeliest"][item])
+        chances = dict(zip(names, scores["chances"][item].tolist(), strict=True))
+        return {"prediction": names[0], "probabilities": chances}
+
+    def draw(self, true: np.ndarray, scores: Scores, path: Path, noun: str) -> None:
+        labelled = true != UNLABELLED
+        true, chosen = true[labelled], scores["likeliest"][labelled, 0]
+        pairs = {
+            "reference": self.names(true),
+            "prediction": self.names(chosen),
+            "true_class": self.numbered(true),
+            "predicted_class": chosen,
+        }
+        draw_confusion(pairs, path, noun)

@@ -1,0 +1,49 @@
+"""Tagging each token with the label of the next one."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch
+from seqexp.data.codecs.series import SeriesCodec
+from seqexp.data.corpus import Corpus
+from seqexp.data.targets import UNLABELLED
+from seqexp.models.backbone import BackboneFactory
+from seqexp.settings import Count
+from seqexp.tasks.classes import Weights
+from seqexp.tasks.tagging import Tagging
+from seqexp.tasks.task import Scores
+
+
+class NextTag(Tagging):
+    """A token's own label is known by then, so it is an input."""
+
+    predicts_next = True
+    counted = "next_tagged"
+    field = "next_tag"
+
+    def __init__(
+        self,
+        codec: SeriesCodec,
+        backbone: BackboneFactory,
+        embedding_size: Count = 16,
+        class_weights: Weights = None,
+        positive: str | None = None,
+    ) -> None:
+        super().__init__(codec, backbone, embedding_size, class_weights, positive)
+        # It lies under `head`, so that the two are replaced together where the labels change.
+        self.head.past = nn.Embedding(1 + len(codec.tag.classes), embedding_size, padding_idx=0)
+
+    def inputs(self, batch: Batch) -> list[Tensor]:
+        past = self.head.get_submodule("past")((batch["past_tag"] + 1).clamp(min=0))
+        return [*super().inputs(batch), past]
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        """The label that follows each sequence's last token."""
+        scores, past = score(), corpus.by_sequence(corpus.tokens["past_tag"])
+        for sequence, stop in enumerate(corpus.offsets[1:]):
+            if (past[sequence] == UNLABELLED).all():
+                yield self.lacks_past(corpus, sequence)
+            else:
+                yield self.judge.prediction(scores, stop - 1)

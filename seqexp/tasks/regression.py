@@ -1,0 +1,75 @@
+"""A number for each sequence of a table or of arrays."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch
+from seqexp.data.codecs.series import SeriesCodec
+from seqexp.data.corpus import Corpus
+from seqexp.data.targets import UNLABELLED
+from seqexp.errors import SeqexpError, some
+from seqexp.models.backbone import BackboneFactory
+from seqexp.settings import Count
+from seqexp.tasks.fits import draw_scatter
+from seqexp.tasks.series import LabelTask
+from seqexp.tasks.task import Scores
+
+
+class Regression(LabelTask):
+    """The loss is the squared error in training deviations. The metrics are in the label's unit."""
+
+    metrics = ("rmse", "mae", "r2")
+
+    def __init__(
+        self, codec: SeriesCodec, backbone: BackboneFactory, embedding_size: Count = 16
+    ) -> None:
+        super().__init__(codec, backbone, embedding_size)
+        if codec.label.scale is None:
+            raise SeqexpError(
+                f"task=regression needs numbers, and the labels include {codec.label.words()}. "
+                "Mend them, or use task=classification."
+            )
+        self.mean, self.deviation = codec.label.scale
+        self.head = nn.Linear(self.pooled_size, 1)
+
+    def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        return self.score(y, lengths, batch)["loss"]
+
+    def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
+        standard = self.head(self.pool(y, lengths))[:, 0]
+        true = ((batch["amount"] - self.mean) / self.deviation).float()
+        loss = (standard - true.nan_to_num()).square() * ~true.isnan()
+        return {"loss": loss, "standard": standard}
+
+    def targets(self, corpus: Corpus) -> np.ndarray:
+        return (~np.isnan(corpus.sequences["amount"])).astype(np.int64)
+
+    def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
+        worded = (corpus.sequences["label"] != UNLABELLED) & ~self.targets(corpus).astype(bool)
+        if worded.any():
+            names = some(map(corpus.name, np.flatnonzero(worded).tolist()))
+            raise SeqexpError(f"task=regression needs numbers. Mend the label of {names}.")
+        return super().inspect(corpus, split)
+
+    def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
+        true = corpus.sequences["amount"]
+        predicted = scores["standard"].astype(np.float64) * self.deviation + self.mean
+        errors = np.nan_to_num(predicted - true)
+        return {
+            "true_value": true,
+            "prediction": predicted,
+            "loss": (errors / self.deviation) ** 2,
+            "absolute_error": np.abs(errors),
+            "squared_error": errors**2,
+        }
+
+    def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
+        return "training mean", self.outputs(corpus, {"standard": np.zeros(len(corpus))})
+
+    def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
+        outputs, name = self.outputs(corpus, scores), self.codec.label_column or "label"
+        draw_scatter(outputs["true_value"], outputs["prediction"], name, folder / "scatter.png")

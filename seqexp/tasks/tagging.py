@@ -1,0 +1,107 @@
+"""A class for each token of a table or of arrays."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from seqexp.batching.batch import Batch
+from seqexp.data.codecs.series import SeriesCodec
+from seqexp.data.corpus import Corpus
+from seqexp.data.targets import UNLABELLED, UNSEEN
+from seqexp.errors import SeqexpError
+from seqexp.models.backbone import BackboneFactory
+from seqexp.pseudovalues import macro_f1, pseudovalues
+from seqexp.settings import Count
+from seqexp.tasks.classes import UNSEEN_NOTE, Judge, Weights
+from seqexp.tasks.heads import Classes
+from seqexp.tasks.series import NO_LABELS, SeriesTask
+from seqexp.tasks.task import Scores, TokenTask
+
+log = logging.getLogger(__name__)
+
+
+class Tagging(SeriesTask, TokenTask):
+    """The settings are described in `conf/task/tagging.yaml`."""
+
+    metrics = ("accuracy", "tag_macro_f1", "auroc", "auprc")
+    counted = "tagged"
+    field = "tag"
+    """Holds each token's target."""
+
+    def __init__(
+        self,
+        codec: SeriesCodec,
+        backbone: BackboneFactory,
+        embedding_size: Count = 16,
+        class_weights: Weights = None,
+        positive: str | None = None,
+    ) -> None:
+        if not codec.tag.exists:
+            raise SeqexpError(
+                "The training data has a label for each sequence, and none for tokens. Give it "
+                "tags, or use task=classification or task=regression."
+                if codec.label.exists
+                else NO_LABELS
+            )
+        super().__init__(codec, backbone, embedding_size, embedding_size * self.predicts_next)
+        self.judge = Judge(codec.tag, class_weights, positive)
+        self.head = Classes(self.backbone.output_size, self.judge.prior)
+
+    def initialise(self) -> None:
+        log.info("%s", self.judge.describe())
+
+    def loss(self, y: Tensor, batch: Batch) -> Tensor:
+        return self.judge.loss(self.head(y), batch.real(self.field))
+
+    def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
+        return self.judge.score(self.head(y), batch.real(self.field))
+
+    def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
+        true = corpus.tokens[self.field]
+        counts = {
+            "tokens with no label to predict, not scored": int((true == UNLABELLED).sum()),
+            UNSEEN_NOTE: int((true == UNSEEN).sum()),
+        }
+        return +Counter(counts)
+
+    def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
+        true, chosen, count = corpus.tokens[self.field], scores["likeliest"][:, 0], len(corpus)
+        sequence, labelled = np.repeat(np.arange(count), corpus.lengths), true != UNLABELLED
+        pairs = self.judge.numbered(true[labelled]), chosen[labelled]
+        f1 = [macro_f1(*pairs)] if labelled.any() else []
+
+        def lists(ids: np.ndarray) -> list[list[str | None]]:
+            return [own.tolist() for own in np.split(self.judge.names(ids), corpus.offsets[1:-1])]
+
+        return {
+            "reference": lists(true),
+            "prediction": lists(chosen),
+            "loss": corpus.by_sequence(scores["loss"]).sums(),
+            "correct": np.bincount(sequence[true == chosen], minlength=count),
+            "labelled": np.bincount(sequence[labelled], minlength=count),
+            "tag_macro_f1_pseudovalue": pseudovalues(f1, sequence[labelled], count),
+            **self.judge.ranking(true, scores, sequence, count),
+        }
+
+    def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
+        scores = self.judge.majority(corpus.tokens[self.field])
+        return "majority class", self.outputs(corpus, scores)
+
+    def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
+        self.judge.draw(corpus.tokens[self.field], scores, folder / "confusion.png", "tokens")
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        """Lists in order of time. For a table, `rows` says where each token stood."""
+        scores = score()
+        for start, stop in zip(corpus.offsets[:-1], corpus.offsets[1:], strict=True):
+            each = [self.judge.prediction(scores, token) for token in range(start, stop)]
+            rows = corpus.tokens.get("row")
+            yield {
+                **({} if rows is None else {"rows": rows[start:stop].tolist()}),
+                **{key: [one[key] for one in each] for key in each[0]},
+            }
