@@ -40,7 +40,7 @@ def _confusion(true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def _macro_f1(true: np.ndarray, predicted: np.ndarray) -> float:
-    """The mean over the classes that occur on either side. An unlabelled row has a class below 0."""
+    """The mean over the classes that occur on either side. Unlabelled rows are below 0."""
     if not (labelled := true >= 0).any():
         return np.nan
     counts = _confusion(true[labelled], predicted[labelled])
@@ -51,13 +51,16 @@ def _macro_f1(true: np.ndarray, predicted: np.ndarray) -> float:
 def _qwk(true: np.ndarray, predicted: np.ndarray) -> float:
     """Quadratic weighted kappa. Ranks keep their distance even where one between is absent."""
     by_chance = true.var() + predicted.var() + (true.mean() - predicted.mean()) ** 2
-    return 1 - np.mean((true - predicted) ** 2) / by_chance if by_chance else np.nan
+    shared = np.mean((true - true.mean()) * (predicted - predicted.mean()))
+    return 2 * shared / by_chance if by_chance else np.nan
 
 
 def _r2(squares: np.ndarray, truth: np.ndarray) -> float:
     """The share of the labels' variance that is explained. An unlabelled row's truth is NaN."""
     truth = truth[~np.isnan(truth)]
-    return 1 - squares.sum() / (len(truth) * truth.var()) if len(truth) and np.ptp(truth) else np.nan
+    return (
+        1 - squares.sum() / (len(truth) * truth.var()) if len(truth) and np.ptp(truth) else np.nan
+    )
 
 
 _METRICS = {
@@ -100,4 +103,4 @@ def show(name: str, value: float | None) -> str:
         return f"{value:,.0f}"
     if metric(name).rate:
         return f"{value:.2%}"
-    return f"{value:.4f}" if abs(value) < 10 else f"{value:.2f}"
+    return f"{value:z.4f}" if abs(value) < 10 else f"{value:.2f}"

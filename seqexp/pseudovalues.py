@@ -44,7 +44,7 @@ def macro_f1(true: np.ndarray, predicted: np.ndarray) -> Influence:
 
 
 def pseudovalues(influences: Iterable[Influence], sequence: np.ndarray, count: int) -> np.ndarray:
-    """(count,) for the mean of some metrics, or NaN if there are none. `sequence` is each item's."""
+    """(count,) for the mean of some metrics, or NaN for none. `sequence` is each item's."""
     own = [value + count * np.bincount(sequence, slopes, count) for value, slopes in influences]
     return np.mean(own, axis=0) if own else np.full(count, np.nan)
 

@@ -98,7 +98,11 @@ def _labels(place: str, array: np.ndarray) -> np.ndarray:
     if array.dtype.kind in "biuf":
         return _numbers(place, "labels", array)
     texts = [
-        "" if x is None or x != x else x.decode(errors="replace") if isinstance(x, bytes) else str(x)
+        ""
+        if x is None or x != x
+        else x.decode(errors="replace")
+        if isinstance(x, bytes)
+        else str(x)
         for x in array.ravel().tolist()
     ]
     return np.array(texts, object).reshape(array.shape)

@@ -92,7 +92,9 @@ class Judge(nn.Module):
         losses = (-np.log(p) * self.host_weights)[true.clip(0)] * (true >= 0)
         scores = {"loss": losses, "likeliest": np.full((len(true), 1), self.shares.argmax())}
         ranked = len(self.classes) <= _MOST_RANKED
-        return scores | ({"probabilities": np.broadcast_to(p, (len(true), len(p)))} if ranked else {})
+        return scores | (
+            {"probabilities": np.broadcast_to(p, (len(true), len(p)))} if ranked else {}
+        )
 
     def numbered(self, true: np.ndarray) -> np.ndarray:
         """Unseen labels as one class after the known ones."""

@@ -9,5 +9,7 @@ def write(folder):
     values = random.normal(size=(lengths.sum(), 3))
     values[random.random(values.shape) < 0.1] = np.nan
     tags = random.choice([0, 1, -100], size=lengths.sum())
-    np.savez(folder / "all.npz", values=values, lengths=lengths, labels=np.arange(34) % 3, tags=tags)
+    np.savez(
+        folder / "all.npz", values=values, lengths=lengths, labels=np.arange(34) % 3, tags=tags
+    )
     return [f"dataset.root={folder / 'all.npz'}"]

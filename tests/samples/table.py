@@ -1,7 +1,11 @@
 import numpy as np
 
 VARIANTS = {
-    "weighted": ["task=classification", "task.class_weights=balanced", "dataset.columns.group=site"],
+    "weighted": [
+        "task=classification",
+        "task.class_weights=balanced",
+        "dataset.columns.group=site",
+    ],
     "regression": ["task=regression", "dataset.columns.label=cost"],
     "tagging": ["task=tagging", "dataset.columns.label=state", "dataset.cutoffs=[2024-01-13]"],
     "next_tag": ["task=next_tag", "dataset.columns.label=state"],
@@ -11,13 +15,13 @@ VARIANTS = {
 
 def write(folder):
     """Rows in any order, with gaps in every column but the id and the time."""
-    random = np.random.default_rng(0)
+    random, start = np.random.default_rng(0), np.datetime64("2024-01-01T00")
 
     def sometimes(value):
         return value if random.random() < 0.8 else ""
 
     rows = [
-        f"s{stay},{np.datetime64('2024-01-01T00') + hour}:00,{sometimes(round(random.normal(80, 9)))},"
+        f"s{stay},{start + hour}:00,{sometimes(round(random.normal(80, 9)))},"
         f"{sometimes(random.choice(['calm', 'sore', 'ill']))},site{stay % 7},{stay * 1.5},"
         f"{['home', 'ward'][stay % 3 == 0] if stay != 5 else ''}\n"
         for stay in range(34)

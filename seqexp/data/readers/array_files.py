@@ -102,7 +102,11 @@ def _spans(path: Path, arrays: Mapping[str, Any]) -> list[Any]:
                 f"{arrays[role].shape}. Give one for each token."
             )
     lengths = np.asarray(arrays["lengths"]) if "lengths" in arrays else np.full(shape[0], shape[1])
-    if lengths.ndim != 1 or lengths.dtype.kind not in "iuf" or ((lengths % 1 != 0) | (lengths < 1)).any():
+    if (
+        lengths.ndim != 1
+        or lengths.dtype.kind not in "iuf"
+        or ((lengths % 1 != 0) | (lengths < 1)).any()
+    ):
         raise SeqexpError(f"{path}: lengths must be one whole number above 0 for each sequence.")
     lengths = lengths.astype(np.int64)
     if padded and len(lengths) == shape[0] and lengths.max(initial=0) <= shape[1]:

@@ -28,7 +28,9 @@ def read_folder(
     root: Path, encoding: str, predicting: bool, notes: Counter[str]
 ) -> Iterator[Record]:
     """`labels.csv` gives a file's label, group and split. Else the folders above it do."""
-    paths = [p for p in files_in(root, [".npy"], deep=True) if Path(p.stem).suffix[1:] not in _PARTNERS]
+    paths = [
+        p for p in files_in(root, [".npy"], deep=True) if Path(p.stem).suffix[1:] not in _PARTNERS
+    ]
     top = root if root.is_dir() else root.parent
     index = _index(root / _INDEX, encoding) if (root / _INDEX).exists() and not predicting else None
     unmatched = dict(index or {})
@@ -47,7 +49,9 @@ def read_folder(
             raise SeqexpError(f"{row['place']}: {row['split']!r} is not train, valid or test.")
         partners = [_load(p) if (p := _partner(path, r)).exists() else None for r in _PARTNERS]
         series = Series.of(str(path), _load(path), row.get("label"), *partners)
-        yield Record(str(path) if predicting else place.as_posix(), series, split, row.get("group") or None)
+        yield Record(
+            str(path) if predicting else place.as_posix(), series, split, row.get("group") or None
+        )
     for name, row in unmatched.items():
         raise SeqexpError(f"{row['place']}: there is no {name}.npy. Add it or remove the row.")
 

@@ -5,6 +5,7 @@ are spelled. Where none does, the message names the reader's setting `decimal` o
 """
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NoReturn
 
@@ -36,6 +37,11 @@ def numbers(cells: "pd.Series", path: Path, decimal: Decimal | None = None) -> n
 def are_numbers(cells: "pd.Series") -> bool:
     """Whether every cell is a number under one of the decimal marks."""
     return any(all(map(_number_pattern(name).fullmatch, cells)) for name in _MARKS)
+
+
+def is_number(cell: str) -> bool:
+    """Whether it is one under either decimal mark."""
+    return any(_number_pattern(name).fullmatch(cell) for name in _MARKS)
 
 
 def labels(cells: "pd.Series") -> "pd.Series":
@@ -97,6 +103,7 @@ def _only_reading(
     return readings[fitting[0]]
 
 
+@cache
 def _number_pattern(decimal: str) -> re.Pattern[str]:
     point, spacer = _MARKS[decimal]
     whole = rf"[1-9]\d{{0,2}}(?:[{spacer}{_SPACERS}]\d{{3}})+|\d+"

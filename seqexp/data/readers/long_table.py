@@ -37,10 +37,11 @@ class LongTable:
     def cells(self) -> "pd.DataFrame":
         import pandas as pd
 
-        # A role's key cannot be a column's name, which has no line break.
-        required = {f"{role}\n": names for role, names in self.layout.required.items()}
-        used = {name: (name,) for name in [*self.layout.roles.values(), *self.layout.inputs]}
-        if not (blocks := list(read_table(self.path, required, used, self.encoding))):
+        roles = self.layout.roles
+        used = {name: (name,) for name in [*roles.values(), *self.layout.inputs]}
+        # These tell the header from a title, and no row of JSON may lack them.
+        required = {name: used[name] for role, name in roles.items() if role in ("id", "time")}
+        if not (blocks := list(read_table(self.path, required or used, used, self.encoding))):
             raise SeqexpError(f"{self.path} has no rows. Fill it or remove it.")
         return pd.concat(block.reindex(columns=list(used)) for block in blocks).fillna("")
 

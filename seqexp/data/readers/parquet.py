@@ -53,7 +53,9 @@ def _opened(path: Path) -> Iterator[Any]:
         import pyarrow as pa
         import pyarrow.parquet as pq
     except ImportError as error:
-        raise SeqexpError(f"Reading {path} needs pyarrow: pip install 'seqexp[parquet]'.") from error
+        raise SeqexpError(
+            f"Reading {path} needs pyarrow: pip install 'seqexp[parquet]'."
+        ) from error
     try:
         with pq.ParquetFile(path) as file:
             yield file

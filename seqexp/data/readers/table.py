@@ -15,8 +15,9 @@ from seqexp.data.readers.cells import Decimal, is_time_format
 from seqexp.data.readers.files import by_split, files_in
 from seqexp.data.readers.leaks import copy_of_label, shared_group
 from seqexp.data.readers.long_table import LongTable
+from seqexp.data.readers.parquet import is_parquet
 from seqexp.data.readers.table_columns import Layout, TableColumns
-from seqexp.data.readers.tables import TABLE_SUFFIXES, is_parquet
+from seqexp.data.readers.tables import TABLE_SUFFIXES
 from seqexp.data.standins.ward import stays
 from seqexp.data.survey import Survey
 from seqexp.errors import SeqexpError, some
@@ -91,7 +92,7 @@ class Table(Reader):
                 seen.append(replace(record, data=None))
                 yield record
             files_with.update(table.sequences.keys())
-            if not splits.all():
+            if not splits.all():  # It has training rows.
                 self._survey, self._unfit = self._surveying(table.layout), copy_of_label(table)
         again = sum(count > 1 for count in files_with.values())
         self.notes["ids in several splits' files, taken as unrelated sequences"] += again

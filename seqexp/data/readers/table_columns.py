@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from seqexp.data.readers.tables import Columns, locate, table_header
+from seqexp.data.readers.tables import locate, table_header
 from seqexp.errors import SeqexpError, alternatives
 
 USUAL_NAMES = {
@@ -29,14 +29,12 @@ class Layout:
     Attributes:
         roles: The column of each role in `USUAL_NAMES` that the file has.
         lists: The columns of each of the user's lists.
-        required: What tells the header from a title.
     """
 
     roles: dict[str, str]
     lists: dict[str, list[str]]
     inputs: list[str]
     unused: list[str]
-    required: Columns
 
 
 @dataclass(kw_only=True)
@@ -59,7 +57,8 @@ class TableColumns:
         required = {
             role: names[role]
             for role in names
-            if role not in _ONLY_FOR_TRAINING or (given[role] and role == "label" and not predicting)
+            if role not in _ONLY_FOR_TRAINING
+            or (given[role] and role == "label" and not predicting)
         }
         header = table_header(path, required, encoding)
         found = {role: header[place] for role, place in locate(path, header, names).items()}
@@ -82,7 +81,7 @@ class TableColumns:
             or not (lists["numeric"] or name in lists["ignore"] or _is_row_number(name))
         ]
         unused = [name.strip() or "one with no name" for name in others if name not in inputs]
-        return Layout(roles, lists, inputs, list(dict.fromkeys(unused)), required)
+        return Layout(roles, lists, inputs, list(dict.fromkeys(unused)))
 
     def _listed(self, kind: str, path: Path, header: Sequence[str], predicting: bool) -> list[str]:
         names = getattr(self, kind)

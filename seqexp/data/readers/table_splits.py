@@ -1,7 +1,6 @@
 """Which split each row of a long table is in, where a column or the time says so."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ import numpy as np
 from seqexp.data.codec import SPLITS
 from seqexp.data.readers.cells import refuse
 from seqexp.data.readers.files import SPLIT_NAMES
+from seqexp.data.readers.window import moment
 from seqexp.errors import SeqexpError
 
 if TYPE_CHECKING:
@@ -27,11 +27,7 @@ def by_column(cells: "pd.Series", path: Path) -> np.ndarray:
 
 def by_time(times: np.ndarray, dated: bool, cutoffs: Sequence[str]) -> np.ndarray:
     """Each row's place in `SPLITS`. The last cut-off begins test, and one before it valid."""
-    try:
-        edges = [_seconds(cutoff) if dated else float(cutoff) for cutoff in cutoffs]
-    except ValueError as error:
-        kind = "dates, such as 2024-06-01 or 2024-06-01T12:00" if dated else "numbers"
-        raise SeqexpError(f"dataset.cutoffs must be {kind}, as the times are.") from error
+    edges = np.array([moment("cutoffs", cutoff, dated) for cutoff in cutoffs])
     if edges[0] > edges[-1]:
         raise SeqexpError("dataset.cutoffs must rise: where valid begins, then where test does.")
     return (times >= edges[0]).astype(int) + (times >= edges[-1])
@@ -43,8 +39,3 @@ def pieces(splits: np.ndarray) -> Iterator[tuple[str, int, int]]:
     for split, start, stop in zip(SPLITS, edges, edges[1:], strict=False):
         if start < stop:
             yield split, start, stop
-
-
-def _seconds(text: str) -> float:
-    moment = datetime.fromisoformat(text)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from seqexp.data.readers.files import open_text
+from seqexp.data.readers.parquet import is_parquet, parquet_blocks, parquet_header
 from seqexp.errors import SeqexpError, some
 
 if TYPE_CHECKING:
     import pandas as pd
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".pq")
 Columns = Mapping[str, Sequence[str]]
 """For each role, such as "text", the header names that may hold it, the preferred one first."""
 
@@ -35,6 +36,10 @@ def read_table(
     valid is then taken as it stands, since such files are often written without any quoting.
     """
     columns = {**required, **optional}
+    if is_parquet(path):
+        header = table_header(path, required, encoding)
+        names = {role: header[place] for role, place in locate(path, header, columns).items()}
+        return filter(len, parquet_blocks(path, names, _BLOCK_ROWS))
     if path.suffix.lower() == ".jsonl":
         return filter(len, _json_lines(path, required, columns, encoding))
     return filter(len, _delimited(path, required, columns, encoding, multiline))
@@ -48,11 +53,25 @@ def table_rows(
         yield from zip(block.index.tolist(), block.to_dict("records"), strict=True)
 
 
+def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
+    """The names of all columns, for a reader that takes whichever there are."""
+    if is_parquet(path):
+        header = parquet_header(path)
+    elif path.suffix.lower() == ".jsonl":
+        header = list({key: None for _, item in _objects(path, encoding) for key in item})
+    else:
+        return _find_header(path, required, encoding)[2]
+    found = locate(path, header, required)
+    if missing := {role: names for role, names in required.items() if role not in found}:
+        raise _no_column(path, header, missing)
+    return header
+
+
 def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def _locate(path: Path, header: Sequence[str], columns: Columns) -> dict[str, int]:
+def locate(path: Path, header: Sequence[str], columns: Columns) -> dict[str, int]:
     """The position of each role that the header has."""
     found = {}
     for role, names in columns.items():
@@ -90,14 +109,14 @@ def _find_header(path: Path, required: Columns, encoding: str) -> tuple[int, str
         complete = []
         for separator in _SEPARATORS:
             cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-            roles = len(_locate(path, cells, required))
+            roles = len(locate(path, cells, required))
             if roles == len(required):
                 complete.append((separator, cells))
             if (roles, len(cells) > 1) > best[0] or not best[1]:
                 best = (roles, len(cells) > 1), cells
         if complete:
             return above, *max(complete, key=lambda choice: len(choice[1]))
-    found = _locate(path, best[1], required)
+    found = locate(path, best[1], required)
     raise _no_column(path, best[1], {r: n for r, n in required.items() if r not in found})
 
 
@@ -107,7 +126,7 @@ def _delimited(
     import pandas as pd
 
     above, separator, header = _find_header(path, required, encoding)
-    places = _locate(path, header, columns)
+    places = locate(path, header, columns)
     with open_text(path, encoding) as file:
         for _ in range(above + 1):
             file.readline()
@@ -159,24 +178,29 @@ def _json_lines(
 ) -> Iterator["pd.DataFrame"]:
     import pandas as pd
 
+    objects = _objects(path, encoding)
+    while numbered := list(islice(objects, _BLOCK_ROWS)):
+        block = {}
+        for number, item in numbered:
+            keys, values = list(item.keys()), list(item.values())
+            places = locate(path, keys, columns)
+            if missing := {r: n for r, n in required.items() if r not in places}:
+                raise _no_column(f"{path}, row {number},", keys, missing)
+            block[number] = {
+                role: "" if values[place] is None else str(values[place]).strip()
+                for role, place in places.items()
+            }
+        yield pd.DataFrame(list(block.values()), list(block), dtype=object).fillna("")
+
+
+def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
     with open_text(path, encoding) as file:
-        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
-        while numbered := list(islice(lines, _BLOCK_ROWS)):
-            block = {}
-            for number, line in numbered:
-                try:
+        for number, line in enumerate(file, 1):
+            try:
+                if line.strip():
                     # Numbers stay as they were written, as in any other table.
-                    item = json.loads(line, parse_int=str, parse_float=str)
-                    keys, values = list(item.keys()), list(item.values())
-                except (ValueError, AttributeError, RecursionError) as error:
-                    raise SeqexpError(
-                        f"{path}, row {number}: not a JSON object. Write one object on each line."
-                    ) from error
-                places = _locate(path, keys, columns)
-                if missing := {r: n for r, n in required.items() if r not in places}:
-                    raise _no_column(f"{path}, row {number},", keys, missing)
-                block[number] = {
-                    role: "" if values[place] is None else str(values[place]).strip()
-                    for role, place in places.items()
-                }
-            yield pd.DataFrame(list(block.values()), list(block), dtype=object).fillna("")
+                    yield number, {**json.loads(line, parse_int=str, parse_float=str)}
+            except (ValueError, TypeError, RecursionError) as error:
+                raise SeqexpError(
+                    f"{path}, row {number}: not a JSON object. Write one object on each line."
+                ) from error

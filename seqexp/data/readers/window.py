@@ -12,8 +12,8 @@ from seqexp.errors import SeqexpError
 
 def in_window(line: Timeline, start: str | None, end: str | None, place: str) -> Timeline:
     """`line` with the settings' window where it has none of its own, once its times are sound."""
-    first = _moment("start", start, line.dated) if line.start is None else line.start
-    last = _moment("end", end, line.dated) if line.end is None else line.end
+    first = moment("start", start, line.dated) if line.start is None else line.start
+    last = moment("end", end, line.dated) if line.end is None else line.end
 
     def refuse(bad: np.ndarray, problem: str) -> None:
         if bad.any():
@@ -45,7 +45,7 @@ def spell(time: float, dated: bool) -> float | str:
     return float(time)
 
 
-def _moment(key: str, text: str | None, dated: bool) -> float | None:
+def moment(key: str, text: str | None, dated: bool) -> float | None:
     if text is None:
         return None
     try:
