@@ -1,0 +1,75 @@
+import json
+from collections import Counter
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+
+from seqexp import SeqexpError
+from seqexp.data.codec import Record
+from seqexp.data.codecs.series import SeriesCodec
+from seqexp.data.series import Series
+from seqexp.data.survey import Survey
+from seqexp.data.targets import UNLABELLED, UNSEEN
+
+NAN = np.nan
+FIRST = Series.of("", [[NAN, 1], [2, 1], [NAN, 1]], "b", ["x", None, "Y"], times=[0, 1, 9])
+SECOND = Series.of("", [[6, 1]], "a", ["y"], times=[5])
+
+
+def fit(*series, **settings):
+    codec = Survey(**settings).fit([Record("", own) for own in series], Counter())
+    return SeriesCodec(**json.loads(json.dumps(asdict(codec))))
+
+
+def encode(codec, data):
+    return codec.encode(Record("s", data), Counter())
+
+
+def test_a_missing_value_is_masked_and_repeats_the_last_known_one():
+    codec = fit(FIRST, SECOND)
+    assert (codec.mean, codec.deviation) == ([4, 1], [2, 1])
+    tokens = encode(codec, FIRST).tokens
+    assert tokens["values"][:, 0].tolist() == [0, -1, -1]
+    assert tokens["missing"].T.tolist() == [[1, 0, 1], [0, 0, 0], [1, 0, 0]]
+    np.testing.assert_allclose(tokens["values"][:, 2], [0, -1, 1], atol=1e-6)
+    np.testing.assert_equal(tokens["next"], [[-1], [NAN], [NAN]])
+
+
+def test_labels_have_one_spelling_and_may_be_absent_or_unseen():
+    codec = fit(FIRST, SECOND)
+    assert (codec.tag.classes, codec.tag.counts) == (["x", "Y"], [1, 2])
+    example = encode(codec, replace(FIRST, tags=np.array(["y", "z", ""]), label="B"))
+    assert example.tokens["tag"].tolist() == [1, UNSEEN, UNLABELLED]
+    assert example.tokens["next_tag"].tolist() == [UNSEEN, UNLABELLED, UNLABELLED]
+    assert example.static["label"] == 1
+
+
+def test_context_is_no_target():
+    tokens = encode(fit(FIRST, SECOND), replace(FIRST, context=2)).tokens
+    assert tokens["tagged"].tolist() == [False, False, True]
+    assert tokens["next_tagged"].tolist() == [False, True, False]
+    assert tokens["past_tag"][0] == 0
+
+
+def test_many_fractions_are_a_measurement_and_no_classes():
+    amounts = np.arange(200) / 7
+    codec = fit(*(Series.of("", [1.0], amount) for amount in amounts))
+    assert codec.label.classes == []
+    assert codec.label.scale == pytest.approx([amounts.mean(), amounts.std()])
+
+
+def test_a_plain_array_is_a_records_data():
+    series = Series.of("", [[1, 5], [3, 7]], "a")
+    codec = fit(series)
+    assert encode(codec, np.array([[3, 5]])).tokens["values"].tolist() == [[1, -1]]
+    with pytest.raises(SeqexpError, match=r"has 3 feature.*\(tokens, 2\)"):
+        encode(codec, np.ones((2, 3)))
+
+
+def test_relabelled_keeps_the_inputs_and_takes_the_labels():
+    old = fit(FIRST, SECOND)
+    other = replace(FIRST, values=FIRST.values * 10, label="c", tags=np.array(["p", "q", "r"]))
+    codec = old.relabelled(fit(other))
+    assert (codec.label.classes, codec.tag.classes) == (["c"], ["p", "q", "r"])
+    np.testing.assert_equal(*(encode(c, other).tokens["values"] for c in (codec, old)))

@@ -1,0 +1,201 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from seqexp import SeqexpError
+from seqexp.data.cache import prepare
+from seqexp.data.readers.table import Table
+from seqexp.data.readers.table_columns import TableColumns
+
+NAN = np.nan
+CLEAN = """id,time,pulse,ward,age,label
+b,3,80.5,icu,,yes
+a,2,,,61,no
+a,1,1070.25,home,,
+b,0,NA,icu,45,yes
+"""
+
+
+@pytest.fixture
+def table(tmp_path):
+    def make(text, name="t.csv", columns=None, **settings):
+        (tmp_path / name).write_text(text)
+        return Table(root=str(tmp_path / name), columns=TableColumns(**columns or {}), **settings)
+
+    return make
+
+
+def plain(reader):
+    return [
+        (r.id, s.names, np.nan_to_num(s.values, nan=-1).tolist(), s.times.tolist(), s.label)
+        for r in reader.records()
+        for s in [r.data]
+    ]
+
+
+def many(row, header="id,time,x,label", ids=40, length=3):
+    return "\n".join([header, *(row(i, t) for i in range(ids) for t in range(length))]) + "\n"
+
+
+def test_rows_become_sequences_in_order_of_time(table):
+    a, b = (record.data for record in table(CLEAN, columns={"static": "age"}).records())
+    assert a.names == ("pulse", "age")
+    np.testing.assert_equal(a.values, [[1070.25, 61], [NAN, 61]])
+    np.testing.assert_equal(b.values, [[NAN, 45], [80.5, 45]])
+    assert (a.categories["ward"].tolist(), a.tags.tolist()) == (["home", ""], ["", "no"])
+    assert (a.label, b.label, b.times.tolist()) == ("no", "yes", [0, 3])
+
+
+def test_only_a_column_named_static_is_filled_in_from_later_rows(table):
+    a, _ = table(CLEAN).records()
+    np.testing.assert_equal(a.data.values[:, 1], [NAN, 61])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(",", ";").replace("80.5", "80,5").replace("1070.25", "1.070,25"),
+        "Ward export\n\n" + CLEAN.replace("\n", ",\r\n"),
+        CLEAN.replace("80.5", "$80.5").replace("1070.25", '"$1,070.25"'),
+        CLEAN.replace("NA", "-").replace("id,time", "ID,Time"),
+        "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+    ],
+    ids=["decimal commas", "title", "currency", "dash", "row numbers"],
+)
+def test_a_table_as_people_save_it(table, text):
+    assert plain(table(text, "saved.csv")) == plain(table(CLEAN))
+
+
+def test_json_lines_may_leave_keys_out(table):
+    rows = pd.read_csv(table(CLEAN).root).to_dict("records")
+    text = "\n".join(json.dumps({k: v for k, v in row.items() if v == v}) for row in rows)
+    assert plain(table(text, "t.jsonl")) == plain(table(CLEAN))
+
+
+def test_parquet_keeps_numbers_dates_and_categories(table, tmp_path):
+    pytest.importorskip("pyarrow")
+    frame = pd.read_csv(table(CLEAN).root).astype({"ward": "category"})
+    frame["time"] = pd.to_datetime(frame["time"], unit="s", utc=True).dt.tz_convert("Asia/Tokyo")
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert plain(Table(root=str(tmp_path / "t.parquet"))) == plain(table(CLEAN))
+    with pytest.raises(SeqexpError, match=r"Cannot read .* as Parquet"):
+        plain(table(CLEAN, "text.parquet"))
+
+
+def test_codes_are_categories_and_a_sentinel_is_missing(table):
+    text = "id,time,zip,x\na,1,02134,-999.0\na,2,10001,4\n"
+    (record,) = table(text, missing=["-999"]).records()
+    assert record.data.categories["zip"].tolist() == ["02134", "10001"]
+    np.testing.assert_equal(record.data.values, [[NAN], [4]])
+
+
+def test_a_list_of_numeric_columns_leaves_the_others_out(table):
+    a, _ = table(CLEAN, columns={"numeric": ["Pulse"]}).records()
+    assert (a.data.names, a.data.categories) == (("pulse",), {})
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "message"),
+    [
+        (CLEAN + "b,4,<5,icu,,\n", {}, "row 6: '<5' is not a number, as the rest of pulse"),
+        (CLEAN + ",4,5,icu,,\n", {}, "row 6: an empty cell is no id"),
+        (CLEAN + "b,,5,icu,,\n", {}, "row 6: an empty cell is not a number"),
+        (CLEAN + "b,4,5,icu,46,\n", {"static": "age"}, "row 6: '46' is not the age that b has"),
+        (CLEAN, {"label": "outcome"}, "no column named outcome; found 'id', 'time'"),
+        (CLEAN, {"ignore": ["puls"]}, "Did you mean pulse"),
+        (CLEAN, {"label": "pulse", "numeric": ["pulse"]}, "would give the answer away"),
+        (CLEAN.splitlines()[0], {}, "has no rows"),
+        ("id,time,split\na,1,test\na,2,train\n", {}, "row 3: 'train' comes after a row of a later"),
+    ],
+)
+def test_bad_input_is_named(table, text, columns, message):
+    with pytest.raises(SeqexpError, match=message):
+        list(table(text, columns=columns).records())
+
+
+def test_the_log_says_how_each_column_was_taken(table):
+    header = "id,time,x,age,ward,name,void,label"
+    text = many(lambda i, t: f"{i},{t},{i * t},{i},w{t},n{i},,{i % 2}", header, ids=80)
+    lines = [line.strip() for line in prepare(table(text)).codec.explain()]
+    assert lines[:7] == [
+        "id: id",
+        "time: time",
+        "label: label",
+        "numeric: x",
+        "numeric, constant within a sequence: age",
+        "categorical: ward (3 values)",
+        "from the time: the gap since the row before",
+    ]
+    assert [line.rpartition(": ")[2] for line in lines[7:9]] == ["void", "name"]
+
+
+def test_a_copy_of_the_label_is_refused_unless_it_is_listed(table):
+    text = many(lambda i, t: f"{i},{t},{['home', 'died'][i % 2]},{i % 2}")
+    with pytest.raises(SeqexpError, match="x gives the label label away"):
+        prepare(table(text))
+    assert prepare(table(text, columns={"categorical": "x"})).codec.categorical == ["x"]
+
+
+def test_a_group_stays_in_one_split(table):
+    text = many(lambda i, t: f"p{i // 4}-{i},{t},{t},p{i // 4}", "id,time,x,patient")
+    data = prepare(table(text, columns={"group": "patient"}))
+    patients = [{id_.split("-")[0] for id_ in c.all_texts("id")} for c in data.splits.values()]
+    assert sorted(map(len, patients)) == [1, 1, 8]
+    assert data.codec.categorical == []
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (lambda i, t: f"{i},{t},p{i // 4},{'test' if i > 1 else 'train'}", "patient p0 is in"),
+        (lambda i, t: f"{i},{t},p{i % 2},train", "2 training patient"),
+    ],
+)
+def test_groups_that_would_leak_are_refused(table, row, message):
+    with pytest.raises(SeqexpError, match=message):
+        prepare(table(many(row, "id,time,patient,split"), columns={"group": "patient"}))
+
+
+def test_nothing_after_a_cut_off_reaches_training(table):
+    def data(late):
+        text = many(lambda i, t: f"{i},{t},{t + i},{i + t * (late if t >= 4 else 1)}", length=8)
+        return prepare(table(text, cutoffs=["4", "6"]))
+
+    one, other = data(2), data(3)
+    assert one.codec == other.codec
+    np.testing.assert_equal(one.splits["train"].tokens, other.splits["train"].tokens)
+    # Each row but the first is forecast once, in its own split, from all the rows before it.
+    counts = {s: c.by_sequence(c.tokens["next_count"])[0].tolist() for s, c in one.splits.items()}
+    assert counts == {
+        "train": [1, 1, 1, 0],
+        "valid": [0, 0, 0, 1, 1, 0],
+        "test": [0, 0, 0, 0, 0, 1, 1, 0],
+    }
+
+
+def test_a_sequences_label_belongs_to_the_split_in_which_it_ends(table):
+    reader = table("id,time,label\na,1,y\na,5,y\nb,1,n\n", cutoffs=["3"])
+    found = [(r.id, r.split, r.data.label, r.data.tags is None) for r in reader.records()]
+    assert found == [("a", "train", None, True), ("a", "test", "y", False), ("b", "train", "n", False)]
+
+
+def test_a_cut_off_past_the_end_is_refused(table):
+    with pytest.raises(SeqexpError, match=r"leave no row .* to test"):
+        prepare(table(many(lambda i, t: f"{i},{t},{t},{i % 2}"), cutoffs=["9"]))
+
+
+def test_new_files_need_no_label_and_may_order_and_spell_columns_otherwise(table, tmp_path):
+    header = "id,time,x,y,code,outcome"
+    text = many(lambda i, t: f"{i},{t},{i},{t},{['1.50', '2', 'V3'][t]},{i % 2}", header)
+    reader = table(text, columns={"label": "outcome"})
+    data = prepare(reader)
+    (tmp_path / "new.csv").write_text("y,code,id,time,x,extra\n1,2,n,1,7,q\n0,1.50,n,0,7,q\n")
+    (record,) = reader.read_inputs(tmp_path / "new.csv")
+    tokens = data.codec.encode(record, Counter()).tokens
+    assert [data.codec.symbols[0][i] for i in tokens["categories"][:, 0]] == ["1.50", "2"]
+    restored = tokens["values"][:, :2] * data.codec.deviation + data.codec.mean
+    np.testing.assert_allclose(restored, [[7, 0], [7, 1]], atol=1e-5)
+    assert tokens["row"].tolist() == [3, 2]

@@ -1,0 +1,185 @@
+"""The five tasks for tables and arrays."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from seqexp import SeqexpError
+from seqexp.batching.padded import Padded
+from seqexp.data.codec import Record
+from seqexp.data.corpus import Corpus
+from seqexp.data.encoding import encode
+from seqexp.data.series import Series
+from seqexp.data.survey import Survey
+from seqexp.metrics import summarise
+from seqexp.models.lstm import LSTM
+from seqexp.tasks.classification import Classification
+from seqexp.tasks.forecasting import Forecasting
+from seqexp.tasks.next_tag import NextTag
+from seqexp.tasks.regression import Regression
+from seqexp.tasks.tagging import Tagging
+from seqexp.training.evaluation import evaluate
+from seqexp.training.machine import Machine
+from tests import harness
+
+random = np.random.default_rng(0)
+SERIES = [
+    Series.of("", random.normal(size=(n, 2)), n % 4 == 0, random.choice([0, 1, 5, np.nan], n))
+    for n in range(3, 15)
+]
+
+
+def build(kind, series=SERIES, label_column=None, **settings):
+    codec = Survey(label_column=label_column).fit([Record("", s) for s in series], Counter())
+    torch.manual_seed(0)
+    return kind(codec, partial(LSTM, hidden_size=4, num_layers=1), **settings)
+
+
+def corpus(task, series=SERIES):
+    records = (Record(f"s{number}", own) for number, own in enumerate(series))
+    return Corpus.from_examples(encode(record, task.codec, Counter()) for record in records)
+
+
+def scored(task, series=SERIES):
+    return evaluate(task, corpus(task, series), task.codec, Padded(batch_size=5), Machine())
+
+
+def baseline(task, series=SERIES):
+    own = corpus(task, series)
+    name, outputs = task.baseline(own, own)
+    return name, summarise(task.metrics, {"targets": task.targets(own), **outputs})
+
+
+def answers(task, series):
+    scores = scored(task, series).scores
+    return scores.get("probabilities", scores.get("standard"))
+
+
+@pytest.mark.parametrize("kind", [Classification, Regression, Tagging])
+def test_no_label_changes_a_prediction(kind):
+    task = build(kind, label_column="y")
+    other = [replace(s, label=1 - s.label, tags=s.tags[::-1]) for s in SERIES]
+    np.testing.assert_array_equal(answers(task, SERIES), answers(task, other))
+
+
+@pytest.mark.parametrize("kind", [NextTag, Forecasting])
+def test_a_label_changes_predictions_only_from_its_own_token_on(kind):
+    task = build(kind, label_column="y")
+    one, other = (
+        answers(task, [replace(SERIES[1], tags=np.array([0.0, 1, tag, 1]))]) for tag in (0, 5)
+    )
+    assert (one != other).any(axis=1).tolist() == [False, False, True, True]
+
+
+def test_tagging_scores_labelled_tokens_as_scikit_learn_does():
+    sklearn = pytest.importorskip("sklearn.metrics")
+    task = build(Tagging)
+    result, true = scored(task), corpus(task).tokens["tag"]
+    p, true = result.scores["probabilities"][true >= 0], true[true >= 0]
+    assert result.summary == pytest.approx(
+        {
+            "loss": sklearn.log_loss(true, p),
+            "targets": sum(np.isfinite(s.tags).sum() for s in SERIES),
+            "accuracy": sklearn.accuracy_score(true, p.argmax(axis=1)),
+            "tag_macro_f1": sklearn.f1_score(true, p.argmax(axis=1), average="macro"),
+            "auroc": sklearn.roc_auc_score(true, p, multi_class="ovr"),
+            "auprc": sklearn.average_precision_score(np.eye(3)[true], p),
+        },
+        rel=1e-5,
+    )
+
+
+@pytest.mark.parametrize(("positive", "share"), [(None, 0.25), ("0", 0.75)])
+def test_the_majority_baseline_and_the_positive_class(positive, share):
+    _, summary = baseline(build(Classification, positive=positive))
+    assert summary["loss"] == pytest.approx(-0.25 * np.log(0.25) - 0.75 * np.log(0.75))
+    assert [summary[name] for name in ("accuracy", "auroc", "auprc")] == pytest.approx(
+        [0.75, 0.5, share]
+    )
+
+
+@pytest.mark.parametrize("weights", ["balanced", {"1": 3}])
+def test_class_weights_have_a_mean_of_one(weights):
+    result = scored(build(Classification, class_weights=weights))
+    true = result.outputs["true_class"]
+    plain = -np.log(result.scores["probabilities"][np.arange(12), true])
+    np.testing.assert_allclose(result.scores["loss"] / plain, np.where(true, 2, 2 / 3), rtol=1e-5)
+
+
+def test_an_unlabelled_sequence_is_not_scored_and_an_unseen_label_is_wrong():
+    task = build(Classification)
+    series = [*SERIES, replace(SERIES[0], label=None), replace(SERIES[0], label="new")]
+    before, after = scored(task).summary, scored(task, series).summary
+    assert (after["targets"], after["loss"]) == (12, pytest.approx(before["loss"]))
+    assert after["accuracy"] == pytest.approx(before["accuracy"] * 12 / 13)
+    assert list(task.inspect(corpus(task, series), "test").values()) == [1, 1]
+
+
+def test_regression_is_measured_in_the_labels_unit():
+    series = [Series.of("", [1.0, 2], label) for label in (1e6, 1e6 + 4, None)]
+    expected = {"loss": 1, "targets": 2, "rmse": 2, "mae": 2, "r2": 0}
+    assert baseline(build(Regression, series), series) == ("training mean", pytest.approx(expected))
+
+
+@pytest.mark.parametrize(
+    ("values", "name", "mae"),
+    [([10, 13, np.nan, 14, 20, 22], "last value", 3), ([5, 9, 5, 9], "training mean", 2)],
+)
+def test_forecasting_has_the_better_of_two_baselines(values, name, mae):
+    series = [Series.of("", values)]
+    found, summary = baseline(build(Forecasting, series), series)
+    assert (found, summary["mae"]) == (name, pytest.approx(mae))
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "message"),
+    [
+        (Classification, {"label": None}, "Use task=tagging"),
+        (Classification, {"label": None, "tags": None}, "dataset.columns.label"),
+        (Classification, {"label": "a"}, "Every training label is 'a'"),
+        (Regression, {"label": "high"}, "labels include 'high'"),
+        (Tagging, {"tags": None}, "use task=classification"),
+        (Forecasting, {"values": np.ones((3, 1)), "tags": None}, "No numeric column changes"),
+    ],
+)
+def test_a_task_names_what_the_data_lacks(kind, change, message):
+    with pytest.raises(SeqexpError, match=message):
+        build(kind, [replace(s, **change) for s in SERIES])
+
+
+def test_a_label_that_changes_within_a_sequence_is_refused():
+    task = build(Classification, label_column="y")
+    with pytest.raises(SeqexpError, match=r"y changes within 1 test sequence\(s\) \(s0\)"):
+        task.inspect(corpus(task, [replace(SERIES[0], label=None, mixed=True)]), "test")
+
+
+@pytest.mark.parametrize("kind", [NextTag, Forecasting])
+def test_the_next_label_is_not_predicted_without_the_earlier_ones(kind):
+    task, series = build(kind, label_column="y"), [SERIES[5], replace(SERIES[5], tags=None)]
+    known, unknown = task.predict(corpus(task, series), lambda: scored(task, series).scores)
+    assert "prediction" in known
+    assert "s1 has no y" in unknown["error"]
+
+
+def test_a_model_that_looks_ahead_may_tag_but_not_predict_the_next():
+    assert harness.experiment("table", "task=tagging", "model=bilstm").task.func is Tagging
+    for task in ("next_tag", "forecasting"):
+        with pytest.raises(SeqexpError, match="looks ahead"):
+            harness.experiment("table", f"task={task}", "model=bilstm")
+
+
+def test_from_a_table_to_probabilities_for_each_new_row(cli, tmp_path):
+    settings = ["task=tagging", "dataset.columns.label=state", "dataset.columns.ignore=[label,cost]"]
+    assert cli(*harness.arguments("table", *settings, "hydra.run.dir=run")).code == 0
+    (tmp_path / "new.csv").write_text("id,time,pulse,site\nn,2024-02-02,,site1\nn,2024-02-01,70,x\n")
+    line = json.loads(cli("predict", "run", "new.csv").out)
+    assert (line["id"], line["rows"]) == ("n", [3, 2])
+    for label, chances in zip(line["prediction"], line["probabilities"], strict=True):
+        assert chances.keys() == {"calm", "sore", "ill"}
+        assert sum(chances.values()) == pytest.approx(1)
+        assert chances[label] == max(chances.values())
