@@ -174,9 +174,15 @@ def test_a_model_that_looks_ahead_may_tag_but_not_predict_the_next():
 
 
 def test_from_a_table_to_probabilities_for_each_new_row(cli, tmp_path):
-    settings = ["task=tagging", "dataset.columns.label=state", "dataset.columns.ignore=[label,cost]"]
+    settings = [
+        "task=tagging",
+        "dataset.columns.label=state",
+        "dataset.columns.ignore=[label,cost]",
+    ]
     assert cli(*harness.arguments("table", *settings, "hydra.run.dir=run")).code == 0
-    (tmp_path / "new.csv").write_text("id,time,pulse,site\nn,2024-02-02,,site1\nn,2024-02-01,70,x\n")
+    (tmp_path / "new.csv").write_text(
+        "id,time,pulse,site\nn,2024-02-02,,site1\nn,2024-02-01,70,x\n"
+    )
     line = json.loads(cli("predict", "run", "new.csv").out)
     assert (line["id"], line["rows"]) == ("n", [3, 2])
     for label, chances in zip(line["prediction"], line["probabilities"], strict=True):

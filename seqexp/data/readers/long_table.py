@@ -98,7 +98,7 @@ class LongTable:
         roles, (clock, dated) = self.layout.roles, self.clock
         inputs = {name.strip(): self.columns[name] for name in self.layout.inputs}
         names = tuple(name for name, own in inputs.items() if own.dtype.kind == "f")
-        values = np.column_stack([np.zeros((len(self.cells), 0)), *map(inputs.get, names)])
+        values = np.column_stack([np.zeros((len(self.cells), 0)), *(inputs[n] for n in names)])
         tags = self.columns[roles["label"]] if "label" in roles else None
         found = {i: [] if tags is None else distinct(tags[r]) for i, r in self.sequences.items()}
         per_token = any(len(own) > 1 for own in found.values())

@@ -51,6 +51,16 @@ class TableColumns:
     static: Names = field(default_factory=list)
     ignore: Names = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        # The command line passes these on as typed, so that a name may hold any character.
+        for role in USUAL_NAMES:
+            if getattr(self, role) in ("false", "False"):
+                setattr(self, role, False)
+        for kind in _LISTS:
+            if isinstance(text := getattr(self, kind), str):
+                bare = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+                setattr(self, kind, list(filter(None, (n.strip(" '\"") for n in bare.split(",")))))
+
     def layout(self, path: Path, encoding: str, predicting: bool) -> Layout:
         given = {role: getattr(self, role) for role in USUAL_NAMES}
         names = {r: (n,) if n else USUAL_NAMES[r] for r, n in given.items() if n is not False}
@@ -85,7 +95,6 @@ class TableColumns:
 
     def _listed(self, kind: str, path: Path, header: Sequence[str], predicting: bool) -> list[str]:
         names = getattr(self, kind)
-        names = [names] if isinstance(names, str) else names
         places = locate(path, header, {name: (name,) for name in names})
         for name in names:
             if name not in places and not (predicting and kind == "ignore"):

@@ -27,7 +27,7 @@ def encode(codec, data):
 
 
 def test_a_missing_value_is_masked_and_repeats_the_last_known_one():
-    codec = fit(FIRST, SECOND)
+    codec = fit(FIRST, SECOND, forecast=["0"])
     assert (codec.mean, codec.deviation) == ([4, 1], [2, 1])
     tokens = encode(codec, FIRST).tokens
     assert tokens["values"][:, 0].tolist() == [0, -1, -1]

@@ -179,7 +179,11 @@ def test_nothing_after_a_cut_off_reaches_training(table):
 def test_a_sequences_label_belongs_to_the_split_in_which_it_ends(table):
     reader = table("id,time,label\na,1,y\na,5,y\nb,1,n\n", cutoffs=["3"])
     found = [(r.id, r.split, r.data.label, r.data.tags is None) for r in reader.records()]
-    assert found == [("a", "train", None, True), ("a", "test", "y", False), ("b", "train", "n", False)]
+    assert found == [
+        ("a", "train", None, True),
+        ("a", "test", "y", False),
+        ("b", "train", "n", False),
+    ]
 
 
 def test_a_cut_off_past_the_end_is_refused(table):
@@ -189,7 +193,7 @@ def test_a_cut_off_past_the_end_is_refused(table):
 
 def test_new_files_need_no_label_and_may_order_and_spell_columns_otherwise(table, tmp_path):
     header = "id,time,x,y,code,outcome"
-    text = many(lambda i, t: f"{i},{t},{i},{t},{['1.50', '2', 'V3'][t]},{i % 2}", header)
+    text = many(lambda i, t: f"{i},{t},{i},{t},{['1.50', '2', 'V', 'V'][t]},{i % 2}", header, 40, 4)
     reader = table(text, columns={"label": "outcome"})
     data = prepare(reader)
     (tmp_path / "new.csv").write_text("y,code,id,time,x,extra\n1,2,n,1,7,q\n0,1.50,n,0,7,q\n")
