@@ -11,5 +11,6 @@ edges: optimal  # optimal, equal_count, or a list of greatest lengths
 
 # Unused here. They exist so that a sweep over strategies can set them.
 window: null
+carry: null
 join: null
 pad_to: null

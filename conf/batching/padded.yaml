@@ -10,6 +10,7 @@ pad_to: null  # a fixed length; null pads to the longest in the step
 
 # Unused here. They exist so that a sweep over strategies can set them.
 window: null
+carry: null
 join: null
 buckets: null
 edges: null

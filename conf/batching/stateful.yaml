@@ -7,6 +7,7 @@ max_tokens: null       # a limit on rows times padded length
 tokens_per_step: null  # a mean of real tokens
 
 window: ${dataset.suggests.window}
+carry: true  # false starts every training window afresh; evaluation always carries
 join: true  # join lines of running text, and cut them into one sequence for each lane
 
 # Unused here. They exist so that a sweep over strategies can set them.

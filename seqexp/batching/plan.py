@@ -34,6 +34,13 @@ class Rows:
     def lengths(self) -> np.ndarray:
         return self.stop - self.start
 
+    def windows(self, window: int) -> Iterator["Rows"]:
+        """These rows cut along time. A row is left out once it has ended."""
+        for offset in range(0, int(self.lengths.max(initial=0)), window):
+            rest = self[self.lengths > offset]
+            start = rest.start + offset
+            yield Rows(rest.sequence, start, np.minimum(start + window, rest.stop), rest.lane)
+
     def share(self, rank: int, processes: int) -> "Rows":
         """One process's rows. A lane stays with its process, and so does its state."""
         return self if processes == 1 else self[self.lane % processes == rank]
@@ -59,7 +66,7 @@ class Plan:
         pad_to: int = 0,
     ) -> None:
         self.lengths, self.lane, self.entry = lengths, lane, entry
-        self.windowed = window is not None
+        self.windowed = self.carries = window is not None
         self.window = window or int(lengths.max(initial=1))
         self.pad_to = pad_to
         self.exit = entry + windows_in(lengths, self.window)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from seqexp.batching.plan import Plan, windows_in
 from seqexp.batching.strategy import Strategy
@@ -18,9 +19,15 @@ _TRIAL_LIVES = 30
 
 @dataclass(frozen=True, kw_only=True)
 class Windowed(Strategy):
-    """A step takes up to `window` tokens from each lane, and gradients stop at its start."""
+    """A step takes up to `window` tokens from each lane, and gradients stop at its start.
+
+    Attributes:
+        carry: False starts every training window afresh, to measure what carrying is worth.
+            Evaluation always carries.
+    """
 
     window: Count
+    carry: bool = True
 
     windowed: ClassVar[bool] = True
 
@@ -32,6 +39,11 @@ class Windowed(Strategy):
                 f"One row of window={self.window} is over max_tokens={self.max_tokens}. "
                 "Raise max_tokens or lower window."
             )
+
+    def plan(self, lengths: ArrayLike, seed: int = 0, epoch: int = 0) -> Plan:
+        plan = super().plan(lengths, seed, epoch)
+        plan.carries = self.carry
+        return plan
 
     @abstractmethod
     def _lay_out(self, lengths: np.ndarray, order: np.ndarray, lanes: int) -> Plan: ...

@@ -18,10 +18,11 @@ from seqexp.checks.finding import Finding, gradients, relative_gap, without_glob
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.tasks.task import SequenceTask, Task
+from seqexp.training.backward import TrainingPass
 from seqexp.training.evaluation import evaluate
 from seqexp.training.experiment import Experiment
 from seqexp.training.machine import Machine
-from seqexp.training.passes import Pass, TrainingPass
+from seqexp.training.passes import Pass
 
 _ROWS = 5
 
@@ -94,13 +95,7 @@ def _step(
 @torch.no_grad()
 def _two_pass_gap(task: Task, corpus: Corpus, strategy: Strategy) -> float:
     run = Pass(task.train(), corpus, strategy.plan(corpus.lengths), Machine())
-    sequences = run.plan[0].sequence
-    y, lengths = run.forward(run.whole(sequences), carry=False)
-    pieces: dict[int, list[Tensor]] = {sequence: [] for sequence in sequences.tolist()}
-    for batch in run.batches():
-        if batch.rows.sequence[0] not in pieces:
-            break
-        for sequence, row, length in zip(batch.rows.sequence, *run.forward(batch), strict=True):
-            pieces[sequence].append(row[:length])
-    whole = [row[:length] for row, length in zip(y, lengths, strict=True)]
-    return relative_gap(whole, map(torch.cat, pieces.values()))
+    batch = run.whole(run.plan[0].sequence)
+    whole = [row[:length] for row, length in zip(*run.forward(batch), strict=True)]
+    windows = dict(run.finished(map(run.collate, batch.rows.windows(run.plan.window))))
+    return relative_gap(whole, (windows[sequence] for sequence in batch.rows.sequence))

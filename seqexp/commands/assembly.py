@@ -21,7 +21,7 @@ from seqexp.training.options import TrainerOptions
 log = logging.getLogger(__name__)
 
 # Every strategy's config has these keys, so that a sweep over strategies can set them.
-_SHARED_BATCHING_KEYS = ("window", "join", "buckets", "edges", "pad_to")
+_SHARED_BATCHING_KEYS = ("window", "carry", "join", "buckets", "edges", "pad_to")
 
 
 def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experiment:

@@ -1,12 +1,17 @@
 """What every backbone is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from seqexp.models.state import State
+
+_own_losses: ContextVar[list[Tensor] | None] = ContextVar("own_losses", default=None)
 
 
 class Backbone(nn.Module, ABC):
@@ -32,6 +37,26 @@ class Backbone(nn.Module, ABC):
         A state of `None` and one of zeros both mean that the rows start afresh. The state
         returned for a row that is shorter than T is undefined, since its sequence has ended.
         """
+
+    def add_loss(self, losses: Tensor, lengths: Tensor) -> None:
+        """Call it in `forward` to train on (B, T) losses of the backbone's own, such as a penalty.
+
+        Each real token's weighs as much as one of the task's targets. No reported loss has them.
+        """
+        if (own := _own_losses.get()) is not None:
+            real = torch.arange(losses.shape[1], device=losses.device) < lengths[:, None]
+            own.append(losses.where(real, 0).sum())
+
+
+@contextmanager
+def own_losses() -> Iterator[list[Tensor]]:
+    """Collect the sums of what backbones pass to `add_loss` within the block."""
+    own: list[Tensor] = []
+    token = _own_losses.set(own)
+    try:
+        yield own
+    finally:
+        _own_losses.reset(token)
 
 
 BackboneFactory = Callable[[int], Backbone]

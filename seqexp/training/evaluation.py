@@ -1,14 +1,13 @@
 """Scoring every sequence of a corpus once, under any strategy."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.batching.strategy import Strategy
 from seqexp.data.codec import Codec
@@ -16,7 +15,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.metrics import summarise
 from seqexp.tasks.task import Scores, SequenceTask, Task, TokenTask
 from seqexp.training.machine import Machine
-from seqexp.training.passes import Pass, on_host
+from seqexp.training.passes import Pass
 
 Piece = tuple[np.ndarray, dict[str, Any]]
 """Some tokens' or sequences' places in the corpus, and their scores."""
@@ -80,28 +79,11 @@ def _token_pieces(task: TokenTask, run: Pass) -> Iterator[Piece]:
 
 
 def _sequence_pieces(task: SequenceTask, run: Pass) -> Iterator[Piece]:
-    """Under windows, collects each sequence's `y`, and scores the ended ones a batch at a time."""
-    begun: dict[int, list[Tensor]] = defaultdict(list)
-    ended: dict[int, Tensor] = {}
-
-    def score_ended() -> Piece:
-        sequences, ys = np.array(list(ended)), list(ended.values())
-        ended.clear()
-        batch = run.whole(sequences)
-        lengths = batch.tensor(np.array([len(y) for y in ys]))
-        return sequences, task.score(pad_sequence(ys, batch_first=True).float(), lengths, batch)
-
-    for batch in run.batches():
-        y, lengths = run.forward(batch)
-        if not run.plan.windowed:
+    if not run.plan.windowed:
+        for batch in run.batches():
+            y, lengths = run.forward(batch)
             yield batch.rows.sequence, task.score(y.float(), lengths, batch)
-            continue
-        for row, length in enumerate(on_host(lengths, batch)):
-            sequence = int(batch.rows.sequence[row])
-            begun[sequence].append(y[row, :length].clone())
-            if batch.last[row]:
-                ended[sequence] = torch.cat(begun.pop(sequence))
-        if len(ended) >= run.plan.lanes:
-            yield score_ended()
-    if ended:
-        yield score_ended()
+        return
+    finished = run.finished(run.batches())
+    while ys := dict(islice(finished, run.plan.lanes)):
+        yield np.array(list(ys)), task.score(*run.together(ys))

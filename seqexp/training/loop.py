@@ -9,6 +9,7 @@ import torch
 from seqexp.data.cache import Data
 from seqexp.randomness import derive
 from seqexp.tasks.task import Task
+from seqexp.training.backward import TrainingPass
 from seqexp.training.checkpoint import Checkpoints
 from seqexp.training.evaluation import evaluate, view
 from seqexp.training.experiment import Experiment
@@ -16,7 +17,6 @@ from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.machine import Machine
 from seqexp.training.meter import Meter
-from seqexp.training.passes import TrainingPass
 from seqexp.training.progress import Progress
 from seqexp.training.updater import Updater
 

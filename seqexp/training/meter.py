@@ -8,8 +8,8 @@ from torch import Tensor
 
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError, some
+from seqexp.training.backward import Losses
 from seqexp.training.distributed import World
-from seqexp.training.passes import Losses
 from seqexp.training.progress import Progress
 
 

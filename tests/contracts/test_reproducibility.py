@@ -9,8 +9,8 @@ import torch
 
 from seqexp.batching import strategy as strategy_module
 from seqexp.data.cache import prepare
+from seqexp.training.backward import TrainingPass
 from seqexp.training.checkpoint import Checkpoints, weights_sha256
-from seqexp.training.passes import TrainingPass
 from seqexp.training.run import run
 from seqexp.training.run_directory import RunDirectory
 from tests import harness

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from seqexp.batching.plan import Rows
+from seqexp.training.backward import TrainingPass
 from seqexp.training.checkpoint import Checkpoints
-from seqexp.training.passes import Pass, TrainingPass
+from seqexp.training.passes import Pass
 from seqexp.training.run import run
 from tests import harness
 
