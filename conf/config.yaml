@@ -12,6 +12,13 @@ defaults:
   - override hydra/job_logging: none
 
 seed: 0
+init_from: null  # a run whose best weights, vocabulary and statistics this one starts from
+freeze: []       # parts of the model to leave as they are, such as [backbone]
+
+dataset:
+  # For a dataset that suggests nothing of its own.
+  suggests:
+    {hidden_size: 64, num_layers: 1, dropout: 0.1, lr: 0.003, epochs: 10, tokens_per_step: 1000, window: 32}
 
 trainer:
   epochs: ${dataset.suggests.epochs}
@@ -52,6 +59,7 @@ hydra:
         python -m seqexp evaluate RUN [key=value ...]  score a run's best checkpoint
         python -m seqexp predict RUN [FILE ...]        transcribe, score, classify or sample
         python -m seqexp report DIR                    tables and plots for a run or sweep
+        python -m seqexp check dataset=... model=...   hold your own component to the promises
 
       == Choices (group=name) ==
 

@@ -4,9 +4,77 @@ Tensor shapes in docstrings use one legend: B rows, T tokens in a row, N real to
 batch, D input features, H hidden units, V vocabulary entries, L labels in a row.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from seqexp.batching.bucketed import Bucketed
+from seqexp.batching.chunked import Chunked
 from seqexp.batching.padded import Padded
 from seqexp.batching.sampler import BatchSampler
+from seqexp.batching.stateful import Stateful
+from seqexp.data.codec import Codec, Record
+from seqexp.data.corpus import Example
+from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError
+from seqexp.library.corpus import corpus
 
-__all__ = ["BatchSampler", "Bucketed", "Padded", "SeqexpError"]
+if TYPE_CHECKING:
+    from seqexp.batching.batch import Batch
+    from seqexp.library.carry import Carry
+    from seqexp.library.fit import fit
+    from seqexp.library.loader import Loader
+    from seqexp.library.model import Model, load
+    from seqexp.models.backbone import Backbone
+    from seqexp.models.dropout import Dropout
+    from seqexp.tasks.task import SequenceTask, TokenTask
+    from seqexp.training.loggers import Logger
+
+__all__ = [
+    "Backbone",
+    "Batch",
+    "BatchSampler",
+    "Bucketed",
+    "Carry",
+    "Chunked",
+    "Codec",
+    "Dropout",
+    "Example",
+    "Loader",
+    "Logger",
+    "Model",
+    "Padded",
+    "Reader",
+    "Record",
+    "SeqexpError",
+    "SequenceTask",
+    "Stateful",
+    "TokenTask",
+    "corpus",
+    "fit",
+    "load",
+]
+
+# These are imported on first use, since PyTorch takes seconds.
+_LAZY = {
+    "Backbone": "models.backbone",
+    "Batch": "batching.batch",
+    "Carry": "library.carry",
+    "Dropout": "models.dropout",
+    "Loader": "library.loader",
+    "Logger": "training.loggers",
+    "Model": "library.model",
+    "SequenceTask": "tasks.task",
+    "TokenTask": "tasks.task",
+    "fit": "library.fit",
+    "load": "library.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'seqexp' has no attribute {name!r}")
+    return getattr(import_module(f"seqexp.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,6 @@
 """The tensors of some rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -85,6 +85,12 @@ class Batch:
         """
         bits = draws(self.keys[:, None] ^ np.uint64(derive(purpose)), counters)
         return (bits >> np.uint64(33)).astype(np.int64)
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
+        fields = {k: v.to(device, non_blocking=non_blocking) for k, v in self.fields.items()}
+        return replace(
+            self, fields=fields, lengths=self.lengths.to(device, non_blocking=non_blocking)
+        )
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """A host array, on the batch's device."""

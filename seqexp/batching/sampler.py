@@ -1,19 +1,16 @@
 """The whole-sequence strategies as a `batch_sampler` for any `DataLoader`."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from numpy.typing import ArrayLike
 
-from seqexp.batching.strategy import Strategy, as_lengths
+from seqexp.batching.epochs import Epochs
+from seqexp.batching.strategy import Strategy
 from seqexp.errors import SeqexpError
 
 
-class BatchSampler:
+class BatchSampler(Epochs):
     """Yields lists of indices, each index once an epoch.
-
-    A pass that follows a complete one is the next epoch, so `set_epoch` is optional.
 
     Example:
         >>> sampler = BatchSampler(Bucketed(max_tokens=8000), lengths, seed=0)
@@ -24,56 +21,9 @@ class BatchSampler:
         if strategy.windowed:
             raise SeqexpError(
                 f"{type(strategy).__name__} cuts sequences into windows, which a list of indices "
-                "cannot express. Use Padded or Bucketed."
+                "cannot express. Use Padded or Bucketed, or seqexp.Loader."
             )
-        self._strategy, self._lengths, self._seed = strategy, as_lengths(lengths).copy(), seed
-        self._begin(0)
-
-    def _begin(self, epoch: int, position: int = 0) -> None:
-        self._plan = self._strategy.plan(self._lengths, self._seed, epoch)
-        self._epoch = epoch
-        self._first = self._position = position
-        self._fresh = True
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. A position just loaded for that epoch is kept."""
-        if not (self._fresh and epoch == self._epoch):
-            self._begin(epoch)
-
-    def __len__(self) -> int:
-        """The number of batches in the whole of the current epoch."""
-        return len(self._plan)
+        super().__init__(strategy, lengths, seed)
 
     def __iter__(self) -> Iterator[list[int]]:
-        if not self._fresh:
-            self._begin(self._epoch + (self._position == len(self._plan)))
-        self._fresh = False
-        for step in range(self._first, len(self._plan)):
-            self._position = step + 1
-            yield self._plan[step].sequence.tolist()
-
-    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        """The position to resume from.
-
-        Args:
-            consumed: How many batches of this pass the loop has trained on. Give it whenever
-                the loader has workers, since they draw batches ahead of the loop.
-        """
-        position = self._position if consumed is None else self._first + consumed
-        if not self._first <= position <= self._position:
-            served = self._position - self._first
-            raise SeqexpError(f"consumed={consumed}, but this pass has served {served} batches.")
-        return {"format": 1, "epoch": self._epoch, "position": position, "plan": self._digest()}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass serve the rest of the saved epoch."""
-        epoch, position = self._epoch, self._position
-        self._begin(state["epoch"], state["position"])
-        if self._digest() != state["plan"]:
-            self._begin(epoch, position)
-            raise SeqexpError(
-                "This state was saved with another strategy, seed or list of lengths."
-            )
-
-    def _digest(self) -> str:
-        return hashlib.sha256(self._plan.entry.tobytes()).hexdigest()[:16]
+        return (rows.sequence.tolist() for rows in self._steps())

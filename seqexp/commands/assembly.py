@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from seqexp.batching.strategy import Strategy
-from seqexp.commands.components import accepts, bind, build, target
+from seqexp.commands.components import accepts, bind, build, checked, target
 from seqexp.commands.config import conf_folder
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
@@ -25,9 +26,6 @@ _SHARED_BATCHING_KEYS = ("window", "carry", "join", "buckets", "edges", "pad_to"
 
 
 def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experiment:
-    seed = config["seed"]
-    if type(seed) is not int:
-        raise SeqexpError(f"seed={seed} is not valid: it should be a whole number.")
     task, backbone = (
         target("task", config["task"], Task),
         target("model", config["model"], Backbone),
@@ -40,10 +38,10 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         raise SeqexpError(
             f"trainer.monitor={monitor} is no metric here. {alternatives(monitor, known)}"
         )
-    logger = config.get("logger")
+    logger, frozen = config.get("logger"), config["freeze"]
     return Experiment(
         config=config,
-        seed=seed,
+        seed=checked("seed", config["seed"], int),
         reader=reader,
         strategy=strategy,
         backbone=bind("model", backbone, config["model"], later=1),
@@ -54,6 +52,8 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         logger=bind("logger", target("logger", logger, Logger), logger, later=2)
         if logger
         else None,
+        init_from=checked("init_from", config["init_from"], Path | None),
+        freeze=checked("freeze", [frozen] if isinstance(frozen, str) else frozen, list[str]),
         overrides=list(overrides),
     )
 

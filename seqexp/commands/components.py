@@ -51,7 +51,7 @@ def bind(section: str, kind: type[T], config: Mapping[str, Any], later: int = 0)
             raise SeqexpError(
                 f"Unknown key {section}.{key}. {alternatives(f'{section}.{key}', known)}"
             )
-        settings[key] = _checked(f"{section}.{key}", value, hints.get(key, Any))
+        settings[key] = checked(f"{section}.{key}", value, hints.get(key, Any))
     for key, parameter in named.items():
         if parameter.default is parameter.empty and key not in settings:
             raise SeqexpError(f"{section}.{key} must be set.")
@@ -70,12 +70,12 @@ def accepts(kind: type[Any], key: str) -> bool:
     return key in inspect.signature(kind).parameters
 
 
-def _checked(key: str, value: Any, hint: Any) -> Any:
+def checked(key: str, value: Any, hint: Any) -> Any:
     if isinstance(hint, type) and is_dataclass(hint) and isinstance(value, Mapping):
         return build(key, hint, value)
     try:
         # The tuple lets one config apply to any hint, even to a class that has its own.
-        checked = TypeAdapter(tuple[hint], config=_LOOSE).validate_python((value,))[0]
+        valid = TypeAdapter(tuple[hint], config=_LOOSE).validate_python((value,))[0]
     except ValidationError as error:
         reasons = dict.fromkeys(
             "it is not a known one"
@@ -86,9 +86,9 @@ def _checked(key: str, value: Any, hint: Any) -> Any:
         raise SeqexpError(
             f"{key}={_spelled(value)} is not valid: {', or '.join(reasons)}."
         ) from error
-    if isinstance(value, bool) and not isinstance(checked, bool):
+    if isinstance(value, bool) and not isinstance(valid, bool):
         raise SeqexpError(f"{key}={_spelled(value)} is not valid: it is not a switch.")
-    return checked
+    return valid
 
 
 def _spelled(value: Any) -> str:

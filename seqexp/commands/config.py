@@ -15,7 +15,8 @@ from seqexp.errors import SeqexpError, alternatives
 from seqexp.training.resume import INCIDENTAL, STOPPING, flatten, is_under
 
 GROUPS = ("dataset", "task", "model", "batching", "optim")
-_KEYS = (*GROUPS, "seed", "trainer")
+_SECTIONS = (*GROUPS, "trainer")
+_KEYS = (*_SECTIONS, "seed", "init_from", "freeze")
 TOP_KEYS = (*_KEYS, "experiment", "logger", "resume")
 
 
@@ -37,7 +38,7 @@ def settle(composed: DictConfig, choices: Mapping[str, str]) -> dict[str, Any]:
     for key in config.keys() - {*_KEYS, "logger"}:
         raise SeqexpError(f"Unknown key {key}. {alternatives(key, TOP_KEYS)}")
     for key in _KEYS:
-        if key not in config or isinstance(config[key], dict) == (key == "seed"):
+        if key not in config or isinstance(config[key], dict) != (key in _SECTIONS):
             raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
     size_step(config)
     absolute_paths(config)
@@ -47,15 +48,15 @@ def settle(composed: DictConfig, choices: Mapping[str, str]) -> dict[str, Any]:
 def size_step(config: dict[str, Any]) -> None:
     """Where no key sizes a step, take the dataset's suggestion."""
     if all(config["batching"].get(key) is None for key in SIZES):
-        suggested = config["dataset"].get("suggests", {}).get("tokens_per_step")
+        suggested = config["dataset"]["suggests"]["tokens_per_step"]
         config["batching"]["tokens_per_step"] = suggested
 
 
 def absolute_paths(config: dict[str, Any]) -> None:
     """A saved run must find its data from any directory."""
-    root = config["dataset"].get("root")
-    if isinstance(root, str) and root:
-        config["dataset"]["root"] = str(Path(root).expanduser().absolute())
+    for section, key in [(config["dataset"], "root"), (config, "init_from")]:
+        if type(path := section.get(key)) in (str, int) and path != "":
+            section[key] = str(Path(str(path)).expanduser().absolute())
 
 
 def job_name(config: Mapping[str, Any]) -> str:

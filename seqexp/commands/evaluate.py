@@ -56,12 +56,12 @@ def main(arguments: list[str]) -> int:
 
 def _data(trained: "Trained", other_root: bool) -> "Data":
     """The run's own data, wherever it lies now, or else new files under the run's codec."""
-    from seqexp.data.cache import prepare, source_key
+    from seqexp.data.cache import prepare, prepare_again, source_key
 
     reader = trained.experiment.reader
     if other_root and source_key(reader) != trained.checkpoint["source"]:
         return prepare(reader, trained.codec)
-    data = prepare(reader)
+    data = prepare_again(reader, trained.checkpoint["base_codec"])
     if data.fingerprint != trained.checkpoint["fingerprint"]:
         raise SeqexpError(
             f"The data ({data.name}) has changed since the run trained on it. To score it as new "

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -20,7 +21,9 @@ from seqexp.commands.config import GROUPS, TOP_KEYS, conf_folder, first_line, jo
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.training.resume import flatten
 
-_VERBATIM_KEYS = re.compile(r"(dataset\.root|dataset\.columns\.\w+|hydra\.(?:run|sweep)\.dir)=(.+)")
+_VERBATIM_KEYS = re.compile(
+    r"(init_from|dataset\.root|dataset\.columns\.\w+|hydra\.(?:run|sweep)\.dir)=(.+)"
+)
 
 
 def run_app(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
@@ -42,12 +45,21 @@ def compose(overrides: list[str], config_dir: Path | str | None = None) -> dict[
         if not Path(config_dir).is_dir():
             raise SeqexpError(f"--config-dir {config_dir} is not a folder.")
         quoted.append(f"hydra.searchpath=[{_in_quotes(f'file://{Path(config_dir).absolute()}')}]")
-    with (
-        short_errors(overrides),
-        hydra.initialize_config_dir(str(conf_folder()), version_base="1.3"),
-    ):
+    with short_errors(overrides), _own_hydra():
         composed = hydra.compose("config", quoted, return_hydra_config=True)
         return settle(_without_hydra(composed), dict(composed.hydra.runtime.choices))
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra has one global instance, and the calling program may be a Hydra app itself."""
+    theirs = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(conf_folder()), version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = theirs
 
 
 def parse_override(argument: str) -> tuple[str, Any]:

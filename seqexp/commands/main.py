@@ -8,7 +8,7 @@ from importlib import import_module
 from seqexp.commands.console import FAILED, INTERRUPTED, start_logging
 from seqexp.errors import SeqexpError, alternatives
 
-COMMANDS = ("prepare", "plan", "evaluate", "predict", "report")
+COMMANDS = ("prepare", "plan", "evaluate", "predict", "report", "check")
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from seqexp.commands.arguments import run_parser
 from seqexp.commands.console import FAILED
 from seqexp.data.readers.files import open_text
-from seqexp.errors import SeqexpError
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +35,6 @@ def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     overrides = [i for i in options.inputs if re.match(r"[\w.]+=", i) and not Path(i).exists()]
     files = [Path(i) for i in options.inputs if i not in overrides]
-    for name in ("count", "temperature", "max_length"):
-        if (value := getattr(options, name)) is not None and not value > 0:
-            raise SeqexpError(f"--{name.replace('_', '-')} must be above 0.")
-    if not options.bias >= 0:
-        raise SeqexpError("--bias must be 0 or more.")
 
     from seqexp.commands.trained import open_trained
     from seqexp.tasks.task import Sampling

@@ -40,7 +40,7 @@ def open_trained(path: Path, overrides: Sequence[str] = (), trust: bool = False)
     if foreign and not trust:
         raise SeqexpError(
             f"{path} names code outside seqexp: {some(foreign)}. If you trust that code, allow it "
-            "to be imported with --trust."
+            "to be imported with --trust, or with trust=True in Python."
         )
     experiment, checkpoint = assemble(config), Checkpoints(path).load_best()
     for key in checkpoint["codec"]:

@@ -1,9 +1,11 @@
 """Prepare a dataset once, and find it again by its contents and settings."""
 
+import abc
 import hashlib
 import json
 import logging
 import os
+import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -33,6 +35,7 @@ class Data:
     """A prepared dataset.
 
     Attributes:
+        base: The codec that fine-tuning started from.
         name: The root's absolute path, or the stand-in's name.
         source: A hash of the files and the reader's settings.
         fingerprint: A hash of the arrays and the codec: all that training sees.
@@ -42,6 +45,7 @@ class Data:
 
     splits: dict[str, Corpus]
     codec: Codec
+    base: Codec | None
     name: str
     path: Path
     source: str
@@ -54,14 +58,15 @@ class Data:
         return self.name.startswith("stand-in")
 
 
-def prepare(reader: Reader, codec: Codec | None = None) -> Data:
+def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = None) -> Data:
     """Open the reader's data from the cache, building it first if need be.
 
     Given a trained run's `codec`, the data is new test data for that run: its test split if it
-    has one, or else all of it.
+    has one, or else all of it. Given a `base`, that codec is kept for fine-tuning, with the
+    labels of this data.
     """
     source = source_key(reader)
-    key = source if codec is None else _hash([source, asdict(codec)])
+    key = _hash([source, codec and asdict(codec), base and asdict(base)])
     folder = Path(os.environ.get("SEQEXP_CACHE") or user_cache_path("seqexp")).expanduser()
     path = folder / f"{type(reader).__name__.lower()}-{key[:24]}.h5"
     try:
@@ -70,7 +75,7 @@ def prepare(reader: Reader, codec: Codec | None = None) -> Data:
             with FileLock(path.with_suffix(".lock")):
                 if (stored := _read(path, warn=True)) is None:
                     log.info("Preparing the data into %s", path)
-                    _build(reader, codec, path)
+                    _build(reader, codec, base, path)
                     stored = read_store(path)
     except OSError as error:
         raise SeqexpError(
@@ -81,6 +86,7 @@ def prepare(reader: Reader, codec: Codec | None = None) -> Data:
     return Data(
         splits={s: Corpus.from_columns(columns[s]) for s in SPLITS if s in columns},
         codec=reader.codec_type(**about["codec"]),
+        base=base,
         name=f"stand-in: {reader.stand_in}" if root is None else str(root.resolve()),
         path=path,
         source=source,
@@ -88,6 +94,11 @@ def prepare(reader: Reader, codec: Codec | None = None) -> Data:
         held_out=about["held_out"],
         notes=about["notes"],
     )
+
+
+def prepare_again(reader: Reader, base_codec: dict[str, Any] | None) -> Data:
+    """Prepare a run's own data, given the `base_codec` in its checkpoint."""
+    return prepare(reader, base=None if base_codec is None else reader.codec_type(**base_codec))
 
 
 def source_key(reader: Reader) -> str:
@@ -106,7 +117,18 @@ def source_key(reader: Reader) -> str:
             (Path(os.path.relpath(path, folder)).as_posix(), _hash_file(path))
             for path in reader.sources(root)
         ]
-    return _hash([FORMAT, type(reader).__name__, reader.version, root is None, settings, contents])
+    code = [type(reader).__name__, reader.version, *_users_code(reader)]
+    return _hash([FORMAT, code, root is None, settings, contents])
+
+
+def _users_code(reader: Reader) -> list[str]:
+    """Hashes of the files that define a user's reader and codec, so that an edit takes effect."""
+    kinds = (*type(reader).__mro__, *reader.codec_type.__mro__)
+    modules = {
+        sys.modules.get(k.__module__) for k in kinds if not k.__module__.startswith("seqexp.")
+    }
+    files = {getattr(module, "__file__", None) for module in modules - {abc}}
+    return sorted(_hash_file(Path(file)) for file in files if file)
 
 
 def _hash(value: Any) -> str:
@@ -132,7 +154,7 @@ def _read(path: Path, warn: bool = False) -> tuple[dict[str, Any], dict[str, Any
         return None
 
 
-def _build(reader: Reader, codec: Codec | None, path: Path) -> None:
+def _build(reader: Reader, codec: Codec | None, base: Codec | None, path: Path) -> None:
     # Scratch files lie beside the cache, since the system's folder for them may be in memory.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".scratch-") as name:
         scratch = Path(name)
@@ -146,6 +168,7 @@ def _build(reader: Reader, codec: Codec | None, path: Path) -> None:
             held_out = holdout.description
             train = (record for record in records if record.split == "train")
             codec = reader.fit(Spool.write(scratch / "train", train))
+            codec = codec if base is None else base.relabelled(codec)
         elif any(record.split == "test" for record in records):
             records = (record for record in records if record.split == "test")
         else:

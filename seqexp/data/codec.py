@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from seqexp.data.corpus import Example
+from seqexp.errors import SeqexpError
 
 SPLITS = ("train", "valid", "test")
 
@@ -45,3 +46,18 @@ class Codec(ABC):
     def describe(self) -> Mapping[str, float]:
         """Figures worth showing, such as the size of the vocabulary."""
         return {}
+
+    def relabelled(self, fresh: Self) -> Self:
+        """For fine-tuning: this codec, with the labels of one that was fitted to the new data."""
+        return self
+
+    def accept(self, value: Any) -> Any:
+        """A record's data, from what a program passes to `predict`."""
+        return value
+
+    def streamer(self) -> Callable[[Any], Example | None]:
+        """Encodes one sequence that comes in pieces, and is then called with `None` for its end.
+
+        Each call gives the tokens that later pieces can no longer change, if there are any.
+        """
+        raise SeqexpError("This kind of data cannot be streamed. Use predict on whole sequences.")

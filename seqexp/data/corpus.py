@@ -28,6 +28,10 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    def head(self, count: int) -> "Ragged":
+        offsets = self.offsets[: count + 1]
+        return Ragged(self.values[: offsets[-1]], offsets)
+
     def sums(self) -> np.ndarray:
         """Each item's sum, in float64."""
         sums, filled = np.zeros(len(self)), self.lengths > 0
@@ -141,6 +145,22 @@ class Corpus:
     def by_sequence(self, per_token: np.ndarray) -> Ragged:
         """Group an array with one entry for each of the corpus's tokens."""
         return Ragged(per_token, self.offsets)
+
+    def head(self, count: int) -> "Corpus":
+        """A view of the first sequences."""
+
+        def first(fields: dict[str, Any], size: int) -> dict[str, Any]:
+            return {
+                k: v.head(size) if isinstance(v, Ragged) else v[:size] for k, v in fields.items()
+            }
+
+        offsets = self.offsets[: count + 1]
+        return Corpus(
+            offsets,
+            first(self.tokens, offsets[-1]),
+            first(self.sequences, count),
+            first(self.texts, count),
+        )
 
     def joined(self, lanes: int) -> "Corpus":
         """A view of running text as `lanes` sequences, whose lengths differ by one at most."""

@@ -7,6 +7,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 WINDOW_SECONDS = 0.025
 HOP_SECONDS = 0.010
+WINDOW_REACH = 2
+"""The hops to either side of a frame that its window touches."""
+MFCC_REACH = 4
+"""The frames to either side on which a second difference depends."""
 _LOWEST_HZ = 20.0
 _FLOOR = 1e-10
 

@@ -21,6 +21,8 @@ from seqexp.tasks.transcription import Transcription
 class Seq2Seq(Transcription):
     """The per-token part is the encoder. The end token is a target like any label."""
 
+    label_parts = ("decoder.embedding", "decoder.head")
+
     def __init__(
         self,
         codec: SpeechCodec,

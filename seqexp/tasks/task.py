@@ -31,6 +31,13 @@ class Sampling:
     max_length: int | None
     folder: Path
 
+    def __post_init__(self) -> None:
+        for name in ("count", "temperature", "max_length"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise SeqexpError(f"The {name.replace('_', ' ')} must be above 0, not {value}.")
+        if not self.bias >= 0:
+            raise SeqexpError(f"The bias must be 0 or more, not {self.bias}.")
+
 
 class Task(nn.Module, ABC):
     """Input encoder, head, loss, metrics, decoding and pictures.
@@ -46,6 +53,8 @@ class Task(nn.Module, ABC):
     """Names for `seqexp.metrics`, besides the loss."""
     monitor: ClassVar[str] = "loss"
     """The metric that picks the best checkpoint, unless `trainer.monitor` is set."""
+    label_parts: ClassVar[tuple[str, ...]] = ("head",)
+    """The modules that fine-tuning makes anew where the labels differ."""
     generative: ClassVar[bool] = False
     """Whether the `predict` command always samples, taking the lines of its files as prompts."""
 

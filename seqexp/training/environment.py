@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import logging
 import os
 import platform
 import subprocess
@@ -18,7 +19,11 @@ import seqexp
 from seqexp.data.cache import Data
 from seqexp.training.experiment import Experiment
 from seqexp.training.machine import Machine
+from seqexp.training.run_directory import RunDirectory
 
+log = logging.getLogger(__name__)
+
+_DECISIVE = ("code_sha256", "versions", "hardware", "threads", "processes")
 _PACKAGES = ("seqexp", "torch", "numpy", "hydra-core", "omegaconf", "h5py", "pandas", "soundfile")
 
 
@@ -46,6 +51,20 @@ def describe_environment(experiment: Experiment, data: Data, machine: Machine) -
         "code_sha256": _code_hash(parts),
         "data_fingerprint": data.fingerprint,
     }
+
+
+def record_environment(directory: RunDirectory, now: dict[str, Any], resumed: bool) -> None:
+    """The first start's description stays on top, and each later one joins `resumed`."""
+    if first := directory.read_json(directory.environment) if resumed else {}:
+        last = first.get("resumed", [first])[-1]
+        if changed := [key.removesuffix("_sha256") for key in _DECISIVE if last[key] != now[key]]:
+            log.warning(
+                "Changed since this run last trained: %s. Its weights may differ from an "
+                "uninterrupted run's.",
+                ", ".join(changed),
+            )
+        now = first | {"resumed": [*first.get("resumed", []), now]}
+    directory.write_json(directory.environment, now)
 
 
 def cpu_name() -> str:

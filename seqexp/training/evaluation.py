@@ -59,13 +59,13 @@ def score(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> S
     else:
         assert isinstance(task, SequenceTask)
         pieces = _sequence_pieces(task, run)
-    own = [(places, {k: _to_array(v) for k, v in scores.items()}) for places, scores in pieces]
+    own = [(places, {k: to_array(v) for k, v in scores.items()}) for places, scores in pieces]
     every = [piece for share in machine.world.gather(own) for piece in share]
     order = np.argsort(np.concatenate([places for places, _ in every]))
     return {name: np.concatenate([s[name] for _, s in every])[order] for name in every[0][1]}
 
 
-def _to_array(values: Tensor | list[str]) -> np.ndarray:
+def to_array(values: Tensor | list[str]) -> np.ndarray:
     if not isinstance(values, Tensor):
         return np.array(values, dtype=object)
     half = values.dtype in (torch.float16, torch.bfloat16)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,6 +32,8 @@ class Experiment:
     trainer: TrainerOptions
     monitor: str
     logger: partial[Logger] | None
+    init_from: Path | None
+    freeze: list[str]
     overrides: list[str]
 
     def build_task(self, codec: Codec) -> Task:

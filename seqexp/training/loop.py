@@ -131,6 +131,7 @@ class Trainer:
         return {
             "weights": self.task.state_dict(),
             "codec": asdict(self.data.codec),
+            "base_codec": self.data.base and asdict(self.data.base),
             "source": self.data.source,
             "fingerprint": self.data.fingerprint,
             "progress": asdict(self.progress),

@@ -7,23 +7,25 @@ from typing import Any
 
 import torch
 
-from seqexp.data.cache import Data, prepare
+from seqexp.data.cache import Data, prepare, prepare_again
 from seqexp.errors import SeqexpError
 from seqexp.metrics import summarise
 from seqexp.tasks.task import Task
 from seqexp.training.checkpoint import Checkpoints, weights_sha256
 from seqexp.training.distributed import join_world
-from seqexp.training.environment import describe_environment
-from seqexp.training.evaluation import evaluate, view
+from seqexp.training.environment import describe_environment, record_environment
+from seqexp.training.evaluation import evaluate
 from seqexp.training.experiment import Experiment
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.loop import Trainer
 from seqexp.training.machine import Machine, configured
 from seqexp.training.memory import peak_bytes, reset_peak
+from seqexp.training.opening import introduce
 from seqexp.training.resume import STOPPING, allowed_changes
 from seqexp.training.run_directory import RunDirectory, write_rows
-from seqexp.training.summary import describe_data, describe_result
+from seqexp.training.summary import describe_result
+from seqexp.training.transfer import Transfer, freeze
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +68,10 @@ class _Run:
         # Should the process be killed, this is the record that stays.
         self._record(status="interrupted")
         try:
-            self._train_and_test(data or prepare(self.experiment.reader), checkpoint, interruption)
+            data, task = (
+                self._begin() if data is None else (data, self.experiment.build_task(data.codec))
+            )
+            self._train_and_test(data, task, checkpoint, interruption)
         except Exception as error:
             with suppress(SeqexpError):
                 self._record(status="failed", error=str(error) or type(error).__name__)
@@ -86,8 +91,20 @@ class _Run:
             )
         return checkpoint, changes, self.directory.read_json(self.directory.result)
 
+    def _begin(self) -> tuple[Data, Task]:
+        """The data and the first weights of a new run."""
+        experiment, reader = self.experiment, self.experiment.reader
+        transfer = experiment.init_from and Transfer(experiment.init_from)
+        data = prepare(reader, base=transfer.codec(reader) if transfer else None)
+        task = experiment.build_task(data.codec)
+        if transfer:
+            transfer.load(task, data.codec, experiment.config)
+        else:
+            task.initialise()
+        return data, task
+
     def _same_data(self, checkpoint: dict[str, Any]) -> Data:
-        data = prepare(self.experiment.reader)
+        data = prepare_again(self.experiment.reader, checkpoint["base_codec"])
         if data.fingerprint != checkpoint["fingerprint"]:
             raise SeqexpError(
                 f"The data ({data.name}) is not what {self.directory.path} was trained on: its "
@@ -102,14 +119,15 @@ class _Run:
             self.directory.write_json(self.directory.result, self.result)
 
     def _train_and_test(
-        self, data: Data, checkpoint: dict[str, Any] | None, interruption: Interruption
+        self, data: Data, task: Task, checkpoint: dict[str, Any] | None, interruption: Interruption
     ) -> None:
         experiment, world = self.experiment, self.world
         reset_peak(self.machine.device)
-        task = experiment.build_task(data.codec).to(self.machine.device)
-        self._introduce(data, task, resumed=checkpoint is not None)
-        if checkpoint is None:
-            task.initialise()
+        freeze(task.to(self.machine.device), experiment.freeze)
+        self._record(**introduce(experiment, data, task, self.machine))
+        if world.leads:
+            now = describe_environment(experiment, data, self.machine)
+            record_environment(self.directory, now, resumed=checkpoint is not None)
         journal = Journal(
             self.directory if world.leads else None, experiment.trainer.epochs, experiment.logger
         )
@@ -144,59 +162,6 @@ class _Run:
                 "Stopped by %s, and saved at step %d. To go on: python -m seqexp resume=%s",
                 *(cause, progress.steps, self.directory.path),
             )
-
-    def _introduce(self, data: Data, task: Task, resumed: bool) -> None:
-        """Say what is about to be trained, after refusing what cannot be."""
-        strategy, train = self.experiment.strategy, data.splits["train"]
-        notes = {place: dict(counts) for place, counts in data.notes.items()}
-        for split, corpus in data.splits.items():
-            if counts := task.inspect(corpus, split):
-                notes.setdefault(split, {}).update(counts)
-            if not task.targets(corpus).sum():
-                raise SeqexpError(f"The {split} split of {data.name} has nothing to predict.")
-        if (misfit := strategy.misfit(train.lengths)) is not None:
-            raise SeqexpError(
-                f"Training sequence {train.name(misfit[0])} {misfit[1]}, drop such sequences with "
-                "dataset.max_length, or cut them into windows with batching=stateful."
-            )
-        log.info("%s", describe_data(data, notes))
-        if view(train, data.codec, strategy) is not train:
-            log.info(
-                "The lines are joined into running text (batching.join=false keeps them apart)."
-            )
-        parameters = sum(parameter.numel() for parameter in task.parameters())
-        choices = " ".join(f"{k}={v}" for k, v in self.experiment.config["choices"].items())
-        log.info("%s: %s parameters on %s.", choices, f"{parameters:,}", self.machine.device)
-        sizes = {s: {"sequences": len(c), "tokens": c.size} for s, c in data.splits.items()}
-        self._record(
-            data=data.name,
-            splits=sizes,
-            held_out=data.held_out,
-            notes=notes,
-            parameters=parameters,
-            monitor=self.experiment.monitor,
-        )
-        if self.world.leads:
-            self._record_environment(
-                describe_environment(self.experiment, data, self.machine), resumed
-            )
-
-    def _record_environment(self, now: dict[str, Any], resumed: bool) -> None:
-        first = self.directory.read_json(self.directory.environment) if resumed else {}
-        if first:
-            last = first.get("resumed", [first])[-1]
-            names = {
-                "code_sha256": "code",
-                **{k: k for k in ("versions", "hardware", "threads", "processes")},
-            }
-            if changed := [name for key, name in names.items() if last[key] != now[key]]:
-                log.warning(
-                    "Changed since this run last trained: %s. Its weights may differ from an "
-                    "uninterrupted run's.",
-                    ", ".join(changed),
-                )
-            now = first | {"resumed": [*first.get("resumed", []), now]}
-        self.directory.write_json(self.directory.environment, now)
 
     def _test(self, data: Data, task: Task) -> None:
         best = self.world.from_leader(self.checkpoints.load_best() if self.world.leads else {})

@@ -18,20 +18,20 @@ from seqexp.errors import SeqexpError
 FORMAT = 1
 
 
+def plain(item: Any) -> Any:
+    """What strict JSON can hold: NumPy values become plain ones, and NaN and infinities None."""
+    if isinstance(item, np.ndarray | np.generic):
+        item = item.tolist()
+    if isinstance(item, Mapping):
+        return {key: plain(entry) for key, entry in item.items()}
+    if isinstance(item, list | tuple):
+        return [plain(entry) for entry in item]
+    if isinstance(item, str):
+        return item.encode(errors="backslashreplace").decode()
+    return None if isinstance(item, float) and not math.isfinite(item) else item
+
+
 def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON: NumPy values become plain ones, and NaN and infinities become null."""
-
-    def plain(item: Any) -> Any:
-        if isinstance(item, np.ndarray | np.generic):
-            item = item.tolist()
-        if isinstance(item, Mapping):
-            return {key: plain(entry) for key, entry in item.items()}
-        if isinstance(item, list | tuple):
-            return [plain(entry) for entry in item]
-        if isinstance(item, str):
-            return item.encode(errors="backslashreplace").decode()
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
     return json.dumps(plain(value), indent=indent, ensure_ascii=False)
 
 

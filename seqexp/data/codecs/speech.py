@@ -1,8 +1,10 @@
 """Utterances to stacked, normalised frames and label ids."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import soxr
@@ -63,6 +65,8 @@ class SpeechCodec(Codec):
     def frames(self, record: Record) -> np.ndarray:
         """(frames, features), not yet normalised."""
         signal, rate = record.data.signal, record.data.rate
+        if not len(signal):
+            raise SeqexpError(f"{record.id} is empty.")
         if (rate is None) != (self.sample_rate is None):
             kinds = ["audio", "ready-made features"]
             raise SeqexpError(
@@ -99,3 +103,29 @@ class SpeechCodec(Codec):
             ragged={"labels": self.vocabulary.encode(self.spell(text), notes, "labels")},
             texts={"reference": text},
         )
+
+    def relabelled(self, fresh: Self) -> Self:
+        if fresh.unit == self.unit and set(fresh.symbols) <= set(self.symbols):
+            return self
+        return replace(self, unit=fresh.unit, symbols=fresh.symbols)
+
+    def accept(self, value: Any) -> Utterance:
+        """Takes `(samples, rate)` as `soundfile.read` gives them, or (frames, features)."""
+        audio = isinstance(value, tuple) and len(value) == 2
+        signal = np.asarray(value[0] if audio else value)
+        if signal.dtype.kind != "f" or signal.ndim not in (2 - audio, 2):
+            raise SeqexpError(
+                "Give speech as a pathlib.Path, as (samples, rate) with floats from -1 to 1, or as "
+                "an array of floats shaped (frames, features)."
+            )
+        if not np.isfinite(signal).all():
+            raise SeqexpError("Some of the speech's values are NaN or infinite.")
+        signal = signal.astype(np.float32)
+        if audio:
+            return Utterance(signal.mean(axis=1) if signal.ndim == 2 else signal, int(value[1]))
+        return Utterance(signal)
+
+    def streamer(self) -> Callable[[Any], Example | None]:
+        from seqexp.data.codecs.speech_stream import SpeechStream
+
+        return SpeechStream(self)

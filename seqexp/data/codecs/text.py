@@ -1,14 +1,17 @@
 """Lines of text to ids, with the next token as each one's target."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from seqexp.data.codec import Codec, Record
 from seqexp.data.corpus import Example
 from seqexp.data.vocabulary import Vocabulary
+from seqexp.errors import SeqexpError
 
 END = "\n"
 """Id 0. No line holds it, so it collides with no real word or character."""
@@ -44,3 +47,8 @@ class TextCodec(Codec):
     def decode(self, ids: np.ndarray | list[int]) -> str:
         symbols = ["<eos>" if s == END else s for s in self.vocabulary.decode(ids)]
         return (" " if self.unit == "word" else "").join(symbols)
+
+    def accept(self, value: Any) -> str:
+        if not isinstance(value, str):
+            raise SeqexpError("Give text as a str, or a file as a pathlib.Path.")
+        return unicodedata.normalize("NFC", value)

@@ -1,0 +1,5 @@
+_target_: causal_conv.CausalConv
+hidden_size: 64
+num_layers: 3
+width: 4
+dropout: 0.1

@@ -1,0 +1,29 @@
+"""A reader and its codec."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from seqexp.checks.finding import Finding
+from seqexp.data.cache import Data
+from seqexp.data.encoding import encode
+from seqexp.data.reader import Reader
+
+_RECORDS = 50
+
+
+def check_reader(reader: Reader, data: Data) -> Iterator[Finding]:
+    """Gaps here are shares of the sequences."""
+
+    def encoded() -> list[dict[str, bytes]]:
+        examples = (encode(r, data.codec, Counter()) for r in islice(reader.records(), _RECORDS))
+        return [{name: a.tobytes() for name, a in e.columns().items()} for e in examples]
+
+    first, second = encoded(), encoded()
+    differing = sum(one != other for one, other in zip(first, second, strict=False))
+    yield Finding(
+        "reproducibility", "reading twice gives the same arrays", differing / len(first), 0
+    )
+
+    ids = data.splits["train"].all_texts("id")
+    yield Finding("coverage", "no training sequence is read twice", 1 - len(set(ids)) / len(ids), 0)

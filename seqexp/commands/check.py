@@ -1,0 +1,51 @@
+"""Hold a backbone, a task and a reader to the promises, and say which broke and by how much."""
+
+from seqexp.commands.arguments import config_parser
+from seqexp.commands.console import FAILED
+
+_SEQUENCES = 12
+
+
+def main(arguments: list[str]) -> int:
+    options = config_parser("check", __doc__).parse_intermixed_args(arguments)
+
+    from seqexp.commands.hydra_app import compose
+
+    config = compose(options.overrides, options.config_dir)
+
+    from tabulate import tabulate
+
+    from seqexp.checks.backbone import check_backbone
+    from seqexp.checks.reader import check_reader
+    from seqexp.checks.task import check_task
+    from seqexp.commands.assembly import assemble
+    from seqexp.data.cache import prepare
+
+    experiment = assemble(config)
+    data = prepare(experiment.reader)
+    sample = data.splits["train"].head(_SEQUENCES)
+    checks = {
+        "model": check_backbone(experiment.backbone),
+        "task": check_task(experiment, data.codec, sample),
+        "dataset": check_reader(experiment.reader, data),
+    }
+    findings = [
+        (f"{group}={config['choices'][group]}", f) for group in checks for f in checks[group]
+    ]
+    rows = [
+        [
+            "ok" if f.holds else "BROKEN",
+            part,
+            f.promise,
+            f.claim,
+            f"{f.gap:.1e}",
+            f"{f.tolerance:.0e}",
+        ]
+        for part, f in findings
+    ]
+    print(tabulate(rows, ["", "part", "promise", "claim", "gap", "allowed"], disable_numparse=True))
+    broken = sum(not finding.holds for _, finding in findings)
+    print(
+        f"\n{broken} of {len(rows)} checks failed." if broken else f"\nAll {len(rows)} checks hold."
+    )
+    return FAILED if broken else 0

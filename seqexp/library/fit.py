@@ -1,0 +1,39 @@
+"""The trainer, called from a program or a notebook."""
+
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+
+from seqexp.commands.config import job_name
+from seqexp.commands.console import start_logging
+from seqexp.commands.hydra_app import compose
+from seqexp.commands.train import train
+from seqexp.errors import SeqexpError
+from seqexp.library.model import Model
+
+
+def fit(
+    *overrides: str,
+    run_dir: str | PathLike[str] | None = None,
+    config_dir: str | PathLike[str] | None = None,
+) -> Model:
+    """Train and test as the command line does, and return the best checkpoint.
+
+    Args:
+        overrides: As on the command line, such as `"dataset=ptb"`. A class from the notebook
+            itself is named as in `"model._target_=__main__.MyBackbone"`.
+        run_dir: Where the run is kept. One that holds an unfinished run is resumed.
+        config_dir: A folder of your own configs.
+    """
+    start_logging()
+    config = compose(list(overrides), config_dir and Path(config_dir))
+    default = f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{job_name(config)}"
+    path = Path(run_dir or default).expanduser().absolute()
+    result = train(config, path, list(overrides))
+    if result["status"] == "finished":
+        return Model(path, [f"trainer.device={config['trainer']['device']}"], trust=True)
+    if result["interrupted_by"] == "SIGINT":
+        raise KeyboardInterrupt
+    raise SeqexpError(
+        f"Stopped by {result['interrupted_by']}. Call fit again with run_dir={str(path)!r}."
+    )

@@ -1,0 +1,28 @@
+"""Any strategy's batches, for a training loop of your own."""
+
+from collections.abc import Iterator
+
+import torch
+
+from seqexp.batching.batch import Batch
+from seqexp.batching.collate import collate
+from seqexp.batching.epochs import Epochs
+from seqexp.batching.strategy import Strategy
+from seqexp.data.corpus import Corpus
+
+
+class Loader(Epochs):
+    """Yields batches that cover each token once an epoch, and resumes exactly.
+
+    It takes the place of a `DataLoader`. A batch is one gather, so it needs no workers.
+    """
+
+    def __init__(
+        self, corpus: Corpus, strategy: Strategy, seed: int = 0, device: torch.device | str = "cpu"
+    ) -> None:
+        super().__init__(strategy, corpus.lengths, seed)
+        self._corpus, self._device = corpus, device
+
+    def __iter__(self) -> Iterator[Batch]:
+        for rows in self._steps():
+            yield collate(self._corpus, rows, self._device, self._seed, self._epoch)

@@ -1,0 +1,100 @@
+"""A trained run, opened for use in a program."""
+
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from seqexp.commands.trained import open_trained
+from seqexp.data.codec import Record
+from seqexp.errors import SeqexpError
+from seqexp.library.stream import Stream
+from seqexp.tasks.task import Sampling
+from seqexp.training.distributed import World
+from seqexp.training.machine import Machine, configured, find_device
+from seqexp.training.prediction import Unreadable, predict, read_inputs, sample
+from seqexp.training.run_directory import RunDirectory, plain
+
+
+class Model:
+    """A run's best checkpoint. `load` and `fit` make one.
+
+    Attributes:
+        path: The run directory.
+        result: What its `result.json` holds.
+        module: The task with its backbone, in evaluation mode.
+    """
+
+    def __init__(self, path: Path, overrides: list[str], trust: bool) -> None:
+        self._trained = open_trained(path, overrides, trust)
+        directory, device = RunDirectory(path), self._trained.experiment.trainer.device
+        self.path = path
+        self.result: dict[str, Any] = directory.read_json(directory.result)
+        self.module: nn.Module = self._trained.task.to(find_device(device))
+
+    def predict(self, inputs: Iterable[Any]) -> list[dict[str, Any]]:
+        """What the `predict` command prints, in order. An input that cannot be read raises.
+
+        Args:
+            inputs: Each is a `pathlib.Path`, which may hold many sequences, or one sequence:
+                `(samples, rate)` for speech, a `str` for text, a (T, D) array for arrays.
+        """
+        if isinstance(inputs, str | PathLike):
+            raise SeqexpError("predict takes a list of inputs. Put this one in brackets.")
+        trained, experiment = self._trained, self._trained.experiment
+        device = next(self.module.parameters()).device
+        with configured(experiment.trainer, World()):
+            machine = Machine(device, experiment.trainer.precision)
+            lines = list(
+                predict(
+                    trained.task, trained.codec, self._records(inputs), experiment.strategy, machine
+                )
+            )
+        for line in lines:
+            if "error" in line:
+                raise SeqexpError(line["error"])
+        return plain(lines)
+
+    def sample(
+        self,
+        prompt: str = "",
+        *,
+        count: int = 1,
+        seed: int = 0,
+        temperature: float = 1.0,
+        bias: float = 1.0,
+        max_length: int | None = None,
+        folder: str | PathLike[str] = "samples",
+    ) -> list[dict[str, Any]]:
+        """Continue a text or write it by hand, as the `predict` command does with `--text`."""
+        sampling = Sampling(seed, count, temperature, bias, max_length, Path(folder))
+        return plain(list(sample(self._trained.task, [("text:1", prompt)], sampling)))
+
+    def stream(self) -> Stream:
+        """Start a sequence that will come in pieces."""
+        experiment = self._trained.experiment
+        if not experiment.backbone.func.carries_state:  # type: ignore[attr-defined]
+            raise SeqexpError(
+                f"model={experiment.config['choices']['model']} needs each sequence whole, so it "
+                "cannot stream. Use predict, or train with model=lstm."
+            )
+        return Stream(self._trained.task, self._trained.codec.streamer())
+
+    def _records(self, inputs: Iterable[Any]) -> Iterator[Record | Unreadable]:
+        for number, item in enumerate(inputs):
+            if isinstance(item, PathLike):
+                yield from read_inputs(self._trained.experiment.reader, [Path(item)])
+            else:
+                yield Record(str(number), self._trained.codec.accept(item), "test")
+
+
+def load(run: str | PathLike[str], *overrides: str, trust: bool = False) -> Model:
+    """Open a run. It needs none of the training data.
+
+    Args:
+        overrides: As on the command line, such as `"trainer.device=cpu"` or `"task.beam=8"`.
+        trust: Whether to import code outside seqexp that the run names.
+    """
+    return Model(Path(run).expanduser(), list(overrides), trust)

@@ -1,0 +1,72 @@
+"""One sequence, run piece by piece with carried state."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqexp.batching.batch import Batch
+from seqexp.batching.collate import collate
+from seqexp.batching.plan import Rows
+from seqexp.data.corpus import Corpus, Example
+from seqexp.errors import SeqexpError
+from seqexp.models.state import State
+from seqexp.tasks.task import SequenceTask, Task, TokenTask
+from seqexp.training.evaluation import to_array
+from seqexp.training.run_directory import plain
+
+
+class Stream:
+    """Each token passes through the model once. `Model.stream` makes one."""
+
+    def __init__(self, task: Task, streamer: Callable[[Any], Example | None]) -> None:
+        self._task, self._streamer = task, streamer
+        self._pieces: list[Example] = []
+        self._ys: list[Tensor] = []
+        self._state: State = None
+        self._ended = False
+
+    @torch.no_grad()
+    def feed(self, piece: Any) -> None:
+        """Run the next piece, which has the form that `predict` takes, and any length."""
+        if self._ended:
+            raise SeqexpError("This stream has ended. Start another with stream().")
+        if (example := self._streamer(piece)) is not None:
+            y, _, self._state = self._task.eval()(self._batch(example)[1], self._state)
+            self._pieces.append(example)
+            self._ys.append(y)
+
+    @torch.no_grad()
+    def result(self) -> dict[str, Any] | None:
+        """What `predict` says of the tokens so far. `None` before the first."""
+        if not self._pieces:
+            return None
+        names = self._pieces[0].tokens
+        tokens: Any = {
+            k: np.concatenate([piece.tokens[k] for piece in self._pieces]) for k in names
+        }
+        corpus, batch = self._batch(replace(self._pieces[-1], tokens=tokens))
+        y, task = torch.cat(self._ys, dim=1), self._task
+        if isinstance(task, TokenTask):
+            scores = task.score(y[0], batch)
+        else:
+            assert isinstance(task, SequenceTask)
+            scores = task.score(y, batch.tensor(np.array([y.shape[1]])), batch)
+        arrays = {name: to_array(values) for name, values in scores.items()}
+        return plain(next(task.predict(corpus, lambda: arrays)))
+
+    def end(self) -> dict[str, Any]:
+        """Run the tokens that were waiting for their look-ahead, and give the final result."""
+        self.feed(None)
+        self._ended = True
+        if (result := self.result()) is None:
+            raise SeqexpError("The stream was empty.")
+        return result
+
+    def _batch(self, example: Example) -> tuple[Corpus, Batch]:
+        corpus = Corpus.from_examples([replace(example, texts={**example.texts, "id": "stream"})])
+        device = next(self._task.parameters()).device
+        return corpus, collate(corpus, Rows.whole(np.zeros(1, int), corpus.lengths), device)

@@ -1,0 +1,159 @@
+import importlib
+import re
+import sys
+
+import pytest
+
+from tests import harness
+
+OWN_CODE = """
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+import seqexp
+from seqexp.models.lstm import LSTM
+
+
+class Base(LSTM):
+    def __init__(self, input_size, **sizes):
+        super().__init__(input_size, **sizes)
+        self.norm, self.kept = nn.BatchNorm1d(input_size), None
+
+
+class Normalised(Base):
+    def forward(self, x, lengths, state=None):
+        return super().forward(self.norm(x.mT).mT, lengths, state)
+
+
+class Peeking(Base):
+    def forward(self, x, lengths, state=None):
+        following = torch.arange(x.shape[1]) + 1 < lengths[:, None]
+        return super().forward(x + x.roll(-1, 1) * following[..., None], lengths, state)
+
+
+class Remembering(Base):
+    def forward(self, x, lengths, state=None):
+        if self.kept is not None and len(self.kept[0][0]) == len(x):
+            state = self.kept
+        y, lengths, state = super().forward(x, lengths, state)
+        self.kept = [tuple(part.detach() for part in layer) for layer in state]
+        return y, lengths, state
+
+
+class Subsampling(Base):
+    def forward(self, x, lengths, state=None):
+        y, lengths, state = super().forward(x, lengths, state)
+        return y[:, ::2], (lengths + 1) // 2, state
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bits(seqexp.Codec):
+    def encode(self, record, notes):
+        bits = np.array(record.data, np.float32)
+        return seqexp.Example(tokens={"x": bits[:, None], "count": bits.cumsum()})
+
+
+@dataclass(kw_only=True)
+class BitLines(seqexp.Reader):
+    jitter: float = 0.0
+    codec_type = Bits
+
+    def sources(self, root):
+        return [root]
+
+    def read(self, root):
+        for number, line in enumerate(root.read_text().split()):
+            yield seqexp.Record(str(number), [int(b) + self.jitter * random.random() for b in line])
+
+    def fit(self, train):
+        return Bits()
+
+
+class Counting(seqexp.TokenTask):
+    codec_type = Bits
+
+    def __init__(self, codec, backbone):
+        super().__init__()
+        self.backbone = backbone(1)
+        self.head = nn.Linear(self.backbone.output_size, 1)
+
+    def forward(self, batch, state):
+        return self.backbone(batch["x"], batch.lengths, state)
+
+    def loss(self, y, batch):
+        return (self.head(y)[:, 0] - batch.real("count")) ** 2
+"""
+
+
+@pytest.fixture
+def own(cli, tmp_path):
+    """A user's folder, with their code and configs."""
+    files = {
+        "mine.py": OWN_CODE,
+        "bits.txt": "\n".join(f"{number * 37:b}" for number in range(30)),
+        "conf/task/counting.yaml": "_target_: mine.Counting\n",
+        "conf/dataset/bits.yaml": "# @package _global_\ndefaults:\n  - override /task: counting\n"
+        "dataset: {_target_: mine.BitLines, root: bits.txt, jitter: 0}\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    sys.path.insert(0, str(tmp_path))
+    importlib.invalidate_caches()
+    yield cli
+    sys.path.remove(str(tmp_path))
+    sys.modules.pop("mine", None)
+
+
+def broken(out):
+    return {m[1]: float(m[2]) for m in re.finditer(r"BROKEN +\S+ +\S+ +(.*?)  +(\S+)", out)}
+
+
+@pytest.mark.parametrize("model", harness.options("model"))
+def test_built_in_backbones_pass(cli, model):
+    code, out, _ = cli("check", *harness.arguments("tidigits", f"model={model}"))
+    assert code == 0, out
+    assert "checks hold" in out
+
+
+@pytest.mark.parametrize(
+    ("name", "claim"),
+    [
+        ("Normalised", "padding changes no output, gradient or statistic"),
+        ("Peeking", "no output depends on a later token"),
+        ("Remembering", "no state is left over from the batch before"),
+    ],
+)
+def test_faults_are_named_with_their_size(own, name, claim):
+    code, out, _ = own("check", *harness.arguments("tidigits", f"model._target_=mine.{name}"))
+    assert code == 1
+    assert broken(out)[claim] > 0.01
+
+
+def test_a_subsampling_backbone_passes_and_trains_under_windows(own):
+    arguments = harness.arguments("tidigits", "model._target_=mine.Subsampling", "dataset.stride=1")
+    assert broken(own("check", *arguments).out) == {}
+    assert own(*arguments, "batching=stateful").code == 0
+    code, _, err = own(*harness.arguments("ptb", "model._target_=mine.Subsampling"))
+    assert code == 1
+    assert "no backbone may subsample" in err
+
+
+def test_a_users_reader_and_task(own):
+    arguments = ["--config-dir=conf", "dataset=bits", "model.hidden_size=4", "trainer.epochs=1"]
+    assert own("check", *arguments).code == 0
+    assert own(*arguments, "batching=chunked", "hydra.run.dir=run").code == 0
+    assert "loss" in own("evaluate", "run", "--trust").out
+    out = own("check", *arguments, "dataset.jitter=0.1").out
+    assert broken(out) == {"reading twice gives the same arrays": 1.0}
+
+
+def test_editing_a_users_reader_makes_a_new_cache(own, tmp_path):
+    before = own("prepare", "--config-dir=conf", "dataset=bits").out.split()[-1]
+    (tmp_path / "mine.py").write_text(OWN_CODE.replace("bits.cumsum()", "bits.cumsum() / 2"))
+    del sys.modules["mine"]
+    assert own("prepare", "--config-dir=conf", "dataset=bits").out.split()[-1] != before

@@ -1,0 +1,74 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+
+import seqexp
+
+SEQUENCES = [np.arange(1.0, n + 1)[:, None] * n for n in (7, 2, 9, 1, 4, 6, 3)]
+CORPUS = seqexp.corpus({"x": SEQUENCES}, {"label": range(7), "text": [[5] * n for n in range(7)]})
+STRATEGIES = [
+    seqexp.Padded(batch_size=3),
+    seqexp.Bucketed(max_tokens=12),
+    seqexp.Chunked(batch_size=3, window=2),
+    seqexp.Stateful(batch_size=3, window=2),
+]
+every_strategy = pytest.mark.parametrize("strategy", STRATEGIES, ids=lambda s: type(s).__name__)
+
+
+def running_sums(loader, carry):
+    """A model whose state is the sum so far, with its rows in dimension 1."""
+    for batch in loader:
+        state = carry.take(batch)
+        sums = batch["x"].cumsum(dim=1) + (0 if state is None else state[0].transpose(0, 1))
+        carry.keep(batch, (sums[:, -1][None],))
+        labels = batch["label"].repeat_interleave(batch.lengths)
+        yield list(zip(labels.tolist(), batch.real(sums)[:, 0].tolist(), strict=True))
+
+
+@every_strategy
+def test_state_follows_each_sequence(strategy):
+    steps = running_sums(seqexp.Loader(CORPUS, strategy), seqexp.Carry(dim=1))
+    expected = [(label, total) for label, x in enumerate(SEQUENCES) for total in x.cumsum()]
+    assert sorted(pair for step in steps for pair in step) == expected
+
+
+@every_strategy
+def test_resume_at_every_step(strategy):
+    expected = list(running_sums(seqexp.Loader(CORPUS, strategy), seqexp.Carry(dim=1)))
+    loader, carry = seqexp.Loader(CORPUS, strategy), seqexp.Carry(dim=1)
+    for done, _ in enumerate(running_sums(loader, carry), 1):
+        torch.save([loader.state_dict(), carry.state_dict()], file := io.BytesIO())
+        resumed = seqexp.Loader(CORPUS, strategy), seqexp.Carry(dim=1)
+        file.seek(0)
+        for part, state in zip(resumed, torch.load(file, weights_only=True), strict=True):
+            part.load_state_dict(state)
+        assert list(running_sums(*resumed)) == expected[done:]
+
+
+def test_fields_and_devices():
+    batch = next(iter(seqexp.Loader(CORPUS, seqexp.Padded(batch_size=7))))
+    assert (batch["x"].dtype, batch["text"].dtype) == (torch.float32, torch.int64)
+    assert batch["text_lengths"].equal(batch["label"])
+    moved = batch.to("meta")
+    assert moved["x"].is_meta and moved.mask.is_meta
+
+
+@pytest.mark.parametrize(
+    ("tokens", "sequences", "message"),
+    [
+        (
+            {"x": [[1, 2], [3]], "y": [[1, 2], [3, 4]]},
+            None,
+            "y and x differ in length in sequence 1",
+        ),
+        ({"x": [[1], [2]]}, {"label": [1]}, "label has 1 sequences, and x 2"),
+        ({"x": [np.ones((2, 3)), np.ones((2, 4))]}, None, "first dimension at most"),
+        ({"x": [["a"]]}, None, "must hold numbers"),
+        ({"x": [[1], []]}, None, "Sequence 1 is empty"),
+    ],
+)
+def test_bad_corpora(tokens, sequences, message):
+    with pytest.raises(seqexp.SeqexpError, match=message):
+        seqexp.corpus(tokens, sequences)

@@ -1,0 +1,83 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+import seqexp
+from seqexp.data.cache import prepare
+from tests import harness
+from tests.samples.speech import tones
+
+
+@pytest.fixture(scope="module")
+def recogniser(tmp_path_factory):
+    settings = ["optim.lr=0.05", "trainer.epochs=25", "model.dropout=0", "model.num_layers=1"]
+    settings += ["model.hidden_size=16", "trainer.patience=null"]
+    folder = tmp_path_factory.mktemp("recogniser")
+    seqexp.fit(*harness.arguments("speech", *settings), run_dir=folder)
+    return seqexp.load(folder)
+
+
+def pieces(signal, seed=0):
+    return np.split(signal, np.sort(np.random.default_rng(seed).integers(len(signal), size=25)))
+
+
+def test_files_and_samples_give_the_same_transcript(recogniser, tmp_path):
+    soundfile.write(tmp_path / "a.wav", tones("bca ab"), 8000)
+    from_file, from_samples = recogniser.predict(
+        [tmp_path / "a.wav", soundfile.read(tmp_path / "a.wav")]
+    )
+    assert from_file["prediction"] == from_samples["prediction"] == "bca ab"
+    assert isinstance(recogniser.module, torch.nn.Module)
+    assert recogniser.result["status"] == "finished"
+    with pytest.raises(seqexp.SeqexpError, match=r"b\.wav does not exist"):
+        recogniser.predict([tmp_path / "b.wav"])
+
+
+@pytest.mark.parametrize("rate", [8000, 22050])
+def test_streaming_gives_the_transcript_of_the_whole(recogniser, rate):
+    signal, stream, partial = tones("bca ab", rate), recogniser.stream(), []
+    for piece in pieces(signal):
+        stream.feed((piece, rate))
+        partial.append((stream.result() or {"prediction": ""})["prediction"])
+    (whole,) = recogniser.predict([(signal, rate)])
+    assert {"id": "0", **stream.end()} == pytest.approx(whole, rel=1e-3)
+    assert len(set(partial)) > 2
+    assert all(whole["prediction"].startswith(text) for text in partial)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ["speech", "dataset.features=mfcc", "dataset.mfccs=4", "dataset.stride=3"],
+        ["speech", "dataset.lookahead=0", "dataset.stride=1", "dataset.delay=0"],
+        ["tidigits", "dataset.lookahead=12"],
+    ],
+)
+def test_streamed_tokens_are_those_of_the_whole(case):
+    codec = prepare(harness.experiment(*case).reader).codec
+    features = np.random.default_rng(0).normal(size=(57, 5))
+    signal, wrap = (
+        (tones("abc abc"), lambda s: (s, 8000)) if codec.sample_rate else (features, np.array)
+    )
+    whole = codec.encode(seqexp.Record("", codec.accept(wrap(signal))), Counter()).tokens["frames"]
+    for seed in range(3):
+        streamed = map(codec.streamer(), [*map(wrap, pieces(signal, seed)), None])
+        frames = [example.tokens["frames"] for example in streamed if example is not None]
+        assert len(frames) > 5
+        np.testing.assert_allclose(np.concatenate(frames), whole, atol=1e-5)
+
+
+def test_text_and_what_cannot_stream(tmp_path):
+    model = seqexp.fit(*harness.arguments("ptb"), run_dir=tmp_path / "lm")
+    assert [line["tokens"] for line in model.predict(["the cat", "a"])] == [3, 2]
+    assert model.sample("the", seed=1)[0]["sample"].startswith("the")
+    two_way = seqexp.fit(*harness.arguments("tidigits", "model=bilstm"), run_dir=tmp_path / "two")
+    with pytest.raises(seqexp.SeqexpError, match="cannot stream"):
+        two_way.stream()
+
+
+def test_every_exported_name_exists():
+    assert all(getattr(seqexp, name).__name__ == name for name in seqexp.__all__)

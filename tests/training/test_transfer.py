@@ -1,0 +1,76 @@
+import json
+import shutil
+
+import pytest
+
+from seqexp import SeqexpError
+from seqexp.training.checkpoint import Checkpoints
+from seqexp.training.run import run
+from tests import harness
+from tests.samples.tidigits import write_pickles
+
+STILL = ["optim.lr=1e-30", "optim.weight_decay=0", "trainer.max_steps=1", "seed=5"]
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("old")
+    run(harness.experiment("tidigits"), folder)
+    return folder
+
+
+def changed(old, new):
+    before, after = (Checkpoints(folder).load_best()["weights"] for folder in (old, new))
+    return {k.rpartition(".")[0] for k in after if k not in before or not after[k].equal(before[k])}
+
+
+def test_new_data_keeps_the_old_statistics_labels_and_weights(old, tmp_path):
+    write_pickles(tmp_path, 4)
+    run(
+        harness.experiment("tidigits", f"dataset.root={tmp_path}", f"init_from={old}", *STILL),
+        tmp_path / "new",
+    )
+    assert changed(old, tmp_path / "new") == set()
+    assert (
+        Checkpoints(tmp_path / "new").load_best()["codec"] == Checkpoints(old).load_best()["codec"]
+    )
+
+
+def test_other_labels_get_a_new_head_and_the_run_outlives_the_old_one(old, tmp_path, cli):
+    write_pickles(tmp_path, 10)
+    copy = shutil.copytree(old, tmp_path / "copy")
+    case = ["speech", f"dataset.root={tmp_path}", f"init_from={copy}", *STILL]
+    run(harness.experiment(*case), tmp_path / "new")
+    assert changed(old, tmp_path / "new") == {"head"}
+    before, after = (Checkpoints(folder).load_best()["codec"] for folder in (old, tmp_path / "new"))
+    assert (after["mean"], after["unit"]) == (before["mean"], "char")
+
+    shutil.rmtree(copy)
+    result = run(harness.experiment(*case, "trainer.max_steps=2"), tmp_path / "new")
+    assert json.loads(cli("evaluate", "new").out) == pytest.approx(result["test"], rel=1e-5)
+
+
+def test_another_task_keeps_the_backbone_and_freezing_holds_it_still(old, tmp_path):
+    settings = ["task=seq2seq", f"init_from={old}", "freeze=backbone", "batching=stateful"]
+    run(harness.experiment("tidigits", *settings, "trainer.max_steps=4"), tmp_path)
+    assert {name.split(".")[0] for name in changed(old, tmp_path)} == {"decoder"}
+
+
+def test_freezing_one_layer_trains_the_rest(old, tmp_path):
+    run(harness.experiment("tidigits", f"init_from={old}", "freeze=[backbone.layers.0]"), tmp_path)
+    assert changed(old, tmp_path) == {"backbone.layers.1", "head"}
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        (["tidigits", "model.hidden_size=9"], "do not fit.*model=lstm model.hidden_size=8"),
+        (["tidigits", "model.num_layers=1"], "do not fit.*model.num_layers=2"),
+        (["ptb"], "another kind of data, dataset=tidigits"),
+        (["tidigits", "freeze=[backbon]"], "Did you mean backbone"),
+        (["tidigits", "freeze=[backbone,head]"], "nothing to train"),
+    ],
+)
+def test_refusals(old, tmp_path, case, message):
+    with pytest.raises(SeqexpError, match=message):
+        run(harness.experiment(*case, f"init_from={old}"), tmp_path)
