@@ -1,0 +1,6 @@
+_target_: seqexp.models.qrnn.QRNN
+hidden_size: ${dataset.suggests.hidden_size}
+num_layers: ${dataset.suggests.num_layers}
+dropout: ${dataset.suggests.dropout}  # on the output of every layer
+width: 2      # tokens in each layer's convolution
+zoneout: 0.1  # the chance that a unit keeps its cell at a token
