@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqexp.batching.placement import upload
 from seqexp.batching.plan import Rows
 from seqexp.randomness import derive, draws
 
@@ -29,7 +30,7 @@ class Batch:
 
     fields: dict[str, Tensor]
     host: dict[str, np.ndarray]
-    """The same fields, for choosing shapes without waiting for the device."""
+    """The fields as arrays, to choose shapes by. Per-token vectors may be on the device only."""
     lengths: Tensor
     """(B,) real tokens in each row."""
     width: int
@@ -94,7 +95,7 @@ class Batch:
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """A host array, on the batch's device."""
-        return torch.from_numpy(array).to(self.lengths.device, non_blocking=True)
+        return upload(array, self.lengths.device)
 
 
 def mask_of(lengths: Tensor, width: int) -> Tensor:

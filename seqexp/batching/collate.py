@@ -1,18 +1,30 @@
 """From rows of a corpus to a batch, with one gather for each field."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 
 from seqexp.batching.batch import Batch
+from seqexp.batching.placement import upload
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.randomness import derive, draws
 
 
 def collate(
-    corpus: Corpus, rows: Rows, device: torch.device | str = "cpu", seed: int = 0, epoch: int = 0
+    corpus: Corpus,
+    rows: Rows,
+    device: torch.device | str = "cpu",
+    seed: int = 0,
+    epoch: int = 0,
+    resident: Mapping[str, torch.Tensor] | None = None,
 ) -> Batch:
-    """Gather any subset of a step's rows, even none. `seed` and `epoch` fix the batch's keys."""
+    """Gather any subset of a step's rows, even none.
+
+    `seed` and `epoch` fix the batch's keys. `resident` token fields are gathered on the device.
+    """
+    device, resident = torch.device(device), resident or {}
     lengths = rows.lengths
     width = int(lengths.max(initial=rows.pad_to))
     index, padding = _grid(corpus.offsets[rows.sequence] + rows.start, lengths, width)
@@ -21,7 +33,7 @@ def collate(
     for name, field in corpus.tokens.items():
         if isinstance(field, Ragged):
             arrays |= _gather_ragged(name, field, index[~padding])
-        else:
+        elif name not in resident:
             arrays[name] = _gather(field, index, padding)
     for name, field in corpus.sequences.items():
         if isinstance(field, Ragged):
@@ -29,20 +41,26 @@ def collate(
         else:
             arrays[name] = field[rows.sequence]
 
-    def move(array: np.ndarray) -> torch.Tensor:
-        tensor = torch.from_numpy(array).to(device, non_blocking=True)
-        # Corpora store ids in 32 bits, and PyTorch's losses want 64.
-        return tensor.long() if tensor.dtype == torch.int32 else tensor
+    tensors = {name: upload(array, device) for name, array in arrays.items()}
+    if resident:
+        places = upload(np.where(padding, -1, index), device)
+        for name, values in resident.items():
+            tensors[name] = values[places].masked_fill_(_spread(places < 0, values), 0)
 
     return Batch(
-        fields={name: move(array) for name, array in arrays.items()},
+        # Corpora store ids in 32 bits, and PyTorch's losses want 64.
+        fields={k: t.long() if t.dtype == torch.int32 else t for k, t in tensors.items()},
         host=arrays,
-        lengths=move(lengths),
+        lengths=upload(lengths, device),
         width=width,
         rows=rows,
         last=rows.stop == corpus.lengths[rows.sequence],
         keys=draws(np.array([derive(seed, epoch, "sequences")], np.uint64), rows.sequence),
     )
+
+
+def _spread(mask: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    return mask.view(*mask.shape, *[1] * (values.ndim - 1))
 
 
 def _grid(starts: np.ndarray, lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:

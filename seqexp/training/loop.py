@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from seqexp.batching.placement import resident_fields
 from seqexp.data.cache import Data
 from seqexp.randomness import derive
 from seqexp.tasks.task import Task
@@ -18,6 +19,7 @@ from seqexp.training.journal import Journal
 from seqexp.training.machine import Machine
 from seqexp.training.meter import Meter
 from seqexp.training.progress import Progress
+from seqexp.training.trial import try_largest_step
 from seqexp.training.updater import Updater
 
 
@@ -39,36 +41,46 @@ class Trainer:
         self.meter = Meter(self.world, self.corpus.name)
         self.progress, self.rate = Progress(), 0.0
         self._lanes: list[dict[str, Any]] = []
+        self._resident = resident_fields(self.corpus, machine.device)
         self._saved_at = time.monotonic()
 
     def train(self, interruption: Interruption) -> bool:
         """Train to the end and return True, or save when interrupted and return False."""
-        progress, options, seed = self.progress, self.options, self.experiment.seed
+        progress = self.progress
+        if self.machine.device.type == "cuda":
+            try_largest_step(self._begin_epoch(), self.options.accumulate)
         while not self._finished():
-            plan = self.experiment.strategy.plan(self.corpus.lengths, seed, progress.epoch)
-            run = TrainingPass(self.task, self.corpus, plan, self.machine, seed, progress.epoch)
+            with progress.timing("data"):
+                run = self._begin_epoch()
             if progress.position:
                 run.load_state_dict(self._lanes)
-            self.task.train()
-            self.journal.begin_epoch(progress, len(plan))
-            while progress.position < len(plan) and not self._at_step_limit():
-                self._step(run)
-                if progress.steps % options.log_every == 0:
-                    self._log()
+            self.journal.begin_epoch(progress, len(run.plan))
+            while progress.position < len(run.plan) and not self._at_step_limit():
+                with progress.timing("compute"):
+                    self._step(run)
+                if progress.steps % self.options.log_every == 0:
+                    self._log(run)
                 stop, due = self.world.any(interruption.requested(), self._checkpoint_due())
                 if stop or due:
                     self._save(run)
                 if stop:
                     return False
-            self._log()
-            if progress.position == len(plan):
+            self._log(run)
+            if progress.position == len(run.plan):
                 progress.epoch, progress.position = progress.epoch + 1, 0
             self._validate()
             self._save(run)
         return True
 
+    def _begin_epoch(self) -> TrainingPass:
+        seed, epoch = self.experiment.seed, self.progress.epoch
+        plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch)
+        run = TrainingPass(self.task.train(), self.corpus, plan, self.machine, seed, epoch)
+        run.resident = self._resident
+        return run
+
     def _step(self, run: TrainingPass) -> None:
-        progress, world, began = self.progress, self.world, time.perf_counter()
+        progress, world = self.progress, self.world
         rows = run.plan[progress.position]
         tokens = int(run.plan.tokens[progress.position])
         # seqexp's own layers draw nothing from this. It is for a user's nn.Dropout and the like.
@@ -85,7 +97,6 @@ class Trainer:
         progress.positions += len(rows) * int(run.plan.widths[progress.position])
         progress.position += 1
         progress.steps += 1
-        progress.seconds += time.perf_counter() - began
         self.journal.step()
 
     def _at_step_limit(self) -> bool:
@@ -105,27 +116,28 @@ class Trainer:
             minutes and time.monotonic() - self._saved_at > 60 * minutes
         )
 
-    def _settle(self) -> None:
-        """Wait for the device to catch up, which is part of the steps' time."""
-        began = time.perf_counter()
-        self.meter.settle(self.progress)
-        self.progress.seconds += time.perf_counter() - began
+    def _settle(self, run: TrainingPass) -> None:
+        """Wait for the device to catch up, and book the steps' collation as data time."""
+        with self.progress.timing("compute"):
+            self.meter.settle(self.progress)
+        self.progress.spent["compute"] -= run.collating
+        self.progress.spent["data"] += run.collating
+        run.collating = 0.0
 
-    def _log(self) -> None:
-        self._settle()
+    def _log(self, run: TrainingPass) -> None:
+        self._settle(run)
         self.journal.training(self.progress, self.rate)
 
     def _validate(self) -> None:
-        data, strategy = self.data, self.experiment.strategy
-        valid = evaluate(self.task, data.splits["valid"], data.codec, strategy, self.machine)
-        best = self.progress.judge(valid.summary, self.experiment.monitor)
+        data, strategy, progress = self.data, self.experiment.strategy, self.progress
+        with progress.timing("evaluation"):
+            valid = evaluate(self.task, data.splits["valid"], data.codec, strategy, self.machine)
+        best = progress.judge(valid.summary, self.experiment.monitor)
         if best and self.world.leads:
-            self.checkpoints.save_best(
-                self._model() | {"valid": valid.summary}, provisional=self.progress.position > 0
-            )
-        self.journal.validation(
-            self.progress, valid.summary, best, self.task.examples(valid.outputs)
-        )
+            with progress.timing("checkpoints"):
+                content = self._model() | {"valid": valid.summary}
+                self.checkpoints.save_best(content, provisional=progress.position > 0)
+        self.journal.validation(progress, valid.summary, best, self.task.examples(valid.outputs))
 
     def _model(self) -> dict[str, Any]:
         return {
@@ -138,10 +150,11 @@ class Trainer:
         }
 
     def _save(self, run: TrainingPass) -> None:
-        self._settle()
+        self._settle(run)
         rest = {"updater": self.updater.state_dict(), "lanes": run.state_dict(), "rate": self.rate}
         if self.world.leads:
-            self.checkpoints.save_last(self._model() | rest)
+            with self.progress.timing("checkpoints"):
+                self.checkpoints.save_last(self._model() | rest)
         self._saved_at = time.monotonic()
 
     def restore(self, checkpoint: dict[str, Any]) -> None:

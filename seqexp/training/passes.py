@@ -1,7 +1,8 @@
 """Running a task over the rows of one plan, with their state."""
 
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -36,9 +37,17 @@ class Pass:
         self.task, self.corpus, self.plan, self.machine = task, corpus, plan, machine
         self.seed, self.epoch = seed, epoch
         self.lanes = Lanes(plan.lanes)
+        self.resident: Mapping[str, Tensor] = {}
+        self.collating = 0.0
+        """Seconds spent on batches."""
 
     def collate(self, rows: Rows) -> Batch:
-        return collate(self.corpus, rows, self.machine.device, self.seed, self.epoch)
+        began = time.perf_counter()
+        batch = collate(
+            self.corpus, rows, self.machine.device, self.seed, self.epoch, self.resident
+        )
+        self.collating += time.perf_counter() - began
+        return batch
 
     def batches(self) -> Iterator[Batch]:
         """This process's share of each step in which it has one."""

@@ -1,11 +1,16 @@
 """How far a run has come."""
 
 import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.metrics import metric
+
+_ACTIVITIES = ("data", "compute", "evaluation", "checkpoints")
 
 
 @dataclass
@@ -19,8 +24,8 @@ class Progress:
     tokens: int = 0
     positions: int = 0
     """Tokens and padding."""
-    seconds: float = 0.0
-    """Time in steps, without evaluation and checkpoints."""
+    spent: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_ACTIVITIES, 0.0))
+    """Seconds by activity."""
     loss: float = 0.0
     targets: int = 0
     """With `loss`, the sums since the last line of `metrics.jsonl`."""
@@ -29,6 +34,17 @@ class Progress:
     best: dict[str, Any] = field(default_factory=dict)
     """The best validation at the end of an epoch."""
     stale_epochs: int = 0
+
+    @property
+    def seconds(self) -> float:
+        """The time in training itself."""
+        return self.spent["data"] + self.spent["compute"]
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.spent[activity] += time.perf_counter() - began
 
     def judge(self, valid: dict[str, Any], monitor: str) -> bool:
         """Say whether a validation is the best so far. The loss breaks ties.

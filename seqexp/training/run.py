@@ -26,6 +26,7 @@ from seqexp.training.resume import STOPPING, allowed_changes
 from seqexp.training.run_directory import RunDirectory, write_rows
 from seqexp.training.summary import describe_result
 from seqexp.training.transfer import Transfer, freeze
+from seqexp.training.trial import advice_on_memory
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +137,7 @@ class _Run:
             trainer.restore(checkpoint)
             log.info("Resuming after step %d.", trainer.progress.steps)
         journal.begin(trainer.progress)
-        with closing(journal), interruption:
+        with closing(journal), interruption, advice_on_memory(experiment.trainer.accumulate):
             finished = trainer.train(interruption)
 
         progress = trainer.progress
@@ -147,12 +148,14 @@ class _Run:
             "padding": 1 - progress.tokens / progress.positions,
             "train_seconds": progress.seconds,
             "tokens_per_second": progress.tokens / progress.seconds,
+            "seconds": progress.spent,
             "peak_memory_bytes": peak_bytes(self.machine.device),
             "weights_sha256": weights_sha256(task.state_dict()),
             "valid": progress.best or None,
         }
         if finished:
-            self._test(data, task)
+            with progress.timing("evaluation"):
+                self._test(data, task)
             self._record(status="finished")
             log.info("%s\nThe run is in %s", describe_result(self.result), self.directory.path)
         else:

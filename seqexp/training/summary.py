@@ -52,6 +52,11 @@ def describe_result(result: Mapping[str, Any]) -> str:
         f"{result['tokens_per_second']:,.0f} tokens/s, {result['padding']:.1%} padding. "
         f"The best checkpoint is from step {result['best_step']:,}.",
     ]
+    times = ", ".join(
+        f"{activity} {seconds:.1f} s" for activity, seconds in result["seconds"].items()
+    )
+    memory = result["peak_memory_bytes"]
+    lines.append(f"Time: {times}." + (f" Peak memory: {memory / 1e6:,.0f} MB." if memory else ""))
     if result["test"].get("joined"):
         lines.append("The lines were joined, so each was scored with those before it as context.")
     return "\n".join(lines)

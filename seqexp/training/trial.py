@@ -1,0 +1,43 @@
+"""Running out of GPU memory in the first seconds, not in the tenth hour."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from seqexp.batching.plan import Plan, Rows
+from seqexp.errors import SeqexpError
+from seqexp.training.backward import TrainingPass
+
+
+def largest_step(plan: Plan) -> Rows:
+    """The step with the most positions or, under windows, the longest sequences entering."""
+    if plan.windowed:
+        longest = np.argsort(plan.lengths)[-plan.lanes :]
+        return next(Rows.whole(longest, plan.lengths).windows(plan.window))
+    return plan[int((plan.rows * plan.widths).argmax())]
+
+
+def try_largest_step(run: TrainingPass, accumulate: int) -> None:
+    """Run it backwards with room set aside for the optimiser. The caller clears the gradient."""
+    world, task = run.machine.world, run.task
+    buffers = [buffer.clone() for buffer in task.buffers()]
+    moments = [torch.empty_like(p) for p in task.parameters() if p.requires_grad for _ in range(2)]
+    for part in largest_step(run.plan).share(world.rank, world.size).split(accumulate):
+        run.backward(part)
+    del moments
+    for buffer, before in zip(task.buffers(), buffers, strict=True):
+        buffer.copy_(before)
+
+
+@contextmanager
+def advice_on_memory(accumulate: int) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise SeqexpError(
+            f"The GPU ran out of memory. trainer.accumulate={2 * accumulate} halves a step's "
+            "memory and changes no result. Or size steps with batching.max_tokens, cut long "
+            "sequences with batching=stateful, or set trainer.precision=bf16."
+        ) from error
