@@ -6,7 +6,7 @@ batch_size: null       # rows
 max_tokens: null       # a limit on rows times padded length
 tokens_per_step: null  # a mean of real tokens
 
-buckets: null   # how many; null is one for every 8 steps, and 60 at most
+buckets: null   # how many; null is about one for every 8 steps, and 60 at most
 edges: optimal  # optimal, equal_count, or a list of greatest lengths
 
 # Unused here. They exist so that a sweep over strategies can set them.

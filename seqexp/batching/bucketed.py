@@ -21,8 +21,8 @@ class Bucketed(Strategy):
     """Each step is drawn at random from one bucket of lengths, and the steps are shuffled.
 
     Attributes:
-        buckets: How many buckets. By default one for every 8 steps and 60 at most, so that
-            a sequence's batch-mates still change between epochs.
+        buckets: How many buckets. By default 8 to 60, one for every 8 steps, so that batch-mates
+            still change between epochs. A short epoch gets no more than one for every 3 steps.
         edges: `optimal` (least padding), `equal_count`, or each bucket's greatest length.
             Sequences beyond the last given edge form one more bucket.
     """
@@ -75,4 +75,6 @@ class Bucketed(Strategy):
             steps = int(lengths.sum()) // tokens
         else:
             steps = len(lengths) // (self.batch_size or 1)
-        return _RULES[self.edges](lengths, self.buckets or min(60, max(1, steps // 8)))
+        return _RULES[self.edges](
+            lengths, self.buckets or min(60, max(steps // 8, min(8, steps // 3), 1))
+        )

@@ -1,0 +1,1 @@
+"""seqexp against what users write today. Run `python -m benchmarks` on an idle machine."""

@@ -1,0 +1,45 @@
+"""Run benchmarks, and print their medians and ratios as a Markdown table."""
+
+import argparse
+import logging
+import os
+import platform
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import torch
+from tabulate import tabulate
+
+from benchmarks.timing import Setup
+from seqexp.training.environment import cpu_name
+from seqexp.training.machine import find_device
+
+NAMES = ("startup", "planning", "collation", "scaling", "backbones", "bilstm", "ptb", "digits")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}; all by default")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--ptb", type=Path, help="the Treebank's folder; else text of its shape")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(NAMES):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    logging.getLogger("seqexp").setLevel(logging.ERROR)
+
+    device = find_device(options.device)
+    where = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
+    versions = f"torch {torch.__version__}, Python {platform.python_version()}"
+    print(f"{where}, {torch.get_num_threads()} threads, {versions}. Medians of {options.rounds}.")
+    for name in options.names or NAMES:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["SEQEXP_CACHE"] = str(Path(folder) / "cache")
+            setup = Setup(device, options.rounds, Path(folder), options.ptb)
+            rows = list(import_module(f"benchmarks.{name}").measure(setup))
+        print(f"\n{tabulate(rows, [name, 'figure', 'ratio'], 'github')}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

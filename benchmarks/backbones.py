@@ -1,0 +1,47 @@
+"""Backbones alone, forwards and backwards, with two layers."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from benchmarks.timing import Row, Setup, against_first
+from seqexp.models.gru import GRU
+from seqexp.models.lstm import LSTM
+from seqexp.models.qrnn import QRNN
+
+
+def measure(setup: Setup) -> Iterator[Row]:
+    def rate(forward: Callable[[], Tensor], tokens: int) -> Callable[[int], float]:
+        def work() -> None:
+            forward().square().sum().backward()
+
+        work()
+        return lambda _: 3 * tokens / sum(setup.seconds(work) for _ in range(3))
+
+    # Both get the same batch, of lengths as near each other as a bucket's are.
+    lengths = torch.linspace(250, 225, 32).long()
+    x, tokens = torch.randn(32, 250, 39, device=setup.device), int(lengths.sum())
+    theirs = nn.GRU(39, 128, 2, batch_first=True).to(setup.device)
+    ours = GRU(39, 128, 2).to(setup.device)
+    contenders = {
+        "nn.GRU, packed, 128 units": rate(
+            lambda: theirs(pack_padded_sequence(x, lengths, True))[0].data, tokens
+        ),
+        "gru": rate(lambda: ours(x, lengths)[0], tokens),
+    }
+    yield from against_first(setup.in_turn(contenders), "tokens/s")
+
+    for size, rows, window in [(128, 32, 250), (640, 20, 105)]:
+        x = torch.randn(rows, window, size, device=setup.device, requires_grad=True)
+        full = torch.full((rows,), window, device=setup.device)
+        models = {
+            f"lstm, {size} units": LSTM(size, size, 2),
+            f"qrnn, {size} units": QRNN(size, size, 2),
+        }
+        contenders = {
+            name: rate(lambda m=model.to(setup.device), x=x, n=full: m(x, n)[0], rows * window)  # noqa: B008
+            for name, model in models.items()
+        }
+        yield from against_first(setup.in_turn(contenders), "tokens/s")
