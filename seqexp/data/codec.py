@@ -47,6 +47,10 @@ class Codec(ABC):
         """Figures worth showing, such as the size of the vocabulary."""
         return {}
 
+    def explain(self) -> list[str]:
+        """Lines for the log about how the data was taken."""
+        return []
+
     def relabelled(self, fresh: Self) -> Self:
         """For fine-tuning: this codec, with the labels of one that was fitted to the new data."""
         return self

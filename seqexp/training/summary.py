@@ -28,7 +28,7 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
         lines.append(
             "This is built-in data, not a published corpus. Set dataset.root to use your own files."
         )
-    lines.append(table(rows, header))
+    lines += [table(rows, header), *data.codec.explain()]
     lines += [f"The files have no {s} split: it is {how}." for s, how in data.held_out.items()]
     return "\n".join(lines + describe_notes(notes))
 

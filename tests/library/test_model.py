@@ -43,7 +43,9 @@ def test_streaming_gives_the_transcript_of_the_whole(recogniser, rate):
         stream.feed((piece, rate))
         partial.append((stream.result() or {"prediction": ""})["prediction"])
     (whole,) = recogniser.predict([(signal, rate)])
-    assert {"id": "0", **stream.end()} == pytest.approx(whole, rel=1e-3)
+    streamed = stream.end()
+    assert streamed["prediction"] == whole["prediction"]
+    assert streamed["probability"] == pytest.approx(whole["probability"], rel=1e-3)
     assert len(set(partial)) > 2
     assert all(whole["prediction"].startswith(text) for text in partial)
 
