@@ -44,8 +44,9 @@ def _backward(
     first = tl.load(initial + row * size + units, real)
     later = tl.full([block], 0, first.dtype)
     at = ((row + 1) * width - 1) * size + units
-    for done in range(width):
-        before = tl.load(cells + at - size, real & (done < width - 1), first)
+    second = (row * width + 1) * size
+    for _ in range(width):
+        before = tl.load(cells + at - size, real & (at >= second), first)
         d_cell = tl.load(d_cells + at, real) + later
         taken = d_cell * tl.load(gate + at, real)
         tl.store(d_gate + at, d_cell * (tl.load(value + at, real) - before), real)
