@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import Backbone
 from seqexp.models.dropout import Dropout
-from seqexp.models.lstm import lstm_layer
+from seqexp.models.lstm import lstm_layer, run_layer
 from seqexp.models.state import State
 from seqexp.settings import Count, Share
 
@@ -42,6 +42,6 @@ class BiLSTM(Backbone):
             return values.flatten(0, 1).index_select(0, mirror).view(values.shape)
 
         for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
-            x = torch.cat([forwards(x)[0], reverse(backwards(reverse(x))[0])], dim=-1)
-            x = self.dropout(x)
+            ahead, behind = run_layer(forwards, x)[0], run_layer(backwards, reverse(x))[0]
+            x = self.dropout(torch.cat([ahead, reverse(behind)], dim=-1))
         return x, lengths, None

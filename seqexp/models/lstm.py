@@ -17,6 +17,14 @@ def lstm_layer(input_size: int, hidden_size: int) -> nn.LSTM:
     return layer
 
 
+def run_layer(layer: nn.Module, x: Tensor, state: State = None) -> tuple[Tensor, State]:
+    """On a CPU it runs in full precision, since most have no LSTM kernel for half."""
+    if not (x.is_cpu and torch.is_autocast_enabled("cpu")):
+        return layer(x, state)
+    with torch.autocast("cpu", enabled=False):
+        return layer(x.float(), state)
+
+
 class LSTM(Backbone):
     """Runs over the padding too: it comes after the data, and packing leaves the fast kernel.
 
@@ -38,7 +46,7 @@ class LSTM(Backbone):
         after = []
         for index, layer in enumerate(self.layers):
             before = None if state is None else tuple(part[None] for part in state[index])
-            x, (hidden, cell) = layer(x, before)
+            x, (hidden, cell) = run_layer(layer, x, before)
             x = self.dropout(x)
             after.append((hidden[0], cell[0]))
         return x, lengths, after

@@ -65,7 +65,7 @@ class CTC(Transcription):
         }
 
     def _after_delay(self, y: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        if self.codec.delay and not torch.equal(lengths, batch.lengths):
+        if self.codec.delay and y.shape[1] < batch.rows.lengths.max():
             raise SeqexpError("A backbone that subsamples needs dataset.delay=0.")
         return y[:, self.codec.delay :], lengths - self.codec.delay
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,9 +21,9 @@ class Machine:
     precision: str = "float32"
     world: World = field(default_factory=World)
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[Any]:
         half = _HALF.get(self.precision)
-        return torch.autocast(self.device.type, half, enabled=half is not None)
+        return nullcontext() if half is None else torch.autocast(self.device.type, half)
 
 
 def find_device(name: str) -> torch.device:

@@ -57,6 +57,11 @@ class SGD(Optim):
     momentum: Share = 0.0
 
     def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(
+        optimiser = torch.optim.SGD(
             parameters, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True
         )
+        if self.momentum:
+            # The fused kernel would leave these uninitialised if fp16 skipped the first step.
+            for parameter in parameters:
+                optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimiser
