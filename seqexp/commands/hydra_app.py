@@ -21,6 +21,8 @@ from seqexp.commands.config import GROUPS, TOP_KEYS, conf_folder, first_line, jo
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.training.resume import flatten
 
+_CHOICES = re.compile(r",(?![^\[]*\])")
+"""The commas that separate a sweep's values: those outside square brackets."""
 _VERBATIM_KEYS = re.compile(
     r"(init_from|dataset\.root|dataset\.columns\.\w+|hydra\.(?:run|sweep)\.dir)=(.+)"
 )
@@ -87,7 +89,7 @@ def _quoted(argument: str, sweep: bool) -> str:
     match = _VERBATIM_KEYS.fullmatch(argument)
     if not match or match[2] == "null" or match[2][0] in "'\"" or "${" in match[2]:
         return argument
-    values = match[2].split(",") if sweep and not match[1].startswith("hydra") else [match[2]]
+    values = _CHOICES.split(match[2]) if sweep and not match[1].startswith("hydra") else [match[2]]
     return f"{match[1]}=" + ",".join(v if v == "null" else _in_quotes(v) for v in values)
 
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import Backbone
 from seqexp.models.dropout import Dropout
+from seqexp.models.precision import full_precision
 from seqexp.models.state import State
 from seqexp.settings import Count, Share
 
@@ -19,10 +20,10 @@ def lstm_layer(input_size: int, hidden_size: int) -> nn.LSTM:
 
 def run_layer(layer: nn.Module, x: Tensor, state: State = None) -> tuple[Tensor, State]:
     """On a CPU it runs in full precision, since most have no LSTM kernel for half."""
-    if not (x.is_cpu and torch.is_autocast_enabled("cpu")):
+    if not x.is_cpu:
         return layer(x, state)
-    with torch.autocast("cpu", enabled=False):
-        return layer(x.float(), state)
+    with full_precision(x):
+        return layer(x.to(next(layer.parameters()).dtype), state)
 
 
 class LSTM(Backbone):

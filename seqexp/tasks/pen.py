@@ -14,6 +14,7 @@ from seqexp.data.codecs.handwriting import PEN_STATES, HandwritingCodec
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory
+from seqexp.models.precision import full_precision
 from seqexp.models.state import State
 from seqexp.randomness import derive
 from seqexp.settings import Count, Positive
@@ -61,7 +62,7 @@ class Pen(TokenTask):
     def next_point(self, y: Tensor) -> tuple[Mixture, Tensor]:
         """The offset's density and the (N, 3) log-probabilities of the pen's states."""
         # Half precision cannot place a mean to within a small scale.
-        with torch.autocast(y.device.type, enabled=False):
+        with full_precision(y):
             pen, rest = self.head(y.float()).tensor_split([len(PEN_STATES)], dim=-1)
         return Mixture.of_outputs(rest, self.scale_floor), pen.log_softmax(dim=-1)
 
