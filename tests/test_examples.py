@@ -27,3 +27,14 @@ def test_own_backbone(cli, tmp_path):
     assert "causal_conv" in out
     results = [json.loads(path.read_text()) for path in tmp_path.glob("sweep/*/result.json")]
     assert len({result["parameters"] for result in results}) == 2
+
+
+def test_table_to_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(harness.REPOSITORY))
+    runpy.run_path(str(EXAMPLES / "table_to_report.py"))
+    page = (tmp_path / "outputs/churn/report/index.html").read_text(encoding="utf-8")
+    for model in ("lstm", "gru"):
+        assert model in page
+        result = json.loads((tmp_path / f"outputs/churn/{model}/result.json").read_text())
+        assert result["test"]["auroc"] > 0.8

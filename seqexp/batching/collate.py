@@ -1,6 +1,8 @@
 """From rows of a corpus to a batch, with one gather for each field."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,6 +12,8 @@ from seqexp.batching.placement import upload
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.randomness import derive, draws
+
+_LONG_ROW_BYTES = 1024
 
 
 def collate(
@@ -27,14 +31,14 @@ def collate(
     device, resident = torch.device(device), resident or {}
     lengths = rows.lengths
     width = int(lengths.max(initial=rows.pad_to))
-    index, padding = _grid(corpus.offsets[rows.sequence] + rows.start, lengths, width)
+    spans = _Spans(corpus.offsets[rows.sequence] + rows.start, lengths, width)
 
     arrays: dict[str, np.ndarray] = {}
     for name, field in corpus.tokens.items():
         if isinstance(field, Ragged):
-            arrays |= _gather_ragged(name, field, index[~padding])
+            arrays |= _gather_ragged(name, field, spans.index[spans.real])
         elif name not in resident:
-            arrays[name] = _gather(field, index, padding)
+            arrays[name] = spans.gather(field)
     for name, field in corpus.sequences.items():
         if isinstance(field, Ragged):
             arrays |= _gather_ragged(name, field, rows.sequence)
@@ -43,9 +47,10 @@ def collate(
 
     tensors = {name: upload(array, device) for name, array in arrays.items()}
     if resident:
-        places = upload(np.where(padding, -1, index), device)
+        places = upload(np.where(spans.real, spans.index, -1), device)
         for name, values in resident.items():
-            tensors[name] = values[places].masked_fill_(_spread(places < 0, values), 0)
+            padding = (places < 0).view(*places.shape, *[1] * (values.ndim - 1))
+            tensors[name] = values[places].masked_fill_(padding, 0)
 
     return Batch(
         # Corpora store ids in 32 bits, and PyTorch's losses want 64.
@@ -59,24 +64,41 @@ def collate(
     )
 
 
-def _spread(mask: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    return mask.view(*mask.shape, *[1] * (values.ndim - 1))
+@dataclass
+class _Spans:
+    """Stretches of a flat array, each to become a row of `width`."""
 
+    starts: np.ndarray
+    lengths: np.ndarray
+    width: int
 
-def _grid(starts: np.ndarray, lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Flat indices (rows, width), and which of them are padding."""
-    steps = np.arange(width)
-    return starts[:, None] + steps, steps >= lengths[:, None]
+    @cached_property
+    def index(self) -> np.ndarray:
+        return self.starts[:, None] + np.arange(self.width)
 
+    @cached_property
+    def real(self) -> np.ndarray:
+        return np.arange(self.width) < self.lengths[:, None]
 
-def _gather(values: np.ndarray, index: np.ndarray, padding: np.ndarray) -> np.ndarray:
-    gathered = values.take(index, axis=0, mode="clip")
-    gathered[padding] = 0
-    return gathered
+    def gather(self, values: np.ndarray) -> np.ndarray:
+        shape = (len(self.starts), self.width, *values.shape[1:])
+        if self.width * values[:1].nbytes >= _LONG_ROW_BYTES:
+            # Copying each long row as a block touches no padding.
+            rows = np.zeros(shape, values.dtype)
+            for row, start, n in zip(
+                rows, self.starts.tolist(), self.lengths.tolist(), strict=True
+            ):
+                row[:n] = values[start : start + n]
+            return rows
+        rows = values.take(self.index, axis=0, mode="clip")
+        # Multiplying the bits is several times faster than a masked write, and clears NaN too.
+        bits = rows.view(f"u{rows.itemsize}")
+        bits *= self.real.reshape(*shape[:2], *[1] * (values.ndim - 1))
+        return rows
 
 
 def _gather_ragged(name: str, field: Ragged, items: np.ndarray) -> dict[str, np.ndarray]:
     starts = field.offsets[items]
     lengths = field.offsets[items + 1] - starts
-    index, padding = _grid(starts, lengths, int(lengths.max(initial=0)))
-    return {name: _gather(field.values, index, padding), f"{name}_lengths": lengths}
+    spans = _Spans(starts, lengths, int(lengths.max(initial=0)))
+    return {name: spans.gather(field.values), f"{name}_lengths": lengths}

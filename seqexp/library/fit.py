@@ -26,7 +26,7 @@ def fit(
         config_dir: A folder of your own configs.
     """
     start_logging()
-    config = compose(list(overrides), config_dir and Path(config_dir))
+    config = compose(list(overrides), None if config_dir is None else Path(config_dir))
     default = f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{job_name(config)}"
     path = Path(run_dir or default).expanduser().absolute()
     result = train(config, path, list(overrides))

@@ -17,6 +17,7 @@ from seqexp.models.dropout import Dropout
 from seqexp.models.state import State
 from seqexp.randomness import derive
 from seqexp.settings import Count, Share
+from seqexp.tasks.softmax import softmax_loss
 from seqexp.tasks.task import Sampling, Scores, TokenTask
 
 _LONGEST_SAMPLE = 400
@@ -59,7 +60,7 @@ class LanguageModel(TokenTask):
         return self.head(self.projection(y))
 
     def loss(self, y: Tensor, batch: Batch) -> Tensor:
-        return nn.functional.cross_entropy(self._logits(y), batch.real("targets"), reduction="none")
+        return softmax_loss(self.head, self.projection(y), batch.real("targets"))
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
         logits = self._logits(y)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
@@ -41,3 +42,11 @@ def test_a_tokens_random_number_follows_the_token_and_changes_with_the_epoch():
 
     assert numbers(0)[0, 1] == numbers(0)[2, 0]
     assert len({*numbers(0)[:2].flat, *numbers(1)[:2].flat}) == 12
+
+
+@pytest.mark.parametrize("features", [1, 300])
+def test_short_and_long_rows_get_zeros_even_beside_nan(features):
+    values = [np.full((n, features), v, np.float32) for n, v in [(1, -1), (3, np.nan), (2, 2)]]
+    corpus = Corpus.from_examples(Example({"x": x}) for x in values)
+    batch = collate(corpus, Rows.whole(np.array([0, 2]), corpus.lengths))
+    assert batch["x"].sum(dim=-1).tolist() == [[-features, 0], [2 * features, 2 * features]]
