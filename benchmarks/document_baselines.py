@@ -27,9 +27,9 @@ RESAMPLES = 2000
 
 
 def lengths(texts: list[str]) -> np.ndarray:
-    """The logarithms of each text's word and sentence counts."""
+    """Each text's word and sentence counts."""
     sizes = [[len(words) for _, words in sentences(text, "line", "en")] for text in texts]
-    return np.log([[sum(size), len(size)] for size in sizes])
+    return np.array([[sum(size), len(size)] for size in sizes])
 
 
 def kappa(true: np.ndarray, predicted: np.ndarray) -> float:
@@ -74,6 +74,10 @@ def main() -> None:
         ),
         "word and sentence counts, logistic regression": (
             make_pipeline(FunctionTransformer(lengths), StandardScaler()),
+            LogisticRegression,
+        ),
+        "their logarithms, logistic regression": (
+            make_pipeline(*map(FunctionTransformer, (lengths, np.log)), StandardScaler()),
             LogisticRegression,
         ),
     }

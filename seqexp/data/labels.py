@@ -13,10 +13,11 @@ _LARGEST = 1e15
 
 def key_of(label: str) -> Key:
     """The same for "Low" and "low". For "2" and "2.0" it is their number."""
+    label = unicodedata.normalize("NFKC", label)
     with suppress(ValueError):
         if abs(number := float(label)) < _LARGEST and "_" not in label:
             return number
-    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+    return " ".join(label.casefold().split())
 
 
 def rank_of(label: str, order: Sequence[str] | None) -> float | None:

@@ -5,9 +5,9 @@ from seqexp.data.labels import key_of, rank_of, tally
 
 def test_spellings_are_merged_and_counted():
     notes = Counter()
-    counts = tally(["low", "10", "Low", "2.0", "low", "2", "2"], notes)
+    counts = tally(["low", "10", "Low", "2.0", "low", "2", "\uff12\uff0e\uff10"], notes)
     assert list(counts.items()) == [("2", 3), ("10", 1), ("low", 3)]
-    assert notes.total() == 2
+    assert notes.total() == 3
 
 
 def test_codes_are_not_numbers():

@@ -18,7 +18,8 @@ _USUAL_NAMES = {
     "id": ("id",),
     "split": ("split",),
 }
-_MISSING = ("", "nan", "n/a", "#n/a", "<na>", "null")
+# Not "NA" or "None", which are real classes too often.
+_MISSING = ("", "nan", "n/a", "<na>", "null", "#n/a", "#div/0!", "#name?", "#ref!", "#value!")
 
 
 @dataclass(frozen=True)

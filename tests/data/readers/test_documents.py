@@ -143,6 +143,7 @@ def test_the_vocabulary_comes_from_the_training_split(tmp_path):
     [
         (table(1, "", 2), {}, r"dev.csv, row 3: the label is missing"),
         (table("a", "NaN"), {}, r"row 3: the label is missing \('NaN'\)"),
+        (table("a", "#REF!"), {}, "row 3: the label is missing"),
         (table(1, 2, "2+"), {}, r"row 4: the label '2\+' is no number.*ordinal=false"),
         (table("a", "b"), {"ordinal": True}, r"row 2.*dataset.order="),
         (table("a", "c"), {"order": ["a", "b"]}, r"row 3: the label 'c' is not in dataset.order"),
