@@ -1,12 +1,13 @@
 """A sequence of measurements, as a table or an array gives it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from seqexp.data.labels import key_of
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, some
 
 Label = str | float
 
@@ -68,6 +69,38 @@ class Series:
         if times is not None and not (np.diff(times, prepend=times[0]) >= 0).all():
             raise SeqexpError(f"{place} has a time that is missing or out of order. Mend it.")
         return cls(values.reshape(len(values), -1), times=times, label=label, tags=tags)
+
+    def numbers(self, wanted: list[str], place: str) -> np.ndarray:
+        """(T, D) the columns that a model was trained on, in its order."""
+        if self.names is None and self.values.shape[1] != len(wanted):
+            raise SeqexpError(
+                f"{place} has {self.values.shape[1]} feature(s), and the training data had "
+                f"{len(wanted)}. Give each sequence as (tokens, {len(wanted)})."
+            )
+        if self.names is None or list(self.names) == wanted:
+            return self.values
+        for name in sorted(self.categories.keys() & wanted):
+            raise SeqexpError(
+                f"{place}: the column {name} held numbers in training, and now holds text "
+                f"({some(map(repr, dict.fromkeys(self.categories[name])), 3)}). Mend it."
+            )
+        return self.values[:, [self._index(name, place) for name in wanted]]
+
+    def texts(self, name: str, symbols: Sequence[str], place: str) -> list[str]:
+        """A categorical column. A new file may hold only those `symbols` that look like numbers."""
+        if name in self.categories:
+            return self.categories[name].tolist()
+        spelled = {key_of(symbol): symbol for symbol in reversed(symbols)}
+        numbers = self.values[:, self._index(name, place)].tolist()
+        return ["" if np.isnan(x) else spelled.get(x, repr(x)) for x in numbers]
+
+    def _index(self, name: str, place: str) -> int:
+        if self.names is None or name not in self.names:
+            raise SeqexpError(
+                f"{place} lacks the column {name}, which the model was trained on. Give a table "
+                "that has it, with empty cells if it is unknown."
+            )
+        return self.names.index(name)
 
 
 def given(labels: np.ndarray) -> np.ndarray:

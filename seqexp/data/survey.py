@@ -57,6 +57,9 @@ class Survey:
         # An array's columns go by position, so all of them stay.
         kept = (counts > 0) | (first.data.names is None)
         symbols, one_offs = self._symbols(every())
+        for name, own in symbols.items():
+            alike = len(own) - len(set(map(str.casefold, own)))
+            notes[f"values of {name} that differ from another only in letter case"] += alike
         gap_scale = _gap_scale(train)
         cycles = self.cycles and first.data.dated and gap_scale is not None
         clock = ["the gap since the row before"] + ["the time of day and of the week"] * cycles
@@ -83,7 +86,6 @@ class Survey:
             deviation=deviation[kept].tolist(),
             categorical=list(symbols),
             symbols=list(symbols.values()),
-            width=width,
             gap_scale=gap_scale,
             dated=first.data.dated,
             cycles=cycles,

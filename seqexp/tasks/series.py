@@ -15,10 +15,17 @@ from seqexp.models.backbone import BackboneFactory
 from seqexp.models.state import State
 from seqexp.tasks.task import SequenceTask, Task
 
-NO_LABELS = (
-    "The training data has no labels. Name a table's column with dataset.columns.label=NAME, or "
-    "give arrays their labels or tags. task=forecasting needs none."
-)
+
+def no_labels(codec: SeriesCodec) -> str:
+    if codec.label_column is not None:
+        return (
+            f"No training sequence has a {codec.label_column}. Fill the column in. Under "
+            "dataset.cutoffs, a sequence's one label counts only if it ends before the first."
+        )
+    return (
+        "The training data has no labels. Name a table's column with dataset.columns.label=NAME, "
+        "or give arrays their labels or tags. task=forecasting needs none."
+    )
 
 
 class SeriesTask(Task):
@@ -69,7 +76,7 @@ class LabelTask(SeriesTask, SequenceTask):
                 "The training data has labels for tokens, and no sequence has just one. Use "
                 "task=tagging, task=next_tag or task=forecasting."
                 if codec.tag.exists
-                else NO_LABELS
+                else no_labels(codec)
             )
         super().__init__(codec, backbone, embedding_size)
         self.pooled_size = 2 * self.backbone.output_size

@@ -19,7 +19,7 @@ from seqexp.pseudovalues import macro_f1, pseudovalues
 from seqexp.settings import Count
 from seqexp.tasks.classes import UNSEEN_NOTE, Judge, Weights
 from seqexp.tasks.heads import Classes
-from seqexp.tasks.series import NO_LABELS, SeriesTask
+from seqexp.tasks.series import SeriesTask, no_labels
 from seqexp.tasks.task import Scores, TokenTask
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Tagging(SeriesTask, TokenTask):
                 "The training data has a label for each sequence, and none for tokens. Give it "
                 "tags, or use task=classification or task=regression."
                 if codec.label.exists
-                else NO_LABELS
+                else no_labels(codec)
             )
         super().__init__(codec, backbone, embedding_size, embedding_size * self.predicts_next)
         self.judge = Judge(codec.tag, class_weights, positive)

@@ -5,7 +5,8 @@ targets never share a field.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,11 +14,10 @@ import numpy as np
 
 from seqexp.data.codec import Codec, Record
 from seqexp.data.corpus import Example
-from seqexp.data.labels import key_of
 from seqexp.data.series import Series
 from seqexp.data.targets import UNLABELLED, Target
 from seqexp.data.vocabulary import Vocabulary
-from seqexp.errors import SeqexpError, some
+from seqexp.errors import SeqexpError
 
 _PERIODS = np.array([86_400, 7 * 86_400])
 
@@ -40,8 +40,6 @@ class SeriesCodec(Codec):
     deviation: list[float]
     categorical: list[str]
     symbols: list[list[str]]
-    width: int
-    """How many columns an array has, whether they are used or not."""
     gap_scale: list[float] | None
     """The usual gap, then the mean and deviation of log(1 + gap / usual gap)."""
     dated: bool
@@ -110,12 +108,22 @@ class SeriesCodec(Codec):
         return [f"  {line}" for line in lines]
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        series, place = record.data, f"Sequence {record.id}"
-        if not isinstance(series, Series):
-            series = Series.of(place, series)
-        standard = (self._numbers(series, place) - self.mean) / self.deviation
+        return self._encode(record.data, f"Sequence {record.id}", _History(), notes)
+
+    def streamer(self) -> Callable[[Any], Example | None]:
+        history = _History()
+
+        def encode(piece: Any) -> Example | None:
+            empty = piece is None or (isinstance(piece, np.ndarray) and not piece.size)
+            return None if empty else self._encode(piece, "The piece", history, Counter())
+
+        return encode
+
+    def _encode(self, data: Any, place: str, history: "_History", notes: Counter[str]) -> Example:
+        series = data if isinstance(data, Series) else Series.of(place, data)
+        standard = (series.numbers(self.numeric, place) - self.mean) / self.deviation
         notes["missing values, which the model sees as a mask"] += int(np.isnan(standard).sum())
-        tokens = self._inputs(series, standard, place, notes)
+        tokens: dict[str, Any] = self._inputs(series, standard, place, history, notes)
         tags = np.full(len(standard), np.nan) if series.tags is None else series.tags
         own = np.arange(len(standard)) >= series.context
         if self.tag.classes:
@@ -125,7 +133,8 @@ class SeriesCodec(Codec):
             tokens["tagged"], tokens["next_tagged"] = tokens["tag"] >= 0, tokens["next_tag"] >= 0
         if self.forecasts_label:
             standard = self.tag.standardised(tags)[:, None]
-            tokens["past"] = np.hstack([_carried(standard), np.isnan(standard)], dtype=np.float32)
+            past = [history.carried("past", standard), np.isnan(standard)]
+            tokens["past"] = np.hstack(past, dtype=np.float32)
         if self.forecast:
             tokens["next"] = np.full((len(own), len(self.forecast)), np.nan, np.float32)
             tokens["next"][:-1][own[1:]] = standard[1:][own[1:]][:, self.forecast_places]
@@ -138,70 +147,53 @@ class SeriesCodec(Codec):
             "amount": self.label.numbers(label)[0],
             "mixed": np.bool_(series.mixed),
         }
-        return Example(dict(tokens), static)
-
-    def _numbers(self, series: Series, place: str) -> np.ndarray:
-        if series.names is None and series.values.shape[1] != self.width:
-            raise SeqexpError(
-                f"{place} has {series.values.shape[1]} feature(s), and the training data had "
-                f"{self.width}. Give each sequence as (tokens, {self.width})."
-            )
-        if series.names is None or list(series.names) == self.numeric:
-            return series.values
-        for name in set(self.numeric) - set(series.names):
-            if name not in series.categories:
-                raise _lacks(place, name)
-            raise SeqexpError(
-                f"{place}: the column {name} held numbers in training, and now holds text "
-                f"({some(map(repr, dict.fromkeys(series.categories[name])), 3)}). Mend it."
-            )
-        return series.values[:, [series.names.index(name) for name in self.numeric]]
+        return Example(tokens, static)
 
     def _inputs(
-        self, series: Series, standard: np.ndarray, place: str, notes: Counter[str]
+        self,
+        series: Series,
+        standard: np.ndarray,
+        place: str,
+        history: "_History",
+        notes: Counter[str],
     ) -> dict[str, np.ndarray]:
-        cycles = []
+        cycles, tokens = [], {}
+        if ids := [
+            known.encode(series.texts(name, known.symbols, place), notes, f"values of {name}")
+            for name, known in zip(self.categorical, self._vocabularies, strict=True)
+        ]:
+            tokens["categories"] = np.column_stack(ids)
         if self.gap_scale is not None:
             if series.times is None or series.dated != self.dated:
                 kind = "dates" if self.dated else "numbers"
                 raise SeqexpError(f"{place} needs times that are {kind}, as in training.")
+            if series.times[0] < history.time:
+                raise SeqexpError(f"{place} begins before the one before it ended.")
             usual, mean, deviation = self.gap_scale
-            gaps = np.log1p(np.diff(series.times, prepend=np.nan) / usual)
+            gaps = np.log1p(np.diff(series.times, prepend=history.time) / usual)
+            history.time = series.times[-1]
             standard = np.column_stack([standard, (gaps - mean) / deviation])
             if self.cycles:
                 angles = 2 * np.pi * (series.times[:, None] % _PERIODS) / _PERIODS
                 cycles = [np.sin(angles), np.cos(angles)]
-        tokens = {}
         if standard.size:
-            tokens["values"] = np.hstack([_carried(standard), *cycles], dtype=np.float32)
+            values = [history.carried("values", standard), *cycles]
+            tokens["values"] = np.hstack(values, dtype=np.float32)
             tokens["missing"] = np.isnan(standard)
-        if ids := [
-            vocabulary.encode(_texts(series, name, vocabulary, place), notes, f"values of {name}")
-            for name, vocabulary in zip(self.categorical, self._vocabularies, strict=True)
-        ]:
-            tokens["categories"] = np.column_stack(ids)
         return tokens
 
 
-def _carried(values: np.ndarray) -> np.ndarray:
-    """Each NaN becomes the last value before it, or 0, which is the training mean."""
-    last = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
-    return np.nan_to_num(np.take_along_axis(values, np.maximum.accumulate(last), axis=0))
+@dataclass
+class _History:
+    """What a sequence's next piece needs of the earlier ones."""
 
+    time: float = np.nan
+    last: dict[str, np.ndarray] = field(default_factory=dict)
 
-def _texts(series: Series, name: str, vocabulary: Vocabulary, place: str) -> list[str]:
-    if name in series.categories:
-        return series.categories[name].tolist()
-    if name not in (names := series.names or ()):
-        raise _lacks(place, name)
-    # New files may hold only those categories that look like numbers.
-    spelled = {key_of(symbol): symbol for symbol in reversed(vocabulary.symbols)}
-    numbers = series.values[:, names.index(name)].tolist()
-    return ["" if np.isnan(x) else spelled.get(x, repr(x)) for x in numbers]
-
-
-def _lacks(place: str, name: str) -> SeqexpError:
-    return SeqexpError(
-        f"{place} lacks the column {name}, which the model was trained on. Add it, with empty "
-        "cells if it is unknown."
-    )
+    def carried(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Each NaN becomes the last value before it, or 0, which is the training mean."""
+        values = np.vstack([self.last.get(name, np.zeros(values.shape[1])), values])
+        known = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
+        filled = np.take_along_axis(values, np.maximum.accumulate(known), axis=0)[1:]
+        self.last[name] = filled[-1]
+        return filled

@@ -58,6 +58,8 @@ class Typing:
                 own = own.mask(own.isin(_sentinels(self.missing)))
             else:
                 own = labels(filled[name]).reindex(cells.index, fill_value="")
+                # Each program that saves a table spells these two its own way.
+                own = own.mask(own.str.lower().isin(("true", "false")), own.str.lower())
             spread = own.to_numpy(float if name in numeric else object)
             typed[name] = spread[pd.factorize(columns[name])[0]]
         return typed

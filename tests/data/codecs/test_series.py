@@ -67,6 +67,19 @@ def test_a_plain_array_is_a_records_data():
         encode(codec, np.ones((2, 3)))
 
 
+def test_a_stream_has_the_inputs_of_the_whole():
+    whole = replace(FIRST, tags=np.array([4, 7, NAN]))
+    codec = fit(whole, label_column="y")
+    feed, expected = codec.streamer(), encode(codec, whole).tokens
+    pieces = [
+        feed(Series(whole.values[part], times=whole.times[part], tags=whole.tags[part]))
+        for part in (slice(2), slice(2, 3))
+    ]
+    for name in ("values", "missing", "past", "past_tag"):
+        np.testing.assert_equal(np.concatenate([p.tokens[name] for p in pieces]), expected[name])
+    assert feed(None) is None
+
+
 def test_relabelled_keeps_the_inputs_and_takes_the_labels():
     old = fit(FIRST, SECOND)
     other = replace(FIRST, values=FIRST.values * 10, label="c", tags=np.array(["p", "q", "r"]))

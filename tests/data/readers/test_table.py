@@ -92,6 +92,20 @@ def test_codes_are_categories_and_a_sentinel_is_missing(table):
     np.testing.assert_equal(record.data.values, [[NAN], [4]])
 
 
+def test_true_and_false_have_one_spelling(table):
+    (record,) = table("id,time,on\na,1,TRUE\na,2,True\na,3,false\n").records()
+    assert record.data.categories["on"].tolist() == ["true", "true", "false"]
+
+
+def test_one_long_series_needs_neither_id_nor_time(table):
+    (record,) = table("x,y\n3,1\n2,5\n", columns={"id": "false", "time": False}).records()
+    assert (record.id, record.data.values.tolist()) == ("t", [[3, 1], [2, 5]])
+
+
+def test_a_list_from_the_command_line_may_hold_any_name():
+    assert TableColumns(ignore="[Temp (°C), 'a b']").ignore == ["Temp (°C)", "a b"]
+
+
 def test_a_list_of_numeric_columns_leaves_the_others_out(table):
     a, _ = table(CLEAN, columns={"numeric": ["Pulse"]}).records()
     assert (a.data.names, a.data.categories) == (("pulse",), {})
