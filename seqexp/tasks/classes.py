@@ -16,24 +16,26 @@ from seqexp.settings import Positive
 from seqexp.tasks.confusion import draw_confusion
 from seqexp.tasks.task import Scores
 
-Weights = Literal["balanced"] | dict[str, Positive] | None
+Name = str | bool
+"""A class, as a config gives it."""
+Weights = Literal["balanced"] | dict[Name, Positive] | None
 
 UNSEEN_NOTE = "labels unseen in training, scored as wrong and left out of the loss"
 _MOST_RANKED = 256
 """With more classes, evaluation keeps only the likeliest few, and has no AUROC or AUPRC."""
 _LIKELIEST = 10
-_YES = (1.0, "true", "yes")
+_YES, _NO = (1.0, "true", "yes"), (0.0, "false", "no")
 
 
 class Judge(nn.Module):
     """Items are sequences or tokens. Their `true` classes may be `UNSEEN` or `UNLABELLED`."""
 
-    def __init__(self, target: Target, weights: Weights, positive: str | None) -> None:
+    def __init__(self, target: Target, weights: Weights, positive: Name | None) -> None:
         super().__init__()
         if not target.classes:
             raise SeqexpError(
                 "The labels are measurements, not classes. Use task=regression for one in each "
-                "sequence, or task=forecasting for the next one."
+                "sequence, task=token_regression for one in each row, or task=forecasting."
             )
         if len(target.classes) == 1:
             raise SeqexpError(
@@ -53,14 +55,15 @@ class Judge(nn.Module):
         self.weights: Tensor
         self.register_buffer("weights", torch.tensor(self.host_weights).float(), persistent=False)
 
-    def _id(self, key: str, name: str) -> int:
-        if (index := int(self.target.ids(np.array([name], object))[0])) < 0:
+    def _id(self, key: str, name: Name) -> int:
+        spellings = [name] if isinstance(name, str) else _YES if name else _NO
+        if (index := int(self.target.ids(np.array(spellings, object)).max())) < 0:
             raise SeqexpError(
                 f"task.{key} names {name!r}, which is no training label: {some(self.classes, 12)}."
             )
         return index
 
-    def _positive(self, name: str | None) -> int | None:
+    def _positive(self, name: Name | None) -> int | None:
         """The class that AUROC and AUPRC look for. With None they are means over all classes."""
         if name is not None:
             return self._id("positive", name)

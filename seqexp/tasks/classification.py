@@ -15,7 +15,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.targets import UNLABELLED, UNSEEN
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
-from seqexp.tasks.classes import UNSEEN_NOTE, Judge, Weights
+from seqexp.tasks.classes import UNSEEN_NOTE, Judge, Name, Weights
 from seqexp.tasks.heads import Classes
 from seqexp.tasks.series import LabelTask
 from seqexp.tasks.task import Scores
@@ -34,7 +34,7 @@ class Classification(LabelTask):
         backbone: BackboneFactory,
         embedding_size: Count = 16,
         class_weights: Weights = None,
-        positive: str | None = None,
+        positive: Name | None = None,
     ) -> None:
         super().__init__(codec, backbone, embedding_size)
         self.judge = Judge(codec.label, class_weights, positive)

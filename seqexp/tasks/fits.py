@@ -11,16 +11,16 @@ _MOST_COLUMNS = 5
 _MOST_TOKENS = 150
 
 
-def draw_scatter(true: np.ndarray, predicted: np.ndarray, name: str, path: Path) -> None:
+def draw_scatter(true: np.ndarray, predicted: np.ndarray, name: str, path: Path, noun: str) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((5, 5), layout="constrained")
     axes = figure.subplots()
-    axes.scatter(true, predicted, s=14, alpha=0.5, linewidths=0)
+    axes.scatter(true, predicted, s=14 if len(true) < 2000 else 4, alpha=0.4, linewidths=0)
     axes.axline((float(np.nanmean(true)),) * 2, slope=1, color="grey", linewidth=1)
     axes.set_xlabel(f"true {name}", parse_math=False)
     axes.set_ylabel(f"predicted {name}", parse_math=False)
-    axes.set_title(f"{np.isfinite(true).sum():,} test sequences")
+    axes.set_title(f"{np.isfinite(true).sum():,} test {noun}")
     with replacing(path) as scratch:
         figure.savefig(scratch, format="png", dpi=120)
 

@@ -11,7 +11,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.targets import UNLABELLED
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
-from seqexp.tasks.classes import Weights
+from seqexp.tasks.classes import Name, Weights
 from seqexp.tasks.tagging import Tagging
 from seqexp.tasks.task import Scores
 
@@ -29,7 +29,7 @@ class NextTag(Tagging):
         backbone: BackboneFactory,
         embedding_size: Count = 16,
         class_weights: Weights = None,
-        positive: str | None = None,
+        positive: Name | None = None,
     ) -> None:
         super().__init__(codec, backbone, embedding_size, class_weights, positive)
         # It lies under `head`, so that the two are replaced together where the labels change.

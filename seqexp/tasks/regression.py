@@ -72,4 +72,5 @@ class Regression(LabelTask):
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         outputs, name = self.outputs(corpus, scores), self.codec.label_column or "label"
-        draw_scatter(outputs["true_value"], outputs["prediction"], name, folder / "scatter.png")
+        path = folder / "scatter.png"
+        draw_scatter(outputs["true_value"], outputs["prediction"], name, path, "sequences")

@@ -15,8 +15,13 @@ from seqexp.models.backbone import BackboneFactory
 from seqexp.models.state import State
 from seqexp.tasks.task import SequenceTask, Task
 
+_FOR_TOKENS = (
+    "For a label in each row, use task=tagging or task=token_regression, and for the next row's, "
+    "task=next_tag or task=forecasting."
+)
 
-def no_labels(codec: SeriesCodec) -> str:
+
+def _no_labels(codec: SeriesCodec) -> str:
     if codec.label_column is not None:
         return (
             f"No training sequence has a {codec.label_column}. Fill the column in. Under "
@@ -26,6 +31,22 @@ def no_labels(codec: SeriesCodec) -> str:
         "The training data has no labels. Name a table's column with dataset.columns.label=NAME, "
         "or give arrays their labels or tags. task=forecasting needs none."
     )
+
+
+def require_tags(codec: SeriesCodec) -> None:
+    if not codec.tag.exists:
+        raise SeqexpError(
+            "The training data has a label for each sequence, and none for tokens. Give it tags, "
+            "or use task=classification or task=regression."
+            if codec.label.exists
+            else _no_labels(codec)
+        )
+
+
+def rows_of(corpus: Corpus, sequence: int) -> dict[str, list[int]]:
+    """Where the sequence's tokens stood in their table, if they came from one."""
+    rows = corpus.tokens.get("row")
+    return {} if rows is None else {"rows": corpus.by_sequence(rows)[sequence].tolist()}
 
 
 class SeriesTask(Task):
@@ -73,10 +94,9 @@ class LabelTask(SeriesTask, SequenceTask):
     def __init__(self, codec: SeriesCodec, backbone: BackboneFactory, embedding_size: int) -> None:
         if not codec.label.exists:
             raise SeqexpError(
-                "The training data has labels for tokens, and no sequence has just one. Use "
-                "task=tagging, task=next_tag or task=forecasting."
+                f"The labels change within every training sequence. {_FOR_TOKENS}"
                 if codec.tag.exists
-                else no_labels(codec)
+                else _no_labels(codec)
             )
         super().__init__(codec, backbone, embedding_size)
         self.pooled_size = 2 * self.backbone.output_size
@@ -93,7 +113,7 @@ class LabelTask(SeriesTask, SequenceTask):
             raise SeqexpError(
                 f"The column {self.codec.label_column} changes within {len(mixed):,} {split} "
                 f"sequence(s) ({some(map(corpus.name, mixed.tolist()))}), and this task needs one "
-                "label for each. Mend them, or use task=tagging, task=next_tag or task=forecasting."
+                f"label for each. Mend them. {_FOR_TOKENS}"
             )
         unlabelled = int((corpus.sequences["label"] == UNLABELLED).sum())
         return +Counter({"sequences without a label, not scored": unlabelled})

@@ -13,13 +13,12 @@ from seqexp.batching.batch import Batch
 from seqexp.data.codecs.series import SeriesCodec
 from seqexp.data.corpus import Corpus
 from seqexp.data.targets import UNLABELLED, UNSEEN
-from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory
 from seqexp.pseudovalues import macro_f1, pseudovalues
 from seqexp.settings import Count
-from seqexp.tasks.classes import UNSEEN_NOTE, Judge, Weights
+from seqexp.tasks.classes import UNSEEN_NOTE, Judge, Name, Weights
 from seqexp.tasks.heads import Classes
-from seqexp.tasks.series import SeriesTask, no_labels
+from seqexp.tasks.series import SeriesTask, require_tags, rows_of
 from seqexp.tasks.task import Scores, TokenTask
 
 log = logging.getLogger(__name__)
@@ -39,15 +38,9 @@ class Tagging(SeriesTask, TokenTask):
         backbone: BackboneFactory,
         embedding_size: Count = 16,
         class_weights: Weights = None,
-        positive: str | None = None,
+        positive: Name | None = None,
     ) -> None:
-        if not codec.tag.exists:
-            raise SeqexpError(
-                "The training data has a label for each sequence, and none for tokens. Give it "
-                "tags, or use task=classification or task=regression."
-                if codec.label.exists
-                else no_labels(codec)
-            )
+        require_tags(codec)
         super().__init__(codec, backbone, embedding_size, embedding_size * self.predicts_next)
         self.judge = Judge(codec.tag, class_weights, positive)
         self.head = Classes(self.backbone.output_size, self.judge.prior)
@@ -96,12 +89,9 @@ class Tagging(SeriesTask, TokenTask):
         self.judge.draw(corpus.tokens[self.field], scores, folder / "confusion.png", "tokens")
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
-        """Lists in order of time. For a table, `rows` says where each token stood."""
+        """Lists in order of time."""
         scores = score()
-        for start, stop in zip(corpus.offsets[:-1], corpus.offsets[1:], strict=True):
-            each = [self.judge.prediction(scores, token) for token in range(start, stop)]
-            rows = corpus.tokens.get("row")
-            yield {
-                **({} if rows is None else {"rows": rows[start:stop].tolist()}),
-                **{key: [one[key] for one in each] for key in each[0]},
-            }
+        for sequence in range(len(corpus)):
+            tokens = range(*corpus.offsets[sequence : sequence + 2])
+            each = [self.judge.prediction(scores, token) for token in tokens]
+            yield rows_of(corpus, sequence) | {key: [one[key] for one in each] for key in each[0]}

@@ -8,6 +8,7 @@ VARIANTS = {
     ],
     "regression": ["task=regression", "dataset.columns.label=cost"],
     "tagging": ["task=tagging", "dataset.columns.label=state", "dataset.cutoffs=[2024-01-13]"],
+    "token_regression": ["task=token_regression", "dataset.columns.label=pulse"],
     "next_tag": ["task=next_tag", "dataset.columns.label=state"],
     "forecasting": ["task=forecasting", "dataset.columns.label=pulse"],
 }

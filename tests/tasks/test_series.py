@@ -1,4 +1,4 @@
-"""The five tasks for tables and arrays."""
+"""The tasks for tables and arrays."""
 
 import json
 from collections import Counter
@@ -23,6 +23,7 @@ from seqexp.tasks.forecasting import Forecasting
 from seqexp.tasks.next_tag import NextTag
 from seqexp.tasks.regression import Regression
 from seqexp.tasks.tagging import Tagging
+from seqexp.tasks.token_regression import TokenRegression
 from seqexp.training.evaluation import evaluate
 from seqexp.training.machine import Machine
 from tests import harness
@@ -60,7 +61,7 @@ def answers(task, series):
     return scores.get("probabilities", scores.get("standard"))
 
 
-@pytest.mark.parametrize("kind", [Classification, Regression, Tagging])
+@pytest.mark.parametrize("kind", [Classification, Regression, Tagging, TokenRegression])
 def test_no_label_changes_a_prediction(kind):
     task = build(kind, label_column="y")
     other = [replace(s, label=1 - s.label, tags=s.tags[::-1]) for s in SERIES]
@@ -94,7 +95,7 @@ def test_tagging_scores_labelled_tokens_as_scikit_learn_does():
     )
 
 
-@pytest.mark.parametrize(("positive", "share"), [(None, 0.25), ("0", 0.75)])
+@pytest.mark.parametrize(("positive", "share"), [(None, 0.25), ("0", 0.75), (False, 0.75)])
 def test_the_majority_baseline_and_the_positive_class(positive, share):
     _, summary = baseline(build(Classification, positive=positive))
     assert summary["loss"] == pytest.approx(-0.25 * np.log(0.25) - 0.75 * np.log(0.75))
@@ -103,7 +104,7 @@ def test_the_majority_baseline_and_the_positive_class(positive, share):
     )
 
 
-@pytest.mark.parametrize("weights", ["balanced", {"1": 3}])
+@pytest.mark.parametrize("weights", ["balanced", {"1": 3}, {True: 3}])
 def test_class_weights_have_a_mean_of_one(weights):
     result = scored(build(Classification, class_weights=weights))
     true = result.outputs["true_class"]
@@ -126,6 +127,18 @@ def test_regression_is_measured_in_the_labels_unit():
     assert baseline(build(Regression, series), series) == ("training mean", pytest.approx(expected))
 
 
+def test_token_regression_masks_what_is_unlabelled():
+    series = [Series.of("", [1.0, 2, 3], tags=[10, np.nan, 16])]
+    task = build(TokenRegression, series)
+    assert baseline(task, series)[1] == pytest.approx(
+        {"loss": 1, "targets": 2, "rmse": 3, "mae": 3}
+    )
+    result = scored(task, series)
+    (line,) = task.predict(corpus(task, series), lambda: result.scores)
+    first, _, last = line["prediction"]
+    assert result.summary["mae"] == pytest.approx((abs(first - 10) + abs(last - 16)) / 2)
+
+
 @pytest.mark.parametrize(
     ("values", "name", "mae"),
     [([10, 13, np.nan, 14, 20, 22], "last value", 3), ([5, 9, 5, 9], "training mean", 2)],
@@ -139,7 +152,7 @@ def test_forecasting_has_the_better_of_two_baselines(values, name, mae):
 @pytest.mark.parametrize(
     ("kind", "change", "message"),
     [
-        (Classification, {"label": None}, "Use task=tagging"),
+        (Classification, {"label": None}, "use task=tagging"),
         (Classification, {"label": None, "tags": None}, "dataset.columns.label"),
         (Classification, {"label": "a"}, "Every training label is 'a'"),
         (Regression, {"label": "high"}, "labels include 'high'"),

@@ -31,6 +31,7 @@ class SeriesCodec(Codec):
     | `values`, `missing`, `categories` | the inputs; a missing value repeats the last known one |
     | `label`, `amount`, `mixed` | the sequence's label as a class and as a number |
     | `tag`, `tagged`, `next_tag`, `next_tagged` | each token's class, and whether it is a target |
+    | `measure`, `measured` | each token's label as a standardised number, likewise |
     | `next`, `next_count` | the values to forecast, with NaN where one is no target |
     | `past`, `past_tag` | the token's own label, as an input to tasks that predict the next |
     """
@@ -46,7 +47,9 @@ class SeriesCodec(Codec):
     cycles: bool
     """Whether the time of day and of the week are inputs."""
     taken: list[str]
-    """How each column was taken."""
+    """Lines on how each input column was taken."""
+    roles: list[str]
+    """Lines on the other columns."""
     label_column: str | None
     labels: dict[str, Any]
     """The sequences' labels, as a `Target`'s fields."""
@@ -91,9 +94,15 @@ class SeriesCodec(Codec):
 
     def relabelled(self, fresh: Self) -> Self:
         """These inputs' statistics and vocabularies, with the labels of other data."""
+        if fresh.label_column in [*self.numeric, *self.categorical]:
+            raise SeqexpError(
+                f"{fresh.label_column} is an input of the run in init_from, so it cannot be the "
+                f"label now. Train that run with dataset.columns.ignore=[{fresh.label_column}]."
+            )
         known = fresh.forecasts_label or set(fresh.forecast) <= set(self.numeric)
         return replace(
             self,
+            roles=fresh.roles,
             label_column=fresh.label_column,
             labels=fresh.labels,
             tags=fresh.tags,
@@ -101,7 +110,7 @@ class SeriesCodec(Codec):
         )
 
     def explain(self) -> list[str]:
-        lines = list(self.taken)
+        lines = [*self.roles, *self.taken]
         for name, target in {"sequences": self.label, "tokens": self.tag}.items():
             if target.exists:
                 lines.append(f"labels of {name}: {target.summary()}")
@@ -131,8 +140,12 @@ class SeriesCodec(Codec):
             tokens["tag"] = np.where(own, tokens["past_tag"], np.int32(UNLABELLED))
             tokens["next_tag"] = np.append(tokens["tag"][1:], np.int32(UNLABELLED))
             tokens["tagged"], tokens["next_tagged"] = tokens["tag"] >= 0, tokens["next_tag"] >= 0
+        if self.tag.scale:
+            measure = self.tag.standardised(tags)
+            tokens["measure"] = np.where(own, measure, np.nan).astype(np.float32)
+            tokens["measured"] = ~np.isnan(tokens["measure"])
         if self.forecasts_label:
-            standard = self.tag.standardised(tags)[:, None]
+            standard = measure[:, None]
             past = [history.carried("past", standard), np.isnan(standard)]
             tokens["past"] = np.hstack(past, dtype=np.float32)
         if self.forecast:

@@ -34,7 +34,7 @@ class Arrays(Reader):
 
     codec_type = SeriesCodec
     stand_in = "simulated vibration of machines"
-    version = 2
+    version = 3
 
     def _packed(self, root: Path) -> list[Path]:
         return [path for path in files_in(root, _PACKED) if path.suffix.lower() != ".npy"]

@@ -23,6 +23,7 @@ _SPACERS = " \u00a0\u202f\u2009'\u2019"
 _ORDERS = {"day_first": (2, 1, 0), "month_first": (2, 0, 1), "year_first": (0, 1, 2)}
 """Where the year, the month and the day stand."""
 _NUMERIC_DATE = r"^(?:[A-Za-z]+,? )?(\d{1,4})[./-] ?(\d{1,2})[./-] ?(\d{1,4})(?!\d),?(.*)$"
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _NAMED_DATE = r"(?i)(?=.*[a-z]{3})(?:.*(?<![\d.:+])\d{4}(?!\d)|\d\d?[ -][a-z]{3,}[ -]\d\d(?![\d:]))"
 _ZONE = r"(?i)(?::\d\d|T\d{4,6})(?:[.,]\d+)?(?: ?[AP]M)? ?(?:Z|UTC|GMT|[+-]\d\d)"
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -134,6 +135,9 @@ def _refuse_compact_dates(cells: "pd.Series", path: Path) -> None:
 
 def _dates(cells: "pd.Series", orders: list[str]) -> dict[str, np.ndarray]:
     """The seconds under each order of day, month and year, with NaN where a cell does not fit."""
+    if "year_first" in orders and all(map(_ISO_DATE.fullmatch, cells.tolist())):
+        # No other order fits a leading year, and this is several times faster.
+        return {"year_first": _seconds(cells, "ISO8601")}
     cells = cells.str.replace(r"\s+", " ", regex=True).str.replace(
         r"(:\d\d),(\d)", r"\1.\2", regex=True
     )

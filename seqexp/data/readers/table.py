@@ -50,7 +50,7 @@ class Table(Reader):
 
     codec_type = SeriesCodec
     stand_in = "simulated vital signs of hospital stays"
-    version = 2
+    version = 3
 
     def __post_init__(self) -> None:
         self.grouped_by = self.columns.group or "group"

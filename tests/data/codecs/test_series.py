@@ -86,3 +86,5 @@ def test_relabelled_keeps_the_inputs_and_takes_the_labels():
     codec = old.relabelled(fit(other))
     assert (codec.label.classes, codec.tag.classes) == (["c"], ["p", "q", "r"])
     np.testing.assert_equal(*(encode(c, other).tokens["values"] for c in (codec, old)))
+    with pytest.raises(SeqexpError, match="0 is an input of the run"):
+        old.relabelled(fit(other, label_column="0"))

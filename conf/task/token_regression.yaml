@@ -1,0 +1,2 @@
+_target_: seqexp.tasks.token_regression.TokenRegression
+embedding_size: 16  # of each categorical column, at most
