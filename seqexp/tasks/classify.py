@@ -123,7 +123,9 @@ class Classify(SequenceTask):
         }
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
-        shares = np.array(self.codec.counts) / sum(self.codec.counts)
+        # A length limit may have dropped all of a label's training documents.
+        counts = np.bincount(train.sequences["label"], minlength=len(self.codec.labels)).clip(1)
+        shares = counts / counts.sum()
         loss = -np.log(shares)[corpus.sequences["label"]] * self.targets(corpus)
         chosen = np.full(len(corpus), shares.argmax())
         return "majority class", {**self._compare(corpus, chosen), "loss": loss}

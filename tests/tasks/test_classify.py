@@ -4,6 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.codec import Record
@@ -114,6 +115,8 @@ def test_a_run_predicts_every_document_without_its_vectors_file(cli, tmp_path):
     lines = [json.loads(line) for line in outcome.out.splitlines()]
     assert [line["id"] for line in lines] == ["d0", "d1", "d2", "d3", "d4", "one.txt"]
     assert lines[4]["probabilities"] == pytest.approx(lines[5]["probabilities"], abs=1e-6)
+    (direct,) = seqexp.load(tmp_path / "run").predict(["Cat dog!"])
+    assert direct["probabilities"] == pytest.approx(lines[5]["probabilities"], abs=1e-6)
     for line in lines:
         assert sum(line["probabilities"].values()) == pytest.approx(1)
         mean = sum(int(label) * p for label, p in line["probabilities"].items())

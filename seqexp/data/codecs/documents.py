@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,6 +73,19 @@ class DocumentCodec(Codec):
     def describe(self) -> dict[str, int]:
         kind = "ordinal scores" if self.ordinal else "classes"
         return {"vocabulary": len(self.symbols), kind: len(self.labels)}
+
+    def relabelled(self, fresh: Self) -> Self:
+        """The words and the sizes' statistics stay. So does the head, if the labels are its own."""
+        if (fresh.labels, fresh.ordinal, fresh.order) == (self.labels, self.ordinal, self.order):
+            return self
+        return replace(
+            self, labels=fresh.labels, counts=fresh.counts, ordinal=fresh.ordinal, order=fresh.order
+        )
+
+    def accept(self, value: Any) -> Document:
+        if not isinstance(value, str):
+            raise SeqexpError("Give a document as a str, or a file as a pathlib.Path.")
+        return Document(value, None, "The document")
 
     def spell(self, document: Document) -> list[tuple[int, list[str]]]:
         """Each sentence's paragraph and words."""

@@ -120,6 +120,13 @@ def test_a_label_unseen_in_training_is_kept_and_counted(tmp_path):
     assert [n for what, n in data.notes["test"].items() if "unseen" in what] == [1]
 
 
+def test_fine_tuning_keeps_the_words_and_takes_new_labels(tmp_path):
+    old = splits(tmp_path / "old", table(1, 2)).codec
+    assert old.relabelled(splits(tmp_path / "same", table(2, 2, 1)).codec) == old
+    new = old.relabelled(splits(tmp_path / "new", table("a", "b", "c")).codec)
+    assert (new.symbols, new.labels, new.ordinal) == (old.symbols, ["a", "b", "c"], False)
+
+
 def test_limits_lose_nothing_uncounted_and_spare_the_test_split(tmp_path):
     train = "text,label\na b c d e f g,1\nShort,2\n"
     data = splits(tmp_path, train, max_words=3, max_length=2, truncate=True)
