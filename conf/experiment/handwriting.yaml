@@ -6,8 +6,6 @@ defaults:
 
 dataset:
   root: ???
-task:
-  window_components: 10
 model:
   hidden_size: 128
 batching:
