@@ -1,7 +1,7 @@
 """Handwriting prediction (Graves, 2013): a density over the next pen point."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +100,11 @@ class Pen(TokenTask):
             real = (f"test line: {text}", self.codec.strokes(np.vstack([points, last])))
             rows.append([real, *((f"sample, bias {b:g}", w.strokes) for b, w in samples)])
         draw_lines(rows, folder / "samples.png")
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        losses = corpus.by_sequence(score()["loss"]).sums()
+        for loss, tokens in zip(losses.tolist(), corpus.lengths.tolist(), strict=True):
+            yield {"log_probability": -loss, "tokens": tokens}
 
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
         for text in [self.text_of(prompt) for prompt in prompts]:

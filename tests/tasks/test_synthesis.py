@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from seqexp import SeqexpError
+from seqexp import SeqexpError, load
 from seqexp.training.run import run
 from tests import harness
 from tests.samples.handwriting import write_hdf5
@@ -48,6 +48,13 @@ def test_each_sample_has_its_own_picture_and_text_is_not_mathematics(trained, cl
     assert {tmp_path / line["picture"] for line in lines} == set((tmp_path / "samples").iterdir())
     assert len({line["picture"] for line in lines}) == len({str(x["strokes"]) for x in lines}) == 4
     assert samples(cli, trained[0], "--text", "$a$")[0]["picture"] == lines[2]["picture"]
+
+
+def test_a_program_can_score_strokes_against_texts(trained, cli):
+    (drawn,) = samples(cli, trained[0], "--text", "ab", "--bias", 5)
+    own, other = load(trained[0]).predict([{**drawn, "text": text} for text in ("ab", "ba")])
+    assert own["log_probability"] == pytest.approx(drawn["log_probability"], abs=0.01)
+    assert other["log_probability"] < own["log_probability"] - 2
 
 
 def test_a_text_that_it_cannot_write_is_refused(trained, cli):

@@ -1,8 +1,10 @@
 """Pen paths to standardised offsets, with the next point as each one's target."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +63,21 @@ class HandwritingCodec(Codec):
     def spell(self, text: str, notes: Counter[str]) -> np.ndarray:
         return self.vocabulary.encode([*text, END], notes, "characters")
 
+    def accept(self, value: Any) -> Ink:
+        """A dict of `strokes` and, optionally, `text`. Strokes are positions, as in a sample."""
+        try:
+            ink = Ink.of_strokes([np.asarray(s, float) for s in value["strokes"]], "")
+            text = unicodedata.normalize("NFC", value.get("text", ""))
+        except (TypeError, ValueError, LookupError):
+            ink = None
+        if ink is None or len(ink.points) < 2 or not np.isfinite(ink.points).all():
+            raise SeqexpError(
+                'A line of handwriting is {"strokes": [[[x, y], ...], ...], "text": "..."}, with '
+                "two finite points or more."
+            )
+        shift = [*self.rest, 0] if self.standardised else 0
+        return Ink(ink.points + shift, text, self.standardised)
+
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         ink: Ink = record.data
         if ink.standardised != self.standardised:
@@ -71,7 +88,7 @@ class HandwritingCodec(Codec):
             )
         points = ((ink.points - [*self.mean, 0]) / [*self.deviation, 1]).astype(np.float32)
         pen = points[:, 2].astype(np.int32)
-        pen[-1] = DONE
+        pen[-1:] = DONE
         return Example(
             tokens={"points": points[:-1], "next_move": points[1:, :2], "next_pen": pen[1:]},
             ragged={"text": self.spell(ink.text, notes)},

@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -61,8 +62,7 @@ class Handwriting(Reader):
                 if skip:
                     continue
             kept[record.split] += 1
-            text = unicodedata.normalize("NFC", record.data.text)
-            yield replace(record, data=replace(record.data, text=text))
+            yield record
         for split in sorted(found.keys() - kept.keys()):
             raise SeqexpError(
                 f"None of the {found[split]:,} {split} lines in {root} has both text and two "
@@ -70,10 +70,17 @@ class Handwriting(Reader):
                 "dataset.root. To do without text, set task=pen dataset.untranscribed=keep."
             )
 
+    def read_inputs(self, path: Path) -> Iterator[Record]:
+        return self._lines(path)
+
     def _lines(self, root: Path) -> Iterator[Record]:
         if files := find_hdf5(root):
-            return (r for split, path in files.items() for r in read_hdf5(path, split, self.notes))
-        return (record for form in find_forms(root) for record in form.records(self.encoding))
+            parts = [read_hdf5(path, split, self.notes) for split, path in files.items()]
+        else:
+            parts = [form.records(self.encoding) for form in find_forms(root)]
+        for record in chain.from_iterable(parts):
+            text = unicodedata.normalize("NFC", record.data.text)
+            yield replace(record, data=replace(record.data, text=text))
 
     def read_stand_in(self) -> Iterator[Record]:
         return lettered_lines()

@@ -13,6 +13,7 @@ from seqexp.data.readers.files import by_split, files_in
 from seqexp.data.readers.pickles import load_pickle
 from seqexp.errors import SeqexpError, some
 
+_SUFFIXES = (".hdf5", ".h5")
 # Each array's shape after its first axis, and the kinds of number that it may hold.
 _ARRAYS = {
     "pt_seq": ((3,), "f"),
@@ -24,7 +25,9 @@ _ARRAYS = {
 
 def find_hdf5(root: Path) -> dict[str, Path]:
     """Each split's file. A root that is one file is training data, whatever its name."""
-    return by_split(files_in(root, (".hdf5", ".h5"))) if root.is_dir() else {"train": root}
+    if root.is_dir():
+        return by_split(files_in(root, _SUFFIXES))
+    return {"train": root} if root.suffix.lower() in _SUFFIXES else {}
 
 
 def dictionary_for(path: Path) -> Path:

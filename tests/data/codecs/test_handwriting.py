@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -36,3 +37,21 @@ def test_an_unseen_character_is_counted():
 def test_offsets_in_other_units_are_refused():
     with pytest.raises(SeqexpError, match="other has standardised offsets"):
         CODEC.encode(Record("other", Ink(INK.points, "a", standardised=True)), Counter())
+
+
+@pytest.mark.parametrize(
+    "codec", [CODEC, replace(CODEC, standardised=True, mean=[0, 0], deviation=[1, 1])]
+)
+def test_a_programs_strokes_are_in_the_units_of_samples(codec):
+    ink = codec.accept({"strokes": [stroke.tolist() for stroke in STROKES]})
+    points = codec.encode(Record("line", ink), Counter()).tokens["points"]
+    assert np.vstack(codec.strokes(points)) == pytest.approx(np.vstack(STROKES)[:-1], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["abc", {}, {"strokes": [[[0, 0]]]}, {"strokes": [[1, 2]]}, {"strokes": [[[0, np.nan]] * 2]}],
+)
+def test_what_is_not_a_line_is_refused(value):
+    with pytest.raises(SeqexpError, match="A line of handwriting is"):
+        CODEC.accept(value)

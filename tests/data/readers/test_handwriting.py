@@ -66,3 +66,11 @@ def test_a_cap_on_points_cuts_only_training_lines_and_is_counted(tmp_path):
     assert data.splits["train"].tokens["next_pen"].tolist() == [0] * 12
     assert data.splits["test"].tokens["next_pen"].tolist() == [0] * 6 + [2]
     assert data.notes["train"]["tokens dropped by max_length"] == 9
+
+
+def test_no_input_for_prediction_is_skipped(tmp_path):
+    write_form(tmp_path, "a01-000", [line(3), line(0), line(4, "")])
+    assert [len(r.data.points) for r in Handwriting().read_inputs(tmp_path)] == [3, 0, 4]
+    assert [r.id for r in Handwriting().read_inputs(next(tmp_path.rglob("*-03.xml")))] == [
+        "a01-000-03"
+    ]
