@@ -40,7 +40,9 @@ def _compare(
         f"{name}: seqexp": seqexp.Loader(seqexp.corpus(fields), seqexp.Padded(batch_size=rows)),
     }
     contenders = {
-        label: lambda _, loader=loader: len(loader) / setup.seconds(lambda: sum(1 for _ in loader))
+        label: lambda _, loader=loader: (
+            len(items) / rows / setup.seconds(lambda: sum(1 for _ in loader))
+        )
         for label, loader in loaders.items()
     }
     yield from against_first(setup.in_turn(contenders), "batches/s")

@@ -25,7 +25,7 @@ for epoch in range(5):
         carry.keep(batch, state)
         loss = (head(batch.real(hidden)) - batch.real("y")).square().sum()
         optimiser.zero_grad()
-        (loss * len(loader) / corpus.size).backward()  # Each token weighs the same in any step.
+        (loss * loader.steps / corpus.size).backward()  # Each token weighs the same in any step.
         optimiser.step()
         total += loss.item()
     print(f"epoch {epoch + 1}: mean squared error {total / corpus.size:.4f}")

@@ -15,6 +15,8 @@ def replacing(path: Path) -> Iterator[Path]:
     The caller must be the only writer. The scratch name is fixed so that the next write clears
     what a killed process left.
     """
+    if path.is_dir():
+        raise SeqexpError(f"Cannot write {path}: it is a folder. Name a file.")
     scratch = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

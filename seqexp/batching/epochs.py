@@ -12,7 +12,7 @@ from seqexp.errors import SeqexpError
 
 
 class Epochs:
-    """A pass that follows a complete one is the next epoch, so `set_epoch` is optional."""
+    """Each pass is the next epoch, so `set_epoch` is optional."""
 
     def __init__(self, strategy: Strategy, lengths: ArrayLike, seed: int) -> None:
         self._strategy, self._lengths, self._seed = strategy, as_lengths(lengths).copy(), seed
@@ -22,24 +22,27 @@ class Epochs:
         self._plan = self._strategy.plan(self._lengths, self._seed, epoch)
         self._epoch = epoch
         self._first = self._position = position
-        self._fresh = True
+        self._fresh, self._ended = True, False
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. A position just loaded for that epoch is kept."""
         if not (self._fresh and epoch == self._epoch):
             self._begin(epoch)
+        self._ended = False
 
-    def __len__(self) -> int:
+    @property
+    def steps(self) -> int:
         """The number of batches in the whole of the current epoch."""
         return len(self._plan)
 
-    def _steps(self) -> Iterator[Rows]:
-        if not self._fresh:
-            self._begin(self._epoch + (self._position == len(self._plan)))
+    def _pass(self) -> Iterator[Rows]:
+        if self._ended or not self._fresh:
+            self._begin(self._epoch + 1)
         self._fresh = False
-        for step in range(self._first, len(self._plan)):
+        for step in range(self._first, self.steps):
             self._position = step + 1
             yield self._plan[step]
+        self._ended = True
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """The position to resume from.
@@ -52,10 +55,16 @@ class Epochs:
         if not self._first <= position <= self._position:
             served = self._position - self._first
             raise SeqexpError(f"consumed={consumed}, but this pass has served {served} batches.")
-        return {"format": 1, "epoch": self._epoch, "position": position, "plan": self._digest()}
+        return {
+            "format": 1,
+            "epoch": self._epoch,
+            "position": position,
+            "ended": self._ended and position == self.steps,
+            "plan": self._digest(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass serve the rest of the saved epoch."""
+        """Make the next pass serve the rest of the saved epoch, or the next if that had ended."""
         epoch, position = self._epoch, self._position
         self._begin(state["epoch"], state["position"])
         if self._digest() != state["plan"]:
@@ -63,6 +72,7 @@ class Epochs:
             raise SeqexpError(
                 "This state was saved with another strategy, seed or list of lengths."
             )
+        self._ended = state["ended"]
 
     def _digest(self) -> str:
         return hashlib.sha256(self._plan.entry.tobytes()).hexdigest()[:16]

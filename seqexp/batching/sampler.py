@@ -25,5 +25,8 @@ class BatchSampler(Epochs):
             )
         super().__init__(strategy, lengths, seed)
 
+    def __len__(self) -> int:
+        return self.steps
+
     def __iter__(self) -> Iterator[list[int]]:
-        return (rows.sequence.tolist() for rows in self._steps())
+        return (rows.sequence.tolist() for rows in self._pass())

@@ -11,11 +11,9 @@ from seqexp.models.backbone import Backbone, BackboneFactory
 from seqexp.models.state import State, reset
 
 _INPUT_SIZE = 6
-_LENGTHS = (48, 29, 12, 5)
-_WINDOW = 12
 
 
-def check_backbone(factory: BackboneFactory) -> Iterator[Finding]:
+def check_backbone(factory: BackboneFactory, window: int = 12) -> Iterator[Finding]:
     def fresh(training: bool = False) -> Backbone:
         torch.manual_seed(0)
         backbone = factory(_INPUT_SIZE).train(training)
@@ -23,9 +21,10 @@ def check_backbone(factory: BackboneFactory) -> Iterator[Finding]:
         return backbone
 
     random = torch.Generator().manual_seed(0)
-    lengths = torch.tensor(_LENGTHS)
-    x, other = torch.randn(2, len(lengths), _LENGTHS[0], _INPUT_SIZE, generator=random)
-    full = torch.full_like(lengths, _LENGTHS[0])
+    sizes = (4 * window, 2 * window + window // 2, window + 1, window)
+    lengths = torch.tensor(sizes)
+    x, other = torch.randn(2, len(lengths), sizes[0], _INPUT_SIZE, generator=random)
+    full = torch.full_like(lengths, sizes[0])
 
     refilled = torch.where(mask_of(lengths, x.shape[1])[..., None], x, 3 * other)
     effects = zip(
@@ -37,9 +36,7 @@ def check_backbone(factory: BackboneFactory) -> Iterator[Finding]:
     yield Finding("invariance", "padding changes no output, gradient or statistic", gap)
 
     together = _rows(fresh(), x, lengths)
-    alone = [
-        _rows(fresh(), x[i : i + 1, :n], lengths[i : i + 1])[0] for i, n in enumerate(_LENGTHS)
-    ]
+    alone = [_rows(fresh(), x[i : i + 1, :n], lengths[i : i + 1])[0] for i, n in enumerate(sizes)]
     yield Finding(
         "invariance", "a row gives the same alone as in a batch", relative_gap(together, alone)
     )
@@ -50,21 +47,21 @@ def check_backbone(factory: BackboneFactory) -> Iterator[Finding]:
     yield Finding("invariance", "no state is left over from the batch before", gap)
 
     if used.causal:
-        changed = torch.cat([x[:, :_WINDOW], other[:, _WINDOW:]], dim=1)
-        seen = len(_rows(fresh(), x[:, :_WINDOW], full.clamp(max=_WINDOW))[0])
+        changed = torch.cat([x[:, :window], other[:, window:]], dim=1)
+        seen = len(_rows(fresh(), x[:, :window], full.clamp(max=window))[0])
         past = ([row[:seen] for row in _rows(fresh(), each, full)] for each in (x, changed))
         yield Finding("composition", "no output depends on a later token", relative_gap(*past))
 
     if used.carries_state:
-        yield from _check_state(fresh(), _rows(fresh(), x, full), x, other)
+        yield from _check_state(fresh(), _rows(fresh(), x, full), x, other, window)
 
 
 def _check_state(
-    backbone: Backbone, whole: list[Tensor], x: Tensor, other: Tensor
+    backbone: Backbone, whole: list[Tensor], x: Tensor, other: Tensor, window: int
 ) -> Iterator[Finding]:
     def in_windows(values: Tensor, state: State) -> tuple[Tensor, State]:
         pieces = []
-        for piece in values.split(_WINDOW, dim=1):
+        for piece in values.split(window, dim=1):
             y, _, state = backbone(piece, torch.full((len(piece),), piece.shape[1]), state)
             pieces.append(y)
         return torch.cat(pieces, dim=1), state

@@ -36,7 +36,7 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
         return task
 
     whole = Padded(batch_size=_ROWS)
-    window = max(2, int(corpus.lengths.mean()) // 12 * 4)
+    window = window_of(experiment)
     others: list[Strategy] = [Padded(batch_size=1), Bucketed(batch_size=3)]
     if windows := experiment.backbone.func.carries_state:  # type: ignore[attr-defined]
         others += [
@@ -60,8 +60,16 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
     yield Finding("reproducibility", "the same seed gives the same gradient", gap, 0.0)
 
     if windows and isinstance(task, SequenceTask):
-        gap = _two_pass_gap(fresh(), corpus, Chunked(batch_size=_ROWS, window=window))
+        gap = _two_pass_gap(
+            experiment.build_task(codec), corpus, Chunked(batch_size=_ROWS, window=window)
+        )
         yield Finding("invariance", "in training, windows see the noise that the whole saw", gap)
+
+
+def window_of(experiment: Experiment) -> int:
+    """The window that the config sets, or that a windowed strategy would take from it."""
+    config = experiment.config
+    return config["batching"].get("window") or config["dataset"]["suggests"]["window"]
 
 
 class _Refilling(TrainingPass):

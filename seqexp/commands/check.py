@@ -17,7 +17,7 @@ def main(arguments: list[str]) -> int:
 
     from seqexp.checks.backbone import check_backbone
     from seqexp.checks.reader import check_reader
-    from seqexp.checks.task import check_task
+    from seqexp.checks.task import check_task, window_of
     from seqexp.commands.assembly import assemble
     from seqexp.data.cache import prepare
 
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     data = prepare(experiment.reader)
     sample = data.splits["train"].head(_SEQUENCES)
     checks = {
-        "model": check_backbone(experiment.backbone),
+        "model": check_backbone(experiment.backbone, window_of(experiment)),
         "task": check_task(experiment, data.codec, sample),
         "dataset": check_reader(experiment.reader, data),
     }

@@ -56,15 +56,17 @@ def main(arguments: list[str]) -> int:
 
 def _data(trained: "Trained", other_root: bool) -> "Data":
     """The run's own data, wherever it lies now, or else new files under the run's codec."""
-    from seqexp.data.cache import prepare, prepare_again, source_key
+    from seqexp.data.cache import prepare, prepare_again
+    from seqexp.data.keys import contents_key, source_files
 
     reader = trained.experiment.reader
-    if other_root and source_key(reader) != trained.checkpoint["source"]:
+    if other_root and contents_key(source_files(reader)) != trained.checkpoint["source"]:
         return prepare(reader, trained.codec)
     data = prepare_again(reader, trained.checkpoint["base_codec"])
     if data.fingerprint != trained.checkpoint["fingerprint"]:
         raise SeqexpError(
-            f"The data ({data.name}) has changed since the run trained on it. To score it as new "
-            "files, name it with dataset.root."
+            f"The data ({data.name}) has changed since the run trained on it, or is read with "
+            "other settings, so its test split is not the run's. Other files are scored whole "
+            "if you name them with dataset.root."
         )
     return data

@@ -2,12 +2,14 @@
 
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import hydra
+import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -117,6 +119,16 @@ def short_errors(arguments: list[str]) -> Iterator[None]:
         if unknown := re.match(r"Could not override '([\w.]+)'\.", str(error)):
             raise SeqexpError(_unknown_key(unknown[1], arguments)) from error
         raise SeqexpError(str(error).strip()) from error
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        # One from inside a job is a bug, whose traceback should show.
+        if isinstance(error, SeqexpError) or _came_from_a_job(error):
+            raise
+        raise SeqexpError(f"Cannot start: {' '.join(str(error).split())}") from error
+
+
+def _came_from_a_job(error: Exception) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals["__name__"] == "seqexp.commands.train" for frame, _ in frames)
 
 
 def _unknown_key(key: str, arguments: list[str]) -> str:

@@ -53,6 +53,7 @@ def sweep_job(
     if leads():
         outcome = {
             "job": " ".join(overrides),
+            "folder": path.name,
             "status": result["status"],
             "error": result.get("error"),
         }
@@ -91,6 +92,15 @@ def _conclude(folder: Path) -> int:
     except SeqexpError as error:
         log.error("%s", error)
         return FAILED
+    first: dict[str, str] = {}
+    for outcome in outcomes:
+        twin = first.setdefault(outcome["folder"], outcome["job"])
+        if twin != outcome["job"] and outcome["status"] != "failed":
+            log.warning(
+                "%s and %s share one run: they differ only in keys that a resume may change.",
+                outcome["job"],
+                twin,
+            )
     statuses = [outcome["status"] for outcome in outcomes]
     for outcome in outcomes:
         if outcome["status"] == "failed":

@@ -1,16 +1,12 @@
 """Prepare a dataset once, and find it again by its contents and settings."""
 
-import abc
-import hashlib
-import json
 import logging
 import os
-import sys
+import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields, replace
-from importlib.metadata import version
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +18,10 @@ from seqexp.data.columns import ColumnWriter
 from seqexp.data.corpus import Corpus
 from seqexp.data.encoding import encode, encode_for_training
 from seqexp.data.holdout import Holdout
+from seqexp.data.keys import contents_key, hash_of, recipe, source_files
 from seqexp.data.reader import Reader
 from seqexp.data.spool import Spool
-from seqexp.data.store import FORMAT, DamagedStore, read_store, write_store
+from seqexp.data.store import DamagedStore, read_store, write_store
 from seqexp.errors import SeqexpError
 
 log = logging.getLogger(__name__)
@@ -37,7 +34,7 @@ class Data:
     Attributes:
         base: The codec that fine-tuning started from.
         name: The root's absolute path, or the stand-in's name.
-        source: A hash of the files and the reader's settings.
+        source: A hash of the files' contents alone.
         fingerprint: A hash of the arrays and the codec: all that training sees.
         held_out: How each split that the files lack was made.
         notes: What was dropped, cut or replaced, for each split and for "files".
@@ -65,8 +62,8 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
     has one, or else all of it. Given a `base`, that codec is kept for fine-tuning, with the
     labels of this data.
     """
-    source = source_key(reader)
-    key = _hash([source, codec and asdict(codec), base and asdict(base)])
+    files = source_files(reader)
+    key = hash_of([recipe(reader), files, codec and asdict(codec), base and asdict(base)])
     folder = Path(os.environ.get("SEQEXP_CACHE") or user_cache_path("seqexp")).expanduser()
     path = folder / f"{type(reader).__name__.lower()}-{key[:24]}.h5"
     try:
@@ -89,8 +86,8 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
         base=base,
         name=f"stand-in: {reader.stand_in}" if root is None else str(root.resolve()),
         path=path,
-        source=source,
-        fingerprint=_hash([about["checksums"], about["codec"]]),
+        source=contents_key(files),
+        fingerprint=hash_of([about["checksums"], about["codec"]]),
         held_out=about["held_out"],
         notes=about["notes"],
     )
@@ -99,48 +96,6 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
 def prepare_again(reader: Reader, base_codec: dict[str, Any] | None) -> Data:
     """Prepare a run's own data, given the `base_codec` in its checkpoint."""
     return prepare(reader, base=None if base_codec is None else reader.codec_type(**base_codec))
-
-
-def source_key(reader: Reader) -> str:
-    """A hash of the reader's settings and its files' contents and names, wherever the root is."""
-    settings = {
-        field.name: getattr(reader, field.name)
-        for field in fields(reader)
-        if field.init and field.name != "root"
-    }
-    root = reader.location()
-    if root is None:
-        contents = [(name, version(name)) for name in reader.stand_in_packages]
-    else:
-        folder = root if root.is_dir() else root.parent
-        contents = [
-            (Path(os.path.relpath(path, folder)).as_posix(), _hash_file(path))
-            for path in reader.sources(root)
-        ]
-    code = [type(reader).__name__, reader.version, *_users_code(reader)]
-    return _hash([FORMAT, code, root is None, settings, contents])
-
-
-def _users_code(reader: Reader) -> list[str]:
-    """Hashes of the files that define a user's reader and codec, so that an edit takes effect."""
-    kinds = (*type(reader).__mro__, *reader.codec_type.__mro__)
-    modules = {
-        sys.modules.get(k.__module__) for k in kinds if not k.__module__.startswith("seqexp.")
-    }
-    files = {getattr(module, "__file__", None) for module in modules - {abc}}
-    return sorted(_hash_file(Path(file)) for file in files if file)
-
-
-def _hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
-
-
-def _hash_file(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise SeqexpError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _read(path: Path, warn: bool = False) -> tuple[dict[str, Any], dict[str, Any]] | None:
@@ -156,7 +111,10 @@ def _read(path: Path, warn: bool = False) -> tuple[dict[str, Any], dict[str, Any
 
 def _build(reader: Reader, codec: Codec | None, base: Codec | None, path: Path) -> None:
     # Scratch files lie beside the cache, since the system's folder for them may be in memory.
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".scratch-") as name:
+    prefix = f".{path.stem}-scratch-"
+    for left_by_a_kill in path.parent.glob(f"{prefix}*"):
+        shutil.rmtree(left_by_a_kill)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=prefix) as name:
         scratch = Path(name)
         records: Iterable[Record] = Spool.write(scratch / "all", reader.records())
         held_out: dict[str, str] = {}

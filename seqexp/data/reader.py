@@ -56,7 +56,10 @@ class Reader(ABC):
         raise SeqexpError("This dataset has no built-in data. Set dataset.root to your files.")
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        """The records to predict for, in the file's order. They need no labels."""
+        """The records to predict for, in the file's order. They need no labels.
+
+        An input that cannot be read may be given with its `SeqexpError` as the record's data.
+        """
         return self.read(path)
 
     def exclusion(self, record: Record, codec: Codec) -> str | None:

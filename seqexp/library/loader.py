@@ -14,7 +14,8 @@ from seqexp.data.corpus import Corpus
 class Loader(Epochs):
     """Yields batches that cover each token once an epoch, and resumes exactly.
 
-    It takes the place of a `DataLoader`. A batch is one gather, so it needs no workers.
+    It takes the place of a `DataLoader`. A batch is one gather, so it needs no workers. It has `steps`
+    and no `len`: epochs differ in length, and Lightning would cut them all to the first one's.
     """
 
     def __init__(
@@ -24,5 +25,5 @@ class Loader(Epochs):
         self._corpus, self._device = corpus, device
 
     def __iter__(self) -> Iterator[Batch]:
-        for rows in self._steps():
+        for rows in self._pass():
             yield collate(self._corpus, rows, self._device, self._seed, self._epoch)

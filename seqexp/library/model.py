@@ -14,7 +14,7 @@ from seqexp.library.stream import Stream
 from seqexp.tasks.task import Sampling
 from seqexp.training.distributed import World
 from seqexp.training.machine import Machine, configured, find_device
-from seqexp.training.prediction import Unreadable, predict, read_inputs, sample
+from seqexp.training.prediction import predict, read_inputs, sample
 from seqexp.training.run_directory import RunDirectory, plain
 
 
@@ -82,7 +82,7 @@ class Model:
             )
         return Stream(self._trained.task, self._trained.codec.streamer())
 
-    def _records(self, inputs: Iterable[Any]) -> Iterator[Record | Unreadable]:
+    def _records(self, inputs: Iterable[Any]) -> Iterator[Record]:
         for number, item in enumerate(inputs):
             if isinstance(item, PathLike):
                 yield from read_inputs(self._trained.experiment.reader, [Path(item)])

@@ -90,10 +90,11 @@ class TrainingPass(Pass):
         with own_losses() as own:
             y, lengths = self.forward(batch)
         slices = []
-        for lane, length in zip(batch.rows.lane.tolist(), on_host(lengths, batch), strict=True):
+        rows = zip(batch.rows.lane.tolist(), on_host(lengths, batch), batch.last, strict=True)
+        for lane, length, last in rows:
             gradient = self.pending.pop(lane)
             slices.append(gradient[:length])
-            if len(gradient) > length:
+            if not last:
                 self.pending[lane] = gradient[length:]
         gradient = pad_sequence(slices, batch_first=True)
         if y.requires_grad:

@@ -1,6 +1,7 @@
 """The processes that `torchrun` started, or the only one."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -8,6 +9,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from seqexp.errors import SeqexpError
 
 T = TypeVar("T")
 
@@ -44,10 +47,19 @@ class World:
         dist.all_gather_object(values, value)
         return values
 
-    def from_leader(self, value: T) -> T:
-        box = [value]
-        if self.size > 1:
-            dist.broadcast_object_list(box)
+    def on_leader(self, work: Callable[[], T]) -> T:
+        """Only the leader does the work. All get its result, or raise its refusal."""
+        if self.size == 1:
+            return work()
+        box: list[Any] = [None]
+        if self.leads:
+            try:
+                box = [work()]
+            except SeqexpError as error:
+                box = [error]
+        dist.broadcast_object_list(box)
+        if isinstance(box[0], SeqexpError):
+            raise box[0]
         return box[0]
 
 

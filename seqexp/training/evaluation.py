@@ -85,5 +85,5 @@ def _sequence_pieces(task: SequenceTask, run: Pass) -> Iterator[Piece]:
             yield batch.rows.sequence, task.score(y.float(), lengths, batch)
         return
     finished = run.finished(run.batches())
-    while ys := dict(islice(finished, run.plan.lanes)):
+    while ys := dict(islice(finished, -(-run.plan.lanes // run.machine.accumulate))):
         yield np.array(list(ys)), task.score(*run.together(ys))

@@ -48,7 +48,7 @@ class Trainer:
         """Train to the end and return True, or save when interrupted and return False."""
         progress = self.progress
         if self.machine.device.type == "cuda":
-            try_largest_step(self._begin_epoch(), self.options.accumulate)
+            try_largest_step(self._begin_epoch())
         while not self._finished():
             with progress.timing("data"):
                 run = self._begin_epoch()
@@ -70,7 +70,8 @@ class Trainer:
                 progress.epoch, progress.position = progress.epoch + 1, 0
             self._validate()
             self._save(run)
-        return True
+        # A signal during the last validation still stops the run, and the sweep that it is in.
+        return not self.world.any(interruption.signal is not None)[0]
 
     def _begin_epoch(self) -> TrainingPass:
         seed, epoch = self.experiment.seed, self.progress.epoch
@@ -87,8 +88,7 @@ class Trainer:
         _reseed(derive(self.experiment.seed, progress.steps, world.rank), self.machine.device)
 
         scale = self.updater.begin()
-        parts = rows.share(world.rank, world.size).split(self.options.accumulate)
-        losses = [run.backward(part, scale) for part in parts]
+        losses = [run.backward(part, scale) for part in self.machine.parts(rows)]
         done = (progress.tokens + tokens / 2) / (self.options.epochs * self.corpus.size)
         self.rate = self.experiment.optim.rate(done, self.options.epochs)
         self.meter.add(progress.steps + 1, rows, losses, self.updater.step(self.rate))

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError
 from seqexp.training.distributed import World
 from seqexp.training.options import TrainerOptions
@@ -20,6 +21,11 @@ class Machine:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     precision: str = "float32"
     world: World = field(default_factory=World)
+    accumulate: int = 1
+
+    def parts(self, rows: Rows) -> list[Rows]:
+        """This process's share of a step, in the parts that it runs one after another."""
+        return rows.share(self.world.rank, self.world.size).split(self.accumulate)
 
     def autocast(self) -> AbstractContextManager[Any]:
         half = _HALF.get(self.precision)
@@ -60,7 +66,7 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
         with torch.backends.cudnn.flags(
             enabled=True, deterministic=options.deterministic, allow_tf32=not options.deterministic
         ):
-            yield Machine(device, options.precision, world)
+            yield Machine(device, options.precision, world, options.accumulate)
     finally:
         torch.set_num_threads(threads)
         torch.use_deterministic_algorithms(deterministic)

@@ -3,12 +3,19 @@
 import logging
 from typing import Any
 
+import numpy as np
+import torch
+
+from seqexp.batching.plan import Rows
+from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data
+from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
-from seqexp.tasks.task import Task
+from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.evaluation import view
 from seqexp.training.experiment import Experiment
 from seqexp.training.machine import Machine
+from seqexp.training.passes import Pass
 from seqexp.training.summary import describe_data
 
 log = logging.getLogger(__name__)
@@ -28,6 +35,8 @@ def introduce(experiment: Experiment, data: Data, task: Task, machine: Machine) 
             f"Training sequence {train.name(misfit[0])} {misfit[1]}, drop such sequences with "
             "dataset.max_length, or cut them into windows with batching=stateful."
         )
+    if strategy.windowed:
+        _check_window(task, train, strategy, machine)
 
     log.info("%s", describe_data(data, notes))
     if view(train, data.codec, strategy) is not train:
@@ -44,3 +53,21 @@ def introduce(experiment: Experiment, data: Data, task: Task, machine: Machine) 
         "parameters": parameters,
         "monitor": experiment.monitor,
     }
+
+
+@torch.no_grad()
+def _check_window(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> None:
+    """A backbone that subsamples keeps its rhythm only in windows that it divides evenly."""
+    longest = np.array([corpus.lengths.argmax()])
+    run = Pass(task.eval(), corpus, strategy.evaluation_plan(corpus.lengths[longest]), machine)
+    windows = list(Rows.whole(longest, corpus.lengths).windows(run.plan.window))
+    first = run.collate(windows[0])
+    if isinstance(task, TokenTask) or run.forward(first)[0].shape[1] == first.width:
+        return
+    ((_, pieces),) = run.finished(map(run.collate, windows))
+    whole, lengths = run.forward(run.whole(longest))
+    if len(pieces) != lengths[0] or not torch.allclose(pieces, whole[0, : len(pieces)], 0.05, 0.05):
+        raise SeqexpError(
+            f"This backbone subsamples, and windows of {run.plan.window} change its outputs. Make "
+            "batching.window a multiple of its factor."
+        )

@@ -50,11 +50,8 @@ class Pass:
         return batch
 
     def batches(self) -> Iterator[Batch]:
-        """This process's share of each step in which it has one."""
-        world = self.machine.world
-        for rows in self.plan:
-            if len(share := rows.share(world.rank, world.size)):
-                yield self.collate(share)
+        """This process's parts of each step."""
+        return (self.collate(part) for rows in self.plan for part in self.machine.parts(rows))
 
     def whole(self, sequences: np.ndarray) -> Batch:
         return self.collate(Rows.whole(sequences, self.corpus.lengths))

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,15 +24,8 @@ log = logging.getLogger(__name__)
 _BLOCK_TOKENS = 100_000
 
 
-@dataclass(frozen=True)
-class Unreadable:
-    """An input that gets an error in place of a prediction, so that the rest go on."""
-
-    id: str
-    error: str
-
-
-def read_inputs(reader: Reader, paths: Iterable[Path]) -> Iterator[Record | Unreadable]:
+def read_inputs(reader: Reader, paths: Iterable[Path]) -> Iterator[Record]:
+    """What cannot be read becomes a record that holds its error, so that the rest go on."""
     for path in paths:
         try:
             if not path.exists():
@@ -45,14 +37,14 @@ def read_inputs(reader: Reader, paths: Iterable[Path]) -> Iterator[Record | Unre
             if not count:
                 raise SeqexpError(f"{path} holds nothing that this run can read.")
         except SeqexpError as error:
-            yield Unreadable(str(path), str(error))
+            yield Record(str(path), error)
 
 
 @torch.no_grad()
 def predict(
     task: Task,
     codec: Codec,
-    records: Iterable[Record | Unreadable],
+    records: Iterable[Record],
     strategy: Strategy,
     machine: Machine,
 ) -> Iterator[dict[str, Any]]:
@@ -64,8 +56,8 @@ def predict(
             corpus = Corpus.from_examples(examples)
             predictions = task.predict(corpus, partial(score, task, corpus, strategy, machine))
         for item in block:
-            if isinstance(item, Unreadable):
-                yield {"id": item.id, "error": item.error}
+            if isinstance(item, Record):
+                yield {"id": item.id, "error": str(item.data)}
             else:
                 yield {"id": item.texts["id"], **next(predictions)}
     for what, count in (+notes).items():
@@ -73,15 +65,16 @@ def predict(
 
 
 def _blocks(
-    records: Iterable[Record | Unreadable], codec: Codec, notes: Counter[str]
-) -> Iterator[list[Example | Unreadable]]:
-    block: list[Example | Unreadable] = []
+    records: Iterable[Record], codec: Codec, notes: Counter[str]
+) -> Iterator[list[Example | Record]]:
+    block: list[Example | Record] = []
     tokens = 0
     for record in records:
         try:
-            item = record if isinstance(record, Unreadable) else encode(record, codec, notes)
+            unread = isinstance(record.data, SeqexpError)
+            item = record if unread else encode(record, codec, notes)
         except SeqexpError as error:
-            item = Unreadable(record.id, str(error))
+            item = Record(record.id, error)
         block.append(item)
         tokens += len(item) if isinstance(item, Example) else 0
         if tokens >= _BLOCK_TOKENS:

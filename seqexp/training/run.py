@@ -35,13 +35,13 @@ def run(experiment: Experiment, path: Path) -> dict[str, Any]:
     """Returns what `result.json` holds. A run that is refused leaves the directory as it was."""
     world = join_world()
     # A default directory is named after the time, on which the processes need not agree.
-    directory = RunDirectory(world.from_leader(path))
+    directory = RunDirectory(world.on_leader(lambda: path))
     interruption = Interruption(experiment.trainer.max_time)
     with ExitStack() as stack:
         machine = stack.enter_context(configured(experiment.trainer, world))
         stack.enter_context(torch.random.fork_rng(devices=[]))
+        world.on_leader(lambda: stack.enter_context(directory.claimed()))
         if world.leads:
-            stack.enter_context(directory.claimed())
             stack.enter_context(directory.logging())
         result = _Run(experiment, directory, machine).to_end(interruption)
     interruption.pass_on()
@@ -55,7 +55,7 @@ class _Run:
         self.result: dict[str, Any] = {}
 
     def to_end(self, interruption: Interruption) -> dict[str, Any]:
-        checkpoint, changes, earlier = self.world.from_leader(self._earlier())
+        checkpoint, changes, earlier = self.world.on_leader(self._earlier)
         data = None
         if checkpoint is not None:
             data = self._same_data(checkpoint)
@@ -72,7 +72,8 @@ class _Run:
             data, task = (
                 self._begin() if data is None else (data, self.experiment.build_task(data.codec))
             )
-            self._train_and_test(data, task, checkpoint, interruption)
+            with advice_on_memory(self.machine.accumulate):
+                self._train_and_test(data, task, checkpoint, interruption)
         except Exception as error:
             with suppress(SeqexpError):
                 self._record(status="failed", error=str(error) or type(error).__name__)
@@ -81,11 +82,16 @@ class _Run:
 
     def _earlier(self) -> tuple[dict[str, Any] | None, dict[str, Any], dict[str, Any]]:
         """The checkpoint to go on from, the config's changes since, and the result so far."""
-        if not self.world.leads or (checkpoint := self.checkpoints.load_last()) is None:
-            if self.world.leads and self.directory.config.exists():
+        if (checkpoint := self.checkpoints.load_last()) is None:
+            if self.directory.config.exists():
                 self.directory.read_config()  # Refuses to overwrite a file that is not a run's.
             return None, {}, {}
         changes = allowed_changes(self.directory.read_config(), self.experiment.config)
+        limit, steps = self.experiment.trainer.max_steps, checkpoint["progress"]["steps"]
+        if limit is not None and limit < steps:
+            raise SeqexpError(
+                f"trainer.max_steps={limit}, but this run is already at step {steps}."
+            )
         if "trainer.epochs" in changes:
             log.warning(
                 "From %s epochs to %s: the schedule is stretched.", *changes["trainer.epochs"]
@@ -137,7 +143,7 @@ class _Run:
             trainer.restore(checkpoint)
             log.info("Resuming after step %d.", trainer.progress.steps)
         journal.begin(trainer.progress)
-        with closing(journal), interruption, advice_on_memory(experiment.trainer.accumulate):
+        with closing(journal), interruption:
             finished = trainer.train(interruption)
 
         progress = trainer.progress
@@ -167,7 +173,7 @@ class _Run:
             )
 
     def _test(self, data: Data, task: Task) -> None:
-        best = self.world.from_leader(self.checkpoints.load_best() if self.world.leads else {})
+        best = self.world.on_leader(self.checkpoints.load_best)
         task.load_state_dict(best["weights"])
         self.result |= {"best_step": best["progress"]["steps"], "valid": best["valid"]}
         corpus = data.splits["test"]

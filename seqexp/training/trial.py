@@ -19,12 +19,12 @@ def largest_step(plan: Plan) -> Rows:
     return plan[int((plan.rows * plan.widths).argmax())]
 
 
-def try_largest_step(run: TrainingPass, accumulate: int) -> None:
+def try_largest_step(run: TrainingPass) -> None:
     """Run it backwards with room set aside for the optimiser. The caller clears the gradient."""
-    world, task = run.machine.world, run.task
+    task = run.task
     buffers = [buffer.clone() for buffer in task.buffers()]
     moments = [torch.empty_like(p) for p in task.parameters() if p.requires_grad for _ in range(2)]
-    for part in largest_step(run.plan).share(world.rank, world.size).split(accumulate):
+    for part in run.machine.parts(largest_step(run.plan)):
         run.backward(part)
     del moments
     for buffer, before in zip(task.buffers(), buffers, strict=True):

@@ -23,7 +23,9 @@ class Updater:
         for parameter, part in zip(parameters, self.gradient.split(sizes), strict=True):
             parameter.grad = part.view_as(parameter)
         self._optimiser = optim.build(parameters)
-        self._scaler = torch.GradScaler(machine.device.type, enabled=machine.precision == "fp16")
+        # Autocast may run cuDNN's recurrences in fp16 even under bf16, so that is scaled too.
+        scaled = ("fp16", "bf16") if machine.device.type == "cuda" else ("fp16",)
+        self._scaler = torch.GradScaler(machine.device.type, enabled=machine.precision in scaled)
         self._clip, self._world = optim.clip, machine.world
 
     def begin(self) -> Tensor | float:
@@ -50,4 +52,5 @@ class Updater:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimiser.load_state_dict(state["optimiser"])
-        self._scaler.load_state_dict(state["scaler"])
+        if state["scaler"]:
+            self._scaler.load_state_dict(state["scaler"])

@@ -50,6 +50,18 @@ class Subsampling(Base):
         return y[:, ::2], (lengths + 1) // 2, state
 
 
+class RoundingDown(Base):
+    def forward(self, x, lengths, state=None):
+        y, lengths, state = super().forward(x, lengths, state)
+        return y[:, 1::2], lengths // 2, state
+
+
+class Dropping(Base):
+    def __init__(self, input_size, **sizes):
+        super().__init__(input_size, **sizes)
+        self.dropout = nn.Dropout(0.5)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Bits(seqexp.Codec):
     def encode(self, record, notes):
@@ -125,6 +137,7 @@ def test_built_in_backbones_pass(cli, model):
     [
         ("Normalised", "padding changes no output, gradient or statistic"),
         ("Peeking", "no output depends on a later token"),
+        ("Dropping", "in training, windows see the noise that the whole saw"),
         ("Remembering", "no state is left over from the batch before"),
     ],
 )
@@ -134,10 +147,14 @@ def test_faults_are_named_with_their_size(own, name, claim):
     assert broken(out)[claim] > 0.01
 
 
-def test_a_subsampling_backbone_passes_and_trains_under_windows(own):
-    arguments = harness.arguments("tidigits", "model._target_=mine.Subsampling", "dataset.stride=1")
+@pytest.mark.parametrize("name", ["Subsampling", "RoundingDown"])
+def test_a_subsampling_backbone_passes_and_trains_under_windows(own, name):
+    arguments = harness.arguments("tidigits", f"model._target_=mine.{name}", "dataset.stride=1")
     assert broken(own("check", *arguments).out) == {}
     assert own(*arguments, "batching=stateful").code == 0
+    assert (
+        "a multiple of its factor" in own(*arguments, "batching=stateful", "batching.window=5").err
+    )
     code, _, err = own(*harness.arguments("ptb", "model._target_=mine.Subsampling"))
     assert code == 1
     assert "no backbone may subsample" in err

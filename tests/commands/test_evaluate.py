@@ -38,7 +38,9 @@ def test_new_files_are_scored_whole_with_the_runs_vocabulary(cli, trained, tmp_p
 
 def test_the_runs_own_data_keeps_its_held_out_split_when_it_moves(cli, trained, tmp_path):
     folder, result = trained
-    out = cli("evaluate", folder, f"dataset.root={shutil.copy(result['data'], tmp_path)}").out
+    out = cli(
+        "evaluate", folder, f"dataset.root={shutil.copy(result['data'], tmp_path / 'b.txt')}"
+    ).out
     assert json.loads(out) == pytest.approx(result["test"], rel=1e-5)
 
 

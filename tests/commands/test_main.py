@@ -31,6 +31,8 @@ from tests.samples import ptb
         (["dataset.root=."], "Found no TIDIGITS data in"),
         (["seed=0,1"], "--multirun"),
         (["seed=(1"], "Cannot parse"),
+        (["model=null"], "Cannot start"),
+        ([f"hydra.run.dir={__file__}/run"], "Not a directory"),
         (["evaluat"], "Did you mean evaluate?"),
         (["evaluate", "."], "is not a run directory"),
         (["resume=."], "is not a run directory"),

@@ -33,6 +33,12 @@ def test_audio_to_text_without_the_training_data(cli, tmp_path, monkeypatch, tas
     assert [line["prediction"] for line in lines] == [row["prediction"] for row in tested]
     assert all(0 < line["probability"] <= 1 for line in lines)
 
+    Path("all.csv").write_text(f"path\nbroken.wav\ngone.wav\n{files[0]}\n")
+    for source, failed in [("all.csv", 2), (".", 1)]:
+        lines = objects(cli("predict", "run", source).out)
+        assert sum("error" in line for line in lines) == failed
+        assert len(lines) == (3 if source == "all.csv" else len(files) + 1)
+
 
 @pytest.fixture(scope="module")
 def language_model(tmp_path_factory):

@@ -38,7 +38,7 @@ def times_trained(monkeypatch, folder, *case):
         task.register_forward_pre_hook(note)
         return task
 
-    monkeypatch.setattr(run_module, "prepare", lambda reader: replace(data, splits=splits))
+    monkeypatch.setattr(run_module, "prepare", lambda reader, **_: replace(data, splits=splits))
     monkeypatch.setattr(Experiment, "build_task", build_watched)
     result = run_module.run(experiment, folder)
     return counts, result

@@ -47,6 +47,18 @@ def test_resume_at_every_step(strategy):
         assert list(running_sums(*resumed)) == expected[done:]
 
 
+@every_strategy
+def test_a_pass_is_a_new_epoch_after_a_break_and_after_a_save_at_the_end(strategy):
+    def served(loader):
+        return [batch["label"].tolist() for batch in loader]
+
+    whole, broken, resumed = (seqexp.Loader(CORPUS, strategy) for _ in range(3))
+    first = served(whole)
+    resumed.load_state_dict(whole.state_dict())
+    next(iter(broken))
+    assert served(broken) == served(resumed) == served(whole) != first
+
+
 def test_fields_and_devices():
     batch = next(iter(seqexp.Loader(CORPUS, seqexp.Padded(batch_size=7))))
     assert (batch["x"].dtype, batch["text"].dtype) == (torch.float32, torch.int64)

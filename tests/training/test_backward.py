@@ -55,6 +55,9 @@ def test_no_pass_of_a_whole_sequence_loss_exceeds_the_budget(tmp_path, monkeypat
     budget = ["batching=stateful", "batching.batch_size=null", "batching.max_tokens=12"]
     run(harness.experiment("tidigits", *budget), tmp_path)
     assert max(sizes) == 12
+    sizes.clear()
+    run(harness.experiment("tidigits", *budget, "trainer.accumulate=3"), tmp_path / "parts")
+    assert max(sizes) == 4
 
 
 @pytest.mark.parametrize("dataset", ["ptb", "tidigits"])

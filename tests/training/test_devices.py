@@ -53,7 +53,7 @@ def test_the_trial_is_as_large_as_any_step(strategy):
     epoch = training_pass("cpu", "tidigits", f"batching={strategy}")
     rows = largest_step(epoch.plan)
     assert len(rows) * rows.lengths.max() == (epoch.plan.rows * epoch.plan.widths).max()
-    try_largest_step(epoch, accumulate=2)
+    try_largest_step(epoch)
     assert all(parameter.grad is not None for parameter in epoch.task.parameters())
 
 

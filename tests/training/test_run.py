@@ -79,6 +79,7 @@ def test_a_finished_run_is_not_trained_again(whole, monkeypatch):
     ("change", "message"),
     [
         ("optim.lr=0.5", "optim.lr was 0.01 and is now 0.5"),
+        ("trainer.max_steps=1", "already at step 12"),
         ("seed=1", "seed was 0 and is now 1"),
         ("trainer.epochs=1", "trainer.epochs was 2 and is now 1"),
     ],
@@ -117,6 +118,13 @@ def test_a_signal_saves_after_the_step(whole, tmp_path, monkeypatch, name):
     assert signal.signal(number, handler) == signal.SIG_DFL
     assert (result["status"], result["interrupted_by"], result["steps"]) == ("interrupted", name, 1)
     assert train(tmp_path)["weights_sha256"] == whole[1]["weights_sha256"]
+
+
+def test_a_signal_during_the_last_validation_is_not_lost(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "validation", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
+        assert train(tmp_path, "trainer.epochs=1")["interrupted_by"] == "SIGTERM"
+    assert train(tmp_path, "trainer.epochs=1")["status"] == "finished"
 
 
 def test_checkpoints_come_by_the_clock(tmp_path):

@@ -1,12 +1,17 @@
 """Finding and opening users' files."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, some
+
+log = logging.getLogger(__name__)
+
+_PAPERWORK = re.compile(r"readme|licen[cs]e|copying", re.IGNORECASE)
 
 SPLIT_NAMES = {
     "train": "train",
@@ -67,6 +72,9 @@ def by_split(paths: list[Path]) -> dict[str, Path]:
             f"None of the {len(paths)} files in {paths[0].parent} is named for a split. Put "
             "train, valid or test in their names, or set dataset.root to one file."
         )
+    unread = [p.name for p in paths if p not in found.values() and not _PAPERWORK.match(p.name)]
+    if found and unread:
+        log.warning("Not read, since their names give no split: %s.", some(unread))
     return found or dict(zip(["train"], paths, strict=False))
 
 

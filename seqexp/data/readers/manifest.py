@@ -45,7 +45,7 @@ class Manifest:
         for number, row in table_rows(self.path, required, names, self.encoding, multiline=False):
             place, empty = f"{self.path}, row {number}", False
             audio = self.path.parent / row["path"].replace("\\", "/")
-            if not audio.is_file():
+            if self.labelled and not audio.is_file():
                 raise SeqexpError(
                     f"{place}: there is no file {audio}. Paths start from the manifest's folder."
                 )
@@ -55,15 +55,26 @@ class Manifest:
 
     def records(self) -> Iterator[Record]:
         for place, audio, row in self.rows():
-            text = " ".join(unicodedata.normalize("NFC", row.get("text", "")).split())
-            if self.labelled and not text:
+            id_ = row.get("id") or row["path"].replace("\\", "/")
+            if not self.labelled:
+                yield audio_input(id_, audio)
+                continue
+            text = " ".join(unicodedata.normalize("NFC", row["text"]).split())
+            if not text:
                 raise SeqexpError(
                     f"{place}: the transcript is empty. Fill it in or remove the row."
                 )
             split = SPLIT_NAMES.get(row.get("split", self.split).lower())
             if split is None:
                 raise SeqexpError(f"{place}: split {row['split']!r} is not train, valid or test.")
-            id_ = row.get("id") or row["path"].replace("\\", "/")
             yield Record(
                 id_, Utterance(*read_audio(audio), text), split, row.get("speaker") or None
             )
+
+
+def audio_input(id_: str, path: Path) -> Record:
+    """A file to transcribe. If it is broken, the inputs after it still get their turn."""
+    try:
+        return Record(id_, Utterance(*read_audio(path)))
+    except SeqexpError as error:
+        return Record(id_, error)

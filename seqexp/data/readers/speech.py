@@ -10,7 +10,7 @@ from seqexp.data.codec import Codec, Record
 from seqexp.data.codecs.speech import BOUNDARY, SpeechCodec, Utterance
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
-from seqexp.data.readers.audio import AUDIO_SUFFIXES, read_audio
+from seqexp.data.readers.audio import AUDIO_SUFFIXES
 from seqexp.data.readers.digit_files import is_fsdd, read_fsdd
 from seqexp.data.readers.feature_pickles import (
     CHARACTERS,
@@ -19,7 +19,7 @@ from seqexp.data.readers.feature_pickles import (
     read_pickles,
 )
 from seqexp.data.readers.files import by_split, files_in
-from seqexp.data.readers.manifest import Manifest
+from seqexp.data.readers.manifest import Manifest, audio_input
 from seqexp.data.readers.tables import TABLE_SUFFIXES
 from seqexp.data.standins.digits import digit_strings
 from seqexp.data.vocabulary import rank_symbols
@@ -76,7 +76,7 @@ class Speech(Reader):
             elif file.suffix.lower() == ".pkl":
                 yield from (Record(k, Utterance(v)) for k, v in read_features(file).items())
             else:
-                yield Record(str(file), Utterance(*read_audio(file)))
+                yield audio_input(str(file), file)
 
     def _manifest(self, path: Path, split: str) -> Manifest:
         named = {str(role): name for role, name in self.columns.items() if name}

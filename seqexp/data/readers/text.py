@@ -53,11 +53,16 @@ class Text(Reader):
 
     def read(self, root: Path) -> Iterator[Record]:
         for split, path in self._files(root):
-            yield from self._lines(path, split, path.name, self.skip_blank_lines)
+            # Ids decide the held-out splits, which renaming a lone file should not change.
+            name = path.name if root.is_dir() else "line"
+            yield from self._lines(path, split, name, self.skip_blank_lines)
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         for file in files_in(path, _SUFFIXES):
-            yield from self._lines(file, "test", str(file), skip_blank=False)
+            try:
+                yield from self._lines(file, "test", str(file), skip_blank=False)
+            except SeqexpError as error:
+                yield Record(str(file), error)
 
     def _lines(self, path: Path, split: str, name: str, skip_blank: bool) -> Iterator[Record]:
         has_text = False

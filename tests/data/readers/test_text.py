@@ -57,6 +57,13 @@ def test_another_encoding_is_named_not_guessed(tmp_path):
     assert "café" in load(tmp_path, TRAIN.encode("cp1252"), encoding="cp1252").codec.symbols
 
 
+def test_a_file_that_is_not_read_is_named(tmp_path, caplog):
+    for name in ("extra.txt", "README.txt"):
+        (tmp_path / name).write_text("more")
+    load(tmp_path)
+    assert "give no split: extra.txt." in caplog.text
+
+
 def test_an_empty_file_is_named(tmp_path):
     with pytest.raises(SeqexpError, match=r"train\.txt has no text"):
         load(tmp_path, "\n")
