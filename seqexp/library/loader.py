@@ -14,8 +14,8 @@ from seqexp.data.corpus import Corpus
 class Loader(Epochs):
     """Yields batches that cover each token once an epoch, and resumes exactly.
 
-    It takes the place of a `DataLoader`. A batch is one gather, so it needs no workers. It has `steps`
-    and no `len`: epochs differ in length, and Lightning would cut them all to the first one's.
+    It takes the place of a `DataLoader`. A batch is one gather, so it needs no workers. It has
+    `steps` and no `len`: epochs differ in length, and Lightning would cut all to the first's.
     """
 
     def __init__(

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from seqexp.data.cache import prepare, source_key
+from seqexp.data.cache import prepare
+from seqexp.data.keys import source_files
 from seqexp.data.readers.events import Events
 from seqexp.errors import SeqexpError
 
@@ -84,8 +85,8 @@ def test_splits_come_from_names_or_a_column_and_folds_from_the_setting(tmp_path)
 
 
 def test_a_changed_file_of_marks_changes_the_cache_key(tmp_path):
-    before = source_key(reader(tmp_path, PAIR))
-    assert source_key(reader(tmp_path, {"event-1-train.txt": "1 2 2\n3 1\n"})) != before
+    before = source_files(reader(tmp_path, PAIR))
+    assert source_files(reader(tmp_path, {"event-1-train.txt": "1 2 2\n3 1\n"})) != before
 
 
 def test_marks_that_look_alike(tmp_path):
