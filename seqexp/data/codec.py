@@ -55,6 +55,10 @@ class Codec(ABC):
         """For fine-tuning: this codec, with the labels of one that was fitted to the new data."""
         return self
 
+    def same_labels(self, other: Self) -> bool:
+        """Whether a head that was trained under the other codec means the same under this one."""
+        return self == other
+
     def accept(self, value: Any) -> Any:
         """A record's data, from what a program passes to `predict`."""
         return value

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ class Transfer:
         """Copy the old weights, except those that stand for labels that have changed."""
         old, new = self.checkpoint["weights"], task.state_dict()
         same_task = config["task"]["_target_"] == self.config["task"]["_target_"]
-        same_labels = same_task and asdict(codec) == self.checkpoint["codec"]
+        same_labels = same_task and codec.same_labels(type(codec)(**self.checkpoint["codec"]))
         wanted = [name for name in new if same_labels or not is_under(name, task.label_parts)]
         fitting = [name for name in wanted if name in old and old[name].shape == new[name].shape]
         # Another task has parts of its own, but the backbone must fit in any case.

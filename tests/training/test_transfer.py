@@ -50,6 +50,13 @@ def test_other_labels_get_a_new_head_and_the_run_outlives_the_old_one(old, tmp_p
     assert json.loads(cli("evaluate", "new").out) == pytest.approx(result["test"], rel=1e-5)
 
 
+def test_the_same_classes_in_other_numbers_keep_the_head(tmp_path):
+    run(harness.experiment("arrays", "trainer.max_steps=1"), tmp_path / "old")
+    fewer = ["dataset.holdout=0.2", f"init_from={tmp_path / 'old'}", *STILL]
+    run(harness.experiment("arrays", *fewer), tmp_path / "new")
+    assert "head" not in changed(tmp_path / "old", tmp_path / "new")
+
+
 def test_another_task_keeps_the_backbone_and_freezing_holds_it_still(old, tmp_path):
     settings = ["task=seq2seq", f"init_from={old}", "freeze=backbone", "batching=stateful"]
     run(harness.experiment("tidigits", *settings, "trainer.max_steps=4"), tmp_path)

@@ -92,6 +92,17 @@ class SeriesCodec(Codec):
             return np.array(self.tag.scale)[:, None]
         return np.array([self.mean, self.deviation])[:, self.forecast_places]
 
+    def same_labels(self, other: Self) -> bool:
+        def meaning(codec: Self) -> tuple[object, ...]:
+            return (
+                codec.label_column,
+                codec.labels["classes"],
+                codec.tags["classes"],
+                codec.forecast,
+            )
+
+        return meaning(self) == meaning(other)
+
     def relabelled(self, fresh: Self) -> Self:
         """These inputs' statistics and vocabularies, with the labels of other data."""
         if fresh.label_column in [*self.numeric, *self.categorical]:
