@@ -1,7 +1,7 @@
 # @package _global_
 # Labelled documents, in tables or in a folder for each class. A token is a sentence.
 defaults:
-  - override /task: classify
+  - override /task: hierarchical
 
 dataset:
   _target_: seqexp.data.readers.documents.Documents

@@ -14,7 +14,7 @@ from seqexp.data.codecs.events import EventCodec
 from seqexp.data.corpus import Corpus
 from seqexp.models.backbone import BackboneFactory
 from seqexp.models.state import State
-from seqexp.tasks.forecast import forecasts
+from seqexp.tasks.next_event import forecasts
 from seqexp.tasks.poisson import poisson
 from seqexp.tasks.rescaling import draw_rescaling
 from seqexp.tasks.task import Scores, TokenTask

@@ -67,9 +67,9 @@ class Manifest:
             split = SPLIT_NAMES.get(row.get("split", self.split).lower())
             if split is None:
                 raise SeqexpError(f"{place}: split {row['split']!r} is not train, valid or test.")
-            yield Record(
-                id_, Utterance(*read_audio(audio), text), split, row.get("speaker") or None
-            )
+            # One speaker under two spellings could land in two splits.
+            speaker = unicodedata.normalize("NFKC", row.get("speaker", "")).casefold()
+            yield Record(id_, Utterance(*read_audio(audio), text), split, speaker or None)
 
 
 def audio_input(id_: str, path: Path) -> Record:

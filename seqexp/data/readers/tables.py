@@ -130,7 +130,7 @@ def _delimited(
     with open_text(path, encoding) as file:
         for _ in range(above + 1):
             file.readline()
-        # pandas's own parser, in blocks, drops surplus cells from the first row of each block.
+        # The csv module, unlike pandas's parser, can say in which row a quotation mark is wrong.
         quoted = multiline or separator != "\t"
         rows = enumerate(_parse(file, separator) if quoted else map(_tabbed, file), above + 2)
         csv.field_size_limit(max(csv.field_size_limit(), 1 << 27))

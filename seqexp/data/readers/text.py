@@ -16,7 +16,8 @@ from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding
 
-_SUFFIXES = (".txt", ".tokens", ".raw")
+_WIKITEXT = (".tokens", ".raw")
+_SUFFIXES = (".txt", *_WIKITEXT)
 _PASSAGE_LINES = 20
 
 
@@ -65,7 +66,15 @@ class Text(Reader):
                 yield Record(str(file), error)
 
     def _lines(self, path: Path, split: str, name: str, skip_blank: bool) -> Iterator[Record]:
-        has_text = False
+        def record(number: int, line: str) -> Record:
+            passage = f"{name}:{(number - 1) // _PASSAGE_LINES}"
+            return Record(f"{name}:{number}", unicodedata.normalize("NFC", line), split, passage)
+
+        def blanks(numbers: range) -> Iterator[Record]:
+            self.notes["blank lines " + ("skipped" if skip_blank else "kept")] += len(numbers)
+            return iter(()) if skip_blank else (record(number, "") for number in numbers)
+
+        last_text = number = 0
         with open_text(path, self.encoding) as file:
             for number, line in enumerate(file, 1):
                 if "\0" in line:
@@ -73,16 +82,15 @@ class Text(Reader):
                         f"{path}, line {number} has a zero byte, so it is not plain text. "
                         "If the file is UTF-16, set dataset.encoding=utf-16."
                     )
-                if line.isspace():
-                    self.notes["blank lines " + ("skipped" if skip_blank else "kept")] += 1
-                    if skip_blank:
-                        continue
-                else:
-                    has_text = True
-                passage = f"{name}:{(number - 1) // _PASSAGE_LINES}"
-                yield Record(f"{name}:{number}", unicodedata.normalize("NFC", line), split, passage)
-        if not has_text:
+                if not line.isspace():
+                    yield from blanks(range(last_text + 1, number))
+                    yield record(number, line)
+                    last_text = number
+        if not last_text:
             raise SeqexpError(f"{path} has no text. Fill it or remove it.")
+        # Blank lines at the end are an editor's, except that WikiText's counts include them.
+        if path.suffix.lower() in _WIKITEXT:
+            yield from blanks(range(last_text + 1, number + 1))
 
     def read_stand_in(self) -> Iterator[Record]:
         return address_lines()

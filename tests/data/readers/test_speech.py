@@ -131,6 +131,13 @@ def test_manifests_as_people_save_them(tmp_path, name, content):
     assert (found.id, found.data.text, found.data.rate) == ("clips/a b.wav", "NA, é", 8000)
 
 
+def test_a_speaker_has_one_spelling(tmp_path):
+    record(tmp_path / "a.wav")
+    rows = "path,text,speaker\na.wav,x,René\na.wav,y,rene\u0301\n"
+    (tmp_path / "m.csv").write_text(rows, encoding="utf-8")
+    assert {found.group for found in Speech().read(tmp_path)} == {"rené"}
+
+
 def test_a_tsv_transcript_keeps_its_quotation_marks(tmp_path):
     record(tmp_path / "a.wav")
     (tmp_path / "m.tsv").write_text('path\tsentence\na.wav\t"Go," she said\na.wav\t"Unclosed\n')

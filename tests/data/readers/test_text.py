@@ -35,6 +35,7 @@ def test_vocabulary_and_targets(tmp_path, names):
         TRAIN.replace("\n", "\r\n"),
         TRAIN.replace("\n", "\r"),
         TRAIN.rstrip(),
+        TRAIN + "\n \n",
         TRAIN.replace(" ", " \t").replace("\n", " \n"),
         TRAIN.replace("é", "e\u0301"),
     ],
@@ -49,6 +50,10 @@ def test_blank_lines_are_counted_and_can_be_skipped(tmp_path):
     assert kept.splits["train"].lengths.tolist() == [2, 1, 2]
     assert kept.notes["files"] == {"blank lines kept": 1}
     assert load(tmp_path, "a\n \nb\n", skip_blank_lines=True).splits["train"].size == 4
+
+
+def test_wikitext_keeps_its_last_blank_line(tmp_path):
+    assert load(tmp_path, " \n a \n \n", "wiki.{}.tokens").splits["train"].size == 4
 
 
 def test_another_encoding_is_named_not_guessed(tmp_path):

@@ -9,7 +9,7 @@ from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Example
 from seqexp.models.backbone import Backbone
 from seqexp.models.lstm import LSTM
-from seqexp.tasks.hierarchy import Paragraphs, Sentences
+from seqexp.tasks.levels import Paragraphs, Sentences
 
 
 class Unchanged(Backbone):

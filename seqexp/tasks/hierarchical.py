@@ -20,16 +20,16 @@ from seqexp.models.state import State
 from seqexp.settings import Count, Share
 from seqexp.tasks.confusion import draw_confusion
 from seqexp.tasks.heads import Classes, Ordinal
-from seqexp.tasks.hierarchy import Attention, Paragraphs, Sentences
+from seqexp.tasks.levels import Attention, Paragraphs, Sentences
 from seqexp.tasks.task import Scores, SequenceTask
 
 log = logging.getLogger(__name__)
 
 
-class Classify(SequenceTask):
+class Hierarchical(SequenceTask):
     """The per-token part reads words and sentences. Paragraphs and the head need whole documents.
 
-    The settings are described in `conf/task/classify.yaml`.
+    The settings are described in `conf/task/hierarchical.yaml`.
     """
 
     codec_type = DocumentCodec
