@@ -26,10 +26,11 @@ log = logging.getLogger(__name__)
 _OUTCOMES = ".outcomes"
 
 
-def objective(result: Mapping[str, Any]) -> float:
-    """The monitored validation metric, or NaN, which sweepers take for a failed trial."""
+def objective(result: Mapping[str, Any], hydra: HydraConf) -> float:
+    """The monitored validation metric, or else the worst value. NaN would end an Optuna sweep."""
     value = result["valid"][result["monitor"]] if result["status"] == "finished" else None
-    return math.nan if value is None else float(value)
+    maximising = "maximize" in str(hydra.sweeper.get("direction"))
+    return (-math.inf if maximising else math.inf) if value is None else float(value)
 
 
 def sweep_job(
@@ -58,7 +59,7 @@ def sweep_job(
             "error": result.get("error"),
         }
         write_text(Path(hydra.sweep.dir) / _OUTCOMES / f"{hydra.job.num}.json", json.dumps(outcome))
-    return objective(result)
+    return objective(result, hydra)
 
 
 def _record_refusal(

@@ -50,7 +50,7 @@ def job(composed: DictConfig) -> float:
             path.rmdir()
     if result["status"] == "interrupted":
         raise SystemExit(INTERRUPTED)
-    return objective(result)
+    return objective(result, hydra)
 
 
 def train(config: dict[str, Any], path: Path, overrides: list[str]) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def test_a_refused_job_says_why_and_the_rest_go_on(cli, tmp_path, monkeypatch):
     assert (code, refused["status"], finished["status"]) == (1, "failed", "finished")
     assert "cannot carry state" in refused["error"]
     assert "1 of 2 jobs did not finish" in err
-    assert math.isnan(returned[0])
+    assert returned[0] == math.inf
     assert returned[1] == finished["valid"]["wer"]
     assert "wer" in out
     assert list((tmp_path / "sweep" / "report").glob("*.html"))
