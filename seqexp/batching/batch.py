@@ -38,8 +38,8 @@ class Batch:
     rows: Rows
     last: np.ndarray
     """(B,) whether the row's sequence ends here."""
-    keys: np.ndarray
-    """(B,) a random key for the row's sequence, the same in all its windows in this epoch."""
+    occasion: tuple[int, int]
+    """The seed and the epoch."""
 
     def __getitem__(self, name: str) -> Tensor:
         return self.fields[name]
@@ -51,6 +51,11 @@ class Batch:
     def first(self) -> np.ndarray:
         """(B,) whether the row's sequence starts here."""
         return self.rows.start == 0
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """(B,) a random key for the row's sequence, the same in all its windows in this epoch."""
+        return draws(np.array([derive(*self.occasion, "sequences")], np.uint64), self.rows.sequence)
 
     @cached_property
     def mask(self) -> Tensor:

@@ -11,7 +11,6 @@ from seqexp.batching.batch import Batch
 from seqexp.batching.placement import upload
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Ragged
-from seqexp.randomness import derive, draws
 
 _LONG_ROW_BYTES = 1024
 
@@ -60,7 +59,7 @@ def collate(
         width=width,
         rows=rows,
         last=rows.stop == corpus.lengths[rows.sequence],
-        keys=draws(np.array([derive(seed, epoch, "sequences")], np.uint64), rows.sequence),
+        occasion=(seed, epoch),
     )
 
 
@@ -83,12 +82,12 @@ class _Spans:
     def gather(self, values: np.ndarray) -> np.ndarray:
         shape = (len(self.starts), self.width, *values.shape[1:])
         if self.width * values[:1].nbytes >= _LONG_ROW_BYTES:
-            # Copying each long row as a block touches no padding.
-            rows = np.zeros(shape, values.dtype)
+            # A long row is copied faster as a block than token by token.
+            rows = np.empty(shape, values.dtype)
             for row, start, n in zip(
                 rows, self.starts.tolist(), self.lengths.tolist(), strict=True
             ):
-                row[:n] = values[start : start + n]
+                row[:n], row[n:] = values[start : start + n], 0
             return rows
         rows = values.take(self.index, axis=0, mode="clip")
         # Multiplying the bits is several times faster than a masked write, and clears NaN too.

@@ -18,9 +18,10 @@ class Rows:
     pad_to: int = 0
 
     @classmethod
-    def whole(cls, sequence: np.ndarray, lengths: np.ndarray) -> "Rows":
+    def whole(cls, sequence: np.ndarray, lengths: np.ndarray, pad_to: int = 0) -> "Rows":
         """The given sequences, uncut, out of a corpus with these `lengths`."""
-        return cls(sequence, np.zeros_like(sequence), lengths[sequence], np.arange(len(sequence)))
+        count = len(sequence)
+        return cls(sequence, np.zeros(count, np.int64), lengths[sequence], np.arange(count), pad_to)
 
     def __len__(self) -> int:
         return len(self.sequence)
@@ -93,6 +94,10 @@ class Plan:
     def __getitem__(self, step: int) -> Rows:
         if not 0 <= step < len(self):
             raise IndexError(f"step {step} of a plan of {len(self)} steps")
+        if not self.windowed:
+            bounds, order = self._batches
+            sequence = order[bounds[step] : bounds[step + 1]]
+            return Rows.whole(sequence, self.lengths, self.pad_to)
         slots, order = self._slots
         lanes = np.arange(self.lanes)
         latest = order[np.searchsorted(slots, lanes * len(self) + step, side="right") - 1]
@@ -100,7 +105,14 @@ class Plan:
         sequence = latest[busy & (step < self.exit[latest])]
         start = (step - self.entry[sequence]) * self.window
         stop = np.minimum(start + self.window, self.lengths[sequence])
-        return Rows(sequence, start, stop, self.lane[sequence], self.pad_to)
+        return Rows(sequence, start, stop, self.lane[sequence])
+
+    @cached_property
+    def _batches(self) -> tuple[np.ndarray, np.ndarray]:
+        """Without windows, a step's lanes count up from 0, so its rows are one slice of `order`."""
+        bounds, order = np.append(0, np.cumsum(self.rows)), np.empty_like(self.lane)
+        order[bounds[self.entry] + self.lane] = np.arange(len(order))
+        return bounds, order
 
     @cached_property
     def _slots(self) -> tuple[np.ndarray, np.ndarray]:
