@@ -47,24 +47,3 @@ hydra:
   callbacks:
     sweep:
       _target_: seqexp.commands.sweep.Sweep
-  help:
-    template: |
-      seqexp: experiments on variable-length sequences.
-
-        python -m seqexp [-m] dataset=... batching=... model=... [key=value ...]
-                                                       train, then test; -m sweeps over a,b,c
-        python -m seqexp resume=RUN                    go on with a run
-        python -m seqexp prepare dataset=...           build the cache and describe the data
-        python -m seqexp plan dataset=...              compare strategies without training
-        python -m seqexp evaluate RUN [key=value ...]  score a run's best checkpoint
-        python -m seqexp predict RUN [FILE ...]        transcribe, score, classify or sample
-        python -m seqexp report DIR                    tables and plots for a run or sweep
-        python -m seqexp check dataset=... model=...   hold your own component to the promises
-
-      == Choices (group=name) ==
-
-      $APP_CONFIG_GROUPS
-      == Keys (key=value) ==
-
-      $CONFIG
-      --hydra-help lists Hydra's own flags.

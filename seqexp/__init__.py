@@ -7,20 +7,19 @@ batch, D input features, H hidden units, V vocabulary entries, L labels in a row
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from seqexp.batching.bucketed import Bucketed
-from seqexp.batching.chunked import Chunked
-from seqexp.batching.padded import Padded
-from seqexp.batching.sampler import BatchSampler
-from seqexp.batching.stateful import Stateful
-from seqexp.data.codec import Codec, Record
-from seqexp.data.corpus import Example
-from seqexp.data.reader import Reader
-from seqexp.errors import SeqexpError
-from seqexp.library.corpus import corpus
-
 if TYPE_CHECKING:
     from seqexp.batching.batch import Batch
+    from seqexp.batching.bucketed import Bucketed
+    from seqexp.batching.chunked import Chunked
+    from seqexp.batching.padded import Padded
+    from seqexp.batching.sampler import BatchSampler
+    from seqexp.batching.stateful import Stateful
+    from seqexp.data.codec import Codec, Record
+    from seqexp.data.corpus import Example
+    from seqexp.data.reader import Reader
+    from seqexp.errors import SeqexpError
     from seqexp.library.carry import Carry
+    from seqexp.library.corpus import corpus
     from seqexp.library.fit import fit
     from seqexp.library.loader import Loader
     from seqexp.library.model import Model, load
@@ -54,17 +53,28 @@ __all__ = [
     "load",
 ]
 
-# These are imported on first use, since PyTorch takes seconds.
+# Each is imported on first use, so that the command line answers at once.
 _LAZY = {
     "Backbone": "models.backbone",
     "Batch": "batching.batch",
+    "BatchSampler": "batching.sampler",
+    "Bucketed": "batching.bucketed",
     "Carry": "library.carry",
+    "Chunked": "batching.chunked",
+    "Codec": "data.codec",
     "Dropout": "models.dropout",
+    "Example": "data.corpus",
     "Loader": "library.loader",
     "Logger": "training.loggers",
     "Model": "library.model",
+    "Padded": "batching.padded",
+    "Reader": "data.reader",
+    "Record": "data.codec",
+    "SeqexpError": "errors",
     "SequenceTask": "tasks.task",
+    "Stateful": "batching.stateful",
     "TokenTask": "tasks.task",
+    "corpus": "library.corpus",
     "fit": "library.fit",
     "load": "library.model",
 }

@@ -4,6 +4,9 @@ from typing import Annotated
 
 from annotated_types import Ge, Gt, Lt, Predicate
 
+SIZES = ("batch_size", "max_tokens", "tokens_per_step")
+"""The three ways to size a step."""
+
 Count = Annotated[int, Gt(0)]
 Natural = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]

@@ -83,11 +83,11 @@ class _Spans:
         shape = (len(self.starts), self.width, *values.shape[1:])
         if self.width * values[:1].nbytes >= _LONG_ROW_BYTES:
             # A long row is copied faster as a block than token by token.
-            rows = np.empty(shape, values.dtype)
+            rows = np.zeros(shape, values.dtype)
             for row, start, n in zip(
                 rows, self.starts.tolist(), self.lengths.tolist(), strict=True
             ):
-                row[:n], row[n:] = values[start : start + n], 0
+                row[:n] = values[start : start + n]
             return rows
         rows = values.take(self.index, axis=0, mode="clip")
         # Multiplying the bits is several times faster than a masked write, and clears NaN too.

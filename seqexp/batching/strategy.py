@@ -11,9 +11,7 @@ from numpy.typing import ArrayLike
 from seqexp.batching.plan import Plan
 from seqexp.errors import SeqexpError
 from seqexp.randomness import generator
-from seqexp.settings import Count
-
-SIZES = ("batch_size", "max_tokens", "tokens_per_step")
+from seqexp.settings import SIZES, Count
 
 
 @dataclass(frozen=True, kw_only=True)

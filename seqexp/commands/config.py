@@ -10,8 +10,8 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from seqexp.batching.strategy import SIZES
 from seqexp.errors import SeqexpError, alternatives
+from seqexp.settings import SIZES
 from seqexp.training.resume import INCIDENTAL, STOPPING, flatten, is_under
 
 GROUPS = ("dataset", "task", "model", "batching", "optim")

@@ -4,8 +4,6 @@ import logging
 import os
 import sys
 
-from tqdm import tqdm
-
 FAILED = 1
 INTERRUPTED = 75
 """EX_TEMPFAIL: the run is saved, and the same command goes on with it."""
@@ -15,6 +13,8 @@ class _Console(logging.Handler):
     """Writes to stderr, around any progress bar. stdout is kept for results."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
         if not getattr(record, "file_only", False):
             prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
             tqdm.write(prefix + self.format(record), file=sys.stderr)

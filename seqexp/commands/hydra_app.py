@@ -19,9 +19,8 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from seqexp.commands.config import GROUPS, TOP_KEYS, conf_folder, first_line, job_name, settle
+from seqexp.commands.config import TOP_KEYS, conf_folder, first_line, job_name, settle
 from seqexp.errors import SeqexpError, alternatives
-from seqexp.training.resume import flatten
 
 _CHOICES = re.compile(r",(?![^\[]*\])")
 """The commas that separate a sweep's values: those outside square brackets."""
@@ -36,7 +35,7 @@ def run_app(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
     sweep = bool({"-m", "--multirun"} & set(arguments))
     saved, sys.argv = sys.argv, ["seqexp", *(_quoted(argument, sweep) for argument in arguments)]
     try:
-        with short_errors(arguments), env_override({"HYDRA_FULL_ERROR": "1"}):
+        with short_errors(), env_override({"HYDRA_FULL_ERROR": "1"}):
             hydra.main(str(conf_folder()), "config", "1.3")(job)()
     finally:
         sys.argv = saved
@@ -49,7 +48,7 @@ def compose(overrides: list[str], config_dir: Path | str | None = None) -> dict[
         if not Path(config_dir).is_dir():
             raise SeqexpError(f"--config-dir {config_dir} is not a folder.")
         quoted.append(f"hydra.searchpath=[{_in_quotes(f'file://{Path(config_dir).absolute()}')}]")
-    with short_errors(overrides), _own_hydra():
+    with short_errors(), _own_hydra():
         composed = hydra.compose("config", quoted, return_hydra_config=True)
         return settle(_without_hydra(composed), dict(composed.hydra.runtime.choices))
 
@@ -68,7 +67,7 @@ def _own_hydra() -> Iterator[None]:
 
 def parse_override(argument: str) -> tuple[str, Any]:
     """The key and the value of `key=value`, by Hydra's grammar."""
-    with short_errors([]):
+    with short_errors():
         override = OverridesParser.create().parse_override(_quoted(argument, sweep=False))
     if override.is_sweep_override() or override.is_delete():
         raise SeqexpError(f"{argument}: give a saved run one value for a key.")
@@ -100,7 +99,7 @@ def _in_quotes(text: str) -> str:
 
 
 @contextmanager
-def short_errors(arguments: list[str]) -> Iterator[None]:
+def short_errors() -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
@@ -117,7 +116,7 @@ def short_errors(arguments: list[str]) -> Iterator[None]:
         ) from error
     except (HydraException, OmegaConfBaseException) as error:
         if unknown := re.match(r"Could not override '([\w.]+)'\.", str(error)):
-            raise SeqexpError(_unknown_key(unknown[1], arguments)) from error
+            raise SeqexpError(_unknown_key(unknown[1], error)) from error
         raise SeqexpError(str(error).strip()) from error
     except (OSError, ValueError, yaml.YAMLError) as error:
         # One from inside a job is a bug, whose traceback should show.
@@ -131,14 +130,12 @@ def _came_from_a_job(error: Exception) -> bool:
     return any(frame.f_globals["__name__"] == "seqexp.commands.train" for frame, _ in frames)
 
 
-def _unknown_key(key: str, arguments: list[str]) -> str:
-    chosen = [a.split(",")[0] for a in arguments if a.partition("=")[0] in GROUPS]
-    try:
-        known = [name for name in flatten(compose(chosen)) if not name.startswith("choices")]
-    except SeqexpError:
-        return f"Unknown key {key}."
-    section = key.partition(".")[0]
-    siblings = [
-        k for k in known if k.startswith(f"{section}.") and not re.search("_target_|suggests", k)
-    ]
-    return f"Unknown key {key}. {alternatives(key, siblings or TOP_KEYS)}"
+def _unknown_key(key: str, error: BaseException) -> str:
+    """OmegaConf's error, beneath Hydra's, holds the section in which the key was sought."""
+    cause = error.__cause__
+    section, wrong = getattr(cause, "parent_node", None), str(getattr(cause, "full_key", key))
+    parent, dot, _ = wrong.rpartition(".")
+    if not parent or not isinstance(section, DictConfig):
+        return f"Unknown key {key}. {alternatives(wrong, TOP_KEYS)}"
+    known = [f"{parent}{dot}{name!s}" for name in section if name not in ("_target_", "suggests")]
+    return f"Unknown key {key}. {alternatives(wrong, known)}"

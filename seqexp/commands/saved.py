@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
-from seqexp.batching.strategy import SIZES
 from seqexp.commands.config import absolute_paths, conf_folder
 from seqexp.commands.hydra_app import parse_override
 from seqexp.errors import SeqexpError, alternatives
+from seqexp.settings import SIZES
 from seqexp.training.resume import flatten
 
 

@@ -13,18 +13,23 @@ from seqexp.commands.config import settle
 from seqexp.commands.console import FAILED, INTERRUPTED, start_logging
 from seqexp.commands.hydra_app import run_app
 from seqexp.commands.saved import reconfigure
-from seqexp.commands.sweep import objective, sweep_job
+from seqexp.commands.usage import describe
 from seqexp.errors import SeqexpError
-from seqexp.training.run_directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
 
 def main(arguments: list[str]) -> int:
+    if {"-h", "--help"} & set(arguments):
+        print(describe(arguments))
+        return 0
     resumed = [argument for argument in arguments if argument.startswith("resume=")]
     if not resumed:
         run_app(job, arguments)
         return 0
+
+    from seqexp.training.run_directory import RunDirectory
+
     path = Path(resumed[0].removeprefix("resume=")).expanduser().absolute()
     overrides = [argument for argument in arguments if argument != resumed[0]]
     result = train(reconfigure(RunDirectory(path).read_config(), overrides), path, overrides)
@@ -33,6 +38,8 @@ def main(arguments: list[str]) -> int:
 
 def job(composed: DictConfig) -> float:
     """Returns the monitored validation metric, for Hydra's sweepers."""
+    from seqexp.commands.sweep import objective, sweep_job
+
     start_logging()
     hydra = HydraConfig.get()
     path, overrides = Path(hydra.runtime.output_dir), list(hydra.overrides.task)

@@ -11,6 +11,7 @@ from seqexp.data.cache import Data, prepare, prepare_again
 from seqexp.errors import SeqexpError
 from seqexp.metrics import summarise
 from seqexp.tasks.task import Task
+from seqexp.training.allocator import keeping_memory
 from seqexp.training.checkpoint import Checkpoints, weights_sha256
 from seqexp.training.distributed import join_world
 from seqexp.training.environment import describe_environment, record_environment
@@ -143,7 +144,7 @@ class _Run:
             trainer.restore(checkpoint)
             log.info("Resuming after step %d.", trainer.progress.steps)
         journal.begin(trainer.progress)
-        with closing(journal), interruption:
+        with closing(journal), interruption, keeping_memory():
             finished = trainer.train(interruption)
 
         progress = trainer.progress
