@@ -32,4 +32,4 @@ class _SoftmaxLoss(torch.autograd.Function):
         y, weight, errors, totals = ctx.saved_tensors
         # Scaling the (N, H) side of each product saves a pass over the buffer.
         scale = d_losses[:, None] / totals
-        return (errors @ weight) * scale, errors.t() @ (y * scale), (scale.t() @ errors)[0], None
+        return (errors @ weight) * scale, errors.t() @ (y * scale), errors.t().mv(scale[:, 0]), None
