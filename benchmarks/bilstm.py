@@ -15,7 +15,7 @@ FLOPS_PER_FRAME = 2 * (3 * (2 * 512 * (128 + 256 + 128) + 256 * 13) + 2 * (2 * 5
 
 def measure(setup: Setup) -> Iterator[Row]:
     data = utterances.write(setup.folder, 8000)
-    items, steps = recipe.pairs(data.splits["train"]), 5 if setup.device.type == "cpu" else 200
+    items, steps = recipe.pairs(data.splits["train"]), 3 if setup.device.type == "cpu" else 150
     shares = []
 
     def usual(seed: int, by_length: bool) -> float:
@@ -34,7 +34,7 @@ def measure(setup: Setup) -> Iterator[Row]:
             *("dataset=tidigits", f"dataset.root={setup.folder}", "dataset.lookahead=0"),
             *("dataset.stride=1", "task.masking.bands=0", "task.masking.span_frames=0"),
             *("model=bilstm", "model.dropout=0", "batching.batch_size=32"),
-            *(f"trainer.max_steps={5 * steps}", f"seed={seed}"),
+            *(f"trainer.max_steps={6 * steps}", f"seed={seed}"),
         )
         shares.append(result["seconds"]["data"] / result["train_seconds"])
         return result["tokens_per_second"]
