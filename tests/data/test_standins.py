@@ -7,7 +7,7 @@ from seqexp.data.standins.digits import recordings, strings
 def test_no_recording_is_in_two_splits_and_strings_are_shaped_like_tidigits():
     frames, digits = recordings()
     splits_of, sizes = defaultdict(set), Counter()
-    for split, parts in strings(digits):
+    for split, parts in strings(digits, train=1200):
         sizes[len(parts)] += 1
         for part in parts:
             splits_of[frames[part].tobytes()].add(split)

@@ -48,6 +48,8 @@ class Speech(Reader):
 
     codec_type = SpeechCodec
     stand_in = "digit strings joined from the Free Spoken Digit Dataset"
+    stand_in_strings: ClassVar[int] = 1200
+    """Few enough that the many epochs which short clips need stay quick."""
     grouped_by = "speaker"
     alphabet: ClassVar[tuple[str, ...]] = CHARACTERS
     """What the numbers in label pickles stand for."""
@@ -67,7 +69,7 @@ class Speech(Reader):
         return read_pickles(root, self.alphabet) if find_pickles(root) else self._read_audio(root)
 
     def read_stand_in(self) -> Iterator[Record]:
-        return digit_strings()
+        return digit_strings(self.stand_in_strings)
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         for file in files_in(path, AUDIO_SUFFIXES, deep=True):

@@ -14,6 +14,7 @@ from seqexp.errors import SeqexpError
 @dataclass(kw_only=True)
 class Tidigits(Speech):
     alphabet = DIGITS
+    stand_in_strings = 3000
 
     def _audio_sources(self, root: Path) -> list[Path]:
         audio = files_in(root, [".wav", ".sph"], deep=True)

@@ -10,8 +10,6 @@ from seqexp.data.codecs.speech import Utterance
 from seqexp.data.readers.digit_files import DIGITS
 from seqexp.randomness import derive
 
-STRINGS = {"train": 3000, "valid": 500, "test": 1000}
-
 # As in TIDIGITS: two sevenths are single digits, and no string has six.
 _DIGITS_IN_A_STRING = (1, 1, 2, 3, 4, 5, 7)
 
@@ -23,19 +21,20 @@ def recordings() -> tuple[list[np.ndarray], np.ndarray]:
         return np.split(frames, np.cumsum(file["lengths"])[:-1]), file["digits"]
 
 
-def strings(digits: np.ndarray) -> Iterator[tuple[str, list[int]]]:
+def strings(digits: np.ndarray, train: int) -> Iterator[tuple[str, list[int]]]:
     """Each string's split and recordings. A recording belongs to one split only.
 
     Hashes stand in for a random generator, whose streams may change between NumPy versions.
     """
-    pools: dict[str, list[int]] = {split: [] for split in STRINGS}
+    counts = {"train": train, "valid": 500, "test": 1000}
+    pools: dict[str, list[int]] = {split: [] for split in counts}
     for digit in np.unique(digits):
         own = sorted(np.flatnonzero(digits == digit).tolist(), key=lambda i: derive("digits", i))
         tenth = len(own) // 10
         pools["test"] += own[:tenth]
         pools["valid"] += own[tenth : 2 * tenth]
         pools["train"] += own[2 * tenth :]
-    for split, count in STRINGS.items():
+    for split, count in counts.items():
         deck: list[int] = []
         for number in range(count):
             size = _DIGITS_IN_A_STRING[number % len(_DIGITS_IN_A_STRING)]
@@ -45,9 +44,9 @@ def strings(digits: np.ndarray) -> Iterator[tuple[str, list[int]]]:
             del deck[:size]
 
 
-def digit_strings() -> Iterator[Record]:
+def digit_strings(train: int) -> Iterator[Record]:
     frames, digits = recordings()
-    for number, (split, parts) in enumerate(strings(digits)):
+    for number, (split, parts) in enumerate(strings(digits, train)):
         signal = np.concatenate([frames[part] for part in parts])
         text = " ".join(DIGITS[digits[part]] for part in parts)
         yield Record(f"{split}-{number:04d}", Utterance(signal, None, text, "word"), split)
