@@ -18,7 +18,7 @@ import yaml
 from seqexp.commands.assembly import assemble, assemble_reader
 from seqexp.commands.components import target
 from seqexp.commands.config import conf_folder
-from seqexp.commands.hydra_app import compose
+from seqexp.commands.hydra_app import compose, parse_override
 from seqexp.tasks.task import Task
 
 SCRATCH = Path()  # conftest.py sets it
@@ -65,11 +65,19 @@ def arguments(dataset, *overrides):
     return [f"{key}={value}" for key, value in settings.items()]
 
 
+_parse = cache(lambda override: parse_override(override)[1])
 _compose = cache(lambda overrides: compose(list(overrides)))
 
 
 def config(dataset, *overrides):
-    return copy.deepcopy(_compose(tuple(arguments(dataset, *overrides))))
+    """Composing is slow, so keys on which no others depend are set afterwards."""
+    late = [o for o in overrides if o.startswith(("trainer.", "optim.", "batching.", "seed="))]
+    composed = _compose(tuple(arguments(dataset, *(o for o in overrides if o not in late))))
+    composed = copy.deepcopy(composed)
+    for key, text in dict(override.split("=", 1) for override in late).items():
+        section, _, name = key.rpartition(".")
+        (composed[section] if section else composed)[name] = _parse(f"{key}={text}")
+    return composed
 
 
 def experiment(dataset, *overrides):

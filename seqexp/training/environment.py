@@ -7,8 +7,8 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -75,6 +75,7 @@ def cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
+@cache
 def _version(package: str) -> str | None:
     try:
         return metadata.version(package)
@@ -96,7 +97,8 @@ def _git() -> dict[str, Any] | None:
         return None
 
 
-def _code_hash(parts: Iterable[Any]) -> str:
+@cache
+def _code_hash(parts: tuple[Any, ...]) -> str:
     """A hash of seqexp's source, and of the files that define a user's own components."""
     package = Path(seqexp.__file__).parent
     files = sorted(set(package.rglob("*.py")) - {package / "conf" / "__init__.py"})

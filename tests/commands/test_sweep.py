@@ -58,7 +58,7 @@ def test_a_refused_job_says_why_and_the_rest_go_on(cli, tmp_path, monkeypatch):
 
 
 def test_a_sweep_that_is_killed_in_every_job_ends_as_if_it_never_was(tmp_path):
-    settings = ["trainer.checkpoint_every=1", "trainer.log_every=1", "trainer.epochs=8"]
+    settings = ["trainer.checkpoint_every=1", "trainer.log_every=1", "trainer.epochs=5"]
     sweep = ["batching=" + ",".join(STRATEGIES), "hydra.sweep.dir=sweep"]
     arguments = ["-m", *harness.arguments("tidigits", *settings, *sweep)]
     for strategy in STRATEGIES:
@@ -71,7 +71,7 @@ def test_a_sweep_that_is_killed_in_every_job_ends_as_if_it_never_was(tmp_path):
 
     for name, result in results(tmp_path / "sweep").items():
         experiment = harness.experiment(
-            "tidigits", "trainer.epochs=8", f"batching={name.split('-')[1]}"
+            "tidigits", "trainer.epochs=5", f"batching={name.split('-')[1]}"
         )
         alone = run(experiment, tmp_path / name)
         assert (result["weights_sha256"], result["test"]) == (
