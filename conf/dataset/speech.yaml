@@ -16,9 +16,9 @@ dataset:
   normalise: mean_variance  # mean_variance, mean or none, by the training split's frames
   lookahead: 12             # later frames stacked onto each token
   stride: 2                 # frames from one token to the next
-  delay: 10                 # tokens that the model hears before it may answer
+  delay: 10                 # tokens that the model hears before it may answer; keep windows much longer
   max_length: null          # drop training utterances with more tokens...
   max_label_length: null    # ...or with more labels
   holdout: 0.1              # the share of training speakers that makes up a missing split
   suggests:
-    {hidden_size: 128, num_layers: 2, dropout: 0.1, lr: 0.005, epochs: 20, tokens_per_step: 1000, window: 16}
+    {hidden_size: 128, num_layers: 2, dropout: 0.1, lr: 0.005, epochs: 20, tokens_per_step: 1000, window: 48}
