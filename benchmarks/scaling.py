@@ -20,7 +20,7 @@ from benchmarks.timing import Row, Setup
 def measure(setup: Setup) -> Iterator[Row]:
     soundfile.write(setup.folder / "a.wav", np.random.default_rng(0).normal(0, 0.1, 32_000), 8000)
     first = 0.0
-    for count in (500, 5000):
+    for count in (200, 2000):
         manifest = setup.folder / f"{count}.csv"
         manifest.write_text("id,path,text\n" + "".join(f"{i},a.wav,one\n" for i in range(count)))
         data = ["dataset=speech", f"dataset.root={manifest}", "dataset.holdout=0.01"]
