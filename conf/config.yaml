@@ -12,8 +12,9 @@ defaults:
   - override hydra/job_logging: none
 
 seed: 0
-init_from: null  # a run whose best weights, vocabulary and statistics this one starts from
-freeze: []       # parts of the model to leave as they are, such as [backbone]
+init_uniform: null  # draw all weights and biases from minus this to this; null is each layer's way
+init_from: null     # a run whose best weights, vocabulary and statistics this one starts from
+freeze: []          # parts of the model to leave as they are, such as [backbone]
 
 dataset:
   # For a dataset that suggests nothing of its own.

@@ -13,6 +13,7 @@ from seqexp.commands.config import conf_folder
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.models.backbone import Backbone
+from seqexp.settings import Positive
 from seqexp.tasks.task import Task
 from seqexp.training.experiment import Experiment
 from seqexp.training.loggers import Logger
@@ -52,6 +53,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         logger=bind("logger", target("logger", logger, Logger), logger, later=2)
         if logger
         else None,
+        init_uniform=checked("init_uniform", config["init_uniform"], Positive | None),
         init_from=checked("init_from", config["init_from"], Path | None),
         freeze=checked("freeze", [frozen] if isinstance(frozen, str) else frozen, list[str]),
         overrides=list(overrides),

@@ -16,7 +16,7 @@ from seqexp.training.resume import INCIDENTAL, STOPPING, flatten, is_under
 
 GROUPS = ("dataset", "task", "model", "batching", "optim")
 _SECTIONS = (*GROUPS, "trainer")
-_KEYS = (*_SECTIONS, "seed", "init_from", "freeze")
+_KEYS = (*_SECTIONS, "seed", "init_uniform", "init_from", "freeze")
 TOP_KEYS = (*_KEYS, "experiment", "logger", "resume")
 
 

@@ -32,6 +32,7 @@ class Experiment:
     trainer: TrainerOptions
     monitor: str
     logger: partial[Logger] | None
+    init_uniform: float | None
     init_from: Path | None
     freeze: list[str]
     overrides: list[str]
@@ -40,4 +41,8 @@ class Experiment:
         """The model with its first weights. They are drawn on the CPU, whatever the device."""
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive(self.seed, "weights"))
-            return self.task(codec, self.backbone)
+            task = self.task(codec, self.backbone)
+            if self.init_uniform is not None:
+                for parameter in task.parameters():
+                    torch.nn.init.uniform_(parameter, -self.init_uniform, self.init_uniform)
+        return task
