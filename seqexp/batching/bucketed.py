@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from seqexp.batching.edges import equal_count_edges, optimal_edges
+from seqexp.batching.edges import bucket_of, equal_count_edges, optimal_edges
 from seqexp.batching.plan import Plan
 from seqexp.batching.strategy import Strategy, even_batches, full_batches
 from seqexp.errors import SeqexpError
@@ -44,10 +44,8 @@ class Bucketed(Strategy):
     def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
         if not len(lengths):
             return Plan(lengths, lengths, lengths)
-        edges = self._edges(lengths)
         order = random.permutation(len(lengths))
-        # NumPy sorts narrow integers by radix, in linear time.
-        bucket = np.searchsorted(edges, lengths).astype(np.min_scalar_type(len(edges)))[order]
+        bucket = bucket_of(lengths, self._edges(lengths))[order]
         order = order[np.argsort(bucket, kind="stable")]
         counts = np.bincount(bucket)
 

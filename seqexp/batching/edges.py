@@ -25,15 +25,22 @@ def optimal_edges(lengths: np.ndarray, buckets: int) -> np.ndarray:
     cost = (values[:, None] * (below[:, None] - below[None, :])).astype(np.float64)
     cost[np.triu_indices(len(values))] = np.inf
     least = (values * below).astype(np.float64)
-    previous = []
+    previous, total, ends = [], np.empty_like(cost), np.arange(len(values))
     for _ in range(min(buckets, len(values)) - 1):
-        total = cost + least
-        previous.append(total.argmin(axis=1))
-        least = total[np.arange(len(values)), previous[-1]]
+        previous.append(np.add(cost, least, out=total).argmin(axis=1))
+        least = total[ends, previous[-1]]
     chosen = [len(values) - 1]
     for choice in reversed(previous):
         chosen.append(choice[chosen[-1]])
     return values[chosen[::-1]]
+
+
+def bucket_of(lengths: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Each length's bucket, as a narrow integer, which NumPy sorts by radix in linear time."""
+    narrow, longest = np.min_scalar_type(len(edges)), lengths.max()
+    if longest < len(lengths):
+        return np.searchsorted(edges, np.arange(longest + 1)).astype(narrow)[lengths]
+    return np.searchsorted(edges, lengths).astype(narrow)
 
 
 def equal_count_edges(lengths: np.ndarray, buckets: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Log-mel and MFCC features of audio, and frame stacking."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,20 +14,26 @@ MFCC_REACH = 4
 """The frames to either side on which a second difference depends."""
 _LOWEST_HZ = 20.0
 _FLOOR = 1e-10
+_BLOCK = 32
+"""Frames transformed at once. Their spectra stay in the CPU's cache, however long the audio."""
 
 
 def log_mel(samples: np.ndarray, rate: int, bands: int) -> np.ndarray:
     """(frames, bands) log energies of 25 ms Hann windows, one centred on every 10 ms."""
     size, hop = round(WINDOW_SECONDS * rate), round(HOP_SECONDS * rate)
-    padded = np.pad(samples.astype(np.float64), (size // 2, size - size // 2 - 1))
-    frames = sliding_window_view(padded, size)[::hop]
-    frames = (frames - frames.mean(axis=1, keepdims=True)) * np.hanning(size + 1)[:-1]
-    points = 2 << (size - 1).bit_length()
-    spectrum = np.fft.rfft(frames, points)
-    # einsum, unlike BLAS, sums in the same order whatever the number of threads.
-    power = spectrum.real**2 + spectrum.imag**2
-    energies = np.einsum("tf,bf->tb", power, _mel_filters(rate, points, bands))
-    return np.log(np.maximum(energies, _FLOOR)).astype(np.float32)
+    frames = sliding_window_view(np.pad(samples, (size // 2, size - size // 2 - 1)), size)[::hop]
+    points, hann = 2 << (size - 1).bit_length(), np.hanning(size + 1)[:-1]
+    filters, logs = _mel_filters(rate, points, bands), np.empty((len(frames), bands), np.float32)
+    buffer = np.zeros((_BLOCK, points))
+    for start in range(0, len(frames), _BLOCK):
+        block = frames[start : start + _BLOCK].astype(np.float64)
+        block -= block.mean(axis=1, keepdims=True)
+        np.multiply(block, hann, out=buffer[: len(block), :size])
+        spectrum = np.fft.rfft(buffer[: len(block)])
+        # A sparse product, unlike BLAS, sums in the same order whatever the number of threads.
+        energies = filters @ (spectrum.real**2 + spectrum.imag**2).T
+        logs[start : start + _BLOCK] = np.log(np.maximum(energies.T, _FLOOR))
+    return logs
 
 
 def mfcc(log_mels: np.ndarray, coefficients: int) -> np.ndarray:
@@ -57,12 +64,13 @@ def stacked(lookahead: int, stride: int) -> int:
 
 
 @cache
-def _mel_filters(rate: int, points: int, bands: int) -> np.ndarray:
-    """(bands, points // 2 + 1) triangles, evenly spaced on the HTK mel scale."""
+def _mel_filters(rate: int, points: int, bands: int) -> Any:
+    """A sparse (bands, points // 2 + 1) array of triangles, evenly spaced on the HTK mel scale."""
+    from scipy.sparse import csr_array
 
     def mel(hz: np.ndarray | float) -> np.ndarray:
         return 1127 * np.log1p(hz / 700)
 
     centres, width = np.linspace(mel(_LOWEST_HZ), mel(rate / 2), bands + 2, retstep=True)
     distance = np.abs(mel(np.fft.rfftfreq(points, 1 / rate)) - centres[1:-1, None])
-    return np.maximum(0, 1 - distance / width)
+    return csr_array(np.maximum(0, 1 - distance / width))

@@ -1,5 +1,7 @@
 """A two-way LSTM that is exact under padding without packing."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -37,11 +39,20 @@ class BiLSTM(Backbone):
         time, end = torch.arange(width, device=x.device), lengths[:, None]
         mirror = torch.where(time < end, end - 1 - time, time)
         mirror = (mirror + width * torch.arange(rows, device=x.device)[:, None]).flatten()
-
-        def reverse(values: Tensor) -> Tensor:
-            return values.flatten(0, 1).index_select(0, mirror).view(values.shape)
-
         for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
-            ahead, behind = run_layer(forwards, x)[0], run_layer(backwards, reverse(x))[0]
-            x = self.dropout(torch.cat([ahead, reverse(behind)], dim=-1))
+            behind = _Reverse.apply(run_layer(backwards, _Reverse.apply(x, mirror))[0], mirror)
+            x = self.dropout(torch.cat([run_layer(forwards, x)[0], behind], dim=-1))
         return x, lengths, None
+
+
+class _Reverse(torch.autograd.Function):
+    """Reversal is its own inverse, so its gradient is a gather too, and no slower scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, mirror: Tensor) -> Tensor:
+        ctx.save_for_backward(mirror)
+        return values.flatten(0, 1).index_select(0, mirror).view(values.shape)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _Reverse.apply(gradient, *ctx.saved_tensors), None

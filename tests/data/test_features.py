@@ -13,6 +13,12 @@ def test_a_tone_peaks_in_the_band_around_its_pitch(rate):
     assert frames[50].argmax() == np.abs(mels - 1000).argmin()  # 1000 Hz is 1000 mel.
 
 
+def test_a_frame_does_not_depend_on_its_place_in_a_block():
+    samples = np.random.default_rng(0).standard_normal(8000)
+    whole, later = log_mel(samples, 8000, 24), log_mel(samples[7 * 80 :], 8000, 24)
+    np.testing.assert_array_equal(whole[9:], later[2:])
+
+
 def test_one_sample_of_silence_gives_one_finite_frame():
     frames = mfcc(log_mel(np.zeros(1), 8000, 24), 13)
     assert frames.shape == (1, 39)

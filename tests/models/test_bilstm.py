@@ -17,7 +17,10 @@ def test_it_equals_pytorchs_packed_two_way_lstm():
             for name, value in layer.state_dict().items()
         }
     )
-    x, lengths = torch.randn(3, 7, 3), torch.tensor([7, 4, 1])
+    x, lengths = torch.randn(3, 7, 3, requires_grad=True), torch.tensor([7, 4, 1])
     expected, _ = pad_packed_sequence(packed(pack_padded_sequence(x, lengths, True))[0], True)
     real = mask_of(lengths, 7)
-    torch.testing.assert_close(model(x, lengths)[0][real], expected[real])
+    ours, theirs = model(x, lengths)[0][real], expected[real]
+    torch.testing.assert_close(ours, theirs)
+    weights = torch.randn_like(ours)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, weights) for y in (ours, theirs)))
