@@ -16,7 +16,11 @@ def run_parser(command: str, description: str) -> ArgumentParser:
     """For a command that opens a run."""
     parser = ArgumentParser(f"seqexp {command}", description=description)
     parser.add_argument("run", type=Path, metavar="RUN", help="a run directory")
+    add_trust(parser)
+    return parser
+
+
+def add_trust(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--trust", action="store_true", help="import code outside seqexp that the run names"
     )
-    return parser

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from seqexp.commands.trust import is_built_in
 from seqexp.errors import SeqexpError, alternatives
 
 T = TypeVar("T")
@@ -20,12 +21,14 @@ _LOOSE = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, al
 
 def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
     """The class that the section names, which must extend `base`."""
-    name = config.get("_target_")
-    # `python -m` has the working directory on the path, and the console script should too.
-    if (here := str(Path.cwd())) not in sys.path:
+    if not isinstance(name := config.get("_target_"), str):
+        raise SeqexpError(f"{section}._target_ must name a class, as in module.Class.")
+    # `python -m` has the working directory on the path, and the console script should too. But
+    # only for a user's code: in another's run, a library's optional import could find a file.
+    if not is_built_in(name) and (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
-        found = resolve_name(str(name))
+        found = resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise SeqexpError(
             f"Cannot import {section}._target_={name}: {error}. Give it as module.Class, with the "

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +35,28 @@ def settle(composed: DictConfig, choices: Mapping[str, str]) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         raise SeqexpError(f"Cannot resolve {error.full_key}: {first_line(error)}") from error
     config.pop("hydra", None)
-    for key in config.keys() - {*_KEYS, "logger"}:
-        raise SeqexpError(f"Unknown key {key}. {alternatives(key, TOP_KEYS)}")
-    for key in _KEYS:
-        if key not in config or isinstance(config[key], dict) != (key in _SECTIONS):
-            raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
-    size_step(config)
+    check_shape(config)
+    _size_step(config)
     absolute_paths(config)
     return {"choices": {group: choices[group] for group in GROUPS}, **config}
 
 
-def size_step(config: dict[str, Any]) -> None:
+def check_keys(keys: Iterable[object]) -> None:
+    for key in keys:
+        if key not in (*_KEYS, "logger"):
+            raise SeqexpError(f"Unknown key {key}. {alternatives(str(key), TOP_KEYS)}")
+
+
+def check_shape(config: Mapping[str, Any]) -> None:
+    check_keys(config)
+    for key in _KEYS:
+        if key not in config or isinstance(config[key], dict) != (key in _SECTIONS):
+            raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
+    if not isinstance(config.get("logger"), dict | None):
+        raise SeqexpError("logger is not of the right shape.")
+
+
+def _size_step(config: dict[str, Any]) -> None:
     """Where no key sizes a step, take the dataset's suggestion."""
     if all(config["batching"].get(key) is None for key in SIZES):
         suggested = config["dataset"]["suggests"]["tokens_per_step"]
@@ -54,7 +65,8 @@ def size_step(config: dict[str, Any]) -> None:
 
 def absolute_paths(config: dict[str, Any]) -> None:
     """A saved run must find its data from any directory."""
-    for section, key in [(config["dataset"], "root"), (config, "init_from")]:
+    paths = [(config["dataset"], "root"), (config["task"], "vectors"), (config, "init_from")]
+    for section, key in paths:
         if type(path := section.get(key)) in (str, int) and path != "":
             section[key] = str(Path(str(path)).expanduser().absolute())
 

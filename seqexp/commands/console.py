@@ -13,11 +13,11 @@ class _Console(logging.Handler):
     """Writes to stderr, around any progress bar. stdout is kept for results."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
         if not getattr(record, "file_only", False):
             prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-            tqdm.write(prefix + self.format(record), file=sys.stderr)
+            # There can be no bar before tqdm is imported, and a refusal should not wait for that.
+            write = sys.modules["tqdm"].tqdm.write if "tqdm" in sys.modules else print
+            write(prefix + self.format(record), file=sys.stderr)
 
 
 def leads() -> bool:

@@ -31,8 +31,16 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _dispatch(arguments: list[str]) -> int:
     command = "train"
-    if arguments and arguments[0].isalpha():
+    if arguments[:1] == ["help"]:
+        arguments = ["--help"]
+    elif arguments and arguments[0].isalpha():
         command, *arguments = arguments
-        if command not in (*COMMANDS, "train"):
-            raise SeqexpError(f"There is no command {command}. {alternatives(command, COMMANDS)}")
+    if command not in (*COMMANDS, "train"):
+        from seqexp.commands.config import TOP_KEYS
+
+        if command in TOP_KEYS:
+            raise SeqexpError(f"{command} is a key. Write {command}=VALUE, with no spaces.")
+        raise SeqexpError(f"There is no command {command}. {alternatives(command, COMMANDS)}")
+    if command == "train" and any(argument.startswith("resume=") for argument in arguments):
+        command = "resume"
     return import_module(f"seqexp.commands.{command}").main(arguments)

@@ -23,7 +23,7 @@ def _parser() -> ArgumentParser:
     add("--sample", action="store_true", help="take the lines of the files as prompts")
     add("--text", action="append", default=[], help="a prompt; may be repeated")
     add("--count", type=int, default=1, help="samples for each prompt")
-    add("--seed", type=int, default=0)
+    add("--seed", type=int, default=0, help="the same seed gives the same samples")
     add("--temperature", type=float, default=1.0, help="for text: lower is more predictable")
     add("--bias", type=float, default=1.0, help="for handwriting: higher is neater")
     add("--max-length", type=int, help="the most tokens in a sample")

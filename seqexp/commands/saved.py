@@ -2,15 +2,33 @@
 
 import copy
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
 
-from seqexp.commands.config import absolute_paths, conf_folder
+from seqexp.commands.config import GROUPS, absolute_paths, check_shape, conf_folder
 from seqexp.commands.hydra_app import parse_override
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.settings import SIZES
 from seqexp.training.resume import flatten
+from seqexp.training.run_directory import RunDirectory
+
+
+def read_saved(path: Path) -> dict[str, Any]:
+    if (path / "multirun.yaml").is_file() and not RunDirectory(path).config.exists():
+        raise SeqexpError(
+            f"{path} is a sweep. Name one of the runs in it. To go on with the whole sweep, repeat "
+            f"its command with hydra.sweep.dir={path}."
+        )
+    config = RunDirectory(path).read_config()
+    try:
+        check_shape({key: value for key, value in config.items() if key != "choices"})
+        if not isinstance(choices := config.get("choices"), dict) or set(choices) != set(GROUPS):
+            raise SeqexpError("choices is missing, or is not of the right shape.")
+    except SeqexpError as error:
+        raise SeqexpError(f"{path / 'config.yaml'} is not as seqexp wrote it. {error}") from error
+    return config
 
 
 def reconfigure(saved: Mapping[str, Any], overrides: list[str]) -> dict[str, Any]:

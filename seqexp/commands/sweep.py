@@ -33,6 +33,14 @@ def objective(result: Mapping[str, Any], hydra: HydraConf) -> float:
     return (-math.inf if maximising else math.inf) if value is None else float(value)
 
 
+def misplaced_folder(hydra: HydraConf, mode: str, other: str) -> str | None:
+    """Hydra ignores the other mode's key, so repeating the command would not resume anything."""
+    keys = {override.partition("=")[0] for override in hydra.overrides.hydra}
+    if f"hydra.{other}.dir" in keys and f"hydra.{mode}.dir" not in keys:
+        return f"This is a {mode}, so name its folder with hydra.{mode}.dir, not hydra.{other}.dir."
+    return None
+
+
 def sweep_job(
     train: Callable[[dict[str, Any], Path, list[str]], dict[str, Any]],
     composed: DictConfig,
@@ -74,12 +82,16 @@ def _record_refusal(
 
 
 class Sweep(Callback):
+    """Hydra turns a callback's exception into a warning, and lets only an exit through."""
+
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        if misplaced := misplaced_folder(config.hydra, "sweep", "run"):
+            log.error("%s", misplaced)
+            raise SystemExit(FAILED)
         shutil.rmtree(Path(config.hydra.sweep.dir) / _OUTCOMES, ignore_errors=True)
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
         if leads():
-            # Hydra turns a callback's exception into a warning, and lets only an exit through.
             raise SystemExit(_conclude(Path(config.hydra.sweep.dir)))
 
 

@@ -1,4 +1,4 @@
-"""Train, then test: one run, a sweep, or the rest of a run."""
+"""Train, then test: one run, or a sweep."""
 
 import logging
 from contextlib import suppress
@@ -12,8 +12,7 @@ from omegaconf import DictConfig
 from seqexp.commands.config import settle
 from seqexp.commands.console import FAILED, INTERRUPTED, start_logging
 from seqexp.commands.hydra_app import run_app
-from seqexp.commands.saved import reconfigure
-from seqexp.commands.usage import describe
+from seqexp.commands.usage import describe, installed_version
 from seqexp.errors import SeqexpError
 
 log = logging.getLogger(__name__)
@@ -22,23 +21,16 @@ log = logging.getLogger(__name__)
 def main(arguments: list[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(describe(arguments))
-        return 0
-    resumed = [argument for argument in arguments if argument.startswith("resume=")]
-    if not resumed:
+    elif "--version" in arguments:
+        print(installed_version())
+    else:
         run_app(job, arguments)
-        return 0
-
-    from seqexp.training.run_directory import RunDirectory
-
-    path = Path(resumed[0].removeprefix("resume=")).expanduser().absolute()
-    overrides = [argument for argument in arguments if argument != resumed[0]]
-    result = train(reconfigure(RunDirectory(path).read_config(), overrides), path, overrides)
-    return INTERRUPTED if result["status"] == "interrupted" else 0
+    return 0
 
 
 def job(composed: DictConfig) -> float:
     """Returns the monitored validation metric, for Hydra's sweepers."""
-    from seqexp.commands.sweep import objective, sweep_job
+    from seqexp.commands.sweep import misplaced_folder, objective, sweep_job
 
     start_logging()
     hydra = HydraConfig.get()
@@ -46,6 +38,8 @@ def job(composed: DictConfig) -> float:
     if hydra.mode == RunMode.MULTIRUN:
         return sweep_job(train, composed, hydra)
     try:
+        if misplaced := misplaced_folder(hydra, "run", "sweep"):
+            raise SeqexpError(misplaced)
         result = train(settle(composed, hydra.runtime.choices), path, overrides)
     except SeqexpError as error:
         # Hydra would print a line of its own before it passed the error on.

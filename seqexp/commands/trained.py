@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from seqexp.commands.assembly import assemble
-from seqexp.commands.saved import reconfigure
+from seqexp.commands.saved import read_saved, reconfigure
+from seqexp.commands.trust import refuse_foreign_code
 from seqexp.data.codec import Codec
-from seqexp.errors import SeqexpError, some
+from seqexp.errors import SeqexpError
 from seqexp.tasks.task import Task
 from seqexp.training.checkpoint import Checkpoints
 from seqexp.training.experiment import Experiment
-from seqexp.training.resume import flatten
-from seqexp.training.run_directory import RunDirectory
 
 
 @dataclass(frozen=True)
@@ -27,21 +26,13 @@ class Trained:
 
 
 def open_trained(path: Path, overrides: Sequence[str] = (), trust: bool = False) -> Trained:
-    saved = RunDirectory(path).read_config()
+    saved = read_saved(path)
     # These belong to the machine that trained it.
     saved["trainer"] |= {"device": "auto", "threads": None}
     saved.pop("logger", None)
     config = reconfigure(saved, list(overrides))
-    foreign = [
-        str(name)
-        for key, name in flatten(config).items()
-        if key.endswith("._target_") and not str(name).startswith("seqexp.")
-    ]
-    if foreign and not trust:
-        raise SeqexpError(
-            f"{path} names code outside seqexp: {some(foreign)}. If you trust that code, allow it "
-            "to be imported with --trust, or with trust=True in Python."
-        )
+    if not trust:
+        refuse_foreign_code(path, config)
     experiment, checkpoint = assemble(config), Checkpoints(path).load_best()
     for key in checkpoint["codec"]:
         if config["dataset"].get(key) != saved["dataset"].get(key):

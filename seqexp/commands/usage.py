@@ -1,4 +1,4 @@
-"""`--help`. Hydra's own takes two seconds to list the config groups."""
+"""`--help` and `--version`. Hydra's own take two seconds, and give Hydra's version."""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -13,7 +13,7 @@ _USAGE = """seqexp: experiments on variable-length sequences.
 
   python -m seqexp [-m] dataset=... batching=... model=... [key=value ...]
                                                  train, then test; -m sweeps over a,b,c
-  python -m seqexp resume=RUN                    go on with a run
+  python -m seqexp resume=RUN [key=value ...]    go on with a run
   python -m seqexp prepare dataset=...           build the cache and describe the data
   python -m seqexp plan dataset=...              compare strategies without training
   python -m seqexp evaluate RUN [key=value ...]  score a run's best checkpoint
@@ -21,7 +21,8 @@ _USAGE = """seqexp: experiments on variable-length sequences.
   python -m seqexp report DIR                    tables and plots for a run or sweep
   python -m seqexp check dataset=... model=...   hold your own component to the promises
 
---config-dir DIR adds your own configs, and --hydra-help lists Hydra's other flags."""
+hydra.run.dir=DIR names a run's folder, and hydra.sweep.dir=DIR a sweep's. --config-dir DIR adds
+your own configs. Each command has its own --help, and --hydra-help lists Hydra's other flags."""
 
 
 def describe(arguments: list[str]) -> str:
@@ -39,3 +40,12 @@ def describe(arguments: list[str]) -> str:
     title = " ".join(f"{group}={name}" for group, name in config.pop("choices").items())
     keys = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=96)
     return "\n".join([_USAGE, "\n== Choices ==\n", *choices, f"\n== Keys under {title} ==\n", keys])
+
+
+def installed_version() -> str:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return f"seqexp {version('seqexp')}"
+    except PackageNotFoundError:
+        return f"seqexp, not installed, in {conf_folder().parent}"

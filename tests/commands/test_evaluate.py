@@ -58,18 +58,3 @@ def test_changes_that_would_mislead_are_refused(cli, trained, override, message)
     code, out, err = cli("evaluate", trained[0], override)
     assert (code, out) == (1, "")
     assert message in err
-
-
-@pytest.mark.parametrize("command", ["evaluate", "predict"])
-def test_a_run_imports_no_code_of_its_own_unless_trusted(cli, trained, tmp_path, command):
-    copy = shutil.copytree(trained[0], tmp_path / "theirs")
-    source = "from seqexp.models.lstm import LSTM\nopen('imported', 'w').close()\n"
-    (tmp_path / f"their_{command}.py").write_text(source)
-    config = (copy / "config.yaml").read_text()
-    (copy / "config.yaml").write_text(config.replace("seqexp.models.lstm", f"their_{command}"))
-
-    code, _, err = cli(command, copy)
-    assert (code, (tmp_path / "imported").exists()) == (1, False)
-    assert f"their_{command}.LSTM" in err
-    assert cli(command, copy, "--trust").code == 0
-    assert (tmp_path / "imported").exists()

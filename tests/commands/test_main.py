@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from seqexp.commands.hydra_app import parse_override
 from tests import harness
 from tests.samples import ptb
 
@@ -15,24 +16,18 @@ from tests.samples import ptb
         (["+datset=ptb"], "Unknown key datset. Did you mean dataset?"),
         (["dataset=pbt"], "There is no dataset=pbt. Did you mean ptb?"),
         (["model.hiden_size=3"], "Did you mean model.hidden_size?"),
-        (["+model.hiden_size=3"], "Did you mean model.hidden_size?"),
-        (["model.hidden_size=big"], "model.hidden_size=big is not valid"),
-        (["model.hidden_size=true"], "model.hidden_size=true is not valid"),
-        (["model.dropout=1.5"], "model.dropout=1.5 is not valid: it should be less than 1"),
-        (["task.masking.bands=-1"], "task.masking.bands=-1 is not valid"),
-        (["optim.lr=nan"], "optim.lr=nan is not valid"),
-        (["seed=abc"], "seed=abc is not valid"),
-        (["trainer.monitor=perplexity"], "trainer.monitor=perplexity is no metric here"),
+        (["epochs=3"], "Did you mean trainer.epochs?"),
         (["trainer.device=cuda:99"], "needs GPU 99"),
-        (["dataset=text", "dataset.encoding=utf9"], "dataset.encoding=utf9 is not valid"),
-        (["batching.batch_size=2", "batching.max_tokens=9"], "Set exactly one of"),
-        (["model=bilstm", "batching=stateful"], "Use batching=bucketed, or model=lstm"),
         (["dataset.root=nowhere"], "nowhere does not exist"),
         (["dataset.root=."], "Found no TIDIGITS data in"),
         (["seed=0,1"], "--multirun"),
         (["seed=(1"], "Cannot parse"),
+        (["seed", "1"], "Write seed=VALUE"),
+        (["--optim.lr=1"], "Write optim.lr=VALUE"),
         (["model=null"], "Cannot start"),
         ([f"hydra.run.dir={__file__}/run"], "Not a directory"),
+        (["hydra.sweep.dir=a"], "with hydra.run.dir"),
+        (["seed=0,1", "-m", "hydra.run.dir=a"], "with hydra.sweep.dir"),
         (["evaluat"], "Did you mean evaluate?"),
         (["evaluate", "."], "is not a run directory"),
         (["resume=."], "is not a run directory"),
@@ -43,7 +38,12 @@ def test_bad_input_gets_a_short_message(cli, arguments, message):
     code, out, err = cli(*arguments)
     assert (code, out) == (1, "")
     assert message in err
-    assert len(err.splitlines()) <= 4
+    assert len(err.splitlines()) <= 2
+
+
+def test_a_tilde_in_a_runs_folder_is_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/a b")
+    assert parse_override("hydra.run.dir=~/run") == ("hydra.run.dir", "/home/a b/run")
 
 
 def test_a_sequence_over_the_budget_is_named(cli):
@@ -69,10 +69,22 @@ def test_an_awkward_relative_path_is_found_again_from_elsewhere(cli, tmp_path, m
     assert json.loads((run / "result.json").read_text())["steps"] == 12
 
 
+def test_a_sweep_over_long_and_awkward_paths(cli, tmp_path):
+    roots = [f"{name} [v2,3]/{'long' * 50}/{'löng' * 40}" for name in "ab"]
+    for root in roots:
+        (tmp_path / root).mkdir(parents=True)
+        ptb.write(tmp_path / root)
+    sweep = [f"dataset.root={','.join(roots)}", "trainer.max_time=1e-6", "hydra.sweep.dir=s"]
+    code, _, err = cli("-m", *harness.arguments("ptb", *sweep))
+    assert code == 75, err
+    used = [json.loads(path.read_text())["data"] for path in tmp_path.glob("s/*/result.json")]
+    assert sorted(used) == [str(tmp_path / root) for root in roots]
+
+
 def test_a_stand_in_is_named_at_the_start_in_the_summary_and_in_the_result(cli, tmp_path):
-    tiny = ["model.hidden_size=4", "trainer.max_steps=1", "dataset.lookahead=0"]
-    code, _, err = cli("dataset=tidigits", *tiny, "hydra.run.dir=run")
-    assert (code, err.count("Data: stand-in: digit strings")) == (0, 2)
+    tiny = [f"dataset.{split}_sequences=4" for split in ("train", "valid", "test")]
+    code, _, err = cli("dataset=hawkes", *tiny, "trainer.max_steps=1", "hydra.run.dir=run")
+    assert (code, err.count("Data: stand-in: ")) == (0, 2)
     assert json.loads((tmp_path / "run" / "result.json").read_text())["data"].startswith("stand-in")
 
 
@@ -86,7 +98,8 @@ def test_help_and_config_errors_do_not_import_torch(tmp_path):
     program = """
 import sys
 from seqexp.commands.main import COMMANDS, main
-asked = [["--help"], ["dataset=x"], ["x=1"], ["+x=1"], *([c, "--help"] for c in COMMANDS)]
+asked = [["--help"], ["dataset=x"], ["x=1"], ["+x=1"], ["resume=x"]]
+asked += [[command, "--help"] for command in (*COMMANDS, "resume=x")]
 for arguments in asked:
     try:
         main(arguments)

@@ -1,0 +1,32 @@
+"""Go on with a run, from its last checkpoint."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from seqexp.commands.arguments import add_trust
+from seqexp.commands.console import INTERRUPTED
+
+
+def main(arguments: list[str]) -> int:
+    parser = ArgumentParser(
+        "seqexp", "%(prog)s resume=RUN [key=value ...] [--trust]", description=__doc__
+    )
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="such as trainer.epochs=30"
+    )
+    add_trust(parser)
+    options = parser.parse_intermixed_args(arguments)
+    named = next(word for word in options.overrides if word.startswith("resume="))
+    overrides = [word for word in options.overrides if word != named]
+    path = Path(named.removeprefix("resume=")).expanduser().absolute()
+
+    from seqexp.commands.saved import read_saved, reconfigure
+    from seqexp.commands.train import train
+    from seqexp.commands.trust import refuse_foreign_code, refuse_links
+
+    config = reconfigure(read_saved(path), overrides)
+    if not options.trust:
+        refuse_foreign_code(path, config)
+        refuse_links(path)
+    result = train(config, path, overrides)
+    return INTERRUPTED if result["status"] == "interrupted" else 0
