@@ -1,6 +1,7 @@
+import multiprocessing
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -43,6 +44,22 @@ def test_arrays_are_mapped_and_aligned_and_no_handle_stays_open(root):
     assert isinstance(inputs.base, np.memmap)
     assert inputs.flags.aligned
     assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.* may lead to deadlocks")
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_workers_read_the_parents_corpus_and_open_the_cache_themselves(root, method):
+    """An open HDF5 handle could not be sent to them."""
+    reader = Text(root=str(root))
+    data = prepare(reader)
+    corpus = data.splits["train"]
+    with ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
+        names = list(pool.map(corpus.name, range(len(corpus))))
+        opened = list(pool.map(prepare, [reader] * 2))
+    assert names == corpus.all_texts("id")
+    for other in opened:
+        assert other.path == data.path
+        np.testing.assert_equal(other.splits["train"].tokens, corpus.tokens)
 
 
 @pytest.mark.parametrize("damage", ["emptied", "cut", "flipped"])
