@@ -20,6 +20,7 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        scratch.unlink(missing_ok=True)  # It could be a link, which would be written through.
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())

@@ -42,6 +42,8 @@ class Batch:
     """The seed and the epoch."""
 
     def __getitem__(self, name: str) -> Tensor:
+        if name not in self.fields:
+            raise KeyError(f"A batch is read by name, not by {name!r}: {', '.join(self.fields)}.")
         return self.fields[name]
 
     def __len__(self) -> int:
@@ -53,7 +55,7 @@ class Batch:
         return self.rows.start == 0
 
     @cached_property
-    def keys(self) -> np.ndarray:
+    def _keys(self) -> np.ndarray:
         """(B,) a random key for the row's sequence, the same in all its windows in this epoch."""
         return draws(np.array([derive(*self.occasion, "sequences")], np.uint64), self.rows.sequence)
 
@@ -68,19 +70,21 @@ class Batch:
         return self.rows.start[:, None] + np.arange(self.width)
 
     @cached_property
-    def real_index(self) -> Tensor:
+    def _real_index(self) -> Tensor:
         """(N,) where the real tokens lie among the B * T positions."""
         return self.tensor(np.flatnonzero(self.positions < self.rows.stop[:, None]))
 
     def real(self, padded: Tensor | str) -> Tensor:
         """The real tokens (N, ...) of a (B, T, ...) tensor or of a named field, row by row."""
         flat = (self[padded] if isinstance(padded, str) else padded).flatten(0, 1)
-        return flat if len(self.real_index) == len(flat) else flat.index_select(0, self.real_index)
+        return (
+            flat if len(self._real_index) == len(flat) else flat.index_select(0, self._real_index)
+        )
 
     def padded(self, real: Tensor) -> Tensor:
         """The inverse of `real`: (N, ...) to (B, T, ...), with zeros as padding."""
         flat = real.new_zeros(len(self) * self.width, *real.shape[1:])
-        return flat.index_copy(0, self.real_index, real).unflatten(0, (len(self), self.width))
+        return flat.index_copy(0, self._real_index, real).unflatten(0, (len(self), self.width))
 
     def random(self, purpose: str, counters: np.ndarray) -> np.ndarray:
         """(B, K) random integers below 2**31, fixed by the sequence, the epoch and the counter.
@@ -89,7 +93,7 @@ class Batch:
             purpose: Keeps one use's numbers apart from another's.
             counters: (K,), or (B, K) such as `positions`.
         """
-        bits = draws(self.keys[:, None] ^ np.uint64(derive(purpose)), counters)
+        bits = draws(self._keys[:, None] ^ np.uint64(derive(purpose)), counters)
         return (bits >> np.uint64(33)).astype(np.int64)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":

@@ -10,11 +10,17 @@ from seqexp.batching.plan import Rows
 from seqexp.batching.strategy import Strategy, as_lengths
 from seqexp.errors import SeqexpError
 
+_FORMAT = 1
+
 
 class Epochs:
     """Each pass is the next epoch, so `set_epoch` is optional."""
 
     def __init__(self, strategy: Strategy, lengths: ArrayLike, seed: int) -> None:
+        if not isinstance(strategy, Strategy):
+            raise SeqexpError(
+                f"Give a strategy such as seqexp.Bucketed(max_tokens=8000), not {strategy!r}."
+            )
         self._strategy, self._lengths, self._seed = strategy, as_lengths(lengths).copy(), seed
         self._begin(0)
 
@@ -56,7 +62,7 @@ class Epochs:
             served = self._position - self._first
             raise SeqexpError(f"consumed={consumed}, but this pass has served {served} batches.")
         return {
-            "format": 1,
+            "format": _FORMAT,
             "epoch": self._epoch,
             "position": position,
             "ended": self._ended and position == self.steps,
@@ -65,14 +71,18 @@ class Epochs:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass serve the rest of the saved epoch, or the next if that had ended."""
-        epoch, position = self._epoch, self._position
+        if state.get("format") != _FORMAT:
+            raise SeqexpError("This state comes from something else, or from a later seqexp.")
+        before = vars(self).copy()
         self._begin(state["epoch"], state["position"])
         if self._digest() != state["plan"]:
-            self._begin(epoch, position)
+            vars(self).update(before)
             raise SeqexpError(
                 "This state was saved with another strategy, seed or list of lengths."
             )
         self._ended = state["ended"]
 
     def _digest(self) -> str:
-        return hashlib.sha256(self._plan.entry.tobytes()).hexdigest()[:16]
+        plan = self._plan
+        parts = (part.astype("<i8").tobytes() for part in (plan.lengths, plan.lane, plan.entry))
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:16]

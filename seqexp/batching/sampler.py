@@ -18,12 +18,12 @@ class BatchSampler(Epochs):
     """
 
     def __init__(self, strategy: Strategy, lengths: ArrayLike, seed: int = 0) -> None:
+        super().__init__(strategy, lengths, seed)
         if strategy.windowed:
             raise SeqexpError(
                 f"{type(strategy).__name__} cuts sequences into windows, which a list of indices "
                 "cannot express. Use Padded or Bucketed, or seqexp.Loader."
             )
-        super().__init__(strategy, lengths, seed)
 
     def __len__(self) -> int:
         return self.steps

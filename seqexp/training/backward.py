@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from seqexp.batching.batch import Batch
 from seqexp.batching.plan import Plan, Rows
 from seqexp.data.corpus import Corpus
+from seqexp.errors import SeqexpError
 from seqexp.models.backbone import own_losses
 from seqexp.models.state import map_state
 from seqexp.tasks.task import SequenceTask, Task, TokenTask
@@ -54,12 +55,14 @@ class TrainingPass(Pass):
         with own_losses() as own:
             if isinstance(task, TokenTask):
                 values = self.at_tokens(task.loss, batch)
+                _require_one_each(task, values, "real token", int(rows.lengths.sum()))
                 targets = len(values) if task.counted is None else batch.real(task.counted).sum()
                 losses = Losses(values.detach(), np.repeat(rows.sequence, rows.lengths), targets)
             else:
                 assert isinstance(task, SequenceTask)
                 y, lengths = self.forward(batch)
                 values = task.loss(y.float(), lengths, batch)
+                _require_one_each(task, values, "sequence", len(batch))
                 losses = self._of_sequences(values, batch)
         (sum(own, values.sum()) * weight).backward()
         return losses
@@ -79,6 +82,7 @@ class TrainingPass(Pass):
         y, lengths, batch = self.together(ys)
         with own_losses() as own:
             values = task.loss(y.requires_grad_(), lengths, batch)
+        _require_one_each(task, values, "sequence", len(batch))
         (sum(own, values.sum()) * weight).backward()
         assert y.grad is not None
         # fp16's scale may change while the gradient waits, so it waits unweighted.
@@ -122,3 +126,12 @@ class TrainingPass(Pass):
             for lane, gradient in share["pending"].items():
                 if lane % world.size == world.rank:
                     self.pending[lane] = gradient.to(device)
+
+
+def _require_one_each(task: Task, values: Tensor, unit: str, count: int) -> None:
+    """A mean, or a loss that has broadcast to a square, would train with the wrong weights."""
+    if values.shape != (count,):
+        raise SeqexpError(
+            f"{type(task).__name__}.loss must give one loss for each {unit}, of shape ({count},), "
+            f"not {tuple(values.shape)}."
+        )

@@ -1,5 +1,6 @@
 """The processes that `torchrun` started, or the only one."""
 
+import atexit
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,4 +71,5 @@ def join_world() -> World:
         return World()
     nccl = torch.cuda.is_available() and dist.is_nccl_available()
     dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
+    atexit.register(dist.destroy_process_group)
     return World(dist.get_rank(), dist.get_world_size())

@@ -87,7 +87,7 @@ def _git() -> dict[str, Any] | None:
     """The working directory's commit, and whether tracked files differ from it."""
 
     def ask(*arguments: str) -> str:
-        command = ["git", "--no-optional-locks", *arguments]
+        command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
         return subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10).decode()
 
     try:

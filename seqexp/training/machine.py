@@ -55,6 +55,7 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
     switches: Any = torch.utils.deterministic
     threads, filled = torch.get_num_threads(), switches.fill_uninitialized_memory
     deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.cuda.set_device(device)
@@ -69,5 +70,5 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
             yield Machine(device, options.precision, world, options.accumulate)
     finally:
         torch.set_num_threads(threads)
-        torch.use_deterministic_algorithms(deterministic)
+        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
         switches.fill_uninitialized_memory = filled

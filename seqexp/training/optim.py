@@ -21,7 +21,7 @@ class Optim(ABC):
     schedule: Literal["cosine", "linear", "constant", "exponential"] = "cosine"
     warmup: Share = 0.0
     decay: Positive = 0.5
-    decay_after: Natural = 0
+    decay_after: Natural = 4
 
     @abstractmethod
     def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer: ...

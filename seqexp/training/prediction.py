@@ -54,7 +54,8 @@ def predict(
         examples = [item for item in block if isinstance(item, Example)]
         if examples:
             corpus = Corpus.from_examples(examples)
-            predictions = task.predict(corpus, partial(score, task, corpus, strategy, machine))
+            scorer = partial(score, task, corpus, strategy, machine)
+            predictions = iter(task.predict(corpus, scorer))
         for item in block:
             if isinstance(item, Record):
                 yield {"id": item.id, "error": str(item.data)}

@@ -41,6 +41,18 @@ def write_rows(path: Path, columns: Mapping[str, Any]) -> None:
     write_text(path, "".join(to_json(row) + "\n" for row in rows))
 
 
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _parse_yaml(text: str) -> Any:
+    """A few lines of nested aliases can stand for billions of keys, so there may be none."""
+    if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
+        raise ValueError("it has an alias")
+    return yaml.safe_load(text)
+
+
 class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -91,14 +103,16 @@ class RunDirectory:
             handler.close()
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        text = yaml.safe_dump({"format": FORMAT, **config}, sort_keys=False, allow_unicode=True)
-        write_text(self.config, text)
+        content = {"format": FORMAT, **config}
+        write_text(
+            self.config, yaml.dump(content, None, _Dumper, sort_keys=False, allow_unicode=True)
+        )
 
     def read_config(self) -> dict[str, Any]:
         """As plain YAML, so that no `${...}` in someone else's run is ever resolved."""
         if not self.config.is_file():
             raise SeqexpError(f"{self.path} is not a run directory: it has no config.yaml.")
-        config = self._load(self.config, yaml.safe_load)
+        config = self._load(self.config, _parse_yaml)
         del config["format"]
         return config
 
@@ -125,16 +139,19 @@ class RunDirectory:
     def read_lines(self, path: Path) -> list[dict[str, Any]]:
         """The objects of a JSON Lines file, less a last line that a kill cut short."""
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-        try:
-            return [json.loads(line) for line in lines]
-        except ValueError as error:
-            raise SeqexpError(f"{path} is damaged: {error}.") from error
+        objects = []
+        for number, line in enumerate(lines, 1):
+            try:
+                objects += [json.loads(line)] if line.strip() else []
+            except (ValueError, RecursionError) as error:
+                raise SeqexpError(f"{path} is damaged: line {number} is not JSON.") from error
+        return objects
 
     def _load(self, path: Path, parse: Any) -> dict[str, Any]:
         try:
-            content = parse(path.read_text(encoding="utf-8"))
+            content = parse(path.read_text(encoding="utf-8-sig"))
             newer = content["format"] > FORMAT
-        except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError) as error:
+        except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError, RecursionError) as error:
             raise SeqexpError(f"{path} is damaged, or was not written by seqexp.") from error
         if newer:
             raise SeqexpError(f"{path} comes from a later seqexp. Upgrade seqexp.")

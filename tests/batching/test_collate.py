@@ -30,6 +30,13 @@ def test_every_kind_of_field():
     assert (batch.first.tolist(), batch.last.tolist()) == ([0, 1, 0], [1, 1, 0])
 
 
+def test_a_wrong_name_or_unpacking_lists_the_fields():
+    batch = collate(CORPUS, ROWS)
+    for misuse in (lambda: batch["y"], lambda: [*batch]):
+        with pytest.raises(KeyError, match="words, words_lengths, x, label"):
+            misuse()
+
+
 def test_no_rows():
     batch = collate(CORPUS, ROWS[:0])
     assert (batch["x"].shape, batch["words"].shape, len(batch)) == ((0, 0), (0, 0), 0)

@@ -54,3 +54,18 @@ def test_the_saved_position_ignores_what_workers_prefetched():
 def test_another_samplers_state_is_refused():
     with pytest.raises(SeqexpError, match="another strategy, seed"):
         sampler(seed=1).load_state_dict(sampler().state_dict())
+
+
+def test_a_state_for_other_lengths_is_refused_and_changes_nothing():
+    mine, other = (BatchSampler(Padded(batch_size=4), x) for x in (LENGTHS, LENGTHS[::-1]))
+    list(mine)
+    before = mine.state_dict()
+    with pytest.raises(SeqexpError, match="list of lengths"):
+        mine.load_state_dict(other.state_dict())
+    assert mine.state_dict() == before
+
+
+@pytest.mark.parametrize("strategy", ["bucketed", Bucketed])
+def test_a_name_or_a_class_is_not_a_strategy(strategy):
+    with pytest.raises(SeqexpError, match="Give a strategy"):
+        BatchSampler(strategy, LENGTHS)

@@ -1,6 +1,7 @@
 """Promise 3: the same config and seed give the same weights, also across a resume."""
 
 import shutil
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -62,6 +63,19 @@ def test_each_seed_is_its_own_and_zero_is_one_of_them(tmp_path):
         run(harness.experiment("ptb", f"seed={s}"), tmp_path / str(i)) for i, s in enumerate(seeds)
     ]
     assert runs[0]["weights_sha256"] == runs[1]["weights_sha256"] != runs[2]["weights_sha256"]
+
+
+def test_the_trainer_draws_new_batches_for_each_epoch_and_seed(tmp_path, monkeypatch):
+    backward, orders = TrainingPass.backward, defaultdict(list)
+
+    def watched(self, rows, scale):
+        orders[self.seed, self.epoch] += rows.sequence.tolist()
+        return backward(self, rows, scale)
+
+    monkeypatch.setattr(TrainingPass, "backward", watched)
+    for seed in (0, 1):
+        run(harness.experiment("ptb", f"seed={seed}"), tmp_path / str(seed))
+    assert len(set(map(tuple, orders.values()))) == 4
 
 
 def test_first_weights_do_not_depend_on_the_strategy():

@@ -1,11 +1,14 @@
 import pytest
 import torch
 
+from seqexp import SeqexpError
 from seqexp.batching.chunked import Chunked
 from seqexp.batching.padded import Padded
 from seqexp.batching.stateful import Stateful
 from seqexp.data.cache import prepare
 from seqexp.models.lstm import LSTM
+from seqexp.tasks.ctc import CTC
+from seqexp.tasks.lm import LanguageModel
 from seqexp.training.backward import TrainingPass
 from seqexp.training.machine import Machine
 from seqexp.training.run import run
@@ -42,6 +45,16 @@ def test_short_windows_cut_only_the_gradient_through_time(kind):
     recurrent = "backbone.layers.0.weight_hh_l0"
     assert windows[recurrent].abs().max() > 0
     assert not torch.allclose(windows[recurrent], whole[recurrent], rtol=0.05)
+
+
+@pytest.mark.parametrize("spoil", [torch.mean, lambda losses: losses + losses[:, None]])
+@pytest.mark.parametrize("strategy", [Padded(batch_size=5), Stateful(batch_size=3, window=2)])
+@pytest.mark.parametrize(("dataset", "task"), [("ptb", LanguageModel), ("tidigits", CTC)])
+def test_a_loss_of_the_wrong_shape_is_refused(dataset, task, strategy, spoil, monkeypatch):
+    loss = task.loss
+    monkeypatch.setattr(task, "loss", lambda *arguments: spoil(loss(*arguments)))
+    with pytest.raises(SeqexpError, match="one loss for each"):
+        epoch_gradient(strategy, dataset)
 
 
 def test_no_pass_of_a_whole_sequence_loss_exceeds_the_budget(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import torch
 
 from seqexp import SeqexpError
 from seqexp.tasks.lm import LanguageModel
-from seqexp.training import environment, loop
+from seqexp.training import checkpoint, environment, loop
 from seqexp.training.checkpoint import Checkpoints, weights_sha256
 from seqexp.training.evaluation import Evaluation
 from seqexp.training.journal import Journal
@@ -154,10 +154,15 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(whole, tmp_path, capl
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-def test_a_full_disk_costs_only_the_steps_since_the_last_checkpoint(whole, tmp_path):
+def test_a_full_disk_costs_only_the_steps_since_the_last_checkpoint(whole, tmp_path, monkeypatch):
     train(tmp_path, "trainer.max_steps=6")
-    (tmp_path / "checkpoints" / ".last.pt.partial").symlink_to("/dev/full")
-    with pytest.raises(SeqexpError, match=r"last\.pt: No space left"):
+    write = checkpoint._write
+
+    def last_fills_the_disk(path, content):
+        write(Path("/dev/full") if "last" in path.name else path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(SeqexpError, match=r"last\.pt: No space"):
+        patch.setattr(checkpoint, "_write", last_fills_the_disk)
         train(tmp_path)
     assert Checkpoints(tmp_path).load_last()["progress"]["steps"] == 6
     assert train(tmp_path)["weights_sha256"] == whole[1]["weights_sha256"]
