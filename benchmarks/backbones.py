@@ -1,4 +1,4 @@
-"""Backbones alone, forwards and backwards, with two layers."""
+"""Backbones alone, forwards and backwards, with two layers. All get the trainer's allocator."""
 
 from collections.abc import Callable, Iterator
 
@@ -10,9 +10,15 @@ from benchmarks.timing import Row, Setup, against_first
 from seqexp.models.gru import GRU
 from seqexp.models.lstm import LSTM
 from seqexp.models.qrnn import QRNN
+from seqexp.training.allocator import keeping_memory
 
 
 def measure(setup: Setup) -> Iterator[Row]:
+    with keeping_memory():
+        yield from _compare(setup)
+
+
+def _compare(setup: Setup) -> Iterator[Row]:
     def rate(forward: Callable[[], Tensor], tokens: int) -> Callable[[int], float]:
         def work() -> None:
             forward().square().sum().backward()
