@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
+from seqexp.data import limits
 from seqexp.data.codec import Codec, Record
 from seqexp.data.corpus import Example
 from seqexp.data.reader import Reader
@@ -14,6 +15,7 @@ def encode(record: Record, codec: Codec, notes: Counter[str]) -> Example:
     example = codec.encode(record, notes)
     if not len(example):
         raise SeqexpError(f"Sequence {record.id} is empty. Remove it from the data.")
+    limits.check_count(f"Sequence {record.id}", len(example), limits.TOKENS, "tokens")
     return replace(example, texts={**example.texts, "id": record.id})
 
 

@@ -4,8 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from seqexp.data.codec import SPLITS, Record
+from seqexp.data.series import Series
 from seqexp.errors import SeqexpError
 from seqexp.randomness import derive
+
+_WHOLE_CORPUS = 10_000
+"""A lone line of text with more characters than this is a corpus, as text8 is."""
 
 
 class Holdout:
@@ -13,20 +17,29 @@ class Holdout:
 
     def __init__(self, records: Iterable[Record], share: float, grouped_by: str) -> None:
         self._records = records
-        present, ids, groups = set(), set(), set()
+        present, ids, groups, count = set(), set(), set(), 0
         for record in records:
             present.add(record.split)
             if record.split == "train":
+                last, count = record, count + 1
                 ids.add(_hash(record, by_group=False))
                 groups.add(_hash(record, by_group=True))
         if not ids:
             found = f"only {' and '.join(sorted(present))} data" if present else "no sequences"
             raise SeqexpError(f"There is no training data: found {found}.")
         missing = [split for split in reversed(SPLITS) if split not in present]
+        self._moved: dict[int, str] = {}
+        if missing and count == 1 and isinstance(last.data, str) and len(last.data) > _WHOLE_CORPUS:
+            others = [record for record in records if record.split != "train"]
+            self._records = [*_cut(last, missing, share), *others]
+            self.description = dict.fromkeys(missing, f"{share:.0%} of the one line, from its end")
+            return
         if len(ids) <= len(missing):
+            table = isinstance(last.data, Series) and last.data.names is not None
+            fix = " Or divide the table in time, with dataset.cutoffs=[VALID,TEST]." * table
             raise SeqexpError(
                 f"There is no {' or '.join(missing)} split, and {len(ids)} training sequence(s) "
-                "are too few to hold one out. Add sequences, or files for those splits."
+                "are too few to hold one out. Add sequences, or files for those splits." + fix
             )
 
         self._by_group = len(groups) > len(missing) and groups != ids
@@ -49,6 +62,18 @@ class Holdout:
                 yield replace(record, split=split)
             else:
                 yield record
+
+
+def _cut(line: Record, missing: list[str], share: float) -> Iterator[Record]:
+    """Each missing split takes a share from the line's end, beginning at a word if it can."""
+    text: str = line.data
+    size = max(1, min(round(share * len(text)), len(text) // (len(missing) + 1)))
+    for split in missing:
+        start = len(text) - size
+        start = text.rfind(" ", max(0, start - 100), start) + 1 or start
+        yield replace(line, data=text[start:], split=split)
+        text = text[:start]
+    yield replace(line, data=text)
 
 
 def _hash(record: Record, by_group: bool) -> int:

@@ -4,18 +4,20 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 Key = str | float
 
-_LARGEST = 1e15
+LONGEST_NUMBER = 1e15
 """A longer run of digits is a code, which a float would round into its neighbours."""
 
 
+@lru_cache(maxsize=4096)
 def key_of(label: str) -> Key:
     """The same for "Low" and "low". For "2" and "2.0" it is their number."""
     label = unicodedata.normalize("NFKC", label)
     with suppress(ValueError):
-        if abs(number := float(label)) < _LARGEST and "_" not in label:
+        if abs(number := float(label)) < LONGEST_NUMBER and "_" not in label:
             return number
     return " ".join(label.casefold().split())
 

@@ -6,19 +6,21 @@ import numpy as np
 
 
 def moments(arrays: Iterable[np.ndarray]) -> tuple[list[float], list[float]]:
-    """The mean and deviation of each column over all rows of the (T, D) arrays.
+    """The mean and deviation of each column over all rows of the (T, D) arrays, but for NaN.
 
     A constant column gets a deviation of 1, so that dividing by it is safe.
     """
-    count, mean, squares = 0, np.zeros(1), np.zeros(1)
+    count, mean, squares = np.zeros((3, 1))
     for array in filter(len, arrays):
         # Merging centred sums stays exact where a large mean would swamp raw sums of squares.
         values = array.astype(np.float64)
-        centre = values.mean(axis=0)
-        shift, share = centre - mean, len(values) / (count + len(values))
-        squares = squares + ((values - centre) ** 2).sum(axis=0) + shift**2 * count * share
+        missing = np.isnan(values)
+        added, total = len(values) - missing.sum(axis=0), np.nansum if missing.any() else np.sum
+        centre = total(values, axis=0) / np.maximum(1, added)
+        shift, share = centre - mean, added / np.maximum(1, count + added)
+        squares = squares + total((values - centre) ** 2, axis=0) + shift**2 * count * share
         mean = mean + shift * share
-        count += len(values)
-    deviation = np.sqrt(squares / max(1, count))
+        count = count + added
+    deviation = np.sqrt(squares / np.maximum(1, count))
     constant = deviation <= 1e-12 * np.abs(mean)
     return mean.tolist(), np.where(constant, 1.0, deviation).tolist()

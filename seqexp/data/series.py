@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.labels import key_of
+from seqexp.data import limits
+from seqexp.data.labels import LONGEST_NUMBER, key_of
 from seqexp.errors import SeqexpError, some
 
 Label = str | float
@@ -50,6 +51,7 @@ class Series:
                 f"{place} has the shape {values.shape}. A sequence is (tokens, features) or "
                 "(tokens,), with at least one of each."
             )
+        limits.check_count(place, values.size // len(values), limits.FEATURES, "features")
         if label is not None:
             if np.size(label) != 1:
                 raise SeqexpError(
@@ -122,20 +124,23 @@ def _numbers(place: str, name: str, array: Any) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise SeqexpError(f"{place}: its {name} are {array.dtype}. Give real numbers.")
     numbers = array.astype(np.float64).filled(np.nan)
-    if np.isinf(numbers).any():
-        raise SeqexpError(f"{place} has infinite {name}. Write NaN for what is missing.")
+    if (beyond := np.abs(numbers) > limits.MAGNITUDE).any():
+        raise SeqexpError(
+            f"{place} has {numbers[beyond][0]:g} among its {name}, which must be {limits.BOUNDED}. "
+            "Write NaN for what is missing."
+        )
     return numbers
 
 
+def text_of(item: Any) -> str:
+    """An array's entry, which HDF5 gives as bytes."""
+    return item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)
+
+
 def _labels(place: str, array: np.ndarray) -> np.ndarray:
-    if array.dtype.kind in "biuf":
+    # Whole numbers that long are codes, which floats would round into each other.
+    codes = array.dtype.kind in "iu" and (np.abs(array.astype(float)) >= LONGEST_NUMBER).any()
+    if array.dtype.kind in "biuf" and not codes:
         return _numbers(place, "labels", array)
-    texts = [
-        ""
-        if x is None or x != x
-        else x.decode(errors="replace")
-        if isinstance(x, bytes)
-        else str(x)
-        for x in array.ravel().tolist()
-    ]
+    texts = ["" if x is None or x != x else text_of(x) for x in array.ravel().tolist()]
     return np.array(texts, object).reshape(array.shape)

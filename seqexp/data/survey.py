@@ -41,7 +41,7 @@ class Survey:
         def every() -> Iterator[Series]:
             return (record.data for record in train)
 
-        moving, tags_move = np.zeros(width, bool), False
+        (moving, known), tags_move = np.zeros((2, width), bool), False
         for record in train:
             values, tags = record.data.values, record.data.tags
             if values.shape[1] != width:
@@ -51,11 +51,12 @@ class Survey:
                     "features."
                 )
             moving |= np.fmax.reduce(values) > np.fmin.reduce(values)
+            known |= ~np.isnan(values).all(axis=0)
             tags_move = tags_move or (tags is not None and len(distinct(tags)) > 1)
         names = np.array(first.data.names or list(map(str, range(width))), object)
-        counts, mean, deviation = _known_moments(every(), width)
+        mean, deviation = map(np.array, moments(series.values for series in every()))
         # An array's columns go by position, so all of them stay.
-        kept = (counts > 0) | (first.data.names is None)
+        kept = known | (first.data.names is None)
         symbols, one_offs = self._symbols(every())
         for name, own in symbols.items():
             alike = len(own) - len(set(map(str.casefold, own)))
@@ -136,17 +137,3 @@ def _gap_scale(train: Iterable[Record]) -> list[float] | None:
     (mean,), (deviation,) = moments(np.log1p(own / usual) for own in gaps())
     # Evenly spaced rows differ by rounding alone, which must not be magnified.
     return [usual, mean, max(deviation, 0.3)]
-
-
-def _known_moments(every: Iterable[Series], width: int) -> tuple[np.ndarray, ...]:
-    """Each column's count, mean and deviation, as `moments` gives them, but over known values."""
-    count, mean, squares = np.zeros((3, width))
-    for series in every:
-        added = (~np.isnan(series.values)).sum(axis=0)
-        centre = np.nansum(series.values, axis=0) / np.maximum(1, added)
-        shift, share = centre - mean, added / np.maximum(1, count + added)
-        squares += np.nansum((series.values - centre) ** 2, axis=0) + shift**2 * count * share
-        mean += shift * share
-        count += added
-    deviation = np.sqrt(squares / np.maximum(1, count))
-    return count, mean, np.where(deviation <= 1e-12 * np.abs(mean), 1.0, deviation)

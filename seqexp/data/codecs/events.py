@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -103,6 +104,10 @@ class EventCodec(Codec):
         if line.true_loss is not None:
             static["true_loss"] = np.array(line.true_loss)
         return Example(tokens={**tokens}, static={**static})
+
+    def accept(self, value: Any) -> NoReturn:
+        # Only the reader knows the window, and how times are spelled.
+        raise SeqexpError("Give events in a file, as a pathlib.Path.")
 
     def _check_kind(self, record: Record) -> None:
         line: Timeline = record.data

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.data import limits
 from seqexp.data.codec import Codec, Record
 from seqexp.data.corpus import Example
 from seqexp.data.vocabulary import Vocabulary
@@ -70,7 +71,7 @@ class HandwritingCodec(Codec):
             text = unicodedata.normalize("NFC", value.get("text", ""))
         except (TypeError, ValueError, LookupError):
             ink = None
-        if ink is None or len(ink.points) < 2 or not np.isfinite(ink.points).all():
+        if ink is None or len(ink.points) < 2 or not limits.bounded(ink.points).all():
             raise SeqexpError(
                 'A line of handwriting is {"strokes": [[[x, y], ...], ...], "text": "..."}, with '
                 "two finite points or more."

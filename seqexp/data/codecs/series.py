@@ -6,20 +6,19 @@ targets never share a field.
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from seqexp.data.codec import Codec, Record
+from seqexp.data.codecs.series_encoder import PERIODS, SeriesEncoder
 from seqexp.data.corpus import Example
 from seqexp.data.series import Series
-from seqexp.data.targets import UNLABELLED, Target
+from seqexp.data.targets import Target
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
-
-_PERIODS = np.array([86_400, 7 * 86_400])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,14 +66,14 @@ class SeriesCodec(Codec):
         return Target(**self.tags)
 
     @cached_property
-    def _vocabularies(self) -> list[Vocabulary]:
+    def vocabularies(self) -> list[Vocabulary]:
         return [Vocabulary(symbols) for symbols in self.symbols]
 
     @property
     def input_size(self) -> int:
         """Of `values` and `missing` together."""
         masked = len(self.numeric) + (self.gap_scale is not None)
-        return 2 * masked + 2 * len(_PERIODS) * self.cycles
+        return 2 * masked + 2 * len(PERIODS) * self.cycles
 
     @property
     def forecasts_label(self) -> bool:
@@ -128,96 +127,22 @@ class SeriesCodec(Codec):
         return [f"  {line}" for line in lines]
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        return self._encode(record.data, f"Sequence {record.id}", _History(), notes)
+        return SeriesEncoder(self)(record.data, f"Sequence {record.id}", notes)
+
+    def accept(self, value: Any) -> Any:
+        """A (T, D) array, or a DataFrame of numbers, whose columns go by their names."""
+        if isinstance(value, str):
+            raise SeqexpError("Give a sequence as an array, or a file as a pathlib.Path.")
+        if not hasattr(value, "columns") or all(map(str.isdecimal, self.numeric)):
+            return value
+        names = [name for name in value.columns if name in self.numeric]
+        return replace(Series.of("The DataFrame", value[names or value.columns]), names=(*names,))
 
     def streamer(self) -> Callable[[Any], Example | None]:
-        history = _History()
+        encoder = SeriesEncoder(self)
 
         def encode(piece: Any) -> Example | None:
             empty = piece is None or (isinstance(piece, np.ndarray) and not piece.size)
-            return None if empty else self._encode(piece, "The piece", history, Counter())
+            return None if empty else encoder(self.accept(piece), "The piece", Counter())
 
         return encode
-
-    def _encode(self, data: Any, place: str, history: "_History", notes: Counter[str]) -> Example:
-        series = data if isinstance(data, Series) else Series.of(place, data)
-        standard = (series.numbers(self.numeric, place) - self.mean) / self.deviation
-        notes["missing values, which the model sees as a mask"] += int(np.isnan(standard).sum())
-        tokens: dict[str, Any] = self._inputs(series, standard, place, history, notes)
-        tags = np.full(len(standard), np.nan) if series.tags is None else series.tags
-        own = np.arange(len(standard)) >= series.context
-        if self.tag.classes:
-            tokens["past_tag"] = self.tag.ids(tags)
-            tokens["tag"] = np.where(own, tokens["past_tag"], np.int32(UNLABELLED))
-            tokens["next_tag"] = np.append(tokens["tag"][1:], np.int32(UNLABELLED))
-            tokens["tagged"], tokens["next_tagged"] = tokens["tag"] >= 0, tokens["next_tag"] >= 0
-        if self.tag.scale:
-            measure = self.tag.standardised(tags)
-            tokens["measure"] = np.where(own, measure, np.nan).astype(np.float32)
-            tokens["measured"] = ~np.isnan(tokens["measure"])
-        if self.forecasts_label:
-            standard = measure[:, None]
-            past = [history.carried("past", standard), np.isnan(standard)]
-            tokens["past"] = np.hstack(past, dtype=np.float32)
-        if self.forecast:
-            tokens["next"] = np.full((len(own), len(self.forecast)), np.nan, np.float32)
-            tokens["next"][:-1][own[1:]] = standard[1:][own[1:]][:, self.forecast_places]
-            tokens["next_count"] = (~np.isnan(tokens["next"])).sum(axis=1, dtype=np.int32)
-        if series.rows is not None:
-            tokens["row"] = series.rows
-        label = np.array([np.nan if series.label is None else series.label])
-        static = {
-            "label": self.label.ids(label)[0],
-            "amount": self.label.numbers(label)[0],
-            "mixed": np.bool_(series.mixed),
-        }
-        return Example(tokens, static)
-
-    def _inputs(
-        self,
-        series: Series,
-        standard: np.ndarray,
-        place: str,
-        history: "_History",
-        notes: Counter[str],
-    ) -> dict[str, np.ndarray]:
-        cycles, tokens = [], {}
-        if ids := [
-            known.encode(series.texts(name, known.symbols, place), notes, f"values of {name}")
-            for name, known in zip(self.categorical, self._vocabularies, strict=True)
-        ]:
-            tokens["categories"] = np.column_stack(ids)
-        if self.gap_scale is not None:
-            if series.times is None or series.dated != self.dated:
-                kind = "dates" if self.dated else "numbers"
-                raise SeqexpError(f"{place} needs times that are {kind}, as in training.")
-            if series.times[0] < history.time:
-                raise SeqexpError(f"{place} begins before the one before it ended.")
-            usual, mean, deviation = self.gap_scale
-            gaps = np.log1p(np.diff(series.times, prepend=history.time) / usual)
-            history.time = series.times[-1]
-            standard = np.column_stack([standard, (gaps - mean) / deviation])
-            if self.cycles:
-                angles = 2 * np.pi * (series.times[:, None] % _PERIODS) / _PERIODS
-                cycles = [np.sin(angles), np.cos(angles)]
-        if standard.size:
-            values = [history.carried("values", standard), *cycles]
-            tokens["values"] = np.hstack(values, dtype=np.float32)
-            tokens["missing"] = np.isnan(standard)
-        return tokens
-
-
-@dataclass
-class _History:
-    """What a sequence's next piece needs of the earlier ones."""
-
-    time: float = np.nan
-    last: dict[str, np.ndarray] = field(default_factory=dict)
-
-    def carried(self, name: str, values: np.ndarray) -> np.ndarray:
-        """Each NaN becomes the last value before it, or 0, which is the training mean."""
-        values = np.vstack([self.last.get(name, np.zeros(values.shape[1])), values])
-        known = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
-        filled = np.take_along_axis(values, np.maximum.accumulate(known), axis=0)[1:]
-        self.last[name] = filled[-1]
-        return filled

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import soxr
 
-from seqexp.data import features
+from seqexp.data import features, limits
 from seqexp.data.codec import Codec, Record
 from seqexp.data.corpus import Example
 from seqexp.data.vocabulary import Vocabulary
@@ -118,10 +118,11 @@ class SpeechCodec(Codec):
                 "Give speech as a pathlib.Path, as (samples, rate) with floats from -1 to 1, or as "
                 "an array of floats shaped (frames, features)."
             )
-        if not np.isfinite(signal).all():
-            raise SeqexpError("Some of the speech's values are NaN or infinite.")
+        if not limits.bounded(signal).all():
+            raise SeqexpError(f"The speech has NaN or other values that are not {limits.BOUNDED}.")
         signal = signal.astype(np.float32)
         if audio:
+            limits.check_sample_rate("The speech", int(value[1]))
             return Utterance(signal.mean(axis=1) if signal.ndim == 2 else signal, int(value[1]))
         return Utterance(signal)
 

@@ -1,124 +1,60 @@
-"""Named arrays in an .npz or HDF5 file, as sequences."""
+"""Arrays in .npy, .npz and HDF5 files, each judged by its header before it is read."""
 
 import zipfile
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
+from numpy.lib import format as npy
 
-from seqexp.data.codec import Record
-from seqexp.data.readers.files import SPLIT_NAMES
-from seqexp.data.series import Series
-from seqexp.errors import SeqexpError, some
+from seqexp.data import limits
+from seqexp.data.readers.files import reading
+from seqexp.data.readers.hdf5 import checked, open_hdf5
+from seqexp.errors import SeqexpError
 
-ROLES = ("values", "lengths", "labels", "tags", "times", "ids", "groups", "splits")
-_PER_SEQUENCE = ("labels", "ids", "groups", "splits")
+
+def load_npy(path: Path) -> np.ndarray:
+    with reading(path, "array file"), path.open("rb") as file:
+        return _array(file, "its array", path)
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    """An array for an .npy file. Otherwise arrays by name, which HDF5 reads only when sliced."""
-    try:
-        if path.suffix.lower() == ".npy":
-            yield np.load(path)
-        elif h5py.is_hdf5(path):
-            with h5py.File(path) as file:
-                names: list[str] = []
-                file.visit(names.append)
-                yield {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+def open_arrays(path: Path) -> Iterator[dict[str, Callable[[], Any]]]:
+    """For each name in an .npz or HDF5 file, a function that gives its array."""
+    with reading(path, "array file"):
+        # HDF5 goes first: any file that holds a zip file's last bytes passes for one.
+        if h5py.is_hdf5(path):
+            with open_hdf5(path) as found:
+                yield {name: partial(checked, array, name, path) for name, array in found.items()}
         elif zipfile.is_zipfile(path):
-            with np.load(path) as file:
-                yield file
+            with zipfile.ZipFile(path) as archive:
+                names = (name for name in archive.namelist() if name.endswith(".npy"))
+                yield {name[:-4]: partial(_member, archive, name, path) for name in names}
         else:
-            raise SeqexpError(f"{path} is not a whole .npz, .npy or HDF5 file.")
-    except SeqexpError:
-        raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        if "pickle" in str(error):
-            raise SeqexpError(
-                f"{path} holds Python objects, which are unsafe to load. Save plain arrays, as in "
-                "np.savez(path, values=np.concatenate(xs), lengths=[len(x) for x in xs])."
-            ) from error
-        raise SeqexpError(f"Cannot read {path}: {error}.") from error
+            raise SeqexpError(f"{path} is not a whole .npz or HDF5 file. Copy or save it again.")
 
 
-def read_packed(
-    path: Path, names: Mapping[str, str], split: str, predicting: bool, notes: Counter[str]
-) -> Iterator[Record]:
-    """Flat (tokens, D) values with lengths, or (N, T, D) values, padded if there are lengths."""
-    with opened(path) as file:
-        wanted = {role: names.get(role, role) for role in ROLES}
-        optional = ("labels", "tags", "groups", "splits") if predicting else ()
-        for role in ("values", *names):
-            if wanted[role] not in file and role not in optional:
-                raise SeqexpError(
-                    f"{path} has no array named {wanted[role]}; found {some(file, 12) or 'none'}. "
-                    f"Name the right one with dataset.names.{role}=NAME."
-                )
-        if unused := [name for name in file if name not in wanted.values()]:
-            notes[f"array(s) not used, as dataset.names gives them no role ({some(unused)})"] += (
-                len(unused)
-            )
-        arrays = {role: file[name] for role, name in wanted.items() if name in file}
-        spans = _spans(path, arrays)
-        each = {role: np.asarray(arrays[role]) for role in _PER_SEQUENCE if role in arrays}
-        for role, array in each.items():
-            if array.shape[:1] != (len(spans),):
-                raise SeqexpError(
-                    f"{path} has {len(spans):,} sequences, but {role} of the shape {array.shape}. "
-                    "Give one for each sequence. Labels for each token are called tags."
-                )
-        for index, span in enumerate(spans):
-            texts = {role: _text(own[index]) for role, own in each.items() if role != "labels"}
-            id_ = texts.get("ids", f"{path if predicting else path.name}:{index}")
-            if (own := SPLIT_NAMES.get(texts.get("splits", split).lower())) is None:
-                raise SeqexpError(f"{path}: {texts['splits']!r} is not train, valid or test.")
-            series = Series.of(
-                f"{path}, sequence {texts.get('ids', index)},",
-                arrays["values"][span],
-                each["labels"][index] if "labels" in each else None,
-                *(arrays[role][span] if role in arrays else None for role in ("tags", "times")),
-            )
-            yield Record(id_, series, own, texts.get("groups"))
+def _member(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
+    with archive.open(name) as file:
+        return _array(file, name[:-4], path)
 
 
-def _spans(path: Path, arrays: Mapping[str, Any]) -> list[Any]:
-    """The index of each sequence in the arrays that have an entry for each token."""
-    shape = arrays["values"].shape
-    padded = len(shape) == 3
-    if not (padded or ("lengths" in arrays and len(shape) in (1, 2))):
+def _array(file: IO[bytes], name: str, path: Path) -> np.ndarray:
+    old = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    if dtype.hasobject:
         raise SeqexpError(
-            f"{path} has values of the shape {shape}{'' if 'lengths' in arrays else ' alone'}. "
-            "Give (tokens, features) with an array of lengths, or (sequences, tokens, features)."
+            f"{path} holds Python objects, which are unsafe to load. Save plain arrays, as in "
+            "np.savez(path, values=np.concatenate(xs), lengths=[len(x) for x in xs])."
         )
-    for role in ("tags", "times"):
-        if role in arrays and arrays[role].shape != shape[: 1 + padded]:
-            raise SeqexpError(
-                f"{path} has values of the shape {shape}, but {role} of the shape "
-                f"{arrays[role].shape}. Give one for each token."
-            )
-    lengths = np.asarray(arrays["lengths"]) if "lengths" in arrays else np.full(shape[0], shape[1])
-    if (
-        lengths.ndim != 1
-        or lengths.dtype.kind not in "iuf"
-        or ((lengths % 1 != 0) | (lengths < 1)).any()
-    ):
-        raise SeqexpError(f"{path}: lengths must be one whole number above 0 for each sequence.")
-    lengths = lengths.astype(np.int64)
-    if padded and len(lengths) == shape[0] and lengths.max(initial=0) <= shape[1]:
-        return [(index, slice(length)) for index, length in enumerate(lengths.tolist())]
-    if not padded and lengths.sum() == shape[0]:
-        ends = lengths.cumsum()
-        return list(map(slice, (ends - lengths).tolist(), ends.tolist()))
-    raise SeqexpError(
-        f"{path}: {len(lengths):,} lengths that add up to {lengths.sum():,} do not fit values of "
-        f"the shape {shape}. Give each sequence's number of tokens."
-    )
-
-
-def _text(item: Any) -> str:
-    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
+    limits.check_claim(path, name, shape, dtype.itemsize)
+    file.seek(0)
+    array = npy.read_array(file)
+    # Reading to the end is also what makes a zip file compare its checksum.
+    if file.read(1):
+        raise SeqexpError(f"{path} has more data after {name}. Save one array in each file.")
+    return array

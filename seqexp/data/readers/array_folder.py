@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from seqexp.data.codec import Record
-from seqexp.data.readers.array_files import opened
-from seqexp.data.readers.files import SPLIT_NAMES, files_in
+from seqexp.data.readers.array_files import load_npy
+from seqexp.data.readers.files import SPLIT_NAMES, files_in, split_named
 from seqexp.data.readers.tables import table_rows
 from seqexp.data.series import Series
 from seqexp.errors import SeqexpError
@@ -28,12 +28,10 @@ def read_folder(
     root: Path, encoding: str, predicting: bool, notes: Counter[str]
 ) -> Iterator[Record]:
     """`labels.csv` gives a file's label, group and split. Else the folders above it do."""
-    paths = [
-        p for p in files_in(root, [".npy"], deep=True) if Path(p.stem).suffix[1:] not in _PARTNERS
-    ]
+    paths = _sequence_files(root)
     top = root if root.is_dir() else root.parent
     index = _index(root / _INDEX, encoding) if (root / _INDEX).exists() and not predicting else None
-    unmatched = dict(index or {})
+    matched: dict[str, Path] = {}
     for path in paths:
         place = path.relative_to(top).with_suffix("")
         splits = [SPLIT_NAMES[p.lower()] for p in place.parts[:-1] if p.lower() in SPLIT_NAMES]
@@ -43,26 +41,35 @@ def read_folder(
             key = place.as_posix() if place.as_posix() in index else path.stem
             notes[f"files that {_INDEX} does not name"] += key not in index
             row = index.get(key, {})
-            unmatched.pop(key, None)
-        split = SPLIT_NAMES.get((row.get("split") or [*splits, "train"][0]).lower())
-        if split is None:
-            raise SeqexpError(f"{row['place']}: {row['split']!r} is not train, valid or test.")
-        partners = [_load(p) if (p := _partner(path, r)).exists() else None for r in _PARTNERS]
-        series = Series.of(str(path), _load(path), row.get("label"), *partners)
+            if row and matched.setdefault(key, path) != path:
+                raise SeqexpError(
+                    f"{row['place']} fits both {matched[key]} and {path}. Give each file a row, "
+                    "with its folder."
+                )
+        split = split_named(row.get("split") or [*splits, "train"][0], row.get("place"))
+        partners = [load_npy(p) if (p := _partner(path, r)).exists() else None for r in _PARTNERS]
+        series = Series.of(str(path), load_npy(path), row.get("label"), *partners)
         yield Record(
             str(path) if predicting else place.as_posix(), series, split, row.get("group") or None
         )
-    for name, row in unmatched.items():
-        raise SeqexpError(f"{row['place']}: there is no {name}.npy. Add it or remove the row.")
+    for name, row in (index or {}).items():
+        if name not in matched:
+            raise SeqexpError(f"{row['place']}: there is no {name}.npy. Add it or remove the row.")
+
+
+def _sequence_files(root: Path) -> list[Path]:
+    found = files_in(root, [".npy"], deep=True)
+    paths = [path for path in found if Path(path.stem).suffix[1:] not in _PARTNERS]
+    owned = {*paths, *(_partner(path, role) for path in paths for role in _PARTNERS)}
+    for path in (path for path in found if path not in owned):
+        raise SeqexpError(
+            f"{path} belongs to no sequence. Put {Path(path.stem).stem}.npy beside it."
+        )
+    return paths
 
 
 def _partner(path: Path, role: str) -> Path:
     return path.with_name(f"{path.stem}.{role}{path.suffix}")
-
-
-def _load(path: Path) -> object:
-    with opened(path) as array:
-        return array
 
 
 def _index(path: Path, encoding: str) -> dict[str, dict[str, str]]:

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from seqexp.data.codec import Record
 from seqexp.data.codecs.series import SeriesCodec
+from seqexp.data.labels import key_of
 from seqexp.data.reader import Reader
-from seqexp.data.readers.array_files import read_packed
 from seqexp.data.readers.array_folder import folder_sources, read_folder
+from seqexp.data.readers.array_pack import Role, read_pack
 from seqexp.data.readers.files import by_split, files_in
 from seqexp.data.series import Series
 from seqexp.data.standins.machines import recordings
@@ -19,7 +19,6 @@ from seqexp.data.survey import Survey
 from seqexp.errors import SeqexpError
 from seqexp.settings import Encoding, Natural
 
-Role = Literal["values", "lengths", "labels", "tags", "times", "ids", "groups", "splits"]
 _PACKED = (".npz", ".h5", ".hdf5", ".hdf")
 
 
@@ -69,7 +68,7 @@ class Arrays(Reader):
         self, root: Path, files: list[tuple[Path, str]], predicting: bool
     ) -> Iterator[Record]:
         names: dict[str, str] = {role: name for role, name in self.names.items() if name}
-        parts = [read_packed(path, names, split, predicting, self.notes) for path, split in files]
+        parts = [read_pack(path, names, split, predicting, self.notes) for path, split in files]
         groups: dict[str, str] = {}
         for part in parts or [read_folder(root, self.encoding, predicting, self.notes)]:
             for record in part:
@@ -85,5 +84,6 @@ class Arrays(Reader):
         tags = series.tags
         if tags is not None and tags.dtype.kind == "f":
             tags = np.where(tags == self.unlabelled, np.nan, tags)
-        label = None if series.label == self.unlabelled else series.label
-        return replace(series, label=label, tags=tags)
+        # A table of labels gives them as text.
+        masked = key_of(str(series.label)) in (self.unlabelled, "nan")
+        return replace(series, label=None if masked else series.label, tags=tags)

@@ -8,35 +8,54 @@ import desphere
 import numpy as np
 import soundfile
 
-from seqexp.errors import SeqexpError
+from seqexp.data import limits
+from seqexp.data.readers.files import damaged, reading
 
 AUDIO_SUFFIXES = (".wav", ".sph", ".flac", ".ogg", ".mp3")
 
-# Writers that stream a WAV cannot know its size, and claim about 2 or 4 GiB.
-_UNKNOWN_SIZE = 0x7FF00000
+# Writers that stream cannot know the size. A WAV then claims about 2 or 4 GiB, and libsndfile
+# gives a FLAC the largest count that it has.
+_UNKNOWN_BYTES = 0x7FF00000
+_UNKNOWN_FRAMES = 2**63 - 1
+_CHUNK = re.compile(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+# An MP3 states its length only in this tag. Without one, the decoder estimates it.
+_MP3_LENGTH = re.compile(rb"\0{9}(?:Xing|Info)\0\0\0")
 
 
 def read_audio(path: Path) -> tuple[np.ndarray, int]:
     """Float32 samples, averaged over channels, and their rate."""
-    try:
-        data = path.read_bytes()
+    with reading(path, "audio file"):
+        if not (data := path.read_bytes()):
+            raise damaged(path, "audio file", "it is empty")
         # libsndfile reads neither shortened SPHERE nor notices one that is cut off.
         if data.startswith(b"NIST_1A"):
+            header = desphere.SphereHeader.parse(data)
+            limits.check_sample_rate(path, header.sample_rate)
+            limits.check_claim(path, "its samples", (header.sample_count, header.channel_count), 4)
             data = desphere.transcode_bytes(data)
         with soundfile.SoundFile(io.BytesIO(data)) as file:
-            samples, rate = file.read(dtype="float32", always_2d=True), file.samplerate
-            claim = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-    except (OSError, soundfile.LibsndfileError, desphere.DesphereError) as error:
-        cause = getattr(error, "error_string", None) or getattr(error, "strerror", None) or error
-        raise _broken(path, str(cause).rstrip(".")) from error
-    if claim and int(claim[2]) < int(claim[1]) < _UNKNOWN_SIZE:
-        raise _broken(path, f"it is cut off after {claim[2]} of {claim[1]} bytes")
-    if not len(samples):
-        raise _broken(path, "it has no samples")
-    if not np.isfinite(samples).all():
-        raise _broken(path, "some samples are NaN or infinite")
-    return samples.mean(axis=1), rate
+            if file.frames == _UNKNOWN_FRAMES:
+                raise damaged(
+                    path, "audio file", "it is cut off, or was written without its length"
+                )
+            limits.check_sample_rate(path, file.samplerate)
+            limits.check_claim(path, "its samples", (file.frames, file.channels), 4)
+            samples = file.read(file.frames, dtype="float32", always_2d=True)
+            if _is_cut_off(file, data, len(samples)):
+                raise damaged(path, "audio file", f"it is cut off after {len(samples):,} samples")
+            if not len(samples):
+                raise damaged(path, "audio file", "it has no samples")
+            if not limits.bounded(samples).all():
+                raise damaged(path, "audio file", f"some samples are not {limits.BOUNDED}")
+            return samples.mean(axis=1), file.samplerate
 
 
-def _broken(path: Path, cause: str) -> SeqexpError:
-    return SeqexpError(f"Cannot read the audio file {path}: {cause}. Replace or remove it.")
+def _is_cut_off(file: soundfile.SoundFile, data: bytes, frames_read: int) -> bool:
+    """libsndfile gives what there is, and at most writes a remark in its log."""
+    if file.format == "MP3":
+        return frames_read < file.frames and _MP3_LENGTH.search(data) is not None
+    if file.format == "OGG":
+        # Either remark alone is common in whole files.
+        return all(sign in file.extra_info for sign in ("lacks an end-of-stream", "Junk after"))
+    chunk = _CHUNK.search(file.extra_info)
+    return int(chunk[2]) < int(chunk[1]) < _UNKNOWN_BYTES if chunk else frames_read < file.frames

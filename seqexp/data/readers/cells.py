@@ -31,13 +31,16 @@ _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%
 
 def numbers(cells: "pd.Series", path: Path, decimal: Decimal | None = None) -> np.ndarray:
     """Finite float64 values, whichever decimal mark and thousands separator the column uses."""
-    readings = {name: _numbers(cells, name) for name in ([decimal] if decimal else _MARKS)}
+    marks, texts = [decimal] if decimal else list(_MARKS), cells.tolist()
+    fitting = [name for name in marks if all(map(_number_pattern(name).fullmatch, texts))]
+    # Where none fits, all are read, to find the cell to blame.
+    readings = {name: _numbers(texts, name, bool(fitting)) for name in fitting or marks}
     return _only_reading(cells, path, readings, "a number", "decimal")
 
 
 def are_numbers(cells: "pd.Series") -> bool:
     """Whether every cell is a number under one of the decimal marks."""
-    return any(all(map(_number_pattern(name).fullmatch, cells)) for name in _MARKS)
+    return any(all(map(_number_pattern(name).fullmatch, cells.tolist())) for name in _MARKS)
 
 
 def is_number(cell: str) -> bool:
@@ -113,15 +116,16 @@ def _number_pattern(decimal: str) -> re.Pattern[str]:
 
 def _mostly_numbers(cells: list[str]) -> bool:
     """A vote, so that a message blames the odd cell even where that comes first."""
-    fits = [_number_pattern(name).fullmatch for name in _MARKS]
-    return 2 * sum(any(fit(cell) for fit in fits) for cell in cells) >= max(1, len(cells))
+    return 2 * sum(map(is_number, cells)) >= max(1, len(cells))
 
 
-def _numbers(cells: "pd.Series", decimal: str) -> np.ndarray:
+def _numbers(texts: list[str], decimal: str, all_fit: bool) -> np.ndarray:
+    """NaN where a text is no number."""
     point, spacer = _MARKS[decimal]
-    fits = _number_pattern(decimal).fullmatch
+    if not all_fit:
+        texts = [text if _number_pattern(decimal).fullmatch(text) else "nan" for text in texts]
     plain = str.maketrans(point + "\u2212", ".-", spacer + _SPACERS)
-    return np.array([float(c.translate(plain)) if fits(c) else np.nan for c in cells.tolist()])
+    return np.fromiter(map(float, "\n".join(texts).translate(plain).split()), float, len(texts))
 
 
 def _refuse_compact_dates(cells: "pd.Series", path: Path) -> None:

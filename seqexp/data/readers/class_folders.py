@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from seqexp.data.codecs.documents import Document
-from seqexp.data.readers.files import files_in, open_text, split_in
-from seqexp.errors import SeqexpError
+from seqexp.data.readers.files import files_in, lines_of, split_in
 
 
 def class_files(root: Path, notes: Counter[str]) -> Iterator[tuple[Path, str, str]]:
@@ -28,11 +27,4 @@ def class_files(root: Path, notes: Counter[str]) -> Iterator[tuple[Path, str, st
 
 
 def read_document(path: Path, label: str | None, encoding: str) -> Document:
-    with open_text(path, encoding) as file:
-        text = file.read()
-    if "\0" in text:
-        raise SeqexpError(
-            f"{path} has a zero byte, so it is not plain text. "
-            "If the file is UTF-16, set dataset.encoding=utf-16."
-        )
-    return Document(text, label, str(path))
+    return Document("".join(lines_of(path, encoding)), label, str(path))

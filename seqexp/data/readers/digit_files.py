@@ -29,10 +29,14 @@ def read_tidigits(paths: list[Path]) -> Iterator[Record]:
                 "SPEAKER/LABELS[ab].wav. Move it away, or use dataset=speech with a manifest."
             )
         id_ = f"{split}/{kind}/{speaker}/{name[0]}"
-        if seen.setdefault(id_, path) != path:
-            raise SeqexpError(f"{seen[id_]} and {path} are the same utterance. Move one away.")
+        _once(seen, id_, path)
         text = " ".join(DIGITS["z123456789o".index(letter)] for letter in name[1])
         yield Record(id_, Utterance(*read_audio(path), text, "word"), split, f"{kind}/{speaker}")
+
+
+def _once(seen: dict[str, Path], id_: str, path: Path) -> None:
+    if seen.setdefault(id_, path) != path:
+        raise SeqexpError(f"{seen[id_]} and {path} are the same utterance. Move one away.")
 
 
 def is_fsdd(path: Path) -> bool:
@@ -45,12 +49,13 @@ def read_fsdd(paths: list[Path]) -> Iterator[Record]:
     The official test set shares its speakers with training, so validation does too: takes 5-9,
     provided that later takes are there to train on.
     """
-    names = []
+    names, seen = [], dict[str, Path]()
     for path in paths:
         if (name := _FSDD_NAME.fullmatch(path.stem)) is None:
             raise SeqexpError(
                 f"{path} is not named DIGIT_SPEAKER_TAKE like the files beside it. Move it away."
             )
+        _once(seen, path.stem, path)
         names.append(name)
     has_later_takes = any(int(name[3]) >= _FSDD_VALID_TAKES.stop for name in names)
     for path, name in zip(paths, names, strict=True):

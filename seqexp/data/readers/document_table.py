@@ -7,8 +7,8 @@ from pathlib import Path
 from seqexp.data.codec import Record
 from seqexp.data.codecs.documents import Document
 from seqexp.data.labels import key_of
-from seqexp.data.readers.cells import Decimal, are_numbers, numbers
-from seqexp.data.readers.files import SPLIT_NAMES
+from seqexp.data.readers.cells import Decimal, is_number, numbers
+from seqexp.data.readers.files import split_named
 from seqexp.data.readers.tables import table_rows
 from seqexp.errors import SeqexpError
 
@@ -41,9 +41,7 @@ class DocumentTable:
                     f"{place}: the label is missing ({row['label']!r}). Fill it in or remove the "
                     "row. Unlabelled documents are for the predict command."
                 )
-            own = SPLIT_NAMES.get(row.get("split", split).lower())
-            if own is None:
-                raise SeqexpError(f"{place}: split {row['split']!r} is not train, valid or test.")
+            own = split_named(row.get("split", split), place)
             name = row.get("id") or f"{self.path.stem}:{number}"
             document = Document(row["text"], plain.get(row["label"], row["label"]), place)
             yield Record(name, document, own, row.get("source"))
@@ -60,7 +58,7 @@ class DocumentTable:
         first: dict[str, int] = {}
         for _, line, row in self._rows("text", "label"):
             first.setdefault(row["label"], line)
-        found = {line: label for label, line in first.items() if are_numbers(pd.Series([label]))}
+        found = {line: label for label, line in first.items() if is_number(label)}
         values = numbers(pd.Series(found, dtype=object), self.path, self.decimal).tolist()
         pairs = zip(found.values(), values, strict=True)
         return {
@@ -75,9 +73,6 @@ class DocumentTable:
         if "text" not in self.columns:
             names["flat"] = ("text1",)
         rows = table_rows(self.path, {role: names[role] for role in needed}, names, self.encoding)
-        number = 0
         for number, (line, row) in enumerate(rows, 1):
             row["text"] = row["text"] or row.get("flat", "")
             yield number, line, row
-        if not number:
-            raise SeqexpError(f"{self.path} has no rows. Fill it or remove it.")

@@ -17,7 +17,7 @@ from seqexp.data.readers.cells import Decimal
 from seqexp.data.readers.class_folders import class_files, read_document
 from seqexp.data.readers.document_table import DocumentTable
 from seqexp.data.readers.files import by_split, files_in, split_in
-from seqexp.data.readers.tables import TABLE_SUFFIXES
+from seqexp.data.readers.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.segmentation import Breaks
 from seqexp.data.standins.passages import dated_passages
 from seqexp.data.vocabulary import rank_symbols
@@ -72,7 +72,7 @@ class Documents(Reader):
 
     def _table(self, path: Path) -> DocumentTable:
         named = {str(role): name for role, name in self.columns.items() if name}
-        return DocumentTable(path, named, self.encoding, self.decimal)
+        return DocumentTable(path, named, self.encoding, decimal_in(path, self.decimal))
 
     def sources(self, root: Path) -> list[Path]:
         return [*self._tables(root).values()] or [p for p, _, _ in class_files(root, Counter())]

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.readers.files import open_text
+from seqexp.data import limits
+from seqexp.data.readers.files import lines_of, open_text
+from seqexp.data.readers.json_lines import TOO_DEEP
 from seqexp.errors import SeqexpError
 
 _TIMES, _MARKS = "time_since_start", "type_event"
@@ -15,8 +17,8 @@ _TIMES, _MARKS = "time_since_start", "type_event"
 
 def is_easytpp(path: Path, encoding: str) -> bool:
     """Whether a JSON Lines file has a sequence on each line, where a table has an event."""
-    with open_text(path, encoding) as file:
-        return f'"{_TIMES}":[' in "".join(next(filter(str.strip, file), "").split())
+    first = next(filter(str.strip, lines_of(path, encoding)), "")
+    return f'"{_TIMES}":[' in "".join(first.split())
 
 
 def read_easytpp(path: Path, encoding: str) -> Iterator[tuple[int, np.ndarray, list[str] | None]]:
@@ -33,7 +35,12 @@ def read_easytpp(path: Path, encoding: str) -> Iterator[tuple[int, np.ndarray, l
                     f"{len(record[_TIMES])} times."
                 )
             marks = [m if isinstance(m, str) else str(m).removesuffix(".0") for m in marks]
-        yield number, np.array(times, np.float64), marks
+        try:
+            yield number, np.array(times, np.float64), marks
+        except OverflowError as error:
+            raise SeqexpError(
+                f"{path}, record {number}: a time is not {limits.BOUNDED}."
+            ) from error
 
 
 def _is_list_of(value: Any, *kinds: type) -> bool:
@@ -50,6 +57,8 @@ def _records(path: Path, encoding: str) -> Iterator[Any]:
             continue
         try:
             value, position = decoder.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
+        except RecursionError as error:
+            raise SeqexpError(f"{path} {TOO_DEEP}.") from error
+        except ValueError as error:
             raise SeqexpError(f"{path} is not JSON ({error}). Mend it or save it again.") from error
         yield from value if isinstance(value, list) else [value]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from seqexp.data.readers.cells import Decimal
-from seqexp.data.readers.files import files_in, open_text
+from seqexp.data.readers.files import files_in, lines_of
 from seqexp.errors import SeqexpError, some
 
 _PAIRED = re.compile(r"(time|event)-(\d+)-[a-z]+\.txt", re.IGNORECASE)
@@ -58,9 +58,7 @@ def read_lines(
 
 
 def _words(path: Path, encoding: str) -> Iterator[list[str]]:
-    with open_text(path, encoding) as file:
-        for line in file:
-            yield line.split()
+    return map(str.split, lines_of(path, encoding))
 
 
 def _time(word: str, place: str, decimal: Decimal | None) -> float:

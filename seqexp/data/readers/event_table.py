@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from seqexp.data.codec import SPLITS
 from seqexp.data.codecs.events import Timeline
 from seqexp.data.readers.cells import Decimal, labels, refuse, times
-from seqexp.data.readers.files import SPLIT_NAMES
+from seqexp.data.readers.table_splits import by_column
 from seqexp.data.readers.tables import read_table
 from seqexp.errors import SeqexpError
 
@@ -47,8 +48,6 @@ class EventTable:
     def timelines(self, split: str) -> Iterator[tuple[str, str, Timeline]]:
         """Each sequence's id, split and events, in order of first appearance."""
         table = self._table(split)
-        if table is None:
-            return
         values, dated = self._times(table)
         empty = np.isnan(values["time"])
         marks = table["mark"].to_numpy() if "mark" in table else None
@@ -72,17 +71,13 @@ class EventTable:
             start, end = window.get("start"), window.get("end")
             yield id_, own_split, Timeline(values["time"][rows], own_marks, start, end, dated)
 
-    def _table(self, split: str) -> "pd.DataFrame | None":
-        import pandas as pd
-
+    def _table(self, split: str) -> "pd.DataFrame":
         names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
         if not self.marked:
             del names["mark"]
         needed = {"id", "time", *self.columns} - set(self.optional)
         required = {role: names[role] for role in names if role in needed}
-        if not (blocks := list(read_table(self.path, required, names, self.encoding))):
-            return None
-        table = pd.concat(blocks).fillna("")
+        table = read_table(self.path, required, names, self.encoding)
         if (nameless := (table["id"] == "").to_numpy()).any():
             refuse(table["id"], nameless, self.path, "is no id. Fill it in or remove the row")
         table = table.assign(
@@ -93,10 +88,7 @@ class EventTable:
             refuse(table["id"], last, self.path, "looks like a row of totals. Remove it")
         if "split" not in table:
             return table.assign(split=split)
-        splits = table["split"].str.lower().map(SPLIT_NAMES)
-        if (unknown := splits.isna().to_numpy()).any():
-            refuse(table["split"], unknown, self.path, "is not train, valid or test")
-        return table.assign(split=splits)
+        return table.assign(split=np.array(SPLITS)[by_column(table["split"], self.path)])
 
     def _times(self, table: "pd.DataFrame") -> tuple[dict[str, np.ndarray], bool]:
         """Each column of times, with NaN where a cell may be empty and is."""

@@ -16,7 +16,7 @@ from seqexp.data.readers.easytpp import is_easytpp, read_easytpp
 from seqexp.data.readers.event_lines import is_paired, partner, read_lines, time_files
 from seqexp.data.readers.event_table import EventTable
 from seqexp.data.readers.files import by_split, files_in
-from seqexp.data.readers.tables import TABLE_SUFFIXES
+from seqexp.data.readers.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.readers.window import in_window
 from seqexp.data.standins.hawkes import Process, simulate
 from seqexp.errors import SeqexpError
@@ -90,7 +90,10 @@ class Events(Reader):
         return simulate(Process(marks=3 * self.marked), {"train": 1000, "valid": 200, "test": 500})
 
     def fit(self, train: Iterable[Record]) -> EventCodec:
-        codec = fit_events(train, self.date_unit, self.resolution)
+        try:
+            codec = fit_events(train, self.date_unit, self.resolution)
+        except SeqexpError as error:
+            raise SeqexpError(f"{self.root or self.stand_in}: {error}") from error
         alike = len(codec.symbols) - len(set(map(str.casefold, codec.symbols)))
         self.notes["marks that differ from another only in letter case"] += alike
         return codec
@@ -120,7 +123,7 @@ class Events(Reader):
                 windowed=self.start is not None or bool(self.columns.get("start")),
                 encoding=self.encoding,
                 time_format=self.time_format,
-                decimal=self.decimal,
+                decimal=decimal_in(path, self.decimal),
             )
             found = [Record(id_, line, own) for id_, own, line in table.timelines(split)]
             # The corpus must not depend on the order of the rows.
@@ -130,10 +133,8 @@ class Events(Reader):
         if kind == "easytpp":
             unit, items = "record", read_easytpp(path, self.encoding)
         else:
-            unit, items = (
-                "line",
-                read_lines(path, self._marks_of(path), self.encoding, self.decimal),
-            )
+            marks_file = self._marks_of(path)
+            unit, items = "line", read_lines(path, marks_file, self.encoding, self.decimal)
         for number, times, marks in items:
             id_ = f"{path if predicting else path.name}:{number}"
             yield f"{unit} {number}", Record(id_, Timeline(times, marks), split)

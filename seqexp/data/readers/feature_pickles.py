@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.data import limits
 from seqexp.data.codec import Record
 from seqexp.data.codecs.speech import Utterance
-from seqexp.data.readers.files import by_split, files_in
+from seqexp.data.readers.files import by_split, files_in, split_in
 from seqexp.data.readers.pickles import load_pickle
 from seqexp.errors import SeqexpError, some
 
@@ -25,6 +26,10 @@ def find_pickles(root: Path) -> dict[str, tuple[Path, Path]]:
         if not beside:
             raise SeqexpError(f"{path} has no labels. Put {name} beside it.")
         pairs[split] = path, beside[0]
+    for path in files_in(root, [".pkl"]) if pairs else ():
+        if path.name.lower().startswith("labels_") and split_in(path.name) not in (None, *pairs):
+            name = "mfcc_" + path.name[len("labels_") :]
+            raise SeqexpError(f"{path} has no features. Put {name} beside it.")
     return pairs
 
 
@@ -39,7 +44,7 @@ def read_pickles(root: Path, alphabet: Sequence[str]) -> Iterator[Record]:
             )
         for id_ in sorted(features):
             try:
-                symbols = [alphabet[range(len(alphabet)).index(label)] for label in labels[id_]]
+                symbols = _spell(labels[id_], alphabet)
             except (ValueError, TypeError) as error:
                 raise SeqexpError(
                     f"{labels_path}: the labels of {id_} must be a list of whole numbers from 0 to "
@@ -50,20 +55,28 @@ def read_pickles(root: Path, alphabet: Sequence[str]) -> Iterator[Record]:
             yield Record(id_, Utterance(features[id_], None, text, unit), split)
 
 
+def _spell(labels: Any, alphabet: Sequence[str]) -> list[str]:
+    if not isinstance(labels, list | tuple | np.ndarray):
+        raise TypeError("A set or a dict has lost the labels' order.")
+    return [alphabet[range(len(alphabet)).index(label)] for label in labels]
+
+
 def read_features(path: Path) -> dict[str, np.ndarray]:
     """Each id's (frames, features) array."""
     features = {}
     for id_, value in _by_id(path).items():
         try:
-            array = np.asarray(value, np.float32)
-        except (ValueError, TypeError):
-            array = np.zeros(0, np.float32)
-        if array.ndim != 2 or not array.size or not np.isfinite(array).all():
+            array = np.asarray(value)
+        except ValueError:
+            array = np.zeros(0)
+        shaped = array.ndim == 2 and array.size and array.dtype.kind in "biuf"
+        if not (shaped and limits.bounded(array).all()):
             raise SeqexpError(
-                f"{path}: {id_} must be finite numbers shaped (features, frames), with at least "
-                "one frame. Mend or remove it."
+                f"{path}: {id_} must be numbers shaped (features, frames), with at least one "
+                f"frame, all {limits.BOUNDED}. Mend or remove it."
             )
-        features[id_] = array.T
+        limits.check_count(f"{path}: {id_}", len(array), limits.FEATURES, "features")
+        features[id_] = array.astype(np.float32, copy=False).T
     return features
 
 
@@ -71,4 +84,7 @@ def _by_id(path: Path) -> dict[str, Any]:
     content = load_pickle(path)
     if not isinstance(content, dict) or not content:
         raise SeqexpError(f"{path} must hold a dict with an entry for each utterance.")
-    return {k.decode("latin1") if isinstance(k, bytes) else str(k): v for k, v in content.items()}
+    by_id = {k.decode("latin1") if isinstance(k, bytes) else str(k): v for k, v in content.items()}
+    if len(by_id) < len(content):
+        raise SeqexpError(f"{path} has an id twice, as in 1 and '1'. Give each utterance its own.")
+    return by_id

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from seqexp.data import limits
 from seqexp.errors import SeqexpError, some
 
 log = logging.getLogger(__name__)
 
-_PAPERWORK = re.compile(r"readme|licen[cs]e|copying", re.IGNORECASE)
+_LITTER = re.compile(r"\.|~\$|(__MACOSX|@eaDir|Thumbs\.db|desktop\.ini)$", re.IGNORECASE)
+_PAPERWORK = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
 
 SPLIT_NAMES = {
     "train": "train",
@@ -28,7 +30,7 @@ SPLIT_NAMES = {
 def files_in(root: Path, suffixes: Iterable[str], deep: bool = False) -> list[Path]:
     """The files with one of the suffixes, in either case, in order of name. A file is itself.
 
-    Hidden files, and the litter that macOS and Office leave, are passed over.
+    Hidden files, and the litter that desktops and Office leave, are passed over.
     """
     if not root.is_dir():
         return [root]
@@ -36,7 +38,7 @@ def files_in(root: Path, suffixes: Iterable[str], deep: bool = False) -> list[Pa
 
     def walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         for path in sorted(folder.iterdir()):
-            if path.name.startswith((".", "~$", "__MACOSX")):
+            if _LITTER.match(path.name):
                 continue
             if not path.is_dir():
                 if path.name.lower().endswith(wanted):
@@ -50,17 +52,30 @@ def files_in(root: Path, suffixes: Iterable[str], deep: bool = False) -> list[Pa
         raise SeqexpError(f"Cannot list {error.filename}: {error.strerror}.") from error
 
 
+def without_paperwork(paths: list[Path]) -> list[Path]:
+    """A README or a licence is data only if there is nothing else."""
+    return [path for path in paths if not _PAPERWORK.match(path.name)] or paths
+
+
 def split_in(name: str) -> str | None:
     """The split that a name such as `ptb.valid.txt` or `mfcc_dev.pkl` spells, if any."""
-    words = re.split(r"[^a-z]+", name.lower())
+    words = re.split(r"[\W\d_]+", name.lower())
     return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
+
+
+def split_named(text: str, place: object) -> str:
+    """The split that a cell or an array's entry stands for."""
+    if text.lower() not in SPLIT_NAMES:
+        raise SeqexpError(f"{place}: split {text[:40]!r} is not train, valid or test.")
+    return SPLIT_NAMES[text.lower()]
 
 
 def by_split(paths: list[Path]) -> dict[str, Path]:
     """Each split's file, by name. One file that names no split is training data.
 
-    Where some files name a split, those that name none (a README, say) are not data.
+    Where some files name a split, those that name none are not data.
     """
+    paths = without_paperwork(paths)
     found: dict[str, Path] = {}
     for path in paths:
         if (split := split_in(path.name)) and found.setdefault(split, path) != path:
@@ -72,17 +87,16 @@ def by_split(paths: list[Path]) -> dict[str, Path]:
             f"None of the {len(paths)} files in {paths[0].parent} is named for a split. Put "
             "train, valid or test in their names, or set dataset.root to one file."
         )
-    unread = [p.name for p in paths if p not in found.values() and not _PAPERWORK.match(p.name)]
-    if found and unread:
+    if found and (unread := [path.name for path in paths if path not in found.values()]):
         log.warning("Not read, since their names give no split: %s.", some(unread))
     return found or dict(zip(["train"], paths, strict=False))
 
 
 @contextmanager
-def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[TextIO]:
+def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
     """Open a text file. A failure to decode it, at any point, becomes a message."""
     try:
-        with path.open(encoding=encoding, newline=newline) as file:
+        with path.open(encoding=encoding) as file:
             yield file
     except UnicodeError as error:
         raise SeqexpError(
@@ -91,3 +105,39 @@ def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator
         ) from error
     except OSError as error:
         raise SeqexpError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    """A text file's lines, with their ends."""
+    with open_text(path, encoding) as file:
+        for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), ""), 1):
+            if len(line) > limits.LINE:
+                raise SeqexpError(
+                    f"{path}, line {number} is longer than the limit of {limits.LINE:,} "
+                    "characters. Divide it."
+                )
+            if "\0" in line:
+                raise SeqexpError(
+                    f"{path}, line {number} has a zero byte, so it is not plain text. "
+                    "If the file is UTF-16, set dataset.encoding=utf-16."
+                )
+            yield line
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Around a library that reads a binary format, since damage can make it raise anything."""
+    try:
+        yield
+    except SeqexpError:
+        raise
+    except MemoryError as error:
+        raise SeqexpError(f"{path} does not fit in memory. Divide it, or give it more.") from error
+    except Exception as error:
+        told = getattr(error, "error_string", None) or getattr(error, "strerror", None)
+        raise damaged(path, kind, told or str(error) or "it is cut off or damaged") from error
+
+
+def damaged(path: Path, kind: str, cause: str) -> SeqexpError:
+    cause = " ".join(cause.split())[:300].rstrip(".")
+    return SeqexpError(f"Cannot read the {kind} {path}: {cause}. Copy or save it again.")

@@ -33,7 +33,9 @@ class Hawkes(Reader):
 
     @property
     def _files(self) -> Events:
-        return Events(marked=False, start="0", end=repr(self.end), time_format="number")
+        return Events(
+            root=self.root, marked=False, start="0", end=repr(self.end), time_format="number"
+        )
 
     def sources(self, root: Path) -> list[Path]:
         return self._files.sources(root)

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from defusedxml import ElementTree
+from defusedxml import DefusedXmlException, ElementTree
 
+from seqexp.data import limits
 from seqexp.data.codec import Record
 from seqexp.data.codecs.handwriting import Ink
-from seqexp.data.readers.files import files_in, open_text
+from seqexp.data.readers.files import files_in, lines_of, reading
 from seqexp.errors import SeqexpError
 
 _LINE = re.compile(r"(\w+-\d+[a-z]?)-(\d+)\.xml")
@@ -67,10 +68,7 @@ def _only(earlier: Path | None, path: Path) -> Path:
 
 def _texts(path: Path, encoding: str) -> dict[int, str]:
     """The lines after `CSR:`, by number. Those before it are the prompt, not what was written."""
-    with open_text(path, encoding) as file:
-        content = file.read()
-    if "\0" in content:
-        raise SeqexpError(f"{path} has a zero byte. If it is UTF-16, set dataset.encoding=utf-16.")
+    content = "".join(lines_of(path, encoding))
     lines = [line.strip() for line in content.replace(_BREAK, "\n").split("\n")]
     written = lines[lines.index("CSR:") + 1 :] if "CSR:" in lines else []
     return dict(enumerate(filter(None, written), 1))
@@ -78,12 +76,13 @@ def _texts(path: Path, encoding: str) -> dict[int, str]:
 
 @contextmanager
 def _open_xml(path: Path) -> Iterator[BinaryIO]:
-    try:
-        with path.open("rb") as file:
+    with reading(path, "XML file"), path.open("rb") as file:
+        try:
             yield file
-    # defusedxml refuses entities with a ValueError, and an unknown encoding is a LookupError.
-    except (ElementTree.ParseError, ValueError, LookupError, OSError) as error:
-        raise SeqexpError(f"Cannot read {path} as XML: {error}. Copy it again.") from error
+        except DefusedXmlException as error:
+            raise SeqexpError(
+                f"{path} declares an XML entity, and the limit is none. Write its text in place."
+            ) from error
 
 
 def _writer(path: Path) -> str | None:
@@ -99,10 +98,10 @@ def _strokes(path: Path) -> list[np.ndarray]:
     for number, stroke in enumerate(tree.iterfind(".//{*}Stroke"), 1):
         places = [(point.get("x"), point.get("y")) for point in stroke.iterfind("{*}Point")]
         values = np.array([(_number(x), _number(y)) for x, y in places]).reshape(-1, 2)
-        if len(wrong := np.flatnonzero(~np.isfinite(values).all(axis=1))):
+        if len(wrong := np.flatnonzero(~limits.bounded(values).all(axis=1))):
             raise SeqexpError(
                 f"{path}, stroke {number}, point {wrong[0] + 1} has x and y of "
-                f"{places[wrong[0]]}. Both must be numbers."
+                f"{places[wrong[0]]}. Both must be numbers, {limits.BOUNDED}."
             )
         strokes.append(values)
     return strokes

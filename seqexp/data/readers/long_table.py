@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from seqexp.data import limits
 from seqexp.data.codec import SPLITS, Record
 from seqexp.data.readers.cells import Decimal, labels, refuse, times
 from seqexp.data.readers.table_columns import Layout
@@ -16,7 +17,6 @@ from seqexp.data.readers.table_splits import by_column, by_time, pieces
 from seqexp.data.readers.table_values import Typing
 from seqexp.data.readers.tables import read_table
 from seqexp.data.series import Series, distinct, given
-from seqexp.errors import SeqexpError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,15 +35,12 @@ class LongTable:
 
     @cached_property
     def cells(self) -> "pd.DataFrame":
-        import pandas as pd
-
         roles = self.layout.roles
         used = {name: (name,) for name in [*roles.values(), *self.layout.inputs]}
         # These tell the header from a title, and no row of JSON may lack them.
         required = {name: used[name] for role, name in roles.items() if role in ("id", "time")}
-        if not (blocks := list(read_table(self.path, required or used, used, self.encoding))):
-            raise SeqexpError(f"{self.path} has no rows. Fill it or remove it.")
-        return pd.concat(block.reindex(columns=list(used)) for block in blocks).fillna("")
+        table = read_table(self.path, required, used, self.encoding)
+        return table.reindex(columns=list(used), fill_value="")
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
@@ -66,7 +63,10 @@ class LongTable:
             return None, False
         cells = self.cells[self.layout.roles["time"]]
         values, dated = times(cells.drop_duplicates(), self.path, self.time_format, self.decimal)
-        return values[cells.factorize()[0]], dated
+        values = values[cells.factorize()[0]]
+        if (beyond := ~limits.bounded(values)).any():
+            refuse(cells, beyond, self.path, f"is not {limits.BOUNDED}. Mend or remove the row")
+        return values, dated
 
     @cached_property
     def sequences(self) -> dict[str, np.ndarray]:
@@ -86,7 +86,8 @@ class LongTable:
             assert self.clock[0] is not None
             return by_time(self.clock[0], self.clock[1], cutoffs)
         if "split" in self.layout.roles:
-            return by_column(self.cells[self.layout.roles["split"]], self.path)
+            fix = "Mend it, or set dataset.columns.split=false"
+            return by_column(self.cells[self.layout.roles["split"]], self.path, fix)
         return np.full(len(self.cells), SPLITS.index(otherwise))
 
     def records(self, splits: np.ndarray | None, notes: Counter[str]) -> Iterator[Record]:
@@ -102,6 +103,10 @@ class LongTable:
         tags = self.columns[roles["label"]] if "label" in roles else None
         found = {i: [] if tags is None else distinct(tags[r]) for i, r in self.sequences.items()}
         per_token = any(len(own) > 1 for own in found.values())
+        if not roles.keys() & {"id", "time"}:
+            # Here a blank row may be a token of which nothing is known.
+            skipped = self.cells.index[-1] - self.cells.index[0] + 1 - len(self.cells)
+            notes["blank rows left out (write NA in a row that is missing)"] += int(skipped)
         groups = None
         if "group" in roles and splits is not None:
             cells = self._names("group").to_numpy(object)

@@ -1,5 +1,6 @@
 """Tables of audio paths and their transcripts."""
 
+import os
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from seqexp.data.codec import Record
 from seqexp.data.codecs.speech import Utterance
 from seqexp.data.readers.audio import read_audio
-from seqexp.data.readers.files import SPLIT_NAMES
+from seqexp.data.readers.files import split_named
 from seqexp.data.readers.tables import table_rows
 from seqexp.errors import SeqexpError
 
@@ -18,6 +19,7 @@ _USUAL_NAMES = {
     "id": ("id",),
     "speaker": ("speaker", "speaker_id", "client_id"),
     "split": ("split",),
+    "offset": ("offset",),
 }
 
 
@@ -41,17 +43,20 @@ class Manifest:
         names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
         needed = ("path", "text", *self.columns) if self.labelled else ("path",)
         required = {role: names[role] for role in needed}
-        empty = True
         for number, row in table_rows(self.path, required, names, self.encoding, multiline=False):
-            place, empty = f"{self.path}, row {number}", False
+            place = f"{self.path}, row {number}"
             audio = self.path.parent / row["path"].replace("\\", "/")
-            if self.labelled and not audio.is_file():
+            if row.get("offset", "").strip("0.,"):
+                raise SeqexpError(
+                    f"{place} has an offset, and only whole recordings are read. Cut the audio "
+                    "into a file for each row."
+                )
+            # Path.is_file raises for a name that is too long, as a misplaced transcript is.
+            if self.labelled and not os.path.isfile(audio):  # noqa: PTH113
                 raise SeqexpError(
                     f"{place}: there is no file {audio}. Paths start from the manifest's folder."
                 )
             yield place, audio, row
-        if empty:
-            raise SeqexpError(f"{self.path} has no rows. Fill it or remove it.")
 
     def records(self) -> Iterator[Record]:
         for place, audio, row in self.rows():
@@ -64,9 +69,7 @@ class Manifest:
                 raise SeqexpError(
                     f"{place}: the transcript is empty. Fill it in or remove the row."
                 )
-            split = SPLIT_NAMES.get(row.get("split", self.split).lower())
-            if split is None:
-                raise SeqexpError(f"{place}: split {row['split']!r} is not train, valid or test.")
+            split = split_named(row.get("split", self.split), place)
             # One speaker under two spellings could land in two splits.
             speaker = unicodedata.normalize("NFKC", row.get("speaker", "")).casefold()
             yield Record(id_, Utterance(*read_audio(audio), text), split, speaker or None)

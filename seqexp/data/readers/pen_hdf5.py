@@ -7,9 +7,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from seqexp.data import limits
 from seqexp.data.codec import Record
 from seqexp.data.codecs.handwriting import Ink
 from seqexp.data.readers.files import by_split, files_in
+from seqexp.data.readers.hdf5 import checked, open_hdf5
 from seqexp.data.readers.pickles import load_pickle
 from seqexp.errors import SeqexpError, some
 
@@ -39,24 +41,21 @@ def dictionary_for(path: Path) -> Path:
 
 def read_hdf5(path: Path, split: str, notes: Counter[str]) -> Iterator[Record]:
     characters = _characters(dictionary_for(path))
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            _check_arrays(file, path)
-            paths, texts = _spans(file, "pt", path), _spans(file, "str", path)
-            if len(paths) != len(texts) or not len(paths):
-                raise SeqexpError(
-                    f"{path} has {len(paths):,} rows in pt_idx and {len(texts):,} in str_idx. "
-                    "Each needs one for every line, and there must be a line."
-                )
-            notes["points in no row of pt_idx"] += _uncovered(paths, len(file["pt_seq"]))
-            all_points, all_ids = file["pt_seq"], file["str_seq"][:]
-            for row, (span, text_span) in enumerate(zip(paths, texts, strict=True)):
-                points, ids = all_points[slice(*span)], all_ids[slice(*text_span)].tolist()
-                _check_line(points, set(ids) - characters.keys(), f"{path}, row {row}")
-                text = "".join(characters[index] for index in ids)
-                yield Record(f"{path.name}:{row}", Ink(points, text, standardised=True), split)
-    except OSError as error:
-        raise SeqexpError(f"Cannot read {path} as HDF5: {error}. Copy it again.") from error
+    with open_hdf5(path) as file:
+        _check_arrays(file, path)
+        paths, texts = _spans(file, "pt", path), _spans(file, "str", path)
+        if len(paths) != len(texts) or not len(paths):
+            raise SeqexpError(
+                f"{path} has {len(paths):,} rows in pt_idx and {len(texts):,} in str_idx. "
+                "Each needs one for every line, and there must be a line."
+            )
+        notes["points in no row of pt_idx"] += _uncovered(paths, len(file["pt_seq"]))
+        all_points, all_ids = file["pt_seq"], file["str_seq"][:]
+        for row, (span, text_span) in enumerate(zip(paths, texts, strict=True)):
+            points, ids = all_points[slice(*span)], all_ids[slice(*text_span)].tolist()
+            _check_line(points, set(ids) - characters.keys(), f"{path}, row {row}")
+            text = "".join(characters[index] for index in ids)
+            yield Record(f"{path.name}:{row}", Ink(points, text, standardised=True), split)
 
 
 def _characters(path: Path) -> dict[int, str]:
@@ -73,11 +72,11 @@ def _characters(path: Path) -> dict[int, str]:
     raise SeqexpError(f"{path} must hold two dicts: character to id, then id to character.")
 
 
-def _check_arrays(file: h5py.File, path: Path) -> None:
+def _check_arrays(file: dict[str, h5py.Dataset], path: Path) -> None:
     for name, (entry, kinds) in _ARRAYS.items():
-        array = file.get(name)
-        if not isinstance(array, h5py.Dataset):
+        if name not in file:
             raise SeqexpError(f"{path} has no array {name}. It needs {', '.join(_ARRAYS)}.")
+        array = checked(file[name], name, path)
         if not array.shape or array.shape[1:] != entry or array.dtype.kind not in kinds:
             raise SeqexpError(
                 f"In {path}, {name} is {array.dtype} of shape {array.shape}. It must be "
@@ -85,7 +84,7 @@ def _check_arrays(file: h5py.File, path: Path) -> None:
             )
 
 
-def _spans(file: h5py.File, prefix: str, path: Path) -> np.ndarray:
+def _spans(file: dict[str, h5py.Dataset], prefix: str, path: Path) -> np.ndarray:
     spans, size = file[f"{prefix}_idx"][:].astype(np.int64), len(file[f"{prefix}_seq"])
     start, end = spans.T
     if len(wrong := np.flatnonzero((start < 0) | (end < start) | (end > size))):
@@ -93,6 +92,8 @@ def _spans(file: h5py.File, prefix: str, path: Path) -> np.ndarray:
             f"{path}, row {wrong[0]} of {prefix}_idx is {spans[wrong[0]].tolist()}. It must be a "
             f"start and an end within the {size:,} entries of {prefix}_seq."
         )
+    # Rows may overlap, and so stand for far more than the file holds.
+    limits.check_claim(path, f"the rows of {prefix}_idx", [(end - start).sum()], 12)
     return spans
 
 
@@ -103,10 +104,11 @@ def _uncovered(spans: np.ndarray, size: int) -> int:
 
 
 def _check_line(points: np.ndarray, unknown_ids: set[int], place: str) -> None:
-    if len(wrong := np.flatnonzero(~np.isfinite(points).all(1) | ~np.isin(points[:, 2], (0, 1)))):
+    sound = limits.bounded(points).all(axis=1) & np.isin(points[:, 2], (0, 1))
+    if len(wrong := np.flatnonzero(~sound)):
         raise SeqexpError(
-            f"{place}: point {wrong[0]} is {points[wrong[0]].tolist()}. A point must be a finite "
-            "dx and dy, then a pen-up flag of 0 or 1."
+            f"{place}: point {wrong[0]} is {points[wrong[0]].tolist()}. A point must be a dx and "
+            f"a dy, {limits.BOUNDED}, then a pen-up flag of 0 or 1."
         )
     if unknown_ids:
         raise SeqexpError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from seqexp.data import limits
 from seqexp.data.codec import Codec, Record
 from seqexp.data.codecs.speech import BOUNDARY, SpeechCodec, Utterance
 from seqexp.data.moments import moments
@@ -57,6 +58,8 @@ class Speech(Reader):
     def __post_init__(self) -> None:
         if self.truncate:
             raise SeqexpError("A truncated utterance loses its transcript. Set truncate=false.")
+        if self.sample_rate is not None:
+            limits.check_sample_rate("The setting", self.sample_rate)
         if self.features == "mfcc" and self.mfccs > self.mels:
             raise SeqexpError(f"mfccs={self.mfccs} cannot be more than mels={self.mels}.")
 

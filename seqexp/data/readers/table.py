@@ -15,9 +15,8 @@ from seqexp.data.readers.cells import Decimal, is_time_format
 from seqexp.data.readers.files import by_split, files_in
 from seqexp.data.readers.leaks import copy_of_label, shared_group
 from seqexp.data.readers.long_table import LongTable
-from seqexp.data.readers.parquet import is_parquet
 from seqexp.data.readers.table_columns import Layout, TableColumns
-from seqexp.data.readers.tables import TABLE_SUFFIXES
+from seqexp.data.readers.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.standins.ward import stays
 from seqexp.data.survey import Survey
 from seqexp.errors import SeqexpError, some
@@ -73,7 +72,7 @@ class Table(Reader):
 
     def _table(self, path: Path, predicting: bool) -> LongTable:
         layout = self.columns.layout(path, self.encoding, predicting)
-        decimal = self.decimal or ("point" if is_parquet(path) else None)
+        decimal = decimal_in(path, self.decimal)
         return LongTable(path, layout, self.encoding, self.missing, self.time_format, decimal)
 
     def read(self, root: Path) -> Iterator[Record]:

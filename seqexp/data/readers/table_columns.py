@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from seqexp.data.readers.tables import locate, table_header
+from seqexp.data.readers.cells import is_number
+from seqexp.data.readers.header import locate
+from seqexp.data.readers.tables import table_header
 from seqexp.errors import SeqexpError, alternatives
 
 USUAL_NAMES = {
@@ -71,6 +73,8 @@ class TableColumns:
             or (given[role] and role == "label" and not predicting)
         }
         header = table_header(path, required, encoding)
+        if all(map(is_number, header)) and not all(map(str.isdecimal, header)):
+            raise SeqexpError(f"{path} begins with numbers. Put a row of column names above them.")
         found = {role: header[place] for role, place in locate(path, header, names).items()}
         # A column that the user gave one role does not take another by its usual name.
         named = {found[role] for role in found if given[role]}
@@ -90,7 +94,10 @@ class TableColumns:
             if name in listed
             or not (lists["numeric"] or name in lists["ignore"] or _is_row_number(name))
         ]
-        unused = [name.strip() or "one with no name" for name in others if name not in inputs]
+        if not (inputs or roles):
+            raise SeqexpError(f"{path} has no column to use. Check its header and dataset.columns.")
+        kept = set(inputs)
+        unused = [name.strip() or "one with no name" for name in others if name not in kept]
         return Layout(roles, lists, inputs, list(dict.fromkeys(unused)))
 
     def _listed(self, kind: str, path: Path, header: Sequence[str], predicting: bool) -> list[str]:

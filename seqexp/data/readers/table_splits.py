@@ -16,12 +16,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def by_column(cells: "pd.Series", path: Path) -> np.ndarray:
+def by_column(cells: "pd.Series", path: Path, fix: str = "Mend it") -> np.ndarray:
     """Each row's place in `SPLITS`."""
     places = cells.str.lower().map({name: SPLITS.index(s) for name, s in SPLIT_NAMES.items()})
     if (unknown := places.isna().to_numpy()).any():
-        problem = "is not train, valid or test. Mend it, or set dataset.columns.split=false"
-        refuse(cells, unknown, path, problem)
+        refuse(cells, unknown, path, f"is not train, valid or test. {fix}")
     return places.to_numpy(int)
 
 

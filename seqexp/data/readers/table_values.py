@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqexp.data.readers.cells import Decimal, is_number, labels, numbers, refuse
+from seqexp.data import limits
+from seqexp.data.readers.cells import Decimal, are_numbers, is_number, labels, numbers, refuse
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _NO_NUMBER = ("none", "-", "--", "?", ".")
 """Missing among numbers, though each may be a category."""
-_UNIT = r"\s?[$€£¥%]\s?"
+_UNIT = "[$€£¥%]"
 _CODE = re.compile(r"0\d+|\d{15,}").fullmatch
 """A postcode's zeros and a barcode's last digits would be lost in a number."""
 
@@ -56,6 +57,9 @@ class Typing:
             if name in numeric:
                 own = pd.Series(parsed[name], numeric[name].index).reindex(cells.index)
                 own = own.mask(own.isin(_sentinels(self.missing)))
+                if (beyond := own.abs().to_numpy() > limits.MAGNITUDE).any():
+                    problem = f"is not {limits.BOUNDED}. Mend it, or add it to dataset.missing"
+                    refuse(cells, beyond, self.path, problem)
             else:
                 own = labels(filled[name]).reindex(cells.index, fill_value="")
                 # Each program that saves a table spells these two its own way.
@@ -71,9 +75,11 @@ class Typing:
         if name != self.label:
             cells = cells[~cells.str.casefold().isin(_NO_NUMBER)]
         bare = cells
-        if len(units := {u.strip() for u in re.findall(_UNIT, "".join(cells.tolist()))}) == 1:
-            bare = cells.str.replace(_UNIT, "", regex=True)
-        odd = np.array([not is_number(cell) for cell in bare.tolist()], bool)
+        if len(units := set(re.findall(_UNIT, "".join(cells.tolist())))) == 1:
+            bare = cells.str.replace(rf"\s?{_UNIT}\s?", "", regex=True)
+        odd = np.zeros(len(bare), bool)
+        if not are_numbers(bare):
+            odd = ~bare.map(is_number).to_numpy(bool)
         if name not in self.numeric:
             if not units and any(map(_CODE, cells.tolist())):
                 return None
@@ -91,4 +97,4 @@ class Typing:
 
 def _sentinels(marks: Collection[str]) -> list[float]:
     """So that -999 also stands for -999.0."""
-    return [float(mark) for mark in marks if re.fullmatch(r"-?\d+(\.\d*)?", mark)]
+    return [float(mark) for mark in marks if re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d+)?", mark)]

@@ -10,7 +10,7 @@ from typing import Literal
 from seqexp.data.codec import Record
 from seqexp.data.codecs.text import END, TextCodec, spell
 from seqexp.data.reader import Reader
-from seqexp.data.readers.files import by_split, files_in, open_text, split_in
+from seqexp.data.readers.files import by_split, files_in, lines_of, split_in, without_paperwork
 from seqexp.data.standins.addresses import address_lines
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
@@ -37,7 +37,7 @@ class Text(Reader):
     grouped_by = "passage"
 
     def _files(self, root: Path) -> list[tuple[str, Path]]:
-        paths = files_in(root, _SUFFIXES)
+        paths = without_paperwork(files_in(root, _SUFFIXES))
         if not paths:
             raise SeqexpError(
                 f"Found no text files in {root}. Point dataset.root at a folder with train.txt, "
@@ -75,17 +75,11 @@ class Text(Reader):
             return iter(()) if skip_blank else (record(number, "") for number in numbers)
 
         last_text = number = 0
-        with open_text(path, self.encoding) as file:
-            for number, line in enumerate(file, 1):
-                if "\0" in line:
-                    raise SeqexpError(
-                        f"{path}, line {number} has a zero byte, so it is not plain text. "
-                        "If the file is UTF-16, set dataset.encoding=utf-16."
-                    )
-                if not line.isspace():
-                    yield from blanks(range(last_text + 1, number))
-                    yield record(number, line)
-                    last_text = number
+        for number, line in enumerate(lines_of(path, self.encoding), 1):
+            if not line.isspace():
+                yield from blanks(range(last_text + 1, number))
+                yield record(number, line)
+                last_text = number
         if not last_text:
             raise SeqexpError(f"{path} has no text. Fill it or remove it.")
         # Blank lines at the end are an editor's, except that WikiText's counts include them.

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.readers.files import open_text
+from seqexp.data import limits
+from seqexp.data.readers.files import lines_of
 from seqexp.errors import SeqexpError
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e-?\d+)?")
@@ -22,35 +23,37 @@ def read_vectors(
     """
     exact: dict[str, np.ndarray] = {}
     capitalised: dict[str, np.ndarray] = {}
-    with open_text(path, "utf-8-sig") as file:
-        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
-        first = next(lines, (1, ""))
-        # word2vec and fastText put the number of words and their size on the first line.
-        if size > 1 and len(cells := first[1].split()) == 2 and all(map(str.isdecimal, cells)):
-            first = next(lines, (2, ""))
-        if (found := len(first[1].split()) - 1) != size:
-            raise SeqexpError(
-                f"{path} has vectors of {found} numbers. Set task.embedding_size={found}."
-                if found > 1
-                else f"{path}, line {first[0]} is not a word and its numbers, with spaces between."
-            )
-        for number, line in chain([first], lines):
-            word = line.split(maxsplit=1)[0]
-            key = word.lower() if lowercase else word
-            kept = exact if key == word else capitalised
-            if key in words and key not in kept:
-                # Some of GloVe's own entries have spaces in them, such as ". . .".
-                cells = line.split()[1:]
-                if len(cells) <= size or _NUMBER.fullmatch(cells[0]):
-                    kept[key] = _vector(cells, size, f"{path}, line {number}")
+    numbered = enumerate(lines_of(path, "utf-8-sig"), 1)
+    lines = ((number, line) for number, line in numbered if not line.isspace())
+    first = next(lines, (1, ""))
+    # word2vec and fastText put the number of words and their size on the first line.
+    if size > 1 and len(cells := first[1].split()) == 2 and all(map(str.isdecimal, cells)):
+        first = next(lines, (2, ""))
+    if (found := len(first[1].split()) - 1) != size:
+        raise SeqexpError(
+            f"{path} has vectors of {found} numbers. Set task.embedding_size={found}."
+            if found > 1
+            else f"{path}, line {first[0]} is not a word and its numbers, with spaces between."
+        )
+    for number, line in chain([first], lines):
+        word = line.split(maxsplit=1)[0]
+        key = word.lower() if lowercase else word
+        kept = exact if key == word else capitalised
+        if key in words and key not in kept:
+            # Some of GloVe's own entries have spaces in them, such as ". . .".
+            cells = line.split()[1:]
+            if len(cells) <= size or _NUMBER.fullmatch(cells[0]):
+                kept[key] = _vector(cells, size, f"{path}, line {number}")
     return capitalised | exact
 
 
 def _vector(numbers: list[str], size: int, place: str) -> np.ndarray:
     try:
-        vector = np.array(numbers, np.float32)
-        if len(vector) == size and np.isfinite(vector).all():
-            return vector
+        vector = np.array(numbers, np.float64)
+        if len(vector) == size and limits.bounded(vector).all():
+            return vector.astype(np.float32)
     except ValueError:
         pass
-    raise SeqexpError(f"{place} is not a word and {size} finite numbers. Mend it or remove it.")
+    raise SeqexpError(
+        f"{place} is not a word and {size} numbers, all {limits.BOUNDED}. Mend it or remove it."
+    )

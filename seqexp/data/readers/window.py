@@ -1,11 +1,13 @@
 """The window in which a sequence of events was observed."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 
+from seqexp.data import limits
 from seqexp.data.codecs.events import Timeline
 from seqexp.errors import SeqexpError
 
@@ -20,7 +22,9 @@ def in_window(line: Timeline, start: str | None, end: str | None, place: str) ->
             time = spell(line.times[bad.argmax()], line.dated)
             raise SeqexpError(f"{place}: event {bad.argmax() + 1}, at {time}, {problem}.")
 
-    refuse(~np.isfinite(line.times), "has no finite time. Mend or remove it")
+    refuse(~limits.bounded(line.times), f"is not {limits.BOUNDED}. Mend or remove it")
+    if not limits.bounded(np.array([first or 0, last or 0])).all():
+        raise SeqexpError(f"{place}: the window's start and end must be {limits.BOUNDED}.")
     refuse(
         np.diff(line.times, prepend=-np.inf) < 0,
         "is earlier than the one before. Give absolute times in order, not gaps",
@@ -41,7 +45,8 @@ def in_window(line: Timeline, start: str | None, end: str | None, place: str) ->
 def spell(time: float, dated: bool) -> float | str:
     """A time as the user would write it."""
     if dated:
-        return datetime.fromtimestamp(time, UTC).replace(tzinfo=None).isoformat(" ")
+        with suppress(ValueError, OverflowError):  # Python has no year 0.
+            return datetime.fromtimestamp(time, UTC).replace(tzinfo=None).isoformat(" ")
     return float(time)
 
 

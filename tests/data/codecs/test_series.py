@@ -3,6 +3,7 @@ from collections import Counter
 from dataclasses import asdict, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from seqexp import SeqexpError
@@ -88,3 +89,18 @@ def test_relabelled_keeps_the_inputs_and_takes_the_labels():
     np.testing.assert_equal(*(encode(c, other).tokens["values"] for c in (codec, old)))
     with pytest.raises(SeqexpError, match="0 is an input of the run"):
         old.relabelled(fit(other, label_column="0"))
+
+
+def test_a_data_frame_goes_by_its_names_and_a_str_is_no_file():
+    codec = fit(Series(np.array([[1.0, 5], [3, 7]]), names=("x", "y")))
+    frame = pd.DataFrame({"note": ["a"], "y": [5], "x": [3]})
+    assert encode(codec, codec.accept(frame)).tokens["values"].tolist() == [[1, -1]]
+    with pytest.raises(SeqexpError, match="lacks the column x"):
+        encode(codec, codec.accept(frame[["y"]]))
+    with pytest.raises(SeqexpError, match=r"pathlib\.Path"):
+        codec.accept("new.csv")
+
+
+def test_a_value_that_would_overflow_once_standardised_is_refused():
+    with pytest.raises(SeqexpError, match="value of 0 beyond the limit"):
+        encode(fit(Series.of("", [0, 1e-20])), np.array([1e20]))

@@ -57,7 +57,7 @@ def test_a_folder_takes_labels_from_a_table_or_from_its_folders(tmp_path):
         ({"lengths": [0, 2, 3]}, "above 0"),
         ({"labels": [1, 0, 0, 1, 1]}, "Labels for each token are called tags"),
         ({"tags": [1, 0]}, "one for each token"),
-        ({"values": VALUES + np.inf}, "infinite values"),
+        ({"values": VALUES + np.inf}, "inf among its values"),
         ({"times": [2, 1, 0, 1, 2]}, "sequence 0.* out of order"),
         ({"values": np.array([VALUES[:2], VALUES[2:]], object)}, "Python objects"),
         ({"groups": [1, 1], "splits": ["train", "test"]}, "group 1 is in train and in test"),
@@ -81,3 +81,34 @@ def test_sequences_that_lie_on_their_side_are_refused(tmp_path):
         np.save(tmp_path / f"{length}.npy", np.ones((2, length)))
     with pytest.raises(SeqexpError, match=r"Give all as \(tokens, features\)"):
         prepare(Arrays(root=str(tmp_path)))
+
+
+def test_a_folder_in_which_files_would_be_lost_or_mislabelled(tmp_path):
+    def refused(message):
+        with pytest.raises(SeqexpError, match=message):
+            read(tmp_path)
+
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        np.save(tmp_path / folder / "1.npy", VALUES)
+    (tmp_path / "labels.csv").write_text("file,label\na/1,-100\nb/1,NaN\n")
+    assert [label for _, label, _ in read(tmp_path)] == [None, None]
+    (tmp_path / "labels.csv").write_text("file,label\n1,up\n")
+    refused(r"row 2 fits both .*a.1\.npy and .*b.1\.npy")
+    with (tmp_path / "a" / "1.npy").open("ab") as file:
+        np.save(file, VALUES)
+    refused(r"1\.npy has more data after its array")
+    np.save(tmp_path / "2.tags.npy", [1])
+    refused(r"2\.tags\.npy belongs to no sequence")
+
+
+def test_hdf5_arrays_that_would_read_as_zeros(tmp_path):
+    layout = h5py.VirtualLayout((2, 3, 1), "f4")
+    layout[:] = h5py.VirtualSource("absent.h5", "x", (2, 3, 1))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("values", layout)
+        file.create_dataset("blank", (2, 3, 1), "f4")
+    with pytest.raises(SeqexpError, match="values is kept in other files"):
+        read(tmp_path)
+    with pytest.raises(SeqexpError, match="blank was never written"):
+        read(tmp_path, names={"values": "blank"})

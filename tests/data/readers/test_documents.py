@@ -174,7 +174,7 @@ def test_bad_tables_are_refused(tmp_path, train, settings, message):
     [
         ({"a.txt": "A"}, "Found no documents"),
         ({"train/a.txt": "A", "test/b.txt": "B"}, "Found no documents"),
-        ({"a/1.txt": "A\0", "b/1.txt": "B"}, "1.txt has a zero byte"),
+        ({"a/1.txt": "A\0", "b/1.txt": "B"}, "1.txt, line 1 has a zero byte"),
     ],
 )
 def test_bad_folders_are_refused(tmp_path, files, message):

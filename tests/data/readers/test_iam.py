@@ -53,8 +53,8 @@ def test_transcripts_as_people_save_them(content, encoding, root):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("<a><Stroke>", "as XML"),
-        ('<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "as XML: EntitiesForbidden"),
+        ("<a><Stroke>", "no element found"),
+        ('<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "declares an XML entity"),
         ('<a><Stroke><Point x="1"/></Stroke></a>', "stroke 1, point 1 has"),
         ('<a><Stroke/><Stroke><Point x="nan" y="1"/></Stroke></a>', "stroke 2, point 1 has"),
     ],

@@ -68,7 +68,7 @@ def test_a_fault_is_named_with_its_file(replaced, message, tmp_path):
 def test_a_file_cut_short(tmp_path):
     write_hdf5(path := tmp_path / "lines.h5", LINES)
     path.write_bytes(path.read_bytes()[:900])
-    with pytest.raises(SeqexpError, match=r"Cannot read .*lines\.h5 as HDF5"):
+    with pytest.raises(SeqexpError, match=r"Cannot read the HDF5 file .*lines\.h5"):
         read(tmp_path)
 
 

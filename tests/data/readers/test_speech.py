@@ -87,20 +87,26 @@ def test_a_pickle_runs_no_code(tmp_path):
     [
         ("labels_dev.pkl", pickle.dumps({"other": [1]}), "same ids.*dev00"),
         ("labels_dev.pkl", pickle.dumps({f"dev0{i}": [-1] for i in range(7)}), "dev00.*0 to 10"),
-        ("mfcc_dev.pkl", pickle.dumps({"dev00": np.full((5, 3), np.nan)}), "dev00 must be finite"),
+        (
+            "mfcc_dev.pkl",
+            pickle.dumps({"dev00": np.full((5, 3), np.nan)}),
+            "dev00 must be .*finite",
+        ),
         (
             "mfcc_dev.pkl",
             pickle.dumps({f"dev0{i}": np.ones((9, 5)) for i in range(7)}),
             "dev00 has 9",
         ),
-        ("mfcc_dev.pkl", PYTHON_2[:40], r"Cannot load the pickle .*mfcc_dev"),
-        ("mfcc_dev.pkl", b"", r"Cannot load the pickle .*mfcc_dev"),
+        ("mfcc_dev.pkl", pickle.dumps({"dev00": np.ones((5, 3), complex)}), "array of complex"),
+        ("mfcc_dev.pkl", PYTHON_2 * 2, "more follows its first object"),
+        ("labels_dev.pkl", pickle.dumps({f"dev0{i}": {1} for i in range(7)}), "must be a list"),
+        ("mfcc_dev.pkl", None, r"labels_dev\.pkl has no features"),
     ],
-    ids=["ids", "label", "nan", "shape", "cut", "empty"],
+    ids=["ids", "label", "nan", "shape", "complex", "appended", "set", "absent"],
 )
 def test_broken_pickles(tmp_path, name, content, message):
     write_pickles(tmp_path, 11)
-    (tmp_path / name).write_bytes(content)
+    (tmp_path / name).write_bytes(content) if content else (tmp_path / name).unlink()
     with pytest.raises(SeqexpError, match=message):
         prepare(Tidigits(root=str(tmp_path)))
 
@@ -151,6 +157,8 @@ def test_a_tsv_transcript_keeps_its_quotation_marks(tmp_path):
         ("path,text\na.wav,\n", "row 2: the transcript is empty"),
         ("path,words\na.wav,x\n", r"no column named text.*dataset\.columns\.text"),
         ("path,text\n", "has no rows"),
+        ("path,text,offset\na.wav,x,0.0\na.wav,y,0.5\n", "row 3 has an offset"),
+        (f"path,text\n{'a' * 300},x\n", "row 2: there is no file"),
     ],
 )
 def test_broken_manifests(tmp_path, content, message):
@@ -158,6 +166,13 @@ def test_broken_manifests(tmp_path, content, message):
     (tmp_path / "m.csv").write_text(content)
     with pytest.raises(SeqexpError, match=message):
         prepare(Speech(root=str(tmp_path)))
+
+
+def test_a_second_copy_of_a_recording_is_refused(tmp_path):
+    for folder in ("backup", "recordings"):
+        record(tmp_path / folder / "7_ann_1.wav")
+    with pytest.raises(SeqexpError, match=r"backup.*recordings.*same utterance"):
+        list(Speech().read(tmp_path))
 
 
 def test_fsdd_takes_and_resampling(tmp_path):

@@ -81,7 +81,7 @@ def test_parquet_keeps_numbers_dates_and_categories(table, tmp_path):
     frame["time"] = pd.to_datetime(frame["time"], unit="s", utc=True).dt.tz_convert("Asia/Tokyo")
     frame.to_parquet(tmp_path / "t.parquet")
     assert plain(Table(root=str(tmp_path / "t.parquet"))) == plain(table(CLEAN))
-    with pytest.raises(SeqexpError, match=r"Cannot read .* as Parquet"):
+    with pytest.raises(SeqexpError, match=r"Cannot read the Parquet file"):
         plain(table(CLEAN, "text.parquet"))
 
 
@@ -100,6 +100,12 @@ def test_true_and_false_have_one_spelling(table):
 def test_one_long_series_needs_neither_id_nor_time(table):
     (record,) = table("x,y\n3,1\n2,5\n", columns={"id": "false", "time": False}).records()
     assert (record.id, record.data.values.tolist()) == ("t", [[3, 1], [2, 5]])
+
+
+def test_blank_rows_are_counted_where_only_position_tells_the_time(table):
+    reader = table("x\n3\n\n2\n\n", columns={"id": False, "time": False})
+    assert len(next(reader.records()).data.values) == 2
+    assert [count for what, count in reader.notes.items() if "blank" in what] == [1]
 
 
 def test_a_list_from_the_command_line_may_hold_any_name():
@@ -121,6 +127,7 @@ def test_a_list_of_numeric_columns_leaves_the_others_out(table):
         (CLEAN, {"label": "outcome"}, "no column named outcome; found 'id', 'time'"),
         (CLEAN, {"ignore": ["puls"]}, "Did you mean pulse"),
         (CLEAN, {"label": "pulse", "numeric": ["pulse"]}, "would give the answer away"),
+        ("1.5,2\n3,4\n", {"id": False, "time": False}, "begins with numbers"),
         (CLEAN.splitlines()[0], {}, "has no rows"),
         ("id,time,split\na,1,test\na,2,train\n", {}, "row 3: 'train' comes after a row of a later"),
     ],

@@ -26,3 +26,26 @@ def test_bare_quotation_marks_are_text_only_where_no_cell_spans_lines(tmp_path):
 def test_surplus_cells_are_refused(tmp_path):
     with pytest.raises(SeqexpError, match="row 3: 3 cells under a header of 2"):
         texts(tmp_path / "t.csv", "n,text\n1,a,\n2,b,c\n")
+
+
+def test_a_name_in_the_header_may_be_wrapped(tmp_path):
+    assert texts(tmp_path / "t.csv", 'text,"size\n(cm)"\na,1\n') == {2: "a"}
+    with pytest.raises(SeqexpError, match="row 1: a quotation mark is out of place"):
+        texts(tmp_path / "t.csv", 'text,"size\na,1\nb,2\n')
+
+
+def test_a_short_last_row_is_cut_off_unless_others_are_short_too(tmp_path):
+    assert texts(tmp_path / "t.csv", "text,n\na\nb") == {2: "a", 3: "b"}
+    with pytest.raises(SeqexpError, match="ends in the middle of row 3"):
+        texts(tmp_path / "t.csv", "text,n\na,1\nb")
+
+
+def test_json_cells_are_not_spelled_as_python_would(tmp_path):
+    assert texts(tmp_path / "t.jsonl", '{"text": NaN, "n": []}\n{"text": 1.10}') == {
+        1: "",
+        2: "1.10",
+    }
+    with pytest.raises(SeqexpError, match="row 1: text is a list"):
+        texts(tmp_path / "t.jsonl", '{"text": ["a", "b"]}')
+    with pytest.raises(SeqexpError, match="row 1: text has half of a character"):
+        texts(tmp_path / "t.jsonl", r'{"text": "\ud83d"}')
