@@ -1,9 +1,10 @@
-"""Metrics, as functions of a table with one row for each sequence.
+"""Metrics, as functions of sums over a table with one row for each sequence.
 
 A report resamples such rows for its intervals, so nothing here needs a model or PyTorch.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,79 +13,94 @@ import numpy as np
 Table = Mapping[str, Any]
 
 
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return np.where(whole > 0, part / whole, np.nan)
+
+
 @dataclass(frozen=True)
 class Metric:
-    """`function` takes the named `columns`. A `rate` lies in 0 to 1, and is shown in percent."""
+    """`formula` takes the sums of the terms that `expand` makes of the named `columns`.
 
-    function: Callable[..., float]
+    Attributes:
+        rate: It lies in 0 to 1, and is shown in percent.
+        has_unit: It is in the data's unit, so it may be of any size.
+    """
+
     columns: tuple[str, ...]
+    formula: Callable[..., np.ndarray] = _ratio
+    expand: Callable[..., Sequence[np.ndarray]] = lambda *columns: columns
     higher_is_better: bool = False
     rate: bool = False
+    has_unit: bool = False
+
+    def terms(self, table: Table) -> Sequence[np.ndarray]:
+        return self.expand(*(np.asarray(table[name], np.float64) for name in self.columns))
+
+    def of_sums(self, sums: Iterable[np.ndarray]) -> np.ndarray:
+        """Each sum may be an array, with an entry for each resample. NaN is undefined."""
+        with np.errstate(all="ignore"):
+            return self.formula(*sums)
 
     def __call__(self, table: Table) -> float:
-        return float(self.function(*(np.asarray(table[column]) for column in self.columns)))
+        return float(self.of_sums(term.sum() for term in self.terms(table)))
 
 
-def _ratio(parts: np.ndarray, wholes: np.ndarray) -> float:
-    return parts.sum() / wholes.sum() if wholes.sum() else np.nan
+def _counted(values: np.ndarray) -> Sequence[np.ndarray]:
+    return values, np.ones(len(values))
 
 
-def _perplexity(loss: np.ndarray, targets: np.ndarray) -> float:
-    with np.errstate(over="ignore"):
-        return np.exp(_ratio(loss, targets))
+def _qwk_terms(true: np.ndarray, predicted: np.ndarray) -> Sequence[np.ndarray]:
+    # Whole ranks stay whole, so a constant one has a variance of exactly 0.
+    true, predicted = true - true[0], predicted - true[0]
+    return *_counted(true), predicted, true**2 + predicted**2, (true - predicted) ** 2
 
 
-def _confusion(true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    size = int(max(true.max(), predicted.max())) + 1
-    return np.bincount(true * size + predicted, minlength=size * size).reshape(size, size)
-
-
-def _macro_f1(true: np.ndarray, predicted: np.ndarray) -> float:
-    """The mean over the classes that occur on either side. Unlabelled rows are below 0."""
-    if not (labelled := true >= 0).any():
-        return np.nan
-    counts = _confusion(true[labelled], predicted[labelled])
-    both = counts.sum(axis=0) + counts.sum(axis=1)
-    return np.mean(2 * np.diag(counts)[both > 0] / both[both > 0])
-
-
-def _qwk(true: np.ndarray, predicted: np.ndarray) -> float:
+def _qwk(*sums: np.ndarray) -> np.ndarray:
     """Quadratic weighted kappa. Ranks keep their distance even where one between is absent."""
-    by_chance = true.var() + predicted.var() + (true.mean() - predicted.mean()) ** 2
-    shared = np.mean((true - true.mean()) * (predicted - predicted.mean()))
-    return 2 * shared / by_chance if by_chance else np.nan
+    true, count, predicted, squares, errors = sums
+    return 1 - _ratio(count * errors, count * squares - 2 * true * predicted)
 
 
-def _r2(squares: np.ndarray, truth: np.ndarray) -> float:
-    """The share of the labels' variance that is explained. An unlabelled row's truth is NaN."""
-    truth = truth[~np.isnan(truth)]
-    return (
-        1 - squares.sum() / (len(truth) * truth.var()) if len(truth) and np.ptp(truth) else np.nan
-    )
+def _r2_terms(errors: np.ndarray, truth: np.ndarray) -> Sequence[np.ndarray]:
+    """An unlabelled row's truth is NaN."""
+    known = ~np.isnan(truth)
+    centred = np.where(known, truth - truth[known.argmax()], 0)
+    return errors, known.astype(np.float64), centred, centred**2
+
+
+def _r2(*sums: np.ndarray) -> np.ndarray:
+    """The share of the labels' variance that is explained."""
+    errors, count, truth, squares = sums
+    return 1 - _ratio(count * errors, count * squares - truth**2)
 
 
 _METRICS = {
-    "loss_per_sequence": Metric(np.mean, ("loss",)),
-    "accuracy": Metric(_ratio, ("correct", "labelled"), higher_is_better=True, rate=True),
-    "macro_f1": Metric(_macro_f1, ("true_class", "predicted_class"), higher_is_better=True),
-    "qwk": Metric(_qwk, ("true_rank", "predicted_rank"), higher_is_better=True),
-    # These three are no sums over sequences, so their columns hold `seqexp.pseudovalues`.
-    "tag_macro_f1": Metric(np.mean, ("tag_macro_f1_pseudovalue",), higher_is_better=True),
-    "auroc": Metric(np.mean, ("auroc_pseudovalue",), higher_is_better=True),
-    "auprc": Metric(np.mean, ("auprc_pseudovalue",), higher_is_better=True),
-    "mae": Metric(_ratio, ("absolute_error", "targets")),
-    "rmse": Metric(lambda *sums: np.sqrt(_ratio(*sums)), ("squared_error", "targets")),
-    "r2": Metric(_r2, ("squared_error", "true_value"), higher_is_better=True),
-    "perplexity": Metric(_perplexity, ("loss", "targets")),
-    "wer": Metric(_ratio, ("word_errors", "words"), rate=True),
-    "cer": Metric(_ratio, ("character_errors", "characters"), rate=True),
-    "ser": Metric(lambda errors: np.mean(errors > 0), ("word_errors",), rate=True),
+    "loss_per_sequence": Metric(("loss",), expand=_counted),
+    "perplexity": Metric(("loss", "targets"), lambda *sums: np.exp(_ratio(*sums))),
+    "accuracy": Metric(("correct", "labelled"), higher_is_better=True, rate=True),
+    "qwk": Metric(("true_rank", "predicted_rank"), _qwk, _qwk_terms, higher_is_better=True),
+    # These are no sums over sequences, so their columns hold `seqexp.pseudovalues`.
+    **{
+        name: Metric((f"{name}_pseudovalue",), expand=_counted, higher_is_better=True)
+        for name in ("macro_f1", "auroc", "auprc")
+    },
+    "mae": Metric(("absolute_error", "targets"), has_unit=True),
+    "rmse": Metric(("squared_error", "targets"), lambda *s: np.sqrt(_ratio(*s)), has_unit=True),
+    "r2": Metric(("squared_error", "reference"), _r2, _r2_terms, higher_is_better=True),
+    "wer": Metric(("word_errors", "words"), rate=True),
+    "cer": Metric(("character_errors", "characters"), rate=True),
+    "ser": Metric(("word_errors",), expand=lambda errors: _counted(errors.clip(max=1)), rate=True),
 }
 
 
 def metric(name: str) -> Metric:
     """Any name without a definition here is the sum of that column, over the targets."""
-    return _METRICS.get(name) or Metric(_ratio, (name, "targets"))
+    return _METRICS.get(name) or Metric((name, "targets"))
+
+
+def badness(name: str, value: float) -> float:
+    """Lower is better, whatever the metric, and an undefined value is the worst."""
+    return math.inf if math.isnan(value) else -value if metric(name).higher_is_better else value
 
 
 def summarise(names: Iterable[str], table: Table) -> dict[str, float]:
@@ -96,11 +112,16 @@ def summarise(names: Iterable[str], table: Table) -> dict[str, float]:
     return summary | {name: metric(name)(table) for name in known}
 
 
+def decimals(name: str, value: float) -> int:
+    """How many to show of a figure that is no rate."""
+    if metric(name).has_unit and 0 < abs(value) < 0.01:
+        return min(15, 2 - math.floor(math.log10(abs(value))))
+    return 4 if abs(value) < 10 else 2
+
+
 def show(name: str, value: float | None) -> str:
     if value is None:
         return "-"
     if name == "targets":
         return f"{value:,.0f}"
-    if metric(name).rate:
-        return f"{value:.2%}"
-    return f"{value:z.4f}" if abs(value) < 10 else f"{value:.2f}"
+    return f"{value:.2%}" if metric(name).rate else f"{value:z.{decimals(name, value)}f}"

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
 
 from seqexp.errors import some
 from seqexp.reporting.comparison import Comparison
-from seqexp.reporting.jobs import Job
-from seqexp.reporting.keys import rank
+from seqexp.reporting.intervals import FEWEST_ROWS
+from seqexp.reporting.jobs import Run
+from seqexp.reporting.keys import loss_of, rank
 
 # Rows come in whole numbers, so a wanted number of tokens per step is met only roughly.
 _TOLERANCE = 1.1
@@ -16,47 +16,39 @@ _TOLERANCE = 1.1
 def describe_data(comparison: Comparison) -> list[str]:
     lines = []
     for result in (job.result for job in comparison.jobs):
-        sizes = [f"{s['sequences']:,} {split}" for split, s in result.get("splits", {}).items()]
-        lines.append(f"Data: {result['data']} ({', '.join(sizes)} sequences).")
-        for split, how in result.get("held_out", {}).items():
+        sizes = [f"{split.sequences:,} {name}" for name, split in result.splits.items()]
+        lines.append(f"Data: {result.data} ({', '.join(sizes)} sequences).")
+        for split, how in result.held_out.items():
             lines.append(f"The files have no {split} split: it is {how}.")
-        for place, counts in result.get("notes", {}).items():
+        for place, counts in result.notes.items():
             counted = "; ".join(f"{count:,} {what}" for what, count in counts.items())
             lines.append(f"In {'the files' if place == 'files' else place}: {counted}.")
     return list(dict.fromkeys(lines))
 
 
-def describe_hardware(environment: Mapping[str, Any], device: str) -> str:
-    hardware = environment.get("hardware", {})
-    chip = (device != "cpu" and hardware.get("gpu")) or hardware.get("cpu", "unknown hardware")
-    threads, processes = (environment.get(key, "?") for key in ("threads", "processes"))
-    return f"{chip}, {threads} thread(s), {processes} process(es)"
-
-
-def machines(job: Job) -> list[str]:
+def machines(job: Run) -> list[str]:
     """A resumed run may have had several."""
-    device = job.settings.get("trainer.device", "auto")
-    return [describe_hardware(environment, device) for environment in _sittings(job)]
-
-
-def _sittings(job: Job) -> list[dict[str, Any]]:
-    return [job.environment, *job.environment.get("resumed", [])]
-
-
-def _fingerprint(job: Job) -> list[str]:
-    return [f"fingerprint {job.environment.get('data_fingerprint', '?')[:8]}"]
-
-
-def _software(job: Job) -> list[str]:
     return [
-        f"code {e.get('code_sha256', '?')[:8]} with torch {e.get('versions', {}).get('torch', '?')}"
-        for e in _sittings(job)
+        f"{e.hardware.gpu or e.hardware.cpu}, {e.threads or '?'} thread(s), "
+        f"{e.processes or '?'} process(es)"
+        for e in (job.environment, *job.environment.resumed)
+    ]
+
+
+def _fingerprint(job: Run) -> list[str]:
+    return [f"fingerprint {job.environment.data_fingerprint[:8] or '?'}"]
+
+
+def _software(job: Run) -> list[str]:
+    return [
+        f"code {e.code_sha256[:8] or '?'} with torch {e.versions.get('torch', '?')}"
+        for e in (job.environment, *job.environment.resumed)
     ]
 
 
 def cautions(comparison: Comparison) -> Iterator[str]:
     jobs = comparison.jobs
-    if any(job.result["data"].startswith("stand-in") for job in jobs):
+    if any(job.result.data.startswith("stand-in") for job in jobs):
         yield "The data is a built-in stand-in, so these are not results on a published corpus."
     if any(job.joined for job in jobs):
         yield (
@@ -64,11 +56,16 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             "which arms on separate lines never see. batching.join=false keeps lines apart."
         )
     yield from _unequal_training(comparison)
-    checks: list[tuple[str, Callable[[Job], Iterable[str]], str]] = [
+    if len(comparison.arms) > 1 and 0 < len(jobs[0].ids) < FEWEST_ROWS:
+        yield (
+            f"There are only {len(jobs[0].ids)} test sequence(s), too few to show whether another "
+            "test set would agree."
+        )
+    checks: list[tuple[str, Callable[[Run], Iterable[str]], str]] = [
         ("data", _fingerprint, "Check that this is meant."),
         ("hardware", machines, "Their times and memory do not compare."),
         ("software", _software, "A difference may come from that."),
-        ("task", lambda j: [j.settings["task"]], "Their losses do not compare."),
+        ("what their loss measures", lambda j: [loss_of(j)], "Their losses do not compare."),
     ]
     for what, kinds, consequence in checks:
         if listed := _differing(comparison, kinds):
@@ -77,7 +74,7 @@ def cautions(comparison: Comparison) -> Iterator[str]:
     yield from _tuning(comparison)
 
 
-def _differing(comparison: Comparison, kinds: Callable[[Job], Iterable[str]]) -> str:
+def _differing(comparison: Comparison, kinds: Callable[[Run], Iterable[str]]) -> str:
     labels: dict[str, dict[str, None]] = defaultdict(dict)
     for arm in comparison.arms:
         for kind in (kind for job in arm.jobs for kind in kinds(job)):
@@ -98,9 +95,7 @@ def _unequal_training(comparison: Comparison) -> Iterator[str]:
             f"The arms differ in tokens per step, {ends}, so they differ in the number and the "
             "noise of their updates too. Set batching.tokens_per_step to make them equal."
         )
-    if ends := spread(
-        {a.label: sum(j.result["tokens"] for j in a.jobs) / len(a.jobs) for a in arms}
-    ):
+    if ends := spread({a.label: sum(j.result.tokens for j in a.jobs) / len(a.jobs) for a in arms}):
         yield (
             f"The arms differ in the tokens trained on, {ends}. Early stopping does that, unless "
             "trainer.patience=null."

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from seqexp.errors import SeqexpError, alternatives
-from seqexp.metrics import metric
+from seqexp.metrics import badness
 from seqexp.reporting.intervals import Interval, over_seeds
-from seqexp.reporting.jobs import Job, number
+from seqexp.reporting.jobs import Job, Run, number
 from seqexp.reporting.keys import assignments, rank, spelled, varied_keys
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ class Arm:
     """Runs that differ only in their seed. `keys` tell it from the other arms."""
 
     keys: list[str]
-    jobs: list[Job]
+    jobs: list[Run]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class Comparison:
     keys: list[str]
     selected: list[str]
     candidates: list[Arm]
-    repeats: list[Job]
+    repeats: list[Run]
 
     @property
     def title(self) -> str:
@@ -62,7 +62,7 @@ class Comparison:
     @cached_property
     def monitor(self) -> str:
         """The metric that leads the tables."""
-        monitors = {job.result["monitor"] for arm in self.candidates for job in arm.jobs}
+        monitors = {job.result.monitor for arm in self.candidates for job in arm.jobs}
         return monitors.pop() if len(monitors) == 1 else "loss"
 
     @cached_property
@@ -73,14 +73,13 @@ class Comparison:
 
     @cached_property
     def arms(self) -> list[Arm]:
-        def badness(arm: Arm) -> list[float]:
-            scores = [_badness(m, arm.score("valid", m).mean) for m in (self.monitor, "loss")]
-            return [np.inf if np.isnan(score) else score for score in scores]
+        def standing(arm: Arm) -> list[float]:
+            return [badness(m, arm.score("valid", m).mean) for m in (self.monitor, "loss")]
 
-        return [min(group, key=badness) for group in self.rivals]
+        return [min(group, key=standing) for group in self.rivals]
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[Run]:
         return [job for arm in self.arms for job in arm.jobs]
 
     @property
@@ -91,21 +90,21 @@ class Comparison:
     def goal(self) -> float:
         """The best validation figure that every run reached."""
         curves = [[x[self.monitor] for x in job.curve("valid", self.monitor)] for job in self.jobs]
-        best, worst = (max, min) if metric(self.monitor).higher_is_better else (min, max)
-        return worst((best(curve) for curve in curves if curve), default=np.nan)
+        key = partial(badness, self.monitor)
+        return max((min(curve, key=key) for curve in curves if curve), key=key, default=np.nan)
 
     @cached_property
-    def costs(self) -> dict[Job, dict[str, float]]:
+    def costs(self) -> dict[Run, dict[str, float]]:
         """NaN for what a run did not record."""
         return {job: self._costs(job) for arm in self.candidates for job in arm.jobs}
 
-    def _costs(self, job: Job) -> dict[str, float]:
-        limit = _badness(self.monitor, self.goal)
+    def _costs(self, job: Run) -> dict[str, float]:
+        limit = badness(self.monitor, self.goal)
         curve = job.curve("valid", self.monitor)
-        reached = next((x for x in curve if _badness(self.monitor, x[self.monitor]) <= limit), {})
+        reached = next((x for x in curve if badness(self.monitor, x[self.monitor]) <= limit), {})
         return {
-            **{name: number(job.result.get(name)) for name in _RECORDED},
-            "tokens_per_step": job.result["tokens"] / job.result["steps"],
+            **{name: number(getattr(job.result, name)) for name in _RECORDED},
+            "tokens_per_step": job.result.tokens / job.result.steps,
             "seconds_to_goal": number(reached.get("seconds")),
             "steps_to_goal": number(reached.get("step")),
         }
@@ -116,7 +115,7 @@ class Comparison:
 
 def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]:
     """A comparison for each test set among the finished `jobs`."""
-    finished = [job for job in jobs if job.status == "finished"]
+    finished = [job for job in jobs if isinstance(job, Run)]
     # A setting that was tried in vain still belongs to the sweep.
     every = varied_keys([job for job in jobs if job.settings])
     groups = _grouped(finished, lambda job: (job.settings["dataset"], job.ids))
@@ -129,7 +128,7 @@ def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]
     return sorted(comparisons, key=lambda comparison: comparison.title)
 
 
-def _comparison(jobs: list[Job], every: list[str], select: Sequence[str]) -> Comparison:
+def _comparison(jobs: list[Run], every: list[str], select: Sequence[str]) -> Comparison:
     keys = varied_keys(jobs)
     fixed = [key for key in every if key.startswith("dataset.") and key not in keys]
     data_keys = ["dataset", *(key for key in fixed if key in jobs[0].settings)]
@@ -137,7 +136,7 @@ def _comparison(jobs: list[Job], every: list[str], select: Sequence[str]) -> Com
     keys = keys or [key for key in every if not key.startswith("dataset")] or ["batching"]
     arms, repeats = [], []
     for same in _grouped(jobs, lambda job: spelled(job.settings, keys)):
-        by_age = sorted(same, key=lambda job: job.environment.get("started", ""))
+        by_age = sorted(same, key=lambda job: job.environment.started)
         latest = {job.seed: job for job in by_age}
         repeats += [job for job in same if job is not latest[job.seed]]
         arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)]))
@@ -150,7 +149,3 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
-
-
-def _badness(name: str, value: float) -> float:
-    return -value if metric(name).higher_is_better else value

@@ -9,8 +9,8 @@ from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from seqexp.metrics import metric
+from seqexp.pictures import house_style, short
 from seqexp.reporting.comparison import Arm
-from seqexp.reporting.style import house_style, short
 
 AXES = {"step": "steps", "tokens": "real tokens", "seconds": "seconds of training"}
 

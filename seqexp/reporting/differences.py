@@ -10,7 +10,7 @@ from seqexp.errors import SeqexpError, some
 from seqexp.metrics import metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.intervals import Interval, between_seeds, percentiles, resampled
-from seqexp.reporting.keys import assignments, means, spelled
+from seqexp.reporting.keys import assignments, loss_of, means, spelled
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,12 @@ class Difference:
         """Another test set or another seed could each undo a difference, so both must agree."""
         if self.over_sequences == Interval(0, 0, 0):
             return "same"
-        sign = self.over_sequences.sign
-        if not sign or (self.over_seeds.known and self.over_seeds.sign != sign):
+        signs = {i.sign for i in (self.over_sequences, self.over_seeds) if i.known}
+        if signs not in ({1}, {-1}):
             return "unclear"
-        word = "better" if (sign > 0) == metric(self.metric).higher_is_better else "worse"
+        word = "better" if (1 in signs) == metric(self.metric).higher_is_better else "worse"
+        if not self.over_sequences.known:
+            return f"{word} on this test set"
         return word if self.over_seeds.known else f"{word} on one seed"
 
 
@@ -76,23 +78,30 @@ def baselines(comparison: Comparison, wanted: dict[str, str]) -> dict[Arm, Arm]:
 
 
 def differences(comparison: Comparison, wanted: dict[str, str]) -> list[Difference]:
-    pairs, found = baselines(comparison, wanted), []
-    for name in comparison.metrics:
-        comparable = {arm: base for arm, base in pairs.items() if _comparable(name, arm, base)}
-        if not comparable:
-            continue
-        jobs = list(dict.fromkeys(j for pair in comparable.items() for a in pair for j in a.jobs))
-        draws = dict(zip(jobs, resampled(name, [job.outputs for job in jobs]), strict=True))
-        for pair in comparable.items():
-            seeds = between_seeds(*({j.seed: j.score("test", name) for j in a.jobs} for a in pair))
-            own, base = (np.mean([draws[job] for job in arm.jobs], axis=0) for arm in pair)
-            found.append(Difference(*pair, name, percentiles(seeds.mean, own - base), seeds))
+    compared = [
+        (name, pair)
+        for name in comparison.metrics
+        for pair in baselines(comparison, wanted).items()
+        if _comparable(name, *pair)
+    ]
+    if not compared:
+        return []
+    needed = dict.fromkeys((n, job) for n, pair in compared for arm in pair for job in arm.jobs)
+    draws = dict(zip(needed, resampled([(n, job.outputs) for n, job in needed]), strict=True))
+    found = []
+    for name, pair in compared:
+        seeds = between_seeds(*({j.seed: j.score("test", name) for j in a.jobs} for a in pair))
+        own, base = (np.mean([draws[name, job] for job in arm.jobs], axis=0) for arm in pair)
+        # A matrix product may round equal columns differently.
+        gaps = np.where(np.isclose(own, base, rtol=1e-12, atol=0), 0, own - base)
+        found.append(Difference(*pair, name, percentiles(seeds.mean, gaps), seeds))
     return found
 
 
 def _comparable(name: str, arm: Arm, baseline: Arm) -> bool:
-    columns = set(metric(name).columns)
-    if "loss" in columns and arm.settings["task"] != baseline.settings["task"]:
+    columns, jobs = set(metric(name).columns), [*arm.jobs, *baseline.jobs]
+    if name == "true_loss":  # It is the data's, whatever the model.
         return False
-    jobs = [*arm.jobs, *baseline.jobs]
+    if columns & {"loss", "move_loss"} and len(set(map(loss_of, jobs))) > 1:
+        return False
     return all(name in job.metrics and columns <= job.outputs.keys() for job in jobs)

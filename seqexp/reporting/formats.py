@@ -108,6 +108,6 @@ def csv_sheet(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, int | float):
-        return value if math.isfinite(value) else ""
+        return value if -math.inf < value < math.inf else ""
     text = "" if value is None else printable(value)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from seqexp.metrics import metric
+from seqexp.metrics import Table, metric
 from seqexp.randomness import generator
 
 RESAMPLES = 2000
+FEWEST_ROWS = 10
+"""The bootstrap of fewer is much too narrow, and that of one has no width at all."""
+_BLOCK = 1 << 22
+"""The most counts of rows to hold at once."""
 
 
 @dataclass(frozen=True)
@@ -58,16 +62,21 @@ def _student(mean: float | np.floating, variance: float | np.floating, freedom: 
     return Interval(float(mean), float(mean - half), float(mean + half))
 
 
-def resampled(name: str, tables: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
-    """(tables, RESAMPLES) the metric, with the same draw of rows for every table."""
-    measure, random = metric(name), generator(0, 0, "bootstrap")
-    columns = [[table[column] for column in measure.columns] for table in tables]
-    rows = len(columns[0][0])
-    values = np.empty((len(tables), RESAMPLES))
-    for draw in range(RESAMPLES):
-        drawn = random.integers(rows, size=rows)
-        values[:, draw] = [measure.function(*(c.take(drawn) for c in own)) for own in columns]
-    return values
+def resampled(wanted: Sequence[tuple[str, Table]]) -> list[np.ndarray]:
+    """(RESAMPLES,) for each metric and table, with the same draws of rows for all.
+
+    A metric needs only sums, so one product with the rows' counts serves them all.
+    """
+    terms = [metric(name).terms(table) for name, table in wanted]
+    stacked = np.array([term for own in terms for term in own])
+    rows, random = stacked.shape[1], generator(0, 0, "bootstrap")
+    sums = np.full((len(stacked), RESAMPLES), np.nan)
+    if rows >= FEWEST_ROWS:
+        for block in np.array_split(sums, min(RESAMPLES, 1 + rows * RESAMPLES // _BLOCK), axis=1):
+            drawn = (random.integers(rows, size=rows) for _ in range(block.shape[1]))
+            block[:] = stacked @ np.array([np.bincount(d, minlength=rows) for d in drawn], float).T
+    parts = np.split(sums, np.cumsum([len(own) for own in terms])[:-1])
+    return [metric(name).of_sums(part) for (name, _), part in zip(wanted, parts, strict=True)]
 
 
 def percentiles(mean: float, draws: np.ndarray) -> Interval:

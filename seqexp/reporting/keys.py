@@ -19,6 +19,9 @@ _IGNORED = (
     "trainer.checkpoint_minutes",
     "trainer.log_every",
 )
+_SAME_LOSS = {"rmtpp": "lognormal", "synthesis": "pen"}
+"""Each pair of tasks gives the likelihood of the same data."""
+_LOSS_KEYS = ("task.class_weights", "task.scale_floor")
 
 
 def varied_keys(jobs: Sequence[Job]) -> list[str]:
@@ -36,6 +39,13 @@ def varied_keys(jobs: Sequence[Job]) -> list[str]:
         if _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
             keys.append(key)
     return sorted(keys, key=_place)
+
+
+def loss_of(job: Job) -> str:
+    """The settings that fix what a run's loss measures."""
+    task = _SAME_LOSS.get(job.settings["task"], job.settings["task"])
+    keys = [k for k, v in job.settings.items() if v is not None and is_under(k, _LOSS_KEYS)]
+    return f"{task} {assignments(job.settings, keys)}".rstrip()
 
 
 def _kinds(jobs: Sequence[Job], keys: Sequence[str]) -> int:

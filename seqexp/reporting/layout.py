@@ -10,12 +10,10 @@ from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
-from matplotlib.figure import Figure
 
-from seqexp.atomic import replacing
 from seqexp.batching.plan import Plan
 from seqexp.batching.statistics import PlanStatistics
-from seqexp.reporting.style import FAINT, house_style, short
+from seqexp.pictures import FAINT, picture, short
 
 _PADDING = "#d9dde3"
 _BY_LENGTH = colors.LinearSegmentedColormap.from_list(
@@ -52,8 +50,7 @@ def draw_layouts(title: str, lengths: np.ndarray, layouts: Sequence[Layout], pat
     heights = [max(0.62, count * row) for count in rows]
     tops = 3.2 + np.cumsum([0, *(height + 0.28 for height in heights)])
 
-    with house_style():
-        figure = Figure(figsize=(_WIDTH, tops[-1]))
+    with picture(path, (_WIDTH, tops[-1]), _DPI, layout=None) as figure:
 
         def panel(top: float, height: float) -> Axes:
             bottom = 1 - (top + height) / tops[-1]
@@ -70,8 +67,6 @@ def draw_layouts(title: str, lengths: np.ndarray, layouts: Sequence[Layout], pat
             _label(axes, layout)
             if layout is layouts[0]:
                 _heading(axes, "The first steps of an epoch, all to one scale", _KEY)
-        with replacing(path) as scratch:
-            figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=_DPI)
 
 
 def _lefts(plan: Plan, gap: float, reach: float) -> np.ndarray:

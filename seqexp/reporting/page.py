@@ -1,6 +1,7 @@
 """One HTML page that needs no other file, no network and no script."""
 
 import base64
+import os
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -71,33 +72,33 @@ def _pictures(arm: Arm) -> Iterator[tuple[str, Markup]]:
     """Those of the first seed. A link could put any of the reader's own files into the page."""
     folder = RunDirectory(arm.jobs[0].path).pictures
     for path in [] if folder.is_symlink() else sorted(folder.glob("*.png")):
-        if path.is_file() and not path.is_symlink() and (png := path.read_bytes())[:8] == _PNG:
+        readable = path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
+        if readable and (png := path.read_bytes())[:8] == _PNG:
             yield path.stem, _embedded("image/png", png)
 
 
 def _strip(difference: Difference, every: Sequence[Difference]) -> list[list[float]]:
-    """The known intervals' ends and mean, from -1 to 1 on a scale that each metric shares."""
+    """Each interval's ends and mean, if known, from -1 to 1 on a scale that each metric shares."""
     peers = [d for d in every if d.metric == difference.metric]
     intervals = [i for d in peers for i in (d.over_sequences, d.over_seeds) if i.known]
     reach = max((max(-i.low, i.high) for i in intervals), default=0) or 1
     return [
-        [round(x / reach, 3) for x in (interval.low, interval.mean, interval.high)]
-        for interval in (difference.over_sequences, difference.over_seeds)
-        if interval.known
+        [round(x / reach, 3) for x in (i.low, i.mean, i.high)] if i.known else []
+        for i in (difference.over_sequences, difference.over_seeds)
     ]
 
 
 def _provenance(comparison: Comparison) -> dict[str, list[str]]:
     facts: dict[str, dict[str, None]] = {}
     for job in comparison.jobs:
-        environment, git = job.environment, job.environment.get("git")
-        versions = environment.get("versions", {}).items()
+        environment, git = job.environment, job.environment.git
+        versions = environment.versions.items()
         own = {
-            "Command": shlex.join(environment.get("command", [])),
+            "Command": shlex.join(environment.command),
             "Hardware": "; ".join(dict.fromkeys(machines(job))),
             "Versions": ", ".join(f"{name} {version}" for name, version in versions if version),
-            "Commit": git and git["commit"][:12] + " with uncommitted changes" * git["dirty"],
-            "Data fingerprint": environment.get("data_fingerprint", "")[:16],
+            "Commit": git.commit[:12] + " with uncommitted changes" * git.dirty if git else "",
+            "Data fingerprint": environment.data_fingerprint[:16],
         }
         for name, fact in own.items():
             if fact:

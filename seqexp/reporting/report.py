@@ -8,8 +8,8 @@ from seqexp.atomic import write_text
 from seqexp.reporting import formats, sheets, tables
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import parse_baseline
-from seqexp.reporting.jobs import find_jobs
 from seqexp.reporting.page import render_page
+from seqexp.reporting.reading import find_jobs
 from seqexp.reporting.section import Section
 
 
@@ -74,7 +74,7 @@ def _latex(sections: Sequence[Section], unfinished: tables.Table) -> Iterator[st
     for section in sections:
         yield from (formats.printable(f"% Warning: {caution}") for caution in section.cautions)
         # A caption travels with its table, so it is what has to own up to a stand-in.
-        data = "; ".join(dict.fromkeys(job.result["data"] for job in section.comparison.jobs))
+        data = "; ".join(dict.fromkeys(job.result.data for job in section.comparison.jobs))
         for table in section.tables().values():
             caption = f"{table.title}: {section.comparison.title} ({data}). {table.note}"
             yield formats.latex_table(table, caption)

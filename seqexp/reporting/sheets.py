@@ -35,11 +35,11 @@ def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
                     "seed": job.seed,
                     **{f"{s}_{name}": job.score(s, name) for s in splits for name in job.metrics},
                     **comparison.costs[job],
-                    "weights_sha256": job.result.get("weights_sha256"),
+                    "weights_sha256": job.result.weights_sha256,
                 }
-    for job in jobs:
-        if job.status != "finished":
-            yield {"job": job.name, "status": job.status, "reason": job.reason}
+    for other in jobs:
+        if other.status != "finished":
+            yield {"job": other.name, "status": other.status, "reason": other.reason}
 
 
 def difference_rows(sections: Sequence[Section]) -> Iterator[Row]:
@@ -62,7 +62,7 @@ def _names(comparison: Comparison, arm: Arm) -> Row:
     values = {key: arm.settings.get(key) for key in [*comparison.data_keys, *comparison.keys]}
     return {
         **{k: v if type(v) in (int, float) else spell(v) for k, v in values.items()},
-        "data": arm.jobs[0].result["data"],
+        "data": arm.jobs[0].result.data,
         "joined": spell(arm.jobs[0].joined),
     }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from seqexp.metrics import metric, show
+from seqexp.metrics import decimals, metric, show
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference
 from seqexp.reporting.intervals import RESAMPLES, Interval
@@ -17,7 +17,7 @@ _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "steps": ("steps", "{:,.0f}".format),
     "tokens_per_step": ("tokens/step", "{:,.0f}".format),
     "tokens_per_second": ("tokens/s", "{:,.0f}".format),
-    "peak_memory_bytes": ("memory", lambda size: f"{size / 2**20:,.0f} MiB"),
+    "peak_memory_bytes": ("memory", lambda size: f"{size / 1e6:,.0f} MB"),
     "train_seconds": ("time", "{:,.1f} s".format),
     "seconds_to_goal": ("time to {goal}", "{:,.1f} s".format),
 }
@@ -64,7 +64,7 @@ def overview(comparison: Comparison) -> Table:
 def quality(comparison: Comparison) -> Table:
     names, arms = comparison.metrics, comparison.arms
     rows = [[arm.label, *(_estimate(n, arm.score("test", n)) for n in names)] for arm in arms]
-    trivial = [job.result["baseline"] for job in comparison.jobs if job.result.get("baseline")]
+    trivial = [dict(job.result.baseline) for job in comparison.jobs if job.result.baseline]
     for model in {str(model): model for model in trivial}.values():
         rows.append([f"trivial: {model['name']}", *(show(n, model.get(n)) for n in names)])
     higher = [name for name in names if metric(name).higher_is_better]
@@ -79,7 +79,7 @@ def each_seed(comparison: Comparison) -> Table:
     rows = [
         [arm.label, str(job.seed), _figure(monitor, job.score("valid", monitor))]
         + [_figure(name, job.score("test", name)) for name in names]
-        + [f"{job.result.get(key) or 0:,}" for key in ("best_step", "parameters")]
+        + [f"{job.result.best_step:,}", f"{job.result.parameters:,}"]
         for arm, job in runs
     ]
     header = [_corner(comparison), "seed", f"valid {monitor}", *(f"test {n}" for n in names)]
@@ -155,9 +155,9 @@ def _estimate(name: str, interval: Interval) -> str:
     mean = _figure(name, interval.mean)
     if not interval.known:
         return mean
-    decimals = len(mean.rstrip("%").partition(".")[2])
+    places = len(mean.rstrip("%").partition(".")[2])
     half = (interval.high - interval.mean) * (100 if metric(name).rate else 1)
-    return f"{mean} ± {half:.{decimals}f}"
+    return f"{mean} ± {half:.{places}f}"
 
 
 def _signed(name: str, value: float) -> str:
@@ -165,7 +165,7 @@ def _signed(name: str, value: float) -> str:
         return "-"
     if metric(name).rate:
         return f"{100 * value:+.2f}"
-    return f"{value:+.2f}" if name == "perplexity" or abs(value) >= 10 else f"{value:+.4f}"
+    return f"{value:+.{2 if name == 'perplexity' else decimals(name, value)}f}"
 
 
 def _ends(name: str, interval: Interval) -> str:

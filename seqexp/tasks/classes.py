@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from seqexp.data.labels import key_of
 from seqexp.data.targets import UNLABELLED, UNSEEN, Target
 from seqexp.errors import SeqexpError, some
-from seqexp.pseudovalues import auprc, auroc, pseudovalues
+from seqexp.pseudovalues import auprc, auroc, macro_f1, pseudovalues
 from seqexp.settings import Positive
 from seqexp.tasks.confusion import draw_confusion
+from seqexp.tasks.markov import Markov
 from seqexp.tasks.task import Scores
 
 Name = str | bool
@@ -99,6 +100,18 @@ class Judge(nn.Module):
             {"probabilities": np.broadcast_to(p, (len(true), len(p)))} if ranked else {}
         )
 
+    def markov(self, chain: Markov, before: np.ndarray, true: np.ndarray) -> Scores:
+        """As `majority`, for a chain whose last id stands for an unknown label."""
+        weights, known = np.append(self.host_weights, 0), true.clip(0)
+        totals = chain.mean(weights)
+        p = chain.chance(before, known) * weights[known] / totals[before]
+        losses = -np.log(p) * weights[known] * (true >= 0)
+        scores = {"loss": losses, "likeliest": chain.likeliest(before)[:, None]}
+        if len(self.classes) <= _MOST_RANKED:
+            table = chain.table() * weights / totals[:, None]
+            scores["probabilities"] = table[:, :-1].astype(np.float32)[before]
+        return scores
+
     def numbered(self, true: np.ndarray) -> np.ndarray:
         """Unseen labels as one class after the known ones."""
         return np.where(true == UNSEEN, len(self.classes), true)
@@ -107,21 +120,25 @@ class Judge(nn.Module):
         # UNLABELLED and UNSEEN count from the end.
         return np.array([*self.classes, None, "(unseen)"], object)[ids]
 
-    def ranking(
+    def columns(
         self, true: np.ndarray, scores: Scores, sequence: np.ndarray, count: int
     ) -> dict[str, np.ndarray]:
-        """The columns for AUROC and AUPRC. `sequence` is each item's, of `count`."""
-        if "probabilities" not in scores:
-            return {}
+        """What the loss and the metrics need, for `count` sequences. `sequence` is each item's."""
         labelled = true != UNLABELLED
-        true, p = true[labelled], scores["probabilities"][labelled]
-        sought = range(len(self.classes)) if self.positive is None else [self.positive]
-        defined = [c for c in sought if 0 < (true == c).sum() < len(true)]
+        true, chosen = self.numbered(true[labelled]), scores["likeliest"][labelled, 0]
+        measures = {"macro_f1": iter([macro_f1(true, chosen)] if len(true) else [])}
+        if "probabilities" in scores:
+            p = scores["probabilities"][labelled]
+            sought = range(len(self.classes)) if self.positive is None else [self.positive]
+            defined = [c for c in sought if 0 < (true == c).sum() < len(true)]
+            measures["auroc"] = (auroc(true == c, p[:, c]) for c in defined)
+            measures["auprc"] = (auprc(true == c, p[:, c]) for c in defined)
+        own = sequence[labelled]
         return {
-            f"{measure.__name__}_pseudovalue": pseudovalues(
-                (measure(true == c, p[:, c]) for c in defined), sequence[labelled], count
-            )
-            for measure in (auroc, auprc)
+            "loss": np.bincount(sequence, scores["loss"], count),
+            "correct": np.bincount(own[true == chosen], minlength=count),
+            "labelled": np.bincount(own, minlength=count),
+            **{f"{name}_pseudovalue": pseudovalues(m, own, count) for name, m in measures.items()},
         }
 
     def prediction(self, scores: Mapping[str, np.ndarray], item: int) -> dict[str, Any]:

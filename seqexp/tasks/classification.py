@@ -12,7 +12,7 @@ from torch import Tensor
 from seqexp.batching.batch import Batch
 from seqexp.data.codecs.series import SeriesCodec
 from seqexp.data.corpus import Corpus
-from seqexp.data.targets import UNLABELLED, UNSEEN
+from seqexp.data.targets import UNSEEN
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
 from seqexp.tasks.classes import UNSEEN_NOTE, Judge, Name, Weights
@@ -61,12 +61,7 @@ class Classification(LabelTask):
         return {
             "reference": self.judge.names(true),
             "prediction": self.judge.names(chosen),
-            "loss": scores["loss"],
-            "correct": (true == chosen).astype(np.int64),
-            "labelled": (true != UNLABELLED).astype(np.int64),
-            "true_class": self.judge.numbered(true),
-            "predicted_class": chosen,
-            **self.judge.ranking(true, scores, np.arange(len(corpus)), len(corpus)),
+            **self.judge.columns(true, scores, np.arange(len(corpus)), len(corpus)),
         }
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:

@@ -15,6 +15,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError, some
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
+from seqexp.tasks.amounts import error_columns, squared_error
 from seqexp.tasks.fits import draw_forecasts
 from seqexp.tasks.series import SeriesTask
 from seqexp.tasks.task import Scores, TokenTask
@@ -57,18 +58,11 @@ class Forecasting(SeriesTask, TokenTask):
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
         last, true = batch.real(self.source).index_select(1, self.places), batch.real("next")
         standard = last + self.head(torch.cat([y, last], dim=1))
-        loss = ((standard - true.nan_to_num()).square() * ~true.isnan()).sum(dim=1)
-        return {"loss": loss, "standard": standard}
+        return {"loss": squared_error(standard, true).sum(dim=1), "standard": standard}
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        errors = np.nan_to_num(scores["standard"].astype(np.float64) - corpus.tokens["next"])
         unit = self.codec.forecast_scale[1, 0] if len(self.places) == 1 else 1.0
-        loss = corpus.by_sequence((errors**2).sum(axis=1)).sums()
-        return {
-            "loss": loss,
-            "absolute_error": corpus.by_sequence(np.abs(errors).sum(axis=1)).sums() * unit,
-            "squared_error": loss * unit**2,
-        }
+        return error_columns(scores["standard"], corpus.tokens["next"], corpus.offsets, unit)
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
         """Whichever of two guesses is better on the training split."""

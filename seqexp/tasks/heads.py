@@ -1,4 +1,4 @@
-"""From a document's vector to the log-probability of each label."""
+"""From a vector to the log-probability of each label."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from torch.nn.functional import logsigmoid, pad
 class Classes(nn.Module):
     """A softmax, which starts from the training split's shares."""
 
-    def __init__(self, size: int, counts: Sequence[int]) -> None:
+    def __init__(self, size: int, counts: Sequence[float]) -> None:
         super().__init__()
         self.logits = nn.Linear(size, len(counts))
         prior = torch.tensor(counts).log()

@@ -17,6 +17,7 @@ from seqexp.data.readers.vectors import read_vectors
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory
 from seqexp.models.state import State
+from seqexp.pseudovalues import macro_f1, pseudovalues
 from seqexp.settings import Count, Share
 from seqexp.tasks.confusion import draw_confusion
 from seqexp.tasks.heads import Classes, Ordinal
@@ -103,6 +104,7 @@ class Hierarchical(SequenceTask):
         references, labels = corpus.all_texts("reference"), self.codec.labels
         ids = {key_of(label): index for index, label in enumerate(labels)}
         true = np.array([ids.setdefault(key_of(label), len(ids)) for label in references])
+        each = np.arange(len(true))
         columns = {
             "reference": references,
             "prediction": [labels[index] for index in chosen],
@@ -110,6 +112,7 @@ class Hierarchical(SequenceTask):
             "labelled": np.ones_like(true),
             "true_class": true,
             "predicted_class": chosen,
+            "macro_f1_pseudovalue": pseudovalues([macro_f1(true, chosen)], each, len(each)),
         }
         if self.codec.ordinal:
             columns["true_rank"] = corpus.sequences["rank"]
@@ -131,7 +134,7 @@ class Hierarchical(SequenceTask):
         return "majority class", {**self._compare(corpus, chosen), "loss": loss}
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
-        draw_confusion(self.outputs(corpus, scores), folder / "confusion.png")
+        draw_confusion(self.outputs(corpus, scores), folder / "confusion.png", "documents")
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         table, labels = score()["probabilities"], self.codec.labels

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
@@ -12,6 +13,7 @@ from seqexp.data.targets import UNLABELLED
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
 from seqexp.tasks.classes import Name, Weights
+from seqexp.tasks.markov import Markov
 from seqexp.tasks.tagging import Tagging
 from seqexp.tasks.task import Scores
 
@@ -38,6 +40,18 @@ class NextTag(Tagging):
     def inputs(self, batch: Batch) -> list[Tensor]:
         past = self.head.get_submodule("past")((batch["past_tag"] + 1).clamp(min=0))
         return [*super().inputs(batch), past]
+
+    def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
+        """Labels tend to repeat, so copying the last one would beat the majority class."""
+        unknown = len(self.judge.classes)
+
+        def pairs(own: Corpus) -> tuple[np.ndarray, np.ndarray]:
+            past = own.tokens["past_tag"]
+            return np.where(past < 0, unknown, past), own.tokens[self.field]
+
+        before, after = pairs(train)
+        chain = Markov(before[after >= 0], after[after >= 0], unknown + 1)
+        return "Markov chain", self.outputs(corpus, self.judge.markov(chain, *pairs(corpus)))
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """The label that follows each sequence's last token."""

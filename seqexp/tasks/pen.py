@@ -25,7 +25,6 @@ from seqexp.tasks.task import Sampling, Scores, TokenTask
 
 FEATURES = 5
 _BIASES = (0.0, 1.0, 3.0)
-_LOSSES = ("loss", "move_loss", "pen_loss")
 
 
 class Pen(TokenTask):
@@ -76,8 +75,7 @@ class Pen(TokenTask):
         return {"loss": move + pen, "move_loss": move, "pen_loss": pen}
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        sums = {name: corpus.by_sequence(scores[name]).sums() for name in _LOSSES}
-        return {"text": corpus.all_texts("text"), **sums}
+        return {"text": corpus.all_texts("text"), **super().outputs(corpus, scores)}
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
         known, moves = (torch.tensor(split.tokens["next_move"]) for split in (train, corpus))
@@ -107,13 +105,14 @@ class Pen(TokenTask):
             yield {"log_probability": -loss, "tokens": tokens}
 
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
+        model = self.head.bias.tolist()
         for text in [self.text_of(prompt) for prompt in prompts]:
             seeds = [derive(sampling.seed, ascii(text), n) for n in range(sampling.count)]
             requests = [Request(text, sampling.bias, seed) for seed in seeds]
             samples = write(self, requests, sampling.max_length, sampling.temperature)
             for request, written in zip(requests, samples, strict=True):
                 # The name covers all that shapes the picture, so another one never replaces it.
-                key = derive(repr((request, sampling.temperature, sampling.max_length)))
+                key = derive(repr((model, request, sampling.temperature, sampling.max_length)))
                 words = re.sub(r"[^A-Za-z0-9]+", "_", text)[:40].strip("_") or "sample"
                 path = sampling.folder / f"{words}-{key % 16**8:08x}.png"
                 draw_lines([[(text, written.strokes)]], path)

@@ -1,19 +1,16 @@
-"""Pictures of pen paths. Users' text is shown as it is, never read as mathematics."""
+"""Pictures of pen paths."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqexp.atomic import replacing
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from seqexp.pictures import caption, picture
 
 Line = tuple[str, list[np.ndarray]]
 """A caption, and each stroke's (points, 2) positions."""
 
+_LONGEST_CAPTION = 52
 # In inches.
 _CELL, _CAPTION, _MARGIN = 3.2, 0.25, np.array([0.3, 0.1])
 
@@ -25,17 +22,16 @@ def draw_lines(rows: Sequence[Sequence[Line]], path: Path) -> None:
     pitch = room + 2 * _MARGIN + [0, _CAPTION]
     width, height = pitch * [len(rows[0]), len(rows)]
     # One pair of axes for the whole grid is several times faster than one for each cell.
-    figure = _figure(width, height)
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
-    axes.set_axis_off()
-    for row, lines in enumerate(rows):
-        for column, (caption, strokes) in enumerate(lines):
-            left, top = pitch * [column, row] + _MARGIN
-            axes.text(left, top, caption, va="top", fontsize=9, color="dimgrey", parse_math=False)
-            x, y = (_fitted(strokes, room) + np.array([left, top + _CAPTION])).T
-            # The markers show the strokes of one point, such as the dot of an i.
-            axes.plot(x, y, ".-", color="midnightblue", linewidth=1, markersize=0.5)
-    _save(figure, path)
+    with picture(path, (width, height), dpi=100, layout=None) as figure:
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
+        axes.set_axis_off()
+        for row, lines in enumerate(rows):
+            for column, (text, strokes) in enumerate(lines):
+                left, top = pitch * [column, row] + _MARGIN
+                axes.text(left, top, caption(text, _LONGEST_CAPTION), va="top", size=9, c="dimgrey")
+                x, y = (_fitted(strokes, room) + np.array([left, top + _CAPTION])).T
+                # The markers show the strokes of one point, such as the dot of an i.
+                axes.plot(x, y, ".-", color="midnightblue", linewidth=1, markersize=0.5)
 
 
 def _fitted(strokes: list[np.ndarray], room: np.ndarray) -> np.ndarray:
@@ -48,21 +44,9 @@ def _fitted(strokes: list[np.ndarray], room: np.ndarray) -> np.ndarray:
 def draw_window(weights: np.ndarray, text: str, path: Path) -> None:
     """The (T, L) weights that the window gives each character, and the end, at each token."""
     height = 1.6 + 0.15 * min(weights.shape[1], 100)
-    figure = _figure(7, height)
-    axes = figure.add_axes((0.08, 0.5 / height, 0.89, 1 - 0.9 / height))
-    axes.imshow(weights.T, aspect="auto", origin="lower", cmap="Blues", vmin=0)
-    axes.set_yticks(range(len(text) + 1), [*text, "end"], fontsize=9, parse_math=False)
-    axes.set(xlabel="pen point", title="Where the window reads along a test line (darker is more)")
-    _save(figure, path)
-
-
-def _figure(width: float, height: float) -> "Figure":
-    # Importing matplotlib takes long, and most commands draw nothing.
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(width, height))
-
-
-def _save(figure: "Figure", path: Path) -> None:
-    with replacing(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=100)
+    title = "Where the window reads along a test line (darker is more)"
+    with picture(path, (7, height), dpi=100, layout=None) as figure:
+        axes = figure.add_axes((0.08, 0.5 / height, 0.89, 1 - 0.9 / height))
+        axes.imshow(weights.T, aspect="auto", origin="lower", cmap="Blues", vmin=0)
+        axes.set_yticks(range(len(text) + 1), [*text, "end"], fontsize=9)
+        axes.set(xlabel="pen point", title=title)

@@ -84,8 +84,7 @@ class PointProcess(TokenTask):
         return {name: v for name, v in terms.items() if v.ndim == 1 or self._forecasting}
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        columns = {n: scores[n] for n in ("loss", "time_loss", "mark_loss") if n in scores}
-        outputs: dict[str, Any] = {n: corpus.by_sequence(v).sums() for n, v in columns.items()}
+        outputs = super().outputs(corpus, scores)
         if "best" in scores:
             right = (scores["best"] == corpus.tokens["mark"]) * corpus.tokens["event"]
             outputs["correct"] = corpus.by_sequence(right).sums().astype(np.int64)

@@ -4,6 +4,7 @@ import numpy as np
 
 from seqexp.data.codecs.events import EventCodec
 from seqexp.data.corpus import Corpus
+from seqexp.tasks.markov import Markov
 from seqexp.tasks.task import Scores
 
 
@@ -12,7 +13,7 @@ def poisson(codec: EventCodec, train: Corpus, corpus: Corpus) -> Scores:
     scores = poisson_times(codec, corpus)
     scores["loss"] = scores["time_loss"]
     if codec.symbols:
-        scores |= _markov(len(codec.symbols), train, corpus)
+        scores |= _marks(len(codec.symbols), train, corpus)
         scores["loss"] = scores["time_loss"] + scores["mark_loss"]
     return scores
 
@@ -25,17 +26,9 @@ def poisson_times(codec: EventCodec, corpus: Corpus) -> Scores:
     return {"time_loss": loss, "log_survival": survival, "log_mass": mass}
 
 
-def _markov(size: int, train: Corpus, corpus: Corpus) -> Scores:
-    """Each row of transition counts gets one more event, shared out by the marks' frequencies."""
-    from scipy.sparse import csr_array
-
+def _marks(size: int, train: Corpus, corpus: Corpus) -> Scores:
     events = train.tokens["event"] > 0
-    before, after = train.tokens["previous_mark"][events], train.tokens["mark"][events]
-    counts = csr_array((np.ones(len(after)), (before, after)), shape=(size, size))
-    shares = (np.bincount(after, minlength=size) + 1) / (len(after) + size)
-    totals = counts.sum(axis=1)
-    best = np.where(totals > 0, counts.argmax(axis=1).ravel(), shares.argmax())
-
-    before, after = corpus.tokens["previous_mark"], corpus.tokens["mark"]
-    chance = (counts[before, after] + shares[after]) / (totals[before] + 1)
-    return {"mark_loss": -np.log(chance) * corpus.tokens["event"], "best": best[before]}
+    chain = Markov(train.tokens["previous_mark"][events], train.tokens["mark"][events], size)
+    before, after, event = (corpus.tokens[name] for name in ("previous_mark", "mark", "event"))
+    loss = -np.log(chain.chance(before, after)) * event
+    return {"mark_loss": loss, "best": chain.likeliest(before)}

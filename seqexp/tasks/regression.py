@@ -14,6 +14,7 @@ from seqexp.data.targets import UNLABELLED
 from seqexp.errors import SeqexpError, some
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
+from seqexp.tasks.amounts import error_columns, squared_error
 from seqexp.tasks.fits import draw_scatter
 from seqexp.tasks.series import LabelTask
 from seqexp.tasks.task import Scores
@@ -42,8 +43,7 @@ class Regression(LabelTask):
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
         standard = self.head(self.pool(y, lengths))[:, 0]
         true = ((batch["amount"] - self.mean) / self.deviation).float()
-        loss = (standard - true.nan_to_num()).square() * ~true.isnan()
-        return {"loss": loss, "standard": standard}
+        return {"loss": squared_error(standard, true), "standard": standard}
 
     def targets(self, corpus: Corpus) -> np.ndarray:
         return (~np.isnan(corpus.sequences["amount"])).astype(np.int64)
@@ -56,15 +56,12 @@ class Regression(LabelTask):
         return super().inspect(corpus, split)
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        true = corpus.sequences["amount"]
-        predicted = scores["standard"].astype(np.float64) * self.deviation + self.mean
-        errors = np.nan_to_num(predicted - true)
+        true, standard = corpus.sequences["amount"], scores["standard"].astype(np.float64)
+        each = np.arange(len(corpus) + 1)
         return {
-            "true_value": true,
-            "prediction": predicted,
-            "loss": (errors / self.deviation) ** 2,
-            "absolute_error": np.abs(errors),
-            "squared_error": errors**2,
+            "reference": true,
+            "prediction": standard * self.deviation + self.mean,
+            **error_columns(standard, (true - self.mean) / self.deviation, each, self.deviation),
         }
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
@@ -73,4 +70,4 @@ class Regression(LabelTask):
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         outputs, name = self.outputs(corpus, scores), self.codec.label_column or "label"
         path = folder / "scatter.png"
-        draw_scatter(outputs["true_value"], outputs["prediction"], name, path, "sequences")
+        draw_scatter(outputs["reference"], outputs["prediction"], name, path, "sequences")

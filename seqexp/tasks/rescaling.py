@@ -6,6 +6,7 @@ import numpy as np
 
 from seqexp.data.codecs.events import EventCodec
 from seqexp.data.corpus import Corpus
+from seqexp.pictures import picture
 from seqexp.randomness import generator
 from seqexp.tasks.poisson import poisson_times
 from seqexp.tasks.task import Scores
@@ -26,32 +27,28 @@ def rescaled_gaps(corpus: Corpus, scores: Scores) -> np.ndarray:
 
 
 def draw_rescaling(corpus: Corpus, scores: Scores, codec: EventCodec, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 4.6), layout="constrained")
-    quantiles, errors = figure.subplots(1, 2)
+    count = int(corpus.tokens["event"].sum())
+    shares, even = (np.arange(count) + 0.5) / count, np.linspace(0, 1, _POINTS)
+    expected = -np.log1p(-shares)
+    by_value = np.unique(expected.searchsorted(even * expected[-1]))
+    by_share = np.unique((even * (count - 1)).astype(int))
     models = [("Poisson", poisson_times(codec, corpus), "0.6"), ("model", scores, "C0")]
-    for name, own, colour in models:
-        gaps = np.sort(rescaled_gaps(corpus, own))
-        shares = (np.arange(len(gaps)) + 0.5) / len(gaps)
-        expected, error = -np.log1p(-shares), -np.expm1(-gaps) - shares
-        even = np.linspace(0, 1, _POINTS)
-        shown = np.unique(expected.searchsorted(even * expected[-1]))
-        distance = np.abs(error).max() + 0.5 / len(gaps)
-        label = f"{name} (KS distance {distance:.3f})"
-        quantiles.plot(expected[shown], gaps[shown], ".", color=colour, label=label, markersize=4)
-        shown = np.unique((even * (len(gaps) - 1)).astype(int))
-        errors.plot(shares[shown], error[shown], color=colour)
+    with picture(path, (10, 4.6), dpi=110) as figure:
+        quantiles, errors = figure.subplots(1, 2)
+        for name, own, colour in models:
+            gaps = np.sort(rescaled_gaps(corpus, own))
+            error = -np.expm1(-gaps) - shares
+            label = f"{name} (KS distance {np.abs(error).max() + 0.5 / count:.3f})"
+            quantiles.plot(expected[by_value], gaps[by_value], ".", c=colour, label=label, ms=4)
+            errors.plot(shares[by_share], error[by_share], color=colour)
 
-    top, band = 1.05 * expected[-1], 1.358 / np.sqrt(len(gaps))
-    quantiles.axline((0, 0), slope=1, color="black", linewidth=0.8)
-    quantiles.set(xlim=(0, top), ylim=(0, 1.5 * top), title="Q-Q plot")
-    quantiles.set(xlabel="quantile of Exp(1)", ylabel="rescaled gap")
-    quantiles.legend(loc="lower right")
-    errors.axhspan(-band, band, color="C2", alpha=0.2, label="95% band for a true model")
-    errors.set(xlim=(0, 1), title="Kolmogorov-Smirnov plot")
-    errors.set(xlabel="share of gaps", ylabel="Exp(1)'s distribution function, less that share")
-    errors.legend()
-    figure.suptitle(f"Time rescaling of {len(gaps):,} test events")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+        top, band = 1.05 * expected[-1], 1.358 / np.sqrt(count)
+        quantiles.axline((0, 0), slope=1, color="black", linewidth=0.8)
+        quantiles.set(xlim=(0, top), ylim=(0, 1.5 * top), title="Q-Q plot")
+        quantiles.set(xlabel="quantile of Exp(1)", ylabel="rescaled gap")
+        quantiles.legend(loc="lower right")
+        errors.axhspan(-band, band, color="C2", alpha=0.2, label="95% band for a true model")
+        errors.set(xlim=(0, 1), title="Kolmogorov-Smirnov plot", xlabel="share of gaps")
+        errors.set_ylabel("Exp(1)'s distribution function, less that share")
+        errors.legend()
+        figure.suptitle(f"Time rescaling of {count:,} test events")

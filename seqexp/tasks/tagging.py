@@ -14,7 +14,6 @@ from seqexp.data.codecs.series import SeriesCodec
 from seqexp.data.corpus import Corpus
 from seqexp.data.targets import UNLABELLED, UNSEEN
 from seqexp.models.backbone import BackboneFactory
-from seqexp.pseudovalues import macro_f1, pseudovalues
 from seqexp.settings import Count
 from seqexp.tasks.classes import UNSEEN_NOTE, Judge, Name, Weights
 from seqexp.tasks.heads import Classes
@@ -27,7 +26,7 @@ log = logging.getLogger(__name__)
 class Tagging(SeriesTask, TokenTask):
     """The settings are described in `conf/task/tagging.yaml`."""
 
-    metrics = ("accuracy", "tag_macro_f1", "auroc", "auprc")
+    metrics = ("accuracy", "macro_f1", "auroc", "auprc")
     counted = "tagged"
     field = "tag"
     """Holds each token's target."""
@@ -63,22 +62,15 @@ class Tagging(SeriesTask, TokenTask):
         return +Counter(counts)
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        true, chosen, count = corpus.tokens[self.field], scores["likeliest"][:, 0], len(corpus)
-        sequence, labelled = np.repeat(np.arange(count), corpus.lengths), true != UNLABELLED
-        pairs = self.judge.numbered(true[labelled]), chosen[labelled]
-        f1 = [macro_f1(*pairs)] if labelled.any() else []
+        true, count = corpus.tokens[self.field], len(corpus)
 
         def lists(ids: np.ndarray) -> list[list[str | None]]:
             return [own.tolist() for own in np.split(self.judge.names(ids), corpus.offsets[1:-1])]
 
         return {
             "reference": lists(true),
-            "prediction": lists(chosen),
-            "loss": corpus.by_sequence(scores["loss"]).sums(),
-            "correct": np.bincount(sequence[true == chosen], minlength=count),
-            "labelled": np.bincount(sequence[labelled], minlength=count),
-            "tag_macro_f1_pseudovalue": pseudovalues(f1, sequence[labelled], count),
-            **self.judge.ranking(true, scores, sequence, count),
+            "prediction": lists(scores["likeliest"][:, 0]),
+            **self.judge.columns(true, scores, np.repeat(np.arange(count), corpus.lengths), count),
         }
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ from seqexp.batching.batch import Batch
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
+from seqexp.metrics import metric
 from seqexp.models.state import State
 
 Scores = dict[str, np.ndarray]
@@ -32,9 +34,11 @@ class Sampling:
     folder: Path
 
     def __post_init__(self) -> None:
-        for name in ("count", "temperature", "max_length"):
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise SeqexpError(f"The {name.replace('_', ' ')} must be above 0, not {value}.")
+        for name, value in {"count": self.count, "max length": self.max_length}.items():
+            if value is not None and not (isinstance(value, Integral) and value > 0):
+                raise SeqexpError(f"The {name} must be above 0 and whole, not {value}.")
+        if not 0 < self.temperature < np.inf:
+            raise SeqexpError(f"The temperature must be above 0, not {self.temperature}.")
         if not self.bias >= 0:
             raise SeqexpError(f"The bias must be 0 or more, not {self.bias}.")
 
@@ -50,7 +54,8 @@ class Task(nn.Module, ABC):
     predicts_next: ClassVar[bool] = False
     """Whether later inputs give its targets away, so that it needs a causal backbone."""
     metrics: ClassVar[tuple[str, ...]] = ()
-    """Names for `seqexp.metrics`, besides the loss."""
+    """Besides the loss. `seqexp/metrics.py` has the known names and the columns that each needs.
+    Any other name is a column whose sum is divided by the target count, and lower is better."""
     monitor: ClassVar[str] = "loss"
     """The metric that picks the best checkpoint, unless `trainer.monitor` is set."""
     label_parts: ClassVar[tuple[str, ...]] = ("head",)
@@ -91,8 +96,13 @@ class Task(nn.Module, ABC):
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """A JSON object for each sequence of unlabelled input. `score()` evaluates `corpus`."""
-        for prediction in self.outputs(corpus, score())["prediction"]:
-            yield {"prediction": prediction}
+        outputs = self.outputs(corpus, score())
+        if "prediction" not in outputs:
+            raise SeqexpError(
+                f"{type(self).__name__} makes no predictions. Give it a `predict` method, or a "
+                "`prediction` column among its `outputs`."
+            )
+        return ({"prediction": prediction} for prediction in outputs["prediction"])
 
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
         """`sampling.count` JSON objects for each prompt."""
@@ -119,7 +129,9 @@ class TokenTask(Task):
         return corpus.by_sequence(corpus.tokens[self.counted]).sums().astype(np.int64)
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        return {"loss": corpus.by_sequence(scores["loss"]).sums()}
+        """Each sequence's sums of the loss, and of the scores that the metrics need."""
+        needed = ["loss", *(column for name in self.metrics for column in metric(name).columns)]
+        return {name: corpus.by_sequence(scores[name]).sums() for name in needed if name in scores}
 
 
 class SequenceTask(Task):

@@ -14,6 +14,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
+from seqexp.tasks.amounts import error_columns, squared_error
 from seqexp.tasks.fits import draw_scatter
 from seqexp.tasks.series import SeriesTask, require_tags, rows_of
 from seqexp.tasks.task import Scores, TokenTask
@@ -43,21 +44,15 @@ class TokenRegression(SeriesTask, TokenTask):
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
         standard = self.head(y)[:, 0].float()
-        errors = standard - batch.real("measure").nan_to_num()
-        return {"loss": errors.square() * batch.real("measured"), "standard": standard}
+        return {"loss": squared_error(standard, batch.real("measure")), "standard": standard}
 
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         unmeasured = int((~corpus.tokens["measured"]).sum())
         return +Counter({"tokens with no number to predict, not scored": unmeasured})
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        errors = np.nan_to_num(scores["standard"].astype(np.float64) - corpus.tokens["measure"])
-        loss = corpus.by_sequence(errors**2).sums()
-        return {
-            "loss": loss,
-            "absolute_error": corpus.by_sequence(np.abs(errors)).sums() * self.deviation,
-            "squared_error": loss * self.deviation**2,
-        }
+        true = corpus.tokens["measure"]
+        return error_columns(scores["standard"], true, corpus.offsets, self.deviation)
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
         return "training mean", self.outputs(corpus, {"standard": np.zeros(corpus.size)})

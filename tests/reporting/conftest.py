@@ -27,7 +27,7 @@ def write_run(tmp_path):
     numbers = count()
 
     def write(
-        settings=None, errors=(1, 0, 2, 1), valid=(0.5, 0.2), outputs=None, monitor="wer",
+        settings=None, errors=(1, 0, 2, 1) * 3, valid=(0.5, 0.2), outputs=None, monitor="wer",
         result=None, environment=None, name=None,
     ):  # fmt: skip
         directory = RunDirectory(tmp_path / (name or f"job{next(numbers):02}"))

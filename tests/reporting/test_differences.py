@@ -1,9 +1,10 @@
 import pytest
 
 from seqexp import SeqexpError
+from seqexp.reporting.cautions import cautions
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import baselines, differences, parse_baseline
-from seqexp.reporting.jobs import find_jobs
+from seqexp.reporting.reading import find_jobs
 
 
 @pytest.mark.parametrize(
@@ -39,10 +40,33 @@ def test_a_higher_kappa_is_better(write_run, tmp_path):
     assert (qwk.arm.label, qwk.over_seeds.mean, qwk.verdict) == ("lstm", 2, "better on one seed")
 
 
-def test_losses_of_different_tasks_are_not_subtracted(write_run, tmp_path):
-    write_run({"task": "ctc"})
-    write_run({"task": "attention"})
-    assert [d.metric for d in differences(*compare(find_jobs(tmp_path)), {})] == ["wer"]
+@pytest.mark.parametrize(("seeds", "verdict"), [(1, "unclear"), (3, "worse on this test set")])
+def test_one_test_sequence_gives_no_interval_over_sequences(write_run, tmp_path, seeds, verdict):
+    for seed in range(seeds):
+        write_run({"batching": "padded", "seed": seed}, [seed])
+        write_run({"batching": "chunked", "seed": seed}, [seed + 5])
+    (comparison,) = compare(find_jobs(tmp_path))
+    wer = differences(comparison, {})[0]
+    assert (wer.over_sequences.known, wer.verdict) == (False, verdict)
+    assert "only 1 test sequence" in next(cautions(comparison))
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "comparable"),
+    [
+        ("task", ("ctc", "seq2seq"), False),
+        ("task", ("lognormal", "rmtpp"), True),
+        ("task.class_weights", (None, {"rare": 5}), False),
+        ("task.scale_floor", (0.05, 0.01), False),
+        ("task.components", (4, 8), True),
+    ],
+)
+def test_only_losses_of_one_kind_are_subtracted(write_run, tmp_path, key, values, comparable):
+    for value in values:
+        write_run({key: value})
+    (comparison,) = compare(find_jobs(tmp_path))
+    assert [d.metric for d in differences(comparison, {})] == ["wer", *["loss"] * comparable]
+    assert any("losses do not compare" in text for text in cautions(comparison)) != comparable
 
 
 def test_each_arm_meets_the_baseline_that_shares_its_other_keys(write_run, tmp_path):

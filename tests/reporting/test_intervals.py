@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from seqexp.metrics import metric
+from seqexp.randomness import generator
+from seqexp.reporting import intervals
 from seqexp.reporting.intervals import between_seeds, over_seeds, percentiles, resampled
 
 A, B = [0.31, 0.35, 0.30], [0.20, 0.29, 0.22]
@@ -29,7 +32,7 @@ def test_the_paired_bootstrap_agrees_with_scipys():
     words = random.integers(5, 50, 400)
     hard = random.binomial(words, random.uniform(0, 0.8, 400))
     worse = hard + random.binomial(1, 0.1, 400)
-    draws = resampled("wer", [{"word_errors": e, "words": words} for e in (worse, hard)])
+    draws = resampled([("wer", {"word_errors": e, "words": words}) for e in (worse, hard)])
     ours = percentiles(0, draws[0] - draws[1])
     theirs = stats.bootstrap(
         (worse, hard, words),
@@ -41,3 +44,14 @@ def test_the_paired_bootstrap_agrees_with_scipys():
     assert (ours.low, ours.high) == pytest.approx(theirs, rel=0.05)
     # Unpaired, the spread between sequences would swamp so small a difference.
     assert ours.sign == 1 and ours.high < draws[0].std()
+
+
+def test_each_draw_is_the_metric_of_its_rows(monkeypatch):
+    monkeypatch.setattr(intervals, "RESAMPLES", 7)
+    monkeypatch.setattr(intervals, "_BLOCK", 100)
+    names = ["qwk", "r2", "rmse", "perplexity", "ser", "auroc"]
+    random = np.random.default_rng(0)
+    table = {column: random.integers(4, size=30) for n in names for column in metric(n).columns}
+    draws = generator(0, 0, "bootstrap").integers(30, size=(7, 30))
+    expected = [[metric(n)({k: v[d] for k, v in table.items()}) for d in draws] for n in names]
+    np.testing.assert_allclose(resampled([(name, table) for name in names]), expected, atol=1e-12)

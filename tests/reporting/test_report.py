@@ -38,15 +38,15 @@ def sheet(folder, name):
 
 def test_every_format_has_the_figures(write_run, tmp_path):
     for seed in range(3):
-        memory = {"result": {"peak_memory_bytes": 300 * 2**20}}
-        write_run({"batching": "padded", "seed": seed}, [1 + seed] * 4, **memory)
-        write_run({"batching": "chunked", "seed": seed}, [3 + seed] * 4, valid=[0.2, 0.1])
+        memory = {"result": {"peak_memory_bytes": 300e6}}
+        write_run({"batching": "padded", "seed": seed}, [1 + seed] * 10, **memory)
+        write_run({"batching": "chunked", "seed": seed}, [3 + seed] * 10, valid=[0.2, 0.1])
     write_run({"batching": "stateful"}, result={"status": "failed", "error": "Out of memory."})
     text = write_report(tmp_path, "batching=chunked")
 
     # The seeds' deviation is 0.1, and t is 4.303 at two degrees of freedom.
     words = " ".join(text.split())
-    assert "padded 3 20.00% ± 24.84 25.0% 20 100 500 300 MiB 4.0 s 4.0 s" in words
+    assert "padded 3 20.00% ± 24.84 25.0% 20 100 500 300 MB 4.0 s 4.0 s" in words
     assert "chunked 3 40.00% ± 24.84 25.0% 20 100 500 - 4.0 s 2.0 s" in words
     assert "padded wer -20.00 -20.00 to -20.00 -20.00 to -20.00 better" in words
     page = Page(tmp_path)

@@ -20,6 +20,7 @@ from seqexp.metrics import summarise
 from seqexp.models.lstm import LSTM
 from seqexp.tasks.classification import Classification
 from seqexp.tasks.forecasting import Forecasting
+from seqexp.tasks.markov import Markov
 from seqexp.tasks.next_tag import NextTag
 from seqexp.tasks.regression import Regression
 from seqexp.tasks.tagging import Tagging
@@ -87,7 +88,7 @@ def test_tagging_scores_labelled_tokens_as_scikit_learn_does():
             "loss": sklearn.log_loss(true, p),
             "targets": sum(np.isfinite(s.tags).sum() for s in SERIES),
             "accuracy": sklearn.accuracy_score(true, p.argmax(axis=1)),
-            "tag_macro_f1": sklearn.f1_score(true, p.argmax(axis=1), average="macro"),
+            "macro_f1": sklearn.f1_score(true, p.argmax(axis=1), average="macro"),
             "auroc": sklearn.roc_auc_score(true, p, multi_class="ovr"),
             "auprc": sklearn.average_precision_score(np.eye(3)[true], p),
         },
@@ -107,7 +108,7 @@ def test_the_majority_baseline_and_the_positive_class(positive, share):
 @pytest.mark.parametrize("weights", ["balanced", {"1": 3}, {True: 3}])
 def test_class_weights_have_a_mean_of_one(weights):
     result = scored(build(Classification, class_weights=weights))
-    true = result.outputs["true_class"]
+    true = np.array([s.label for s in SERIES], int)
     plain = -np.log(result.scores["probabilities"][np.arange(12), true])
     np.testing.assert_allclose(result.scores["loss"] / plain, np.where(true, 2, 2 / 3), rtol=1e-5)
 
@@ -121,10 +122,44 @@ def test_an_unlabelled_sequence_is_not_scored_and_an_unseen_label_is_wrong():
     assert list(task.inspect(corpus(task, series), "test").values()) == [1, 1]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_split_of_one_sequence_has_no_auroc_but_all_else():
+    summary = scored(build(Classification), SERIES[:1]).summary
+    assert np.isnan([summary.pop("auroc"), summary.pop("auprc")]).all()
+    assert np.isfinite(list(summary.values())).all()
+
+
 def test_regression_is_measured_in_the_labels_unit():
     series = [Series.of("", [1.0, 2], label) for label in (1e6, 1e6 + 4, None)]
     expected = {"loss": 1, "targets": 2, "rmse": 2, "mae": 2, "r2": 0}
     assert baseline(build(Regression, series), series) == ("training mean", pytest.approx(expected))
+
+
+@pytest.mark.parametrize("kind", [Regression, TokenRegression, Forecasting])
+def test_a_prediction_of_nan_is_not_a_perfect_one(kind):
+    task = build(kind)
+    task.head.bias.data.fill_(np.nan)
+    summary = scored(task).summary
+    assert np.isnan([summary[name] for name in ("loss", "rmse", "mae")]).all()
+
+
+def test_the_next_tags_baseline_knows_that_labels_repeat():
+    series = [Series.of("", np.arange(4.0), tags=[tag] * 4) for tag in "ab"]
+    name, summary = baseline(build(NextTag, series), series)
+    assert (name, summary["accuracy"], summary["auroc"]) == ("Markov chain", 1, 1)
+    # Three repeats, and one more transition that the two classes share.
+    assert summary["loss"] == pytest.approx(-np.log((3 + 4 / 9) / (3 + 8 / 9)))
+
+
+def test_the_next_tags_baseline_is_weighted_as_the_model_is():
+    task = build(NextTag, class_weights={"5": 4})
+    tokens = corpus(task).tokens
+    true, before = tokens["next_tag"], np.where(tokens["past_tag"] < 0, 3, tokens["past_tag"])
+    scores = task.judge.markov(Markov(before[true >= 0], true[true >= 0], 4), before, true)
+    p = torch.tensor(scores["probabilities"])
+    np.testing.assert_allclose(p.sum(dim=1), 1, rtol=1e-6)
+    own = task.judge.loss(p.log(), torch.tensor(true).long())
+    np.testing.assert_allclose(scores["loss"], own, rtol=1e-5)
 
 
 def test_token_regression_masks_what_is_unlabelled():

@@ -1,14 +1,14 @@
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.reporting.jobs import find_jobs
+from seqexp.reporting.reading import find_jobs
 from seqexp.training.run_directory import RunDirectory
 
 
 def test_a_run_is_its_own_sweep(write_run):
     (job,) = find_jobs(write_run({"optim.lr": 0.1}).path)
     assert (job.name, job.status, job.settings["optim.lr"]) == ("job00", "finished", 0.1)
-    assert job.outputs["word_errors"].tolist() == [1, 0, 2, 1]
+    assert job.outputs["word_errors"].tolist() == [1, 0, 2, 1] * 3
 
 
 def test_runs_are_found_at_any_depth_and_once(write_run, tmp_path):
@@ -43,12 +43,33 @@ def test_every_unfinished_job_has_its_reason(write_run, tmp_path):
         ("metrics.jsonl", "oops\n"),
         ("metrics.jsonl", "{}\n"),
         ("test_outputs.jsonl", "[1]\n"),
+        ("config.yaml", "format: 1\nloop: &loop {again: *loop}\n"),
     ],
 )
 def test_a_damaged_run_costs_no_other(write_run, tmp_path, file, text):
     (write_run().path / file).write_text(text)
     write_run()
     assert [job.status for job in find_jobs(tmp_path)] == ["unreadable", "finished"]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "reason"),
+    [
+        ("result.json", '"steps": 20', '"steps": 0', "steps is not as seqexp writes it"),
+        ("result.json", '"wer": 0.1', '"wer": "10%"', "test.wer is not"),
+        ("result.json", '"data"', '"date"', "data is missing"),
+        ("result.json", '"sequences": 12', '"sequences": 13', "12 whole line(s) for 13"),
+        ("environment.json", '"aa"', "null", "data_fingerprint is not"),
+        ("config.yaml", "seed: 0", "seed: [0]", "seed is not"),
+        ("metrics.jsonl", '"wer": 0.2', '"wer": NaN', "line 4: wer is not"),
+        ("test_outputs.jsonl", '"word_errors": 2,', "", "line 3: word_errors is not"),
+    ],
+)
+def test_an_edit_by_hand_is_named(write_run, tmp_path, file, old, new, reason):
+    path = write_run().path / file
+    path.write_text(path.read_text().replace(old, new))
+    (job,) = find_jobs(tmp_path)
+    assert job.status == "unreadable" and reason in job.reason
 
 
 def test_a_folder_without_runs_is_refused(tmp_path):
