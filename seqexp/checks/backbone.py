@@ -7,7 +7,9 @@ from torch import Tensor
 
 from seqexp.batching.batch import mask_of
 from seqexp.checks.finding import Finding, gradients, relative_gap, without_global_dropout
+from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone, BackboneFactory
+from seqexp.models.dropout import keyed
 from seqexp.models.state import State, reset
 
 _INPUT_SIZE = 6
@@ -27,13 +29,12 @@ def check_backbone(factory: BackboneFactory, window: int = 12) -> Iterator[Findi
     full = torch.full_like(lengths, sizes[0])
 
     refilled = torch.where(mask_of(lengths, x.shape[1])[..., None], x, 3 * other)
-    effects = zip(
-        _train_once(fresh(True), x, lengths),
-        _train_once(fresh(True), refilled, lengths),
-        strict=True,
-    )
-    gap = max(relative_gap(before, after) for before, after in effects)
-    yield Finding("invariance", "padding changes no output, gradient or statistic", gap)
+    longer = torch.cat([x, other[:, :window]], dim=1)
+    plain = _train_once(fresh(True), x, lengths)
+    # Zeroed padding still counts in a mean, which shows only when there is more of it.
+    for what, padded in {"padding": refilled, "more padding": longer}.items():
+        gap = max(map(relative_gap, plain, _train_once(fresh(True), padded, lengths)))
+        yield Finding("invariance", f"{what} changes no output, gradient or statistic", gap)
 
     together = _rows(fresh(), x, lengths)
     alone = [_rows(fresh(), x[i : i + 1, :n], lengths[i : i + 1])[0] for i, n in enumerate(sizes)]
@@ -78,12 +79,26 @@ def _check_state(
 
 
 def _rows(backbone: Backbone, x: Tensor, lengths: Tensor) -> list[Tensor]:
-    y, lengths, _ = backbone(x, lengths, None)
+    name, size = type(backbone).__name__, getattr(backbone, "output_size", None)
+    match backbone(x, lengths, None):
+        case (Tensor() as y, Tensor() as kept, _) if y.ndim == 3 and kept.shape == lengths.shape:
+            lengths = kept
+        case _:
+            raise SeqexpError(
+                f"{name}.forward must return (y, lengths, state), with y as (rows, tokens, size)."
+            )
+    if (len(y), y.shape[2]) != (len(x), size):
+        raise SeqexpError(
+            f"{name} gives y the shape {tuple(y.shape)} for {len(x)} rows, and its output_size is "
+            f"{size}. y must be (rows, tokens, output_size)."
+        )
     return [row[:length] for row, length in zip(y, lengths.tolist(), strict=True)]
 
 
 def _train_once(backbone: Backbone, x: Tensor, lengths: Tensor) -> list[list[Tensor]]:
     """The real outputs, the gradients and the buffers after one pass."""
-    rows = _rows(backbone, x, lengths)
-    torch.cat(rows).sin().sum().backward()
-    return [rows, gradients(backbone), [torch.zeros(1), *backbone.buffers()]]
+    with keyed(torch.arange(len(x) * x.shape[1]).view(-1, len(x)).T.contiguous()):
+        rows = _rows(backbone, x, lengths)
+    if (total := torch.cat(rows).sin().sum()).requires_grad:
+        total.backward()
+    return [rows, gradients(backbone), list(backbone.buffers())]

@@ -29,11 +29,13 @@ def relative_gap(expected: Iterable[Tensor], actual: Iterable[Tensor]) -> float:
     ]
     if any(e.shape != a.shape for e, a in pairs):
         return math.inf
-    flat_expected, flat_actual = (
-        torch.cat([t.flatten() for t in side]) for side in zip(*pairs, strict=True)
-    )
-    gap = (flat_expected - flat_actual).abs().max() / flat_expected.abs().max().clamp(min=1e-30)
-    return float(gap.nan_to_num(math.inf, math.inf))
+    if not any(e.numel() for e, _ in pairs):
+        return 0.0
+    wanted, found = (torch.cat([t.flatten() for t in side]) for side in zip(*pairs, strict=True))
+    # Equal infinities, as in an attention mask, neither differ nor set the scale.
+    gap = (wanted - found).where(wanted != found, 0).abs().max()
+    scale = wanted.nan_to_num(0, 0, 0).abs().max().clamp(min=1e-30)
+    return float((gap / scale).nan_to_num(math.inf, math.inf))
 
 
 def without_global_dropout(module: nn.Module) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 
 from seqexp.checks.finding import Finding
 from seqexp.data.cache import Data
@@ -19,11 +19,9 @@ def check_reader(reader: Reader, data: Data) -> Iterator[Finding]:
         examples = (encode(r, data.codec, Counter()) for r in islice(reader.records(), _RECORDS))
         return [{name: a.tobytes() for name, a in e.columns().items()} for e in examples]
 
-    first, second = encoded(), encoded()
-    differing = sum(one != other for one, other in zip(first, second, strict=False))
-    yield Finding(
-        "reproducibility", "reading twice gives the same arrays", differing / len(first), 0
-    )
+    differing = [one != other for one, other in zip_longest(encoded(), encoded())]
+    share = sum(differing) / len(differing) if differing else 1.0
+    yield Finding("reproducibility", "reading twice gives the same arrays", share, 0)
 
     ids = data.splits["train"].all_texts("id")
     yield Finding("coverage", "no training sequence is read twice", 1 - len(set(ids)) / len(ids), 0)

@@ -17,6 +17,7 @@ from seqexp.batching.strategy import Strategy
 from seqexp.checks.finding import Finding, gradients, relative_gap, without_global_dropout
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
+from seqexp.errors import SeqexpError
 from seqexp.tasks.task import SequenceTask, Task
 from seqexp.training.backward import TrainingPass
 from seqexp.training.evaluation import evaluate
@@ -44,6 +45,11 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
             Stateful(batch_size=2, window=window, join=False),
         ]
     task = fresh()
+    if not task.targets(corpus).sum():
+        raise SeqexpError(
+            f"The first {len(corpus)} training sequences have nothing to predict, so the task "
+            "cannot be checked on them. Check on data that begins with labelled sequences."
+        )
     losses = [evaluate(task, corpus, codec, s, Machine()).summary["loss"] for s in [whole, *others]]
     # A log-density can lie near zero, where a relative gap says nothing.
     gap = float(np.ptp(losses) / max(abs(losses[0]), 1.0))
@@ -97,7 +103,7 @@ def _step(
     rows = replace(plan[0], pad_to=int(plan.widths[0]) + 3)
     run = kind(task.train(), corpus, plan, Machine(), seed=0, epoch=0)
     loss = torch.cat([run.backward(part).values for part in rows.split(parts)]).sum()
-    return [gradients(task), [loss], [torch.zeros(1), *task.buffers()]]
+    return [gradients(task), [loss], list(task.buffers())]
 
 
 @torch.no_grad()
