@@ -5,7 +5,7 @@ batch, D input features, H hidden units, V vocabulary entries, L labels in a row
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from seqexp.batching.batch import Batch
@@ -80,10 +80,13 @@ _LAZY = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'seqexp' has no attribute {name!r}")
-    return getattr(import_module(f"seqexp.{_LAZY[name]}"), name)
+# A type checker that saw this would accept any misspelled name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'seqexp' has no attribute {name!r}")
+        return getattr(import_module(f"seqexp.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

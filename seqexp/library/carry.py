@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from seqexp.batching.batch import Batch
+from seqexp.errors import SeqexpError
 from seqexp.models.state import State, map_state
 from seqexp.training.lanes import Lanes
 
@@ -25,26 +28,57 @@ class Carry:
 
     def __init__(self, dim: int = 0) -> None:
         self._dim, self._lanes = dim, Lanes(0)
+        self._reached: dict[int, tuple[int, int]] = {}
+        """For each lane, the sequence and the position that its state belongs to."""
 
     def take(self, batch: Batch) -> State:
         """The state with which the batch starts. `None` if all its rows start afresh."""
+        for lane, place in _places(batch, batch.rows.start).items():
+            if place[1] and self._reached.get(lane) != place:
+                raise SeqexpError(
+                    f"Sequence {place[0]} goes on from token {place[1]}, but no state was kept "
+                    "there. Call keep after each take, give each Loader a Carry of its own, and "
+                    "save and load the state_dict of both together."
+                )
         self._fit(batch)
         return map_state(lambda t: t.movedim(0, self._dim).contiguous(), self._lanes.take(batch))
 
     def keep(self, batch: Batch, state: State) -> None:
         """Keep the state with which the batch ended, detached from the graph."""
+
+        def rows_first(part: Tensor) -> Tensor:
+            if not -part.ndim <= self._dim < part.ndim or part.shape[self._dim] != len(batch):
+                raise SeqexpError(
+                    f"A state of the shape {tuple(part.shape)} does not have the batch's "
+                    f"{len(batch)} rows in dimension {self._dim}. Use Carry(dim=...): it is 1 for "
+                    "nn.LSTM and nn.GRU."
+                )
+            return part.movedim(self._dim, 0)
+
         self._fit(batch)
-        rows_first = map_state(lambda t: t.movedim(self._dim, 0), state)
-        self._lanes.keep(batch.tensor(batch.rows.lane), rows_first)
+        self._lanes.keep(batch.tensor(batch.rows.lane), map_state(rows_first, state))
+        self._reached |= _places(batch, batch.rows.stop)
 
     def state_dict(self) -> dict[str, Any]:
         state = map_state(lambda t: t.to("cpu", copy=True), self._lanes.state)
-        return {"format": 1, "lanes": self._lanes.count, "state": state}
+        return {
+            "format": 1,
+            "lanes": self._lanes.count,
+            "state": state,
+            "reached": {**self._reached},
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._lanes = Lanes(state["lanes"])
+        if state.get("format") != 1 or "reached" not in state:
+            raise SeqexpError("This is not the state_dict of a Carry, or is from a later seqexp.")
+        self._lanes, self._reached = Lanes(state["lanes"]), dict(state["reached"])
         self._lanes.state = map_state(torch.clone, state["state"])
 
     def _fit(self, batch: Batch) -> None:
         self._lanes.widen(int(batch.rows.lane.max(initial=-1)) + 1)
         self._lanes.state = map_state(lambda t: t.to(batch.lengths.device), self._lanes.state)
+
+
+def _places(batch: Batch, positions: np.ndarray) -> dict[int, tuple[int, int]]:
+    rows = np.column_stack([batch.rows.lane, batch.rows.sequence, positions]).tolist()
+    return {lane: (sequence, position) for lane, sequence, position in rows}

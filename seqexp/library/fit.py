@@ -25,6 +25,13 @@ def fit(
         run_dir: Where the run is kept. One that holds an unfinished run is resumed.
         config_dir: A folder of your own configs.
     """
+    for override in overrides:
+        if not isinstance(override, str) or "=" not in override:
+            raise SeqexpError(f'Give each override as its own "key=value", not as {override!r}.')
+        if override.lstrip("+").startswith(("hydra.", "hydra/", "resume=")):
+            raise SeqexpError(
+                f"fit takes no {override}. It trains one run, and keeps or resumes it in run_dir."
+            )
     start_logging()
     config = compose(list(overrides), None if config_dir is None else Path(config_dir))
     default = f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{job_name(config)}"

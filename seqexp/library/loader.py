@@ -8,7 +8,9 @@ from seqexp.batching.batch import Batch
 from seqexp.batching.collate import collate
 from seqexp.batching.epochs import Epochs
 from seqexp.batching.strategy import Strategy
+from seqexp.batching.windowed import Windowed
 from seqexp.data.corpus import Corpus
+from seqexp.errors import SeqexpError
 
 
 class Loader(Epochs):
@@ -21,6 +23,10 @@ class Loader(Epochs):
     def __init__(
         self, corpus: Corpus, strategy: Strategy, seed: int = 0, device: torch.device | str = "cpu"
     ) -> None:
+        if not isinstance(corpus, Corpus):
+            raise SeqexpError('A Loader takes a corpus: seqexp.corpus({"x": list_of_arrays}).')
+        if isinstance(strategy, Windowed) and not strategy.carry:
+            raise SeqexpError("A Loader holds no state, so carry=False cannot act. Use no Carry.")
         super().__init__(strategy, corpus.lengths, seed)
         self._corpus, self._device = corpus, device
 

@@ -1,6 +1,6 @@
 """A trained run, opened for use in a program."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -41,8 +41,9 @@ class Model:
             inputs: Each is a `pathlib.Path`, which may hold many sequences, or one sequence:
                 `(samples, rate)` for speech, a `str` for text, a (T, D) array for arrays.
         """
-        if isinstance(inputs, str | PathLike):
-            raise SeqexpError("predict takes a list of inputs. Put this one in brackets.")
+        # The rows of one (T, D) array would pass for T sequences.
+        if isinstance(inputs, str | PathLike | Mapping) or getattr(inputs, "ndim", 3) < 3:
+            raise SeqexpError("predict takes a list of inputs. Put a single one in brackets.")
         trained, experiment = self._trained, self._trained.experiment
         device = next(self.module.parameters()).device
         with configured(experiment.trainer, World()):
@@ -69,6 +70,8 @@ class Model:
         folder: str | PathLike[str] = "samples",
     ) -> list[dict[str, Any]]:
         """Continue a text or write it by hand, as the `predict` command does with `--text`."""
+        if not isinstance(prompt, str):
+            raise SeqexpError("sample takes one prompt, as a str.")
         sampling = Sampling(seed, count, temperature, bias, max_length, Path(folder))
         return plain(list(sample(self._trained.task, [("text:1", prompt)], sampling)))
 

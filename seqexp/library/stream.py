@@ -18,6 +18,8 @@ from seqexp.tasks.task import SequenceTask, Task, TokenTask
 from seqexp.training.evaluation import to_array
 from seqexp.training.run_directory import plain
 
+_TRIAL = 64
+
 
 class Stream:
     """Each token passes through the model once. `Model.stream` makes one."""
@@ -29,15 +31,33 @@ class Stream:
         self._state: State = None
         self._ended = False
 
-    @torch.no_grad()
     def feed(self, piece: Any) -> None:
         """Run the next piece, which has the form that `predict` takes, and any length."""
         if self._ended:
             raise SeqexpError("This stream has ended. Start another with stream().")
-        if (example := self._streamer(piece)) is not None:
-            y, _, self._state = self._task.eval()(self._batch(example)[1], self._state)
-            self._pieces.append(example)
-            self._ys.append(y)
+        if piece is None:
+            raise SeqexpError("A piece cannot be None. Call end() after the last one.")
+        self._run(self._streamer(piece))
+
+    @torch.no_grad()
+    def _run(self, example: Example | None) -> None:
+        if example is None:
+            return
+        if not self._pieces:
+            self._refuse_subsampling(example)
+        y, _, self._state = self._task.eval()(self._batch(example)[1], self._state)
+        self._pieces.append(example)
+        self._ys.append(y)
+
+    def _refuse_subsampling(self, example: Example) -> None:
+        """A short piece would not show it, so its first token is repeated."""
+        tokens: Any = {name: np.repeat(v[:1], _TRIAL, axis=0) for name, v in example.tokens.items()}
+        y, _, _ = self._task.eval()(self._batch(replace(example, tokens=tokens))[1], None)
+        if y.shape[1] != _TRIAL:
+            raise SeqexpError(
+                "This backbone subsamples, so the lengths of the pieces would change its outputs. "
+                "Use predict on whole sequences."
+            )
 
     @torch.no_grad()
     def result(self) -> dict[str, Any] | None:
@@ -56,11 +76,15 @@ class Stream:
             assert isinstance(task, SequenceTask)
             scores = task.score(y, batch.tensor(np.array([y.shape[1]])), batch)
         arrays = {name: to_array(values) for name, values in scores.items()}
-        return plain(next(task.predict(corpus, lambda: arrays)))
+        (line,) = task.predict(corpus, lambda: arrays)
+        if "error" in line:
+            raise SeqexpError(line["error"])
+        return plain(line)
 
     def end(self) -> dict[str, Any]:
         """Run the tokens that were waiting for their look-ahead, and give the final result."""
-        self.feed(None)
+        if not self._ended:
+            self._run(self._streamer(None))
         self._ended = True
         if (result := self.result()) is None:
             raise SeqexpError("The stream was empty.")

@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -59,6 +60,44 @@ def test_a_pass_is_a_new_epoch_after_a_break_and_after_a_save_at_the_end(strateg
     assert served(broken) == served(resumed) == served(whole) != first
 
 
+def test_the_saved_position_ignores_a_batch_that_was_drawn_ahead():
+    loader, resumed = (seqexp.Loader(CORPUS, STRATEGIES[3]) for _ in range(2))
+    batches = iter(loader)
+    _, ahead = next(batches), next(batches)
+    resumed.load_state_dict(loader.state_dict(consumed=1))
+    assert next(iter(resumed))["x"].equal(ahead["x"])
+
+
+def test_state_that_is_missing_or_of_another_place_is_refused():
+    first, second, third, *_ = seqexp.Loader(CORPUS, STRATEGIES[3])
+    carry = seqexp.Carry()
+    with pytest.raises(seqexp.SeqexpError, match="no state was kept"):
+        carry.take(second)
+    with pytest.raises(seqexp.SeqexpError, match=r"\(1, 3, 5\) does not have the batch's 3 rows"):
+        carry.keep(first, torch.zeros(1, 3, 5))
+    carry.keep(first, torch.zeros(3, 5))
+    with pytest.raises(seqexp.SeqexpError, match="no state was kept"):
+        carry.take(third)
+
+
+@pytest.mark.parametrize(
+    ("corpus", "strategy", "message"),
+    [
+        (SEQUENCES, STRATEGIES[0], "takes a corpus"),
+        (CORPUS, seqexp.Padded, "Give a strategy"),
+        (CORPUS, seqexp.Stateful(batch_size=1, window=2, carry=False), "carry=False"),
+    ],
+)
+def test_bad_loaders(corpus, strategy, message):
+    with pytest.raises(seqexp.SeqexpError, match=message):
+        seqexp.Loader(corpus, strategy)
+
+
+def test_fields_may_be_columns_of_a_data_frame():
+    labels = pd.Series([7, 8], index=["a", "b"])
+    assert seqexp.corpus({"x": [[1], [2]]}, {"label": labels}).sequences["label"].tolist() == [7, 8]
+
+
 def test_fields_and_devices():
     batch = next(iter(seqexp.Loader(CORPUS, seqexp.Padded(batch_size=7))))
     assert (batch["x"].dtype, batch["text"].dtype) == (torch.float32, torch.int64)
@@ -79,6 +118,8 @@ def test_fields_and_devices():
         ({"x": [np.ones((2, 3)), np.ones((2, 4))]}, None, "first dimension at most"),
         ({"x": [["a"]]}, None, "must hold numbers"),
         ({"x": [[1], []]}, None, "Sequence 1 is empty"),
+        (SEQUENCES, None, "fields by name"),
+        ({"x": [[1]]}, {"y": [[1, 2]], "y_lengths": [5]}, "two fields named y_lengths"),
     ],
 )
 def test_bad_corpora(tokens, sequences, message):

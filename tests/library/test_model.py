@@ -81,5 +81,32 @@ def test_text_and_what_cannot_stream(tmp_path):
         two_way.stream()
 
 
+def test_a_subsampling_backbone_cannot_stream(recogniser):
+    def halve(module, inputs, outputs):
+        return outputs[0][:, ::2], (outputs[1] + 1) // 2, outputs[2]
+
+    with (
+        recogniser.module.backbone.register_forward_hook(halve),
+        pytest.raises(seqexp.SeqexpError, match="subsamples"),
+    ):
+        recogniser.stream().feed((tones("abc"), 8000))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.predict(np.zeros((9, 4))), "in brackets"),
+        (lambda model: model.sample(["a", "b"]), "one prompt"),
+        (lambda model: model.sample(count=1.5), "count must be above 0 and whole"),
+        (lambda model: model.stream().feed(None), r"Call end\(\)"),
+        (lambda _: seqexp.fit(["dataset=ptb"]), "key=value"),
+        (lambda _: seqexp.fit("hydra.run.dir=run"), "run_dir"),
+    ],
+)
+def test_misuse_is_explained(recogniser, call, message):
+    with pytest.raises(seqexp.SeqexpError, match=message):
+        call(recogniser)
+
+
 def test_every_exported_name_exists():
     assert all(getattr(seqexp, name).__name__ == name for name in seqexp.__all__)
