@@ -17,6 +17,7 @@ def some(names: Iterable[object], limit: int = 5) -> str:
 
 def alternatives(wrong: str, known: Iterable[str]) -> str:
     """Say what could stand in place of an unknown name."""
-    names = sorted(known)
-    close = difflib.get_close_matches(wrong, names, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
+    names = sorted(name for name in known if name != wrong)
+    folded = {name.casefold(): name for name in names}
+    close = difflib.get_close_matches(wrong.casefold(), folded, n=1)
+    return f"Did you mean {folded[close[0]]}?" if close else f"Choose from: {', '.join(names)}."

@@ -8,7 +8,9 @@ def config_parser(command: str, description: str) -> ArgumentParser:
     """For a command that composes a config as training does."""
     parser = ArgumentParser(f"seqexp {command}", description=description)
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="as for training")
-    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own configs")
+    parser.add_argument(
+        "--config-dir", "-cd", type=Path, metavar="DIR", help="a folder of your own configs"
+    )
     return parser
 
 

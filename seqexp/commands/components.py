@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import is_dataclass
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,6 +18,10 @@ from seqexp.errors import SeqexpError, alternatives
 T = TypeVar("T")
 
 _LOOSE = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+_REASONS = {
+    "predicate_failed": "it is not a known one",
+    "time_delta_parsing": "it should be seconds or HH:MM:SS",
+}
 
 
 def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
@@ -80,18 +85,21 @@ def checked(key: str, value: Any, hint: Any) -> Any:
         # The tuple lets one config apply to any hint, even to a class that has its own.
         valid = TypeAdapter(tuple[hint], config=_LOOSE).validate_python((value,))[0]
     except ValidationError as error:
-        reasons = dict.fromkeys(
-            "it is not a known one"
-            if e["type"] == "predicate_failed"
-            else e["msg"].replace("Input", "it")
-            for e in error.errors()
-        )
+        reasons = dict.fromkeys(_reason(e["type"], e["msg"]) for e in error.errors())
+        advice = " For no value, write null." if value in ("None", "none") else ""
         raise SeqexpError(
-            f"{key}={_spelled(value)} is not valid: {', or '.join(reasons)}."
+            f"{key}={_spelled(value)} is not valid: {', or '.join(reasons)}.{advice}"
         ) from error
     if isinstance(value, bool) and not isinstance(valid, bool):
         raise SeqexpError(f"{key}={_spelled(value)} is not valid: it is not a switch.")
+    if isinstance(valid, timedelta) and str(value).count(":") == 1:
+        # pydantic takes 10:00 as hours, and Slurm as minutes.
+        raise SeqexpError(f"{key}={value} is not valid: {_REASONS['time_delta_parsing']}.")
     return valid
+
+
+def _reason(kind: str, message: str) -> str:
+    return _REASONS.get(kind) or message.replace("Input", "it").partition(", unable to")[0]
 
 
 def _spelled(value: Any) -> str:

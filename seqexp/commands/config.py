@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from hydra.conf import HydraConf
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from seqexp.commands.required import required_keys
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.settings import SIZES
 from seqexp.training.resume import INCIDENTAL, STOPPING, flatten, is_under
@@ -26,7 +28,7 @@ def conf_folder() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
 
 
-def settle(composed: DictConfig, choices: Mapping[str, str]) -> dict[str, Any]:
+def settle(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     """Resolve every value, and name the option that was chosen in each group."""
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
@@ -36,6 +38,9 @@ def settle(composed: DictConfig, choices: Mapping[str, str]) -> dict[str, Any]:
         raise SeqexpError(f"Cannot resolve {error.full_key}: {first_line(error)}") from error
     config.pop("hydra", None)
     check_shape(config)
+    choices, flat = hydra.runtime.choices, flatten(config)
+    if unset := [key for key in required_keys(hydra) if flat.get(key) is None]:
+        raise SeqexpError(f"experiment={choices['experiment']} needs a value for {unset[0]}.")
     _size_step(config)
     absolute_paths(config)
     return {"choices": {group: choices[group] for group in GROUPS}, **config}
@@ -43,6 +48,8 @@ def settle(composed: DictConfig, choices: Mapping[str, str]) -> dict[str, Any]:
 
 def check_keys(keys: Iterable[object]) -> None:
     for key in keys:
+        if key == "experiment":
+            raise SeqexpError("An experiment's file must begin with the line: # @package _global_")
         if key not in (*_KEYS, "logger"):
             raise SeqexpError(f"Unknown key {key}. {alternatives(str(key), TOP_KEYS)}")
 

@@ -23,8 +23,12 @@ def main(arguments: list[str]) -> int:
         metavar="key=value",
         help="such as batching=stateful, or dataset.root=PATH for new labelled files",
     )
-    parser.add_argument("--split", choices=["train", "valid", "test"], default="test")
-    parser.add_argument("--outputs", type=Path, help="write a JSON line for each sequence here")
+    parser.add_argument(
+        "--split", choices=["train", "valid", "test"], default="test", help="default: test"
+    )
+    parser.add_argument(
+        "--outputs", type=Path, metavar="FILE", help="write a JSON line for each sequence here"
+    )
     options = parser.parse_intermixed_args(arguments)
 
     from seqexp.commands.trained import open_trained

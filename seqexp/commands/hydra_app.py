@@ -48,13 +48,13 @@ def compose(overrides: list[str], config_dir: Path | str | None = None) -> dict[
         folder = in_quotes(f"file://{Path(config_dir).absolute()}")
         overrides = [*overrides, f"hydra.searchpath=[{folder}]"]
     composed = _composed(overrides)
-    return settle(_without_hydra(composed), dict(composed.hydra.runtime.choices))
+    return settle(_without_hydra(composed), composed.hydra)
 
 
 def parse_override(argument: str) -> tuple[str, Any]:
     """The key and the value of `key=value`, by Hydra's grammar."""
     with short_errors():
-        override = OverridesParser.create().parse_override(quoted(argument))
+        (override,) = OverridesParser.create().parse_overrides([quoted(argument)])
     if override.is_sweep_override() or override.is_delete():
         raise SeqexpError(f"{argument}: give a saved run one value for a key.")
     return override.key_or_group, override.value()
@@ -95,6 +95,6 @@ def _without_hydra(root: DictConfig) -> DictConfig:
 
 def _job_name(*, _root_: DictConfig) -> str:
     try:
-        return job_name(settle(_without_hydra(_root_), HydraConfig.get().runtime.choices))
+        return job_name(settle(_without_hydra(_root_), HydraConfig.get()))
     except SeqexpError:
         return "refused"  # The job itself meets the same error, and reports it.

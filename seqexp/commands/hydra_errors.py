@@ -13,18 +13,20 @@ from omegaconf.errors import OmegaConfBaseException
 from seqexp.commands.config import TOP_KEYS, first_line
 from seqexp.errors import SeqexpError, alternatives
 
+_PLUGINS = {
+    "hydra/launcher=joblib": "hydra-joblib-launcher",
+    "hydra/launcher=submitit_local": "hydra-submitit-launcher",
+    "hydra/launcher=submitit_slurm": "hydra-submitit-launcher",
+    "hydra/sweeper=optuna": "hydra-optuna-sweeper",
+}
+
 
 @contextmanager
 def short_errors() -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
-        group, _, name = str(error.missing_cfg_file).rpartition("/")
-        if not error.options:
-            raise SeqexpError(first_line(error)) from error
-        raise SeqexpError(
-            f"There is no {group}={name}. {alternatives(name, error.options)}"
-        ) from error
+        raise SeqexpError(_missing(error)) from error
     except OverrideParseException as error:
         raise SeqexpError(_unparsed(error)) from error
     except (HydraException, OmegaConfBaseException) as error:
@@ -36,12 +38,21 @@ def short_errors() -> Iterator[None]:
         raise SeqexpError(f"Cannot start: {' '.join(str(error).split())}") from error
 
 
+def _missing(error: MissingConfigException) -> str:
+    group, _, name = str(error.missing_cfg_file).rpartition("/")
+    if not error.options:
+        return first_line(error)
+    if package := _PLUGINS.get(f"{group}={name}"):
+        return f"{group}={name} needs a plugin: pip install {package}."
+    return f"There is no {group}={name}. {alternatives(name, error.options)}"
+
+
 def _unparsed(error: OverrideParseException) -> str:
     if not re.match(r"[^=]+=", error.override):
         return f"Cannot parse {error.override!r}. Write key=value, with no spaces around the =."
     return (
-        f"Cannot parse {error.override!r}: {first_line(error)}. Put a value with special "
-        "characters in quotes, as in \"key='a (b)'\"."
+        f"Cannot parse {error.override!r}. Separate keys by spaces and values by commas, and "
+        "put a value with special characters in quotes, as in \"key='a (b)'\"."
     )
 
 
@@ -53,6 +64,8 @@ def _not_composed(error: Exception) -> str:
             f"{several[1]} has several values. To train with each, add -m (--multirun). For a "
             "list, write key=[a,b]."
         )
+    if added := re.match(r"Multiple values for (\w+)\.", str(error)):
+        return f"{added[1]} is chosen twice. Write {added[1]}=NAME once, without a +."
     return str(error).strip() or first_line(error.__cause__ or error)
 
 

@@ -9,8 +9,11 @@ from pathlib import Path
 from seqexp.commands.arguments import run_parser
 from seqexp.commands.console import FAILED
 from seqexp.data.readers.files import open_text
+from seqexp.errors import SeqexpError
 
 log = logging.getLogger(__name__)
+
+_SAMPLING = ("count", "seed", "temperature", "bias", "max_length", "out")
 
 
 def _parser() -> ArgumentParser:
@@ -32,7 +35,8 @@ def _parser() -> ArgumentParser:
 
 
 def main(arguments: list[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
     overrides = [i for i in options.inputs if re.match(r"[\w.]+=", i) and not Path(i).exists()]
     files = [Path(i) for i in options.inputs if i not in overrides]
 
@@ -60,6 +64,11 @@ def main(arguments: list[str]) -> int:
             prompts = [(f"text:{n}", text) for n, text in enumerate(options.text, 1)]
             prompts += _lines(files, getattr(reader, "encoding", "utf-8-sig"))
             lines = sample(task, prompts if prompts or files else [("sample", "")], sampling)
+        elif given := [k for k in _SAMPLING if getattr(options, k) != parser.get_default(k)]:
+            raise SeqexpError(
+                f"--{given[0].replace('_', '-')} is for sampling. Add --sample, or leave it out. "
+                "Predictions go to stdout, which > FILE saves."
+            )
         else:
             lines = predict(task, trained.codec, read_inputs(reader, files), strategy, machine)
         for line in lines:

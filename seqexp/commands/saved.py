@@ -50,7 +50,7 @@ def reconfigure(saved: Mapping[str, Any], overrides: list[str]) -> dict[str, Any
         if key in config and isinstance(config[key], dict):
             raise SeqexpError(f"A saved run keeps its {key}. Start a new run to change it.")
         if key not in known:
-            raise SeqexpError(f"Unknown key {key}. {alternatives(key, known)}")
+            raise SeqexpError(f"Unknown key {key}. {alternatives(key, _near(key, known))}")
         *parents, name = key.split(".")
         section = config
         for parent in parents:
@@ -58,6 +58,16 @@ def reconfigure(saved: Mapping[str, Any], overrides: list[str]) -> dict[str, Any
         section[name] = value
     absolute_paths(config)
     return config
+
+
+def _near(key: str, known: list[str]) -> list[str]:
+    """The keys of the same name in other sections, or those of its section, or the sections."""
+    first, last = key.split(".")[0], key.split(".")[-1]
+    return (
+        [name for name in known if name.endswith(f".{last}") and ".suggests." not in name]
+        or [name for name in known if name.startswith(f"{first}.") and ".suggests." not in name]
+        or list({name.split(".")[0] for name in known})
+    )
 
 
 def _choose_strategy(config: dict[str, Any], name: str) -> None:

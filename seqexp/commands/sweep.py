@@ -48,7 +48,7 @@ def sweep_job(
 ) -> float:
     path, overrides, config = Path(hydra.runtime.output_dir), list(hydra.overrides.task), None
     try:
-        config = settle(composed, hydra.runtime.choices)
+        config = settle(composed, hydra)
         result = train(config, path, overrides)
     except Exception as error:
         known = isinstance(error, SeqexpError)

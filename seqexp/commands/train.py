@@ -40,7 +40,7 @@ def job(composed: DictConfig) -> float:
     try:
         if misplaced := misplaced_folder(hydra, "run", "sweep"):
             raise SeqexpError(misplaced)
-        result = train(settle(composed, hydra.runtime.choices), path, overrides)
+        result = train(settle(composed, hydra), path, overrides)
     except SeqexpError as error:
         # Hydra would print a line of its own before it passed the error on.
         log.error("%s", error)

@@ -39,7 +39,10 @@ def describe(arguments: list[str]) -> str:
     config = compose(chosen, options.config_dir)
     title = " ".join(f"{group}={name}" for group, name in config.pop("choices").items())
     keys = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=96)
-    return "\n".join([_USAGE, "\n== Choices ==\n", *choices, f"\n== Keys under {title} ==\n", keys])
+    meanings = f"The files in {conf_folder()} say what each key means."
+    return "\n".join(
+        [_USAGE, "\n== Choices ==\n", *choices, f"\n== Keys under {title} ==\n", keys, meanings]
+    )
 
 
 def installed_version() -> str:

@@ -51,6 +51,8 @@ def test_the_runs_own_data_keeps_its_held_out_split_when_it_moves(cli, trained, 
         ("dataset.holdout=0.3", "has changed since"),
         ("model.hidden_size=9", "do not fit this model"),
         ("model=gru", "keeps its model"),
+        ("new.txt", "Write key=value"),
+        ("window=3", "batching.window"),
         ("batching.windo=3", "Did you mean batching.window?"),
     ],
 )

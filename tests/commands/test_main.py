@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from seqexp.commands.hydra_app import parse_override
+from seqexp import SeqexpError
+from seqexp.commands.hydra_app import compose, parse_override
 from tests import harness
 from tests.samples import ptb
 
@@ -16,6 +17,9 @@ from tests.samples import ptb
         (["+datset=ptb"], "Unknown key datset. Did you mean dataset?"),
         (["dataset=pbt"], "There is no dataset=pbt. Did you mean ptb?"),
         (["model.hiden_size=3"], "Did you mean model.hidden_size?"),
+        (["model=GRU"], "Did you mean gru?"),
+        (["experiment=flights"], "needs a value for dataset.root"),
+        (["+experiment=flights"], "without a +"),
         (["epochs=3"], "Did you mean trainer.epochs?"),
         (["trainer.device=cuda:99"], "needs GPU 99"),
         (["dataset.root=nowhere"], "nowhere does not exist"),
@@ -39,6 +43,18 @@ def test_bad_input_gets_a_short_message(cli, arguments, message):
     assert (code, out) == (1, "")
     assert message in err
     assert len(err.splitlines()) <= 2
+
+
+def test_an_experiment_inherits_what_it_needs_and_null_asks_for_the_stand_in(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    file = tmp_path / "experiment" / "mine.yaml"
+    file.write_text("seed: 1\n")
+    with pytest.raises(SeqexpError, match="must begin with"):
+        compose(["experiment=mine"], tmp_path)
+    file.write_text("# @package _global_\ndefaults: [flights]\n")
+    with pytest.raises(SeqexpError, match=r"experiment=mine needs a value for dataset\.root"):
+        compose(["experiment=mine"], tmp_path)
+    assert compose(["experiment=mine", "dataset.root=null"], tmp_path)["dataset"]["root"] is None
 
 
 def test_a_tilde_in_a_runs_folder_is_the_home_folder(monkeypatch):

@@ -59,6 +59,12 @@ def test_each_line_is_scored_by_itself_in_order(cli, language_model):
     assert lines[0]["log_probability"] == pytest.approx(lines[3]["log_probability"])
 
 
+def test_a_sampling_option_is_not_ignored(cli, language_model):
+    code, out, err = cli("predict", language_model, "a.txt", "--out", "scores.jsonl")
+    assert (code, out) == (1, "")
+    assert "--out is for sampling" in err
+
+
 def test_samples_follow_the_prompt_and_the_seed(cli, language_model):
     def draw(*more):
         return objects(cli("predict", language_model, "--text=the cat", "--count=3", *more).out)
