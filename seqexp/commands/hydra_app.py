@@ -62,7 +62,8 @@ def parse_override(argument: str) -> tuple[str, Any]:
 
 def _flags_last(arguments: list[str]) -> list[str]:
     """Hydra's parser takes only one stretch of overrides, and so refuses `a=1 -m b=2,3`."""
-    overrides, flags = [], []
+    overrides: list[str] = []
+    flags: list[str] = []
     for before, argument in pairwise(["", *arguments]):
         if argument.startswith("--") and re.split("[.=]", argument[2:])[0] in TOP_KEYS:
             key = argument[2:].partition("=")[0]
