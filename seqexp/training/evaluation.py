@@ -1,6 +1,6 @@
 """Scoring every sequence of a corpus once, under any strategy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -55,17 +55,37 @@ def score(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> S
     task.eval()
     run = Pass(task, corpus, strategy.evaluation_plan(corpus.lengths), machine)
     if isinstance(task, TokenTask):
-        pieces = _token_pieces(task, run)
+        pieces, size = _token_pieces(task, run), corpus.size
     else:
         assert isinstance(task, SequenceTask)
-        pieces = _sequence_pieces(task, run)
-    own = [(places, {k: to_array(v) for k, v in scores.items()}) for places, scores in pieces]
-    every = [piece for share in machine.world.gather(own) for piece in share]
-    order = np.argsort(np.concatenate([places for places, _ in every]))
-    return {name: np.concatenate([s[name] for _, s in every])[order] for name in every[0][1]}
+        pieces, size = _sequence_pieces(task, run), len(corpus)
+    filled, scores = _collect(pieces, size)
+    if machine.world.size > 1:
+        own = np.flatnonzero(filled), {name: values[filled] for name, values in scores.items()}
+        _, scores = _collect(machine.world.gather(own), size)
+    return scores
 
 
-def to_array(values: Tensor | list[str]) -> np.ndarray:
+def _collect(pieces: Iterable[Piece], size: int) -> tuple[np.ndarray, Scores]:
+    """Which of `size` places the pieces fill, and their scores in those places.
+
+    No piece is kept. A small block that outlives its step stops glibc from reusing the large
+    ones beside it, so memory would grow by a step's activations at every step.
+    """
+    filled, scores = np.zeros(size, bool), Scores()
+    for places, piece in pieces:
+        filled[places] = True
+        for name, values in piece.items():
+            array = to_array(values)
+            if name not in scores:
+                scores[name] = np.empty((size, *array.shape[1:]), array.dtype)
+            scores[name][places] = array
+    return filled, scores
+
+
+def to_array(values: Tensor | np.ndarray | list[str]) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return values
     if not isinstance(values, Tensor):
         return np.array(values, dtype=object)
     half = values.dtype in (torch.float16, torch.bfloat16)

@@ -1,6 +1,5 @@
 """How far a run has come."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seqexp.errors import SeqexpError, alternatives
-from seqexp.metrics import metric
+from seqexp.metrics import badness
 
 _ACTIVITIES = ("data", "compute", "evaluation", "checkpoints")
 
@@ -66,5 +65,4 @@ class Progress:
 
 
 def _badness(valid: dict[str, Any], monitor: str) -> tuple[float, ...]:
-    value = -valid[monitor] if metric(monitor).higher_is_better else valid[monitor]
-    return tuple(math.inf if math.isnan(x) else x for x in (value, valid["loss"]))
+    return tuple(badness(name, valid[name]) for name in (monitor, "loss"))
