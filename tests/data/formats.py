@@ -131,8 +131,8 @@ def npy_folder(folder, lengths):
 
 
 def audio(path, frames, kind):
-    """Noise, and for Ogg so much of it that the file has several pages."""
-    size = 12_000 if kind == "OGG" else 1 + 400 * (frames - 1)
+    """Noise, and for Ogg and MP3 enough to fill several of their blocks."""
+    size = 16_000 if kind in ("OGG", "MP3") else 1 + 400 * (frames - 1)
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, np.random.default_rng(0).uniform(-0.5, 0.5, size), 8000, format=kind)
     return path

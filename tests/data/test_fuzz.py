@@ -17,24 +17,25 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWar
 
 ROUNDS = 8 * int(os.environ.get("SEQEXP_FUZZ", 1))
 OURS = [name for name in FORMATS if not re.search("parquet|hdf5|flac|ogg|mp3", name)]
-WORDS = [
-    *"\"',;\t|\n\r \0\\[]{}<>-.%$\ufeff\u2028²٣",
-    *["", "0", "-1", "nan", "NaN", "inf", "null", "true", "[]", "{}", "<unk>", "\\ud800", "&amp;"],
-    *["1e29", "1e308", "1e-320", "9" * 20, "9" * 400, "1,5", "1.000", "20240311", "id", "time"],
-    *["0000-01-01", "9999-12-31 23:59", "13/13/13", "1 Jan 2024 EST", "+99:99", "Z", "train"],
+SIGNS = "\"',;\t|\n\r \0\\[]{}<>-.%$\ufeff\u2028"
+VALUES = [
+    *["", "0", "-1", "nan", "NaN", "inf", "null", "true", "[]", "<unk>", "\\ud800", "²", "٣", "id"],
+    *["1e29", "1e200", "-1e308", "1e-320", "9" * 20, "9" * 400, "1,5", "1.000", "20240311"],
+    *["0000-01-01", "9999-12-31 23:59", "13/13/13", "1 Jan 2024 8:00 EST", "2024-03-11 08:30+99"],
 ]
 
 
 def mutated(data, rng):
-    for _ in range(rng.choice([1, 1, 2, 4])):
-        spans = [m.span() for m in re.finditer(rb"[\w.]+|[^\n]+\n|[^,\t\n]+", data)] or [(0, 0)]
-        start, stop = rng.choice(spans)
-        at, word = rng.randrange(len(data) + 1), rng.choice(WORDS).encode()
+    """Most often one value changes, so that the file still parses and the damage goes deep."""
+    for _ in range(rng.choice([1, 1, 1, 3])):
+        part = rng.choice([rb"\d[\d.]*", rb"\d[\d.]*", rb'[^,\t\n"]+', rb"[^\n]+\n"])
+        start, stop = rng.choice([m.span() for m in re.finditer(part, data)] or [(0, 0)])
+        at, value = rng.randrange(len(data) + 1), rng.choice(VALUES).encode()
         data = rng.choice(
             [
-                data[:start] + word + data[stop:],
-                data.replace(data[start:stop], word) if stop else word,
-                data[:at] + word + data[at:],
+                *[data[:start] + value + data[stop:]] * 4,
+                data.replace(data[start:stop], value) if stop else value,
+                data[:at] + rng.choice(SIGNS).encode() + data[at:],
                 data[:at] + rng.randbytes(1) + data[at + 1 :],
                 data[:stop] + data[start:],
                 data[:start] + data[stop:],
@@ -80,7 +81,7 @@ def test_damaged_vectors_are_whole_or_refused(tmp_path):
 
 def test_any_cells_that_the_csv_module_writes_come_back(tmp_path):
     rng, path = random.Random(0), tmp_path / "t.csv"
-    words = [word for word in WORDS if word not in ("\0", "\r")]
+    words = [word for word in (*SIGNS, *VALUES) if word not in ("\0", "\r")]
     for _ in range(5 * ROUNDS):
         rows = [["k" + rng.choice(words), "".join(rng.choices(words, k=3))] for _ in range(3)]
         with path.open("w", encoding="utf-8", newline="") as file:

@@ -20,6 +20,8 @@ _UNKNOWN_FRAMES = 2**63 - 1
 _CHUNK = re.compile(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 # An MP3 states its length only in this tag. Without one, the decoder estimates it.
 _MP3_LENGTH = re.compile(rb"\0{9}(?:Xing|Info)\0\0\0")
+_MP3_FRAME = 1152
+"""Encoders differ on whether the tag's own frame counts."""
 
 
 def read_audio(path: Path) -> tuple[np.ndarray, int]:
@@ -53,7 +55,7 @@ def read_audio(path: Path) -> tuple[np.ndarray, int]:
 def _is_cut_off(file: soundfile.SoundFile, data: bytes, frames_read: int) -> bool:
     """libsndfile gives what there is, and at most writes a remark in its log."""
     if file.format == "MP3":
-        return frames_read < file.frames and _MP3_LENGTH.search(data) is not None
+        return frames_read + _MP3_FRAME < file.frames and _MP3_LENGTH.search(data) is not None
     if file.format == "OGG":
         # Either remark alone is common in whole files.
         return all(sign in file.extra_info for sign in ("lacks an end-of-stream", "Junk after"))

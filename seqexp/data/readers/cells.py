@@ -26,6 +26,7 @@ _NUMERIC_DATE = r"^(?:[A-Za-z]+,? )?(\d{1,4})[./-] ?(\d{1,2})[./-] ?(\d{1,4})(?!
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _NAMED_DATE = r"(?i)(?=.*[a-z]{3})(?:.*(?<![\d.:+])\d{4}(?!\d)|\d\d?[ -][a-z]{3,}[ -]\d\d(?![\d:]))"
 _ZONE = r"(?i)(?::\d\d|T\d{4,6})(?:[.,]\d+)?(?: ?[AP]M)? ?(?:Z|UTC|GMT|[+-]\d\d)"
+_TOTALS = ("total", "totals", "grand total", "sum")
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
@@ -75,6 +76,11 @@ def times(
         problem = "has no time zone, though other rows have. Give one in all rows or in none"
         refuse(cells, ~zoned, path, problem)
     return seconds, True
+
+
+def is_total(cell: str) -> bool:
+    """Whether it is how a spreadsheet's last row, of sums, begins."""
+    return cell.lower().rstrip(":") in _TOTALS
 
 
 def is_time_format(text: str) -> bool:
@@ -166,4 +172,6 @@ def _seconds(cells: "pd.Series", pattern: str) -> np.ndarray:
         dates = pd.to_datetime(cells, format=pattern, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
         raise SeqexpError(f"dataset.time_format={pattern} is not a pattern: {error}.") from error
-    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy(np.float64)
+    # Nanoseconds do not reach 9999-12-31, which databases write for "never".
+    since = dates.dt.tz_localize(None).to_numpy() - np.datetime64(0, "s")
+    return since / np.timedelta64(1, "s")

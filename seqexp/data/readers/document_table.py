@@ -7,7 +7,7 @@ from pathlib import Path
 from seqexp.data.codec import Record
 from seqexp.data.codecs.documents import Document
 from seqexp.data.labels import key_of
-from seqexp.data.readers.cells import Decimal, is_number, numbers
+from seqexp.data.readers.cells import Decimal, is_number, is_total, numbers
 from seqexp.data.readers.files import split_named
 from seqexp.data.readers.tables import table_rows
 from seqexp.errors import SeqexpError
@@ -45,6 +45,8 @@ class DocumentTable:
             name = row.get("id") or f"{self.path.stem}:{number}"
             document = Document(row["text"], plain.get(row["label"], row["label"]), place)
             yield Record(name, document, own, row.get("source"))
+        if is_total(row["text"]) and is_number(row["label"]):
+            raise SeqexpError(f"{place} looks like a row of totals. Remove it.")
 
     def unlabelled(self) -> Iterator[Record]:
         for number, line, row in self._rows("text"):

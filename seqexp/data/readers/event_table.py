@@ -9,7 +9,7 @@ import numpy as np
 
 from seqexp.data.codec import SPLITS
 from seqexp.data.codecs.events import Timeline
-from seqexp.data.readers.cells import Decimal, labels, refuse, times
+from seqexp.data.readers.cells import Decimal, is_total, labels, refuse, times
 from seqexp.data.readers.table_splits import by_column
 from seqexp.data.readers.tables import read_table
 from seqexp.errors import SeqexpError
@@ -24,7 +24,6 @@ _USUAL_NAMES = {
     "mark": ("mark", "event_type", "type", "event"),
     "split": ("split",),
 }
-_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class EventTable:
             **{role: labels(table[role]) for role in ("id", "mark") if role in table}
         )
         last = (table["id"] == table["id"].iloc[-1]).to_numpy()
-        if last.sum() == 1 and table["id"].iloc[-1].lower().rstrip(":") in _TOTALS:
+        if last.sum() == 1 and is_total(table["id"].iloc[-1]):
             refuse(table["id"], last, self.path, "looks like a row of totals. Remove it")
         if "split" not in table:
             return table.assign(split=split)

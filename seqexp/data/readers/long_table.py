@@ -11,7 +11,7 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.codec import SPLITS, Record
-from seqexp.data.readers.cells import Decimal, labels, refuse, times
+from seqexp.data.readers.cells import Decimal, is_total, labels, refuse, times
 from seqexp.data.readers.table_columns import Layout
 from seqexp.data.readers.table_splits import by_column, by_time, pieces
 from seqexp.data.readers.table_values import Typing
@@ -76,6 +76,13 @@ class LongTable:
             found = {self.path.stem: np.arange(len(self.cells))}
         else:
             found = dict(sorted(ids.groupby(ids).indices.items(), key=lambda item: item[1][0]))
+            if is_total(last := ids.iloc[-1]) and len(found[last]) == 1:
+                refuse(
+                    ids,
+                    (ids == last).to_numpy(),
+                    self.path,
+                    "looks like a row of totals. Remove it",
+                )
         if (clock := self.clock[0]) is None:
             return found
         return {id_: rows[np.argsort(clock[rows], kind="stable")] for id_, rows in found.items()}

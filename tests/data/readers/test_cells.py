@@ -96,6 +96,12 @@ def test_a_bad_date_names_its_row(bad):
         times(column("25/12/2013", "26/12/2013", bad), PATH)
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="Older pandas refuses these years.")
+def test_the_first_and_last_dates_of_databases():
+    seconds, _ = times(column("0001-01-01", "9999-12-31"), PATH)
+    assert seconds.tolist() == [-62_135_596_800, 253_402_214_400]
+
+
 def test_time_zones_apply_and_must_be_in_all_rows():
     seconds, _ = times(column("2013-03-31 01:30+01:00", "2013-03-31 03:30+02:00"), PATH)
     assert seconds[1] - seconds[0] == 3600

@@ -158,6 +158,7 @@ def test_the_vocabulary_comes_from_the_training_split(tmp_path):
         (table("a", "b"), {"order": ["a", "b"], "ordinal": False}, "Classes have no order"),
         (table("a", "A"), {}, "two or more labels"),
         ("text,label\nA,1\n ,2\n", {}, "row 3 has no text"),
+        (table(1, 2) + "Total,3\n", {}, "row 4 looks like a row of totals"),
         ("text,label\n", {}, "has no rows"),
         ("text,stars\nA,1\n", {}, "dataset.columns.label=NAME"),
         (table(1, 2), {"columns": {"id": "key"}}, "no column named key"),

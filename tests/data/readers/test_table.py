@@ -128,6 +128,7 @@ def test_a_list_of_numeric_columns_leaves_the_others_out(table):
         (CLEAN, {"ignore": ["puls"]}, "Did you mean pulse"),
         (CLEAN, {"label": "pulse", "numeric": ["pulse"]}, "would give the answer away"),
         ("1.5,2\n3,4\n", {"id": False, "time": False}, "begins with numbers"),
+        (CLEAN + "Total,6,1150.75,,106,\n", {}, "row 6: 'Total' looks like a row of totals"),
         (CLEAN.splitlines()[0], {}, "has no rows"),
         ("id,time,split\na,1,test\na,2,train\n", {}, "row 3: 'train' comes after a row of a later"),
     ],
