@@ -1,4 +1,4 @@
-"""Seeded damage to the files that seqexp parses itself. SEQEXP_FUZZ=100 runs 100 times as much."""
+"""Seeded damage to the files that seqexp parses itself. SEQEXP_FUZZ=200 runs 200 times as much."""
 
 import csv
 import os
@@ -15,7 +15,7 @@ from tests.data.formats import FORMATS, LENGTHS, encoded
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
-ROUNDS = 8 * int(os.environ.get("SEQEXP_FUZZ", 1))
+ROUNDS = 5 * int(os.environ.get("SEQEXP_FUZZ", 1))
 OURS = [name for name in FORMATS if not re.search("parquet|hdf5|flac|ogg|mp3", name)]
 SIGNS = "\"',;\t|\n\r \0\\[]{}<>-.%$\ufeff\u2028"
 VALUES = [

@@ -57,7 +57,8 @@ def _is_cut_off(file: soundfile.SoundFile, data: bytes, frames_read: int) -> boo
     if file.format == "MP3":
         return frames_read + _MP3_FRAME < file.frames and _MP3_LENGTH.search(data) is not None
     if file.format == "OGG":
-        # Either remark alone is common in whole files.
-        return all(sign in file.extra_info for sign in ("lacks an end-of-stream", "Junk after"))
+        # A page's 27th byte counts its segments, whose sizes follow (RFC 3533).
+        page = data[data.rfind(b"OggS\0") :]
+        return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
     chunk = _CHUNK.search(file.extra_info)
     return int(chunk[2]) < int(chunk[1]) < _UNKNOWN_BYTES if chunk else frames_read < file.frames
