@@ -74,6 +74,11 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
                     log.info("Preparing the data into %s", path)
                     _build(reader, codec, base, path)
                     stored = read_store(path)
+    except MemoryError as error:
+        raise SeqexpError(
+            f"There is too little memory to prepare {reader.root or 'the stand-in'}. A table, or "
+            "one sequence, is held whole; docs/limits.md says what each format needs."
+        ) from error
     except OSError as error:
         raise SeqexpError(
             f"Cannot prepare the data: {error}. The cache is in {folder}; SEQEXP_CACHE moves it."

@@ -91,6 +91,12 @@ def test_a_failed_build_leaves_nothing_behind(root):
     assert {path.suffix for path in (root.parent / "cache").iterdir()} <= {".lock"}
 
 
+def test_running_out_of_memory_names_the_data(root, monkeypatch):
+    monkeypatch.setattr(Text, "fit", lambda *_: np.empty(2**62, np.uint8))
+    with pytest.raises(SeqexpError, match=f"too little memory to prepare {root}"):
+        prepare(Text(root=str(root)))
+
+
 def test_holdout_takes_whole_groups_whatever_the_order():
     records = [Record(str(i), None, group=f"s{i % 10}") for i in range(100)]
     splits = {r.id: (r.group, r.split) for r in Holdout(records, 0.2, "speaker")}
