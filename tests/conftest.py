@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from seqexp.training.experiment import Experiment
 from tests import harness
 
 
@@ -26,6 +27,19 @@ def plain_logging():
     logger.handlers.clear()
     logger.propagate = True
     logger.setLevel(logging.INFO)
+
+
+@pytest.fixture
+def without_pictures(monkeypatch):
+    """They take most of a tiny run's time. The coverage contract draws them all."""
+    build = Experiment.build_task
+
+    def build_task(self, codec):
+        task = build(self, codec)
+        task.draw = lambda *_: None
+        return task
+
+    monkeypatch.setattr(Experiment, "build_task", build_task)
 
 
 @pytest.fixture

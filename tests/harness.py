@@ -85,7 +85,8 @@ def experiment(dataset, *overrides):
 
 
 def subprocess_environment():
-    return {**os.environ, "PYTHONPATH": str(REPOSITORY)}
+    # Without bytecode files, each process would compile the whole package again.
+    return {**os.environ, "PYTHONPATH": str(REPOSITORY), "PYTHONDONTWRITEBYTECODE": ""}
 
 
 @cache

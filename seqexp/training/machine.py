@@ -54,13 +54,13 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
     device = find_device(options.device)
     switches: Any = torch.utils.deterministic
     threads, filled = torch.get_num_threads(), switches.fill_uninitialized_memory
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    deterministic = torch.get_deterministic_debug_mode()
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.cuda.set_device(device)
     torch.set_num_threads(options.threads or threads)
-    torch.use_deterministic_algorithms(options.deterministic)
+    # The switch behind use_deterministic_algorithms, which takes seconds to import the compiler.
+    torch.set_deterministic_debug_mode("error" if options.deterministic else "default")
     switches.fill_uninitialized_memory = False
     try:
         # cuDNN's default of TF32 keeps 10 bits, too few for a loss that batching must not move.
@@ -70,5 +70,5 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
             yield Machine(device, options.precision, world, options.accumulate)
     finally:
         torch.set_num_threads(threads)
-        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        torch.set_deterministic_debug_mode(deterministic)
         switches.fill_uninitialized_memory = filled

@@ -42,6 +42,7 @@ def test_task(case):
     assert broken(harness.experiment(*case)) == {}
 
 
+@pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize("dataset", harness.options("dataset"))
 def test_a_checkpoint_has_one_loss_under_every_strategy(dataset, tmp_path):
     experiment = harness.experiment(dataset)

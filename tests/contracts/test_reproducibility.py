@@ -38,6 +38,7 @@ def run_with_snapshots(experiment, folder, monkeypatch):
         return run(experiment, folder / "whole"), snapshots
 
 
+@pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
 @pytest.mark.parametrize("case", harness.cases().values(), ids=harness.cases())
 def test_same_seed_same_weights_whatever_ran_before(case, strategy, tmp_path):

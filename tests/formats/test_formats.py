@@ -25,6 +25,7 @@ def unpack(tmp_path, monkeypatch):
     return shutil.unpack_archive
 
 
+@pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize(
     ("archive", "name"),
     [
