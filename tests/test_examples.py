@@ -1,7 +1,12 @@
 import json
+import os
 import runpy
 import shutil
+import subprocess
 
+import pytest
+
+from seqexp.training.run_directory import RunDirectory
 from tests import harness
 
 EXAMPLES = harness.REPOSITORY / "examples"
@@ -38,3 +43,28 @@ def test_table_to_report(tmp_path, monkeypatch):
         assert model in page
         result = json.loads((tmp_path / f"outputs/churn/{model}/result.json").read_text())
         assert result["test"]["auroc"] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("now", "restarts", "requeued"),
+    [("stopped", 0, True), ("stopped", 100, False), ("finished", 1, False), (None, 1, False)],
+)
+def test_the_slurm_script_requeues_only_if_this_start_was_interrupted(
+    now, restarts, requeued, tmp_path
+):
+    """With None, the start fails before it writes anything."""
+    run = RunDirectory(tmp_path / "outputs" / "job-7")
+    stopped = {"status": "interrupted", "interrupted_by": "trainer.max_time"}
+    for path in (run.result, tmp_path / "stopped"):
+        run.write_json(path, stopped)
+    run.write_json(tmp_path / "finished", {"status": "finished"})
+    work = f"sleep 0.05; cp {now} {run.result}" if now else "exit 1"
+    for name, body in {"srun": work, "scontrol": 'echo "$@" >> calls'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {"JOB_ID": 7, "CPUS_PER_TASK": 16, "RESTART_COUNT": restarts}
+    environment = {f"SLURM_{name}": str(value) for name, value in slurm.items()}
+    environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    script = harness.REPOSITORY / "examples" / "requeue.sbatch"
+    subprocess.run(["bash", script], cwd=tmp_path, env=environment, check=False)
+    assert ("requeue 7" in (tmp_path / "calls").read_text()) == requeued

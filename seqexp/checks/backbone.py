@@ -1,104 +1,265 @@
-"""A backbone alone, on random input."""
+"""A backbone alone, on random input.
 
-from collections.abc import Iterator
+Its weights are perturbed, since a fault can hide behind a layer that starts at zero. Its input is
+short and also long, since a fault can hide beyond a kernel's first chunk.
+"""
 
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from seqexp.batching.batch import mask_of
-from seqexp.checks.finding import Finding, gradients, relative_gap, without_global_dropout
+from seqexp.batching.collate import collate
+from seqexp.batching.stateful import Stateful
+from seqexp.checks.finding import (
+    Finding,
+    gradients,
+    measure,
+    perturb,
+    relative_gap,
+    without_global_dropout,
+)
+from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone, BackboneFactory
-from seqexp.models.dropout import keyed
+from seqexp.models.dropout import Layout, find_layouts, keyed, keyed_at, replaying
 from seqexp.models.state import State, reset
+from seqexp.randomness import draws
+from seqexp.training.lanes import Lanes
 
-_INPUT_SIZE = 6
+log = logging.getLogger(__name__)
+
+_LONG = 2304
+_LONG_SUMS = 1e-4
+"""The rounding allowed where that many tokens may be summed in another order."""
+_CUTS = (1, 2, 3, 7, 16, 31, 32, 64, 65, 128, 200, 256, 512, 777, 1024, 1500, 2048, 2200)
+"""At the ends of the usual chunks, and within them."""
+_PIECES = (1, 1, 2, 5, 300, 64, 3, 1100, 37)
 
 
-def check_backbone(factory: BackboneFactory, window: int = 12) -> Iterator[Finding]:
-    def fresh(training: bool = False) -> Backbone:
+def check_backbone(
+    factory: BackboneFactory, window: int = 12, input_size: int = 6, longest: int = 1
+) -> Iterator[Finding]:
+    """`longest` is the longest sequence of the data, which the backbone must be able to take."""
+    trial = _Trial(factory, window, input_size, longest)
+    padding = "padding changes no output, gradient or statistic"
+    yield measure("invariance", padding, trial.other_padding)
+    yield measure("invariance", f"more {padding}", trial.more_padding, _LONG_SUMS)
+    yield measure("invariance", "a row gives the same alone as in a batch", trial.alone, _LONG_SUMS)
+    yield measure("invariance", "no state is left over from the batch before", trial.left_over)
+    if trial.backbone.causal:
+        claim = "no output depends on a later token"
+        yield measure("composition", claim, trial.look_ahead, _LONG_SUMS)
+    if trial.backbone.carries_state:
+        claim = "windows with carried state equal the whole"
+        yield measure("invariance", claim, trial.windows, _LONG_SUMS)
+        yield measure("invariance", "a state that is reset to zeros starts afresh", trial.zeros)
+        yield measure("invariance", "a row's state goes with it from batch to batch", trial.lanes)
+
+
+class _Trial:
+    """Each claim's method yields the gaps that should be zero."""
+
+    def __init__(
+        self, factory: BackboneFactory, window: int, input_size: int, longest: int
+    ) -> None:
+        self.factory, self.window, self.input_size = factory, window, input_size
+        self.long = -(-max(_LONG, 4 * window) // window) * window
+        random = torch.Generator().manual_seed(0)
+        self.x, self.other = torch.randn(2, 4, self.long + window, input_size, generator=random)
+
+        self.noise = 1.0
+        self.backbone = self.fresh()
+        (first,) = self.whole(self.backbone, self.x[:1, : 4 * window])
+        self.stride = 1 if len(first) == 4 * window else window
+        """Where it may be cut. The window is a multiple of any factor by which it subsamples."""
+        try:
+            self.whole(self.backbone, self.x[:1])
+        except (RuntimeError, IndexError, ValueError, AssertionError) as error:
+            self.long = max(4 * window, longest - window)
+            self.whole(self.backbone, self.x[:1, : self.long + window])
+            log.warning(
+                "The backbone fails on %d tokens (%s), so it is checked on %d.",
+                *(self.x.shape[1], error, self.long + window),
+            )
+        # A recurrence whose weights are not kept in bounds may overflow when they are moved.
+        while self.noise > 1e-3 and not self._bounded():
+            self.noise /= 10
+            self.backbone = self.fresh()
+
+    def _bounded(self) -> bool:
+        return bool(self.whole(self.backbone, self.x[:1, : self.long])[0].abs().max() < 1e6)
+
+    def fresh(self, training: bool = False) -> Backbone:
         torch.manual_seed(0)
-        backbone = factory(_INPUT_SIZE).train(training)
+        backbone = self.factory(self.input_size).train(training)
         without_global_dropout(backbone)
+        perturb(backbone, self.noise)
         return backbone
 
-    random = torch.Generator().manual_seed(0)
-    sizes = (4 * window, 2 * window + window // 2, window + 1, window)
-    lengths = torch.tensor(sizes)
-    x, other = torch.randn(2, len(lengths), sizes[0], _INPUT_SIZE, generator=random)
-    full = torch.full_like(lengths, sizes[0])
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        backbone = self.fresh(training=True)
 
-    refilled = torch.where(mask_of(lengths, x.shape[1])[..., None], x, 3 * other)
-    longer = torch.cat([x, other[:, :window]], dim=1)
-    plain = _train_once(fresh(True), x, lengths)
-    # Zeroed padding still counts in a mean, which shows only when there is more of it.
-    for what, padded in {"padding": refilled, "more padding": longer}.items():
-        gap = max(map(relative_gap, plain, _train_once(fresh(True), padded, lengths)))
-        yield Finding("invariance", f"{what} changes no output, gradient or statistic", gap)
+        def forward(rows: int, width: int) -> None:
+            with keyed(torch.zeros(rows, width, dtype=torch.long)):
+                backbone(self.x[:rows, :width], torch.full((rows,), width), None)
 
-    together = _rows(fresh(), x, lengths)
-    alone = [_rows(fresh(), x[i : i + 1, :n], lengths[i : i + 1])[0] for i, n in enumerate(sizes)]
-    yield Finding(
-        "invariance", "a row gives the same alone as in a batch", relative_gap(together, alone)
-    )
+        return find_layouts(backbone, forward, self.window)
 
-    used = fresh()
-    _rows(used, other, full)
-    gap = relative_gap(together, _rows(used, x, lengths))
-    yield Finding("invariance", "no state is left over from the batch before", gap)
+    @cached_property
+    def repeatable_modes(self) -> list[Backbone]:
+        """The backbone in evaluation, and also in training unless it then draws noise itself."""
+        backbone = self.fresh(training=True)
+        before = torch.get_rng_state()
+        self.whole(backbone, self.x[:2, : self.window])
+        return [self.backbone, backbone] if torch.get_rng_state().equal(before) else [self.backbone]
 
-    if used.causal:
-        changed = torch.cat([x[:, :window], other[:, window:]], dim=1)
-        seen = len(_rows(fresh(), x[:, :window], full.clamp(max=window))[0])
-        past = ([row[:seen] for row in _rows(fresh(), each, full)] for each in (x, changed))
-        yield Finding("composition", "no output depends on a later token", relative_gap(*past))
+    def run(
+        self, backbone: Backbone, x: Tensor, lengths: Tensor, state: State = None, start: int = 0
+    ) -> tuple[list[Tensor], State]:
+        """Each row's real outputs, and the state. `start` is the position of the first token."""
 
-    if used.carries_state:
-        yield from _check_state(fresh(), _rows(fresh(), x, full), x, other, window)
+        def keys(places: np.ndarray) -> Tensor:
+            bits = draws(np.arange(len(x), dtype=np.uint64)[:, None] << np.uint64(32), places)
+            return torch.from_numpy((bits >> np.uint64(33)).astype(np.int64))
 
-
-def _check_state(
-    backbone: Backbone, whole: list[Tensor], x: Tensor, other: Tensor, window: int
-) -> Iterator[Finding]:
-    def in_windows(values: Tensor, state: State) -> tuple[Tensor, State]:
-        pieces = []
-        for piece in values.split(window, dim=1):
-            y, _, state = backbone(piece, torch.full((len(piece),), piece.shape[1]), state)
-            pieces.append(y)
-        return torch.cat(pieces, dim=1), state
-
-    y, state = in_windows(x, None)
-    yield Finding(
-        "invariance", "windows with carried state equal the whole", relative_gap(whole, y)
-    )
-    _, state = in_windows(other, state)
-    y, _ = in_windows(x, reset(state, torch.ones(len(x), dtype=torch.bool)))
-    yield Finding(
-        "invariance", "a state that is reset to zeros starts afresh", relative_gap(whole, y)
-    )
-
-
-def _rows(backbone: Backbone, x: Tensor, lengths: Tensor) -> list[Tensor]:
-    name, size = type(backbone).__name__, getattr(backbone, "output_size", None)
-    match backbone(x, lengths, None):
-        case (Tensor() as y, Tensor() as kept, _) if y.ndim == 3 and kept.shape == lengths.shape:
-            lengths = kept
-        case _:
+        layouts = self.layouts if backbone.training else []
+        with keyed_at(keys, np.full(len(x), start), x.shape[1], layouts):
+            returned = backbone(x.clone(), lengths, state)
+        name, size = type(backbone).__name__, getattr(backbone, "output_size", None)
+        match returned:
+            case (Tensor(ndim=3) as y, Tensor() as kept, state) if kept.shape == lengths.shape:
+                pass
+            case _:
+                raise SeqexpError(
+                    f"{name}.forward must return (y, lengths, state), with y as (rows, tokens, "
+                    "size)."
+                )
+        if (len(y), y.shape[2]) != (len(x), size):
             raise SeqexpError(
-                f"{name}.forward must return (y, lengths, state), with y as (rows, tokens, size)."
+                f"{name} gives y the shape {tuple(y.shape)} for {len(x)} rows, and its output_size "
+                f"is {size}. y must be (rows, tokens, output_size)."
             )
-    if (len(y), y.shape[2]) != (len(x), size):
-        raise SeqexpError(
-            f"{name} gives y the shape {tuple(y.shape)} for {len(x)} rows, and its output_size is "
-            f"{size}. y must be (rows, tokens, output_size)."
-        )
-    return [row[:length] for row, length in zip(y, lengths.tolist(), strict=True)]
+        return [row[:length] for row, length in zip(y, kept.tolist(), strict=True)], state
 
+    @torch.no_grad()
+    def whole(self, backbone: Backbone, x: Tensor) -> list[Tensor]:
+        return self.run(backbone, x, torch.full((len(x),), x.shape[1]))[0]
 
-def _train_once(backbone: Backbone, x: Tensor, lengths: Tensor) -> list[list[Tensor]]:
-    """The real outputs, the gradients and the buffers after one pass."""
-    with keyed(torch.arange(len(x) * x.shape[1]).view(-1, len(x)).T.contiguous()):
-        rows = _rows(backbone, x, lengths)
-    if (total := torch.cat(rows).sin().sum()).requires_grad:
-        total.backward()
-    return [rows, gradients(backbone), list(backbone.buffers())]
+    def batches(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """A short batch and a long one: the input, other input to pad it with, and the lengths."""
+        window = self.window
+        short = [4 * window, 2 * window + window // 2, window + 1, window]
+        for sizes in (short, [self.long, self.long * 5 // 9]):
+            x, other = (values[: len(sizes), : sizes[0]] for values in (self.x, self.other))
+            yield x, other, torch.tensor(sizes)
+
+    def train_once(self, x: Tensor, lengths: Tensor) -> list[list[Tensor]]:
+        """The real outputs, the gradients and the buffers after one pass."""
+        _, backbone = self.layouts, self.fresh(training=True)
+        with replaying():
+            rows, _ = self.run(backbone, x.requires_grad_(), lengths)
+            if (total := torch.cat(rows).sin().sum()).requires_grad:
+                total.backward()
+        return [rows, gradients(backbone), list(backbone.buffers())]
+
+    @cached_property
+    def trained(self) -> list[list[list[Tensor]]]:
+        return [self.train_once(x.clone(), lengths) for x, _, lengths in self.batches()]
+
+    def other_padding(self) -> Iterator[float]:
+        for plain, (x, other, lengths) in zip(self.trained, self.batches(), strict=True):
+            refilled = torch.where(mask_of(lengths, x.shape[1])[..., None], x, 3 * other)
+            yield from map(relative_gap, plain, self.train_once(refilled, lengths))
+
+    def more_padding(self) -> Iterator[float]:
+        """Zeroed padding still counts in a mean, which shows only when there is more of it."""
+        for plain, (x, other, lengths) in zip(self.trained, self.batches(), strict=True):
+            longer = torch.cat([x, other[:, : self.window]], dim=1)
+            yield from map(relative_gap, plain, self.train_once(longer, lengths))
+
+    @torch.no_grad()
+    def alone(self) -> Iterator[float]:
+        for x, _, lengths in self.batches():
+            alone = [self.whole(self.fresh(), x[i : i + 1, :n])[0] for i, n in enumerate(lengths)]
+            yield relative_gap(self.run(self.fresh(), x, lengths)[0], alone)
+
+    def left_over(self) -> Iterator[float]:
+        for x, other, _ in self.batches():
+            used = self.fresh()
+            self.whole(used, other)
+            yield relative_gap(self.whole(self.fresh(), x), self.whole(used, x))
+
+    def look_ahead(self) -> Iterator[float]:
+        """What follows a cut is changed, and then taken away, since its length tells too."""
+        x, other = self.x[:1, : self.long], self.other[:1, : self.long]
+        cuts = {-(-cut // self.stride) * self.stride for cut in (self.window, *_CUTS)}
+        # A backbone that needs sequences whole need not take very short ones.
+        shortest = 1 if self.backbone.carries_state else self.window
+        for backbone in (self.backbone, self.fresh(training=True)):
+
+            def outputs(values: Tensor, backbone: Backbone = backbone) -> Tensor:
+                torch.manual_seed(0)
+                return self.whole(backbone, values)[0]
+
+            whole = outputs(x)
+            for cut in sorted(cut for cut in cuts if cut < self.long):
+                seen = cut * len(whole) // self.long
+                changed = outputs(torch.cat([x[:, :cut], other[:, cut:]], dim=1))
+                yield relative_gap([whole[:seen]], [changed[:seen]])
+                if cut >= shortest and (not backbone.training or len(self.repeatable_modes) > 1):
+                    yield relative_gap([whole[:seen]], [outputs(x[:, :cut])[:seen]])
+
+    @torch.no_grad()
+    def in_pieces(
+        self, backbone: Backbone, x: Tensor, cuts: Sequence[int], state: State = None
+    ) -> tuple[list[Tensor], State]:
+        pieces = []
+        for start, stop in pairwise([0, *(cut for cut in cuts if cut < x.shape[1]), x.shape[1]]):
+            lengths = torch.full((len(x),), stop - start)
+            rows, state = self.run(backbone, x[:, start:stop], lengths, state, start)
+            pieces.append(rows)
+        return [torch.cat(row) for row in zip(*pieces, strict=True)], state
+
+    def windows(self) -> Iterator[float]:
+        x = self.x[:2, : self.long]
+        uneven = np.cumsum(-(-np.array(_PIECES) // self.stride) * self.stride).tolist()
+        for backbone in self.repeatable_modes:
+            whole = self.whole(backbone, x)
+            for cuts in (range(self.window, self.long, self.window), uneven):
+                yield relative_gap(whole, self.in_pieces(backbone, x, cuts)[0])
+
+    def zeros(self) -> Iterator[float]:
+        x, other, _ = next(self.batches())
+        cuts = range(self.window, x.shape[1], self.window)
+        every = torch.ones(len(x), dtype=torch.bool)
+        _, state = self.in_pieces(self.backbone, other, cuts)
+        fresh, _ = self.in_pieces(self.backbone, x, cuts)
+        yield relative_gap(fresh, self.in_pieces(self.backbone, x, cuts, reset(state, every))[0])
+
+    @torch.no_grad()
+    def lanes(self) -> Iterator[float]:
+        """Sequences enter and leave lanes at different steps, as under `batching=stateful`."""
+        window = self.window
+        lengths = np.ceil(window * np.array([4, 1, 1.5, 2.5, 1, 3.5, 2])).astype(np.int64)
+        tokens = torch.cat([self.x, self.other])[:, : 4 * window]
+        rows = [tokens[number, :length] for number, length in enumerate(lengths)]
+        corpus = Corpus(np.append(0, lengths.cumsum()), {"x": torch.cat(rows).numpy()})
+        plan = Stateful(batch_size=3, window=window).plan(lengths)
+        lanes, pieces = Lanes(plan.lanes), defaultdict(list)
+        for step in plan:
+            batch = collate(corpus, step)
+            ys, state = self.run(self.backbone, batch["x"], batch.lengths, lanes.take(batch))
+            lanes.keep(batch.tensor(step.lane), state)
+            for sequence, y in zip(step.sequence.tolist(), ys, strict=True):
+                pieces[sequence].append(y)
+        for sequence, row in enumerate(rows):
+            alone, _ = self.in_pieces(self.backbone, row[None], range(window, len(row), window))
+            yield relative_gap(alone, [torch.cat(pieces[sequence])])

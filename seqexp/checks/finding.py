@@ -1,11 +1,13 @@
-"""The outcome of one check."""
+"""The outcome of one check, and what the checks share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+
+from seqexp.errors import SeqexpError
 
 
 @dataclass(frozen=True)
@@ -16,10 +18,24 @@ class Finding:
     claim: str
     gap: float
     tolerance: float = 1e-5
+    error: str | None = None
+    """What the component raised, if the gap could not be measured."""
 
     @property
     def holds(self) -> bool:
         return self.gap <= self.tolerance
+
+
+def measure(
+    promise: str, claim: str, gaps: Callable[[], Iterable[float]], tolerance: float = 1e-5
+) -> Finding:
+    """The largest of the gaps. A component that raises has broken the claim too."""
+    try:
+        return Finding(promise, claim, max(gaps()), tolerance)
+    except SeqexpError:
+        raise
+    except Exception as error:
+        return Finding(promise, claim, math.inf, tolerance, f"{type(error).__name__}: {error}")
 
 
 def relative_gap(expected: Iterable[Tensor], actual: Iterable[Tensor]) -> float:
@@ -36,6 +52,22 @@ def relative_gap(expected: Iterable[Tensor], actual: Iterable[Tensor]) -> float:
     gap = (wanted - found).where(wanted != found, 0).abs().max()
     scale = wanted.nan_to_num(0, 0, 0).abs().max().clamp(min=1e-30)
     return float((gap / scale).nan_to_num(math.inf, math.inf))
+
+
+@torch.no_grad()
+def perturb(module: nn.Module, noise: float = 1.0) -> None:
+    """Move the weights as training might. Those near zero get noise, and the others shrink.
+
+    Shrinking keeps a weight's sign and keeps it below 1, on which a decay may depend.
+    """
+    random = torch.Generator().manual_seed(0)
+    for parameter in module.parameters():
+        if parameter.requires_grad and parameter.numel():
+            scale = 0.3 / math.sqrt(parameter[0].numel() if parameter.ndim > 1 else 1)
+            drawn = torch.randn(parameter.shape, generator=random) * scale * noise
+            factor = 1 - torch.rand(parameter.shape, generator=random) / 2
+            small = parameter.abs() < scale / 10
+            parameter.copy_(torch.where(small, parameter + drawn, parameter * factor))
 
 
 def without_global_dropout(module: nn.Module) -> None:

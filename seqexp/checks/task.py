@@ -1,5 +1,6 @@
 """A task with its backbone, on some of its data."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,13 +15,21 @@ from seqexp.batching.padded import Padded
 from seqexp.batching.plan import Rows
 from seqexp.batching.stateful import Stateful
 from seqexp.batching.strategy import Strategy
-from seqexp.checks.finding import Finding, gradients, relative_gap, without_global_dropout
+from seqexp.checks.finding import (
+    Finding,
+    gradients,
+    measure,
+    perturb,
+    relative_gap,
+    without_global_dropout,
+)
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError
+from seqexp.models.backbone import Backbone
 from seqexp.tasks.task import SequenceTask, Task
 from seqexp.training.backward import TrainingPass
-from seqexp.training.evaluation import evaluate
+from seqexp.training.evaluation import evaluate, score, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.machine import Machine
 from seqexp.training.passes import Pass
@@ -31,9 +40,11 @@ _ROWS = 5
 def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator[Finding]:
     """`corpus` should be small, since it is run a dozen times, and on the CPU."""
 
-    def fresh() -> Task:
+    def fresh(global_dropout: bool = False) -> Task:
         task = experiment.build_task(codec)
-        without_global_dropout(task)
+        perturb(task)
+        if not global_dropout:
+            without_global_dropout(task)
         return task
 
     whole = Padded(batch_size=_ROWS)
@@ -45,15 +56,23 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
             Stateful(batch_size=2, window=window, join=False),
         ]
     task = fresh()
+    joined = view(corpus, codec, experiment.strategy, task) is not corpus
+    if not joined:
+        others.append(experiment.strategy)
     if not task.targets(corpus).sum():
         raise SeqexpError(
             f"The first {len(corpus)} training sequences have nothing to predict, so the task "
             "cannot be checked on them. Check on data that begins with labelled sequences."
         )
-    losses = [evaluate(task, corpus, codec, s, Machine()).summary["loss"] for s in [whole, *others]]
-    # A log-density can lie near zero, where a relative gap says nothing.
-    gap = float(np.ptp(losses) / max(abs(losses[0]), 1.0))
-    yield Finding("invariance", "the evaluation loss is the same under every strategy", gap)
+
+    def losses() -> Iterator[float]:
+        scored = (evaluate(task, corpus, codec, s, Machine()) for s in [whole, *others])
+        yield _spread([each.summary["loss"] for each in scored])
+
+    yield measure("invariance", "the evaluation loss is the same under every strategy", losses)
+    if joined:
+        claim = "joined text has the same loss in windows as whole"
+        yield measure("invariance", claim, lambda: _joined_gaps(fresh(), corpus, window))
 
     plain = _step(TrainingPass, fresh(), corpus, whole)
     gap = max(map(relative_gap, plain, _step(_Refilling, fresh(), corpus, whole)))
@@ -66,10 +85,35 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
     yield Finding("reproducibility", "the same seed gives the same gradient", gap, 0.0)
 
     if windows and isinstance(task, SequenceTask):
-        gap = _two_pass_gap(
-            experiment.build_task(codec), corpus, Chunked(batch_size=_ROWS, window=window)
-        )
-        yield Finding("invariance", "in training, windows see the noise that the whole saw", gap)
+        chunked = Chunked(batch_size=_ROWS, window=window)
+        claim = "in training, windows see the noise that the whole saw"
+        yield measure("invariance", claim, lambda: [_two_pass_gap(fresh(True), corpus, chunked)])
+
+
+def _spread(losses: list[float]) -> float:
+    # A log-density can lie near zero, where a relative gap says nothing.
+    gap = float(np.ptp(losses) / max(abs(losses[0]), 1.0))
+    return math.inf if math.isnan(gap) else gap
+
+
+def _joined_gaps(task: Task, corpus: Corpus, window: int) -> Iterator[float]:
+    """Two lanes make the few lines at hand as long a text as they can be."""
+    lanes, stateful = corpus.joined(2), Stateful(batch_size=2, window=window)
+    scores = (score(task, lanes, s, Machine())["loss"] for s in (Padded(batch_size=2), stateful))
+    yield _spread([float(each.mean(dtype=np.float64)) for each in scores])
+    _step(TrainingPass, task, lanes, stateful)
+
+
+def input_size_of(experiment: Experiment, codec: Codec) -> int:
+    """The size of the input that the task gives its first backbone."""
+    sizes = []
+
+    def backbone(size: int) -> Backbone:
+        sizes.append(size)
+        return experiment.backbone(size)
+
+    experiment.task(codec, backbone)
+    return sizes[0] if sizes else 1
 
 
 def window_of(experiment: Experiment) -> int:

@@ -14,7 +14,7 @@ from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.models.backbone import Backbone
 from seqexp.settings import Positive
-from seqexp.tasks.task import Task
+from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.experiment import Experiment
 from seqexp.training.loggers import Logger
 from seqexp.training.optim import Optim
@@ -39,7 +39,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         raise SeqexpError(
             f"trainer.monitor={monitor} is no metric here. {alternatives(monitor, known)}"
         )
-    logger, frozen = config.get("logger"), config["freeze"]
+    logger, frozen = config.get("logger"), config.get("freeze", [])
     return Experiment(
         config=config,
         seed=checked("seed", config["seed"], int),
@@ -53,8 +53,8 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         logger=bind("logger", target("logger", logger, Logger), logger, later=2)
         if logger
         else None,
-        init_uniform=checked("init_uniform", config["init_uniform"], Positive | None),
-        init_from=checked("init_from", config["init_from"], Path | None),
+        init_uniform=checked("init_uniform", config.get("init_uniform"), Positive | None),
+        init_from=checked("init_from", config.get("init_from"), Path | None),
         freeze=checked("freeze", [frozen] if isinstance(frozen, str) else frozen, list[str]),
         overrides=list(overrides),
     )
@@ -91,6 +91,11 @@ def _check_pairing(
         raise SeqexpError(
             f"{chosen['model']} looks ahead, so under {chosen['task']} it would see the very "
             "tokens that it has to predict. Use model=lstm."
+        )
+    if task.joins and not issubclass(task, TokenTask):
+        raise SeqexpError(
+            f"{task.__name__} has a loss for each sequence, and joined text has no sequences. Set "
+            "joins = False in it."
         )
     if strategy.windowed and not backbone.carries_state:
         raise SeqexpError(

@@ -17,21 +17,27 @@ def main(arguments: list[str]) -> int:
 
     from seqexp.checks.backbone import check_backbone
     from seqexp.checks.reader import check_reader
-    from seqexp.checks.task import check_task, window_of
+    from seqexp.checks.task import check_task, input_size_of, window_of
     from seqexp.commands.assembly import assemble
+    from seqexp.commands.trust import is_built_in
     from seqexp.data.cache import prepare
 
     experiment = assemble(config)
     data = prepare(experiment.reader)
     sample = data.splits["train"].head(_SEQUENCES)
+    size = input_size_of(experiment, data.codec)
+    longest = max(int(corpus.lengths.max()) for corpus in data.splits.values())
     checks = {
-        "model": check_backbone(experiment.backbone, window_of(experiment)),
+        "model": check_backbone(experiment.backbone, window_of(experiment), size, longest),
         "task": check_task(experiment, data.codec, sample),
         "dataset": check_reader(experiment.reader, data),
     }
-    findings = [
-        (f"{group}={config['choices'][group]}", f) for group in checks for f in checks[group]
-    ]
+
+    def part_of(group: str) -> str:
+        target = config[group]["_target_"]
+        return f"{group}={config['choices'][group] if is_built_in(target) else target}"
+
+    findings = [(part_of(group), finding) for group in checks for finding in checks[group]]
     rows = [
         [
             "ok" if f.holds else "BROKEN",
@@ -44,6 +50,9 @@ def main(arguments: list[str]) -> int:
         for part, f in findings
     ]
     print(tabulate(rows, ["", "part", "promise", "claim", "gap", "allowed"], disable_numparse=True))
+    for part, finding in findings:
+        if finding.error:
+            print(f'\n{part} raised an error under "{finding.claim}". {finding.error}')
     broken = sum(not finding.holds for _, finding in findings)
     print(
         f"\n{broken} of {len(rows)} checks failed." if broken else f"\nAll {len(rows)} checks hold."

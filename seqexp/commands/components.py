@@ -2,8 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
-from dataclasses import is_dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, fields, is_dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -47,7 +47,7 @@ def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
 def bind(section: str, kind: type[T], config: Mapping[str, Any], later: int = 0) -> partial[T]:
     """`kind` with its checked settings. The first `later` arguments are left to the caller."""
     parameters = dict(list(inspect.signature(kind).parameters.items())[later:])
-    hints = get_type_hints(kind if is_dataclass(kind) else kind.__init__, include_extras=True)
+    hints = _hints(kind)
     named = {k: p for k, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     settings = {}
@@ -72,6 +72,23 @@ def build(section: str, kind: type[T], config: Mapping[str, Any]) -> T:
         return make()
     except SeqexpError as error:
         raise SeqexpError(f"In {section}: {error}") from error
+
+
+def default_of(kind: type[Any], names: Sequence[str]) -> Any:
+    """The constructor's default for a key, which may be nested. An unknown key's is None."""
+    name, *rest = names
+    if rest:
+        hint = _hints(kind).get(name)
+        return default_of(hint, rest) if isinstance(hint, type) and is_dataclass(hint) else None
+    for field in fields(kind) if is_dataclass(kind) else ():
+        if field.name == name and field.default_factory is not MISSING:
+            return field.default_factory()
+    parameter = inspect.signature(kind).parameters.get(name)
+    return None if parameter is None else parameter.default
+
+
+def _hints(kind: type[Any]) -> dict[str, Any]:
+    return get_type_hints(kind if is_dataclass(kind) else kind.__init__, include_extras=True)
 
 
 def accepts(kind: type[Any], key: str) -> bool:

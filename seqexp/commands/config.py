@@ -28,6 +28,18 @@ def conf_folder() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
 
 
+def built_in_defaults(choices: Mapping[str, str]) -> dict[str, Any]:
+    """What seqexp's own files say under these choices, with no interpolation resolved."""
+    parts = [OmegaConf.load(conf_folder() / "config.yaml")]
+    for group in GROUPS:
+        for file in conf_folder().glob(f"{group}/*.yaml"):
+            if file.stem == choices[group]:
+                content = OmegaConf.load(file)
+                parts.append(content if group in content else OmegaConf.create({group: content}))
+    config: Any = OmegaConf.to_container(OmegaConf.merge(*parts))
+    return {key: value for key, value in config.items() if key in _KEYS}
+
+
 def settle(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     """Resolve every value, and name the option that was chosen in each group."""
     try:
@@ -57,7 +69,8 @@ def check_keys(keys: Iterable[object]) -> None:
 def check_shape(config: Mapping[str, Any]) -> None:
     check_keys(config)
     for key in _KEYS:
-        if key not in config or isinstance(config[key], dict) != (key in _SECTIONS):
+        lacking = key not in config and key in (*_SECTIONS, "seed")
+        if lacking or isinstance(config.get(key), dict) != (key in _SECTIONS):
             raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
     if not isinstance(config.get("logger"), dict | None):
         raise SeqexpError("logger is not of the right shape.")

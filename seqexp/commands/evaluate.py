@@ -39,7 +39,8 @@ def main(arguments: list[str]) -> int:
     from seqexp.training.summary import describe_notes
 
     trained = open_trained(options.run, options.overrides, options.trust)
-    data = _data(trained, any(o.startswith("dataset.root=") for o in options.overrides))
+    other_root = any(override.startswith("dataset.root=") for override in options.overrides)
+    data = _data(trained, options.run, other_root)
     if options.split not in data.splits:
         raise SeqexpError("New files are scored as a test split. Leave --split out.")
     corpus, experiment = data.splits[options.split], trained.experiment
@@ -55,22 +56,22 @@ def main(arguments: list[str]) -> int:
         if options.outputs:
             write_rows(options.outputs, result.outputs)
         print(to_json(result.summary))
+    result.require_finite(options.split)
     return 0
 
 
-def _data(trained: "Trained", other_root: bool) -> "Data":
+def _data(trained: "Trained", run: Path, other_root: bool) -> "Data":
     """The run's own data, wherever it lies now, or else new files under the run's codec."""
-    from seqexp.data.cache import prepare, prepare_again
-    from seqexp.data.keys import contents_key, source_files
+    from seqexp.data.cache import prepare
+    from seqexp.data.keys import Sources
+    from seqexp.data.provenance import reopen
+    from seqexp.training.checkpoint import provenance
+    from seqexp.training.run_directory import RunDirectory
 
-    reader = trained.experiment.reader
-    if other_root and contents_key(source_files(reader)) != trained.checkpoint["source"]:
+    directory, reader = RunDirectory(run), trained.experiment.reader
+    then = provenance(trained.checkpoint, directory)
+    if other_root and Sources.of(reader).contents != then.source:
         return prepare(reader, trained.codec)
-    data = prepare_again(reader, trained.checkpoint["base_codec"])
-    if data.fingerprint != trained.checkpoint["fingerprint"]:
-        raise SeqexpError(
-            f"The data ({data.name}) has changed since the run trained on it, or is read with "
-            "other settings, so its test split is not the run's. Other files are scored whole "
-            "if you name them with dataset.root."
-        )
-    return data
+    settings = (directory.read_config()["dataset"], trained.experiment.config["dataset"])
+    before, now = ({**each, "root": None} for each in settings)
+    return reopen(reader, trained.checkpoint["codec"], then, before == now)

@@ -13,8 +13,9 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import env_override
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, Node, OmegaConf
 
+from seqexp.commands.added_keys import folder_in_sweep
 from seqexp.commands.config import TOP_KEYS, check_keys, conf_folder, job_name, settle
 from seqexp.commands.hydra_errors import short_errors
 from seqexp.commands.quoting import in_quotes, quoted
@@ -94,8 +95,12 @@ def _without_hydra(root: DictConfig) -> DictConfig:
     return OmegaConf.masked_copy(root, [str(key) for key in root if key != "hydra"])
 
 
-def _job_name(*, _root_: DictConfig) -> str:
+def _job_name(*, _root_: DictConfig, _node_: Node) -> str:
     try:
-        return job_name(settle(_without_hydra(_root_), HydraConfig.get()))
+        hydra = HydraConfig.get()
+        config = settle(_without_hydra(_root_), hydra)
+        if _node_._key() != "subdir":
+            return job_name(config)
+        return folder_in_sweep(config, list(hydra.overrides.task), Path(hydra.sweep.dir))
     except SeqexpError:
         return "refused"  # The job itself meets the same error, and reports it.

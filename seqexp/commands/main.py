@@ -7,6 +7,7 @@ from importlib import import_module
 
 from seqexp.commands.console import FAILED, INTERRUPTED, start_logging
 from seqexp.errors import SeqexpError, alternatives
+from seqexp.training.interruption import Interruption
 
 COMMANDS = ("prepare", "plan", "evaluate", "predict", "report", "check")
 
@@ -16,7 +17,8 @@ log = logging.getLogger(__name__)
 def main(arguments: list[str] | None = None) -> None:
     start_logging()
     try:
-        sys.exit(_dispatch(sys.argv[1:] if arguments is None else arguments))
+        with Interruption():
+            sys.exit(_dispatch(sys.argv[1:] if arguments is None else arguments))
     except SeqexpError as error:
         log.error("%s", error)
         sys.exit(FAILED)

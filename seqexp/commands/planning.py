@@ -6,12 +6,14 @@ from pathlib import Path
 from seqexp.batching.statistics import measure
 from seqexp.batching.strategy import Strategy
 from seqexp.commands.assembly import assemble_reader, assemble_strategy
+from seqexp.commands.components import target
 from seqexp.commands.hydra_app import compose
 from seqexp.data.cache import Data, prepare
 from seqexp.errors import SeqexpError
 from seqexp.reporting.formats import printable, wrapped
 from seqexp.reporting.keys import STRATEGIES
 from seqexp.reporting.layout import Layout, draw_layouts
+from seqexp.tasks.task import Task
 from seqexp.training.evaluation import view
 from seqexp.training.summary import describe_data, table
 
@@ -38,12 +40,13 @@ def compare_plans(overrides: list[str], config_dir: Path | None, out: Path | Non
     configs = {name: compose([*rest, f"batching={name}"], config_dir) for name in names}
     config = configs[names[0]]
     strategies = {name: assemble_strategy(config) for name, config in configs.items()}
+    task = target("task", config["task"], Task)
     data = prepare(assemble_reader(config))
 
     layouts, remarks = [], []
     for name, strategy in strategies.items():
         try:
-            layouts.append(_lay_out(name, strategy, data, config["seed"]))
+            layouts.append(_lay_out(name, strategy, data, task, config["seed"]))
         except SeqexpError as error:
             remarks.append(f"batching={name} is refused. {error}")
     if not layouts:
@@ -60,11 +63,11 @@ def compare_plans(overrides: list[str], config_dir: Path | None, out: Path | Non
     return "\n\n".join([describe_data(data, data.notes), figures, notes])
 
 
-def _lay_out(name: str, strategy: Strategy, data: Data, seed: int) -> Layout:
+def _lay_out(name: str, strategy: Strategy, data: Data, task: type[Task], seed: int) -> Layout:
     train = data.splits["train"]
     if (misfit := strategy.misfit(train.lengths)) is not None:
         raise SeqexpError(f"Training sequence {train.name(misfit[0])} {misfit[1]}.")
-    corpus = view(train, data.codec, strategy)
+    corpus = view(train, data.codec, strategy, task)
     first, second = (strategy.plan(corpus.lengths, seed, epoch) for epoch in (0, 1))
     return Layout(name, first, measure(first, second), joined=corpus is not train)
 

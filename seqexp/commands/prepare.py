@@ -17,5 +17,6 @@ def main(arguments: list[str]) -> int:
     data = prepare(assemble_reader(config))
     print(describe_data(data, data.notes))
     print(f"Cache: {data.path} ({data.path.stat().st_size / 1e6:,.1f} MB)")
+    print(f"Identity of the files and settings: {data.identity}")
     print(f"Fingerprint: {data.fingerprint}")
     return 0

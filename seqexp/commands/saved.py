@@ -7,7 +7,13 @@ from typing import Any
 
 import yaml
 
-from seqexp.commands.config import GROUPS, absolute_paths, check_shape, conf_folder
+from seqexp.commands.config import (
+    GROUPS,
+    absolute_paths,
+    built_in_defaults,
+    check_shape,
+    conf_folder,
+)
 from seqexp.commands.hydra_app import parse_override
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.settings import SIZES
@@ -45,7 +51,9 @@ def reconfigure(saved: Mapping[str, Any], overrides: list[str]) -> dict[str, Any
         config["logger"] = name and _option("logger", str(name))
     if any(changes.get(f"batching.{key}") is not None for key in SIZES):
         config["batching"] |= dict.fromkeys(SIZES)
-    known = [key for key in flatten(config) if not key.startswith("choices.")]
+    # Today's files may have keys that the run is older than.
+    every = flatten(config) | flatten(built_in_defaults(config["choices"]))
+    known = [key for key in every if not key.startswith("choices.")]
     for key, value in changes.items():
         if key in config and isinstance(config[key], dict):
             raise SeqexpError(f"A saved run keeps its {key}. Start a new run to change it.")
@@ -54,7 +62,7 @@ def reconfigure(saved: Mapping[str, Any], overrides: list[str]) -> dict[str, Any
         *parents, name = key.split(".")
         section = config
         for parent in parents:
-            section = section[parent]
+            section = section.setdefault(parent, {})
         section[name] = value
     absolute_paths(config)
     return config

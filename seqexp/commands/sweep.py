@@ -5,25 +5,27 @@ import logging
 import math
 import os
 import shutil
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from hydra.conf import HydraConf
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from seqexp.atomic import write_text
-from seqexp.commands.config import settle
+from seqexp.commands.config import first_line, settle
 from seqexp.commands.console import FAILED, INTERRUPTED, leads
 from seqexp.errors import SeqexpError
+from seqexp.training.interruption import Interrupted
 from seqexp.training.run_directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
 # Jobs may run in other processes or on other machines, so each leaves its outcome in this folder.
 _OUTCOMES = ".outcomes"
+_LAUNCHERS = ("submitit", "joblib")
 
 
 def objective(result: Mapping[str, Any], hydra: HydraConf) -> float:
@@ -57,8 +59,6 @@ def sweep_job(
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
             raise  # The other processes may be in the middle of this job.
         log.error("%s", error, exc_info=not known)
-    if result.get("interrupted_by", "").startswith("SIG"):
-        raise SystemExit(INTERRUPTED)
     if leads():
         outcome = {
             "job": " ".join(overrides),
@@ -67,6 +67,9 @@ def sweep_job(
             "error": result.get("error"),
         }
         write_text(Path(hydra.sweep.dir) / _OUTCOMES / f"{hydra.job.num}.json", json.dumps(outcome))
+    # A launcher's worker must return, or the launcher takes it for a crash.
+    if Sweep.folder is not None and result.get("interrupted_by", "").startswith("SIG"):
+        raise Interrupted(result["interrupted_by"])
     return objective(result, hydra)
 
 
@@ -84,18 +87,42 @@ def _record_refusal(
 class Sweep(Callback):
     """Hydra turns a callback's exception into a warning, and lets only an exit through."""
 
+    folder: ClassVar[Path | None] = None
+    """That of the sweep which this process drives."""
+
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         if misplaced := misplaced_folder(config.hydra, "sweep", "run"):
             log.error("%s", misplaced)
             raise SystemExit(FAILED)
-        shutil.rmtree(Path(config.hydra.sweep.dir) / _OUTCOMES, ignore_errors=True)
-
-    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
-        if leads():
-            raise SystemExit(_conclude(Path(config.hydra.sweep.dir)))
+        Sweep.folder = Path(config.hydra.sweep.dir)
+        shutil.rmtree(Sweep.folder / _OUTCOMES, ignore_errors=True)
 
 
-def _conclude(folder: Path) -> int:
+@contextmanager
+def concluding() -> Iterator[None]:
+    """If the block begins a sweep, end with its report, even if a signal or a job cuts it short."""
+    code = 0
+    try:
+        yield
+    except (Exception, Interrupted) as error:
+        if Sweep.folder is None or not leads() or isinstance(error, SeqexpError):
+            raise
+        if isinstance(error, Interrupted):
+            code = INTERRUPTED
+            log.warning("Stopped by %s.", error)
+        elif type(error).__module__.partition(".")[0] in _LAUNCHERS:
+            code = FAILED
+            log.error("The launcher lost a job. %s", first_line(error))
+        else:
+            raise
+    finally:
+        folder, Sweep.folder = Sweep.folder, None
+    if folder is not None and leads():
+        raise SystemExit(_conclude(folder, code))
+
+
+def _conclude(folder: Path, code: int) -> int:
+    """`code` is the exit code of a sweep that was cut short, and otherwise 0."""
     from seqexp.reporting.report import write_report
 
     files = sorted((folder / _OUTCOMES).glob("*.json"), key=lambda file: int(file.stem))
@@ -104,7 +131,7 @@ def _conclude(folder: Path) -> int:
         print(write_report(folder))
     except SeqexpError as error:
         log.error("%s", error)
-        return FAILED
+        return code or FAILED
     first: dict[str, str] = {}
     for outcome in outcomes:
         twin = first.setdefault(outcome["folder"], outcome["job"])
@@ -118,6 +145,9 @@ def _conclude(folder: Path) -> int:
     for outcome in outcomes:
         if outcome["status"] == "failed":
             log.error("%s failed: %s", outcome["job"], outcome["error"])
+    if code:
+        log.warning("Repeat with hydra.sweep.dir=%s to finish the sweep.", folder)
+        return code
     if unfinished := len(statuses) - statuses.count("finished"):
         log.warning(
             "%d of %d jobs did not finish. Repeat with hydra.sweep.dir=%s to run just those.",

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from seqexp.commands import sweep
+from seqexp.commands.added_keys import as_begun
 from seqexp.commands.config import settle
 from seqexp.commands.console import FAILED, INTERRUPTED, start_logging
 from seqexp.commands.hydra_app import run_app
@@ -24,21 +27,20 @@ def main(arguments: list[str]) -> int:
     elif "--version" in arguments:
         print(installed_version())
     else:
-        run_app(job, arguments)
+        with sweep.concluding():
+            run_app(job, arguments)
     return 0
 
 
 def job(composed: DictConfig) -> float:
     """Returns the monitored validation metric, for Hydra's sweepers."""
-    from seqexp.commands.sweep import misplaced_folder, objective, sweep_job
-
     start_logging()
     hydra = HydraConfig.get()
     path, overrides = Path(hydra.runtime.output_dir), list(hydra.overrides.task)
     if hydra.mode == RunMode.MULTIRUN:
-        return sweep_job(train, composed, hydra)
+        return sweep.sweep_job(partial(train, in_sweep=True), composed, hydra)
     try:
-        if misplaced := misplaced_folder(hydra, "run", "sweep"):
+        if misplaced := sweep.misplaced_folder(hydra, "run", "sweep"):
             raise SeqexpError(misplaced)
         result = train(settle(composed, hydra), path, overrides)
     except SeqexpError as error:
@@ -51,12 +53,14 @@ def job(composed: DictConfig) -> float:
             path.rmdir()
     if result["status"] == "interrupted":
         raise SystemExit(INTERRUPTED)
-    return objective(result, hydra)
+    return sweep.objective(result, hydra)
 
 
-def train(config: dict[str, Any], path: Path, overrides: list[str]) -> dict[str, Any]:
+def train(
+    config: dict[str, Any], path: Path, overrides: list[str], in_sweep: bool = False
+) -> dict[str, Any]:
     # Importing PyTorch takes seconds, so it waits until Hydra has found the config sound.
     from seqexp.commands.assembly import assemble
     from seqexp.training.run import run
 
-    return run(assemble(config, overrides), path)
+    return run(assemble(as_begun(config, overrides, path, in_sweep), overrides), path)

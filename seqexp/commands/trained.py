@@ -38,7 +38,7 @@ def open_trained(path: Path, overrides: Sequence[str] = (), trust: bool = False)
         if config["dataset"].get(key) != saved["dataset"].get(key):
             raise SeqexpError(f"dataset.{key} is part of the trained model, so it cannot change.")
     codec = experiment.reader.codec_type(**checkpoint["codec"])
-    task = experiment.build_task(codec)
+    task = experiment.rebuild_task(codec, checkpoint)
     try:
         task.load_state_dict(checkpoint["weights"])
     except RuntimeError as error:

@@ -5,7 +5,8 @@ import os
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,16 @@ from seqexp.data.columns import ColumnWriter
 from seqexp.data.corpus import Corpus
 from seqexp.data.encoding import encode, encode_for_training
 from seqexp.data.holdout import Holdout
-from seqexp.data.keys import contents_key, hash_of, recipe, source_files
+from seqexp.data.keys import Sources, hash_of, recipe
 from seqexp.data.reader import Reader
 from seqexp.data.spool import Spool
-from seqexp.data.store import DamagedStore, read_store, write_store
+from seqexp.data.store import DamagedStore, Store, read_about, read_store, write_store
 from seqexp.errors import SeqexpError
 
 log = logging.getLogger(__name__)
+
+_Division = Callable[[Spool], tuple[Iterable[Record], Codec, dict[str, str]]]
+"""From all records to those to encode, their codec, and how each missing split was made."""
 
 
 @dataclass(frozen=True)
@@ -32,21 +36,24 @@ class Data:
     """A prepared dataset.
 
     Attributes:
-        base: The codec that fine-tuning started from.
         name: The root's absolute path, or the stand-in's name.
         source: A hash of the files' contents alone.
-        fingerprint: A hash of the arrays and the codec: all that training sees.
+        identity: A hash of the files and of how they are read. It is the same on any machine.
+        fingerprint: A hash of the arrays and the codec. The last digit of a computed number
+            may depend on the CPU, and this hash with it.
+        store: The cache's columns and their checksums.
         held_out: How each split that the files lack was made.
         notes: What was dropped, cut or replaced, for each split and for "files".
     """
 
     splits: dict[str, Corpus]
     codec: Codec
-    base: Codec | None
     name: str
     path: Path
     source: str
+    identity: str
     fingerprint: str
+    store: Store
     held_out: dict[str, str]
     notes: dict[str, dict[str, int]]
 
@@ -62,18 +69,60 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
     has one, or else all of it. Given a `base`, that codec is kept for fine-tuning, with the
     labels of this data.
     """
-    files = source_files(reader)
-    key = hash_of([recipe(reader), files, codec and asdict(codec), base and asdict(base)])
-    folder = Path(os.environ.get("SEQEXP_CACHE") or user_cache_path("seqexp")).expanduser()
+
+    def divide(records: Spool) -> tuple[Iterable[Record], Codec, dict[str, str]]:
+        if codec is None:
+            holdout = _hold_out(reader, records)
+            train = (record for record in holdout if record.split == "train")
+            fitted = reader.fit(Spool.write(records.path.with_name("train"), train))
+            return holdout, fitted if base is None else base.relabelled(fitted), holdout.description
+        if any(record.split == "test" for record in records):
+            return (record for record in records if record.split == "test"), codec, {}
+        return (replace(record, split="test") for record in records), codec, {}
+
+    purpose = [codec and asdict(codec), base and asdict(base)]
+    return _cached(reader, Sources.of(reader), purpose, divide)
+
+
+def prepare_again(reader: Reader, sources: Sources, codec: Codec) -> Data:
+    """All splits under a run's own codec. Fitting it again could give other last digits."""
+
+    def divide(records: Spool) -> tuple[Iterable[Record], Codec, dict[str, str]]:
+        holdout = _hold_out(reader, records)
+        return holdout, codec, holdout.description
+
+    return _cached(reader, sources, [asdict(codec), "all splits"], divide)
+
+
+def find_cached(reader: Reader, sources: Sources, fingerprint: str) -> Data | None:
+    """The very arrays that a run trained on, whichever version of seqexp cached them."""
+    for path in sorted(_folder().glob(f"{type(reader).__name__.lower()}-*.h5")):
+        with suppress(DamagedStore):
+            if fingerprint_of(read_about(path)) == fingerprint:
+                return _data(reader, sources, path, read_store(path))
+    return None
+
+
+def fingerprint_of(about: dict[str, Any]) -> str:
+    return hash_of([about["checksums"], about["codec"]])
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("SEQEXP_CACHE") or user_cache_path("seqexp")).expanduser()
+
+
+def _cached(reader: Reader, sources: Sources, purpose: list[Any], divide: _Division) -> Data:
+    folder, key = _folder(), hash_of([recipe(reader), sources.hashes, *purpose])
     path = folder / f"{type(reader).__name__.lower()}-{key[:24]}.h5"
     try:
-        if (stored := _read(path)) is None:
+        _clear_abandoned(folder)
+        if (store := _read(path)) is None:
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
-                if (stored := _read(path, warn=True)) is None:
+                if (store := _read(path, warn=True)) is None:
                     log.info("Preparing the data into %s", path)
-                    _build(reader, codec, base, path)
-                    stored = read_store(path)
+                    _build(reader, sources, divide, path)
+                    store = read_store(path)
     except MemoryError as error:
         raise SeqexpError(
             f"There is too little memory to prepare {reader.root or 'the stand-in'}. A table, or "
@@ -83,27 +132,26 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
         raise SeqexpError(
             f"Cannot prepare the data: {error}. The cache is in {folder}; SEQEXP_CACHE moves it."
         ) from error
-    columns, about = stored
-    root = reader.location()
+    return _data(reader, sources, path, store)
+
+
+def _data(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
+    root, about = reader.location(), store.about
     return Data(
-        splits={s: Corpus.from_columns(columns[s]) for s in SPLITS if s in columns},
+        splits={s: Corpus.from_columns(store.splits[s]) for s in SPLITS if s in store.splits},
         codec=reader.codec_type(**about["codec"]),
-        base=base,
         name=f"stand-in: {reader.stand_in}" if root is None else str(root.resolve()),
         path=path,
-        source=contents_key(files),
-        fingerprint=hash_of([about["checksums"], about["codec"]]),
+        source=sources.contents,
+        identity=hash_of([recipe(reader), sources.hashes]),
+        fingerprint=fingerprint_of(about),
+        store=store,
         held_out=about["held_out"],
         notes=about["notes"],
     )
 
 
-def prepare_again(reader: Reader, base_codec: dict[str, Any] | None) -> Data:
-    """Prepare a run's own data, given the `base_codec` in its checkpoint."""
-    return prepare(reader, base=None if base_codec is None else reader.codec_type(**base_codec))
-
-
-def _read(path: Path, warn: bool = False) -> tuple[dict[str, Any], dict[str, Any]] | None:
+def _read(path: Path, warn: bool = False) -> Store | None:
     if not path.exists():
         return None
     try:
@@ -114,29 +162,26 @@ def _read(path: Path, warn: bool = False) -> tuple[dict[str, Any], dict[str, Any
         return None
 
 
-def _build(reader: Reader, codec: Codec | None, base: Codec | None, path: Path) -> None:
-    # Scratch files lie beside the cache, since the system's folder for them may be in memory.
-    prefix = f".{path.stem}-scratch-"
-    for left_by_a_kill in path.parent.glob(f"{prefix}*"):
-        shutil.rmtree(left_by_a_kill)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=prefix) as name:
-        scratch = Path(name)
-        records: Iterable[Record] = Spool.write(scratch / "all", reader.records())
-        held_out: dict[str, str] = {}
-        if codec is None:
-            try:
-                records = holdout = Holdout(records, reader.holdout, reader.grouped_by)
-            except SeqexpError as error:
-                raise SeqexpError(f"{reader.root}: {error}") from error
-            held_out = holdout.description
-            train = (record for record in records if record.split == "train")
-            codec = reader.fit(Spool.write(scratch / "train", train))
-            codec = codec if base is None else base.relabelled(codec)
-        elif any(record.split == "test" for record in records):
-            records = (record for record in records if record.split == "test")
-        else:
-            records = (replace(record, split="test") for record in records)
+def _clear_abandoned(folder: Path) -> None:
+    """Remove what killed preparations left. A live one holds its cache's lock."""
+    for left in [*folder.glob(".*-scratch-*"), *folder.glob(".*.h5.partial")]:
+        stem = left.name[1:].partition("-scratch-")[0].removesuffix(".h5.partial")
+        # A lock that is held raises an OSError too, and the folder may be read-only.
+        with suppress(OSError), FileLock(folder / f"{stem}.lock", timeout=0):
+            shutil.rmtree(left) if left.is_dir() else left.unlink()
 
+
+def _hold_out(reader: Reader, records: Spool) -> Holdout:
+    try:
+        return Holdout(records, reader.holdout, reader.grouped_by)
+    except SeqexpError as error:
+        raise SeqexpError(f"{reader.root}: {error}") from error
+
+
+def _build(reader: Reader, sources: Sources, divide: _Division, path: Path) -> None:
+    # Scratch files lie beside the cache, since the system's folder for them may be in memory.
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.stem}-scratch-") as scratch:
+        records, codec, held_out = divide(Spool.write(Path(scratch, "all"), reader.records()))
         writers: dict[str, ColumnWriter] = defaultdict(
             lambda: ColumnWriter(lambda: tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
         )
@@ -154,4 +199,5 @@ def _build(reader: Reader, codec: Codec | None, base: Codec | None, path: Path) 
             counts = ", ".join(f"{n:,} {what}" for what, n in notes["train"].items())
             raise SeqexpError(f"No training sequence is left: {counts}. Raise that limit.")
         kept = {split: +counts for split, counts in notes.items() if +counts}
+        sources.require_unchanged(reader)
         write_store(path, writers, {"codec": asdict(codec), "held_out": held_out, "notes": kept})

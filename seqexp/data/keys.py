@@ -1,59 +1,86 @@
-"""The hashes by which a cache is found."""
+"""The hashes that identify data: those of its files, and of the settings that it is read with."""
 
 import abc
 import hashlib
 import json
 import os
 import sys
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from seqexp.data.reader import Reader
 from seqexp.data.store import FORMAT
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, some
 
 
-def contents_key(files: list[tuple[str, str]]) -> str:
-    """The same for the same files under any names."""
-    return hash_of(sorted(digest for _, digest in files))
+@dataclass(frozen=True)
+class Sources:
+    """A reader's files at one moment.
 
+    Attributes:
+        hashes: Each file's name under the root, and its hash. For a stand-in, these are the
+            versions of the packages that it is made from.
+        modified: Each file's time of modification, which shows a change that was undone again.
+    """
 
-def source_files(reader: Reader) -> list[tuple[str, str]]:
-    """Each file's name under the root, and its hash. For a stand-in, its packages' versions."""
-    root = reader.location()
-    if root is None:
-        return [(name, version(name)) for name in reader.stand_in_packages]
-    folder = root if root.is_dir() else root.parent
-    paths = reader.sources(root)
-    return [(Path(os.path.relpath(path, folder)).as_posix(), _hash_file(path)) for path in paths]
+    hashes: list[tuple[str, str]]
+    modified: list[int]
+
+    @classmethod
+    def of(cls, reader: Reader) -> "Sources":
+        if (root := reader.location()) is None:
+            packages = reader.stand_in_packages
+            return cls([(name, version(name)) for name in packages], [0] * len(packages))
+        folder, hashes, modified = root if root.is_dir() else root.parent, [], []
+        for path in reader.sources(root):
+            time, digest = _examine(path)
+            hashes.append((Path(os.path.relpath(path, folder)).as_posix(), digest))
+            modified.append(time)
+        return cls(hashes, modified)
+
+    @property
+    def contents(self) -> str:
+        """A hash that is the same for the same files under any names."""
+        return hash_of(sorted(digest for _, digest in self.hashes))
+
+    def require_unchanged(self, reader: Reader) -> None:
+        """What was read from files that have changed since must not be stored under their hash."""
+        then, now = (set(zip(s.hashes, s.modified, strict=True)) for s in (self, self.of(reader)))
+        if changed := sorted({name for (name, _), _ in then ^ now}):
+            raise SeqexpError(
+                f"{some(changed)} in {reader.root} changed while the data was being prepared, so "
+                "nothing was cached. Run the command again once the files are complete."
+            )
 
 
 def recipe(reader: Reader) -> list[Any]:
     """All but the files that decides what the cache holds."""
     settings = {f.name: getattr(reader, f.name) for f in fields(reader) if f.init}
     settings["root"] = reader.root is not None
-    return [FORMAT, type(reader).__name__, reader.version, _users_code(reader), settings]
+    return [FORMAT, type(reader).__name__, reader.version, users_code(reader), settings]
 
 
-def _users_code(reader: Reader) -> list[str]:
+def users_code(reader: Reader) -> list[str]:
     """Hashes of the files that define a user's reader and codec, so that an edit takes effect."""
     kinds = (*type(reader).__mro__, *reader.codec_type.__mro__)
     modules = {
         sys.modules.get(k.__module__) for k in kinds if not k.__module__.startswith("seqexp.")
     }
     files = {getattr(module, "__file__", None) for module in modules - {abc}}
-    return sorted(_hash_file(Path(file)) for file in files if file)
+    return sorted(_examine(Path(file))[1] for file in files if file)
 
 
 def hash_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
 
 
-def _hash_file(path: Path) -> str:
+def _examine(path: Path) -> tuple[int, str]:
+    """The file's time of modification, and then its hash."""
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            modified = os.fstat(file.fileno()).st_mtime_ns
+            return modified, hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise SeqexpError(f"Cannot read {path}: {error.strerror}.") from error

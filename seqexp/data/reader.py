@@ -39,6 +39,8 @@ class Reader(ABC):
     """What `Record.group` names, such as "speaker"."""
     version: ClassVar[int] = 1
     """Raise it whenever the same files and settings come to give other arrays."""
+    corrections: ClassVar[dict[int, str]] = {}
+    """For each such version, a sentence on what changed, which is shown to older runs."""
 
     @abstractmethod
     def sources(self, root: Path) -> list[Path]:

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -17,6 +18,13 @@ FORMAT = 1
 
 class DamagedStore(Exception):
     """The file cannot be trusted, and should be made again."""
+
+
+class Store(NamedTuple):
+    """Each split's columns, and the JSON object that describes them."""
+
+    splits: dict[str, dict[str, np.ndarray]]
+    about: dict[str, Any]
 
 
 def write_store(path: Path, splits: Mapping[str, ColumnWriter], about: Mapping[str, Any]) -> None:
@@ -40,26 +48,37 @@ def write_store(path: Path, splits: Mapping[str, ColumnWriter], about: Mapping[s
         file.attrs["about_sha256"] = np.bytes_(hashlib.sha256(text).hexdigest())
 
 
-def read_store(path: Path) -> tuple[dict[str, dict[str, np.ndarray]], dict[str, Any]]:
-    """Each split's columns, and `about`. No HDF5 handle stays open, so forking is safe."""
+def read_store(path: Path) -> Store:
+    """No HDF5 handle stays open, so forking is safe."""
     splits: dict[str, dict[str, np.ndarray]] = {}
+    about = read_about(path)
+    with _opened(path) as file:
+        for name, checksum in about["checksums"].items():
+            array = _map(path, file[name])
+            digest = _digest(array.dtype, array.shape)
+            digest.update(array.reshape(-1).view(np.uint8).data)
+            if digest.hexdigest() != checksum:
+                raise DamagedStore(f"{name} fails its checksum")
+            split, column = name.split("/", 1)
+            splits.setdefault(split, {})[column] = array
+    return Store(splits, about)
+
+
+def read_about(path: Path) -> dict[str, Any]:
+    with _opened(path) as file:
+        text = file["about"][:].tobytes()
+        if hashlib.sha256(text).hexdigest().encode() != file.attrs["about_sha256"]:
+            raise DamagedStore("its description fails its checksum")
+        return json.loads(text)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r", locking=False) as file:
-            text = file["about"][:].tobytes()
-            if hashlib.sha256(text).hexdigest().encode() != file.attrs["about_sha256"]:
-                raise DamagedStore("its description fails its checksum")
-            about = json.loads(text)
-            for name, checksum in about["checksums"].items():
-                array = _map(path, file[name])
-                digest = _digest(array.dtype, array.shape)
-                digest.update(array.reshape(-1).view(np.uint8).data)
-                if digest.hexdigest() != checksum:
-                    raise DamagedStore(f"{name} fails its checksum")
-                split, column = name.split("/", 1)
-                splits.setdefault(split, {})[column] = array
+            yield file
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise DamagedStore(str(error)) from error
-    return splits, about
 
 
 def _digest(dtype: np.dtype, shape: tuple[int, ...]) -> "hashlib._Hash":

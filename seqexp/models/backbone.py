@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import ClassVar
 
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor, nn
 
 from seqexp.models.state import State
 
-_own_losses: ContextVar[list[Tensor] | None] = ContextVar("own_losses", default=None)
+_own_losses: list[list[Tensor]] = []
+"""A list for each open block. `torch.compile` could not trace a context variable."""
 
 
 class Backbone(nn.Module, ABC):
@@ -43,20 +43,19 @@ class Backbone(nn.Module, ABC):
 
         Each real token's weighs as much as one of the task's targets. No reported loss has them.
         """
-        if (own := _own_losses.get()) is not None:
+        if _own_losses:
             real = torch.arange(losses.shape[1], device=losses.device) < lengths[:, None]
-            own.append(losses.where(real, 0).sum())
+            _own_losses[-1].append(losses.where(real, 0).sum())
 
 
 @contextmanager
 def own_losses() -> Iterator[list[Tensor]]:
     """Collect the sums of what backbones pass to `add_loss` within the block."""
-    own: list[Tensor] = []
-    token = _own_losses.set(own)
+    _own_losses.append([])
     try:
-        yield own
+        yield _own_losses[-1]
     finally:
-        _own_losses.reset(token)
+        _own_losses.pop()
 
 
 BackboneFactory = Callable[[int], Backbone]

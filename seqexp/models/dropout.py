@@ -1,34 +1,171 @@
-"""Dropout whose masks belong to tokens, not to the batch in which they happen to be.
+"""Dropout whose masks are seeded by sequence and position, so batching does not change them.
 
 A whole-sequence loss under windows runs each token twice, and both passes must drop the same
 units. The same property makes dropout independent of accumulation and of the process count.
+
+The trainer opens a `keyed` block around a forward pass. A mask follows from its token's key and
+from how many calls of `Dropout` came before it in the block. The block is held in a plain global
+object, because `torch.compile` cannot trace a context variable.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import lru_cache
-from itertools import count
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from seqexp.errors import SeqexpError
+
 _MASKS = 1 << 18
-_keyed: ContextVar[tuple[Tensor, Iterator[int]] | None] = ContextVar("keyed", default=None)
+"""The number of different masks, and the most units that one of them covers."""
+_ONCE_UNDER_CHECKPOINT = "skip_fwd_side_effects_in_bwd_under_checkpoint"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the input of one call of `Dropout` follows a batch of B rows and T tokens.
+
+    Attributes:
+        rows: The dimension of size B, or of size B * T' if it is among `time` too.
+        time: The dimensions that grow with T. The first holds the tokens.
+        rate: The places in T' for each token, which is 1/2 after a stride of 2.
+        spare: T' may have so many more places than its rate says, as for a class token.
+    """
+
+    rows: int = 0
+    time: tuple[int, ...] = (1,)
+    rate: Fraction = Fraction(1)
+    spare: int = 0
+
+
+class _Call(NamedTuple):
+    keys: Tensor
+    layout: Layout | None
+    number: int
+
+
+@dataclass
+class _Noise:
+    keys: Tensor | None = None
+    uniform: Tensor | None = None
+    expected: Sequence[tuple[Layout, Tensor]] = ()
+    calls: int = 0
+    tickets: dict[int, _Call | None] | None = None
+    compiled: bool = False
+    """Whether a call was compiled, and so has no ticket."""
+    shapes: list[torch.Size] | None = None
+
+
+_noise = _Noise()
 
 
 @contextmanager
-def keyed(keys: Tensor) -> Iterator[None]:
-    """Within the block, `Dropout` takes its masks from (B, T) random integers below 2**31."""
-    token = _keyed.set((keys, count(1)))
+def _setting(**values: object) -> Iterator[None]:
+    before = {name: getattr(_noise, name) for name in values}
+    vars(_noise).update(values)
     try:
         yield
     finally:
-        _keyed.reset(token)
+        vars(_noise).update(before)
+
+
+@contextmanager
+def keyed(keys: Tensor, expected: Sequence[tuple[Layout, Tensor]] = ()) -> Iterator[None]:
+    """Within the block, `Dropout` takes its masks from (B, T) random integers below 2**31.
+
+    Args:
+        expected: The layout of each call, with keys at its own rate. Any further call is taken
+            to be on (B, T, ...), or on (B, H) with a mask for each row.
+    """
+    # An inner block's calls have their own count, so `find_layouts` must not see them.
+    shapes = _noise.shapes if _noise.keys is None else None
+    uniform = _uniform(keys.device)
+    with _setting(keys=keys, uniform=uniform, expected=expected, calls=0, shapes=shapes):
+        yield
+
+
+@contextmanager
+def replaying() -> Iterator[None]:
+    """Around a forward and its backward pass, so that activation checkpoints get the same masks.
+
+    A checkpoint restores PyTorch's generator before it recomputes. So each call draws a ticket
+    from that generator, and one that draws a known ticket is a repetition of the earlier call.
+    """
+    # A compiled checkpoint replays its graph, so the count of calls may advance just once.
+    dynamo, switch = sys.modules.get("torch._dynamo.config"), _ONCE_UNDER_CHECKPOINT
+    once = dynamo.patch({switch: True}) if dynamo and hasattr(dynamo, switch) else nullcontext()
+    with once, _setting(tickets={}, compiled=False):
+        yield
+
+
+def keyed_at(
+    draw: Callable[[np.ndarray], Tensor], start: np.ndarray, width: int, layouts: Sequence[Layout]
+) -> AbstractContextManager[None]:
+    """`keyed` for rows that hold `width` tokens from `start`. `draw` gives the keys of places."""
+
+    @cache
+    def keys(rate: Fraction, spare: int) -> Tensor:
+        first = start * rate.numerator // rate.denominator
+        return draw(first[:, None] + np.arange(width * math.ceil(rate) + spare))
+
+    expected = [(layout, keys(layout.rate, layout.spare)) for layout in layouts]
+    return keyed(keys(Fraction(1), 0), expected)
+
+
+def find_layouts(
+    model: nn.Module, forward: Callable[[int, int], object], width: int
+) -> list[Layout]:
+    """The layout of each call in `forward(rows, tokens)`, from how three trials' shapes differ.
+
+    None has more than `width` tokens in all, which should be a multiple of any stride. They leave
+    no trace in the model's buffers or in PyTorch's generators.
+    """
+    if not any(isinstance(module, Dropout) and module.p for module in model.modules()):
+        return []
+    width, half = max(2, width), max(1, width // 2)
+    trials: list[list[torch.Size]] = [[], [], []]
+    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
+    # Asking for the stance would import the compiler, which takes seconds.
+    compiled = "torch._dynamo" in sys.modules
+    eager: Any = torch.compiler.set_stance("force_eager") if compiled else nullcontext()
+    # A model that takes only some widths has the usual layouts. Its real steps show any error.
+    with eager, torch.no_grad(), torch.random.fork_rng(gpus), suppress(Exception):
+        for shapes, size in zip(trials, [(1, half), (2, half), (1, width)], strict=True):
+            with _setting(shapes=shapes, tickets=None):
+                forward(*size)
+    for name, before in buffers.items():
+        if (buffer := model.get_buffer(name)).shape == before.shape:
+            buffer.data.copy_(before)
+
+    layouts = []
+    for base, taller, wider in zip(*trials, strict=False):
+        rows, time = (_differing(base, other) for other in (taller, wider))
+        if len(rows) != 1:
+            layouts.append(Layout())
+        elif not time:
+            layouts.append(Layout(rows[0], ()))
+        else:
+            size = wider[time[0]]
+            spare = 0 if (base[time[0]], size) == (half, width) else size
+            layouts.append(Layout(rows[0], time, Fraction(size, width), spare))
+    return layouts
+
+
+def _differing(one: torch.Size, other: torch.Size) -> tuple[int, ...]:
+    return tuple(d for d in range(len(one)) if len(one) == len(other) and one[d] != other[d])
 
 
 class Dropout(nn.Module):
-    """Dropout on (B, T, H). Outside a `keyed` block it is PyTorch's own."""
+    """Dropout on a tensor of any shape. It is PyTorch's own outside seqexp's trainer, and for a
+    tensor that has no dimension for the batch's rows."""
 
     def __init__(self, p: float) -> None:
         super().__init__()
@@ -37,18 +174,77 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.p:
             return x
-        if (context := _keyed.get()) is None:
-            return nn.functional.dropout(x, self.p)
-        keys, calls = context
-        # Each call within a block scrambles the keys by its own odd multiplier.
-        multiplier = (next(calls) * 0x9E3779B1) % (1 << 31) | 1
-        starts = (keys[:, : x.shape[1]] * multiplier >> 13) & (_MASKS - 1)
-        masks = _masks(self.p, x.shape[-1], x.dtype, x.device)
-        return x * masks.index_select(0, starts.flatten()).view(x.shape)
+        call = _this_call(x)
+        mask = None if call is None else _mask(x, self.p, call)
+        return nn.functional.dropout(x, self.p) if mask is None else x * mask
+
+
+def _this_call(x: Tensor) -> _Call | None:
+    if _noise.tickets is None:
+        return _next_call(x)
+    if _noise.compiled and _noise.keys is None:
+        raise SeqexpError(
+            "seqexp.Dropout cannot repeat its masks in a compiled module that lies inside an "
+            "activation checkpoint. Compile around the checkpoint instead."
+        )
+    if torch.compiler.is_compiling():
+        _noise.compiled = True
+        return _next_call(x)
+    ticket = int(torch.randint(1 << 62, (), device="cpu"))
+    if ticket not in _noise.tickets:
+        _noise.tickets[ticket] = _next_call(x)
+    return _noise.tickets[ticket]
+
+
+def _next_call(x: Tensor) -> _Call | None:
+    if _noise.keys is None:
+        return None
+    if _noise.shapes is not None:
+        _noise.shapes.append(x.shape)
+    _noise.calls += 1
+    if _noise.calls > len(_noise.expected):
+        return _Call(_noise.keys, None, _noise.calls)
+    layout, keys = _noise.expected[_noise.calls - 1]
+    return _Call(keys, layout, _noise.calls)
+
+
+def _mask(x: Tensor, p: float, call: _Call) -> Tensor | None:
+    """The scaled mask in the shape of `x`, or None where `x` does not fit the call's keys."""
+    keys, layout, number = call
+    rows, time = (0, (1,) if x.ndim > 2 else ()) if layout is None else (layout.rows, layout.time)
+    # Any further dimension of time comes early too, so that padding it only extends the mask.
+    first = [rows, *(d for d in time if d != rows)]
+    if max(first) >= x.ndim:
+        return None
+    order = first + [d for d in range(x.ndim) if d not in first]
+    shape = [x.shape[d] for d in order]
+    merged = rows in time
+    tokens = shape[0] // len(keys) if merged else shape[1] if time else 1
+    size = math.prod(shape[1 if merged or not time else 2 :])
+    if shape[0] != len(keys) * (tokens if merged else 1) or tokens > keys.shape[1] or size > _MASKS:
+        return None
+
+    # Each call within a block scrambles the keys by its own odd multiplier.
+    multiplier = (number * 0x9E3779B1) % (1 << 31) | 1
+    starts = ((keys[:, :tokens] * multiplier >> 13) & (_MASKS - 1)).flatten()
+    if torch.compiler.is_compiling() and _noise.uniform is not None:
+        mask = _scaled(_noise.uniform[starts[:, None] + torch.arange(size, device=x.device)], p)
+    else:
+        # Masks are overlapping stretches of one random vector. Copying one beats drawing one.
+        mask = _vector(p, x.dtype, x.device).unfold(0, size, 1).index_select(0, starts)
+    return mask.to(x.dtype).view(shape).permute([order.index(d) for d in range(x.ndim)])
+
+
+def _scaled(uniform: Tensor, p: float) -> Tensor:
+    return (uniform >= p) / (1 - p)
+
+
+@lru_cache(maxsize=8)
+def _uniform(device: torch.device) -> Tensor:
+    random = torch.Generator().manual_seed(0)
+    return torch.rand(2 * _MASKS, generator=random, dtype=torch.float32, device="cpu").to(device)
 
 
 @lru_cache(maxsize=32)
-def _masks(p: float, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """(_MASKS, size) overlapping views of one random vector. Copying one beats drawing one."""
-    uniform = torch.rand(_MASKS + size - 1, generator=torch.Generator().manual_seed(0))
-    return ((uniform >= p) / (1 - p)).to(device, dtype).unfold(0, size, 1)
+def _vector(p: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return _scaled(_uniform(torch.device("cpu")), p).to(device, dtype)

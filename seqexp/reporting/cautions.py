@@ -1,7 +1,8 @@
 """What a reader must know before trusting a comparison."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from seqexp.errors import some
 from seqexp.reporting.comparison import Comparison
@@ -35,8 +36,20 @@ def machines(job: Run) -> list[str]:
     ]
 
 
-def _fingerprint(job: Run) -> list[str]:
-    return [f"fingerprint {job.environment.data_fingerprint[:8] or '?'}"]
+def _fingerprint(jobs: Sequence[Run], job: Run) -> list[str]:
+    """Runs with the same files and settings share one, though their CPUs may round differently."""
+
+    def alike(own: Run) -> list[Run]:
+        identity, fingerprint = own.environment.data_identity, own.environment.data_fingerprint
+        return [
+            other
+            for other in jobs
+            if other.environment.data_fingerprint == fingerprint
+            or (identity and other.environment.data_identity == identity)
+        ]
+
+    first = alike(alike(job)[0])[0]
+    return [f"fingerprint {first.environment.data_fingerprint[:8] or '?'}"]
 
 
 def _software(job: Run) -> list[str]:
@@ -62,7 +75,7 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             "test set would agree."
         )
     checks: list[tuple[str, Callable[[Run], Iterable[str]], str]] = [
-        ("data", _fingerprint, "Check that this is meant."),
+        ("data", partial(_fingerprint, jobs), "Check that this is meant."),
         ("hardware", machines, "Their times and memory do not compare."),
         ("software", _software, "A difference may come from that."),
         ("what their loss measures", lambda j: [loss_of(j)], "Their losses do not compare."),

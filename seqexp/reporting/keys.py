@@ -33,7 +33,7 @@ def varied_keys(jobs: Sequence[Job]) -> list[str]:
     given = {override.partition("=")[0].lstrip("+~") for job in jobs for override in job.overrides}
     given |= set(_GROUPS) - {"task"}
     every = dict.fromkeys(key for job in jobs for key in job.settings)
-    differing = [k for k in every if not is_under(k, _IGNORED) and _kinds(jobs, [k]) > 1]
+    differing = [k for k in every if not is_under(k, _IGNORED) and _differs(jobs, k)]
     keys = [key for key in differing if key in given]
     for key in sorted(differing, key=lambda key: (".suggests." in key, _place(key))):
         if _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
@@ -46,6 +46,12 @@ def loss_of(job: Job) -> str:
     task = _SAME_LOSS.get(job.settings["task"], job.settings["task"])
     keys = [k for k, v in job.settings.items() if v is not None and is_under(k, _LOSS_KEYS)]
     return f"{task} {assignments(job.settings, keys)}".rstrip()
+
+
+def _differs(jobs: Sequence[Job], key: str) -> bool:
+    """A key that is switched off does not set a run apart from those that are older than it."""
+    having = [job for job in jobs if key in job.settings]
+    return _kinds(jobs if any(job.settings[key] for job in having) else having, [key]) > 1
 
 
 def _kinds(jobs: Sequence[Job], keys: Sequence[str]) -> int:

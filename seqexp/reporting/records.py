@@ -81,6 +81,7 @@ class Environment(BaseModel):
     processes: int | None = None
     git: Git | None = None
     code_sha256: str = ""
+    data_identity: str = ""
     data_fingerprint: str = ""
     resumed: list["Environment"] = []
 

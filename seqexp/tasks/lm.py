@@ -28,6 +28,7 @@ class LanguageModel(TokenTask):
 
     codec_type = TextCodec
     predicts_next = True
+    joins = True
     metrics = ("perplexity",)
     monitor = "perplexity"
 

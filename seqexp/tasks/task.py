@@ -53,6 +53,9 @@ class Task(nn.Module, ABC):
     """The kind of data that it reads."""
     predicts_next: ClassVar[bool] = False
     """Whether later inputs give its targets away, so that it needs a causal backbone."""
+    joins: bool = False
+    """Whether `batching=stateful` may join lines of text into one sequence for each lane. That
+    suits only a `TokenTask` whose batches need nothing but token fields."""
     metrics: ClassVar[tuple[str, ...]] = ()
     """Besides the loss. `seqexp/metrics.py` has the known names and the columns that each needs.
     Any other name is a column whose sum is divided by the target count, and lower is better."""

@@ -13,6 +13,7 @@ from seqexp.batching.plan import Plan, Rows
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import own_losses
+from seqexp.models.dropout import replaying
 from seqexp.models.state import map_state
 from seqexp.tasks.task import SequenceTask, Task, TokenTask
 from seqexp.training.lanes import Lanes
@@ -45,6 +46,7 @@ class TrainingPass(Pass):
         self.weight = len(plan) / int(self._targets.sum())
         """One constant for the epoch, so that a target weighs the same in any step."""
 
+    @replaying()
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
         """`scale` multiplies the gradient, to keep fp16 from underflowing."""
         task, batch, weight = self.task, self.collate(rows), self.weight * scale
@@ -61,11 +63,18 @@ class TrainingPass(Pass):
             else:
                 assert isinstance(task, SequenceTask)
                 y, lengths = self.forward(batch)
-                values = task.loss(y.float(), lengths, batch)
-                _require_one_each(task, values, "sequence", len(batch))
+                values = self._sequence_losses(task, y.float(), lengths, batch)
                 losses = self._of_sequences(values, batch)
         (sum(own, values.sum()) * weight).backward()
         return losses
+
+    def _sequence_losses(
+        self, task: SequenceTask, y: Tensor, lengths: Tensor, batch: Batch
+    ) -> Tensor:
+        with self.head_noise(batch):
+            values = task.loss(y, lengths, batch)
+        _require_one_each(task, values, "sequence", len(batch))
+        return values
 
     def _of_sequences(self, values: Tensor, batch: Batch) -> Losses:
         sequences = batch.rows.sequence
@@ -81,8 +90,7 @@ class TrainingPass(Pass):
         ys = {sequence: ended[sequence] for sequence in rows.sequence.tolist()}
         y, lengths, batch = self.together(ys)
         with own_losses() as own:
-            values = task.loss(y.requires_grad_(), lengths, batch)
-        _require_one_each(task, values, "sequence", len(batch))
+            values = self._sequence_losses(task, y.requires_grad_(), lengths, batch)
         (sum(own, values.sum()) * weight).backward()
         assert y.grad is not None
         # fp16's scale may change while the gradient waits, so it waits unweighted.

@@ -5,6 +5,7 @@ import logging
 import pickle
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ import torch
 from torch import Tensor
 
 from seqexp.atomic import replacing
+from seqexp.data.provenance import Provenance
 from seqexp.errors import SeqexpError
+from seqexp.training.run_directory import DamagedFile, RunDirectory
 
-FORMAT = 1
+FORMAT = 2
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +55,8 @@ class Checkpoints:
     def load_best(self) -> dict[str, Any]:
         if not self.best.exists():
             raise SeqexpError(
-                f"There is no {self.best}: the run has not reached its first validation."
+                f"There is no {self.best}. It was removed, or the run has not reached its first "
+                "validation."
             )
         return _read(self.best)
 
@@ -95,6 +99,17 @@ def _read(path: Path) -> dict[str, Any]:
     if version > FORMAT:
         raise SeqexpError(f"{path} has format {version}, from a later seqexp. Upgrade seqexp.")
     return content
+
+
+def provenance(checkpoint: Mapping[str, Any], run: RunDirectory) -> Provenance:
+    """The record of a checkpoint's data. Format 1 left part of it to the run's result."""
+    if "data" in checkpoint:
+        return Provenance(**checkpoint["data"])
+    result: dict[str, Any] = {}
+    with suppress(DamagedFile):
+        result = run.read_json(run.result)
+    sizes, notes = result.get("splits", {}), result.get("notes", {})
+    return Provenance(checkpoint["source"], checkpoint["fingerprint"], sizes, notes)
 
 
 def weights_sha256(weights: Mapping[str, Tensor]) -> str:

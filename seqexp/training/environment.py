@@ -49,15 +49,18 @@ def describe_environment(experiment: Experiment, data: Data, machine: Machine) -
         "processes": machine.world.size,
         "git": _git(),
         "code_sha256": _code_hash(parts),
+        "data_identity": data.identity,
         "data_fingerprint": data.fingerprint,
     }
 
 
 def record_environment(directory: RunDirectory, now: dict[str, Any], resumed: bool) -> None:
     """The first start's description stays on top, and each later one joins `resumed`."""
-    if first := directory.read_json(directory.environment) if resumed else {}:
+    if first := directory.salvage_json(directory.environment) if resumed else {}:
         last = first.get("resumed", [first])[-1]
-        if changed := [key.removesuffix("_sha256") for key in _DECISIVE if last[key] != now[key]]:
+        if changed := [
+            key.removesuffix("_sha256") for key in _DECISIVE if last.get(key) != now[key]
+        ]:
             log.warning(
                 "Changed since this run last trained: %s. Its weights may differ from an "
                 "uninterrupted run's.",

@@ -1,8 +1,9 @@
 """Scoring every sequence of a corpus once, under any strategy."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from seqexp.batching.strategy import Strategy
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
+from seqexp.errors import SeqexpError, some
 from seqexp.metrics import summarise
 from seqexp.tasks.task import Scores, SequenceTask, Task, TokenTask
 from seqexp.training.machine import Machine
@@ -21,9 +23,9 @@ Piece = tuple[np.ndarray, dict[str, Any]]
 """Some tokens' or sequences' places in the corpus, and their scores."""
 
 
-def view(corpus: Corpus, codec: Codec, strategy: Strategy) -> Corpus:
-    """The corpus as the strategy sees it: joined, for running text where it asks for that."""
-    lanes = strategy.joined_lanes() if codec.running else None
+def view(corpus: Corpus, codec: Codec, strategy: Strategy, task: Task | type[Task]) -> Corpus:
+    """The corpus as a run sees it. Running text is joined if the strategy and the task agree."""
+    lanes = strategy.joined_lanes() if codec.running and task.joins else None
     return corpus if lanes is None else corpus.joined(lanes)
 
 
@@ -34,11 +36,19 @@ class Evaluation:
     """Columns with an entry for each sequence."""
     summary: dict[str, Any]
 
+    def require_finite(self, split: str) -> None:
+        if not math.isfinite(self.summary["loss"]):
+            names = compress(self.outputs["id"], ~np.isfinite(self.outputs["loss"]))
+            raise SeqexpError(
+                f"The {split} loss is {self.summary['loss']}, because of {some(names)}. Look at "
+                "those sequences, or lower optim.lr."
+            )
+
 
 def evaluate(
     task: Task, corpus: Corpus, codec: Codec, strategy: Strategy, machine: Machine
 ) -> Evaluation:
-    seen = view(corpus, codec, strategy)
+    seen = view(corpus, codec, strategy, task)
     scores = score(task, seen, strategy, machine)
     outputs = {
         "id": corpus.all_texts("id"),

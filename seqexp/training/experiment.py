@@ -1,5 +1,6 @@
 """The parts of a run, chosen but not yet started."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
 from seqexp.models.backbone import Backbone
 from seqexp.randomness import derive
-from seqexp.tasks.task import Task
+from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.loggers import Logger
 from seqexp.training.optim import Optim
 from seqexp.training.options import TrainerOptions
@@ -45,4 +46,11 @@ class Experiment:
             if self.init_uniform is not None:
                 for parameter in task.parameters():
                     torch.nn.init.uniform_(parameter, -self.init_uniform, self.init_uniform)
+        return task
+
+    def rebuild_task(self, codec: Codec, checkpoint: Mapping[str, Any]) -> Task:
+        """As `build_task`, for a stored run. It joins running text if that run did."""
+        task = self.build_task(codec)
+        # Format 1 joined text for every token task.
+        task.joins = checkpoint.get("joins", isinstance(task, TokenTask))
         return task

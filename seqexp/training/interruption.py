@@ -1,8 +1,10 @@
-"""Requests to stop that can wait until the step is done and saved."""
+"""Requests to stop: signals, and the time limit."""
 
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from types import FrameType
 from typing import Any
@@ -11,14 +13,18 @@ from typing import Any
 _NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 
 
-class Interruption:
-    """Within its block, notes signals and the time limit. A second Ctrl-C does not wait."""
+class Interrupted(KeyboardInterrupt):
+    """Raised for any of the signals. Like Ctrl-C, it passes through `except Exception`."""
 
-    def __init__(self, max_time: timedelta | None) -> None:
+
+class Interruption:
+    """Within its block a signal raises `Interrupted`, unless it is `deferred`."""
+
+    def __init__(self, max_time: timedelta | None = None) -> None:
         self._deadline = max_time and time.monotonic() + max_time.total_seconds()
         self._handlers: dict[signal.Signals, Any] = {}
         self.signal: signal.Signals | None = None
-        self._noted = 0.0
+        self._noted, self._deferred = 0.0, False
 
     def __enter__(self) -> "Interruption":
         if threading.current_thread() is threading.main_thread():
@@ -31,16 +37,30 @@ class Interruption:
         for number, handler in self._handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Only note a signal, so that a step can be finished and saved. A second Ctrl-C raises."""
+        self._deferred = True
+        try:
+            yield
+        finally:
+            self._deferred = False
+
     def _note(self, number: int, _: FrameType | None) -> None:
-        # Under torchrun one Ctrl-C can arrive twice, so only a later one counts as a second.
-        if number == self.signal == signal.SIGINT and time.monotonic() > self._noted + 1:
-            raise KeyboardInterrupt
+        # Under torchrun one signal can arrive twice, so only a later one counts as a second.
+        again = self.signal is not None and time.monotonic() > self._noted + 1
+        at_once = (self.signal is None or again) and not self._deferred
+        insists = again and number == self.signal == signal.SIGINT
         self.signal, self._noted = signal.Signals(number), time.monotonic()
+        if at_once or insists:
+            raise Interrupted(self.signal.name)
 
     def requested(self) -> bool:
         return self.signal is not None or bool(self._deadline and time.monotonic() > self._deadline)
 
     def pass_on(self) -> None:
         """Hand the signal to a launcher's own handler, such as the one that requeues the job."""
-        if self.signal not in (None, signal.SIGINT) and callable(self._handlers[self.signal]):
-            self._handlers[self.signal](self.signal, None)
+        if self.signal not in (None, signal.SIGINT):
+            handler = self._handlers[self.signal]
+            if callable(handler) and not isinstance(getattr(handler, "__self__", 0), Interruption):
+                handler(self.signal, None)

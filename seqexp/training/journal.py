@@ -38,9 +38,9 @@ class Journal:
 
     def begin(self, progress: Progress) -> None:
         if self._directory is not None:
-            self._directory.keep_metrics(progress.lines)
             if self._make_logger is not None:
                 self._logger = self._make_logger(self._directory.path, progress.steps)
+            progress.lines = self._directory.keep_metrics(progress.lines, progress.steps)
 
     def close(self) -> None:
         self._bar.close()
@@ -67,7 +67,9 @@ class Journal:
         if not progress.targets:
             return
         loss = progress.loss / progress.targets
-        self._record(progress, "train", {"loss": loss, "targets": progress.targets, "lr": rate})
+        skipped = {"skipped_steps": progress.skipped_steps} if progress.skipped_steps else {}
+        values = {"loss": loss, "targets": progress.targets, "lr": rate, **skipped}
+        self._record(progress, "train", values)
         progress.loss, progress.targets = 0.0, 0
         self._bar.set_postfix_str(f"loss {show('loss', loss)}", refresh=False)
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:

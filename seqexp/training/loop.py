@@ -1,5 +1,6 @@
 """The training loop. It names no dataset, strategy or model."""
 
+import logging
 import time
 from dataclasses import asdict
 from typing import Any
@@ -8,6 +9,8 @@ import torch
 
 from seqexp.batching.placement import resident_fields
 from seqexp.data.cache import Data
+from seqexp.data.provenance import Provenance
+from seqexp.errors import SeqexpError
 from seqexp.randomness import derive
 from seqexp.tasks.task import Task
 from seqexp.training.backward import TrainingPass
@@ -21,6 +24,8 @@ from seqexp.training.meter import Meter
 from seqexp.training.progress import Progress
 from seqexp.training.trial import try_largest_step
 from seqexp.training.updater import Updater
+
+log = logging.getLogger(__name__)
 
 
 class Trainer:
@@ -36,12 +41,13 @@ class Trainer:
         self.experiment, self.options, self.data = experiment, experiment.trainer, data
         self.task, self.machine, self.world = task, machine, machine.world
         self.checkpoints, self.journal = checkpoints, journal
-        self.corpus = view(data.splits["train"], data.codec, experiment.strategy)
+        self.corpus = view(data.splits["train"], data.codec, experiment.strategy, task)
         self.updater = Updater(task, experiment.optim, machine)
         self.meter = Meter(self.world, self.corpus.name)
         self.progress, self.rate = Progress(), 0.0
         self._lanes: list[dict[str, Any]] = []
         self._resident = resident_fields(self.corpus, machine.device)
+        self._provenance = asdict(Provenance.of(experiment.reader, data))
         self._saved_at = time.monotonic()
 
     def train(self, interruption: Interruption) -> bool:
@@ -132,6 +138,10 @@ class Trainer:
         data, strategy, progress = self.data, self.experiment.strategy, self.progress
         with progress.timing("evaluation"):
             valid = evaluate(self.task, data.splits["valid"], data.codec, strategy, self.machine)
+        try:
+            valid.require_finite("valid")
+        except SeqexpError as error:
+            log.warning("%s The run fails unless some validation has a finite loss.", error)
         best = progress.judge(valid.summary, self.experiment.monitor)
         if best and self.world.leads:
             with progress.timing("checkpoints"):
@@ -143,9 +153,8 @@ class Trainer:
         return {
             "weights": self.task.state_dict(),
             "codec": asdict(self.data.codec),
-            "base_codec": self.data.base and asdict(self.data.base),
-            "source": self.data.source,
-            "fingerprint": self.data.fingerprint,
+            "data": self._provenance,
+            "joins": self.task.joins,
             "progress": asdict(self.progress),
         }
 

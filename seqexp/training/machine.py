@@ -11,6 +11,7 @@ import torch
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError
 from seqexp.training.distributed import World
+from seqexp.training.memory import advice_on_memory
 from seqexp.training.options import TrainerOptions
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -64,9 +65,10 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
     switches.fill_uninitialized_memory = False
     try:
         # cuDNN's default of TF32 keeps 10 bits, too few for a loss that batching must not move.
-        with torch.backends.cudnn.flags(
+        cudnn = torch.backends.cudnn.flags(
             enabled=True, deterministic=options.deterministic, allow_tf32=not options.deterministic
-        ):
+        )
+        with cudnn, advice_on_memory(options.accumulate):
             yield Machine(device, options.precision, world, options.accumulate)
     finally:
         torch.set_num_threads(threads)

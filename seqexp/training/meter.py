@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from torch import Tensor
 
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError, some
 from seqexp.training.backward import Losses
 from seqexp.training.distributed import World
 from seqexp.training.progress import Progress
+from seqexp.training.updater import Update
 
 
 class Meter:
@@ -21,16 +21,16 @@ class Meter:
 
     def __init__(self, world: World, name_of: Callable[[int], str]) -> None:
         self._world, self._name_of = world, name_of
-        self._queue: list[tuple[int, Rows, list[Losses], Tensor]] = []
+        self._queue: list[tuple[int, Rows, list[Losses], Update]] = []
 
-    def add(self, step: int, rows: Rows, losses: list[Losses], gradient_norm: Tensor) -> None:
-        self._queue.append((step, rows, losses, gradient_norm))
+    def add(self, step: int, rows: Rows, losses: list[Losses], update: Update) -> None:
+        self._queue.append((step, rows, losses, update))
 
     def settle(self, progress: Progress) -> None:
         """Add all processes' losses to `progress`, or stop the run at one that is not finite."""
         queue, self._queue = self._queue, []
         shares = self._world.gather([_read(losses) for _, _, losses, _ in queue])
-        for (step, rows, _, norm), *parts in zip(queue, *shares, strict=True):
+        for (step, rows, _, (norm, skipped)), *parts in zip(queue, *shares, strict=True):
             culprits = sorted({sequence for _, _, bad in parts for sequence in bad})
             if culprits or not math.isfinite(norm):
                 names = some(map(self._name_of, culprits or rows.sequence.tolist()))
@@ -39,6 +39,9 @@ class Meter:
                     f"{names}. No checkpoint holds that step. Look at those sequences, or lower "
                     "optim.lr."
                 )
+            if skipped:
+                progress.skipped_steps += 1
+                progress.skipped_tokens += int(rows.lengths.sum())
             progress.loss += sum(loss for loss, _, _ in parts)
             progress.targets += sum(targets for _, targets, _ in parts)
 

@@ -39,7 +39,7 @@ def introduce(experiment: Experiment, data: Data, task: Task, machine: Machine) 
         _check_window(task, train, strategy, machine)
 
     log.info("%s", describe_data(data, notes))
-    if view(train, data.codec, strategy) is not train:
+    if view(train, data.codec, strategy, task) is not train:
         log.info("The lines are joined into running text (batching.join=false keeps them apart).")
     parameters = sum(parameter.numel() for parameter in task.parameters())
     choices = " ".join(f"{group}={name}" for group, name in experiment.config["choices"].items())

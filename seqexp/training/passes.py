@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,13 @@ from seqexp.batching.collate import collate
 from seqexp.batching.plan import Plan, Rows
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
-from seqexp.models.dropout import keyed
-from seqexp.tasks.task import Task
+from seqexp.models.backbone import Backbone
+from seqexp.models.dropout import Dropout, Layout, find_layouts, keyed, keyed_at
+from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.lanes import Lanes
 from seqexp.training.machine import Machine
+
+_TRIAL_WIDTH = 48
 
 
 class Pass:
@@ -59,7 +63,7 @@ class Pass:
     def forward(self, batch: Batch, lanes: Lanes | None = None) -> tuple[Tensor, Tensor]:
         """The task's per-token part, with the state in `lanes` or else in the pass's own."""
         lanes, carries = lanes or self.lanes, self.plan.carries
-        with self.machine.autocast(), self._dropout(batch):
+        with self.machine.autocast(), self.noise(batch):
             y, lengths, state = self.task(batch, lanes.take(batch) if carries else None)
         if carries:
             lanes.keep(batch.tensor(batch.rows.lane), state)
@@ -96,13 +100,48 @@ class Pass:
             raise SeqexpError(
                 "This task has a target at every token, so no backbone may subsample."
             )
-        with self.machine.autocast():
+        with self.machine.autocast(), self.head_noise(batch):
             return function(batch.real(y), batch)
 
-    def _dropout(self, batch: Batch) -> AbstractContextManager[None]:
+    def noise(self, batch: Batch) -> AbstractContextManager[None]:
+        """Key the dropout of the task's per-token part."""
         if not self.task.training:
             return nullcontext()
-        return keyed(batch.tensor(batch.random("dropout", batch.positions)))
+
+        def keys(counters: np.ndarray) -> Tensor:
+            return batch.tensor(batch.random("dropout", counters))
+
+        return keyed_at(keys, batch.rows.start, batch.width, self._layouts)
+
+    def head_noise(self, batch: Batch) -> AbstractContextManager[None]:
+        """Key the dropout of a loss, which sees real tokens as rows, or else whole sequences."""
+        if not self.task.training or not self._drops:
+            return nullcontext()
+        keys = batch.random("head", batch.positions)
+        if isinstance(self.task, TokenTask):
+            keys = keys[batch.positions < batch.rows.stop[:, None]][:, None]
+        return keyed(batch.tensor(keys))
+
+    @cached_property
+    def _drops(self) -> bool:
+        """Whether there is a `Dropout` outside the backbones, which a loss might call."""
+        inside = {m for b in self.task.modules() if isinstance(b, Backbone) for m in b.modules()}
+        return any(isinstance(m, Dropout) and m.p and m not in inside for m in self.task.modules())
+
+    @cached_property
+    def _layouts(self) -> list[Layout]:
+        def forward(count: int, width: int) -> None:
+            zeros, stop = np.zeros(count, np.int64), min(width, int(self.corpus.lengths.max()))
+            rows = Rows(zeros + self.corpus.lengths.argmax(), zeros, zeros + stop, zeros, width)
+            batch = collate(self.corpus, rows, self.machine.device)
+            with self.machine.autocast(), keyed(batch.tensor(batch.positions)):
+                self.task(batch, None)
+
+        # A window is a multiple of any stride, so it shows the rate exactly.
+        longest = int(self.corpus.lengths.max())
+        windows = self.plan.windowed and self.plan.window < longest
+        width = self.plan.window if windows else min(_TRIAL_WIDTH, longest)
+        return find_layouts(self.task, forward, width)
 
 
 def on_host(lengths: Tensor, batch: Batch) -> list[int]:

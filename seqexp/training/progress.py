@@ -1,5 +1,6 @@
 """How far a run has come."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +34,9 @@ class Progress:
     best: dict[str, Any] = field(default_factory=dict)
     """The best validation at the end of an epoch."""
     stale_epochs: int = 0
+    skipped_steps: int = 0
+    skipped_tokens: int = 0
+    """Loss scaling skips a step whose gradient overflows, and its tokens train nothing."""
 
     @property
     def seconds(self) -> float:
@@ -65,4 +69,4 @@ class Progress:
 
 
 def _badness(valid: dict[str, Any], monitor: str) -> tuple[float, ...]:
-    return tuple(badness(name, valid[name]) for name in (monitor, "loss"))
+    return not math.isfinite(valid["loss"]), *(badness(n, valid[n]) for n in (monitor, "loss"))

@@ -3,8 +3,9 @@
 import json
 import logging
 import math
+import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,16 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
-from seqexp.atomic import write_text
+from seqexp.atomic import replacing, write_text
 from seqexp.errors import SeqexpError
 
 FORMAT = 1
+
+log = logging.getLogger(__name__)
+
+
+class DamagedFile(SeqexpError):
+    pass
 
 
 def plain(item: Any) -> Any:
@@ -51,6 +58,17 @@ def _parse_yaml(text: str) -> Any:
     if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
         raise ValueError("it has an alias")
     return yaml.safe_load(text)
+
+
+def _json_lines(path: Path) -> dict[int, Any]:
+    """What each whole line holds, by its number. A line that is not JSON gives None."""
+    objects: dict[int, Any] = {}
+    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+        if line.strip():
+            objects[number] = None
+            with suppress(ValueError, RecursionError):
+                objects[number] = json.loads(line)
+    return objects
 
 
 class RunDirectory:
@@ -130,29 +148,46 @@ class RunDirectory:
         except OSError as error:
             raise SeqexpError(f"Cannot write {self.metrics}: {error.strerror}.") from error
 
-    def keep_metrics(self, lines: int) -> None:
-        """Forget the lines that were written after the checkpoint from which the run goes on."""
-        write_text(
-            self.metrics, "".join(to_json(x) + "\n" for x in self.read_lines(self.metrics)[:lines])
-        )
+    def keep_metrics(self, lines: int, step: int) -> int:
+        """Forget the lines that were written after the checkpoint from which the run goes on.
+
+        Returns how many are left, which is fewer than `lines` if some were damaged.
+        """
+        objects = list(_json_lines(self.metrics).values())[:lines]
+        sound = [x for x in objects if isinstance(x, dict) and isinstance(x.get("step"), int)]
+        if len(sound) < len(objects):
+            self._set_aside(self.metrics)
+        kept = [line for line in sound if line["step"] <= step]
+        write_text(self.metrics, "".join(to_json(line) + "\n" for line in kept))
+        return len(kept)
 
     def read_lines(self, path: Path) -> list[dict[str, Any]]:
         """The objects of a JSON Lines file, less a last line that a kill cut short."""
-        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-        objects = []
-        for number, line in enumerate(lines, 1):
-            try:
-                objects += [json.loads(line)] if line.strip() else []
-            except (ValueError, RecursionError) as error:
-                raise SeqexpError(f"{path} is damaged: line {number} is not JSON.") from error
-        return objects
+        objects = _json_lines(path)
+        for number in (number for number, item in objects.items() if item is None):
+            raise DamagedFile(f"{path} is damaged: line {number} is not JSON.")
+        return list(objects.values())
+
+    def salvage_json(self, path: Path) -> dict[str, Any]:
+        """As `read_json`, for a run that can go on without the file if it is damaged."""
+        try:
+            return self.read_json(path)
+        except DamagedFile:
+            self._set_aside(path)
+            return {}
+
+    def _set_aside(self, path: Path) -> None:
+        copy = path.with_suffix(".damaged")
+        with replacing(copy) as scratch:
+            shutil.copyfile(path, scratch)
+        log.warning("%s is damaged. The run goes on, and keeps it as %s.", path, copy.name)
 
     def _load(self, path: Path, parse: Any) -> dict[str, Any]:
         try:
             content = parse(path.read_text(encoding="utf-8-sig"))
             newer = content["format"] > FORMAT
         except (OSError, ValueError, yaml.YAMLError, KeyError, TypeError, RecursionError) as error:
-            raise SeqexpError(f"{path} is damaged, or was not written by seqexp.") from error
+            raise DamagedFile(f"{path} is damaged, or was not written by seqexp.") from error
         if newer:
             raise SeqexpError(f"{path} comes from a later seqexp. Upgrade seqexp.")
         return content

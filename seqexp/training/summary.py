@@ -57,6 +57,11 @@ def describe_result(result: Mapping[str, Any]) -> str:
     )
     memory = result["peak_memory_bytes"]
     lines.append(f"Time: {times}." + (f" Peak memory: {memory / 1e6:,.0f} MB." if memory else ""))
+    if result.get("skipped_steps"):
+        lines.append(
+            f"Loss scaling skipped {result['skipped_steps']:,} of the steps, whose gradients "
+            f"overflowed. Their {result['skipped_tokens']:,} tokens trained nothing."
+        )
     if result["test"].get("joined"):
         lines.append("The lines were joined, so each was scored with those before it as context.")
     return "\n".join(lines)

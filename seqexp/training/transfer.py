@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -27,15 +26,17 @@ class Transfer:
 
     def codec(self, reader: Reader) -> Codec:
         saved = self.checkpoint["codec"]
-        if saved.keys() != {field.name for field in fields(reader.codec_type)}:
+        try:
+            codec = reader.codec_type(**saved)
+        except TypeError as error:
             raise SeqexpError(
                 f"init_from={self.path} was trained on another kind of data, "
                 f"dataset={self.config['choices']['dataset']}."
-            )
+            ) from error
         for key, value in saved.items():
             if getattr(reader, key, None) not in (None, value) and key in self.config["dataset"]:
                 log.info("dataset.%s is %s, as in %s.", key, value, self.path)
-        return reader.codec_type(**saved)
+        return codec
 
     def load(self, task: Task, codec: Codec, config: Mapping[str, Any]) -> None:
         """Copy the old weights, except those that stand for labels that have changed."""

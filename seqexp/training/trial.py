@@ -1,13 +1,9 @@
 """Running out of GPU memory in the first seconds, not in the tenth hour."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 
 from seqexp.batching.plan import Plan, Rows
-from seqexp.errors import SeqexpError
 from seqexp.training.backward import TrainingPass
 
 
@@ -29,15 +25,3 @@ def try_largest_step(run: TrainingPass) -> None:
     del moments
     for buffer, before in zip(task.buffers(), buffers, strict=True):
         buffer.copy_(before)
-
-
-@contextmanager
-def advice_on_memory(accumulate: int) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise SeqexpError(
-            f"The GPU ran out of memory. trainer.accumulate={2 * accumulate} halves a step's "
-            "memory and changes no result. Or size steps with batching.max_tokens, cut long "
-            "sequences with batching=stateful, or set trainer.precision=bf16."
-        ) from error

@@ -1,12 +1,19 @@
 """From summed gradients to new weights."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from seqexp.training.machine import Machine
 from seqexp.training.optim import Optim
+
+
+class Update(NamedTuple):
+    """The gradient's norm before clipping, and whether loss scaling skipped the step."""
+
+    norm: Tensor
+    skipped: Tensor | bool
 
 
 class Updater:
@@ -34,9 +41,10 @@ class Updater:
         scaled = self._scaler.is_enabled()
         return self._scaler.scale(self.gradient.new_ones(())) if scaled else 1.0
 
-    def step(self, rate: float) -> Tensor:
-        """Returns the gradient's norm before clipping, or 0 for a step that fp16 skipped."""
+    def step(self, rate: float) -> Update:
         self._world.sum_(self.gradient)
+        scaled = self._scaler.is_enabled()
+        skipped = ~self.gradient.isfinite().all() if scaled else False
         self._scaler.unscale_(self._optimiser)
         norm = self.gradient.dot(self.gradient).sqrt()
         if self._clip is not None:
@@ -45,7 +53,7 @@ class Updater:
             group["lr"] = rate
         self._scaler.step(self._optimiser)
         self._scaler.update()
-        return norm.nan_to_num(0.0, 0.0) if self._scaler.is_enabled() else norm
+        return Update(norm.nan_to_num(0.0, 0.0) if scaled else norm, skipped)
 
     def state_dict(self) -> dict[str, Any]:
         return {"optimiser": self._optimiser.state_dict(), "scaler": self._scaler.state_dict()}

@@ -3,6 +3,7 @@ import re
 import sys
 
 import pytest
+import torch
 
 from tests import harness
 
@@ -16,6 +17,7 @@ from torch import nn
 
 import seqexp
 from seqexp.models.lstm import LSTM
+from seqexp.tasks.lm import LanguageModel
 
 
 class Base(LSTM):
@@ -98,6 +100,45 @@ class Counting(seqexp.TokenTask):
 
     def loss(self, y, batch):
         return (self.head(y)[:, 0] - batch.real("count")) ** 2
+
+
+class LineLength(seqexp.SequenceTask):
+    codec_type = LanguageModel.codec_type
+
+    def __init__(self, codec, backbone, **_):
+        super().__init__()
+        self.embedding, self.backbone = nn.Embedding(len(codec.symbols), 3), backbone(3)
+
+    def forward(self, batch, state):
+        return self.backbone(self.embedding(batch["inputs"]), batch.lengths, state)
+
+    def loss(self, y, lengths, batch):
+        return ((y[..., 0] * batch.mask).sum(dim=1) - lengths) ** 2
+
+    def targets(self, corpus):
+        return np.ones(len(corpus), int)
+
+
+class JoinedLength(LineLength):
+    joins = True
+
+
+class Surprise(seqexp.TokenTask):
+    codec_type, forward = LineLength.codec_type, LineLength.forward
+
+    def __init__(self, codec, backbone, **_):
+        super().__init__()
+        self.embedding, self.backbone = nn.Embedding(len(codec.symbols), 3), backbone(3)
+
+    def loss(self, y, batch):
+        return (y[:, 0] - batch.real("targets")) ** 2
+
+
+class ForgetsFarIn(Surprise):
+    joins = True
+
+    def forward(self, batch, state):
+        return super().forward(batch, None if batch.rows.start.max() > 20 else state)
 """
 
 
@@ -174,3 +215,34 @@ def test_editing_a_users_reader_makes_a_new_cache(own, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_CODE.replace("bits.cumsum()", "bits.cumsum() / 2"))
     del sys.modules["mine"]
     assert own("prepare", "--config-dir=conf", "dataset=bits").out.split()[-1] != before
+
+
+@pytest.mark.parametrize("name", ["LineLength", "Surprise"])
+def test_text_is_joined_only_for_a_task_that_asks(own, name):
+    arguments = harness.arguments("ptb", "batching=stateful", f"task._target_=mine.{name}")
+    code, _, err = own(*arguments, "hydra.run.dir=run")
+    assert code == 0, err
+    assert "lines are joined" not in err
+    assert "joined" not in own("evaluate", "run", "--trust").out
+    assert "joined text" not in own("plan", *arguments).out
+
+
+def test_a_loss_for_each_sequence_may_not_ask(own):
+    err = own(*harness.arguments("ptb", "task._target_=mine.JoinedLength")).err
+    assert "joined text has no sequences" in err
+
+
+def test_a_token_task_of_format_1_stays_joined(own):
+    arguments = harness.arguments("ptb", "batching=stateful", "task._target_=mine.Surprise")
+    own(*arguments, "hydra.run.dir=run")
+    best = torch.load("run/checkpoints/best.pt")
+    del best["joins"]
+    torch.save(best, "run/checkpoints/best.pt")
+    assert "joined" in own("evaluate", "run", "--trust").out
+
+
+def test_a_fault_that_only_joined_text_shows(own):
+    arguments = harness.arguments("ptb", "task._target_=mine.ForgetsFarIn")
+    assert broken(own("check", *arguments).out) == {}
+    out = own("check", *arguments, "batching=stateful").out
+    assert list(broken(out)) == ["joined text has the same loss in windows as whole"]

@@ -1,9 +1,11 @@
 import json
 import math
+import os
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -12,6 +14,13 @@ from seqexp.training.run import run
 from tests import harness
 
 STRATEGIES = harness.options("batching")
+TELLS_ITS_PROCESS = """
+import os, pathlib
+from seqexp.models.lstm import LSTM
+
+class Telling(LSTM):
+    pathlib.Path("pid").write_text(str(os.getpid()))
+"""
 
 
 def results(folder):
@@ -105,3 +114,27 @@ def test_launchers_share_a_new_cache_and_give_the_same_weights(launcher, tmp_pat
     weights = [result["weights_sha256"] for _, result in sorted(results(tmp_path / "s").items())]
     assert weights[0] != weights[1] == expected
     assert len(list((tmp_path / "cache").glob("*.h5"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "code"),
+    [("job", signal.SIGTERM, 75), ("job", signal.SIGKILL, 1), ("driver", signal.SIGTERM, 75)],
+)
+def test_under_submitit_a_signal_ends_in_a_report(victim, number, code, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    (tmp_path / "mine.py").write_text(TELLS_ITS_PROCESS)
+    settings = ["trainer.log_every=1", "trainer.epochs=9999", "trainer.patience=null"]
+    sweep = ["hydra/launcher=submitit_local", "hydra.sweep.dir=s", "model._target_=mine.Telling"]
+    process = start(["-m", *harness.arguments("ptb", *settings, *sweep)], tmp_path)
+    wait_for_step(process, tmp_path, "s/*", 2)
+    job = int((tmp_path / "pid").read_text())
+    os.kill(job if victim == "job" else process.pid, number)
+    try:
+        assert process.wait() == code
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(job, signal.SIGKILL)
+    console = (tmp_path / "console.txt").read_text()
+    assert "Traceback" not in console
+    assert "Repeat with hydra.sweep.dir=s" in console
+    assert (tmp_path / "s" / "report" / "index.html").exists()

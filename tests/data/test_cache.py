@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import h5py
 import numpy as np
 import pytest
+from filelock import FileLock
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
@@ -110,3 +111,38 @@ def test_holdout_falls_back_to_sequences_and_says_so():
     assert "1 of 10 training sequences" in Holdout(records, 0.1, "speaker").description["test"]
     with pytest.raises(SeqexpError, match="too few"):
         Holdout(records[:2], 0.1, "speaker")
+
+
+@pytest.mark.parametrize("change", ["edited", "edited and restored", "added"])
+def test_files_that_change_while_they_are_read_are_not_cached(root, monkeypatch, change):
+    file, read = root / "ptb.train.txt", Text.read
+    before, hidden = file.read_text(), root.parent / "ptb.test.txt"
+    (root / hidden.name).rename(hidden)
+    os.utime(file, (0, 0))
+
+    def changing(self, path):
+        if change == "added":
+            shutil.copy(hidden, root)
+        else:
+            file.write_text("other words\n" * 30)
+        yield from read(self, path)
+        if change == "edited and restored":
+            file.write_text(before)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Text, "read", changing)
+        with pytest.raises(SeqexpError, match=r"ptb\.t\w+\.txt in .* changed while"):
+            prepare(Text(root=str(root)))
+    assert not list((root.parent / "cache").glob("*.h5"))
+
+
+def test_what_killed_preparations_left_is_cleared_and_a_live_one_is_not(root):
+    cache = prepare(Text(root=str(root))).path.parent
+    for stem in ("speech-dead", "speech-live"):
+        (cache / f".{stem}-scratch-x1").mkdir()
+        (cache / f".{stem}-scratch-x1" / "all").touch()
+        (cache / f".{stem}.h5.partial").touch()
+    with FileLock(cache / "speech-live.lock"):
+        prepare(Text(root=str(root)))
+    left = sorted(path.name for path in cache.glob(".*"))
+    assert left == [".speech-live-scratch-x1", ".speech-live.h5.partial"]

@@ -2,15 +2,23 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
 import pytest
+from numpy._core._multiarray_umath import __cpu_dispatch__, __cpu_features__
+from omegaconf import OmegaConf
 
+from seqexp.commands.hydra_app import _composed
 from seqexp.data.reader import Reader
+from seqexp.training.resume import flatten
+from tests import harness
 from tests.formats.make import RESUMED, resume, sampler
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
+SWEEPS = sorted(Path(__file__).parent.glob("sweeps/*.zip"))
 
 
 def expected(archive):
@@ -34,9 +42,13 @@ def unpack(tmp_path, monkeypatch):
         for n in expected(a)["resumed_losses"]
     ],
 )
-def test_a_run_scores_and_resumes_from_its_own_cache(archive, name, unpack, cli, monkeypatch):
+@pytest.mark.parametrize("cache", ["own", "cold"])
+def test_a_run_scores_and_resumes(archive, name, cache, unpack, cli, monkeypatch):
     unpack(archive)
-    monkeypatch.setattr(Reader, "records", None)
+    if cache == "own":
+        monkeypatch.setattr(Reader, "records", None)
+    else:
+        shutil.rmtree("cache")
     path = Path("runs", name)
     recorded, outcome = json.loads((path / "result.json").read_text()), cli("evaluate", path)
     assert outcome.code == 0, outcome.err
@@ -60,3 +72,38 @@ def test_a_sampler_resumes(archive):
     batches, stored = sampler(), expected(archive)
     batches.load_state_dict(stored["sampler"])
     assert list(batches) == stored["batches"]
+
+
+def test_a_cold_cache_without_numpys_avx512():
+    """Those kernels round logarithms differently. The archives were made without them."""
+    found = [name for name in __cpu_dispatch__ if "512" in name or name == "X86_V4"]
+    if not any(__cpu_features__[name] for name in found):
+        pytest.skip("NumPy uses no AVX-512 here")
+    tests = [f"{__file__}::test_a_run_scores_and_resumes", "-k", "cold", "-p", "no:cacheprovider"]
+    environment = harness.subprocess_environment() | {"NPY_DISABLE_CPU_FEATURES": " ".join(found)}
+    command = [sys.executable, "-m", "pytest", "-q", *tests]
+    done = subprocess.run(command, env=environment, cwd=harness.REPOSITORY, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
+
+
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize("archive", SWEEPS, ids=lambda archive: archive.stem)
+def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
+    unpack(archive)
+    stored = expected(archive)
+    code, out, err = cli(*stored["command"], "hydra.sweep.dir=sweep")
+    assert code == 0, err
+    assert (err.count("is finished already"), err.count("Resuming after step")) == (1, 1)
+    results = {p.parent.name: json.loads(p.read_text()) for p in Path().glob("sweep/*/result.json")}
+    losses = {name: result["test"]["loss"] for name, result in results.items()}
+    assert losses == pytest.approx(stored["test_losses"], rel=1e-4)
+    assert len(Path("sweep/report/arms.csv").read_text().splitlines()) == 2
+    assert "differ in data" not in out
+
+
+@pytest.mark.parametrize("archive", SWEEPS, ids=lambda archive: archive.stem)
+def test_a_released_key_keeps_its_default(archive):
+    """Another default would give finished jobs another hash. A new key brings new behaviour."""
+    for choice, released in expected(archive)["defaults"].items():
+        today = flatten(OmegaConf.to_container(_composed([choice])))
+        assert flatten(released).items() <= today.items(), choice

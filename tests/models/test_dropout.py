@@ -1,7 +1,27 @@
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
 
+import seqexp
+from seqexp import Chunked, Padded
+from seqexp.checks.task import check_task
+from seqexp.data.cache import prepare
 from seqexp.models.dropout import Dropout, keyed
+from seqexp.tasks.lm import LanguageModel
+from seqexp.training.backward import TrainingPass
+from seqexp.training.lanes import Lanes
+from seqexp.training.machine import Machine
+from tests import harness
+
+# The trial passes compute no gradient, and a reentrant checkpoint warns of that.
+pytestmark = pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+
+WHOLE = Padded(batch_size=3)
 
 
 def test_keyed_masks_have_the_right_rate_and_are_independent_across_calls_and_tokens():
@@ -16,3 +36,121 @@ def test_keyed_masks_have_the_right_rate_and_are_independent_across_calls_and_to
     with keyed(keys[3:5, 10:]):
         assert dropout(ones[3:5, 10:]).equal(first[3:5, 10:])
     assert dropout.eval()(ones).equal(ones)
+
+
+def in_conv_layout(dropout, x):
+    return dropout(x.mT).mT
+
+
+def time_first(dropout, x):
+    return dropout(x.transpose(0, 1)).transpose(0, 1)
+
+
+def by_head(dropout, x):
+    return dropout(x.unflatten(-1, (2, -1)).transpose(1, 2)).transpose(1, 2).flatten(2)
+
+
+def flattened(dropout, x):
+    return dropout(x.flatten(0, 1)).view(x.shape)
+
+
+def whole_tokens(dropout, x):
+    return x * dropout(x.new_ones(x.shape[:2]))[..., None]
+
+
+def subsampled(dropout, x):
+    return dropout(dropout(x[:, ::2])[:, ::2])
+
+
+def upsampled(dropout, x):
+    return dropout(x.repeat_interleave(2, dim=1))[:, 1::2]
+
+
+def recomputed(dropout, x, reentrant=False):
+    for _ in range(2):
+        x = checkpoint(lambda x: dropout(x).sin(), x, use_reentrant=reentrant)
+    return x
+
+
+class Using(seqexp.Backbone):
+    """As many units as the window has tokens, so that no dimension can be told by its size."""
+
+    output_size = 8
+
+    def __init__(self, input_size, use):
+        super().__init__()
+        self.embed, self.dropout, self.use = nn.Linear(input_size, 8), Dropout(0.5), use
+
+    def forward(self, x, lengths, state=None):
+        y = self.use(self.dropout, self.embed(x))
+        self.add_loss(y.square().sum(dim=-1), lengths)
+        return y, -(-lengths // 4) if self.use is subsampled else lengths, None
+
+
+def training_pass(use, strategy):
+    experiment = replace(harness.experiment("tidigits"), backbone=partial(Using, use=use))
+    data = prepare(experiment.reader)
+    corpus, task = data.splits["train"], experiment.build_task(data.codec).train()
+    return TrainingPass(task, corpus, strategy.plan(corpus.lengths), Machine(), seed=0, epoch=0)
+
+
+@pytest.mark.parametrize(
+    "use", [in_conv_layout, time_first, by_head, flattened, whole_tokens, subsampled, upsampled]
+)
+@torch.no_grad()
+def test_a_token_has_the_same_mask_in_windows_whatever_the_layout(use):
+    whole, windowed = (training_pass(use, s) for s in (WHOLE, Chunked(batch_size=3, window=8)))
+    batch = whole.whole(np.arange(5))
+    y, lengths = whole.forward(batch)
+    pieces = dict(windowed.finished(map(windowed.collate, batch.rows.windows(8)), Lanes(5)))
+    assert batch.width > 8
+    for sequence, length in enumerate(lengths):
+        torch.testing.assert_close(pieces[sequence], y[sequence, :length])
+    whole.task.backbone.dropout.p = 0
+    assert not whole.forward(batch)[0].allclose(y)
+
+
+def gradient(use, compiled=False):
+    run = training_pass(use, WHOLE)
+    if compiled:
+        run.task.backbone.compile(fullgraph=True, backend="aot_eager")
+    for step in range(2):
+        run.backward(run.plan[step])
+    return run.task.backbone.embed.weight.grad
+
+
+@pytest.mark.parametrize(
+    ("reentrant", "compiled"), [(False, False), (True, False), (None, True), (False, True)]
+)
+def test_checkpoints_and_the_compiler_give_the_plain_gradient(reentrant, compiled):
+    def plain(dropout, x):
+        return dropout(dropout(x).sin()).sin()
+
+    torch.compiler.reset()
+    use = plain if reentrant is None else partial(recomputed, reentrant=reentrant)
+    torch.testing.assert_close(gradient(use, compiled), gradient(plain))
+
+
+def test_a_compiled_module_inside_a_checkpoint_is_refused():
+    block = torch.compile(lambda dropout, x: dropout(x).sin(), backend="aot_eager")
+    with pytest.raises(seqexp.SeqexpError, match="Compile around the checkpoint"):
+        gradient(lambda dropout, x: checkpoint(block, dropout, x, use_reentrant=True))
+
+
+def test_dropout_in_a_loss_does_not_depend_on_accumulation():
+    class Regularised(LanguageModel):
+        def loss(self, y, batch):
+            return super().loss(self.dropout(y), batch)
+
+    experiment = harness.experiment("ptb")
+    experiment = replace(experiment, task=partial(Regularised, **experiment.task.keywords))
+    data = prepare(experiment.reader)
+    assert all(f.holds for f in check_task(experiment, data.codec, data.splits["train"]))
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (5, 3), (9, 2, 4), (3, 20, 4)])
+def test_a_tensor_that_does_not_fit_the_batch_gets_plain_dropout(shape):
+    with keyed(torch.arange(18).view(3, 6)):
+        dropped = torch.stack([Dropout(0.5)(torch.ones(shape)) for _ in range(40)])
+    assert dropped.shape[1:] == shape
+    assert dropped.unique().tolist() == [0, 2]

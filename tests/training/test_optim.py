@@ -26,5 +26,5 @@ def test_clipping_scales_the_whole_gradient():
     for _ in range(2):
         updater.begin()
         (3 * model[0] + 4 * model[1]).backward()
-        assert updater.step(rate=0.5) == 5
+        assert updater.step(rate=0.5).norm == 5
     assert [p.item() for p in model] == pytest.approx([-0.6, -0.8])

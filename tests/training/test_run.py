@@ -1,13 +1,19 @@
+import itertools
 import json
+import math
 import os
 import shutil
 import signal
+import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from seqexp import SeqexpError
+from seqexp.data.readers.text import Text
 from seqexp.tasks.lm import LanguageModel
 from seqexp.training import checkpoint, environment, loop
 from seqexp.training.checkpoint import Checkpoints, weights_sha256
@@ -197,3 +203,146 @@ def test_tensorboard_gets_the_lines_of_the_metrics_file(tmp_path):
     scalars = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("valid/loss")
     assert [scalar.step for scalar in scalars] == [6, 12]
     assert min(scalar.value for scalar in scalars) == pytest.approx(result["valid"]["loss"])
+
+
+def without(whole, tmp_path, *names):
+    """A copy of the finished run, less some of its checkpoints."""
+    folder = shutil.copytree(whole[0], tmp_path / "run")
+    for name in names:
+        (folder / "checkpoints" / f"{name}.pt").unlink()
+    return folder
+
+
+@pytest.mark.parametrize("removed", [("last", "previous"), ("last", "previous", "best")], ids=len)
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("seed=1", "seed was 0 and is now 1"),
+        ("trainer.epochs=3", "no last.pt to go on from"),
+        ("dataset.root=nowhere", "does not exist|no last.pt"),
+    ],
+)
+def test_a_finished_run_outlives_its_checkpoints(whole, tmp_path, removed, change, message):
+    folder = without(whole, tmp_path, *removed)
+    before = contents(folder)
+    with pytest.raises(SeqexpError, match=message):
+        train(folder, change)
+    assert train(folder)["test"] == whole[1]["test"]
+    assert contents(folder) == before
+
+
+def test_best_weights_alone_are_not_overwritten(whole, tmp_path):
+    folder = without(whole, tmp_path, "last", "previous")
+    (folder / "result.json").unlink()
+    with pytest.raises(SeqexpError, match="init_from="):
+        train(folder)
+
+
+def test_a_kill_between_the_first_two_saves_starts_again(whole, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Checkpoints, "save_last", lambda *_: sys.exit())
+        train(tmp_path)
+    assert Checkpoints(tmp_path).best.exists()
+    assert train(tmp_path)["weights_sha256"] == whole[1]["weights_sha256"]
+
+
+def test_a_run_without_its_best_weights_is_refused_before_it_trains(whole, tmp_path):
+    with pytest.raises(SeqexpError, match=r"best\.pt is missing"):
+        train(without(whole, tmp_path, "best"), "trainer.epochs=3")
+
+
+def test_going_on_with_a_finished_run_keeps_its_result_until_there_is_a_new_one(
+    whole, tmp_path, monkeypatch
+):
+    folder = without(whole, tmp_path)
+    before = contents(folder)
+    for failing in (loop.Trainer.restore, loop.Trainer.train, loop.Trainer.train):
+        with monkeypatch.context() as patch, pytest.raises(TypeError):
+            patch.setattr(loop.Trainer, failing.__name__, None)
+            train(folder, "trainer.epochs=3")
+        assert (contents(folder) == before) == (failing.__name__ == "restore")
+    result = json.loads((folder / "result.json").read_text())
+    assert (result["status"], result["finished_before"]["test"]) == ("failed", whole[1]["test"])
+    assert "finished_before" not in train(folder, "trainer.epochs=3")
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "result.json", "environment.json"])
+def test_a_damaged_record_does_not_block_a_resume(whole, tmp_path, name):
+    train(tmp_path, "trainer.max_steps=8")
+    damaged = b"\0\xff" + (tmp_path / name).read_bytes()[2:]
+    (tmp_path / name).write_bytes(damaged)
+    assert train(tmp_path)["weights_sha256"] == whole[1]["weights_sha256"]
+    assert (tmp_path / name).with_suffix(".damaged").read_bytes() == damaged
+    assert RunDirectory(tmp_path).read_lines(tmp_path / "metrics.jsonl")[-1]["step"] == 12
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
+@pytest.mark.parametrize("during", [(Text, "fit"), (LanguageModel, "baseline")])
+def test_a_signal_outside_training_exits_with_75(whole, cli, tmp_path, monkeypatch, name, during):
+    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
+    arguments = [*harness.arguments("ptb"), "hydra.run.dir=run"]
+    with monkeypatch.context() as patch:
+        patch.setattr(*during, lambda *_: signal.raise_signal(signal.Signals[name]))
+        assert cli(*arguments).code == 75
+    assert json.loads(Path("run/result.json").read_text())["interrupted_by"] == name
+    assert not list((tmp_path / "cache").glob(".*"))
+    assert cli(*arguments).code == 0
+    assert json.loads(Path("run/result.json").read_text())["test"] == whole[1]["test"]
+
+
+def test_a_signal_ends_prepare_with_75(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(Text, "fit", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert cli("prepare", *harness.arguments("ptb")).code == 75
+
+
+def spoil_the_loss(monkeypatch, when):
+    """Of the first line of a split, at the evaluations for which `when(split, number)` holds."""
+    outputs, numbers = LanguageModel.outputs, itertools.count(1)
+
+    def planted(self, corpus, scores):
+        columns = outputs(self, corpus, scores)
+        if when(corpus.name(0).split(".")[1], next(numbers)):
+            columns["loss"][0] = math.inf
+        return columns
+
+    monkeypatch.setattr(LanguageModel, "outputs", planted)
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_an_infinite_loss_is_no_result(tmp_path, monkeypatch, split):
+    spoil_the_loss(monkeypatch, lambda own, _: own == split)
+    with pytest.raises(SeqexpError, match=f"{split} loss is inf, because of ptb.{split}.txt:1\\."):
+        train(tmp_path)
+    assert json.loads((tmp_path / "result.json").read_text())["status"] == "failed"
+
+
+def test_one_infinite_validation_is_told_and_passed_over(tmp_path, monkeypatch, caplog):
+    spoil_the_loss(monkeypatch, lambda _, number: number == 2)
+    assert train(tmp_path)["best_step"] == 6
+    assert "valid loss is inf" in caplog.text
+
+
+def test_steps_that_loss_scaling_skips_are_counted_across_a_resume(tmp_path, monkeypatch, caplog):
+    step, skipped = torch.GradScaler.update, []
+
+    def watched(self):
+        before = self.get_scale()
+        step(self)
+        skipped.append(self.get_scale() < before)
+
+    monkeypatch.setattr(torch.GradScaler, "update", watched)
+    monkeypatch.setattr(torch, "GradScaler", partial(torch.GradScaler, init_scale=2.0**22))
+    train(tmp_path, "trainer.precision=fp16", "trainer.max_steps=2")
+    result = train(tmp_path, "trainer.precision=fp16")
+    assert 2 < result["skipped_steps"] == sum(skipped) < result["steps"]
+    assert 0 < result["skipped_tokens"] < result["tokens"]
+    assert f"Loss scaling skipped {sum(skipped)} of the steps" in caplog.text
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty])
+def test_running_out_of_cpu_memory_gets_advice(tmp_path, monkeypatch, allocate):
+    monkeypatch.setattr(LanguageModel, "loss", lambda *_: allocate(2**58))
+    with pytest.raises(SeqexpError, match=r"CPU ran out of memory\. trainer\.accumulate=2"):
+        train(tmp_path)
+    assert "ran out of memory" in json.loads((tmp_path / "result.json").read_text())["error"]

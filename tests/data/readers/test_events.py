@@ -3,7 +3,7 @@ import json
 import pytest
 
 from seqexp.data.cache import prepare
-from seqexp.data.keys import source_files
+from seqexp.data.keys import Sources
 from seqexp.data.readers.events import Events
 from seqexp.errors import SeqexpError
 
@@ -85,8 +85,8 @@ def test_splits_come_from_names_or_a_column_and_folds_from_the_setting(tmp_path)
 
 
 def test_a_changed_file_of_marks_changes_the_cache_key(tmp_path):
-    before = source_files(reader(tmp_path, PAIR))
-    assert source_files(reader(tmp_path, {"event-1-train.txt": "1 2 2\n3 1\n"})) != before
+    before = Sources.of(reader(tmp_path, PAIR)).hashes
+    assert Sources.of(reader(tmp_path, {"event-1-train.txt": "1 2 2\n3 1\n"})).hashes != before
 
 
 def test_marks_that_look_alike(tmp_path):

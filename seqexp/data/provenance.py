@@ -1,0 +1,145 @@
+"""What a run records of its data, and how it gets the same data back on any machine."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from seqexp.data.cache import Data, find_cached, fingerprint_of, prepare_again
+from seqexp.data.keys import Sources, users_code
+from seqexp.data.reader import Reader
+from seqexp.errors import SeqexpError, some
+
+log = logging.getLogger(__name__)
+
+_SAMPLE = 64
+_ROUNDING = 1e-5
+"""A difference of less than this share of a column's scale is taken for rounding."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Plain values only, since a checkpoint stores them. Format 1 has just the first four.
+
+    Attributes:
+        sizes: Each split's number of sequences and of tokens.
+        version: The reader's version.
+        code: Hashes of the user's own reader and codec.
+        checksums: For each column, under the name `SPLIT/COLUMN`.
+        samples: Evenly spaced values of each column of floats.
+    """
+
+    source: str
+    fingerprint: str
+    sizes: dict[str, dict[str, int]]
+    notes: dict[str, dict[str, int]]
+    version: int = 0
+    code: list[str] | None = None
+    checksums: dict[str, str] = field(default_factory=dict)
+    samples: dict[str, list[float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, reader: Reader, data: Data) -> "Provenance":
+        samples = {
+            f"{split}/{name}": array.flat[np.arange(_SAMPLE) * array.size // _SAMPLE].tolist()
+            for split, columns in data.store.splits.items()
+            for name, array in columns.items()
+            if array.dtype.kind == "f" and array.size
+        }
+        return cls(
+            source=data.source,
+            fingerprint=data.fingerprint,
+            sizes={s: {"sequences": len(c), "tokens": c.size} for s, c in data.splits.items()},
+            notes=data.notes,
+            version=reader.version,
+            code=users_code(reader),
+            checksums=data.store.about["checksums"],
+            samples=samples,
+        )
+
+
+def reopen(
+    reader: Reader, codec: Mapping[str, Any], then: Provenance, same_settings: bool = True
+) -> Data:
+    """A run's own data, or a refusal that says what differs.
+
+    The same files and settings can give other arrays, on another CPU or after a correction to
+    seqexp. The run goes on with those if each split still has the same sequences, and is told.
+
+    Args:
+        codec: The fields of the run's codec.
+        same_settings: Whether the reader has the run's settings, its root aside.
+    """
+    sources = Sources.of(reader)
+    same_input = same_settings and sources.contents == then.source
+    if same_input and (data := find_cached(reader, sources, then.fingerprint)):
+        return data
+    data = prepare_again(reader, sources, reader.codec_type(**codec))
+    # The codec may have gained fields since, and the notes of fitting it are not made again.
+    if fingerprint_of({**data.store.about, "codec": codec}) == then.fingerprint:
+        return replace(data, notes=then.notes or data.notes)
+
+    now = Provenance.of(reader, data)
+    corrections = [text for version, text in reader.corrections.items() if version > then.version]
+    sequences = list(_other_sequences(then, now))
+    values = list(dict.fromkeys(_other_values(then, now, bool(corrections) or not same_input)))
+    edited = then.code not in (None, now.code)
+    if not same_settings:
+        cause = "It is read with other settings."
+    elif not same_input:
+        cause = "Its files have other contents."
+    elif edited:
+        cause = "The code of its reader or codec has been edited."
+    elif corrections:
+        cause = f"Its files are the same, but its reader has changed. {' '.join(corrections)}"
+    else:
+        cause = "Its files have the same contents, so their names or a library must have changed."
+    found = f" What differs: {some(sequences or values, 6)}." if sequences or values else ""
+
+    if not same_input or sequences or (edited and values):
+        raise SeqexpError(
+            f"The data ({data.name}) has changed since the run trained on it, so it is not what "
+            f"the run was trained on. {cause}{found} `evaluate` scores other files if you name "
+            "them with dataset.root, and init_from=RUN trains on from the run's best weights."
+        )
+    if values or (corrections and not then.checksums):
+        log.warning("The run's data is not quite as it was. %s%s", cause, found)
+    elif not then.checksums:
+        log.warning(
+            "The run's data has the same files and sizes as before, but not the same bits. "
+            "Rounding on another CPU does that. This run is too old to have recorded more."
+        )
+    return replace(data, notes=then.notes or data.notes)
+
+
+def _other_sequences(then: Provenance, now: Provenance) -> Iterator[str]:
+    """How the splits differ in which sequences they hold, or in their lengths."""
+    for split, before in then.sizes.items():
+        after = now.sizes.get(split, dict.fromkeys(before, 0))
+        changed = [name for name in before if before[name] != after[name]]
+        yield from (f"{split} had {before[n]:,} {n} and now has {after[n]:,}" for n in changed)
+        for column, what in {"texts/id/values": "ids", "offsets": "lengths"}.items():
+            key = f"{split}/{column}"
+            if not changed and then.checksums.get(key) not in (None, now.checksums.get(key)):
+                yield f"the {what} of the {split} sequences"
+
+
+def _other_values(then: Provenance, now: Provenance, exactly: bool) -> Iterator[str]:
+    for key, checksum in then.checksums.items():
+        if checksum == now.checksums.get(key):
+            continue
+        split, *column = key.split("/")
+        name = column[1] if len(column) > 1 else "lengths"
+        if key not in then.samples or key not in now.samples:
+            yield f"{name} in {split}"
+            continue
+        before, after = np.array(then.samples[key]), np.array(now.samples[key])
+        scale = np.abs(before[np.isfinite(before)]).max(initial=0)
+        apart = ~np.isclose(before, after, rtol=0, atol=_ROUNDING * scale, equal_nan=True)
+        if apart.any():
+            first = apart.argmax()
+            yield f"{name} in {split} (a value of {before[first]:.6g} is now {after[first]:.6g})"
+        elif exactly:
+            yield f"{name} in {split}"
