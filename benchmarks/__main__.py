@@ -12,8 +12,8 @@ import torch
 from tabulate import tabulate
 
 from benchmarks.timing import Setup
-from seqexp.training.environment import cpu_name
-from seqexp.training.machine import find_device
+from seqexp.runs.environment import cpu_name
+from seqexp.training.device import find_device
 
 NAMES = ("startup", "planning", "collation", "scaling", "backbones", "bilstm", "ptb", "digits")
 

@@ -13,10 +13,10 @@ from rapidfuzz.distance import Levenshtein
 
 from benchmarks import recipe
 from benchmarks.timing import Row, Setup, against_first
-from seqexp.commands.assembly import assemble
-from seqexp.commands.hydra_app import compose
+from seqexp.config.assembly import assemble
+from seqexp.config.compose import compose
 from seqexp.data.cache import prepare
-from seqexp.training.run_directory import RunDirectory
+from seqexp.runs.directory import RunDirectory
 
 TARGET = 0.02
 SETTINGS = ["dataset=tidigits", "model=bilstm", "batching.batch_size=27"]

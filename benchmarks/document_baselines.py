@@ -18,8 +18,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 from tabulate import tabulate
 
-from seqexp.data.readers.documents import Documents
-from seqexp.data.segmentation import sentences
+from seqexp.data.readers.documents.codec import sentences
+from seqexp.data.readers.documents.reader import Documents
 from seqexp.metrics import metric
 
 STRENGTHS = (0.1, 1, 10, 100)

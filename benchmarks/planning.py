@@ -21,7 +21,7 @@ from benchmarks.timing import Row, Setup
 from seqexp.batching.plan import Plan
 from seqexp.batching.statistics import repeated_mates
 from seqexp.batching.strategy import Strategy
-from seqexp.training.memory import peak_bytes
+from seqexp.training.device import peak_bytes
 
 BUDGET, BUCKETS = 8000, 60
 STRATEGIES = [

@@ -12,7 +12,7 @@ from torch import nn
 
 from benchmarks.timing import Row, Setup, against_first
 from seqexp.data.cache import prepare
-from seqexp.data.readers.text import Text
+from seqexp.data.readers.text.reader import Text
 
 ROWS, WINDOW, SIZE = 20, 35, 200
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from seqexp.commands.hydra_app import compose
-from seqexp.commands.train import train
+from seqexp.config.compose import compose
+from seqexp.config.jobs import train
 
 Row = tuple[str, str, str]
 

@@ -47,4 +47,4 @@ hydra:
     subdir: ${job_name:}
   callbacks:
     sweep:
-      _target_: seqexp.commands.sweep.Sweep
+      _target_: seqexp.config.jobs.Sweep

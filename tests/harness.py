@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import yaml
 
-from seqexp.commands.assembly import assemble, assemble_reader
-from seqexp.commands.components import target
-from seqexp.commands.config import conf_folder
-from seqexp.commands.hydra_app import compose, parse_override
+from seqexp.config.assembly import assemble, assemble_reader
+from seqexp.config.components import target
+from seqexp.config.compose import compose, parse_override
+from seqexp.config.settings import conf_folder
 from seqexp.tasks.task import Task
 
 SCRATCH = Path()  # conftest.py sets it

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from seqexp.training.run_directory import RunDirectory
+from seqexp.runs.directory import RunDirectory
 from tests import harness
 
 EXAMPLES = harness.REPOSITORY / "examples"

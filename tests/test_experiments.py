@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from seqexp.commands.assembly import assemble
-from seqexp.commands.hydra_app import compose
+from seqexp.config.assembly import assemble
+from seqexp.config.compose import compose
 from seqexp.data.cache import prepare
-from seqexp.training.checkpoint import Checkpoints
+from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.run import run
 from tests import harness
 

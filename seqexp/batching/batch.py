@@ -38,8 +38,13 @@ class Batch:
     rows: Rows
     last: np.ndarray
     """(B,) whether the row's sequence ends here."""
-    occasion: tuple[int, int]
-    """The seed and the epoch."""
+    seed: int
+    epoch: int
+
+    @property
+    def occasion(self) -> tuple[int, int]:
+        """The first release's name for the seed and the epoch."""
+        return self.seed, self.epoch
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.fields:
@@ -57,7 +62,8 @@ class Batch:
     @cached_property
     def _keys(self) -> np.ndarray:
         """(B,) a random key for the row's sequence, the same in all its windows in this epoch."""
-        return draws(np.array([derive(*self.occasion, "sequences")], np.uint64), self.rows.sequence)
+        key = np.array([derive(self.seed, self.epoch, "sequences")], np.uint64)
+        return draws(key, self.rows.sequence)
 
     @cached_property
     def mask(self) -> Tensor:

@@ -59,7 +59,8 @@ def collate(
         width=width,
         rows=rows,
         last=rows.stop == corpus.lengths[rows.sequence],
-        occasion=(seed, epoch),
+        seed=seed,
+        epoch=epoch,
     )
 
 

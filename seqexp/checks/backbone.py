@@ -27,11 +27,10 @@ from seqexp.checks.finding import (
 )
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, BackboneFactory
+from seqexp.models.backbone import Backbone, BackboneFactory, State, reset
 from seqexp.models.dropout import Layout, find_layouts, keyed, keyed_at, replaying
-from seqexp.models.state import State, reset
 from seqexp.randomness import draws
-from seqexp.training.lanes import Lanes
+from seqexp.training.step import Lanes
 
 log = logging.getLogger(__name__)
 

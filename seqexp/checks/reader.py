@@ -6,7 +6,7 @@ from itertools import islice, zip_longest
 
 from seqexp.checks.finding import Finding
 from seqexp.data.cache import Data
-from seqexp.data.encoding import encode
+from seqexp.data.codec import encode
 from seqexp.data.reader import Reader
 
 _RECORDS = 50

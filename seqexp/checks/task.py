@@ -28,11 +28,10 @@ from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone
 from seqexp.tasks.task import SequenceTask, Task
-from seqexp.training.backward import TrainingPass
+from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, score, view
 from seqexp.training.experiment import Experiment
-from seqexp.training.machine import Machine
-from seqexp.training.passes import Pass
+from seqexp.training.step import Pass, TrainingPass
 
 _ROWS = 5
 

@@ -1,1 +1,1 @@
-"""The command line, and the assembly of an experiment from its config."""
+"""The command line: parsing arguments, and printing."""

@@ -1,7 +1,7 @@
 """Hold a backbone, a task and a reader to the promises, and say which broke and by how much."""
 
 from seqexp.commands.arguments import config_parser
-from seqexp.commands.console import FAILED
+from seqexp.console import FAILED
 
 _SEQUENCES = 12
 
@@ -9,7 +9,7 @@ _SEQUENCES = 12
 def main(arguments: list[str]) -> int:
     options = config_parser("check", __doc__).parse_intermixed_args(arguments)
 
-    from seqexp.commands.hydra_app import compose
+    from seqexp.config.compose import compose
 
     config = compose(options.overrides, options.config_dir)
 
@@ -18,8 +18,8 @@ def main(arguments: list[str]) -> int:
     from seqexp.checks.backbone import check_backbone
     from seqexp.checks.reader import check_reader
     from seqexp.checks.task import check_task, input_size_of, window_of
-    from seqexp.commands.assembly import assemble
-    from seqexp.commands.trust import is_built_in
+    from seqexp.config.assembly import assemble
+    from seqexp.config.components import is_built_in
     from seqexp.data.cache import prepare
 
     experiment = assemble(config)

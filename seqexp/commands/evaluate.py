@@ -8,8 +8,8 @@ from seqexp.commands.arguments import run_parser
 from seqexp.errors import SeqexpError
 
 if TYPE_CHECKING:
-    from seqexp.commands.trained import Trained
     from seqexp.data.cache import Data
+    from seqexp.library.model import Trained
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,12 @@ def main(arguments: list[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
 
-    from seqexp.commands.trained import open_trained
+    from seqexp.library.model import open_trained
+    from seqexp.runs.directory import to_json, write_rows
+    from seqexp.runs.summary import describe_notes
+    from seqexp.training.device import configured
     from seqexp.training.distributed import join_world
     from seqexp.training.evaluation import evaluate
-    from seqexp.training.machine import configured
-    from seqexp.training.run_directory import to_json, write_rows
-    from seqexp.training.summary import describe_notes
 
     trained = open_trained(options.run, options.overrides, options.trust)
     other_root = any(override.startswith("dataset.root=") for override in options.overrides)
@@ -63,10 +63,10 @@ def main(arguments: list[str]) -> int:
 def _data(trained: "Trained", run: Path, other_root: bool) -> "Data":
     """The run's own data, wherever it lies now, or else new files under the run's codec."""
     from seqexp.data.cache import prepare
-    from seqexp.data.keys import Sources
     from seqexp.data.provenance import reopen
-    from seqexp.training.checkpoint import provenance
-    from seqexp.training.run_directory import RunDirectory
+    from seqexp.data.sources import Sources
+    from seqexp.runs.checkpoints import provenance
+    from seqexp.runs.directory import RunDirectory
 
     directory, reader = RunDirectory(run), trained.experiment.reader
     then = provenance(trained.checkpoint, directory)

@@ -5,7 +5,7 @@ import os
 import sys
 from importlib import import_module
 
-from seqexp.commands.console import FAILED, INTERRUPTED, start_logging
+from seqexp.console import FAILED, INTERRUPTED, start_logging
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.training.interruption import Interruption
 
@@ -38,7 +38,7 @@ def _dispatch(arguments: list[str]) -> int:
     elif arguments and arguments[0].isalpha():
         command, *arguments = arguments
     if command not in (*COMMANDS, "train"):
-        from seqexp.commands.config import TOP_KEYS
+        from seqexp.config.settings import TOP_KEYS
 
         if command in TOP_KEYS:
             raise SeqexpError(f"{command} is a key. Write {command}=VALUE, with no spaces.")

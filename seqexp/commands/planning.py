@@ -5,17 +5,17 @@ from pathlib import Path
 
 from seqexp.batching.statistics import measure
 from seqexp.batching.strategy import Strategy
-from seqexp.commands.assembly import assemble_reader, assemble_strategy
-from seqexp.commands.components import target
-from seqexp.commands.hydra_app import compose
+from seqexp.config.assembly import assemble_reader, assemble_strategy
+from seqexp.config.components import target
+from seqexp.config.compose import compose
 from seqexp.data.cache import Data, prepare
 from seqexp.errors import SeqexpError
 from seqexp.reporting.formats import printable, wrapped
 from seqexp.reporting.keys import STRATEGIES
 from seqexp.reporting.layout import Layout, draw_layouts
+from seqexp.runs.summary import describe_data, table
 from seqexp.tasks.task import Task
 from seqexp.training.evaluation import view
-from seqexp.training.summary import describe_data, table
 
 _HEADER = [
     "batching",

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from seqexp.commands.arguments import run_parser
-from seqexp.commands.console import FAILED
-from seqexp.data.readers.files import open_text
+from seqexp.console import FAILED
+from seqexp.data.formats.files import open_text
 from seqexp.errors import SeqexpError
 
 log = logging.getLogger(__name__)
@@ -40,12 +40,12 @@ def main(arguments: list[str]) -> int:
     overrides = [i for i in options.inputs if re.match(r"[\w.]+=", i) and not Path(i).exists()]
     files = [Path(i) for i in options.inputs if i not in overrides]
 
-    from seqexp.commands.trained import open_trained
+    from seqexp.library.model import open_trained
+    from seqexp.runs.directory import to_json
     from seqexp.tasks.task import Sampling
+    from seqexp.training.device import configured
     from seqexp.training.distributed import World
-    from seqexp.training.machine import configured
     from seqexp.training.prediction import predict, read_inputs, sample
-    from seqexp.training.run_directory import to_json
 
     trained = open_trained(options.run, overrides, options.trust)
     reader, strategy = trained.experiment.reader, trained.experiment.strategy

@@ -6,13 +6,13 @@ from seqexp.commands.arguments import config_parser
 def main(arguments: list[str]) -> int:
     options = config_parser("prepare", __doc__).parse_intermixed_args(arguments)
 
-    from seqexp.commands.hydra_app import compose
+    from seqexp.config.compose import compose
 
     config = compose(options.overrides, options.config_dir)
 
-    from seqexp.commands.assembly import assemble_reader
+    from seqexp.config.assembly import assemble_reader
     from seqexp.data.cache import prepare
-    from seqexp.training.summary import describe_data
+    from seqexp.runs.summary import describe_data
 
     data = prepare(assemble_reader(config))
     print(describe_data(data, data.notes))

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from seqexp.commands.arguments import add_trust
-from seqexp.commands.console import INTERRUPTED
+from seqexp.console import INTERRUPTED
 
 
 def main(arguments: list[str]) -> int:
@@ -20,9 +20,8 @@ def main(arguments: list[str]) -> int:
     overrides = [word for word in options.overrides if word != named]
     path = Path(named.removeprefix("resume=")).expanduser().absolute()
 
-    from seqexp.commands.saved import read_saved, reconfigure
-    from seqexp.commands.train import train
-    from seqexp.commands.trust import refuse_foreign_code, refuse_links
+    from seqexp.config.jobs import train
+    from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code, refuse_links
 
     config = reconfigure(read_saved(path), overrides)
     if not options.trust:

@@ -1,24 +1,38 @@
-"""Train, then test: one run, or a sweep."""
+"""Train, then test: one run, or a sweep. Also `--help`, for which Hydra would take two seconds."""
 
 import logging
-from contextlib import suppress
-from functools import partial
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from textwrap import fill
 
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-from omegaconf import DictConfig
+import yaml
 
-from seqexp.commands import sweep
-from seqexp.commands.added_keys import as_begun
-from seqexp.commands.config import settle
-from seqexp.commands.console import FAILED, INTERRUPTED, start_logging
-from seqexp.commands.hydra_app import run_app
-from seqexp.commands.usage import describe, installed_version
+from seqexp.config.compose import compose, run_app
+from seqexp.config.jobs import Sweep, job, outcomes_in
+from seqexp.config.settings import GROUPS, conf_folder, first_line
+from seqexp.console import FAILED, INTERRUPTED, leads
 from seqexp.errors import SeqexpError
+from seqexp.training.interruption import Interrupted
 
 log = logging.getLogger(__name__)
+_LAUNCHERS = ("submitit", "joblib")
+
+_USAGE = """seqexp: experiments on variable-length sequences.
+
+  python -m seqexp [-m] dataset=... batching=... model=... [key=value ...]
+                                                 train, then test; -m sweeps over a,b,c
+  python -m seqexp resume=RUN [key=value ...]    go on with a run
+  python -m seqexp prepare dataset=...           build the cache and describe the data
+  python -m seqexp plan dataset=...              compare strategies without training
+  python -m seqexp evaluate RUN [key=value ...]  score a run's best checkpoint
+  python -m seqexp predict RUN [FILE ...]        transcribe, score, classify or sample
+  python -m seqexp report DIR                    tables and plots for a run or sweep
+  python -m seqexp check dataset=... model=...   hold your own component to the promises
+
+hydra.run.dir=DIR names a run's folder, and hydra.sweep.dir=DIR a sweep's. --config-dir DIR adds
+your own configs. Each command has its own --help, and --hydra-help lists Hydra's other flags."""
 
 
 def main(arguments: list[str]) -> int:
@@ -27,40 +41,92 @@ def main(arguments: list[str]) -> int:
     elif "--version" in arguments:
         print(installed_version())
     else:
-        with sweep.concluding():
+        with concluding():
             run_app(job, arguments)
     return 0
 
 
-def job(composed: DictConfig) -> float:
-    """Returns the monitored validation metric, for Hydra's sweepers."""
-    start_logging()
-    hydra = HydraConfig.get()
-    path, overrides = Path(hydra.runtime.output_dir), list(hydra.overrides.task)
-    if hydra.mode == RunMode.MULTIRUN:
-        return sweep.sweep_job(partial(train, in_sweep=True), composed, hydra)
+@contextmanager
+def concluding() -> Iterator[None]:
+    """If the block begins a sweep, end with its report, even if a signal or a job cuts it short."""
+    code = 0
     try:
-        if misplaced := sweep.misplaced_folder(hydra, "run", "sweep"):
-            raise SeqexpError(misplaced)
-        result = train(settle(composed, hydra), path, overrides)
-    except SeqexpError as error:
-        # Hydra would print a line of its own before it passed the error on.
-        log.error("%s", error)
-        raise SystemExit(FAILED) from error
+        yield
+    except (Exception, Interrupted) as error:
+        if Sweep.folder is None or not leads() or isinstance(error, SeqexpError):
+            raise
+        if isinstance(error, Interrupted):
+            code = INTERRUPTED
+            log.warning("Stopped by %s.", error)
+        elif type(error).__module__.partition(".")[0] in _LAUNCHERS:
+            code = FAILED
+            log.error("The launcher lost a job. %s", first_line(error))
+        else:
+            raise
     finally:
-        # Hydra made it. It is still empty after a refusal, or in a process that does not lead.
-        with suppress(OSError):
-            path.rmdir()
-    if result["status"] == "interrupted":
-        raise SystemExit(INTERRUPTED)
-    return sweep.objective(result, hydra)
+        folder, Sweep.folder = Sweep.folder, None
+    if folder is not None and leads():
+        raise SystemExit(_conclude(folder, code))
 
 
-def train(
-    config: dict[str, Any], path: Path, overrides: list[str], in_sweep: bool = False
-) -> dict[str, Any]:
-    # Importing PyTorch takes seconds, so it waits until Hydra has found the config sound.
-    from seqexp.commands.assembly import assemble
-    from seqexp.training.run import run
+def _conclude(folder: Path, code: int) -> int:
+    """`code` is the exit code of a sweep that was cut short, and otherwise 0."""
+    from seqexp.reporting.report import write_report
 
-    return run(assemble(as_begun(config, overrides, path, in_sweep), overrides), path)
+    outcomes = outcomes_in(folder)
+    try:
+        print(write_report(folder))
+    except SeqexpError as error:
+        log.error("%s", error)
+        return code or FAILED
+    first: dict[str, str] = {}
+    for outcome in outcomes:
+        twin = first.setdefault(outcome["folder"], outcome["job"])
+        if twin != outcome["job"] and outcome["status"] != "failed":
+            log.warning(
+                "%s and %s share one run: they differ only in keys that a resume may change.",
+                outcome["job"],
+                twin,
+            )
+    statuses = [outcome["status"] for outcome in outcomes]
+    for outcome in outcomes:
+        if outcome["status"] == "failed":
+            log.error("%s failed: %s", outcome["job"], outcome["error"])
+    if code:
+        log.warning("Repeat with hydra.sweep.dir=%s to finish the sweep.", folder)
+        return code
+    if unfinished := len(statuses) - statuses.count("finished"):
+        log.warning(
+            "%d of %d jobs did not finish. Repeat with hydra.sweep.dir=%s to run just those.",
+            *(unfinished, len(statuses), folder),
+        )
+    return FAILED if "failed" in statuses else INTERRUPTED if unfinished else 0
+
+
+def describe(arguments: list[str]) -> str:
+    """The commands, the choices, and the keys under the choices among the arguments."""
+    parser = ArgumentParser(add_help=False)
+    parser.add_argument("--config-dir", "-cd", type=Path)
+    options, rest = parser.parse_known_args(arguments)
+    folders = [conf_folder(), *filter(None, [options.config_dir])]
+    choices = []
+    for group in (*GROUPS, "logger", "experiment"):
+        names = sorted({file.stem for folder in folders for file in folder.glob(f"{group}/*.yaml")})
+        choices.append(fill(f"{group}: {', '.join(names)}", 96, subsequent_indent="    "))
+    chosen = [word.split(",")[0] for word in rest if word.partition("=")[0] in GROUPS]
+    config = compose(chosen, options.config_dir)
+    title = " ".join(f"{group}={name}" for group, name in config.pop("choices").items())
+    keys = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=96)
+    meanings = f"The files in {conf_folder()} say what each key means."
+    return "\n".join(
+        [_USAGE, "\n== Choices ==\n", *choices, f"\n== Keys under {title} ==\n", keys, meanings]
+    )
+
+
+def installed_version() -> str:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return f"seqexp {version('seqexp')}"
+    except PackageNotFoundError:
+        return f"seqexp, not installed, in {conf_folder().parent}"

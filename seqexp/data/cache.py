@@ -2,10 +2,11 @@
 
 import logging
 import os
+import pickle
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,18 +15,35 @@ from typing import Any
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from seqexp.data.codec import SPLITS, Codec, Record
-from seqexp.data.columns import ColumnWriter
-from seqexp.data.corpus import Corpus
-from seqexp.data.encoding import encode, encode_for_training
-from seqexp.data.holdout import Holdout
-from seqexp.data.keys import Sources, hash_of, recipe
-from seqexp.data.reader import Reader
-from seqexp.data.spool import Spool
+from seqexp.data.codec import SPLITS, Codec, Record, encode
+from seqexp.data.corpus import ColumnWriter, Corpus
+from seqexp.data.reader import Reader, encode_for_training
+from seqexp.data.sources import Sources, hash_of, recipe
+from seqexp.data.splits import Holdout
 from seqexp.data.store import DamagedStore, Store, read_about, read_store, write_store
 from seqexp.errors import SeqexpError
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Spool:
+    """Raw records, kept on disk between the reader's one pass and the codec's several."""
+
+    path: Path
+
+    @classmethod
+    def write(cls, path: Path, records: Iterable[Record]) -> "Spool":
+        with path.open("wb") as file:
+            for record in records:
+                pickle.dump(record, file, pickle.HIGHEST_PROTOCOL)
+        return cls(path)
+
+    def __iter__(self) -> Iterator[Record]:
+        with self.path.open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+
 
 _Division = Callable[[Spool], tuple[Iterable[Record], Codec, dict[str, str]]]
 """From all records to those to encode, their codec, and how each missing split was made."""
@@ -173,7 +191,7 @@ def _clear_abandoned(folder: Path) -> None:
 
 def _hold_out(reader: Reader, records: Spool) -> Holdout:
     try:
-        return Holdout(records, reader.holdout, reader.grouped_by)
+        return Holdout(records, reader)
     except SeqexpError as error:
         raise SeqexpError(f"{reader.root}: {error}") from error
 

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from seqexp.data import limits
 from seqexp.data.corpus import Example
 from seqexp.errors import SeqexpError
 
@@ -69,3 +70,12 @@ class Codec(ABC):
         Each call gives the tokens that later pieces can no longer change, if there are any.
         """
         raise SeqexpError("This kind of data cannot be streamed. Use predict on whole sequences.")
+
+
+def encode(record: Record, codec: Codec, notes: Counter[str]) -> Example:
+    """The record's example, with its id."""
+    example = codec.encode(record, notes)
+    if not len(example):
+        raise SeqexpError(f"Sequence {record.id} is empty. Remove it from the data.")
+    limits.check_count(f"Sequence {record.id}", len(example), limits.TOKENS, "tokens")
+    return replace(example, texts={**example.texts, "id": record.id})

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.cache import Data, find_cached, fingerprint_of, prepare_again
-from seqexp.data.keys import Sources, users_code
 from seqexp.data.reader import Reader
+from seqexp.data.sources import Sources, users_code
 from seqexp.errors import SeqexpError, some
 
 log = logging.getLogger(__name__)

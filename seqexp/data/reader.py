@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
-from seqexp.data.codec import Codec, Record
+from seqexp.data.codec import Codec, Record, encode
+from seqexp.data.corpus import Example
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Share
 
@@ -37,6 +38,8 @@ class Reader(ABC):
     """The packages from which the stand-in is made. Their versions are part of the cache key."""
     grouped_by = "group"
     """What `Record.group` names, such as "speaker"."""
+    splitting_advice: ClassVar[str] = ""
+    """Ends the message that there are too few sequences to hold a split out."""
     version: ClassVar[int] = 1
     """Raise it whenever the same files and settings come to give other arrays."""
     corrections: ClassVar[dict[int, str]] = {}
@@ -64,6 +67,10 @@ class Reader(ABC):
         """
         return self.read(path)
 
+    def cut_into_splits(self, record: Record, missing: list[str]) -> list[Record] | None:
+        """The only training sequence, as pieces for training and the missing splits, if it can."""
+        return None
+
     def exclusion(self, record: Record, codec: Codec) -> str | None:
         """The setting, if any, that keeps a record out of training."""
         return None
@@ -83,3 +90,25 @@ class Reader(ABC):
         self.notes.clear()
         root = self.location()
         return self.read_stand_in() if root is None else self.read(root)
+
+
+def encode_for_training(
+    record: Record, codec: Codec, reader: Reader, notes: Counter[str]
+) -> Example | None:
+    """As `encode`, less what the reader's settings drop or cut, which is counted in `notes`."""
+    own: Counter[str] = Counter()
+    example = encode(record, codec, own)
+    limit = reader.max_length or len(example)
+    setting = reader.exclusion(record, codec)
+    if setting is None and len(example) > limit and not reader.truncate:
+        setting = "max_length"
+    if setting is not None:
+        notes[f"sequences dropped by {setting}"] += 1
+        notes[f"tokens dropped by {setting}"] += len(example)
+        return None
+    notes.update(own)
+    if len(example) > limit:
+        notes["sequences truncated by max_length"] += 1
+        notes["tokens dropped by max_length"] += len(example) - limit
+        return replace(example, tokens={k: v[:limit] for k, v in example.tokens.items()})
+    return example

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from seqexp.atomic import replacing
-from seqexp.data.columns import ColumnWriter
+from seqexp.data.corpus import ColumnWriter
 
 FORMAT = 1
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from seqexp.batching.batch import Batch
 from seqexp.errors import SeqexpError
-from seqexp.models.state import State, map_state
-from seqexp.training.lanes import Lanes
+from seqexp.models.backbone import State, map_state
+from seqexp.training.step import Lanes
 
 
 class Carry:

@@ -4,10 +4,10 @@ from datetime import datetime
 from os import PathLike
 from pathlib import Path
 
-from seqexp.commands.config import job_name
-from seqexp.commands.console import start_logging
-from seqexp.commands.hydra_app import compose
-from seqexp.commands.train import train
+from seqexp.config.compose import compose
+from seqexp.config.jobs import train
+from seqexp.config.settings import job_name
+from seqexp.console import start_logging
 from seqexp.errors import SeqexpError
 from seqexp.library.model import Model
 

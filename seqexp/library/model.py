@@ -1,21 +1,58 @@
-"""A trained run, opened for use in a program."""
+"""A trained run, opened on any machine and without its training data."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from seqexp.commands.trained import open_trained
-from seqexp.data.codec import Record
+from seqexp.config.assembly import assemble
+from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
+from seqexp.data.codec import Codec, Record
 from seqexp.errors import SeqexpError
 from seqexp.library.stream import Stream
-from seqexp.tasks.task import Sampling
+from seqexp.runs.checkpoints import Checkpoints
+from seqexp.runs.directory import RunDirectory, plain
+from seqexp.tasks.task import Sampling, Task
+from seqexp.training.device import Machine, configured, find_device
 from seqexp.training.distributed import World
-from seqexp.training.machine import Machine, configured, find_device
+from seqexp.training.experiment import Experiment
 from seqexp.training.prediction import predict, read_inputs, sample
-from seqexp.training.run_directory import RunDirectory, plain
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`task` holds the best weights, on the CPU and in evaluation mode."""
+
+    experiment: Experiment
+    codec: Codec
+    task: Task
+    checkpoint: dict[str, Any]
+
+
+def open_trained(path: Path, overrides: Sequence[str] = (), trust: bool = False) -> Trained:
+    saved = read_saved(path)
+    # These belong to the machine that trained it.
+    saved["trainer"] |= {"device": "auto", "threads": None}
+    saved.pop("logger", None)
+    config = reconfigure(saved, list(overrides))
+    if not trust:
+        refuse_foreign_code(path, config)
+    experiment, checkpoint = assemble(config), Checkpoints(path).load_best()
+    for key in checkpoint["codec"]:
+        if config["dataset"].get(key) != saved["dataset"].get(key):
+            raise SeqexpError(f"dataset.{key} is part of the trained model, so it cannot change.")
+    codec = experiment.reader.codec_type(**checkpoint["codec"])
+    task = experiment.rebuild_task(codec, checkpoint)
+    try:
+        task.load_state_dict(checkpoint["weights"])
+    except RuntimeError as error:
+        raise SeqexpError(
+            f"The weights in {path} do not fit this model. Leave its sizes as they were trained."
+        ) from error
+    return Trained(experiment, codec, task.eval(), checkpoint)
 
 
 class Model:

@@ -13,10 +13,10 @@ from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Example
 from seqexp.errors import SeqexpError
-from seqexp.models.state import State
+from seqexp.models.backbone import State
+from seqexp.runs.directory import plain
 from seqexp.tasks.task import SequenceTask, Task, TokenTask
 from seqexp.training.evaluation import to_array
-from seqexp.training.run_directory import plain
 
 _TRIAL = 64
 

@@ -1,17 +1,17 @@
-"""What every backbone is."""
+"""What every backbone is, and its state: nested plain containers of tensors, rows first."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import ClassVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
-from seqexp.models.state import State
-
 _own_losses: list[list[Tensor]] = []
 """A list for each open block. `torch.compile` could not trace a context variable."""
+
+State: TypeAlias = Any
 
 
 class Backbone(nn.Module, ABC):
@@ -60,3 +60,28 @@ def own_losses() -> Iterator[list[Tensor]]:
 
 BackboneFactory = Callable[[int], Backbone]
 """Builds a backbone of the configured kind for an input size."""
+
+
+def map_state(function: Callable[..., Any], state: State, *others: State) -> State:
+    """Apply `function` to each tensor, with its counterparts in `others`."""
+    if state is None:
+        return None
+    if isinstance(state, Tensor):
+        return function(state, *others)
+    if type(state) is dict:
+        return {key: map_state(function, state[key], *(o[key] for o in others)) for key in state}
+    if type(state) in (tuple, list):
+        return type(state)(map_state(function, *part) for part in zip(state, *others, strict=True))
+    raise TypeError(f"State holds tensors in plain tuples, lists and dicts, not {type(state)}.")
+
+
+def reset(state: State, rows: Tensor) -> State:
+    """Zero the state of the rows where the (B,) mask is true."""
+    return map_state(lambda t: t.masked_fill(rows.view(-1, *[1] * (t.ndim - 1)), 0), state)
+
+
+def full_precision(like: Tensor) -> AbstractContextManager[Any]:
+    """Switch autocast off on the tensor's device."""
+    kind = like.device.type
+    active = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if active else nullcontext()

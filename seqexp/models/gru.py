@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqexp.models.backbone import Backbone
+from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
 from seqexp.models.kernels.gru import GRURecurrence
-from seqexp.models.state import State
 from seqexp.settings import Count, Share
 
 

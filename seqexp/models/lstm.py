@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from seqexp.models.backbone import Backbone
+from seqexp.models.backbone import Backbone, State, full_precision
 from seqexp.models.dropout import Dropout
-from seqexp.models.precision import full_precision
-from seqexp.models.state import State
 from seqexp.settings import Count, Share
 
 

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from seqexp.models.backbone import Backbone
+from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
 from seqexp.models.kernels.scan import scan
-from seqexp.models.state import State
 from seqexp.settings import Count, Share
 
 

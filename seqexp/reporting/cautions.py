@@ -7,8 +7,8 @@ from functools import partial
 from seqexp.errors import some
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.intervals import FEWEST_ROWS
-from seqexp.reporting.jobs import Run
 from seqexp.reporting.keys import loss_of, rank
+from seqexp.reporting.loading import Run
 
 # Rows come in whole numbers, so a wanted number of tokens per step is met only roughly.
 _TOLERANCE = 1.1

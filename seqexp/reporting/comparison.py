@@ -11,8 +11,8 @@ import numpy as np
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.metrics import badness
 from seqexp.reporting.intervals import Interval, over_seeds
-from seqexp.reporting.jobs import Job, Run, number
-from seqexp.reporting.keys import assignments, rank, spelled, varied_keys
+from seqexp.reporting.keys import assignments, format_values, rank, varied_keys
+from seqexp.reporting.loading import Job, Run, number
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Arm:
 
     @property
     def label(self) -> str:
-        values = " / ".join(spelled(self.settings, self.keys))
+        values = " / ".join(format_values(self.settings, self.keys))
         return values + (" (joined text)" if self.jobs[0].joined else "")
 
     def score(self, split: str, name: str) -> Interval:
@@ -69,7 +69,7 @@ class Comparison:
     def rivals(self) -> list[list[Arm]]:
         """The candidates, in groups that differ only in the selected keys."""
         rest = [key for key in self.keys if key not in self.selected]
-        return _grouped(self.candidates, lambda arm: spelled(arm.settings, rest))
+        return _grouped(self.candidates, lambda arm: format_values(arm.settings, rest))
 
     @cached_property
     def arms(self) -> list[Arm]:
@@ -135,7 +135,7 @@ def _comparison(jobs: list[Run], every: list[str], select: Sequence[str]) -> Com
     # A lone arm is named by what else the sweep varied, or by its strategy.
     keys = keys or [key for key in every if not key.startswith("dataset")] or ["batching"]
     arms, repeats = [], []
-    for same in _grouped(jobs, lambda job: spelled(job.settings, keys)):
+    for same in _grouped(jobs, lambda job: format_values(job.settings, keys)):
         by_age = sorted(same, key=lambda job: job.environment.started)
         latest = {job.seed: job for job in by_age}
         repeats += [job for job in same if job is not latest[job.seed]]

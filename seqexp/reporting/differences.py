@@ -10,7 +10,7 @@ from seqexp.errors import SeqexpError, some
 from seqexp.metrics import metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.intervals import Interval, between_seeds, percentiles, resampled
-from seqexp.reporting.keys import assignments, loss_of, means, spelled
+from seqexp.reporting.keys import assignments, format_values, loss_of, means
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,10 @@ def baselines(comparison: Comparison, wanted: dict[str, str]) -> dict[Arm, Arm]:
     keys = [key for key in comparison.keys if key not in comparison.selected]
 
     def nearest(arm: Arm) -> Arm:
-        own = spelled(arm.settings, keys)
-        return max(fitting, key=lambda b: sum(map(str.__eq__, own, spelled(b.settings, keys))))
+        own = format_values(arm.settings, keys)
+        return max(
+            fitting, key=lambda b: sum(map(str.__eq__, own, format_values(b.settings, keys)))
+        )
 
     return {arm: nearest(arm) for arm in comparison.arms if fitting and arm not in fitting}
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from seqexp.reporting.jobs import Job
-from seqexp.training.resume import is_under
+from seqexp.reporting.loading import Job
+from seqexp.runs.resume import is_under
 
 # A group's defaults may read those of the groups before it.
 _GROUPS = ("dataset", "model", "batching", "optim", "trainer", "task")
@@ -55,7 +55,7 @@ def _differs(jobs: Sequence[Job], key: str) -> bool:
 
 
 def _kinds(jobs: Sequence[Job], keys: Sequence[str]) -> int:
-    return len({spelled(job.settings, keys) for job in jobs})
+    return len({format_values(job.settings, keys) for job in jobs})
 
 
 def _place(key: str) -> tuple[bool, int]:
@@ -63,7 +63,7 @@ def _place(key: str) -> tuple[bool, int]:
     return "." in key, _GROUPS.index(group) if group in _GROUPS else len(_GROUPS)
 
 
-def spell(value: Any) -> str:
+def format_value(value: Any) -> str:
     """A value as it is written on the command line."""
     if isinstance(value, str):
         return value
@@ -72,18 +72,18 @@ def spell(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
 
 
-def spelled(settings: Mapping[str, Any], keys: Iterable[str]) -> tuple[str, ...]:
-    return tuple(spell(settings.get(key)) for key in keys)
+def format_values(settings: Mapping[str, Any], keys: Iterable[str]) -> tuple[str, ...]:
+    return tuple(format_value(settings.get(key)) for key in keys)
 
 
 def assignments(settings: Mapping[str, Any], keys: Iterable[str]) -> str:
-    return " ".join(f"{key}={spell(settings.get(key))}" for key in keys)
+    return " ".join(f"{key}={format_value(settings.get(key))}" for key in keys)
 
 
 def means(text: str, value: Any) -> bool:
     """Whether the user's `text` names this value: 1e-3 names 0.001."""
     try:
-        return spell(value) in (text, text.lower()) or float(text) == value
+        return format_value(value) in (text, text.lower()) or float(text) == value
     except ValueError:
         return False
 
@@ -96,4 +96,4 @@ def rank(value: Any) -> tuple[int, float, str]:
         return 1, value, ""
     if value in _USUAL:
         return 2, _USUAL.index(value), ""
-    return 3, 0, spell(value)
+    return 3, 0, format_value(value)

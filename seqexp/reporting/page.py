@@ -17,10 +17,10 @@ from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.curves import AXES, draw_curves, pen
 from seqexp.reporting.differences import Difference
 from seqexp.reporting.formats import printable
-from seqexp.reporting.jobs import Job
-from seqexp.reporting.keys import spell
+from seqexp.reporting.keys import format_value
+from seqexp.reporting.loading import Job
 from seqexp.reporting.section import Section
-from seqexp.training.run_directory import RunDirectory
+from seqexp.runs.directory import RunDirectory
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -109,7 +109,7 @@ def _provenance(comparison: Comparison) -> dict[str, list[str]]:
 def _shared_settings(comparison: Comparison) -> list[str]:
     first, *others = (job.settings for job in comparison.jobs)
     return [
-        f"{key}={spell(value)}"
+        f"{key}={format_value(value)}"
         for key, value in first.items()
         if value is not None
         and not key.endswith("_target_")

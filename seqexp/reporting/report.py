@@ -8,8 +8,8 @@ from seqexp.atomic import write_text
 from seqexp.reporting import formats, sheets, tables
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import parse_baseline
+from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.page import render_page
-from seqexp.reporting.reading import find_jobs
 from seqexp.reporting.section import Section
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.intervals import Interval
-from seqexp.reporting.jobs import Job
-from seqexp.reporting.keys import assignments, spell
+from seqexp.reporting.keys import assignments, format_value
+from seqexp.reporting.loading import Job
 from seqexp.reporting.section import Section
 
 Row = dict[str, Any]
@@ -61,9 +61,9 @@ def difference_rows(sections: Sequence[Section]) -> Iterator[Row]:
 def _names(comparison: Comparison, arm: Arm) -> Row:
     values = {key: arm.settings.get(key) for key in [*comparison.data_keys, *comparison.keys]}
     return {
-        **{k: v if type(v) in (int, float) else spell(v) for k, v in values.items()},
+        **{k: v if type(v) in (int, float) else format_value(v) for k, v in values.items()},
         "data": arm.jobs[0].result.data,
-        "joined": spell(arm.jobs[0].joined),
+        "joined": format_value(arm.jobs[0].joined),
     }
 
 

@@ -9,8 +9,8 @@ from seqexp.metrics import decimals, metric, show
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference
 from seqexp.reporting.intervals import RESAMPLES, Interval
-from seqexp.reporting.jobs import Job
 from seqexp.reporting.keys import assignments, varied_keys
+from seqexp.reporting.loading import Job
 
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "padding": ("padding", "{:.1%}".format),

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.data.labels import key_of
-from seqexp.data.targets import UNLABELLED, UNSEEN, Target
+from seqexp.data.labels import UNLABELLED, UNSEEN, Labels, key_of
 from seqexp.errors import SeqexpError, some
 from seqexp.pseudovalues import auprc, auroc, macro_f1, pseudovalues
 from seqexp.settings import Positive
@@ -31,7 +30,7 @@ _YES, _NO = (1.0, "true", "yes"), (0.0, "false", "no")
 class Judge(nn.Module):
     """Items are sequences or tokens. Their `true` classes may be `UNSEEN` or `UNLABELLED`."""
 
-    def __init__(self, target: Target, weights: Weights, positive: Name | None) -> None:
+    def __init__(self, target: Labels, weights: Weights, positive: Name | None) -> None:
         super().__init__()
         if not target.classes:
             raise SeqexpError(

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.batching.batch import Batch, mask_of
-from seqexp.data.codecs.speech import SpeechCodec
 from seqexp.data.corpus import Corpus, Ragged
+from seqexp.data.readers.speech.codec import SpeechCodec
 from seqexp.errors import SeqexpError, some
-from seqexp.models.backbone import BackboneFactory
-from seqexp.models.state import State
+from seqexp.models.backbone import BackboneFactory, State
 from seqexp.tasks.masking import Masking
 from seqexp.tasks.task import Scores
 from seqexp.tasks.transcription import Transcription

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
-from seqexp.data.codecs.series import SeriesCodec
 from seqexp.data.corpus import Corpus
+from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.errors import SeqexpError, some
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count

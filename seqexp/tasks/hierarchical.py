@@ -10,13 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
-from seqexp.data.codecs.documents import UNSEEN, DocumentCodec
 from seqexp.data.corpus import Corpus
+from seqexp.data.formats.vectors import read_vectors
 from seqexp.data.labels import key_of
-from seqexp.data.readers.vectors import read_vectors
+from seqexp.data.readers.documents.codec import UNSEEN, DocumentCodec
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import BackboneFactory
-from seqexp.models.state import State
+from seqexp.models.backbone import BackboneFactory, State
 from seqexp.pseudovalues import macro_f1, pseudovalues
 from seqexp.settings import Count, Share
 from seqexp.tasks.confusion import draw_confusion

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
 from seqexp.data.codec import Record
-from seqexp.data.codecs.text import END, TextCodec
 from seqexp.data.corpus import Corpus
-from seqexp.models.backbone import BackboneFactory
+from seqexp.data.readers.text.codec import END, TextCodec
+from seqexp.models.backbone import BackboneFactory, State
 from seqexp.models.dropout import Dropout
-from seqexp.models.state import State
 from seqexp.randomness import derive
 from seqexp.settings import Count, Share
 from seqexp.tasks.softmax import softmax_loss

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.special import log_ndtr
 
-from seqexp.data.codecs.events import EventCodec
+from seqexp.data.readers.events.codec import EventCodec
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count, Positive
 from seqexp.tasks.point_process import PointProcess

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from seqexp.batching.batch import Batch
-from seqexp.data.codecs.speech import SpeechCodec
+from seqexp.data.readers.speech.codec import SpeechCodec
 from seqexp.settings import Count, Natural, Share
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.codecs.events import EventCodec
 from seqexp.data.corpus import Corpus
-from seqexp.data.readers.window import spell
+from seqexp.data.formats.cells import format_time
+from seqexp.data.readers.events.codec import EventCodec
 
 _QUANTILES = {"10%": 0.1, "50%": 0.5, "90%": 0.9}
 _MARKS_SHOWN = 5
@@ -30,7 +30,7 @@ def forecasts(
     waits = {name: _wait(log_survival, waited, q, codec.mean_gap) for name, q in _QUANTILES.items()}
     for index, until in enumerate(corpus.sequences["until"]):
         forecast: dict[str, Any] = {
-            "after": spell(until, bool(codec.date_unit)),
+            "after": format_time(until, bool(codec.date_unit)),
             "wait": {n: float(w[index]) if w[index] < np.inf else None for n, w in waits.items()},
         }
         if codec.date_unit:

@@ -1,26 +1,26 @@
 """Handwriting prediction (Graves, 2013): a density over the next pen point."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.batching.batch import Batch
-from seqexp.data.codecs.handwriting import PEN_STATES, HandwritingCodec
 from seqexp.data.corpus import Corpus
+from seqexp.data.readers.handwriting.codec import DONE, DOWN, PEN_STATES, HandwritingCodec
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import BackboneFactory
-from seqexp.models.precision import full_precision
-from seqexp.models.state import State
+from seqexp.models.backbone import BackboneFactory, State, full_precision
 from seqexp.randomness import derive
 from seqexp.settings import Count, Positive
-from seqexp.tasks.pen_mixture import PARAMETERS, Mixture
+from seqexp.tasks.pen_mixture import PARAMETERS, Mixture, choose
 from seqexp.tasks.pen_pictures import draw_lines
-from seqexp.tasks.pen_sampling import Request, write
 from seqexp.tasks.task import Sampling, Scores, TokenTask
 
 FEATURES = 5
@@ -140,3 +140,62 @@ def features(points: Tensor) -> Tensor:
     """(B, T, 3) to (B, T, 5). Jumps dwarf the moves in a stroke, so both get a scale to suit."""
     moves, pen = points.split([2, 1], dim=-1)
     return torch.cat([moves.asinh(), (10 * moves).asinh() / 2, pen], dim=-1)
+
+
+@dataclass(frozen=True)
+class Request:
+    text: str
+    bias: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Written:
+    """`log_probability` is the model's own, without the bias or the temperature."""
+
+    strokes: list[np.ndarray]
+    log_probability: float
+    finished: bool
+    """Whether the model ended the line itself, before the limit on its length."""
+
+
+def write(
+    task: "Pen", requests: list[Request], limit: int | None = None, temperature: float = 1.0
+) -> list[Written]:
+    """All the lines at once, each from its own noise, and of `limit` tokens at most."""
+    codec, device, rows = task.codec, task.head.weight.device, len(requests)
+    limit = limit or max(codec.longest, *(round(2 * len(r.text) / codec.pace) for r in requests))
+    texts = [torch.from_numpy(codec.encode_text(r.text, Counter())).long() for r in requests]
+    text = pad_sequence(texts, batch_first=True).to(device)
+    text_lengths = torch.tensor([len(ids) for ids in texts], device=device)
+    # An infinite bias would make NaNs, and one of 1,000 already leaves nothing to chance.
+    bias = torch.tensor([min(float(r.bias), 1000.0) for r in requests], device=device)
+    generators = [torch.Generator().manual_seed(request.seed) for request in requests]
+
+    points = [torch.tensor([[*codec.rest, 0.0]] * rows, device=device)]
+    lengths, totals = torch.zeros(rows, dtype=torch.long, device=device), torch.zeros_like(bias)
+    writing = torch.ones(rows, dtype=torch.bool, device=device)
+    state, seen = None, 0
+    while len(points) <= limit and writing.any():
+        x = torch.stack(points[seen:], dim=1)
+        y, _, state = task.follow(
+            x, torch.full_like(lengths, x.shape[1]), text, text_lengths, state
+        )
+        state, seen = (state, len(points)) if task.backbone.carries_state else (None, 0)
+        mixture, log_pen = task.next_point(y[:, -1])
+        uniform = torch.stack([torch.rand(2, generator=g) for g in generators]).to(device)
+        normal = torch.stack([torch.randn(2, generator=g) for g in generators]).to(device)
+        move = mixture.draw(uniform[:, 0], normal, bias, temperature)
+        pen = choose(log_pen / temperature, uniform[:, 1])[:, None]
+        points.append(torch.cat([move, pen != DOWN], dim=1))
+        totals += (mixture.log_density(move) + log_pen.gather(1, pen)[:, 0]).where(writing, 0)
+        lengths += writing
+        writing &= pen[:, 0] != DONE
+
+    lines = torch.stack(points, dim=1).cpu().numpy()
+    return [
+        Written(
+            codec.strokes(lines[row, : int(lengths[row]) + 1]), float(totals[row]), not writing[row]
+        )
+        for row in range(rows)
+    ]

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
-from seqexp.data.codecs.events import EventCodec
 from seqexp.data.corpus import Corpus
-from seqexp.models.backbone import BackboneFactory
-from seqexp.models.state import State
+from seqexp.data.readers.events.codec import EventCodec
+from seqexp.models.backbone import BackboneFactory, State
 from seqexp.tasks.next_event import forecasts
 from seqexp.tasks.poisson import poisson
 from seqexp.tasks.rescaling import draw_rescaling

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from seqexp.data.codecs.events import EventCodec
 from seqexp.data.corpus import Corpus
+from seqexp.data.readers.events.codec import EventCodec
 from seqexp.tasks.markov import Markov
 from seqexp.tasks.task import Scores
 

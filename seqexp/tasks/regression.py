@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
-from seqexp.data.codecs.series import SeriesCodec
 from seqexp.data.corpus import Corpus
-from seqexp.data.targets import UNLABELLED
+from seqexp.data.labels import UNLABELLED
+from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.errors import SeqexpError, some
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count

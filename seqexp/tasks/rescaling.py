@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.codecs.events import EventCodec
 from seqexp.data.corpus import Corpus
+from seqexp.data.readers.events.codec import EventCodec
 from seqexp.pictures import picture
 from seqexp.randomness import generator
 from seqexp.tasks.poisson import poisson_times

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from seqexp.data.codecs.events import EventCodec
+from seqexp.data.readers.events.codec import EventCodec
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
 from seqexp.tasks.point_process import PointProcess

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, mask_of
-from seqexp.data.codecs.speech import SpeechCodec
 from seqexp.data.corpus import Corpus
-from seqexp.models.backbone import BackboneFactory
-from seqexp.models.state import State
+from seqexp.data.readers.speech.codec import SpeechCodec
+from seqexp.models.backbone import BackboneFactory, State
 from seqexp.settings import Count, Positive
 from seqexp.tasks.beam import BOUNDARY, beam_search
 from seqexp.tasks.decoder import Decoder

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, mask_of
-from seqexp.data.codecs.series import SeriesCodec
 from seqexp.data.corpus import Corpus
-from seqexp.data.targets import UNLABELLED
+from seqexp.data.labels import UNLABELLED
+from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.errors import SeqexpError, some
-from seqexp.models.backbone import BackboneFactory
-from seqexp.models.state import State
+from seqexp.models.backbone import BackboneFactory, State
 from seqexp.tasks.task import SequenceTask, Task
 
 _FOR_TOKENS = (

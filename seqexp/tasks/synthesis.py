@@ -10,11 +10,10 @@ from torch import Tensor
 
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
-from seqexp.data.codecs.handwriting import HandwritingCodec
 from seqexp.data.corpus import Corpus
+from seqexp.data.readers.handwriting.codec import HandwritingCodec
 from seqexp.errors import SeqexpError, some
-from seqexp.models.backbone import BackboneFactory
-from seqexp.models.state import State
+from seqexp.models.backbone import BackboneFactory, State
 from seqexp.settings import Count, Positive
 from seqexp.tasks.pen import FEATURES, Pen, features, shown
 from seqexp.tasks.pen_pictures import draw_window

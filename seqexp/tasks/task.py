@@ -16,7 +16,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.metrics import metric
-from seqexp.models.state import State
+from seqexp.models.backbone import State
 
 Scores = dict[str, np.ndarray]
 """What `score` returned, in the corpus's order: an entry a token, or an entry a sequence."""

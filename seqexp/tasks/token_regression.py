@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
-from seqexp.data.codecs.series import SeriesCodec
 from seqexp.data.corpus import Corpus
+from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count

@@ -9,10 +9,9 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from seqexp.batching.batch import Batch
-from seqexp.data.codecs.speech import SpeechCodec
 from seqexp.data.corpus import Corpus
-from seqexp.models.backbone import BackboneFactory
-from seqexp.models.state import State
+from seqexp.data.readers.speech.codec import SpeechCodec
+from seqexp.models.backbone import BackboneFactory, State
 from seqexp.tasks.masking import Masking
 from seqexp.tasks.task import Scores, SequenceTask
 

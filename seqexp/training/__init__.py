@@ -1,1 +1,1 @@
-"""The training loop, evaluation, checkpoints and the run directory."""
+"""The trainer, its step, evaluation and prediction."""

@@ -16,8 +16,8 @@ from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics import summarise
 from seqexp.tasks.task import Scores, SequenceTask, Task, TokenTask
-from seqexp.training.machine import Machine
-from seqexp.training.passes import Pass
+from seqexp.training.device import Machine
+from seqexp.training.step import Pass
 
 Piece = tuple[np.ndarray, dict[str, Any]]
 """Some tokens' or sequences' places in the corpus, and their scores."""

@@ -38,6 +38,11 @@ class Experiment:
     freeze: list[str]
     overrides: list[str]
 
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """Those that a user may have written."""
+        return type(self.reader), self.backbone.func, self.task.func
+
     def build_task(self, codec: Codec) -> Task:
         """The model with its first weights. They are drawn on the CPU, whatever the device."""
         with torch.random.fork_rng(devices=[]):

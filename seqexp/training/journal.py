@@ -10,9 +10,9 @@ from typing import Any
 from tqdm import tqdm
 
 from seqexp.metrics import show
+from seqexp.runs.directory import RunDirectory
 from seqexp.training.loggers import Logger
 from seqexp.training.progress import Progress
-from seqexp.training.run_directory import RunDirectory
 
 log = logging.getLogger(__name__)
 

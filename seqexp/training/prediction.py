@@ -10,14 +10,13 @@ from typing import Any
 import torch
 
 from seqexp.batching.strategy import Strategy
-from seqexp.data.codec import Codec, Record
+from seqexp.data.codec import Codec, Record, encode
 from seqexp.data.corpus import Corpus, Example
-from seqexp.data.encoding import encode
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError
 from seqexp.tasks.task import Sampling, Task
+from seqexp.training.device import Machine
 from seqexp.training.evaluation import score
-from seqexp.training.machine import Machine
 
 log = logging.getLogger(__name__)
 

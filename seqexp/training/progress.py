@@ -1,14 +1,20 @@
-"""How far a run has come."""
+"""How far a run has come, and the losses that are still on the device."""
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from seqexp.errors import SeqexpError, alternatives
+import numpy as np
+
+from seqexp.batching.plan import Rows
+from seqexp.errors import SeqexpError, alternatives, some
 from seqexp.metrics import badness
+from seqexp.training.distributed import World
+from seqexp.training.optim import Update
+from seqexp.training.step import Losses
 
 _ACTIVITIES = ("data", "compute", "evaluation", "checkpoints")
 
@@ -49,7 +55,7 @@ class Progress:
         yield
         self.spent[activity] += time.perf_counter() - began
 
-    def judge(self, valid: dict[str, Any], monitor: str) -> bool:
+    def record_validation(self, valid: dict[str, Any], monitor: str) -> bool:
         """Say whether a validation is the best so far. The loss breaks ties.
 
         One within an epoch, at `max_steps`, is not kept: should the run go on, it must end as if
@@ -70,3 +76,47 @@ class Progress:
 
 def _badness(valid: dict[str, Any], monitor: str) -> tuple[float, ...]:
     return not math.isfinite(valid["loss"]), *(badness(n, valid[n]) for n in (monitor, "loss"))
+
+
+class Meter:
+    """Reading a loss waits for the GPU, so steps only queue theirs.
+
+    `settle` runs before every log line and checkpoint. No checkpoint can follow a bad step.
+    """
+
+    def __init__(self, world: World, name_of: Callable[[int], str]) -> None:
+        self._world, self._name_of = world, name_of
+        self._queue: list[tuple[int, Rows, list[Losses], Update]] = []
+
+    def add(self, step: int, rows: Rows, losses: list[Losses], update: Update) -> None:
+        self._queue.append((step, rows, losses, update))
+
+    def settle(self, progress: Progress) -> None:
+        """Add all processes' losses to `progress`, or stop the run at one that is not finite."""
+        queue, self._queue = self._queue, []
+        shares = self._world.gather([_read(losses) for _, _, losses, _ in queue])
+        for (step, rows, _, (norm, skipped)), *parts in zip(queue, *shares, strict=True):
+            culprits = sorted({sequence for _, _, bad in parts for sequence in bad})
+            if culprits or not math.isfinite(norm):
+                names = some(map(self._name_of, culprits or rows.sequence.tolist()))
+                raise SeqexpError(
+                    f"The {'loss' if culprits else 'gradient'} is not finite at step {step}, for "
+                    f"{names}. No checkpoint holds that step. Look at those sequences, or lower "
+                    "optim.lr."
+                )
+            if skipped:
+                progress.skipped_steps += 1
+                progress.skipped_tokens += int(rows.lengths.sum())
+            progress.loss += sum(loss for loss, _, _ in parts)
+            progress.targets += sum(targets for _, targets, _ in parts)
+
+
+def _read(parts: list[Losses]) -> tuple[float, int, list[int]]:
+    """The summed loss, the target count, and the sequences whose loss is not finite."""
+    loss, targets, bad = 0.0, 0, []
+    for part in parts:
+        values = part.values.double().cpu().numpy()
+        loss += float(values.sum())
+        targets += int(part.targets)
+        bad += part.sequences[~np.isfinite(values)].tolist()
+    return loss, targets, bad

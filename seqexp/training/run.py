@@ -6,29 +6,38 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from seqexp.batching.plan import Rows
+from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data, prepare
+from seqexp.data.corpus import Corpus
 from seqexp.data.provenance import reopen
 from seqexp.errors import SeqexpError
 from seqexp.metrics import summarise
-from seqexp.tasks.task import Task
-from seqexp.training.allocator import keeping_memory
-from seqexp.training.checkpoint import Checkpoints, provenance, weights_sha256
+from seqexp.runs.checkpoints import Checkpoints, provenance, weights_sha256
+from seqexp.runs.directory import RunDirectory, write_rows
+from seqexp.runs.environment import describe_environment, record_environment
+from seqexp.runs.resume import Earlier
+from seqexp.runs.summary import describe_data, describe_result
+from seqexp.tasks.task import Task, TokenTask
+from seqexp.training.device import (
+    Machine,
+    advice_on_memory,
+    configured,
+    keeping_memory,
+    peak_bytes,
+    reset_peak,
+)
 from seqexp.training.distributed import join_world
-from seqexp.training.environment import describe_environment, record_environment
-from seqexp.training.evaluation import Evaluation, evaluate
+from seqexp.training.evaluation import Evaluation, evaluate, view
 from seqexp.training.experiment import Experiment
+from seqexp.training.fine_tuning import Transfer, freeze
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
-from seqexp.training.loop import Trainer
-from seqexp.training.machine import Machine, configured
-from seqexp.training.memory import advice_on_memory, peak_bytes, reset_peak
-from seqexp.training.opening import introduce
-from seqexp.training.resume import Earlier
-from seqexp.training.run_directory import RunDirectory, write_rows
-from seqexp.training.summary import describe_result
-from seqexp.training.transfer import Transfer, freeze
+from seqexp.training.step import Pass
+from seqexp.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +148,7 @@ class _Run:
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
         reset_peak(self.machine.device)
         freeze(task.to(self.machine.device), experiment.freeze)
-        known = introduce(experiment, data, task, self.machine)
+        known = check_and_describe(experiment, data, task, self.machine)
         journal = Journal(
             self.directory if world.leads else None, experiment.trainer.epochs, experiment.logger
         )
@@ -152,7 +161,9 @@ class _Run:
             self._take_over()
             self._record(**known)
             if world.leads:
-                now = describe_environment(experiment, data, self.machine)
+                now = describe_environment(
+                    experiment.overrides, experiment.classes, data, self.machine.device, world.size
+                )
                 record_environment(self.directory, now, resumed=checkpoint is not None)
             finished = trainer.train(self.interruption)
 
@@ -203,3 +214,57 @@ class _Run:
         if self.world.leads:
             with torch.no_grad():
                 task.draw(corpus, test.scores, self.directory.pictures)
+
+
+def check_and_describe(
+    experiment: Experiment, data: Data, task: Task, machine: Machine
+) -> dict[str, Any]:
+    """Returns the part of the result that is known before training."""
+    strategy, train = experiment.strategy, data.splits["train"]
+    notes = {place: dict(counts) for place, counts in data.notes.items()}
+    for split, corpus in data.splits.items():
+        if counts := task.inspect(corpus, split):
+            notes.setdefault(split, {}).update(counts)
+        if not task.targets(corpus).sum():
+            raise SeqexpError(f"The {split} split of {data.name} has nothing to predict.")
+    if (misfit := strategy.misfit(train.lengths)) is not None:
+        raise SeqexpError(
+            f"Training sequence {train.name(misfit[0])} {misfit[1]}, drop such sequences with "
+            "dataset.max_length, or cut them into windows with batching=stateful."
+        )
+    if strategy.windowed:
+        _check_window(task, train, strategy, machine)
+
+    log.info("%s", describe_data(data, notes))
+    if view(train, data.codec, strategy, task) is not train:
+        log.info("The lines are joined into running text (batching.join=false keeps them apart).")
+    parameters = sum(parameter.numel() for parameter in task.parameters())
+    choices = " ".join(f"{group}={name}" for group, name in experiment.config["choices"].items())
+    processes = f", in {machine.world.size} processes" if machine.world.size > 1 else ""
+    log.info("%s: %s parameters on %s%s.", choices, f"{parameters:,}", machine.device, processes)
+    return {
+        "data": data.name,
+        "splits": {s: {"sequences": len(c), "tokens": c.size} for s, c in data.splits.items()},
+        "held_out": data.held_out,
+        "notes": notes,
+        "parameters": parameters,
+        "monitor": experiment.monitor,
+    }
+
+
+@torch.no_grad()
+def _check_window(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> None:
+    """A backbone that subsamples keeps its rhythm only in windows that it divides evenly."""
+    longest = np.array([corpus.lengths.argmax()])
+    run = Pass(task.eval(), corpus, strategy.evaluation_plan(corpus.lengths[longest]), machine)
+    windows = list(Rows.whole(longest, corpus.lengths).windows(run.plan.window))
+    first = run.collate(windows[0])
+    if isinstance(task, TokenTask) or run.forward(first)[0].shape[1] == first.width:
+        return
+    ((_, pieces),) = run.finished(map(run.collate, windows))
+    whole, lengths = run.forward(run.whole(longest))
+    if len(pieces) != lengths[0] or not torch.allclose(pieces, whole[0, : len(pieces)], 0.05, 0.05):
+        raise SeqexpError(
+            f"This backbone subsamples, and windows of {run.plan.window} change its outputs. Make "
+            "batching.window a multiple of its factor."
+        )

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.commands.hydra_app import compose, parse_override
+from seqexp.config.compose import compose, parse_override
 from tests import harness
 from tests.samples import ptb
 
@@ -113,7 +113,8 @@ def test_prepare_describes_the_data(cli):
 def test_help_and_config_errors_do_not_import_torch(tmp_path):
     program = """
 import sys
-from seqexp.commands.main import COMMANDS, main
+from seqexp.commands.main import COMMANDS
+from seqexp.commands.main import main
 asked = [["--help"], ["dataset=x"], ["x=1"], ["+x=1"], ["resume=x"]]
 asked += [[command, "--help"] for command in (*COMMANDS, "resume=x")]
 for arguments in asked:

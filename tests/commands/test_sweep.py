@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from seqexp.commands import sweep as sweep_module
+from seqexp.config import jobs
 from seqexp.training.run import run
 from tests import harness
 
@@ -49,10 +49,8 @@ def wait_for_step(process, folder, pattern, step):
 
 
 def test_a_refused_job_says_why_and_the_rest_go_on(cli, tmp_path, monkeypatch):
-    returned, job = [], sweep_module.sweep_job
-    monkeypatch.setattr(
-        sweep_module, "sweep_job", lambda *a: returned.append(job(*a)) or returned[-1]
-    )
+    returned, job = [], jobs.sweep_job
+    monkeypatch.setattr(jobs, "sweep_job", lambda *a: returned.append(job(*a)) or returned[-1])
     sweep = ["model=bilstm,lstm", "batching=stateful", "hydra.sweep.dir=sweep"]
     code, out, err = cli("-m", *harness.arguments("tidigits", *sweep))
     refused, finished = (result for _, result in sorted(results(tmp_path / "sweep").items()))

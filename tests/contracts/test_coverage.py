@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqexp.batching.plan import Plan
-from seqexp.commands.assembly import assemble_strategy
+from seqexp.config.assembly import assemble_strategy
 from seqexp.data.cache import prepare
 from seqexp.training import run as run_module
 from seqexp.training.experiment import Experiment

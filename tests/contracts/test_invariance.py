@@ -9,14 +9,14 @@ import torch
 from seqexp.batching.batch import Batch
 from seqexp.checks.backbone import check_backbone
 from seqexp.checks.task import check_task
-from seqexp.commands.assembly import assemble_strategy
+from seqexp.config.assembly import assemble_strategy
 from seqexp.data.cache import prepare
 from seqexp.models.lstm import LSTM
-from seqexp.training.checkpoint import Checkpoints
+from seqexp.runs.checkpoints import Checkpoints
+from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate
-from seqexp.training.lanes import Lanes
-from seqexp.training.machine import Machine
 from seqexp.training.run import run
+from seqexp.training.step import Lanes
 from tests import harness
 
 CASES = harness.cases() | {

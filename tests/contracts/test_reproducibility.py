@@ -10,10 +10,10 @@ import torch
 
 from seqexp.batching import strategy as strategy_module
 from seqexp.data.cache import prepare
-from seqexp.training.backward import TrainingPass
-from seqexp.training.checkpoint import Checkpoints, weights_sha256
+from seqexp.runs.checkpoints import Checkpoints, weights_sha256
+from seqexp.runs.directory import RunDirectory
 from seqexp.training.run import run
-from seqexp.training.run_directory import RunDirectory
+from seqexp.training.step import TrainingPass
 from tests import harness
 
 STRATEGIES = harness.options("batching")

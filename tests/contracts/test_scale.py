@@ -8,10 +8,9 @@ import pytest
 import torch
 
 from seqexp.batching.plan import Rows
-from seqexp.training.backward import TrainingPass
-from seqexp.training.checkpoint import Checkpoints
-from seqexp.training.passes import Pass
+from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.run import run
+from seqexp.training.step import Pass, TrainingPass
 from tests import harness
 
 STRATEGIES = harness.options("batching")

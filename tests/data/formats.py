@@ -17,15 +17,15 @@ import pandas as pd
 import pytest
 import soundfile
 
-from seqexp.data.encoding import encode
-from seqexp.data.readers.arrays import Arrays
-from seqexp.data.readers.documents import Documents
-from seqexp.data.readers.events import Events
-from seqexp.data.readers.handwriting import Handwriting
+from seqexp.data.codec import encode
+from seqexp.data.readers.arrays.reader import Arrays
+from seqexp.data.readers.documents.reader import Documents
+from seqexp.data.readers.events.reader import Events
+from seqexp.data.readers.handwriting.reader import Handwriting
 from seqexp.data.readers.hawkes import Hawkes
-from seqexp.data.readers.speech import Speech
-from seqexp.data.readers.table import Table
-from seqexp.data.readers.text import Text
+from seqexp.data.readers.speech.reader import Speech
+from seqexp.data.readers.table.reader import Table
+from seqexp.data.readers.text.reader import Text
 from seqexp.data.readers.tidigits import Tidigits
 from tests.samples.handwriting import write_form, write_hdf5
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from seqexp.data.features import log_mel, mfcc, stack
 from seqexp.data.moments import moments
+from seqexp.data.readers.speech.features import log_mel, mfcc, stack
 
 
 @pytest.mark.parametrize("rate", [8000, 20000])

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data import features
-from seqexp.data.readers.speech import Speech
+from seqexp.data.readers.speech import features
+from seqexp.data.readers.speech.reader import Speech
 from seqexp.training.run import run
 from tests import harness
 

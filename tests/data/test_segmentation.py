@@ -1,6 +1,6 @@
 import pytest
 
-from seqexp.data.segmentation import sentences
+from seqexp.data.readers.documents.codec import sentences
 
 
 def spelled(text, breaks="line", language="en"):

@@ -15,10 +15,10 @@ from itertools import cycle
 from pathlib import Path
 
 from seqexp import BatchSampler, Bucketed, SeqexpError
-from seqexp.commands.assembly import assemble
-from seqexp.commands.saved import reconfigure
+from seqexp.config.assembly import assemble
+from seqexp.config.saved import reconfigure
+from seqexp.runs.directory import RunDirectory
 from seqexp.training.run import run
-from seqexp.training.run_directory import RunDirectory
 from tests import harness
 
 STOPPED, RESUMED = 2, 4

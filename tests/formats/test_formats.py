@@ -11,9 +11,9 @@ import pytest
 from numpy._core._multiarray_umath import __cpu_dispatch__, __cpu_features__
 from omegaconf import OmegaConf
 
-from seqexp.commands.hydra_app import _composed
+from seqexp.config.compose import _composed
 from seqexp.data.reader import Reader
-from seqexp.training.resume import flatten
+from seqexp.runs.resume import flatten
 from tests import harness
 from tests.formats.make import RESUMED, resume, sampler
 

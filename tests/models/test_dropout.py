@@ -13,9 +13,8 @@ from seqexp.checks.task import check_task
 from seqexp.data.cache import prepare
 from seqexp.models.dropout import Dropout, keyed
 from seqexp.tasks.lm import LanguageModel
-from seqexp.training.backward import TrainingPass
-from seqexp.training.lanes import Lanes
-from seqexp.training.machine import Machine
+from seqexp.training.device import Machine
+from seqexp.training.step import Lanes, TrainingPass
 from tests import harness
 
 # The trial passes compute no gradient, and a reentrant checkpoint warns of that.

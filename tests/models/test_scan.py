@@ -43,7 +43,8 @@ def test_the_triton_kernel_in_its_interpreter():
     """The interpreter has to be chosen before Triton is imported, so this needs a process."""
     program = """
 from functools import partial
-from seqexp.models.kernels import scan, scan_triton
+from seqexp.models.kernels import scan
+from seqexp.models.kernels import scan_triton
 from tests.models.test_scan import SHAPES, compare_with_a_float64_loop
 for shape in SHAPES:
     compare_with_a_float64_loop(partial(scan.FusedScan.apply, scan_triton), shape)

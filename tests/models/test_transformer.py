@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from seqexp.models.state import map_state
+from seqexp.models.backbone import map_state
 from seqexp.models.transformer import Transformer
 
 

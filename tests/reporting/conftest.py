@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from seqexp.metrics import summarise
-from seqexp.training.run_directory import RunDirectory, write_rows
+from seqexp.runs.directory import RunDirectory, write_rows
 
 
 def _config(settings):

@@ -2,7 +2,7 @@ import pytest
 
 from seqexp.reporting.cautions import cautions
 from seqexp.reporting.comparison import compare
-from seqexp.reporting.reading import find_jobs
+from seqexp.reporting.loading import find_jobs
 
 GPU = {"hardware": {"cpu": "Z80", "gpu": "H100"}}
 

@@ -2,7 +2,7 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.reporting.comparison import compare
-from seqexp.reporting.reading import find_jobs
+from seqexp.reporting.loading import find_jobs
 
 RANKS = {"true_rank": [0, 1, 2], "predicted_rank": [0, 1, 1]}
 

@@ -4,7 +4,7 @@ from seqexp import SeqexpError
 from seqexp.reporting.cautions import cautions
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import baselines, differences, parse_baseline
-from seqexp.reporting.reading import find_jobs
+from seqexp.reporting.loading import find_jobs
 
 
 @pytest.mark.parametrize(

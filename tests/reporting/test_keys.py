@@ -1,5 +1,5 @@
 from seqexp.reporting.keys import means, varied_keys
-from seqexp.reporting.reading import find_jobs
+from seqexp.reporting.loading import find_jobs
 
 
 def test_keys_that_follow_from_others_are_not_named(write_run, tmp_path):

@@ -1,8 +1,8 @@
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.reporting.reading import find_jobs
-from seqexp.training.run_directory import RunDirectory
+from seqexp.reporting.loading import find_jobs
+from seqexp.runs.directory import RunDirectory
 
 
 def test_a_run_is_its_own_sweep(write_run):

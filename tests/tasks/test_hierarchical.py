@@ -8,12 +8,12 @@ import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.codec import Record
-from seqexp.data.codecs.documents import Document
 from seqexp.data.corpus import Corpus
+from seqexp.data.readers.documents.codec import Document
 from seqexp.metrics import summarise
-from seqexp.training.checkpoint import Checkpoints
+from seqexp.runs.checkpoints import Checkpoints
+from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate
-from seqexp.training.machine import Machine
 from seqexp.training.run import run
 from tests import harness
 

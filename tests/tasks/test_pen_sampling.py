@@ -7,12 +7,12 @@ import torch
 from seqexp.batching.padded import Padded
 from seqexp.data.cache import prepare
 from seqexp.data.codec import Record
-from seqexp.data.codecs.handwriting import DONE, Ink
 from seqexp.data.corpus import Corpus
+from seqexp.data.readers.handwriting.codec import DONE, Ink
 from seqexp.models.lstm import LSTM
-from seqexp.tasks.pen_sampling import Request, write
+from seqexp.tasks.pen import Request, write
+from seqexp.training.device import Machine
 from seqexp.training.evaluation import score
-from seqexp.training.machine import Machine
 from tests import harness
 
 REQUESTS = [Request("abc", 0.0, 4), Request("a", 2.0, 2), Request("cab ba", float("inf"), 3)]

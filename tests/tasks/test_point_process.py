@@ -14,10 +14,9 @@ from scipy.stats import kstest, lognorm
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.data.codec import Record
-from seqexp.data.codecs.events import Timeline
 from seqexp.data.corpus import Corpus
-from seqexp.data.gaps import fit_events
-from seqexp.data.standins.hawkes import Process, simulate
+from seqexp.data.readers.events.codec import Timeline, fit_events
+from seqexp.data.readers.events.stand_in import Process, simulate
 from seqexp.metrics import summarise
 from seqexp.models.lstm import LSTM
 from seqexp.tasks.lognormal import LogNormal

@@ -11,11 +11,10 @@ import torch
 
 from seqexp import SeqexpError
 from seqexp.batching.padded import Padded
-from seqexp.data.codec import Record
+from seqexp.data.codec import Record, encode
 from seqexp.data.corpus import Corpus
-from seqexp.data.encoding import encode
-from seqexp.data.series import Series
-from seqexp.data.survey import Survey
+from seqexp.data.readers.table.fitting import SeriesFitter
+from seqexp.data.readers.table.series import Series
 from seqexp.metrics import summarise
 from seqexp.models.lstm import LSTM
 from seqexp.tasks.classification import Classification
@@ -25,8 +24,8 @@ from seqexp.tasks.next_tag import NextTag
 from seqexp.tasks.regression import Regression
 from seqexp.tasks.tagging import Tagging
 from seqexp.tasks.token_regression import TokenRegression
+from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate
-from seqexp.training.machine import Machine
 from tests import harness
 
 random = np.random.default_rng(0)
@@ -37,7 +36,7 @@ SERIES = [
 
 
 def build(kind, series=SERIES, label_column=None, **settings):
-    codec = Survey(label_column=label_column).fit([Record("", s) for s in series], Counter())
+    codec = SeriesFitter(label_column=label_column).fit([Record("", s) for s in series], Counter())
     torch.manual_seed(0)
     return kind(codec, partial(LSTM, hidden_size=4, num_layers=1), **settings)
 

@@ -1,8 +1,8 @@
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from seqexp.data.cache import prepare
+from seqexp.training.device import Machine
 from seqexp.training.evaluation import score
-from seqexp.training.machine import Machine
 from tests import harness
 
 

@@ -1,9 +1,8 @@
 import pytest
 import torch
 
-from seqexp.training.machine import Machine
-from seqexp.training.optim import SGD
-from seqexp.training.updater import Updater
+from seqexp.training.device import Machine
+from seqexp.training.optim import SGD, Updater
 
 
 @pytest.mark.parametrize(

@@ -13,14 +13,15 @@ import pytest
 import torch
 
 from seqexp import SeqexpError
-from seqexp.data.readers.text import Text
+from seqexp.data.readers.text.reader import Text
+from seqexp.runs import checkpoints, environment
+from seqexp.runs.checkpoints import Checkpoints, weights_sha256
+from seqexp.runs.directory import RunDirectory
 from seqexp.tasks.lm import LanguageModel
-from seqexp.training import checkpoint, environment, loop
-from seqexp.training.checkpoint import Checkpoints, weights_sha256
+from seqexp.training import trainer
 from seqexp.training.evaluation import Evaluation
 from seqexp.training.journal import Journal
 from seqexp.training.run import run
-from seqexp.training.run_directory import RunDirectory
 from tests import harness
 from tests.samples import ptb
 
@@ -63,7 +64,7 @@ def test_early_stopping_and_the_test_of_the_best_checkpoint(tmp_path, monkeypatc
     def scripted(*_):
         return Evaluation({}, {}, dict.fromkeys(["loss", "perplexity"], next(losses)))
 
-    monkeypatch.setattr(loop, "evaluate", scripted)
+    monkeypatch.setattr(trainer, "evaluate", scripted)
     at_best = train(tmp_path / "two", "trainer.epochs=9", "trainer.max_steps=12")
     # A pause within an epoch has the best loss of all, and is forgotten when the run goes on.
     paused = train(tmp_path / "stopped", "trainer.epochs=9", "trainer.max_steps=14")
@@ -76,7 +77,7 @@ def test_early_stopping_and_the_test_of_the_best_checkpoint(tmp_path, monkeypatc
 def test_a_finished_run_is_not_trained_again(whole, monkeypatch):
     folder, result = whole
     before = contents(folder)
-    monkeypatch.setattr(loop.Trainer, "train", None)
+    monkeypatch.setattr(trainer.Trainer, "train", None)
     assert train(folder, "trainer.accumulate=2")["test"] == result["test"]
     assert contents(folder) == before
 
@@ -162,13 +163,13 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(whole, tmp_path, capl
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_costs_only_the_steps_since_the_last_checkpoint(whole, tmp_path, monkeypatch):
     train(tmp_path, "trainer.max_steps=6")
-    write = checkpoint._write
+    write = checkpoints._write
 
     def last_fills_the_disk(path, content):
         write(Path("/dev/full") if "last" in path.name else path, content)
 
     with monkeypatch.context() as patch, pytest.raises(SeqexpError, match=r"last\.pt: No space"):
-        patch.setattr(checkpoint, "_write", last_fills_the_disk)
+        patch.setattr(checkpoints, "_write", last_fills_the_disk)
         train(tmp_path)
     assert Checkpoints(tmp_path).load_last()["progress"]["steps"] == 6
     assert train(tmp_path)["weights_sha256"] == whole[1]["weights_sha256"]
@@ -256,9 +257,9 @@ def test_going_on_with_a_finished_run_keeps_its_result_until_there_is_a_new_one(
 ):
     folder = without(whole, tmp_path)
     before = contents(folder)
-    for failing in (loop.Trainer.restore, loop.Trainer.train, loop.Trainer.train):
+    for failing in (trainer.Trainer.restore, trainer.Trainer.train, trainer.Trainer.train):
         with monkeypatch.context() as patch, pytest.raises(TypeError):
-            patch.setattr(loop.Trainer, failing.__name__, None)
+            patch.setattr(trainer.Trainer, failing.__name__, None)
             train(folder, "trainer.epochs=3")
         assert (contents(folder) == before) == (failing.__name__ == "restore")
     result = json.loads((folder / "result.json").read_text())

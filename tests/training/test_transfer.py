@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.training.checkpoint import Checkpoints
+from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.run import run
 from tests import harness
 from tests.samples.tidigits import write_pickles

@@ -1,1 +1,1 @@
-"""Readers turn files into raw records, one module for each format or dataset."""
+"""A folder for each family of data, with its reader, its codec and its stand-in."""

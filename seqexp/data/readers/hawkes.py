@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from seqexp.data.codec import Record
-from seqexp.data.codecs.events import EventCodec
 from seqexp.data.reader import Reader
-from seqexp.data.readers.events import Events
-from seqexp.data.standins.hawkes import Process, simulate
+from seqexp.data.readers.events.codec import EventCodec
+from seqexp.data.readers.events.reader import Events
+from seqexp.data.readers.events.stand_in import Process, simulate
 from seqexp.settings import Count, Positive, Share
 
 

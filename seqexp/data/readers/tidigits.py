@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqexp.data.codec import Record
-from seqexp.data.readers.digit_files import DIGITS, read_tidigits
-from seqexp.data.readers.files import files_in
-from seqexp.data.readers.speech import Speech
+from seqexp.data.formats.files import files_in
+from seqexp.data.readers.speech.digit_files import DIGITS, read_tidigits
+from seqexp.data.readers.speech.reader import Speech
 from seqexp.errors import SeqexpError
 
 

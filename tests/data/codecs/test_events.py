@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from seqexp.data.codec import Record
-from seqexp.data.codecs.events import Timeline
-from seqexp.data.gaps import fit_events
+from seqexp.data.readers.events.codec import Timeline, fit_events
 from seqexp.errors import SeqexpError
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.data.codec import Record
-from seqexp.data.codecs.handwriting import DONE, DOWN, UP, Ink
-from seqexp.data.readers.handwriting import Handwriting
+from seqexp.data.readers.handwriting.codec import DONE, DOWN, UP, Ink
+from seqexp.data.readers.handwriting.reader import Handwriting
 
 STROKES = [np.array([[0, 0], [2, 5]]), np.array([[4, 1]]), np.array([[9, 0], [7, 3]])]
 INK = Ink.of_strokes(STROKES, "aab")
@@ -30,7 +30,7 @@ def test_strokes_undoes_the_encoding():
 
 def test_an_unseen_character_is_counted():
     notes = Counter()
-    assert CODEC.spell("baz", notes).tolist() == [3, 2, 1, 0]
+    assert CODEC.encode_text("baz", notes).tolist() == [3, 2, 1, 0]
     assert notes == {"characters outside the vocabulary": 1}
 
 

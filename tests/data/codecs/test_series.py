@@ -8,10 +8,10 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.data.codec import Record
-from seqexp.data.codecs.series import SeriesCodec
-from seqexp.data.series import Series
-from seqexp.data.survey import Survey
-from seqexp.data.targets import UNLABELLED, UNSEEN
+from seqexp.data.labels import UNLABELLED, UNSEEN
+from seqexp.data.readers.table.codec import SeriesCodec
+from seqexp.data.readers.table.fitting import SeriesFitter
+from seqexp.data.readers.table.series import Series
 
 NAN = np.nan
 FIRST = Series.of("", [[NAN, 1], [2, 1], [NAN, 1]], "b", ["x", None, "Y"], times=[0, 1, 9])
@@ -19,7 +19,7 @@ SECOND = Series.of("", [[6, 1]], "a", ["y"], times=[5])
 
 
 def fit(*series, **settings):
-    codec = Survey(**settings).fit([Record("", own) for own in series], Counter())
+    codec = SeriesFitter(**settings).fit([Record("", own) for own in series], Counter())
     return SeriesCodec(**json.loads(json.dumps(asdict(codec))))
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.readers.arrays import Arrays
+from seqexp.data.readers.arrays.reader import Arrays
 
 VALUES = np.arange(10.0).reshape(5, 2)
 FLAT = {"values": VALUES, "lengths": [2, 3], "labels": ["up", "down"], "tags": [0, 1, -100, 1, 0]}

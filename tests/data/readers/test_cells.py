@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from seqexp.data.readers.cells import are_numbers, labels, numbers, times
+from seqexp.data.formats.cells import are_numbers, labels, numbers, times
 from seqexp.errors import SeqexpError
 
 PATH = Path("t.csv")

@@ -5,7 +5,7 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.readers.documents import Documents
+from seqexp.data.readers.documents.reader import Documents
 
 CLEAN = 'text,label\n"Yes, it is. Good.\nMore",1.5\nNo,2\nMaybe,2\nNever,10\n'
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from seqexp.data.cache import prepare
-from seqexp.data.keys import Sources
-from seqexp.data.readers.events import Events
+from seqexp.data.readers.events.reader import Events
+from seqexp.data.sources import Sources
 from seqexp.errors import SeqexpError
 
 EXPECTED = [([0.5, 1.25, 1234.5], ["1", "2", "1"]), ([2.0, 3.5], ["3", "1"])]

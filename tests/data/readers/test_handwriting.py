@@ -3,7 +3,7 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.readers.handwriting import Handwriting
+from seqexp.data.readers.handwriting.reader import Handwriting
 from tests.samples.handwriting import write_form, write_hdf5
 
 

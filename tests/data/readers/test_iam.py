@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data.readers.handwriting import Handwriting
+from seqexp.data.readers.handwriting.reader import Handwriting
 from tests.samples.handwriting import write_form
 
 STROKES = [[(10, 20), (11, 23)], [], [(15, 20)], [(16, 21), (18, 21)]]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data.readers.handwriting import Handwriting
+from seqexp.data.readers.handwriting.reader import Handwriting
 from tests.samples.handwriting import write_hdf5
 
 LINES = [([[0, 0, 0], [1, 2, 1], [3, 4, 1]], "ab c"), ([[0, 0, 1], [5, 6, 1]], "a")]

@@ -8,9 +8,9 @@ import soundfile
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.readers.audio import read_audio
-from seqexp.data.readers.pickles import load_pickle
-from seqexp.data.readers.speech import Speech
+from seqexp.data.formats.audio import read_audio
+from seqexp.data.formats.pickles import load_pickle
+from seqexp.data.readers.speech.reader import Speech
 from seqexp.data.readers.tidigits import Tidigits
 from tests.samples.speech import tones
 from tests.samples.tidigits import write_pickles

@@ -7,8 +7,8 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.readers.table import Table
-from seqexp.data.readers.table_columns import TableColumns
+from seqexp.data.readers.table.columns import TableColumns
+from seqexp.data.readers.table.reader import Table
 
 NAN = np.nan
 CLEAN = """id,time,pulse,ward,age,label

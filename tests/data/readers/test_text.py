@@ -2,7 +2,7 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.readers.text import Text
+from seqexp.data.readers.text.reader import Text
 
 TRAIN = "b a + a\ncafé <unk> a b\n"
 

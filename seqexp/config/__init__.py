@@ -1,0 +1,1 @@
+"""From overrides to an experiment: composing, validating and instantiating. Hydra is here."""

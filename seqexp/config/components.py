@@ -1,0 +1,137 @@
+"""A config section names a class with `_target_`. Its typed constructor defines the other keys."""
+
+import inspect
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, fields, is_dataclass
+from datetime import timedelta
+from functools import cache, partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from seqexp.config.settings import conf_folder
+from seqexp.errors import SeqexpError, alternatives
+
+T = TypeVar("T")
+
+_LOOSE = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+_REASONS = {
+    "predicate_failed": "it is not a known one",
+    "time_delta_parsing": "it should be seconds or HH:MM:SS",
+}
+
+
+def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
+    """The class that the section names, which must extend `base`."""
+    if not isinstance(name := config.get("_target_"), str):
+        raise SeqexpError(f"{section}._target_ must name a class, as in module.Class.")
+    # `python -m` has the working directory on the path, and the console script should too. But
+    # only for a user's code: in another's run, a library's optional import could find a file.
+    if not is_built_in(name) and (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        found = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SeqexpError(
+            f"Cannot import {section}._target_={name}: {error}. Give it as module.Class, with the "
+            "module in the working directory or on PYTHONPATH."
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise SeqexpError(f"{section}._target_={name} must be a subclass of {base.__name__}.")
+    return found
+
+
+def bind(section: str, kind: type[T], config: Mapping[str, Any], later: int = 0) -> partial[T]:
+    """`kind` with its checked settings. The first `later` arguments are left to the caller."""
+    parameters = dict(list(inspect.signature(kind).parameters.items())[later:])
+    hints = _hints(kind)
+    named = {k: p for k, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    settings = {}
+    for key, value in config.items():
+        if key == "_target_":
+            continue
+        if key not in named and not takes_any:
+            known = [f"{section}.{name}" for name in named]
+            raise SeqexpError(
+                f"Unknown key {section}.{key}. {alternatives(f'{section}.{key}', known)}"
+            )
+        settings[key] = checked(f"{section}.{key}", value, hints.get(key, Any))
+    for key, parameter in named.items():
+        if parameter.default is parameter.empty and key not in settings:
+            raise SeqexpError(f"{section}.{key} must be set.")
+    return partial(kind, **settings)
+
+
+def build(section: str, kind: type[T], config: Mapping[str, Any]) -> T:
+    make = bind(section, kind, config)
+    try:
+        return make()
+    except SeqexpError as error:
+        raise SeqexpError(f"In {section}: {error}") from error
+
+
+def default_of(kind: type[Any], names: Sequence[str]) -> Any:
+    """The constructor's default for a key, which may be nested. An unknown key's is None."""
+    name, *rest = names
+    if rest:
+        hint = _hints(kind).get(name)
+        return default_of(hint, rest) if isinstance(hint, type) and is_dataclass(hint) else None
+    for field in fields(kind) if is_dataclass(kind) else ():
+        if field.name == name and field.default_factory is not MISSING:
+            return field.default_factory()
+    parameter = inspect.signature(kind).parameters.get(name)
+    return None if parameter is None else parameter.default
+
+
+def _hints(kind: type[Any]) -> dict[str, Any]:
+    return get_type_hints(kind if is_dataclass(kind) else kind.__init__, include_extras=True)
+
+
+def accepts(kind: type[Any], key: str) -> bool:
+    return key in inspect.signature(kind).parameters
+
+
+def checked(key: str, value: Any, hint: Any) -> Any:
+    if isinstance(hint, type) and is_dataclass(hint) and isinstance(value, Mapping):
+        return build(key, hint, value)
+    try:
+        # The tuple lets one config apply to any hint, even to a class that has its own.
+        valid = TypeAdapter(tuple[hint], config=_LOOSE).validate_python((value,))[0]
+    except ValidationError as error:
+        reasons = dict.fromkeys(_reason(e["type"], e["msg"]) for e in error.errors())
+        advice = " For no value, write null." if value in ("None", "none") else ""
+        raise SeqexpError(
+            f"{key}={_as_typed(value)} is not valid: {', or '.join(reasons)}.{advice}"
+        ) from error
+    if isinstance(value, bool) and not isinstance(valid, bool):
+        raise SeqexpError(f"{key}={_as_typed(value)} is not valid: it is not a switch.")
+    if isinstance(valid, timedelta) and str(value).count(":") == 1:
+        # pydantic takes 10:00 as hours, and Slurm as minutes.
+        raise SeqexpError(f"{key}={value} is not valid: {_REASONS['time_delta_parsing']}.")
+    return valid
+
+
+def _reason(kind: str, message: str) -> str:
+    return _REASONS.get(kind) or message.replace("Input", "it").partition(", unable to")[0]
+
+
+def _as_typed(value: Any) -> str:
+    return (
+        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
+
+
+def is_built_in(name: str) -> bool:
+    """A prefix would not do: `seqexp.a.b.torch` leads through attributes into other packages."""
+    return name in _built_in()
+
+
+@cache
+def _built_in() -> set[str]:
+    texts = (file.read_text(encoding="utf-8") for file in conf_folder().glob("*/*.yaml"))
+    return {name for text in texts for name in re.findall(r"_target_: (\S+)", text)}

@@ -1,0 +1,136 @@
+"""What Hydra runs: one job, alone or in a sweep whose jobs fail one by one."""
+
+import json
+import logging
+import math
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hydra.conf import HydraConf
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from seqexp.atomic import write_text
+from seqexp.config.added_keys import as_begun
+from seqexp.config.settings import settle
+from seqexp.console import FAILED, INTERRUPTED, leads, start_logging
+from seqexp.errors import SeqexpError
+from seqexp.runs.directory import RunDirectory
+from seqexp.training.interruption import Interrupted
+
+log = logging.getLogger(__name__)
+
+# Jobs may run in other processes or on other machines, so each leaves its outcome in this folder.
+_OUTCOMES = ".outcomes"
+
+
+def job(composed: DictConfig) -> float:
+    """Returns the monitored validation metric, for Hydra's sweepers."""
+    start_logging()
+    hydra = HydraConfig.get()
+    path, overrides = Path(hydra.runtime.output_dir), list(hydra.overrides.task)
+    if hydra.mode == RunMode.MULTIRUN:
+        return sweep_job(composed, hydra)
+    try:
+        if misplaced := misplaced_folder(hydra, "run", "sweep"):
+            raise SeqexpError(misplaced)
+        result = train(settle(composed, hydra), path, overrides)
+    except SeqexpError as error:
+        # Hydra would print a line of its own before it passed the error on.
+        log.error("%s", error)
+        raise SystemExit(FAILED) from error
+    finally:
+        # Hydra made it. It is still empty after a refusal, or in a process that does not lead.
+        with suppress(OSError):
+            path.rmdir()
+    if result["status"] == "interrupted":
+        raise SystemExit(INTERRUPTED)
+    return objective(result, hydra)
+
+
+def train(
+    config: dict[str, Any], path: Path, overrides: list[str], in_sweep: bool = False
+) -> dict[str, Any]:
+    # Importing PyTorch takes seconds, so it waits until Hydra has found the config sound.
+    from seqexp.config.assembly import assemble
+    from seqexp.training.run import run
+
+    return run(assemble(as_begun(config, overrides, path, in_sweep), overrides), path)
+
+
+def objective(result: Mapping[str, Any], hydra: HydraConf) -> float:
+    """The monitored validation metric, or else the worst value. NaN would end an Optuna sweep."""
+    value = result["valid"][result["monitor"]] if result["status"] == "finished" else None
+    maximising = "maximize" in str(hydra.sweeper.get("direction"))
+    return (-math.inf if maximising else math.inf) if value is None else float(value)
+
+
+def misplaced_folder(hydra: HydraConf, mode: str, other: str) -> str | None:
+    """Hydra ignores the other mode's key, so repeating the command would not resume anything."""
+    keys = {override.partition("=")[0] for override in hydra.overrides.hydra}
+    if f"hydra.{other}.dir" in keys and f"hydra.{mode}.dir" not in keys:
+        return f"This is a {mode}, so name its folder with hydra.{mode}.dir, not hydra.{other}.dir."
+    return None
+
+
+def sweep_job(composed: DictConfig, hydra: HydraConf) -> float:
+    path, overrides, config = Path(hydra.runtime.output_dir), list(hydra.overrides.task), None
+    try:
+        config = settle(composed, hydra)
+        result = train(config, path, overrides, in_sweep=True)
+    except Exception as error:
+        known = isinstance(error, SeqexpError)
+        result = {"status": "failed", "error": str(error) if known else repr(error)}
+        _record_refusal(RunDirectory(path), config, result | {"overrides": overrides})
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            raise  # The other processes may be in the middle of this job.
+        log.error("%s", error, exc_info=not known)
+    if leads():
+        outcome = {
+            "job": " ".join(overrides),
+            "folder": path.name,
+            "status": result["status"],
+            "error": result.get("error"),
+        }
+        write_text(Path(hydra.sweep.dir) / _OUTCOMES / f"{hydra.job.num}.json", json.dumps(outcome))
+    # A launcher's worker must return, or the launcher takes it for a crash.
+    if Sweep.folder is not None and result.get("interrupted_by", "").startswith("SIG"):
+        raise Interrupted(result["interrupted_by"])
+    return objective(result, hydra)
+
+
+def outcomes_in(sweep: Path) -> list[dict[str, Any]]:
+    """How each job ended that has run since the sweep was last started, in order."""
+    files = sorted((sweep / _OUTCOMES).glob("*.json"), key=lambda file: int(file.stem))
+    return [json.loads(file.read_text(encoding="utf-8")) for file in files]
+
+
+def _record_refusal(
+    run: RunDirectory, config: dict[str, Any] | None, result: dict[str, Any]
+) -> None:
+    """Say why in a directory where the job never started. One that holds a run is left alone."""
+    with suppress(SeqexpError), run.claimed():
+        if not run.result.exists():
+            if config is not None:
+                run.write_config(config)
+            run.write_json(run.result, result)
+
+
+class Sweep(Callback):
+    """Hydra turns a callback's exception into a warning, and lets only an exit through."""
+
+    folder: ClassVar[Path | None] = None
+    """That of the sweep which this process drives."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        if misplaced := misplaced_folder(config.hydra, "sweep", "run"):
+            log.error("%s", misplaced)
+            raise SystemExit(FAILED)
+        Sweep.folder = Path(config.hydra.sweep.dir)
+        shutil.rmtree(Sweep.folder / _OUTCOMES, ignore_errors=True)

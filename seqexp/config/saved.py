@@ -1,0 +1,83 @@
+"""A saved run's config, overrides to it, and what it may do only if it is trusted."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from seqexp.config.components import is_built_in
+from seqexp.config.compose import compose_over, parse_override
+from seqexp.config.settings import GROUPS, absolute_paths, built_in_defaults, check_shape
+from seqexp.errors import SeqexpError, some
+from seqexp.runs.directory import RunDirectory
+from seqexp.runs.resume import flatten
+from seqexp.settings import SIZES
+
+
+def read_saved(path: Path) -> dict[str, Any]:
+    if (path / "multirun.yaml").is_file() and not RunDirectory(path).config.exists():
+        raise SeqexpError(
+            f"{path} is a sweep. Name one of the runs in it. To go on with the whole sweep, repeat "
+            f"its command with hydra.sweep.dir={path}."
+        )
+    config = RunDirectory(path).read_config()
+    try:
+        check_shape({key: value for key, value in config.items() if key != "choices"})
+        if not isinstance(choices := config.get("choices"), dict) or set(choices) != set(GROUPS):
+            raise SeqexpError("choices is missing, or is not of the right shape.")
+    except SeqexpError as error:
+        raise SeqexpError(f"{path / 'config.yaml'} is not as seqexp wrote it. {error}") from error
+    return config
+
+
+def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Takes `key=value` for existing keys, `batching=NAME` and `logger=NAME`.
+
+    A new step size replaces the saved one, whichever of the three keys that was.
+    """
+    config, changes = copy.deepcopy(dict(saved)), dict(map(parse_override, overrides))
+    for key in changes.keys() & {*GROUPS, "trainer", "experiment"} - {"batching"}:
+        raise SeqexpError(f"A saved run keeps its {key}. Start a new run to change it.")
+    for key in (key for key in changes if key.startswith(("hydra.", "hydra/", "choices"))):
+        raise SeqexpError(f"Unknown key {key}: a saved run has no such key.")
+    if any(changes.get(f"batching.{key}") is not None for key in SIZES):
+        config["batching"] |= dict.fromkeys(SIZES)
+    if changes.get("batching") == config["choices"]["batching"]:
+        overrides = [override for override in overrides if not override.startswith("batching=")]
+    elif "batching" in changes:
+        # The strategy's file gives the rest. A window is kept for strategies that have one.
+        old = config["batching"]
+        config["batching"] = {key: old[key] for key in SIZES}
+        config["choices"]["batching"] = changes["batching"]
+        if old.get("window") and built_in_defaults(config["choices"]).get("batching", {}).get(
+            "window"
+        ):
+            config["batching"]["window"] = old["window"]
+    if "logger" in changes:
+        config.pop("logger", None)
+    # Today's files may have keys that the run is older than.
+    newer = flatten(built_in_defaults(config["choices"])).keys() - flatten(config).keys()
+    overrides = [f"++{o}" if o.partition("=")[0] in newer else o for o in overrides]
+    config = compose_over(config, overrides)
+    absolute_paths(config)
+    return config
+
+
+def refuse_foreign_code(path: Path, config: Mapping[str, Any]) -> None:
+    """Looks at exactly the names that assembly imports. A `_target_` elsewhere is only data."""
+    sections = [config[group] for group in (*GROUPS, "logger") if config.get(group) is not None]
+    names = [str(section.get("_target_")) for section in sections]
+    if foreign := [name for name in names if not is_built_in(name)]:
+        raise SeqexpError(
+            f"{path} names code that is not seqexp's own: {some(foreign)}. If you trust that code, "
+            "allow it to be imported with --trust, or with trust=True in Python."
+        )
+
+
+def refuse_links(path: Path) -> None:
+    """Training writes into a run's files, and a link would lead that to any file of the user's."""
+    if links := [file.relative_to(path) for file in path.rglob("*") if file.is_symlink()]:
+        raise SeqexpError(
+            f"Resuming {path} would write through links: {some(links)}. If you trust where they "
+            "lead, add --trust."
+        )

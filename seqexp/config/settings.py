@@ -1,0 +1,126 @@
+"""From Hydra's composed config to a plain, checked one. Nothing here imports PyTorch."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.conf import HydraConf
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from seqexp.errors import SeqexpError, alternatives
+from seqexp.runs.resume import INCIDENTAL, STOPPING, flatten, is_under
+from seqexp.settings import SIZES
+
+GROUPS = ("dataset", "task", "model", "batching", "optim")
+_SECTIONS = (*GROUPS, "trainer")
+_KEYS = (*_SECTIONS, "seed", "init_uniform", "init_from", "freeze")
+TOP_KEYS = (*_KEYS, "experiment", "logger", "resume")
+
+
+def conf_folder() -> Path:
+    """Inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
+
+
+def built_in_defaults(choices: Mapping[str, str]) -> dict[str, Any]:
+    """What seqexp's own files say under these choices, with no interpolation resolved."""
+    parts = [OmegaConf.load(conf_folder() / "config.yaml")]
+    for group in GROUPS:
+        for file in conf_folder().glob(f"{group}/*.yaml"):
+            if file.stem == choices[group]:
+                content = OmegaConf.load(file)
+                parts.append(content if group in content else OmegaConf.create({group: content}))
+    config: Any = OmegaConf.to_container(OmegaConf.merge(*parts))
+    return {key: value for key, value in config.items() if key in _KEYS}
+
+
+def settle(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
+    """Resolve every value, and name the option that was chosen in each group."""
+    try:
+        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise SeqexpError(f"This config needs a value for {error.full_key}.") from error
+    except OmegaConfBaseException as error:
+        raise SeqexpError(f"Cannot resolve {error.full_key}: {first_line(error)}") from error
+    config.pop("hydra", None)
+    check_shape(config)
+    choices, flat = hydra.runtime.choices, flatten(config)
+    if unset := [key for key in required_keys(hydra) if flat.get(key) is None]:
+        raise SeqexpError(f"experiment={choices['experiment']} needs a value for {unset[0]}.")
+    _size_step(config)
+    absolute_paths(config)
+    return {"choices": {group: choices[group] for group in GROUPS}, **config}
+
+
+def check_keys(keys: Iterable[object]) -> None:
+    for key in keys:
+        if key == "experiment":
+            raise SeqexpError("An experiment's file must begin with the line: # @package _global_")
+        if key not in (*_KEYS, "logger"):
+            raise SeqexpError(f"Unknown key {key}. {alternatives(str(key), TOP_KEYS)}")
+
+
+def check_shape(config: Mapping[str, Any]) -> None:
+    check_keys(config)
+    for key in _KEYS:
+        lacking = key not in config and key in (*_SECTIONS, "seed")
+        if lacking or isinstance(config.get(key), dict) != (key in _SECTIONS):
+            raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
+    if not isinstance(config.get("logger"), dict | None):
+        raise SeqexpError("logger is not of the right shape.")
+
+
+def _size_step(config: dict[str, Any]) -> None:
+    """Where no key sizes a step, take the dataset's suggestion."""
+    if all(config["batching"].get(key) is None for key in SIZES):
+        suggested = config["dataset"]["suggests"]["tokens_per_step"]
+        config["batching"]["tokens_per_step"] = suggested
+
+
+def absolute_paths(config: dict[str, Any]) -> None:
+    """A saved run must find its data from any directory."""
+    paths = [(config["dataset"], "root"), (config["task"], "vectors"), (config, "init_from")]
+    for section, key in paths:
+        if type(path := section.get(key)) in (str, int) and path != "":
+            section[key] = str(Path(str(path)).expanduser().absolute())
+
+
+def job_name(config: Mapping[str, Any]) -> str:
+    """A short readable name, and a hash of all the settings that can change the result."""
+    choices, flat = config["choices"], flatten(config)
+    # A sweep may vary these, although a run may change them when it is resumed.
+    varied = ("dataset.root", "trainer.accumulate", *STOPPING)
+    settings = {k: v for k, v in flat.items() if k in varied or not is_under(k, INCIDENTAL)}
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    words = [choices["dataset"], choices["batching"], choices["model"], f"seed{config['seed']}"]
+    return "-".join([*(re.sub(r"\W+", "_", word)[:24] for word in words), digest[:8]])
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def required_keys(hydra: HydraConf) -> list[str]:
+    """Those that the command line does not give. It may give null, to mean the stand-in."""
+    if (name := hydra.runtime.choices.get("experiment")) is None:
+        return []
+    sources = hydra.runtime.config_sources
+    folders = [Path(source.path) / "experiment" for source in sources if source.schema == "file"]
+    given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
+    return [key for key in _marked(name, folders) if key not in given]
+
+
+def _marked(name: str, folders: list[Path]) -> Iterator[str]:
+    files = (folder / f"{name.removesuffix('.yaml')}.yaml" for folder in folders)
+    if file := next(filter(Path.is_file, files), None):
+        content = yaml.safe_load(file.read_text(encoding="utf-8")) or {}
+        yield from (key for key, value in flatten(content).items() if value == "???")
+        for parent in content.get("defaults", []):
+            if isinstance(parent, str):
+                yield from _marked(parent, folders)

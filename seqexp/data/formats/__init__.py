@@ -1,0 +1,1 @@
+"""File formats, from bytes to text and arrays. Nothing here knows a dataset."""

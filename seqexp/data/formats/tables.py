@@ -1,0 +1,326 @@
+"""CSV, TSV, JSON Lines and Parquet tables as people save them, read into columns of text."""
+
+import csv
+import json
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from seqexp.data import limits
+from seqexp.data.formats.cells import Decimal
+from seqexp.data.formats.files import lines_of, reading
+from seqexp.errors import SeqexpError, some
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *PARQUET_SUFFIXES)
+
+_BLOCK_ROWS = 20_000
+
+Columns = Mapping[str, Sequence[str]]
+"""For each role, such as "text", the header names that may hold it, the preferred one first."""
+
+_SEPARATORS = ",\t;|"
+_TITLE_ROWS = 30
+
+TOO_DEEP = "is nested beyond the limit, which is Python's for recursion"
+
+# Numbers stay as they were written, as in any other table. Python writes NaN for what is missing.
+_DECODER = json.JSONDecoder(
+    parse_int=str, parse_float=str, parse_constant=lambda name: None if name == "NaN" else name
+)
+_HALF_A_PAIR = re.compile("[\ud800-\udfff]")
+
+
+def table_rows(
+    path: Path, required: Columns, optional: Columns, encoding: str, multiline: bool = True
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's number as a spreadsheet shows it, and the stripped text of each role that it has.
+
+    The header is the first row that holds the required names. Blank rows are left out, and a table
+    with no others is refused.
+
+    `multiline=False` says that no cell spans lines. A tab-separated line whose quoting is not
+    valid is then taken as it stands, since such files are often written without any quoting.
+    """
+    columns, suffix = {**required, **optional}, path.suffix.lower()
+    if suffix in PARQUET_SUFFIXES:
+        names = table_header(path, required, encoding)
+        rows = parquet_rows(path, {r: names[i] for r, i in locate(path, names, columns).items()})
+    elif suffix == ".jsonl":
+        rows = json_rows(path, required, columns, encoding)
+    else:
+        header = find_header(path, required, encoding)
+        places = locate(path, header.cells, columns).items()
+        rows = (
+            (number, {role: cells[place].strip() for role, place in places})
+            for number, cells in delimited_rows(path, header, encoding, multiline)
+        )
+    if (first := next(rows, None)) is None:
+        raise SeqexpError(f"{path} has no rows. Fill it or remove it.")
+    yield first
+    yield from rows
+
+
+def read_table(path: Path, required: Columns, optional: Columns, encoding: str) -> "pd.DataFrame":
+    """All of `table_rows`, indexed by their numbers."""
+    import pandas as pd
+
+    rows, blocks = table_rows(path, required, optional, encoding), []
+    while block := dict(islice(rows, _BLOCK_ROWS)):
+        blocks.append(pd.DataFrame(list(block.values()), list(block), dtype=object))
+    return pd.concat(blocks).fillna("")
+
+
+def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
+    """The names of all columns, for a reader that takes whichever there are."""
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        header = parquet_header(path)
+    elif path.suffix.lower() == ".jsonl":
+        header = json_header(path, encoding)
+    else:
+        header = find_header(path, required, encoding).cells
+    if not header:
+        raise SeqexpError(f"{path} is empty. Fill it or remove it.")
+    require(path, header, required)
+    return header
+
+
+def decimal_in(path: Path, setting: Decimal | None) -> Decimal | None:
+    """The decimal mark, which is in no doubt in a format that has numbers of its own."""
+    return setting or ("point" if path.suffix.lower() in (".jsonl", *PARQUET_SUFFIXES) else None)
+
+
+def locate(place: object, header: Sequence[str], columns: Columns) -> dict[str, int]:
+    """The position of each role that the header has."""
+    positions = defaultdict(list)
+    for position, cell in enumerate(header):
+        positions[_plain(cell)].append(position)
+    found = {}
+    for role, names in columns.items():
+        for name in names:
+            fits = positions[_plain(name)]
+            fits = [position for position in fits if header[position] == name] or fits
+            if len(fits) > 1:
+                raise SeqexpError(f"{place} has {len(fits)} columns named {name}. Rename one.")
+            if fits:
+                found[role] = fits[0]
+                break
+    return found
+
+
+def require(place: object, header: Sequence[str], required: Columns) -> None:
+    found = locate(place, header, required)
+    for role in (role for role in required if role not in found):
+        raise SeqexpError(
+            f"{place} has no column named {' or '.join(required[role])}; found "
+            f"{some((repr(cell[:40]) for cell in header), 12) or 'no header'}. "
+            f"Name the right one with dataset.columns.{role}=NAME."
+        )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+@dataclass(frozen=True)
+class Header:
+    """It is the spreadsheet's `row`, and the data begins after `lines` lines."""
+
+    cells: list[str]
+    separator: str
+    row: int
+    lines: int
+
+
+def find_header(path: Path, required: Columns, encoding: str) -> Header:
+    """The first row that holds the required names, under any separator."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE))
+    lines = list(islice(lines_of(path, encoding), _TITLE_ROWS))
+    nearest: tuple[tuple[int, bool], list[str]] = (-1, False), []
+    for above in (number for number, line in enumerate(lines) if not line.isspace()):
+        complete = []
+        for separator in _SEPARATORS:
+            # A name may be wrapped over several lines.
+            parser = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
+            cells = next(parser)
+            limits.check_count(f"{path}, row {above + 1},", len(cells), limits.FEATURES, "cells")
+            roles = len(locate(path, cells, required))
+            if roles == len(required):
+                complete.append(Header(cells, separator, above + 1, above + parser.line_num))
+            if (roles, len(cells) > 1) > nearest[0]:
+                nearest = (roles, len(cells) > 1), cells
+        if complete:
+            header = max(complete, key=lambda header: len(header.cells))
+            if header.lines > header.row or header.cells[-1].endswith("\n"):
+                # A stray quotation mark would take rows into a name. Strict parsing refuses it.
+                next(_numbered(path, _parse(lines[above:], header.separator), header.row))
+            return header
+    if nearest[1]:
+        require(path, nearest[1], required)
+    raise SeqexpError(f"{path} is empty. Fill it or remove it.")
+
+
+def delimited_rows(
+    path: Path, header: Header, encoding: str, multiline: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row's number as a spreadsheet shows it, and a cell for each of the header's."""
+    last_line = "\n"
+
+    def lines() -> Iterator[str]:
+        nonlocal last_line
+        for last_line in islice(lines_of(path, encoding), header.lines, None):  # noqa: UP028
+            yield last_line
+
+    quoted = multiline or header.separator != "\t"
+    rows = _parse(lines(), header.separator) if quoted else map(_tabbed, lines())
+    width, ragged = len(header.cells), False
+    for number, cells in _numbered(path, rows, header.row + 1):
+        # Files joined end to end repeat their header.
+        if not any(map(str.strip, cells)) or cells == header.cells:
+            continue
+        if any(map(str.strip, cells[width:])):
+            raise SeqexpError(
+                f"{path}, row {number}: {len(cells)} cells under a header of {width}. "
+                "Put quotation marks around cells that hold the separator."
+            )
+        # Some programs leave out a row's last empty cells, but not in the last row alone.
+        if any(header.cells[len(cells) :]):
+            if not (ragged or last_line.endswith("\n")):
+                raise SeqexpError(
+                    f"{path} ends in the middle of row {number}, after {len(cells)} of {width} "
+                    "cells. Copy it again, or complete the row."
+                )
+            ragged = True
+        yield number, cells + [""] * (width - len(cells))
+
+
+def _numbered(path: Path, rows: Iterable[list[str]], first: int) -> Iterator[tuple[int, list[str]]]:
+    # The csv module, unlike pandas's parser, can say in which row a quotation mark is wrong.
+    number = first
+    try:
+        for cells in rows:
+            yield number, cells
+            number += 1
+    except csv.Error as error:
+        raise SeqexpError(
+            f"{path}, row {number}: a quotation mark is out of place ({error}). "
+            'Quote the whole cell, and write each " inside it twice.'
+        ) from error
+
+
+def _parse(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _tabbed(line: str) -> list[str]:
+    try:
+        return next(_parse([line], "\t"))
+    except csv.Error:
+        return line.split("\t")
+
+
+def json_header(path: Path, encoding: str) -> list[str]:
+    return list({key: None for _, item in _objects(path, encoding) for key in item})
+
+
+def json_rows(
+    path: Path, required: Columns, columns: Columns, encoding: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each line's number, and the text of each role that it has."""
+
+    @lru_cache
+    def names_in(keys: tuple[str, ...]) -> dict[str, str]:
+        require(f"{path}, row {number},", keys, required)
+        return {role: keys[position] for role, position in locate(path, keys, columns).items()}
+
+    for number, item in _objects(path, encoding):
+        names = names_in(tuple(item))
+        yield number, {role: _text(item[name], name, path, number) for role, name in names.items()}
+
+
+def _text(value: object, name: str, path: Path, number: int) -> str:
+    if isinstance(value, list | dict):
+        raise SeqexpError(
+            f"{path}, row {number}: {name} is a list or an object. Give each cell one number, "
+            "date or text, or leave the column out."
+        )
+    text = "" if value is None else str(value).strip()
+    if not text.isascii() and _HALF_A_PAIR.search(text):
+        raise SeqexpError(
+            f"{path}, row {number}: {name} has half of a character's two \\u escapes. Remove it."
+        )
+    return text
+
+
+def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
+    for number, line in enumerate(lines_of(path, encoding), 1):
+        try:
+            if not line.isspace():
+                yield number, {**_DECODER.decode(line)}
+        except RecursionError as error:
+            raise SeqexpError(f"{path}, row {number} {TOO_DEEP}.") from error
+        except (ValueError, TypeError) as error:
+            raise SeqexpError(
+                f"{path}, row {number}: not a JSON object. Write one object on each line."
+            ) from error
+
+
+def parquet_header(path: Path) -> list[str]:
+    with _opened(path) as file:
+        return list(file.schema_arrow.names)
+
+
+def parquet_rows(path: Path, names: Mapping[str, str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """`names` has each role's column. Rows count from 1."""
+    with _opened(path) as file:
+        about, columns = file.metadata, list(dict.fromkeys(names.values()))
+        groups = [about.row_group(number) for number in range(about.num_row_groups)]
+        rows = max(about.num_rows, sum(group.num_rows for group in groups))
+        limits.check_claim(path, f"{rows:,} rows", (rows, len(columns)), 8)
+        limits.check_claim(path, "its pages", [sum(g.total_byte_size for g in groups)], 1)
+        first = 1
+        for batch in file.iter_batches(columns=columns):
+            texts = zip(*(_texts(path, name, batch[name]) for name in names.values()), strict=True)
+            yield from enumerate((dict(zip(names, row, strict=True)) for row in texts), first)
+            first += len(batch)
+
+
+def _texts(path: Path, name: str, column: Any) -> list[str]:
+    """Arrow spells a float with the fewest digits that give it back, so nothing is lost."""
+    import pyarrow as pa
+
+    if pa.types.is_duration(column.type):
+        column = pa.array(column.to_pandas().dt.total_seconds())
+    try:
+        if pa.types.is_floating(column.type):
+            # This makes NaN an empty cell.
+            column = pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)
+        return [(text or "").strip() for text in column.cast(pa.string()).to_pylist()]
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+        raise SeqexpError(
+            f"{path}: the column {name} holds {column.type}. Give each cell one number, date or "
+            "text, or leave the column out."
+        ) from error
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        import pyarrow.parquet as pq
+    except ImportError as error:
+        raise SeqexpError(f"Reading {path} needs pyarrow: pip install pyarrow.") from error
+    with (
+        reading(path, "Parquet file"),
+        pq.ParquetFile(path, page_checksum_verification=True) as file,
+    ):
+        yield file

@@ -1,0 +1,103 @@
+"""Documents in the rows of a table, or in a folder for each class."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqexp.data.codec import Record
+from seqexp.data.formats.cells import Decimal, is_number, is_total, numbers
+from seqexp.data.formats.files import files_in, lines_of, split_in, split_named
+from seqexp.data.formats.tables import table_rows
+from seqexp.data.labels import key_of
+from seqexp.data.readers.documents.codec import Document
+from seqexp.errors import SeqexpError
+
+_USUAL_NAMES = {
+    "text": ("text_par", "text", "text1"),
+    "label": ("label", "class"),
+    "id": ("id",),
+    "split": ("split",),
+}
+# Not "NA" or "None", which are real classes too often.
+_MISSING = ("", "nan", "n/a", "<na>", "null", "#n/a", "#div/0!", "#name?", "#ref!", "#value!")
+
+
+@dataclass(frozen=True)
+class DocumentTable:
+    """`columns` has the user's names for columns, which must then exist."""
+
+    path: Path
+    columns: Mapping[str, str]
+    encoding: str
+    decimal: Decimal | None
+
+    def labelled(self, split: str) -> Iterator[Record]:
+        """`split` is that of rows that name none."""
+        plain = self._plain_numbers()
+        for number, line, row in self._rows("text", "label", *self.columns):
+            place = f"{self.path}, row {line}"
+            if row["label"].lower() in _MISSING:
+                raise SeqexpError(
+                    f"{place}: the label is missing ({row['label']!r}). Fill it in or remove the "
+                    "row. Unlabelled documents are for the predict command."
+                )
+            own = split_named(row.get("split", split), place)
+            name = row.get("id") or f"{self.path.stem}:{number}"
+            document = Document(row["text"], plain.get(row["label"], row["label"]), place)
+            yield Record(name, document, own, row.get("source"))
+        if is_total(row["text"]) and is_number(row["label"]):
+            raise SeqexpError(f"{place} looks like a row of totals. Remove it.")
+
+    def unlabelled(self) -> Iterator[Record]:
+        for number, line, row in self._rows("text"):
+            document = Document(row["text"], None, f"{self.path}, row {line}")
+            yield Record(row.get("id") or f"{self.path}:{number}", document)
+
+    def _plain_numbers(self) -> dict[str, str]:
+        """The labels that Python would not read as the column means them, such as "2,5"."""
+        import pandas as pd
+
+        first: dict[str, int] = {}
+        for _, line, row in self._rows("text", "label"):
+            first.setdefault(row["label"], line)
+        found = {line: label for label, line in first.items() if is_number(label)}
+        values = numbers(pd.Series(found, dtype=object), self.path, self.decimal).tolist()
+        pairs = zip(found.values(), values, strict=True)
+        return {
+            label: repr(value)
+            for label, value in pairs
+            if key_of(label) != value and not label.isdecimal()
+        }
+
+    def _rows(self, *needed: str) -> Iterator[tuple[int, int, dict[str, str]]]:
+        """Each document's number, which titles and blank rows do not move, its row and cells."""
+        names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
+        if "text" not in self.columns:
+            names["flat"] = ("text1",)
+        rows = table_rows(self.path, {role: names[role] for role in needed}, names, self.encoding)
+        for number, (line, row) in enumerate(rows, 1):
+            row["text"] = row["text"] or row.get("flat", "")
+            yield number, line, row
+
+
+def class_files(root: Path, notes: Counter[str]) -> Iterator[tuple[Path, str, str]]:
+    """Each file with its split and label, from `LABEL/*.txt` or from `SPLIT/LABEL/*.txt`."""
+    paths = {path: path.relative_to(root).parts[:-1] for path in files_in(root, [""], deep=True)}
+    texts = {path: folders for path, folders in paths.items() if path.suffix.lower() == ".txt"}
+    tops = {folders[0] for folders in texts.values() if folders}
+    divided = all(map(split_in, tops)) or any(
+        len(folders) > 1 and split_in(folders[0]) for folders in texts.values()
+    )
+    for path in paths:
+        folders = texts.get(path, ())
+        if divided and len(folders) > 1 and (split := split_in(folders[0])):
+            yield path, split, folders[1]
+        elif folders and not divided:
+            yield path, "train", folders[0]
+        else:
+            notes["files skipped that are not .txt files in a class's folder"] += 1
+
+
+def read_document(path: Path, label: str | None, encoding: str) -> Document:
+    return Document("".join(lines_of(path, encoding)), label, str(path))

@@ -1,0 +1,126 @@
+"""Events in text files: lines of times, RMTPP's pairs of files, and EasyTPP's JSON."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqexp.data import limits
+from seqexp.data.formats.cells import Decimal
+from seqexp.data.formats.files import files_in, lines_of, open_text
+from seqexp.data.formats.tables import TOO_DEEP
+from seqexp.errors import SeqexpError, some
+
+_PAIRED = re.compile(r"(time|event)-(\d+)-[a-z]+\.txt", re.IGNORECASE)
+
+_TIMES, _MARKS = "time_since_start", "type_event"
+
+
+def is_paired(path: Path) -> bool:
+    return _PAIRED.fullmatch(path.name) is not None
+
+
+def partner(path: Path, kind: str) -> Path:
+    """The "time" or the "event" file of the pair to which `path` belongs."""
+    name = kind + path.name[path.name.index("-") :].lower()
+    for other in files_in(path.parent, [".txt"]):
+        if other.name.lower() == name:
+            return other
+    hint = ", or set dataset.marked=false" if kind == "event" else ""
+    raise SeqexpError(f"{path} is one of a pair. Put {name} beside it{hint}.")
+
+
+def time_files(paths: list[Path], fold: int | None) -> list[Path]:
+    """The times of each of the fold's pairs among `paths`. The default is the first fold."""
+    folds = {path: int(match[2]) for path in paths if (match := _PAIRED.fullmatch(path.name))}
+    if folds and fold is not None and fold not in folds.values():
+        raise SeqexpError(
+            f"{paths[0].parent} has no fold {fold}. "
+            f"Set dataset.fold to one of {some(sorted(set(folds.values())))}."
+        )
+    chosen = min(folds.values(), default=None) if fold is None else fold
+    return sorted({partner(path, "time") for path in folds if folds[path] == chosen})
+
+
+def read_lines(
+    path: Path, marks: Path | None, encoding: str, decimal: Decimal | None
+) -> Iterator[tuple[int, np.ndarray, list[str] | None]]:
+    """Each line's number, times and marks. A blank line has no times."""
+    pairs = zip_longest(_words(path, encoding), _words(marks, encoding) if marks else ())
+    for number, (words, symbols) in enumerate(pairs, 1):
+        words, symbols = words or [], symbols or []
+        if marks and len(words) != len(symbols):
+            raise SeqexpError(
+                f"Line {number} has {len(words)} times in {path} and {len(symbols)} marks in "
+                f"{marks}. Give each time one mark."
+            )
+        place = f"{path}, line {number}"
+        times = np.array([_time(word, place, decimal) for word in words], np.float64)
+        yield number, times, symbols if marks else None
+
+
+def _words(path: Path, encoding: str) -> Iterator[list[str]]:
+    return map(str.split, lines_of(path, encoding))
+
+
+def _time(word: str, place: str, decimal: Decimal | None) -> float:
+    try:
+        return float(word.replace(",", ".") if decimal == "comma" and "." not in word else word)
+    except ValueError as error:
+        raise SeqexpError(
+            f"{place}: {word[:40]!r} is not a number. Separate the times by tabs or spaces. For "
+            "decimal commas set dataset.decimal=comma, and for a table dataset.format=table."
+        ) from error
+
+
+def is_easytpp(path: Path, encoding: str) -> bool:
+    """Whether a JSON Lines file has a sequence on each line, where a table has an event."""
+    first = next(filter(str.strip, lines_of(path, encoding)), "")
+    return f'"{_TIMES}":[' in "".join(first.split())
+
+
+def read_easytpp(path: Path, encoding: str) -> Iterator[tuple[int, np.ndarray, list[str] | None]]:
+    """Each record's number, counted from 1, and its times and marks."""
+    for number, record in enumerate(_records(path, encoding), 1):
+        times = record.get(_TIMES) if isinstance(record, dict) else None
+        if not _is_list_of(times, int, float):
+            raise SeqexpError(f"{path}, record {number}: {_TIMES} must be a list of numbers.")
+        marks = record.get(_MARKS)
+        if marks is not None:
+            if not _is_list_of(marks, int, float, str) or len(marks) != len(record[_TIMES]):
+                raise SeqexpError(
+                    f"{path}, record {number}: {_MARKS} must list one mark for each of its "
+                    f"{len(record[_TIMES])} times."
+                )
+            marks = [m if isinstance(m, str) else str(m).removesuffix(".0") for m in marks]
+        try:
+            yield number, np.array(times, np.float64), marks
+        except OverflowError as error:
+            raise SeqexpError(
+                f"{path}, record {number}: a time is not {limits.BOUNDED}."
+            ) from error
+
+
+def _is_list_of(value: Any, *kinds: type) -> bool:
+    return isinstance(value, list) and all(type(item) in kinds for item in value)
+
+
+def _records(path: Path, encoding: str) -> Iterator[Any]:
+    with open_text(path, encoding) as file:
+        text = file.read().rstrip()
+    decoder, position = json.JSONDecoder(), 0
+    while position < len(text):
+        if text[position].isspace():
+            position += 1
+            continue
+        try:
+            value, position = decoder.raw_decode(text, position)
+        except RecursionError as error:
+            raise SeqexpError(f"{path} {TOO_DEEP}.") from error
+        except ValueError as error:
+            raise SeqexpError(f"{path} is not JSON ({error}). Mend it or save it again.") from error
+        yield from value if isinstance(value, list) else [value]

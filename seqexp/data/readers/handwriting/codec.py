@@ -1,0 +1,102 @@
+"""Pen paths to standardised offsets, with the next point as each one's target."""
+
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from seqexp.data import limits
+from seqexp.data.codec import Codec, Record
+from seqexp.data.corpus import Example
+from seqexp.data.vocabulary import Vocabulary
+from seqexp.errors import SeqexpError
+
+END = ""
+"""Id 0, which follows every text. No character can be spelled so."""
+
+DOWN, UP, DONE = PEN_STATES = range(3)
+"""After a point the pen stays down, is lifted, or has finished the line."""
+
+
+@dataclass(frozen=True)
+class Ink:
+    """`points` (n, 3) are dx, dy and 1 on a stroke's last point. y grows down the page."""
+
+    points: np.ndarray
+    text: str = ""
+    standardised: bool = False
+
+    @classmethod
+    def of_strokes(cls, strokes: list[np.ndarray], text: str) -> "Ink":
+        """From each stroke's (points, 2) positions. The first offset is zero."""
+        places = np.concatenate([np.empty((0, 2)), *strokes])
+        points = np.zeros((len(places), 3))
+        points[1:, :2] = np.diff(places, axis=0)
+        points[np.cumsum([len(stroke) for stroke in strokes if len(stroke)], dtype=int) - 1, 2] = 1
+        return cls(points, text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HandwritingCodec(Codec):
+    """Gives `points` (T, 3), their targets `next_move` (T, 2) and `next_pen` (T,), and `text`."""
+
+    standardised: bool
+    """Whether the files' offsets came standardised, and so are used as they are."""
+    mean: list[float]
+    deviation: list[float]
+    rest: list[float]
+    """The standardised offset of a pen that does not move."""
+    pace: float
+    """Characters for each token."""
+    longest: int
+    symbols: list[str]
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.symbols)
+
+    def describe(self) -> dict[str, int]:
+        return {"characters": len(self.symbols) - 2}
+
+    def encode_text(self, text: str, notes: Counter[str]) -> np.ndarray:
+        return self.vocabulary.encode([*text, END], notes, "characters")
+
+    def accept(self, value: Any) -> Ink:
+        """A dict of `strokes` and, optionally, `text`. Strokes are positions, as in a sample."""
+        try:
+            ink = Ink.of_strokes([np.asarray(s, float) for s in value["strokes"]], "")
+            text = unicodedata.normalize("NFC", value.get("text", ""))
+        except (TypeError, ValueError, LookupError):
+            ink = None
+        if ink is None or len(ink.points) < 2 or not limits.bounded(ink.points).all():
+            raise SeqexpError(
+                'A line of handwriting is {"strokes": [[[x, y], ...], ...], "text": "..."}, with '
+                "two finite points or more."
+            )
+        shift = [*self.rest, 0] if self.standardised else 0
+        return Ink(ink.points + shift, text, self.standardised)
+
+    def encode(self, record: Record, notes: Counter[str]) -> Example:
+        ink: Ink = record.data
+        if ink.standardised != self.standardised:
+            kinds = ["raw coordinates", "standardised offsets"]
+            raise SeqexpError(
+                f"{record.id} has {kinds[ink.standardised]}, but the training data had "
+                f"{kinds[self.standardised]}. Give the same kind of input."
+            )
+        points = ((ink.points - [*self.mean, 0]) / [*self.deviation, 1]).astype(np.float32)
+        pen = points[:, 2].astype(np.int32)
+        pen[-1:] = DONE
+        return Example(
+            tokens={"points": points[:-1], "next_move": points[1:, :2], "next_pen": pen[1:]},
+            ragged={"text": self.encode_text(ink.text, notes)},
+            texts={"text": ink.text},
+        )
+
+    def strokes(self, points: np.ndarray) -> list[np.ndarray]:
+        """Each stroke's (points, 2) positions in the files' units, from standardised (n, 3)."""
+        places = np.cumsum((points[:, :2] - self.rest) * self.deviation, axis=0)
+        return np.split(places, np.flatnonzero(points[:-1, 2]) + 1)

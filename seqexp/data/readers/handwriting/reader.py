@@ -1,0 +1,109 @@
+"""`dataset=handwriting`: pen paths with their text, as HDF5 arrays or as raw IAM-OnDB."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from seqexp.data.codec import Record
+from seqexp.data.moments import moments
+from seqexp.data.reader import Reader
+from seqexp.data.readers.handwriting.codec import END, HandwritingCodec
+from seqexp.data.readers.handwriting.hdf5 import dictionary_for, find_hdf5, read_hdf5
+from seqexp.data.readers.handwriting.iam import find_forms
+from seqexp.data.readers.handwriting.stand_in import lettered_lines
+from seqexp.data.vocabulary import rank_symbols
+from seqexp.errors import SeqexpError
+from seqexp.settings import Encoding
+
+
+@dataclass(kw_only=True)
+class Handwriting(Reader):
+    """The settings are described in `conf/dataset/handwriting.yaml`."""
+
+    encoding: Encoding = "utf-8-sig"
+    untranscribed: Literal["skip", "keep"] = "skip"
+
+    codec_type = HandwritingCodec
+    stand_in = "random words lettered in a Hershey stroke font"
+    stand_in_packages = ("hershey-fonts",)
+
+    @property
+    def grouped_by(self) -> str:  # type: ignore[override]
+        """Only IAM-OnDB's `original` files name the writers. A form has one, who may have more."""
+        root = self.location()
+        return "writer" if root is None or any(f.original for f in find_forms(root)) else "form"
+
+    def sources(self, root: Path) -> list[Path]:
+        if files := list(find_hdf5(root).values()):
+            return [*files, dictionary_for(files[0])]
+        if forms := find_forms(root):
+            return [path for form in forms for path in form.sources()]
+        raise SeqexpError(
+            f"Found no handwriting in {root}. Point dataset.root at a folder with "
+            "hand_training.hdf5 and char_dict.pkl, or above IAM-OnDB's lineStrokes and ascii."
+        )
+
+    def read(self, root: Path) -> Iterator[Record]:
+        found, kept = Counter[str](), Counter[str]()
+        for record in self._lines(root):
+            found[record.split] += 1
+            if len(record.data.points) < 2:
+                self.notes["lines skipped for having no second point to predict"] += 1
+                continue
+            if not record.data.text.strip():
+                skip = self.untranscribed == "skip"
+                self.notes["lines without text " + ("skipped" if skip else "kept")] += 1
+                if skip:
+                    continue
+            kept[record.split] += 1
+            yield record
+        for split in sorted(found.keys() - kept.keys()):
+            raise SeqexpError(
+                f"None of the {found[split]:,} {split} lines in {root} has both text and two "
+                "points. IAM-OnDB's text is after CSR: in its ascii folder, which must be under "
+                "dataset.root. To do without text, set task=pen dataset.untranscribed=keep."
+            )
+
+    def read_inputs(self, path: Path) -> Iterator[Record]:
+        return self._lines(path)
+
+    def _lines(self, root: Path) -> Iterator[Record]:
+        if files := find_hdf5(root):
+            parts = [read_hdf5(path, split, self.notes) for split, path in files.items()]
+        else:
+            parts = [form.records(self.encoding) for form in find_forms(root)]
+        for record in chain.from_iterable(parts):
+            text = unicodedata.normalize("NFC", record.data.text)
+            yield replace(record, data=replace(record.data, text=text))
+
+    def read_stand_in(self) -> Iterator[Record]:
+        return lettered_lines()
+
+    def fit(self, train: Iterable[Record]) -> HandwritingCodec:
+        standardised = next(iter(train)).data.standardised
+        if standardised:
+            # The files do not keep the mean that was taken off. Lines that all start with the
+            # same offset give it away, since that offset was zero.
+            mean, deviation = [0.0, 0.0], [1.0, 1.0]
+            starts = {tuple(record.data.points[0, :2].tolist()) for record in train}
+            rest = list(starts.pop()) if len(starts) == 1 else [0.0, 0.0]
+        else:
+            mean, deviation = moments(record.data.points[1:, :2] for record in train)
+            rest = (-np.divide(mean, deviation)).tolist()
+        counts = Counter(character for record in train for character in record.data.text)
+        lengths = [len(record.data.points) - 1 for record in train]
+        return HandwritingCodec(
+            standardised=standardised,
+            mean=mean,
+            deviation=deviation,
+            rest=rest,
+            pace=max(1, counts.total()) / sum(lengths),
+            longest=max(lengths),
+            symbols=rank_symbols(counts, [END]),
+        )

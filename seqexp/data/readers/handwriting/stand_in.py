@@ -1,0 +1,68 @@
+"""Pen paths made from a Hershey stroke font. See CREDITS.md."""
+
+from collections.abc import Iterator
+from functools import cache
+from string import ascii_lowercase
+
+import numpy as np
+
+from seqexp.data.codec import Record
+from seqexp.data.readers.handwriting.codec import Ink
+from seqexp.randomness import derive, draws
+
+WRITERS = {"train": 400, "valid": 30, "test": 50}
+
+_LINES_A_WRITER = 10
+_MOST_CHARACTERS = 10
+_JITTER = 0.3
+"""In the font's units, of which an x is 14 high."""
+
+
+def lettered_lines() -> Iterator[Record]:
+    """Random lower-case words, so that only the text can tell a model which letter is next."""
+    for split, count in WRITERS.items():
+        for writer in (f"{split}-{number:03d}" for number in range(count)):
+            for name in (f"{writer}-{line}" for line in range(_LINES_A_WRITER)):
+                text = _words(name)
+                yield Record(name, Ink.of_strokes(letter(text, writer, name), text), split, writer)
+
+
+def letter(text: str, writer: str, line: str) -> list[np.ndarray]:
+    """The text's strokes, in the writer's slant, size and spacing, with the line's own jitter."""
+    slant, size, width, spacing = _uniform(writer, 4) * [0.25, 0.2, 0.1, 1.0] + [0.1, 1, 1, 0]
+    strokes, left = [], 0.0
+    for character in text:
+        glyph, advance = _glyphs()[character]
+        strokes += [stroke + np.array([left, 0]) for stroke in glyph]
+        left += advance + spacing
+    x, y = np.concatenate(strokes).T
+    places = size * np.stack([width * x - slant * y, y], axis=1)
+    places += _JITTER * _uniform(line, places.size).reshape(places.shape)
+    return np.split(places, np.cumsum([len(stroke) for stroke in strokes])[:-1])
+
+
+def _words(line: str) -> str:
+    length = 1 + derive(line, "length") % _MOST_CHARACTERS
+    text = [ascii_lowercase[derive(line, place) % 26] for place in range(length)]
+    if 0 < (gap := derive(line, "gap") % _MOST_CHARACTERS) < length - 1:
+        text[gap] = " "
+    return "".join(text)
+
+
+def _uniform(name: str, count: int) -> np.ndarray:
+    """Numbers in -1 to 1, from hashes, since NumPy's streams may change between versions."""
+    return draws(np.array([derive("lettering", name)], np.uint64), np.arange(count)) / 2.0**63 - 1
+
+
+@cache
+def _glyphs() -> dict[str, tuple[list[np.ndarray], float]]:
+    """Each character's strokes and width. Curves keep every other vertex, to keep lines short."""
+    from HersheyFonts import HersheyFonts
+
+    def thinned(stroke: list[tuple[int, int]]) -> np.ndarray:
+        return np.array([*stroke[:-1:2], stroke[-1]], float)
+
+    return {
+        character: ([thinned(s) - [glyph.left_offset, 0] for s in glyph.strokes], glyph.char_width)
+        for character, glyph in HersheyFonts(load_default_font="futural").all_glyphs.items()
+    }

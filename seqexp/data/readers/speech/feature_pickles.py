@@ -1,0 +1,90 @@
+"""`mfcc_SPLIT.pkl` beside `labels_SPLIT.pkl`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqexp.data import limits
+from seqexp.data.codec import Record
+from seqexp.data.formats.files import by_split, files_in, split_in
+from seqexp.data.formats.pickles import load_pickle
+from seqexp.data.readers.speech.codec import Utterance
+from seqexp.errors import SeqexpError, some
+
+CHARACTERS = tuple("abcdefghijklmnopqrstuvwxyz ")
+
+
+def find_pickles(root: Path) -> dict[str, tuple[Path, Path]]:
+    """The features and labels files of each split."""
+    features = [p for p in files_in(root, [".pkl"]) if p.name.lower().startswith("mfcc_")]
+    pairs = {}
+    for split, path in by_split(features).items():
+        name = "labels_" + path.name[len("mfcc_") :]
+        beside = [p for p in files_in(path.parent, [".pkl"]) if p.name.lower() == name.lower()]
+        if not beside:
+            raise SeqexpError(f"{path} has no labels. Put {name} beside it.")
+        pairs[split] = path, beside[0]
+    for path in files_in(root, [".pkl"]) if pairs else ():
+        if path.name.lower().startswith("labels_") and split_in(path.name) not in (None, *pairs):
+            name = "mfcc_" + path.name[len("labels_") :]
+            raise SeqexpError(f"{path} has no features. Put {name} beside it.")
+    return pairs
+
+
+def read_pickles(root: Path, alphabet: Sequence[str]) -> Iterator[Record]:
+    unit, gap = ("char", "") if alphabet == CHARACTERS else ("word", " ")
+    for split, (features_path, labels_path) in find_pickles(root).items():
+        features, labels = read_features(features_path), _by_id(labels_path)
+        if unmatched := sorted(features.keys() ^ labels.keys()):
+            raise SeqexpError(
+                f"{features_path} and {labels_path} must have the same ids, but only one has "
+                f"{some(unmatched)}."
+            )
+        for id_ in sorted(features):
+            try:
+                symbols = _symbols_of(labels[id_], alphabet)
+            except (ValueError, TypeError) as error:
+                raise SeqexpError(
+                    f"{labels_path}: the labels of {id_} must be a list of whole numbers from 0 to "
+                    f"{len(alphabet) - 1}. Digit labels go with dataset=tidigits, and characters "
+                    "with dataset=speech."
+                ) from error
+            text = " ".join(gap.join(symbols).split())
+            yield Record(id_, Utterance(features[id_], None, text, unit), split)
+
+
+def _symbols_of(labels: Any, alphabet: Sequence[str]) -> list[str]:
+    if not isinstance(labels, list | tuple | np.ndarray):
+        raise TypeError("A set or a dict has lost the labels' order.")
+    return [alphabet[range(len(alphabet)).index(label)] for label in labels]
+
+
+def read_features(path: Path) -> dict[str, np.ndarray]:
+    """Each id's (frames, features) array."""
+    features = {}
+    for id_, value in _by_id(path).items():
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            array = np.zeros(0)
+        shaped = array.ndim == 2 and array.size and array.dtype.kind in "biuf"
+        if not (shaped and limits.bounded(array).all()):
+            raise SeqexpError(
+                f"{path}: {id_} must be numbers shaped (features, frames), with at least one "
+                f"frame, all {limits.BOUNDED}. Mend or remove it."
+            )
+        limits.check_count(f"{path}: {id_}", len(array), limits.FEATURES, "features")
+        features[id_] = array.astype(np.float32, copy=False).T
+    return features
+
+
+def _by_id(path: Path) -> dict[str, Any]:
+    content = load_pickle(path)
+    if not isinstance(content, dict) or not content:
+        raise SeqexpError(f"{path} must hold a dict with an entry for each utterance.")
+    by_id = {k.decode("latin1") if isinstance(k, bytes) else str(k): v for k, v in content.items()}
+    if len(by_id) < len(content):
+        raise SeqexpError(f"{path} has an id twice, as in 1 and '1'. Give each utterance its own.")
+    return by_id

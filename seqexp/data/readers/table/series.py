@@ -1,0 +1,133 @@
+"""A sequence of measurements, as a table or an array gives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from seqexp.data import limits
+from seqexp.data.labels import LONGEST_NUMBER, Label, key_of
+from seqexp.errors import SeqexpError, some
+
+
+@dataclass(frozen=True)
+class Series:
+    """A missing number is NaN, and missing text is "".
+
+    Attributes:
+        values: (T, D) numbers.
+        names: Their columns. An array's have no names, and go by position.
+        categories: (T,) texts for each categorical column.
+        times: (T,) in rising order. If they are `dated`, seconds since 1970.
+        label: The whole sequence's.
+        tags: (T,) a label for each token: all numbers, or all texts.
+        mixed: Whether it has no `label` because its rows disagree.
+        context: How many first tokens belong to an earlier split. They are inputs, never targets.
+        rows: (T,) where each token stood in its file, for predictions.
+    """
+
+    values: np.ndarray
+    names: tuple[str, ...] | None = None
+    categories: dict[str, np.ndarray] = field(default_factory=dict)
+    times: np.ndarray | None = None
+    dated: bool = False
+    label: Label | None = None
+    tags: np.ndarray | None = None
+    mixed: bool = False
+    context: int = 0
+    rows: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, place: str, values: Any, label: Any = None, tags: Any = None, times: Any = None
+    ) -> "Series":
+        """From a user's (T, D) or (T,) array, after checking it. `place` names it in messages."""
+        values = _numbers(place, "values", values)
+        if values.ndim not in (1, 2) or not values.size:
+            raise SeqexpError(
+                f"{place} has the shape {values.shape}. A sequence is (tokens, features) or "
+                "(tokens,), with at least one of each."
+            )
+        limits.check_count(place, values.size // len(values), limits.FEATURES, "features")
+        if label is not None:
+            if np.size(label) != 1:
+                raise SeqexpError(
+                    f"{place} has {np.size(label)} labels. Give one for each sequence, or give "
+                    "one for each token as tags."
+                )
+            label = _labels(place, np.ravel(label))[0]
+            label = None if label == "" or label != label else label
+        tags = None if tags is None else _labels(place, np.asarray(tags))
+        times = None if times is None else _numbers(place, "times", times)
+        for name, array in {"tags": tags, "times": times}.items():
+            if array is not None and array.shape != (len(values),):
+                raise SeqexpError(
+                    f"{place} has {len(values):,} tokens, but {name} of the shape {array.shape}. "
+                    "Give one for each token."
+                )
+        if times is not None and not (np.diff(times, prepend=times[0]) >= 0).all():
+            raise SeqexpError(f"{place} has a time that is missing or out of order. Mend it.")
+        return cls(values.reshape(len(values), -1), times=times, label=label, tags=tags)
+
+    def numbers(self, wanted: list[str], place: str) -> np.ndarray:
+        """(T, D) the columns that a model was trained on, in its order."""
+        if self.names is None and self.values.shape[1] != len(wanted):
+            raise SeqexpError(
+                f"{place} has {self.values.shape[1]} feature(s), and the training data had "
+                f"{len(wanted)}. Give each sequence as (tokens, {len(wanted)})."
+            )
+        if self.names is None or list(self.names) == wanted:
+            return self.values
+        for name in sorted(self.categories.keys() & wanted):
+            raise SeqexpError(
+                f"{place}: the column {name} held numbers in training, and now holds text "
+                f"({some(map(repr, dict.fromkeys(self.categories[name])), 3)}). Mend it."
+            )
+        return self.values[:, [self._index(name, place) for name in wanted]]
+
+    def texts(self, name: str, symbols: Sequence[str], place: str) -> list[str]:
+        """A categorical column. A new file may hold only those `symbols` that look like numbers."""
+        if name in self.categories:
+            return self.categories[name].tolist()
+        spelled = {key_of(symbol): symbol for symbol in reversed(symbols)}
+        numbers = self.values[:, self._index(name, place)].tolist()
+        return ["" if np.isnan(x) else spelled.get(x, repr(x)) for x in numbers]
+
+    def _index(self, name: str, place: str) -> int:
+        if self.names is None or name not in self.names:
+            raise SeqexpError(
+                f"{place} lacks the column {name}, which the model was trained on. Give a table "
+                "that has it, with empty cells if it is unknown."
+            )
+        return self.names.index(name)
+
+
+def _numbers(place: str, name: str, array: Any) -> np.ndarray:
+    try:
+        array = np.ma.asarray(array)
+    except ValueError as error:
+        raise SeqexpError(f"{place}: the rows of its {name} differ in length.") from error
+    if array.dtype.kind not in "biuf":
+        raise SeqexpError(f"{place}: its {name} are {array.dtype}. Give real numbers.")
+    numbers = array.astype(np.float64).filled(np.nan)
+    if (beyond := np.abs(numbers) > limits.MAGNITUDE).any():
+        raise SeqexpError(
+            f"{place} has {numbers[beyond][0]:g} among its {name}, which must be {limits.BOUNDED}. "
+            "Write NaN for what is missing."
+        )
+    return numbers
+
+
+def text_of(item: Any) -> str:
+    """An array's entry, which HDF5 gives as bytes."""
+    return item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)
+
+
+def _labels(place: str, array: np.ndarray) -> np.ndarray:
+    # Whole numbers that long are codes, which floats would round into each other.
+    codes = array.dtype.kind in "iu" and (np.abs(array.astype(float)) >= LONGEST_NUMBER).any()
+    if array.dtype.kind in "biuf" and not codes:
+        return _numbers(place, "labels", array)
+    texts = ["" if x is None or x != x else text_of(x) for x in array.ravel().tolist()]
+    return np.array(texts, object).reshape(array.shape)

@@ -1,1 +1,0 @@
-"""Small built-in data, used when `dataset.root` is unset."""

@@ -1,0 +1,259 @@
+"""The runs under a folder, read as plain data and checked, since they may have been edited."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from seqexp.errors import SeqexpError
+from seqexp.metrics import metric
+from seqexp.runs.directory import RunDirectory
+from seqexp.runs.resume import flatten
+
+T = TypeVar("T")
+
+Figure = Annotated[float, Field(allow_inf_nan=False)] | None
+"""A run writes null for a figure that is not finite."""
+Whole = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Outcome(BaseModel):
+    """The part of `result.json` that any run has."""
+
+    status: str = "interrupted"
+    error: str | None = None
+    interrupted_by: str | None = None
+    steps: Whole = 0
+    overrides: list[str] = []
+
+
+class Split(BaseModel):
+    sequences: Whole
+
+
+class Baseline(BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, Figure]
+    name: str
+
+
+class Result(BaseModel):
+    """A finished run's `result.json`."""
+
+    data: str
+    monitor: str
+    steps: Annotated[Whole, Field(gt=0)]
+    tokens: Whole
+    valid: dict[str, Figure]
+    test: dict[str, Figure]
+    baseline: Baseline | None = None
+    splits: dict[str, Split] = {}
+    held_out: dict[str, str] = {}
+    notes: dict[str, dict[str, int]] = {}
+    parameters: Whole = 0
+    best_step: Whole = 0
+    weights_sha256: str = ""
+    padding: Figure = None
+    train_seconds: Figure = None
+    tokens_per_second: Figure = None
+    peak_memory_bytes: Figure = None
+
+    @property
+    def metrics(self) -> list[str]:
+        return [name for name in self.test if name not in ("targets", "joined")]
+
+
+class Hardware(BaseModel):
+    cpu: str = "unknown hardware"
+    gpu: str | None = None
+
+
+class Git(BaseModel):
+    commit: str
+    dirty: bool
+
+
+class Environment(BaseModel):
+    """`environment.json`. Each later start of a resumed run is in `resumed`."""
+
+    command: list[str] = []
+    overrides: list[str] = []
+    started: str = ""
+    versions: dict[str, str | None] = {}
+    hardware: Hardware = Hardware()
+    threads: int | None = None
+    processes: int | None = None
+    git: Git | None = None
+    code_sha256: str = ""
+    data_identity: str = ""
+    data_fingerprint: str = ""
+    resumed: list["Environment"] = []
+
+
+class Line(BaseModel, extra="allow"):
+    """One of `metrics.jsonl`."""
+
+    __pydantic_extra__: dict[str, Figure]
+    split: str
+    step: Whole
+    tokens: Whole
+    seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    targets: Whole = 0
+
+
+def checked(path: Path, content: Any, kind: type[T], key: str = "") -> T:
+    """`content` as a `kind`. A list is the file's lines, or their values of `key`."""
+    try:
+        return TypeAdapter(kind).validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        keys, place = [*first["loc"], key], ""
+        if isinstance(content, list) and first["loc"]:
+            place = f", line {int(keys.pop(0)) + 1}"
+        name = ".".join(str(part) for part in keys if part != "") or "it"
+        fault = "is missing" if first["type"] == "missing" else "is not as seqexp writes it"
+        raise SeqexpError(f"{path}{place}: {name} {fault}. Restore the file.") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A run, finished or not.
+
+    Attributes:
+        status: finished, failed, refused, interrupted or unreadable.
+        reason: Why it is not finished.
+        settings: The config under the keys of the command line, `batching` and the like too.
+    """
+
+    name: str
+    path: Path
+    status: str
+    reason: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    overrides: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Run(Job):
+    """A finished job.
+
+    Attributes:
+        lines: Those of `metrics.jsonl`.
+        ids: The test sequences, whose figures are in the columns of `outputs`.
+    """
+
+    result: Result
+    environment: Environment
+    lines: list[dict[str, Any]]
+    ids: tuple[str, ...]
+    outputs: dict[str, np.ndarray]
+
+    @property
+    def seed(self) -> int:
+        return self.settings["seed"]
+
+    @property
+    def joined(self) -> bool:
+        return bool(self.result.test.get("joined"))
+
+    @property
+    def metrics(self) -> list[str]:
+        return self.result.metrics
+
+    def score(self, split: str, name: str) -> float:
+        """NaN where the run has no such figure."""
+        return number(getattr(self.result, split).get(name))
+
+    def curve(self, split: str, name: str) -> list[dict[str, Any]]:
+        return [x for x in self.lines if x["split"] == split and x.get(name) is not None]
+
+
+def number(value: float | None) -> float:
+    return np.nan if value is None else float(value)
+
+
+def find_jobs(folder: Path) -> list[Job]:
+    """The run that `folder` is, or else the runs at any depth below it."""
+    if not folder.is_dir():
+        raise SeqexpError(f"{folder} is not a folder. Give the directory of a run or a sweep.")
+    jobs, seen = [], set()
+    for place, children, files in os.walk(folder, followlinks=True):
+        path = Path(place)
+        children[:] = sorted(child for child in children if not child.startswith("."))
+        if path.resolve() in seen:
+            children.clear()
+        elif "result.json" in files or {"config.yaml", "train.log"} <= set(files):
+            children.clear()
+            name = path.resolve().name if path == folder else path.relative_to(folder).as_posix()
+            jobs.append(_read(name, RunDirectory(path)))
+        seen.add(path.resolve())
+    if not jobs:
+        raise SeqexpError(
+            f"There is no run in {folder}: no folder there has a result.json. Give the directory "
+            "of a run or a sweep."
+        )
+    return jobs
+
+
+def _read(name: str, directory: RunDirectory) -> Job:
+    """One damaged run must not cost the report of all the others."""
+    try:
+        return _parse(name, directory)
+    except (SeqexpError, OSError) as error:
+        return Job(name, directory.path, "unreadable", str(error))
+    except RecursionError:
+        return Job(name, directory.path, "unreadable", "One of its files is nested too deeply.")
+
+
+def _parse(name: str, directory: RunDirectory) -> Job:
+    content = directory.read_json(directory.result)
+    outcome = checked(directory.result, content, Outcome)
+    place = directory.environment
+    environment = checked(place, directory.read_json(place), Environment)
+    overrides, status, settings = environment.overrides or outcome.overrides, outcome.status, {}
+    if status == "finished" or directory.config.exists():
+        flat = flatten(directory.read_config())
+        settings = {key.removeprefix("choices."): value for key, value in flat.items()}
+    if status != "finished":
+        if status == "failed" and not (directory.path / "train.log").exists():
+            status = "refused"
+        return Job(name, directory.path, status, _reason(outcome), settings, overrides)
+
+    for key, kind in {"dataset": str, "task": str, "seed": int}.items():
+        settings[key] = checked(directory.config, settings.get(key), kind, key)
+    result = checked(directory.result, content, Result)
+    lines = checked(directory.metrics, directory.read_lines(directory.metrics), list[Line])
+    ids, outputs = _test_outputs(directory, result)
+    return Run(
+        name, directory.path, status, "", settings, overrides, result=result, ids=ids,
+        environment=environment, lines=[dict(line) for line in lines], outputs=outputs,
+    )  # fmt: skip
+
+
+def _test_outputs(
+    directory: RunDirectory, result: Result
+) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
+    """The sequences' ids, and the columns that the metrics need. The file may be left out."""
+    path, split = directory.outputs, result.splits.get("test")
+    rows = checked(path, directory.read_lines(path), list[dict[str, Any]])
+    if path.exists() and split and len(rows) != split.sequences:
+        raise SeqexpError(
+            f"{path} has {len(rows):,} whole line(s) for {split.sequences:,} test sequences. "
+            "Restore the file."
+        )
+    wanted = {c for name in result.metrics for c in metric(name).columns}
+    outputs = {
+        key: np.array(checked(path, [row.get(key, "") for row in rows], list[Figure], key), float)
+        for key in sorted(wanted & rows[0].keys() if rows else ())
+    }
+    return tuple(checked(path, [row.get("id") for row in rows], list[str], "id")), outputs
+
+
+def _reason(outcome: Outcome) -> str:
+    if outcome.error is not None:
+        return outcome.error
+    if outcome.interrupted_by is not None:
+        return f"Stopped by {outcome.interrupted_by} at step {outcome.steps:,}."
+    return "It was killed, or it is still running."

@@ -1,0 +1,1 @@
+"""What a run stores: its directory, its checkpoints, and the record of where it ran."""

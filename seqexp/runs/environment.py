@@ -1,0 +1,110 @@
+"""What a run ran on."""
+
+import hashlib
+import inspect
+import logging
+import os
+import platform
+import subprocess
+import sys
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from seqexp.data.cache import Data
+from seqexp.runs.directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+_DECISIVE = ("code_sha256", "versions", "hardware", "threads", "processes")
+_PACKAGES = ("seqexp", "torch", "numpy", "hydra-core", "omegaconf", "h5py", "pandas", "soundfile")
+
+
+def describe_environment(
+    overrides: list[str], parts: tuple[Any, ...], data: Data, device: torch.device, processes: int
+) -> dict[str, Any]:
+    """`parts` are the classes that the config chose, whose files count as the run's code."""
+    return {
+        "command": sys.orig_argv,
+        "overrides": overrides,
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {
+            "python": platform.python_version(),
+            **{name: _version(name) for name in _PACKAGES},
+            "cuda": torch.version.cuda,
+        },
+        "hardware": {
+            "system": platform.platform(),
+            "cpu": cpu_name(),
+            "cores": os.cpu_count(),
+            "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        },
+        "threads": torch.get_num_threads(),
+        "processes": processes,
+        "git": _git(),
+        "code_sha256": _code_hash(parts),
+        "data_identity": data.identity,
+        "data_fingerprint": data.fingerprint,
+    }
+
+
+def record_environment(directory: RunDirectory, now: dict[str, Any], resumed: bool) -> None:
+    """The first start's description stays on top, and each later one joins `resumed`."""
+    if first := directory.salvage_json(directory.environment) if resumed else {}:
+        last = first.get("resumed", [first])[-1]
+        if changed := [
+            key.removesuffix("_sha256") for key in _DECISIVE if last.get(key) != now[key]
+        ]:
+            log.warning(
+                "Changed since this run last trained: %s. Its weights may differ from an "
+                "uninterrupted run's.",
+                ", ".join(changed),
+            )
+        now = first | {"resumed": [*first.get("resumed", []), now]}
+    directory.write_json(directory.environment, now)
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+@cache
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _git() -> dict[str, Any] | None:
+    """The working directory's commit, and whether tracked files differ from it."""
+
+    def ask(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10).decode()
+
+    try:
+        changes = ask("status", "--porcelain", "--untracked-files=no")
+        return {"commit": ask("rev-parse", "HEAD").strip(), "dirty": bool(changes)}
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+
+
+@cache
+def _code_hash(parts: tuple[Any, ...]) -> str:
+    """A hash of seqexp's source, and of the files that define a user's own components."""
+    package = Path(__file__).parents[1]
+    files = sorted(set(package.rglob("*.py")) - {package / "conf" / "__init__.py"})
+    for part in parts:
+        file = getattr(inspect.getmodule(part), "__file__", None)
+        if file and Path(file).is_file() and Path(file) not in files:
+            files.append(Path(file))
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,0 +1,140 @@
+"""The device: its precision, PyTorch's global switches, and its memory."""
+
+import ctypes
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from seqexp.batching.plan import Rows
+from seqexp.errors import SeqexpError
+from seqexp.training.distributed import World
+from seqexp.training.options import TrainerOptions
+
+_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+# On a CPU, PyTorch raises a plain RuntimeError, from its allocator or from C++'s.
+_CPU_EXHAUSTED = re.compile("DefaultCPUAllocator|std::bad_alloc")
+
+# From malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+
+_KEEPING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 1 << 30}
+# glibc cannot go back to adjusting its thresholds. These are the values at which it ends up.
+_USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 64 << 20}
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    precision: str = "float32"
+    world: World = field(default_factory=World)
+    accumulate: int = 1
+
+    def parts(self, rows: Rows) -> list[Rows]:
+        """This process's share of a step, in the parts that it runs one after another."""
+        return rows.share(self.world.rank, self.world.size).split(self.accumulate)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        half = _HALF.get(self.precision)
+        return nullcontext() if half is None else torch.autocast(self.device.type, half)
+
+
+def find_device(name: str) -> torch.device:
+    """`auto` is this process's GPU where CUDA works, and otherwise the CPU."""
+    kind, _, index = name.partition(":")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if name not in ("auto", "cuda") and not (kind == "cuda" and index.isdecimal()):
+        raise SeqexpError(f"trainer.device={name} is not auto, cpu, cuda or cuda:N.")
+    number = int(index or os.environ.get("LOCAL_RANK", "0"))
+    if number >= torch.cuda.device_count():
+        raise SeqexpError(
+            f"trainer.device={name} needs GPU {number}, but PyTorch sees "
+            f"{torch.cuda.device_count()} CUDA device(s). Use trainer.device=cpu."
+        )
+    return torch.device("cuda", number)
+
+
+@contextmanager
+def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
+    """Set the global switches, and put them back, since a sweep's jobs share one process."""
+    device = find_device(options.device)
+    switches: Any = torch.utils.deterministic
+    threads, filled = torch.get_num_threads(), switches.fill_uninitialized_memory
+    deterministic = torch.get_deterministic_debug_mode()
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.cuda.set_device(device)
+    torch.set_num_threads(options.threads or threads)
+    # The switch behind use_deterministic_algorithms, which takes seconds to import the compiler.
+    torch.set_deterministic_debug_mode("error" if options.deterministic else "default")
+    switches.fill_uninitialized_memory = False
+    try:
+        # cuDNN's default of TF32 keeps 10 bits, too few for a loss that batching must not move.
+        cudnn = torch.backends.cudnn.flags(
+            enabled=True, deterministic=options.deterministic, allow_tf32=not options.deterministic
+        )
+        with cudnn, advice_on_memory(options.accumulate):
+            yield Machine(device, options.precision, world, options.accumulate)
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_deterministic_debug_mode(deterministic)
+        switches.fill_uninitialized_memory = filled
+
+
+def reset_peak(device: torch.device) -> None:
+    """Forget the peak of earlier jobs in this process."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    else:
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_bytes(device: torch.device) -> int | None:
+    """None on the CPU of a system other than Linux."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 if found else None
+
+
+@contextmanager
+def advice_on_memory(accumulate: int) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        on_cpu = isinstance(error, MemoryError) or bool(_CPU_EXHAUSTED.search(str(error)))
+        if not on_cpu and not isinstance(error, torch.OutOfMemoryError):
+            raise
+        raise SeqexpError(
+            f"The {'CPU' if on_cpu else 'GPU'} ran out of memory. trainer.accumulate="
+            f"{2 * accumulate} halves a step's memory and changes no result. Or size steps with "
+            "batching.max_tokens, cut long sequences with batching=stateful, or "
+            + ("lower model.hidden_size." if on_cpu else "set trainer.precision=bf16.")
+        ) from error
+
+
+@contextmanager
+def keeping_memory() -> Iterator[None]:
+    """All that is free goes back to the system at the end. Other C libraries are left alone."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for setting, value in _KEEPING.items():
+        libc.mallopt(setting, value)
+    try:
+        yield
+    finally:
+        for setting, value in _USUAL.items():
+            libc.mallopt(setting, value)
+        libc.malloc_trim(0)

@@ -1,0 +1,75 @@
+"""Fine-tuning: a new run that starts from an old run's best checkpoint."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from seqexp.data.codec import Codec
+from seqexp.data.reader import Reader
+from seqexp.errors import SeqexpError, alternatives, some
+from seqexp.runs.checkpoints import Checkpoints
+from seqexp.runs.directory import RunDirectory
+from seqexp.runs.resume import is_under
+from seqexp.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+
+class Transfer:
+    """Reads only the old run's weights and plain values, so none of its code is imported."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = RunDirectory(path).read_config()
+        self.checkpoint = Checkpoints(path).load_best()
+
+    def codec(self, reader: Reader) -> Codec:
+        saved = self.checkpoint["codec"]
+        try:
+            codec = reader.codec_type(**saved)
+        except TypeError as error:
+            raise SeqexpError(
+                f"init_from={self.path} was trained on another kind of data, "
+                f"dataset={self.config['choices']['dataset']}."
+            ) from error
+        for key, value in saved.items():
+            if getattr(reader, key, None) not in (None, value) and key in self.config["dataset"]:
+                log.info("dataset.%s is %s, as in %s.", key, value, self.path)
+        return codec
+
+    def load(self, task: Task, codec: Codec, config: Mapping[str, Any]) -> None:
+        """Copy the old weights, except those that stand for labels that have changed."""
+        old, new = self.checkpoint["weights"], task.state_dict()
+        same_task = config["task"]["_target_"] == self.config["task"]["_target_"]
+        same_labels = same_task and codec.same_labels(type(codec)(**self.checkpoint["codec"]))
+        wanted = [name for name in new if same_labels or not is_under(name, task.label_parts)]
+        fitting = [name for name in wanted if name in old and old[name].shape == new[name].shape]
+        # Another task has parts of its own, but the backbone must fit in any case.
+        misfits = (set(wanted) - set(fitting)) | (old.keys() - new.keys())
+        if misfits := {name for name in misfits if same_task or name.startswith("backbone.")}:
+            sizes = " ".join(
+                f"model.{k}={v}" for k, v in self.config["model"].items() if k != "_target_"
+            )
+            raise SeqexpError(
+                f"The weights of {self.path} do not fit this model, at {some(sorted(misfits), 2)}. "
+                f"That run had model={self.config['choices']['model']} {sizes}."
+            )
+        task.load_state_dict({name: old[name] for name in fitting}, strict=False)
+        fresh = sorted({name.rpartition(".")[0] or name for name in new.keys() - set(fitting)})
+        log.info(
+            "Starting from the weights of %s%s.",
+            self.path,
+            f", with a new {some(fresh)}" if fresh else "",
+        )
+
+
+def freeze(task: Task, parts: Sequence[str]) -> None:
+    """Keep the named modules, such as `backbone` or `backbone.layers.0`, out of training."""
+    known = [name for name, module in task.named_modules() if name and list(module.parameters())]
+    for part in parts:
+        if part not in known:
+            raise SeqexpError(f"freeze: the model has no part {part}. {alternatives(part, known)}")
+        task.get_submodule(part).requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in task.parameters()):
+        raise SeqexpError("freeze leaves nothing to train. Take a part out of it.")

@@ -1,0 +1,179 @@
+"""The training loop. It names no dataset, strategy or model."""
+
+import logging
+import time
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from seqexp.batching.placement import resident_fields
+from seqexp.data.cache import Data
+from seqexp.data.provenance import Provenance
+from seqexp.errors import SeqexpError
+from seqexp.randomness import derive
+from seqexp.runs.checkpoints import Checkpoints
+from seqexp.tasks.task import Task
+from seqexp.training.device import Machine
+from seqexp.training.evaluation import evaluate, view
+from seqexp.training.experiment import Experiment
+from seqexp.training.interruption import Interruption
+from seqexp.training.journal import Journal
+from seqexp.training.optim import Updater
+from seqexp.training.progress import Meter, Progress
+from seqexp.training.step import TrainingPass, try_largest_step
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    def __init__(
+        self,
+        experiment: Experiment,
+        data: Data,
+        task: Task,
+        machine: Machine,
+        checkpoints: Checkpoints,
+        journal: Journal,
+    ) -> None:
+        self.experiment, self.options, self.data = experiment, experiment.trainer, data
+        self.task, self.machine, self.world = task, machine, machine.world
+        self.checkpoints, self.journal = checkpoints, journal
+        self.corpus = view(data.splits["train"], data.codec, experiment.strategy, task)
+        self.updater = Updater(task, experiment.optim, machine)
+        self.meter = Meter(self.world, self.corpus.name)
+        self.progress, self.rate = Progress(), 0.0
+        self._lanes: list[dict[str, Any]] = []
+        self._resident = resident_fields(self.corpus, machine.device)
+        self._provenance = asdict(Provenance.of(experiment.reader, data))
+        self._saved_at = time.monotonic()
+
+    def train(self, interruption: Interruption) -> bool:
+        """Train to the end and return True, or save when interrupted and return False."""
+        progress = self.progress
+        if self.machine.device.type == "cuda":
+            try_largest_step(self._begin_epoch())
+        while not self._finished():
+            with progress.timing("data"):
+                run = self._begin_epoch()
+            if progress.position:
+                run.load_state_dict(self._lanes)
+            self.journal.begin_epoch(progress, len(run.plan))
+            while progress.position < len(run.plan) and not self._at_step_limit():
+                with progress.timing("compute"):
+                    self._step(run)
+                if progress.steps % self.options.log_every == 0:
+                    self._log(run)
+                stop, due = self.world.any(interruption.requested(), self._checkpoint_due())
+                if stop or due:
+                    self._save(run)
+                if stop:
+                    return False
+            self._log(run)
+            if progress.position == len(run.plan):
+                progress.epoch, progress.position = progress.epoch + 1, 0
+            self._validate()
+            self._save(run)
+        # A signal during the last validation still stops the run, and the sweep that it is in.
+        return not self.world.any(interruption.signal is not None)[0]
+
+    def _begin_epoch(self) -> TrainingPass:
+        seed, epoch = self.experiment.seed, self.progress.epoch
+        plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch)
+        run = TrainingPass(self.task.train(), self.corpus, plan, self.machine, seed, epoch)
+        run.resident = self._resident
+        return run
+
+    def _step(self, run: TrainingPass) -> None:
+        progress, world = self.progress, self.world
+        rows = run.plan[progress.position]
+        tokens = int(run.plan.tokens[progress.position])
+        # seqexp's own layers draw nothing from this. It is for a user's nn.Dropout and the like.
+        _reseed(derive(self.experiment.seed, progress.steps, world.rank), self.machine.device)
+
+        scale = self.updater.begin()
+        losses = [run.backward(part, scale) for part in self.machine.parts(rows)]
+        done = (progress.tokens + tokens / 2) / (self.options.epochs * self.corpus.size)
+        self.rate = self.experiment.optim.rate(done, self.options.epochs)
+        self.meter.add(progress.steps + 1, rows, losses, self.updater.step(self.rate))
+
+        progress.tokens += tokens
+        progress.positions += len(rows) * int(run.plan.widths[progress.position])
+        progress.position += 1
+        progress.steps += 1
+        self.journal.step()
+
+    def _at_step_limit(self) -> bool:
+        return self.options.max_steps is not None and self.progress.steps >= self.options.max_steps
+
+    def _finished(self) -> bool:
+        progress, patience = self.progress, self.options.patience
+        return progress.validated_step == progress.steps and (
+            self._at_step_limit()
+            or progress.epoch >= self.options.epochs
+            or (patience is not None and progress.stale_epochs >= patience)
+        )
+
+    def _checkpoint_due(self) -> bool:
+        steps, minutes = self.options.checkpoint_every, self.options.checkpoint_minutes
+        return bool(steps and self.progress.steps % steps == 0) or bool(
+            minutes and time.monotonic() - self._saved_at > 60 * minutes
+        )
+
+    def _settle(self, run: TrainingPass) -> None:
+        """Wait for the device to catch up, and book the steps' collation as data time."""
+        with self.progress.timing("compute"):
+            self.meter.settle(self.progress)
+        self.progress.spent["compute"] -= run.collating
+        self.progress.spent["data"] += run.collating
+        run.collating = 0.0
+
+    def _log(self, run: TrainingPass) -> None:
+        self._settle(run)
+        self.journal.training(self.progress, self.rate)
+
+    def _validate(self) -> None:
+        data, strategy, progress = self.data, self.experiment.strategy, self.progress
+        with progress.timing("evaluation"):
+            valid = evaluate(self.task, data.splits["valid"], data.codec, strategy, self.machine)
+        try:
+            valid.require_finite("valid")
+        except SeqexpError as error:
+            log.warning("%s The run fails unless some validation has a finite loss.", error)
+        best = progress.record_validation(valid.summary, self.experiment.monitor)
+        if best and self.world.leads:
+            with progress.timing("checkpoints"):
+                content = self._model() | {"valid": valid.summary}
+                self.checkpoints.save_best(content, provisional=progress.position > 0)
+        self.journal.validation(progress, valid.summary, best, self.task.examples(valid.outputs))
+
+    def _model(self) -> dict[str, Any]:
+        return {
+            "weights": self.task.state_dict(),
+            "codec": asdict(self.data.codec),
+            "data": self._provenance,
+            "joins": self.task.joins,
+            "progress": asdict(self.progress),
+        }
+
+    def _save(self, run: TrainingPass) -> None:
+        self._settle(run)
+        rest = {"updater": self.updater.state_dict(), "lanes": run.state_dict(), "rate": self.rate}
+        if self.world.leads:
+            with self.progress.timing("checkpoints"):
+                self.checkpoints.save_last(self._model() | rest)
+        self._saved_at = time.monotonic()
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        self.task.load_state_dict(checkpoint["weights"])
+        self.updater.load_state_dict(checkpoint["updater"])
+        self.progress = Progress(**checkpoint["progress"])
+        self._lanes, self.rate = checkpoint["lanes"], checkpoint["rate"]
+        if self.world.leads and not self._finished():
+            self.checkpoints.withdraw_provisional()
+
+
+def _reseed(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)

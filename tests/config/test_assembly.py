@@ -1,0 +1,40 @@
+import re
+
+import pytest
+
+from seqexp import SeqexpError
+from seqexp.config.assembly import assemble
+from seqexp.config.compose import parse_override
+from tests import harness
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.hiden_size=3", "Did you mean model.hidden_size?"),
+        ("model.hidden_size=big", "model.hidden_size=big is not valid"),
+        ("model.hidden_size=true", "model.hidden_size=true is not valid"),
+        ("model.dropout=1.5", "model.dropout=1.5 is not valid: it should be less than 1"),
+        ("model._target_=null", "must name a class"),
+        ("task.masking.bands=-1", "task.masking.bands=-1 is not valid"),
+        ("optim.lr=nan", "optim.lr=nan is not valid"),
+        ("trainer.patience=None", "For no value, write null"),
+        ("trainer.max_time=10m", "it should be seconds or HH:MM:SS"),
+        ("trainer.max_time=10:00", "it should be seconds or HH:MM:SS"),
+        ("seed=abc", "seed=abc is not valid"),
+        ("init_uniform=-1", "init_uniform=-1 is not valid"),
+        ("trainer.monitor=perplexity", "trainer.monitor=perplexity is no metric here"),
+        ("dataset.encoding=utf9", "dataset.encoding=utf9 is not valid"),
+        ("batching.max_tokens=9", "Set exactly one of"),
+    ],
+    ids=lambda value: value if " " not in value else "",
+)
+def test_a_bad_value_is_named(override, message):
+    config = section = harness.config("speech")
+    key, value = parse_override(override)
+    *parents, name = key.split(".")
+    for parent in parents:
+        section = section[parent]
+    section[name] = value
+    with pytest.raises(SeqexpError, match=re.escape(message)):
+        assemble(config)

@@ -1,0 +1,108 @@
+import pytest
+import torch
+
+from seqexp import SeqexpError
+from seqexp.batching.chunked import Chunked
+from seqexp.batching.padded import Padded
+from seqexp.batching.stateful import Stateful
+from seqexp.data.cache import prepare
+from seqexp.models.lstm import LSTM
+from seqexp.tasks.ctc import CTC
+from seqexp.tasks.lm import LanguageModel
+from seqexp.training.device import Machine
+from seqexp.training.run import run
+from seqexp.training.step import TrainingPass
+from tests import harness
+
+
+def epoch_gradient(strategy, *case):
+    """The gradient of the mean loss over an epoch in which the weights stand still."""
+    experiment = harness.experiment(*case)
+    data = prepare(experiment.reader)
+    task, corpus = experiment.build_task(data.codec), data.splits["train"]
+    plan = strategy.plan(corpus.lengths)
+    epoch = TrainingPass(task, corpus, plan, Machine(), seed=0, epoch=0)
+    targets = sum(epoch.backward(rows).targets for rows in plan)
+    assert targets == task.targets(corpus).sum()
+    assert epoch.pending == {}
+    return {name: parameter.grad / len(plan) for name, parameter in task.named_parameters()}
+
+
+@pytest.mark.parametrize("case", [["ptb"], ["tidigits"], ["tidigits", "task=seq2seq"]], ids=str)
+@pytest.mark.parametrize(
+    "strategy", [Padded(batch_size=5), Stateful(batch_size=3, window=99)], ids=["whole", "entering"]
+)
+def test_a_target_weighs_the_same_in_any_batch(case, strategy):
+    expected = epoch_gradient(Padded(batch_size=99), *case)
+    torch.testing.assert_close(epoch_gradient(strategy, *case), expected, atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [Chunked, Stateful])
+def test_short_windows_cut_only_the_gradient_through_time(kind):
+    whole = epoch_gradient(Padded(batch_size=5), "tidigits")
+    windows = epoch_gradient(kind(batch_size=3, window=2), "tidigits")
+    torch.testing.assert_close(windows["head.weight"], whole["head.weight"], atol=1e-6, rtol=1e-4)
+    recurrent = "backbone.layers.0.weight_hh_l0"
+    assert windows[recurrent].abs().max() > 0
+    assert not torch.allclose(windows[recurrent], whole[recurrent], rtol=0.05)
+
+
+@pytest.mark.parametrize("spoil", [torch.mean, lambda losses: losses + losses[:, None]])
+@pytest.mark.parametrize("strategy", [Padded(batch_size=5), Stateful(batch_size=3, window=2)])
+@pytest.mark.parametrize(("dataset", "task"), [("ptb", LanguageModel), ("tidigits", CTC)])
+def test_a_loss_of_the_wrong_shape_is_refused(dataset, task, strategy, spoil, monkeypatch):
+    loss = task.loss
+    monkeypatch.setattr(task, "loss", lambda *arguments: spoil(loss(*arguments)))
+    with pytest.raises(SeqexpError, match="one loss for each"):
+        epoch_gradient(strategy, dataset)
+
+
+def test_no_pass_of_a_whole_sequence_loss_exceeds_the_budget(tmp_path, monkeypatch):
+    forward, sizes = LSTM.forward, []
+
+    def watched(self, x, lengths, state=None):
+        sizes.append(x.shape[0] * x.shape[1])
+        return forward(self, x, lengths, state)
+
+    monkeypatch.setattr(LSTM, "forward", watched)
+    budget = ["batching=stateful", "batching.batch_size=null", "batching.max_tokens=12"]
+    run(harness.experiment("tidigits", *budget), tmp_path)
+    assert max(sizes) == 12
+    sizes.clear()
+    run(harness.experiment("tidigits", *budget, "trainer.accumulate=3"), tmp_path / "parts")
+    assert max(sizes) == 4
+
+
+@pytest.mark.parametrize("dataset", ["ptb", "tidigits"])
+def test_without_carry_only_evaluation_has_state(dataset, tmp_path, monkeypatch):
+    forward, with_state = LSTM.forward, set()
+
+    def watched(self, x, lengths, state=None):
+        if state is not None:
+            with_state.add("training" if self.training else "evaluation")
+        return forward(self, x, lengths, state)
+
+    monkeypatch.setattr(LSTM, "forward", watched)
+    run(harness.experiment(dataset, "batching=stateful", "batching.carry=false"), tmp_path)
+    assert with_state == {"evaluation"}
+
+
+@pytest.mark.parametrize("dataset", ["ptb", "tidigits"])
+@pytest.mark.parametrize("strategy", [Padded(batch_size=5), Stateful(batch_size=3, window=2)])
+def test_a_backbones_own_loss_counts_each_real_token_once(dataset, strategy, monkeypatch):
+    forward = LSTM.forward
+
+    def penalised(self, x, lengths, state=None):
+        self.add_loss(self.layers[0].bias_hh_l0[0].expand(x.shape[:2]), lengths)
+        return forward(self, x, lengths, state)
+
+    name = "backbone.layers.0.bias_hh_l0"
+    plain = epoch_gradient(strategy, dataset)[name][0]
+    monkeypatch.setattr(LSTM, "forward", penalised)
+    experiment = harness.experiment(dataset)
+    data = prepare(experiment.reader)
+    corpus = data.splits["train"]
+    expected = corpus.size / experiment.build_task(data.codec).targets(corpus).sum()
+    assert (epoch_gradient(strategy, dataset)[name][0] - plain).item() == pytest.approx(
+        expected, 1e-4
+    )
