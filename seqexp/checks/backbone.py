@@ -5,8 +5,11 @@ short and also long, since a fault can hide beyond a kernel's first chunk.
 """
 
 import logging
+import math
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from itertools import pairwise
 
@@ -22,13 +25,21 @@ from seqexp.checks.finding import (
     gradients,
     measure,
     perturb,
+    plain_pytorch,
     relative_gap,
-    without_global_dropout,
+    without_builtin_dropout,
 )
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, BackboneFactory, State, reset
-from seqexp.models.dropout import Layout, find_layouts, keyed, keyed_at, replaying
+from seqexp.models.backbone import (
+    Backbone,
+    BackboneFactory,
+    State,
+    keeping_buffers,
+    own_losses,
+    reset,
+)
+from seqexp.models.dropout import Dropout, Layout, find_layouts, keyed, keyed_at, replaying
 from seqexp.randomness import draws
 from seqexp.training.step import Lanes
 
@@ -39,14 +50,22 @@ _LONG_SUMS = 1e-4
 """The rounding allowed where that many tokens may be summed in another order."""
 _CUTS = (1, 2, 3, 7, 16, 31, 32, 64, 65, 128, 200, 256, 512, 777, 1024, 1500, 2048, 2200)
 """At the ends of the usual chunks, and within them."""
+_MOST_AT_ONCE, _MOST_IN_PIECES = 1 << 13, 1 << 16
 _PIECES = (1, 1, 2, 5, 300, 64, 3, 1100, 37)
 
 
 def check_backbone(
-    factory: BackboneFactory, window: int = 12, input_size: int = 6, longest: int = 1
+    factory: BackboneFactory,
+    window: int = 12,
+    input_size: int = 6,
+    longest: int = 1,
+    windowed: bool = False,
 ) -> Iterator[Finding]:
-    """`longest` is the longest sequence of the data, which the backbone must be able to take."""
-    trial = _Trial(factory, window, input_size, longest)
+    """`longest` is the run's longest sequence, and `windowed` whether the run cuts it."""
+    with plain_pytorch():
+        trial = _Trial(factory, window, input_size)
+    claim = "it takes the run's longest sequence"
+    yield measure("composition", claim, lambda: trial.takes(longest, windowed))
     padding = "padding changes no output, gradient or statistic"
     yield measure("invariance", padding, trial.other_padding)
     yield measure("invariance", f"more {padding}", trial.more_padding, _LONG_SUMS)
@@ -65,9 +84,7 @@ def check_backbone(
 class _Trial:
     """Each claim's method yields the gaps that should be zero."""
 
-    def __init__(
-        self, factory: BackboneFactory, window: int, input_size: int, longest: int
-    ) -> None:
+    def __init__(self, factory: BackboneFactory, window: int, input_size: int) -> None:
         self.factory, self.window, self.input_size = factory, window, input_size
         self.long = -(-max(_LONG, 4 * window) // window) * window
         random = torch.Generator().manual_seed(0)
@@ -78,19 +95,21 @@ class _Trial:
         (first,) = self.whole(self.backbone, self.x[:1, : 4 * window])
         self.stride = 1 if len(first) == 4 * window else window
         """Where it may be cut. The window is a multiple of any factor by which it subsamples."""
-        try:
-            self.whole(self.backbone, self.x[:1])
-        except (RuntimeError, IndexError, ValueError, AssertionError) as error:
-            self.long = max(4 * window, longest - window)
-            self.whole(self.backbone, self.x[:1, : self.long + window])
-            log.warning(
-                "The backbone fails on %d tokens (%s), so it is checked on %d.",
-                *(self.x.shape[1], error, self.long + window),
-            )
+        if self._fails(self.long):
+            widths = range(4 * window, self.long, window)
+            self.long = widths[max(0, bisect(widths, False, key=self._fails) - 1)]
+            log.warning("The backbone has a limit, so it is checked on %d tokens.", self.long)
         # A recurrence whose weights are not kept in bounds may overflow when they are moved.
         while self.noise > 1e-3 and not self._bounded():
             self.noise /= 10
             self.backbone = self.fresh()
+
+    def _fails(self, tokens: int) -> bool:
+        """With a window of padding, as a backbone with a table of positions may."""
+        with suppress(RuntimeError, IndexError, ValueError, AssertionError):
+            self.whole(self.backbone, self.x[:1, : tokens + self.window])
+            return False
+        return True
 
     def _bounded(self) -> bool:
         return bool(self.whole(self.backbone, self.x[:1, : self.long])[0].abs().max() < 1e6)
@@ -98,7 +117,7 @@ class _Trial:
     def fresh(self, training: bool = False) -> Backbone:
         torch.manual_seed(0)
         backbone = self.factory(self.input_size).train(training)
-        without_global_dropout(backbone)
+        without_builtin_dropout(backbone)
         perturb(backbone, self.noise)
         return backbone
 
@@ -113,12 +132,23 @@ class _Trial:
         return find_layouts(backbone, forward, self.window)
 
     @cached_property
+    def modes(self) -> list[Backbone]:
+        """The backbone in evaluation, and in training without dropout.
+
+        Only a whole-sequence loss needs masks that windows do not change, so its task checks that.
+        """
+        training = self.fresh(training=True)
+        for module in training.modules():
+            if isinstance(module, Dropout):
+                module.p = 0.0
+        return [self.backbone, training]
+
+    @cached_property
     def repeatable_modes(self) -> list[Backbone]:
-        """The backbone in evaluation, and also in training unless it then draws noise itself."""
-        backbone = self.fresh(training=True)
+        """Those of `modes` in which the backbone draws no noise of its own."""
         before = torch.get_rng_state()
-        self.whole(backbone, self.x[:2, : self.window])
-        return [self.backbone, backbone] if torch.get_rng_state().equal(before) else [self.backbone]
+        self.whole(self.modes[1], self.x[:2, : self.window])
+        return self.modes if torch.get_rng_state().equal(before) else self.modes[:1]
 
     def run(
         self, backbone: Backbone, x: Tensor, lengths: Tensor, state: State = None, start: int = 0
@@ -130,7 +160,10 @@ class _Trial:
             return torch.from_numpy((bits >> np.uint64(33)).astype(np.int64))
 
         layouts = self.layouts if backbone.training else []
-        with keyed_at(keys, np.full(len(x), start), x.shape[1], layouts):
+        # Training moves buffers, such as a spectral norm's, and only `train_once` looks at that.
+        still = backbone.training and not torch.is_grad_enabled()
+        buffers = keeping_buffers(backbone) if still else nullcontext()
+        with buffers, keyed_at(keys, np.full(len(x), start), x.shape[1], layouts):
             returned = backbone(x.clone(), lengths, state)
         name, size = type(backbone).__name__, getattr(backbone, "output_size", None)
         match returned:
@@ -155,23 +188,29 @@ class _Trial:
     def batches(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """A short batch and a long one: the input, other input to pad it with, and the lengths."""
         window = self.window
-        short = [4 * window, 2 * window + window // 2, window + 1, window]
-        for sizes in (short, [self.long, self.long * 5 // 9]):
-            x, other = (values[: len(sizes), : sizes[0]] for values in (self.x, self.other))
+        short = [window + 1, 4 * window, window, 2 * window + window // 2]
+        for sizes in (short, [self.long * 5 // 9, self.long]):
+            x, other = (values[: len(sizes), : max(sizes)] for values in (self.x, self.other))
             yield x, other, torch.tensor(sizes)
 
     def train_once(self, x: Tensor, lengths: Tensor) -> list[list[Tensor]]:
         """The real outputs, the gradients and the buffers after one pass."""
         _, backbone = self.layouts, self.fresh(training=True)
-        with replaying():
+        with replaying(), own_losses() as own:
             rows, _ = self.run(backbone, x.requires_grad_(), lengths)
-            if (total := torch.cat(rows).sin().sum()).requires_grad:
+            if (total := sum(own, torch.cat(rows).sin().sum())).requires_grad:
                 total.backward()
         return [rows, gradients(backbone), list(backbone.buffers())]
 
     @cached_property
     def trained(self) -> list[list[list[Tensor]]]:
         return [self.train_once(x.clone(), lengths) for x, _, lengths in self.batches()]
+
+    def takes(self, longest: int, windowed: bool) -> Iterator[float]:
+        tokens = min(longest, _MOST_IN_PIECES if windowed else _MOST_AT_ONCE)
+        x = self.x[:1].repeat(1, 1 + tokens // self.x.shape[1], 1)[:, : max(tokens, self.window)]
+        cuts = range(self.long, tokens, self.long) if windowed else []
+        yield 0.0 if self.in_pieces(self.backbone, x, cuts)[0][0].isfinite().all() else math.inf
 
     def other_padding(self) -> Iterator[float]:
         for plain, (x, other, lengths) in zip(self.trained, self.batches(), strict=True):
@@ -202,7 +241,7 @@ class _Trial:
         cuts = {-(-cut // self.stride) * self.stride for cut in (self.window, *_CUTS)}
         # A backbone that needs sequences whole need not take very short ones.
         shortest = 1 if self.backbone.carries_state else self.window
-        for backbone in (self.backbone, self.fresh(training=True)):
+        for backbone in self.modes:
 
             def outputs(values: Tensor, backbone: Backbone = backbone) -> Tensor:
                 torch.manual_seed(0)
@@ -213,7 +252,7 @@ class _Trial:
                 seen = cut * len(whole) // self.long
                 changed = outputs(torch.cat([x[:, :cut], other[:, cut:]], dim=1))
                 yield relative_gap([whole[:seen]], [changed[:seen]])
-                if cut >= shortest and (not backbone.training or len(self.repeatable_modes) > 1):
+                if cut >= shortest and backbone in self.repeatable_modes:
                     yield relative_gap([whole[:seen]], [outputs(x[:, :cut])[:seen]])
 
     @torch.no_grad()

@@ -1,11 +1,15 @@
 """The outcome of one check, and what the checks share."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from seqexp.errors import SeqexpError
 
@@ -27,11 +31,16 @@ class Finding:
 
 
 def measure(
-    promise: str, claim: str, gaps: Callable[[], Iterable[float]], tolerance: float = 1e-5
+    promise: str,
+    claim: str,
+    gaps: Callable[[], Iterable[float]],
+    tolerance: float = 1e-5,
+    dropout: bool = False,
 ) -> Finding:
     """The largest of the gaps. A component that raises has broken the claim too."""
     try:
-        return Finding(promise, claim, max(gaps()), tolerance)
+        with plain_pytorch(dropout):
+            return Finding(promise, claim, max(gaps()), tolerance)
     except SeqexpError:
         raise
     except Exception as error:
@@ -61,8 +70,10 @@ def perturb(module: nn.Module, noise: float = 1.0) -> None:
     Shrinking keeps a weight's sign and keeps it below 1, on which a decay may depend.
     """
     random = torch.Generator().manual_seed(0)
-    for parameter in module.parameters():
-        if parameter.requires_grad and parameter.numel():
+    for name, parameter in module.named_parameters():
+        # A spectral norm keeps estimates that belong to the weights as they are.
+        normed = "parametrizations." in name or name.endswith("_orig")
+        if parameter.requires_grad and not (normed or is_lazy(parameter)) and parameter.numel():
             scale = 0.3 / math.sqrt(parameter[0].numel() if parameter.ndim > 1 else 1)
             drawn = torch.randn(parameter.shape, generator=random) * scale * noise
             factor = 1 - torch.rand(parameter.shape, generator=random) / 2
@@ -70,12 +81,28 @@ def perturb(module: nn.Module, noise: float = 1.0) -> None:
             parameter.copy_(torch.where(small, parameter + drawn, parameter * factor))
 
 
-def without_global_dropout(module: nn.Module) -> None:
-    """Switch off PyTorch's own dropout, whose masks depend on the shape of the batch."""
+@contextmanager
+def plain_pytorch(dropout: bool = False) -> Iterator[None]:
+    """Without the compiler, which so many shapes would exhaust, and without PyTorch's `dropout`.
+
+    Its masks depend on the shape of the batch, which the promises allow.
+    """
+    attention = nn.functional.scaled_dot_product_attention
+
+    def attend(*arguments: Any, dropout_p: float = 0.0, **rest: Any) -> Tensor:
+        return attention(*arguments[:4], *[0.0] * len(arguments[4:5]), *arguments[5:], **rest)
+
+    names = ("dropout", "dropout1d", "dropout2d", "alpha_dropout")
+    plain: dict[str, Any] = dict.fromkeys(names, lambda input, *_, **__: input)
+    patches = patch.multiple(nn.functional, scaled_dot_product_attention=attend, **plain)
+    with torch.compiler.set_stance("force_eager"), nullcontext() if dropout else patches:
+        yield
+
+
+def without_builtin_dropout(module: nn.Module) -> None:
+    """Switch off the dropout within PyTorch's recurrences, which `plain_pytorch` cannot reach."""
     for part in module.modules():
-        if isinstance(part, nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.AlphaDropout):
-            part.p = 0.0
-        elif isinstance(part, nn.RNNBase | nn.MultiheadAttention):
+        if isinstance(part, nn.RNNBase):
             part.dropout = 0.0
 
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 
 import numpy as np
 import torch
@@ -21,7 +23,7 @@ from seqexp.checks.finding import (
     measure,
     perturb,
     relative_gap,
-    without_global_dropout,
+    without_builtin_dropout,
 )
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
@@ -43,7 +45,7 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
         task = experiment.build_task(codec)
         perturb(task)
         if not global_dropout:
-            without_global_dropout(task)
+            without_builtin_dropout(task)
         return task
 
     whole = Padded(batch_size=_ROWS)
@@ -73,20 +75,27 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
         claim = "joined text has the same loss in windows as whole"
         yield measure("invariance", claim, lambda: _joined_gaps(fresh(), corpus, window))
 
-    plain = _step(TrainingPass, fresh(), corpus, whole)
-    gap = max(map(relative_gap, plain, _step(_Refilling, fresh(), corpus, whole)))
-    yield Finding("invariance", "padding changes no loss, gradient or statistic", gap)
+    @cache
+    def plain() -> list[list[Tensor]]:
+        return _step(TrainingPass, fresh(), corpus, whole)
 
-    gap = relative_gap(plain[0], _step(TrainingPass, fresh(), corpus, whole, parts=3)[0])
-    yield Finding("scale", "a step in parts has the gradient of the whole step", gap, 1e-4)
+    def against(kind: type[TrainingPass], parts: int = 1) -> Iterator[float]:
+        gaps = map(relative_gap, plain(), _step(kind, fresh(), corpus, whole, parts))
+        return gaps if parts == 1 else islice(gaps, 1)
 
-    gap = max(map(relative_gap, plain, _step(TrainingPass, fresh(), corpus, whole)))
-    yield Finding("reproducibility", "the same seed gives the same gradient", gap, 0.0)
+    claim = "padding changes no loss, gradient or statistic"
+    yield measure("invariance", claim, lambda: against(_Refilling))
+    claim = "a step in parts has the gradient of the whole step"
+    yield measure("scale", claim, lambda: against(TrainingPass, parts=3), 1e-4)
+    claim = "the same seed gives the same gradient"
+    yield measure("reproducibility", claim, lambda: against(TrainingPass), 0.0)
 
     if windows and isinstance(task, SequenceTask):
         chunked = Chunked(batch_size=_ROWS, window=window)
         claim = "in training, windows see the noise that the whole saw"
-        yield measure("invariance", claim, lambda: [_two_pass_gap(fresh(True), corpus, chunked)])
+        yield measure(
+            "invariance", claim, lambda: [_two_pass_gap(fresh(True), corpus, chunked)], dropout=True
+        )
 
 
 def _spread(losses: list[float]) -> float:

@@ -21,14 +21,19 @@ def main(arguments: list[str]) -> int:
     from seqexp.config.assembly import assemble
     from seqexp.config.components import is_built_in
     from seqexp.data.cache import prepare
+    from seqexp.training.evaluation import view
 
     experiment = assemble(config)
     data = prepare(experiment.reader)
     sample = data.splits["train"].head(_SEQUENCES)
     size = input_size_of(experiment, data.codec)
-    longest = max(int(corpus.lengths.max()) for corpus in data.splits.values())
+    strategy, task = experiment.strategy, experiment.task.func
+    seen = (view(c, data.codec, strategy, task) for c in data.splits.values())  # type: ignore[arg-type]
+    longest = max(int(corpus.lengths.max()) for corpus in seen)
     checks = {
-        "model": check_backbone(experiment.backbone, window_of(experiment), size, longest),
+        "model": check_backbone(
+            experiment.backbone, window_of(experiment), size, longest, strategy.windowed
+        ),
         "task": check_task(experiment, data.codec, sample),
         "dataset": check_reader(experiment.reader, data),
     }

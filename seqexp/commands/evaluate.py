@@ -74,4 +74,4 @@ def _data(trained: "Trained", run: Path, other_root: bool) -> "Data":
         return prepare(reader, trained.codec)
     settings = (directory.read_config()["dataset"], trained.experiment.config["dataset"])
     before, now = ({**each, "root": None} for each in settings)
-    return reopen(reader, trained.checkpoint["codec"], then, before == now)
+    return reopen(reader, trained.checkpoint["codec"], then, before == now)[0]

@@ -8,7 +8,8 @@ import copy
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -118,4 +119,12 @@ def _stored(*folders: Path) -> list[Config]:
 @lru_cache(maxsize=4096)
 def _read(folder: Path, modified: int) -> Config:
     """Each job of a sweep looks at all the others."""
-    return RunDirectory(folder).read_config()
+    run = RunDirectory(folder)
+    config = run.read_config()
+    # A key that the run's command deleted is not newer than the run.
+    with suppress(SeqexpError, KeyError, TypeError):
+        for override in run.read_json(run.environment)["overrides"]:
+            if override.startswith("~") and "." in (key := override[1:].partition("=")[0]):
+                *above, name = key.split(".")
+                reduce(getitem, above, config)[name] = None
+    return config

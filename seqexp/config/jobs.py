@@ -5,8 +5,10 @@ import logging
 import math
 import os
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,12 +24,13 @@ from seqexp.config.settings import settle
 from seqexp.console import FAILED, INTERRUPTED, leads, start_logging
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory
-from seqexp.training.interruption import Interrupted
+from seqexp.training.interruption import SIGNALS, Interrupted
 
 log = logging.getLogger(__name__)
 
 # Jobs may run in other processes or on other machines, so each leaves its outcome in this folder.
 _OUTCOMES = ".outcomes"
+_SIGNAL = "signal"
 
 
 def job(composed: DictConfig) -> float:
@@ -83,7 +86,8 @@ def sweep_job(composed: DictConfig, hydra: HydraConf) -> float:
     path, overrides, config = Path(hydra.runtime.output_dir), list(hydra.overrides.task), None
     try:
         config = settle(composed, hydra)
-        result = train(config, path, overrides, in_sweep=True)
+        with _listening(hydra) as stopped:
+            result = stopped or train(config, path, overrides, in_sweep=True)
     except Exception as error:
         known = isinstance(error, SeqexpError)
         result = {"status": "failed", "error": str(error) if known else repr(error)}
@@ -103,6 +107,39 @@ def sweep_job(composed: DictConfig, hydra: HydraConf) -> float:
     if Sweep.folder is not None and result.get("interrupted_by", "").startswith("SIG"):
         raise Interrupted(result["interrupted_by"])
     return objective(result, hydra)
+
+
+def _under_joblib(hydra: HydraConf) -> bool:
+    return "joblib" in hydra.launcher._target_
+
+
+@contextmanager
+def _listening(hydra: HydraConf) -> Iterator[dict[str, Any] | None]:
+    """Take the signal that joblib's driver got. Gives a result if it came before this job."""
+    file, done = Path(hydra.sweep.dir) / _OUTCOMES / _SIGNAL, threading.Event()
+    if not _under_joblib(hydra) or Sweep.folder is not None:
+        yield None
+        return
+
+    def relay() -> None:
+        while not done.wait(0.2):
+            # Until the run has begun, the signal would be ignored.
+            if file.exists() and signal.getsignal(signal.SIGTERM) is not _ignore:
+                os.kill(os.getpid(), signal.Signals[file.read_text()])
+                return
+
+    # Between jobs a worker must outlive a signal, or joblib would kill the others at once.
+    for number in SIGNALS:
+        signal.signal(number, _ignore)
+    threading.Thread(target=relay, daemon=True).start()
+    try:
+        yield {"status": "interrupted"} if file.exists() else None
+    finally:
+        done.set()
+
+
+def _ignore(*_: object) -> None:
+    """Unlike SIG_IGN, which a run respects, this gives way to the run's own handler."""
 
 
 def outcomes_in(sweep: Path) -> list[dict[str, Any]]:
@@ -134,3 +171,17 @@ class Sweep(Callback):
             raise SystemExit(FAILED)
         Sweep.folder = Path(config.hydra.sweep.dir)
         shutil.rmtree(Sweep.folder / _OUTCOMES, ignore_errors=True)
+        if _under_joblib(config.hydra):
+            self._relay_signals(Sweep.folder / _OUTCOMES / _SIGNAL)
+
+    def _relay_signals(self, file: Path) -> None:
+        """joblib answers an exception by killing its workers, which must first save their runs."""
+
+        def relay(number: int, _: object) -> None:
+            if number == signal.SIGINT and file.exists():
+                raise Interrupted("SIGINT")
+            write_text(file, signal.Signals(number).name)
+
+        for number in SIGNALS:
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, relay)

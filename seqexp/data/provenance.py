@@ -62,8 +62,8 @@ class Provenance:
 
 def reopen(
     reader: Reader, codec: Mapping[str, Any], then: Provenance, same_settings: bool = True
-) -> Data:
-    """A run's own data, or a refusal that says what differs.
+) -> tuple[Data, Provenance]:
+    """A run's own data with its record from now on, or a refusal that says what differs.
 
     The same files and settings can give other arrays, on another CPU or after a correction to
     seqexp. The run goes on with those if each split still has the same sequences, and is told.
@@ -74,24 +74,29 @@ def reopen(
     """
     sources = Sources.of(reader)
     same_input = same_settings and sources.contents == then.source
-    if same_input and (data := find_cached(reader, sources, then.fingerprint)):
-        return data
-    data = prepare_again(reader, sources, reader.codec_type(**codec))
-    # The codec may have gained fields since, and the notes of fitting it are not made again.
-    if fingerprint_of({**data.store.about, "codec": codec}) == then.fingerprint:
-        return replace(data, notes=then.notes or data.notes)
-
+    # Format 1 did not record a user's code, so only reading the files again shows an edit.
+    edited = users_code(reader) != (then.code or [])
+    data = find_cached(reader, sources, then.fingerprint) if same_input and not edited else None
+    data = data or prepare_again(reader, sources, reader.codec_type(**codec))
+    # The notes of fitting the codec are not made again, and the codec may have gained fields.
+    data = replace(data, notes=then.notes or data.notes)
     now = Provenance.of(reader, data)
+    if fingerprint_of({**data.store.about, "codec": codec}) == then.fingerprint:
+        # Cached arrays may be older than the reader's corrections.
+        return data, replace(now, version=then.version)
+
     corrections = [text for version, text in reader.corrections.items() if version > then.version]
     sequences = list(_other_sequences(then, now))
     values = list(dict.fromkeys(_other_values(then, now, bool(corrections) or not same_input)))
-    edited = then.code not in (None, now.code)
+    # Without a record of the columns, a difference is at least no rounding if none holds floats.
+    if not (then.checksums or now.samples or corrections):
+        values = ["some values"]
     if not same_settings:
         cause = "It is read with other settings."
     elif not same_input:
         cause = "Its files have other contents."
     elif edited:
-        cause = "The code of its reader or codec has been edited."
+        cause = "The code of its reader or codec has been edited, or may have been."
     elif corrections:
         cause = f"Its files are the same, but its reader has changed. {' '.join(corrections)}"
     else:
@@ -109,9 +114,10 @@ def reopen(
     elif not then.checksums:
         log.warning(
             "The run's data has the same files and sizes as before, but not the same bits. "
-            "Rounding on another CPU does that. This run is too old to have recorded more."
+            "Rounding on another CPU does that%s. This run is too old to have recorded more.",
+            ", and so does an edit to your reader" * edited,
         )
-    return replace(data, notes=then.notes or data.notes)
+    return data, now
 
 
 def _other_sequences(then: Provenance, now: Provenance) -> Iterator[str]:

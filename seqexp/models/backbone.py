@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 _own_losses: list[list[Tensor]] = []
 """A list for each open block. `torch.compile` could not trace a context variable."""
@@ -85,3 +86,13 @@ def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     kind = like.device.type
     active = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     return torch.autocast(kind, enabled=False) if active else nullcontext()
+
+
+@contextmanager
+def keeping_buffers(model: nn.Module) -> Iterator[None]:
+    """Undo what a trial pass does to buffers, such as a norm's running statistics."""
+    before = {name: buffer.clone() for name, buffer in model.named_buffers() if not is_lazy(buffer)}
+    yield
+    for name, values in before.items():
+        if (buffer := model.get_buffer(name)).shape == values.shape:
+            buffer.data.copy_(values)

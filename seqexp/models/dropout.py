@@ -20,8 +20,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.random import fork_rng
 
 from seqexp.errors import SeqexpError
+from seqexp.models.backbone import keeping_buffers
 
 _MASKS = 1 << 18
 """The number of different masks, and the most units that one of them covers."""
@@ -96,7 +98,7 @@ def replaying() -> Iterator[None]:
     """Around a forward and its backward pass, so that activation checkpoints get the same masks.
 
     A checkpoint restores PyTorch's generator before it recomputes. So each call draws a ticket
-    from that generator, and one that draws a known ticket is a repetition of the earlier call.
+    from that generator's state, and one that draws a known ticket repeats the earlier call.
     """
     # A compiled checkpoint replays its graph, so the count of calls may advance just once.
     dynamo, switch = sys.modules.get("torch._dynamo.config"), _ONCE_UNDER_CHECKPOINT
@@ -131,20 +133,15 @@ def find_layouts(
         return []
     width, half = max(2, width), max(1, width // 2)
     trials: list[list[torch.Size]] = [[], [], []]
-    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
     gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
     # Asking for the stance would import the compiler, which takes seconds.
     compiled = "torch._dynamo" in sys.modules
     eager: Any = torch.compiler.set_stance("force_eager") if compiled else nullcontext()
     # A model that takes only some widths has the usual layouts. Its real steps show any error.
-    with eager, torch.no_grad(), torch.random.fork_rng(gpus), suppress(Exception):
+    with eager, keeping_buffers(model), torch.no_grad(), fork_rng(gpus), suppress(Exception):
         for shapes, size in zip(trials, [(1, half), (2, half), (1, width)], strict=True):
             with _setting(shapes=shapes, tickets=None):
                 forward(*size)
-    for name, before in buffers.items():
-        if (buffer := model.get_buffer(name)).shape == before.shape:
-            buffer.data.copy_(before)
-
     layouts = []
     for base, taller, wider in zip(*trials, strict=False):
         rows, time = (_differing(base, other) for other in (taller, wider))
@@ -190,10 +187,18 @@ def _this_call(x: Tensor) -> _Call | None:
     if torch.compiler.is_compiling():
         _noise.compiled = True
         return _next_call(x)
-    ticket = int(torch.randint(1 << 62, (), device="cpu"))
+    ticket = _draw_ticket()
     if ticket not in _noise.tickets:
         _noise.tickets[ticket] = _next_call(x)
     return _noise.tickets[ticket]
+
+
+def _draw_ticket() -> int:
+    """Count in the seed that the generator's state begins with, on which no draw depends."""
+    state = torch.get_rng_state()
+    state.numpy()[:8].view(np.uint64)[:] += np.uint64(1)
+    torch.set_rng_state(state)
+    return torch.initial_seed()
 
 
 def _next_call(x: Tensor) -> _Call | None:

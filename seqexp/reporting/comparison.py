@@ -135,7 +135,7 @@ def _comparison(jobs: list[Run], every: list[str], select: Sequence[str]) -> Com
     # A lone arm is named by what else the sweep varied, or by its strategy.
     keys = keys or [key for key in every if not key.startswith("dataset")] or ["batching"]
     arms, repeats = [], []
-    for same in _grouped(jobs, lambda job: format_values(job.settings, keys)):
+    for same in _grouped(jobs, lambda job: (format_values(job.settings, keys), job.joined)):
         by_age = sorted(same, key=lambda job: job.environment.started)
         latest = {job.seed: job for job in by_age}
         repeats += [job for job in same if job is not latest[job.seed]]

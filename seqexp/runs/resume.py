@@ -104,11 +104,13 @@ class Earlier:
         changes = allowed_changes(stored, config)
         # Only a checkpoint can tell whether another root holds the same data.
         unchecked = "dataset.root" in changes and not (last or best)
-        if finished and not unchecked and not changes.keys() & set(STOPPING):
+        more = changes.keys() & set(STOPPING)
+        if finished and not unchecked and not more:
             return cls(last, best, result, done=True)
         if last is None:
             # A kill between the first two saves leaves a best.pt that a new start makes again.
-            if finished or best is None or best["progress"]["epoch"] > 1:
+            ended = finished or result.keys() & {"steps", "finished_before"}
+            if ended or more or best is None or best["progress"]["epoch"] > 1:
                 again = f", or start from its weights with init_from={directory.path}" * bool(best)
                 raise SeqexpError(
                     f"{directory.path} holds a trained run, but no last.pt to go on from. Choose "

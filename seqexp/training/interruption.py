@@ -11,6 +11,7 @@ from typing import Any
 
 # Slurm warns with the signal that the job asks for: USR1 by custom, and USR2 under submitit.
 _NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+SIGNALS = [number for number in signal.Signals if number.name in _NAMES]
 
 
 class Interrupted(KeyboardInterrupt):
@@ -28,8 +29,8 @@ class Interruption:
 
     def __enter__(self) -> "Interruption":
         if threading.current_thread() is threading.main_thread():
-            for number in signal.Signals:
-                if number.name in _NAMES and signal.getsignal(number) is not signal.SIG_IGN:
+            for number in SIGNALS:
+                if signal.getsignal(number) is not signal.SIG_IGN:
                     self._handlers[number] = signal.signal(number, self._note)
         return self
 

@@ -3,6 +3,7 @@
 import logging
 import math
 from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from seqexp.batching.plan import Rows
 from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data, prepare
 from seqexp.data.corpus import Corpus
-from seqexp.data.provenance import reopen
+from seqexp.data.provenance import Provenance, reopen
 from seqexp.errors import SeqexpError
 from seqexp.metrics import summarise
 from seqexp.runs.checkpoints import Checkpoints, provenance, weights_sha256
@@ -95,15 +96,17 @@ class _Run:
     def _go_on(self) -> None:
         experiment, earlier = self.experiment, self.earlier
         if stored := earlier.last or earlier.best:
-            data = reopen(experiment.reader, stored["codec"], provenance(stored, self.directory))
+            then = provenance(stored, self.directory)
+            data, record = reopen(experiment.reader, stored["codec"], then)
         if earlier.done:
             summary = describe_result(earlier.result)
             log.info("%s is finished already.\n%s", self.directory.path, summary)
         elif earlier.last:
-            self._train_and_test(data, experiment.rebuild_task(data.codec, earlier.last))
+            self._train_and_test(data, record, experiment.rebuild_task(data.codec, earlier.last))
         else:
             self._take_over()
-            self._train_and_test(*self._begin())
+            data, task = self._begin()
+            self._train_and_test(data, Provenance.of(experiment.reader, data), task)
 
     def _take_over(self) -> None:
         """From here on the directory describes this command. Should it be killed, this stays."""
@@ -144,7 +147,7 @@ class _Run:
         if self.world.leads:
             self.directory.write_json(self.directory.result, self.result)
 
-    def _train_and_test(self, data: Data, task: Task) -> None:
+    def _train_and_test(self, data: Data, record: Provenance, task: Task) -> None:
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
         reset_peak(self.machine.device)
         freeze(task.to(self.machine.device), experiment.freeze)
@@ -153,6 +156,7 @@ class _Run:
             self.directory if world.leads else None, experiment.trainer.epochs, experiment.logger
         )
         trainer = Trainer(experiment, data, task, self.machine, self.checkpoints, journal)
+        trainer.provenance = asdict(record)
         if checkpoint is not None:
             trainer.restore(checkpoint)
             log.info("Resuming after step %d.", trainer.progress.steps)
@@ -238,6 +242,8 @@ def check_and_describe(
     log.info("%s", describe_data(data, notes))
     if view(train, data.codec, strategy, task) is not train:
         log.info("The lines are joined into running text (batching.join=false keeps them apart).")
+    elif data.codec.running and strategy.joined_lanes():
+        log.info("The lines are kept apart, since the task does not set joins = True.")
     parameters = sum(parameter.numel() for parameter in task.parameters())
     choices = " ".join(f"{group}={name}" for group, name in experiment.config["choices"].items())
     processes = f", in {machine.world.size} processes" if machine.world.size > 1 else ""

@@ -18,7 +18,7 @@ from seqexp.batching.collate import collate
 from seqexp.batching.plan import Plan, Rows
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, State, map_state, own_losses, reset
+from seqexp.models.backbone import Backbone, State, keeping_buffers, map_state, own_losses, reset
 from seqexp.models.dropout import Dropout, Layout, find_layouts, keyed, keyed_at, replaying
 from seqexp.tasks.task import SequenceTask, Task, TokenTask
 from seqexp.training.device import Machine
@@ -317,10 +317,8 @@ def largest_step(plan: Plan) -> Rows:
 def try_largest_step(run: TrainingPass) -> None:
     """Run it backwards with room set aside for the optimiser. The caller clears the gradient."""
     task = run.task
-    buffers = [buffer.clone() for buffer in task.buffers()]
     moments = [torch.empty_like(p) for p in task.parameters() if p.requires_grad for _ in range(2)]
-    for part in run.machine.parts(largest_step(run.plan)):
-        run.backward(part)
+    with keeping_buffers(task):
+        for part in run.machine.parts(largest_step(run.plan)):
+            run.backward(part)
     del moments
-    for buffer, before in zip(task.buffers(), buffers, strict=True):
-        buffer.copy_(before)

@@ -9,7 +9,6 @@ import torch
 
 from seqexp.batching.placement import resident_fields
 from seqexp.data.cache import Data
-from seqexp.data.provenance import Provenance
 from seqexp.errors import SeqexpError
 from seqexp.randomness import derive
 from seqexp.runs.checkpoints import Checkpoints
@@ -45,7 +44,8 @@ class Trainer:
         self.progress, self.rate = Progress(), 0.0
         self._lanes: list[dict[str, Any]] = []
         self._resident = resident_fields(self.corpus, machine.device)
-        self._provenance = asdict(Provenance.of(experiment.reader, data))
+        self.provenance: dict[str, Any] = {}
+        """The record of the data, for the checkpoints."""
         self._saved_at = time.monotonic()
 
     def train(self, interruption: Interruption) -> bool:
@@ -151,7 +151,7 @@ class Trainer:
         return {
             "weights": self.task.state_dict(),
             "codec": asdict(self.data.codec),
-            "data": self._provenance,
+            "data": self.provenance,
             "joins": self.task.joins,
             "progress": asdict(self.progress),
         }

@@ -364,10 +364,64 @@ class TableOfPositions(Base):
 
     def __init__(self, input_size, **_):
         super().__init__(input_size)
-        self.places = nn.Embedding(64, SIZE)
+        self.places = nn.Embedding(600, SIZE)
 
     def forward(self, x, lengths, state=None):
         return self.embed(x) + self.places(torch.arange(x.shape[1])), lengths, None
+
+
+@breaks(LOOK_AHEAD)
+class PeeksLateWithinItsLimit(TableOfPositions):
+    def forward(self, x, lengths, state=None):
+        y = super().forward(x, lengths)[0] * real(x, lengths)
+        ahead = functional.pad(y, (0, 0, -1, 1)) * (torch.arange(x.shape[1]) > 400)[:, None]
+        return y + ahead, lengths, None
+
+
+class CarriesItsPlaceInATable(Positions):
+    def forward(self, x, lengths, state=None):
+        y, lengths, state = super().forward(x, lengths, state)
+        return y * torch.ones(4096)[state - 1, None, None], lengths, state
+
+
+@breaks(ALONE)
+class SortsItsRowsAndLeavesThemSo(Recurrent):
+    def forward(self, x, lengths, state=None):
+        return super().forward(x[lengths.argsort(descending=True, stable=True)], lengths, state)
+
+
+@breaks(PADDING)
+class AveragesItsOwnLossOverPadding(Recurrent):
+    """As a mixture of experts may, when it balances its load."""
+
+    def forward(self, x, lengths, state=None):
+        y, lengths, state = super().forward(x, lengths, state)
+        self.add_loss(y.square().mean().expand(y.shape[:2]), lengths)
+        return y, lengths, state
+
+
+@sound
+class FunctionalDropout(Attention):
+    def forward(self, x, lengths, state=None):
+        x, p = self.embed(x)[:, None], 0.2 * self.training
+        y = functional.scaled_dot_product_attention(x, x, x, dropout_p=p, is_causal=True)
+        return functional.dropout(y[:, 0], p), lengths, None
+
+
+@sound
+class SpectralNorm(Recurrent):
+    def __init__(self, input_size, **_):
+        super().__init__(input_size)
+        nn.utils.parametrizations.spectral_norm(self.embed)
+
+
+@sound
+class DropoutInChunks(Convolution):
+    """Its masks depend on the window, which matters only to a whole-sequence loss."""
+
+    def forward(self, x, lengths, state=None):
+        y, lengths, state = super().forward(x, lengths, state)
+        return torch.cat([self.dropout(part) for part in y.split(100, dim=1)], 1), lengths, state
 
 
 @sound

@@ -3,13 +3,15 @@ import pytest
 from seqexp.checks.backbone import check_backbone
 from tests.checks import gallery
 
+LONGEST = "it takes the run's longest sequence"
+
 
 def name(value):
     return getattr(value, "__name__", "")
 
 
-def broken(kind):
-    return {f.claim: f.gap for f in check_backbone(kind, window=8) if not f.holds}
+def broken(kind, **run):
+    return {f.claim: f.gap for f in check_backbone(kind, window=8, **run) if not f.holds}
 
 
 @pytest.mark.parametrize(("kind", "claim"), gallery.FAULTY.items(), ids=name)
@@ -22,8 +24,12 @@ def test_a_sound_model_passes(kind):
     assert broken(kind) == {}
 
 
-def test_a_limit_on_the_length_is_said_and_must_cover_the_data(caplog):
-    list(check_backbone(gallery.TableOfPositions, window=8, longest=60))
-    assert "so it is checked on 60" in caplog.text
-    with pytest.raises(IndexError):
-        list(check_backbone(gallery.TableOfPositions, window=8, longest=65))
+def test_a_limit_on_the_length_is_found_and_must_cover_the_data(caplog):
+    assert broken(gallery.TableOfPositions, longest=600) == {}
+    assert "so it is checked on 592" in caplog.text
+    assert list(broken(gallery.TableOfPositions, longest=601)) == [LONGEST]
+
+
+def test_a_limit_on_carried_positions_must_cover_a_joined_lane():
+    assert broken(gallery.CarriesItsPlaceInATable, longest=4096, windowed=True) == {}
+    assert list(broken(gallery.CarriesItsPlaceInATable, longest=4097, windowed=True)) == [LONGEST]

@@ -246,3 +246,14 @@ def test_a_fault_that_only_joined_text_shows(own):
     assert broken(own("check", *arguments).out) == {}
     out = own("check", *arguments, "batching=stateful").out
     assert list(broken(out)) == ["joined text has the same loss in windows as whole"]
+
+
+def test_a_run_notices_an_edit_to_its_reader_although_its_cache_is_there(own, tmp_path):
+    arguments = ["--config-dir=conf", "dataset=bits", "trainer.epochs=1", "hydra.run.dir=run"]
+    own(*arguments)
+    (tmp_path / "mine.py").write_text(OWN_CODE + "# This changes no array.")
+    del sys.modules["mine"]
+    assert own(*arguments).code == 0
+    (tmp_path / "mine.py").write_text(OWN_CODE.replace("bits.cumsum()", "bits.cumsum() / 2"))
+    del sys.modules["mine"]
+    assert "has been edited" in own(*arguments).err

@@ -136,3 +136,16 @@ def test_under_submitit_a_signal_ends_in_a_report(victim, number, code, tmp_path
     assert "Traceback" not in console
     assert "Repeat with hydra.sweep.dir=s" in console
     assert (tmp_path / "s" / "report" / "index.html").exists()
+
+
+def test_under_joblib_a_signal_lets_the_running_jobs_save_and_starts_no_more(tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    settings = ["trainer.log_every=1", "trainer.epochs=9999", "trainer.patience=null"]
+    sweep = ["seed=0,1,2", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=s"]
+    process = start(["-m", *harness.arguments("ptb", *settings, *sweep)], tmp_path)
+    for seed in (0, 1):
+        wait_for_step(process, tmp_path, f"s/*seed{seed}*", 2)
+    process.terminate()
+    assert process.wait() == 75
+    assert [r["interrupted_by"] for r in results(tmp_path / "s").values()] == ["SIGTERM"] * 2
+    assert "3 of 3 jobs did not finish" in (tmp_path / "console.txt").read_text()

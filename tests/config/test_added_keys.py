@@ -89,3 +89,10 @@ def test_a_report_does_not_part_seeds_by_a_key_that_is_off(cli, upgrade):
     upgrade()
     cli(*arguments, "seed=1", "hydra.run.dir=runs/1")
     assert "sparkle" not in cli("report", "runs").out
+
+
+def test_a_key_that_a_command_deleted_is_not_a_newer_one(cli):
+    arguments = ["-m", *harness.arguments("ptb", "trainer.max_steps=2"), "hydra.sweep.dir=s"]
+    cli(*arguments, "~optim.clip")
+    assert "is finished already" not in cli(*arguments).err
+    assert {stored(job)[0]["optim"].get("clip") for job in Path("s").glob("ptb-*")} == {None, 1}

@@ -107,3 +107,14 @@ def test_one_changed_number_in_a_file_is_refused_and_another_line_ending_is_not(
     file.write_text(text.replace("50,451,3.5,", "50,451,3.5001,"))
     with pytest.raises(SeqexpError, match=r"files have other contents.*values in"):
         go_on(3)
+
+
+def test_cached_arrays_that_a_resume_used_stay_older_than_the_correction(
+    stopped, tmp_path, monkeypatch, caplog
+):
+    correct(monkeypatch)
+    change_features(monkeypatch, lambda values: values + 0.5)
+    train(stopped, "trainer.max_steps=3")
+    shutil.rmtree(tmp_path / "cache")
+    train(stopped, "trainer.max_steps=4")
+    assert "Energies are larger." in caplog.text

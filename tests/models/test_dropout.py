@@ -11,7 +11,7 @@ import seqexp
 from seqexp import Chunked, Padded
 from seqexp.checks.task import check_task
 from seqexp.data.cache import prepare
-from seqexp.models.dropout import Dropout, keyed
+from seqexp.models.dropout import Dropout, keyed, replaying
 from seqexp.tasks.lm import LanguageModel
 from seqexp.training.device import Machine
 from seqexp.training.step import Lanes, TrainingPass
@@ -153,3 +153,13 @@ def test_a_tensor_that_does_not_fit_the_batch_gets_plain_dropout(shape):
         dropped = torch.stack([Dropout(0.5)(torch.ones(shape)) for _ in range(40)])
     assert dropped.shape[1:] == shape
     assert dropped.unique().tolist() == [0, 2]
+
+
+def test_it_leaves_pytorchs_own_draws_as_they_were():
+    torch.manual_seed(0)
+    expected = torch.rand(2), torch.randn(3)
+    torch.manual_seed(0)
+    with replaying(), keyed(torch.arange(6).view(2, 3)):
+        for draws, draw in zip(expected, (torch.rand, torch.randn), strict=True):
+            Dropout(0.5)(torch.ones(2, 3, 4))
+            assert draw(len(draws)).equal(draws)

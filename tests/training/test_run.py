@@ -347,3 +347,12 @@ def test_running_out_of_cpu_memory_gets_advice(tmp_path, monkeypatch, allocate):
     with pytest.raises(SeqexpError, match=r"CPU ran out of memory\. trainer\.accumulate=2"):
         train(tmp_path)
     assert "ran out of memory" in json.loads((tmp_path / "result.json").read_text())["error"]
+
+
+def test_the_best_of_a_first_epoch_is_kept_once_the_run_has_ended(tmp_path):
+    train(tmp_path, "trainer.epochs=1")
+    train(tmp_path, "trainer.epochs=3", "trainer.max_time=0.001")
+    for name in ("last", "previous"):
+        (tmp_path / "checkpoints" / f"{name}.pt").unlink()
+    with pytest.raises(SeqexpError, match=r"no last\.pt"):
+        train(tmp_path, "trainer.epochs=3")
