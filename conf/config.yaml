@@ -1,8 +1,9 @@
 # A dataset writes only under `dataset`, and the other groups read its `suggests`. The order
-# matters: the dataset may override the task, and an experiment overrides everything.
+# matters: the dataset may override the task and the encoder, and an experiment overrides everything.
 defaults:
   - _self_
   - task: ctc
+  - encoder: null
   - dataset: tidigits
   - model: lstm
   - batching: bucketed
@@ -26,7 +27,7 @@ trainer:
   max_steps: null         # stop here; the schedule still spans all the epochs
   max_time: null          # seconds or HH:MM:SS, after which the run saves and exits
   patience: 10            # stop after this many epochs without a better validation
-  monitor: null           # the metric that picks the best checkpoint; null is the task's own
+  monitor: null           # the metric that picks the best checkpoint; null is the usual one
   accumulate: 1           # run each step in this many parts, to save memory
   checkpoint_every: null  # steps; a checkpoint also follows every epoch
   checkpoint_minutes: 10

@@ -8,15 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from seqexp import kinds, readers
     from seqexp.batching.batch import Batch
     from seqexp.batching.bucketed import Bucketed
     from seqexp.batching.chunked import Chunked
     from seqexp.batching.padded import Padded
     from seqexp.batching.sampler import BatchSampler
     from seqexp.batching.stateful import Stateful
-    from seqexp.data.codec import Codec, Record
+    from seqexp.data.codec import Codec
     from seqexp.data.corpus import Example
     from seqexp.data.reader import Reader
+    from seqexp.data.record import Record
     from seqexp.errors import SeqexpError
     from seqexp.library.carry import Carry
     from seqexp.library.corpus import corpus
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from seqexp.library.model import Model, load
     from seqexp.models.backbone import Backbone
     from seqexp.models.dropout import Dropout
+    from seqexp.tasks.encoders.encoder import Encoder
+    from seqexp.tasks.heads.head import SequenceHead, TokenHead
     from seqexp.tasks.task import SequenceTask, TokenTask
     from seqexp.training.loggers import Logger
 
@@ -37,6 +41,7 @@ __all__ = [
     "Chunked",
     "Codec",
     "Dropout",
+    "Encoder",
     "Example",
     "Loader",
     "Logger",
@@ -45,12 +50,16 @@ __all__ = [
     "Reader",
     "Record",
     "SeqexpError",
+    "SequenceHead",
     "SequenceTask",
     "Stateful",
+    "TokenHead",
     "TokenTask",
     "corpus",
     "fit",
+    "kinds",
     "load",
+    "readers",
 ]
 
 # Each is imported on first use, so that the command line answers at once.
@@ -63,16 +72,19 @@ _LAZY = {
     "Chunked": "batching.chunked",
     "Codec": "data.codec",
     "Dropout": "models.dropout",
+    "Encoder": "tasks.encoders.encoder",
     "Example": "data.corpus",
     "Loader": "library.loader",
     "Logger": "training.loggers",
     "Model": "library.model",
     "Padded": "batching.padded",
     "Reader": "data.reader",
-    "Record": "data.codec",
+    "Record": "data.record",
     "SeqexpError": "errors",
+    "SequenceHead": "tasks.heads.head",
     "SequenceTask": "tasks.task",
     "Stateful": "batching.stateful",
+    "TokenHead": "tasks.heads.head",
     "TokenTask": "tasks.task",
     "corpus": "library.corpus",
     "fit": "library.fit",
@@ -84,6 +96,8 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in ("kinds", "readers"):
+            return import_module(f"seqexp.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'seqexp' has no attribute {name!r}")
         return getattr(import_module(f"seqexp.{_LAZY[name]}"), name)

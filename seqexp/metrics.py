@@ -24,6 +24,9 @@ class Metric:
     Attributes:
         rate: It lies in 0 to 1, and is shown in percent.
         has_unit: It is in the data's unit, so it may be of any size.
+        of_the_data: It is the same whatever the model, so no difference is taken.
+        in_loss: It is a part of the loss, so it compares only between runs whose losses do.
+        decimals: How many a difference shows, if not as many as its size suggests.
     """
 
     columns: tuple[str, ...]
@@ -32,6 +35,9 @@ class Metric:
     higher_is_better: bool = False
     rate: bool = False
     has_unit: bool = False
+    of_the_data: bool = False
+    in_loss: bool = False
+    decimals: int | None = None
 
     def terms(self, table: Table) -> Sequence[np.ndarray]:
         return self.expand(*(np.asarray(table[name], np.float64) for name in self.columns))
@@ -74,9 +80,26 @@ def _r2(*sums: np.ndarray) -> np.ndarray:
     return 1 - _ratio(count * errors, count * squares - truth**2)
 
 
+def _f1(items: str) -> Metric:
+    columns = tuple(f"{items}_{which}" for which in ("right", "true", "predicted"))
+    return Metric(
+        columns,
+        lambda right, true, predicted: _ratio(2 * right, true + predicted),
+        higher_is_better=True,
+    )
+
+
 _METRICS = {
-    "loss_per_sequence": Metric(("loss",), expand=_counted),
-    "perplexity": Metric(("loss", "targets"), lambda *sums: np.exp(_ratio(*sums))),
+    "loss": Metric(("loss", "targets"), in_loss=True),
+    "move_loss": Metric(("move_loss", "targets"), in_loss=True),
+    "true_loss": Metric(("true_loss", "targets"), of_the_data=True),
+    "loss_per_sequence": Metric(("loss",), expand=_counted, in_loss=True),
+    "perplexity": Metric(
+        ("loss", "targets"), lambda *s: np.exp(_ratio(*s)), in_loss=True, decimals=2
+    ),
+    "span_f1": _f1("spans"),
+    "micro_f1": _f1("labels"),
+    "exact_match": Metric(("sets_right", "targets"), higher_is_better=True, rate=True),
     "accuracy": Metric(("correct", "labelled"), higher_is_better=True, rate=True),
     "qwk": Metric(("true_rank", "predicted_rank"), _qwk, _qwk_terms, higher_is_better=True),
     # These are no sums over sequences, so their columns hold `seqexp.pseudovalues`.

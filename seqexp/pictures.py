@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from seqexp.atomic import replacing
 
 if TYPE_CHECKING:
@@ -68,3 +70,9 @@ def caption(text: str, most: int) -> str:
     """A user's text on one line, cut to `most` characters."""
     line = " ".join(text.split())
     return line if len(line) <= most else line[: most - 1] + "…"
+
+
+def middling(lengths: np.ndarray) -> list[int]:
+    """A few sequences to draw, of middling length or a little more."""
+    order = np.argsort(lengths, kind="stable")
+    return list(dict.fromkeys(int(order[len(order) * share // 10]) for share in (8, 7, 6, 5)))

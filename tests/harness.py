@@ -2,7 +2,8 @@
 
 Each dataset has a module in tests/samples whose `write(folder)` makes a few dozen short sequences
 and returns the overrides that select them. Its optional `VARIANTS` maps names to further overrides
-that the contract tests cover too.
+that the contract tests cover too. Its optional `labels_for(task, folder)` gives the overrides under
+which its data has the labels that a task needs.
 """
 
 import copy
@@ -13,13 +14,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
-from seqexp.config.assembly import assemble, assemble_reader
-from seqexp.config.components import target
+from seqexp import SeqexpError
+from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose, parse_override
 from seqexp.config.settings import conf_folder
-from seqexp.tasks.task import Task
 
 SCRATCH = Path()  # conftest.py sets it
 REPOSITORY = Path(__file__).parents[1]
@@ -57,6 +55,13 @@ def sample(dataset):
     return (f"dataset={dataset}", *_sample_module(dataset).write(folder))
 
 
+@cache
+def labels_for(dataset, task):
+    sample(dataset)
+    write = getattr(_sample_module(dataset), "labels_for", lambda *_: [])
+    return write(task, SCRATCH / "samples" / dataset)
+
+
 def arguments(dataset, *overrides):
     """A command line for a tiny run. `overrides` win over the tiny settings."""
     settings = {**dict(item.split("=", 1) for item in sample(dataset)[1:])}
@@ -91,20 +96,29 @@ def subprocess_environment():
 
 @cache
 def cases():
-    """Name to `(dataset, *overrides)`: each dataset, its variants, and each remaining task."""
-    found, used, readers = {}, set(), {}
+    """Name to `(dataset, *overrides)`: each dataset and its variants, which cover every task."""
+    found, used = {}, set()
     for dataset in options("dataset"):
-        defaults = _compose((f"dataset={dataset}",))
-        readers[dataset] = assemble_reader(defaults)
-        used.add(f"task={defaults['choices']['task']}")
+        used.add(f"task={_compose((f'dataset={dataset}',))['choices']['task']}")
         found[dataset] = (dataset,)
         for name, overrides in getattr(_sample_module(dataset), "VARIANTS", {}).items():
             found[f"{dataset}-{name}"] = (dataset, *overrides)
             used.update(overrides)
-    for task in options("task"):
-        if f"task={task}" not in used:
-            section = yaml.safe_load((conf_folder() / "task" / f"{task}.yaml").read_text())
-            reads = target("task", section, Task).codec_type
-            dataset = next(d for d, r in readers.items() if issubclass(r.codec_type, reads))
-            found[f"{dataset}-{task}"] = (dataset, f"task={task}")
+    missing = {f"task={task}" for task in options("task")} - used
+    assert not missing, f"Add {missing} to the VARIANTS of a module in tests/samples."
     return found
+
+
+def suits(dataset, *choices):
+    """Whether seqexp accepts the pairing. It decides that without reading any data."""
+    config = copy.deepcopy(_compose((f"dataset={dataset}",)))
+    for choice in choices:
+        group, name = choice.split("=")
+        config[group], config["choices"][group] = _compose((choice,))[group], name
+    try:
+        assemble(config)
+    except SeqexpError as error:
+        if "does not have" not in str(error) and "an encoder of its own" not in str(error):
+            raise
+        return False
+    return True

@@ -17,8 +17,10 @@ dataset:
   min_count: 3          # rarer training words become <unk>
   max_vocabulary: null
   max_words: 100        # a longer sentence is divided into several
+  label_separator: null  # within a set of labels; null is the first of | ; , that occurs
   max_length: null      # drop training documents with more sentences...
   truncate: false       # ...or cut them to that length
   holdout: 0.1          # the share of the training sources that makes up a missing split
   suggests:
-    {hidden_size: 64, num_layers: 1, dropout: 0.2, lr: 0.005, epochs: 6, tokens_per_step: 160, window: 4}
+    {hidden_size: 64, num_layers: 1, dropout: 0.2, lr: 0.005, epochs: 6, tokens_per_step: 160, window: 4,
+     embedding_size: 64}

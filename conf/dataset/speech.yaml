@@ -6,7 +6,8 @@ defaults:
 dataset:
   _target_: seqexp.data.readers.speech.Speech
   root: null                # a manifest or a folder; null is the stand-in
-  columns: {path: null, text: null, id: null, speaker: null, split: null}  # null tries usual names
+  # null tries usual names. label is for task=classification and the like.
+  columns: {path: null, text: null, id: null, speaker: null, split: null, label: null}
   encoding: utf-8-sig       # of manifests
   unit: null                # word or char; null is word for digit corpora and char for the rest
   sample_rate: null         # resample to this; null is the lowest rate in the training split
@@ -17,6 +18,7 @@ dataset:
   lookahead: 12             # later frames stacked onto each token
   stride: 2                 # frames from one token to the next
   delay: 10                 # tokens that the model hears before it may answer; keep windows much longer
+  label_separator: null  # within a set of labels; null is the first of | ; , that occurs
   max_length: null          # drop training utterances with more tokens...
   max_label_length: null    # ...or with more labels
   holdout: 0.1              # the share of training speakers that makes up a missing split

@@ -26,6 +26,7 @@ dataset:
   time_format: null   # number, day_first, month_first, year_first, or a pattern such as %Y%m%d
   decimal: null       # point or comma; null takes the one that fits
   encoding: utf-8-sig
+  label_separator: null  # within a set of labels; null is the first of | ; , that occurs
   max_length: null    # drop training sequences with more rows...
   truncate: false     # ...or cut them to that length
   holdout: 0.1        # the share of training groups or ids that makes up a missing split

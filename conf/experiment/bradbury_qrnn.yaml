@@ -26,6 +26,7 @@ optim:
   lr: 105.0
   clip: 0.095238          # 10 / 105
   weight_decay: 1.905e-6  # 0.0002 / 105
+  decay_weights_only: false
   momentum: 0.0
   schedule: exponential
   decay: 0.95

@@ -7,3 +7,6 @@ schedule: cosine   # cosine, linear, constant or exponential, over the real toke
 warmup: 0.05       # the share of the run over which the rate rises from zero
 decay: 0.5         # exponential: the factor for each epoch...
 decay_after: 4     # ...after this many
+decay_weights_only: true  # no weight decay for biases, norms and what a backbone marks
+groups: null       # parts with their own lr or weight_decay, as in {encoder:{lr:2e-5}}
+ema: null          # such as 0.999: evaluate a moving average of the weights

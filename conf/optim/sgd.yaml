@@ -8,3 +8,6 @@ schedule: cosine
 warmup: 0.0
 decay: 0.5
 decay_after: 4
+decay_weights_only: true
+groups: null
+ema: null

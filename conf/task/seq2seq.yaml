@@ -1,5 +1,5 @@
 _target_: seqexp.tasks.seq2seq.Seq2Seq
-decoder_size: 64
+decoder_size: ${oc.select:dataset.suggests.decoder_size,64}
 attention_size: 64
 beam: 4                # 1 is greedy search
 labels_per_token: 1.0  # a transcript has at most this many labels for each input token

@@ -1,2 +1,3 @@
 _target_: seqexp.tasks.token_regression.TokenRegression
-embedding_size: 16  # of each categorical column, at most
+# Of a word, or at most of a categorical column.
+embedding_size: ${oc.select:dataset.suggests.embedding_size,16}

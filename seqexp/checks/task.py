@@ -51,7 +51,7 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
     whole = Padded(batch_size=_ROWS)
     window = window_of(experiment)
     others: list[Strategy] = [Padded(batch_size=1), Bucketed(batch_size=3)]
-    if windows := experiment.backbone.func.carries_state:  # type: ignore[attr-defined]
+    if windows := experiment.carries_state:
         others += [
             Chunked(batch_size=3, window=window),
             Stateful(batch_size=2, window=window, join=False),

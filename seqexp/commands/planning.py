@@ -5,8 +5,7 @@ from pathlib import Path
 
 from seqexp.batching.statistics import measure
 from seqexp.batching.strategy import Strategy
-from seqexp.config.assembly import assemble_reader, assemble_strategy
-from seqexp.config.components import target
+from seqexp.config.assembly import assemble_reader, assemble_strategy, task_type
 from seqexp.config.compose import compose
 from seqexp.data.cache import Data, prepare
 from seqexp.errors import SeqexpError
@@ -40,7 +39,7 @@ def compare_plans(overrides: list[str], config_dir: Path | None, out: Path | Non
     configs = {name: compose([*rest, f"batching={name}"], config_dir) for name in names}
     config = configs[names[0]]
     strategies = {name: assemble_strategy(config) for name, config in configs.items()}
-    task = target("task", config["task"], Task)
+    task = task_type(config)
     data = prepare(assemble_reader(config))
 
     layouts, remarks = [], []

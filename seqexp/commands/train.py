@@ -11,7 +11,7 @@ import yaml
 
 from seqexp.config.compose import compose, run_app
 from seqexp.config.jobs import Sweep, job, outcomes_in
-from seqexp.config.settings import GROUPS, conf_folder, first_line
+from seqexp.config.settings import GROUPS, OPTIONAL, conf_folder, first_line
 from seqexp.console import FAILED, INTERRUPTED, leads
 from seqexp.errors import SeqexpError
 from seqexp.training.interruption import Interrupted
@@ -110,10 +110,10 @@ def describe(arguments: list[str]) -> str:
     options, rest = parser.parse_known_args(arguments)
     folders = [conf_folder(), *filter(None, [options.config_dir])]
     choices = []
-    for group in (*GROUPS, "logger", "experiment"):
+    for group in (*GROUPS, *OPTIONAL, "experiment"):
         names = sorted({file.stem for folder in folders for file in folder.glob(f"{group}/*.yaml")})
         choices.append(fill(f"{group}: {', '.join(names)}", 96, subsequent_indent="    "))
-    chosen = [word.split(",")[0] for word in rest if word.partition("=")[0] in GROUPS]
+    chosen = [word.split(",")[0] for word in rest if word.partition("=")[0] in (*GROUPS, "encoder")]
     config = compose(chosen, options.config_dir)
     title = " ".join(f"{group}={name}" for group, name in config.pop("choices").items())
     keys = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=96)

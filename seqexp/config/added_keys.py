@@ -52,7 +52,9 @@ def _without_added(
 
     Those are seqexp's own defaults. A value that the user chose stays, and makes another run.
     """
-    given = tuple({override.lstrip("+").partition("=")[0] for override in overrides} - {*GROUPS})
+    given = tuple(
+        {override.lstrip("+").partition("=")[0] for override in overrides} - {*GROUPS, "encoder"}
+    )
     added = {names for old in earlier for names in _added(config, old)}
     config, overruled = copy.deepcopy(config), []
     for names in sorted(added, key=len, reverse=True):
@@ -85,6 +87,12 @@ def _added(config: Config, old: Config) -> Iterator[tuple[str, ...]]:
 
     with suppress(KeyError, TypeError):  # A damaged config is refused where it is resumed.
         others = [group for group in GROUPS if choice(config, group) != choice(old, group)]
+        # To have an encoder is a choice too.
+        others += (
+            ["choices", "encoder"]
+            if config["choices"].get("encoder") != old["choices"].get("encoder")
+            else ["choices"]
+        )
         yield from (names for names in within(config, old) if names[0] not in others)
 
 

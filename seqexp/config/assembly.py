@@ -1,7 +1,8 @@
 """Build an experiment from its config, refusing what cannot be right before any data is read."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,15 @@ import yaml
 from seqexp.batching.strategy import Strategy
 from seqexp.config.components import accepts, bind, build, checked, target
 from seqexp.config.settings import conf_folder
+from seqexp.data.kinds import Input
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.models.backbone import Backbone
 from seqexp.settings import Positive
-from seqexp.tasks.task import Task, TokenTask
+from seqexp.tasks.composed import Composed, task_around, usual_encoder
+from seqexp.tasks.encoders.encoder import Encoder
+from seqexp.tasks.heads.head import SequenceHead, TokenHead
+from seqexp.tasks.task import Objective, Task, TokenTask
 from seqexp.training.experiment import Experiment
 from seqexp.training.loggers import Logger
 from seqexp.training.optim import Optim
@@ -27,14 +32,13 @@ _SHARED_BATCHING_KEYS = ("window", "carry", "join", "buckets", "edges", "pad_to"
 
 
 def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experiment:
-    task, backbone = (
-        target("task", config["task"], Task),
-        target("model", config["model"], Backbone),
-    )
+    task, backbone = task_type(config), target("model", config["model"], Backbone)
+    encoder = config.get("encoder") and target("encoder", config["encoder"], Encoder)
     reader, strategy = assemble_reader(config), assemble_strategy(config)
-    _check_pairing(config["choices"], reader, strategy, task, backbone)
+    _check_pairing(config["choices"], reader, strategy, task, backbone, encoder)
     trainer = build("trainer", TrainerOptions, config["trainer"])
-    monitor = trainer.monitor or task.monitor
+    suggested = config["dataset"].get("suggests", {}).get("monitor")
+    monitor = trainer.monitor or (suggested if suggested in task.metrics else task.monitor)
     if monitor not in (known := ("loss", *task.metrics)):
         raise SeqexpError(
             f"trainer.monitor={monitor} is no metric here. {alternatives(monitor, known)}"
@@ -46,7 +50,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         reader=reader,
         strategy=strategy,
         backbone=bind("model", backbone, config["model"], later=1),
-        task=bind("task", task, config["task"], later=2),
+        task=_bind_task(config, task, encoder),
         optim=build("optim", target("optim", config["optim"], Optim), config["optim"]),
         trainer=trainer,
         monitor=monitor,
@@ -60,9 +64,32 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
     )
 
 
+def task_type(config: Mapping[str, Any]) -> type[Task]:
+    """The config's task, or that around the head which it names."""
+    kind = target("task", config["task"], Objective)
+    if not issubclass(kind, Task | TokenHead | SequenceHead):
+        raise SeqexpError(f"task._target_={config['task']['_target_']} must be a task or a head.")
+    return kind if issubclass(kind, Task) else task_around(kind)
+
+
+def _bind_task(
+    config: Mapping[str, Any], task: type[Task], encoder: type[Encoder] | None
+) -> partial[Task]:
+    if "encoder" in config["task"] and issubclass(task, Composed):
+        raise SeqexpError("Unknown key task.encoder. Choose one with encoder=NAME.")
+    keys = bind("task", target("task", config["task"], Objective), config["task"], later=2).keywords
+    if encoder is not None and issubclass(task, Composed):
+        keys["encoder"] = bind("encoder", encoder, config["encoder"], later=2)
+    return partial(task, **keys)
+
+
 def assemble_reader(config: Mapping[str, Any]) -> Reader:
+    """The reader, told which kind of target the task needs."""
     settings = {key: value for key, value in config["dataset"].items() if key != "suggests"}
-    return build("dataset", target("dataset", settings, Reader), settings)
+    reader: Reader = build("dataset", target("dataset", settings, Reader), settings)
+    if issubclass(task := task_type(config), Composed):
+        reader.aim_at(task.head_type.predicts)
+    return reader
 
 
 def assemble_strategy(config: Mapping[str, Any]) -> Strategy:
@@ -80,31 +107,66 @@ def _check_pairing(
     strategy: Strategy,
     task: type[Task],
     backbone: type[Backbone],
+    encoder: type[Encoder] | None,
 ) -> None:
-    chosen = {group: f"{group}={name}" for group, name in choices.items()}
-    if not issubclass(reader.codec_type, task.codec_type):
+    chosen = {"encoder": "The encoder"} | {
+        group: f"{group}={name}" for group, name in choices.items()
+    }
+    if lacking := _lacking(task, reader, encoder):
+        fitting = _options("task", lambda kind: not _lacking(kind, reader, None))
         raise SeqexpError(
-            f"{chosen['task']} cannot read the kind of data that {chosen['dataset']} holds. "
-            f"Use {' or '.join(_tasks_for(reader)) or 'a task written for it'}."
+            f"{chosen['task']} needs {lacking}, which {chosen['dataset']} does not have. Use "
+            f"{' or '.join(fitting) or 'a task written for it'}."
         )
-    if task.predicts_next and not backbone.causal:
-        raise SeqexpError(
-            f"{chosen['model']} looks ahead, so under {chosen['task']} it would see the very "
-            "tokens that it has to predict. Use model=lstm."
-        )
+    source = reader.codec_type.input_kind
+    if encoder is not None and issubclass(task, Composed):
+        if not accepts(task, "encoder"):
+            raise SeqexpError(f"{chosen['task']} has an encoder of its own. Set encoder=null.")
+        if not _reads(encoder, source):
+            fitting = _options("encoder", lambda kind: _reads(kind, source))
+            raise SeqexpError(
+                f"{chosen['encoder']} reads {encoder.reads.noun}, which {chosen['dataset']} does "
+                f"not have. Use {' or '.join([*fitting, 'encoder=null'])}."
+            )
     if task.joins and not issubclass(task, TokenTask):
         raise SeqexpError(
             f"{task.__name__} has a loss for each sequence, and joined text has no sequences. Set "
             "joins = False in it."
         )
-    if strategy.windowed and not backbone.carries_state:
-        raise SeqexpError(
-            f"{chosen['model']} needs each sequence whole, so it cannot carry state between the "
-            f"windows of {chosen['batching']}. Use batching=bucketed, or model=lstm."
-        )
+    parts: dict[str, Any] = {"model": backbone, "encoder": encoder or Encoder}
+    for group, part in parts.items():
+        other = "model=lstm" if group == "model" else "another encoder"
+        if task.predicts_next and not part.causal:
+            raise SeqexpError(
+                f"{chosen[group]} looks ahead, so under {chosen['task']} it would see the very "
+                f"tokens that it has to predict. Use {other}."
+            )
+        if strategy.windowed and not part.carries_state:
+            raise SeqexpError(
+                f"{chosen[group]} needs each sequence whole, so it cannot carry state between the "
+                f"windows of {chosen['batching']}. Use batching=bucketed, or {other}."
+            )
 
 
-def _tasks_for(reader: Reader) -> list[str]:
-    files = sorted((conf_folder() / "task").glob("*.yaml"))
-    tasks = {file.stem: target("task", yaml.safe_load(file.read_text()), Task) for file in files}
-    return [f"task={n}" for n, t in tasks.items() if issubclass(reader.codec_type, t.codec_type)]
+def _lacking(task: type[Task], reader: Reader, encoder: type[Encoder] | None) -> str | None:
+    """What the task needs and the data does not have, if anything."""
+    if not issubclass(reader.codec_type, task.codec_type):
+        return f"the kind of data that {task.codec_type.__name__} gives"
+    if not issubclass(task, Composed):
+        return None
+    source, own = reader.codec_type.input_kind, task.encoder_type
+    if task.head_type.predicts not in reader.offers():
+        return task.head_type.predicts.noun
+    if own is not None and not _reads(own, source):
+        return own.reads.noun
+    return None if encoder or usual_encoder(source) else "a kind of input that seqexp can encode"
+
+
+def _reads(encoder: type[Encoder], source: type[Input] | None) -> bool:
+    return source is not None and issubclass(source, encoder.reads)
+
+
+def _options(group: str, suits: Callable[[Any], bool]) -> list[str]:
+    files = sorted((conf_folder() / group).glob("*.yaml"))
+    kinds = {file.stem: target(group, yaml.safe_load(file.read_text()), object) for file in files}
+    return [f"{group}={name}" for name, kind in kinds.items() if suits(kind)]

@@ -9,7 +9,8 @@ from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar, get_type_hints
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -56,7 +57,7 @@ def bind(section: str, kind: type[T], config: Mapping[str, Any], later: int = 0)
         if key == "_target_":
             continue
         if key not in named and not takes_any:
-            known = [f"{section}.{name}" for name in named]
+            known = [f"{section}.{name}" for name in named if name != "encoder"]
             raise SeqexpError(
                 f"Unknown key {section}.{key}. {alternatives(f'{section}.{key}', known)}"
             )
@@ -99,6 +100,13 @@ def accepts(kind: type[Any], key: str) -> bool:
 def checked(key: str, value: Any, hint: Any) -> Any:
     if isinstance(hint, type) and is_dataclass(hint) and isinstance(value, Mapping):
         return build(key, hint, value)
+    for option in get_args(hint) if isinstance(hint, UnionType) else [hint]:
+        if (
+            get_origin(option) is dict
+            and is_dataclass(kind := get_args(option)[1])
+            and isinstance(value, Mapping)
+        ):
+            return {str(name): checked(f"{key}.{name}", own, kind) for name, own in value.items()}
     try:
         # The tuple lets one config apply to any hint, even to a class that has its own.
         valid = TypeAdapter(tuple[hint], config=_LOOSE).validate_python((value,))[0]

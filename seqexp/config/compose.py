@@ -20,14 +20,14 @@ from omegaconf import DictConfig, Node, OmegaConf
 
 from seqexp.config.added_keys import folder_in_sweep
 from seqexp.config.errors import short_errors
-from seqexp.config.settings import TOP_KEYS, check_keys, conf_folder, job_name, settle
+from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder, job_name, settle
 from seqexp.errors import SeqexpError
 
 # With none of these, the arguments are one run of the built-in configs.
 _BEYOND_ONE_RUN = ("-", "experiment=", "hydra.mode=", "hydra/")
 
 _VERBATIM = re.compile(
-    r"(init_from|task\.vectors|dataset\.root|dataset\.columns\.\w+|hydra\.(?:run|sweep)\.dir)=(.+)"
+    r"(init_from|(?:task|encoder)\.vectors|dataset\.root|dataset\.columns\.\w+|hydra\.(?:run|sweep)\.dir)=(.+)"
 )
 # The commas that separate a sweep's values are those outside square brackets.
 _BETWEEN_CHOICES = re.compile(r",(?![^\[]*\])")
@@ -138,6 +138,9 @@ def _job_name(*, _root_: DictConfig, _node_: Node) -> str:
 
 
 def quoted(argument: str, sweep: bool = False) -> str:
+    # Hydra takes no null for a group, but can delete it from the defaults.
+    if argument in [f"{group}=null" for group in OPTIONAL]:
+        return f"~{argument.removesuffix('=null')}"
     match = _VERBATIM.fullmatch(argument)
     if not match or match[2] == "null" or match[2][0] in "'\"" or "${" in match[2]:
         return argument

@@ -7,7 +7,7 @@ from typing import Any
 
 from seqexp.config.components import is_built_in
 from seqexp.config.compose import compose_over, parse_override
-from seqexp.config.settings import GROUPS, absolute_paths, built_in_defaults, check_shape
+from seqexp.config.settings import GROUPS, OPTIONAL, absolute_paths, built_in_defaults, check_shape
 from seqexp.errors import SeqexpError, some
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten
@@ -23,7 +23,9 @@ def read_saved(path: Path) -> dict[str, Any]:
     config = RunDirectory(path).read_config()
     try:
         check_shape({key: value for key, value in config.items() if key != "choices"})
-        if not isinstance(choices := config.get("choices"), dict) or set(choices) != set(GROUPS):
+        if not isinstance(choices := config.get("choices"), dict) or not choices.keys() >= {
+            *GROUPS
+        }:
             raise SeqexpError("choices is missing, or is not of the right shape.")
     except SeqexpError as error:
         raise SeqexpError(f"{path / 'config.yaml'} is not as seqexp wrote it. {error}") from error
@@ -35,8 +37,12 @@ def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
 
     A new step size replaces the saved one, whichever of the three keys that was.
     """
-    config, changes = copy.deepcopy(dict(saved)), dict(map(parse_override, overrides))
-    for key in changes.keys() & {*GROUPS, "trainer", "experiment"} - {"batching"}:
+    config = copy.deepcopy(dict(saved))
+    if any(override.startswith("logger=") for override in overrides):
+        config.pop("logger", None)
+        overrides = [override for override in overrides if override != "logger=null"]
+    changes = dict(map(parse_override, overrides))
+    for key in changes.keys() & {*GROUPS, "encoder", "trainer", "experiment"} - {"batching"}:
         raise SeqexpError(f"A saved run keeps its {key}. Start a new run to change it.")
     for key in (key for key in changes if key.startswith(("hydra.", "hydra/", "choices"))):
         raise SeqexpError(f"Unknown key {key}: a saved run has no such key.")
@@ -53,8 +59,6 @@ def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
             "window"
         ):
             config["batching"]["window"] = old["window"]
-    if "logger" in changes:
-        config.pop("logger", None)
     # Today's files may have keys that the run is older than.
     newer = flatten(built_in_defaults(config["choices"])).keys() - flatten(config).keys()
     overrides = [f"++{o}" if o.partition("=")[0] in newer else o for o in overrides]
@@ -65,7 +69,7 @@ def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
 
 def refuse_foreign_code(path: Path, config: Mapping[str, Any]) -> None:
     """Looks at exactly the names that assembly imports. A `_target_` elsewhere is only data."""
-    sections = [config[group] for group in (*GROUPS, "logger") if config.get(group) is not None]
+    sections = [config[group] for group in (*GROUPS, *OPTIONAL) if config.get(group) is not None]
     names = [str(section.get("_target_")) for section in sections]
     if foreign := [name for name in names if not is_built_in(name)]:
         raise SeqexpError(

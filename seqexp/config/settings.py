@@ -19,7 +19,9 @@ from seqexp.settings import SIZES
 GROUPS = ("dataset", "task", "model", "batching", "optim")
 _SECTIONS = (*GROUPS, "trainer")
 _KEYS = (*_SECTIONS, "seed", "init_uniform", "init_from", "freeze")
-TOP_KEYS = (*_KEYS, "experiment", "logger", "resume")
+OPTIONAL = ("encoder", "logger")
+"""Groups of which a config may have none."""
+TOP_KEYS = (*_KEYS, *OPTIONAL, "experiment", "resume")
 
 
 def conf_folder() -> Path:
@@ -31,13 +33,13 @@ def conf_folder() -> Path:
 def built_in_defaults(choices: Mapping[str, str]) -> dict[str, Any]:
     """What seqexp's own files say under these choices, with no interpolation resolved."""
     parts = [OmegaConf.load(conf_folder() / "config.yaml")]
-    for group in GROUPS:
+    for group in choices.keys() & {*GROUPS, "encoder"}:
         for file in conf_folder().glob(f"{group}/*.yaml"):
             if file.stem == choices[group]:
                 content = OmegaConf.load(file)
                 parts.append(content if group in content else OmegaConf.create({group: content}))
     config: Any = OmegaConf.to_container(OmegaConf.merge(*parts))
-    return {key: value for key, value in config.items() if key in _KEYS}
+    return {key: value for key, value in config.items() if key in (*_KEYS, "encoder")}
 
 
 def settle(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
@@ -55,14 +57,15 @@ def settle(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
         raise SeqexpError(f"experiment={choices['experiment']} needs a value for {unset[0]}.")
     _size_step(config)
     absolute_paths(config)
-    return {"choices": {group: choices[group] for group in GROUPS}, **config}
+    chosen = [*GROUPS, *["encoder"] * bool(choices.get("encoder"))]
+    return {"choices": {group: choices[group] for group in chosen}, **config}
 
 
 def check_keys(keys: Iterable[object]) -> None:
     for key in keys:
         if key == "experiment":
             raise SeqexpError("An experiment's file must begin with the line: # @package _global_")
-        if key not in (*_KEYS, "logger"):
+        if key not in (*_KEYS, *OPTIONAL):
             raise SeqexpError(f"Unknown key {key}. {alternatives(str(key), TOP_KEYS)}")
 
 
@@ -72,8 +75,8 @@ def check_shape(config: Mapping[str, Any]) -> None:
         lacking = key not in config and key in (*_SECTIONS, "seed")
         if lacking or isinstance(config.get(key), dict) != (key in _SECTIONS):
             raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
-    if not isinstance(config.get("logger"), dict | None):
-        raise SeqexpError("logger is not of the right shape.")
+    for key in (key for key in OPTIONAL if not isinstance(config.get(key), dict | None)):
+        raise SeqexpError(f"{key} is not of the right shape.")
 
 
 def _size_step(config: dict[str, Any]) -> None:
@@ -86,6 +89,7 @@ def _size_step(config: dict[str, Any]) -> None:
 def absolute_paths(config: dict[str, Any]) -> None:
     """A saved run must find its data from any directory."""
     paths = [(config["dataset"], "root"), (config["task"], "vectors"), (config, "init_from")]
+    paths.append((config.get("encoder") or {}, "vectors"))
     for section, key in paths:
         if type(path := section.get(key)) in (str, int) and path != "":
             section[key] = str(Path(str(path)).expanduser().absolute())

@@ -8,16 +8,17 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from seqexp.data.codec import SPLITS, Codec, Record, encode
+from seqexp.data.codec import Codec, encode
 from seqexp.data.corpus import ColumnWriter, Corpus
 from seqexp.data.reader import Reader, encode_for_training
+from seqexp.data.record import SPLITS, Record
 from seqexp.data.sources import Sources, hash_of, recipe
 from seqexp.data.splits import Holdout
 from seqexp.data.store import DamagedStore, Store, read_about, read_store, write_store
@@ -91,14 +92,15 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
     def divide(records: Spool) -> tuple[Iterable[Record], Codec, dict[str, str]]:
         if codec is None:
             holdout = _hold_out(reader, records)
-            train = (record for record in holdout if record.split == "train")
-            fitted = reader.fit(Spool.write(records.path.with_name("train"), train))
-            return holdout, fitted if base is None else base.relabelled(fitted), holdout.description
+            training = (record for record in holdout if record.split == "train")
+            train = Spool.write(records.path.with_name("train"), training)
+            fitted = reader.fit_labels(reader.fit(train), train)
+            return holdout, fitted if base is None else _tuned(base, fitted), holdout.description
         if any(record.split == "test" for record in records):
             return (record for record in records if record.split == "test"), codec, {}
         return (replace(record, split="test") for record in records), codec, {}
 
-    purpose = [codec and asdict(codec), base and asdict(base)]
+    purpose = [codec and codec.stored(), base and base.stored()]
     return _cached(reader, Sources.of(reader), purpose, divide)
 
 
@@ -109,7 +111,7 @@ def prepare_again(reader: Reader, sources: Sources, codec: Codec) -> Data:
         holdout = _hold_out(reader, records)
         return holdout, codec, holdout.description
 
-    return _cached(reader, sources, [asdict(codec), "all splits"], divide)
+    return _cached(reader, sources, [codec.stored(), "all splits"], divide)
 
 
 def find_cached(reader: Reader, sources: Sources, fingerprint: str) -> Data | None:
@@ -189,6 +191,13 @@ def _clear_abandoned(folder: Path) -> None:
             shutil.rmtree(left) if left.is_dir() else left.unlink()
 
 
+def _tuned(base: Codec, fitted: Codec) -> Codec:
+    """For fine-tuning. The old labels stay, and so does their head, if they cover the new ones."""
+    old, new = base.label_target, fitted.label_target
+    kept = old is not None and new is not None and old.covers(new)
+    return replace(base.relabelled(fitted), labelling=(base if kept else fitted).labelling)
+
+
 def _hold_out(reader: Reader, records: Spool) -> Holdout:
     try:
         return Holdout(records, reader)
@@ -206,10 +215,11 @@ def _build(reader: Reader, sources: Sources, divide: _Division, path: Path) -> N
         notes: dict[str, Counter[str]] = defaultdict(Counter, files=reader.notes)
         for record in records:
             if record.split == "train":
-                example = encode_for_training(record, codec, reader, notes["train"])
+                each = codec.label_target.for_training(record) if codec.label_target else [record]
+                examples = [encode_for_training(r, codec, reader, notes["train"]) for r in each]
             else:
-                example = encode(record, codec, notes[record.split])
-            if example is not None:
+                examples = [encode(record, codec, notes[record.split])]
+            for example in filter(None, examples):
                 writers[record.split].append(example.columns())
         if not writers:
             raise SeqexpError(f"{reader.root} holds no sequences.")
@@ -218,4 +228,4 @@ def _build(reader: Reader, sources: Sources, divide: _Division, path: Path) -> N
             raise SeqexpError(f"No training sequence is left: {counts}. Raise that limit.")
         kept = {split: +counts for split, counts in notes.items() if +counts}
         sources.require_unchanged(reader)
-        write_store(path, writers, {"codec": asdict(codec), "held_out": held_out, "notes": kept})
+        write_store(path, writers, {"codec": codec.stored(), "held_out": held_out, "notes": kept})

@@ -3,37 +3,32 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from seqexp.data import limits
-from seqexp.data.corpus import Example
+from seqexp.data.corpus import Corpus, Example
+from seqexp.data.kinds import Input, Target
+from seqexp.data.record import Record
+from seqexp.data.targets import LabelTarget
 from seqexp.errors import SeqexpError
+from seqexp.settings import added, at_added_default
 
-SPLITS = ("train", "valid", "test")
-
-
-@dataclass
-class Record:
-    """One sequence as a reader found it.
-
-    Attributes:
-        id: Names the sequence in outputs and messages.
-        data: Whatever the codec expects. It must survive pickling.
-        split: One of `SPLITS`. Data that is not divided is all "train".
-        group: Its speaker, writer or the like. A held-out split takes whole groups.
-    """
-
-    id: str
-    data: Any
-    split: str = "train"
-    group: str | None = None
+T = TypeVar("T", bound=Target)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Codec(ABC):
     """Vocabularies, statistics and feature settings. The fields must be plain JSON values."""
 
+    labelling: dict[str, Any] | None = added(None)
+    """The target that seqexp fitted to the records' labels or tags, if the task needs one."""
+
+    input_kind: ClassVar[type[Input] | None] = None
+    """What `declare_input` gives. A codec without one suits only tasks that are written for it."""
+    target_kinds: ClassVar[tuple[type[Target], ...]] = ()
+    """What `declare_target` gives: the targets whose fields `encode` makes itself."""
     running: ClassVar[bool] = False
     """Whether each sequence continues the one before, as lines of text do."""
 
@@ -43,6 +38,40 @@ class Codec(ABC):
 
         Count in `notes` whatever the user should know of, such as unknown words.
         """
+
+    def declare_input(self) -> Input:
+        """What an encoder must know of the fields that `encode` makes."""
+        raise NotImplementedError(
+            f"{type(self).__name__} sets input_kind, so it needs `declare_input`."
+        )
+
+    def declare_target(self, kind: type[Target]) -> Target:
+        """One of `target_kinds`, or a refusal that says why this data has none."""
+        raise SeqexpError(f"This data does not have {kind.noun}.")
+
+    @cached_property
+    def label_target(self) -> LabelTarget | None:
+        return LabelTarget.from_stored(self.labelling) if self.labelling else None
+
+    def target_of(self, kind: type[T]) -> T:
+        """What a head must know of its target."""
+        found = self.label_target if type(self.label_target) is kind else self.declare_target(kind)
+        return cast(T, found)
+
+    def inspect(self, corpus: Corpus, split: str, kind: type[Target]) -> None:
+        """Refuse a split whose labels are not of the kind that the task needs."""
+        return None
+
+    def with_labels(self, example: Example, record: Record, notes: Counter[str]) -> Example:
+        if self.label_target is None:
+            return example
+        more = self.label_target.encode(record, len(example), notes)
+        return Example(*(vars(example)[name] | fields for name, fields in vars(more).items()))
+
+    def stored(self) -> dict[str, Any]:
+        """The fields, as caches and checkpoints hold them."""
+        implied = at_added_default(self)
+        return {name: value for name, value in asdict(self).items() if name not in implied}
 
     def describe(self) -> Mapping[str, float]:
         """Figures worth showing, such as the size of the vocabulary."""
@@ -78,4 +107,5 @@ def encode(record: Record, codec: Codec, notes: Counter[str]) -> Example:
     if not len(example):
         raise SeqexpError(f"Sequence {record.id} is empty. Remove it from the data.")
     limits.check_count(f"Sequence {record.id}", len(example), limits.TOKENS, "tokens")
+    example = codec.with_labels(example, record, notes)
     return replace(example, texts={**example.texts, "id": record.id})

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
-from seqexp.data.codec import Codec, Record, encode
+from seqexp.data.codec import Codec, encode
 from seqexp.data.corpus import Example
+from seqexp.data.kinds import Target
+from seqexp.data.record import Record
+from seqexp.data.targets import LABEL_TARGETS, LabelOptions, Transcript
 from seqexp.errors import SeqexpError
-from seqexp.settings import Count, Share
+from seqexp.settings import Count, Share, added
 
 
 @dataclass(kw_only=True)
@@ -22,6 +25,7 @@ class Reader(ABC):
         max_length: Training sequences with more tokens are dropped, and counted.
         truncate: Cut such sequences to `max_length` instead.
         holdout: The share of the training data that makes up each missing split.
+        label_separator: Between the labels of a set. By default it is found in the training split.
         notes: What the reader skipped or changed, counted for the user.
     """
 
@@ -29,9 +33,14 @@ class Reader(ABC):
     max_length: Count | None = None
     truncate: bool = False
     holdout: Share = 0.1
+    label_separator: str | None = added(None)
     notes: Counter[str] = field(default_factory=Counter, init=False)
+    target_kind: str | None = added(None, init=False)
+    """The name of the kind of target that the task needs, if it is one of `label_kinds`."""
 
     codec_type: ClassVar[type[Codec]]
+    label_kinds: ClassVar[tuple[type[Target], ...]] = ()
+    """What the records' `label` or `tags` can be read as, beside the codec's `target_kinds`."""
     stand_in: ClassVar[str | None] = None
     """Names the built-in data in logs and results."""
     stand_in_packages: ClassVar[tuple[str, ...]] = ()
@@ -56,6 +65,27 @@ class Reader(ABC):
     @abstractmethod
     def fit(self, train: Iterable[Record]) -> Codec:
         """Learn vocabularies and statistics. `train` can be iterated more than once."""
+
+    def offers(self) -> tuple[type[Target], ...]:
+        """The kinds of target that a task may ask for."""
+        return (*self.codec_type.target_kinds, *self.label_kinds)
+
+    def aim_at(self, kind: type[Target]) -> None:
+        """Be told which of them the task needs, before anything is read."""
+        self.target_kind = kind.__name__ if kind in self.label_kinds else None
+
+    def needs(self, *kinds: type[Target]) -> bool:
+        return self.target_kind in [kind.__name__ for kind in kinds]
+
+    def label_options(self) -> LabelOptions:
+        return LabelOptions(separator=self.label_separator)
+
+    def fit_labels(self, codec: Codec, train: Iterable[Record]) -> Codec:
+        """The codec, with the target that the task needs fitted to the records' labels."""
+        kind = LABEL_TARGETS.get(self.target_kind or "")
+        if kind is None or kind in codec.target_kinds:
+            return codec
+        return replace(codec, labelling=kind.fit(train, self.label_options(), self.notes).stored())
 
     def read_stand_in(self) -> Iterator[Record]:
         raise SeqexpError("This dataset has no built-in data. Set dataset.root to your files.")
@@ -108,6 +138,10 @@ def encode_for_training(
         return None
     notes.update(own)
     if len(example) > limit:
+        if reader.needs(Transcript):
+            raise SeqexpError(
+                "A truncated sequence loses its transcript. Set dataset.truncate=false."
+            )
         notes["sequences truncated by max_length"] += 1
         notes["tokens dropped by max_length"] += len(example) - limit
         return replace(example, tokens={k: v[:limit] for k, v in example.tokens.items()})

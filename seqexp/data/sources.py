@@ -13,6 +13,7 @@ from typing import Any
 from seqexp.data.reader import Reader
 from seqexp.data.store import FORMAT
 from seqexp.errors import SeqexpError, some
+from seqexp.settings import at_added_default
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Sources:
 
 def recipe(reader: Reader) -> list[Any]:
     """All but the files that decides what the cache holds."""
-    settings = {f.name: getattr(reader, f.name) for f in fields(reader) if f.init}
+    names = {f.name for f in fields(reader) if f.init or f.name == "target_kind"}
+    settings = {name: getattr(reader, name) for name in names - at_added_default(reader)}
     settings["root"] = reader.root is not None
     return [FORMAT, type(reader).__name__, reader.version, users_code(reader), settings]
 

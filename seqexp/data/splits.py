@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from seqexp.data.codec import SPLITS, Record
 from seqexp.data.reader import Reader
+from seqexp.data.record import SPLITS, Record
 from seqexp.errors import SeqexpError
 from seqexp.randomness import derive
 

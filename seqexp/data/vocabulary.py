@@ -42,3 +42,15 @@ def rank_symbols(
     ranked = sorted(counts, key=lambda symbol: (-counts[symbol], symbol))
     kept = [symbol for symbol in ranked if counts[symbol] >= min_count and symbol not in fixed]
     return fixed + kept[: None if max_size is None else max(0, max_size - len(fixed))]
+
+
+def tokenize(line: str, unit: str) -> list[str]:
+    """The line's words, or its characters with one space between words."""
+    words = line.split()
+    return words if unit == "word" else list(" ".join(words))
+
+
+def unit_for(texts: Iterable[str]) -> str:
+    """Words if most texts have several, and otherwise characters."""
+    several = Counter(len(text.split()) > 1 for text in texts)
+    return "word" if several[True] > several[False] else "char"

@@ -10,7 +10,8 @@ from torch import nn
 
 from seqexp.config.assembly import assemble
 from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
-from seqexp.data.codec import Codec, Record
+from seqexp.data.codec import Codec
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.library.stream import Stream
 from seqexp.runs.checkpoints import Checkpoints
@@ -115,12 +116,12 @@ class Model:
     def stream(self) -> Stream:
         """Start a sequence that will come in pieces."""
         experiment = self._trained.experiment
-        if not experiment.backbone.func.carries_state:  # type: ignore[attr-defined]
+        if not experiment.carries_state:
             raise SeqexpError(
                 f"model={experiment.config['choices']['model']} needs each sequence whole, so it "
                 "cannot stream. Use predict, or train with model=lstm."
             )
-        return Stream(self._trained.task, self._trained.codec.streamer())
+        return Stream(self._trained.task, self._trained.codec)
 
     def _records(self, inputs: Iterable[Any]) -> Iterator[Record]:
         for number, item in enumerate(inputs):

@@ -1,6 +1,6 @@
 """One sequence, run piece by piece with carried state."""
 
-from collections.abc import Callable
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,9 @@ from torch import Tensor
 from seqexp.batching.batch import Batch
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
+from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Example
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State
 from seqexp.runs.directory import plain
@@ -24,8 +26,8 @@ _TRIAL = 64
 class Stream:
     """Each token passes through the model once. `Model.stream` makes one."""
 
-    def __init__(self, task: Task, streamer: Callable[[Any], Example | None]) -> None:
-        self._task, self._streamer = task, streamer
+    def __init__(self, task: Task, codec: Codec) -> None:
+        self._task, self._codec, self._streamer = task, codec, codec.streamer()
         self._pieces: list[Example] = []
         self._ys: list[Tensor] = []
         self._state: State = None
@@ -43,6 +45,7 @@ class Stream:
     def _run(self, example: Example | None) -> None:
         if example is None:
             return
+        example = self._codec.with_labels(example, Record("stream", None), Counter())
         if not self._pieces:
             self._refuse_subsampling(example)
         y, _, self._state = self._task.eval()(self._batch(example)[1], self._state)

@@ -1,7 +1,7 @@
 """What every backbone is, and its state: nested plain containers of tensors, rows first."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, TypeAlias
 
@@ -38,6 +38,10 @@ class Backbone(nn.Module, ABC):
         A state of `None` and one of zeros both mean that the rows start afresh. The state
         returned for a row that is shorter than T is undefined, since its sequence has ended.
         """
+
+    def no_weight_decay(self) -> Iterable[str]:
+        """The names of parameters to spare from weight decay, besides biases and norms."""
+        return ()
 
     def add_loss(self, losses: Tensor, lengths: Tensor) -> None:
         """Call it in `forward` to train on (B, T) losses of the backbone's own, such as a penalty.

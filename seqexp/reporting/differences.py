@@ -102,8 +102,6 @@ def differences(comparison: Comparison, wanted: dict[str, str]) -> list[Differen
 
 def _comparable(name: str, arm: Arm, baseline: Arm) -> bool:
     columns, jobs = set(metric(name).columns), [*arm.jobs, *baseline.jobs]
-    if name == "true_loss":  # It is the data's, whatever the model.
-        return False
-    if columns & {"loss", "move_loss"} and len(set(map(loss_of, jobs))) > 1:
+    if metric(name).of_the_data or (metric(name).in_loss and len(set(map(loss_of, jobs))) > 1):
         return False
     return all(name in job.metrics and columns <= job.outputs.keys() for job in jobs)

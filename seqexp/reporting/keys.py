@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from seqexp.reporting.loading import Job
+from seqexp.reporting.loading import Job, Run
+from seqexp.runs.directory import loss_in_format_1
 from seqexp.runs.resume import is_under
 
 # A group's defaults may read those of the groups before it.
-_GROUPS = ("dataset", "model", "batching", "optim", "trainer", "task")
+_GROUPS = ("dataset", "model", "batching", "optim", "trainer", "task", "encoder")
 STRATEGIES = ("padded", "bucketed", "chunked", "stateful")
-_USUAL = (*STRATEGIES, "lstm", "ctc")
+_USUAL = (*STRATEGIES, "lstm")
 _IGNORED = (
     "seed",
     "logger",
@@ -19,19 +20,16 @@ _IGNORED = (
     "trainer.checkpoint_minutes",
     "trainer.log_every",
 )
-_SAME_LOSS = {"rmtpp": "lognormal", "synthesis": "pen"}
-"""Each pair of tasks gives the likelihood of the same data."""
-_LOSS_KEYS = ("task.class_weights", "task.scale_floor")
 
 
 def varied_keys(jobs: Sequence[Job]) -> list[str]:
     """The keys that the user varied, without those that merely follow from them.
 
-    A key that some command line set is always named, and so is a group other than the task,
-    which the dataset picks. Any other is named only if it tells apart runs that those do not.
+    A key that some command line set is always named, and so is a group that the dataset does
+    not pick. Any other is named only if it tells apart runs that those do not.
     """
     given = {override.partition("=")[0].lstrip("+~") for job in jobs for override in job.overrides}
-    given |= set(_GROUPS) - {"task"}
+    given |= set(_GROUPS) - {"task", "encoder"}
     every = dict.fromkeys(key for job in jobs for key in job.settings)
     differing = [k for k in every if not is_under(k, _IGNORED) and _differs(jobs, k)]
     keys = [key for key in differing if key in given]
@@ -41,11 +39,11 @@ def varied_keys(jobs: Sequence[Job]) -> list[str]:
     return sorted(keys, key=_place)
 
 
-def loss_of(job: Job) -> str:
+def loss_of(job: Run) -> str:
     """The settings that fix what a run's loss measures."""
-    task = _SAME_LOSS.get(job.settings["task"], job.settings["task"])
-    keys = [k for k, v in job.settings.items() if v is not None and is_under(k, _LOSS_KEYS)]
-    return f"{task} {assignments(job.settings, keys)}".rstrip()
+    name, names = job.result.loss or loss_in_format_1(job.settings["task"])
+    keys = [k for k, v in job.settings.items() if v is not None and is_under(k, tuple(names))]
+    return f"{name or job.settings['task']} {assignments(job.settings, keys)}".rstrip()
 
 
 def _differs(jobs: Sequence[Job], key: str) -> bool:

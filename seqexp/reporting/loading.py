@@ -48,6 +48,7 @@ class Result(BaseModel):
     tokens: Whole
     valid: dict[str, Figure]
     test: dict[str, Figure]
+    loss: tuple[str | None, list[str]] | None = Field(None, alias="loss_measures")
     baseline: Baseline | None = None
     splits: dict[str, Split] = {}
     held_out: dict[str, str] = {}

@@ -165,7 +165,7 @@ def _signed(name: str, value: float) -> str:
         return "-"
     if metric(name).rate:
         return f"{100 * value:+.2f}"
-    return f"{value:+.{2 if name == 'perplexity' else decimals(name, value)}f}"
+    return f"{value:+.{metric(name).decimals or decimals(name, value)}f}"
 
 
 def _ends(name: str, interval: Interval) -> str:

@@ -25,6 +25,13 @@ class DamagedFile(SeqexpError):
     pass
 
 
+def loss_in_format_1(task: str) -> tuple[str | None, list[str]]:
+    """What a result now records as `loss_measures`, for a run from before it did."""
+    names = {"lognormal": "event", "rmtpp": "event", "pen": "pen", "synthesis": "pen"}
+    name = f"{names[task]} likelihood" if task in names else None
+    return name, ["task.class_weights", "task.scale_floor"]
+
+
 def plain(item: Any) -> Any:
     """What strict JSON can hold: NumPy values become plain ones, and NaN and infinities None."""
     if isinstance(item, np.ndarray | np.generic):

@@ -29,6 +29,8 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
             "This is built-in data, not a published corpus. Set dataset.root to use your own files."
         )
     lines += [table(rows, header), *data.codec.explain()]
+    if data.codec.label_target is not None:
+        lines += [f"  {line}" for line in data.codec.label_target.explain()]
     lines += [f"The files have no {s} split: it is {how}." for s, how in data.held_out.items()]
     return "\n".join(lines + describe_notes(notes))
 

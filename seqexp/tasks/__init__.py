@@ -1,1 +1,1 @@
-"""Tasks: input encoder, head, loss, decoding and pictures."""
+"""Presets, each an encoder, a backbone and a head. Stored runs name them by their paths here."""

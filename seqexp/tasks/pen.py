@@ -1,201 +1,27 @@
-"""Handwriting prediction (Graves, 2013): a density over the next pen point."""
+"""Handwriting prediction: the next pen point."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-import torch
-from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
-
-from seqexp.batching.batch import Batch
-from seqexp.data.corpus import Corpus
-from seqexp.data.readers.handwriting.codec import DONE, DOWN, PEN_STATES, HandwritingCodec
-from seqexp.errors import SeqexpError
-from seqexp.models.backbone import BackboneFactory, State, full_precision
-from seqexp.randomness import derive
+from seqexp.data.codec import Codec
+from seqexp.data.kinds import NextPoint
+from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count, Positive
-from seqexp.tasks.pen_mixture import PARAMETERS, Mixture, choose
-from seqexp.tasks.pen_pictures import draw_lines
-from seqexp.tasks.task import Sampling, Scores, TokenTask
-
-FEATURES = 5
-_BIASES = (0.0, 1.0, 3.0)
+from seqexp.tasks.composed import EncoderChoice, TokenPreset, make_backbone, make_encoder
+from seqexp.tasks.heads.pen import PenHead
 
 
-class Pen(TokenTask):
-    """The loss is that of the next offset, plus that of the pen's state after it."""
+class Pen(TokenPreset):
+    """The settings are described in `conf/task/pen.yaml`."""
 
-    codec_type = HandwritingCodec
-    predicts_next = True
-    generative = True
-    metrics = ("loss_per_sequence", "move_loss", "pen_loss")
+    head_type = PenHead
 
     def __init__(
         self,
-        codec: HandwritingCodec,
+        codec: Codec,
         backbone: BackboneFactory,
         components: Count = 20,
         scale_floor: Positive = 0.05,
+        encoder: EncoderChoice = None,
     ) -> None:
-        super().__init__()
-        self.codec, self.components, self.scale_floor = codec, components, scale_floor
-        self.backbone = backbone(FEATURES)
-        self.head = nn.Linear(self.backbone.output_size, len(PEN_STATES) + PARAMETERS * components)
-
-    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        return self.follow(
-            batch["points"], batch.lengths, batch["text"], batch["text_lengths"], state
-        )
-
-    def follow(
-        self, points: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor, state: State
-    ) -> tuple[Tensor, Tensor, State]:
-        """`forward` on plain tensors, which sampling uses too."""
-        return self.backbone(features(points), lengths, state)
-
-    def next_point(self, y: Tensor) -> tuple[Mixture, Tensor]:
-        """The offset's density and the (N, 3) log-probabilities of the pen's states."""
-        # Half precision cannot place a mean to within a small scale.
-        with full_precision(y):
-            pen, rest = self.head(y.float()).tensor_split([len(PEN_STATES)], dim=-1)
-        return Mixture.of_outputs(rest, self.scale_floor), pen.log_softmax(dim=-1)
-
-    def loss(self, y: Tensor, batch: Batch) -> Tensor:
-        return self.score(y, batch)["loss"]
-
-    def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
-        mixture, log_pen = self.next_point(y)
-        move = -mixture.log_density(batch.real("next_move"))
-        pen = nn.functional.nll_loss(log_pen, batch.real("next_pen"), reduction="none")
-        return {"loss": move + pen, "move_loss": move, "pen_loss": pen}
-
-    def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        return {"text": corpus.all_texts("text"), **super().outputs(corpus, scores)}
-
-    def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
-        known, moves = (torch.tensor(split.tokens["next_move"]) for split in (train, corpus))
-        mixture = Mixture.fit(known, self.components, self.scale_floor)
-        move = -torch.cat([mixture.log_density(part) for part in moves.split(1 << 16)]).numpy()
-        counts = np.bincount(train.tokens["next_pen"], minlength=len(PEN_STATES)) + 1
-        pen = -np.log(counts / counts.sum())[corpus.tokens["next_pen"]]
-        scores = {"loss": move + pen, "move_loss": move, "pen_loss": pen}
-        return "context-free mixture", self.outputs(corpus, scores)
-
-    def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
-        """Some test lines, each beside samples at rising biases."""
-        rows = []
-        for line in shown(corpus):
-            text = corpus.text("text", line)
-            points = corpus.by_sequence(corpus.tokens["points"])[line]
-            last = [*corpus.by_sequence(corpus.tokens["next_move"])[line][-1], 1]
-            requests = [Request(text, bias, derive(line, str(bias))) for bias in _BIASES]
-            samples = zip(_BIASES, write(self, requests), strict=True)
-            real = (f"test line: {text}", self.codec.strokes(np.vstack([points, last])))
-            rows.append([real, *((f"sample, bias {b:g}", w.strokes) for b, w in samples)])
-        draw_lines(rows, folder / "samples.png")
-
-    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
-        losses = corpus.by_sequence(score()["loss"]).sums()
-        for loss, tokens in zip(losses.tolist(), corpus.lengths.tolist(), strict=True):
-            yield {"log_probability": -loss, "tokens": tokens}
-
-    def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
-        model = self.head.bias.tolist()
-        for text in [self.text_of(prompt) for prompt in prompts]:
-            seeds = [derive(sampling.seed, ascii(text), n) for n in range(sampling.count)]
-            requests = [Request(text, sampling.bias, seed) for seed in seeds]
-            samples = write(self, requests, sampling.max_length, sampling.temperature)
-            for request, written in zip(requests, samples, strict=True):
-                # The name covers all that shapes the picture, so another one never replaces it.
-                key = derive(repr((model, request, sampling.temperature, sampling.max_length)))
-                words = re.sub(r"[^A-Za-z0-9]+", "_", text)[:40].strip("_") or "sample"
-                path = sampling.folder / f"{words}-{key % 16**8:08x}.png"
-                draw_lines([[(text, written.strokes)]], path)
-                yield {
-                    "picture": str(path),
-                    "log_probability": written.log_probability,
-                    "finished": written.finished,
-                    "strokes": [stroke.round(3).tolist() for stroke in written.strokes],
-                }
-
-    def text_of(self, prompt: str) -> str:
-        """The text that a prompt asks for."""
-        if prompt.strip():
-            raise SeqexpError("task=pen cannot write a given text. Train with task=synthesis.")
-        return ""
-
-
-def shown(corpus: Corpus) -> list[int]:
-    """A few lines for pictures, of middling length or a little more."""
-    order = np.argsort(corpus.lengths, kind="stable")
-    return list(dict.fromkeys(int(order[len(order) * share // 10]) for share in (8, 7, 6, 5)))
-
-
-def features(points: Tensor) -> Tensor:
-    """(B, T, 3) to (B, T, 5). Jumps dwarf the moves in a stroke, so both get a scale to suit."""
-    moves, pen = points.split([2, 1], dim=-1)
-    return torch.cat([moves.asinh(), (10 * moves).asinh() / 2, pen], dim=-1)
-
-
-@dataclass(frozen=True)
-class Request:
-    text: str
-    bias: float
-    seed: int
-
-
-@dataclass(frozen=True)
-class Written:
-    """`log_probability` is the model's own, without the bias or the temperature."""
-
-    strokes: list[np.ndarray]
-    log_probability: float
-    finished: bool
-    """Whether the model ended the line itself, before the limit on its length."""
-
-
-def write(
-    task: "Pen", requests: list[Request], limit: int | None = None, temperature: float = 1.0
-) -> list[Written]:
-    """All the lines at once, each from its own noise, and of `limit` tokens at most."""
-    codec, device, rows = task.codec, task.head.weight.device, len(requests)
-    limit = limit or max(codec.longest, *(round(2 * len(r.text) / codec.pace) for r in requests))
-    texts = [torch.from_numpy(codec.encode_text(r.text, Counter())).long() for r in requests]
-    text = pad_sequence(texts, batch_first=True).to(device)
-    text_lengths = torch.tensor([len(ids) for ids in texts], device=device)
-    # An infinite bias would make NaNs, and one of 1,000 already leaves nothing to chance.
-    bias = torch.tensor([min(float(r.bias), 1000.0) for r in requests], device=device)
-    generators = [torch.Generator().manual_seed(request.seed) for request in requests]
-
-    points = [torch.tensor([[*codec.rest, 0.0]] * rows, device=device)]
-    lengths, totals = torch.zeros(rows, dtype=torch.long, device=device), torch.zeros_like(bias)
-    writing = torch.ones(rows, dtype=torch.bool, device=device)
-    state, seen = None, 0
-    while len(points) <= limit and writing.any():
-        x = torch.stack(points[seen:], dim=1)
-        y, _, state = task.follow(
-            x, torch.full_like(lengths, x.shape[1]), text, text_lengths, state
-        )
-        state, seen = (state, len(points)) if task.backbone.carries_state else (None, 0)
-        mixture, log_pen = task.next_point(y[:, -1])
-        uniform = torch.stack([torch.rand(2, generator=g) for g in generators]).to(device)
-        normal = torch.stack([torch.randn(2, generator=g) for g in generators]).to(device)
-        move = mixture.draw(uniform[:, 0], normal, bias, temperature)
-        pen = choose(log_pen / temperature, uniform[:, 1])[:, None]
-        points.append(torch.cat([move, pen != DOWN], dim=1))
-        totals += (mixture.log_density(move) + log_pen.gather(1, pen)[:, 0]).where(writing, 0)
-        lengths += writing
-        writing &= pen[:, 0] != DONE
-
-    lines = torch.stack(points, dim=1).cpu().numpy()
-    return [
-        Written(
-            codec.strokes(lines[row, : int(lengths[row]) + 1]), float(totals[row]), not writing[row]
-        )
-        for row in range(rows)
-    ]
+        first, target = make_encoder(codec, backbone, encoder), codec.target_of(NextPoint)
+        body = make_backbone(backbone, first)
+        head = PenHead(target, body.output_size, components, scale_floor, writes_text=False)
+        super().__init__(codec, first, body, head)

@@ -1,4 +1,4 @@
-"""What every task is. Its loss falls either on tokens or on whole sequences."""
+"""What every task is: a forward pass, and an objective on tokens or on whole sequences."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -43,14 +43,9 @@ class Sampling:
             raise SeqexpError(f"The bias must be 0 or more, not {self.bias}.")
 
 
-class Task(nn.Module, ABC):
-    """Input encoder, head, loss, metrics, decoding and pictures.
+class Objective(nn.Module, ABC):
+    """A loss, with its metrics, baseline, predictions and pictures. Tasks and heads have one."""
 
-    The constructor takes the `codec` and a `backbone` factory, then the task's config keys.
-    """
-
-    codec_type: ClassVar[type[Codec]]
-    """The kind of data that it reads."""
     predicts_next: ClassVar[bool] = False
     """Whether later inputs give its targets away, so that it needs a causal backbone."""
     joins: bool = False
@@ -65,10 +60,10 @@ class Task(nn.Module, ABC):
     """The modules that fine-tuning makes anew where the labels differ."""
     generative: ClassVar[bool] = False
     """Whether the `predict` command always samples, taking the lines of its files as prompts."""
-
-    @abstractmethod
-    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        """The per-token part: `y` (B, T, ...), its lengths, and the state to carry on."""
+    loss_name: ClassVar[str | None] = None
+    """A report compares the losses of tasks that share this. By default each task has its own."""
+    loss_keys: ClassVar[tuple[str, ...]] = ()
+    """The config keys that change what the loss measures."""
 
     @abstractmethod
     def targets(self, corpus: Corpus) -> np.ndarray:
@@ -112,9 +107,7 @@ class Task(nn.Module, ABC):
         raise SeqexpError("This run's task does not draw samples. Give it files to predict for.")
 
 
-class TokenTask(Task):
-    """A task whose loss is a sum over tokens."""
-
+class TokenObjective(Objective):
     counted: ClassVar[str | None] = None
     """A token field that is 1 where a token counts as a target and 0 elsewhere. Else all do."""
 
@@ -137,12 +130,9 @@ class TokenTask(Task):
         return {name: corpus.by_sequence(scores[name]).sums() for name in needed if name in scores}
 
 
-class SequenceTask(Task):
-    """A task whose loss needs all of a sequence's `y` at once.
-
-    Under windows, `y` is put together from several calls of `forward`, and the `batch` that
-    comes with it holds the whole sequences.
-    """
+class SequenceObjective(Objective):
+    """Under windows, `y` is put together from several calls of `forward`, and the `batch` that
+    comes with it holds the whole sequences."""
 
     @abstractmethod
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
@@ -154,3 +144,28 @@ class SequenceTask(Task):
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
         return dict(scores)
+
+
+class Task(Objective):
+    """The constructor takes the `codec` and a `backbone` factory, then the task's config keys."""
+
+    codec_type: ClassVar[type[Codec]]
+    """The kind of data that it reads."""
+
+    @abstractmethod
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        """The per-token part: `y` (B, T, ...), its lengths, and the state to carry on."""
+
+    def named_parts(self) -> dict[str, nn.Module]:
+        """The modules with parameters, by the names that `freeze` and `optim.groups` take."""
+        return {
+            n: m for n, m in self.named_modules() if n and next(m.parameters(), None) is not None
+        }
+
+
+class TokenTask(Task, TokenObjective):
+    """A task whose loss is a sum over tokens."""
+
+
+class SequenceTask(Task, SequenceObjective):
+    """A task whose loss needs all of a sequence's `y` at once."""

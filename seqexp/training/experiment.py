@@ -41,7 +41,13 @@ class Experiment:
     @property
     def classes(self) -> tuple[Any, ...]:
         """Those that a user may have written."""
-        return type(self.reader), self.backbone.func, self.task.func
+        encoder = getattr(self.task.keywords.get("encoder"), "func", None)
+        return type(self.reader), self.backbone.func, self.task.func, encoder
+
+    @property
+    def carries_state(self) -> bool:
+        """Whether the model can run a sequence in pieces."""
+        return all(getattr(kind, "carries_state", True) for kind in self.classes)
 
     def build_task(self, codec: Codec) -> Task:
         """The model with its first weights. They are drawn on the CPU, whatever the device."""

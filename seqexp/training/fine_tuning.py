@@ -7,11 +7,12 @@ from typing import Any
 
 from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
-from seqexp.errors import SeqexpError, alternatives, some
+from seqexp.errors import SeqexpError, some
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import is_under
 from seqexp.tasks.task import Task
+from seqexp.training.optim import parameters_of
 
 log = logging.getLogger(__name__)
 
@@ -66,10 +67,7 @@ class Transfer:
 
 def freeze(task: Task, parts: Sequence[str]) -> None:
     """Keep the named modules, such as `backbone` or `backbone.layers.0`, out of training."""
-    known = [name for name, module in task.named_modules() if name and list(module.parameters())]
-    for part in parts:
-        if part not in known:
-            raise SeqexpError(f"freeze: the model has no part {part}. {alternatives(part, known)}")
-        task.get_submodule(part).requires_grad_(False)
+    for parameter in parameters_of(task, parts, "freeze"):
+        parameter.requires_grad_(False)
     if not any(parameter.requires_grad for parameter in task.parameters()):
         raise SeqexpError("freeze leaves nothing to train. Take a part out of it.")

@@ -2,14 +2,30 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from seqexp.errors import SeqexpError, alternatives
 from seqexp.settings import Natural, NonNegative, Positive, Share
+from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Parameters with a rate or a weight decay of their own. By default the group's name says
+    which, and otherwise `parts` does."""
+
+    parts: list[str] | None = None
+    lr: NonNegative | None = None
+    weight_decay: NonNegative | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +39,27 @@ class Optim(ABC):
     warmup: Share = 0.0
     decay: Positive = 0.5
     decay_after: Natural = 4
+    decay_weights_only: bool = False
+    groups: dict[str, Group] | None = None
+    ema: Share | None = None
 
     @abstractmethod
-    def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer: ...
+    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer: ...
+
+    def grouped(self, model: nn.Module) -> list[dict[str, Any]]:
+        """The optimiser's parameter groups. A parameter takes the first group that names it."""
+        owners: dict[nn.Parameter, Group] = {}
+        for name, group in (self.groups or {}).items():
+            for parameter in parameters_of(model, group.parts or [name], f"optim.groups.{name}"):
+                owners.setdefault(parameter, group)
+        spared = _spared(model) if self.decay_weights_only else set()
+        found: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        for parameter in (p for p in model.parameters() if p.requires_grad):
+            group = owners.get(parameter, Group())
+            decay = self.weight_decay if group.weight_decay is None else group.weight_decay
+            rate = self.lr if group.lr is None else group.lr
+            found[rate, 0.0 if parameter in spared else decay].append(parameter)
+        return [{"params": own, "lr": lr, "weight_decay": d} for (lr, d), own in found.items()]
 
     def rate(self, done: float, epochs: int) -> float:
         """The learning rate once the share `done` of all the run's real tokens is consumed."""
@@ -47,7 +81,7 @@ class Optim(ABC):
 class AdamW(Optim):
     betas: tuple[Share, Share] = (0.9, 0.999)
 
-    def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.AdamW(
             parameters, self.lr, self.betas, weight_decay=self.weight_decay, fused=True
         )
@@ -57,15 +91,76 @@ class AdamW(Optim):
 class SGD(Optim):
     momentum: Share = 0.0
 
-    def build(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
         optimiser = torch.optim.SGD(
             parameters, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True
         )
         if self.momentum:
             # The fused kernel would leave these uninitialised if fp16 skipped the first step.
-            for parameter in parameters:
+            for parameter in (p for group in parameters for p in group["params"]):
                 optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return optimiser
+
+
+def parameters_of(model: nn.Module, names: Sequence[str], key: str) -> list[nn.Parameter]:
+    """Those of the named modules or parameters. A name may hold `*`. `key` is for messages."""
+    parts = model.named_parts() if isinstance(model, Task) else dict(model.named_modules())
+    known = {name: list(part.parameters()) for name, part in parts.items()}
+    known |= {name: [parameter] for name, parameter in model.named_parameters()}
+    found = []
+    for name in names:
+        if not (matches := [own for own in known if fnmatchcase(own, name)]):
+            raise SeqexpError(f"{key}: the model has no part {name}. {alternatives(name, parts)}")
+        found += [parameter for match in matches for parameter in known[match]]
+    return found
+
+
+def _spared(model: nn.Module) -> set[nn.Parameter]:
+    """Biases, norms, and what a module marks: by timm's method, or by Mamba's attribute."""
+    spared = {p for p in model.parameters() if p.ndim < 2 or getattr(p, "_no_weight_decay", False)}
+    for module in model.modules():
+        if isinstance(module, nn.LayerNorm | nn.RMSNorm):
+            spared.update(module.parameters())
+        if names := list(getattr(module, "no_weight_decay", list)()):
+            spared.update(parameters_of(module, names, f"{type(module).__name__}.no_weight_decay"))
+    return spared
+
+
+class Average:
+    """An exponential moving average of the weights. As in Adam, the first steps are corrected for
+    its short history, so the initial weights play no part."""
+
+    def __init__(self, parameters: list[nn.Parameter], decay: float) -> None:
+        self._parameters, self._decay, self._steps = parameters, decay, 0
+        self._means = [parameter.detach().clone() for parameter in parameters]
+
+    @torch.no_grad()
+    def update(self) -> None:
+        self._steps += 1
+        share = (1 - self._decay) / (1 - self._decay**self._steps)
+        torch._foreach_lerp_(self._means, self._parameters, share)  # type: ignore[arg-type]
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        kept = [parameter.detach().clone() for parameter in self._parameters]
+        self._copy(self._parameters, self._means)
+        try:
+            yield
+        finally:
+            self._copy(self._parameters, kept)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self._steps, "means": self._means}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._steps = state["steps"]
+        self._copy(self._means, state["means"])
+
+    @staticmethod
+    @torch.no_grad()
+    def _copy(into: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+        for tensor, value in zip(into, values, strict=True):
+            tensor.copy_(value)
 
 
 class Update(NamedTuple):
@@ -88,7 +183,10 @@ class Updater:
         self.gradient = torch.zeros(sum(sizes), device=machine.device)
         for parameter, part in zip(parameters, self.gradient.split(sizes), strict=True):
             parameter.grad = part.view_as(parameter)
-        self._optimiser = optim.build(parameters)
+        groups = optim.grouped(model)
+        self._factors = [group["lr"] / optim.lr for group in groups]
+        self._optimiser = optim.build(groups)
+        self._average = Average(parameters, optim.ema) if optim.ema else None
         # Autocast may run cuDNN's recurrences in fp16 even under bf16, so that is scaled too.
         scaled = ("fp16", "bf16") if machine.device.type == "cuda" else ("fp16",)
         self._scaler = torch.GradScaler(machine.device.type, enabled=machine.precision in scaled)
@@ -108,16 +206,28 @@ class Updater:
         norm = self.gradient.dot(self.gradient).sqrt()
         if self._clip is not None:
             self.gradient *= (self._clip / (norm + 1e-6)).clamp(max=1.0)
-        for group in self._optimiser.param_groups:
-            group["lr"] = rate
+        for group, factor in zip(self._optimiser.param_groups, self._factors, strict=True):
+            group["lr"] = rate * factor
         self._scaler.step(self._optimiser)
         self._scaler.update()
+        if self._average is not None:
+            self._average.update()
         return Update(norm.nan_to_num(0.0, 0.0) if scaled else norm, skipped)
 
+    def averaged(self) -> AbstractContextManager[None]:
+        """Within the block the model has its averaged weights, if they are kept."""
+        return nullcontext() if self._average is None else self._average.applied()
+
     def state_dict(self) -> dict[str, Any]:
-        return {"optimiser": self._optimiser.state_dict(), "scaler": self._scaler.state_dict()}
+        return {
+            "optimiser": self._optimiser.state_dict(),
+            "scaler": self._scaler.state_dict(),
+            "average": self._average and self._average.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimiser.load_state_dict(state["optimiser"])
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
+        if self._average is not None:
+            self._average.load_state_dict(state["average"])

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from seqexp.batching.strategy import Strategy
-from seqexp.data.codec import Codec, Record, encode
+from seqexp.data.codec import Codec, encode
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.reader import Reader
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.tasks.task import Sampling, Task
 from seqexp.training.device import Machine

@@ -255,6 +255,7 @@ def check_and_describe(
         "notes": notes,
         "parameters": parameters,
         "monitor": experiment.monitor,
+        "loss_measures": [task.loss_name, list(task.loss_keys)],
     }
 
 

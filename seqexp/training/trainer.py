@@ -72,7 +72,8 @@ class Trainer:
             self._log(run)
             if progress.position == len(run.plan):
                 progress.epoch, progress.position = progress.epoch + 1, 0
-            self._validate()
+            with self.updater.averaged():
+                self._validate()
             self._save(run)
         # A signal during the last validation still stops the run, and the sweep that it is in.
         return not self.world.any(interruption.signal is not None)[0]
@@ -150,7 +151,7 @@ class Trainer:
     def _model(self) -> dict[str, Any]:
         return {
             "weights": self.task.state_dict(),
-            "codec": asdict(self.data.codec),
+            "codec": self.data.codec.stored(),
             "data": self.provenance,
             "joins": self.task.joins,
             "progress": asdict(self.progress),

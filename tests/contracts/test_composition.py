@@ -3,13 +3,23 @@
 test_coverage.py trains every dataset and task under every strategy.
 """
 
+import json
 import re
+from functools import partial
 
 import pytest
+import torch
 
-from seqexp import SeqexpError
+from seqexp import Bucketed, Chunked, Padded, SeqexpError, Stateful
+from seqexp.checks.task import check_task
+from seqexp.data.cache import prepare
+from seqexp.metrics import summarise
 from seqexp.models.bilstm import BiLSTM
+from seqexp.runs.directory import to_json
+from seqexp.training.device import Machine
+from seqexp.training.evaluation import evaluate, score
 from seqexp.training.run import run
+from seqexp.training.step import TrainingPass
 from tests import harness
 
 REFUSED = {("bilstm", "chunked"), ("bilstm", "stateful")}
@@ -45,3 +55,64 @@ def test_a_missing_refusal_is_caught(monkeypatch):
     monkeypatch.setattr(BiLSTM, "carries_state", True)
     with pytest.raises(pytest.fail.Exception):
         refusal("tidigits", "model=bilstm", "batching=stateful")
+
+
+def pairings():
+    """Each encoder with each head that suits it, on each family of data that has both."""
+    for dataset in sorted({*harness.options("dataset")} - {"ptb", "tidigits", "hawkes"}):
+        for task in (t for t in harness.options("task") if harness.suits(dataset, f"task={t}")):
+            suited = (f"encoder={name}" for name in harness.options("encoder"))
+            encoders = [e for e in suited if harness.suits(dataset, f"task={task}", e)]
+            for encoder in encoders or ["encoder=null"]:
+                yield pytest.param(dataset, task, encoder, id=f"{dataset}-{task}-{encoder[8:]}")
+
+
+PAIRINGS = list(pairings())
+
+
+@pytest.mark.parametrize(("dataset", "task", "encoder"), PAIRINGS)
+def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task, encoder, tmp_path):
+    case = dataset, f"task={task}", encoder, *harness.labels_for(dataset, task)
+    experiment = harness.experiment(*case)
+    data = prepare(experiment.reader)
+    train, test = data.splits["train"].head(8), data.splits["test"]
+    assert [f for f in check_task(experiment, data.codec, train) if not f.holds] == []
+
+    for strategy in (Padded, Bucketed, partial(Chunked, window=4), partial(Stateful, window=4)):
+        model, plan = (
+            experiment.build_task(data.codec).train(),
+            strategy(batch_size=4).plan(train.lengths),
+        )
+        epoch = TrainingPass(model, train, plan, Machine(), seed=0, epoch=0)
+        assert sum(int(epoch.backward(rows).targets) for rows in plan) == model.targets(train).sum()
+        assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
+
+    result = evaluate(model, test, data.codec, experiment.strategy, Machine())
+    _, baseline = model.baseline(data.splits["train"], test)
+    assert experiment.monitor in summarise(
+        model.metrics, {"targets": model.targets(test), **baseline}
+    )
+    to_predict = partial(score, model, test, experiment.strategy, Machine())
+    with torch.no_grad():
+        assert len(json.loads(to_json(list(model.predict(test, to_predict))))) == len(test)
+    assert experiment.monitor in result.summary
+
+
+def test_those_pairings_cover_every_task_and_encoder():
+    _, tasks, encoders = map(set, zip(*(pairing.values for pairing in PAIRINGS), strict=True))
+    assert tasks == {*harness.options("task")}
+    assert encoders == {f"encoder={name}" for name in ("null", *harness.options("encoder"))}
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        (("tagged", "task=ctc"), "needs a string of labels .* Use .*task=tagging"),
+        (("speech", "task=hierarchical"), "needs sentences, .* task=classification"),
+        (("speech", "encoder=words"), "reads symbols, .* Use encoder=frames or encoder=null"),
+        (("text", "encoder=characters"), "reads words, .* Use encoder=words or"),
+        (("documents", "encoder=words"), "has an encoder of its own"),
+    ],
+)
+def test_a_pairing_without_a_meaning_is_refused_with_those_that_have_one(case, message):
+    assert re.search(message, refusal(*case))

@@ -10,9 +10,9 @@ from filelock import FileLock
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.codec import Record
 from seqexp.data.readers.speech import Speech
 from seqexp.data.readers.text.reader import Text
+from seqexp.data.record import Record
 from seqexp.data.splits import Holdout
 from tests.samples import ptb
 

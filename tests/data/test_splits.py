@@ -1,9 +1,9 @@
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data.codec import Record
 from seqexp.data.readers.table.reader import Table
 from seqexp.data.readers.text import Text
+from seqexp.data.record import Record
 from seqexp.data.splits import Holdout
 
 

@@ -11,7 +11,7 @@ import pytest
 from numpy._core._multiarray_umath import __cpu_dispatch__, __cpu_features__
 from omegaconf import OmegaConf
 
-from seqexp.config.compose import _composed
+from seqexp.config.compose import _composed, _without_hydra
 from seqexp.data.reader import Reader
 from seqexp.runs.resume import flatten
 from tests import harness
@@ -105,5 +105,6 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
 def test_a_released_key_keeps_its_default(archive):
     """Another default would give finished jobs another hash. A new key brings new behaviour."""
     for choice, released in expected(archive)["defaults"].items():
-        today = flatten(OmegaConf.to_container(_composed([choice])))
-        assert flatten(released).items() <= today.items(), choice
+        then = flatten(OmegaConf.to_container(OmegaConf.create(released), resolve=True))
+        today = OmegaConf.to_container(_without_hydra(_composed([choice])), resolve=True)
+        assert then.items() <= flatten(today).items(), choice

@@ -109,4 +109,4 @@ def test_misuse_is_explained(recogniser, call, message):
 
 
 def test_every_exported_name_exists():
-    assert all(getattr(seqexp, name).__name__ == name for name in seqexp.__all__)
+    assert all(getattr(seqexp, name).__name__.split(".")[-1] == name for name in seqexp.__all__)

@@ -60,3 +60,7 @@ def write(folder):
     write_hdf5(folder / "hand_training.hdf5", [line(number) for number in range(28)])
     write_hdf5(folder / "hand_validation.hdf5", [line(number) for number in range(5)])
     return [f"dataset.root={folder}"]
+
+
+def labels_for(task, folder):
+    return ["task.infeasible=skip"] * (task == "ctc")

@@ -1,6 +1,17 @@
 import numpy as np
 import soundfile
 
+VARIANTS = {"seq2seq": ["task=seq2seq"]}
+
+
+def labels_for(task, folder):
+    """Each recording's number of words."""
+    lines = (folder / "manifest.csv").read_text().splitlines()[1:]
+    rows = "".join(f"../speech/{line},{1 + line.count(' ')}\n" for line in lines)
+    (folder.parent / "speech_labels").mkdir(exist_ok=True)
+    (folder.parent / "speech_labels" / "all.csv").write_text("path,text,speaker,label\n" + rows)
+    return [f"dataset.root={folder.parent / 'speech_labels'}"]
+
 
 def tones(text, rate=8000):
     """60 ms for each character, at a pitch of its own, over a little noise."""

@@ -31,3 +31,11 @@ def write(folder):
     header = "id,time,pulse,state,site,cost,label\n"
     (folder / "stays.csv").write_text(header + "".join(random.permutation(rows)))
     return [f"dataset.root={folder / 'stays.csv'}"]
+
+
+def labels_for(task, folder):
+    if task in ("token_multilabel", "next_multilabel"):
+        return ["dataset.columns.label=state"]
+    if task in ("ctc", "seq2seq"):
+        return ["dataset.columns.label=site", *["task.infeasible=skip"] * (task == "ctc")]
+    return VARIANTS.get(task, [None])[1:]

@@ -11,8 +11,8 @@ from seqexp.batching.plan import Rows
 from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Example
 from seqexp.metrics import summarise
-from seqexp.tasks.masking import Masking
-from seqexp.tasks.transcription import errors
+from seqexp.tasks.encoders.frames import Masking
+from seqexp.tasks.heads.transcripts import errors
 from seqexp.training.run import run
 from tests import harness
 from tests.samples.tidigits import write_pickles
@@ -34,7 +34,7 @@ def test_loss_and_decoding_against_all_paths():
     spelling = [path for path in paths if [i for i, _ in groupby(path) if i] == [2, 2]]
     chance = sum(y[0, codec.delay + torch.arange(4), list(path)].sum().exp() for path in spelling)
     scores = task.score(y, batch.lengths, batch)
-    assert scores["prediction"] == [codec.decode([2, 2])]
+    assert scores["prediction"] == [2 * codec.symbols[2]]
     assert scores["loss"].item() == pytest.approx(-chance.log().item(), rel=1e-5)
     assert scores["log_probability"].item() == pytest.approx(chance.log().item(), rel=1e-5)
 
@@ -68,6 +68,6 @@ def test_a_masked_frame_is_masked_in_every_token_that_holds_it():
     corpus = data.splits["train"]
     batch = collate(corpus, Rows.whole(np.arange(len(corpus)), corpus.lengths))
     batch.fields["frames"] = torch.ones_like(batch["frames"])
-    kept = Masking(1, 0.4, 3, 6)(batch, data.codec).unflatten(-1, (5, -1))
+    kept = Masking(1, 0.4, 3, 6)(batch, data.codec.declare_input()).unflatten(-1, (5, -1))
     assert kept[:, 1:, :3].equal(kept[:, :-1, 2:])
     assert kept.mean().item() == pytest.approx((1 - 1 / 5) * (1 - 1.5 / 6), abs=0.1)

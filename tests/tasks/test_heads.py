@@ -1,10 +1,11 @@
 import pytest
 import torch
 
-from seqexp.tasks.heads import Classes, Ordinal
+from seqexp.tasks.heads.classes import Softmax
+from seqexp.tasks.heads.documents import Ordinal
 
 
-@pytest.mark.parametrize("head", [Classes, Ordinal])
+@pytest.mark.parametrize("head", [Softmax, Ordinal])
 @pytest.mark.parametrize("counts", [[1, 3], [5, 1, 2, 2]])
 def test_a_head_starts_from_the_training_shares(head, counts):
     shares = torch.tensor([counts]) / sum(counts)

@@ -3,13 +3,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 
 import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.codec import Record
 from seqexp.data.corpus import Corpus
 from seqexp.data.readers.documents.codec import Document
+from seqexp.data.record import Record
 from seqexp.metrics import summarise
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
@@ -33,10 +34,16 @@ def labelled(task, labels):
     return Corpus.from_examples(examples)
 
 
+def scored(task, probabilities):
+    log_p = torch.tensor(probabilities).log()
+    scores = task.parts.head.scorer.score(log_p, torch.zeros(len(log_p), dtype=torch.long))
+    return {name: values.numpy() for name, values in scores.items()}
+
+
 def summary(true, predicted):
     task, _ = untrained()
     corpus = labelled(task, true)
-    scores = {"probabilities": np.eye(3)[np.array(predicted) - 1], "loss": np.zeros(len(true))}
+    scores = scored(task, np.eye(3)[np.array(predicted) - 1]) | {"loss": np.zeros(len(true))}
     return summarise(task.metrics, task.outputs(corpus, scores) | {"targets": task.targets(corpus)})
 
 
@@ -80,7 +87,7 @@ def test_metrics_agree_with_scikit_learn():
 @pytest.mark.parametrize(("ordinal", "expected"), [("true", "2"), ("false", "1")])
 def test_a_score_is_the_median_and_a_class_the_likeliest(ordinal, expected):
     task, _ = untrained(f"dataset.ordinal={ordinal}")
-    scores = {"probabilities": np.array([[0.45, 0.15, 0.4]])}
+    scores = scored(task, [[0.45, 0.15, 0.4]])
     assert next(task.predict(labelled(task, [1]), lambda: scores))["prediction"] == expected
 
 
@@ -94,8 +101,8 @@ def test_an_unseen_label_adds_no_loss():
 
 
 def test_there_is_a_paragraph_level_only_where_there_are_paragraphs():
-    assert untrained()[0].paragraphs is not None
-    assert untrained("dataset.columns.text=text1")[0].paragraphs is None
+    assert "paragraphs" in untrained()[0].named_parts()
+    assert "paragraphs" not in untrained("dataset.columns.text=text1")[0].named_parts()
 
 
 def test_a_run_predicts_every_document_without_its_vectors_file(cli, tmp_path):

@@ -9,7 +9,8 @@ from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Example
 from seqexp.models.backbone import Backbone
 from seqexp.models.lstm import LSTM
-from seqexp.tasks.levels import Paragraphs, Sentences
+from seqexp.tasks.encoders.sentences import WordLevel
+from seqexp.tasks.heads.documents import Paragraphs
 
 
 class Unchanged(Backbone):
@@ -39,7 +40,7 @@ def whole(corpus):
 
 def test_only_real_sentences_are_read_and_with_little_padding():
     corpus = documents([0] * 90, [0] * 2, [0] * 8)
-    sentences = Sentences(torch.nn.Embedding(9, 2), Unchanged, 0, 0.0, 0.0)
+    sentences = WordLevel(torch.nn.Embedding(9, 2), Unchanged, 0, 0.0, 0.0)
     sentences(whole(corpus))
     shapes = np.array(sentences.backbone.shapes)
     assert shapes[:, 0].sum() == 100
@@ -50,7 +51,7 @@ def test_only_real_sentences_are_read_and_with_little_padding():
 def test_a_sentence_has_the_same_noise_in_a_window_and_new_noise_next_epoch(noise):
     corpus = documents([0] * 70, [0] * 30)
     backbone = partial(LSTM, hidden_size=8, dropout=noise[2])
-    sentences = Sentences(torch.nn.Embedding(9, 8), backbone, 0, *noise[:2])
+    sentences = WordLevel(torch.nn.Embedding(9, 8), backbone, 0, *noise[:2])
     window = Rows(*np.array([[1], [5], [15], [0]]))
     expected = sentences(whole(corpus))[75:85]
     torch.testing.assert_close(sentences(collate(corpus, window)), expected)

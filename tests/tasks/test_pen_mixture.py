@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, MixtureSameFamily, MultivariateNormal
 
-from seqexp.tasks.pen_mixture import Mixture
+from seqexp.tasks.heads.mixture import Mixture
 
 FLOOR = 0.05
 AT_THE_FLOOR = -math.log(2 * math.pi * FLOOR**2)

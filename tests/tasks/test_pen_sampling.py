@@ -6,11 +6,11 @@ import torch
 
 from seqexp.batching.padded import Padded
 from seqexp.data.cache import prepare
-from seqexp.data.codec import Record
 from seqexp.data.corpus import Corpus
-from seqexp.data.readers.handwriting.codec import DONE, Ink
-from seqexp.models.lstm import LSTM
-from seqexp.tasks.pen import Request, write
+from seqexp.data.kinds import DONE
+from seqexp.data.readers.handwriting.codec import Ink
+from seqexp.data.record import Record
+from seqexp.tasks.heads.pen import Request, write
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import score
 from tests import harness
@@ -27,7 +27,7 @@ def task():
 
 
 def test_a_samples_probability_is_what_evaluation_gives_it(task):
-    for request, written in zip(REQUESTS, write(task, REQUESTS, 200), strict=True):
+    for request, written in zip(REQUESTS, write(task.parts.head, REQUESTS, 200), strict=True):
         points = Ink.of_strokes(written.strokes, "").points
         example = task.codec.encode(Record("", Ink(points, request.text, True)), Counter())
         loss = score(task, Corpus.from_examples([example]), Padded(batch_size=1), Machine())["loss"]
@@ -36,14 +36,14 @@ def test_a_samples_probability_is_what_evaluation_gives_it(task):
 
 
 def test_a_sample_depends_on_neither_its_company_nor_carried_state(task, monkeypatch):
-    together = write(task, REQUESTS)
-    monkeypatch.setattr(LSTM, "carries_state", False)
+    together = write(task.parts.head, REQUESTS)
+    monkeypatch.setattr(task.parts.head, "carries_state", False)
     for request, expected in zip(REQUESTS, together, strict=True):
-        (alone,) = write(task, [request])
+        (alone,) = write(task.parts.head, [request])
         assert np.vstack(alone.strokes) == pytest.approx(np.vstack(expected.strokes), abs=1e-4)
 
 
 def test_a_line_that_never_ends_is_cut_and_says_so(task):
     task.head.bias[DONE] = -torch.inf
-    (written,) = write(task, REQUESTS[:1], 7)
+    (written,) = write(task.parts.head, REQUESTS[:1], 7)
     assert (len(np.vstack(written.strokes)), written.finished) == (8, False)

@@ -13,15 +13,15 @@ from scipy.stats import kstest, lognorm
 
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
-from seqexp.data.codec import Record
 from seqexp.data.corpus import Corpus
 from seqexp.data.readers.events.codec import Timeline, fit_events
 from seqexp.data.readers.events.stand_in import Process, simulate
+from seqexp.data.record import Record
 from seqexp.metrics import summarise
 from seqexp.models.lstm import LSTM
+from seqexp.tasks.baselines.poisson import poisson_times
+from seqexp.tasks.heads.event_outputs import rescaled_gaps
 from seqexp.tasks.lognormal import LogNormal
-from seqexp.tasks.poisson import poisson_times
-from seqexp.tasks.rescaling import rescaled_gaps
 from seqexp.tasks.rmtpp import RMTPP
 
 BACKBONE = partial(LSTM, hidden_size=8, num_layers=1)
@@ -91,7 +91,9 @@ def test_the_log_normal_agrees_with_scipy_into_both_tails(width):
     exact = lognorm(scale, scale=np.exp(task.codec.log_mean + 0.2 * task.codec.log_deviation))
     for low in (0.01, 0.5, 30.0):
         grid = np.linspace(0, width * low, 4001)
-        mass = task.log_mass(parameters, torch.tensor([low]).double(), torch.tensor(grid[-1:]))
+        mass = task.parts.head.log_mass(
+            parameters, torch.tensor([low]).double(), torch.tensor(grid[-1:])
+        )
         assert mass.item() == pytest.approx(np.log(simpson(exact.pdf(low + grid), x=grid)), 1e-6)
 
 

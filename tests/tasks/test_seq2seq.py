@@ -3,8 +3,7 @@ from itertools import product
 import pytest
 import torch
 
-from seqexp.tasks.beam import beam_search
-from seqexp.tasks.decoder import Decoder
+from seqexp.tasks.heads.decoder import Decoder, beam_search
 from seqexp.training.run import run
 from tests import harness
 

@@ -11,15 +11,16 @@ import torch
 
 from seqexp import SeqexpError
 from seqexp.batching.padded import Padded
-from seqexp.data.codec import Record, encode
+from seqexp.data.codec import encode
 from seqexp.data.corpus import Corpus
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.series import Series
+from seqexp.data.record import Record
 from seqexp.metrics import summarise
 from seqexp.models.lstm import LSTM
+from seqexp.tasks.baselines.markov import Markov
 from seqexp.tasks.classification import Classification
 from seqexp.tasks.forecasting import Forecasting
-from seqexp.tasks.markov import Markov
 from seqexp.tasks.next_tag import NextTag
 from seqexp.tasks.regression import Regression
 from seqexp.tasks.tagging import Tagging
@@ -154,10 +155,12 @@ def test_the_next_tags_baseline_is_weighted_as_the_model_is():
     task = build(NextTag, class_weights={"5": 4})
     tokens = corpus(task).tokens
     true, before = tokens["next_tag"], np.where(tokens["past_tag"] < 0, 3, tokens["past_tag"])
-    scores = task.judge.markov(Markov(before[true >= 0], true[true >= 0], 4), before, true)
+    scores = task.parts.head.scorer.markov(
+        Markov(before[true >= 0], true[true >= 0], 4), before, true
+    )
     p = torch.tensor(scores["probabilities"])
     np.testing.assert_allclose(p.sum(dim=1), 1, rtol=1e-6)
-    own = task.judge.loss(p.log(), torch.tensor(true).long())
+    own = task.parts.head.scorer.loss(p.log(), torch.tensor(true).long())
     np.testing.assert_allclose(scores["loss"], own, rtol=1e-5)
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from seqexp.tasks.softmax import softmax_loss
+from seqexp.tasks.heads.next_symbol import softmax_loss
 
 
 @pytest.mark.parametrize("size", [1, 1000])

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from seqexp.tasks.text_window import TextWindow
+from seqexp.tasks.encoders.pen import TextWindow
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from seqexp import SeqexpError
 from seqexp.batching.collate import collate
 from seqexp.batching.placement import resident_fields
 from seqexp.data.cache import prepare
-from seqexp.tasks import ctc
+from seqexp.tasks.heads import ctc
 from seqexp.training.device import Machine
 from seqexp.training.run import run
 from seqexp.training.step import TrainingPass, largest_step, try_largest_step

@@ -1,8 +1,12 @@
 import pytest
 import torch
 
+from seqexp import SeqexpError
+from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
-from seqexp.training.optim import SGD, Updater
+from seqexp.training.optim import SGD, AdamW, Group, Updater
+from seqexp.training.run import run
+from tests import harness
 
 
 @pytest.mark.parametrize(
@@ -27,3 +31,84 @@ def test_clipping_scales_the_whole_gradient():
         (3 * model[0] + 4 * model[1]).backward()
         assert updater.step(rate=0.5).norm == 5
     assert [p.item() for p in model] == pytest.approx([-0.6, -0.8])
+
+
+class Marking(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+        self.norm = torch.nn.LayerNorm((2, 2))
+        self.places, self.decays = (torch.nn.Parameter(torch.ones(2, 2)) for _ in range(2))
+        self.decays._no_weight_decay = True
+
+    def no_weight_decay(self):
+        return ["places"]
+
+
+def after_a_step(optim, gradient):
+    """Each parameter's value, from 1, at half the peak rate."""
+    model = Marking()
+    torch.nn.utils.vector_to_parameters(torch.ones(28), model.parameters())
+    updater = Updater(model, optim, Machine())
+    updater.gradient.fill_(gradient)
+    updater.step(optim.lr / 2)
+    return {name: round(p.mean().item(), 5) for name, p in model.named_parameters()}
+
+
+@pytest.mark.parametrize("kind", [SGD, AdamW])
+def test_only_weights_decay(kind):
+    values = after_a_step(kind(lr=1.0, weight_decay=0.2, decay_weights_only=True), 0)
+    assert {n: v for n, v in values.items() if v != 1} == {
+        "first.weight": 0.9,
+        "second.weight": 0.9,
+    }
+    assert set(after_a_step(kind(lr=1.0, weight_decay=0.2), 0).values()) == {0.9}
+
+
+def test_a_group_has_its_own_rate_and_decay_under_the_one_schedule():
+    groups = {"first": Group(lr=0.2), "biases": Group(parts=["*.bias"], weight_decay=1.0)}
+    values = after_a_step(SGD(lr=1.0, groups=groups), 1)
+    assert [values[f"{n}.{k}"] for n in ("first", "second") for k in ("weight", "bias")] == [
+        0.9,
+        0.9,
+        0.5,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        ("{backbon:{lr:0.1}}", "no part backbon. Did you mean backbone"),
+        ("{backbone:{rate:0.1}}", "Unknown key optim.groups.backbone.rate"),
+    ],
+)
+def test_a_misspelled_group_is_refused(groups, message, tmp_path):
+    with pytest.raises(SeqexpError, match=message):
+        run(harness.experiment("ptb", f"optim.groups={groups}"), tmp_path)
+
+
+def test_the_average_is_what_is_evaluated_and_it_resumes_exactly(tmp_path, monkeypatch):
+    def train(name, *overrides):
+        settings = ["optim.ema=0.8", "optim.groups={backbone:{lr:0.05}}", *overrides]
+        return run(harness.experiment("ptb", *settings), tmp_path / name)
+
+    step, history = Updater.step, []
+
+    def watched(self, rate):
+        update = step(self, rate)
+        history.append(self._optimiser.param_groups[0]["params"][0].detach().clone())
+        return update
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Updater, "step", watched)
+        whole = train("whole")
+    shares = 0.8 ** torch.arange(whole["best_step"]).flip(0)
+    mean = torch.tensordot(shares / shares.sum(), torch.stack(history[: len(shares)]), 1)
+    best = Checkpoints(tmp_path / "whole").load_best()["weights"]["embedding.weight"]
+    torch.testing.assert_close(best, mean)
+
+    train("resumed", "trainer.max_steps=8")
+    resumed, plain = train("resumed"), train("plain", "optim.ema=null")
+    assert whole["weights_sha256"] == resumed["weights_sha256"] == plain["weights_sha256"]
+    assert whole["test"] == resumed["test"] != plain["test"]

@@ -1,4 +1,4 @@
-"""Arrays in .npy, .npz and HDF5 files, each judged by its header before it is read."""
+"""Arrays in .npy, .npz, HDF5 and MATLAB files, each judged by its header before it is read."""
 
 import zipfile
 from collections.abc import Callable, Iterator
@@ -26,7 +26,9 @@ def open_arrays(path: Path) -> Iterator[dict[str, Callable[[], Any]]]:
     """For each name in an .npz or HDF5 file, a function that gives its array."""
     with reading(path, "array file"):
         # HDF5 goes first: any file that holds a zip file's last bytes passes for one.
-        if h5py.is_hdf5(path):
+        if path.suffix.lower() == ".mat":
+            yield {name: partial(np.asarray, array) for name, array in load_matlab(path).items()}
+        elif h5py.is_hdf5(path):
             with open_hdf5(path) as found:
                 yield {name: partial(checked, array, name, path) for name, array in found.items()}
         elif zipfile.is_zipfile(path):
@@ -35,6 +37,32 @@ def open_arrays(path: Path) -> Iterator[dict[str, Callable[[], Any]]]:
                 yield {name[:-4]: partial(_member, archive, name, path) for name in names}
         else:
             raise SeqexpError(f"{path} is not a whole .npz or HDF5 file. Copy or save it again.")
+
+
+def load_matlab(path: Path) -> dict[str, Any]:
+    """Each variable: a list of arrays for a cell array, and 1-D for a row or a column."""
+    from scipy.io import loadmat, whosmat
+    from scipy.sparse import issparse
+
+    def dense(name: str, value: Any) -> np.ndarray:
+        if issparse(value):
+            limits.check_claim(path, name, value.shape, value.dtype.itemsize)
+        return value.toarray() if issparse(value) else value
+
+    if h5py.is_hdf5(path):
+        raise SeqexpError(f"{path} is in MATLAB's format 7.3. Save it with save(..., '-v7').")
+    with reading(path, "MATLAB file"):
+        found = whosmat(path)
+        for name, shape, _ in found:
+            limits.check_claim(path, name, shape, 8)
+        content, variables = loadmat(path), dict[str, Any]()
+        for name, _, kind in found:
+            if kind == "cell":
+                variables[name] = [dense(name, cell) for cell in content[name].ravel(order="F")]
+            else:
+                array = dense(name, content[name])
+                variables[name] = array.ravel() if array.ndim == 2 and 1 in array.shape else array
+        return variables
 
 
 def _member(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
 
-from seqexp.data.codec import SPLITS
 from seqexp.data.formats.files import SPLIT_NAMES
+from seqexp.data.record import SPLITS
 from seqexp.errors import SeqexpError
 
 if TYPE_CHECKING:

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -57,10 +58,10 @@ def without_paperwork(paths: list[Path]) -> list[Path]:
     return [path for path in paths if not _PAPERWORK.match(path.name)] or paths
 
 
-def split_in(name: str) -> str | None:
+def split_in(name: str, names: Mapping[str, str] = SPLIT_NAMES) -> str | None:
     """The split that a name such as `ptb.valid.txt` or `mfcc_dev.pkl` spells, if any."""
     words = re.split(r"[\W\d_]+", name.lower())
-    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
+    return next((names[word] for word in reversed(words) if word in names), None)
 
 
 def split_named(text: str, place: object) -> str:
@@ -70,7 +71,7 @@ def split_named(text: str, place: object) -> str:
     return SPLIT_NAMES[text.lower()]
 
 
-def by_split(paths: list[Path]) -> dict[str, Path]:
+def by_split(paths: list[Path], names: Mapping[str, str] = SPLIT_NAMES) -> dict[str, Path]:
     """Each split's file, by name. One file that names no split is training data.
 
     Where some files name a split, those that name none are not data.
@@ -78,7 +79,7 @@ def by_split(paths: list[Path]) -> dict[str, Path]:
     paths = without_paperwork(paths)
     found: dict[str, Path] = {}
     for path in paths:
-        if (split := split_in(path.name)) and found.setdefault(split, path) != path:
+        if (split := split_in(path.name, names)) and found.setdefault(split, path) != path:
             raise SeqexpError(
                 f"Both {found[split]} and {path} look like the {split} split. Move one away."
             )
@@ -90,6 +91,26 @@ def by_split(paths: list[Path]) -> dict[str, Path]:
     if found and (unread := [path.name for path in paths if path not in found.values()]):
         log.warning("Not read, since their names give no split: %s.", some(unread))
     return found or dict(zip(["train"], paths, strict=False))
+
+
+def class_files(
+    root: Path, suffixes: Sequence[str], kind: str, notes: Counter[str]
+) -> Iterator[tuple[Path, str, str]]:
+    """Each file with its split and label, from `LABEL/FILE` or from `SPLIT/LABEL/FILE`."""
+    paths = {path: path.relative_to(root).parts[:-1] for path in files_in(root, [""], deep=True)}
+    wanted = {path: folders for path, folders in paths.items() if path.suffix.lower() in suffixes}
+    tops = {folders[0] for folders in wanted.values() if folders}
+    divided = all(map(split_in, tops)) or any(
+        len(folders) > 1 and split_in(folders[0]) for folders in wanted.values()
+    )
+    for path in paths:
+        folders = wanted.get(path, ())
+        if divided and len(folders) > 1 and (split := split_in(folders[0])):
+            yield path, split, folders[1]
+        elif folders and not divided:
+            yield path, "train", folders[0]
+        else:
+            notes[f"files skipped that are not {kind} files in a class's folder"] += 1
 
 
 @contextmanager

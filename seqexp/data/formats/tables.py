@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -42,7 +42,12 @@ _HALF_A_PAIR = re.compile("[\ud800-\udfff]")
 
 
 def table_rows(
-    path: Path, required: Columns, optional: Columns, encoding: str, multiline: bool = True
+    path: Path,
+    required: Columns,
+    optional: Columns,
+    encoding: str,
+    multiline: bool = True,
+    lists: Container[str] = (),
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's number as a spreadsheet shows it, and the stripped text of each role that it has.
 
@@ -51,13 +56,17 @@ def table_rows(
 
     `multiline=False` says that no cell spans lines. A tab-separated line whose quoting is not
     valid is then taken as it stands, since such files are often written without any quoting.
+
+    The cells of the roles in `lists` may be lists, which are then given as JSON.
     """
     columns, suffix = {**required, **optional}, path.suffix.lower()
     if suffix in PARQUET_SUFFIXES:
         names = table_header(path, required, encoding)
-        rows = parquet_rows(path, {r: names[i] for r, i in locate(path, names, columns).items()})
+        rows = parquet_rows(
+            path, {r: names[i] for r, i in locate(path, names, columns).items()}, lists
+        )
     elif suffix == ".jsonl":
-        rows = json_rows(path, required, columns, encoding)
+        rows = json_rows(path, required, columns, encoding, lists)
     else:
         header = find_header(path, required, encoding)
         places = locate(path, header.cells, columns).items()
@@ -234,7 +243,7 @@ def json_header(path: Path, encoding: str) -> list[str]:
 
 
 def json_rows(
-    path: Path, required: Columns, columns: Columns, encoding: str
+    path: Path, required: Columns, columns: Columns, encoding: str, lists: Container[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each line's number, and the text of each role that it has."""
 
@@ -245,10 +254,18 @@ def json_rows(
 
     for number, item in _objects(path, encoding):
         names = names_in(tuple(item))
-        yield number, {role: _text(item[name], name, path, number) for role, name in names.items()}
+        yield (
+            number,
+            {
+                role: _text(item[name], name, path, number, role in lists)
+                for role, name in names.items()
+            },
+        )
 
 
-def _text(value: object, name: str, path: Path, number: int) -> str:
+def _text(value: object, name: str, path: Path, number: int, lists: bool) -> str:
+    if isinstance(value, list) and lists and all(isinstance(item, str) for item in value):
+        return json.dumps(value)
     if isinstance(value, list | dict):
         raise SeqexpError(
             f"{path}, row {number}: {name} is a list or an object. Give each cell one number, "
@@ -280,7 +297,9 @@ def parquet_header(path: Path) -> list[str]:
         return list(file.schema_arrow.names)
 
 
-def parquet_rows(path: Path, names: Mapping[str, str]) -> Iterator[tuple[int, dict[str, str]]]:
+def parquet_rows(
+    path: Path, names: Mapping[str, str], lists: Container[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
     """`names` has each role's column. Rows count from 1."""
     with _opened(path) as file:
         about, columns = file.metadata, list(dict.fromkeys(names.values()))
@@ -290,15 +309,20 @@ def parquet_rows(path: Path, names: Mapping[str, str]) -> Iterator[tuple[int, di
         limits.check_claim(path, "its pages", [sum(g.total_byte_size for g in groups)], 1)
         first = 1
         for batch in file.iter_batches(columns=columns):
-            texts = zip(*(_texts(path, name, batch[name]) for name in names.values()), strict=True)
+            texts = zip(
+                *(_texts(path, n, batch[n], role in lists) for role, n in names.items()),
+                strict=True,
+            )
             yield from enumerate((dict(zip(names, row, strict=True)) for row in texts), first)
             first += len(batch)
 
 
-def _texts(path: Path, name: str, column: Any) -> list[str]:
+def _texts(path: Path, name: str, column: Any, lists: bool) -> list[str]:
     """Arrow spells a float with the fewest digits that give it back, so nothing is lost."""
     import pyarrow as pa
 
+    if lists and (pa.types.is_list(column.type) or pa.types.is_large_list(column.type)):
+        return [json.dumps(list(map(str, cell or []))) for cell in column.to_pylist()]
     if pa.types.is_duration(column.type):
         column = pa.array(column.to_pandas().dt.total_seconds())
     try:

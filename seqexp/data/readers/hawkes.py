@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from seqexp.data.codec import Record
 from seqexp.data.reader import Reader
 from seqexp.data.readers.events.codec import EventCodec
 from seqexp.data.readers.events.reader import Events
 from seqexp.data.readers.events.stand_in import Process, simulate
+from seqexp.data.record import Record
 from seqexp.settings import Count, Positive, Share
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqexp.data.codec import Record
 from seqexp.data.formats.files import files_in
 from seqexp.data.readers.speech.digit_files import DIGITS, read_tidigits
 from seqexp.data.readers.speech.reader import Speech
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 
 

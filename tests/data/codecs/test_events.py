@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from seqexp.data.codec import Record
 from seqexp.data.readers.events.codec import Timeline, fit_events
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 
 

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data.codec import Record
-from seqexp.data.readers.handwriting.codec import DONE, DOWN, UP, Ink
+from seqexp.data.kinds import DONE, DOWN, UP
+from seqexp.data.readers.handwriting.codec import Ink
 from seqexp.data.readers.handwriting.reader import Handwriting
+from seqexp.data.record import Record
 
 STROKES = [np.array([[0, 0], [2, 5]]), np.array([[4, 1]]), np.array([[9, 0], [7, 3]])]
 INK = Ink.of_strokes(STROKES, "aab")

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data.codec import Record
 from seqexp.data.labels import UNLABELLED, UNSEEN
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.series import Series
+from seqexp.data.record import Record
 
 NAN = np.nan
 FIRST = Series.of("", [[NAN, 1], [2, 1], [NAN, 1]], "b", ["x", None, "Y"], times=[0, 1, 9])

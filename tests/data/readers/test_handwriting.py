@@ -4,6 +4,7 @@ import pytest
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.readers.handwriting.reader import Handwriting
+from seqexp.kinds import NextPoint, Transcript
 from tests.samples.handwriting import write_form, write_hdf5
 
 
@@ -74,3 +75,22 @@ def test_no_input_for_prediction_is_skipped(tmp_path):
     assert [r.id for r in Handwriting().read_inputs(next(tmp_path.rglob("*-03.xml")))] == [
         "a01-000-03"
     ]
+
+
+@pytest.mark.parametrize(("given", "stride"), [(None, 5), (1, 1), (7, 7)])
+def test_to_read_the_text_points_are_stacked_and_none_is_lost(given, stride, tmp_path):
+    write_form(tmp_path, "a01-000", [line(43)] * 10)
+    reader = Handwriting(root=str(tmp_path), stride=given)
+    reader.aim_at(Transcript)
+    data = prepare(reader)
+    train = data.splits["train"]
+    assert set(train.lengths) == {-(-43 // stride)}
+    points = train.tokens["points"][: train.lengths[0]].reshape(-1, 3)
+    drawn, rest = data.codec.strokes(np.vstack([points, [*data.codec.rest, 0]]))
+    assert drawn == pytest.approx(np.array(line(43)[0][0]), abs=1e-2)
+    assert rest == pytest.approx(np.tile(drawn[-1], (len(rest), 1)), abs=1e-2)
+
+
+def test_a_stride_is_refused_where_the_next_point_is_the_target():
+    with pytest.raises(SeqexpError, match="a token must be one point"):
+        Handwriting(stride=3).aim_at(NextPoint)

@@ -1,27 +1,80 @@
 """Sequences from the named arrays of one file, or from a folder with an .npy file for each."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.codec import Record
-from seqexp.data.formats.arrays import load_npy, open_arrays
-from seqexp.data.formats.files import SPLIT_NAMES, files_in, split_named
+from seqexp.data.formats.arrays import load_matlab, load_npy, open_arrays
+from seqexp.data.formats.files import SPLIT_NAMES, files_in, split_in, split_named
 from seqexp.data.formats.tables import table_rows
-from seqexp.data.readers.table.series import Series, text_of
+from seqexp.data.readers.table.series import text_of
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some
 
 Role = Literal["values", "lengths", "labels", "tags", "times", "ids", "groups", "splits"]
+_BESIDE = re.compile("labels|tags", re.IGNORECASE)
 _PER_SEQUENCE = ("labels", "ids", "groups", "splits")
 
 _PARTNERS = ("tags", "times")
 _INDEX = "labels.csv"
 _REQUIRED = {"file": ("file", "id", "path", "name")}
 _OPTIONAL = {"label": ("label", "target"), "group": ("group",), "split": ("split",)}
+
+
+class Parts(NamedTuple):
+    """One sequence's arrays, not yet checked. `place` names it in messages."""
+
+    place: str
+    values: Any
+    label: Any = None
+    tags: Any = None
+    times: Any = None
+
+
+def read_matlab(
+    path: Path, names: Mapping[str, str], split: str, predicting: bool, notes: Counter[str]
+) -> Iterator[Record]:
+    """Cell arrays with a (T, D) matrix for each sequence, or else what `read_pack` takes.
+
+    Beside `values` may lie `labels` and `tags`, and beside `traindata`, `trainlabels` and so on.
+    """
+    variables = load_matlab(path)
+    cells = [n for n, v in variables.items() if isinstance(v, list) and not re.search(_BESIDE, n)]
+    if not cells:
+        yield from read_pack(path, names, split, predicting, notes)
+        return
+    splits = {name: split_in(re.sub(r"(?i)data|set", " ", name)) for name in cells}
+    chosen = [name for name in cells if name == names.get("values")]
+    chosen = chosen or [name for name in cells if splits[name]] or cells
+    if len({splits[name] for name in chosen}) < len(chosen):
+        raise SeqexpError(
+            f"{path} has the cell arrays {some(chosen, 12)}. Name the one with the sequences by "
+            "dataset.names.values=NAME, or name one each for train, valid and test."
+        )
+    used = set(chosen)
+    for name in chosen:
+        beside = []
+        for role in ("labels", "tags"):
+            other = (
+                re.sub(r"(?i)data|values", role, name) if splits[name] else names.get(role, role)
+            )
+            beside.append(variables.get(other) if other != name else None)
+            used.add(other)
+            if beside[-1] is not None and len(beside[-1]) != len(variables[name]):
+                raise SeqexpError(f"{path}: {other} must have an entry for each cell of {name}.")
+        for index, values in enumerate(variables[name]):
+            label, tags = (None if own is None else np.squeeze(own[index]) for own in beside)
+            tags = None if tags is None else np.atleast_1d(tags)
+            id_ = f"{path if predicting else path.name}:{name}:{index}"
+            parts = Parts(f"{path}, cell {index + 1} of {name},", values, label, tags)
+            yield Record(id_, parts, splits[name] or split)
+    if unused := [name for name in variables if name not in used]:
+        notes[f"variable(s) not used ({some(unused)})"] += len(unused)
 
 
 def read_pack(
@@ -54,13 +107,13 @@ def read_pack(
             texts = {role: text_of(own[index]) for role, own in each.items() if role != "labels"}
             id_ = texts.get("ids", f"{path if predicting else path.name}:{index}")
             own = split_named(texts.get("splits", split), path)
-            series = Series.of(
+            parts = Parts(
                 f"{path}, sequence {texts.get('ids', index)},",
                 arrays["values"][span],
                 each["labels"][index] if "labels" in each else None,
                 *(arrays[role][span] if role in arrays else None for role in ("tags", "times")),
             )
-            yield Record(id_, series, own, texts.get("groups"))
+            yield Record(id_, parts, own, texts.get("groups"))
 
 
 def _spans(path: Path, arrays: Mapping[str, Any]) -> list[Any]:
@@ -73,7 +126,7 @@ def _spans(path: Path, arrays: Mapping[str, Any]) -> list[Any]:
             "Give (tokens, features) with an array of lengths, or (sequences, tokens, features)."
         )
     for role in ("tags", "times"):
-        if role in arrays and arrays[role].shape != shape[: 1 + padded]:
+        if role in arrays and arrays[role].shape[: 1 + padded] != shape[: 1 + padded]:
             raise SeqexpError(
                 f"{path} has values of the shape {shape}, but {role} of the shape "
                 f"{arrays[role].shape}. Give one for each token."
@@ -133,9 +186,9 @@ def read_folder(
                 )
         split = split_named(row.get("split") or [*splits, "train"][0], row.get("place"))
         partners = [load_npy(p) if (p := _partner(path, r)).exists() else None for r in _PARTNERS]
-        series = Series.of(str(path), load_npy(path), row.get("label"), *partners)
+        parts = Parts(str(path), load_npy(path), row.get("label"), *partners)
         yield Record(
-            str(path) if predicting else place.as_posix(), series, split, row.get("group") or None
+            str(path) if predicting else place.as_posix(), parts, split, row.get("group") or None
         )
     for name, row in (index or {}).items():
         if name not in matched:

@@ -1,22 +1,36 @@
-"""`dataset=arrays`: .npz or HDF5 files of flat values plus lengths, or a folder of .npy."""
+"""`dataset=arrays`: .npz, HDF5 or MATLAB files, or a folder with an .npy file a sequence."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.codec import Record
+from seqexp.data.codec import Codec
 from seqexp.data.formats.files import by_split, files_in
+from seqexp.data.kinds import NextSymbol
 from seqexp.data.labels import key_of
 from seqexp.data.reader import Reader
-from seqexp.data.readers.arrays.files import Role, folder_sources, read_folder, read_pack
+from seqexp.data.readers.arrays.codecs import IdCodec, RollCodec, as_words
+from seqexp.data.readers.arrays.files import (
+    Parts,
+    Role,
+    folder_sources,
+    read_folder,
+    read_matlab,
+    read_pack,
+)
 from seqexp.data.readers.arrays.stand_in import recordings
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
-from seqexp.data.readers.table.series import Series
+from seqexp.data.readers.table.series import Series, text_of
+from seqexp.data.readers.text.codec import END
+from seqexp.data.record import Record
+from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet, Transcript
+from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
-from seqexp.settings import Encoding, Natural
+from seqexp.settings import Encoding, Natural, added
 
 _PACKED = (".npz", ".h5", ".hdf5", ".hdf")
 
@@ -29,13 +43,21 @@ class Arrays(Reader):
     forecast: list[Natural] | None = None
     unlabelled: float | None = -100
     encoding: Encoding = "utf-8-sig"
+    symbols: bool = added(False)
 
-    codec_type = SeriesCodec
+    label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet, NextSymbol)
     stand_in = "simulated vibration of machines"
     version = 3
 
+    @property
+    def codec_type(self) -> type[Codec]:  # type: ignore[override]
+        if self.needs(NextLabelSet):
+            return RollCodec
+        return IdCodec if self.needs(NextSymbol) else SeriesCodec
+
     def _packed(self, root: Path) -> list[Path]:
-        return [path for path in files_in(root, _PACKED) if path.suffix.lower() != ".npy"]
+        paths = [path for path in files_in(root, _PACKED) if path.suffix.lower() != ".npy"]
+        return paths if paths or folder_sources(root) else files_in(root, [".mat"])
 
     def _files(self, root: Path) -> dict[str, Path]:
         paths = self._packed(root)
@@ -44,8 +66,8 @@ class Arrays(Reader):
     def sources(self, root: Path) -> list[Path]:
         if not (paths := list(self._files(root).values()) or folder_sources(root)):
             raise SeqexpError(
-                f"Found no arrays in {root}. Point dataset.root at an .npz or HDF5 file, or at a "
-                "folder with train.npz or with an .npy file for each sequence."
+                f"Found no arrays in {root}. Point dataset.root at an .npz, HDF5 or MATLAB file, "
+                "or at a folder with train.npz or with an .npy file for each sequence."
             )
         return paths
 
@@ -57,17 +79,31 @@ class Arrays(Reader):
         return self._records(path, [(file, "test") for file in self._packed(path)], True)
 
     def read_stand_in(self) -> Iterator[Record]:
+        if self.target_kind or self.symbols:
+            raise SeqexpError("The stand-in has only measurements and classes. Set dataset.root.")
         return recordings({"train": 1000, "valid": 200, "test": 400})
 
-    def fit(self, train: Iterable[Record]) -> SeriesCodec:
+    def fit(self, train: Iterable[Record]) -> Codec:
+        if self.needs(NextLabelSet):
+            return RollCodec.fit(train)
+        if self.needs(NextSymbol):
+            counts = Counter(word for record in train for word in as_words(record).split())
+            return IdCodec(unit="word", symbols=rank_symbols(counts, [END]))
         forecast = None if self.forecast is None else list(map(str, self.forecast))
-        return SeriesFitter(forecast=forecast).fit(train, self.notes)
+        columns = list(next(iter(train)).data.categories)
+        codec = SeriesFitter(forecast=forecast, listed=columns).fit(train, self.notes)
+        return replace(codec, ids=self.symbols)
 
     def _records(
         self, root: Path, files: list[tuple[Path, str]], predicting: bool
     ) -> Iterator[Record]:
         names: dict[str, str] = {role: name for role, name in self.names.items() if name}
-        parts = [read_pack(path, names, split, predicting, self.notes) for path, split in files]
+        parts = [
+            (read_matlab if path.suffix.lower() == ".mat" else read_pack)(
+                path, names, split, predicting, self.notes
+            )
+            for path, split in files
+        ]
         groups: dict[str, str] = {}
         for part in parts or [read_folder(root, self.encoding, predicting, self.notes)]:
             for record in part:
@@ -77,7 +113,28 @@ class Arrays(Reader):
                         f"In {root}, the group {group} is in {groups[group]} and in "
                         f"{record.split}. Give each group one split."
                     )
-                yield replace(record, data=self._masked(record.data))
+                yield self._checked(record)
+
+    def _checked(self, record: Record) -> Record:
+        """From a file's `Parts` to a `Series`. Sets and transcripts go beside it as they are."""
+        parts: Parts = record.data
+        if self.target_kind is None:
+            series = self._masked(Series.of(*parts))
+        else:
+            series = Series.of(*parts._replace(label=None, tags=None))
+            label = (
+                parts.label
+                if np.ndim(parts.label) or parts.label is None
+                else text_of(np.asarray(parts.label).item())
+            )
+            record = replace(record, label=label, tags=parts.tags)
+        if self.symbols and self.codec_type is SeriesCodec:
+            series = series.as_ids(parts.place)
+        elif self.codec_type is SeriesCodec and np.asarray(parts.values).dtype.kind in "iu":
+            self.notes[
+                "integer arrays taken as measurements (dataset.symbols=true embeds ids)"
+            ] += 1
+        return replace(record, data=series)
 
     def _masked(self, series: Series) -> Series:
         tags = series.tags

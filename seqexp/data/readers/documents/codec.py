@@ -12,14 +12,14 @@ import numpy as np
 import regex
 import sentencex
 
-from seqexp.data.codec import Codec, Record
+from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
-from seqexp.data.labels import Key, key_of, rank_of
+from seqexp.data.kinds import Sentences, Target
+from seqexp.data.labels import UNSEEN, Key, key_of, rank_of
+from seqexp.data.record import Record
+from seqexp.data.targets import Class
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError, some
-
-UNSEEN = -1
-"""The label of a document that has none, or one that the training split lacks."""
 
 Breaks = Literal["line", "blank_line", "none"]
 """What ends a paragraph."""
@@ -75,6 +75,9 @@ class DocumentCodec(Codec):
     ordinal: bool
     order: list[str] | None
 
+    input_kind = Sentences
+    target_kinds = (Class,)
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.symbols)
@@ -88,9 +91,17 @@ class DocumentCodec(Codec):
     def _label_ids(self) -> dict[Key, int]:
         return {key_of(label): index for index, label in enumerate(self.labels)}
 
+    def declare_input(self) -> Sentences:
+        words = self.symbols, self.vocabulary.unknown, self.lowercase
+        return Sentences(*words, self.has_paragraphs, len(self.size_mean))
+
+    def declare_target(self, kind: type[Target]) -> Class:
+        ranks = self.ranks.tolist() if self.ordinal else None
+        return Class(classes=self.labels, counts=self.counts, ranks=ranks)
+
     def describe(self) -> dict[str, int]:
         kind = "ordinal scores" if self.ordinal else "classes"
-        return {"vocabulary": len(self.symbols), kind: len(self.labels)}
+        return {"vocabulary": len(self.symbols)} | ({kind: len(self.labels)} if self.labels else {})
 
     def relabelled(self, fresh: Self) -> Self:
         """The words and the sizes' statistics stay. So does the head, if the labels are its own."""
@@ -137,7 +148,7 @@ class DocumentCodec(Codec):
             words += np.array_split(ids, pieces) if pieces > 1 else [ids]
             paragraphs += [paragraph] * pieces
         label, reference = UNSEEN, document.label or ""
-        if document.label is not None:
+        if document.label is not None and self.labels:
             label = self._label_ids.get(key_of(reference), UNSEEN)
             notes["labels unseen in training, scored as wrong and left out of the loss"] += (
                 label == UNSEEN

@@ -1,21 +1,20 @@
 """Documents in the rows of a table, or in a folder for each class."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqexp.data.codec import Record
 from seqexp.data.formats.cells import Decimal, is_number, is_total, numbers
-from seqexp.data.formats.files import files_in, lines_of, split_in, split_named
+from seqexp.data.formats.files import lines_of, split_named
 from seqexp.data.formats.tables import table_rows
 from seqexp.data.labels import key_of
 from seqexp.data.readers.documents.codec import Document
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 
 _USUAL_NAMES = {
     "text": ("text_par", "text", "text1"),
-    "label": ("label", "class"),
+    "label": ("label", "class", "labels"),
     "id": ("id",),
     "split": ("split",),
 }
@@ -31,13 +30,15 @@ class DocumentTable:
     columns: Mapping[str, str]
     encoding: str
     decimal: Decimal | None
+    sets: bool = False
+    """Whether a label is a set, which may be empty."""
 
     def labelled(self, split: str) -> Iterator[Record]:
         """`split` is that of rows that name none."""
-        plain = self._plain_numbers()
+        plain = {} if self.sets else self._plain_numbers()
         for number, line, row in self._rows("text", "label", *self.columns):
             place = f"{self.path}, row {line}"
-            if row["label"].lower() in _MISSING:
+            if row["label"].lower() in _MISSING and (row["label"] or not self.sets):
                 raise SeqexpError(
                     f"{place}: the label is missing ({row['label']!r}). Fill it in or remove the "
                     "row. Unlabelled documents are for the predict command."
@@ -75,28 +76,11 @@ class DocumentTable:
         names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
         if "text" not in self.columns:
             names["flat"] = ("text1",)
-        rows = table_rows(self.path, {role: names[role] for role in needed}, names, self.encoding)
+        required, lists = {role: names[role] for role in needed}, ["label"] * self.sets
+        rows = table_rows(self.path, required, names, self.encoding, lists=lists)
         for number, (line, row) in enumerate(rows, 1):
             row["text"] = row["text"] or row.get("flat", "")
             yield number, line, row
-
-
-def class_files(root: Path, notes: Counter[str]) -> Iterator[tuple[Path, str, str]]:
-    """Each file with its split and label, from `LABEL/*.txt` or from `SPLIT/LABEL/*.txt`."""
-    paths = {path: path.relative_to(root).parts[:-1] for path in files_in(root, [""], deep=True)}
-    texts = {path: folders for path, folders in paths.items() if path.suffix.lower() == ".txt"}
-    tops = {folders[0] for folders in texts.values() if folders}
-    divided = all(map(split_in, tops)) or any(
-        len(folders) > 1 and split_in(folders[0]) for folders in texts.values()
-    )
-    for path in paths:
-        folders = texts.get(path, ())
-        if divided and len(folders) > 1 and (split := split_in(folders[0])):
-            yield path, split, folders[1]
-        elif folders and not divided:
-            yield path, "train", folders[0]
-        else:
-            notes["files skipped that are not .txt files in a class's folder"] += 1
 
 
 def read_document(path: Path, label: str | None, encoding: str) -> Document:

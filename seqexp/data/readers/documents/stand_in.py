@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from seqexp.data.codec import Record
 from seqexp.data.readers.documents.codec import Document
+from seqexp.data.record import Record
 from seqexp.randomness import derive
 
 _YEARS = range(1800, 2025)

@@ -8,9 +8,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from seqexp.data.codec import Codec, Record
+from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
+from seqexp.data.kinds import Events, NextEvent, Target
 from seqexp.data.moments import moments
+from seqexp.data.record import Record
 from seqexp.data.vocabulary import Vocabulary, rank_symbols
 from seqexp.errors import SeqexpError
 
@@ -69,9 +71,19 @@ class EventCodec(Codec):
     log_deviation: float
     symbols: list[str]
 
+    input_kind = Events
+    target_kinds = (NextEvent,)
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.symbols)
+
+    def declare_input(self) -> Events:
+        return Events(len(self.symbols))
+
+    def declare_target(self, kind: type[Target]) -> NextEvent:
+        scales = self.mean_gap, self.tie, self.log_mean, self.log_deviation
+        return NextEvent(self.symbols, *scales, self.date_unit)
 
     def describe(self) -> dict[str, float]:
         unit = f" in {self.date_unit}" if self.date_unit else ""

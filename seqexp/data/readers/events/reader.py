@@ -9,7 +9,6 @@ import numpy as np
 from annotated_types import Predicate
 
 from seqexp.data import limits
-from seqexp.data.codec import Record
 from seqexp.data.formats.cells import Decimal, format_time, is_time_format, moment
 from seqexp.data.formats.files import by_split, files_in
 from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
@@ -25,6 +24,7 @@ from seqexp.data.readers.events.lines import (
 )
 from seqexp.data.readers.events.stand_in import Process, simulate
 from seqexp.data.readers.events.table import EventTable
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.settings import Encoding, Natural, Positive
 

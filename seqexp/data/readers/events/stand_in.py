@@ -7,8 +7,8 @@ from itertools import count
 
 import numpy as np
 
-from seqexp.data.codec import Record
 from seqexp.data.readers.events.codec import Timeline
+from seqexp.data.record import Record
 from seqexp.randomness import derive, draws
 
 _ECHO = 0.6

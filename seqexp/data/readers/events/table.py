@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqexp.data.codec import SPLITS
 from seqexp.data.formats.cells import Decimal, by_column, is_total, labels, refuse, times
 from seqexp.data.formats.tables import read_table
 from seqexp.data.readers.events.codec import Timeline
+from seqexp.data.record import SPLITS
 from seqexp.errors import SeqexpError
 
 if TYPE_CHECKING:

@@ -3,22 +3,22 @@
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.codec import Codec, Record
+from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
+from seqexp.data.kinds import DONE, NextPoint, PenPoints, Target
+from seqexp.data.record import Record
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
+from seqexp.settings import added
 
 END = ""
 """Id 0, which follows every text. No character can be spelled so."""
-
-DOWN, UP, DONE = PEN_STATES = range(3)
-"""After a point the pen stays down, is lifted, or has finished the line."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,10 @@ class Ink:
 
 @dataclass(frozen=True, kw_only=True)
 class HandwritingCodec(Codec):
-    """Gives `points` (T, 3), their targets `next_move` (T, 2) and `next_pen` (T,), and `text`."""
+    """Gives `points` (T, 3), their targets `next_move` (T, 2) and `next_pen` (T,), and `text`.
+
+    Where the target is a label, it gives only `points`, with `stride` of them in each token.
+    """
 
     standardised: bool
     """Whether the files' offsets came standardised, and so are used as they are."""
@@ -53,12 +56,25 @@ class HandwritingCodec(Codec):
     """Characters for each token."""
     longest: int
     symbols: list[str]
+    stride: int = added(1)
+
+    input_kind = PenPoints
+    target_kinds = (NextPoint,)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.symbols)
 
+    def declare_input(self) -> PenPoints:
+        return PenPoints(len(self.symbols), self.pace, self.stride)
+
+    def declare_target(self, kind: type[Target]) -> NextPoint:
+        encode = partial(self.encode_text, notes=Counter())
+        return NextPoint(self.symbols, self.rest, self.pace, self.longest, encode, self.strokes)
+
     def describe(self) -> dict[str, int]:
+        if self.labelling:
+            return {"points a token": self.stride}
         return {"characters": len(self.symbols) - 2}
 
     def encode_text(self, text: str, notes: Counter[str]) -> np.ndarray:
@@ -88,6 +104,9 @@ class HandwritingCodec(Codec):
                 f"{kinds[self.standardised]}. Give the same kind of input."
             )
         points = ((ink.points - [*self.mean, 0]) / [*self.deviation, 1]).astype(np.float32)
+        if self.labelling:
+            still = np.tile(np.array([*self.rest, 0], np.float32), (-len(points) % self.stride, 1))
+            return Example({"points": np.vstack([points, still]).reshape(-1, 3 * self.stride)})
         pen = points[:, 2].astype(np.int32)
         pen[-1:] = DONE
         return Example(

@@ -12,9 +12,9 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
 from seqexp.data import limits
-from seqexp.data.codec import Record
 from seqexp.data.formats.files import files_in, lines_of, reading
 from seqexp.data.readers.handwriting.codec import Ink
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 
 _LINE = re.compile(r"(\w+-\d+[a-z]?)-(\d+)\.xml")

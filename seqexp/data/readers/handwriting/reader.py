@@ -10,16 +10,21 @@ from typing import Literal
 
 import numpy as np
 
-from seqexp.data.codec import Record
+from seqexp.data.kinds import Target
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
 from seqexp.data.readers.handwriting.codec import END, HandwritingCodec
 from seqexp.data.readers.handwriting.hdf5 import dictionary_for, find_hdf5, read_hdf5
 from seqexp.data.readers.handwriting.iam import find_forms
 from seqexp.data.readers.handwriting.stand_in import lettered_lines
+from seqexp.data.record import Record
+from seqexp.data.targets import Class, LabelOptions, Transcript
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
-from seqexp.settings import Encoding
+from seqexp.settings import Count, Encoding, added
+
+_TOKENS_A_CHARACTER = 4
+"""CTC needs two at most. With many more, it spends long giving nothing but blanks."""
 
 
 @dataclass(kw_only=True)
@@ -28,8 +33,10 @@ class Handwriting(Reader):
 
     encoding: Encoding = "utf-8-sig"
     untranscribed: Literal["skip", "keep"] = "skip"
+    stride: Count | None = added(None)
 
     codec_type = HandwritingCodec
+    label_kinds = (Transcript, Class)
     stand_in = "random words lettered in a Hershey stroke font"
     stand_in_packages = ("hershey-fonts",)
 
@@ -38,6 +45,14 @@ class Handwriting(Reader):
         """Only IAM-OnDB's `original` files name the writers. A form has one, who may have more."""
         root = self.location()
         return "writer" if root is None or any(f.original for f in find_forms(root)) else "form"
+
+    def aim_at(self, kind: type[Target]) -> None:
+        super().aim_at(kind)
+        if self.target_kind is None and self.stride not in (None, 1):
+            raise SeqexpError(
+                f"dataset.stride={self.stride} suits tasks that read the text. To predict "
+                f"{kind.noun}, a token must be one point. Leave dataset.stride unset."
+            )
 
     def sources(self, root: Path) -> list[Path]:
         if files := list(find_hdf5(root).values()):
@@ -57,7 +72,7 @@ class Handwriting(Reader):
                 self.notes["lines skipped for having no second point to predict"] += 1
                 continue
             if not record.data.text.strip():
-                skip = self.untranscribed == "skip"
+                skip = self.untranscribed == "skip" or self.target_kind is not None
                 self.notes["lines without text " + ("skipped" if skip else "kept")] += 1
                 if skip:
                     continue
@@ -80,10 +95,13 @@ class Handwriting(Reader):
             parts = [form.records(self.encoding) for form in find_forms(root)]
         for record in chain.from_iterable(parts):
             text = unicodedata.normalize("NFC", record.data.text)
-            yield replace(record, data=replace(record.data, text=text))
+            yield replace(record, data=replace(record.data, text=text), label=text)
 
     def read_stand_in(self) -> Iterator[Record]:
-        return lettered_lines()
+        return (replace(record, label=record.data.text) for record in lettered_lines())
+
+    def label_options(self) -> LabelOptions:
+        return LabelOptions(name="text", exact=True, unit="char")
 
     def fit(self, train: Iterable[Record]) -> HandwritingCodec:
         standardised = next(iter(train)).data.standardised
@@ -98,12 +116,15 @@ class Handwriting(Reader):
             rest = (-np.divide(mean, deviation)).tolist()
         counts = Counter(character for record in train for character in record.data.text)
         lengths = [len(record.data.points) - 1 for record in train]
+        pace = max(1, counts.total()) / sum(lengths)
+        suited = max(1, int(1 / pace / _TOKENS_A_CHARACTER)) if self.target_kind else 1
         return HandwritingCodec(
             standardised=standardised,
             mean=mean,
             deviation=deviation,
             rest=rest,
-            pace=max(1, counts.total()) / sum(lengths),
+            pace=pace,
             longest=max(lengths),
             symbols=rank_symbols(counts, [END]),
+            stride=self.stride or suited,
         )

@@ -6,8 +6,8 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from seqexp.data.codec import Record
 from seqexp.data.readers.handwriting.codec import Ink
+from seqexp.data.record import Record
 from seqexp.randomness import derive, draws
 
 WRITERS = {"train": 400, "valid": 30, "test": 50}

@@ -10,15 +10,15 @@ import numpy as np
 import soxr
 
 from seqexp.data import limits
-from seqexp.data.codec import Codec, Record
+from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
+from seqexp.data.kinds import Frames, Target
 from seqexp.data.readers.speech import features
 from seqexp.data.readers.speech.features import HOP_SECONDS, MFCC_REACH, WINDOW_REACH
+from seqexp.data.record import Record
+from seqexp.data.targets import Transcript
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
-
-BOUNDARY = ""
-"""Id 0: CTC's blank, and a decoder's start and end. No word or character can be spelled so."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,9 @@ class SpeechCodec(Codec):
     deviation: list[float]
     symbols: list[str]
 
+    input_kind = Frames
+    target_kinds = (Transcript,)
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.symbols)
@@ -61,8 +64,21 @@ class SpeechCodec(Codec):
     def input_size(self) -> int:
         return self.stacked * len(self.mean)
 
+    def declare_input(self) -> Frames:
+        return Frames(self.input_size, self.stacked, self.stride)
+
+    def declare_target(self, kind: type[Target]) -> Transcript:
+        return Transcript(
+            symbols=self.symbols,
+            unit=self.unit,
+            delay=self.delay,
+            item="utterance",
+            advice="Lower dataset.stride",
+        )
+
     def describe(self) -> dict[str, int]:
-        return {"features": len(self.mean), f"{self.unit} labels": len(self.symbols) - 2}
+        labels = {} if self.labelling else {f"{self.unit} labels": len(self.symbols) - 2}
+        return {"features": len(self.mean), **labels}
 
     def frames(self, record: Record) -> np.ndarray:
         """(frames, features), not yet normalised."""
@@ -92,10 +108,6 @@ class SpeechCodec(Codec):
 
     def tokenize(self, text: str) -> list[str]:
         return text.split() if self.unit == "word" else list(text)
-
-    def decode(self, ids: list[int]) -> str:
-        text = (" " if self.unit == "word" else "").join(self.vocabulary.decode(ids))
-        return " ".join(text.split())
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         frames = ((self.frames(record) - self.mean) / self.deviation).astype(np.float32)

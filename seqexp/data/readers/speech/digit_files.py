@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from seqexp.data.codec import Record
 from seqexp.data.formats.audio import read_audio
 from seqexp.data.readers.speech.codec import Utterance
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "oh")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.codec import Record
 from seqexp.data.formats.files import by_split, files_in, split_in
 from seqexp.data.formats.pickles import load_pickle
 from seqexp.data.readers.speech.codec import Utterance
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some
 
 CHARACTERS = tuple("abcdefghijklmnopqrstuvwxyz ")

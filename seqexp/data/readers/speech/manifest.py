@@ -1,4 +1,4 @@
-"""Tables of audio paths and their transcripts."""
+"""Where recordings get their transcripts or labels from: a table, or a folder for each class."""
 
 import os
 import unicodedata
@@ -6,21 +6,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqexp.data.codec import Record
 from seqexp.data.formats.audio import read_audio
-from seqexp.data.formats.files import split_named
+from seqexp.data.formats.files import lines_of, split_named
 from seqexp.data.formats.tables import table_rows
 from seqexp.data.readers.speech.codec import Utterance
+from seqexp.data.record import Record
+from seqexp.data.targets import LabelSet
 from seqexp.errors import SeqexpError
 
 _USUAL_NAMES = {
     "path": ("path", "audio_filepath", "audio", "wav", "wav_filename", "file", "filename"),
     "text": ("text", "transcript", "transcription", "sentence"),
+    "label": ("label", "class", "labels", "category"),
     "id": ("id",),
     "speaker": ("speaker", "speaker_id", "client_id"),
     "split": ("split",),
     "offset": ("offset",),
 }
+_SPLIT_LISTS = {"validation_list.txt": "valid", "testing_list.txt": "test"}
 
 
 @dataclass(frozen=True)
@@ -30,20 +33,28 @@ class Manifest:
     Attributes:
         split: The split of rows that name none.
         columns: The user's names for columns, which must then exist.
+        target_kind: The kind of label that the task needs in place of transcripts, if any.
     """
 
     path: Path
     split: str
     columns: Mapping[str, str]
     encoding: str
+    target_kind: str | None = None
     labelled: bool = True
 
     def rows(self) -> Iterator[tuple[str, Path, dict[str, str]]]:
         """Each row's place (for messages), audio file and cells."""
         names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
-        needed = ("path", "text", *self.columns) if self.labelled else ("path",)
+        # A label may also come from a column of transcripts.
+        if "label" not in self.columns:
+            names["label"] += names["text"]
+        role, other = ("label", "text") if self.target_kind else ("text", "label")
+        needed = ("path", role, *self.columns.keys() - {other}) if self.labelled else ("path",)
+        del names[other]
         required = {role: names[role] for role in needed}
-        for number, row in table_rows(self.path, required, names, self.encoding, multiline=False):
+        lists = ["label"] if self.target_kind == LabelSet.__name__ else []
+        for number, row in table_rows(self.path, required, names, self.encoding, False, lists):
             place = f"{self.path}, row {number}"
             audio = self.path.parent / row["path"].replace("\\", "/")
             if row.get("offset", "").strip("0.,"):
@@ -64,15 +75,31 @@ class Manifest:
             if not self.labelled:
                 yield audio_input(id_, audio)
                 continue
-            text = " ".join(unicodedata.normalize("NFC", row["text"]).split())
-            if not text:
-                raise SeqexpError(
-                    f"{place}: the transcript is empty. Fill it in or remove the row."
-                )
+            role, noun = ("label", "label") if self.target_kind else ("text", "transcript")
+            text = " ".join(unicodedata.normalize("NFC", row[role]).split())
+            if not text and self.target_kind != LabelSet.__name__:
+                raise SeqexpError(f"{place}: the {noun} is empty. Fill it in or remove the row.")
             split = split_named(row.get("split", self.split), place)
             # One speaker under two spellings could land in two splits.
             speaker = unicodedata.normalize("NFKC", row.get("speaker", "")).casefold()
             yield Record(id_, Utterance(*read_audio(audio), text), split, speaker or None)
+
+
+def split_lists(root: Path) -> list[Path]:
+    """The files in which Speech Commands names its validation and test recordings."""
+    return [path for name in _SPLIT_LISTS if (path := root / name).is_file()]
+
+
+def read_class_folders(root: Path, files: list[tuple[Path, str, str]]) -> Iterator[Record]:
+    """`files` are recordings with their splits and labels."""
+    listed = {
+        line.strip(): _SPLIT_LISTS[path.name]
+        for path in split_lists(root)
+        for line in lines_of(path, "utf-8-sig")
+    }
+    for path, split, label in files:
+        name = path.relative_to(root).as_posix()
+        yield Record(name, Utterance(*read_audio(path)), listed.get(name, split), label=label)
 
 
 def audio_input(id_: str, path: Path) -> Record:

@@ -1,19 +1,20 @@
 """`dataset=speech`: audio with a manifest, FSDD, or feature pickles with character labels."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from seqexp.data import limits
-from seqexp.data.codec import Codec, Record
+from seqexp.data.codec import Codec
 from seqexp.data.formats.audio import AUDIO_SUFFIXES
-from seqexp.data.formats.files import by_split, files_in
+from seqexp.data.formats.files import by_split, class_files, files_in
 from seqexp.data.formats.tables import TABLE_SUFFIXES
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
-from seqexp.data.readers.speech.codec import BOUNDARY, SpeechCodec, Utterance
+from seqexp.data.readers.speech.codec import SpeechCodec, Utterance
 from seqexp.data.readers.speech.digit_files import is_fsdd, read_fsdd
 from seqexp.data.readers.speech.feature_pickles import (
     CHARACTERS,
@@ -21,13 +22,20 @@ from seqexp.data.readers.speech.feature_pickles import (
     read_features,
     read_pickles,
 )
-from seqexp.data.readers.speech.manifest import Manifest, audio_input
+from seqexp.data.readers.speech.manifest import (
+    Manifest,
+    audio_input,
+    read_class_folders,
+    split_lists,
+)
 from seqexp.data.readers.speech.stand_in import digit_strings
+from seqexp.data.record import Record
+from seqexp.data.targets import BOUNDARY, Class, LabelSet, Number
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding, Natural, SampleRate
 
-Role = Literal["path", "text", "id", "speaker", "split"]
+Role = Literal["path", "text", "id", "speaker", "split", "label"]
 
 
 @dataclass(kw_only=True)
@@ -48,6 +56,7 @@ class Speech(Reader):
     encoding: Encoding = "utf-8-sig"
 
     codec_type = SpeechCodec
+    label_kinds = (Class, Number, LabelSet)
     stand_in = "digit strings joined from the Free Spoken Digit Dataset"
     stand_in_strings: ClassVar[int] = 1200
     """Few enough that the many epochs which short clips need stay quick."""
@@ -56,6 +65,10 @@ class Speech(Reader):
     """What the numbers in label pickles stand for."""
 
     def __post_init__(self) -> None:
+        # Caches from before this role must keep their key.
+        self.columns = {
+            role: name for role, name in self.columns.items() if name or role != "label"
+        }
         if self.truncate:
             raise SeqexpError("A truncated utterance loses its transcript. Set truncate=false.")
         if self.sample_rate is not None:
@@ -69,10 +82,28 @@ class Speech(Reader):
         return self._audio_sources(root)
 
     def read(self, root: Path) -> Iterator[Record]:
-        return read_pickles(root, self.alphabet) if find_pickles(root) else self._read_audio(root)
+        found = read_pickles(root, self.alphabet) if find_pickles(root) else self._read_audio(root)
+        return map(self._labelled, found)
+
+    def _labelled(self, record: Record) -> Record:
+        """If the task takes labels, a record that has none takes its transcript as one."""
+        if self.target_kind is None:
+            return record
+        label = record.data.text if record.label is None else record.label
+        return replace(record, data=replace(record.data, text=""), label=label)
 
     def read_stand_in(self) -> Iterator[Record]:
-        return digit_strings(self.stand_in_strings)
+        records = digit_strings(self.stand_in_strings)
+        return (
+            (replace(r, label=self._stand_in_label(r)) for r in records)
+            if self.target_kind
+            else records
+        )
+
+    def _stand_in_label(self, record: Record) -> Any:
+        """Which digits were said, or else how many."""
+        digits = record.data.text.split()
+        return digits if self.needs(LabelSet) else len(digits)
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         for file in files_in(path, AUDIO_SUFFIXES, deep=True):
@@ -85,7 +116,7 @@ class Speech(Reader):
 
     def _manifest(self, path: Path, split: str) -> Manifest:
         named = {str(role): name for role, name in self.columns.items() if name}
-        return Manifest(path, split, named, self.encoding)
+        return Manifest(path, split, named, self.encoding, self.target_kind)
 
     def _manifests(self, root: Path) -> list[Manifest]:
         tables = [
@@ -93,21 +124,42 @@ class Speech(Reader):
         ]
         return [self._manifest(path, split) for split, path in by_split(tables).items()]
 
+    def _class_files(self, root: Path, notes: Counter[str]) -> list[tuple[Path, str, str]]:
+        """Empty unless the task takes labels, and recordings lie in two folders or more."""
+        found = (
+            class_files(root, AUDIO_SUFFIXES, "audio", skipped := Counter[str]())
+            if self.target_kind
+            else ()
+        )
+        # Speech Commands keeps its noise in _background_noise_.
+        classes = (
+            [item for item in found if not re.fullmatch("_.*_", item[2])] if root.is_dir() else []
+        )
+        if len({label for _, _, label in classes}) < 2:
+            return []
+        notes.update(skipped)
+        return classes
+
     def _audio_sources(self, root: Path) -> list[Path]:
         if manifests := self._manifests(root):
             return [p for m in manifests for p in (m.path, *(audio for _, audio, _ in m.rows()))]
+        if classes := self._class_files(root, Counter()):
+            return [path for path, _, _ in classes] + split_lists(root)
         audio = files_in(root, AUDIO_SUFFIXES, deep=True)
         if not any(map(is_fsdd, audio)):
             raise SeqexpError(
                 f"Found no speech data in {root}. Point dataset.root at a manifest of paths and "
                 "transcripts (.csv, .tsv or .jsonl), at DIGIT_SPEAKER_TAKE.wav files, or at "
-                "mfcc_train.pkl and labels_train.pkl."
+                "mfcc_train.pkl and labels_train.pkl. A folder of recordings for each class needs "
+                "task=classification."
             )
         return audio
 
     def _read_audio(self, root: Path) -> Iterator[Record]:
         if manifests := self._manifests(root):
             return (record for manifest in manifests for record in manifest.records())
+        if classes := self._class_files(root, self.notes):
+            return read_class_folders(root, classes)
         return read_fsdd(self._audio_sources(root))
 
     def fit(self, train: Iterable[Record]) -> SpeechCodec:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.codec import Record
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.readers.speech.digit_files import DIGITS
+from seqexp.data.record import Record
 from seqexp.randomness import derive
 
 # As in TIDIGITS: two sevenths are single digits, and no string has six.

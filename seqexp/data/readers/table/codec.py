@@ -13,16 +13,32 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.codec import Codec, Record
-from seqexp.data.corpus import Example
+from seqexp.data.codec import Codec
+from seqexp.data.corpus import Corpus, Example
+from seqexp.data.kinds import NextNumbers, TableRows, Target
 from seqexp.data.labels import UNLABELLED, Labels
 from seqexp.data.readers.table.series import Series
+from seqexp.data.record import Record
+from seqexp.data.targets import (
+    Class,
+    LabelSet,
+    NextClass,
+    Number,
+    TokenClass,
+    TokenNumber,
+    Transcript,
+)
 from seqexp.data.vocabulary import Vocabulary
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, some
+from seqexp.settings import added
 
 if TYPE_CHECKING:
     pass
 
+_FOR_TOKENS = (
+    "For a label in each row, use task=tagging or task=token_regression, and for the next row's, "
+    "task=next_tag or task=forecasting."
+)
 PERIODS = np.array([86_400, 7 * 86_400])
 
 
@@ -61,6 +77,11 @@ class SeriesCodec(Codec):
     """The tokens' labels, likewise."""
     forecast: list[str]
     """Some of `numeric`, or the label column."""
+    ids: bool = added(False)
+    """Whether a plain array holds ids, with a column for each of `categorical`."""
+
+    input_kind = TableRows
+    target_kinds = (Class, Number, TokenClass, TokenNumber, NextClass, NextNumbers)
 
     @cached_property
     def label(self) -> Labels:
@@ -96,6 +117,81 @@ class SeriesCodec(Codec):
             return np.array(self.tag.scale)[:, None]
         return np.array([self.mean, self.deviation])[:, self.forecast_places]
 
+    def declare_input(self) -> TableRows:
+        return TableRows(self.input_size, list(map(len, self.symbols)))
+
+    def declare_target(self, kind: type[Target]) -> Target:
+        if kind is NextNumbers:
+            if not self.forecast:
+                raise SeqexpError(self._nothing_to_forecast())
+            is_input = not self.forecasts_label
+            return NextNumbers(self.forecast, self.forecast_scale, self.forecast_places, is_input)
+        assert issubclass(kind, Class | Number)
+        labels = self.tag if kind.per_token else self.label
+        name = self.label_column or ("tag" if kind.per_token else "label")
+        if not labels.exists:
+            raise SeqexpError(self._no_labels())
+        if issubclass(kind, Class):
+            if not labels.classes:
+                raise SeqexpError(
+                    "The labels are measurements, not classes. Use task=regression for one in each "
+                    "sequence, task=token_regression for one in each row, or task=forecasting."
+                )
+            return kind(name=name, classes=labels.classes, counts=labels.counts)
+        if labels.scale is None:
+            raise SeqexpError(
+                f"This task needs numbers, and the labels include {labels.words()}. Mend them, or "
+                f"use task={'tagging' if kind.per_token else 'classification'}."
+            )
+        return kind(name=name, mean=labels.scale[0], deviation=labels.scale[1])
+
+    def inspect(self, corpus: Corpus, split: str, kind: type[Target]) -> None:
+        if kind not in (Class, Number, LabelSet, Transcript):
+            return
+        if len(mixed := np.flatnonzero(corpus.sequences["mixed"])):
+            raise SeqexpError(
+                f"The column {self.label_column} changes within {len(mixed):,} {split} "
+                f"sequence(s) ({some(map(corpus.name, mixed.tolist()))}), and this task needs one "
+                f"label for each. Mend them. {_FOR_TOKENS}"
+            )
+        worded = (corpus.sequences["label"] != UNLABELLED) & np.isnan(corpus.sequences["amount"])
+        if kind is Number and worded.any():
+            names = some(map(corpus.name, np.flatnonzero(worded).tolist()))
+            raise SeqexpError(f"task=regression needs numbers. Mend the label of {names}.")
+
+    def _no_labels(self) -> str:
+        if self.tag.exists:
+            return f"The labels change within every training sequence. {_FOR_TOKENS}"
+        if self.label.exists:
+            return (
+                "The training data has a label for each sequence, and none for tokens. Give it "
+                "tags, or use task=classification or task=regression."
+            )
+        if self.label_column is not None:
+            return (
+                f"No training sequence has a {self.label_column}. Fill the column in. Under "
+                "dataset.cutoffs, a sequence's one label counts only if it ends before the first."
+            )
+        return (
+            "The training data has no labels. Name a table's column with "
+            "dataset.columns.label=NAME, or give arrays their labels or tags. task=forecasting "
+            "needs none."
+        )
+
+    def _nothing_to_forecast(self) -> str:
+        other, label = "name numeric columns with dataset.forecast=[NAME,...]", self.label_column
+        if label is None:
+            return f"No numeric column changes within a training sequence. Add one, or {other}."
+        if self.tag.scale is None:
+            return (
+                f"task=forecasting needs numbers, and {label} holds {self.tag.words() or 'nothing'}"
+                f". Use task=next_tag for the next class, or {other}."
+            )
+        return (
+            f"{label} never changes within a training sequence, so it has no next value to "
+            f"forecast. Use task=regression, or {other}."
+        )
+
     def same_labels(self, other: Self) -> bool:
         def meaning(codec: Self) -> tuple[object, ...]:
             return (
@@ -103,6 +199,7 @@ class SeriesCodec(Codec):
                 codec.labels["classes"],
                 codec.tags["classes"],
                 codec.forecast,
+                codec.labelling,
             )
 
         return meaning(self) == meaning(other)
@@ -127,7 +224,7 @@ class SeriesCodec(Codec):
     def explain(self) -> list[str]:
         lines = [*self.roles, *self.taken]
         for name, target in {"sequences": self.label, "tokens": self.tag}.items():
-            if target.exists:
+            if target.exists and not self.labelling:
                 lines.append(f"labels of {name}: {target.summary()}")
         return [f"  {line}" for line in lines]
 
@@ -164,6 +261,8 @@ class SeriesEncoder:
     def __call__(self, data: Any, place: str, notes: Counter[str]) -> Example:
         codec = self._codec
         series = data if isinstance(data, Series) else Series.of(place, data)
+        if codec.ids:
+            series = series.as_ids(place, len(codec.categorical))
         standard = (series.numbers(codec.numeric, place) - codec.mean) / codec.deviation
         _check_range(standard, codec.numeric, place)
         notes["missing values, which the model sees as a mask"] += int(np.isnan(standard).sum())

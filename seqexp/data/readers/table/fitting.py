@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from seqexp.data.codec import Record
 from seqexp.data.labels import Labels, distinct, given
 from seqexp.data.moments import moments
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.series import Series
+from seqexp.data.record import Record
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError, alternatives, some
 

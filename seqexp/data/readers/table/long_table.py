@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.codec import SPLITS, Record
 from seqexp.data.formats.cells import Decimal, by_column, is_total, labels, moment, refuse, times
 from seqexp.data.formats.tables import read_table
 from seqexp.data.labels import distinct, given
 from seqexp.data.readers.table.columns import Layout, Typing
 from seqexp.data.readers.table.series import Series
+from seqexp.data.record import SPLITS, Record
 from seqexp.errors import SeqexpError
 
 if TYPE_CHECKING:

@@ -9,17 +9,19 @@ from typing import Annotated
 import numpy as np
 from annotated_types import MaxLen, Predicate
 
-from seqexp.data.codec import SPLITS, Record
 from seqexp.data.formats.cells import Decimal, is_time_format
 from seqexp.data.formats.files import by_split, files_in
 from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
-from seqexp.data.labels import given
+from seqexp.data.labels import Label, given
 from seqexp.data.reader import Reader
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.columns import Layout, TableColumns
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.long_table import LongTable
+from seqexp.data.readers.table.series import Series
 from seqexp.data.readers.table.stand_in import stays
+from seqexp.data.record import SPLITS, Record
+from seqexp.data.targets import LabelOptions, LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.errors import SeqexpError, some
 from seqexp.settings import Count, Encoding
 
@@ -52,6 +54,7 @@ class Table(Reader):
     """Why the data just read cannot be trained on. It may still be scored by a trained run."""
 
     codec_type = SeriesCodec
+    label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet)
     stand_in = "simulated vital signs of hospital stays"
     splitting_advice = " Or divide the table in time, with dataset.cutoffs=[VALID,TEST]."
     version = 3
@@ -78,6 +81,9 @@ class Table(Reader):
     def _table(self, path: Path, predicting: bool) -> LongTable:
         layout = self.columns.layout(path, self.encoding, predicting)
         decimal = decimal_in(path, self.decimal)
+        if self.target_kind is not None and "label" in layout.roles:
+            # A set such as 1,2 is no number.
+            layout.lists["categorical"] = [*layout.lists["categorical"], layout.roles["label"]]
         return LongTable(path, layout, self.encoding, self.missing, self.time_format, decimal)
 
     def read(self, root: Path) -> Iterator[Record]:
@@ -95,7 +101,7 @@ class Table(Reader):
             # The corpus must not depend on the order of the rows.
             for record in sorted(table.records(splits, self.notes), key=lambda record: record.id):
                 seen.append(replace(record, data=None))
-                yield record
+                yield self._labelled(record)
             files_with.update(table.sequences.keys())
             if not splits.all():  # It has training rows.
                 self._fitter, self._unfit = self._fitter_for(table.layout), copy_of_label(table)
@@ -108,12 +114,26 @@ class Table(Reader):
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         for file in files_in(path, TABLE_SUFFIXES):
-            yield from self._table(file, predicting=True).records(None, self.notes)
+            yield from map(self._labelled, self._table(file, True).records(None, self.notes))
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.columns != TableColumns() or self.cutoffs:
             raise SeqexpError("The stand-in has its own columns and splits. Set dataset.root too.")
-        return stays({"train": 1200, "valid": 200, "test": 400})
+        return map(self._labelled, stays({"train": 1200, "valid": 200, "test": 400}))
+
+    def _labelled(self, record: Record) -> Record:
+        """With the label column as texts. An empty cell is an empty set."""
+        series: Series = record.data
+        if self.target_kind is None or series.tags is None:
+            return replace(record, label=series.label)
+        cells = [_as_text(cell) for cell in series.tags.tolist()]
+        tags = [None] * series.context + cells[series.context :]
+        return replace(record, label=_as_text(series.label), tags=tags)
+
+    def label_options(self) -> LabelOptions:
+        return LabelOptions(
+            name=self._fitter.label_column or "label", separator=self.label_separator
+        )
 
     def _fitter_for(self, layout: Layout) -> SeriesFitter:
         roles = _ABSENT | layout.roles
@@ -136,6 +156,12 @@ class Table(Reader):
             self._fitter, forecast=self.forecast, min_count=self.min_count, cycles=self.calendar
         )
         return settings.fit(train, self.notes)
+
+
+def _as_text(cell: Label | None) -> str:
+    if isinstance(cell, float):
+        return "" if np.isnan(cell) else repr(cell).removesuffix(".0")
+    return cell or ""
 
 
 def copy_of_label(table: LongTable) -> SeqexpError | None:

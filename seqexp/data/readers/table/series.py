@@ -1,7 +1,7 @@
 """A sequence of measurements, as a table or an array gives it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,25 @@ class Series:
         if times is not None and not (np.diff(times, prepend=times[0]) >= 0).all():
             raise SeqexpError(f"{place} has a time that is missing or out of order. Mend it.")
         return cls(values.reshape(len(values), -1), times=times, label=label, tags=tags)
+
+    def as_ids(self, place: str, columns: int | None = None) -> "Series":
+        """With each column of whole numbers as a category."""
+        if self.categories:
+            return self
+        if columns not in (None, self.values.shape[1]):
+            raise SeqexpError(
+                f"{place} has {self.values.shape[1]} column(s) of ids, and the training data had "
+                f"{columns}."
+            )
+        whole = (self.values == self.values.round()) & (np.abs(self.values) < LONGEST_NUMBER)
+        if not whole.all():
+            raise SeqexpError(
+                f"{place} has the value {self.values[~whole][0]:g}, and ids must be whole numbers "
+                "of 15 digits at most. Measurements need dataset.symbols=false."
+            )
+        texts = self.values.astype(np.int64).astype(str).astype(object).T
+        categories = {str(column): ids for column, ids in enumerate(texts)}
+        return replace(self, values=self.values[:, :0], categories=categories)
 
     def numbers(self, wanted: list[str], place: str) -> np.ndarray:
         """(T, D) the columns that a model was trained on, in its order."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from seqexp.data.codec import Record
 from seqexp.data.readers.table.series import Series
+from seqexp.data.record import Record
 from seqexp.randomness import generator
 
 _NAMES = ("heart_rate", "pressure", "temperature", "lactate", "age")

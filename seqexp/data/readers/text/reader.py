@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from seqexp.data.codec import Record
 from seqexp.data.formats.files import by_split, files_in, lines_of, split_in, without_paperwork
 from seqexp.data.reader import Reader
-from seqexp.data.readers.text.codec import END, TextCodec, tokenize
+from seqexp.data.readers.text.codec import END, TextCodec
 from seqexp.data.readers.text.stand_in import address_lines
-from seqexp.data.vocabulary import rank_symbols
+from seqexp.data.record import Record
+from seqexp.data.vocabulary import rank_symbols, tokenize
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding
 

@@ -1,0 +1,174 @@
+"""What a codec declares: its kind of input, and the kinds of target that follow from the input.
+
+Each names the fields that an encoder or a head reads, and holds what those must know of the data.
+`targets.py` has the kinds that come from labels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+
+class Input:
+    noun: ClassVar[str]
+    """What to call it in messages."""
+
+
+@dataclass(frozen=True)
+class Symbols(Input):
+    """`inputs` (T,) holds ids into `symbols`, of which `unknown` stands for all others."""
+
+    symbols: list[str]
+    unknown: int = 0
+    lowercase: bool = False
+
+    noun = "symbols"
+
+
+@dataclass(frozen=True)
+class Words(Symbols):
+    """Symbols that have a spelling: the ragged `characters` holds each one's ids below `letters`.
+
+    `letters` is 0 where the symbols turned out to be characters themselves.
+    """
+
+    letters: int = 0
+
+    noun = "words"
+
+
+@dataclass(frozen=True)
+class Frames(Input):
+    """`frames` (T, size). A token holds `stacked` frames, and the next starts `stride` later."""
+
+    size: int
+    stacked: int = 1
+    stride: int = 1
+
+    noun = "frames"
+
+
+@dataclass(frozen=True)
+class TableRows(Input):
+    """`values` and their mask `missing` have `size` columns together. Column i of `categories`
+    holds ids below `categories[i]`. A field without columns is absent."""
+
+    size: int
+    categories: list[int]
+
+    noun = "table rows"
+
+
+@dataclass(frozen=True)
+class Sentences(Input):
+    """The ragged `words` holds each token's ids into `symbols`, and `paragraph` (T,) its
+    paragraph's number. Each document has a vector `sizes` of that many measures of its length."""
+
+    symbols: list[str]
+    unknown: int
+    lowercase: bool
+    has_paragraphs: bool
+    sizes: int
+
+    noun = "sentences"
+
+
+@dataclass(frozen=True)
+class Events(Input):
+    """`previous` (T, 2) describes the gap before each event. `previous_mark` (T,) holds ids below
+    `marks`, if there are any."""
+
+    marks: int
+
+    noun = "events"
+
+
+@dataclass(frozen=True)
+class PenPoints(Input):
+    """`points` (T, 3 * stacked) holds the offsets and pen lifts of `stacked` points.
+
+    Where the next point is the target, the ragged `text` holds each line's ids below `characters`,
+    of which a point covers `pace` on average.
+    """
+
+    characters: int
+    pace: float
+    stacked: int = 1
+
+    noun = "pen points"
+
+
+class Target:
+    noun: ClassVar[str]
+    """What to call it in messages."""
+
+
+@dataclass(frozen=True)
+class NextSymbol(Target):
+    """`targets` (T,) holds the ids that follow `inputs`. Id 0 begins and ends a line."""
+
+    size: int
+    encode: Callable[[str], list[int]]
+    """From a prompt to its `inputs`."""
+    decode: Callable[[list[int]], str]
+
+    noun = "the next symbol"
+
+
+@dataclass(frozen=True)
+class NextNumbers(Target):
+    """`next` (T, K) holds standardised values or NaN, and `next_count` how many are known.
+
+    Attributes:
+        scale: (2, K) means and standard deviations.
+        is_input: Whether the last known values are inputs, at `places` in `values`. Otherwise
+            `past` (T, 2) holds the one last value and whether it was missing.
+    """
+
+    names: list[str]
+    scale: np.ndarray
+    places: list[int]
+    is_input: bool
+
+    noun = "the next row's numbers"
+
+
+@dataclass(frozen=True)
+class NextEvent(Target):
+    """Where `event` (T,) is 1, the next event comes between `low` and `low + width` later, with
+    `mark`. Elsewhere none comes within `low`. `until` is the time at which a sequence ends."""
+
+    marks: list[str]
+    mean_gap: float
+    tie: float
+    log_mean: float
+    log_deviation: float
+    date_unit: str | None
+
+    noun = "the next event"
+
+
+DOWN, UP, DONE = PEN_STATES = range(3)
+"""After a point the pen stays down, is lifted, or has finished the line."""
+
+
+@dataclass(frozen=True)
+class NextPoint(Target):
+    """`next_move` (T, 2) holds the next offset, and `next_pen` one of `PEN_STATES`.
+
+    Attributes:
+        rest: The offset of a pen that does not move.
+        longest: The most tokens in a training line.
+        strokes: From (n, 3) points to each stroke's positions.
+    """
+
+    characters: list[str]
+    rest: list[float]
+    pace: float
+    longest: int
+    encode_text: Callable[[str], np.ndarray]
+    strokes: Callable[[np.ndarray], list[np.ndarray]]
+
+    noun = "the next pen point"

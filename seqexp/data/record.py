@@ -1,0 +1,27 @@
+"""One sequence as a reader found it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+SPLITS = ("train", "valid", "test")
+
+
+@dataclass
+class Record:
+    """A reader yields these, and a codec encodes them.
+
+    Attributes:
+        id: Names the sequence in outputs and messages.
+        data: Whatever the codec expects. It must survive pickling.
+        split: One of `SPLITS`. Data that is not divided is all "train".
+        group: Its speaker, writer or the like. A held-out split takes whole groups.
+        label: Its class, number, set of labels or transcript, as the reader's `label_kinds` say.
+        tags: Likewise, a class, number or set of labels for each token.
+    """
+
+    id: str
+    data: Any
+    split: str = "train"
+    group: str | None = None
+    label: Any = None
+    tags: Any = None

@@ -1,0 +1,53 @@
+"""The kinds of input and of target, by which a codec is matched with an encoder and a head."""
+
+from seqexp.data.kinds import (
+    Events,
+    Frames,
+    Input,
+    NextEvent,
+    NextNumbers,
+    NextPoint,
+    NextSymbol,
+    PenPoints,
+    Sentences,
+    Symbols,
+    TableRows,
+    Target,
+    Words,
+)
+from seqexp.data.targets import (
+    Class,
+    LabelSet,
+    NextClass,
+    NextLabelSet,
+    Number,
+    TokenClass,
+    TokenLabelSet,
+    TokenNumber,
+    Transcript,
+)
+
+__all__ = [
+    "Class",
+    "Events",
+    "Frames",
+    "Input",
+    "LabelSet",
+    "NextClass",
+    "NextEvent",
+    "NextLabelSet",
+    "NextNumbers",
+    "NextPoint",
+    "NextSymbol",
+    "Number",
+    "PenPoints",
+    "Sentences",
+    "Symbols",
+    "TableRows",
+    "Target",
+    "TokenClass",
+    "TokenLabelSet",
+    "TokenNumber",
+    "Transcript",
+    "Words",
+]

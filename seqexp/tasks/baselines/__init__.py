@@ -1,0 +1,1 @@
+"""Trivial models, which heads show beside the trained one."""

@@ -1,0 +1,34 @@
+"""The trivial model of events: a constant rate, and marks that depend on the last one alone."""
+
+import numpy as np
+
+from seqexp.data.corpus import Corpus
+from seqexp.data.kinds import NextEvent
+from seqexp.tasks.baselines.markov import Markov
+from seqexp.tasks.task import Scores
+
+
+def poisson(target: NextEvent, train: Corpus, corpus: Corpus) -> Scores:
+    """Each token's scores, under the same likelihood as any other model's."""
+    scores = poisson_times(target, corpus)
+    scores["loss"] = scores["time_loss"]
+    if target.marks:
+        scores |= _marks(len(target.marks), train, corpus)
+        scores["loss"] = scores["time_loss"] + scores["mark_loss"]
+    return scores
+
+
+def poisson_times(target: NextEvent, corpus: Corpus) -> Scores:
+    width = corpus.tokens["width"]
+    survival = -corpus.tokens["low"] / target.mean_gap
+    mass = survival + np.log(-np.expm1(-width / target.mean_gap))
+    loss = -np.where(corpus.tokens["event"], mass - np.log(width), survival)
+    return {"time_loss": loss, "log_survival": survival, "log_mass": mass}
+
+
+def _marks(size: int, train: Corpus, corpus: Corpus) -> Scores:
+    events = train.tokens["event"] > 0
+    chain = Markov(train.tokens["previous_mark"][events], train.tokens["mark"][events], size)
+    before, after, event = (corpus.tokens[name] for name in ("previous_mark", "mark", "event"))
+    loss = -np.log(chain.chance(before, after)) * event
+    return {"mark_loss": loss, "best": chain.likeliest(before)}

@@ -1,0 +1,213 @@
+"""A task that is an encoder, a backbone and a head.
+
+The encoder is chosen by the kind of input that the codec declares, and the head by its kind of
+target. Neither knows the other, so any encoder works with any head.
+"""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch
+from seqexp.data.codec import Codec
+from seqexp.data.corpus import Corpus
+from seqexp.data.kinds import Input
+from seqexp.errors import SeqexpError
+from seqexp.models.backbone import Backbone, BackboneFactory, State
+from seqexp.tasks.encoders.encoder import Encoder
+from seqexp.tasks.encoders.events import EventEncoder
+from seqexp.tasks.encoders.frames import FrameEncoder
+from seqexp.tasks.encoders.pen import PenEncoder
+from seqexp.tasks.encoders.rows import RowEncoder
+from seqexp.tasks.encoders.sentences import SentenceEncoder
+from seqexp.tasks.encoders.symbols import SymbolEncoder
+from seqexp.tasks.heads.head import Head, SequenceHead, TokenHead
+from seqexp.tasks.task import Sampling, Scores, SequenceTask, Task, TokenTask
+
+EncoderChoice = partial[Encoder] | None
+"""The `encoder` of the config with its keys, or None for the input's usual one."""
+
+_USUAL: tuple[type[Encoder], ...] = (
+    *(SymbolEncoder, FrameEncoder, RowEncoder),
+    *(SentenceEncoder, EventEncoder, PenEncoder),
+)
+_FROM_THE_HEAD = (
+    *("predicts_next", "joins", "metrics", "monitor", "generative"),
+    *("loss_name", "loss_keys", "counted"),
+)
+
+
+def usual_encoder(kind: type[Input] | None) -> type[Encoder] | None:
+    return next((e for e in _USUAL if kind is not None and issubclass(kind, e.reads)), None)
+
+
+def make_encoder(
+    codec: Codec, backbone: BackboneFactory, choice: EncoderChoice, **keys: Any
+) -> Encoder:
+    """`keys` are the task's. The encoder gets those that it takes, unless its own say otherwise."""
+    source = codec.declare_input()
+    kind = usual_encoder(type(source)) if choice is None else choice.func
+    assert kind is not None
+    taken = {k: v for k, v in keys.items() if k in inspect.signature(kind).parameters}
+    own = {} if choice is None else choice.keywords
+    return kind(
+        source,
+        backbone,
+        **taken | {k: v for k, v in own.items() if k not in taken or v is not None},
+    )
+
+
+def make_backbone(backbone: BackboneFactory, encoder: Encoder, feedback: int = 0) -> Backbone:
+    """`feedback` is the size of what the head adds to the input."""
+    if not encoder.output_size + feedback:
+        raise SeqexpError("The data has no inputs. Add a column of numbers or categories.")
+    return backbone(encoder.output_size + feedback)
+
+
+class Parts(NamedTuple):
+    encoder: Encoder
+    head: Any
+
+
+class Composed(Task):
+    """Runs the three in turn, and leaves all else to the head.
+
+    A user's parts lie under the names `encoder` and `head`. The layers of seqexp's own lie
+    directly under the task, since those are their names in stored runs.
+    """
+
+    codec_type = Codec
+    head_type: ClassVar[type[Head]]
+    encoder_type: ClassVar[type[Encoder] | None] = None
+    """That of a task which takes no other."""
+    order: ClassVar[tuple[str, ...]] = ("encoder", "backbone", "head")
+    """Of the parameters, on which a stored optimiser's state depends."""
+
+    def __init_subclass__(cls) -> None:
+        if "head_type" in vars(cls):
+            for name in (*_FROM_THE_HEAD, "label_parts"):
+                if name not in vars(cls) and hasattr(cls.head_type, name):
+                    setattr(cls, name, getattr(cls.head_type, name))
+
+    def __init__(self, codec: Codec, encoder: Encoder, backbone: Backbone, head: Head) -> None:
+        super().__init__()
+        encoder.finish()
+        self.codec, self.parts = codec, Parts(encoder, head)
+        self.backbone: Backbone
+        parts = {"encoder": encoder, "backbone": backbone, "head": head}
+        for name in self.order:
+            self._add(name, parts[name])
+        head.model, head.carries_state = (
+            self.forward,
+            encoder.carries_state and backbone.carries_state,
+        )
+
+    def _add(self, name: str, part: nn.Module) -> None:
+        if not getattr(part, "inline", False):
+            self.add_module(name, part)
+            return
+        for own, parameter in part.named_parameters(recurse=False):
+            self.register_parameter(own, parameter)
+        for own, module in part.named_children():
+            self.add_module(own, module)
+
+    def _apply(self, *arguments: Any, **keywords: Any) -> Self:
+        """A move to a device may replace a parameter, which an inline part also holds."""
+        super()._apply(*arguments, **keywords)
+        for part in filter(lambda part: part.inline, self.parts):
+            for name, _ in list(part.named_parameters(recurse=False)):
+                part.register_parameter(name, self.get_parameter(name))
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        for part in self.parts:
+            part.train(mode)
+        return super().train(mode)
+
+    def named_parts(self) -> dict[str, nn.Module]:
+        return super().named_parts() | {"encoder": self.parts.encoder}
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        encoder, head = self.parts
+        carried = None
+        if encoder.has_state and state is not None:
+            carried, state = state[:-1], state[-1]
+        x, lengths, carried = encoder(batch, carried)
+        if feedback := head.feedback(batch):
+            x = torch.cat([x, *feedback], dim=-1)
+        y, lengths, state = self.backbone(x, lengths, state)
+        return head.per_token(y), lengths, (*carried, state) if encoder.has_state else state
+
+    def initialise(self) -> None:
+        for part in self.parts:
+            part.initialise()
+
+    def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
+        self.codec.inspect(corpus, split, self.head_type.predicts)
+        self.parts.encoder.inspect(corpus, split)
+        return self.parts.head.inspect(corpus, split)
+
+    def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
+        self.parts.head.draw(corpus, scores, folder)
+        self.parts.encoder.draw(corpus, folder)
+
+    def loss(self, *arguments: Any) -> Tensor:
+        return self.parts.head.loss(*arguments)
+
+    def score(self, *arguments: Any) -> dict[str, Any]:
+        return self.parts.head.score(*arguments)
+
+    def targets(self, corpus: Corpus) -> np.ndarray:
+        return self.parts.head.targets(corpus)
+
+    def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
+        return self.parts.head.outputs(corpus, scores)
+
+    def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]] | None:
+        return self.parts.head.baseline(train, corpus)
+
+    def examples(self, outputs: dict[str, Any]) -> list[str]:
+        return self.parts.head.examples(outputs)
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        return self.parts.head.predict(corpus, score)
+
+    def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
+        return self.parts.head.sample(prompts, sampling)
+
+
+class TokenPreset(Composed, TokenTask):
+    """With a `TokenHead`."""
+
+
+class SequencePreset(Composed, SequenceTask):
+    """With a `SequenceHead`."""
+
+
+@cache
+def task_around(head: type[Head]) -> type[Composed]:
+    """The task for a config that names a head. Its keys are the head's."""
+    assert issubclass(head, TokenHead | SequenceHead)
+
+    def build(
+        self: Composed,
+        codec: Codec,
+        backbone: BackboneFactory,
+        encoder: EncoderChoice = None,
+        **keys: Any,
+    ) -> None:
+        first = make_encoder(codec, backbone, encoder)
+        body = make_backbone(backbone, first)
+        last = head(codec.target_of(head.predicts), body.output_size, **keys)
+        Composed.__init__(self, codec, first, body, last)
+
+    base = TokenPreset if issubclass(head, TokenHead) else SequencePreset
+    members = {"head_type": head, "__init__": build, "__module__": head.__module__}
+    return type(head.__name__, (base,), members)

@@ -1,0 +1,35 @@
+"""A table's rows: their values, the mask of those that are missing, and their categories."""
+
+import torch
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch
+from seqexp.data.kinds import TableRows
+from seqexp.models.backbone import BackboneFactory, State
+from seqexp.settings import Count
+from seqexp.tasks.encoders.encoder import Encoder
+
+
+class RowEncoder(Encoder):
+    """Each categorical column has an embedding, of `embedding_size` at most."""
+
+    reads = TableRows
+    inline = True
+
+    def __init__(
+        self, source: TableRows, backbone: BackboneFactory, embedding_size: Count = 16
+    ) -> None:
+        super().__init__()
+        sizes = [min(embedding_size, count) for count in source.categories]
+        self.embeddings = nn.ModuleList(map(nn.Embedding, source.categories, sizes))
+        for embedding in self.embeddings.parameters():
+            # A category that training never shows should start, and stay, near no effect.
+            nn.init.normal_(embedding, std=0.1)
+        self.numeric, self.output_size = bool(source.size), source.size + sum(sizes)
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        parts = [batch["values"], batch["missing"].float()] if self.numeric else []
+        parts += [e(batch["categories"][..., i]) for i, e in enumerate(self.embeddings)]
+        # The only input may be the labels so far, which the head adds.
+        nothing = torch.empty(len(batch), batch.width, 0, device=batch.lengths.device)
+        return torch.cat(parts, dim=-1) if parts else nothing, batch.lengths, None

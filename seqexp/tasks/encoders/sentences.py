@@ -1,0 +1,104 @@
+"""The lower level of a hierarchical attention network (Yang et al., 2016): words to sentences."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch
+from seqexp.batching.edges import optimal_edges
+from seqexp.data.kinds import Sentences
+from seqexp.models.backbone import BackboneFactory, State
+from seqexp.models.dropout import Dropout, keyed
+from seqexp.randomness import draws
+from seqexp.settings import Count, Share
+from seqexp.tasks.encoders.encoder import Encoder
+from seqexp.tasks.encoders.symbols import embedding, load_vectors
+from seqexp.tasks.pooling import Attention
+
+_MOST_GROUPS = 4
+_SENTENCES_IN_A_GROUP = 32
+
+
+class SentenceEncoder(Encoder):
+    """The settings are described in `conf/task/hierarchical.yaml`."""
+
+    reads = Sentences
+    inline = True
+
+    def __init__(
+        self,
+        source: Sentences,
+        backbone: BackboneFactory,
+        embedding_size: Count = 64,
+        embedding_dropout: Share = 0.0,
+        word_dropout: Share = 0.0,
+        vectors: str | None = None,
+        freeze_vectors: bool = False,
+    ) -> None:
+        super().__init__()
+        self.source, self.vectors = source, vectors
+        table = embedding(source, embedding_size, vectors, freeze_vectors)
+        nn.init.normal_(table.weight, std=0.1)
+        self.sentences = WordLevel(table, backbone, source.unknown, word_dropout, embedding_dropout)
+        self.output_size = self.sentences.backbone.output_size
+
+    def initialise(self) -> None:
+        load_vectors(self.sentences.embedding, self.source, self.vectors)
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        return batch.padded(self.sentences(batch)), batch.lengths, None
+
+
+class WordLevel(nn.Module):
+    """A vector for each real sentence, from its words.
+
+    A word's noise is drawn from its document and its place there, so it is the same in a window
+    as in the whole document.
+    """
+
+    def __init__(
+        self,
+        embedding: nn.Embedding,
+        backbone: BackboneFactory,
+        unknown: int,
+        word_dropout: float,
+        embedding_dropout: float,
+    ) -> None:
+        super().__init__()
+        self.embedding, self.dropout = embedding, Dropout(embedding_dropout)
+        self.unknown, self.word_dropout = unknown, word_dropout
+        self.backbone = backbone(embedding.embedding_dim)
+        self.attention = Attention(self.backbone.output_size)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """(N, H), row by row."""
+        real = batch.positions < batch.rows.stop[:, None]
+        keys = batch.random("words", batch.positions)[real].astype(np.uint64)
+        groups = _by_length(batch)
+        vectors = torch.cat([self._encode(batch, group, keys[group]) for group in groups])
+        return vectors.index_select(0, batch.tensor(np.concatenate(groups).argsort()))
+
+    def _encode(self, batch: Batch, group: np.ndarray, keys: np.ndarray) -> Tensor:
+        index, width = batch.tensor(group), int(batch.host["words_lengths"][group].max())
+        words, lengths = batch["words"][index, :width], batch["words_lengths"][index]
+        noise: AbstractContextManager[None] = nullcontext()
+        if self.training:
+            high, low = np.divmod(draws(keys[:, None], np.arange(width)), np.uint64(1 << 33))
+            dropped = batch.tensor(low < self.word_dropout * (1 << 33))
+            words = words.masked_fill(dropped, self.unknown)
+            noise = keyed(batch.tensor(high.astype(np.int64)))
+        with noise:
+            y, lengths, _ = self.backbone(self.dropout(self.embedding(words)), lengths, None)
+        return self.attention.pool(y, lengths)
+
+
+def _by_length(batch: Batch) -> list[np.ndarray]:
+    """The sentences in groups of similar length. On a GPU, more calls cost more than padding."""
+    lengths = batch.host["words_lengths"]
+    count = min(_MOST_GROUPS, len(lengths) // _SENTENCES_IN_A_GROUP)
+    if count < 2 or not batch.lengths.is_cpu:
+        return [np.arange(len(lengths))]
+    group = np.searchsorted(optimal_edges(lengths, count), lengths)
+    return [np.flatnonzero(group == number) for number in np.unique(group)]

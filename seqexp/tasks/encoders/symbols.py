@@ -1,0 +1,148 @@
+"""Embeddings of symbols, which may start from pretrained vectors, and of words' spellings."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch, mask_of
+from seqexp.data.formats.vectors import read_vectors
+from seqexp.data.kinds import Sentences, Symbols, Words
+from seqexp.errors import SeqexpError
+from seqexp.models.backbone import BackboneFactory, State
+from seqexp.models.bilstm import BiLSTM
+from seqexp.models.dropout import Dropout
+from seqexp.settings import Count, Share
+from seqexp.tasks.encoders.encoder import Encoder
+
+log = logging.getLogger(__name__)
+
+_SIZE = 128
+
+
+class SymbolEncoder(Encoder):
+    """The settings are described in `conf/encoder/words.yaml`."""
+
+    reads = Symbols
+    inline = True
+
+    def __init__(
+        self,
+        source: Symbols,
+        backbone: BackboneFactory,
+        embedding_size: Count | None = None,
+        embedding_dropout: Share = 0.0,
+        word_dropout: Share = 0.0,
+        vectors: str | None = None,
+        freeze_vectors: bool = False,
+    ) -> None:
+        super().__init__()
+        self.source, self.word_dropout, self.vectors = source, word_dropout, vectors
+        self.embedding = embedding(source, embedding_size or _SIZE, vectors, freeze_vectors)
+        self.dropout = Dropout(embedding_dropout)
+        self.output_size = self.embedding.embedding_dim
+
+    def finish(self) -> None:
+        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+
+    def initialise(self) -> None:
+        load_vectors(self.embedding, self.source, self.vectors)
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        return self.dropout(self.embed(batch)), batch.lengths, None
+
+    def embed(self, batch: Batch) -> Tensor:
+        ids = batch["inputs"]
+        if self.training and self.word_dropout:
+            dropped = batch.random("words", batch.positions) < self.word_dropout * (1 << 31)
+            ids = ids.masked_fill(batch.tensor(dropped), self.source.unknown)
+        return self.embedding(ids)
+
+
+class CharacterEncoder(Encoder):
+    """Words by their spelling alone, so that no word is unknown."""
+
+    reads = Words
+    inline = True
+
+    def __init__(
+        self,
+        source: Words,
+        backbone: BackboneFactory,
+        character_size: Count = 64,
+        embedding_dropout: Share = 0.0,
+    ) -> None:
+        super().__init__()
+        self.spelling, self.dropout = _Spelling(source, character_size), Dropout(embedding_dropout)
+        self.output_size = 2 * character_size
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        return self.dropout(self.spelling(batch)), batch.lengths, None
+
+
+class WordAndCharacterEncoder(SymbolEncoder):
+    """A word's embedding beside its spelling's."""
+
+    reads = Words
+
+    def __init__(
+        self,
+        source: Words,
+        backbone: BackboneFactory,
+        embedding_size: Count | None = None,
+        embedding_dropout: Share = 0.0,
+        word_dropout: Share = 0.0,
+        vectors: str | None = None,
+        freeze_vectors: bool = False,
+        character_size: Count = 64,
+    ) -> None:
+        noise = embedding_dropout, word_dropout
+        super().__init__(source, backbone, embedding_size, *noise, vectors, freeze_vectors)
+        self.spelling = _Spelling(source, character_size)
+        self.output_size += 2 * character_size
+
+    def embed(self, batch: Batch) -> Tensor:
+        return torch.cat([super().embed(batch), self.spelling(batch)], dim=-1)
+
+
+class _Spelling(nn.Module):
+    """The last states of a two-way LSTM over each real word's characters (Ling et al., 2015)."""
+
+    def __init__(self, source: Words, size: int) -> None:
+        super().__init__()
+        if not source.letters:
+            raise SeqexpError("The tokens are characters already. Use encoder=words.")
+        self.embedding, self.lstm = nn.Embedding(source.letters, size), BiLSTM(size, size, 1)
+
+    def forward(self, batch: Batch) -> Tensor:
+        lengths = batch["characters_lengths"]
+        y, _, _ = self.lstm(self.embedding(batch["characters"]), lengths)
+        ahead, behind = y.chunk(2, dim=-1)
+        last = mask_of(lengths, y.shape[1]) & ~mask_of(lengths - 1, y.shape[1])
+        return batch.padded(torch.cat([ahead.where(last[..., None], 0).sum(1), behind[:, 0]], -1))
+
+
+def embedding(
+    source: Symbols | Sentences, size: int, vectors: str | None, frozen: bool
+) -> nn.Embedding:
+    if frozen and vectors is None:
+        raise SeqexpError("freeze_vectors needs a file of them: set vectors too.")
+    return nn.Embedding(len(source.symbols), size).requires_grad_(not frozen)
+
+
+@torch.no_grad()
+def load_vectors(table: nn.Embedding, source: Symbols | Sentences, vectors: str | None) -> None:
+    """Start the words that a GloVe-format file has from its vectors."""
+    if vectors is None:
+        return
+    path, weight = Path(vectors).expanduser(), table.weight
+    ids = {symbol: index for index, symbol in enumerate(source.symbols)}
+    found = read_vectors(path, ids, weight.shape[1], source.lowercase)
+    if not found:
+        raise SeqexpError(
+            f"{path} has none of the training words. Check that it is the right file."
+        )
+    weight[[ids[word] for word in found]] = weight.new_tensor(np.stack(list(found.values())))
+    log.info("%s has vectors for %s of the %s words.", path, f"{len(found):,}", f"{len(ids):,}")

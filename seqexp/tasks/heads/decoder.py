@@ -1,0 +1,143 @@
+"""A GRU decoder with location-aware attention (Chorowski et al., 2015), and its beam search."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch, mask_of
+from seqexp.data.corpus import Corpus
+from seqexp.data.targets import Transcript
+from seqexp.tasks.heads.transcripts import TranscriptHead
+
+BOUNDARY = 0
+"""The label that starts and ends a transcript."""
+_LOCATION_FILTERS = 8
+_LOCATION_REACH = 15
+
+
+class DecoderHead(TranscriptHead):
+    """The end token is a target like any label. The settings are in `conf/task/seq2seq.yaml`."""
+
+    label_parts = ("decoder.embedding", "decoder.head")
+
+    def __init__(
+        self,
+        target: Transcript,
+        size: int,
+        decoder_size: int,
+        attention_size: int,
+        beam: int,
+        labels_per_token: float,
+    ) -> None:
+        super().__init__(target)
+        self.beam, self.labels_per_token = beam, labels_per_token
+        self.decoder = Decoder(len(target.symbols), size, decoder_size, attention_size)
+
+    def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        counts = batch["labels_lengths"]
+        real = mask_of(counts, batch["labels"].shape[1])
+        labels = nn.functional.pad(batch["labels"].where(real, BOUNDARY), (1, 1), value=BOUNDARY)
+        memory, state = self.decoder.start(y, lengths)
+        steps = []
+        for previous in labels[:, :-1].unbind(dim=1):
+            log_p, state = self.decoder(previous, memory, state)
+            steps.append(log_p)
+        chosen = torch.stack(steps, dim=1).gather(-1, labels[:, 1:, None]).squeeze(-1)
+        return -(chosen * mask_of(counts + 1, chosen.shape[1])).sum(dim=1)
+
+    def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
+        limits = (batch.lengths * self.labels_per_token).ceil().clamp(min=self.target.longest)
+        best, log_p = beam_search(self.decoder, *self.decoder.start(y, lengths), limits, self.beam)
+        return {
+            "prediction": [self.target.decode(ids) for ids in best],
+            "log_probability": log_p,
+            "loss": self.loss(y, lengths, batch),
+        }
+
+    def targets(self, corpus: Corpus) -> np.ndarray:
+        return corpus.sequences["labels"].lengths + 1
+
+
+class Memory(NamedTuple):
+    """The encoder's output, prepared for attention."""
+
+    values: Tensor
+    keys: Tensor
+    padding: Tensor
+
+
+class DecoderState(NamedTuple):
+    hidden: Tensor
+    context: Tensor
+    weights: Tensor
+
+
+class Decoder(nn.Module):
+    """Where it looks next depends on where it looked last, which tells repeated words apart."""
+
+    def __init__(self, symbols: int, memory_size: int, size: int, attention_size: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(symbols, size)
+        self.cell = nn.GRUCell(size + memory_size, size)
+        self.key = nn.Linear(memory_size, attention_size)
+        self.query = nn.Linear(size, attention_size, bias=False)
+        self.filters = nn.Linear(2 * _LOCATION_REACH + 1, _LOCATION_FILTERS, bias=False)
+        self.location = nn.Linear(_LOCATION_FILTERS, attention_size, bias=False)
+        self.energy = nn.Linear(attention_size, 1, bias=False)
+        self.head = nn.Linear(size + memory_size, symbols)
+
+    def start(self, y: Tensor, lengths: Tensor) -> tuple[Memory, DecoderState]:
+        """From the encoder's (B, T, H). Attention starts on the first token."""
+        memory = Memory(y, self.key(y), ~mask_of(lengths, y.shape[1]))
+        weights = y.new_zeros(y.shape[:2])
+        weights[:, 0] = 1
+        hidden = y.new_zeros(len(y), self.cell.hidden_size)
+        return memory, DecoderState(hidden, torch.zeros_like(y[:, 0]), weights)
+
+    def forward(
+        self, previous: Tensor, memory: Memory, state: DecoderState
+    ) -> tuple[Tensor, DecoderState]:
+        """(B, V) log-probabilities of the label after the (B,) `previous` ones."""
+        hidden = self.cell(torch.cat([self.embedding(previous), state.context], -1), state.hidden)
+        around = nn.functional.pad(state.weights, (_LOCATION_REACH, _LOCATION_REACH))
+        location = self.location(self.filters(around.unfold(1, 2 * _LOCATION_REACH + 1, 1)))
+        energy = self.energy(torch.tanh(memory.keys + location + self.query(hidden)[:, None]))
+        weights = energy.squeeze(-1).masked_fill(memory.padding, -torch.inf).softmax(dim=-1)
+        context = torch.bmm(weights[:, None], memory.values).squeeze(1)
+        logits = self.head(torch.cat([hidden, context], dim=-1))
+        return logits.log_softmax(dim=-1), DecoderState(hidden, context, weights)
+
+
+def beam_search(
+    decoder: Decoder, memory: Memory, state: DecoderState, limits: Tensor, beam: int
+) -> tuple[list[list[int]], Tensor]:
+    """Each row's likeliest transcript of at most `limits` labels, and its log-probability.
+
+    A beam of 1 is greedy search. Scores are not normalised by length, so they only fall, and a
+    row is decided once its best hypothesis has ended.
+    """
+    rows, device = len(limits), limits.device
+    memory = Memory(*(part.repeat_interleave(beam, dim=0) for part in memory))
+    state = DecoderState(*(part.repeat_interleave(beam, dim=0) for part in state))
+    scores = torch.full((rows, beam), -torch.inf, device=device)
+    scores[:, 0] = 0
+    labels = torch.full((rows * beam, 1), BOUNDARY, device=device)
+    ended = torch.zeros(rows * beam, dtype=torch.bool, device=device)
+    first_of_row = beam * torch.arange(rows, device=device)[:, None]
+    limits = limits.repeat_interleave(beam)
+
+    while not ended[::beam].all():
+        log_p, state = decoder(labels[:, -1], memory, state)
+        log_p[ended, BOUNDARY] = 0
+        log_p[ended | (labels.shape[1] > limits), BOUNDARY + 1 :] = -torch.inf
+        # Ranking NaN last lets a diverged model end, and its loss then reports it.
+        log_p = log_p.nan_to_num(-1e30, neginf=-torch.inf)
+        scores, choices = (scores.reshape(-1, 1) + log_p).view(rows, -1).topk(beam)
+        parents = (first_of_row + choices // log_p.shape[1]).flatten()
+        labels = torch.cat([labels[parents], (choices % log_p.shape[1]).view(-1, 1)], dim=1)
+        state = DecoderState(*(part[parents] for part in state))
+        ended = labels[:, -1] == BOUNDARY
+    best = labels[::beam, 1:].tolist()
+    return [ids[: ids.index(BOUNDARY)] for ids in best], scores[:, 0]

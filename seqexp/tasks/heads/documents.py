@@ -1,0 +1,109 @@
+"""The upper levels of a hierarchical attention network (Yang et al., 2016)."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid, pad
+
+from seqexp.batching.batch import Batch, mask_of
+from seqexp.data.corpus import Corpus
+from seqexp.data.kinds import Sentences
+from seqexp.data.targets import Class
+from seqexp.models.backbone import BackboneFactory
+from seqexp.models.dropout import keyed
+from seqexp.tasks.heads.classes import ClassHead, Softmax
+from seqexp.tasks.pooling import Attention
+from seqexp.tasks.task import Scores
+
+
+class DocumentHead(ClassHead):
+    """Pools sentences into paragraphs and those into the document. Scores get an ordinal output."""
+
+    metrics = ("accuracy", "macro_f1", "qwk")
+    items = "documents"
+
+    def __init__(
+        self, target: Class, size: int, source: Sentences, backbone: BackboneFactory, sizes: bool
+    ) -> None:
+        self._source, self._backbone, self._sizes = source, backbone, sizes
+        super().__init__(target, size)
+        self.scorer.keeps_all = True
+
+    def add_layers(self, size: int) -> None:
+        self.paragraphs = Paragraphs(size, self._backbone) if self._source.has_paragraphs else None
+        size = size if self.paragraphs is None else self.paragraphs.backbone.output_size
+        self.attention = Attention(size)
+        size += self._source.sizes if self._sizes else 0
+        self.head = (Softmax if self.target.ranks is None else Ordinal)(size, self.target.counts)
+
+    def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        if self.paragraphs is not None:
+            y, lengths = self.paragraphs(y, lengths, batch)
+        document = self.attention.pool(y, lengths)
+        # Attention takes means, which hide how much text there was.
+        return torch.cat([document, batch["sizes"]], dim=1) if self._sizes else document
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        scores, labels, ranks = score(), self.target.classes, self.target.ranks
+        for chosen, chances in zip(
+            self.scorer.chosen(scores), scores["probabilities"], strict=True
+        ):
+            yield {
+                "prediction": labels[chosen],
+                **({} if ranks is None else {"score": chances @ np.array(ranks)}),
+                "probabilities": dict(zip(labels, chances.tolist(), strict=True)),
+            }
+
+
+class Paragraphs(nn.Module):
+    """Pools each paragraph's sentences, and runs a backbone over the paragraphs."""
+
+    def __init__(self, size: int, backbone: BackboneFactory) -> None:
+        super().__init__()
+        self.attention = Attention(size)
+        self.backbone = backbone(size)
+
+    def forward(self, y: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Whole documents' (B, T, H) to (B, P, H), with each one's number of paragraphs."""
+        counts = batch.host["paragraph"][np.arange(len(batch)), batch.rows.lengths - 1] + 1
+        numbers = np.arange(counts.max())
+        # Where a backbone subsamples, an output belongs to the paragraph in which it starts.
+        source = torch.arange(y.shape[1], device=y.device) * batch.lengths[:, None]
+        source = (source // lengths[:, None]).clamp(max=batch.width - 1)
+        paragraph = (
+            batch["paragraph"].gather(1, source).masked_fill(~mask_of(lengths, y.shape[1]), -1)
+        )
+        x = self.attention(y, paragraph[:, None] == batch.tensor(numbers)[:, None])
+        with keyed(batch.tensor(batch.random("paragraphs", numbers))):
+            y, lengths, _ = self.backbone(x, batch.tensor(counts.astype(np.int64)), None)
+        return y, lengths
+
+
+class Ordinal(nn.Module):
+    """Proportional odds (McCullagh, 1980): P(label <= k) = sigmoid(threshold k - score).
+
+    The thresholds start where a score of 0 gives the training split's shares.
+    """
+
+    def __init__(self, size: int, counts: Sequence[int]) -> None:
+        super().__init__()
+        self.score = nn.Linear(size, 1, bias=False)
+        thresholds = (torch.tensor(counts).double().cumsum(0)[:-1] / sum(counts)).logit()
+        self.first = nn.Parameter(thresholds[:1].float())
+        self.log_gaps = nn.Parameter(thresholds.diff().log().float())
+        # CUDA's cumsum is not deterministic, and a product with this matrix is.
+        self.below: Tensor
+        self.register_buffer("below", torch.ones(len(counts) - 1, len(counts) - 2).tril(-1), False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gaps = self.log_gaps.exp()
+        margins = self.first + self.below @ gaps - self.score(x)
+        # sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b)), which cannot cancel.
+        return (
+            pad(logsigmoid(margins), (0, 1))
+            + pad(logsigmoid(-margins), (1, 0))
+            + pad((-torch.expm1(-gaps)).log(), (1, 1))
+        )

@@ -1,0 +1,92 @@
+"""What every head is."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqexp.batching.batch import Batch
+from seqexp.batching.plan import Rows
+from seqexp.data.corpus import Corpus
+from seqexp.data.kinds import Target
+from seqexp.models.backbone import State
+from seqexp.tasks.task import Objective, SequenceObjective, TokenObjective
+
+
+class Head(Objective):
+    """Owns a loss, metrics, baselines, predictions and pictures, and knows no input.
+
+    The constructor takes what the codec declares about the target and the size of the backbone's
+    output, then the head's config keys.
+    """
+
+    predicts: ClassVar[type[Target]]
+    """The kind of target."""
+    inline: ClassVar[bool] = False
+    """Whether its layers lie directly under the task, and not under `head`."""
+
+    model: Callable[[Batch, State], tuple[Tensor, Tensor, State]]
+    """The whole task's `forward`, for drawing samples."""
+    carries_state: bool
+    """Whether `model` can go on from a state."""
+
+    def feedback(self, batch: Batch) -> list[Tensor]:
+        """(B, T, ...) labels that are known by each token, to be added to the backbone's input."""
+        return []
+
+    def per_token(self, y: Tensor) -> Tensor:
+        """Any part of the head that should run in each window, before the loss sees `y`."""
+        return y
+
+
+class TokenHead(Head, TokenObjective):
+    """A head whose loss is a sum over tokens."""
+
+
+class SequenceHead(Head, SequenceObjective):
+    """A head whose loss needs all of a sequence's `y` at once."""
+
+
+class Continuation:
+    """Runs a head's model over sequences as they grow, each token once if it carries state."""
+
+    def __init__(self, head: Head, field: str, **per_sequence: Tensor) -> None:
+        self._head, self._field, self._per_sequence = head, field, per_sequence
+        self._earlier: list[Tensor] = []
+        self._state: State = None
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        """From the next (B, T, ...) values of the field to the (B, H) output after the last."""
+        if not self._head.carries_state:
+            self._earlier.append(tokens)
+            tokens, self._state = torch.cat(self._earlier, dim=1), None
+        count, width = tokens.shape[:2]
+        batch = Batch(
+            fields={self._field: tokens, **self._per_sequence},
+            host={},
+            lengths=torch.full((count,), width, device=tokens.device),
+            width=width,
+            rows=Rows.whole(np.arange(count), np.full(count, width)),
+            last=np.zeros(count, bool),
+            seed=0,
+            epoch=0,
+        )
+        y, _, self._state = self._head.model(batch, self._state)
+        return y[:, -1]
+
+
+def places_of(corpus: Corpus, sequence: int) -> dict[str, list[Any]]:
+    """What tells a user which token a prediction is for: its row in a table, or its word."""
+    if "row" in corpus.tokens:
+        return {"rows": corpus.by_sequence(corpus.tokens["row"])[sequence].tolist()}
+    return {"words": corpus.text("words", sequence).split("\n")} if "words" in corpus.texts else {}
+
+
+def lacks_past(corpus: Corpus, sequence: int, name: str) -> dict[str, str]:
+    """What stands in place of the next label, where the input has none of the earlier ones."""
+    return {
+        "error": f"Sequence {corpus.name(sequence)} has no {name}, and this run predicts the next "
+        "from those so far. Add them."
+    }

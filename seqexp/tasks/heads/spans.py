@@ -1,0 +1,41 @@
+"""Spans that tags such as B-PER and I-PER mark, counted as conlleval and seqeval count them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+_TAG = re.compile(r"O|[BIES](-.+)?")
+
+
+def marks_spans(tags: Sequence[str]) -> bool:
+    """Whether they follow IOB1, BIO, IOE or BIOES."""
+    return all(map(_TAG.fullmatch, tags)) and any(tag[0] == "I" or "-" in tag for tag in tags)
+
+
+def spans(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
+    """Each span's type, start and end. An I or an E that continues no span begins one."""
+    start, kind = None, ""
+    for place, tag in enumerate([*tags, "O"]):
+        if start is not None and (tag[0] not in "IE" or tag[2:] != kind):
+            yield kind, start, place
+            start = None
+        if start is None and tag[0] != "O":
+            start, kind = place, tag[2:]
+        if start is not None and tag[0] in "ES":
+            yield kind, start, place + 1
+            start = None
+
+
+def span_counts(
+    references: Sequence[Sequence[str | None]], predictions: Sequence[Sequence[str]]
+) -> dict[str, list[int]]:
+    """For each sequence. Tokens without a reference tag are left out."""
+    true, predicted = [], []
+    for reference, prediction in zip(references, predictions, strict=True):
+        pairs = [pair for pair in zip(reference, prediction, strict=True) if pair[0] is not None]
+        true.append(set(spans([str(tag) for tag, _ in pairs])))
+        predicted.append(set(spans([tag for _, tag in pairs])))
+    return {
+        "spans_right": [len(one & other) for one, other in zip(true, predicted, strict=True)],
+        "spans_true": list(map(len, true)),
+        "spans_predicted": list(map(len, predicted)),
+    }

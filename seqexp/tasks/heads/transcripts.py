@@ -1,0 +1,72 @@
+"""What the heads for a string of labels share: error rates against one or more references."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from seqexp.data.corpus import Corpus
+from seqexp.data.targets import Transcript
+from seqexp.tasks.heads.head import SequenceHead
+from seqexp.tasks.task import Scores
+
+
+class TranscriptHead(SequenceHead):
+    """A subclass's `score` gives `prediction`, and its `log_probability`."""
+
+    predicts = Transcript
+    inline = True
+    metrics = ("wer", "cer", "ser")
+    monitor = "wer"
+
+    def __init__(self, target: Transcript) -> None:
+        super().__init__()
+        self.target = target
+
+    def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
+        references = _nearest(corpus, scores["prediction"])
+        return {"reference": references, **scores, **errors(references, list(scores["prediction"]))}
+
+    def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
+        words = Counter(word for text in train.all_texts("reference") for word in text.split())
+        guesses = [max(words, key=words.__getitem__, default="")] * len(corpus)
+        return "commonest word", errors(_nearest(corpus, guesses), guesses)
+
+    def examples(self, outputs: dict[str, Any]) -> list[str]:
+        count = len(outputs["id"])
+        return [
+            f'reference "{outputs["reference"][i]}", predicted "{outputs["prediction"][i]}"'
+            for i in sorted({count // 3, 2 * count // 3})
+        ]
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        scores = score()
+        for text, log_probability in zip(
+            scores["prediction"], scores["log_probability"], strict=True
+        ):
+            yield {"prediction": text, "probability": np.exp(log_probability)}
+
+
+def _nearest(corpus: Corpus, predictions: Iterable[str]) -> list[str]:
+    """Each sequence's reference with the fewest word errors, and then character errors."""
+
+    def distance(prediction: str, reference: str) -> tuple[int, int]:
+        words = Levenshtein.distance(reference.split(), prediction.split())
+        return words, Levenshtein.distance(reference, prediction)
+
+    pairs = zip(corpus.all_texts("reference"), predictions, strict=True)
+    return [min(lines.split("\n"), key=partial(distance, guess)) for lines, guess in pairs]
+
+
+def errors(references: Sequence[str], predictions: Sequence[str]) -> dict[str, list[int]]:
+    """Each sequence's edit distances and lengths. Spaces between words count as characters."""
+    pairs = list(zip(references, predictions, strict=True))
+    return {
+        "word_errors": [Levenshtein.distance(said.split(), heard.split()) for said, heard in pairs],
+        "words": [len(said.split()) for said in references],
+        "character_errors": [Levenshtein.distance(said, heard) for said, heard in pairs],
+        "characters": [len(said) for said in references],
+    }

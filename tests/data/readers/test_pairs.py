@@ -1,0 +1,79 @@
+import json
+
+import pandas as pd
+import pytest
+
+import seqexp
+from seqexp import SeqexpError
+from seqexp.data.cache import prepare
+from seqexp.tasks.heads.transcripts import TranscriptHead
+from seqexp.training.run import run
+from tests import harness
+
+ROWS = [("READ", "R IY D"), ("NULL", "N AH L"), ("READ", "R EH D"), ('"A', "EY"), ("NAN", "N AE N")]
+
+
+def prepared(folder, *overrides):
+    return prepare(harness.experiment("pairs", f"dataset.root={folder}", *overrides).reader)
+
+
+def write(folder, suffix=".tsv"):
+    table = pd.DataFrame(ROWS, columns=["Source", "Target"])
+    for path in (folder / f"{split}{suffix}" for split in ("train", "dev", "test")):
+        if suffix == ".jsonl":
+            table.to_json(path, orient="records", lines=True)
+        elif suffix == ".csv":
+            table.to_csv(path, index=False)
+        else:
+            header = "source\ttarget\n" * (suffix == ".tsv")
+            path.write_text(header + "".join(f"{a}\t{b}\n" for a, b in ROWS))
+
+
+@pytest.mark.parametrize("suffix", [".tsv", ".csv", ".jsonl", ".txt"])
+def test_training_has_a_sequence_for_each_reference_and_testing_one_for_each_source(
+    tmp_path, suffix
+):
+    write(tmp_path, suffix)
+    data = prepared(tmp_path, f"dataset.header={suffix != '.txt'}")
+    assert (data.codec.unit, data.codec.label_target.unit) == ("char", "word")
+    assert sorted(data.splits["train"].all_texts("reference")) == sorted(b for _, b in ROWS)
+    test = data.splits["test"]
+    assert test.all_texts("reference") == ["R IY D\nR EH D", "N AH L", "EY", "N AE N"]
+    assert test.lengths.tolist() == [4, 4, 2, 3]
+    assert data.notes["files"]["test sources that training has too"] == 4
+
+
+def test_a_prediction_is_scored_against_its_nearest_reference(tmp_path):
+    write(tmp_path)
+    data = prepared(tmp_path)
+    scores = {"prediction": ["R EH D", "N AH", "EY", "N AE N"]}
+    outputs = TranscriptHead.outputs(None, data.splits["test"], scores)
+    assert (outputs["reference"][0], outputs["word_errors"]) == ("R EH D", [0, 1, 0, 0])
+
+
+def test_an_empty_cell_is_refused_with_its_row(tmp_path):
+    (tmp_path / "all.csv").write_text("source,target\na,b\nc,\n")
+    with pytest.raises(SeqexpError, match="row 3: the target is empty"):
+        prepared(tmp_path)
+
+
+def test_a_decoder_learns_targets_that_are_longer_than_their_sources(cli, tmp_path):
+    rows = "".join(f"{a}{b},{b} {b} {a} {a} x\n" for a in "abc" for b in "abc")
+    for split in ("train", "dev", "test"):
+        (tmp_path / f"{split}.csv").write_text("source,target\n" + rows)
+    settings = ["model.hidden_size=24", "model.num_layers=1", "model.dropout=0", "optim.lr=0.02"]
+    settings += ["dataset.suggests.decoder_size=32", "trainer.epochs=40", "trainer.patience=null"]
+    experiment = harness.experiment("pairs", f"dataset.root={tmp_path}", *settings)
+    assert run(experiment, tmp_path / "run")["test"]["ser"] == 0
+    (tmp_path / "new.txt").write_text("ca\n")
+    assert json.loads(cli("predict", "run", "new.txt").out)["prediction"] == "a a c c x"
+    assert seqexp.load("run").predict(["ab"])[0]["prediction"] == "b b a a x"
+
+
+def test_cmudict_has_its_published_test_words(real_data):
+    reader = harness.experiment(
+        "pairs", f"dataset.root={real_data / 'cmudict' / 'test.tsv'}"
+    ).reader
+    records = list(reader.records())
+    assert len(records) == 11_994
+    assert sum(len(record.label) for record in records) == 12_855

@@ -1,0 +1,124 @@
+import json
+
+import pytest
+
+import seqexp
+from seqexp import SeqexpError
+from seqexp.readers import Tagged
+from seqexp.training.run import run
+from tests import harness
+
+
+def conllu(*rows):
+    def line(row):
+        cells = [*row.split("/"), *"_" * 10][:10]
+        return row if row.startswith("#") or not row else "\t".join(cells)
+
+    return "".join(f"{line(row)}\n" for row in rows)
+
+
+TREEBANK = conllu(
+    *("# newdoc id = one", "# sent_id = s1", '# text = Vámonos "ya" #1'),
+    *("1-2/Vámonos", "1/Vamos/ir/VERB/v/Mood=Imp|Number=Plur", "2/nos/yo/PRON/p"),
+    *('3/"/"/PUNCT/f', "3.1/gone/go/VERB/v", "4/#1/#1/NUM/z", "5/10 000/_/_/z", ""),
+    *("# newdoc", "1/_/_/SYM/x", ""),
+)
+COLUMNS = """-DOCSTART- -X- -X- O
+
+" " O O
+EU NNP B-NP B-ORG
+# # I-NP O
+NA NNP I-NP B-LOC
+
+-DOCSTART- -X- -X- O
+
+#tbt NN B-NP O
+"""
+
+
+def read(folder, files, **settings):
+    for name, text in files.items():
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return list(Tagged(root=str(folder), **settings).records())
+
+
+def test_conllu_without_its_ranges_empty_nodes_and_comments(tmp_path):
+    first, second = read(tmp_path, {"xx-ud-train.conllu": TREEBANK, "xx-ud-train.txt": "Raw."})
+    assert (first.id, first.data) == ("s1", ["Vamos", "nos", '"', "#1", "10 000"])
+    assert first.tags == ["VERB", "PRON", "PUNCT", "NUM", ""]
+    assert (second.data, second.tags) == (["_"], ["SYM"])
+    assert first.group != second.group
+    assert read(tmp_path, {}, columns={"tag": "XPOS"})[0].tags == list("vpfzz")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        COLUMNS,
+        COLUMNS.replace(" ", "\t"),
+        COLUMNS.replace(" ", "   ").replace("\n", " \n"),
+        "\ufeff" + COLUMNS.replace("\n", "\r\n").rstrip(),
+        "\n\n# A comment of some words.\n# id = 3\n" + COLUMNS.replace("\n\n", "\n\t\n\n"),
+        "Word POS Chunk Tag\n" + COLUMNS,
+    ],
+    ids=["spaces", "tabs", "aligned", "windows", "comments", "header"],
+)
+def test_columns_with_bare_quotation_marks_and_words_that_begin_with_a_hash(tmp_path, saved):
+    first, second = read(tmp_path, {"eng.train": saved})
+    assert (first.data, first.tags) == (['"', "EU", "#", "NA"], ["O", "B-ORG", "O", "B-LOC"])
+    assert (second.data, second.tags) == (["#tbt"], ["O"])
+    assert first.group != second.group
+
+
+def test_conll_2003s_names_give_the_splits_and_a_number_picks_a_column(tmp_path):
+    files = dict.fromkeys(["eng.train", "eng.testa", "eng.testb"], COLUMNS)
+    records = read(tmp_path, files, columns={"tag": "-2"})
+    assert {r.id: r.split for r in records[::2]} == {
+        "eng.train:1": "train",
+        "eng.testa:1": "valid",
+        "eng.testb:1": "test",
+    }
+    assert records[0].tags == ["O", "B-NP", "I-NP", "I-NP"]
+
+
+def test_a_column_that_numbers_the_words_is_not_the_word(tmp_path):
+    (record,) = read(tmp_path, {"a.tsv": "#\tsource\t[2009]\n1\tBonn\tB-LOC\n2\t7\tO\n"})
+    assert (record.data, record.tags) == (["Bonn", "7"], ["B-LOC", "O"])
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "message"),
+    [
+        ("a X\nNew York X\nb X\n", {}, "line 2 has 3 filled column"),
+        ("a\tX\nb\t\nc\tX\n", {}, "line 2 has 1 filled column"),
+        ("a\nb\n", {}, "no column of tags"),
+        ("", {}, "has no words"),
+        (TREEBANK, {"columns": {"tag": "upostag"}}, "Did you mean upos"),
+        ("a X\n", {"columns": {"tag": "3"}}, "columns 1 to 2"),
+        (b"caf\xe9 X\n", {}, "is not utf-8 text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_what_cannot_be_read_is_named(tmp_path, text, settings, message):
+    with pytest.raises(SeqexpError, match=rf"(?=.*train\.txt).*{message}"):
+        read(tmp_path, {"train.txt": text}, **settings)
+
+
+def test_the_irish_treebank_has_its_published_sizes(real_data):
+    records = list(Tagged(root=str(real_data / "ud-irish")).records())
+    assert (len(records), sum(len(record.data) for record in records)) == (1020, 23_686)
+
+
+def test_a_run_tags_columns_sentences_and_lists_alike(cli, tmp_path):
+    settings = ["optim.lr=0.03", "model.dropout=0", "model.num_layers=1", "trainer.epochs=12"]
+    result = run(harness.experiment("tagged", "model.hidden_size=16", *settings), tmp_path / "run")
+    assert result["test"]["span_f1"] == 1
+    words, tags = ["Ann", "Bo", "saw", "Cy"], ["B-PER", "I-PER", "O", "B-PER"]
+    files = {"words.txt": "\n".join(words), "lines.txt": " ".join(words) + "\nthe dog\n"}
+    files["tags.conll"] = "".join(f"{word} 1 X O\n" for word in words)
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+        line = json.loads(cli("predict", "run", name).out.splitlines()[0])
+        assert (line["words"], line["prediction"]) == (words, tags)
+    lines = seqexp.load("run").predict([words, " ".join(words)])
+    assert [line["prediction"] for line in lines] == [tags, tags]

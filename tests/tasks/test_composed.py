@@ -1,0 +1,199 @@
+"""Pairings that no single dataset was written for, and parts that users add."""
+
+import importlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+import seqexp
+from seqexp import SeqexpError
+from seqexp.data.cache import prepare
+from seqexp.training.run import run
+from tests import harness
+from tests.samples.speech import tones
+
+LEARNING = ("optim.lr=0.05", "model.dropout=0", "model.num_layers=1", "trainer.epochs=8")
+OWN_CODE = """
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+import seqexp
+
+
+class Counts(seqexp.SequenceHead):
+    predicts = seqexp.kinds.Number
+
+    def __init__(self, target, size, floor: float = 0.1):
+        super().__init__()
+        self.rate, self.floor = nn.Linear(size, 1), floor
+
+    def targets(self, corpus):
+        return (corpus.sequences["amount"] >= 0).astype(int)
+
+    def loss(self, y, lengths, batch):
+        rate = self.floor + (self.rate(y)[..., 0].sigmoid() * batch.mask).sum(dim=1)
+        return rate - batch["amount"].float() * rate.log()
+
+
+class OneHot(seqexp.Encoder):
+    reads = seqexp.kinds.Symbols
+
+    def __init__(self, source, backbone, gain: float):
+        super().__init__()
+        self.output_size, self.gain = len(source.symbols), nn.Parameter(torch.tensor(gain))
+
+    def forward(self, batch, state):
+        x = nn.functional.one_hot(batch["inputs"], self.output_size)
+        return self.gain * x, batch.lengths, None
+
+
+@dataclass(kw_only=True)
+class Slashes(seqexp.readers.Tagged):
+    def sources(self, root):
+        return [root]
+
+    def read(self, root):
+        for number, line in enumerate(root.read_text().splitlines()):
+            words, tags = zip(*(item.split("/") for item in line.split()))
+            yield seqexp.Record(str(number), list(words), tags=tags)
+"""
+
+
+@pytest.fixture
+def own(cli, tmp_path, monkeypatch):
+    files = {
+        "parts.py": OWN_CODE,
+        "conf/task/counts.yaml": "_target_: parts.Counts\nfloor: 0.2\n",
+        "conf/encoder/one_hot.yaml": "_target_: parts.OneHot\ngain: 2\n",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    return lambda *arguments: cli(*arguments, "--config-dir=conf")
+
+
+@pytest.mark.parametrize("dataset", ["pairs", "documents", "speech"])
+def test_a_users_head_meets_any_encoder(own, cli, dataset):
+    labels = harness.labels_for(dataset, "regression")
+    arguments = [a for a in harness.arguments(dataset, "task=counts", *labels) if "task." not in a]
+    code, _, err = own(*arguments, "batching=stateful", "hydra.run.dir=run")
+    assert code == 0, err
+    assert "head.rate.weight" in torch.load("run/checkpoints/best.pt")["weights"]
+    recorded = json.loads(Path("run/result.json").read_text())["test"]
+    assert json.loads(cli("evaluate", "run", "--trust").out) == recorded
+    assert "Did you mean task.floor" in own(*arguments, "+task.flor=1").err
+
+
+@pytest.mark.parametrize("case", [("tagged",), ("pairs",), ("pairs", "task=counts")], ids=str)
+def test_a_users_encoder_meets_any_head(own, cli, case):
+    arguments = harness.arguments(*case, "encoder=one_hot", "freeze=[encoder]")
+    code, _, err = own(*arguments, "hydra.run.dir=run")
+    assert code == 0, err
+    assert torch.load("run/checkpoints/best.pt")["weights"]["encoder.gain"] == 2
+    assert "parts.OneHot" in cli("evaluate", "run").err
+
+
+def test_a_users_format_extends_a_built_in_reader(own):
+    Path("brown.txt").write_text("the/at dog/nn ran/vbd\n" * 12)
+    reader = ["dataset._target_=parts.Slashes", "dataset.root=brown.txt", "hydra.run.dir=run"]
+    own(*harness.arguments("tagged", *LEARNING, *reader))
+    assert json.loads(Path("run/result.json").read_text())["test"]["accuracy"] == 1
+
+
+def test_the_first_releases_paths_to_codecs_still_import():
+    names = {
+        "text": "TextCodec",
+        "speech": "Utterance",
+        "series": "SeriesCodec",
+        "events": "Timeline",
+    }
+    for module, name in (names | {"documents": "Document", "handwriting": "Ink"}).items():
+        assert hasattr(importlib.import_module(f"seqexp.data.codecs.{module}"), name)
+    assert importlib.import_module("seqexp.data.series").Series is seqexp.readers.Series
+
+
+@pytest.mark.parametrize("layout", ["folders", "split folders", "lists", "manifest"])
+def test_speech_is_classified_by_its_folder_or_its_label(tmp_path, layout):
+    rows = ["path,label"]
+    for number in range(24):
+        label, split = "ab"[number % 2], ["train", "train", "valid", "test"][number // 6]
+        name = f"{split + '/' if layout == 'split folders' else ''}{label}/{number}.wav"
+        (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(tmp_path / "data" / name, tones(label * (1 + number % 5)), 8000)
+        rows.append(f"{name},{label.upper()}")
+    if layout == "manifest":
+        (tmp_path / "data" / "all.csv").write_text("\n".join(rows))
+    if layout == "lists":
+        (tmp_path / "data" / "testing_list.txt").write_text("a/0.wav\nb/1.wav\n")
+    root = f"dataset.root={tmp_path / 'data'}"
+    result = run(
+        harness.experiment("speech", "task=classification", root, *LEARNING), tmp_path / "run"
+    )
+    assert result["test"]["accuracy"] == 1
+    assert result["splits"]["test"]["sequences"] == (6 if layout == "split folders" else 2)
+    assert ("test" in result["held_out"]) == (layout in ("folders", "manifest"))
+
+    model, audio = seqexp.load(tmp_path / "run"), (tones("bbbb"), 8000)
+    stream = model.stream()
+    stream.feed(audio)
+    expected = "B" if layout == "manifest" else "b"
+    assert model.predict([audio])[0]["prediction"] == stream.end()["prediction"] == expected
+
+
+def test_a_recogniser_is_fine_tuned_to_classify(tmp_path, caplog):
+    run(harness.experiment("speech"), tmp_path / "ctc")
+    overrides = ["task=classification", f"init_from={tmp_path / 'ctc'}", "freeze=[backbone]"]
+    run(harness.experiment("speech", *overrides), tmp_path / "classes")
+    before, after = (seqexp.load(tmp_path / name).module.backbone for name in ("ctc", "classes"))
+    torch.testing.assert_close(after.state_dict(), before.state_dict())
+    assert "with a new head" in caplog.text
+
+
+@pytest.mark.parametrize("dataset", ["pairs", "documents"])
+def test_plain_sentences_are_classified(tmp_path, dataset):
+    rows = (f"a {'very ' * (n // 2)}{w} film,{w}\n" for n, w in enumerate(["good", "bad"] * 12))
+    (tmp_path / "films.csv").write_text("text,label\n" + "".join(rows))
+    overrides = ["task=classification", f"dataset.root={tmp_path / 'films.csv'}", *LEARNING]
+    overrides += ["task.embedding_size=16", "optim.lr=0.02", "trainer.epochs=20"]
+    run(harness.experiment(dataset, *overrides), tmp_path / "run")
+    lines = seqexp.load(tmp_path / "run").predict(["a very bad film", "a very good film"])
+    assert [line["prediction"] for line in lines] == ["bad", "good"]
+
+
+@pytest.fixture
+def ids(tmp_path):
+    """Each sequence repeats one id, which as a number would say nothing of its label."""
+    first = np.array([7, 1000, 8, 2**40] * 10)
+    np.savez(tmp_path / "ids", values=first.repeat(5), lengths=[5] * 40, labels=np.arange(40) % 2)
+    return f"dataset.root={tmp_path / 'ids.npz'}"
+
+
+def test_integers_are_embedded_when_asked_and_otherwise_noted(ids, tmp_path):
+    notes = prepare(harness.experiment("arrays", ids).reader).notes["files"]
+    assert any("dataset.symbols=true" in note for note in notes)
+    result = run(harness.experiment("arrays", ids, "dataset.symbols=true", *LEARNING), tmp_path)
+    assert result["test"]["accuracy"] == 1
+    lines = seqexp.load(tmp_path).predict([np.full(5, 8), np.full(5, 1000)])
+    assert [line["prediction"] for line in lines] == ["0", "1"]
+    with pytest.raises(SeqexpError, match="whole numbers"):
+        seqexp.load(tmp_path).predict([np.array([0.5])])
+
+
+def test_a_language_model_over_ids(ids, tmp_path):
+    result = run(
+        harness.experiment("arrays", ids, "task=lm", "batching=stateful", *LEARNING), tmp_path
+    )
+    assert "joined" not in result["test"]
+    likely, unlikely = seqexp.load(tmp_path).predict([np.full(5, 7), np.array([7, 8, 7, 8, 7])])
+    assert likely["log_probability"] > unlikely["log_probability"] + 3
+    assert (
+        seqexp.load(tmp_path).sample("1000", max_length=2, temperature=0.01)[0]["sample"]
+        == "1000 1000 1000"
+    )
