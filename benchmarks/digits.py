@@ -20,6 +20,7 @@ from seqexp.runs.directory import RunDirectory
 
 TARGET = 0.02
 SETTINGS = ["dataset=tidigits", "model=bilstm", "batching.batch_size=27"]
+SETTINGS += ["optim.decay_weights_only=false"]  # as in the usual recipe
 
 
 def measure(setup: Setup) -> Iterator[Row]:

@@ -54,7 +54,7 @@ def loader(items: list[Pair], size: int, by_length: bool, device: torch.device) 
 
 
 class Recogniser(nn.Module):
-    """With the optimiser and the clipping that seqexp uses by default."""
+    """With the optimiser and the clipping of seqexp, and weight decay on every parameter."""
 
     def __init__(
         self, features: int, labels: int, lr: float, dropout: float, device: torch.device

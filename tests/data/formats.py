@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 import soundfile
 
 from seqexp.data.codec import encode
@@ -23,8 +24,10 @@ from seqexp.data.readers.documents.reader import Documents
 from seqexp.data.readers.events.reader import Events
 from seqexp.data.readers.handwriting.reader import Handwriting
 from seqexp.data.readers.hawkes import Hawkes
+from seqexp.data.readers.pairs.reader import Pairs
 from seqexp.data.readers.speech.reader import Speech
 from seqexp.data.readers.table.reader import Table
+from seqexp.data.readers.tagged.reader import Tagged
 from seqexp.data.readers.text.reader import Text
 from seqexp.data.readers.tidigits import Tidigits
 from tests.samples.handwriting import write_form, write_hdf5
@@ -105,6 +108,15 @@ def document_table(name, folder, lengths):
     return table(folder / name, rows)
 
 
+def pair_table(name, folder, lengths):
+    return table(folder / name, [{"source": "aébc"[:n], "target": "X Y"} for n in lengths])
+
+
+def conll(name, line, folder, lengths):
+    sentences = ("".join(line.format(t + 1) + "\n" for t in range(n)) for n in lengths)
+    return save(folder / name, "\n".join(sentences))
+
+
 def class_folders(folder, lengths):
     for i, n in enumerate(lengths):
         save(folder / f"é{i % 2}/{i}.txt", "Yes, é.\n" * n)
@@ -120,6 +132,13 @@ def pack(name, folder, lengths):
         with h5py.File(folder / name, "w") as file:
             file.update(arrays)
     return folder / name
+
+
+def matlab(folder, lengths):
+    cells = np.empty((1, len(lengths)), object)
+    cells[0, :] = [np.arange(2.0 * n).reshape(n, 2) for n in lengths]
+    scipy.io.savemat(folder / "é rolls.mat", {"traindata": cells}, do_compression=True)
+    return folder / "é rolls.mat"
 
 
 def npy_folder(folder, lengths):
@@ -186,6 +205,10 @@ FORMATS = {
     **_tables("table", Table, long_table),
     **_tables("documents", Documents, document_table),
     **_tables("manifest", Speech, manifest),
+    **_tables("pairs", Pairs, pair_table),
+    "conllu": Format(Tagged, partial(conll, "train.conllu", "{}\tétés\t_\tNOUN" + "\t_" * 6)),
+    "columns": Format(Tagged, partial(conll, "train.txt", "étés NNP B-PER")),
+    "matlab": Format(Arrays, matlab),
     "class-folders": Format(Documents, class_folders, free=True),
     "npz": Format(Arrays, partial(pack, "train.npz")),
     "hdf5": Format(Arrays, partial(pack, "train.h5")),
