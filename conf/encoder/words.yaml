@@ -1,7 +1,7 @@
 # An embedding for each token, be it a word or a character.
 _target_: seqexp.tasks.encoders.symbols.SymbolEncoder
-embedding_size: null   # null is task.embedding_size, or 128 for a task without that key
-embedding_dropout: ${oc.select:model.dropout,0.0}
+embedding_size: null   # null is task.embedding_size, or 128 if that is null too
+embedding_dropout: ${oc.select:task.embedding_dropout,${oc.select:model.dropout,0.0}}
 word_dropout: 0.0      # the share of training tokens that become <unk>, anew in each epoch
 vectors: null          # a GloVe-format file, from which the embeddings start
 freeze_vectors: false  # true leaves all embeddings as they start

@@ -9,7 +9,6 @@ dataset:
   suggests:
     {hidden_size: 192, num_layers: 2, dropout: 0.1, lr: 0.003, epochs: 8, tokens_per_step: 1500, decoder_size: 256}
 encoder:
-  embedding_size: 64
   embedding_dropout: 0.0
 trainer:
   monitor: ser

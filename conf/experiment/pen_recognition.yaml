@@ -8,7 +8,9 @@ defaults:
 dataset:
   root: ???
   suggests:
-    {hidden_size: 96, num_layers: 3, dropout: 0.2, lr: 0.005, epochs: 60, tokens_per_step: 2000}
+    {hidden_size: 128, num_layers: 3, dropout: 0.45, lr: 0.004, epochs: 70, tokens_per_step: 600}
+optim:
+  weight_decay: 0.2
 task:
   infeasible: skip
 trainer:

@@ -75,6 +75,10 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
         claim = "joined text has the same loss in windows as whole"
         yield measure("invariance", claim, lambda: _joined_gaps(fresh(), corpus, window))
 
+    if task.predicts_next:
+        claim = "no output of the whole task depends on a later token"
+        yield measure("invariance", claim, lambda: _prefix_gaps(fresh(), corpus))
+
     @cache
     def plain() -> list[list[Tensor]]:
         return _step(TrainingPass, fresh(), corpus, whole)
@@ -110,6 +114,17 @@ def _joined_gaps(task: Task, corpus: Corpus, window: int) -> Iterator[float]:
     scores = (score(task, lanes, s, Machine())["loss"] for s in (Padded(batch_size=2), stateful))
     yield _spread([float(each.mean(dtype=np.float64)) for each in scores])
     _step(TrainingPass, task, lanes, stateful)
+
+
+@torch.no_grad()
+def _prefix_gaps(task: Task, corpus: Corpus) -> Iterator[float]:
+    """The longest sequence's first outputs, with and without the tokens that follow."""
+    run = Pass(task.eval(), corpus, Padded(batch_size=1).plan(corpus.lengths), Machine())
+    batch = run.whole(np.array([corpus.lengths.argmax()]))
+    whole, _ = run.forward(batch)
+    for count in {1, 2, (batch.width + 1) // 2}:
+        y, lengths = run.forward(run.collate(next(iter(batch.rows.windows(count)))))
+        yield relative_gap([whole[:, : lengths[0]]], [y[:, : lengths[0]]])
 
 
 def input_size_of(experiment: Experiment, codec: Codec) -> int:

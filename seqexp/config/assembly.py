@@ -34,6 +34,8 @@ _SHARED_BATCHING_KEYS = ("window", "carry", "join", "buckets", "edges", "pad_to"
 def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experiment:
     task, backbone = task_type(config), target("model", config["model"], Backbone)
     encoder = config.get("encoder") and target("encoder", config["encoder"], Encoder)
+    if encoder and not hasattr(encoder, "reads"):
+        raise SeqexpError(f"{encoder.__name__} needs `reads`: a kind of input from seqexp.kinds.")
     reader, strategy = assemble_reader(config), assemble_strategy(config)
     _check_pairing(config["choices"], reader, strategy, task, backbone, encoder)
     trainer = build("trainer", TrainerOptions, config["trainer"])
@@ -69,6 +71,8 @@ def task_type(config: Mapping[str, Any]) -> type[Task]:
     kind = target("task", config["task"], Objective)
     if not issubclass(kind, Task | TokenHead | SequenceHead):
         raise SeqexpError(f"task._target_={config['task']['_target_']} must be a task or a head.")
+    if not (issubclass(kind, Task) or hasattr(kind, "predicts")):
+        raise SeqexpError(f"{kind.__name__} needs `predicts`: a kind of target from seqexp.kinds.")
     return kind if issubclass(kind, Task) else task_around(kind)
 
 

@@ -76,6 +76,8 @@ def _came_from_a_job(error: Exception) -> bool:
 
 def _unknown_key(key: str, error: Exception) -> str:
     """OmegaConf's error, beneath Hydra's, holds the section in which the key was sought."""
+    if key.startswith("optim.groups."):
+        return f"Unknown key {key}. Make a group, as in 'optim.groups={{encoder:{{lr:1e-4}}}}'."
     cause = error.__cause__
     section, wrong = getattr(cause, "parent_node", None), str(getattr(cause, "full_key", key))
     parent, dot, _ = wrong.rpartition(".")

@@ -194,8 +194,9 @@ def _clear_abandoned(folder: Path) -> None:
 def _tuned(base: Codec, fitted: Codec) -> Codec:
     """For fine-tuning. The old labels stay, and so does their head, if they cover the new ones."""
     old, new = base.label_target, fitted.label_target
-    kept = old is not None and new is not None and old.covers(new)
-    return replace(base.relabelled(fitted), labelling=(base if kept else fitted).labelling)
+    if old is not None and new is not None and old.covers(new):
+        new = old.written_as(new)
+    return replace(base.relabelled(fitted), labelling=new.stored() if new else None)
 
 
 def _hold_out(reader: Reader, records: Spool) -> Holdout:

@@ -103,6 +103,8 @@ class PenPoints(Input):
 class Target:
     noun: ClassVar[str]
     """What to call it in messages."""
+    is_next: ClassVar[bool] = False
+    """Whether later tokens give it away, so that no model of it may look ahead."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ class NextSymbol(Target):
     decode: Callable[[list[int]], str]
 
     noun = "the next symbol"
+    is_next = True
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,7 @@ class NextNumbers(Target):
     is_input: bool
 
     noun = "the next row's numbers"
+    is_next = True
 
 
 @dataclass(frozen=True)
@@ -148,6 +152,7 @@ class NextEvent(Target):
     date_unit: str | None
 
     noun = "the next event"
+    is_next = True
 
 
 DOWN, UP, DONE = PEN_STATES = range(3)
@@ -172,3 +177,4 @@ class NextPoint(Target):
     strokes: Callable[[np.ndarray], list[np.ndarray]]
 
     noun = "the next pen point"
+    is_next = True

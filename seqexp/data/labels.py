@@ -37,6 +37,13 @@ def key_of(label: str) -> Key:
     return " ".join(label.casefold().split())
 
 
+def code_of(label: str) -> Key:
+    """As `key_of`, but "042" is not "42", nor "250.10" "250.1", since they may be codes."""
+    key = key_of(label)
+    plain = isinstance(key, str) or label in (repr(key), repr(key).removesuffix(".0"))
+    return key if plain else label
+
+
 def rank_of(label: str, order: Sequence[str] | None) -> float | None:
     """Its place in `order`, from 1, or without an order its own number. None if it has none."""
     key = key_of(label)
@@ -46,11 +53,13 @@ def rank_of(label: str, order: Sequence[str] | None) -> float | None:
     return keys.index(key) + 1.0 if key in keys else None
 
 
-def tally(labels: Iterable[str], notes: Counter[str]) -> dict[str, int]:
+def tally(
+    labels: Iterable[str], notes: Counter[str], match: Callable[[str], Key] = key_of
+) -> dict[str, int]:
     """Each label's count, under its commonest spelling. Numbers come first, in rising order."""
     spellings: dict[Key, Counter[str]] = defaultdict(Counter)
     for label in labels:
-        spellings[key_of(label)][label] += 1
+        spellings[match(label)][label] += 1
     counts = {}
     for key in sorted(spellings, key=lambda key: (isinstance(key, str), key)):
         found = spellings[key]

@@ -3,31 +3,29 @@
 That is how any input meets any of them. Each names the fields that a head reads.
 """
 
-import ast
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from seqexp.data.corpus import Example
+from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import Target
-from seqexp.data.labels import UNLABELLED, UNSEEN, Key, Labels, key_of, tally
+from seqexp.data.labels import UNLABELLED, UNSEEN, Key, Labels, code_of, key_of, tally
 from seqexp.data.limits import BOUNDED, MAGNITUDE
 from seqexp.data.moments import moments
 from seqexp.data.record import Record
+from seqexp.data.sets import SEPARATORS, flags_in, items_of, listed, text_of
 from seqexp.data.vocabulary import Vocabulary, rank_symbols, tokenize, unit_for
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, some
 
 BOUNDARY = ""
 """Id 0 of a transcript: CTC's blank, and a decoder's start and end. Nothing is spelled so."""
 
-_SEPARATORS = "|;,"
+_MATCHES: dict[str, Callable[[str], Key]] = {"value": key_of, "code": code_of, "exact": str}
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class LabelOptions:
 
     Attributes:
         name: Of their column, for messages and pictures.
-        exact: Whether labels that differ only in letter case or in a number's spelling differ.
+        exact: Whether labels that differ only in letter case, or as 2 and 2.0 do, are different.
         separator: Between the labels of a set. By default it is the first of `|;,` that occurs.
         unit: Of a transcript, word or char. By default it is word if most have several.
     """
@@ -66,12 +64,19 @@ class LabelTarget(Target, ABC):
     def for_training(self, record: Record) -> list[Record]:
         return [record]
 
+    def inspect(self, corpus: Corpus, split: str) -> None:
+        """Refuse a split that cannot be scored."""
+
     def explain(self) -> list[str]:
         return []
 
     def covers(self, other: "LabelTarget") -> bool:
         """Whether a head that was trained on this target can learn the other one as it is."""
         return False
+
+    def written_as(self, other: Self) -> Self:
+        """These labels, for files that write them as the other's did."""
+        return self
 
     def stored(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **asdict(self)}
@@ -94,10 +99,6 @@ class LabelTarget(Target, ABC):
         return [None] * (length or 0) if record.tags is None else record.tags
 
 
-def _text(cell: Any) -> str:
-    return "" if cell is None or cell != cell else str(cell).strip()
-
-
 def _nothing(options: LabelOptions) -> SeqexpError:
     return SeqexpError(f"No training sequence has a {options.name}. Fill it in.")
 
@@ -107,14 +108,15 @@ class _Named(LabelTarget):
     classes: list[str]
     counts: list[int]
     """How often training has each."""
-    exact: bool = False
+    match: str = "value"
+    """Which spellings are one label: one of `_MATCHES`."""
 
     @cached_property
     def _ids(self) -> dict[Key, int]:
         return {self.key(name): index for index, name in enumerate(self.classes)}
 
     def key(self, label: str) -> Key:
-        return label if self.exact else key_of(label)
+        return _MATCHES[self.match](label)
 
     def id_of(self, label: str) -> int:
         return self._ids.get(self.key(label), UNSEEN) if label else UNLABELLED
@@ -127,10 +129,11 @@ class _Named(LabelTarget):
 
     @staticmethod
     def _tally(labels: Iterable[str], options: LabelOptions, notes: Counter[str]) -> dict[str, Any]:
-        counts = dict(sorted(Counter(labels).items())) if options.exact else tally(labels, notes)
+        match = "exact" if options.exact else "code"
+        counts = tally(labels, notes, _MATCHES[match])
         if not counts:
             raise _nothing(options)
-        shared = {"name": options.name, "exact": options.exact}
+        shared = {"name": options.name, "match": match}
         return {"classes": list(counts), "counts": list(counts.values()), **shared}
 
 
@@ -148,11 +151,11 @@ class Class(_Named):
 
     @classmethod
     def fit(cls, train: Iterable[Record], options: LabelOptions, notes: Counter[str]) -> Self:
-        labels = (text for record in train for text in map(_text, cls._cells(record)) if text)
+        labels = (text for record in train for text in map(text_of, cls._cells(record)) if text)
         return cls(**cls._tally(labels, options, notes))
 
     def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        index = self.id_of(label := _text(record.label))
+        index = self.id_of(label := text_of(record.label))
         reference = self.classes[index] if index >= 0 else label
         return Example({}, {"label": np.int32(index)}, texts={"reference": reference})
 
@@ -168,7 +171,7 @@ class TokenClass(Class):
     per_token = True
 
     def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        tags = list(map(_text, self._cells(record, length)))
+        tags = list(map(text_of, self._cells(record, length)))
         ids = np.array(list(map(self.id_of, tags)), np.int32)
         unseen = "\n".join(" ".join(tags[place].split()) for place in np.flatnonzero(ids == UNSEEN))
         return Example({"tag": ids, "tagged": ids >= 0}, texts={"unseen": unseen})
@@ -179,6 +182,7 @@ class NextClass(TokenClass):
     """`next_tag` and `next_tagged` (T,) are about the next token, and `past_tag` about this one."""
 
     noun = "the next token's class"
+    is_next = True
 
     def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
         past = np.asarray(super().encode(record, length, notes).tokens["tag"])
@@ -211,7 +215,7 @@ class Number(LabelTarget):
     @classmethod
     def _numbers(cls, record: Record, length: int | None = None) -> np.ndarray:
         numbers = []
-        for text in map(_text, cls._cells(record, length)):
+        for text in map(text_of, cls._cells(record, length)):
             try:
                 numbers.append(float(text or "nan"))
             except ValueError:
@@ -219,7 +223,7 @@ class Number(LabelTarget):
             if abs(numbers[-1]) > MAGNITUDE:
                 raise SeqexpError(
                     f"Sequence {record.id} has the label {text[:40]!r}, and this task needs "
-                    f"numbers that are {BOUNDED}. Fix it, or use a task for classes."
+                    f"numbers such as 1.5, {BOUNDED}. Fix it, or use a task for classes."
                 )
         return np.array(numbers, np.float64)
 
@@ -241,12 +245,14 @@ class LabelSet(_Named):
     """`label_set` (K,) holds 1 for each of a sequence's labels, and `unseen_labels` counts those
     that training lacks. `has_set` is false where nothing is known.
 
-    A label is a text with separators, a list of texts, or an array of zeros and ones.
+    A label is a text with separators, a list of texts, or a row of zeros and ones.
     """
 
     total: int
     """The number of sets in training."""
-    separator: str | None = None
+    separator: str | None = field(default=None, compare=False)
+    flags: int | None = field(default=None, compare=False)
+    """The length of the rows of zeros and ones, if the sets are written so."""
 
     noun = "a set of labels for each sequence"
 
@@ -255,16 +261,21 @@ class LabelSet(_Named):
         def cells() -> Iterator[tuple[Record, Any]]:
             return ((r, cell) for r in train for cell in cls._cells(r) if cell is not None)
 
-        texts = {cell for _, cell in cells() if isinstance(cell, str) and _listed(cell) is None}
-        found = (mark for mark in _SEPARATORS if any(mark in text for text in texts))
+        texts = {text_of(cell) for _, cell in cells() if isinstance(cell, str | bytes)}
+        texts = {text for text in texts if listed(text) is None}
+        found = (mark for mark in SEPARATORS if any(mark in text for text in texts))
         separator = options.separator or next(found, None)
-        labels = (name for record, cell in cells() for name in _members(cell, separator, record))
+        flags = _length_of_flags((cell for _, cell in cells()), separator)
+        labels = (name for r, cell in cells() for name in _members(cell, separator, flags, r))
         fields = cls._tally(labels, options, notes)
-        return cls(**fields, total=sum(1 for _ in cells()), separator=separator)
+        return cls(**fields, total=sum(1 for _ in cells()), separator=separator, flags=flags)
 
     def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
         sets = self._sets(record, length, notes)
         return Example({}, {name: values[0] for name, values in sets.items()})
+
+    def written_as(self, other: Self) -> Self:
+        return replace(self, separator=other.separator, flags=other.flags)
 
     def explain(self) -> list[str]:
         how = (
@@ -277,7 +288,9 @@ class LabelSet(_Named):
         cells = self._cells(record, length)
         hot, unseen = np.zeros((len(cells), len(self.classes)), np.uint8), np.zeros(len(cells))
         for place, cell in enumerate(cells):
-            ids = np.array([*map(self.id_of, _members(cell, self.separator, record))], int)
+            ids = np.array(
+                [*map(self.id_of, _members(cell, self.separator, self.flags, record))], int
+            )
             hot[place, ids[ids >= 0]], unseen[place] = 1, (ids < 0).sum()
         notes["labels unseen in training, scored as missed and left out of the loss"] += int(
             unseen.sum()
@@ -287,27 +300,27 @@ class LabelSet(_Named):
         return {"label_set": hot, "unseen_labels": unseen.astype(np.int32), "has_set": known}
 
 
-def _listed(text: str) -> list[str] | None:
-    """The items of a list as JSON or Python writes one, which is how pandas saves it."""
-    if re.fullmatch(r"\[[^\[\]{}()]*\]|\[\s*['\"].*\]", text.strip(), re.DOTALL):
-        # NumPy prints no commas, and Python would join the strings into one.
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            return list(map(str, ast.literal_eval(re.sub(r"'\s+'", "','", text.strip()))))
-    return None
+def _length_of_flags(cells: Iterable[Any], separator: str | None) -> int | None:
+    """Numeric arrays are rows of flags. So are lists of 0 and 1, if one of them has a repeat."""
+    repeats = 0
+    for cell in cells:
+        if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf":
+            return cell.shape[-1] if cell.ndim else 1
+        if (flags := flags_in(items_of(cell, separator))) is None:
+            return None
+        repeats = repeats or len(flags) * (len(set(flags)) < len(flags))
+    return repeats or None
 
 
-def _members(cell: Any, separator: str | None, record: Record) -> list[str]:
-    if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf":
-        if cell.ndim != 1 or not np.isin(cell, (0, 1)).all():
-            raise SeqexpError(
-                f"Sequence {record.id} has a set of labels that is not a row of zeros and ones."
-            )
-        return list(map(str, np.flatnonzero(cell)))
-    if not isinstance(cell, list | tuple | np.ndarray):
-        text = _text(cell)
-        items = _listed(text)
-        cell = items if items is not None else text.split(separator) if separator else [text]
-    return list(dict.fromkeys(filter(None, map(_text, cell))))
+def _members(cell: Any, separator: str | None, flags: int | None, record: Record) -> list[str]:
+    if flags is None or cell is None:
+        return list(dict.fromkeys(items_of(cell, separator)))
+    row = cell if isinstance(cell, np.ndarray) else np.array(flags_in(items_of(cell, separator)))
+    if row.shape != (flags,) or not np.isin(row, (0, 1)).all():
+        raise SeqexpError(
+            f"Sequence {record.id} has a set of labels that is not a row of {flags} zeros and ones."
+        )
+    return list(map(str, np.flatnonzero(row)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -329,6 +342,7 @@ class NextLabelSet(TokenLabelSet):
     """Whether the sets are the input already, as a piano roll's are."""
 
     noun = "the next token's set of labels"
+    is_next = True
 
     def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
         return Example({**self.shifted(self._sets(record, length, notes))})
@@ -383,6 +397,13 @@ class Transcript(LabelTarget):
         labels = self.vocabulary.encode(tokenize(references[0], self.unit), notes, "labels")
         return Example({}, ragged={"labels": labels}, texts={"reference": "\n".join(references)})
 
+    def inspect(self, corpus: Corpus, split: str) -> None:
+        if len(empty := np.flatnonzero(corpus.sequences["labels"].lengths == 0)):
+            raise SeqexpError(
+                f"{len(empty):,} {split} sequence(s) have no {self.name}: "
+                f"{some(map(corpus.name, empty.tolist()))}. Fill it in, or remove them."
+            )
+
     def for_training(self, record: Record) -> list[Record]:
         first, *others = _references(record)
         more = [replace(record, id=f"{record.id}#{n}", label=t) for n, t in enumerate(others, 2)]
@@ -402,7 +423,7 @@ class Transcript(LabelTarget):
 
 def _references(record: Record) -> list[str]:
     labels = record.label if isinstance(record.label, list) else [record.label]
-    return list(dict.fromkeys(" ".join(_text(label).split()) for label in labels)) or [""]
+    return list(dict.fromkeys(" ".join(text_of(label).split()) for label in labels)) or [""]
 
 
 LABEL_TARGETS: dict[str, type[LabelTarget]] = {

@@ -117,9 +117,12 @@ class Model:
         """Start a sequence that will come in pieces."""
         experiment = self._trained.experiment
         if not experiment.carries_state:
+            whole = (
+                c.__name__ for c in experiment.classes if not getattr(c, "carries_state", True)
+            )
             raise SeqexpError(
-                f"model={experiment.config['choices']['model']} needs each sequence whole, so it "
-                "cannot stream. Use predict, or train with model=lstm."
+                f"{next(whole)} needs each sequence whole, so this run cannot stream. Use predict, "
+                "or train with parts that carry state, such as model=lstm."
             )
         return Stream(self._trained.task, self._trained.codec)
 

@@ -38,6 +38,7 @@ _USUAL: tuple[type[Encoder], ...] = (
     *(SymbolEncoder, FrameEncoder, RowEncoder),
     *(SentenceEncoder, EventEncoder, PenEncoder),
 )
+_ENCODER_STATE = "seqexp.encoder"
 _FROM_THE_HEAD = (
     *("predicts_next", "joins", "metrics", "monitor", "generative"),
     *("loss_name", "loss_keys", "counted"),
@@ -55,7 +56,8 @@ def make_encoder(
     source = codec.declare_input()
     kind = usual_encoder(type(source)) if choice is None else choice.func
     assert kind is not None
-    taken = {k: v for k, v in keys.items() if k in inspect.signature(kind).parameters}
+    takes = inspect.signature(kind).parameters
+    taken = {k: v for k, v in keys.items() if k in takes and v is not None}
     own = {} if choice is None else choice.keywords
     return kind(
         source,
@@ -132,18 +134,25 @@ class Composed(Task):
         return super().train(mode)
 
     def named_parts(self) -> dict[str, nn.Module]:
-        return super().named_parts() | {"encoder": self.parts.encoder}
+        """Where a layer is named `head`, the name means that layer."""
+        return {"head": self.parts.head} | super().named_parts() | {"encoder": self.parts.encoder}
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         encoder, head = self.parts
-        carried = None
-        if encoder.has_state and state is not None:
-            carried, state = state[:-1], state[-1]
+        carried, state = self.split_state(state)
         x, lengths, carried = encoder(batch, carried)
         if feedback := head.feedback(batch):
             x = torch.cat([x, *feedback], dim=-1)
         y, lengths, state = self.backbone(x, lengths, state)
-        return head.per_token(y), lengths, (*carried, state) if encoder.has_state else state
+        return head.per_token(y), lengths, self.join_state(carried, state)
+
+    def join_state(self, encoder: State, backbone: State) -> State:
+        return backbone if encoder is None else {_ENCODER_STATE: encoder, "backbone": backbone}
+
+    def split_state(self, state: State) -> tuple[State, State]:
+        if type(state) is dict and _ENCODER_STATE in state:
+            return state[_ENCODER_STATE], state["backbone"]
+        return None, state
 
     def initialise(self) -> None:
         for part in self.parts:
@@ -151,6 +160,8 @@ class Composed(Task):
 
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         self.codec.inspect(corpus, split, self.head_type.predicts)
+        if self.codec.label_target is not None:
+            self.codec.label_target.inspect(corpus, split)
         self.parts.encoder.inspect(corpus, split)
         return self.parts.head.inspect(corpus, split)
 
@@ -204,10 +215,17 @@ def task_around(head: type[Head]) -> type[Composed]:
         **keys: Any,
     ) -> None:
         first = make_encoder(codec, backbone, encoder)
-        body = make_backbone(backbone, first)
-        last = head(codec.target_of(head.predicts), body.output_size, **keys)
+        target = codec.target_of(head.predicts)
+        body = make_backbone(backbone, first, head.feedback_size(target))
+        last = head(target, body.output_size, **keys)
         Composed.__init__(self, codec, first, body, last)
 
     base = TokenPreset if issubclass(head, TokenHead) else SequencePreset
-    members = {"head_type": head, "__init__": build, "__module__": head.__module__}
+    members: dict[str, Any] = {"head_type": head, "__init__": build, "__module__": head.__module__}
+    members["__reduce__"] = lambda self: (_empty_task, (head,), self.__getstate__())
     return type(head.__name__, (base,), members)
+
+
+def _empty_task(head: type[Head]) -> Composed:
+    """For unpickling, since the class has no name by which to import it."""
+    return object.__new__(task_around(head))

@@ -5,6 +5,7 @@ from typing import Literal
 from seqexp.data.codec import Codec
 from seqexp.data.targets import Transcript
 from seqexp.models.backbone import BackboneFactory
+from seqexp.settings import Count
 from seqexp.tasks.composed import EncoderChoice, SequencePreset, make_backbone, make_encoder
 from seqexp.tasks.encoders.frames import Masking
 from seqexp.tasks.heads.ctc import CTCHead
@@ -21,9 +22,12 @@ class CTC(SequencePreset):
         backbone: BackboneFactory,
         masking: Masking,
         infeasible: Literal["refuse", "skip"] = "refuse",
+        embedding_size: Count | None = None,
         encoder: EncoderChoice = None,
     ) -> None:
-        first = make_encoder(codec, backbone, encoder, masking=masking)
+        first = make_encoder(
+            codec, backbone, encoder, masking=masking, embedding_size=embedding_size
+        )
         body = make_backbone(backbone, first)
         head = CTCHead(codec.target_of(Transcript), body.output_size, infeasible)
         super().__init__(codec, first, body, head)

@@ -22,6 +22,6 @@ class Forecasting(TokenPreset):
     ) -> None:
         target = codec.target_of(NextNumbers)
         first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size)
-        body = make_backbone(backbone, first, feedback=0 if target.is_input else 2)
+        body = make_backbone(backbone, first, ForecastHead.feedback_size(target))
         head = ForecastHead(target, body.output_size)
         super().__init__(codec, first, body, head)

@@ -58,5 +58,5 @@ class NextMultilabel(TokenPreset):
     ) -> None:
         target = codec.target_of(NextLabelSet)
         first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size)
-        body = make_backbone(backbone, first, 0 if target.is_input else len(target.classes))
+        body = make_backbone(backbone, first, NextMultilabelHead.feedback_size(target))
         super().__init__(codec, first, body, NextMultilabelHead(target, body.output_size))

@@ -23,9 +23,12 @@ class Seq2Seq(SequencePreset):
         attention_size: Count = 64,
         beam: Count = 4,
         labels_per_token: Positive = 1.0,
+        embedding_size: Count | None = None,
         encoder: EncoderChoice = None,
     ) -> None:
-        first = make_encoder(codec, backbone, encoder, masking=masking)
+        first = make_encoder(
+            codec, backbone, encoder, masking=masking, embedding_size=embedding_size
+        )
         body = make_backbone(backbone, first)
         sizes = body.output_size, decoder_size, attention_size
         head = DecoderHead(codec.target_of(Transcript), *sizes, beam, labels_per_token)

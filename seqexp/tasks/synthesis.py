@@ -2,7 +2,7 @@
 
 from seqexp.data.codec import Codec
 from seqexp.data.kinds import NextPoint, PenPoints
-from seqexp.models.backbone import BackboneFactory
+from seqexp.models.backbone import BackboneFactory, State
 from seqexp.settings import Count, Positive
 from seqexp.tasks.composed import TokenPreset, make_backbone
 from seqexp.tasks.encoders.pen import PenAndTextEncoder
@@ -31,3 +31,10 @@ class Synthesis(TokenPreset):
         body = make_backbone(backbone, first)
         head = PenHead(target, body.output_size, components, scale_floor, writes_text=True)
         super().__init__(codec, first, body, head)
+
+    def join_state(self, encoder: State, backbone: State) -> State:
+        """As one flat tuple, which is how checkpoints hold it."""
+        return (*encoder, backbone)
+
+    def split_state(self, state: State) -> tuple[State, State]:
+        return (None, None) if state is None else (state[:-1], state[-1])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ class Transfer:
         self.config = RunDirectory(path).read_config()
         self.checkpoint = Checkpoints(path).load_best()
 
+    def _chose(self, *groups: str) -> str:
+        choices = self.config["choices"]
+        return " ".join(f"{group}={choices[group]}" for group in groups if choices.get(group))
+
     def codec(self, reader: Reader) -> Codec:
         saved = self.checkpoint["codec"]
         try:
@@ -32,7 +37,7 @@ class Transfer:
         except TypeError as error:
             raise SeqexpError(
                 f"init_from={self.path} was trained on another kind of data, "
-                f"dataset={self.config['choices']['dataset']}."
+                f"{self._chose('dataset', 'task')}."
             ) from error
         for key, value in saved.items():
             if getattr(reader, key, None) not in (None, value) and key in self.config["dataset"]:
@@ -43,7 +48,10 @@ class Transfer:
         """Copy the old weights, except those that stand for labels that have changed."""
         old, new = self.checkpoint["weights"], task.state_dict()
         same_task = config["task"]["_target_"] == self.config["task"]["_target_"]
-        same_labels = same_task and codec.same_labels(type(codec)(**self.checkpoint["codec"]))
+        before = type(codec)(**self.checkpoint["codec"])
+        if before.label_target == codec.label_target:
+            before = replace(before, labelling=codec.labelling)
+        same_labels = same_task and codec.same_labels(before)
         wanted = [name for name in new if same_labels or not is_under(name, task.label_parts)]
         fitting = [name for name in wanted if name in old and old[name].shape == new[name].shape]
         # Another task has parts of its own, but the backbone must fit in any case.
@@ -52,9 +60,12 @@ class Transfer:
             sizes = " ".join(
                 f"model.{k}={v}" for k, v in self.config["model"].items() if k != "_target_"
             )
+            first = min(misfits)
+            there, here = (tuple(w[first].shape) if first in w else "absent" for w in (old, new))
             raise SeqexpError(
                 f"The weights of {self.path} do not fit this model, at {some(sorted(misfits), 2)}. "
-                f"That run had model={self.config['choices']['model']} {sizes}."
+                f"The first is {there} there and {here} here. That run had "
+                f"{self._chose('encoder', 'model')} {sizes}."
             )
         task.load_state_dict({name: old[name] for name in fitting}, strict=False)
         fresh = sorted({name.rpartition(".")[0] or name for name in new.keys() - set(fitting)})

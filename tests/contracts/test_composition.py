@@ -98,6 +98,16 @@ def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task,
     assert experiment.monitor in result.summary
 
 
+def test_those_pairings_are_the_manuals():
+    documented, datasets = set(), []
+    manual = (harness.REPOSITORY / "docs" / "models.md").read_text()
+    for row in manual.split("| `task=` |")[1].split("\n\n")[0].splitlines()[2:]:
+        tasks, _, listed = (re.findall(r"`(\w+)`", cell) for cell in row.split("|")[1:4])
+        datasets = listed or datasets
+        documented |= {(dataset, task) for dataset in datasets for task in tasks}
+    assert {pairing.values[:2] for pairing in PAIRINGS} == documented
+
+
 def test_those_pairings_cover_every_task_and_encoder():
     _, tasks, encoders = map(set, zip(*(pairing.values for pairing in PAIRINGS), strict=True))
     assert tasks == {*harness.options("task")}

@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +55,41 @@ class OneHot(seqexp.Encoder):
         return self.gain * x, batch.lengths, None
 
 
+class Shifted(OneHot):
+    def forward(self, batch, state):
+        x, lengths, _ = super().forward(batch, None)
+        before = torch.zeros_like(x[:, :1]) if state is None else state
+        return x + torch.cat([before, x[:, :-1]], dim=1), lengths, x[:, -1:]
+
+
+class Peeking(OneHot):
+    carries_state = False
+
+    def forward(self, batch, state):
+        x, lengths, _ = super().forward(batch, None)
+        return nn.functional.pad((x * batch.mask[..., None])[:, 1:], (0, 0, 0, 1)), lengths, None
+
+
+class Next(seqexp.TokenHead):
+    predicts = seqexp.kinds.NextClass
+    counted = "next_tagged"
+
+    def __init__(self, target, size):
+        super().__init__()
+        self.out = nn.Linear(size, len(target.classes))
+
+    @classmethod
+    def feedback_size(cls, target):
+        return 1
+
+    def feedback(self, batch):
+        return [batch["past_tag"].float()[..., None]]
+
+    def loss(self, y, batch):
+        chosen = self.out(y).log_softmax(-1).gather(1, batch.real("next_tag").clamp(0)[:, None])
+        return -chosen[:, 0] * batch.real("next_tagged")
+
+
 @dataclass(kw_only=True)
 class Slashes(seqexp.readers.Tagged):
     def sources(self, root):
@@ -70,6 +107,7 @@ def own(cli, tmp_path, monkeypatch):
     files = {
         "parts.py": OWN_CODE,
         "conf/task/counts.yaml": "_target_: parts.Counts\nfloor: 0.2\n",
+        "conf/task/next.yaml": "_target_: parts.Next\n",
         "conf/encoder/one_hot.yaml": "_target_: parts.OneHot\ngain: 2\n",
     }
     for name, text in files.items():
@@ -98,6 +136,69 @@ def test_a_users_encoder_meets_any_head(own, cli, case):
     assert code == 0, err
     assert torch.load("run/checkpoints/best.pt")["weights"]["encoder.gain"] == 2
     assert "parts.OneHot" in cli("evaluate", "run").err
+
+
+@pytest.mark.parametrize(("encoder", "sound"), [("Shifted", True), ("Peeking", False)])
+def test_a_users_encoder_may_carry_a_state_and_may_not_peek(own, encoder, sound):
+    choices = ["task=next", "encoder=one_hot", f"encoder._target_=parts.{encoder}"]
+    code, out, err = own("check", *harness.arguments("tagged", *choices))
+    assert (code == 0) == sound, out + err
+    assert sound or re.search(r"(?i)(fail|broken).*whole task depends on a later", out + err)
+
+
+def test_a_users_head_for_the_next_token_refuses_to_look_ahead_and_can_be_pickled(own):
+    arguments = harness.arguments("tagged", "task=next", "hydra.run.dir=run")
+    assert "looks ahead" in own(*arguments, "model=bilstm").err
+    own(*arguments)
+    module = seqexp.load("run", trust=True).module
+    torch.testing.assert_close(pickle.loads(pickle.dumps(module)).state_dict(), module.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        (("speech", "encoder=frames", "task.masking.bands=0"), ("masking", "bands", 0)),
+        (("text", "encoder=words", "task.embedding_dropout=0.5"), ("dropout", "p", 0.5)),
+        (("pairs", "dataset.suggests.embedding_size=12"), ("embedding", "embedding_dim", 12)),
+    ],
+    ids=str,
+)
+def test_a_tasks_keys_reach_a_chosen_encoder(case, expected):
+    experiment, (part, name, value) = harness.experiment(*case), expected
+    encoder = experiment.build_task(prepare(experiment.reader).codec).parts.encoder
+    assert getattr(getattr(encoder, part), name) == value
+
+
+def test_stacked_pen_points_cannot_start_a_model_of_the_next_point(tmp_path):
+    run(harness.experiment("handwriting", "task=seq2seq", "dataset.stride=2"), tmp_path / "text")
+    with pytest.raises(SeqexpError, match=r"dataset\.stride=1"):
+        run(harness.experiment("handwriting", f"init_from={tmp_path / 'text'}"), tmp_path / "pen")
+
+
+def test_an_empty_transcript_in_a_table_is_refused(tmp_path):
+    rows = (f"s{n},{t},{t},{'a b' * bool(n)}\n" for n in range(12) for t in range(4))
+    (tmp_path / "all.csv").write_text("id,time,x,label\n" + "".join(rows))
+    with pytest.raises(SeqexpError, match="have no label: s0"):
+        run(harness.experiment("table", "task=ctc", f"dataset.root={tmp_path}"), tmp_path / "run")
+
+
+def test_ids_may_come_padded(tmp_path):
+    np.savez(tmp_path / "ids", values=[[5, 6, 0], [7, 0, 0]], lengths=[2, 1])
+    records = seqexp.readers.Arrays(root=str(tmp_path)).records()
+    assert [record.data.values.ravel().tolist() for record in records] == [[5, 6], [7]]
+
+
+def test_speech_commands_keeps_its_classes_speakers_and_lists(tmp_path):
+    names = ["_background_noise_/a.wav", "_silence_/test/a.wav", "no/a_nohash_0.wav", "no/b.wav"]
+    for path in map(tmp_path.joinpath, names):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, tones("a"), 8000)
+    (tmp_path / "validation_list.txt").write_text(".\\no\\b.wav\nno/c.wav\n")
+    reader = seqexp.readers.Speech(root=str(tmp_path))
+    reader.aim_at(seqexp.kinds.Class)
+    found = [(record.label, record.split, record.group) for record in reader.records()]
+    assert found == [("_silence_", "test", None), ("no", "train", "a"), ("no", "valid", None)]
+    assert list((+reader.notes).values()) == [1, 1]
 
 
 def test_a_users_format_extends_a_built_in_reader(own):

@@ -1,4 +1,6 @@
 import json
+import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from scipy.sparse import csc_array
 import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
+from seqexp.data.targets import LabelOptions, LabelSet
 from seqexp.metrics import summarise
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate
@@ -144,24 +147,14 @@ def test_it_learns_a_tune_and_continues_it(music, cli, tmp_path):
     ("variables", "message"),
     [
         ({"x": cells([np.eye(3) * 64] * 4)}, r"value 64.*roll > 0"),
-        ({"x": cells([np.eye(3)] * 4), "y": cells([np.eye(3)])}, r"dataset\.names\.values"),
-        ({"x": cells([np.ones((3, n)) for n in range(2, 8)])}, "columns, and the first"),
+        ({"a": cells([np.eye(3)] * 4), "b": cells([np.eye(3)])}, r"dataset\.names\.values"),
+        ({"x": cells([np.eye(n) for n in range(2, 8)])}, "both their rows and their columns"),
     ],
 )
 def test_what_is_no_roll_is_refused(tmp_path, variables, message):
     savemat(tmp_path / "x.mat", variables)
     with pytest.raises(SeqexpError, match=message):
         built("arrays", "task=next_multilabel", f"dataset.root={tmp_path / 'x.mat'}")
-
-
-def test_matlab_cells_take_the_labels_beside_them(tmp_path):
-    values = cells([np.full((3, 2), number / 2) for number in range(12)])
-    savemat(tmp_path / "x.mat", {"x": values, "labels": np.arange(12) % 2})
-    data = built("arrays", f"dataset.root={tmp_path}")[1]
-    for corpus in data.splits.values():
-        assert corpus.sequences["label"].tolist() == [
-            int(i[-1]) % 2 for i in corpus.all_texts("id")
-        ]
 
 
 def test_the_chorales_have_their_published_sizes(real_data):
@@ -172,3 +165,33 @@ def test_the_chorales_have_their_published_sizes(real_data):
         (76, 4602),
         (77, 4725),
     ]
+
+
+@pytest.mark.parametrize(
+    ("written", "classes"),
+    [
+        (["[1, 0, 0]", "[0, 1, 1]"], "0 1 2"),
+        (["1,0,0", "0,0,1"], "0 2"),
+        (["[0 3]", "[1]"], "0 1 3"),
+        (["[cat, dog]", "[dog]"], "cat dog"),
+        (["{'cat', 'dog'}", "('dog',)", "set()"], "cat dog"),
+        (["[np.str_('cat'), np.str_('dog')]"], "cat dog"),
+        (["(a)|(b)", "(c)"], "(a) (b) (c)"),
+        (["250.1|042", "250.10|42", "42.0"], "42 250.1 042 250.10"),
+    ],
+    ids=str,
+)
+def test_other_ways_to_write_a_set(written, classes):
+    records = [seqexp.Record(str(n), "", label=cell) for n, cell in enumerate(written)]
+    assert LabelSet.fit(records, LabelOptions(), Counter()).classes == classes.split()
+
+
+def test_fine_tuning_keeps_the_head_and_takes_the_new_files_separator(tmp_path, caplog):
+    for name, labels in {"one": ["cat", "dog"], "two": ["cat;dog", "dog"]}.items():
+        rows = "".join(f"w{n},{labels[n % 2]}\n" for n in range(20))
+        (tmp_path / f"{name}.csv").write_text("text,label\n" + rows)
+        start = [f"init_from={tmp_path / 'one'}"] * (name == "two")
+        settings = ["task=multilabel", f"dataset.root={tmp_path / name}.csv", *start]
+        run(harness.experiment("pairs", *settings), tmp_path / name)
+    assert "unseen" not in caplog.text
+    assert re.search(r"Starting from the weights of \S+one\.", caplog.text)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from seqexp.metrics import summarise
-from seqexp.tasks.heads.spans import marks_spans, span_counts, spans
+from seqexp.tasks.heads.spans import marks_spans, span_counts, spans, stray_tags
 from seqexp.training.run import run
 from tests import harness
 
@@ -47,3 +47,9 @@ def test_a_runs_span_f1_is_seqevals_even_with_tags_that_training_lacks(tmp_path)
         *([row[key] for row in rows] for key in ("reference", "prediction"))
     )
     assert 0 < result["test"]["span_f1"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("tags", ["U-A O B-A I-A L-A", "S-A O B-A M-A E-A"])
+def test_bilou_and_bmes_mark_spans_unless_a_tag_strays(tags):
+    assert list(spans(tags.split())) == [("A", 0, 1), ("A", 2, 5)]
+    assert (marks_spans(tags.split()), stray_tags([*tags.split(), "X"])) == (True, ["X"])

@@ -26,9 +26,7 @@ def open_arrays(path: Path) -> Iterator[dict[str, Callable[[], Any]]]:
     """For each name in an .npz or HDF5 file, a function that gives its array."""
     with reading(path, "array file"):
         # HDF5 goes first: any file that holds a zip file's last bytes passes for one.
-        if path.suffix.lower() == ".mat":
-            yield {name: partial(np.asarray, array) for name, array in load_matlab(path).items()}
-        elif h5py.is_hdf5(path):
+        if h5py.is_hdf5(path):
             with open_hdf5(path) as found:
                 yield {name: partial(checked, array, name, path) for name, array in found.items()}
         elif zipfile.is_zipfile(path):
@@ -47,7 +45,11 @@ def load_matlab(path: Path) -> dict[str, Any]:
     def dense(name: str, value: Any) -> np.ndarray:
         if issparse(value):
             limits.check_claim(path, name, value.shape, value.dtype.itemsize)
-        return value.toarray() if issparse(value) else value
+            return value.toarray()
+        if value.dtype == object and all(np.size(item) == 1 for item in value.flat):
+            value = np.array([item.item() for item in value.flat]).reshape(value.shape)
+        # The rows of a matrix of characters are padded with spaces.
+        return np.char.rstrip(value) if value.dtype.kind == "U" else value
 
     if h5py.is_hdf5(path):
         raise SeqexpError(f"{path} is in MATLAB's format 7.3. Save it with save(..., '-v7').")

@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -90,7 +90,21 @@ def by_split(paths: list[Path], names: Mapping[str, str] = SPLIT_NAMES) -> dict[
         )
     if found and (unread := [path.name for path in paths if path not in found.values()]):
         log.warning("Not read, since their names give no split: %s.", some(unread))
+    if found:
+        _warn_of_other_kinds(found, names)
     return found or dict(zip(["train"], paths, strict=False))
+
+
+def _warn_of_other_kinds(found: Mapping[str, Path], names: Mapping[str, str]) -> None:
+    """A split that seems to be missing would be cut from the training data."""
+    suffixes, folder = {path.suffix for path in found.values()}, next(iter(found.values())).parent
+    with suppress(SeqexpError):
+        for path in files_in(folder, [""]):
+            if path.suffix not in suffixes and split_in(path.name, names) not in (None, *found):
+                kinds = " or ".join(sorted(suffixes))
+                log.warning(
+                    "%s is named for a split, and is not read: it is no %s file.", path, kinds
+                )
 
 
 def class_files(

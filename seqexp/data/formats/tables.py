@@ -80,11 +80,13 @@ def table_rows(
     yield from rows
 
 
-def read_table(path: Path, required: Columns, optional: Columns, encoding: str) -> "pd.DataFrame":
+def read_table(
+    path: Path, required: Columns, optional: Columns, encoding: str, lists: Container[str] = ()
+) -> "pd.DataFrame":
     """All of `table_rows`, indexed by their numbers."""
     import pandas as pd
 
-    rows, blocks = table_rows(path, required, optional, encoding), []
+    rows, blocks = table_rows(path, required, optional, encoding, lists=lists), []
     while block := dict(islice(rows, _BLOCK_ROWS)):
         blocks.append(pd.DataFrame(list(block.values()), list(block), dtype=object))
     return pd.concat(blocks).fillna("")
@@ -169,7 +171,10 @@ def find_header(path: Path, required: Columns, encoding: str) -> Header:
             if (roles, len(cells) > 1) > nearest[0]:
                 nearest = (roles, len(cells) > 1), cells
         if complete:
-            header = max(complete, key=lambda header: len(header.cells))
+            usual = "\t" if path.suffix.lower() == ".tsv" else ","
+            header = max(
+                complete, key=lambda header: (len(header.cells), header.separator == usual)
+            )
             if header.lines > header.row or header.cells[-1].endswith("\n"):
                 # A stray quotation mark would take rows into a name. Strict parsing refuses it.
                 next(_numbered(path, _parse(lines[above:], header.separator), header.row))

@@ -27,14 +27,12 @@ class Encoder(nn.Module, ABC):
     """Whether an output depends on no later token."""
     carries_state: ClassVar[bool] = True
     """Whether running a sequence in pieces equals running it whole."""
-    has_state: ClassVar[bool] = False
-    """Whether that takes a state, which is then a tuple."""
     inline: ClassVar[bool] = False
     """Whether its layers lie directly under the task, and not under `encoder`."""
 
     @abstractmethod
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        """(B, T, D) vectors, their lengths, and the state to carry on."""
+        """(B, T, D) vectors, their lengths, and any state to carry on, as a backbone gives them."""
 
     def finish(self) -> None:
         """Draw any first weights that come after the backbone's and the head's."""

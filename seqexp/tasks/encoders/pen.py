@@ -46,7 +46,6 @@ class PenAndTextEncoder(Encoder):
 
     reads = PenPoints
     inline = True
-    has_state = True
 
     def __init__(
         self,

@@ -15,11 +15,12 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Target
 from seqexp.data.labels import UNLABELLED, UNSEEN, Key
 from seqexp.data.targets import Class, NextClass, TokenClass
+from seqexp.errors import some
 from seqexp.tasks.baselines.markov import Markov
 from seqexp.tasks.heads.class_scoring import UNSEEN_NOTE, ClassScorer, Name, Weights
 from seqexp.tasks.heads.confusion import draw_confusion
 from seqexp.tasks.heads.head import SequenceHead, TokenHead, lacks_past, places_of
-from seqexp.tasks.heads.spans import marks_spans, span_counts
+from seqexp.tasks.heads.spans import marks_spans, span_counts, stray_tags
 from seqexp.tasks.pooling import mean_and_last
 from seqexp.tasks.task import Scores
 
@@ -135,6 +136,8 @@ class TagHead(TokenHead):
 
     def initialise(self) -> None:
         log.info("%s", self.scorer.describe())
+        if "span_f1" in self.metrics and (stray := stray_tags(self.target.classes)):
+            log.warning("There is no span_f1, since these tags mark no span: %s.", some(stray))
 
     def loss(self, y: Tensor, batch: Batch) -> Tensor:
         return self.scorer.loss(self.head(y), batch.real(self.field))
@@ -196,7 +199,6 @@ class NextTagHead(TagHead):
     """A token's own label is known by then, so its embedding is an input."""
 
     predicts = NextClass
-    predicts_next = True
     metrics = ("accuracy", "macro_f1", "auroc", "auprc")
     counted = "next_tagged"
     field = "next_tag"

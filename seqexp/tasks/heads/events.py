@@ -31,7 +31,6 @@ class EventHead(TokenHead):
     """
 
     predicts = NextEvent
-    predicts_next = True
     inline = True
     counted = "event"
     metrics = ("time_loss", "mark_loss", "accuracy", "true_loss")

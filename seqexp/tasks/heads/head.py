@@ -32,6 +32,15 @@ class Head(Objective):
     carries_state: bool
     """Whether `model` can go on from a state."""
 
+    def __init_subclass__(cls) -> None:
+        if hasattr(cls, "predicts") and cls.predicts.is_next:
+            cls.predicts_next = True
+
+    @classmethod
+    def feedback_size(cls, target: Any) -> int:
+        """The number of columns that `feedback` gives."""
+        return 0
+
     def feedback(self, batch: Batch) -> list[Tensor]:
         """(B, T, ...) labels that are known by each token, to be added to the backbone's input."""
         return []

@@ -161,11 +161,14 @@ class NextMultilabelHead(TokenMultilabelHead):
     """A sequence's first set is given, and is not scored."""
 
     predicts = NextLabelSet
-    predicts_next = True
 
     def __init__(self, target: NextLabelSet, size: int) -> None:
         super().__init__(target, size)
         self.target = target
+
+    @classmethod
+    def feedback_size(cls, target: NextLabelSet) -> int:
+        return 0 if target.is_input else len(target.classes)
 
     def feedback(self, batch: Batch) -> list[Tensor]:
         return [] if self.target.is_input else [batch["past_set"].float()]

@@ -22,7 +22,6 @@ class NextSymbolHead(TokenHead):
     """Given an `embedding`, that is the softmax's weight too (Press and Wolf, 2017)."""
 
     predicts = NextSymbol
-    predicts_next = True
     inline = True
     joins = True
     metrics = ("perplexity",)

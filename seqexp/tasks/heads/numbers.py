@@ -126,7 +126,6 @@ class ForecastHead(TokenHead):
     """
 
     predicts = NextNumbers
-    predicts_next = True
     inline = True
     metrics = ("rmse", "mae")
     counted = "next_count"
@@ -140,6 +139,10 @@ class ForecastHead(TokenHead):
     def initialise(self) -> None:
         unit = "its own unit" if len(self.target.places) == 1 else "training deviations"
         log.info("Forecasting %s, with errors in %s.", some(self.target.names, 12), unit)
+
+    @classmethod
+    def feedback_size(cls, target: NextNumbers) -> int:
+        return 0 if target.is_input else 2
 
     def feedback(self, batch: Batch) -> list[Tensor]:
         return [] if self.target.is_input else [batch["past"]]

@@ -51,7 +51,6 @@ class PenHead(TokenHead):
     """
 
     predicts = NextPoint
-    predicts_next = True
     inline = True
     generative = True
     metrics = ("loss_per_sequence", "move_loss", "pen_loss")

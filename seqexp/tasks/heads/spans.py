@@ -3,18 +3,26 @@
 import re
 from collections.abc import Iterator, Sequence
 
-_TAG = re.compile(r"O|[BIES](-.+)?")
+_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+_AS_BIOES = str.maketrans("LUM", "ESI")
+
+
+def stray_tags(tags: Sequence[str]) -> list[str]:
+    """Those that keep a set of mostly span tags from marking spans."""
+    stray = [tag for tag in tags if not _TAG.fullmatch(tag)]
+    return stray if marks_spans([*{*tags} - {*stray}]) and 2 * len(stray) < len(tags) else []
 
 
 def marks_spans(tags: Sequence[str]) -> bool:
-    """Whether they follow IOB1, BIO, IOE or BIOES."""
-    return all(map(_TAG.fullmatch, tags)) and any(tag[0] == "I" or "-" in tag for tag in tags)
+    """Whether they follow IOB1, BIO, IOE, BIOES, BILOU or BMES."""
+    return all(map(_TAG.fullmatch, tags)) and any(tag == "I" or "-" in tag for tag in tags)
 
 
 def spans(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
     """Each span's type, start and end. An I or an E that continues no span begins one."""
     start, kind = None, ""
     for place, tag in enumerate([*tags, "O"]):
+        tag = tag[0].translate(_AS_BIOES) + tag[1:]
         if start is not None and (tag[0] not in "IE" or tag[2:] != kind):
             yield kind, start, place
             start = None

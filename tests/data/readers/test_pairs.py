@@ -77,3 +77,28 @@ def test_cmudict_has_its_published_test_words(real_data):
     records = list(reader.records())
     assert len(records) == 11_994
     assert sum(len(record.label) for record in records) == 12_855
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "message"),
+    [
+        ("source\ttext\tlabel\nbbc\ta\tb\n", [], "could be the column source or text"),
+        ("source\ttarget\na\tb\n", ["dataset.columns.split=fold"], "no column named fold"),
+        ("a\tb\n", [], "needs dataset.header=false"),
+        ("1\ta\tb\n", ["dataset.header=false"], "more than a source and a target"),
+        ('text\tlabel\n"a\nb"\tc\n', ["task=multilabel"], "runs over several lines"),
+        ("id\tsource\ttarget\n1\ta\tb\n1\tc\td\n", [], "row 3: another source has the id 1"),
+    ],
+)
+def test_what_could_be_misread_is_refused(tmp_path, text, overrides, message):
+    (tmp_path / "all.tsv").write_text(text)
+    with pytest.raises(SeqexpError, match=message):
+        prepared(tmp_path, *overrides)
+
+
+def test_sources_that_the_model_cannot_tell_apart_stay_in_one_split(tmp_path):
+    rows = "".join(f"{w}{n},00{n % 2}\n" for n in range(30) for w in "wW")
+    (tmp_path / "all.csv").write_text("text,label\n" + rows)
+    data = prepared(tmp_path, "task=classification", "dataset.lowercase=true")
+    assert sum(len({w.lower() for w in c.all_texts("words")}) for c in data.splits.values()) == 30
+    assert data.codec.label_target.classes == ["000", "001"]

@@ -4,6 +4,7 @@ import pytest
 
 import seqexp
 from seqexp import SeqexpError
+from seqexp.data.cache import prepare
 from seqexp.readers import Tagged
 from seqexp.training.run import run
 from tests import harness
@@ -60,8 +61,10 @@ def test_conllu_without_its_ranges_empty_nodes_and_comments(tmp_path):
         "\ufeff" + COLUMNS.replace("\n", "\r\n").rstrip(),
         "\n\n# A comment of some words.\n# id = 3\n" + COLUMNS.replace("\n\n", "\n\t\n\n"),
         "Word POS Chunk Tag\n" + COLUMNS,
+        "tokens pos chunk ner_tags\n" + COLUMNS,
+        "# this is it\n# sent_id=1\n" + COLUMNS.replace("\n-DOC", "\n\ufeff-DOC"),
     ],
-    ids=["spaces", "tabs", "aligned", "windows", "comments", "header"],
+    ids=["spaces", "tabs", "aligned", "windows", "comments", "header", "other header", "joined"],
 )
 def test_columns_with_bare_quotation_marks_and_words_that_begin_with_a_hash(tmp_path, saved):
     first, second = read(tmp_path, {"eng.train": saved})
@@ -91,6 +94,10 @@ def test_a_column_that_numbers_the_words_is_not_the_word(tmp_path):
     [
         ("a X\nNew York X\nb X\n", {}, "line 2 has 3 filled column"),
         ("a\tX\nb\t\nc\tX\n", {}, "line 2 has 1 filled column"),
+        ("a O\n#tbt\nb O\n", {}, "line 2 has 1 filled column"),
+        ("1\ta\tO\n1\tb\tO\n2\tc\tO\n", {}, "does not count a sentence's words"),
+        ("1\ta\tO\t-\n2\tb\tB-LOC\tann\n", {}, "column 3 marks spans"),
+        ('a\tO\n""""\tO\n', {}, "line 2 is quoted"),
         ("a\nb\n", {}, "no column of tags"),
         ("", {}, "has no words"),
         (TREEBANK, {"columns": {"tag": "upostag"}}, "Did you mean upos"),
@@ -122,3 +129,34 @@ def test_a_run_tags_columns_sentences_and_lists_alike(cli, tmp_path):
         assert (line["words"], line["prediction"]) == (words, tags)
     lines = seqexp.load("run").predict([words, " ".join(words)])
     assert [line["prediction"] for line in lines] == [tags, tags]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.txt", "Ann saw Bo\n\nBo ran far\n", ["Ann saw Bo", "Bo ran far"]),
+        ("a.txt", "#tbt was fun\nhello\n", ["#tbt was fun", "hello"]),
+        ("a.tsv", "Ann saw Bo\nBo ran far\n", ["Ann saw Bo", "Bo ran far"]),
+        ("a.txt", "Ann B-PER\nran O\n", ["Ann ran"]),
+        ("a.conll", "1\tAnn\n2\tran\n", ["Ann ran"]),
+        ("a.tsv", "word\ttag\nAnn\t\nran\t\n", ["Ann ran"]),
+        ("a.tsv", "word\nAnn\nran\n", ["Ann ran"]),
+    ],
+)
+def test_no_word_of_an_input_is_lost_and_no_tag_becomes_one(tmp_path, name, text, words):
+    (tmp_path / name).write_text(text)
+    found = (record.data for record in Tagged(columns={"tag": "4"}).read_inputs(tmp_path / name))
+    assert [x.strip() if isinstance(x, str) else " ".join(x) for x in found] == words
+
+
+def test_a_split_in_another_format_is_not_passed_over_in_silence(tmp_path, caplog):
+    read(tmp_path, {"train.conll": "a X O\n", "test.txt.gz": ""})
+    assert "test.txt.gz is named for a split, and is not read" in caplog.text
+    with pytest.raises(SeqexpError, match="need the same columns"):
+        read(tmp_path, {"test.conll": "a X\n"})
+
+
+def test_copies_of_a_sentence_stay_in_one_split(tmp_path):
+    (tmp_path / "all.txt").write_text("".join(f"w{n % 20} O\n\n" for n in range(80)))
+    splits = prepare(Tagged(root=str(tmp_path))).splits.values()
+    assert sum(len(set(corpus.all_texts("words"))) for corpus in splits) == 20

@@ -1,23 +1,21 @@
 """Sequences from the named arrays of one file, or from a folder with an .npy file for each."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.formats.arrays import load_matlab, load_npy, open_arrays
-from seqexp.data.formats.files import SPLIT_NAMES, files_in, split_in, split_named
+from seqexp.data.formats.arrays import load_npy, open_arrays
+from seqexp.data.formats.files import SPLIT_NAMES, files_in, split_named
 from seqexp.data.formats.tables import table_rows
 from seqexp.data.readers.table.series import text_of
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some
 
 Role = Literal["values", "lengths", "labels", "tags", "times", "ids", "groups", "splits"]
-_BESIDE = re.compile("labels|tags", re.IGNORECASE)
 _PER_SEQUENCE = ("labels", "ids", "groups", "splits")
 
 _PARTNERS = ("tags", "times")
@@ -36,90 +34,70 @@ class Parts(NamedTuple):
     times: Any = None
 
 
-def read_matlab(
-    path: Path, names: Mapping[str, str], split: str, predicting: bool, notes: Counter[str]
-) -> Iterator[Record]:
-    """Cell arrays with a (T, D) matrix for each sequence, or else what `read_pack` takes.
-
-    Beside `values` may lie `labels` and `tags`, and beside `traindata`, `trainlabels` and so on.
-    """
-    variables = load_matlab(path)
-    cells = [n for n, v in variables.items() if isinstance(v, list) and not re.search(_BESIDE, n)]
-    if not cells:
-        yield from read_pack(path, names, split, predicting, notes)
-        return
-    splits = {name: split_in(re.sub(r"(?i)data|set", " ", name)) for name in cells}
-    chosen = [name for name in cells if name == names.get("values")]
-    chosen = chosen or [name for name in cells if splits[name]] or cells
-    if len({splits[name] for name in chosen}) < len(chosen):
-        raise SeqexpError(
-            f"{path} has the cell arrays {some(chosen, 12)}. Name the one with the sequences by "
-            "dataset.names.values=NAME, or name one each for train, valid and test."
-        )
-    used = set(chosen)
-    for name in chosen:
-        beside = []
-        for role in ("labels", "tags"):
-            other = (
-                re.sub(r"(?i)data|values", role, name) if splits[name] else names.get(role, role)
-            )
-            beside.append(variables.get(other) if other != name else None)
-            used.add(other)
-            if beside[-1] is not None and len(beside[-1]) != len(variables[name]):
-                raise SeqexpError(f"{path}: {other} must have an entry for each cell of {name}.")
-        for index, values in enumerate(variables[name]):
-            label, tags = (None if own is None else np.squeeze(own[index]) for own in beside)
-            tags = None if tags is None else np.atleast_1d(tags)
-            id_ = f"{path if predicting else path.name}:{name}:{index}"
-            parts = Parts(f"{path}, cell {index + 1} of {name},", values, label, tags)
-            yield Record(id_, parts, splits[name] or split)
-    if unused := [name for name in variables if name not in used]:
-        notes[f"variable(s) not used ({some(unused)})"] += len(unused)
-
-
 def read_pack(
     path: Path, names: Mapping[str, str], split: str, predicting: bool, notes: Counter[str]
 ) -> Iterator[Record]:
-    """Flat (tokens, D) values with lengths, or (N, T, D) values, padded if there are lengths."""
     with open_arrays(path) as file:
-        wanted = {role: names.get(role, role) for role in get_args(Role)}
-        optional = ("labels", "tags", "groups", "splits") if predicting else ()
-        for role in ("values", *names):
-            if wanted[role] not in file and role not in optional:
-                raise SeqexpError(
-                    f"{path} has no array named {wanted[role]}; found {some(file, 12) or 'none'}. "
-                    f"Name the right one with dataset.names.{role}=NAME."
-                )
-        if unused := [name for name in file if name not in wanted.values()]:
-            notes[f"array(s) not used, as dataset.names gives them no role ({some(unused)})"] += (
-                len(unused)
+        yield from read_arrays(file, path, names, split, predicting, notes)
+
+
+def read_arrays(
+    file: Mapping[str, Callable[[], Any]],
+    path: Path,
+    names: Mapping[str, str],
+    split: str,
+    predicting: bool,
+    notes: Counter[str],
+    part: str | None = None,
+) -> Iterator[Record]:
+    """Flat (tokens, D) values with lengths, or (N, T, ...) values, padded if there are lengths.
+
+    `part` tells apart several such sets of arrays in one file.
+    """
+    wanted = {role: names.get(role, role) for role in get_args(Role)}
+    optional = ("labels", "tags", "groups", "splits") if predicting else ()
+    for role in ("values", *names):
+        if wanted[role] not in file and role not in optional:
+            raise SeqexpError(
+                f"{path} has no array named {wanted[role]}; found {some(file, 12) or 'none'}. "
+                f"Name the right one with dataset.names.{role}=NAME."
             )
-        arrays = {role: file[name]() for role, name in wanted.items() if name in file}
-        spans = _spans(path, arrays)
-        each = {role: np.asarray(arrays[role]) for role in _PER_SEQUENCE if role in arrays}
-        for role, array in each.items():
-            if array.shape[:1] != (len(spans),):
-                raise SeqexpError(
-                    f"{path} has {len(spans):,} sequences, but {role} of the shape {array.shape}. "
-                    "Give one for each sequence. Labels for each token are called tags."
-                )
-        for index, span in enumerate(spans):
-            texts = {role: text_of(own[index]) for role, own in each.items() if role != "labels"}
-            id_ = texts.get("ids", f"{path if predicting else path.name}:{index}")
-            own = split_named(texts.get("splits", split), path)
-            parts = Parts(
-                f"{path}, sequence {texts.get('ids', index)},",
-                arrays["values"][span],
-                each["labels"][index] if "labels" in each else None,
-                *(arrays[role][span] if role in arrays else None for role in ("tags", "times")),
+    if unused := [name for name in file if name not in wanted.values()]:
+        notes[f"array(s) not used, as dataset.names gives them no role ({some(unused)})"] += len(
+            unused
+        )
+    arrays = {role: file[name]() for role, name in wanted.items() if name in file}
+    spans = _spans(path, arrays)
+    each = {role: np.asarray(arrays[role]) for role in _PER_SEQUENCE if role in arrays}
+    for role, array in each.items():
+        if array.shape[:1] != (len(spans),):
+            raise SeqexpError(
+                f"{path} has {len(spans):,} sequences, but {role} of the shape {array.shape}. "
+                "Give one for each sequence. Labels for each token are called tags."
             )
-            yield Record(id_, parts, own, texts.get("groups"))
+    prefix = ":".join(filter(None, [str(path) if predicting else path.name, part]))
+    noun = f"{part} sequence" if part else "sequence"
+    for index, span in enumerate(spans):
+        texts = {role: text_of(own[index]) for role, own in each.items() if role != "labels"}
+        id_ = texts.get("ids", f"{prefix}:{index}")
+        own = split_named(texts.get("splits", split), path)
+        parts = Parts(
+            f"{path}, {noun} {texts.get('ids', index)},",
+            arrays["values"][span],
+            each["labels"][index] if "labels" in each else None,
+            *(arrays[role][span] if role in arrays else None for role in ("tags", "times")),
+        )
+        yield Record(id_, parts, own, texts.get("groups"))
 
 
 def _spans(path: Path, arrays: Mapping[str, Any]) -> list[Any]:
     """The index of each sequence in the arrays that have an entry for each token."""
     shape: tuple[int, ...] = arrays["values"].shape or ()
-    padded = len(shape) == 3
+    given = np.asarray(arrays["lengths"]) if "lengths" in arrays else np.zeros(0)
+    # A row for each length is a padded sequence, unless every length is 1.
+    padded = len(shape) == 3 or (
+        len(shape) == 2 and given.shape == shape[:1] and (given != 1).any()
+    )
     if not (padded or ("lengths" in arrays and len(shape) in (1, 2))):
         raise SeqexpError(
             f"{path} has values of the shape {shape}{'' if 'lengths' in arrays else ' alone'}. "
@@ -133,7 +111,7 @@ def _spans(path: Path, arrays: Mapping[str, Any]) -> list[Any]:
             )
     if not shape[0]:
         raise SeqexpError(f"{path} has no sequences. Fill it or remove it.")
-    lengths = np.asarray(arrays["lengths"]) if "lengths" in arrays else np.full(shape[0], shape[1])
+    lengths = given if "lengths" in arrays else np.full(shape[0], shape[1])
     if (
         lengths.ndim != 1
         or lengths.dtype.kind not in "iuf"

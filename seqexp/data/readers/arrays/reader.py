@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +19,9 @@ from seqexp.data.readers.arrays.files import (
     Role,
     folder_sources,
     read_folder,
-    read_matlab,
     read_pack,
 )
+from seqexp.data.readers.arrays.matlab import read_matlab
 from seqexp.data.readers.arrays.stand_in import recordings
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
@@ -122,12 +123,7 @@ class Arrays(Reader):
             series = self._masked(Series.of(*parts))
         else:
             series = Series.of(*parts._replace(label=None, tags=None))
-            label = (
-                parts.label
-                if np.ndim(parts.label) or parts.label is None
-                else text_of(np.asarray(parts.label).item())
-            )
-            record = replace(record, label=label, tags=parts.tags)
+            record = replace(record, label=self._label(parts.label), tags=parts.tags)
         if self.symbols and self.codec_type is SeriesCodec:
             series = series.as_ids(parts.place)
         elif self.codec_type is SeriesCodec and np.asarray(parts.values).dtype.kind in "iu":
@@ -135,6 +131,17 @@ class Arrays(Reader):
                 "integer arrays taken as measurements (dataset.symbols=true embeds ids)"
             ] += 1
         return replace(record, data=series)
+
+    def _label(self, label: Any) -> Any:
+        """A set or a transcript. A row of ids may be padded with `unlabelled`."""
+        if label is None or (np.ndim(label) and not self.needs(Transcript)):
+            return label
+        items = (item for item in np.ravel(label).tolist() if item != self.unlabelled)
+        return " ".join(
+            f"{item:.15g}" if isinstance(item, float) else text_of(item)
+            for item in items
+            if item == item
+        )
 
     def _masked(self, series: Series) -> Series:
         tags = series.tags

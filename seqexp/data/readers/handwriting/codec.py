@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -76,6 +76,14 @@ class HandwritingCodec(Codec):
         if self.labelling:
             return {"points a token": self.stride}
         return {"characters": len(self.symbols) - 2}
+
+    def relabelled(self, fresh: Self) -> Self:
+        if self.stride > 1 and not fresh.labelling:
+            raise SeqexpError(
+                f"The run to start from has {self.stride} points in a token, and predicting the "
+                "next point needs one. Train that run with dataset.stride=1."
+            )
+        return self
 
     def encode_text(self, text: str, notes: Counter[str]) -> np.ndarray:
         return self.vocabulary.encode([*text, END], notes, "characters")

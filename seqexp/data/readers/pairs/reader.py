@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from seqexp.data.formats.files import by_split, files_in, lines_of, split_named
-from seqexp.data.formats.tables import TABLE_SUFFIXES, table_rows
+from seqexp.data.formats.tables import TABLE_SUFFIXES, locate, table_header, table_rows
 from seqexp.data.reader import Reader
 from seqexp.data.readers.pairs.stand_in import spoken_numbers
 from seqexp.data.readers.text.words import WordCodec
@@ -46,6 +46,12 @@ class Pairs(Reader):
     stand_in = "numbers in figures, and as they are said"
     grouped_by = "source"
 
+    def __post_init__(self) -> None:
+        if not self.header and any(self.columns.values()):
+            raise SeqexpError(
+                "dataset.columns names columns, so the table needs dataset.header=true."
+            )
+
     def _files(self, root: Path) -> dict[str, Path]:
         if not (paths := files_in(root, TABLE_SUFFIXES if self.header else (".tsv", ".txt"))):
             raise SeqexpError(
@@ -60,52 +66,87 @@ class Pairs(Reader):
     def read(self, root: Path) -> Iterator[Record]:
         """For a target text, the rows of a split that share a source are one record."""
         merged: dict[tuple[str, str], Record] = {}
-        for split, path in self._files(root).items():
-            for number, (place, row) in enumerate(self._rows(path, "source", "target"), 1):
-                needed = ["source"] if self.needs(LabelSet) else ["source", "target"]
-                for role in (role for role in needed if not row[role]):
-                    raise SeqexpError(
-                        f"{place}: the {role} is empty. Fill it in or remove the row."
-                    )
-                own, source = split_named(row.get("split", split), place), row["source"]
-                name = row.get("id") or f"{path.stem}:{number}"
-                record = Record(name, source, own, group=source, label=row["target"])
-                if self.needs(Transcript):
-                    known = merged.setdefault((own, source), replace(record, label=[])).label
-                    self.notes["rows that repeat another, read once"] += record.label in known
-                    known.append(record.label)
-                else:
-                    merged[own, f"{number}:{path}"] = record
-        trained = {record.data for record in merged.values() if record.split == "train"}
+        for record in self._records(root):
+            if self.needs(Transcript):
+                known = merged.setdefault((record.split, record.data), replace(record, label=[]))
+                self.notes["rows that repeat another, read once"] += record.label in known.label
+                known.label.append(record.label)
+            else:
+                merged[record.split, str(len(merged))] = record
+        trained = {record.group for record in merged.values() if record.split == "train"}
         for record in merged.values():
-            again = record.split != "train" and record.data in trained
+            again = record.split != "train" and record.group in trained
             self.notes[f"{record.split} sources that training has too"] += again
             yield record
+
+    def _records(self, root: Path) -> Iterator[Record]:
+        named: dict[tuple[str, str], str] = {}
+        for split, path in self._files(root).items():
+            for number, (place, row) in enumerate(self._rows(path, labelled=True), 1):
+                own, source = split_named(row.get("split", split), place), row["source"]
+                name = row.get("id") or f"{path.stem}:{number}"
+                if source.startswith('"') and source.count('"') % 2 and not row["target"]:
+                    problem = "a quoted cell runs over several lines. Save the table as CSV"
+                elif not source or not (row["target"] or self.needs(LabelSet)):
+                    role = "target" if source else "source"
+                    problem = f"the {role} is empty. Fill it in or remove the row"
+                elif named.setdefault((own, name), source) != source:
+                    problem = f"another source has the id {name}. Rename the column, or mend it"
+                else:
+                    group = source.lower() if self.lowercase else source
+                    yield Record(name, source, own, group, label=row["target"])
+                    continue
+                raise SeqexpError(f"{place}: {problem}.")
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         """A table, or a .txt file with a source on each line."""
         for file in files_in(path, (".txt", *TABLE_SUFFIXES)):
-            rows = (
-                self._lines(file) if file.suffix.lower() == ".txt" else self._rows(file, "source")
-            )
+            as_lines = file.suffix.lower() == ".txt"
+            rows = self._lines(file, labelled=False) if as_lines else self._rows(file, False)
             for number, (_, row) in enumerate(rows, 1):
                 yield Record(row.get("id") or f"{file}:{number}", row["source"])
 
-    def _rows(self, path: Path, *needed: str) -> Iterator[tuple[str, dict[str, str]]]:
+    def _rows(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
         """Each row's place, for messages, and its cells in one spelling."""
-        names = _USUAL_NAMES | {role: (name,) for role, name in self.columns.items() if name}
-        required = {role: names[role] for role in needed}
-        if not self.header:
-            yield from self._lines(path)
+        if not self.header and path.suffix.lower() in (".tsv", ".txt"):
+            yield from self._lines(path, labelled)
             return
+        chosen = {str(role): (name,) for role, name in self.columns.items() if name}
+        names = _USUAL_NAMES | chosen
+        required = {
+            r: names[r] for r in (("source", "target", *chosen) if labelled else ["source"])
+        }
+        try:
+            header = table_header(path, required, self.encoding)
+        except SeqexpError as error:
+            if (
+                chosen
+                or path.suffix.lower() not in (".tsv", ".txt")
+                or "dataset.columns" not in str(error)
+            ):
+                raise
+            raise SeqexpError(
+                f"{error} A file without a header needs dataset.header=false."
+            ) from error
+        for role in required:
+            if len(fits := locate(path, header, {name: (name,) for name in names[role]})) > 1:
+                raise SeqexpError(
+                    f"In {path}, the {role} could be the column {' or '.join(fits)}. Choose with "
+                    f"dataset.columns.{role}=NAME."
+                )
         lists = ["target"] * self.needs(LabelSet)
         for number, row in table_rows(path, required, names, self.encoding, False, lists):
             yield f"{path}, row {number}", {role: _plain(cell) for role, cell in row.items()}
 
-    def _lines(self, path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    def _lines(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
         for number, line in enumerate(lines_of(path, self.encoding), 1):
+            source, target, *more = map(_plain, [*line.split("\t"), ""])
+            if labelled and any(more):
+                raise SeqexpError(
+                    f"{path}, line {number} has more than a source and a target. Put a row of "
+                    "column names above them, and set dataset.header=true."
+                )
             if not line.isspace():
-                source, target, *_ = map(_plain, [*line.split("\t"), ""])
                 yield f"{path}, line {number}", {"source": source, "target": target}
 
     def read_stand_in(self) -> Iterator[Record]:

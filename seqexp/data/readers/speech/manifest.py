@@ -2,17 +2,18 @@
 
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from seqexp.data.formats.audio import read_audio
-from seqexp.data.formats.files import lines_of, split_named
+from seqexp.data.formats.files import SPLIT_NAMES, lines_of, split_named
 from seqexp.data.formats.tables import table_rows
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.record import Record
 from seqexp.data.targets import LabelSet
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, some
 
 _USUAL_NAMES = {
     "path": ("path", "audio_filepath", "audio", "wav", "wav_filename", "file", "filename"),
@@ -90,16 +91,26 @@ def split_lists(root: Path) -> list[Path]:
     return [path for name in _SPLIT_LISTS if (path := root / name).is_file()]
 
 
-def read_class_folders(root: Path, files: list[tuple[Path, str, str]]) -> Iterator[Record]:
-    """`files` are recordings with their splits and labels."""
+def read_class_folders(
+    root: Path, files: list[tuple[Path, str, str]], notes: Counter[str]
+) -> Iterator[Record]:
+    """`files` are recordings with their splits and labels. `LABEL/SPLIT/FILE` gives a split too."""
     listed = {
-        line.strip(): _SPLIT_LISTS[path.name]
+        line.strip().replace("\\", "/").removeprefix("./"): _SPLIT_LISTS[path.name]
         for path in split_lists(root)
         for line in lines_of(path, "utf-8-sig")
+        if line.strip()
     }
     for path, split, label in files:
-        name = path.relative_to(root).as_posix()
-        yield Record(name, Utterance(*read_audio(path)), listed.get(name, split), label=label)
+        place = path.relative_to(root)
+        name, below = place.as_posix(), place.parts[1].lower() * (place.parts[0] == label)
+        split = listed.pop(name, SPLIT_NAMES.get(below, split))
+        # Speech Commands names a recording SPEAKER_nohash_TAKE.
+        speaker = path.name.split("_nohash_")[0] if "_nohash_" in path.name else None
+        yield Record(name, Utterance(*read_audio(path)), split, speaker, label)
+    notes[f"recordings that the split lists name and the folders lack ({some(listed, 2)})"] += len(
+        listed
+    )
 
 
 def audio_input(id_: str, path: Path) -> Record:

@@ -1,6 +1,5 @@
 """`dataset=speech`: audio with a manifest, FSDD, or feature pickles with character labels."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -126,18 +125,15 @@ class Speech(Reader):
 
     def _class_files(self, root: Path, notes: Counter[str]) -> list[tuple[Path, str, str]]:
         """Empty unless the task takes labels, and recordings lie in two folders or more."""
-        found = (
-            class_files(root, AUDIO_SUFFIXES, "audio", skipped := Counter[str]())
-            if self.target_kind
-            else ()
-        )
-        # Speech Commands keeps its noise in _background_noise_.
-        classes = (
-            [item for item in found if not re.fullmatch("_.*_", item[2])] if root.is_dir() else []
-        )
+        if not (self.target_kind and root.is_dir()):
+            return []
+        found = list(class_files(root, AUDIO_SUFFIXES, "audio", skipped := Counter[str]()))
+        # That is where Speech Commands keeps its noise.
+        classes = [item for item in found if item[2] != "_background_noise_"]
         if len({label for _, _, label in classes}) < 2:
             return []
-        notes.update(skipped)
+        notes.update({note: count - len(split_lists(root)) for note, count in skipped.items()})
+        notes["recordings in _background_noise_ skipped"] += len(found) - len(classes)
         return classes
 
     def _audio_sources(self, root: Path) -> list[Path]:
@@ -151,7 +147,7 @@ class Speech(Reader):
                 f"Found no speech data in {root}. Point dataset.root at a manifest of paths and "
                 "transcripts (.csv, .tsv or .jsonl), at DIGIT_SPEAKER_TAKE.wav files, or at "
                 "mfcc_train.pkl and labels_train.pkl. A folder of recordings for each class needs "
-                "task=classification."
+                "task=classification, and dataset.root directly above those folders."
             )
         return audio
 
@@ -159,7 +155,7 @@ class Speech(Reader):
         if manifests := self._manifests(root):
             return (record for manifest in manifests for record in manifest.records())
         if classes := self._class_files(root, self.notes):
-            return read_class_folders(root, classes)
+            return read_class_folders(root, classes, self.notes)
         return read_fsdd(self._audio_sources(root))
 
     def fit(self, train: Iterable[Record]) -> SpeechCodec:

@@ -32,6 +32,8 @@ class LongTable:
     missing: Sequence[str]
     time_format: str | None
     decimal: Decimal | None
+    sets: Sequence[str] = ()
+    """The columns whose cells may be lists."""
 
     @cached_property
     def cells(self) -> "pd.DataFrame":
@@ -39,7 +41,7 @@ class LongTable:
         used = {name: (name,) for name in [*roles.values(), *self.layout.inputs]}
         # These tell the header from a title, and no row of JSON may lack them.
         required = {name: used[name] for role, name in roles.items() if role in ("id", "time")}
-        table = read_table(self.path, required, used, self.encoding)
+        table = read_table(self.path, required, used, self.encoding, self.sets)
         return table.reindex(columns=list(used), fill_value="")
 
     @cached_property

@@ -81,10 +81,10 @@ class Table(Reader):
     def _table(self, path: Path, predicting: bool) -> LongTable:
         layout = self.columns.layout(path, self.encoding, predicting)
         decimal = decimal_in(path, self.decimal)
-        if self.target_kind is not None and "label" in layout.roles:
-            # A set such as 1,2 is no number.
-            layout.lists["categorical"] = [*layout.lists["categorical"], layout.roles["label"]]
-        return LongTable(path, layout, self.encoding, self.missing, self.time_format, decimal)
+        sets = [layout.roles["label"]] if self.target_kind and "label" in layout.roles else []
+        # A set such as 1,2 is no number.
+        layout.lists["categorical"] = [*layout.lists["categorical"], *sets]
+        return LongTable(path, layout, self.encoding, self.missing, self.time_format, decimal, sets)
 
     def read(self, root: Path) -> Iterator[Record]:
         seen: list[Record] = []

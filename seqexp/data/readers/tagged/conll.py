@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from seqexp.data.formats.files import lines_of
 from seqexp.data.record import Record
@@ -20,137 +21,206 @@ Column = str | None
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _WORD_NAMES = ("form", "word", "token", "words", "tokens")
-_TAG_NAMES = ("upos", "tag", "label", "ner", "pos", "tags", "labels")
-_NO_WORD = re.compile(r"\d+[-.]\d+")
-"""The ids of multiword ranges and of empty nodes."""
-_SETTING = re.compile(r"#\s*([\w. ]+?)\s*=\s+(.*)")
+_TAG_NAMES = ("upos", "tag", "tags", "label", "labels")
+_ID = re.compile(r"\d+([-.]\d+)?")
+"""A word's number, or that of a multiword range or an empty node."""
+_SETTING = re.compile(r"#\s*([\w. ]+?)\s*=\s*(.*)")
+_SPAN_TAG = re.compile(r"O|[BIESLUM]-.+")
+_QUOTED = re.compile(r'"([^"]|"")+"')
 _SAMPLE = 2000
 
 
 def _cells(line: str) -> list[str]:
     """Nothing is quoted. Only tabs or plain spaces divide, so a word may be a no-break space."""
-    line = line.rstrip(" \t\r\n")
+    # Files that were joined end to end keep their byte order marks.
+    line = line.removeprefix("\ufeff").rstrip(" \t\r\n")
     cells = line.split("\t") if "\t" in line else line.split(" ")
     return [cell.strip(" ") for cell in cells] if "\t" in line else list(filter(None, cells))
 
 
+def has_columns(path: Path, encoding: str) -> bool:
+    """False for a text with a sentence on each line, unlike one whose lines end in tags."""
+    if path.suffix.lower() not in (".txt", ".tsv"):
+        return True
+    lines = islice(lines_of(path, encoding), _SAMPLE)
+    rows = [(line, cells) for line in lines if (cells := _cells(line)) and cells[0] != "#"]
+    fitting = [
+        len(cells) == 1 or "\t" in line or bool(re.fullmatch("[A-Z](-.+|[^a-z]*)", cells[-1]))
+        for line, cells in rows
+    ]
+    return 2 * sum(fitting) > len(fitting)
+
+
+class Sentence(NamedTuple):
+    rows: list[list[str]]
+    settings: dict[str, str]
+    """From the comments above it."""
+    document: int
+    """0 if the file marks none."""
+
+
 @dataclass(frozen=True)
 class ConllFile:
+    """`word` and `tag` are the user's choices. A file that is not `labelled` may lack its tags."""
+
     path: Path
     encoding: str
     word: Column = None
     tag: Column = None
+    labelled: bool = True
 
     @cached_property
-    def _sample(self) -> list[list[str]]:
-        """The first lines that are surely rows."""
+    def _first_rows(self) -> list[list[str]]:
         rows = (_cells(line) for line in lines_of(self.path, self.encoding))
-        return list(
-            islice((r for r in rows if r and not r[0].startswith(("#", "-DOCSTART-"))), _SAMPLE)
-        )
-
-    @cached_property
-    def _width(self) -> int:
-        return Counter(map(len, self._sample)).most_common(1)[0][0] if self._sample else 0
+        sure = (row for row in rows if row and not row[0].startswith(("#", "-DOCSTART-")))
+        if not (found := list(islice(sure, _SAMPLE))):
+            raise SeqexpError(f"{self.path} has no words. Fill it or remove it.")
+        return found
 
     @cached_property
     def _header(self) -> list[str] | None:
-        first = [cell.lower() for cell in self._sample[0]]
-        return first if set(first) & set(_WORD_NAMES) and set(first) & set(_TAG_NAMES) else None
+        """The first row, if it names the column of words, and what follows that is no tag."""
+        first, *rows = self._first_rows
+        names = [cell.lower() for cell in first]
+        if not rows or not set(names) & set(_WORD_NAMES):
+            return None
+        if len(first) == 1:
+            return names if self.path.suffix.lower() == ".tsv" else None
+        is_tag = any(row[-1] == first[-1] for row in rows if row != first)
+        return None if is_tag or any(map(_SPAN_TAG.fullmatch, first)) else names
+
+    @cached_property
+    def width(self) -> int:
+        rows = self._first_rows[self._header is not None :]
+        return Counter(map(len, rows)).most_common(1)[0][0]
+
+    @cached_property
+    def _sample(self) -> list[list[str]]:
+        """The first lines that are surely whole rows."""
+        rows = self._first_rows[self._header is not None :]
+        return [row for row in rows if len(row) == self.width]
 
     @cached_property
     def _numbered(self) -> bool:
         """Whether the first column numbers each sentence's words."""
-        rows = self._sample[self._header is not None :]
-        ids = (row[0].isdecimal() or _NO_WORD.fullmatch(row[0]) for row in rows)
-        return self._width > 2 and all(ids)
+        wide = self.width > 1 + self.labelled and self.word != "1"
+        return wide and all(_ID.fullmatch(row[0]) for row in self._sample)
 
     @cached_property
-    def names(self) -> list[str]:
+    def _names(self) -> list[str]:
         """Of the columns, where the format or the file gives them."""
         setting = _SETTING.match(next(lines_of(self.path, self.encoding), ""))
         if setting and setting[1] == "global.columns":
             return setting[2].lower().split()
-        return self._header or (list(_CONLLU) if self._numbered and self._width == 10 else [])
-
-    @property
-    def has_columns(self) -> bool:
-        """False for a text with a sentence on each line."""
-        if self.path.suffix.lower() != ".txt":
-            return True
-        lines = list(islice(lines_of(self.path, self.encoding), _SAMPLE))
-        divided = self._width == 1 or any("\t" in line or line.isspace() for line in lines[:-1])
-        return divided and all(len(row) == self._width for row in self._sample)
+        return self._header or (list(_CONLLU) if self._numbered and self.width == 10 else [])
 
     def _place(self, role: str, given: Column, usual: tuple[str, ...], otherwise: int) -> int:
         if given is None:
-            return next((self.names.index(n) for n in usual if n in self.names), otherwise)
-        if given.lower() in self.names:
-            return self.names.index(given.lower())
-        if re.fullmatch(r"-?[0-9]+", given) and 0 < abs(number := int(given)) <= self._width:
-            return number - 1 if number > 0 else self._width + number
-        named = f" {alternatives(given, self.names)}" if self.names else ""
+            return next((self._names.index(n) for n in usual if n in self._names), otherwise)
+        if given.lower() in self._names:
+            return self._names.index(given.lower())
+        if re.fullmatch(r"-?[0-9]+", given) and 0 < abs(number := int(given)) <= self.width:
+            return number - 1 if number > 0 else self.width + number
+        if role == "tag" and not self.labelled:
+            return self.width
+        named = f" {alternatives(given, self._names)}" if self._names else ""
         raise SeqexpError(
             f"dataset.columns.{role}={given}, but {self.path} has the columns 1 to "
-            f"{self._width}.{named}"
+            f"{self.width}.{named}"
         )
 
-    def records(self, split: str, notes: Counter[str], needs_tags: bool = True) -> Iterator[Record]:
-        """A record's data is its words. A tag of `_`, which CoNLL-U has for none, is empty."""
-        if not self._sample:
-            raise SeqexpError(f"{self.path} has no words. Fill it or remove it.")
-        word = self._place(
-            "word", self.word if self._width > 1 else None, _WORD_NAMES, self._numbered
-        )
-        tag = self._place("tag", self.tag if self._width > 1 else None, _TAG_NAMES, self._width - 1)
-        if needs_tags and tag == word:
+    def _columns(self) -> tuple[int, int | None]:
+        """The places of the words, and of the tags if there are any."""
+        word = self._place("word", self.word, _WORD_NAMES, self._numbered) if self.width > 1 else 0
+        tag = self._place("tag", self.tag, _TAG_NAMES, self.width - 1)
+        if word < self.width > tag != word:
+            if self.labelled and self.tag is None and not set(self._names) & set(_TAG_NAMES):
+                self._refuse_other_spans(tag)
+            return word, tag
+        if self.labelled or word >= self.width:
             raise SeqexpError(
                 f"{self.path} has no column of tags beside its words. Give each word a line with "
                 "its tag, and end each sentence with a blank line."
             )
-        name = self.path.name if needs_tags else str(self.path)
+        return word, None
+
+    def _refuse_other_spans(self, last: int) -> None:
+        columns = enumerate(map(set, zip(*self._sample, strict=True)))
+        spans = [n for n, tags in columns if tags != {"O"} and all(map(_SPAN_TAG.fullmatch, tags))]
+        if spans and not any(_SPAN_TAG.fullmatch(row[last]) for row in self._sample):
+            raise SeqexpError(
+                f"In {self.path}, column {spans[-1] + 1} marks spans, and the last column does "
+                "not. Choose with dataset.columns.tag=NUMBER and dataset.columns.word=NUMBER."
+            )
+
+    def records(self, split: str, notes: Counter[str]) -> Iterator[Record]:
+        """A record's data is its words. A tag of `_`, which CoNLL-U has for none, is empty."""
+        word, tag = self._columns()
+        name, none = (self.path.name if self.labelled else self.path), "_" * bool(self._names)
         for number, (rows, settings, document) in enumerate(self._sentences(notes), 1):
-            tags = [row[tag] if row[tag] != "_" or not self.names else "" for row in rows]
+            if tag is not None:
+                notes[f"words from column {word + 1}, with tags from column {tag + 1}"] += len(rows)
             yield Record(
                 id=settings.get("sent_id") or f"{name}:{number}",
                 data=[row[word] for row in rows],
                 split=split,
                 group=f"{name}:{document}" if document else None,
-                tags=tags if tag != word else None,
+                tags=None if tag is None else [row[tag] * (row[tag] != none) for row in rows],
             )
 
-    def _sentences(
-        self, notes: Counter[str]
-    ) -> Iterator[tuple[list[list[str]], dict[str, str], int]]:
-        """Each one's rows, the settings in its comments, and the number of its document."""
+    def _sentences(self, notes: Counter[str]) -> Iterator[Sentence]:
         document, lines = 0, enumerate(lines_of(self.path, self.encoding), 1)
         for _, block in groupby(lines, lambda pair: not _cells(pair[1])):
             rows: list[list[str]] = []
             settings: dict[str, str] = {}
             for number, line in block:
-                cells, setting = _cells(line), _SETTING.match(line)
-                if not cells or [cell.lower() for cell in cells] == self._header:
+                if not (cells := _cells(line)):
                     continue
-                if cells[0] == "-DOCSTART-":
+                if [cell.lower() for cell in cells] == self._header:
+                    notes["header rows passed over"] += 1
+                elif cells[0] == "-DOCSTART-":
                     document += 1
-                elif line.startswith("#") and self._is_comment(line, setting is not None):
-                    document += bool(re.match(r"#\s*newdoc", line))
-                    settings |= {setting[1]: setting[2].strip()} if setting else {}
-                elif len(cells) != self._width or not all(cells[:2]):
-                    raise SeqexpError(
-                        f"{self.path}, line {number} has {len(list(filter(None, cells)))} filled "
-                        f"column(s), and most lines have {self._width}. Give each word a line, "
-                        "with tabs between the columns if a word holds a space."
-                    )
-                elif self._numbered and _NO_WORD.fullmatch(cells[0]):
+                elif cells[0].startswith("#") and self._is_comment(cells, within=bool(rows)):
+                    notes["comments passed over"] += 1
+                    document += bool(re.search(r"#\s*(newdoc|begin document)", line))
+                    if setting := _SETTING.search(line):
+                        settings[setting[1]] = setting[2].strip()
+                elif problem := self._problem(cells, rows):
+                    raise SeqexpError(f"{self.path}, line {number} {problem}")
+                elif self._numbered and not cells[0].isdecimal():
                     notes["multiword ranges and empty nodes passed over"] += 1
                 else:
                     rows.append(cells)
             if rows:
-                yield rows, settings, document
+                yield Sentence(rows, settings, document)
 
-    def _is_comment(self, line: str, is_setting: bool) -> bool:
-        """A word may begin with # too, as a hashtag does, and then its line has all the columns."""
-        return (
-            self._numbered or (is_setting and "\t" not in line) or len(_cells(line)) != self._width
-        )
+    @cached_property
+    def _last_cells(self) -> set[str]:
+        return {row[-1] for row in self._sample} | {"#"}
+
+    def _is_comment(self, cells: list[str], within: bool) -> bool:
+        """Comments stand above a sentence. A word may begin with # too, as a hashtag does."""
+        if self._numbered or within:
+            return self._numbered
+        hashtag = re.fullmatch(r"#[^\s=]+", cells[0]) and "=" not in cells
+        tagged = cells[-1] in self._last_cells or _SPAN_TAG.fullmatch(cells[-1])
+        return not (len(cells) == self.width and (hashtag or tagged))
+
+    def _problem(self, cells: list[str], before: list[list[str]]) -> str | None:
+        if len(cells) != self.width or not all(cells[:2]):
+            return (
+                f"has {len(list(filter(None, cells)))} filled column(s), and most lines have "
+                f"{self.width}. Give each word a line, with tabs between the columns if a word "
+                "holds a space."
+            )
+        if '""""' in cells or (self.width > 1 + self._numbered and _QUOTED.fullmatch(cells[-1])):
+            return "is quoted, as spreadsheets save it. Save the file without any quoting."
+        # A number that every row of a sentence has is the sentence's own.
+        shared = len(before) > 1 and before[0][0] == before[-1][0] != cells[0]
+        if self._numbered and (shared or not _ID.fullmatch(cells[0])):
+            return (
+                f"begins with {cells[0][:40]!r}, so the first column does not count a sentence's "
+                "words. End each sentence with a blank line. If that column holds the words, set "
+                "dataset.columns.word=1."
+            )
+        return None

@@ -1,0 +1,54 @@
+"""The members of a set of labels, as tables and programs spell one."""
+
+import ast
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+SEPARATORS = "|;,"
+
+_BRACKETS = {"[": "]", "(": ")", "{": "}"}
+
+
+def text_of(cell: Any) -> str:
+    """Empty for a missing value. HDF5 gives texts as bytes."""
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="backslashreplace")
+    return "" if cell is None or cell != cell else str(cell).strip()
+
+
+def listed(text: str) -> list[str] | None:
+    """The items of a list, tuple or set as JSON, Python or NumPy prints one, or else None."""
+    text = re.sub(r"np\.\w+\(('[^']*'|[\d.]+)\)", r"\1", text.strip())
+    if text == "set()":
+        return []
+    if not text or _BRACKETS.get(text[0]) != text[-1]:
+        return None
+    inner = text[1:-1].strip()
+    if inner.startswith(("'", '"')):
+        # NumPy prints no commas, and Python would join the strings into one.
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return list(map(str, ast.literal_eval("[" + re.sub(r"'\s+'", "','", inner) + "]")))
+    if text[0] in inner:
+        return None
+    if re.fullmatch(r"[\d.\s]*", inner):
+        return inner.split()
+    return inner.split(",") if text[0] == "[" or "," in inner else None
+
+
+def items_of(cell: Any, separator: str | None) -> list[str]:
+    """In their order, and with any repeats."""
+    if not isinstance(cell, list | tuple | np.ndarray):
+        text = text_of(cell)
+        items = listed(text)
+        cell = items if items is not None else text.split(separator) if separator else [text]
+    return list(filter(None, map(text_of, cell)))
+
+
+def flags_in(items: list[str]) -> list[bool] | None:
+    """The items as a row of zeros and ones, if they are one."""
+    if not all(re.fullmatch(r"[01](\.0*)?|True|False", item) for item in items):
+        return None
+    return [item[0] in "1T" for item in items]
