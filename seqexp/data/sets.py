@@ -1,6 +1,7 @@
 """The members of a set of labels, as tables and programs spell one."""
 
 import ast
+import json
 import re
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 SEPARATORS = "|;,"
 
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _BRACKETS = {"[": "]", "(": ")", "{": "}"}
 
 
@@ -27,15 +29,20 @@ def listed(text: str) -> list[str] | None:
     if not text or _BRACKETS.get(text[0]) != text[-1]:
         return None
     inner = text[1:-1].strip()
-    if inner.startswith(("'", '"')):
-        # NumPy prints no commas, and Python would join the strings into one.
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            return list(map(str, ast.literal_eval("[" + re.sub(r"'\s+'", "','", inner) + "]")))
+    with suppress(ValueError, SyntaxError, RecursionError):
+        # NumPy prints no commas between strings.
+        if inner and not _STRING.sub("", inner).strip(", \n"):
+            return [_unquoted(item) for item in _STRING.findall(inner)]
     if text[0] in inner:
         return None
-    if re.fullmatch(r"[\d.\s]*", inner):
+    if re.fullmatch(r"([\d.\s]|True|False)*", inner):
         return inner.split()
     return inner.split(",") if text[0] == "[" or "," in inner else None
+
+
+def _unquoted(item: str) -> str:
+    """JSON spells a character beyond 16 bits as two escapes, which Python would not join."""
+    return json.loads(item) if item[0] == '"' and "\\u" in item else ast.literal_eval(item)
 
 
 def items_of(cell: Any, separator: str | None) -> list[str]:
@@ -49,6 +56,6 @@ def items_of(cell: Any, separator: str | None) -> list[str]:
 
 def flags_in(items: list[str]) -> list[bool] | None:
     """The items as a row of zeros and ones, if they are one."""
-    if not all(re.fullmatch(r"[01](\.0*)?|True|False", item) for item in items):
+    if not all(re.fullmatch(r"[01](\.0*)?|[Tt]rue|[Ff]alse", item) for item in items):
         return None
-    return [item[0] in "1T" for item in items]
+    return [item[0] in "1Tt" for item in items]

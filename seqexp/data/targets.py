@@ -301,19 +301,20 @@ class LabelSet(_Named):
 
 
 def _length_of_flags(cells: Iterable[Any], separator: str | None) -> int | None:
-    """Numeric arrays are rows of flags. So are lists of 0 and 1, if one of them has a repeat."""
-    repeats = 0
+    """Numeric arrays are rows of flags. So are lists of 0 and 1 that make no sense as sets."""
+    lengths, repeats = set(), False
     for cell in cells:
         if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf":
             return cell.shape[-1] if cell.ndim else 1
         if (flags := flags_in(items_of(cell, separator))) is None:
             return None
-        repeats = repeats or len(flags) * (len(set(flags)) < len(flags))
-    return repeats or None
+        lengths.add(len(flags))
+        repeats |= len(set(flags)) < len(flags)
+    return max(lengths) if repeats or lengths - {0} == {2} else None
 
 
 def _members(cell: Any, separator: str | None, flags: int | None, record: Record) -> list[str]:
-    if flags is None or cell is None:
+    if flags is None or not (isinstance(cell, np.ndarray) or items_of(cell, separator)):
         return list(dict.fromkeys(items_of(cell, separator)))
     row = cell if isinstance(cell, np.ndarray) else np.array(flags_in(items_of(cell, separator)))
     if row.shape != (flags,) or not np.isin(row, (0, 1)).all():

@@ -172,6 +172,9 @@ def test_the_chorales_have_their_published_sizes(real_data):
     [
         (["[1, 0, 0]", "[0, 1, 1]"], "0 1 2"),
         (["1,0,0", "0,0,1"], "0 2"),
+        (["[1, 0]"], "0"),
+        (["[ True False False]", "[false, false, true]", ""], "0 2"),
+        (["""['a' "it's" 'b']""", '["\\ud83d\\ude00"]'], "a b it's \U0001f600"),
         (["[0 3]", "[1]"], "0 1 3"),
         (["[cat, dog]", "[dog]"], "cat dog"),
         (["{'cat', 'dog'}", "('dog',)", "set()"], "cat dog"),

@@ -17,7 +17,15 @@ def test_an_inside_tag_may_begin_a_span():
 
 @pytest.mark.parametrize(
     ("tags", "expected"),
-    [("O B-PER I-PER", True), ("B I O", True), ("B-x-y", True), ("O NOUN", False), ("B S", False)],
+    [
+        ("O B-PER I-PER", True),
+        ("B I O", True),
+        ("B-x-y", True),
+        ("O NOUN", False),
+        ("B S", False),
+        ("B M E S", True),
+        ("S E I", False),
+    ],
 )
 def test_which_tags_mark_spans(tags, expected):
     assert marks_spans(tags.split()) == expected
@@ -53,3 +61,4 @@ def test_a_runs_span_f1_is_seqevals_even_with_tags_that_training_lacks(tmp_path)
 def test_bilou_and_bmes_mark_spans_unless_a_tag_strays(tags):
     assert list(spans(tags.split())) == [("A", 0, 1), ("A", 2, 5)]
     assert (marks_spans(tags.split()), stray_tags([*tags.split(), "X"])) == (True, ["X"])
+    assert stray_tags(list("LBEGIHST")) == []

@@ -16,6 +16,11 @@ log = logging.getLogger(__name__)
 _LITTER = re.compile(r"\.|~\$|(__MACOSX|@eaDir|Thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
 
+_DATA_SUFFIXES = (
+    *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".conll", ".conllu"),
+    *(".npz", ".h5", ".hdf5", ".mat", ".gz", ".bz2", ".xz", ".zip"),
+)
+
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",
@@ -99,12 +104,12 @@ def _warn_of_other_kinds(found: Mapping[str, Path], names: Mapping[str, str]) ->
     """A split that seems to be missing would be cut from the training data."""
     suffixes, folder = {path.suffix for path in found.values()}, next(iter(found.values())).parent
     with suppress(SeqexpError):
-        for path in files_in(folder, [""]):
-            if path.suffix not in suffixes and split_in(path.name, names) not in (None, *found):
-                kinds = " or ".join(sorted(suffixes))
-                log.warning(
-                    "%s is named for a split, and is not read: it is no %s file.", path, kinds
-                )
+        others = (path for path in files_in(folder, _DATA_SUFFIXES) if path.suffix not in suffixes)
+        if unread := [p.name for p in others if split_in(p.name, names) not in (None, *found)]:
+            kinds = " and ".join(sorted(suffixes))
+            log.warning(
+                "Named for a split but not read, unlike the %s files: %s.", kinds, some(unread)
+            )
 
 
 def class_files(

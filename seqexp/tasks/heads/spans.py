@@ -10,12 +10,14 @@ _AS_BIOES = str.maketrans("LUM", "ESI")
 def stray_tags(tags: Sequence[str]) -> list[str]:
     """Those that keep a set of mostly span tags from marking spans."""
     stray = [tag for tag in tags if not _TAG.fullmatch(tag)]
-    return stray if marks_spans([*{*tags} - {*stray}]) and 2 * len(stray) < len(tags) else []
+    typed = any("-" in tag for tag in tags if tag not in stray)
+    return stray if typed and 2 * len(stray) < len(tags) else []
 
 
 def marks_spans(tags: Sequence[str]) -> bool:
     """Whether they follow IOB1, BIO, IOE, BIOES, BILOU or BMES."""
-    return all(map(_TAG.fullmatch, tags)) and any(tag == "I" or "-" in tag for tag in tags)
+    untyped = any({*scheme} <= {*tags} for scheme in ("BI", "IO", "BME"))
+    return all(map(_TAG.fullmatch, tags)) and (untyped or any("-" in tag for tag in tags))
 
 
 def spans(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:

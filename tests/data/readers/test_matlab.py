@@ -71,3 +71,17 @@ def test_a_cell_may_hold_a_string_of_ids_or_a_set(tmp_path):
     sets = cells([cells(["a", "b"]), cells(["a"])] * 2)
     records = read(tmp_path, {"values": cells(VALUES), "labels": sets}, LabelSet)
     assert [list(record.label) for record in records] == [["a", "b"], ["a"]] * 2
+
+
+@pytest.mark.parametrize("name", ["values", "vals", "valence"])
+def test_a_name_that_only_looks_like_a_splits_divides_nothing(tmp_path, name):
+    records = read(tmp_path, {name: cells(VALUES), "labels": cells(LABELS), "trainIdx": [1, 2]})
+    assert [(r.split, r.data.label) for r in records] == [("train", label) for label in LABELS]
+
+
+def test_all_splits_are_turned_alike_and_y_may_be_the_tags(tmp_path):
+    values, tags = [v.T for v in VALUES], [np.zeros(len(v)) for v in VALUES]
+    variables = {"XTrain": values[:3], "YTrain": tags[:3], "XTest": values[3:], "YTest": tags[3:]}
+    variables = {name: cells(own) for name, own in variables.items()} | {"valFraction": 0.1}
+    last = read(tmp_path, variables, names={"tags": "YTrain"})[-1]
+    assert (last.split, last.data.values.shape, last.data.tags.shape) == ("test", (6, 2), (6,))

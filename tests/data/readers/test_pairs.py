@@ -102,3 +102,10 @@ def test_sources_that_the_model_cannot_tell_apart_stay_in_one_split(tmp_path):
     data = prepared(tmp_path, "task=classification", "dataset.lowercase=true")
     assert sum(len({w.lower() for w in c.all_texts("words")}) for c in data.splits.values()) == 30
     assert data.codec.label_target.classes == ["000", "001"]
+
+
+def test_without_a_header_columns_are_chosen_by_number(tmp_path):
+    (tmp_path / "fra.txt").write_text("Go.\tVa !\tCC-BY\n")
+    columns = ["dataset.columns.source=2", "dataset.columns.target=1", "dataset.header=false"]
+    (record,) = harness.experiment("pairs", f"dataset.root={tmp_path}", *columns).reader.records()
+    assert (record.data, record.label) == ("Va !", ["Go."])

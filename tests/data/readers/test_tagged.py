@@ -137,6 +137,9 @@ def test_a_run_tags_columns_sentences_and_lists_alike(cli, tmp_path):
         ("a.txt", "Ann saw Bo\n\nBo ran far\n", ["Ann saw Bo", "Bo ran far"]),
         ("a.txt", "#tbt was fun\nhello\n", ["#tbt was fun", "hello"]),
         ("a.tsv", "Ann saw Bo\nBo ran far\n", ["Ann saw Bo", "Bo ran far"]),
+        ("a.txt", "Bo left the U.S.\n", ["Bo left the U.S."]),
+        ("a.txt", "Bo is at IBM\nAnn left NATO\n", ["Bo is at IBM", "Ann left NATO"]),
+        ("a.conllu", conllu("1/Words/word/NOUN/_/_/_/_/_/a", "2/fly"), ["Words fly"]),
         ("a.txt", "Ann B-PER\nran O\n", ["Ann ran"]),
         ("a.conll", "1\tAnn\n2\tran\n", ["Ann ran"]),
         ("a.tsv", "word\ttag\nAnn\t\nran\t\n", ["Ann ran"]),
@@ -151,7 +154,7 @@ def test_no_word_of_an_input_is_lost_and_no_tag_becomes_one(tmp_path, name, text
 
 def test_a_split_in_another_format_is_not_passed_over_in_silence(tmp_path, caplog):
     read(tmp_path, {"train.conll": "a X O\n", "test.txt.gz": ""})
-    assert "test.txt.gz is named for a split, and is not read" in caplog.text
+    assert "not read, unlike the .conll files: test.txt.gz." in caplog.text
     with pytest.raises(SeqexpError, match="need the same columns"):
         read(tmp_path, {"test.conll": "a X\n"})
 

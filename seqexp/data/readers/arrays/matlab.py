@@ -2,16 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from seqexp.data.formats.arrays import load_matlab
 from seqexp.data.formats.files import SPLIT_NAMES
-from seqexp.data.readers.arrays.files import read_arrays
+from seqexp.data.readers.arrays.files import Role, read_arrays
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some
 
@@ -29,36 +29,53 @@ def _divided(name: str) -> tuple[str | None, str]:
 def read_matlab(
     path: Path, names: Mapping[str, str], split: str, predicting: bool, notes: Counter[str]
 ) -> Iterator[Record]:
-    """Variables that are named for a split make up that split."""
-    groups: dict[str | None, dict[str, Any]] = defaultdict(dict)
-    for name, variable in load_matlab(path).items():
-        groups[_divided(name)[0]][name] = variable
-    if len(groups) > 1 and (unused := groups.pop(None, None)):
-        notes[f"variable(s) not used, as they are named for no split ({some(unused)})"] += len(
-            unused
-        )
-    for own, variables in (groups or {None: {}}).items():
-        roles = _roles(variables, names)
-        arrays = {name: _per_sequence(variable) for name, variable in variables.items()}
-        for role in ("values", "tags", "times"):
-            if isinstance(cells := variables.get(name := roles.get(role, role)), list):
-                cells = _tokens_first(cells, f"{path}: {name}", notes)
-                lengths = np.array(list(map(len, cells)))
-                if not np.array_equal(arrays.setdefault("lengths", lengths), lengths):
-                    raise SeqexpError(f"{path}: the cells of {name} need a row for each token.")
-                arrays[name] = np.concatenate(cells)
-        file = {name: partial(np.asarray, array) for name, array in arrays.items()}
+    """Where the file has values for several splits, each takes the variables named for it."""
+    everything = load_matlab(path)
+    named: dict[str | None, dict[str, Any]] = defaultdict(dict)
+    for name, variable in everything.items():
+        named[_divided(name)[0]][name] = variable
+    groups = {own: v for own, v in named.items() if own and _roles(v, names).get("values") in v}
+    parts = [*groups.items()] if len(groups) > 1 else [(None, everything)]
+    if unused := [name for name in everything if all(name not in part for _, part in parts)]:
+        notes[f"variable(s) not used, as they belong to no split ({some(unused)})"] += len(unused)
+    for role in ("values", "tags", "times"):
+        cells = {
+            name: part[name]
+            for _, part in parts
+            if isinstance(part.get(name := _roles(part, names).get(role, role)), list)
+        }
+        turn = _tokens_first(cells, path, notes)
+        for own in cells.values():
+            own[:] = map(turn, own)
+    for own, part in parts:
+        roles = _roles(part, names)
+        file = {name: partial(np.asarray, a) for name, a in _flat(part, roles, path).items()}
         yield from read_arrays(file, path, roles, own or split, predicting, notes, own)
+
+
+def _flat(variables: Mapping[str, Any], roles: Mapping[str, str], path: Path) -> dict[str, Any]:
+    """Without cells: those with a row for each token are joined, and give the lengths."""
+    arrays = {name: _per_sequence(variable) for name, variable in variables.items()}
+    for name in (roles.get(role, role) for role in ("values", "tags", "times")):
+        if isinstance(cells := variables.get(name), list):
+            lengths = np.array(list(map(len, cells)))
+            if not np.array_equal(arrays.setdefault("lengths", lengths), lengths):
+                raise SeqexpError(f"{path}: the cells of {name} need a row for each token.")
+            arrays[name] = np.concatenate(cells)
+    return arrays
 
 
 def _roles(variables: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, str]:
     """Each role's variable. A name that the user gave stands for those of the other splits too."""
     by_rest = {_divided(name)[1]: name for name in variables}
-    roles = dict(names)
-    for role in ("values", "labels", "lengths", "tags", "times", "ids", "groups", "splits"):
-        tried = [_divided(names[role])[1]] if role in names else _USUAL_NAMES.get(role, [role])
-        if names.get(role) not in variables and (fits := [r for r in tried if r in by_rest]):
-            roles[role] = by_rest[fits[0]]
+    roles = {
+        role: name if name in variables else by_rest.get(_divided(name)[1], name)
+        for role, name in names.items()
+    }
+    for role in (role for role in get_args(Role) if role not in names):
+        usual = (by_rest[rest] for rest in _USUAL_NAMES.get(role, [role]) if rest in by_rest)
+        if found := next((name for name in usual if name not in roles.values()), None):
+            roles[role] = found
     cells = [n for n, v in variables.items() if isinstance(v, list) and n not in roles.values()]
     return {"values": cells[0], **roles} if len(cells) == 1 else roles
 
@@ -73,21 +90,28 @@ def _per_sequence(variable: Any) -> np.ndarray:
     return entries
 
 
-def _tokens_first(cells: list[np.ndarray], place: str, notes: Counter[str]) -> list[np.ndarray]:
-    """MATLAB's vectors are rows, and its own networks take (features, tokens)."""
-    for number in (number for number, cell in enumerate(cells, 1) if not cell.size):
-        raise SeqexpError(f"{place} has nothing in cell {number}. Remove the cell.")
-    if not cells or any(cell.ndim > 2 for cell in cells):
-        raise SeqexpError(f"{place} needs a (tokens, features) matrix in each cell.")
-    rows, columns = map(set, zip(*(np.atleast_2d(cell).shape for cell in cells), strict=True))
+def _tokens_first(
+    variables: Mapping[str, list[np.ndarray]], path: Path, notes: Counter[str]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """What puts the tokens of each of these cells first.
+
+    MATLAB's vectors are rows, and its own networks take (features, tokens).
+    """
+    for name, cells in variables.items():
+        if not cells:
+            raise SeqexpError(f"{path}: {name} has no cells. Fill it or remove it.")
+        for number in (n for n, cell in enumerate(cells, 1) if not cell.size or cell.ndim > 2):
+            raise SeqexpError(f"{path}: cell {number} of {name} needs a vector or a matrix.")
+    shapes = [np.atleast_2d(cell).shape for cells in variables.values() for cell in cells]
+    rows, columns = ({shape[axis] for shape in shapes} for axis in (0, 1))
     if {1} in (rows, columns):
-        return [cell.ravel() for cell in cells]
-    if len(columns) == 1:
-        return cells
+        return np.ravel
+    if len(columns) < 2:
+        return np.asarray
     if len(rows) > 1:
         raise SeqexpError(
-            f"{place} has cells that differ in both their rows and their columns. Give each as "
-            "(tokens, features), with the same features."
+            f"{path}: the cells of {some(variables)} differ in both their rows and their columns. "
+            "Give each as (tokens, features), with the same features."
         )
-    notes["cells read as (features, tokens), since only their columns differ"] += len(cells)
-    return [cell.T for cell in cells]
+    notes["cells read as (features, tokens), since only their columns differ"] += len(shapes)
+    return np.transpose

@@ -1,5 +1,6 @@
 """`dataset=pairs`: a table of texts, each with a target text or a label."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -47,9 +48,14 @@ class Pairs(Reader):
     grouped_by = "source"
 
     def __post_init__(self) -> None:
-        if not self.header and any(self.columns.values()):
+        numbered = (
+            r in ("source", "target") and re.fullmatch("[1-9]", n)
+            for r, n in self.columns.items()
+            if n
+        )
+        if not (self.header or all(numbered)):
             raise SeqexpError(
-                "dataset.columns names columns, so the table needs dataset.header=true."
+                "Without a header, dataset.columns.source and .target are numbers from 1."
             )
 
     def _files(self, root: Path) -> dict[str, Path]:
@@ -139,13 +145,17 @@ class Pairs(Reader):
             yield f"{path}, row {number}", {role: _plain(cell) for role, cell in row.items()}
 
     def _lines(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
+        chosen = [None if self.header else self.columns.get(role) for role in ("source", "target")]
+        places = [int(given or usual) - 1 for usual, given in enumerate(chosen, 1)]
         for number, line in enumerate(lines_of(path, self.encoding), 1):
-            source, target, *more = map(_plain, [*line.split("\t"), ""])
-            if labelled and any(more):
+            cells = list(map(_plain, line.split("\t")))
+            if labelled and any(cells[2:]) and not any(chosen):
                 raise SeqexpError(
-                    f"{path}, line {number} has more than a source and a target. Put a row of "
-                    "column names above them, and set dataset.header=true."
+                    f"{path}, line {number} has more than a source and a target. Choose them, as "
+                    "in dataset.columns.source=1 dataset.columns.target=2."
                 )
+            source, target = ("".join(cells[place : place + 1]) for place in places)
+            source = source if labelled or len(cells) > 1 else cells[0]
             if not line.isspace():
                 yield f"{path}, line {number}", {"source": source, "target": target}
 

@@ -44,11 +44,15 @@ def has_columns(path: Path, encoding: str) -> bool:
         return True
     lines = islice(lines_of(path, encoding), _SAMPLE)
     rows = [(line, cells) for line in lines if (cells := _cells(line)) and cells[0] != "#"]
-    fitting = [
-        len(cells) == 1 or "\t" in line or bool(re.fullmatch("[A-Z](-.+|[^a-z]*)", cells[-1]))
+    widths = Counter(
+        0 if len(cells) == 1 or "\t" in line else len(cells)
         for line, cells in rows
-    ]
-    return 2 * sum(fitting) > len(fitting)
+        if len(cells) == 1 or "\t" in line or re.fullmatch("[A-Z](-.+|[^a-z]*)", cells[-1])
+    )
+    # One sentence that ends in capitals shows no columns.
+    return any(
+        2 * count > len(rows) and (count > 1 or not width) for width, count in widths.items()
+    )
 
 
 class Sentence(NamedTuple):
@@ -82,7 +86,7 @@ class ConllFile:
         """The first row, if it names the column of words, and what follows that is no tag."""
         first, *rows = self._first_rows
         names = [cell.lower() for cell in first]
-        if not rows or not set(names) & set(_WORD_NAMES):
+        if not rows or _ID.fullmatch(first[0]) or not set(names) & set(_WORD_NAMES):
             return None
         if len(first) == 1:
             return names if self.path.suffix.lower() == ".tsv" else None
