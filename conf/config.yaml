@@ -35,6 +35,7 @@ trainer:
   device: auto            # auto, cpu, cuda or cuda:N
   precision: float32      # float32, bf16 or fp16
   deterministic: true     # false allows faster CUDA kernels whose results vary
+  compile: false          # true compiles the backbone for training, with CUDA graphs on a GPU
   threads: null           # CPU threads; null leaves PyTorch's choice
 
 hydra:

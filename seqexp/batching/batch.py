@@ -1,15 +1,20 @@
 """The tensors of some rows."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from seqexp.batching.placement import upload
+from seqexp.batching.placement import upload, upload_together
 from seqexp.batching.plan import Rows
 from seqexp.randomness import derive, draws
+
+HostWork = Callable[["Batch"], Mapping[Any, np.ndarray]]
+"""Works out arrays, such as masks or indices, from what a batch knows on the host."""
 
 
 @dataclass
@@ -76,21 +81,26 @@ class Batch:
         return self.rows.start[:, None] + np.arange(self.width)
 
     @cached_property
-    def _real_index(self) -> Tensor:
-        """(N,) where the real tokens lie among the B * T positions."""
-        return self.tensor(np.flatnonzero(self.positions < self.rows.stop[:, None]))
+    def _derived(self) -> dict[HostWork, dict[Any, Tensor]]:
+        return {}
+
+    def derived(self, work: HostWork) -> dict[Any, Tensor]:
+        """The arrays of `work` on the device. They are there already if `send` knew of it."""
+        if work not in self._derived:
+            self._derived[work] = {key: self.tensor(array) for key, array in work(self).items()}
+        return self._derived[work]
 
     def real(self, padded: Tensor | str) -> Tensor:
         """The real tokens (N, ...) of a (B, T, ...) tensor or of a named field, row by row."""
         flat = (self[padded] if isinstance(padded, str) else padded).flatten(0, 1)
-        return (
-            flat if len(self._real_index) == len(flat) else flat.index_select(0, self._real_index)
-        )
+        places = self.derived(real_places)
+        return _move(flat, places, True) if places else flat
 
     def padded(self, real: Tensor) -> Tensor:
         """The inverse of `real`: (N, ...) to (B, T, ...), with zeros as padding."""
-        flat = real.new_zeros(len(self) * self.width, *real.shape[1:])
-        return flat.index_copy(0, self._real_index, real).unflatten(0, (len(self), self.width))
+        places = self.derived(real_places)
+        flat = _move(real, places, False) if places else real.clone()
+        return flat.unflatten(0, (len(self), self.width))
 
     def random(self, purpose: str, counters: np.ndarray) -> np.ndarray:
         """(B, K) random integers below 2**31, fixed by the sequence, the epoch and the counter.
@@ -103,10 +113,10 @@ class Batch:
         return (bits >> np.uint64(33)).astype(np.int64)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
-        fields = {k: v.to(device, non_blocking=non_blocking) for k, v in self.fields.items()}
-        return replace(
-            self, fields=fields, lengths=self.lengths.to(device, non_blocking=non_blocking)
-        )
+        """`non_blocking` applies to CUDA alone, since elsewhere it can corrupt the data."""
+        queued = non_blocking and "cuda" in (torch.device(device).type, self.lengths.device.type)
+        fields = {k: v.to(device, non_blocking=queued) for k, v in self.fields.items()}
+        return replace(self, fields=fields, lengths=self.lengths.to(device, non_blocking=queued))
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """A host array, on the batch's device."""
@@ -116,3 +126,61 @@ class Batch:
 def mask_of(lengths: Tensor, width: int) -> Tensor:
     """(B, width) true in the first `lengths` places of each row."""
     return torch.arange(width, device=lengths.device) < lengths[:, None]
+
+
+def send(jobs: Sequence[tuple[Batch, Iterable[HostWork]]], device: torch.device) -> list[Batch]:
+    """Move batches from the host to the device in one copy, each with the arrays of its work."""
+    results = [{work: work(batch) for work in works} for batch, works in jobs]
+    arrays = []
+    for (batch, _), derived in zip(jobs, results, strict=True):
+        arrays += [tensor.numpy() for tensor in (*batch.fields.values(), batch.lengths)]
+        arrays += [array for result in derived.values() for array in result.values()]
+    tensors, sent = iter(upload_together(arrays, device)), []
+    for (batch, _), derived in zip(jobs, results, strict=True):
+        fields = {name: next(tensors) for name in batch.fields}
+        sent.append(replace(batch, fields=fields, lengths=next(tensors)))
+        for work, result in derived.items():
+            sent[-1]._derived[work] = {key: next(tensors) for key in result}
+    return sent
+
+
+def real_places(batch: Batch) -> dict[str, np.ndarray]:
+    """The indices that `Batch.real` and `Batch.padded` need, which are none without padding."""
+    real = (batch.positions < batch.rows.stop[:, None]).ravel()
+    if real.all():
+        return {}
+    return {"real": np.flatnonzero(real), "padded": (real.cumsum() - 1) * real, "padding": ~real}
+
+
+def _move(values: Tensor, places: dict[str, Tensor], to_real: bool) -> Tensor:
+    if values.requires_grad and torch.is_grad_enabled():
+        return _Move.apply(values, places, to_real)
+    if to_real:
+        return values.index_select(0, places["real"])
+    if not len(values):
+        return values.new_zeros(len(places["padding"]), *values.shape[1:])
+    padding = places["padding"].view(-1, *[1] * (values.ndim - 1))
+    return values.index_select(0, places["padded"]).masked_fill_(padding, 0)
+
+
+class _Move(torch.autograd.Function):
+    """Each direction's gradient is the other direction, so neither needs a scatter, which
+    deterministic CUDA would do by sorting."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(values: Tensor, places: dict[str, Tensor], to_real: bool) -> Tensor:
+        return _move(values, places, to_real)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, ctx.places, ctx.to_real = inputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _move(gradient, ctx.places, not ctx.to_real), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+        return _move(tangent, ctx.places, ctx.to_real)

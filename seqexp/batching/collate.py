@@ -1,6 +1,6 @@
 """From rows of a corpus to a batch, with one gather for each field."""
 
-from collections.abc import Mapping
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,13 +21,13 @@ def collate(
     device: torch.device | str = "cpu",
     seed: int = 0,
     epoch: int = 0,
-    resident: Mapping[str, torch.Tensor] | None = None,
+    omit: Container[str] = (),
 ) -> Batch:
     """Gather any subset of a step's rows, even none.
 
-    `seed` and `epoch` fix the batch's keys. `resident` token fields are gathered on the device.
+    `seed` and `epoch` fix the batch's keys. The token fields in `omit` are left out.
     """
-    device, resident = torch.device(device), resident or {}
+    device = torch.device(device)
     lengths = rows.lengths
     width = int(lengths.max(initial=rows.pad_to))
     spans = _Spans(corpus.offsets[rows.sequence] + rows.start, lengths, width)
@@ -36,7 +36,7 @@ def collate(
     for name, field in corpus.tokens.items():
         if isinstance(field, Ragged):
             arrays |= _gather_ragged(name, field, spans.index[spans.real])
-        elif name not in resident:
+        elif name not in omit:
             arrays[name] = spans.gather(field)
     for name, field in corpus.sequences.items():
         if isinstance(field, Ragged):
@@ -44,16 +44,8 @@ def collate(
         else:
             arrays[name] = field[rows.sequence]
 
-    tensors = {name: upload(array, device) for name, array in arrays.items()}
-    if resident:
-        places = upload(np.where(spans.real, spans.index, -1), device)
-        for name, values in resident.items():
-            padding = (places < 0).view(*places.shape, *[1] * (values.ndim - 1))
-            tensors[name] = values[places].masked_fill_(padding, 0)
-
     return Batch(
-        # Corpora store ids in 32 bits, and PyTorch's losses want 64.
-        fields={k: t.long() if t.dtype == torch.int32 else t for k, t in tensors.items()},
+        fields={name: widened(upload(array, device)) for name, array in arrays.items()},
         host=arrays,
         lengths=upload(lengths, device),
         width=width,
@@ -62,6 +54,11 @@ def collate(
         seed=seed,
         epoch=epoch,
     )
+
+
+def widened(field: torch.Tensor) -> torch.Tensor:
+    """Corpora store ids in 32 bits, and PyTorch's losses want 64."""
+    return field.long() if field.dtype == torch.int32 else field
 
 
 @dataclass

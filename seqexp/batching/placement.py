@@ -1,5 +1,9 @@
 """Getting data onto the device without making the host wait for it."""
 
+from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,18 +12,45 @@ from seqexp.data.corpus import Corpus
 
 _RESIDENT_SHARE = 0.25
 _BLOCK_BYTES = 1 << 26
+_ALIGNMENT = 256
+"""Bytes. Some CUDA kernels take a slower path on data that is less well aligned."""
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """A copy from pinned memory is only queued.
+    """On CUDA the copy is from pinned memory, and so is only queued.
 
     So the host gathers the next steps' batches while the GPU still works on this one: prefetch
     without a thread, and without a position that runs ahead of the checkpoint.
     """
-    tensor = torch.from_numpy(array)
-    if device.type == "cuda" and array.size:
-        tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=True)
+    tensor, cuda = torch.from_numpy(array), device.type == "cuda"
+    return (tensor.pin_memory() if cuda and array.size else tensor).to(device, non_blocking=cuda)
+
+
+def upload_together(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    """As `upload`, in one copy for all the arrays."""
+    if device.type == "cpu":
+        return list(map(torch.from_numpy, arrays))
+    return _through_one_buffer(arrays, device)
+
+
+def _through_one_buffer(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    *starts, size = accumulate((-(-a.nbytes // _ALIGNMENT) * _ALIGNMENT for a in arrays), initial=0)
+    cuda = device.type == "cuda"
+    buffer = torch.empty(size, dtype=torch.uint8, pin_memory=cuda)
+    raw = buffer.numpy()
+    for array, start in zip(arrays, starts, strict=True):
+        raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+    buffer = buffer.to(device, non_blocking=cuda)
+    # With `data`, autograd does not take a change to one array for a change to all.
+    return [
+        buffer[start : start + a.nbytes].view(_dtype_of(a.dtype)).view(a.shape).data
+        for a, start in zip(arrays, starts, strict=True)
+    ]
+
+
+@cache
+def _dtype_of(dtype: np.dtype) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 def resident_fields(
@@ -28,6 +59,7 @@ def resident_fields(
     """The corpus's vector fields on the device, if they fit in a quarter of a GPU's free memory.
 
     Scalar fields stay on the host: their batch is no larger than the index that would gather it.
+    Each field ends in a token of zeros, which padding gathers as index -1.
     """
     if room is None:
         room = _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
@@ -39,8 +71,10 @@ def resident_fields(
 
 def _copy(field: np.ndarray, device: torch.device) -> Tensor:
     """A block at a time, since the field may be larger than the host's memory."""
-    tensor = torch.empty(field.shape, dtype=torch.tensor(field[:1]).dtype, device=device)
+    tensor = torch.zeros(
+        (len(field) + 1, *field.shape[1:]), dtype=_dtype_of(field.dtype), device=device
+    )
     step = max(1, _BLOCK_BYTES // max(1, field[:1].nbytes))
     for start in range(0, len(field), step):
-        tensor[start : start + step] = torch.tensor(field[start : start + step])
+        tensor[:-1][start : start + step] = torch.tensor(field[start : start + step])
     return tensor

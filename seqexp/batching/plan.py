@@ -70,6 +70,8 @@ class Plan:
         self.windowed = self.carries = window is not None
         self.window = window or int(lengths.max(initial=1))
         self.pad_to = pad_to
+        self.max_tokens: int | None = None
+        """Under windows, a limit on the positions that a backbone sees at once."""
         self.exit = entry + windows_in(lengths, self.window)
         self.lanes = int(lane.max(initial=-1)) + 1
         self._steps = int(self.exit.max(initial=0))

@@ -42,7 +42,7 @@ class Windowed(Strategy):
 
     def plan(self, lengths: ArrayLike, seed: int = 0, epoch: int = 0) -> Plan:
         plan = super().plan(lengths, seed, epoch)
-        plan.carries = self.carry
+        plan.carries, plan.max_tokens = self.carry, self.max_tokens
         return plan
 
     @abstractmethod

@@ -39,9 +39,17 @@ from seqexp.models.backbone import (
     own_losses,
     reset,
 )
-from seqexp.models.dropout import Dropout, Layout, find_layouts, keyed, keyed_at, replaying
+from seqexp.models.dropout import (
+    Dropout,
+    Layout,
+    find_layouts,
+    key_places,
+    keyed,
+    keyed_at,
+    replaying,
+)
 from seqexp.randomness import draws
-from seqexp.training.step import Lanes
+from seqexp.training.lanes import Lanes
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +171,8 @@ class _Trial:
         # Training moves buffers, such as a spectral norm's, and only `train_once` looks at that.
         still = backbone.training and not torch.is_grad_enabled()
         buffers = keeping_buffers(backbone) if still else nullcontext()
-        with buffers, keyed_at(keys, np.full(len(x), start), x.shape[1], layouts):
+        places = key_places(np.full(len(x), start), x.shape[1], layouts)
+        with buffers, keyed_at({rate: keys(at) for rate, at in places.items()}, layouts):
             returned = backbone(x.clone(), lengths, state)
         name, size = type(backbone).__name__, getattr(backbone, "output_size", None)
         match returned:
@@ -198,7 +207,7 @@ class _Trial:
         _, backbone = self.layouts, self.fresh(training=True)
         with replaying(), own_losses() as own:
             rows, _ = self.run(backbone, x.requires_grad_(), lengths)
-            if (total := sum(own, torch.cat(rows).sin().sum())).requires_grad:
+            if (total := sum(map(torch.sum, own), torch.cat(rows).sin().sum())).requires_grad:
                 total.backward()
         return [rows, gradients(backbone), list(backbone.buffers())]
 
@@ -295,7 +304,7 @@ class _Trial:
         for step in plan:
             batch = collate(corpus, step)
             ys, state = self.run(self.backbone, batch["x"], batch.lengths, lanes.take(batch))
-            lanes.keep(batch.tensor(step.lane), state)
+            lanes.keep(batch, state)
             for sequence, y in zip(step.sequence.tolist(), ys, strict=True):
                 pieces[sequence].append(y)
         for sequence, row in enumerate(rows):

@@ -33,7 +33,8 @@ from seqexp.tasks.task import SequenceTask, Task
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, score, view
 from seqexp.training.experiment import Experiment
-from seqexp.training.step import Pass, TrainingPass
+from seqexp.training.forward import Pass
+from seqexp.training.step import TrainingPass
 
 _ROWS = 5
 
@@ -148,8 +149,8 @@ def window_of(experiment: Experiment) -> int:
 class _Refilling(TrainingPass):
     """Fills all padding with values from elsewhere in the corpus."""
 
-    def collate(self, rows: Rows) -> Batch:
-        batch, random = super().collate(rows), np.random.default_rng(0)
+    def gather(self, rows: Rows) -> Batch:
+        batch, random = super().gather(rows), np.random.default_rng(0)
         for name, field in (self.corpus.tokens | self.corpus.sequences).items():
             ragged = isinstance(field, Ragged)
             values, tensor = field.values if ragged else field, batch[name]

@@ -100,6 +100,7 @@ def job_name(config: Mapping[str, Any]) -> str:
     choices, flat = config["choices"], flatten(config)
     # A sweep may vary these, although a run may change them when it is resumed.
     varied = ("dataset.root", "trainer.accumulate", *STOPPING)
+    varied += ("trainer.compile",) if flat.get("trainer.compile") else ()
     settings = {k: v for k, v in flat.items() if k in varied or not is_under(k, INCIDENTAL)}
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
     words = [choices["dataset"], choices["batching"], choices["model"], f"seed{config['seed']}"]

@@ -10,7 +10,7 @@ from torch import Tensor
 from seqexp.batching.batch import Batch
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State, map_state
-from seqexp.training.step import Lanes
+from seqexp.training.lanes import Lanes
 
 
 class Carry:
@@ -56,7 +56,7 @@ class Carry:
             return part.movedim(self._dim, 0)
 
         self._fit(batch)
-        self._lanes.keep(batch.tensor(batch.rows.lane), map_state(rows_first, state))
+        self._lanes.keep(batch, map_state(rows_first, state))
         self._reached |= _places(batch, batch.rows.stop)
 
     def state_dict(self) -> dict[str, Any]:

@@ -50,12 +50,17 @@ class Backbone(nn.Module, ABC):
         """
         if _own_losses:
             real = torch.arange(losses.shape[1], device=losses.device) < lengths[:, None]
-            _own_losses[-1].append(losses.where(real, 0).sum())
+            add_own_losses([losses.where(real, 0).sum(dim=1)])
+
+
+def add_own_losses(sums: Iterable[Tensor]) -> None:
+    if _own_losses:
+        _own_losses[-1].extend(sums)
 
 
 @contextmanager
 def own_losses() -> Iterator[list[Tensor]]:
-    """Collect the sums of what backbones pass to `add_loss` within the block."""
+    """Collect each row's sum of what backbones pass to `add_loss` within the block."""
     _own_losses.append([])
     try:
         yield _own_losses[-1]

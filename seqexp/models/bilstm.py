@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
-from seqexp.models.lstm import lstm_layer, run_layer
+from seqexp.models.recurrent import LSTMLayer
 from seqexp.settings import Count, Share
 
 
@@ -26,8 +26,8 @@ class BiLSTM(Backbone):
     ) -> None:
         super().__init__()
         sizes = [input_size] + [2 * hidden_size] * (num_layers - 1)
-        self.forwards = nn.ModuleList(lstm_layer(size, hidden_size) for size in sizes)
-        self.backwards = nn.ModuleList(lstm_layer(size, hidden_size) for size in sizes)
+        self.forwards: Any = nn.ModuleList(LSTMLayer(size, hidden_size) for size in sizes)
+        self.backwards: Any = nn.ModuleList(LSTMLayer(size, hidden_size) for size in sizes)
         self.dropout = Dropout(dropout)
         self.output_size = 2 * hidden_size
 
@@ -39,8 +39,8 @@ class BiLSTM(Backbone):
         mirror = torch.where(time < end, end - 1 - time, time)
         mirror = (mirror + width * torch.arange(rows, device=x.device)[:, None]).flatten()
         for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
-            behind = _Reverse.apply(run_layer(backwards, _Reverse.apply(x, mirror))[0], mirror)
-            x = self.dropout(torch.cat([run_layer(forwards, x)[0], behind], dim=-1))
+            behind = _Reverse.apply(backwards.run(_Reverse.apply(x, mirror))[0], mirror)
+            x = self.dropout(torch.cat([forwards.run(x)[0], behind], dim=-1))
         return x, lengths, None
 
 

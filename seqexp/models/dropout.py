@@ -10,7 +10,7 @@ object, because `torch.compile` cannot trace a context variable.
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -107,18 +107,33 @@ def replaying() -> Iterator[None]:
         yield
 
 
+def key_places(
+    start: np.ndarray, width: int, layouts: Sequence[Layout]
+) -> dict[tuple[Fraction, int], np.ndarray]:
+    """For each rate, the places that need a key in rows that hold `width` tokens from `start`."""
+    rates = dict.fromkeys((layout.rate, layout.spare) for layout in (Layout(), *layouts))
+    return {
+        (rate, spare): (start * rate.numerator // rate.denominator)[:, None]
+        + np.arange(width * math.ceil(rate) + spare)
+        for rate, spare in rates
+    }
+
+
 def keyed_at(
-    draw: Callable[[np.ndarray], Tensor], start: np.ndarray, width: int, layouts: Sequence[Layout]
+    keys: Mapping[tuple[Fraction, int], Tensor], layouts: Sequence[Layout]
 ) -> AbstractContextManager[None]:
-    """`keyed` for rows that hold `width` tokens from `start`. `draw` gives the keys of places."""
+    """`keyed`, with the keys of `key_places`."""
+    expected = [(layout, keys[layout.rate, layout.spare]) for layout in layouts]
+    return keyed(keys[Fraction(1), 0], expected)
 
-    @cache
-    def keys(rate: Fraction, spare: int) -> Tensor:
-        first = start * rate.numerator // rate.denominator
-        return draw(first[:, None] + np.arange(width * math.ceil(rate) + spare))
 
-    expected = [(layout, keys(layout.rate, layout.spare)) for layout in layouts]
-    return keyed(keys(Fraction(1), 0), expected)
+def with_keys(change: Callable[[Tensor], Tensor]) -> AbstractContextManager[None]:
+    """Change the open block's keys for one call of a model that is compiled as a whole."""
+    if _noise.keys is None:
+        return nullcontext()
+    once = cache(change)
+    expected = [(layout, once(keys)) for layout, keys in _noise.expected]
+    return _setting(keys=once(_noise.keys), expected=expected, compiled=_noise.compiled)
 
 
 def find_layouts(

@@ -1,27 +1,13 @@
 """A one-way LSTM."""
 
-import torch
+from typing import Any
+
 from torch import Tensor, nn
 
-from seqexp.models.backbone import Backbone, State, full_precision
+from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
+from seqexp.models.recurrent import LSTMLayer
 from seqexp.settings import Count, Share
-
-
-def lstm_layer(input_size: int, hidden_size: int) -> nn.LSTM:
-    """One layer, whose forget gate starts open so that early gradients reach far back."""
-    layer = nn.LSTM(input_size, hidden_size, batch_first=True)
-    with torch.no_grad():
-        layer.get_parameter("bias_ih_l0")[hidden_size : 2 * hidden_size] += 1
-    return layer
-
-
-def run_layer(layer: nn.Module, x: Tensor, state: State = None) -> tuple[Tensor, State]:
-    """On a CPU it runs in full precision, since most have no LSTM kernel for half."""
-    if not x.is_cpu:
-        return layer(x, state)
-    with full_precision(x):
-        return layer(x.to(next(layer.parameters()).dtype), state)
 
 
 class LSTM(Backbone):
@@ -35,7 +21,7 @@ class LSTM(Backbone):
     ) -> None:
         super().__init__()
         sizes = [input_size] + [hidden_size] * (num_layers - 1)
-        self.layers = nn.ModuleList(lstm_layer(size, hidden_size) for size in sizes)
+        self.layers: Any = nn.ModuleList(LSTMLayer(size, hidden_size) for size in sizes)
         self.dropout = Dropout(dropout)
         self.output_size = hidden_size
 
@@ -44,8 +30,7 @@ class LSTM(Backbone):
     ) -> tuple[Tensor, Tensor, State]:
         after = []
         for index, layer in enumerate(self.layers):
-            before = None if state is None else tuple(part[None] for part in state[index])
-            x, (hidden, cell) = run_layer(layer, x, before)
+            x, ended = layer.run(x, None if state is None else state[index])
             x = self.dropout(x)
-            after.append((hidden[0], cell[0]))
+            after.append(tuple(ended))
         return x, lengths, after

@@ -20,6 +20,7 @@ INCIDENTAL = (
     "trainer.device",
     "trainer.threads",
     "trainer.accumulate",
+    "trainer.compile",
     "trainer.max_time",
     "trainer.checkpoint_every",
     "trainer.checkpoint_minutes",

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, HostWork
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Input
@@ -145,6 +145,12 @@ class Composed(Task):
             x = torch.cat([x, *feedback], dim=-1)
         y, lengths, state = self.backbone(x, lengths, state)
         return head.per_token(y), lengths, self.join_state(carried, state)
+
+    def forward_host_work(self) -> list[HostWork]:
+        return self.parts.encoder.forward_host_work()
+
+    def loss_host_work(self) -> list[HostWork]:
+        return self.parts.head.loss_host_work()
 
     def join_state(self, encoder: State, backbone: State) -> State:
         return backbone if encoder is None else {_ENCODER_STATE: encoder, "backbone": backbone}

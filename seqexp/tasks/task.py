@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, HostWork
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
@@ -76,6 +76,10 @@ class Objective(nn.Module, ABC):
 
     def initialise(self) -> None:
         """Load what only a new run needs, such as pretrained weights."""
+
+    def loss_host_work(self) -> list[HostWork]:
+        """What `loss` asks of `batch.derived` in training, to be uploaded with the batch."""
+        return []
 
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         """Refuse data that cannot be used, or count what the user should know about it."""
@@ -155,6 +159,10 @@ class Task(Objective):
     @abstractmethod
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         """The per-token part: `y` (B, T, ...), its lengths, and the state to carry on."""
+
+    def forward_host_work(self) -> list[HostWork]:
+        """What `forward` asks of `batch.derived` in training, to be uploaded with the batch."""
+        return []
 
     def named_parts(self) -> dict[str, nn.Module]:
         """The modules with parameters, by the names that `freeze` and `optim.groups` take."""

@@ -17,7 +17,7 @@ from seqexp.errors import SeqexpError, some
 from seqexp.metrics import summarise
 from seqexp.tasks.task import Scores, SequenceTask, Task, TokenTask
 from seqexp.training.device import Machine
-from seqexp.training.step import Pass
+from seqexp.training.forward import Pass
 
 Piece = tuple[np.ndarray, dict[str, Any]]
 """Some tokens' or sequences' places in the corpus, and their scores."""

@@ -25,4 +25,5 @@ class TrainerOptions:
     device: str = "auto"
     precision: Literal["float32", "bf16", "fp16"] = "float32"
     deterministic: bool = True
+    compile: bool = False
     threads: Count | None = None

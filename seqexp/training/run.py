@@ -35,9 +35,9 @@ from seqexp.training.distributed import join_world
 from seqexp.training.evaluation import Evaluation, evaluate, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.fine_tuning import Transfer, freeze
+from seqexp.training.forward import Pass
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
-from seqexp.training.step import Pass
 from seqexp.training.trainer import Trainer
 
 log = logging.getLogger(__name__)

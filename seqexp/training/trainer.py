@@ -3,6 +3,7 @@
 import logging
 import time
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from seqexp.errors import SeqexpError
 from seqexp.randomness import derive
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.tasks.task import Task
+from seqexp.training.compilation import Compiled, compile_for
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, view
 from seqexp.training.experiment import Experiment
@@ -23,6 +25,9 @@ from seqexp.training.progress import Meter, Progress
 from seqexp.training.step import TrainingPass, try_largest_step
 
 log = logging.getLogger(__name__)
+
+_SHAPE_EPOCHS = 3
+"""The shapes of a compiled run are chosen from so many epochs' plans."""
 
 
 class Trainer:
@@ -44,6 +49,7 @@ class Trainer:
         self.progress, self.rate = Progress(), 0.0
         self._lanes: list[dict[str, Any]] = []
         self._resident = resident_fields(self.corpus, machine.device)
+        self._compiled = self._compile() if self.options.compile else None
         self.provenance: dict[str, Any] = {}
         """The record of the data, for the checkpoints."""
         self._saved_at = time.monotonic()
@@ -52,7 +58,7 @@ class Trainer:
         """Train to the end and return True, or save when interrupted and return False."""
         progress = self.progress
         if self.machine.device.type == "cuda":
-            try_largest_step(self._begin_epoch())
+            self._try_largest_step()
         while not self._finished():
             with progress.timing("data"):
                 run = self._begin_epoch()
@@ -78,12 +84,21 @@ class Trainer:
         # A signal during the last validation still stops the run, and the sweep that it is in.
         return not self.world.any(interruption.signal is not None)[0]
 
+    def _try_largest_step(self) -> None:
+        try_largest_step(self._begin_epoch())
+
     def _begin_epoch(self) -> TrainingPass:
         seed, epoch = self.experiment.seed, self.progress.epoch
         plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch)
         run = TrainingPass(self.task.train(), self.corpus, plan, self.machine, seed, epoch)
-        run.resident = self._resident
+        run.resident, run.compiled = self._resident, self._compiled
+        run.layouts  # noqa: B018 Its trial passes are no part of a step.
         return run
+
+    def _compile(self) -> Compiled | None:
+        experiment, machine = self.experiment, self.machine
+        plan = partial(experiment.strategy.plan, self.corpus.lengths, experiment.seed)
+        return compile_for(self.task, [plan(epoch) for epoch in range(_SHAPE_EPOCHS)], machine)
 
     def _step(self, run: TrainingPass) -> None:
         progress, world = self.progress, self.world

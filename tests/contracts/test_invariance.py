@@ -15,8 +15,8 @@ from seqexp.models.lstm import LSTM
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate
+from seqexp.training.lanes import Lanes
 from seqexp.training.run import run
-from seqexp.training.step import Lanes
 from tests import harness
 
 CASES = harness.cases() | {

@@ -9,8 +9,9 @@ import torch
 
 from seqexp.batching.plan import Rows
 from seqexp.runs.checkpoints import Checkpoints
+from seqexp.training.forward import Pass
 from seqexp.training.run import run
-from seqexp.training.step import Pass, TrainingPass
+from seqexp.training.step import TrainingPass
 from tests import harness
 
 STRATEGIES = harness.options("batching")

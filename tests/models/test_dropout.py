@@ -14,7 +14,8 @@ from seqexp.data.cache import prepare
 from seqexp.models.dropout import Dropout, keyed, replaying
 from seqexp.tasks.lm import LanguageModel
 from seqexp.training.device import Machine
-from seqexp.training.step import Lanes, TrainingPass
+from seqexp.training.lanes import Lanes
+from seqexp.training.step import TrainingPass
 from tests import harness
 
 # The trial passes compute no gradient, and a reentrant checkpoint warns of that.

@@ -1,46 +1,60 @@
-"""The CUDA path. Without a GPU, PyTorch's meta device stands in: it has no values, so waiting for
-one raises, and so does mixing it with a tensor that was left on the host."""
+"""The parts of the CUDA path that a CPU can run."""
 
+import numpy as np
 import pytest
 import torch
 
 from seqexp import SeqexpError
+from seqexp.batching import placement
 from seqexp.batching.collate import collate
 from seqexp.batching.placement import resident_fields
 from seqexp.data.cache import prepare
-from seqexp.tasks.heads import ctc
+from seqexp.models.backbone import map_state
+from seqexp.models.lstm import LSTM
+from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
 from seqexp.training.run import run
 from seqexp.training.step import TrainingPass, largest_step, try_largest_step
 from tests import harness
 
-CASES = harness.cases() | {
-    f"ptb-{model}": ("ptb", f"model={model}") for model in ("gru", "qrnn", "transformer")
-}
-every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-both_kinds = pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
 
-
-def training_pass(device, *case):
-    experiment, device = harness.experiment(*case), torch.device(device)
+def training_pass(*case):
+    experiment = harness.experiment(*case)
     data = prepare(experiment.reader)
-    task, corpus = experiment.build_task(data.codec).to(device), data.splits["train"]
+    task, corpus = experiment.build_task(data.codec), data.splits["train"]
     plan = experiment.strategy.plan(corpus.lengths)
-    epoch = TrainingPass(task, corpus, plan, Machine(device), seed=0, epoch=0)
-    epoch.resident = resident_fields(corpus, device, room=1e9)
+    epoch = TrainingPass(task, corpus, plan, Machine(), seed=0, epoch=0)
+    epoch.resident = resident_fields(corpus, torch.device("cpu"), room=1e9)
     return epoch
 
 
-@every_case
-def test_a_step_stays_on_its_device_and_never_waits_for_it(case, monkeypatch):
-    monkeypatch.setattr(ctc, "_ctc", lambda y, lengths, labels, counts: y.sum((1, 2)) * counts)
-    epoch = training_pass("meta", *case, "batching=stateful", "model.num_layers=1")
-    for step in range(2):
-        assert epoch.backward(epoch.plan[step]).values.is_meta
+def test_arrays_of_any_kind_come_whole_through_one_buffer():
+    grid = np.arange(24).reshape(2, 3, 4)
+    arrays = [grid % 3 == 0, grid.T, grid[:, :0] / 2, grid[:, 1].astype(np.float16), np.array(7.5)]
+    tensors = placement._through_one_buffer(arrays, torch.device("cpu"))
+    for tensor, array in zip(tensors, arrays, strict=True):
+        np.testing.assert_array_equal(tensor.numpy(), array, strict=True)
+    product = torch.ones((), requires_grad=True) * tensors[-1]
+    tensors[1].zero_()
+    product.backward()
+
+
+@pytest.mark.parametrize("case", harness.cases().values(), ids=harness.cases())
+def test_a_step_through_one_buffer_has_the_same_gradient(case, monkeypatch):
+    def gradients(epoch):
+        for step in range(2):
+            epoch.backward(epoch.plan[step])
+        return [parameter.grad for parameter in epoch.task.parameters()]
+
+    plain, packed = (training_pass(*case, "batching=stateful") for _ in range(2))
+    plain.resident = {}
+    expected = gradients(plain)
+    monkeypatch.setattr("seqexp.batching.batch.upload_together", placement._through_one_buffer)
+    torch.testing.assert_close(gradients(packed), expected)
 
 
 def test_a_resident_corpus_gives_the_same_batches_and_a_large_one_stays_on_the_host():
-    epoch = training_pass("cpu", "tidigits", "batching=chunked")
+    epoch = training_pass("tidigits", "batching=chunked")
     assert list(epoch.resident) == ["frames"]
     for rows in epoch.plan:
         torch.testing.assert_close(epoch.collate(rows).fields, collate(epoch.corpus, rows).fields)
@@ -49,7 +63,7 @@ def test_a_resident_corpus_gives_the_same_batches_and_a_large_one_stays_on_the_h
 
 @pytest.mark.parametrize("strategy", harness.options("batching"))
 def test_the_trial_is_as_large_as_any_step(strategy):
-    epoch = training_pass("cpu", "tidigits", f"batching={strategy}")
+    epoch = training_pass("tidigits", f"batching={strategy}")
     rows = largest_step(epoch.plan)
     assert len(rows) * rows.lengths.max() == (epoch.plan.rows * epoch.plan.widths).max()
     try_largest_step(epoch)
@@ -65,42 +79,35 @@ def test_running_out_of_memory_comes_with_advice(tmp_path, monkeypatch):
         run(harness.experiment("ptb"), tmp_path)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("model", ["qrnn", "transformer", "lstm"])
-def test_half_precision_follows_full_precision(tmp_path, device, precision, model):
+def test_half_precision_follows_full_precision(tmp_path, precision, model):
     case = ["tidigits", f"model={model}", "batching=stateful", "trainer.epochs=1", "optim=sgd"]
-    case += [f"trainer.device={device}", "optim.lr=0.01"]
-    full = run(harness.experiment(*case), tmp_path / "full")
-    half = run(harness.experiment(*case, f"trainer.precision={precision}"), tmp_path / "half")
+    full = run(harness.experiment(*case, "optim.lr=0.01"), tmp_path / "full")
+    case += ["optim.lr=0.01", f"trainer.precision={precision}"]
+    half = run(harness.experiment(*case), tmp_path / "half")
     assert half["weights_sha256"] != full["weights_sha256"]
     assert half["test"]["loss"] == pytest.approx(full["test"]["loss"], rel=0.1)
 
 
-@pytest.mark.gpu
-@every_case
-@both_kinds
-def test_cuda_resumes_exactly_and_agrees_with_the_cpu(case, strategy, tmp_path):
-    def train(name, device, steps):
-        settings = [f"trainer.device={device}", f"trainer.max_steps={steps}", "optim=sgd"]
-        experiment = harness.experiment(*case, f"batching={strategy}", *settings, "optim.lr=0.01")
-        return run(experiment, tmp_path / name)
+class Mixing(LSTM):
+    """A user's layer, which takes its state only in the precision of its input."""
 
-    whole = train("whole", "cuda", 5)
-    train("resumed", "cuda", 2)
-    assert train("resumed", "cuda", 5)["weights_sha256"] == whole["weights_sha256"]
-    assert train("cpu", "cpu", 5)["test"]["loss"] == pytest.approx(whole["test"]["loss"], rel=1e-3)
+    def forward(self, x, lengths, state=None):
+        before = torch.zeros_like(x[:, 0]) if state is None else state
+        return super().forward(x.lerp(before[:, None], 0.5), lengths)[0], lengths, x[:, -1]
 
 
-@pytest.mark.gpu
-@both_kinds
-@pytest.mark.parametrize("model", ["lstm", "gru", "qrnn", "transformer"])
-def test_a_step_on_cuda_does_not_synchronise(strategy, model):
-    epoch = training_pass("cuda", "ptb", f"batching={strategy}", f"model={model}")
-    epoch.backward(epoch.plan[0])
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        losses = epoch.backward(epoch.plan[1])
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert losses.values.isfinite().all()
+@pytest.mark.parametrize(
+    "model", ["model=lstm", "model=gru", "model=qrnn", f"model._target_={__name__}.Mixing"]
+)
+def test_a_state_that_a_gpu_left_in_half_precision_resumes_on_a_cpu(tmp_path, model):
+    case = ["tidigits", model, "batching=stateful", "trainer.precision=bf16"]
+    whole = run(harness.experiment(*case, "trainer.max_steps=4"), tmp_path / "whole")
+    run(harness.experiment(*case, "trainer.max_steps=1"), tmp_path)
+    checkpoint = Checkpoints(tmp_path).load_last()
+    (share,) = checkpoint["lanes"]
+    share |= {"device": "cuda", "state": map_state(torch.Tensor.half, share["state"])}
+    Checkpoints(tmp_path).save_last(checkpoint)
+    resumed = run(harness.experiment(*case, "trainer.max_steps=4"), tmp_path)
+    assert resumed["test"]["loss"] == pytest.approx(whole["test"]["loss"], rel=0.01)

@@ -8,6 +8,7 @@ from seqexp.batching.stateful import Stateful
 from seqexp.data.cache import prepare
 from seqexp.models.lstm import LSTM
 from seqexp.tasks.ctc import CTC
+from seqexp.tasks.heads.classes import ClassHead
 from seqexp.tasks.lm import LanguageModel
 from seqexp.training.device import Machine
 from seqexp.training.run import run
@@ -24,7 +25,7 @@ def epoch_gradient(strategy, *case):
     epoch = TrainingPass(task, corpus, plan, Machine(), seed=0, epoch=0)
     targets = sum(epoch.backward(rows).targets for rows in plan)
     assert targets == task.targets(corpus).sum()
-    assert epoch.pending == {}
+    assert epoch.pending.by_lane() == {}
     return {name: parameter.grad / len(plan) for name, parameter in task.named_parameters()}
 
 
@@ -55,6 +56,35 @@ def test_a_loss_of_the_wrong_shape_is_refused(dataset, task, strategy, spoil, mo
     monkeypatch.setattr(task, "loss", lambda *arguments: spoil(loss(*arguments)))
     with pytest.raises(SeqexpError, match="one loss for each"):
         epoch_gradient(strategy, dataset)
+
+
+class Thinning(LSTM):
+    """Keeps every third token, so that the rows of one window have outputs of several lengths."""
+
+    def forward(self, x, lengths, state=None):
+        seen, state = state or (torch.zeros_like(lengths), None)
+        y, _, state = super().forward(x, lengths, state)
+        first = -seen % 3
+        places = (first[:, None] + 3 * torch.arange(x.shape[1])).clamp(max=x.shape[1] - 1)
+        kept = y.take_along_dim(places[..., None], 1)
+        return kept, (lengths - first + 2) // 3, (seen + lengths, state)
+
+
+@pytest.mark.parametrize("backbone", [LSTM, Thinning])
+@pytest.mark.parametrize("size", [{"batch_size": 3}, {"max_tokens": 12}], ids=["once", "pieces"])
+def test_each_window_gets_its_own_part_of_the_gradient(backbone, size):
+    """A weight after the recurrence has the whole sequence's gradient, whatever the windows."""
+    case = (
+        "tidigits",
+        "task=classification",
+        f"model._target_={backbone.__module__}.{backbone.__name__}",
+    )
+    case += (*harness.labels_for("tidigits", "classification"), "model.dropout=0")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ClassHead, "per_token", lambda self, y: y * self.head.weight[0, 0])
+        whole = epoch_gradient(Padded(batch_size=5), *case)
+        windows = epoch_gradient(Stateful(window=4, **size), *case)
+    torch.testing.assert_close(windows["head.weight"], whole["head.weight"], atol=1e-6, rtol=1e-4)
 
 
 def test_no_pass_of_a_whole_sequence_loss_exceeds_the_budget(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, HostWork
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Input
 from seqexp.models.backbone import State
@@ -33,6 +33,10 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         """(B, T, D) vectors, their lengths, and any state to carry on, as a backbone gives them."""
+
+    def forward_host_work(self) -> list[HostWork]:
+        """What `forward` asks of `batch.derived` in training, to be uploaded with the batch."""
+        return []
 
     def finish(self) -> None:
         """Draw any first weights that come after the backbone's and the head's."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, HostWork
 from seqexp.data.kinds import Frames
 from seqexp.models.backbone import BackboneFactory, State
 from seqexp.models.dropout import Dropout
@@ -33,14 +33,14 @@ class Masking:
     span_frames: Natural = 0
     span_every: Count = 50
 
-    def __call__(self, batch: Batch, source: Frames) -> Tensor:
-        """The batch's frames, (B, T, D), masked."""
-        frames = batch["frames"].unflatten(-1, (source.stacked, -1))
+    def kept(self, batch: Batch, source: Frames) -> dict[str, np.ndarray]:
+        """Masks of what stays, which broadcast to (B, T, stacked frames, features)."""
+        masks = {}
         if self.bands:
-            size = frames.shape[-1]
+            size = source.size // source.stacked
             random = batch.random("bands", np.arange(self.bands))[:, :, None]
             hidden = _within(np.arange(size), random, size, round(self.band_share * size))
-            frames = frames * batch.tensor(hidden.sum(axis=1) == 0)[:, None, None, :]
+            masks["bands"] = (hidden.sum(axis=1) == 0)[:, None, None, :]
         if self.span_frames:
             count = (batch.width - 1) * source.stride + source.stacked
             index = batch.rows.start[:, None] * source.stride + np.arange(count)
@@ -49,8 +49,8 @@ class Masking:
                 place, batch.random("spans", stretch), self.span_every, self.span_frames
             )
             kept = sliding_window_view(~hidden, source.stacked, axis=1)[:, :: source.stride]
-            frames = frames * batch.tensor(kept.copy())[..., None]
-        return frames.flatten(-2)
+            masks["spans"] = kept[..., None].copy()
+        return masks
 
 
 def _within(place: np.ndarray, random: np.ndarray, size: int, widest: int) -> np.ndarray:
@@ -78,5 +78,13 @@ class FrameEncoder(Encoder):
         self.output_size = source.size
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        frames = self.masking(batch, self.source) if self.training else batch["frames"]
+        frames = batch["frames"]
+        for mask in batch.derived(self._masks).values() if self.training else ():
+            frames = (frames.unflatten(-1, (self.source.stacked, -1)) * mask).flatten(-2)
         return self.dropout(frames), batch.lengths, None
+
+    def forward_host_work(self) -> list[HostWork]:
+        return [self._masks]
+
+    def _masks(self, batch: Batch) -> dict[str, np.ndarray]:
+        return self.masking.kept(batch, self.source)

@@ -1,12 +1,13 @@
 """The lower level of a hierarchical attention network (Yang et al., 2016): words to sentences."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, HostWork, real_places
 from seqexp.batching.edges import optimal_edges
 from seqexp.data.kinds import Sentences
 from seqexp.models.backbone import BackboneFactory, State
@@ -50,6 +51,9 @@ class SentenceEncoder(Encoder):
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         return batch.padded(self.sentences(batch)), batch.lengths, None
 
+    def forward_host_work(self) -> list[HostWork]:
+        return [self.sentences.noise, real_places]
+
 
 class WordLevel(nn.Module):
     """A vector for each real sentence, from its words.
@@ -74,22 +78,29 @@ class WordLevel(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """(N, H), row by row."""
+        groups = _by_length(batch)
+        if len(groups) == 1:
+            return self._encode(batch, slice(None), batch["words"].shape[1])
+        widths = (int(batch.host["words_lengths"][group].max()) for group in groups)
+        encoded = map(partial(self._encode, batch), map(batch.tensor, groups), widths)
+        return torch.cat([*encoded]).index_select(0, batch.tensor(np.concatenate(groups).argsort()))
+
+    def noise(self, batch: Batch) -> dict[str, np.ndarray]:
+        """(N, W) the words to drop, and the keys of their dropout."""
         real = batch.positions < batch.rows.stop[:, None]
         keys = batch.random("words", batch.positions)[real].astype(np.uint64)
-        groups = _by_length(batch)
-        vectors = torch.cat([self._encode(batch, group, keys[group]) for group in groups])
-        return vectors.index_select(0, batch.tensor(np.concatenate(groups).argsort()))
+        places = np.arange(batch.host["words"].shape[1])
+        high, low = np.divmod(draws(keys[:, None], places), np.uint64(1 << 33))
+        return {"dropped": low < self.word_dropout * (1 << 33), "keys": high.astype(np.int64)}
 
-    def _encode(self, batch: Batch, group: np.ndarray, keys: np.ndarray) -> Tensor:
-        index, width = batch.tensor(group), int(batch.host["words_lengths"][group].max())
-        words, lengths = batch["words"][index, :width], batch["words_lengths"][index]
-        noise: AbstractContextManager[None] = nullcontext()
+    def _encode(self, batch: Batch, group: Tensor | slice, width: int) -> Tensor:
+        words, lengths = batch["words"][group, :width], batch["words_lengths"][group]
+        dropout: AbstractContextManager[None] = nullcontext()
         if self.training:
-            high, low = np.divmod(draws(keys[:, None], np.arange(width)), np.uint64(1 << 33))
-            dropped = batch.tensor(low < self.word_dropout * (1 << 33))
-            words = words.masked_fill(dropped, self.unknown)
-            noise = keyed(batch.tensor(high.astype(np.int64)))
-        with noise:
+            noise = batch.derived(self.noise)
+            words = words.masked_fill(noise["dropped"][group, :width], self.unknown)
+            dropout = keyed(noise["keys"][group, :width])
+        with dropout:
             y, lengths, _ = self.backbone(self.dropout(self.embedding(words)), lengths, None)
         return self.attention.pool(y, lengths)
 

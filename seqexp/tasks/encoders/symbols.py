@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch, mask_of
+from seqexp.batching.batch import Batch, HostWork, mask_of, real_places
 from seqexp.data.formats.vectors import read_vectors
 from seqexp.data.kinds import Sentences, Symbols, Words
 from seqexp.errors import SeqexpError
@@ -56,9 +56,14 @@ class SymbolEncoder(Encoder):
     def embed(self, batch: Batch) -> Tensor:
         ids = batch["inputs"]
         if self.training and self.word_dropout:
-            dropped = batch.random("words", batch.positions) < self.word_dropout * (1 << 31)
-            ids = ids.masked_fill(batch.tensor(dropped), self.source.unknown)
+            ids = ids.masked_fill(batch.derived(self._dropped)["words"], self.source.unknown)
         return self.embedding(ids)
+
+    def forward_host_work(self) -> list[HostWork]:
+        return [self._dropped] if self.word_dropout else []
+
+    def _dropped(self, batch: Batch) -> dict[str, np.ndarray]:
+        return {"words": batch.random("words", batch.positions) < self.word_dropout * (1 << 31)}
 
 
 class CharacterEncoder(Encoder):
@@ -80,6 +85,9 @@ class CharacterEncoder(Encoder):
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         return self.dropout(self.spelling(batch)), batch.lengths, None
+
+    def forward_host_work(self) -> list[HostWork]:
+        return [real_places]
 
 
 class WordAndCharacterEncoder(SymbolEncoder):
@@ -105,6 +113,9 @@ class WordAndCharacterEncoder(SymbolEncoder):
 
     def embed(self, batch: Batch) -> Tensor:
         return torch.cat([super().embed(batch), self.spelling(batch)], dim=-1)
+
+    def forward_host_work(self) -> list[HostWork]:
+        return [*super().forward_host_work(), real_places]
 
 
 class _Spelling(nn.Module):

@@ -39,13 +39,11 @@ class DecoderHead(TranscriptHead):
         counts = batch["labels_lengths"]
         real = mask_of(counts, batch["labels"].shape[1])
         labels = nn.functional.pad(batch["labels"].where(real, BOUNDARY), (1, 1), value=BOUNDARY)
-        memory, state = self.decoder.start(y, lengths)
-        steps = []
-        for previous in labels[:, :-1].unbind(dim=1):
-            log_p, state = self.decoder(previous, memory, state)
-            steps.append(log_p)
-        chosen = torch.stack(steps, dim=1).gather(-1, labels[:, 1:, None]).squeeze(-1)
-        return -(chosen * mask_of(counts + 1, chosen.shape[1])).sum(dim=1)
+        log_p = self.decoder.follow(labels[:, :-1], *self.decoder.start(y, lengths))
+        losses = nn.functional.nll_loss(
+            log_p.flatten(0, 1), labels[:, 1:].flatten(), reduction="none"
+        ).view(log_p.shape[:2])
+        return (losses * mask_of(counts + 1, losses.shape[1])).sum(dim=1)
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
         limits = (batch.lengths * self.labels_per_token).ceil().clamp(min=self.target.longest)
@@ -66,6 +64,7 @@ class Memory(NamedTuple):
     values: Tensor
     keys: Tensor
     padding: Tensor
+    """Minus infinity at the padding, and 0 at real tokens."""
 
 
 class DecoderState(NamedTuple):
@@ -90,7 +89,7 @@ class Decoder(nn.Module):
 
     def start(self, y: Tensor, lengths: Tensor) -> tuple[Memory, DecoderState]:
         """From the encoder's (B, T, H). Attention starts on the first token."""
-        memory = Memory(y, self.key(y), ~mask_of(lengths, y.shape[1]))
+        memory = Memory(y, self.key(y), mask_of(lengths, y.shape[1]).to(y.dtype).log())
         weights = y.new_zeros(y.shape[:2])
         weights[:, 0] = 1
         hidden = y.new_zeros(len(y), self.cell.hidden_size)
@@ -100,14 +99,28 @@ class Decoder(nn.Module):
         self, previous: Tensor, memory: Memory, state: DecoderState
     ) -> tuple[Tensor, DecoderState]:
         """(B, V) log-probabilities of the label after the (B,) `previous` ones."""
-        hidden = self.cell(torch.cat([self.embedding(previous), state.context], -1), state.hidden)
+        state = self._advance(self.embedding(previous), memory, state)
+        return self._log_p(state.hidden, state.context), state
+
+    def follow(self, previous: Tensor, memory: Memory, state: DecoderState) -> Tensor:
+        """(B, L, V) `forward` along (B, L) known labels. Only the recurrence goes step by step."""
+        states = []
+        for embedded in self.embedding(previous).unbind(dim=1):
+            states.append(state := self._advance(embedded, memory, state))
+        hidden, context, _ = zip(*states, strict=True)
+        return self._log_p(torch.stack(hidden, dim=1), torch.stack(context, dim=1))
+
+    def _advance(self, embedded: Tensor, memory: Memory, state: DecoderState) -> DecoderState:
+        hidden = self.cell(torch.cat([embedded, state.context], -1), state.hidden)
         around = nn.functional.pad(state.weights, (_LOCATION_REACH, _LOCATION_REACH))
         location = self.location(self.filters(around.unfold(1, 2 * _LOCATION_REACH + 1, 1)))
         energy = self.energy(torch.tanh(memory.keys + location + self.query(hidden)[:, None]))
-        weights = energy.squeeze(-1).masked_fill(memory.padding, -torch.inf).softmax(dim=-1)
+        weights = (energy.squeeze(-1) + memory.padding).softmax(dim=-1)
         context = torch.bmm(weights[:, None], memory.values).squeeze(1)
-        logits = self.head(torch.cat([hidden, context], dim=-1))
-        return logits.log_softmax(dim=-1), DecoderState(hidden, context, weights)
+        return DecoderState(hidden, context, weights)
+
+    def _log_p(self, hidden: Tensor, context: Tensor) -> Tensor:
+        return self.head(torch.cat([hidden, context], dim=-1)).log_softmax(dim=-1)
 
 
 def beam_search(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, pad
 
-from seqexp.batching.batch import Batch, mask_of
+from seqexp.batching.batch import Batch, HostWork, mask_of
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Sentences
 from seqexp.data.targets import Class
@@ -39,6 +39,9 @@ class DocumentHead(ClassHead):
         size += self._source.sizes if self._sizes else 0
         self.head = (Softmax if self.target.ranks is None else Ordinal)(size, self.target.counts)
 
+    def loss_host_work(self) -> list[HostWork]:
+        return [] if self.paragraphs is None else [_paragraphs]
+
     def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         if self.paragraphs is not None:
             y, lengths = self.paragraphs(y, lengths, batch)
@@ -68,18 +71,25 @@ class Paragraphs(nn.Module):
 
     def forward(self, y: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """Whole documents' (B, T, H) to (B, P, H), with each one's number of paragraphs."""
-        counts = batch.host["paragraph"][np.arange(len(batch)), batch.rows.lengths - 1] + 1
-        numbers = np.arange(counts.max())
+        found = batch.derived(_paragraphs)
         # Where a backbone subsamples, an output belongs to the paragraph in which it starts.
         source = torch.arange(y.shape[1], device=y.device) * batch.lengths[:, None]
         source = (source // lengths[:, None]).clamp(max=batch.width - 1)
         paragraph = (
             batch["paragraph"].gather(1, source).masked_fill(~mask_of(lengths, y.shape[1]), -1)
         )
-        x = self.attention(y, paragraph[:, None] == batch.tensor(numbers)[:, None])
-        with keyed(batch.tensor(batch.random("paragraphs", numbers))):
-            y, lengths, _ = self.backbone(x, batch.tensor(counts.astype(np.int64)), None)
+        x = self.attention(y, paragraph[:, None] == found["numbers"][:, None])
+        with keyed(found["keys"]):
+            y, lengths, _ = self.backbone(x, found["counts"], None)
         return y, lengths
+
+
+def _paragraphs(batch: Batch) -> dict[str, np.ndarray]:
+    """Each document's number of paragraphs, the numbers in use, and the keys of their dropout."""
+    counts = batch.host["paragraph"][np.arange(len(batch)), batch.rows.lengths - 1] + 1
+    numbers = np.arange(counts.max())
+    keys = batch.random("paragraphs", numbers)
+    return {"counts": counts.astype(np.int64), "numbers": numbers, "keys": keys}
 
 
 class Ordinal(nn.Module):

@@ -59,9 +59,8 @@ class EventHead(TokenHead):
         terms["loss"] = terms["time_loss"] = -torch.where(event, mass - width.log(), survival)
         if self.mark_head is not None:
             terms["marks"] = self.mark_head(y).float().log_softmax(dim=-1)
-            terms["mark_loss"] = (
-                -terms["marks"].gather(1, batch.real("mark")[:, None])[:, 0] * event
-            )
+            picked = nn.functional.nll_loss(terms["marks"], batch.real("mark"), reduction="none")
+            terms["mark_loss"] = picked * event
             terms["loss"] = terms["time_loss"] + terms["mark_loss"]
         return terms
 

@@ -102,9 +102,10 @@ class NextSymbolHead(TokenHead):
 def softmax_loss(head: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
     """(N,) negative log-probabilities of the `targets` under `softmax(head(y))`.
 
-    It takes one (N, V) buffer, where autograd would take four.
+    On a CPU it takes one (N, V) buffer, where autograd would take four. A GPU has a fused softmax,
+    and in deterministic mode would do this version's scatter by sorting.
     """
-    if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
+    if not y.is_cpu or torch.is_autocast_enabled("cpu"):
         return nn.functional.cross_entropy(head(y), targets, reduction="none")
     return _SoftmaxLoss.apply(y, head.weight, head.bias, targets[:, None])
 

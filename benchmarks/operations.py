@@ -1,0 +1,101 @@
+"""What a training step asks of a GPU, counted without one.
+
+The step runs on PyTorch's meta device, and so takes the path that it takes on CUDA. That device
+holds no values, so a step that waits for one raises an error. A recurrent layer counts as one
+operation each way, as it is one call of cuDNN. Views and allocations launch nothing, so they are
+left out.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.timing import Row, Setup
+from seqexp.batching.placement import resident_fields
+from seqexp.config.assembly import assemble
+from seqexp.config.compose import compose
+from seqexp.data.cache import prepare
+from seqexp.models import recurrent
+from seqexp.runs.checkpoints import Checkpoints
+from seqexp.training.device import Machine
+from seqexp.training.experiment import Experiment
+from seqexp.training.journal import Journal
+from seqexp.training.trainer import Trainer
+
+META = torch.device("meta")
+CASES = (
+    "dataset=tidigits batching=bucketed",
+    "dataset=tidigits batching=stateful",
+    "dataset=tidigits batching=stateful batching.batch_size=256",
+    "dataset=tidigits batching=bucketed task=seq2seq",
+    "dataset=ptb batching=bucketed",
+    "dataset=ptb batching=stateful",
+)
+
+
+@dataclass
+class Step:
+    operations: Counter[str] = field(default_factory=Counter)
+    uploads: int = 0
+
+
+class Counting(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.step = Step()
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result, name = function(*args, **kwargs or {}), function.__name__.partition(".")[0]
+        given, made = (
+            [t for t in tree_leaves(part) if isinstance(t, torch.Tensor)]
+            for part in ((args, kwargs), result)
+        )
+        if not any(tensor.is_meta for tensor in given + made):
+            return result
+        # A number on the host is passed as an argument, unless it is to be copied.
+        if any(t.is_cpu and (t.ndim or name in ("_to_copy", "copy_")) for t in given):
+            self.step.uploads += 1
+        elif not (function.is_view or name == "_unsafe_view" or "empty" in name):
+            self.step.operations[name] += 1
+        return result
+
+
+def count(experiment: Experiment, steps: int, room: float = 1e12) -> list[Step]:
+    """The first steps, each with its update. `room` is the bytes for a resident corpus."""
+    data = prepare(experiment.reader)
+    task, found = experiment.build_task(data.codec).to(META), []
+    with (
+        patch.object(recurrent, "_eagerly", recurrent._as_operator),
+        patch("torch.optim.adam._device_dtype_check_for_fused"),
+        patch("torch._fused_adamw_", lambda weights, *_, **__: torch._foreach_neg_(weights)),
+    ):
+        nowhere = Checkpoints(Path()), Journal(None, 1, None)
+        trainer = Trainer(experiment, data, task, Machine(META), *nowhere)
+        trainer._resident = resident_fields(trainer.corpus, META, room)
+        # As on a GPU, a trial comes first, which also uploads the constants.
+        trainer._try_largest_step()
+        epoch = trainer._begin_epoch()
+        for _ in range(min(steps, len(epoch.plan))):
+            with Counting() as counting:
+                trainer._step(epoch)
+            found.append(counting.step)
+    return found
+
+
+def measure(_: Setup) -> Iterator[Row]:
+    for case in CASES:
+        # The first step also makes the optimiser's state.
+        steps = count(assemble(compose(case.split())), 41)[1:]
+        totals = [step.operations.total() for step in steps]
+        figure = f"{median(totals):.0f} operations, at most {max(totals)}"
+        yield case, f"{figure}; at most {max(step.uploads for step in steps)} upload(s)", ""

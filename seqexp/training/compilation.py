@@ -1,0 +1,161 @@
+"""`trainer.compile`: the backbone as a few compiled graphs, which CUDA replays with one launch.
+
+A graph has one shape. So each step is padded to one of a few shapes, which follow from the config
+alone, and a resumed run therefore rounds as the uninterrupted one does.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqexp.batching.plan import Plan, Rows
+from seqexp.errors import SeqexpError
+from seqexp.models.backbone import Backbone, State, add_own_losses, map_state, own_losses
+from seqexp.models.dropout import with_keys
+from seqexp.models.kernels.choice import triton_works
+from seqexp.models.recurrent import Layer
+from seqexp.training.device import Machine
+
+log = logging.getLogger(__name__)
+
+MOST_GRAPHS = 8
+_WORTH_A_GRAPH = 0.1
+"""Fewer shapes are taken where they pad to no more than this share beyond the most shapes."""
+
+
+class Shape(NamedTuple):
+    rows: int
+    width: int
+
+
+def choose_shapes(plans: Sequence[Plan], parts: int = 1) -> list[Shape]:
+    """Shapes that hold every step of the plans, cut into `parts`, in the fewest positions.
+
+    Each serves the steps in one range of widths, and has the most rows that any of those has.
+    """
+    rows = -(-np.concatenate([plan.rows for plan in plans]) // parts)
+    widths = np.concatenate([plan.widths for plan in plans])
+    # Multiples of 8 suit a GPU. Coarser steps among long ones keep the search short.
+    step = np.maximum(8, 2 ** np.log2(np.maximum(1, widths / 16)).astype(np.int64))
+    widths, kind = np.unique(
+        np.minimum(-(-widths // step) * step, widths.max()), return_inverse=True
+    )
+    tallest, before = np.zeros_like(widths), np.append(0, np.bincount(kind).cumsum())
+    np.maximum.at(tallest, kind, rows)
+
+    def serving(first: int, stop: int, cost: int, shapes: list[Shape]) -> tuple[int, list[Shape]]:
+        shape = Shape(int(tallest[first:stop].max()), int(widths[stop - 1]))
+        steps = int(before[stop] - before[first])
+        return cost + steps * shape.rows * shape.width, [*shapes, shape]
+
+    # best[k][n] is the least cost of the n narrowest widths with at most k + 1 shapes.
+    stops = range(1, len(widths) + 1)
+    best = [{stop: serving(0, stop, 0, []) for stop in stops}]
+    # Under windows a shape has two graphs: one that starts afresh, and one that takes a state.
+    while len(best) < (MOST_GRAPHS // 2 if plans[0].windowed else MOST_GRAPHS):
+        fewer = best[-1]
+        best.append(
+            {n: min([fewer[n], *(serving(i, n, *fewer[i]) for i in range(1, n))]) for n in stops}
+        )
+    whole = [each[len(widths)] for each in best]
+    return next(shapes for cost, shapes in whole if cost <= (1 + _WORTH_A_GRAPH) * whole[-1][0])
+
+
+class Compiled:
+    """Runs a task's backbone compiled, on batches that are padded to one of the `shapes`."""
+
+    def __init__(self, task: nn.Module, shapes: list[Shape], device: torch.device) -> None:
+        self.shapes, self._backbone = shapes, _main_backbone(task)
+        inductor: Any = torch._inductor
+        options = inductor.list_mode_options(
+            "reduce-overhead" if device.type == "cuda" else "default"
+        )
+        if "deterministic" in inductor.list_options():
+            # Otherwise it picks among reductions by timing them.
+            options = options | {"deterministic": torch.are_deterministic_algorithms_enabled()}
+        # A sweep's earlier jobs would use up the number of graphs that PyTorch allows.
+        torch.compiler.reset()
+        self._eager = self._backbone.forward
+        self._compiled = torch.compile(self._eager, dynamic=False, options=options)
+        recurrent = (m for m in self._backbone.modules() if isinstance(m, nn.RNNBase))
+        self._settings = {
+            # Any other recurrent layer would be unrolled, so it is better left out of the graph.
+            "allow_rnn": all(isinstance(layer, Layer) for layer in recurrent),
+            # Such a break makes several graphs of one shape.
+            "cache_size_limit": MOST_GRAPHS**2,
+        }
+
+    def shape_for(self, rows: Rows) -> Shape | None:
+        """The smallest that holds them. Without one, the step runs as it is, and not compiled."""
+        width = rows.lengths.max(initial=rows.pad_to)
+        large = (s for s in self.shapes if s.rows >= len(rows) and s.width >= width)
+        return min(large, key=lambda shape: shape.rows * shape.width, default=None)
+
+    @contextmanager
+    def running(self, rows: Rows) -> Iterator[None]:
+        """In the block, the backbone runs compiled if the rows are padded to a shape's width."""
+        shape = self.shape_for(rows)
+
+        def forward(x: Tensor, lengths: Tensor, state: State = None) -> Any:
+            if shape is None or shape.width != rows.pad_to or len(x) != len(rows):
+                return self._eager(x, lengths, state)
+            return self._with_rows(shape.rows, x, lengths, state)
+
+        vars(self._backbone)["forward"] = forward
+        try:
+            yield
+        finally:
+            del vars(self._backbone)["forward"]
+
+    def _with_rows(self, count: int, x: Tensor, lengths: Tensor, state: State) -> Any:
+        real = len(x)
+
+        def filled(tensor: Tensor) -> Tensor:
+            """Copies of a real row are safe for any backbone. No gradient reaches them."""
+            return torch.cat([tensor, tensor[:1].detach().expand(count - real, *tensor.shape[1:])])
+
+        def kept(tensor: Tensor) -> Tensor:
+            """A CUDA graph writes over its outputs when it next runs."""
+            return tensor[: len(tensor) * real // count].clone()
+
+        given = filled(lengths)
+        torch.compiler.cudagraph_mark_step_begin()
+        with torch._dynamo.config.patch(self._settings), with_keys(filled), own_losses() as own:
+            y, after, state = self._compiled(filled(x), given, map_state(filled, state))
+        add_own_losses(map(kept, own))
+        return kept(y), lengths if after is given else kept(after), map_state(kept, state)
+
+
+def _main_backbone(task: nn.Module) -> Backbone:
+    for module in (getattr(task, "backbone", None), *task.modules()):
+        if isinstance(module, Backbone):
+            return module
+    raise SeqexpError("trainer.compile compiles a task's backbone, and this task has none.")
+
+
+def compile_for(task: nn.Module, plans: Sequence[Plan], machine: Machine) -> Compiled | None:
+    """None, with a warning, where the machine cannot compile."""
+    if obstacle := _obstacle(machine.device):
+        log.warning("trainer.compile is ignored, since %s", obstacle)
+        return None
+    shapes = choose_shapes(plans, machine.accumulate * machine.world.size)
+    sizes = ", ".join(f"{rows}x{width}" for rows, width in shapes)
+    log.info("Compiling the backbone for these rows and tokens, as each comes up: %s.", sizes)
+    return Compiled(task, shapes, machine.device)
+
+
+def _obstacle(device: torch.device) -> str | None:
+    if device.type == "cuda":
+        return None if triton_works() else "Triton cannot run here."
+    from torch._inductor import cpp_builder, exc
+
+    try:
+        cpp_builder.get_cpp_compiler()
+    except exc.InvalidCxxCompiler:
+        return "PyTorch finds no C++ compiler. Install g++, or name one in CXX."
+    return None

@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from seqexp.models import recurrent
+from seqexp.models.recurrent import GRULayer, LSTMLayer
+
+pytestmark = pytest.mark.parametrize("kind", [LSTMLayer, GRULayer])
+
+
+def compare_with_pytorch(kind, run):
+    layer, parts = kind(3, 5).double(), 2 if kind is LSTMLayer else 1
+    x = torch.randn(4, 9, 3, dtype=torch.float64, requires_grad=True)
+    state = [torch.randn(4, 5, dtype=torch.float64, requires_grad=True) for _ in range(parts)]
+
+    def with_gradients(y, after):
+        total = sum(part.sin().sum() for part in (y, *after))
+        return y, after, torch.autograd.grad(total, [x, *state, *layer.parameters()])
+
+    y, after = layer(x, [s[None] for s in state] if parts == 2 else state[0][None])
+    expected = with_gradients(y, [part.reshape(4, 5) for part in after])
+    torch.testing.assert_close(with_gradients(*run(layer, x, state)), expected)
+
+
+def test_a_sequence_over_the_limit_runs_in_pieces(kind, monkeypatch):
+    kernel, widths = recurrent._kernel, []
+
+    def watched(x, state, weights):
+        widths.append(x.shape[1])
+        return kernel(x, state, weights)
+
+    monkeypatch.setattr(recurrent, "_kernel", watched)
+    with torch.no_grad():
+        kind(1, 1).run(torch.zeros(1, 65_536, 1))
+    assert widths == [65_535, 1]
+    monkeypatch.setattr(recurrent, "_LONGEST", 4)
+    compare_with_pytorch(kind, kind.run)
+    assert widths[2:] == [4, 4, 1]
+
+
+def test_the_operator_equals_pytorchs_layer(kind, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    compare_with_pytorch(kind, kind.run)
+
+
+def test_the_operator_is_as_it_declares(kind):
+    x, parts = torch.randn(4, 9, 3, requires_grad=True), 2 if kind is LSTMLayer else 1
+    state = [torch.randn(4, 5, requires_grad=True) for _ in range(parts)]
+    weights = list(kind(3, 5).parameters())
+    torch.library.opcheck(torch.ops.seqexp.recurrence.default, (x, state, weights, None))
