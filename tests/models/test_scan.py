@@ -1,17 +1,16 @@
-import subprocess
-import sys
-from importlib.util import find_spec
-
 import pytest
 import torch
 
+from seqexp.models.kernels import scan as module
+from seqexp.models.kernels import scan_plain
 from seqexp.models.kernels.scan import scan
-from tests import harness
+from seqexp.models.qrnn import QRNN
+from tests.models.kernel_tools import CUDA, Operations, interpret, needs_triton
 
 SHAPES = [(3, 17, 130), (1, 1, 1)]
 
 
-def compare_with_a_float64_loop(function, shape, device="cpu"):
+def compare_with_a_float64_loop(shape, device="cpu"):
     random = torch.Generator().manual_seed(0)
     gate, value, weights = torch.rand(3, *shape, generator=random, dtype=torch.float64)
     exact = [t.clone().requires_grad_() for t in (gate, value - 0.5, weights[:, 0] - 0.5)]
@@ -22,7 +21,7 @@ def compare_with_a_float64_loop(function, shape, device="cpu"):
     expected = torch.stack(cells, dim=1)
 
     inputs = [t.detach().to(device, torch.float32).requires_grad_() for t in exact]
-    actual = function(*inputs).cpu().double()
+    actual = scan(*inputs).cpu().double()
     pairs = zip(
         [actual, *torch.autograd.grad(actual, inputs, weights)],
         [expected, *torch.autograd.grad(expected, exact, weights)],
@@ -32,23 +31,75 @@ def compare_with_a_float64_loop(function, shape, device="cpu"):
         torch.testing.assert_close(got.cpu().double(), wanted, atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def inputs_on(device):
+    """None is contiguous."""
+    shapes = [(2, 3, 5), (2, 3, 5), (3, 2)]
+    return [torch.rand(shape, device=device).mT.requires_grad_() for shape in shapes]
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_kernel(shape, device):
-    compare_with_a_float64_loop(scan, shape, device)
+    compare_with_a_float64_loop(shape, device)
 
 
-@pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_plain_version(shape, device, monkeypatch):
+    monkeypatch.setattr(module, "kernels_for", lambda *_, **__: scan_plain)
+    compare_with_a_float64_loop(shape, device)
+
+
+@needs_triton
 def test_the_triton_kernel_in_its_interpreter():
-    """The interpreter has to be chosen before Triton is imported, so this needs a process."""
     program = """
-from functools import partial
-from seqexp.models.kernels import scan
-from seqexp.models.kernels import scan_triton
 from tests.models.test_scan import SHAPES, compare_with_a_float64_loop
 for shape in SHAPES:
-    compare_with_a_float64_loop(partial(scan.FusedScan.apply, scan_triton), shape)
+    compare_with_a_float64_loop(shape)
 """
-    environment = harness.subprocess_environment() | {"TRITON_INTERPRET": "1"}
-    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
+    interpret("scan", program)
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_the_operators_are_registered_rightly(device):
+    inputs = inputs_on(device)
+    torch.library.opcheck(torch.ops.seqexp.scan.default, inputs)
+    tensors = [tensor.detach() for tensor in (*inputs, scan(*inputs), inputs[0])]
+    torch.library.opcheck(torch.ops.seqexp.scan_backward.default, tensors)
+
+
+@pytest.mark.parametrize("device", ["meta", CUDA])
+def test_it_is_one_operation_each_way(device):
+    inputs = inputs_on(device)
+    with Operations() as seen:
+        torch.autograd.grad(scan(*inputs), inputs, inputs[0])
+    assert seen.names == ["seqexp::scan", "seqexp::scan_backward"]
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_autocast_leaves_it_in_float32(device):
+    halves = [tensor.bfloat16() for tensor in inputs_on(device)]
+    with torch.autocast(device, torch.bfloat16):
+        cells = scan(*halves)
+    torch.testing.assert_close(cells, scan(*(half.float() for half in halves)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_a_qrnn_compiles_to_one_graph_that_does_not_grow_with_time(device):
+    sizes = []
+
+    def backend(graph, inputs):
+        sizes.append(len(graph.graph.nodes))
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    torch.compiler.reset()
+    model = QRNN(3, 4).to(device)
+    compiled = torch.compile(model, fullgraph=True, dynamic=False, backend=backend)
+    for width in (5, 9):
+        x, lengths = torch.rand(2, width, 3, device=device), torch.full([2], width, device=device)
+        outputs = [version(x, lengths)[0] for version in (compiled, model)]
+        torch.testing.assert_close(*outputs)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y.sum(), list(model.parameters())) for y in outputs)
+        )
+    assert sizes == 2 * sizes[:1] != []

@@ -1,4 +1,5 @@
 import pickle
+import re
 from itertools import groupby, product
 
 import numpy as np
@@ -10,11 +11,14 @@ from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Example
+from seqexp.data.targets import Transcript
 from seqexp.metrics import summarise
 from seqexp.tasks.encoders.frames import Masking
+from seqexp.tasks.heads.ctc import CTCHead
 from seqexp.tasks.heads.transcripts import errors
 from seqexp.training.run import run
 from tests import harness
+from tests.models.kernel_tools import CUDA, Operations
 from tests.samples.tidigits import write_pickles
 
 
@@ -37,6 +41,52 @@ def test_loss_and_decoding_against_all_paths():
     assert scores["prediction"] == [2 * codec.symbols[2]]
     assert scores["loss"].item() == pytest.approx(-chance.log().item(), rel=1e-5)
     assert scores["log_probability"].item() == pytest.approx(chance.log().item(), rel=1e-5)
+
+
+def head_and_batch(lengths, labels, device):
+    """The first three tokens are the delay."""
+    examples = [
+        Example({"frames": np.zeros((length, 1))}, ragged={"labels": np.array(ids, np.int64)})
+        for length, ids in zip(lengths, labels, strict=True)
+    ]
+    corpus = Corpus.from_examples(examples)
+    batch = collate(corpus, Rows.whole(np.arange(len(corpus)), corpus.lengths)).to(device)
+    y = torch.randn(len(batch), batch.width, 3, generator=torch.Generator().manual_seed(0))
+    head = CTCHead(Transcript(symbols=["<blank>", "<unk>", "a"], unit="char", delay=3), 3)
+    return head, y.log_softmax(-1).to(device).requires_grad_(), batch
+
+
+@pytest.mark.parametrize("device", ["meta", CUDA])
+def test_the_loss_takes_few_operations_and_none_that_sorts(device):
+    head, y, batch = head_and_batch([9, 6], [[1, 1, 2], [2]], device)
+    with Operations() as seen:
+        torch.autograd.grad(head.loss(y, batch.lengths, batch), y, y[:, 0, 0].detach())
+    assert len(seen.names) <= 20
+    assert {"seqexp::ctc", "seqexp::ctc_backward"} <= set(seen.names)
+    assert not [name for name in seen.names if re.search("index|scatter|gather|copy", name)]
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.parametrize("lengths", [[2, 3, 5, 9], [2, 3, 3, 1]])
+def test_rows_that_the_delay_leaves_too_short_have_no_loss_or_gradient(lengths, device):
+    head, y, batch = head_and_batch(lengths, [[1], [], [1, 1], [1, 2]], device)
+    losses = head.loss(y, batch.lengths, batch)
+    (gradient,) = torch.autograd.grad(losses.sum(), y)
+    expected = [False, False, False, lengths[3] == 9]
+    assert (losses != 0).tolist() == gradient.flatten(1).any(dim=1).tolist() == expected
+    with torch.no_grad():
+        scores = head.score(y, batch.lengths, batch)
+    assert scores["prediction"][:2] == ["", ""]
+    torch.testing.assert_close(scores["loss"], losses.double(), atol=1e-5, rtol=1e-5)
+
+
+def test_a_cpu_keeps_the_bits_of_pytorchs_own_gradient():
+    head, y, batch = head_and_batch([9, 6], [[1, 1, 2], [2]], "cpu")
+    own = torch.nn.functional.ctc_loss(
+        y[:, 3:].transpose(0, 1), batch["labels"], [6, 3], [3, 1], reduction="sum"
+    )
+    ours = head.loss(y, batch.lengths, batch).sum()
+    assert torch.equal(*(torch.autograd.grad(loss, y)[0] for loss in (own, ours)))
 
 
 def test_error_rates_are_totals_over_totals():

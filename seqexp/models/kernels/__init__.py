@@ -1,1 +1,1 @@
-"""Recurrences with backward passes of their own, where PyTorch has no fast kernel."""
+"""Recurrences with backward passes of their own, where PyTorch has no fast or deterministic one."""

@@ -13,6 +13,7 @@ from seqexp.batching.batch import Batch, mask_of
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.data.targets import Transcript
 from seqexp.errors import SeqexpError, some
+from seqexp.models.kernels.ctc import ctc
 from seqexp.tasks.heads.transcripts import TranscriptHead
 from seqexp.tasks.task import Scores
 
@@ -47,12 +48,13 @@ class CTCHead(TranscriptHead):
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
         heard, spans = self._after_delay(y, lengths, batch)
-        paths = zip(heard.argmax(dim=-1).tolist(), spans.tolist(), strict=True)
+        paths = zip(heard.argmax(dim=-1).tolist(), spans.clamp(min=0).tolist(), strict=True)
         best = [[i for i, _ in groupby(path[:span]) if i != BLANK] for path, span in paths]
         labels = pad_sequence([torch.tensor(ids, dtype=torch.long) for ids in best], True)
+        counts = torch.tensor(list(map(len, best)))
         return {
             "prediction": [self.target.decode(ids) for ids in best],
-            "log_probability": -_ctc(heard, spans, labels, torch.tensor(list(map(len, best)))),
+            "log_probability": -_ctc(heard, spans, labels.to(y.device), counts.to(y.device)),
             "loss": self.loss(y, lengths, batch),
         }
 
@@ -88,11 +90,12 @@ class CTCHead(TranscriptHead):
 
 
 def _ctc(y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
-    """(B,) negative log-likelihoods. CUDA's backward pass is not deterministic; the CPU's is."""
-    device = "cpu" if torch.are_deterministic_algorithms_enabled() else y.device
+    """(B,) negative log-likelihoods. On CUDA, PyTorch's own reads the lengths on the host, and its
+    backward pass is not deterministic."""
     # In float32 the sum over paths is too coarse for the small losses of a well-trained model.
-    dtype = torch.float32 if torch.is_grad_enabled() else torch.float64
-    losses = nn.functional.ctc_loss(
-        y.to(device, dtype).transpose(0, 1), labels.to(device), lengths, counts, BLANK, "none"
-    )
-    return losses.to(y.device)
+    y = y.to(torch.float32 if torch.is_grad_enabled() else torch.float64)
+    # PyTorch's also refuses a batch that has no frames.
+    if not y.is_cpu or not y.shape[1]:
+        return ctc(y, lengths, labels, counts)
+    frames = lengths.clamp(min=0)
+    return nn.functional.ctc_loss(y.transpose(0, 1), labels, frames, counts, BLANK, "none")

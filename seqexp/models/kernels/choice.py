@@ -1,0 +1,67 @@
+"""Which kernels run on a device, and whether Triton can.
+
+An operator `name` has the modules `name_triton` and `name_plain`, and may have `name_numba`. Each
+has `forward` and `backward`, which fill the last of their arguments.
+
+Operators are declared with `torch.library.define`, because the first call of a `custom_op` imports
+the compiler, which takes seconds.
+"""
+
+import logging
+import os
+import shutil
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from subprocess import CalledProcessError
+from types import ModuleType
+
+import torch
+
+log = logging.getLogger(__name__)
+
+
+def kernels_for(name: str, device: torch.device, on_cpu: str = "plain") -> ModuleType:
+    fast = device.type == "cuda" and triton_works()
+    kind = "triton" if fast else on_cpu if device.type == "cpu" else "plain"
+    return import_module(f"{__package__}.{name}_{kind}")
+
+
+@cache
+def triton_works() -> bool:
+    """Whether Triton can run a kernel on the current GPU. If not, the first call warns."""
+    obstacle = _obstacle()
+    if obstacle:
+        log.warning(
+            "Triton cannot run, because %s. CTC and the QRNN fall back to plain PyTorch, which is "
+            "much slower: it launches kernels at every time step. To fix it, %s.",
+            *obstacle,
+        )
+    return obstacle is None
+
+
+def _obstacle() -> tuple[str, str] | None:
+    """The cause and the fix."""
+    if not find_spec("triton"):
+        return "it is not installed", "install the triton package that your PyTorch requires"
+    # A trial alone could pass on a cached launcher, and a later kernel then need the compiler.
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        cause = f"it needs a C compiler and there is no {' or '.join(map(repr, compilers))}"
+        return cause, "install gcc, or set CC to the path of a C compiler"
+    try:
+        _trial()
+    except torch.OutOfMemoryError:
+        raise
+    except CalledProcessError as error:
+        cause = f"{error.cmd[0]} failed to build its launcher"
+        return cause, "install Python's headers (python3-dev) and the C library's (libc6-dev)"
+    except Exception as error:
+        cause = f"a trial kernel raised {type(error).__name__} ({str(error).strip()})"
+        return cause, "check that Triton's version suits your PyTorch, driver and GPU"
+    return None
+
+
+def _trial() -> None:
+    tensors = torch.zeros(4, 1, 1, 1, dtype=torch.float32, device="cuda")
+    import_module(f"{__package__}.scan_triton").forward(*tensors)

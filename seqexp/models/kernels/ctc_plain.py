@@ -1,0 +1,55 @@
+"""CTC's definition, for devices that have no kernel. It takes a few operations for each frame."""
+
+import torch
+from torch import Tensor, inf
+from torch.nn.functional import pad
+
+
+def forward(
+    y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor, losses: Tensor, paths: Tensor
+) -> None:
+    symbols, emitted = _states(y, labels, counts)
+    states = torch.arange(symbols.shape[1], device=y.device)
+    ends = 2 * counts[:, None]
+    real = torch.arange(y.shape[1], device=y.device) < lengths[:, None]
+    last = _walk(emitted, symbols, real, states == 0, states <= ends, paths[0])
+    losses.copy_(-last.where((states == ends) | (states == ends - 1), -inf).logsumexp(dim=1))
+    if len(paths) == 2:
+        start, used = (states == ends).flip(1), (states <= ends).flip(1)
+        _walk(emitted.flip(1, 2), symbols.flip(1), real.flip(1), start, used, paths[1])
+        paths[1] = paths[1].flip(1, 2)
+
+
+def backward(
+    y: Tensor, labels: Tensor, counts: Tensor, losses: Tensor, paths: Tensor,
+    d_losses: Tensor, d_y: Tensor,
+) -> None:  # fmt: skip
+    symbols, emitted = _states(y, labels, counts)
+    through = paths[0] + paths[1]
+    shares = (through - emitted + losses[:, None, None]).exp() * -d_losses[:, None, None]
+    # On CUDA this sum has a fixed order when deterministic algorithms are on.
+    d_y.scatter_add_(2, symbols[:, None].expand_as(shares), shares.where(through != -inf, 0))
+
+
+def _states(y: Tensor, labels: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Each state's symbol (B, S), and its log-probability at each frame (B, T, S)."""
+    rows, columns = labels.shape
+    symbols = labels.new_zeros(rows, 2 * columns + 1)
+    symbols[:, 1::2] = labels * (torch.arange(columns, device=y.device) < counts[:, None])
+    return symbols, y.gather(2, symbols[:, None].expand(-1, y.shape[1], -1))
+
+
+def _walk(
+    emitted: Tensor, symbols: Tensor, real: Tensor, start: Tensor, used: Tensor, paths: Tensor
+) -> Tensor:
+    """Fill `paths` at real frames and used states, and return each row's last real frame."""
+    # A path may skip the blank between two labels that differ.
+    skips = symbols != pad(symbols, (2, 0))[:, :-2]
+    now = emitted.new_zeros(symbols.shape).masked_fill(~start, -inf)
+    for t in range(real.shape[1]):
+        before = pad(now, (2, 0), value=-inf)
+        arriving = now.logaddexp(before[:, 1:-1]).logaddexp(before[:, :-2].where(skips, -inf))
+        now = torch.where(real[:, t, None], arriving + emitted[:, t], now)
+        paths[:, t] = now
+    paths.masked_fill_(~(real[:, :, None] & used[:, None]), -inf)
+    return now
