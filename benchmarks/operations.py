@@ -75,7 +75,7 @@ def count(experiment: Experiment, steps: int, room: float = 1e12) -> list[Step]:
     data = prepare(experiment.reader)
     task, found = experiment.build_task(data.codec).to(META), []
     with (
-        patch.object(recurrent, "_eagerly", recurrent._as_operator),
+        patch.object(recurrent, "_run", torch.ops.seqexp.recurrence),
         patch("torch.optim.adam._device_dtype_check_for_fused"),
         patch("torch._fused_adamw_", lambda weights, *_, **__: torch._foreach_neg_(weights)),
     ):

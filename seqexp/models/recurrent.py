@@ -30,8 +30,7 @@ class Layer(nn.RNNBase):
             x, half = x.to(weights[0].dtype), None
         if state is None:
             state = [x.new_zeros(len(x), self.hidden_size)] * (2 if self.mode == "LSTM" else 1)
-        run = _as_operator if torch.compiler.is_compiling() else _eagerly
-        y, *after = run(x, [part.to(x.dtype) for part in state], weights, half)
+        y, *after = _run(x, [part.to(x.dtype) for part in state], weights, half)
         return y, after
 
 
@@ -53,8 +52,10 @@ def _autocast_dtype(kind: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(kind) if active else None
 
 
-def _eagerly(x: Tensor, state: Tensors, weights: Tensors, half: torch.dtype | None) -> Tensors:
+def _run(x: Tensor, state: Tensors, weights: Tensors, half: torch.dtype | None) -> Tensors:
     """The outputs, and then the state."""
+    if torch.compiler.is_compiling():
+        return torch.ops.seqexp.recurrence(x, state, weights, half)
     with full_precision(x) if half is None else torch.autocast(x.device.type, half):
         pieces = []
         for piece in x.split(_LONGEST, dim=1) if x.shape[1] > _LONGEST else [x]:
@@ -86,14 +87,10 @@ torch.library.define("seqexp::recurrence", f"({_ARGUMENTS}) -> Tensor[]")
 torch.library.define("seqexp::recurrence_backward", f"({_ARGUMENTS}, Tensor[] after) -> Tensor[]")
 
 
-def _as_operator(x: Tensor, state: Tensors, weights: Tensors, half: torch.dtype | None) -> Tensors:
-    return torch.ops.seqexp.recurrence(x, state, weights, half)
-
-
 @torch.library.impl("seqexp::recurrence", "default")
 @torch.no_grad()
 def _forward(x: Tensor, state: Tensors, weights: Tensors, half: torch.dtype | None) -> Tensors:
-    return [_dense(part, half or x.dtype) for part in _eagerly(x, state, weights, half)]
+    return [_dense(part, half or x.dtype) for part in _run(x, state, weights, half)]
 
 
 @torch.library.impl("seqexp::recurrence_backward", "default")
@@ -103,7 +100,7 @@ def _backward(
     """`after` holds the gradients of the outputs and of the new state."""
     with _with_autograd():
         inputs = [tensor.detach().requires_grad_() for tensor in (x, *state, *weights)]
-        outputs = _eagerly(inputs[0], inputs[1:-4], inputs[-4:], half)
+        outputs = _run(inputs[0], inputs[1:-4], inputs[-4:], half)
         after = [gradient.to(y.dtype) for gradient, y in zip(after, outputs, strict=True)]
         return [_dense(part, part.dtype) for part in torch.autograd.grad(outputs, inputs, after)]
 

@@ -25,7 +25,10 @@ log = logging.getLogger(__name__)
 
 MOST_GRAPHS = 8
 _WORTH_A_GRAPH = 0.1
-"""Fewer shapes are taken where they pad to no more than this share beyond the most shapes."""
+"""Fewer shapes are preferred, as long as they cost at most this share more positions."""
+
+_Cover = tuple[int, list[tuple[int, int]]]
+"""The positions of all the steps, and the shapes that hold them."""
 
 
 class Shape(NamedTuple):
@@ -34,36 +37,48 @@ class Shape(NamedTuple):
 
 
 def choose_shapes(plans: Sequence[Plan], parts: int = 1) -> list[Shape]:
-    """Shapes that hold every step of the plans, cut into `parts`, in the fewest positions.
-
-    Each serves the steps in one range of widths, and has the most rows that any of those has.
-    """
+    """A few shapes that hold every step of the plans, cut into `parts`, in few positions."""
     rows = -(-np.concatenate([plan.rows for plan in plans]) // parts)
     widths = np.concatenate([plan.widths for plan in plans])
-    # Multiples of 8 suit a GPU. Coarser steps among long ones keep the search short.
-    step = np.maximum(8, 2 ** np.log2(np.maximum(1, widths / 16)).astype(np.int64))
-    widths, kind = np.unique(
-        np.minimum(-(-widths // step) * step, widths.max()), return_inverse=True
-    )
-    tallest, before = np.zeros_like(widths), np.append(0, np.bincount(kind).cumsum())
-    np.maximum.at(tallest, kind, rows)
-
-    def serving(first: int, stop: int, cost: int, shapes: list[Shape]) -> tuple[int, list[Shape]]:
-        shape = Shape(int(tallest[first:stop].max()), int(widths[stop - 1]))
-        steps = int(before[stop] - before[first])
-        return cost + steps * shape.rows * shape.width, [*shapes, shape]
-
-    # best[k][n] is the least cost of the n narrowest widths with at most k + 1 shapes.
-    stops = range(1, len(widths) + 1)
-    best = [{stop: serving(0, stop, 0, []) for stop in stops}]
     # Under windows a shape has two graphs: one that starts afresh, and one that takes a state.
-    while len(best) < (MOST_GRAPHS // 2 if plans[0].windowed else MOST_GRAPHS):
+    most = MOST_GRAPHS // 2 if plans[0].windowed else MOST_GRAPHS
+    covers = [
+        (cost, [Shape(*pair) for pair in pairs]) for cost, pairs in _covers(rows, widths, most)
+    ]
+    covers += [
+        (cost, [Shape(r, w) for w, r in pairs]) for cost, pairs in _covers(widths, rows, most)
+    ]
+    limit = (1 + _WORTH_A_GRAPH) * min(covers)[0]
+    return min((len(shapes), cost, shapes) for cost, shapes in covers if cost <= limit)[2]
+
+
+def _covers(sizes: np.ndarray, others: np.ndarray, most: int) -> list[_Cover]:
+    """The cheapest cover of the steps with one shape, with two, and so on.
+
+    A shape serves the steps in one range of `sizes`, and has the largest of their `others`.
+    """
+    # Multiples of 8 suit a GPU. Coarser steps among large sizes keep the search short.
+    step = np.maximum(8, 2 ** np.log2(np.maximum(1, sizes / 16)).astype(np.int64))
+    sizes, kind = np.unique(np.minimum(-(-sizes // step) * step, sizes.max()), return_inverse=True)
+    largest, before = np.zeros_like(sizes), np.append(0, np.bincount(kind).cumsum())
+    np.maximum.at(largest, kind, others)
+
+    def extended(cover: _Cover, first: int, stop: int) -> _Cover:
+        size, other = int(sizes[stop - 1]), int(largest[first:stop].max())
+        return cover[0] + int(before[stop] - before[first]) * size * other, [
+            *cover[1],
+            (size, other),
+        ]
+
+    # best[k][n] covers the n smallest sizes with k + 1 shapes at most.
+    stops = range(1, len(sizes) + 1)
+    best = [{n: extended((0, []), 0, n) for n in stops}]
+    while len(best) < most:
         fewer = best[-1]
         best.append(
-            {n: min([fewer[n], *(serving(i, n, *fewer[i]) for i in range(1, n))]) for n in stops}
+            {n: min([fewer[n], *(extended(fewer[i], i, n) for i in range(1, n))]) for n in stops}
         )
-    whole = [each[len(widths)] for each in best]
-    return next(shapes for cost, shapes in whole if cost <= (1 + _WORTH_A_GRAPH) * whole[-1][0])
+    return [each[len(sizes)] for each in best]
 
 
 class Compiled:

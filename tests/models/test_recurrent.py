@@ -37,9 +37,12 @@ def test_a_sequence_over_the_limit_runs_in_pieces(kind, monkeypatch):
     assert widths[2:] == [4, 4, 1]
 
 
-def test_the_operator_equals_pytorchs_layer(kind, monkeypatch):
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
-    compare_with_pytorch(kind, kind.run)
+def test_the_operator_equals_pytorchs_layer(kind):
+    def run(layer, x, state):
+        y, *after = torch.ops.seqexp.recurrence(x, state, list(layer.parameters()), None)
+        return y, after
+
+    compare_with_pytorch(kind, run)
 
 
 def test_the_operator_is_as_it_declares(kind):

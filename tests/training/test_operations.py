@@ -1,5 +1,5 @@
-"""What a step asks of a GPU, for every dataset, task and backbone. `benchmarks/operations.py` counts
-it on the meta device, where a wait for the device raises an error."""
+"""What a step asks of a GPU, for every dataset, task and backbone. It is counted on the meta
+device, where a wait for the device raises an error."""
 
 from dataclasses import replace
 from functools import partial

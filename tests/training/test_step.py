@@ -8,8 +8,8 @@ from seqexp.batching.stateful import Stateful
 from seqexp.data.cache import prepare
 from seqexp.models.lstm import LSTM
 from seqexp.tasks.ctc import CTC
-from seqexp.tasks.heads.classes import ClassHead
 from seqexp.tasks.lm import LanguageModel
+from seqexp.tasks.pooling import mean_and_last
 from seqexp.training.device import Machine
 from seqexp.training.run import run
 from seqexp.training.step import TrainingPass
@@ -72,18 +72,12 @@ class Thinning(LSTM):
 
 @pytest.mark.parametrize("backbone", [LSTM, Thinning])
 @pytest.mark.parametrize("size", [{"batch_size": 3}, {"max_tokens": 12}], ids=["once", "pieces"])
-def test_each_window_gets_its_own_part_of_the_gradient(backbone, size):
+def test_each_window_gets_its_own_part_of_the_gradient(backbone, size, monkeypatch):
     """A weight after the recurrence has the whole sequence's gradient, whatever the windows."""
-    case = (
-        "tidigits",
-        "task=classification",
-        f"model._target_={backbone.__module__}.{backbone.__name__}",
-    )
-    case += (*harness.labels_for("tidigits", "classification"), "model.dropout=0")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ClassHead, "per_token", lambda self, y: y * self.head.weight[0, 0])
-        whole = epoch_gradient(Padded(batch_size=5), *case)
-        windows = epoch_gradient(Stateful(window=4, **size), *case)
+    case = "tidigits", f"model._target_={backbone.__module__}.{backbone.__name__}"
+    monkeypatch.setattr(CTC, "loss", lambda _, y, n, batch: mean_and_last(y, n).sin().sum(dim=1))
+    whole = epoch_gradient(Padded(batch_size=5), *case, "model.dropout=0")
+    windows = epoch_gradient(Stateful(window=4, **size), *case, "model.dropout=0")
     torch.testing.assert_close(windows["head.weight"], whole["head.weight"], atol=1e-6, rtol=1e-4)
 
 
