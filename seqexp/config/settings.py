@@ -99,8 +99,9 @@ def job_name(config: Mapping[str, Any]) -> str:
     """A short readable name, and a hash of all the settings that can change the result."""
     choices, flat = config["choices"], flatten(config)
     # A sweep may vary these, although a run may change them when it is resumed.
-    varied = ("dataset.root", "trainer.accumulate", *STOPPING)
-    varied += ("trainer.compile",) if flat.get("trainer.compile") else ()
+    varied = ["dataset.root", "trainer.accumulate", *STOPPING]
+    if flat.get("trainer.compile"):
+        varied.append("trainer.compile")
     settings = {k: v for k, v in flat.items() if k in varied or not is_under(k, INCIDENTAL)}
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
     words = [choices["dataset"], choices["batching"], choices["model"], f"seed{config['seed']}"]

@@ -33,7 +33,7 @@ from seqexp.training.lanes import Lanes
 
 _TRIAL_WIDTH = 48
 
-Job = tuple[Rows, list[HostWork]]
+Job = tuple[Rows, Sequence[HostWork]]
 """Rows to make a batch of, and the work whose arrays go to the device with it."""
 
 
@@ -72,8 +72,8 @@ class Pass:
         self.collating += time.perf_counter() - began
         return batches
 
-    def collate(self, rows: Rows) -> Batch:
-        return self.send([(rows, self.forward_work(self.plan.carries))])[0]
+    def collate(self, rows: Rows, works: Sequence[HostWork] = ()) -> Batch:
+        return self.send([(rows, works)])[0]
 
     def forward_work(self, carries: bool) -> list[HostWork]:
         works: list[HostWork] = [real_places] if isinstance(self.task, TokenTask) else []
@@ -85,7 +85,10 @@ class Pass:
 
     def batches(self) -> Iterator[Batch]:
         """This process's parts of each step."""
-        return (self.collate(part) for rows in self.plan for part in self.machine.parts(rows))
+        works = self.forward_work(self.plan.carries)
+        return (
+            self.collate(part, works) for rows in self.plan for part in self.machine.parts(rows)
+        )
 
     def whole(self, sequences: np.ndarray) -> Batch:
         return self.collate(Rows.whole(sequences, self.corpus.lengths))

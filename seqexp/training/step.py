@@ -80,7 +80,7 @@ class TrainingPass(Pass):
     def _batch(self, rows: Rows, works: list[HostWork]) -> Batch:
         if self.compiled and (shape := self.compiled.shape_for(rows)):
             rows = replace(rows, pad_to=shape.width)
-        return self.send([(rows, self.forward_work(self.plan.carries) + works)])[0]
+        return self.collate(rows, self.forward_work(self.plan.carries) + works)
 
     def forward(self, batch: Batch, lanes: Lanes | None = None) -> tuple[Tensor, Tensor]:
         with self.compiled.running(batch.rows) if self.compiled else nullcontext():
