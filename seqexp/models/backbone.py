@@ -28,6 +28,9 @@ class Backbone(nn.Module, ABC):
     """Whether an output depends on no later token."""
     carries_state: ClassVar[bool] = True
     """Whether running a sequence in pieces, handing the state on, equals running it whole."""
+    merges_windows: ClassVar[bool] = False
+    """Whether a pass without gradients may take many windows in one call. Its memory must then
+    grow only in proportion to T, and its dropout must not depend on where windows are cut."""
 
     @abstractmethod
     def forward(

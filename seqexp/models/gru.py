@@ -13,6 +13,8 @@ from seqexp.settings import Count, Share
 class GRU(Backbone):
     """Runs on cuDNN where there is a GPU, and on a recurrence of its own on a CPU."""
 
+    merges_windows = True
+
     def __init__(
         self, input_size: int, hidden_size: Count = 128, num_layers: Count = 2, dropout: Share = 0.0
     ) -> None:

@@ -16,6 +16,8 @@ class LSTM(Backbone):
     The layers are separate because cuDNN's own dropout keeps state that cannot be restored.
     """
 
+    merges_windows = True
+
     def __init__(
         self, input_size: int, hidden_size: Count = 128, num_layers: Count = 2, dropout: Share = 0.0
     ) -> None:

@@ -12,6 +12,8 @@ from seqexp.settings import Count, Share
 class QRNN(Backbone):
     """A layer's state is its cells, and the `width - 1` inputs that its convolution still needs."""
 
+    merges_windows = True
+
     def __init__(
         self,
         input_size: int,

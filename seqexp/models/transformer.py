@@ -19,6 +19,8 @@ class Transformer(Backbone):
     and how many of those places are filled.
     """
 
+    merges_windows = True
+
     def __init__(
         self,
         input_size: int,

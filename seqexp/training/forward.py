@@ -19,14 +19,7 @@ from seqexp.batching.plan import Plan, Rows
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone, State
-from seqexp.models.dropout import (
-    Dropout,
-    Layout,
-    find_layouts,
-    key_places,
-    keyed,
-    keyed_at,
-)
+from seqexp.models.dropout import Dropout, Layout, find_layouts, key_places, keyed, keyed_at
 from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.device import Machine
 from seqexp.training.lanes import Lanes

@@ -15,7 +15,7 @@ from seqexp.batching.batch import Batch, HostWork
 from seqexp.batching.plan import Plan, Rows
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import keeping_buffers, map_state, own_losses
+from seqexp.models.backbone import Backbone, keeping_buffers, map_state, own_losses
 from seqexp.models.dropout import replaying
 from seqexp.tasks.task import SequenceTask, Task, TokenTask
 from seqexp.training.compilation import Compiled
@@ -50,6 +50,8 @@ class TrainingPass(Pass):
         super().__init__(task, corpus, plan, machine, seed, epoch)
         self.pending = Pending(plan.lanes)
         self.compiled: Compiled | None = None
+        backbones = [module for module in task.modules() if isinstance(module, Backbone)]
+        self._merges = plan.carries and {b.merges_windows for b in backbones} == {True}
         self._targets = task.targets(corpus)
         self.weight = len(plan) / int(self._targets.sum())
         """One constant for the epoch, so that a target weighs the same in any step."""
@@ -121,7 +123,7 @@ class TrainingPass(Pass):
     def _first_width(self, rows: int) -> int:
         """The tokens that a first pass takes at once from each of so many rows."""
         plan, machine = self.plan, self.machine
-        if not plan.carries:
+        if not self._merges:
             return plan.window
         usual = max(_FIRST_PASS_STEPS * plan.lanes * plan.window, _FIRST_PASS_POSITIONS)
         positions = (plan.max_tokens or usual) // (machine.accumulate * machine.world.size)

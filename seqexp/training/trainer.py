@@ -92,7 +92,7 @@ class Trainer:
         plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch)
         run = TrainingPass(self.task.train(), self.corpus, plan, self.machine, seed, epoch)
         run.resident, run.compiled = self._resident, self._compiled
-        run.layouts  # noqa: B018 Its trial passes are no part of a step.
+        _ = run.layouts  # Finding them takes trial passes, which are no part of a step.
         return run
 
     def _compile(self) -> Compiled | None:

@@ -97,6 +97,20 @@ def test_no_pass_of_a_whole_sequence_loss_exceeds_the_budget(tmp_path, monkeypat
     assert max(sizes) == 4
 
 
+@pytest.mark.parametrize("merges", [False, True])
+def test_a_backbone_sees_more_than_a_window_only_if_it_says_that_it_can(merges, monkeypatch):
+    forward, widths = LSTM.forward, []
+
+    def watched(self, x, lengths, state=None):
+        widths.append(x.shape[1])
+        return forward(self, x, lengths, state)
+
+    monkeypatch.setattr(LSTM, "forward", watched)
+    monkeypatch.setattr(LSTM, "merges_windows", merges)
+    epoch_gradient(Stateful(batch_size=3, window=2), "tidigits")
+    assert (max(widths) > 2) == merges
+
+
 @pytest.mark.parametrize("dataset", ["ptb", "tidigits"])
 def test_without_carry_only_evaluation_has_state(dataset, tmp_path, monkeypatch):
     forward, with_state = LSTM.forward, set()
