@@ -1,7 +1,7 @@
 """What every backbone is, and its state: nested plain containers of tensors, rows first."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, TypeAlias
 
@@ -31,6 +31,11 @@ class Backbone(nn.Module, ABC):
     merges_windows: ClassVar[bool] = False
     """Whether a pass without gradients may take many windows in one call. Its memory must then
     grow only in proportion to T, and its dropout must not depend on where windows are cut."""
+
+    @classmethod
+    def variant(cls, settings: Mapping[str, Any]) -> "type[Backbone]":
+        """The class for these config keys, where they change one of the declarations above."""
+        return cls
 
     @abstractmethod
     def forward(

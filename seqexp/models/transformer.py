@@ -1,15 +1,14 @@
-"""A causal transformer with rotary positions, whose attention reaches a fixed distance back."""
+"""Transformers with rotary positions: a causal one that carries state, and a two-way one."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from seqexp.errors import SeqexpError
+from seqexp.models.attention import attend_around, attend_back, check_heads
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
 from seqexp.settings import Count, Share
-
-_SHORTEST_BLOCK = 128
-_ROTARY_BASE = 10_000
 
 
 class Transformer(Backbone):
@@ -31,34 +30,62 @@ class Transformer(Backbone):
         context: Count = 64,
     ) -> None:
         super().__init__()
-        if hidden_size % (2 * heads):
-            raise SeqexpError(
-                f"model.hidden_size={hidden_size} must be a multiple of twice model.heads={heads}."
-            )
+        check_heads(hidden_size, heads)
         self.embed = nn.Linear(input_size, hidden_size)
-        self.layers = nn.ModuleList(
-            _Layer(hidden_size, heads, context, dropout) for _ in range(num_layers)
-        )
+        self.layers: Any = nn.ModuleList(_Layer(hidden_size, dropout) for _ in range(num_layers))
         self.norm, self.dropout = nn.LayerNorm(hidden_size), Dropout(dropout)
-        self.kept, self.output_size = context - 1, hidden_size
+        self.heads, self.context, self.output_size = heads, context, hidden_size
 
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
         filled, pasts = state or (torch.zeros_like(lengths), [None] * len(self.layers))
-        missing = None if state is None else self.kept - filled
-        x, after = self.embed(x), []
+        x, after, kept = self.embed(x), [], self.context - 1
+        missing = None if state is None else kept - filled
         for layer, past in zip(self.layers, pasts, strict=True):
-            x, seen = layer(x, past, missing)
-            last = seen[:, max(0, seen.shape[1] - self.kept) :]
-            after.append(nn.functional.pad(last, (0, 0, self.kept - last.shape[1], 0)))
-        return self.dropout(self.norm(x)), lengths, ((filled + lengths).clamp(max=self.kept), after)
+            attended, past = attend_back(layer.project(x), past, missing, self.heads, self.context)
+            x = layer(x, attended)
+            after.append(past)
+        return self.dropout(self.norm(x)), lengths, ((filled + lengths).clamp(max=kept), after)
+
+
+class BiTransformer(Backbone):
+    """A token attends to its whole sequence, or to the tokens less than `context` away."""
+
+    causal = False
+    carries_state = False
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: Count = 128,
+        num_layers: Count = 2,
+        dropout: Share = 0.0,
+        heads: Count = 4,
+        context: Count | None = None,
+    ) -> None:
+        super().__init__()
+        check_heads(hidden_size, heads)
+        self.embed = nn.Linear(input_size, hidden_size)
+        self.layers: Any = nn.ModuleList(_Layer(hidden_size, dropout) for _ in range(num_layers))
+        self.norm, self.dropout = nn.LayerNorm(hidden_size), Dropout(dropout)
+        self.heads, self.context, self.output_size = heads, context, hidden_size
+
+    def forward(
+        self, x: Tensor, lengths: Tensor, state: State = None
+    ) -> tuple[Tensor, Tensor, State]:
+        real = torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+        x = self.embed(x.where(real[..., None], 0))
+        for layer in self.layers:
+            x = layer(x, attend_around(layer.project(x), real, self.heads, self.context))
+        return self.dropout(self.norm(x)), lengths, None
 
 
 class _Layer(nn.Module):
-    def __init__(self, size: int, heads: int, context: int, dropout: float) -> None:
+    """`project` gives the queries, keys and values, and `forward` takes what they attended to."""
+
+    def __init__(self, size: int, dropout: float) -> None:
         super().__init__()
-        self.heads, self.context = heads, context
         self.project = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 3 * size))
         self.merge = nn.Linear(size, size)
         self.feed_forward = nn.Sequential(
@@ -66,61 +93,6 @@ class _Layer(nn.Module):
         )
         self.dropout = Dropout(dropout)
 
-    def forward(
-        self, x: Tensor, past: Tensor | None, missing: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The output, and the keys and values side by side, the past ones first."""
-        query, seen = self.project(x).split([x.shape[2], 2 * x.shape[2]], dim=-1)
-        if past is not None:
-            seen = torch.cat([past.to(seen.dtype), seen], dim=1)
-        query, key, value = (
-            part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            for part in (query, *seen.chunk(2, -1))
-        )
-        attended = attend(query, key, value, missing, self.context)
-        x = x + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
-        return x + self.dropout(self.feed_forward(x)), seen
-
-
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, missing: Tensor | None, context: int
-) -> Tensor:
-    """(B, heads, T, size) outputs, in memory that grows with T and not with its square.
-
-    Args:
-        query: For the T new tokens.
-        key: Not yet rotated. Like `value`, it may start with carried tokens.
-        missing: (B,) how many of the carried places are empty, if there are such places.
-    """
-    tokens, carried = query.shape[2], key.shape[2] - query.shape[2]
-    block = max(context, _SHORTEST_BLOCK)
-    outputs = []
-    for start in range(carried, carried + tokens, block):
-        first, stop = max(0, start - context + 1), min(start + block, carried + tokens)
-        keys_at = torch.arange(first, stop, device=query.device)
-        mask = None
-        if missing is not None or stop > context:
-            distance = keys_at[start - first :, None] - keys_at
-            mask = (distance >= 0) & (distance < context)
-        if mask is not None and missing is not None:
-            mask = mask & (keys_at >= missing[:, None, None, None])
-        # Only distances matter, so each block counts from zero and no angle grows large.
-        outputs.append(
-            nn.functional.scaled_dot_product_attention(
-                _rotate(query[:, :, start - carried : stop - carried], start - first),
-                _rotate(key[:, :, first:stop], 0),
-                value[:, :, first:stop],
-                attn_mask=mask,
-                is_causal=mask is None,
-            )
-        )
-    return torch.cat(outputs, dim=2)
-
-
-def _rotate(x: Tensor, position: int) -> Tensor:
-    """Turn each pair of features by an angle in proportion to its token's position."""
-    tokens, half = x.shape[2], x.shape[3] // 2
-    speeds = _ROTARY_BASE ** (-torch.arange(half, device=x.device) / half)
-    angles = torch.arange(position, position + tokens, device=x.device)[:, None] * speeds
-    cos, sin, (real, imaginary) = angles.cos(), angles.sin(), x.chunk(2, dim=-1)
-    return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).to(x.dtype)
+    def forward(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self.dropout(self.merge(attended))
+        return x + self.dropout(self.feed_forward(x))

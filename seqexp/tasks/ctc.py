@@ -5,9 +5,9 @@ from typing import Literal
 from seqexp.data.codec import Codec
 from seqexp.data.targets import Transcript
 from seqexp.models.backbone import BackboneFactory
-from seqexp.settings import Count
+from seqexp.settings import Count, Natural
 from seqexp.tasks.composed import EncoderChoice, SequencePreset, make_backbone, make_encoder
-from seqexp.tasks.encoders.frames import Masking
+from seqexp.tasks.encoders.augmentation import Masking, Warping
 from seqexp.tasks.heads.ctc import CTCHead
 
 
@@ -24,10 +24,11 @@ class CTC(SequencePreset):
         infeasible: Literal["refuse", "skip"] = "refuse",
         embedding_size: Count | None = None,
         encoder: EncoderChoice = None,
+        warping: Warping = Warping(),
+        channels: Natural = 0,
     ) -> None:
-        first = make_encoder(
-            codec, backbone, encoder, masking=masking, embedding_size=embedding_size
-        )
+        keys = {"masking": masking, "warping": warping, "channels": channels}
+        first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size, **keys)
         body = make_backbone(backbone, first)
         head = CTCHead(codec.target_of(Transcript), body.output_size, infeasible)
         super().__init__(codec, first, body, head)

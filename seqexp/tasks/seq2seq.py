@@ -3,9 +3,9 @@
 from seqexp.data.codec import Codec
 from seqexp.data.targets import Transcript
 from seqexp.models.backbone import BackboneFactory
-from seqexp.settings import Count, Positive
+from seqexp.settings import Count, Natural, Positive
 from seqexp.tasks.composed import EncoderChoice, SequencePreset, make_backbone, make_encoder
-from seqexp.tasks.encoders.frames import Masking
+from seqexp.tasks.encoders.augmentation import Masking, Warping
 from seqexp.tasks.heads.decoder import DecoderHead
 
 
@@ -25,10 +25,11 @@ class Seq2Seq(SequencePreset):
         labels_per_token: Positive = 1.0,
         embedding_size: Count | None = None,
         encoder: EncoderChoice = None,
+        warping: Warping = Warping(),
+        channels: Natural = 0,
     ) -> None:
-        first = make_encoder(
-            codec, backbone, encoder, masking=masking, embedding_size=embedding_size
-        )
+        keys = {"masking": masking, "warping": warping, "channels": channels}
+        first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size, **keys)
         body = make_backbone(backbone, first)
         sizes = body.output_size, decoder_size, attention_size
         head = DecoderHead(codec.target_of(Transcript), *sizes, beam, labels_per_token)

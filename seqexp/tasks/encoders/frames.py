@@ -1,63 +1,21 @@
-"""Frames as they come, with masking augmentation in the manner of SpecAugment."""
+"""Frames: augmented in training, and then stacked or passed through a convolutional front end."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from torch import Tensor
+from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, HostWork
 from seqexp.data.kinds import Frames
+from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory, State
 from seqexp.models.dropout import Dropout
-from seqexp.settings import Count, Natural, Share
+from seqexp.settings import Natural, Share
+from seqexp.tasks.encoders.augmentation import Masking, Warping, interpolated
 from seqexp.tasks.encoders.encoder import Encoder
 
-
-@dataclass(frozen=True)
-class Masking:
-    """Zeroes bands of features and spans of frames.
-
-    The masks are drawn for the sequence's own frames, so they are the same in every window,
-    and a masked frame is masked in every token into which it is stacked.
-
-    Attributes:
-        bands: How many bands of features to mask in each sequence.
-        band_share: The most of the features that one band covers.
-        span_frames: The most frames that one span covers.
-        span_every: One span is masked in each stretch of this many frames.
-    """
-
-    bands: Natural = 0
-    band_share: Share = 0.0
-    span_frames: Natural = 0
-    span_every: Count = 50
-
-    def kept(self, batch: Batch, source: Frames) -> dict[str, np.ndarray]:
-        """Masks of what stays, which broadcast to (B, T, stacked frames, features)."""
-        masks = {}
-        if self.bands:
-            size = source.size // source.stacked
-            random = batch.random("bands", np.arange(self.bands))[:, :, None]
-            hidden = _within(np.arange(size), random, size, round(self.band_share * size))
-            masks["bands"] = (hidden.sum(axis=1) == 0)[:, None, None, :]
-        if self.span_frames:
-            count = (batch.width - 1) * source.stride + source.stacked
-            index = batch.rows.start[:, None] * source.stride + np.arange(count)
-            stretch, place = np.divmod(index, self.span_every)
-            hidden = _within(
-                place, batch.random("spans", stretch), self.span_every, self.span_frames
-            )
-            kept = sliding_window_view(~hidden, source.stacked, axis=1)[:, :: source.stride]
-            masks["spans"] = kept[..., None].copy()
-        return masks
-
-
-def _within(place: np.ndarray, random: np.ndarray, size: int, widest: int) -> np.ndarray:
-    """Whether each place lies in the interval of `range(size)` that `random` picks."""
-    rest, width = np.divmod(random, min(widest, size) + 1)
-    start = rest % (size - width + 1)
-    return (start <= place) & (place < start + width)
+_REACH = 7
+"""The frames, and the features, that two convolutions of size 3 and stride 2 take for one output."""
 
 
 class FrameEncoder(Encoder):
@@ -72,19 +30,63 @@ class FrameEncoder(Encoder):
         backbone: BackboneFactory,
         masking: Masking = Masking(),
         dropout: Share = 0.0,
+        warping: Warping = Warping(),
+        channels: Natural = 0,
     ) -> None:
         super().__init__()
-        self.source, self.masking, self.dropout = source, masking, Dropout(dropout)
-        self.output_size = source.size
+        features, stacked = source.size // source.stacked, source.stacked - warping.frames
+        if stacked < (needed := max(source.stride, _REACH if channels else 1)):
+            raise SeqexpError(
+                f"A token needs {needed} frames, and {warping.frames} more for warping.frames, but "
+                f"it has {source.stacked}. Set dataset.lookahead={needed + warping.frames - 1}."
+            )
+        self.source, self.used = source, replace(source, size=stacked * features, stacked=stacked)
+        self.masking, self.warping, self.dropout = masking, warping, Dropout(dropout)
+        self.front_end = FrontEnd(stacked, features, channels) if channels else None
+        self.output_size = self.front_end.output_size if self.front_end else self.used.size
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        frames = batch["frames"]
-        for mask in batch.derived(self._masks).values() if self.training else ():
-            frames = (frames.unflatten(-1, (self.source.stacked, -1)) * mask).flatten(-2)
-        return self.dropout(frames), batch.lengths, None
+        frames = batch["frames"].unflatten(-1, (self.source.stacked, -1))
+        noise = batch.derived(self._noise) if self.training else {}
+        if "time" in noise:
+            frames = interpolated(frames, noise["time"])
+        frames = frames[:, :, : self.used.stacked]
+        if "features" in noise:
+            frames = interpolated(frames.flatten(1, 2).mT, noise["features"]).mT.reshape(
+                frames.shape
+            )
+        for mask in (noise[name] for name in ("bands", "spans") if name in noise):
+            frames = frames * mask
+        x = self.front_end(frames) if self.front_end else frames.flatten(-2)
+        return self.dropout(x), batch.lengths, None
 
     def forward_host_work(self) -> list[HostWork]:
-        return [self._masks]
+        return [self._noise]
 
-    def _masks(self, batch: Batch) -> dict[str, np.ndarray]:
-        return self.masking.kept(batch, self.source)
+    def _noise(self, batch: Batch) -> dict[str, np.ndarray]:
+        return self.warping.places(batch, self.source) | self.masking.kept(batch, self.used)
+
+
+class FrontEnd(nn.Module):
+    """Two convolutions of size 3 and stride 2 over each token's frames and features.
+
+    With 7 frames in a token and a stride of 4, that is the usual subsampling of a whole utterance
+    by 4. Taken token by token it needs no state, and padding and windows cannot change it.
+    """
+
+    def __init__(self, stacked: int, features: int, channels: int) -> None:
+        super().__init__()
+        if features < _REACH:
+            raise SeqexpError(
+                f"The convolutional front end needs {_REACH} features or more in a frame, and the "
+                f"data has {features}. Set channels to 0."
+            )
+        self.first, self.second = nn.Conv2d(1, channels, 3, 2), nn.Conv2d(channels, channels, 3, 2)
+        self.output_size = channels * ((stacked - 3) // 4) * ((features - 3) // 4)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """(B, T, K, F) to (B, T, D)."""
+        # A CPU is much faster with the channels last.
+        x = frames.flatten(0, 1)[..., None].permute(0, 3, 1, 2)
+        x = self.second(self.first(x).relu()).relu()
+        return x.permute(0, 2, 3, 1).reshape(*frames.shape[:2], -1)

@@ -1,0 +1,6 @@
+_target_: seqexp.models.transformer.BiTransformer
+hidden_size: ${dataset.suggests.hidden_size}
+num_layers: ${dataset.suggests.num_layers}
+dropout: ${dataset.suggests.dropout}  # on the output of every layer
+heads: 4
+context: null  # a token attends to those less than this far away; null is the whole sequence

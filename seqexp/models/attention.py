@@ -1,0 +1,111 @@
+"""Self-attention with rotary positions (Su et al., 2021): causal over carried keys, or two-way."""
+
+import torch
+from torch import Tensor, nn
+
+from seqexp.errors import SeqexpError
+
+_SHORTEST_BLOCK = 128
+_ROTARY_BASE = 10_000
+
+
+def check_heads(size: int, heads: int) -> None:
+    if size % (2 * heads):
+        raise SeqexpError(
+            f"model.hidden_size={size} must be a multiple of twice model.heads={heads}."
+        )
+
+
+def attend_back(
+    projected: Tensor, past: Tensor | None, missing: Tensor | None, heads: int, context: int
+) -> tuple[Tensor, Tensor]:
+    """Each token attends to the last `context` tokens, itself included.
+
+    Gives the (B, T, H) output, and the next call's `past`.
+
+    Args:
+        projected: (B, T, 3H) queries, keys and values, side by side.
+        past: (B, context - 1, 2H) the keys and values before them, if any are carried.
+        missing: (B,) how many of the first places in `past` are empty.
+    """
+    size, kept = projected.shape[2] // 3, context - 1
+    query, seen = projected.split([size, 2 * size], dim=-1)
+    if past is not None:
+        seen = torch.cat([past.to(seen.dtype), seen], dim=1)
+    query, key, value = (_by_head(part, heads) for part in (query, *seen.chunk(2, -1)))
+    attended = attend(query, key, value, missing, context).transpose(1, 2).flatten(2)
+    last = seen[:, max(0, seen.shape[1] - kept) :]
+    return attended, nn.functional.pad(last, (0, 0, kept - last.shape[1], 0))
+
+
+def attend_around(projected: Tensor, real: Tensor, heads: int, context: int | None) -> Tensor:
+    """Each token attends to all the (B, T) `real` ones, or to those less than `context` away."""
+    query, key, value = (_by_head(part, heads) for part in projected.chunk(3, dim=-1))
+    tokens = real.shape[1]
+    reach = tokens if context is None else context
+    block, outputs = max(reach, _SHORTEST_BLOCK), []
+    for start in range(0, tokens, block):
+        first, stop = max(0, start - reach + 1), min(start + block + reach - 1, tokens)
+        mask = real[:, None, None, first:stop]
+        if reach < tokens:
+            keys_at = torch.arange(first, stop, device=real.device)
+            distance = (keys_at[start - first :][:block, None] - keys_at).abs()
+            # Padding attends to itself, since a token that attends to nothing may give NaN.
+            mask = mask & (distance < reach) | (distance == 0)
+        outputs.append(
+            nn.functional.scaled_dot_product_attention(
+                _rotate(query[:, :, start : start + block], start - first),
+                _rotate(key[:, :, first:stop], 0),
+                value[:, :, first:stop],
+                attn_mask=mask,
+            )
+        )
+    return torch.cat(outputs, dim=2).transpose(1, 2).flatten(2)
+
+
+def _by_head(x: Tensor, heads: int) -> Tensor:
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, missing: Tensor | None, context: int
+) -> Tensor:
+    """(B, heads, T, size) outputs, in memory that grows with T and not with its square.
+
+    Args:
+        query: For the T new tokens.
+        key: Not yet rotated. Like `value`, it may start with carried tokens.
+        missing: (B,) how many of the carried places are empty, if there are such places.
+    """
+    tokens, carried = query.shape[2], key.shape[2] - query.shape[2]
+    block = max(context, _SHORTEST_BLOCK)
+    outputs = []
+    for start in range(carried, carried + tokens, block):
+        first, stop = max(0, start - context + 1), min(start + block, carried + tokens)
+        keys_at = torch.arange(first, stop, device=query.device)
+        mask = None
+        if missing is not None or stop > context:
+            distance = keys_at[start - first :, None] - keys_at
+            mask = (distance >= 0) & (distance < context)
+        if mask is not None and missing is not None:
+            mask = mask & (keys_at >= missing[:, None, None, None])
+        # Only distances matter, so each block counts from zero and no angle grows large.
+        outputs.append(
+            nn.functional.scaled_dot_product_attention(
+                _rotate(query[:, :, start - carried : stop - carried], start - first),
+                _rotate(key[:, :, first:stop], 0),
+                value[:, :, first:stop],
+                attn_mask=mask,
+                is_causal=mask is None,
+            )
+        )
+    return torch.cat(outputs, dim=2)
+
+
+def _rotate(x: Tensor, position: int) -> Tensor:
+    """Turn each pair of features by an angle in proportion to its token's position."""
+    tokens, half = x.shape[2], x.shape[3] // 2
+    speeds = _ROTARY_BASE ** (-torch.arange(half, device=x.device) / half)
+    angles = torch.arange(position, position + tokens, device=x.device)[:, None] * speeds
+    cos, sin, (real, imaginary) = angles.cos(), angles.sin(), x.chunk(2, dim=-1)
+    return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).to(x.dtype)

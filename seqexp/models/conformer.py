@@ -1,0 +1,131 @@
+"""The Conformer (Gulati et al., 2020), with rotary positions.
+
+Its convolution is followed by a layer norm and not a batch norm, whose statistics would depend on
+the batch and its padding.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import glu, pad, silu
+
+from seqexp.models.attention import attend_around, attend_back, check_heads
+from seqexp.models.backbone import Backbone, State
+from seqexp.models.dropout import Dropout
+from seqexp.settings import Count, Share
+
+_CAUSAL_CONTEXT = 64
+
+
+class Conformer(Backbone):
+    """The settings are described in `conf/model/conformer.yaml`."""
+
+    causal = False
+    carries_state = False
+
+    @classmethod
+    def variant(cls, settings: Mapping[str, Any]) -> type[Backbone]:
+        return CausalConformer if settings.get("causal") else cls
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: Count = 128,
+        num_layers: Count = 2,
+        dropout: Share = 0.0,
+        heads: Count = 4,
+        context: Count | None = None,
+        kernel_size: Count = 15,
+        expansion: Count = 4,
+        causal: bool = False,
+    ) -> None:
+        super().__init__()
+        check_heads(hidden_size, heads)
+        self.embed, self.dropout = nn.Linear(input_size, hidden_size), Dropout(dropout)
+        self.layers: Any = nn.ModuleList(
+            _Block(hidden_size, expansion, kernel_size, dropout) for _ in range(num_layers)
+        )
+        self.heads, self.context, self.history = heads, context, kernel_size - 1
+        self.output_size = hidden_size
+
+    def forward(
+        self, x: Tensor, lengths: Tensor, state: State = None
+    ) -> tuple[Tensor, Tensor, State]:
+        real = torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+        x, around = (
+            self.embed(x.where(real[..., None], 0)),
+            (self.history // 2, -(-self.history // 2)),
+        )
+        for layer in self.layers:
+            x, projected = layer.before_attention(x)
+            attended = attend_around(projected, real, self.heads, self.context)
+            x, gated = layer.before_convolution(x, attended)
+            x = layer.finish(x, pad(gated * real[..., None], (0, 0, *around)))
+        return self.dropout(x), lengths, None
+
+
+class CausalConformer(Conformer):
+    """The state is how many places of the carried keys are filled, and for each layer its last keys
+    and values and its convolution's last inputs."""
+
+    causal = True
+    carries_state = True
+    merges_windows = True
+
+    def forward(
+        self, x: Tensor, lengths: Tensor, state: State = None
+    ) -> tuple[Tensor, Tensor, State]:
+        x, after, context = self.embed(x), [], self.context or _CAUSAL_CONTEXT
+        fresh = None, x.new_zeros(len(x), self.history, self.output_size)
+        filled, pasts = state or (torch.zeros_like(lengths), [fresh] * len(self.layers))
+        missing = None if state is None else context - 1 - filled
+        for layer, (keys, inputs) in zip(self.layers, pasts, strict=True):
+            x, projected = layer.before_attention(x)
+            attended, keys = attend_back(projected, keys, missing, self.heads, context)
+            x, gated = layer.before_convolution(x, attended)
+            inputs = torch.cat([inputs.to(gated.dtype), gated], dim=1)
+            after.append((keys, inputs[:, x.shape[1] :]))
+            x = layer.finish(x, inputs)
+        return self.dropout(x), lengths, ((filled + lengths).clamp(max=context - 1), after)
+
+
+class _Block(nn.Module):
+    """Half a feed-forward layer, attention, a convolution, and another half.
+
+    It comes in three steps, between which the caller gives each token its neighbours.
+    """
+
+    def __init__(self, size: int, expansion: int, kernel_size: int, dropout: float) -> None:
+        super().__init__()
+        self.first, self.last = (
+            nn.Sequential(
+                nn.LayerNorm(size),
+                nn.Linear(size, expansion * size),
+                nn.SiLU(),
+                nn.Linear(expansion * size, size),
+            )
+            for _ in range(2)
+        )
+        self.project = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 3 * size))
+        self.merge = nn.Linear(size, size)
+        self.gate = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 2 * size))
+        # In two dimensions with the channels last, a CPU has a much faster kernel for this.
+        self.depthwise = nn.Conv2d(size, size, (1, kernel_size), groups=size)
+        self.inner_norm, self.pointwise = nn.LayerNorm(size), nn.Linear(size, size)
+        self.norm, self.dropout = nn.LayerNorm(size), Dropout(dropout)
+
+    def before_attention(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        x = x.add(self.dropout(self.first(x)), alpha=0.5)
+        return x, self.project(x)
+
+    def before_convolution(self, x: Tensor, attended: Tensor) -> tuple[Tensor, Tensor]:
+        x = x + self.dropout(self.merge(attended))
+        return x, glu(self.gate(x))
+
+    def finish(self, x: Tensor, inputs: Tensor) -> Tensor:
+        """The convolution's `inputs` have `kernel_size - 1` more tokens than `x`."""
+        convolved = self.depthwise(inputs[:, None].permute(0, 3, 1, 2))[:, :, 0].mT
+        x = x + self.dropout(self.pointwise(silu(self.inner_norm(convolved))))
+        return self.norm(x.add(self.dropout(self.last(x)), alpha=0.5))

@@ -1,0 +1,106 @@
+"""Noise for frames in training. It is drawn for each sequence's own frames, so it is the same in
+every window and batch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+
+from seqexp.batching.batch import Batch
+from seqexp.data.kinds import Frames
+from seqexp.settings import Count, Natural, NonNegative, Share
+
+
+@dataclass(frozen=True)
+class Masking:
+    """Zeroes bands of features and spans of frames.
+
+    The masks are drawn for the sequence's own frames, so they are the same in every window,
+    and a masked frame is masked in every token into which it is stacked.
+
+    Attributes:
+        bands: How many bands of features to mask in each sequence.
+        band_share: The most of the features that one band covers.
+        span_frames: The most frames that one span covers.
+        span_every: One span is masked in each stretch of this many frames.
+    """
+
+    bands: Natural = 0
+    band_share: Share = 0.0
+    span_frames: Natural = 0
+    span_every: Count = 50
+
+    def kept(self, batch: Batch, source: Frames) -> dict[str, np.ndarray]:
+        """Masks of what stays, which broadcast to (B, T, stacked frames, features)."""
+        masks = {}
+        if self.bands:
+            size = source.size // source.stacked
+            random = batch.random("bands", np.arange(self.bands))[:, :, None]
+            hidden = _within(np.arange(size), random, size, round(self.band_share * size))
+            masks["bands"] = (hidden.sum(axis=1) == 0)[:, None, None, :]
+        if self.span_frames:
+            count = (batch.width - 1) * source.stride + source.stacked
+            index = batch.rows.start[:, None] * source.stride + np.arange(count)
+            stretch, place = np.divmod(index, self.span_every)
+            hidden = _within(
+                place, batch.random("spans", stretch), self.span_every, self.span_frames
+            )
+            kept = sliding_window_view(~hidden, source.stacked, axis=1)[:, :: source.stride]
+            masks["spans"] = kept[..., None].copy()
+        return masks
+
+
+def _within(place: np.ndarray, random: np.ndarray, size: int, widest: int) -> np.ndarray:
+    """Whether each place lies in the interval of `range(size)` that `random` picks."""
+    rest, width = np.divmod(random, min(widest, size) + 1)
+    start = rest % (size - width + 1)
+    return (start <= place) & (place < start + width)
+
+
+@dataclass(frozen=True)
+class Warping:
+    """Perturbs speed and frequency, by reading the frames at shifted places.
+
+    A sequence keeps its number of tokens. Each frame is read from up to `frames` later, and that
+    lead changes steadily from one random value to the next, so speech is faster in some stretches
+    and slower in others.
+
+    Attributes:
+        frames: The greatest lead. So many of a token's stacked frames serve only to be read from.
+        every: The frames from one random lead to the next. Speed changes by `frames / every` at most.
+        features: The most that a sequence's features are shifted up or down, as a share of their
+            number. The shift is greatest in the middle, and nothing at either end.
+    """
+
+    frames: Natural = 0
+    every: Count = 50
+    features: NonNegative = 0.0
+
+    def places(self, batch: Batch, source: Frames) -> dict[str, np.ndarray]:
+        """Where to read: (B, T, K) among each token's stacked frames, and (B, F) among features."""
+        found = {}
+        if self.frames:
+            own = np.arange(source.stacked - self.frames)
+            index = (batch.positions * source.stride)[:, :, None] + own
+            stretch, place = np.divmod(index.reshape(len(batch), -1), self.every)
+            before, after = (self._lead(batch, stretch + later) for later in (0, 1))
+            lead = before + (after - before) * place / self.every
+            found["time"] = (own + lead.reshape(index.shape)).astype(np.float32)
+        if self.features:
+            size = source.size // source.stacked
+            shift = (batch.random("shift", np.zeros(1)) / (1 << 30) - 1) * self.features * size
+            moved = np.arange(size) + shift * np.sin(np.linspace(0, np.pi, size))
+            found["features"] = moved.clip(0, size - 1).astype(np.float32)
+        return found
+
+    def _lead(self, batch: Batch, stretch: np.ndarray) -> np.ndarray:
+        """There is none at the first frame, so that no frame is skipped."""
+        return batch.random("leads", stretch) / (1 << 31) * self.frames * (stretch > 0)
+
+
+def interpolated(values: Tensor, places: Tensor) -> Tensor:
+    """(..., K, F) linear interpolation among the rows of (..., N, F) `values`, at (..., K)."""
+    distance = places[..., None] - torch.arange(values.shape[-2], device=values.device)
+    return (1 - distance.abs()).clamp(min=0) @ values
