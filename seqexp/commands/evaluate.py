@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
         help="such as batching=stateful, or dataset.root=PATH for new labelled files",
     )
     parser.add_argument(
-        "--split", choices=["train", "valid", "test"], default="test", help="default: test"
+        "--split", default="test", help="train, valid, test (the default), or a test set's name"
     )
     parser.add_argument(
         "--outputs", type=Path, metavar="FILE", help="write a JSON line for each sequence here"
@@ -37,25 +37,33 @@ def main(arguments: list[str]) -> int:
     from seqexp.training.device import configured
     from seqexp.training.distributed import join_world
     from seqexp.training.evaluation import evaluate
+    from seqexp.training.testing import Tested
 
     trained = open_trained(options.run, options.overrides, options.trust)
     other_root = any(override.startswith("dataset.root=") for override in options.overrides)
     data = _data(trained, options.run, other_root)
-    if options.split not in data.splits:
-        raise SeqexpError("New files are scored as a test split. Leave --split out.")
-    corpus, experiment = data.splits[options.split], trained.experiment
+    if options.split not in (splits := data.test_sets | data.splits):
+        if "train" not in splits and not data.test_sets:
+            raise SeqexpError("New files are scored as a test split. Leave --split out.")
+        raise SeqexpError(f"There is no split {options.split}. Choose from: {', '.join(splits)}.")
+    corpus, experiment = splits[options.split], trained.experiment
+    split = options.split if options.split in data.splits else "test"
     log.info("Scoring %s %s sequences of %s.", f"{len(corpus):,}", options.split, data.name)
-    counts = {**data.notes.get(options.split, {}), **trained.task.inspect(corpus, options.split)}
-    for line in describe_notes({"files": data.notes.get("files", {}), options.split: counts}):
+    counts = {**data.notes.get(split, {}), **trained.task.inspect(data.splits[split], split)}
+    for line in describe_notes({"files": data.notes.get("files", {}), split: counts}):
         log.info("%s", line)
 
     with configured(experiment.trainer, join_world()) as machine:
         task = trained.task.to(machine.device)
-        result = evaluate(task, corpus, trained.codec, experiment.strategy, machine)
+        if options.split == "test":
+            tested = Tested.of(task, data, experiment.strategy, machine)
+            result, sets = tested.whole, {name: own.summary for name, own in tested.sets.items()}
+        else:
+            result, sets = evaluate(task, corpus, trained.codec, experiment.strategy, machine), {}
     if machine.world.leads:
         if options.outputs:
             write_rows(options.outputs, result.outputs)
-        print(to_json(result.summary))
+        print(to_json(result.summary | ({"test_sets": sets} if sets else {})))
     result.require_finite(options.split)
     return 0
 

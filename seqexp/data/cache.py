@@ -7,10 +7,11 @@ import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -18,7 +19,7 @@ from platformdirs import user_cache_path
 from seqexp.data.codec import Codec, encode
 from seqexp.data.corpus import ColumnWriter, Corpus
 from seqexp.data.reader import Reader, encode_for_training
-from seqexp.data.record import SPLITS, Record
+from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.sources import Sources, hash_of, recipe
 from seqexp.data.splits import Holdout
 from seqexp.data.store import DamagedStore, Store, read_about, read_store, write_store
@@ -80,6 +81,15 @@ class Data:
     def is_stand_in(self) -> bool:
         return self.name.startswith("stand-in")
 
+    @property
+    def test_sets(self) -> dict[str, Corpus]:
+        """Where the test split is made of several sets, a view of each. They lie end to end."""
+        sizes = dict(self.store.about.get("test_sets", ()))
+        return {
+            name: self.splits["test"].between(stop - size, stop)
+            for (name, size), stop in zip(sizes.items(), accumulate(sizes.values()), strict=True)
+        }
+
 
 def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = None) -> Data:
     """Open the reader's data from the cache, building it first if need be.
@@ -96,8 +106,8 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
             train = Spool.write(records.path.with_name("train"), training)
             fitted = reader.fit_labels(reader.fit(train), train)
             return holdout, fitted if base is None else _tuned(base, fitted), holdout.description
-        if any(record.split == "test" for record in records):
-            return (record for record in records if record.split == "test"), codec, {}
+        if any(role_of(record.split) == "test" for record in records):
+            return (record for record in records if role_of(record.split) == "test"), codec, {}
         return (replace(record, split="test") for record in records), codec, {}
 
     purpose = [codec and codec.stored(), base and base.stored()]
@@ -124,7 +134,7 @@ def find_cached(reader: Reader, sources: Sources, fingerprint: str) -> Data | No
 
 
 def fingerprint_of(about: dict[str, Any]) -> str:
-    return hash_of([about["checksums"], about["codec"]])
+    return hash_of([about["checksums"], about["codec"], *about.get("test_sets", ())])
 
 
 def _folder() -> Path:
@@ -214,14 +224,18 @@ def _build(reader: Reader, sources: Sources, divide: _Division, path: Path) -> N
             lambda: ColumnWriter(lambda: tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
         )
         notes: dict[str, Counter[str]] = defaultdict(Counter, files=reader.notes)
-        for record in records:
-            if record.split == "train":
+        sets: Counter[str] = Counter()
+        for record in _set_by_set(records, Path(scratch)):
+            split = role_of(record.split)
+            if split == "test":
+                sets[record.split.removeprefix("test/")] += 1
+            if split == "train":
                 each = codec.label_target.for_training(record) if codec.label_target else [record]
                 examples = [encode_for_training(r, codec, reader, notes["train"]) for r in each]
             else:
-                examples = [encode(record, codec, notes[record.split])]
+                examples = [encode(record, codec, notes[split])]
             for example in filter(None, examples):
-                writers[record.split].append(example.columns())
+                writers[split].append(example.columns())
         if not writers:
             raise SeqexpError(f"{reader.root} holds no sequences.")
         if "train" in notes and "train" not in writers:
@@ -229,4 +243,22 @@ def _build(reader: Reader, sources: Sources, divide: _Division, path: Path) -> N
             raise SeqexpError(f"No training sequence is left: {counts}. Raise that limit.")
         kept = {split: +counts for split, counts in notes.items() if +counts}
         sources.require_unchanged(reader)
-        write_store(path, writers, {"codec": codec.stored(), "held_out": held_out, "notes": kept})
+        about = {"codec": codec.stored(), "held_out": held_out, "notes": kept}
+        write_store(path, writers, about | {"test_sets": [*sets.items()] if len(sets) > 1 else []})
+
+
+def _set_by_set(records: Iterable[Record], scratch: Path) -> Iterator[Record]:
+    """The records, with those of each test set together. A set that has to wait does so on disk."""
+    first, waiting = None, dict[str, IO[bytes]]()
+    with ExitStack() as files:
+        for record in records:
+            is_test = role_of(record.split) == "test"
+            if not is_test or record.split == (first := first or record.split):
+                yield record
+                continue
+            if record.split not in waiting:
+                path = scratch / f"test-{len(waiting)}"
+                waiting[record.split] = files.enter_context(path.open("wb"))
+            pickle.dump(record, waiting[record.split], pickle.HIGHEST_PROTOCOL)
+    for file in waiting.values():
+        yield from Spool(Path(file.name))

@@ -29,9 +29,9 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
-    def head(self, count: int) -> "Ragged":
-        offsets = self.offsets[: count + 1]
-        return Ragged(self.values[: offsets[-1]], offsets)
+    def between(self, start: int, stop: int) -> "Ragged":
+        offsets = self.offsets[start : stop + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def sums(self) -> np.ndarray:
         """Each item's sum, in float64."""
@@ -149,18 +149,23 @@ class Corpus:
 
     def head(self, count: int) -> "Corpus":
         """A view of the first sequences."""
+        return self.between(0, count)
 
-        def first(fields: dict[str, Any], size: int) -> dict[str, Any]:
+    def between(self, start: int, stop: int) -> "Corpus":
+        """A view of consecutive sequences."""
+
+        def cut(fields: dict[str, Any], first: int, last: int) -> dict[str, Any]:
             return {
-                k: v.head(size) if isinstance(v, Ragged) else v[:size] for k, v in fields.items()
+                k: v.between(first, last) if isinstance(v, Ragged) else v[first:last]
+                for k, v in fields.items()
             }
 
-        offsets = self.offsets[: count + 1]
+        offsets = self.offsets[start : stop + 1]
         return Corpus(
-            offsets,
-            first(self.tokens, offsets[-1]),
-            first(self.sequences, count),
-            first(self.texts, count),
+            offsets - offsets[0],
+            cut(self.tokens, offsets[0], offsets[-1]),
+            cut(self.sequences, start, stop),
+            cut(self.texts, start, stop),
         )
 
     def joined(self, lanes: int) -> "Corpus":

@@ -47,6 +47,8 @@ class Reader(ABC):
     """The packages from which the stand-in is made. Their versions are part of the cache key."""
     grouped_by = "group"
     """What `Record.group` names, such as "speaker"."""
+    cut_from: ClassVar[str] = "source"
+    """What `Record.part_of` names, such as "recording"."""
     splitting_advice: ClassVar[str] = ""
     """Ends the message that there are too few sequences to hold a split out."""
     version: ClassVar[int] = 1

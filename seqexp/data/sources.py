@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from dataclasses import dataclass, fields
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,10 @@ class Sources:
             packages = reader.stand_in_packages
             return cls([(name, version(name)) for name in packages], [0] * len(packages))
         folder, hashes, modified = root if root.is_dir() else root.parent, [], []
+        # A long recording is listed once for each of its parts.
+        examine = cache(_examine)
         for path in reader.sources(root):
-            time, digest = _examine(path)
+            time, digest = examine(path)
             hashes.append((Path(os.path.relpath(path, folder)).as_posix(), digest))
             modified.append(time)
         return cls(hashes, modified)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from seqexp.data.reader import Reader
-from seqexp.data.record import SPLITS, Record
+from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.errors import SeqexpError
 from seqexp.randomness import derive
 
@@ -15,10 +15,12 @@ class Holdout:
     def __init__(self, records: Iterable[Record], reader: Reader) -> None:
         self._records, share = records, reader.holdout
         present, ids, groups, count = set(), set(), set(), 0
+        single = "sequence"
         for record in records:
-            present.add(record.split)
+            present.add(role_of(record.split))
             if record.split == "train":
                 last, count = record, count + 1
+                single = single if record.part_of is None else reader.cut_from
                 ids.add(_hash(record, by_group=False))
                 groups.add(_hash(record, by_group=True))
         if not ids:
@@ -35,8 +37,8 @@ class Holdout:
             return
         if len(ids) <= len(missing):
             raise SeqexpError(
-                f"There is no {' or '.join(missing)} split, and {len(ids)} training sequence(s) "
-                "are too few to hold one out. Add sequences, or files for those splits."
+                f"There is no {' or '.join(missing)} split, and {len(ids)} training {single}(s) "
+                f"are too few to hold one out. Add {single}s, or files for those splits."
                 + reader.splitting_advice
             )
 
@@ -48,7 +50,7 @@ class Holdout:
             for turn, split in enumerate(missing)
             for key in ranked[turn * each : (turn + 1) * each]
         }
-        unit = reader.grouped_by if self._by_group else "sequence"
+        unit = reader.grouped_by if self._by_group else single
         self.description = dict.fromkeys(
             missing, f"{each:,} of {len(ranked):,} training {unit}s, chosen by hash"
         )
@@ -63,5 +65,5 @@ class Holdout:
 
 
 def _hash(record: Record, by_group: bool) -> int:
-    name = record.group if by_group and record.group is not None else record.id
+    name = record.group if by_group and record.group is not None else record.part_of or record.id
     return derive("holdout", ascii(name))

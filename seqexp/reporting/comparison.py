@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -38,6 +38,9 @@ class Arm:
     def score(self, split: str, name: str) -> Interval:
         return over_seeds([job.score(split, name) for job in self.jobs])
 
+    def on(self, test_set: str) -> "Arm":
+        return Arm(self.keys, [job.test_sets[test_set] for job in self.jobs])
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -47,6 +50,7 @@ class Comparison:
         data_keys: They tell it from the other comparisons, as `keys` tell its arms apart.
         candidates: Every arm. `arms` are those left once the `selected` keys are picked.
         repeats: Runs that are left out, since a later one has the same settings and seed.
+        test_set: Its name, if this is one of another comparison's `test_sets`.
     """
 
     data_keys: list[str]
@@ -54,6 +58,7 @@ class Comparison:
     selected: list[str]
     candidates: list[Arm]
     repeats: list[Run]
+    test_set: str = ""
 
     @property
     def title(self) -> str:
@@ -81,6 +86,14 @@ class Comparison:
     @property
     def jobs(self) -> list[Run]:
         return [job for arm in self.arms for job in arm.jobs]
+
+    @cached_property
+    def test_sets(self) -> list["Comparison"]:
+        """Where the test split is made of several sets, the same arms on each of them."""
+        return [
+            replace(self, candidates=[arm.on(name) for arm in self.candidates], test_set=name)
+            for name in self.jobs[0].test_sets
+        ]
 
     @property
     def metrics(self) -> list[str]:
@@ -118,7 +131,7 @@ def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]
     finished = [job for job in jobs if isinstance(job, Run)]
     # A setting that was tried in vain still belongs to the sweep.
     every = varied_keys([job for job in jobs if job.settings])
-    groups = _grouped(finished, lambda job: (job.settings["dataset"], job.ids))
+    groups = _grouped(finished, lambda job: (job.settings["dataset"], job.ids, *job.test_sets))
     comparisons = [_comparison(group, every, select) for group in groups]
     known = {*every, *(key for comparison in comparisons for key in comparison.keys)}
     for key in select:

@@ -1,7 +1,7 @@
 """The runs under a folder, read as plain data and checked, since they may have been edited."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -39,6 +39,14 @@ class Baseline(BaseModel, extra="allow"):
     name: str
 
 
+class SetResult(BaseModel, extra="allow"):
+    """The figures of one of several test sets."""
+
+    __pydantic_extra__: dict[str, Figure]
+    sequences: Whole
+    baseline: Baseline | None = None
+
+
 class Result(BaseModel):
     """A finished run's `result.json`."""
 
@@ -50,6 +58,7 @@ class Result(BaseModel):
     test: dict[str, Figure]
     loss: tuple[str | None, list[str]] | None = Field(None, alias="loss_measures")
     baseline: Baseline | None = None
+    test_sets: dict[Annotated[str, Field(pattern=r"^[^/\\\x00]+$")], SetResult] = {}
     splits: dict[str, Split] = {}
     held_out: dict[str, str] = {}
     notes: dict[str, dict[str, int]] = {}
@@ -143,6 +152,7 @@ class Run(Job):
     Attributes:
         lines: Those of `metrics.jsonl`.
         ids: The test sequences, whose figures are in the columns of `outputs`.
+        test_sets: Where there are several, the run as if each had been its only one.
     """
 
     result: Result
@@ -150,6 +160,7 @@ class Run(Job):
     lines: list[dict[str, Any]]
     ids: tuple[str, ...]
     outputs: dict[str, np.ndarray]
+    test_sets: dict[str, "Run"] = field(default_factory=dict)
 
     @property
     def seed(self) -> int:
@@ -226,18 +237,29 @@ def _parse(name: str, directory: RunDirectory) -> Job:
         settings[key] = checked(directory.config, settings.get(key), kind, key)
     result = checked(directory.result, content, Result)
     lines = checked(directory.metrics, directory.read_lines(directory.metrics), list[Line])
-    ids, outputs = _test_outputs(directory, result)
-    return Run(
+    ids, outputs = _test_outputs(directory, directory.outputs, result)
+    run = Run(
         name, directory.path, status, "", settings, overrides, result=result, ids=ids,
         environment=environment, lines=[dict(line) for line in lines], outputs=outputs,
     )  # fmt: skip
+    return replace(run, test_sets={name: _on_set(run, name) for name in result.test_sets})
+
+
+def _on_set(run: Run, name: str) -> Run:
+    own, directory = run.result.test_sets[name], RunDirectory(run.path)
+    splits = {**run.result.splits, "test": Split(sequences=own.sequences)}
+    result = run.result.model_copy(
+        update={"test": own.model_extra, "baseline": own.baseline, "splits": splits}
+    )
+    ids, outputs = _test_outputs(directory, directory.outputs_of(name), result)
+    return replace(run, result=result, ids=ids, outputs=outputs)
 
 
 def _test_outputs(
-    directory: RunDirectory, result: Result
+    directory: RunDirectory, path: Path, result: Result
 ) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
     """The sequences' ids, and the columns that the metrics need. The file may be left out."""
-    path, split = directory.outputs, result.splits.get("test")
+    split = result.splits.get("test")
     rows = checked(path, directory.read_lines(path), list[dict[str, Any]])
     if path.exists() and split and len(rows) != split.sequences:
         raise SeqexpError(

@@ -44,6 +44,7 @@ def render_page(name: str, jobs: Sequence[Job], sections: Sequence[Section]) -> 
 
 def _context(section: Section) -> dict[str, Any]:
     comparison, arms = section.comparison, section.comparison.arms
+    every = [section, *section.test_sets]
     plots = [
         (f"{split} {name} by {AXES[along]}", _embedded("image/svg+xml", image))
         for split, name in (("valid", comparison.monitor), ("train", "loss"))
@@ -55,8 +56,12 @@ def _context(section: Section) -> dict[str, Any]:
         "data": section.data,
         "cautions": section.cautions,
         "tables": section.tables(),
-        "strips": [_strip(d, section.differences) for d in section.differences],
+        "strips": {
+            own.key("differences"): [_strip(d, own.differences) for d in own.differences]
+            for own in every
+        },
         "pens": {arm: pen(index) for index, arm in enumerate(arms)},
+        "row_pens": {arm: pen(i) for own in every for i, arm in enumerate(own.comparison.arms)},
         "plots": plots,
         "pictures": {arm: found for arm in arms if (found := list(_pictures(arm)))},
         "provenance": _provenance(comparison),

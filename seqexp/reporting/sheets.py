@@ -18,6 +18,9 @@ def arm_rows(sections: Sequence[Section]) -> Iterator[Row]:
             row = _names(comparison, arm) | {"seeds": len(arm.jobs)}
             for name in comparison.metrics:
                 row |= _ends(f"test_{name}", arm.score("test", name))
+            for own in arm.jobs[0].test_sets:
+                for name in comparison.metrics:
+                    row |= _ends(f"test/{own}_{name}", arm.on(own).score("test", name))
             for name in comparison.costs[arm.jobs[0]]:
                 row |= _ends(name, comparison.cost(arm, name))
             yield row | {"goal": comparison.goal}
@@ -34,6 +37,12 @@ def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
                     **_names(comparison, arm),
                     "seed": job.seed,
                     **{f"{s}_{name}": job.score(s, name) for s in splits for name in job.metrics},
+                    **{
+                        f"test/{own}_{name}": run.score("test", name)
+                        for own, run in job.test_sets.items()
+                        for name in job.metrics
+                        if "test" in splits
+                    },
                     **comparison.costs[job],
                     "weights_sha256": job.result.weights_sha256,
                 }
@@ -43,11 +52,13 @@ def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
 
 
 def difference_rows(sections: Sequence[Section]) -> Iterator[Row]:
-    for section in sections:
+    for section in (own for whole in sections for own in (whole, *whole.test_sets)):
+        test_set = section.comparison.test_set
         for difference in section.differences:
             yield {
                 **_names(section.comparison, difference.arm),
                 "baseline": assignments(difference.baseline.settings, section.comparison.keys),
+                **({"test_set": test_set} if test_set else {}),
                 "metric": difference.metric,
                 "difference": difference.over_seeds.mean,
                 "sequences_low": difference.over_sequences.low,

@@ -40,12 +40,14 @@ def overview(comparison: Comparison) -> Table:
     costs = {name: [comparison.cost(arm, name).mean for arm in arms] for name in _COSTS}
     shown = [name for name, means in costs.items() if np.isfinite(means).any()]
     goal = _figure(monitor, comparison.goal)
+    tests = comparison.test_sets or [comparison]
     rows = [
-        [arm.label, str(len(arm.jobs)), _estimate(monitor, arm.score("test", monitor))]
+        [arm.label, str(len(arm.jobs))]
+        + [_estimate(monitor, test.arms[row].score("test", monitor)) for test in tests]
         + [_COSTS[n][1](costs[n][row]) if np.isfinite(costs[n][row]) else "-" for n in shown]
         for row, arm in enumerate(arms)
     ]
-    header = [_corner(comparison), "seeds", f"test {monitor}"]
+    header = [_corner(comparison), "seeds", *(f"{t.test_set or 'test'} {monitor}" for t in tests)]
     note = (
         "Means over seeds; ± is a 95% interval. " * any(len(arm.jobs) > 1 for arm in arms)
         + "Tokens exclude padding, and times exclude evaluation."
@@ -70,7 +72,9 @@ def quality(comparison: Comparison) -> Table:
     higher = [name for name in names if metric(name).higher_is_better]
     note = "Each run's best checkpoint by validation. Lower is better"
     note += f", except for {', '.join(higher)}." if higher else "."
-    return Table("Test metrics", note, [_corner(comparison), *names], rows, arms=arms)
+    return Table(
+        f"Test metrics{_on(comparison)}", note, [_corner(comparison), *names], rows, arms=arms
+    )
 
 
 def each_seed(comparison: Comparison) -> Table:
@@ -84,7 +88,7 @@ def each_seed(comparison: Comparison) -> Table:
     ]
     header = [_corner(comparison), "seed", f"valid {monitor}", *(f"test {n}" for n in names)]
     header += ["best step", "parameters"]
-    return Table("Each seed", "", header, rows, arms=[arm for arm, _ in runs])
+    return Table(f"Each seed{_on(comparison)}", "", header, rows, arms=[arm for arm, _ in runs])
 
 
 def selection(comparison: Comparison) -> Table:
@@ -121,7 +125,7 @@ def against_baseline(comparison: Comparison, differences: Sequence[Difference]) 
     )
     if any(metric(d.metric).rate for d in differences):
         note += " Rates differ in percentage points."
-    title = f"Differences from {'the baselines' if several else bases[0]}"
+    title = f"Differences from {'the baselines' if several else bases[0]}{_on(comparison)}"
     return Table(title, note, header, rows, 2 + several, [d.arm for d in differences])
 
 
@@ -141,6 +145,12 @@ def unfinished(jobs: Sequence[Job]) -> Table:
     rows.sort(key=lambda row: (row[2:], row[1]))
     header = ["job", "settings", "status", "reason"]
     return Table("Jobs that did not finish", "They count in no mean or curve.", header, rows, 4)
+
+
+def _on(comparison: Comparison) -> str:
+    if comparison.test_sets:
+        return " on all test sets together"
+    return f" on {comparison.test_set}" if comparison.test_set else ""
 
 
 def _corner(comparison: Comparison) -> str:

@@ -88,6 +88,9 @@ class RunDirectory:
         self.outputs = path / "test_outputs.jsonl"
         self.pictures = path / "pictures"
 
+    def outputs_of(self, test_set: str) -> Path:
+        return self.path / f"test_outputs.{test_set}.jsonl"
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Be the only writer. The system drops the lock when its process dies."""

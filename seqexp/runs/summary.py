@@ -10,6 +10,7 @@ from seqexp.metrics import show
 
 
 def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
+    sets = {f"test: {name}": corpus for name, corpus in data.test_sets.items()}
     rows = [
         [
             split,
@@ -19,7 +20,7 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
             f"{c.lengths.mean():.1f}",
             f"{c.lengths.max()}",
         ]
-        for split, c in data.splits.items()
+        for split, c in (data.splits | sets).items()
     ]
     header = ["split", "sequences", "tokens", "shortest", "mean", "longest"]
     sizes = ", ".join(f"{name}: {size:,.8g}" for name, size in data.codec.describe().items())
@@ -36,9 +37,11 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
 
 
 def describe_result(result: Mapping[str, Any]) -> str:
-    columns = {"valid": result["valid"], "test": result["test"]}
+    sets = result.get("test_sets", {})
+    whole = "all test sets" if sets else "test"
+    columns = {"valid": result["valid"], **sets, whole: result["test"]}
     if baseline := result.get("baseline"):
-        columns[f"test, {baseline['name']}"] = baseline
+        columns[f"{'all' if sets else 'test'}, {baseline['name']}"] = baseline
     rows = [
         [name, *(show(name, column.get(name)) for column in columns.values())]
         for name in result["test"]

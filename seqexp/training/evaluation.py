@@ -49,13 +49,16 @@ def evaluate(
     task: Task, corpus: Corpus, codec: Codec, strategy: Strategy, machine: Machine
 ) -> Evaluation:
     seen = view(corpus, codec, strategy, task)
-    scores = score(task, seen, strategy, machine)
+    return from_scores(task, corpus, score(task, seen, strategy, machine), seen is not corpus)
+
+
+def from_scores(task: Task, corpus: Corpus, scores: Scores, is_joined: bool) -> Evaluation:
     outputs = {
         "id": corpus.all_texts("id"),
         **task.outputs(corpus, scores),
         "targets": task.targets(corpus),
     }
-    joined = {} if seen is corpus else {"joined": True}
+    joined = {"joined": True} if is_joined else {}
     return Evaluation(scores, outputs, summarise(task.metrics, outputs) | joined)
 
 

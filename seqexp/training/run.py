@@ -16,9 +16,8 @@ from seqexp.data.cache import Data, prepare
 from seqexp.data.corpus import Corpus
 from seqexp.data.provenance import Provenance, reopen
 from seqexp.errors import SeqexpError
-from seqexp.metrics import summarise
 from seqexp.runs.checkpoints import Checkpoints, provenance, weights_sha256
-from seqexp.runs.directory import RunDirectory, write_rows
+from seqexp.runs.directory import RunDirectory
 from seqexp.runs.environment import describe_environment, record_environment
 from seqexp.runs.resume import Earlier
 from seqexp.runs.summary import describe_data, describe_result
@@ -38,6 +37,7 @@ from seqexp.training.fine_tuning import Transfer, freeze
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.step import Pass
+from seqexp.training.testing import Tested
 from seqexp.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -206,18 +206,14 @@ class _Run:
 
         if not math.isfinite(best["valid"]["loss"]):
             scored("valid").require_finite("valid")
-        corpus, test = data.splits["test"], scored("test")
-        self.result["test"] = test.summary
-        if (baseline := task.baseline(data.splits["train"], corpus)) is not None:
-            name, outputs = baseline
-            outputs = {"targets": task.targets(corpus), **outputs}
-            self.result["baseline"] = {"name": name, **summarise(task.metrics, outputs)}
+        tested = Tested.of(task, data, self.experiment.strategy, self.machine)
+        self.result |= tested.figures(task, data)
         if self.world.leads:
-            write_rows(self.directory.outputs, test.outputs)
-        test.require_finite("test")
+            tested.write_outputs(self.directory)
+        tested.whole.require_finite("test")
         if self.world.leads:
             with torch.no_grad():
-                task.draw(corpus, test.scores, self.directory.pictures)
+                task.draw(data.splits["test"], tested.whole.scores, self.directory.pictures)
 
 
 def check_and_describe(

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
 
-from seqexp.data.formats.files import SPLIT_NAMES
-from seqexp.data.record import SPLITS
+from seqexp.data.formats.files import split_of_cell
 from seqexp.errors import SeqexpError
 
 if TYPE_CHECKING:
@@ -206,8 +205,8 @@ def moment(key: str, text: str | None, dated: bool) -> float | None:
 
 
 def by_column(cells: "pd.Series", path: Path, fix: str = "Mend it") -> np.ndarray:
-    """Each row's place in `SPLITS`."""
-    places = cells.str.lower().map({name: SPLITS.index(s) for name, s in SPLIT_NAMES.items()})
-    if (unknown := places.isna().to_numpy()).any():
+    """Each row's split."""
+    splits = cells.map({cell: split_of_cell(cell) for cell in cells.unique()})
+    if (unknown := splits.isna().to_numpy()).any():
         refuse(cells, unknown, path, f"is not train, valid or test. {fix}")
-    return places.to_numpy(int)
+    return splits.to_numpy(object)

@@ -1,14 +1,18 @@
 """Finding and opening users' files."""
 
+import gzip
 import logging
 import re
+import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from seqexp.data import limits
+from seqexp.data.record import role_of
 from seqexp.errors import SeqexpError, some
 
 log = logging.getLogger(__name__)
@@ -20,6 +24,11 @@ _DATA_SUFFIXES = (
     *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".conll", ".conllu"),
     *(".npz", ".h5", ".hdf5", ".mat", ".gz", ".bz2", ".xz", ".zip"),
 )
+
+_LONGEST_NAME = 100
+
+SHARD = re.compile(r"-(\d+)-of-(\d+)(-[0-9a-f]+)?$")
+"""How Hugging Face ends the stem of one of a split's files."""
 
 SPLIT_NAMES = {
     "train": "train",
@@ -69,24 +78,56 @@ def split_in(name: str, names: Mapping[str, str] = SPLIT_NAMES) -> str | None:
     return next((names[word] for word in reversed(words) if word in names), None)
 
 
-def split_named(text: str, place: object) -> str:
-    """The split that a cell or an array's entry stands for."""
-    if text.lower() not in SPLIT_NAMES:
+def split_of_cell(text: str) -> str | None:
+    """The split that a cell such as `dev`, `train-100` or `test-clean` stands for, if any."""
+    if text.lower() in SPLIT_NAMES:
+        return SPLIT_NAMES[text.lower()]
+    roles = [SPLIT_NAMES.get(word) for word in re.split(r"[\W\d_]+", text.lower())]
+    if set(roles[1:]) - {None, roles[0]} or len(text) > _LONGEST_NAME:
+        return None
+    return _test_set(text.lower()) if roles[0] == "test" else roles[0]
+
+
+def split_named(text: str | None, place: object, of_file: str = "train") -> str:
+    """The split that a cell or an array's entry stands for. Without one it is that of its file."""
+    if text is None:
+        return of_file
+    if (split := split_of_cell(text)) is None:
         raise SeqexpError(f"{place}: split {text[:40]!r} is not train, valid or test.")
-    return SPLIT_NAMES[text.lower()]
+    return of_file if split == role_of(of_file) else split
+
+
+def name_test_sets(roles: Mapping[str, str]) -> dict[str, str]:
+    """From each name's role to its split. Where several are for test, each is a set of its own."""
+    several = list(roles.values()).count("test") > 1
+    return {n: _test_set(n) if several and role == "test" else role for n, role in roles.items()}
+
+
+def _test_set(name: str) -> str:
+    """The name becomes part of a file's name."""
+    return "test/" + re.sub(r"[^\w.-]+", "-", unicodedata.normalize("NFC", name))
+
+
+def without_shard(stem: str) -> str:
+    """`test` for `test-00001-of-00004`."""
+    return SHARD.sub("", stem)
 
 
 def by_split(paths: list[Path], names: Mapping[str, str] = SPLIT_NAMES) -> dict[str, Path]:
     """Each split's file, by name. One file that names no split is training data.
 
-    Where some files name a split, those that name none are not data.
+    Where some files name a split, those that name none are not data. Several for test are each a
+    test set.
     """
     paths = without_paperwork(paths)
+    named = {path: without_shard(path.stem) for path in paths if split_in(path.name, names)}
+    splits = name_test_sets({stem: split_in(p.name, names) or "" for p, stem in named.items()})
     found: dict[str, Path] = {}
-    for path in paths:
-        if (split := split_in(path.name, names)) and found.setdefault(split, path) != path:
+    for path, stem in named.items():
+        if found.setdefault(split := splits[stem], path) != path:
             raise SeqexpError(
-                f"Both {found[split]} and {path} look like the {split} split. Move one away."
+                f"Both {found[split]} and {path} look like the {role_of(split)} split. Move one "
+                "away."
             )
     if not found and len(paths) > 1:
         raise SeqexpError(
@@ -96,16 +137,17 @@ def by_split(paths: list[Path], names: Mapping[str, str] = SPLIT_NAMES) -> dict[
     if found and (unread := [path.name for path in paths if path not in found.values()]):
         log.warning("Not read, since their names give no split: %s.", some(unread))
     if found:
-        _warn_of_other_kinds(found, names)
+        warn_of_other_kinds(found, names)
     return found or dict(zip(["train"], paths, strict=False))
 
 
-def _warn_of_other_kinds(found: Mapping[str, Path], names: Mapping[str, str]) -> None:
+def warn_of_other_kinds(found: Mapping[str, Path], names: Mapping[str, str] = SPLIT_NAMES) -> None:
     """A split that seems to be missing would be cut from the training data."""
     suffixes, folder = {path.suffix for path in found.values()}, next(iter(found.values())).parent
+    roles = (None, *map(role_of, found))
     with suppress(SeqexpError):
         others = (path for path in files_in(folder, _DATA_SUFFIXES) if path.suffix not in suffixes)
-        if unread := [p.name for p in others if split_in(p.name, names) not in (None, *found)]:
+        if unread := [p.name for p in others if split_in(p.name, names) not in roles]:
             kinds = " and ".join(sorted(suffixes))
             log.warning(
                 "Named for a split but not read, unlike the %s files: %s.", kinds, some(unread)
@@ -122,9 +164,10 @@ def class_files(
     divided = all(map(split_in, tops)) or any(
         len(folders) > 1 and split_in(folders[0]) for folders in wanted.values()
     )
+    splits = name_test_sets({top: role for top in tops if (role := split_in(top))})
     for path in paths:
         folders = wanted.get(path, ())
-        if divided and len(folders) > 1 and (split := split_in(folders[0])):
+        if divided and len(folders) > 1 and (split := splits.get(folders[0])):
             yield path, split, folders[1]
         elif folders and not divided:
             yield path, "train", folders[0]
@@ -134,10 +177,13 @@ def class_files(
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Open a text file. A failure to decode it, at any point, becomes a message."""
+    """Open a text file, gzipped or not. A failure to decode it, at any point, becomes a message."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with path.open(encoding=encoding) as file:
+        with opener(path, "rt", encoding=encoding) as file:
             yield file
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise damaged(path, "gzip file", str(error)) from error
     except UnicodeError as error:
         raise SeqexpError(
             f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "

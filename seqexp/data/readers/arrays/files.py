@@ -80,7 +80,7 @@ def read_arrays(
     for index, span in enumerate(spans):
         texts = {role: text_of(own[index]) for role, own in each.items() if role != "labels"}
         id_ = texts.get("ids", f"{prefix}:{index}")
-        own = split_named(texts.get("splits", split), path)
+        own = split_named(texts.get("splits"), path, split)
         parts = Parts(
             f"{path}, {noun} {texts.get('ids', index)},",
             arrays["values"][span],

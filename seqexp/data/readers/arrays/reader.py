@@ -27,7 +27,7 @@ from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.series import Series, text_of
 from seqexp.data.readers.text.codec import END
-from seqexp.data.record import Record
+from seqexp.data.record import Record, role_of
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
@@ -109,10 +109,11 @@ class Arrays(Reader):
         for part in parts or [read_folder(root, self.encoding, predicting, self.notes)]:
             for record in part:
                 group = None if predicting else record.group
-                if group is not None and groups.setdefault(group, record.split) != record.split:
+                split = role_of(record.split)
+                if group is not None and groups.setdefault(group, split) != split:
                     raise SeqexpError(
                         f"In {root}, the group {group} is in {groups[group]} and in "
-                        f"{record.split}. Give each group one split."
+                        f"{split}. Give each group one split."
                     )
                 yield self._checked(record)
 

@@ -43,7 +43,7 @@ class DocumentTable:
                     f"{place}: the label is missing ({row['label']!r}). Fill it in or remove the "
                     "row. Unlabelled documents are for the predict command."
                 )
-            own = split_named(row.get("split", split), place)
+            own = split_named(row.get("split"), place, split)
             name = row.get("id") or f"{self.path.stem}:{number}"
             document = Document(row["text"], plain.get(row["label"], row["label"]), place)
             yield Record(name, document, own, row.get("source"))

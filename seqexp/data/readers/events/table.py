@@ -10,7 +10,7 @@ import numpy as np
 from seqexp.data.formats.cells import Decimal, by_column, is_total, labels, refuse, times
 from seqexp.data.formats.tables import read_table
 from seqexp.data.readers.events.codec import Timeline
-from seqexp.data.record import SPLITS
+from seqexp.data.record import role_of
 from seqexp.errors import SeqexpError
 
 if TYPE_CHECKING:
@@ -86,7 +86,8 @@ class EventTable:
             refuse(table["id"], last, self.path, "looks like a row of totals. Remove it")
         if "split" not in table:
             return table.assign(split=split)
-        return table.assign(split=np.array(SPLITS)[by_column(table["split"], self.path)])
+        named = by_column(table["split"], self.path)
+        return table.assign(split=np.where(named == role_of(split), split, named))
 
     def _times(self, table: "pd.DataFrame") -> tuple[dict[str, np.ndarray], bool]:
         """Each column of times, with NaN where a cell may be empty and is."""

@@ -82,14 +82,16 @@ class Pairs(Reader):
         trained = {record.group for record in merged.values() if record.split == "train"}
         for record in merged.values():
             again = record.split != "train" and record.group in trained
-            self.notes[f"{record.split} sources that training has too"] += again
+            self.notes[f"{record.split.removeprefix('test/')} sources that training has too"] += (
+                again
+            )
             yield record
 
     def _records(self, root: Path) -> Iterator[Record]:
         named: dict[tuple[str, str], str] = {}
         for split, path in self._files(root).items():
             for number, (place, row) in enumerate(self._rows(path, labelled=True), 1):
-                own, source = split_named(row.get("split", split), place), row["source"]
+                own, source = split_named(row.get("split"), place, split), row["source"]
                 name = row.get("id") or f"{path.stem}:{number}"
                 if source.startswith('"') and source.count('"') % 2 and not row["target"]:
                     problem = "a quoted cell runs over several lines. Save the table as CSV"

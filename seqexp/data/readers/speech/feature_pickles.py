@@ -26,8 +26,10 @@ def find_pickles(root: Path) -> dict[str, tuple[Path, Path]]:
         if not beside:
             raise SeqexpError(f"{path} has no labels. Put {name} beside it.")
         pairs[split] = path, beside[0]
+    used = [labels for _, labels in pairs.values()]
     for path in files_in(root, [".pkl"]) if pairs else ():
-        if path.name.lower().startswith("labels_") and split_in(path.name) not in (None, *pairs):
+        role = split_in(path.name) if path.name.lower().startswith("labels_") else None
+        if role not in (None, *pairs) and path not in used:
             name = "mfcc_" + path.name[len("labels_") :]
             raise SeqexpError(f"{path} has no features. Put {name} beside it.")
     return pairs

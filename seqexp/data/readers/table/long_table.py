@@ -15,7 +15,7 @@ from seqexp.data.formats.tables import read_table
 from seqexp.data.labels import distinct, given
 from seqexp.data.readers.table.columns import Layout, Typing
 from seqexp.data.readers.table.series import Series
-from seqexp.data.record import SPLITS, Record
+from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.errors import SeqexpError
 
 if TYPE_CHECKING:
@@ -90,14 +90,15 @@ class LongTable:
         return {id_: rows[np.argsort(clock[rows], kind="stable")] for id_, rows in found.items()}
 
     def splits(self, cutoffs: Sequence[str], otherwise: str) -> np.ndarray:
-        """Each row's place in `SPLITS`."""
+        """Each row's split."""
         if cutoffs:
             assert self.clock[0] is not None
-            return by_time(self.clock[0], self.clock[1], cutoffs)
+            return np.array(SPLITS, object)[by_time(self.clock[0], self.clock[1], cutoffs)]
         if "split" in self.layout.roles:
             fix = "Mend it, or set dataset.columns.split=false"
-            return by_column(self.cells[self.layout.roles["split"]], self.path, fix)
-        return np.full(len(self.cells), SPLITS.index(otherwise))
+            named = by_column(self.cells[self.layout.roles["split"]], self.path, fix)
+            return np.where(named == role_of(otherwise), otherwise, named)
+        return np.full(len(self.cells), otherwise, object)
 
     def records(self, splits: np.ndarray | None, notes: Counter[str]) -> Iterator[Record]:
         """A sequence that crosses splits is in each, with its earlier rows as context.
@@ -121,8 +122,14 @@ class LongTable:
             cells = self._names("group").to_numpy(object)
             groups = self._constant(roles["group"], cells, "Give each id one group")
 
+        splits_of = np.full(len(self.cells), "train", object) if splits is None else splits
+        places = {split: SPLITS.index(role_of(split)) for split in set(splits_of)}
         for id_, every in self.sequences.items():
-            own = np.zeros(len(every), int) if splits is None else splits[every]
+            own = np.array([places[split] for split in splits_of[every]])
+            last = splits_of[every[-1]]
+            if (other := (own == own[-1]) & (splits_of[every] != last)).any():
+                problem = f"is one of several test sets of {id_}. Give each id one test set"
+                refuse(self.cells[roles["split"]].iloc[every], other, self.path, problem)
             if (back := np.diff(own, prepend=0) < 0).any():
                 problem = (
                     f"comes after a row of a later split in {id_}, so the model would learn from "
@@ -148,7 +155,8 @@ class LongTable:
                     context=start,
                     rows=self.cells.index.to_numpy()[rows] if splits is None else None,
                 )
-                yield Record(id_, series, split, None if groups is None else groups[rows[0]])
+                group = None if groups is None else groups[rows[0]]
+                yield Record(id_, series, last if ends else split, group)
 
     def _names(self, role: str) -> "pd.Series":
         cells = self.cells[self.layout.roles[role]]

@@ -20,7 +20,7 @@ from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.long_table import LongTable
 from seqexp.data.readers.table.series import Series
 from seqexp.data.readers.table.stand_in import stays
-from seqexp.data.record import SPLITS, Record
+from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.targets import LabelOptions, LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.errors import SeqexpError, some
 from seqexp.settings import Count, Encoding
@@ -93,17 +93,17 @@ class Table(Reader):
         for split, path in files.items():
             table = self._table(path, predicting=False)
             splits = table.splits(self.cutoffs, split)
-            if len(files) > 1 and (splits != SPLITS.index(split)).any():
+            if len(files) > 1 and set(map(role_of, set(splits))) != {role_of(split)}:
                 raise SeqexpError(
-                    f"{path} is named for {split}, and has rows of another split. Move them, or "
+                    f"{path} is named for {role_of(split)}, and has rows of another split. Move them, or "
                     "go by the names with dataset.columns.split=false."
                 )
             # The corpus must not depend on the order of the rows.
             for record in sorted(table.records(splits, self.notes), key=lambda record: record.id):
-                seen.append(replace(record, data=None))
+                seen.append(replace(record, data=None, split=role_of(record.split)))
                 yield self._labelled(record)
             files_with.update(table.sequences.keys())
-            if not splits.all():  # It has training rows.
+            if "train" in splits:
                 self._fitter, self._unfit = self._fitter_for(table.layout), copy_of_label(table)
         again = sum(count > 1 for count in files_with.values())
         self.notes["ids in several splits' files, taken as unrelated sequences"] += again

@@ -1,0 +1,61 @@
+"""Scoring the test split, which may be made of several test sets, beside a trivial model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from seqexp.batching.strategy import Strategy
+from seqexp.data.cache import Data
+from seqexp.data.corpus import Corpus
+from seqexp.metrics import summarise
+from seqexp.runs.directory import RunDirectory, write_rows
+from seqexp.tasks.task import Scores, Task
+from seqexp.training.device import Machine
+from seqexp.training.evaluation import Evaluation, evaluate, from_scores
+
+
+@dataclass(frozen=True)
+class Tested:
+    """`whole` is of all test sequences together. `sets` is empty unless there are several."""
+
+    whole: Evaluation
+    sets: dict[str, Evaluation]
+
+    @classmethod
+    def of(cls, task: Task, data: Data, strategy: Strategy, machine: Machine) -> "Tested":
+        """Each set is scored once, and as if it were alone, so joined text never crosses sets."""
+        corpus, sets = data.splits["test"], data.test_sets
+        if not sets:
+            return cls(evaluate(task, corpus, data.codec, strategy, machine), {})
+        each = {name: evaluate(task, c, data.codec, strategy, machine) for name, c in sets.items()}
+        first, scores = next(iter(each.values())), Scores()
+        for column in first.scores:
+            scores[column] = np.concatenate([own.scores[column] for own in each.values()])
+        whole = from_scores(task, corpus, scores, "joined" in first.summary)
+        names = [name for name, own in sets.items() for _ in range(len(own))]
+        return cls(replace(whole, outputs={**whole.outputs, "test_set": names}), each)
+
+    def figures(self, task: Task, data: Data) -> dict[str, Any]:
+        """The part of `result.json` that testing gives."""
+        train = data.splits["train"]
+        sets = {
+            name: {**self.sets[name].summary, "sequences": len(own), **_baseline(task, train, own)}
+            for name, own in data.test_sets.items()
+        }
+        whole = {"test": self.whole.summary, **_baseline(task, train, data.splits["test"])}
+        return whole | ({"test_sets": sets} if sets else {})
+
+    def write_outputs(self, directory: RunDirectory) -> None:
+        """Some columns, such as those behind AUROC, depend on the set, so each has its own file."""
+        write_rows(directory.outputs, self.whole.outputs)
+        for name, own in self.sets.items():
+            write_rows(directory.outputs_of(name), own.outputs)
+
+
+def _baseline(task: Task, train: Corpus, corpus: Corpus) -> dict[str, Any]:
+    if (baseline := task.baseline(train, corpus)) is None:
+        return {}
+    name, outputs = baseline
+    outputs = {"targets": task.targets(corpus), **outputs}
+    return {"baseline": {"name": name, **summarise(task.metrics, outputs)}}
