@@ -1,16 +1,24 @@
 # @package _global_
-# Audio with a manifest, FSDD's recordings, or feature pickles with character labels.
+# Audio in the usual corpus layouts, which docs/speech.md lists, or feature pickles.
 defaults:
   - override /task: ctc
 
 dataset:
   _target_: seqexp.data.readers.speech.Speech
   root: null                # a manifest or a folder; null is the stand-in
-  # null tries usual names. label is for task=classification and the like.
-  columns: {path: null, text: null, id: null, speaker: null, split: null, label: null}
-  encoding: utf-8-sig       # of manifests
+  train_sets: null          # a name or a list, such as train-clean-100; null goes by the names
+  valid_sets: null
+  test_sets: null
+  audio_root: null          # where relative audio paths start; null looks in and above the listing's folder
+  # null tries usual names, and false leaves a column unused. label is for task=classification and the like.
+  columns:
+    {path: null, text: null, id: null, speaker: null, split: null, label: null,
+     start: null, end: null, duration: null, channel: null}
+  time_unit: null           # of start and end: seconds, milliseconds or samples; null goes by the columns
+  decimal: null             # point or comma, where a manifest's times leave it in doubt
+  encoding: utf-8-sig       # of manifests and transcripts
   unit: null                # word or char; null is word for digit corpora and char for the rest
-  sample_rate: null         # resample to this; null is the lowest rate in the training split
+  sample_rate: null         # resample to this; null is the lowest rate in training, but for strays
   features: logmel          # or mfcc: cepstra with their first and second differences
   mels: 24
   mfccs: 13

@@ -63,7 +63,7 @@ def table(path, rows):
     if path.suffix == ".parquet":
         pytest.importorskip("pyarrow")
         pd.DataFrame(rows).to_parquet(path)
-    elif path.suffix == ".jsonl":
+    elif path.suffix in (".jsonl", ".json"):
         save(path, "".join(json.dumps(row) + "\n" for row in rows))
     else:
         with path.open("w", encoding="utf-8", newline="") as file:
@@ -164,6 +164,17 @@ def manifest(name, folder, lengths):
     return table(folder / name, rows)
 
 
+def cuts(folder, lengths):
+    rows = []
+    for i, n in enumerate(lengths):
+        path = audio(folder / f"é {i}.wav", n + 1, "WAV")
+        source = {"type": "file", "channels": [0], "source": path.name}
+        said = {"id": f"u{i}", "start": 0.01, "duration": 0.04 * n, "text": "é" * n}
+        cut = {"start": 0.0, "channel": 0, "recording": {"sources": [source]}}
+        rows.append(cut | {"supervisions": [said]})
+    return table(folder / "cuts.jsonl", rows)
+
+
 def recordings(pattern, kind, folder, lengths):
     for i, n in enumerate(lengths, 1):
         audio(folder / pattern.format(i), n, kind)
@@ -205,6 +216,8 @@ FORMATS = {
     **_tables("table", Table, long_table),
     **_tables("documents", Documents, document_table),
     **_tables("manifest", Speech, manifest),
+    "nemo": Format(Speech, partial(manifest, "é data.json")),
+    "cuts": Format(Speech, cuts),
     **_tables("pairs", Pairs, pair_table),
     "conllu": Format(Tagged, partial(conll, "train.conllu", "{}\tétés\t_\tNOUN" + "\t_" * 6)),
     "columns": Format(Tagged, partial(conll, "train.txt", "étés NNP B-PER")),

@@ -49,7 +49,13 @@ def test_awkward_files(name, tmp_path):
         (root / "README.txt").write_text("Not data.")
     np.testing.assert_equal(encoded(reader, root), clean)
 
-    refuses(b"")
+    if name in ("wav", "flac", "ogg", "mp3", "sphere"):
+        path.write_bytes(b"")
+        examples, notes = encoded(reader, root)
+        assert len(examples) == len(LENGTHS) - 1
+        assert [n for note, n in notes.items() if note.startswith("empty recordings")] == [1]
+    else:
+        refuses(b"")
     refuses(BINARY)
     is_text = b"\0" not in whole
     last_line = whole.rstrip()[:-4].rfind(b"\n") + 1

@@ -39,8 +39,9 @@ def change_features(monkeypatch, change):
 
 
 def correct(monkeypatch):
-    monkeypatch.setattr(Speech, "version", 2)
-    monkeypatch.setattr(Speech, "corrections", {1: "This is older.", 2: "Energies are larger."})
+    corrections = {Speech.version: "This is older.", Speech.version + 1: "Energies are larger."}
+    monkeypatch.setattr(Speech, "version", Speech.version + 1)
+    monkeypatch.setattr(Speech, "corrections", corrections)
 
 
 def test_other_last_digits_are_the_same_data(cold, monkeypatch, caplog):

@@ -36,6 +36,29 @@ def test_files_and_samples_give_the_same_transcript(recogniser, tmp_path):
         recogniser.predict([tmp_path / "b.wav"])
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("gains", [[1], [2, 0], [0, 0, 3]])
+def test_channels_may_lie_on_either_axis(recogniser, axis, gains):
+    signal = tones("bca ab")
+    (mono,) = recogniser.predict([(signal, 8000)])
+    channels = np.stack([gain * signal for gain in gains], axis)
+    (whole,) = recogniser.predict([(channels, 8000)])
+    stream = recogniser.stream()
+    for piece in np.split(channels, [900, 901, 903, 903, 906, len(signal) - 2], 1 - axis):
+        stream.feed((piece, 8000))
+    for heard in (whole, stream.end()):
+        assert heard["prediction"] == "bca ab"
+        assert heard["probability"] == pytest.approx(mono["probability"], rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (2, 3), (80, 300)])
+def test_an_array_whose_channels_are_in_doubt_is_refused(recogniser, shape):
+    audio = np.zeros(shape), 8000
+    for give in (lambda: recogniser.predict([audio]), lambda: recogniser.stream().feed(audio)):
+        with pytest.raises(seqexp.SeqexpError, match=r"could be \(samples, channels\) or"):
+            give()
+
+
 @pytest.mark.parametrize("rate", [8000, 22050])
 def test_streaming_gives_the_transcript_of_the_whole(recogniser, rate):
     signal, stream, partial = tones("bca ab", rate), recogniser.stream(), []

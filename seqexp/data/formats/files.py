@@ -67,6 +67,15 @@ def files_in(root: Path, suffixes: Iterable[str], deep: bool = False) -> list[Pa
         raise SeqexpError(f"Cannot list {error.filename}: {error.strerror}.") from error
 
 
+def folders_in(root: Path) -> list[Path]:
+    """The folders directly below `root`, in order of name, and without litter."""
+    try:
+        entries = sorted(root.iterdir()) if root.is_dir() else []
+    except OSError as error:
+        raise SeqexpError(f"Cannot list {root}: {error.strerror}.") from error
+    return [path for path in entries if path.is_dir() and not _LITTER.match(path.name)]
+
+
 def without_paperwork(paths: list[Path]) -> list[Path]:
     """A README or a licence is data only if there is nothing else."""
     return [path for path in paths if not _PAPERWORK.match(path.name)] or paths
@@ -120,7 +129,12 @@ def by_split(paths: list[Path], names: Mapping[str, str] = SPLIT_NAMES) -> dict[
     test set.
     """
     paths = without_paperwork(paths)
-    named = {path: without_shard(path.stem) for path in paths if split_in(path.name, names)}
+    # In eng.testb, the suffix is what names the split.
+    named = {
+        path: without_shard(path.stem) if role == split_in(path.stem, names) else path.name
+        for path in paths
+        if (role := split_in(path.name, names))
+    }
     splits = name_test_sets({stem: split_in(p.name, names) or "" for p, stem in named.items()})
     found: dict[str, Path] = {}
     for path, stem in named.items():

@@ -24,12 +24,15 @@ if TYPE_CHECKING:
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *PARQUET_SUFFIXES)
 
+_JSON_LINES = (".jsonl", ".json")
+"""NeMo gives JSON Lines the second suffix."""
 _BLOCK_ROWS = 20_000
 
 Columns = Mapping[str, Sequence[str]]
 """For each role, such as "text", the header names that may hold it, the preferred one first."""
 
 _SEPARATORS = ",\t;|"
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _TITLE_ROWS = 30
 
 TOO_DEEP = "is nested beyond the limit, which is Python's for recursion"
@@ -65,7 +68,7 @@ def table_rows(
         rows = parquet_rows(
             path, {r: names[i] for r, i in locate(path, names, columns).items()}, lists
         )
-    elif suffix == ".jsonl":
+    elif suffix in _JSON_LINES:
         rows = json_rows(path, required, columns, encoding, lists)
     else:
         header = find_header(path, required, encoding)
@@ -96,7 +99,7 @@ def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
     """The names of all columns, for a reader that takes whichever there are."""
     if path.suffix.lower() in PARQUET_SUFFIXES:
         header = parquet_header(path)
-    elif path.suffix.lower() == ".jsonl":
+    elif path.suffix.lower() in _JSON_LINES:
         header = json_header(path, encoding)
     else:
         header = find_header(path, required, encoding).cells
@@ -108,7 +111,9 @@ def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
 
 def decimal_in(path: Path, setting: Decimal | None) -> Decimal | None:
     """The decimal mark, which is in no doubt in a format that has numbers of its own."""
-    return setting or ("point" if path.suffix.lower() in (".jsonl", *PARQUET_SUFFIXES) else None)
+    return setting or (
+        "point" if path.suffix.lower() in (*_JSON_LINES, *PARQUET_SUFFIXES) else None
+    )
 
 
 def locate(place: object, header: Sequence[str], columns: Columns) -> dict[str, int]:
@@ -145,12 +150,16 @@ def _plain(name: str) -> str:
 
 @dataclass(frozen=True)
 class Header:
-    """It is the spreadsheet's `row`, and the data begins after `lines` lines."""
+    """It is the spreadsheet's `row`, and the data begins after `lines` lines.
+
+    It is `bare` if it has no quotation marks.
+    """
 
     cells: list[str]
     separator: str
     row: int
     lines: int
+    bare: bool
 
 
 def find_header(path: Path, required: Columns, encoding: str) -> Header:
@@ -167,7 +176,8 @@ def find_header(path: Path, required: Columns, encoding: str) -> Header:
             limits.check_count(f"{path}, row {above + 1},", len(cells), limits.FEATURES, "cells")
             roles = len(locate(path, cells, required))
             if roles == len(required):
-                complete.append(Header(cells, separator, above + 1, above + parser.line_num))
+                bare = '"' not in lines[above]
+                complete.append(Header(cells, separator, above + 1, above + parser.line_num, bare))
             if (roles, len(cells) > 1) > nearest[0]:
                 nearest = (roles, len(cells) > 1), cells
         if complete:
@@ -196,7 +206,9 @@ def delimited_rows(
             yield last_line
 
     quoted = multiline or header.separator != "\t"
-    rows = _parse(lines(), header.separator) if quoted else map(_tabbed, lines())
+    # Common Voice quotes nothing, so a sentence in quotation marks keeps them.
+    tabbed = _bare if header.cells[0] == "client_id" and header.bare else _tabbed
+    rows = _parse(lines(), header.separator) if quoted else map(tabbed, lines())
     width, ragged = len(header.cells), False
     for number, cells in _numbered(path, rows, header.row + 1):
         # Files joined end to end repeat their header.
@@ -243,8 +255,16 @@ def _tabbed(line: str) -> list[str]:
         return line.split("\t")
 
 
+def _bare(line: str) -> list[str]:
+    """A cell was quoted only if it doubles the marks inside it, as pandas and spreadsheets do."""
+    return [
+        cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell
+        for cell in line.rstrip("\n").split("\t")
+    ]
+
+
 def json_header(path: Path, encoding: str) -> list[str]:
-    return list({key: None for _, item in _objects(path, encoding) for key in item})
+    return list({key: None for _, item in json_objects(path, encoding) for key in item})
 
 
 def json_rows(
@@ -257,7 +277,7 @@ def json_rows(
         require(f"{path}, row {number},", keys, required)
         return {role: keys[position] for role, position in locate(path, keys, columns).items()}
 
-    for number, item in _objects(path, encoding):
+    for number, item in json_objects(path, encoding):
         names = names_in(tuple(item))
         yield (
             number,
@@ -284,7 +304,8 @@ def _text(value: object, name: str, path: Path, number: int, lists: bool) -> str
     return text
 
 
-def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
+def json_objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
+    """Each line's number and object. Numbers are given as the text that they were written as."""
     for number, line in enumerate(lines_of(path, encoding), 1):
         try:
             if not line.isspace():
@@ -298,7 +319,7 @@ def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]
 
 
 def parquet_header(path: Path) -> list[str]:
-    with _opened(path) as file:
+    with open_parquet(path) as file:
         return list(file.schema_arrow.names)
 
 
@@ -306,7 +327,7 @@ def parquet_rows(
     path: Path, names: Mapping[str, str], lists: Container[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """`names` has each role's column. Rows count from 1."""
-    with _opened(path) as file:
+    with open_parquet(path) as file:
         about, columns = file.metadata, list(dict.fromkeys(names.values()))
         groups = [about.row_group(number) for number in range(about.num_row_groups)]
         rows = max(about.num_rows, sum(group.num_rows for group in groups))
@@ -343,7 +364,7 @@ def _texts(path: Path, name: str, column: Any, lists: bool) -> list[str]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def open_parquet(path: Path) -> Iterator[Any]:
     try:
         import pyarrow.parquet as pq
     except ImportError as error:

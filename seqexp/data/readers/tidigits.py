@@ -1,13 +1,12 @@
 """`dataset=tidigits`: the corpus's own tree, or feature pickles with digit labels."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from seqexp.data.formats.files import files_in
-from seqexp.data.readers.speech.digit_files import DIGITS, read_tidigits
+from seqexp.data.readers.speech.digit_files import DIGITS, list_tidigits
 from seqexp.data.readers.speech.reader import Speech
-from seqexp.data.record import Record
+from seqexp.data.readers.speech.supervision import Listing
 from seqexp.errors import SeqexpError
 
 
@@ -16,7 +15,7 @@ class Tidigits(Speech):
     alphabet = DIGITS
     stand_in_strings = 3000
 
-    def _audio_sources(self, root: Path) -> list[Path]:
+    def _listing(self, root: Path) -> Listing:
         audio = files_in(root, [".wav", ".sph"], deep=True)
         if not audio:
             raise SeqexpError(
@@ -24,7 +23,4 @@ class Tidigits(Speech):
                 "{train,test}/{man,woman,boy,girl}/SPEAKER/*.wav, or at one that holds "
                 "mfcc_train.pkl and labels_train.pkl."
             )
-        return audio
-
-    def _read_audio(self, root: Path) -> Iterator[Record]:
-        return read_tidigits(self._audio_sources(root))
+        return Listing(list(list_tidigits(audio)))

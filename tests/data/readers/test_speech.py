@@ -155,9 +155,12 @@ def test_a_tsv_transcript_keeps_its_quotation_marks(tmp_path):
     [
         ("path,text\na.wav,x\nb.wav,y\n", r"m\.csv, row 3: there is no file .*b\.wav"),
         ("path,text\na.wav,\n", "row 2: the transcript is empty"),
-        ("path,words\na.wav,x\n", r"no column named text.*dataset\.columns\.text"),
+        ("path,said\na.wav,x\n", r"no column named text.*dataset\.columns\.text"),
         ("path,text\n", "has no rows"),
-        ("path,text,offset\na.wav,x,0.0\na.wav,y,0.5\n", "row 3 has an offset"),
+        (
+            "path,text,offset\na.wav,x,0.0\na.wav,y,0.5\n",
+            "row 3: the part from 0.5 s .* not within",
+        ),
         (f"path,text\n{'a' * 300},x\n", "row 2: there is no file"),
     ],
 )

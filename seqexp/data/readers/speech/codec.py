@@ -20,6 +20,8 @@ from seqexp.data.targets import Transcript
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
 
+_MOST_CHANNELS = 32
+
 
 @dataclass(frozen=True)
 class Utterance:
@@ -78,7 +80,8 @@ class SpeechCodec(Codec):
 
     def describe(self) -> dict[str, int]:
         labels = {} if self.labelling else {f"{self.unit} labels": len(self.symbols) - 2}
-        return {"features": len(self.mean), **labels}
+        rate = {"sample rate in Hz": self.sample_rate} if self.sample_rate else {}
+        return {**rate, "features": len(self.mean), **labels}
 
     def frames(self, record: Record) -> np.ndarray:
         """(frames, features), not yet normalised."""
@@ -111,7 +114,9 @@ class SpeechCodec(Codec):
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         frames = ((self.frames(record) - self.mean) / self.deviation).astype(np.float32)
-        text = record.data.text
+        text, rate = record.data.text, record.data.rate
+        if rate != self.sample_rate:
+            notes[f"utterances resampled from {rate:,} Hz"] += 1
         return Example(
             tokens={"frames": features.stack(frames, self.lookahead, self.stride, self.delay)},
             ragged={"labels": self.vocabulary.encode(self.tokenize(text), notes, "labels")},
@@ -123,8 +128,12 @@ class SpeechCodec(Codec):
             return self
         return replace(self, unit=fresh.unit, symbols=fresh.symbols)
 
-    def accept(self, value: Any) -> Utterance:
-        """Takes `(samples, rate)` as `soundfile.read` gives them, or (frames, features)."""
+    def accept(self, value: Any, axis: int | None = None) -> Utterance:
+        """Takes `(samples, rate)`, with any channels on either axis, or (frames, features).
+
+        Args:
+            axis: That of the channels, if it is known.
+        """
         audio = isinstance(value, tuple) and len(value) == 2
         signal = np.asarray(value[0] if audio else value)
         if signal.dtype.kind != "f" or signal.ndim not in (2 - audio, 2):
@@ -137,13 +146,28 @@ class SpeechCodec(Codec):
         signal = signal.astype(np.float32)
         if audio:
             limits.check_sample_rate("The speech", int(value[1]))
-            return Utterance(signal.mean(axis=1) if signal.ndim == 2 else signal, int(value[1]))
+            if signal.ndim == 2:
+                signal = signal.mean(axis=_channel_axis(signal.shape) if axis is None else axis)
+            return Utterance(signal, int(value[1]))
         return Utterance(signal)
 
     def streamer(self) -> Callable[[Any], Example | None]:
-        pass
-
         return SpeechStream(self)
+
+
+def _channel_axis(shape: tuple[int, ...]) -> int:
+    """soundfile gives (samples, channels), and torchaudio and librosa (channels, samples)."""
+    few, many = sorted(shape)
+    if few == 0 < many:
+        return shape.index(many)
+    if shape[1] == 1:
+        return 1
+    if 0 < few <= _MOST_CHANNELS and many > max(8, 2 * few):
+        return shape.index(few)
+    raise SeqexpError(
+        f"Speech shaped {shape} could be (samples, channels) or (channels, samples). Average the "
+        "channels or pick one, and give an array with one axis."
+    )
 
 
 class SpeechStream:
@@ -159,11 +183,13 @@ class SpeechStream:
         self._given = 0
         """How many of the tail's tokens have been given out."""
         self._rate: int | None = None
+        self._channels: tuple[int, int] | None = None
+        """Their axis and number, which tell how to take a piece that is too short to show it."""
         self._resampler: soxr.ResampleStream | None = None
 
     def __call__(self, piece: Any) -> Example | None:
         codec, end = self._codec, piece is None
-        self._append(None if end else codec.accept(piece))
+        self._append(None if end else self._accept(piece))
         if self._tail is None or not len(self._tail.signal):
             return None
         example = codec.encode(Record("The stream", self._tail), Counter())
@@ -177,6 +203,14 @@ class SpeechStream:
         cut = (stop - self._given) * codec.stride * self._hop
         self._tail = replace(self._tail, signal=self._tail.signal[cut:])
         return replace(example, tokens={"frames": frames})
+
+    def _accept(self, piece: Any) -> Utterance:
+        shape = np.shape(piece[0]) if isinstance(piece, tuple) and len(piece) == 2 else ()
+        if len(shape) != 2:
+            return self._codec.accept(piece)
+        if self._channels is None or shape[self._channels[0]] != self._channels[1]:
+            self._channels = (axis := _channel_axis(shape)), shape[axis]
+        return self._codec.accept(piece, self._channels[0])
 
     def _append(self, piece: Utterance | None) -> None:
         wanted = self._codec.sample_rate

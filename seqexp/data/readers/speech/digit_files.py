@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from seqexp.data.formats.audio import read_audio
-from seqexp.data.readers.speech.codec import Utterance
-from seqexp.data.record import Record
+from seqexp.data.readers.speech.supervision import Source, Supervision
 from seqexp.errors import SeqexpError
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "oh")
@@ -17,7 +15,7 @@ _FSDD_TEST_TAKES = range(5)
 _FSDD_VALID_TAKES = range(5, 10)
 
 
-def read_tidigits(paths: list[Path]) -> Iterator[Record]:
+def list_tidigits(paths: list[Path]) -> Iterator[Supervision]:
     """Files at `{train,test}/{man,woman,boy,girl}/SPEAKER/LABELS[ab].wav`, in either case."""
     seen: dict[str, Path] = {}
     for path in paths:
@@ -31,7 +29,7 @@ def read_tidigits(paths: list[Path]) -> Iterator[Record]:
         id_ = f"{split}/{kind}/{speaker}/{name[0]}"
         _once(seen, id_, path)
         text = " ".join(DIGITS["z123456789o".index(letter)] for letter in name[1])
-        yield Record(id_, Utterance(*read_audio(path), text, "word"), split, f"{kind}/{speaker}")
+        yield Supervision(id_, Source(path), text, f"{kind}/{speaker}", split, unit="word")
 
 
 def _once(seen: dict[str, Path], id_: str, path: Path) -> None:
@@ -43,7 +41,7 @@ def is_fsdd(path: Path) -> bool:
     return _FSDD_NAME.fullmatch(path.stem) is not None
 
 
-def read_fsdd(paths: list[Path]) -> Iterator[Record]:
+def list_fsdd(paths: list[Path]) -> Iterator[Supervision]:
     """Files named `DIGIT_SPEAKER_TAKE.wav`.
 
     The official test set shares its speakers with training, so validation does too: takes 5-9,
@@ -61,5 +59,7 @@ def read_fsdd(paths: list[Path]) -> Iterator[Record]:
     for path, name in zip(paths, names, strict=True):
         take = int(name[3])
         split = "valid" if has_later_takes and take in _FSDD_VALID_TAKES else "train"
-        utterance = Utterance(*read_audio(path), DIGITS[int(name[1])], "word")
-        yield Record(path.stem, utterance, "test" if take in _FSDD_TEST_TAKES else split, name[2])
+        split = "test" if take in _FSDD_TEST_TAKES else split
+        yield Supervision(
+            path.stem, Source(path), DIGITS[int(name[1])], name[2], split, unit="word"
+        )

@@ -1,121 +1,150 @@
-"""Where recordings get their transcripts or labels from: a table, or a folder for each class."""
+"""Tables with a row for each utterance: NeMo's, SpeechBrain's, Common Voice's and one's own."""
 
-import os
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from seqexp.data.formats.audio import read_audio
-from seqexp.data.formats.files import SPLIT_NAMES, lines_of, split_named
-from seqexp.data.formats.tables import table_rows
-from seqexp.data.readers.speech.codec import Utterance
-from seqexp.data.record import Record
+from seqexp.data.formats.files import split_named
+from seqexp.data.formats.tables import PARQUET_SUFFIXES, Columns, locate, table_header, table_rows
+from seqexp.data.readers.speech import huggingface
+from seqexp.data.readers.speech.manifest_parts import PART_NAMES, with_parts
+from seqexp.data.readers.speech.supervision import (
+    AudioPaths,
+    Options,
+    Source,
+    Supervision,
+    speaker_named,
+    transcript,
+)
 from seqexp.data.targets import LabelSet
-from seqexp.errors import SeqexpError, some
+from seqexp.errors import SeqexpError
 
 _USUAL_NAMES = {
-    "path": ("path", "audio_filepath", "audio", "wav", "wav_filename", "file", "filename"),
-    "text": ("text", "transcript", "transcription", "sentence"),
+    "path": (
+        *("path", "audio_filepath", "audio", "wav", "wav_filename", "file", "filename"),
+        "audio_filename",
+    ),
+    "text": ("text", "transcript", "transcription", "sentence", "wrd", "words", "normalized_text"),
     "label": ("label", "class", "labels", "category"),
     "id": ("id",),
-    "speaker": ("speaker", "speaker_id", "client_id"),
+    "speaker": ("speaker", "speaker_id", "client_id", "spk_id"),
     "split": ("split",),
-    "offset": ("offset",),
 }
-_SPLIT_LISTS = {"validation_list.txt": "valid", "testing_list.txt": "test"}
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """Audio paths are relative to the manifest's folder.
-
-    Attributes:
-        split: The split of rows that name none.
-        columns: The user's names for columns, which must then exist.
-        target_kind: The kind of label that the task needs in place of transcripts, if any.
-    """
-
     path: Path
-    split: str
-    columns: Mapping[str, str]
-    encoding: str
-    target_kind: str | None = None
-    labelled: bool = True
+    options: Options
 
-    def rows(self) -> Iterator[tuple[str, Path, dict[str, str]]]:
-        """Each row's place (for messages), audio file and cells."""
-        names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
-        # A label may also come from a column of transcripts.
-        if "label" not in self.columns:
-            names["label"] += names["text"]
-        role, other = ("label", "text") if self.target_kind else ("text", "label")
-        needed = ("path", role, *self.columns.keys() - {other}) if self.labelled else ("path",)
+    def lists_audio(self) -> bool:
+        """Whether the file is a table with a column for it."""
+        try:
+            required = {} if self._audio_column() else {"path": self._names()["path"]}
+            table_header(self.path, required, self.options.encoding)
+        except SeqexpError:
+            return False
+        return True
+
+    def supervisions(self, split: str, notes: Counter[str]) -> Iterator[Supervision]:
+        """`split` is that of rows that name none."""
+        options, names, column = self.options, self._names(), self._audio_column()
+        role, other = ("label", "text") if options.target_kind else ("text", "label")
+        needed = {"path", role, *options.columns} - {other} if options.labelled else {"path"}
         del names[other]
-        required = {role: names[role] for role in needed}
-        lists = ["label"] if self.target_kind == LabelSet.__name__ else []
-        for number, row in table_rows(self.path, required, names, self.encoding, False, lists):
-            place = f"{self.path}, row {number}"
-            audio = self.path.parent / row["path"].replace("\\", "/")
-            if row.get("offset", "").strip("0.,"):
-                raise SeqexpError(
-                    f"{place} has an offset, and only whole recordings are read. Cut the audio "
-                    "into a file for each row."
-                )
-            # Path.is_file raises for a name that is too long, as a misplaced transcript is.
-            if self.labelled and not os.path.isfile(audio):  # noqa: PTH113
-                raise SeqexpError(
-                    f"{place}: there is no file {audio}. Paths start from the manifest's folder."
-                )
-            yield place, audio, row
+        if column:
+            # The times in such a table tell where its clips were cut from.
+            names = {r: own for r, own in names.items() if r not in PART_NAMES}
+            names["path"] = tuple(name for name in names["path"] if name.lower() != column.lower())
+            needed -= {"path", *PART_NAMES}
+        required = {r: names[r] for r in names if r in needed}
+        lists = ["label"] * (options.target_kind == LabelSet.__name__)
+        if column:
+            rows = self._beside_audio(required, names, lists)
+        else:
+            rows = dict(table_rows(self.path, required, names, options.encoding, False, lists))
+        places = {number: f"{self.path}, row {number}" for number in rows}
+        located = self._inside(column, rows) if column else self._outside(rows, places)
+        for (number, row), (id_, source, advice) in zip(rows.items(), located, strict=True):
+            yield Supervision(
+                row.get("id") or id_,
+                source,
+                transcript(row.get(role, "")),
+                speaker_named(row.get("speaker", "")),
+                split_named(row.get("split"), places[number], split) if options.labelled else split,
+                places[number],
+                advice,
+            )
 
-    def records(self) -> Iterator[Record]:
-        for place, audio, row in self.rows():
-            id_ = row.get("id") or row["path"].replace("\\", "/")
-            if not self.labelled:
-                yield audio_input(id_, audio)
-                continue
-            role, noun = ("label", "label") if self.target_kind else ("text", "transcript")
-            text = " ".join(unicodedata.normalize("NFC", row[role]).split())
-            if not text and self.target_kind != LabelSet.__name__:
-                raise SeqexpError(f"{place}: the {noun} is empty. Fill it in or remove the row.")
-            split = split_named(row.get("split", self.split), place)
-            # One speaker under two spellings could land in two splits.
-            speaker = unicodedata.normalize("NFKC", row.get("speaker", "")).casefold()
-            yield Record(id_, Utterance(*read_audio(audio), text), split, speaker or None)
+    def _names(self) -> dict[str, tuple[str, ...]]:
+        chosen = {role: (name,) for role, name in self.options.columns.items()}
+        names = _USUAL_NAMES | PART_NAMES | chosen
+        # A label may also come from a column of transcripts.
+        if "label" not in chosen:
+            names["label"] += names["text"]
+        if "end" in chosen or "end" in self.options.unused:
+            del names["stop"]
+        if "start" in chosen or "start" in self.options.unused:
+            del names["offset"]
+        return {role: own for role, own in names.items() if role not in self.options.unused}
 
+    def _audio_column(self) -> str | None:
+        """The one that holds the audio itself, if there is one and no other is named."""
+        if self.path.suffix.lower() not in PARQUET_SUFFIXES:
+            return None
+        found = huggingface.audio_columns(self.path)
+        named = locate(self.path, found, {"path": self._names()["path"]})
+        if not named and len(found) > 1 and "path" not in self.options.columns:
+            raise SeqexpError(
+                f"In {self.path}, the audio could be the column {' or '.join(found)}. Choose with "
+                "dataset.columns.path=NAME."
+            )
+        if named or (found and "path" not in self.options.columns):
+            return found[named.get("path", 0)]
+        return None
 
-def split_lists(root: Path) -> list[Path]:
-    """The files in which Speech Commands names its validation and test recordings."""
-    return [path for name in _SPLIT_LISTS if (path := root / name).is_file()]
+    def _outside(
+        self, rows: dict[int, dict[str, str]], places: dict[int, str]
+    ) -> Iterator[tuple[str, Source, str]]:
+        """Each row's id where it has none, its source, and advice on its times."""
+        paths = AudioPaths(self.path, self.options)
+        parts = with_parts(self.path, rows, self.options)
+        for (number, row), (part, advice) in zip(rows.items(), parts, strict=True):
+            id_ = row["path"].replace("\\", "/")
+            if part.spans and part.spans[0].start:
+                id_ += f"@{part.spans[0].start:.12g}"
+            id_ += "".join(f"#{channel}" for channel in part.channels)
+            yield id_, replace(part, path=paths.find(row["path"], places[number])), advice
 
+    def _beside_audio(
+        self, required: Columns, names: Columns, lists: list[str]
+    ) -> dict[int, dict[str, str]]:
+        """The other cells of a Parquet file that holds its audio, with classes by their names."""
+        header = table_header(self.path, required, self.options.encoding)
+        if not (found := locate(self.path, header, names)):
+            return {}
+        rows = dict(table_rows(self.path, required, names, self.options.encoding, False, lists))
+        if "label" in found:
+            classes = huggingface.class_names(self.path, header[found["label"]])
+            for row in rows.values():
+                row["label"] = classes.get(row["label"], row["label"])
+        return rows
 
-def read_class_folders(
-    root: Path, files: list[tuple[Path, str, str]], notes: Counter[str]
-) -> Iterator[Record]:
-    """`files` are recordings with their splits and labels. `LABEL/SPLIT/FILE` gives a split too."""
-    listed = {
-        line.strip().replace("\\", "/").removeprefix("./"): _SPLIT_LISTS[path.name]
-        for path in split_lists(root)
-        for line in lines_of(path, "utf-8-sig")
-        if line.strip()
-    }
-    for path, split, label in files:
-        place = path.relative_to(root)
-        name, below = place.as_posix(), place.parts[1].lower() * (place.parts[0] == label)
-        split = listed.pop(name, SPLIT_NAMES.get(below, split))
-        # Speech Commands names a recording SPEAKER_nohash_TAKE.
-        speaker = path.name.split("_nohash_")[0] if "_nohash_" in path.name else None
-        yield Record(name, Utterance(*read_audio(path)), split, speaker, label)
-    notes[f"recordings that the split lists name and the folders lack ({some(listed, 2)})"] += len(
-        listed
-    )
-
-
-def audio_input(id_: str, path: Path) -> Record:
-    """A file to transcribe. If it is broken, the inputs after it still get their turn."""
-    try:
-        return Record(id_, Utterance(*read_audio(path)))
-    except SeqexpError as error:
-        return Record(id_, error)
+    def _inside(
+        self, column: str, rows: dict[int, dict[str, str]]
+    ) -> list[tuple[str, Source, str]]:
+        """As `_outside`. A cell without bytes may name a file."""
+        paths, found = AudioPaths(self.path, self.options), []
+        for number, cell in enumerate(huggingface.audio_cells(self.path, column), 1):
+            row, name = rows.setdefault(number, {}), cell.get("path")
+            source = Source(self.path, cell=(column, number))
+            if name and cell.get("bytes") is None:
+                source = Source(paths.find(name, f"{self.path}, row {number}"))
+            found.append((row.get("path") or name or f"{self.path.stem}:{number}", source, ""))
+        # Some corpora give every clip the same name.
+        uses = Counter(id_ for id_, _, _ in found)
+        return [
+            (id_ if uses[id_] == 1 else f"{self.path.stem}:{number}", source, "")
+            for number, (id_, source, _) in enumerate(found, 1)
+        ]

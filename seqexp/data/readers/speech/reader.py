@@ -1,5 +1,6 @@
-"""`dataset=speech`: audio with a manifest, FSDD, or feature pickles with character labels."""
+"""`dataset=speech`: audio corpora in the usual layouts, or feature pickles of characters."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,32 +10,41 @@ from typing import Any, ClassVar, Literal
 from seqexp.data import limits
 from seqexp.data.codec import Codec
 from seqexp.data.formats.audio import AUDIO_SUFFIXES
-from seqexp.data.formats.files import by_split, class_files, files_in
-from seqexp.data.formats.tables import TABLE_SUFFIXES
+from seqexp.data.formats.cells import Decimal
+from seqexp.data.formats.files import files_in
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
+from seqexp.data.readers.speech.class_folders import list_class_folders
 from seqexp.data.readers.speech.codec import SpeechCodec, Utterance
-from seqexp.data.readers.speech.digit_files import is_fsdd, read_fsdd
+from seqexp.data.readers.speech.digit_files import is_fsdd, list_fsdd
 from seqexp.data.readers.speech.feature_pickles import (
     CHARACTERS,
     find_pickles,
     read_features,
     read_pickles,
 )
-from seqexp.data.readers.speech.manifest import (
-    Manifest,
-    audio_input,
-    read_class_folders,
-    split_lists,
+from seqexp.data.readers.speech.layouts import (
+    find_subsets,
+    input_subsets,
+    list_subsets,
+    other_documents,
 )
+from seqexp.data.readers.speech.librispeech import find_librispeech
+from seqexp.data.readers.speech.loading import Loader
 from seqexp.data.readers.speech.stand_in import digit_strings
+from seqexp.data.readers.speech.supervision import Listing, Options, Source, Supervision, TimeUnit
 from seqexp.data.record import Record
 from seqexp.data.targets import BOUNDARY, Class, LabelSet, Number
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
-from seqexp.settings import Count, Encoding, Natural, SampleRate
+from seqexp.settings import Count, Encoding, Natural, SampleRate, added
 
-Role = Literal["path", "text", "id", "speaker", "split", "label"]
+log = logging.getLogger(__name__)
+
+Role = Literal[
+    "path", "text", "id", "speaker", "split", "label", "start", "end", "duration", "channel"
+]
+_FIRST_ROLES = ("path", "text", "id", "speaker", "split")
 
 
 @dataclass(kw_only=True)
@@ -51,8 +61,14 @@ class Speech(Reader):
     delay: Natural = 0
     unit: Literal["word", "char"] | None = None
     max_label_length: Count | None = None
-    columns: dict[Role, str | None] = field(default_factory=dict)
+    columns: dict[Role, Literal[False] | str | None] = field(default_factory=dict)
     encoding: Encoding = "utf-8-sig"
+    train_sets: list[str] | str | None = added(None)
+    valid_sets: list[str] | str | None = added(None)
+    test_sets: list[str] | str | None = added(None)
+    audio_root: str | None = added(None)
+    time_unit: TimeUnit | None = added(None)
+    decimal: Decimal | None = added(None)
 
     codec_type = SpeechCodec
     label_kinds = (Class, Number, LabelSet)
@@ -60,14 +76,24 @@ class Speech(Reader):
     stand_in_strings: ClassVar[int] = 1200
     """Few enough that the many epochs which short clips need stay quick."""
     grouped_by = "speaker"
+    cut_from = "recording"
+    version = 2
+    corrections: ClassVar = {
+        2: "A manifest's times now select a part of the recording, spk_id names the speaker, a "
+        "recording stays in one held-out split, Common Voice's quotation marks are kept, and a "
+        "JSON, Kaldi or lhotse listing is read in place of the folders beside it."
+    }
     alphabet: ClassVar[tuple[str, ...]] = CHARACTERS
     """What the numbers in label pickles stand for."""
 
     def __post_init__(self) -> None:
-        # Caches from before this role must keep their key.
+        # A run that lacks the later roles must have the same settings as one that leaves them null.
         self.columns = {
-            role: name for role, name in self.columns.items() if name or role != "label"
+            r: name for r, name in self.columns.items() if name is not None or r in _FIRST_ROLES
         }
+        if False in (self.columns.get(role) for role in ("path", "text", "label")):
+            raise SeqexpError("The columns path, text and label cannot be false. Name them.")
+        self._warned: set[str] = set()
         if self.truncate:
             raise SeqexpError("A truncated utterance loses its transcript. Set truncate=false.")
         if self.sample_rate is not None:
@@ -78,11 +104,17 @@ class Speech(Reader):
     def sources(self, root: Path) -> list[Path]:
         if pickles := find_pickles(root):
             return [path for pair in pickles.values() for path in pair]
-        return self._audio_sources(root)
+        return self._listing(root).sources()
 
     def read(self, root: Path) -> Iterator[Record]:
-        found = read_pickles(root, self.alphabet) if find_pickles(root) else self._read_audio(root)
-        return map(self._labelled, found)
+        if find_pickles(root):
+            self._refuse_choice(root)
+            return map(self._labelled, read_pickles(root, self.alphabet))
+        listing = self._listing(root)
+        self.notes.update(listing.notes)
+        loader = Loader(listing.supervisions, self.notes)
+        self.grouped_by = "speaker group" if loader.joins_speakers else "speaker"
+        return map(self._labelled, loader.records(self.target_kind))
 
     def _labelled(self, record: Record) -> Record:
         """If the task takes labels, a record that has none takes its transcript as one."""
@@ -105,63 +137,71 @@ class Speech(Reader):
         return digits if self.needs(LabelSet) else len(digits)
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        for file in files_in(path, AUDIO_SUFFIXES, deep=True):
-            if file.suffix.lower() in TABLE_SUFFIXES:
-                yield from replace(self._manifest(file, "test"), labelled=False).records()
-            elif file.suffix.lower() == ".pkl":
+        options = replace(self._options(), labelled=False)
+        for file in (
+            [path] if (path / "wav.scp").is_file() else files_in(path, AUDIO_SUFFIXES, True)
+        ):
+            if file.suffix.lower() == ".pkl":
                 yield from (Record(k, Utterance(v)) for k, v in read_features(file).items())
-            else:
-                yield audio_input(str(file), file)
+                continue
+            subsets = input_subsets(file, options)
+            listed = [item for subset in subsets for item in subset.read("test", Counter())]
+            items = listed if subsets else [Supervision(str(file), Source(file))]
+            yield from Loader(items, Counter()).inputs()
 
-    def _manifest(self, path: Path, split: str) -> Manifest:
-        named = {str(role): name for role, name in self.columns.items() if name}
-        return Manifest(path, split, named, self.encoding, self.target_kind)
+    def _options(self) -> Options:
+        return Options(
+            columns={str(role): name for role, name in self.columns.items() if name},
+            unused={role for role, name in self.columns.items() if name is False},
+            encoding=self.encoding,
+            target_kind=self.target_kind,
+            audio_root=Path(self.audio_root).expanduser() if self.audio_root else None,
+            time_unit=self.time_unit,
+            decimal=self.decimal,
+            warn=self._warn,
+        )
 
-    def _manifests(self, root: Path) -> list[Manifest]:
-        tables = [
-            p for p in files_in(root, TABLE_SUFFIXES) if p.suffix.lower() not in AUDIO_SUFFIXES
-        ]
-        return [self._manifest(path, split) for split, path in by_split(tables).items()]
+    def _warn(self, message: str) -> None:
+        """Preparation lists the files more than once."""
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
 
-    def _class_files(self, root: Path, notes: Counter[str]) -> list[tuple[Path, str, str]]:
-        """Empty unless the task takes labels, and recordings lie in two folders or more."""
-        if not (self.target_kind and root.is_dir()):
-            return []
-        found = list(class_files(root, AUDIO_SUFFIXES, "audio", skipped := Counter[str]()))
-        # That is where Speech Commands keeps its noise.
-        classes = [item for item in found if item[2] != "_background_noise_"]
-        if len({label for _, _, label in classes}) < 2:
-            return []
-        notes.update({note: count - len(split_lists(root)) for note, count in skipped.items()})
-        notes["recordings in _background_noise_ skipped"] += len(found) - len(classes)
-        return classes
+    def _chosen(self) -> dict[str, list[str]]:
+        given = {"train": self.train_sets, "valid": self.valid_sets, "test": self.test_sets}
+        return {s: [v] if isinstance(v, str) else v for s, v in given.items() if v is not None}
 
-    def _audio_sources(self, root: Path) -> list[Path]:
-        if manifests := self._manifests(root):
-            return [p for m in manifests for p in (m.path, *(audio for _, audio, _ in m.rows()))]
-        if classes := self._class_files(root, Counter()):
-            return [path for path, _, _ in classes] + split_lists(root)
+    def _refuse_choice(self, root: Path) -> None:
+        for split in self._chosen():
+            raise SeqexpError(f"{root} has no sets to choose from. Set dataset.{split}_sets=null.")
+
+    def _listing(self, root: Path) -> Listing:
+        options = self._options()
+        subsets = find_subsets(root, options)
+        if not subsets and self.target_kind and (classes := list_class_folders(root)):
+            self._refuse_choice(root)
+            return classes
+        if subsets := subsets or find_librispeech(root, options):
+            return list_subsets(root, subsets, self._chosen(), options)
         audio = files_in(root, AUDIO_SUFFIXES, deep=True)
         if not any(map(is_fsdd, audio)):
+            if subsets := other_documents(root, options):
+                return list_subsets(root, subsets, self._chosen(), options)
             raise SeqexpError(
                 f"Found no speech data in {root}. Point dataset.root at a manifest of paths and "
-                "transcripts (.csv, .tsv or .jsonl), at DIGIT_SPEAKER_TAKE.wav files, or at "
-                "mfcc_train.pkl and labels_train.pkl. A folder of recordings for each class needs "
-                "task=classification, and dataset.root directly above those folders."
+                "transcripts (.csv, .tsv, .json, .jsonl or .parquet) or a folder of them, at "
+                "Kaldi folders with wav.scp, at lhotse's manifests, at a LibriSpeech tree, at "
+                "DIGIT_SPEAKER_TAKE.wav files, or at mfcc_train.pkl and labels_train.pkl. A "
+                "folder of recordings for each class needs task=classification, and dataset.root "
+                "directly above those folders."
             )
-        return audio
-
-    def _read_audio(self, root: Path) -> Iterator[Record]:
-        if manifests := self._manifests(root):
-            return (record for manifest in manifests for record in manifest.records())
-        if classes := self._class_files(root, self.notes):
-            return read_class_folders(root, classes, self.notes)
-        return read_fsdd(self._audio_sources(root))
+        self._refuse_choice(root)
+        return Listing(list(list_fsdd(audio)))
 
     def fit(self, train: Iterable[Record]) -> SpeechCodec:
         first = next(iter(train))
         codec = SpeechCodec(
-            sample_rate=first.data.rate and (self.sample_rate or min(r.data.rate for r in train)),
+            sample_rate=first.data.rate and (self.sample_rate or _usual_rate(train)),
             features=self.features,
             mels=self.mels,
             mfccs=self.mfccs,
@@ -186,7 +226,15 @@ class Speech(Reader):
 
     def exclusion(self, record: Record, codec: Codec) -> str | None:
         assert isinstance(codec, SpeechCodec)
+        if record.data.rate and not (record.data.text or self.target_kind):
+            return "an empty transcript"
         limit = self.max_label_length
         return (
             "max_label_length" if limit and len(codec.tokenize(record.data.text)) > limit else None
         )
+
+
+def _usual_rate(train: Iterable[Record]) -> int:
+    """The lowest sample rate, but for strays: a tenth of the utterances, or one among a few."""
+    rates = sorted(record.data.rate for record in train)
+    return rates[min(max(1, len(rates) // 10), (len(rates) - 1) // 2)]

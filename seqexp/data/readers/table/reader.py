@@ -95,8 +95,8 @@ class Table(Reader):
             splits = table.splits(self.cutoffs, split)
             if len(files) > 1 and set(map(role_of, set(splits))) != {role_of(split)}:
                 raise SeqexpError(
-                    f"{path} is named for {role_of(split)}, and has rows of another split. Move them, or "
-                    "go by the names with dataset.columns.split=false."
+                    f"{path} is named for {role_of(split)}, and has rows of another split. Move "
+                    "them, or go by the names with dataset.columns.split=false."
                 )
             # The corpus must not depend on the order of the rows.
             for record in sorted(table.records(splits, self.notes), key=lambda record: record.id):

@@ -1,0 +1,88 @@
+"""Parquet files with the audio inside, in shards, as Hugging Face's `datasets` writes them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from seqexp.data.formats.files import SHARD, split_in, without_shard
+from seqexp.data.formats.tables import open_parquet
+from seqexp.errors import SeqexpError, some
+
+_BATCH_ROWS = 16
+
+
+def shards_by_set(root: Path, paths: list[Path]) -> dict[str, list[Path]]:
+    """A set is named by its files, as in `test-00000-of-00002`, or as in `test/0000` by its folder.
+
+    Where the sets lie in several folders, as `clean/` and `other/`, those are part of the names.
+    """
+    sets: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+    for path in paths:
+        stem, folder = without_shard(path.stem), path.parent
+        by_folder = stem.isdecimal() or (
+            folder != root and split_in(folder.name) and not split_in(stem)
+        )
+        sets[(folder.parent, folder.name) if by_folder else (folder, stem)].append(path)
+    several = len({folder for folder, _ in sets}) > 1
+    return {
+        "-".join([*(folder.parts[len(root.parts) :] if several else ()), name]): files
+        for (folder, name), files in sets.items()
+    }
+
+
+def refuse_copies(paths: list[Path]) -> None:
+    shards = [shard for path in paths if (shard := SHARD.search(path.stem))]
+    if len(paths) > len({int(shard[1]) for shard in shards}) > 0:
+        raise SeqexpError(f"{some(paths, 3)} are shards of different copies. Move one copy away.")
+
+
+def missing_shards(paths: list[Path]) -> int:
+    counts = (int(shard[2]) for path in paths if (shard := SHARD.search(path.stem)))
+    return max(0, max(counts, default=0) - len(paths))
+
+
+def audio_columns(path: Path) -> list[str]:
+    """The columns whose cells are a struct of `bytes` and `path`."""
+    with open_parquet(path) as file:
+        import pyarrow as pa
+
+        return [
+            column.name
+            for column in file.schema_arrow
+            if pa.types.is_struct(column.type) and "bytes" in [part.name for part in column.type]
+        ]
+
+
+def class_names(path: Path, column: str) -> dict[str, str]:
+    """What the numbers in a `ClassLabel` column stand for."""
+    with open_parquet(path) as file, suppress(LookupError, TypeError, ValueError):
+        features = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"]
+        return {str(number): str(name) for number, name in enumerate(features[column]["names"])}
+    return {}
+
+
+def audio_cells(path: Path, column: str) -> Iterator[dict[str, Any]]:
+    with open_parquet(path) as file:
+        for batch in file.iter_batches(_BATCH_ROWS, columns=[column]):
+            yield from (cell or {} for cell in batch[column].to_pylist())
+
+
+class AudioCells:
+    """Gives the audio of rows that are asked for in order, in one pass over each file."""
+
+    def __init__(self) -> None:
+        self._path: Path | None = None
+        self._cells: Iterator[dict[str, Any]] = iter(())
+        self._row = 0
+
+    def read(self, path: Path, column: str, row: int) -> bytes:
+        """Rows count from 1."""
+        if path != self._path or row <= self._row:
+            self._path, self._cells, self._row = path, audio_cells(path, column), 0
+        cell = next(islice(self._cells, row - self._row - 1, None))
+        self._row = row
+        return cell.get("bytes") or b""

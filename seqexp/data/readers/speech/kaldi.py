@@ -1,0 +1,129 @@
+"""Kaldi's data folders: `wav.scp` and `text`, with or without `utt2spk` and `segments`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from seqexp.data.formats.files import folders_in, lines_of
+from seqexp.data.readers.speech.pipes import source_of_command
+from seqexp.data.readers.speech.supervision import (
+    AudioPaths,
+    Options,
+    Source,
+    Subset,
+    Supervision,
+    seconds,
+    span_of,
+    speaker_named,
+    transcript,
+)
+from seqexp.errors import SeqexpError, some
+
+_FILES = ("wav.scp", "text", "utt2spk", "segments")
+_IN_ARCHIVE = re.compile(r"\.ark:\d+$")
+
+Table = dict[str, tuple[str, str]]
+"""From each line's first word to its place, for messages, and the rest of the line."""
+
+
+def find_kaldi(root: Path, options: Options) -> list[Subset]:
+    """The folder that `root` is or is a file of, or else those directly below it."""
+    own = root.parent if root.name in _FILES and root.is_file() else root
+    folders = [own] if (own / "wav.scp").is_file() else folders_in(root)
+    return [
+        Subset(
+            folder.resolve().name if folder == own else folder.name,
+            [folder / name for name in _FILES if (folder / name).is_file()],
+            partial(_read, folder, options),
+        )
+        for folder in folders
+        if (folder / "wav.scp").is_file()
+    ]
+
+
+def read_keyed(path: Path, encoding: str) -> Table:
+    table: Table = {}
+    for number, line in enumerate(lines_of(path, encoding), 1):
+        if words := line.split(maxsplit=1):
+            place = f"{path}, line {number}"
+            if words[0] in table:
+                raise SeqexpError(f"{place}: {words[0][:80]} is listed twice. Keep one line.")
+            table[words[0]] = place, "".join(words[1:]).strip()
+    if not table:
+        raise SeqexpError(f"{path} is empty. Fill it or remove it.")
+    return table
+
+
+def _read(folder: Path, options: Options, split: str, notes: Counter[str]) -> Iterator[Supervision]:
+    recordings, texts, speakers, segments = (
+        read_keyed(folder / name, options.encoding) if (folder / name).is_file() else {}
+        for name in _FILES
+    )
+    utterances, listed = (segments, "segments") if segments else (recordings, "wav.scp")
+    if options.labelled and not texts.keys() & utterances.keys():
+        raise SeqexpError(
+            f"{folder / 'text'} must give the transcripts of the utterances in {listed}, such as "
+            f"{next(iter(utterances))[:80]}, and "
+            f"{'names none of them' if texts else 'does not exist'}. Add them, or leave the folder "
+            "out with dataset.train_sets, valid_sets or test_sets."
+        )
+    paths, used = AudioPaths(folder / "wav.scp", options), dict[str, Source]()
+    for id_, (place, rest) in utterances.items():
+        if options.labelled and id_ not in texts:
+            continue
+        name = "".join(rest.split()[:1]) if segments else id_
+        if name not in recordings:
+            raise SeqexpError(f"{place}: wav.scp has no recording {name[:80]!r}. Add it there.")
+        used[name] = source = used.get(name) or _source(*recordings[name], paths)
+        yield Supervision(
+            id_,
+            _segment(source, rest, place) if segments else source,
+            transcript(texts[id_][1]) if id_ in texts else "",
+            speaker_named(speakers[id_][1]) if id_ in speakers else None,
+            split,
+            place,
+        )
+    known = {id_ for id_, (_, speaker) in speakers.items() if speaker}
+    gaps = {
+        "utterances left out, since text lacks them": utterances.keys() - texts.keys(),
+        f"transcripts left out, since {listed} lacks them": texts.keys() - utterances.keys(),
+        "recordings with no transcribed segment": recordings.keys() - used.keys()
+        if segments
+        else (),
+        "utterances with no speaker in utt2spk": utterances.keys() - known if speakers else (),
+    }
+    for what, names in gaps.items():
+        notes[f"{what} ({folder.name}: {some(sorted(names), 2)})"] += len(names)
+
+
+def _source(place: str, entry: str, paths: AudioPaths) -> Source:
+    if entry.endswith("|"):
+        return source_of_command(entry[:-1], paths, place)
+    if _IN_ARCHIVE.search(entry):
+        raise SeqexpError(
+            f"{place}: {entry[:200]} lies in a Kaldi archive, which seqexp does not read. Use the "
+            "data folder that lists the audio files themselves."
+        )
+    return Source(paths.find(entry, place))
+
+
+def _segment(source: Source, line: str, place: str) -> Source:
+    """Times are in seconds, an end of -1 is the recording's, and a channel counts from 0."""
+    fields = line.split()[1:]
+    if len(fields) not in (2, 3) or not all(re.fullmatch(r"[0-9]{1,4}", c) for c in fields[2:]):
+        raise SeqexpError(
+            f"{place} must have an utterance, a recording, a start and an end in seconds, and "
+            "perhaps the number of a channel. Mend it."
+        )
+    start, end = (seconds(text, place) for text in fields[:2])
+    source = replace(
+        source, spans=(*source.spans, span_of(start, None if end == -1 else end, place))
+    )
+    if len(fields) == 2:
+        return source
+    if source.channels and int(fields[2]):
+        raise SeqexpError(f"{place} asks for channel {fields[2]}, and wav.scp gives only one.")
+    return source if source.channels else replace(source, channels=(int(fields[2]),))

@@ -1,0 +1,46 @@
+"""LibriSpeech's tree: `SET/SPEAKER/CHAPTER/`, with a FLAC file for each line of a `.trans.txt`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from seqexp.data.formats.audio import AUDIO_SUFFIXES
+from seqexp.data.formats.files import files_in
+from seqexp.data.readers.speech.kaldi import read_keyed
+from seqexp.data.readers.speech.supervision import Options, Source, Subset, Supervision, transcript
+from seqexp.errors import SeqexpError, some
+
+_TRANSCRIPTS = ".trans.txt"
+
+
+def find_librispeech(root: Path, options: Options) -> list[Subset]:
+    """The sets at any depth below `root`, or the one that it lies in."""
+    sets = defaultdict(list)
+    for path in files_in(root, [_TRANSCRIPTS, *AUDIO_SUFFIXES], deep=True):
+        sets[path.absolute().parent.parent.parent].append(path)
+    return [
+        Subset(folder.name, lists, partial(_read, lists, files, options))
+        for folder, files in sets.items()
+        if (lists := [path for path in files if path.name.lower().endswith(_TRANSCRIPTS)])
+    ]
+
+
+def _read(
+    lists: list[Path], files: list[Path], options: Options, split: str, notes: Counter[str]
+) -> Iterator[Supervision]:
+    # A tree that was converted to WAV may still have its FLAC files, which then win.
+    audio = {
+        (path.parent, path.stem): path
+        for path in sorted(files, key=lambda path: path.suffix == ".flac")
+        if path.suffix.lower() in AUDIO_SUFFIXES
+    }
+    for path in lists:
+        for id_, (place, text) in read_keyed(path, options.encoding).items():
+            if (file := audio.pop((path.parent, id_), None)) is None:
+                raise SeqexpError(
+                    f"{place}: there is no file {id_[:80]}.flac beside it. Unpack the corpus again."
+                )
+            yield Supervision(id_, Source(file), transcript(text), id_.split("-")[0], split, place)
+    names = some((name for _, name in audio), 2)
+    notes[f"recordings left out, since they have no transcript ({names})"] += len(audio)

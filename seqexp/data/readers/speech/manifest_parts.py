@@ -1,0 +1,129 @@
+"""The columns in which a manifest gives a part of a recording: its times and its channel."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from seqexp.data.formats.audio import Span
+from seqexp.data.formats.cells import numbers
+from seqexp.data.formats.tables import decimal_in
+from seqexp.data.readers.speech.supervision import Options, Source, TimeUnit, span_of
+from seqexp.errors import SeqexpError
+
+PART_NAMES: dict[str, tuple[str, ...]] = {
+    "offset": ("offset",),
+    "start": ("start", "start_time", "begin", "begin_time"),
+    "end": ("end", "end_time"),
+    "stop": ("stop",),
+    "duration": ("duration",),
+    "channel": ("channel",),
+}
+"""NeMo has `offset` and `duration`, in seconds. SpeechBrain has `start` and `stop`, in samples."""
+
+_SCALES: dict[TimeUnit, int] = {"seconds": 1, "milliseconds": 1000, "samples": 1}
+_SIDES = {"a": 0, "b": 1, "left": 0, "right": 1}
+_LEAST_ROUNDING = 0.05
+"""Decoders of MP3 differ by this many seconds on a recording's length."""
+_FEWEST_SAMPLES = 400
+"""No utterance is shorter than this, a single frame at 16 kHz."""
+_UNUSED = "dataset.columns.start=false dataset.columns.end=false dataset.columns.duration=false"
+
+Rows = dict[int, dict[str, str]]
+
+
+def with_parts(path: Path, rows: Rows, options: Options) -> Iterator[tuple[Source, str]]:
+    """For each row, a source that still lacks its file, and advice in case it does not fit."""
+    times = _times(path, rows, options)
+    unit = options.time_unit or _unit(path, times)
+    advice = (
+        f"The times were taken as {unit}. Give another dataset.time_unit (seconds, milliseconds or "
+        f"samples), or if the files are already cut, set {_UNUSED}."
+    )
+    of_parts = any(own.get("offset") for own in times.values())
+    rounding = _rounding([own["duration"] for own in times.values() if "duration" in own])
+    for (number, own), channels in zip(times.items(), _channels(path, rows, options), strict=True):
+        place = f"{path}, row {number}"
+        source = Source(path, channels=channels, or_mono="channel" not in options.columns)
+        if own.keys() - {"duration", "offset"} or (of_parts and "offset" in own):
+            yield replace(source, spans=(_span(own, unit, place),)), advice
+        elif own.get("duration", 0) > 0:
+            span = span_of(0, own["duration"], place)
+            yield replace(source, spans=(span,), rounding=rounding), ""
+        else:
+            yield source, ""
+
+
+def _rounding(durations: list[float]) -> float:
+    """A rounded duration lacks up to half of the last digit that its column shows."""
+    return (_LEAST_ROUNDING if any(duration % 1 for duration in durations) else 0.5) + 1e-9
+
+
+def _span(own: dict[str, float], unit: TimeUnit, place: str) -> Span:
+    start, end = own.get("start", own.get("offset", 0)), own.get("end", own.get("stop"))
+    # SpeechBrain reads to the end where stop equals start, and Kaldi where the end is -1.
+    if end == -1 or own.get("stop") == start:
+        end = None
+    elif end is None and own.get("duration", 0) > 0:
+        if unit == "samples":
+            raise SeqexpError(f"{place} has a start in samples, so it needs an end. Add one.")
+        return span_of(start / _SCALES[unit], start / _SCALES[unit] + own["duration"], place)
+    scale = _SCALES[unit]
+    return span_of(start / scale, end and end / scale, place, unit == "samples")
+
+
+def _times(path: Path, rows: Rows, options: Options) -> dict[int, dict[str, float]]:
+    """Each row's numbers, by role. They are read as one column, to settle each other's spelling."""
+    roles = [role for role in PART_NAMES if role != "channel"]
+    cells = [(n, role, row[role]) for n, row in rows.items() for role in roles if row.get(role)]
+    times: dict[int, dict[str, float]] = {number: {} for number in rows}
+    if not cells:
+        return times
+    import pandas as pd
+
+    texts = pd.Series([text for *_, text in cells], [number for number, *_ in cells], dtype=object)
+    has_commas = texts.str.contains(",").any()
+    decimal = decimal_in(path, options.decimal) or (None if has_commas else "point")
+    try:
+        values = numbers(texts, path, decimal).tolist()
+    except SeqexpError as error:
+        raise SeqexpError(f"{error} To read whole files, set {_UNUSED}.") from error
+    for (number, role, _), value in zip(cells, values, strict=True):
+        times[number][role] = value
+    return times
+
+
+def _unit(path: Path, times: dict[int, dict[str, float]]) -> TimeUnit:
+    """That of starts and ends. A duration is always in seconds."""
+    ended = [own for own in times.values() if own.get("end", own.get("stop", 0)) > 0]
+    ends = np.array([own.get("end", own.get("stop")) for own in ended], float)
+    lengths = ends - [own.get("start", own.get("offset", 0)) for own in ended]
+    durations = np.array([own.get("duration", np.nan) for own in ended])
+    for unit in ("seconds", "milliseconds"):
+        if not ended or np.allclose(lengths / _SCALES[unit], durations, 0, _LEAST_ROUNDING + 1e-9):
+            return unit
+    if any("end" in own for own in ended) or (ends % 1).any() or (lengths % 1).any():
+        return "seconds"
+    if 0 < lengths.max() < _FEWEST_SAMPLES:
+        raise SeqexpError(
+            f"In {path}, start and stop would count samples as in SpeechBrain, but the longest "
+            f"part has only {lengths.max():g}. Say which with dataset.time_unit=seconds or samples."
+        )
+    return "samples"
+
+
+def _channels(path: Path, rows: Rows, options: Options) -> Iterator[tuple[int, ...]]:
+    """A and B are a telephone call's sides. Other columns of that name may mean anything."""
+    cells = {number: row.get("channel", "").lower() for number, row in rows.items()}
+    used = "channel" in options.columns or set(cells.values()) <= {"", *_SIDES}
+    for number, cell in cells.items():
+        if not (used and cell):
+            yield ()
+        elif cell in _SIDES or (cell.isdecimal() and len(cell) < 5):
+            yield (_SIDES[cell] if cell in _SIDES else int(cell),)
+        else:
+            raise SeqexpError(
+                f"{path}, row {number}: the channel {cell[:40]!r} is neither A, B nor a number "
+                "from 0. Mend it."
+            )
