@@ -37,7 +37,10 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
 
 
 def describe_result(result: Mapping[str, Any]) -> str:
-    sets = result.get("test_sets", {})
+    sets = {
+        name if "test" in name.lower() else f"test: {name}": figures
+        for name, figures in result.get("test_sets", {}).items()
+    }
     whole = "all test sets" if sets else "test"
     columns = {"valid": result["valid"], **sets, whole: result["test"]}
     if baseline := result.get("baseline"):

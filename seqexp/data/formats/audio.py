@@ -1,6 +1,7 @@
 """Audio files, whole or in part."""
 
 import io
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,8 +41,13 @@ class Span:
     in_samples: bool = False
 
     def samples(self, rate: int) -> tuple[int, int | None]:
-        scale = 1 if self.in_samples else rate
-        return round(self.start * scale), None if self.end is None else round(self.end * scale)
+        """Its start and its length are each rounded to the nearest sample, as lhotse does."""
+
+        def count(time: float) -> int:
+            return math.floor(round(time * (1 if self.in_samples else rate), 4) + 0.5)
+
+        start = count(self.start)
+        return start, None if self.end is None else start + count(self.end - self.start)
 
 
 class Audio(NamedTuple):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,7 +62,7 @@ def table_rows(
 
     The cells of the roles in `lists` may be lists, which are then given as JSON.
     """
-    columns, suffix = {**required, **optional}, path.suffix.lower()
+    columns, suffix = {**required, **optional}, _suffix(path)
     if suffix in PARQUET_SUFFIXES:
         names = table_header(path, required, encoding)
         rows = parquet_rows(
@@ -97,9 +97,9 @@ def read_table(
 
 def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
     """The names of all columns, for a reader that takes whichever there are."""
-    if path.suffix.lower() in PARQUET_SUFFIXES:
+    if _suffix(path) in PARQUET_SUFFIXES:
         header = parquet_header(path)
-    elif path.suffix.lower() in _JSON_LINES:
+    elif _suffix(path) in _JSON_LINES:
         header = json_header(path, encoding)
     else:
         header = find_header(path, required, encoding).cells
@@ -111,9 +111,12 @@ def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
 
 def decimal_in(path: Path, setting: Decimal | None) -> Decimal | None:
     """The decimal mark, which is in no doubt in a format that has numbers of its own."""
-    return setting or (
-        "point" if path.suffix.lower() in (*_JSON_LINES, *PARQUET_SUFFIXES) else None
-    )
+    return setting or ("point" if _suffix(path) in (*_JSON_LINES, *PARQUET_SUFFIXES) else None)
+
+
+def _suffix(path: Path) -> str:
+    """That of the table's format, which may be gzipped."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def locate(place: object, header: Sequence[str], columns: Columns) -> dict[str, int]:
@@ -181,7 +184,7 @@ def find_header(path: Path, required: Columns, encoding: str) -> Header:
             if (roles, len(cells) > 1) > nearest[0]:
                 nearest = (roles, len(cells) > 1), cells
         if complete:
-            usual = "\t" if path.suffix.lower() == ".tsv" else ","
+            usual = "\t" if _suffix(path) == ".tsv" else ","
             header = max(
                 complete, key=lambda header: (len(header.cells), header.separator == usual)
             )
@@ -207,7 +210,8 @@ def delimited_rows(
 
     quoted = multiline or header.separator != "\t"
     # Common Voice quotes nothing, so a sentence in quotation marks keeps them.
-    tabbed = _bare if header.cells[0] == "client_id" and header.bare else _tabbed
+    is_bare = header.cells[0] == "client_id" and header.bare
+    tabbed = partial(_bare, len(header.cells)) if is_bare else _tabbed
     rows = _parse(lines(), header.separator) if quoted else map(tabbed, lines())
     width, ragged = len(header.cells), False
     for number, cells in _numbered(path, rows, header.row + 1):
@@ -255,8 +259,10 @@ def _tabbed(line: str) -> list[str]:
         return line.split("\t")
 
 
-def _bare(line: str) -> list[str]:
+def _bare(width: int, line: str) -> list[str]:
     """A cell was quoted only if it doubles the marks inside it, as pandas and spreadsheets do."""
+    if line.count("\t") >= width:
+        return _tabbed(line)
     return [
         cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell
         for cell in line.rstrip("\n").split("\t")

@@ -23,4 +23,5 @@ class Tidigits(Speech):
                 "{train,test}/{man,woman,boy,girl}/SPEAKER/*.wav, or at one that holds "
                 "mfcc_train.pkl and labels_train.pkl."
             )
+        self._refuse_choice(root)
         return Listing(list(list_tidigits(audio)))

@@ -157,6 +157,7 @@ def test_a_tsv_transcript_keeps_its_quotation_marks(tmp_path):
         ("path,text\na.wav,\n", "row 2: the transcript is empty"),
         ("path,said\na.wav,x\n", r"no column named text.*dataset\.columns\.text"),
         ("path,text\n", "has no rows"),
+        ("path,text\na.wav,x\n,y\n", "row 3 names no audio file"),
         (
             "path,text,offset\na.wav,x,0.0\na.wav,y,0.5\n",
             "row 3: the part from 0.5 s .* not within",

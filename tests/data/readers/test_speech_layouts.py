@@ -109,6 +109,7 @@ def kaldi_folder(root, entry, segments=None):
     ("entry", "segments", "expected"),
     [
         ("a.wav", "0.5 -1", (4000, 16000)),
+        ("a.wav", "0.5000625 1.0000625", (4001, 8001)),
         ("a.wav", "1.5 2.3", (12000, 16000)),
         ("sph2pipe -t 1: -c 2 a.wav |", "0.25 0.5", (10000, 12000)),
         ("sph2pipe -s :100 'a.wav' |", None, (0, 100)),
@@ -223,6 +224,7 @@ def test_a_librispeech_recording_without_a_transcript_is_counted(tmp_path):
         ("start,end", ["70,72"], {"columns": {"start": False, "end": False}}, [(0, 16000)]),
         ("t0,t1", ["1,1.5"], {"columns": {"start": "t0", "end": "t1"}}, [(8000, 12000)]),
         ("offset,duration", ["0,1.98", "1,"], {}, [(0, 15840), (8000, 16000)]),
+        ("duration", ["NaN", "2"], {}, [(0, 16000), (0, 16000)]),
         ("duration", ["1.5", "1.97", "2000"], {}, [(0, 12000), (0, 16000), (0, 16000)]),
     ],
 )

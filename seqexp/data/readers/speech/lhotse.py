@@ -83,9 +83,9 @@ def _name_and_kind(path: Path) -> tuple[str, str | None]:
 
 
 def _kind_of_content(path: Path, options: Options) -> str | None:
-    with suppress(SeqexpError, StopIteration):
+    with suppress(SeqexpError, StopIteration, TypeError):
         _, first = next(_items(path, options.encoding))
-        if "supervisions" in first:
+        if "supervisions" in first or "tracks" in first:
             return "cuts"
     return None
 

@@ -23,6 +23,7 @@ PART_NAMES: dict[str, tuple[str, ...]] = {
 """NeMo has `offset` and `duration`, in seconds. SpeechBrain has `start` and `stop`, in samples."""
 
 _SCALES: dict[TimeUnit, int] = {"seconds": 1, "milliseconds": 1000, "samples": 1}
+_UNKNOWN = ("nan", "na", "n/a", "none", "null")
 _SIDES = {"a": 0, "b": 1, "left": 0, "right": 1}
 _LEAST_ROUNDING = 0.05
 """Decoders of MP3 differ by this many seconds on a recording's length."""
@@ -77,6 +78,7 @@ def _times(path: Path, rows: Rows, options: Options) -> dict[int, dict[str, floa
     """Each row's numbers, by role. They are read as one column, to settle each other's spelling."""
     roles = [role for role in PART_NAMES if role != "channel"]
     cells = [(n, role, row[role]) for n, row in rows.items() for role in roles if row.get(role)]
+    cells = [cell for cell in cells if cell[1] != "duration" or cell[2].lower() not in _UNKNOWN]
     times: dict[int, dict[str, float]] = {number: {} for number in rows}
     if not cells:
         return times

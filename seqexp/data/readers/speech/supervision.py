@@ -130,6 +130,8 @@ class AudioPaths:
         self._folders = [options.audio_root] if options.audio_root else usual
 
     def find(self, written: str, place: str) -> Path:
+        if not written and self._options.labelled:
+            raise SeqexpError(f"{place} names no audio file. Fill it in, or remove the entry.")
         # SpeechBrain writes $data_root/ for the corpus's folder.
         name = os.path.expanduser(written.replace("\\", "/"))  # noqa: PTH111
         names = dict.fromkeys([name, _PLACEHOLDER.sub("", name)])
