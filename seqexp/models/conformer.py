@@ -17,6 +17,7 @@ from seqexp.models.dropout import Dropout
 from seqexp.settings import Count, Share
 
 _CAUSAL_CONTEXT = 64
+_FIRST_SCALE = 0.1
 
 
 class Conformer(Backbone):
@@ -115,6 +116,11 @@ class _Block(nn.Module):
         self.depthwise = nn.Conv2d(size, size, (1, kernel_size), groups=size)
         self.inner_norm, self.pointwise = nn.LayerNorm(size), nn.Linear(size, size)
         self.norm, self.dropout = nn.LayerNorm(size), Dropout(dropout)
+        # A block that starts near the identity lets CTC find its first alignments much sooner.
+        with torch.no_grad():
+            for output in (self.first[-1], self.merge, self.pointwise, self.last[-1]):
+                for parameter in output.parameters():
+                    parameter *= _FIRST_SCALE
 
     def before_attention(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = x.add(self.dropout(self.first(x)), alpha=0.5)

@@ -82,6 +82,10 @@ class FrontEnd(nn.Module):
                 f"data has {features}. Set channels to 0."
             )
         self.first, self.second = nn.Conv2d(1, channels, 3, 2), nn.Conv2d(channels, channels, 3, 2)
+        for layer in (self.first, self.second):
+            # PyTorch's default shrinks the signal until the biases drown it, and CTC then stalls.
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            nn.init.zeros_(layer.get_parameter("bias"))
         self.output_size = channels * ((stacked - 3) // 4) * ((features - 3) // 4)
 
     def forward(self, frames: Tensor) -> Tensor:
