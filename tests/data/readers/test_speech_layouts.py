@@ -434,6 +434,8 @@ def test_a_stray_clip_does_not_set_the_sample_rate(tmp_path, cli, strays, rate):
 def test_a_listing_is_input_for_prediction(tmp_path, layout, path):
     root = write(layout, tmp_path, ["dev"])
     (root / path / "text").unlink() if "kaldi" in layout else None
-    heard = [record.data.signal * 32768 for record in Speech().read_inputs(root / path)]
+    records = list(Speech().read_inputs(root / path))
+    assert not any(record.data.text for record in records)
+    heard = [record.data.signal * 32768 for record in records]
     said = [own.samples for own in corpus(["dev"])["dev"]]
     np.testing.assert_equal(heard, said[:2] if "hugging" in layout else said)

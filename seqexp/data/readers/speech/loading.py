@@ -68,7 +68,7 @@ class Loader:
             try:
                 if not len((utterance := self._utterance(item)).signal):
                     raise damaged(item.source.path, "audio file", f"{item.id} is empty")
-                yield Record(item.id, utterance)
+                yield Record(item.id, Utterance(utterance.signal, utterance.rate))
             except SeqexpError as error:
                 yield Record(item.id, error)
 
