@@ -7,6 +7,8 @@ batch, D input features, H hidden units, V vocabulary entries, L labels in a row
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from seqexp.cublas import choose_workspace
+
 if TYPE_CHECKING:
     from seqexp import kinds, readers
     from seqexp.batching.batch import Batch
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from seqexp.tasks.heads.head import SequenceHead, TokenHead
     from seqexp.tasks.task import SequenceTask, TokenTask
     from seqexp.training.loggers import Logger
+
+choose_workspace()
 
 __all__ = [
     "Backbone",

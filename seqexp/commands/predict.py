@@ -63,7 +63,8 @@ def main(arguments: list[str]) -> int:
             )
             prompts = [(f"text:{n}", text) for n, text in enumerate(options.text, 1)]
             prompts += _lines(files, getattr(reader, "encoding", "utf-8-sig"))
-            lines = sample(task, prompts if prompts or files else [("sample", "")], sampling)
+            prompts = prompts if prompts or files else [("sample", "")]
+            lines = sample(task, prompts, sampling, machine)
         elif given := [k for k in _SAMPLING if getattr(options, k) != parser.get_default(k)]:
             raise SeqexpError(
                 f"--{given[0].replace('_', '-')} is for sampling. Add --sample, or leave it out. "

@@ -1,7 +1,8 @@
 """A trained run, opened on any machine and without its training data."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -83,9 +84,7 @@ class Model:
         if isinstance(inputs, str | PathLike | Mapping) or getattr(inputs, "ndim", 3) < 3:
             raise SeqexpError("predict takes a list of inputs. Put a single one in brackets.")
         trained, experiment = self._trained, self._trained.experiment
-        device = next(self.module.parameters()).device
-        with configured(experiment.trainer, World()):
-            machine = Machine(device, experiment.trainer.precision)
+        with self._configured() as machine:
             lines = list(
                 predict(
                     trained.task, trained.codec, self._records(inputs), experiment.strategy, machine
@@ -111,7 +110,8 @@ class Model:
         if not isinstance(prompt, str):
             raise SeqexpError("sample takes one prompt, as a str.")
         sampling = Sampling(seed, count, temperature, bias, max_length, Path(folder))
-        return plain(list(sample(self._trained.task, [("text:1", prompt)], sampling)))
+        with self._configured() as machine:
+            return plain(list(sample(self._trained.task, [("text:1", prompt)], sampling, machine)))
 
     def stream(self) -> Stream:
         """Start a sequence that will come in pieces."""
@@ -124,7 +124,13 @@ class Model:
                 f"{next(whole)} needs each sequence whole, so this run cannot stream. Use predict, "
                 "or train with parts that carry state, such as model=lstm."
             )
-        return Stream(self._trained.task, self._trained.codec)
+        return Stream(self._trained.task, self._trained.codec, self._configured)
+
+    @contextmanager
+    def _configured(self) -> Iterator[Machine]:
+        """The run's settings, on the device where `module` is now."""
+        with configured(self._trained.experiment.trainer, World()) as machine:
+            yield replace(machine, device=next(self.module.parameters()).device)
 
     def _records(self, inputs: Iterable[Any]) -> Iterator[Record]:
         for number, item in enumerate(inputs):

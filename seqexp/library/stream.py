@@ -1,6 +1,8 @@
 """One sequence, run piece by piece with carried state."""
 
 from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +20,7 @@ from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State
 from seqexp.runs.directory import plain
 from seqexp.tasks.task import SequenceTask, Task, TokenTask
+from seqexp.training.device import Machine
 from seqexp.training.evaluation import to_array
 
 _TRIAL = 64
@@ -26,7 +29,11 @@ _TRIAL = 64
 class Stream:
     """Each token passes through the model once. `Model.stream` makes one."""
 
-    def __init__(self, task: Task, codec: Codec) -> None:
+    def __init__(
+        self, task: Task, codec: Codec, configured: Callable[[], AbstractContextManager[Machine]]
+    ) -> None:
+        """`configured` sets the run's switches, which hold only while a call lasts."""
+        self._configured = configured
         self._task, self._codec, self._streamer = task, codec, codec.streamer()
         self._pieces: list[Example] = []
         self._ys: list[Tensor] = []
@@ -46,9 +53,10 @@ class Stream:
         if example is None:
             return
         example = self._codec.with_labels(example, Record("stream", None), Counter())
-        if not self._pieces:
-            self._refuse_subsampling(example)
-        y, _, self._state = self._task.eval()(self._batch(example)[1], self._state)
+        with self._configured() as machine, machine.autocast():
+            if not self._pieces:
+                self._refuse_subsampling(example)
+            y, _, self._state = self._task.eval()(self._batch(example)[1], self._state)
         self._pieces.append(example)
         self._ys.append(y)
 
@@ -71,15 +79,17 @@ class Stream:
         tokens: Any = {
             k: np.concatenate([piece.tokens[k] for piece in self._pieces]) for k in names
         }
-        corpus, batch = self._batch(replace(self._pieces[-1], tokens=tokens))
-        y, task = torch.cat(self._ys, dim=1), self._task
-        if isinstance(task, TokenTask):
-            scores = task.score(y[0], batch)
-        else:
-            assert isinstance(task, SequenceTask)
-            scores = task.score(y, batch.tensor(np.array([y.shape[1]])), batch)
-        arrays = {name: to_array(values) for name, values in scores.items()}
-        (line,) = task.predict(corpus, lambda: arrays)
+        with self._configured() as machine:
+            corpus, batch = self._batch(replace(self._pieces[-1], tokens=tokens))
+            y, task = torch.cat(self._ys, dim=1), self._task
+            if isinstance(task, TokenTask):
+                with machine.autocast():
+                    scores = task.score(y[0], batch)
+            else:
+                assert isinstance(task, SequenceTask)
+                scores = task.score(y.float(), batch.tensor(np.array([y.shape[1]])), batch)
+            arrays = {name: to_array(values) for name, values in scores.items()}
+            (line,) = task.predict(corpus, lambda: arrays)
         if "error" in line:
             raise SeqexpError(line["error"])
         return plain(line)

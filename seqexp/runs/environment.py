@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from seqexp import cublas
 from seqexp.data.cache import Data
 from seqexp.runs.directory import RunDirectory
 
@@ -27,7 +28,11 @@ _PACKAGES = ("seqexp", "torch", "numpy", "hydra-core", "omegaconf", "h5py", "pan
 def describe_environment(
     overrides: list[str], parts: tuple[Any, ...], data: Data, device: torch.device, processes: int
 ) -> dict[str, Any]:
-    """`parts` are the classes that the config chose, whose files count as the run's code."""
+    """`parts` are the classes that the config chose, whose files count as the run's code.
+
+    It must be called under the run's switches, which it records.
+    """
+    cudnn = torch.backends.cudnn.version() if device.type == "cuda" else None
     return {
         "command": sys.orig_argv,
         "overrides": overrides,
@@ -36,12 +41,20 @@ def describe_environment(
             "python": platform.python_version(),
             **{name: _version(name) for name in _PACKAGES},
             "cuda": torch.version.cuda,
+            **({"cudnn": str(cudnn)} if cudnn else {}),
         },
         "hardware": {
             "system": platform.platform(),
             "cpu": cpu_name(),
             "cores": os.cpu_count(),
             "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        },
+        "switches": {
+            "deterministic": ("off", "warn", "error")[torch.get_deterministic_debug_mode()],
+            "tf32_matmul": torch.backends.cuda.matmul.allow_tf32,
+            "tf32_cudnn": torch.backends.cudnn.allow_tf32,
+            "cudnn_attention": torch.backends.cuda.cudnn_sdp_enabled(),
+            "cublas_workspace": os.environ.get(cublas.VARIABLE),
         },
         "threads": torch.get_num_threads(),
         "processes": processes,
@@ -57,7 +70,7 @@ def record_environment(directory: RunDirectory, now: dict[str, Any], resumed: bo
     if first := directory.salvage_json(directory.environment) if resumed else {}:
         last = first.get("resumed", [first])[-1]
         if changed := [
-            key.removesuffix("_sha256") for key in _DECISIVE if last.get(key) != now[key]
+            key.removesuffix("_sha256") for key in _DECISIVE if _differ(last.get(key), now[key])
         ]:
             log.warning(
                 "Changed since this run last trained: %s. Its weights may differ from an "
@@ -66,6 +79,13 @@ def record_environment(directory: RunDirectory, now: dict[str, Any], resumed: bo
             )
         now = first | {"resumed": [*first.get("resumed", []), now]}
     directory.write_json(directory.environment, now)
+
+
+def _differ(then: Any, now: Any) -> bool:
+    """An entry that only one of them recorded is not a change."""
+    if isinstance(then, dict):
+        return any(then[name] != now[name] for name in then.keys() & now.keys())
+    return then != now
 
 
 def cpu_name() -> str:

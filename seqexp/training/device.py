@@ -1,4 +1,4 @@
-"""The device: its precision, PyTorch's global switches, and its memory."""
+"""The device: which one it is, its precision, and its memory."""
 
 import ctypes
 import os
@@ -16,6 +16,7 @@ from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError
 from seqexp.training.distributed import World
 from seqexp.training.options import TrainerOptions
+from seqexp.training.switches import switches
 
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -51,6 +52,11 @@ def find_device(name: str) -> torch.device:
     kind, _, index = name.partition(":")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
+    if kind == "mps":
+        raise SeqexpError(
+            f"trainer.device={name} asks for Apple's GPU, which seqexp does not support. Use "
+            "trainer.device=cpu."
+        )
     if name not in ("auto", "cuda") and not (kind == "cuda" and index.isdecimal()):
         raise SeqexpError(f"trainer.device={name} is not auto, cpu, cuda or cuda:N.")
     number = int(index or os.environ.get("LOCAL_RANK", "0"))
@@ -64,29 +70,12 @@ def find_device(name: str) -> torch.device:
 
 @contextmanager
 def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
-    """Set the global switches, and put them back, since a sweep's jobs share one process."""
+    """The device, with PyTorch's global switches set for the length of the block."""
     device = find_device(options.device)
-    switches: Any = torch.utils.deterministic
-    threads, filled = torch.get_num_threads(), switches.fill_uninitialized_memory
-    deterministic = torch.get_deterministic_debug_mode()
     if device.type == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.cuda.set_device(device)
-    torch.set_num_threads(options.threads or threads)
-    # The switch behind use_deterministic_algorithms, which takes seconds to import the compiler.
-    torch.set_deterministic_debug_mode("error" if options.deterministic else "default")
-    switches.fill_uninitialized_memory = False
-    try:
-        # cuDNN's default of TF32 keeps 10 bits, too few for a loss that batching must not move.
-        cudnn = torch.backends.cudnn.flags(
-            enabled=True, deterministic=options.deterministic, allow_tf32=not options.deterministic
-        )
-        with cudnn, advice_on_memory(options.accumulate):
-            yield Machine(device, options.precision, world, options.accumulate)
-    finally:
-        torch.set_num_threads(threads)
-        torch.set_deterministic_debug_mode(deterministic)
-        switches.fill_uninitialized_memory = filled
+    with advice_on_memory(options.accumulate), switches(options, device):
+        yield Machine(device, options.precision, world, options.accumulate)
 
 
 def reset_peak(device: torch.device) -> None:

@@ -86,10 +86,17 @@ def _blocks(
 
 @torch.no_grad()
 def sample(
-    task: Task, prompts: Sequence[tuple[str, str]], sampling: Sampling
+    task: Task, prompts: Sequence[tuple[str, str]], sampling: Sampling, machine: Machine
 ) -> Iterator[dict[str, Any]]:
     """`prompts` are pairs of id and text."""
     asked = [prompt for prompt in prompts for _ in range(sampling.count)]
-    drawn = task.eval().sample([text for _, text in prompts], sampling)
-    for (id_, text), line in zip(asked, drawn, strict=True):
+    with machine.autocast():
+        drawn = iter(task.eval().sample([text for _, text in prompts], sampling))
+
+    def draw() -> dict[str, Any] | None:
+        """Autocast ends before each line is given, so that it does not reach the caller."""
+        with machine.autocast():
+            return next(drawn, None)
+
+    for (id_, text), line in zip(asked, iter(draw, None), strict=True):
         yield {"id": id_, "prompt": text, **line}
