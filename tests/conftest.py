@@ -7,6 +7,7 @@ import torch
 
 from seqexp.training.experiment import Experiment
 from tests import harness
+from tests.gpu.card import REHEARSING
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,5 +69,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 def pytest_runtest_setup(item):
+    if REHEARSING and item.path.parent.name == "gpu":
+        return
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")

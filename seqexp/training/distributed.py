@@ -22,6 +22,12 @@ class World:
 
     rank: int = 0
     size: int = 1
+    grouped: bool = False
+    """Whether messages go through a process group even if this is its only member."""
+
+    @property
+    def _alone(self) -> bool:
+        return self.size == 1 and not self.grouped
 
     @property
     def leads(self) -> bool:
@@ -29,12 +35,12 @@ class World:
         return self.rank == 0
 
     def sum_(self, tensor: Tensor) -> None:
-        if self.size > 1:
+        if not self._alone:
             dist.all_reduce(tensor)
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether any process raised it. This stays on the host."""
-        if self.size == 1:
+        if self._alone:
             return list(flags)
         counts = torch.tensor(flags, dtype=torch.int32)
         dist.all_reduce(counts)
@@ -42,7 +48,7 @@ class World:
 
     def gather(self, value: T) -> list[T]:
         """Each process's value, in order of rank."""
-        if self.size == 1:
+        if self._alone:
             return [value]
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value)
@@ -50,7 +56,7 @@ class World:
 
     def on_leader(self, work: Callable[[], T]) -> T:
         """Only the leader does the work. All get its result, or raise its refusal."""
-        if self.size == 1:
+        if self._alone:
             return work()
         box: list[Any] = [None]
         if self.leads:
@@ -66,10 +72,16 @@ class World:
 
 @cache
 def join_world() -> World:
-    """Join the other processes, if there are any: gloo for host tensors, NCCL for CUDA ones."""
+    """Join the other processes, if there are any."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         return World()
-    nccl = torch.cuda.is_available() and dist.is_nccl_available()
-    dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
+    world = start_group()
     atexit.register(dist.destroy_process_group)
-    return World(dist.get_rank(), dist.get_world_size())
+    return world
+
+
+def start_group(**rendezvous: Any) -> World:
+    """Gloo carries host tensors, and NCCL carries CUDA ones."""
+    nccl = torch.cuda.is_available() and dist.is_nccl_available()
+    dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", **rendezvous)
+    return World(dist.get_rank(), dist.get_world_size(), grouped=True)
