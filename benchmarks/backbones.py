@@ -27,8 +27,9 @@ def _compare(setup: Setup) -> Iterator[Row]:
         return lambda _: 3 * tokens / sum(setup.seconds(work) for _ in range(3))
 
     # Both get the same batch, of lengths as near each other as a bucket's are.
-    lengths = torch.linspace(250, 225, 32).long()
-    x, tokens = torch.randn(32, 250, 39, device=setup.device), int(lengths.sum())
+    count = 2 if setup.short else 32
+    lengths = torch.linspace(250, 225, count).long()
+    x, tokens = torch.randn(count, 250, 39, device=setup.device), int(lengths.sum())
     theirs = nn.GRU(39, 128, 2, batch_first=True).to(setup.device)
     ours = GRU(39, 128, 2).to(setup.device)
     contenders = {
@@ -39,7 +40,7 @@ def _compare(setup: Setup) -> Iterator[Row]:
     }
     yield from against_first(setup.in_turn(contenders), "tokens/s")
 
-    for size, rows, window in [(128, 32, 250), (640, 20, 105)]:
+    for size, rows, window in [(128, count, 250), (640, min(count, 20), 105)]:
         x = torch.randn(rows, window, size, device=setup.device, requires_grad=True)
         full = torch.full((rows,), window, device=setup.device)
         models = {

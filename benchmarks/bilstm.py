@@ -6,7 +6,7 @@ from itertools import islice
 import torch
 
 from benchmarks import recipe, utterances
-from benchmarks.timing import Row, Setup, against_first
+from benchmarks.timing import Row, Setup, Training, against_first
 
 # Each weight of the LSTMs and the head is multiplied and added three times for a frame: once
 # forwards and twice backwards. The first layer's input needs no gradient.
@@ -14,30 +14,27 @@ FLOPS_PER_FRAME = 2 * (3 * (2 * 512 * (128 + 256 + 128) + 256 * 13) + 2 * (2 * 5
 
 
 def measure(setup: Setup) -> Iterator[Row]:
-    data = utterances.write(setup.folder, 8000)
-    items, steps = recipe.pairs(data.splits["train"]), 3 if setup.device.type == "cpu" else 150
-    shares = []
+    data = utterances.write(setup.folder, 20 if setup.short else 8000)
+    items, rows = recipe.pairs(data.splits["train"]), 2 if setup.short else 32
+    # On a GPU, seqexp warms up for an epoch, in which it meets its shapes.
+    warm, steps = (1, 1) if setup.short else (3, 3) if setup.device.type == "cpu" else (250, 150)
 
     def usual(seed: int, by_length: bool) -> float:
         torch.manual_seed(seed)
         model = recipe.Recogniser(39, len(data.codec.symbols), 0.005, 0.0, setup.device)
-        batches = iter(recipe.loader(items, 32, by_length, setup.device))
-        model.step(*next(batches))
+        batches = iter(recipe.loader(items, rows, by_length, setup.device))
+        for batch in islice(batches, min(warm, 20)):
+            model.step(*batch)
         began, frames = setup.clock(), 0
         for batch in islice(batches, steps):
             model.step(*batch)
             frames += int(batch[1].sum())
         return frames / (setup.clock() - began)
 
-    def ours(seed: int) -> float:
-        result, _ = setup.train(
-            *("dataset=tidigits", f"dataset.root={setup.folder}", "dataset.lookahead=0"),
-            *("dataset.stride=1", "task.masking.bands=0", "task.masking.span_frames=0"),
-            *("model=bilstm", "model.dropout=0", "batching.batch_size=32"),
-            *(f"trainer.max_steps={6 * steps}", f"seed={seed}"),
-        )
-        shares.append(result["seconds"]["data"] / result["train_seconds"])
-        return result["tokens_per_second"]
+    settings = ["dataset=tidigits", f"dataset.root={setup.folder}", "dataset.lookahead=0"]
+    settings += ["dataset.stride=1", "task.masking.bands=0", "task.masking.span_frames=0"]
+    settings += ["model=bilstm", "model.dropout=0", f"batching.batch_size={rows}"]
+    ours = Training(setup, settings, warm, 5 * steps)
 
     def matmul(_: int) -> float:
         square = torch.randn(2048, 2048, device=setup.device)
@@ -47,12 +44,14 @@ def measure(setup: Setup) -> Iterator[Row]:
         {
             "usual recipe, shuffled": lambda seed: usual(seed, by_length=False),
             "usual recipe, sorted by length": lambda seed: usual(seed, by_length=True),
-            "seqexp": ours,
+            **ours.contenders(),
             "matmul": matmul,
         }
     )
     peak, useful = figures.pop("matmul"), figures["seqexp"] * FLOPS_PER_FRAME
     yield from against_first(figures, "frames/s")
+    yield from ours.warm_ups()
     yield "float32 matmul, 2048 square", f"{peak / 1e9:.0f} GFLOP/s", ""
     yield "seqexp's useful arithmetic", f"{useful / 1e9:.0f} GFLOP/s", f"{useful / peak:.0%}"
+    shares = [result["seconds"]["data"] / result["train_seconds"] for result in ours.results]
     yield "seqexp's share of a step spent on data", f"{max(shares):.1%}", ""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.timing import Row, Setup, against_first
+from benchmarks.timing import Row, Setup, Training, against_first
 from seqexp.data.cache import prepare
 from seqexp.data.readers.text.reader import Text
 
@@ -19,7 +19,8 @@ ROWS, WINDOW, SIZE = 20, 35, 200
 
 def measure(setup: Setup) -> Iterator[Row]:
     root = write_text(setup.folder, setup.ptb)
-    data, steps = prepare(Text(root=str(root))), 50 if setup.device.type == "cpu" else 1200
+    data = prepare(Text(root=str(root)))
+    warm, steps = (1, 2) if setup.short else (10, 50) if setup.device.type == "cpu" else (100, 1100)
     ids = torch.tensor(data.splits["train"].tokens["targets"]).long()
     columns = ids[: len(ids) // ROWS * ROWS].view(ROWS, -1).t().contiguous().to(setup.device)
 
@@ -35,8 +36,10 @@ def measure(setup: Setup) -> Iterator[Row]:
         for weight in (embedding.weight, head.weight):
             nn.init.uniform_(weight, -0.1, 0.1)
         dropout, optimiser = nn.Dropout(0.2), torch.optim.SGD(model.parameters(), 20.0)
-        state, began = None, setup.clock()
-        for start in range(0, steps * WINDOW, WINDOW):
+        state = None
+        for start in range(0, (warm + steps) * WINDOW, WINDOW):
+            if start == warm * WINDOW:
+                began = setup.clock()
             y, state = lstm(dropout(embedding(columns[start : start + WINDOW])), state)
             state = tuple(part.detach() for part in state)
             targets = columns[start + 1 : start + 1 + WINDOW].flatten()
@@ -47,17 +50,14 @@ def measure(setup: Setup) -> Iterator[Row]:
             optimiser.step()
         return steps * ROWS * WINDOW / (setup.clock() - began)
 
-    def ours(seed: int) -> float:
-        result, _ = setup.train(
-            *("dataset=ptb", f"dataset.root={root}", "task.tied=false", "batching=stateful"),
-            *(f"batching.batch_size={ROWS}", f"batching.window={WINDOW}", "model.num_layers=2"),
-            *(f"model.hidden_size={SIZE}", "optim=sgd", "optim.lr=20", "optim.momentum=0"),
-            *(f"trainer.max_steps={steps}", f"seed={seed}"),
-        )
-        return result["tokens_per_second"]
+    settings = ["dataset=ptb", f"dataset.root={root}", "task.tied=false", "batching=stateful"]
+    settings += [f"batching.batch_size={ROWS}", f"batching.window={WINDOW}", "model.num_layers=2"]
+    settings += [f"model.hidden_size={SIZE}", "optim=sgd", "optim.lr=20", "optim.momentum=0"]
+    ours = Training(setup, settings, warm, steps)
 
     unit = "words/s" if setup.ptb else "words/s (random text)"
-    yield from against_first(setup.in_turn({"plain loop": plain, "seqexp": ours}), unit)
+    yield from against_first(setup.in_turn({"plain loop": plain, **ours.contenders()}), unit)
+    yield from ours.warm_ups()
 
 
 def write_text(folder: Path, ptb: Path | None) -> Path:

@@ -3,7 +3,8 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 
 from seqexp.config.compose import compose
 from seqexp.config.jobs import train
+from seqexp.runs.directory import RunDirectory
 
 Row = tuple[str, str, str]
 
@@ -22,6 +24,9 @@ class Setup:
     rounds: int
     folder: Path
     ptb: Path | None
+    variants: tuple[str, ...] = ()
+    """Each holds the overrides, between spaces, of a further contender."""
+    short: bool = False
 
     def in_turn(self, contenders: Mapping[str, Callable[[int], float]]) -> dict[str, float]:
         """Each contender's median. It is given the round's number, to use as its seed."""
@@ -43,6 +48,49 @@ class Setup:
         arguments = [f"trainer.device={self.device}", *overrides]
         path = resume or Path(tempfile.mkdtemp(dir=self.folder))
         return train(compose(arguments), path, arguments), path
+
+
+@dataclass
+class Training:
+    """seqexp's default and its variants as contenders, timed after their first `warm` steps.
+
+    Above 50, `warm` must be a multiple of 50, the usual number of steps between log lines.
+    """
+
+    setup: Setup
+    overrides: list[str]
+    warm: int
+    steps: int
+    results: list[dict[str, Any]] = field(default_factory=list)
+    """Those of the default."""
+    _warming: dict[str, float] = field(default_factory=dict)
+
+    def contenders(self) -> dict[str, Callable[[int], float]]:
+        variants = {"seqexp": "", **{f"seqexp, {each}": each for each in self.setup.variants}}
+        return {name: partial(self._rate, name, each.split()) for name, each in variants.items()}
+
+    def warm_ups(self) -> Iterator[Row]:
+        """From the first round, since later ones find the compiler's caches filled."""
+        for name, seconds in self._warming.items():
+            yield f"{name}: start-up, compilation and warm-up", f"{seconds:.1f} s", ""
+
+    def _rate(self, name: str, variant: list[str], seed: int) -> float:
+        # A log line waits for the device, and one has to fall where the warm-up ends.
+        limits = [
+            f"trainer.max_steps={self.warm + self.steps}",
+            f"trainer.log_every={min(self.warm, 50)}",
+        ]
+        began = self.setup.clock()
+        result, path = self.setup.train(*self.overrides, *limits, f"seed={seed}", *variant)
+        whole = self.setup.clock() - began
+        lines = RunDirectory(path).read_lines(path / "metrics.jsonl")
+        warm = next(line for line in lines if line["step"] == self.warm)
+        steady = result["train_seconds"] - warm["seconds"]
+        others = result["seconds"]["evaluation"] + result["seconds"]["checkpoints"]
+        self._warming.setdefault(name, whole - steady - others)
+        if not variant:
+            self.results.append(result)
+        return (result["tokens"] - warm["tokens"]) / steady
 
 
 def against_first(figures: Mapping[str, float], unit: str, rate: bool = True) -> Iterator[Row]:

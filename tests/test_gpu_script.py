@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests import harness
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The script is for Linux")
+
+
+def gpu_script(folder, failing, *arguments):
+    """Run it with a Python that prints its arguments, and fails if they hold `failing`."""
+    python = folder / "python3"
+    python.write_text(f'#!/bin/bash\necho "$*"\n[[ "$*" != *"{failing}"* ]]\n')
+    python.chmod(0o755)
+    command = ["bash", harness.REPOSITORY / "scripts" / "gpu.sh", "--out", "results", *arguments]
+    environment = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+    lines = (folder / "results" / "outcomes.txt").read_text().splitlines()
+    return done.returncode, {line.split()[0]: "passed" in line for line in lines}
+
+
+@pytest.mark.parametrize(("failing", "stage"), [("pytest", "tests"), ("steps", "profile")])
+def test_a_failed_stage_is_recorded_and_the_others_run(tmp_path, failing, stage):
+    code, passed = gpu_script(tmp_path, failing)
+    stages = ["set-up", "tests", "speed", "profile", "compiled-speed"]
+    assert (code, passed) == (1, {name: name != stage for name in stages})
+    assert "trainer.compile=true" in (tmp_path / "results" / "figures.md").read_text()
+
+
+def test_the_two_commands_run_every_test_on_a_card(tmp_path):
+    assert [gpu_script(tmp_path, "nothing", each)[0] for each in ("first", "second")] == [0, 0]
+    log = (tmp_path / "results" / "log.txt").read_text()
+    for path in (harness.REPOSITORY / "tests" / "gpu").glob("test_*.py"):
+        assert log.count(f"tests/gpu/{path.name}") == 1
+
+
+def test_a_machine_without_a_card_fails_at_once(tmp_path):
+    assert gpu_script(tmp_path, "device='cuda'") == (1, {"set-up": False})
