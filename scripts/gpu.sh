@@ -43,7 +43,7 @@ done
 mkdir -p "$out" && out=$(cd "$out" && pwd) && cd "$root" || exit
 export PYTHONUNBUFFERED=1
 
-# An interrupt, unlike a kill, lets pytest report on the tests that it has run.
+# A run that is training only saves at an interrupt, so a kill follows.
 limited() { timeout --signal=INT --kill-after=5 "$limit" "$@"; }
 tests() { limited python3 -m pytest -q -rfE --tb=short --durations=3 -m gpu "${workers[@]}" "$@"; }
 benchmark() {

@@ -90,8 +90,9 @@ def experiment(dataset, *overrides):
 
 
 def subprocess_environment():
+    path = os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")]))
     # Without bytecode files, each process would compile the whole package again.
-    return {**os.environ, "PYTHONPATH": str(REPOSITORY), "PYTHONDONTWRITEBYTECODE": ""}
+    return {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}
 
 
 @cache
