@@ -26,6 +26,7 @@ NAMES = (
     "bilstm",
     "ptb",
     "digits",
+    "operations",
     "steps",
 )
 

@@ -13,7 +13,7 @@ from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.targets import Transcript
 from seqexp.metrics import summarise
-from seqexp.tasks.encoders.frames import Masking
+from seqexp.tasks.encoders.frames import FrameEncoder, Masking
 from seqexp.tasks.heads.ctc import CTCHead
 from seqexp.tasks.heads.transcripts import errors
 from seqexp.training.run import run
@@ -118,6 +118,7 @@ def test_a_masked_frame_is_masked_in_every_token_that_holds_it():
     corpus = data.splits["train"]
     batch = collate(corpus, Rows.whole(np.arange(len(corpus)), corpus.lengths))
     batch.fields["frames"] = torch.ones_like(batch["frames"])
-    kept = Masking(1, 0.4, 3, 6)(batch, data.codec.declare_input()).unflatten(-1, (5, -1))
+    encoder = FrameEncoder(data.codec.declare_input(), None, Masking(1, 0.4, 3, 6))
+    kept = encoder(batch, None)[0].unflatten(-1, (5, -1))
     assert kept[:, 1:, :3].equal(kept[:, :-1, 2:])
     assert kept.mean().item() == pytest.approx((1 - 1 / 5) * (1 - 1.5 / 6), abs=0.1)

@@ -89,7 +89,7 @@ class NextSymbolHead(TokenHead):
         run, new, total = Continuation(self, "inputs"), list(ids), 0.0
         for _ in range(sampling.max_length or _LONGEST_SAMPLE):
             y = run(torch.tensor([new], device=self.head.bias.device))
-            log_p = self._logits(y[0]).log_softmax(dim=-1).cpu()
+            log_p = self._logits(y[0]).float().log_softmax(dim=-1).cpu()
             weights = (log_p / sampling.temperature).softmax(dim=-1)
             new = [int(torch.multinomial(weights, 1, generator=random))]
             total += float(log_p[new[0]])
