@@ -1,13 +1,14 @@
 _target_: seqexp.tasks.ctc.CTC
 infeasible: refuse  # or skip: training utterances with too few tokens for their labels
 embedding_size: ${oc.select:dataset.suggests.embedding_size,null}  # where the input has symbols
+# These three are for frames, and are described in encoder/frames.yaml.
 masking:
-  bands: 1          # bands of features masked in each utterance
-  band_share: 0.15  # the most of the features in one band
-  span_frames: 3    # the most frames in one masked span
-  span_every: 20    # one span in each stretch of this many frames
+  bands: ${oc.select:dataset.suggests.masking.bands,1}
+  band_share: ${oc.select:dataset.suggests.masking.band_share,0.15}
+  span_frames: ${oc.select:dataset.suggests.masking.span_frames,3}
+  span_every: ${oc.select:dataset.suggests.masking.span_every,20}
 warping:
-  frames: 0     # perturbs speed, by reading each frame from up to this many later
-  every: 50     # frames between two random leads
-  features: 0.0  # perturbs frequency, by up to this share of the features
-channels: 0  # of a convolutional front end on frames; 0 is none
+  frames: ${oc.select:dataset.suggests.warping.frames,0}
+  every: ${oc.select:dataset.suggests.warping.every,50}
+  features: ${oc.select:dataset.suggests.warping.features,0.0}
+channels: ${oc.select:dataset.suggests.channels,0}

@@ -141,6 +141,7 @@ def _check_pairing(
     parts: dict[str, Any] = {"model": backbone, "encoder": encoder or Encoder}
     for group, part in parts.items():
         other = "model=lstm" if group == "model" else "another encoder"
+        other = f"{group}.causal=true" if accepts(part, "causal") else other
         if task.predicts_next and not part.causal:
             raise SeqexpError(
                 f"{chosen[group]} looks ahead, so under {chosen['task']} it would see the very "

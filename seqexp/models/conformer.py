@@ -120,7 +120,7 @@ class _Block(nn.Module):
         with torch.no_grad():
             for output in (self.first[-1], self.merge, self.pointwise, self.last[-1]):
                 for parameter in output.parameters():
-                    parameter *= _FIRST_SCALE
+                    parameter.mul_(_FIRST_SCALE)
 
     def before_attention(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = x.add(self.dropout(self.first(x)), alpha=0.5)

@@ -1,7 +1,16 @@
 import numpy as np
 import soundfile
 
-VARIANTS = {"seq2seq": ["task=seq2seq"]}
+VARIANTS = {
+    "seq2seq": ["task=seq2seq"],
+    "conformer": [
+        "model=conformer",
+        "model.causal=true",
+        "dataset.lookahead=18",
+        "dataset.mels=12",
+        "task.infeasible=skip",
+    ],
+}
 
 
 def labels_for(task, folder):

@@ -13,7 +13,8 @@ from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.targets import Transcript
 from seqexp.metrics import summarise
-from seqexp.tasks.encoders.frames import FrameEncoder, Masking
+from seqexp.tasks.encoders.augmentation import Masking
+from seqexp.tasks.encoders.frames import FrameEncoder
 from seqexp.tasks.heads.ctc import CTCHead
 from seqexp.tasks.heads.transcripts import errors
 from seqexp.training.run import run

@@ -69,7 +69,7 @@ class Warping:
 
     Attributes:
         frames: The greatest lead. So many of a token's stacked frames serve only to be read from.
-        every: The frames from one random lead to the next. Speed changes by `frames / every` at most.
+        every: The frames between random leads. Speed changes by `frames / every` at most.
         features: The most that a sequence's features are shifted up or down, as a share of their
             number. The shift is greatest in the middle, and nothing at either end.
     """

@@ -15,7 +15,7 @@ from seqexp.tasks.encoders.augmentation import Masking, Warping, interpolated
 from seqexp.tasks.encoders.encoder import Encoder
 
 _REACH = 7
-"""The frames, and the features, that two convolutions of size 3 and stride 2 take for one output."""
+"""The frames, and features, that two convolutions of size 3 and stride 2 take for one output."""
 
 
 class FrameEncoder(Encoder):

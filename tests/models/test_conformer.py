@@ -1,0 +1,62 @@
+import pytest
+import torch
+
+from seqexp import SeqexpError, load
+from seqexp.checks.backbone import check_backbone
+from seqexp.models.attention import _rotate, attend_around
+from seqexp.training.run import run
+from tests import harness
+from tests.samples.speech import tones
+
+CAUSAL = "model=conformer", "model.causal=true"
+
+
+@pytest.mark.parametrize("context", [None, 1, 5, 140])
+def test_two_way_attention_equals_its_definition(context):
+    projected, lengths = torch.randn(2, 300, 24, dtype=torch.float64), [300, 131]
+    attended = attend_around(
+        projected, torch.arange(300) < torch.tensor(lengths)[:, None], 2, context
+    )
+    assert attended.isfinite().all()
+    for row, length in enumerate(lengths):
+        query, key, value = projected[row, :length].view(length, 3, 1, 2, 4).permute(1, 2, 3, 0, 4)
+        scores = _rotate(query, 0) @ _rotate(key, 0).mT / 2
+        far = (torch.arange(length) - torch.arange(length)[:, None]).abs() >= (context or length)
+        expected = scores.masked_fill(far, -torch.inf).softmax(dim=-1) @ value
+        expected = expected[0].transpose(0, 1).flatten(1)
+        torch.testing.assert_close(attended[row, :length], expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        CAUSAL,
+        (*CAUSAL, "model.kernel_size=1", "model.context=1"),
+        ("model=conformer", "model.kernel_size=4", "model.context=3"),
+    ],
+    ids=str,
+)
+def test_every_check_holds(case):
+    findings = list(check_backbone(harness.experiment("tidigits", *case).backbone))
+    assert [finding for finding in findings if not finding.holds] == []
+    assert any("windows" in finding.claim for finding in findings) == (CAUSAL[1] in case)
+
+
+def test_only_the_causal_conformer_takes_windows():
+    with pytest.raises(
+        SeqexpError, match=r"model=conformer needs each sequence whole.*causal=true"
+    ):
+        harness.experiment("tidigits", "model=conformer", "batching=stateful")
+
+
+def test_the_causal_conformer_trains_under_windows_and_streams_with_its_front_end(tmp_path):
+    case = "speech", *CAUSAL, "batching=stateful", "dataset.mels=12", "dataset.lookahead=18"
+    run(harness.experiment(*case, "dataset.normalise=mean_variance"), tmp_path)
+    model, samples = load(tmp_path), tones("ab cc bca a")
+    assert model.module.front_end is not None
+    stream = model.stream()
+    for start in range(0, len(samples), 700):
+        stream.feed((samples[start : start + 700], 8000))
+    streamed, (whole,) = stream.end(), model.predict([(samples, 8000)])
+    assert streamed["prediction"] == whole["prediction"]
+    assert streamed["probability"] == pytest.approx(whole["probability"], rel=1e-3)

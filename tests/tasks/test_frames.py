@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+
+from seqexp import SeqexpError
+from seqexp.batching.collate import collate
+from seqexp.batching.plan import Rows
+from seqexp.data.corpus import Corpus
+from seqexp.data.kinds import Frames
+from seqexp.data.readers.speech.features import stack
+from seqexp.tasks.encoders.augmentation import Masking, Warping
+from seqexp.tasks.encoders.frames import FrameEncoder
+
+
+def encoded(frames, stacked, copies=1, training=True, epoch=0, **keys):
+    """The encoder, and its output for copies of one utterance at a stride of 4."""
+    tokens = stack(frames.astype(np.float32), stacked - 1, 4)
+    corpus = Corpus(len(tokens) * np.arange(copies + 1), {"frames": np.tile(tokens, (copies, 1))})
+    batch = collate(corpus, Rows.whole(np.arange(copies), corpus.lengths), epoch=epoch)
+    encoder = FrameEncoder(Frames(tokens.shape[1], stacked, 4), None, Masking(), **keys)
+    return encoder, encoder.train(training)(batch, None)[0]
+
+
+def test_the_front_end_equals_strided_convolutions_over_the_whole_utterance():
+    frames = np.random.default_rng(0).normal(size=(43, 16))
+    encoder, ours = encoded(frames, 7, channels=3)
+    layers = encoder.front_end
+    whole = layers.second(layers.first(torch.tensor(frames).float()[None]).relu()).relu()
+    torch.testing.assert_close(ours[0, :10], whole.permute(1, 2, 0).flatten(1))
+
+
+def test_warping_changes_the_speed_within_its_limit_and_skips_no_stretch():
+    clock, keys = np.arange(400.0)[:, None], {"warping": Warping(frames=12, every=40)}
+    _, tokens = encoded(clock, 19, copies=20, **keys)
+    torch.testing.assert_close(tokens[:, 1:, :3], tokens[:, :-1, 4:], atol=1e-3, rtol=0)
+    read = tokens[:, :90, :4].flatten(1)
+    assert (read[:, 0] == 0).all()
+    speeds = read.diff()
+    assert 0.7 <= speeds.min() < 0.8
+    assert 1.2 < speeds.max() <= 1.3
+    assert len(read[:, 40].unique()) == 20
+    assert not encoded(clock, 19, copies=20, epoch=1, **keys)[1].equal(tokens)
+    plain = encoded(clock, 7)[1]
+    assert encoded(clock, 19, training=False, **keys)[1].equal(plain)
+
+
+def test_warping_shifts_a_sequences_features_alike_in_all_its_frames():
+    ramp = np.tile(np.arange(41.0), (20, 1))
+    _, tokens = encoded(ramp, 4, copies=50, warping=Warping(features=0.1))
+    shifts = tokens.view(50, 20, 41) - torch.arange(41)
+    torch.testing.assert_close(shifts, shifts[:, :1].expand_as(shifts))
+    assert shifts[..., [0, -1]].abs().max() < 1e-5
+    assert -4.1 <= shifts.min() < -3.5
+    assert 3.5 < shifts.max() <= 4.1
+
+
+@pytest.mark.parametrize(
+    ("features", "stacked", "keys", "message"),
+    [
+        (16, 6, {"channels": 2}, "dataset.lookahead=6"),
+        (16, 7, {"warping": Warping(frames=4)}, "dataset.lookahead=7"),
+        (6, 7, {"channels": 2}, "7 features or more"),
+    ],
+)
+def test_too_few_frames_or_features_are_refused(features, stacked, keys, message):
+    with pytest.raises(SeqexpError, match=message):
+        encoded(np.zeros((20, features)), stacked, **keys)
