@@ -225,6 +225,7 @@ def test_a_librispeech_recording_without_a_transcript_is_counted(tmp_path):
         ("t0,t1", ["1,1.5"], {"columns": {"start": "t0", "end": "t1"}}, [(8000, 12000)]),
         ("offset,duration", ["0,1.98", "1,"], {}, [(0, 15840), (8000, 16000)]),
         ("duration", ["NaN", "2"], {}, [(0, 16000), (0, 16000)]),
+        ("duration", ["0:02", "2.0s"], {}, [(0, 16000), (0, 16000)]),
         ("duration", ["1.5", "1.97", "2000"], {}, [(0, 12000), (0, 16000), (0, 16000)]),
     ],
 )
@@ -239,6 +240,7 @@ def test_a_manifests_parts(ramp, columns, rows, settings, expected):
         ("start,stop", "1,2", r"only 1\. Say which with dataset\.time_unit"),
         ("start,end", "500,1000", r"row 2: .* not within .*taken as seconds.*dataset\.time_unit"),
         ("start,end", "0,soon", "row 2: 'soon' is not a number"),
+        ("offset,duration", "1,0:01", "row 2: '0:01' is not a number"),
     ],
 )
 def test_times_that_are_in_doubt(ramp, columns, row, message):

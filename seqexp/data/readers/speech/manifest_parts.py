@@ -90,6 +90,10 @@ def _times(path: Path, rows: Rows, options: Options) -> dict[int, dict[str, floa
     try:
         values = numbers(texts, path, decimal).tolist()
     except SeqexpError as error:
+        # Durations alone mostly restate their recordings' lengths, perhaps as 0:03.
+        if "duration" not in options.columns and all(role == "duration" for _, role, _ in cells):
+            options.warn(f"The recordings are read whole, and their durations unused: {error}")
+            return times
         raise SeqexpError(f"{error} To read whole files, set {_UNUSED}.") from error
     for (number, role, _), value in zip(cells, values, strict=True):
         times[number][role] = value
