@@ -26,7 +26,7 @@ _CHUNK = re.compile(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILIN
 _MP3_LENGTH = re.compile(rb"\0{9}(?:Xing|Info)\0\0\0")
 _MP3_FRAME = 1152
 """Encoders differ on whether the tag's own frame counts."""
-_OVERSHOOT = 0.5
+OVERSHOOT = 0.5
 """The seconds by which a part may end after its recording, as in Kaldi."""
 _KEPT_SAMPLES = 1 << 27
 _SPHERE_HEADER = 1 << 16
@@ -153,7 +153,7 @@ def _locate(path: Path, spans: tuple[Span, ...], length: int, rate: int) -> tupl
         first, last = span.samples(rate)
         size = stop - start
         last = max(first, size) if last is None else last
-        if first >= size + (first == last) or last > size + _OVERSHOOT * rate:
+        if first >= size + (first == last) or last > size + OVERSHOOT * rate:
             raise OutsideRecording(
                 f"the part from {first / rate:g} s to {last / rate:g} s is not within the "
                 f"{size / rate:g} s of {path}"

@@ -276,6 +276,18 @@ def test_parts_equal_the_whole_and_decode_it_once_at_most(tmp_path, monkeypatch,
     assert sum(decoded) == (len(whole) if suffix == ".mp3" else 5 * RATE // 2)
 
 
+def test_a_rounded_duration_decodes_its_recording_once(ramp, monkeypatch):
+    decoded, original = [], soundfile.SoundFile.read
+
+    def counting(*arguments, **options):
+        decoded.append(len(samples := original(*arguments, **options)))
+        return samples
+
+    monkeypatch.setattr(soundfile.SoundFile, "read", counting)
+    read(save(ramp / "m.csv", "path,text,duration\na.wav,x,1.99\n"))
+    assert decoded == [len(RAMP)]
+
+
 @pytest.mark.parametrize("suffix", [".wav", ".flac", ".sph"])
 def test_a_part_of_a_recording_that_is_cut_off(tmp_path, suffix):
     path = write_audio(tmp_path / f"a{suffix}", np.random.default_rng(0).uniform(-1, 1, 2 * RATE))

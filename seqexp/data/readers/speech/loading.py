@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.formats.audio import Audio, OutsideRecording, PartReader, decode
+from seqexp.data.formats.audio import OVERSHOOT, Audio, OutsideRecording, PartReader, decode
 from seqexp.data.formats.files import damaged
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.readers.speech.huggingface import AudioCells
@@ -117,17 +117,14 @@ class Loader:
         if source.rounding is None:
             return self._parts.read(source.path, source.spans)
         # A duration mostly restates the recording's length, in a few digits.
-        stated = source.spans[0].end or 0
-        try:
-            part = self._parts.read(source.path, source.spans)
-        except OutsideRecording:
-            self._notes["durations longer than their recording, which was read whole"] += 1
-            return decode(source.path)
-        if part.length / part.rate - stated > source.rounding:
+        whole, (span,) = decode(source.path), source.spans
+        rest = whole.length / whole.rate - (span.end or 0)
+        if rest > source.rounding:
             self._notes["recordings read only as far as their duration"] += 1
-            return part
-        whole = len(part.samples) == part.length
-        return part._replace(clipped=False) if whole else decode(source.path)
+            return whole._replace(samples=whole.samples[: span.samples(whole.rate)[1]])
+        if whole.length and rest < -OVERSHOOT:
+            self._notes["durations longer than their recording, which was read whole"] += 1
+        return whole
 
 
 def _recording(source: Source) -> Hashable:
