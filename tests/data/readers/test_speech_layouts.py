@@ -409,6 +409,24 @@ def test_parquet_cells_with_bytes_a_file_or_nothing_and_named_classes(ramp):
     assert [(note[:6], n) for note, n in (+reader.notes).items()] == [("shards", 2), ("empty ", 1)]
 
 
+def test_clips_inside_parquet_are_told_apart_by_their_audio(tmp_path):
+    pytest.importorskip("pyarrow")
+
+    def shard(name, start):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        cell = {"bytes": encoded_audio(RAMP[start:]), "path": None}
+        table(tmp_path / f"{name}-00000-of-00001.parquet", [{"audio": cell, "text": "yes"}])
+
+    for name, start in {"de/train": 0, "en/train": 1, "en/test": 1}.items():
+        shard(name, start)
+    records, notes = read(tmp_path)
+    assert len(records) == 3
+    assert notes["test utterances from a recording that training has too"] == 1
+    shard("fr/train", 0)
+    with pytest.raises(SeqexpError, match="de-train and fr-train are both for train"):
+        read(tmp_path)
+
+
 @pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize("task", ["ctc", "seq2seq"])
 def test_empty_transcripts_and_recordings_are_counted(tmp_path, task):

@@ -209,7 +209,8 @@ def _refuse_overlap(name: str, items: list[Supervision], first: dict[Hashable, s
     for item in items:
         source, role = item.source, role_of(item.split)
         file = os.path.abspath(source.path)  # noqa: PTH100
-        audio = (item.id, item.text) if source.cell else (file, source.spans, source.channels)
+        place = file, source.cell, source.spans, source.channels
+        audio = (item.id, source.checksum) if source.checksum else place
         if (other := first.setdefault((role, audio), name)) != name:
             raise SeqexpError(
                 f"The sets {other} and {name} are both for {role}, and both have {item.id}. Choose "

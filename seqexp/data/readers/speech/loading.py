@@ -39,7 +39,7 @@ class Loader:
     def records(self, target_kind: str | None) -> Iterator[Record]:
         """Empty recordings are left out."""
         self._check_texts(target_kind)
-        trained = {_recording(item.source) for item in self._train}
+        trained = {item.source.checksum or _recording(item.source) for item in self._train}
         empty, kept = defaultdict[str, list[Supervision]](list), set()
         for item in self._items:
             utterance, split = self._utterance(item), role_of(item.split)
@@ -47,7 +47,7 @@ class Loader:
                 empty[item.split].append(item)
                 continue
             kept.add(item.split)
-            if split != "train" and _recording(item.source) in trained:
+            if split != "train" and (item.source.checksum or _recording(item.source)) in trained:
                 self._notes[f"{split} utterances from a recording that training has too"] += 1
             whole = self._shared.get(_recording(item.source))
             group = self._groups.get(item.speaker or whole or "", item.speaker)

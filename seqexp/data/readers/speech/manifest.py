@@ -1,5 +1,6 @@
 """Tables with a row for each utterance: NeMo's, SpeechBrain's, Common Voice's and one's own."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -138,8 +139,9 @@ class Manifest:
         paths, found = AudioPaths(self.path, self.options), []
         for number, cell in enumerate(huggingface.audio_cells(self.path, column), 1):
             row, name = rows.setdefault(number, {}), cell.get("path")
-            source = Source(self.path, cell=(column, number))
-            if name and cell.get("bytes") is None:
+            checksum = hashlib.sha256(data).digest() if (data := cell.get("bytes")) else None
+            source = Source(self.path, cell=(column, number), checksum=checksum)
+            if name and data is None:
                 source = Source(paths.find(name, f"{self.path}, row {number}"))
             found.append((row.get("path") or name or f"{self.path.stem}:{number}", source, ""))
         # Some corpora give every clip the same name.

@@ -32,6 +32,7 @@ class Source:
         channels: Those to average, counted from 0. Without any, it is all of them.
         or_mono: Whether a recording with one channel serves whichever is asked for.
         cell: The column and row of a Parquet file that holds the audio itself.
+        checksum: That of the audio in the cell, by which its copies are known.
         rounding: If the span is only a duration from the beginning, the seconds by which it may
             fall short of the recording and still mean all of it.
     """
@@ -41,6 +42,7 @@ class Source:
     channels: tuple[int, ...] = ()
     or_mono: bool = False
     cell: tuple[str, int] | None = None
+    checksum: bytes | None = None
     rounding: float | None = None
 
 
