@@ -201,6 +201,15 @@ def test_sets_are_joined_chosen_and_never_read_twice(tmp_path):
         read(root, test_sets="eval93")
 
 
+def test_a_split_column_does_not_overrule_a_choice_in_silence(ramp):
+    for name in ("train", "dev"):
+        save(ramp / f"{name}.csv", f"path,text,split\na.wav,x,{name}\n")
+    with pytest.raises(SeqexpError, match=r"dev\.csv, row 2 is marked for valid.*split=false"):
+        read(ramp, test_sets="dev")
+    records, _ = read(ramp, test_sets="dev", columns={"split": False})
+    assert [record.split for record in records] == ["test", "train"]
+
+
 def test_a_librispeech_recording_without_a_transcript_is_counted(tmp_path):
     root = write("librispeech", tmp_path, ["train"])
     next(root.rglob("11-7.trans.txt")).unlink()

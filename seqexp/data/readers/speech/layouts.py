@@ -156,6 +156,12 @@ def list_subsets(
         items = list(subset.read(split, listing.notes))
         if not items:
             raise SeqexpError(f"{subset.files[0]} lists no utterance. Fill it or remove it.")
+        if subset.name in chosen.get(role := role_of(split), ()):
+            for item in (item for item in items if role_of(item.split) != role):
+                raise SeqexpError(
+                    f"{item.place} is marked for {role_of(item.split)}, and dataset.{role}_sets "
+                    f"names {subset.name}. Go by that choice with dataset.columns.split=false."
+                )
         if list(splits.values()).count(split) > 1:
             listing.notes[f"utterances of {subset.name} joined into {split}"] += len(items)
             _refuse_overlap(subset.name, items, first)
