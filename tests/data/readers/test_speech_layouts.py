@@ -210,6 +210,17 @@ def test_a_split_column_does_not_overrule_a_choice_in_silence(ramp):
     assert [record.split for record in records] == ["test", "train"]
 
 
+@pytest.mark.parametrize(
+    ("layout", "listing"),
+    [("kaldi", "data/test-clean/wav.scp"), ("librispeech", "*/test-clean/*/*/*.trans.txt")],
+)
+def test_a_set_without_its_listing_is_not_passed_over_in_silence(tmp_path, caplog, layout, listing):
+    next(write(layout, tmp_path).glob(listing)).unlink()
+    read(tmp_path)
+    assert "Not read, since they have no" in caplog.text
+    assert "test-clean" in caplog.text
+
+
 def test_a_librispeech_recording_without_a_transcript_is_counted(tmp_path):
     root = write("librispeech", tmp_path, ["train"])
     next(root.rglob("11-7.trans.txt")).unlink()

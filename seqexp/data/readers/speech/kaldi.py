@@ -33,14 +33,17 @@ def find_kaldi(root: Path, options: Options) -> list[Subset]:
     """The folder that `root` is or is a file of, or else those directly below it."""
     own = root.parent if root.name in _FILES and root.is_file() else root
     folders = [own] if (own / "wav.scp").is_file() else folders_in(root)
+    listed = [folder for folder in folders if (folder / "wav.scp").is_file()]
+    unread = [f.name for f in folders if f not in listed and (f / "text").is_file()]
+    if listed and unread:
+        options.warn(f"Not read, since they have no wav.scp: {some(unread)}.")
     return [
         Subset(
             folder.resolve().name if folder == own else folder.name,
             [folder / name for name in _FILES if (folder / name).is_file()],
             partial(_read, folder, options),
         )
-        for folder in folders
-        if (folder / "wav.scp").is_file()
+        for folder in listed
     ]
 
 

@@ -19,11 +19,15 @@ def find_librispeech(root: Path, options: Options) -> list[Subset]:
     sets = defaultdict(list)
     for path in files_in(root, [_TRANSCRIPTS, *AUDIO_SUFFIXES], deep=True):
         sets[path.absolute().parent.parent.parent].append(path)
-    return [
+    subsets = [
         Subset(folder.name, lists, partial(_read, lists, files, options))
         for folder, files in sets.items()
         if (lists := [path for path in files if path.name.lower().endswith(_TRANSCRIPTS)])
     ]
+    unread = {folder.name for folder in sets} - {subset.name for subset in subsets}
+    if subsets and unread:
+        options.warn(f"Not read, since they have no {_TRANSCRIPTS} files: {some(sorted(unread))}.")
+    return subsets
 
 
 def _read(
