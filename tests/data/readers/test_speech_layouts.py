@@ -221,6 +221,11 @@ def test_a_set_without_its_listing_is_not_passed_over_in_silence(tmp_path, caplo
     assert "test-clean" in caplog.text
 
 
+def test_a_chapters_transcripts_may_be_the_root(tmp_path):
+    records, notes = read(next(write("librispeech", tmp_path, ["dev"]).rglob("*.trans.txt")))
+    assert (len(records), notes) == (3, {})
+
+
 def test_a_librispeech_recording_without_a_transcript_is_counted(tmp_path):
     root = write("librispeech", tmp_path, ["train"])
     next(root.rglob("11-7.trans.txt")).unlink()

@@ -17,7 +17,8 @@ _TRANSCRIPTS = ".trans.txt"
 def find_librispeech(root: Path, options: Options) -> list[Subset]:
     """The sets at any depth below `root`, or the one that it lies in."""
     sets = defaultdict(list)
-    for path in files_in(root, [_TRANSCRIPTS, *AUDIO_SUFFIXES], deep=True):
+    beside = files_in(root.parent, AUDIO_SUFFIXES) if root.name.endswith(_TRANSCRIPTS) else []
+    for path in files_in(root, [_TRANSCRIPTS, *AUDIO_SUFFIXES], deep=True) + beside:
         sets[path.absolute().parent.parent.parent].append(path)
     subsets = [
         Subset(folder.name, lists, partial(_read, lists, files, options))
