@@ -363,6 +363,21 @@ def test_common_voices_quotation_marks_and_other_files(tmp_path, caplog):
     assert caplog.text.count("no rows: dev.tsv") == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("info.json", '{"audio": {"rate": 8000}}'), ("data/sizes.csv", "file,bytes\nno/a.wav,9\n")],
+)
+def test_a_table_without_labels_does_not_hide_class_folders(tmp_path, name, text):
+    save(tmp_path / name, text)
+    with pytest.raises(SeqexpError, match="has no column named text"):
+        read(tmp_path)
+    for label in ("no", "yes"):
+        write_audio(tmp_path / label / "a.wav", RAMP)
+    reader = Speech(root=str(tmp_path))
+    reader.target_kind = "Class"
+    assert [record.label for record in reader.records()] == ["no", "yes"]
+
+
 def test_a_second_layout_is_not_passed_over_in_silence(tmp_path, caplog):
     read(write("nemo", write("plain", tmp_path, ["train"]), ["train"]))
     assert "another layout: train.json" in caplog.text

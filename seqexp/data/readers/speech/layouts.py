@@ -37,15 +37,10 @@ def find_subsets(root: Path, options: Options) -> list[Subset]:
     if not root.is_dir():
         is_listing = not root.name.lower().endswith((".trans.txt", *AUDIO_SUFFIXES))
         return input_subsets(root, options) or _tables([root] * is_listing, options)
-    folder = root
-    for _ in range(3):
-        if subsets := _subsets_in(folder, options):
-            return subsets
-        below = folders_in(folder)
-        usual = [path for path in below if path.name in _USUAL_FOLDERS or len(below) == 1]
-        if not usual:
-            break
-        folder = usual[0]
+    subsets = _nearest(root, options)
+    # A corpus in folders may keep a table of its files' sizes, or the like.
+    if any(not s.is_table or Manifest(s.files[0], options).is_labelled() for s in subsets):
+        return subsets
     shards = files_in(root, PARQUET_SUFFIXES, deep=True)
     if shards := [path for path in shards if Manifest(path, options).lists_audio()]:
         return _parquet(root, shards, options)
@@ -56,7 +51,9 @@ def find_subsets(root: Path, options: Options) -> list[Subset]:
 
 def other_documents(root: Path, options: Options) -> list[Subset]:
     """Where nothing else is found, the attempt to read these says what is wrong with them."""
-    return _tables(files_in(root, [".json"]) if root.is_dir() else [], options)
+    if not root.is_dir():
+        return []
+    return _nearest(root, options) or _tables(files_in(root, [".json"]), options)
 
 
 def input_subsets(path: Path, options: Options) -> list[Subset]:
@@ -66,6 +63,18 @@ def input_subsets(path: Path, options: Options) -> list[Subset]:
         return _tables([path], options)
     others = find_lhotse(path, options) or find_kaldi(path, options)
     return others or _tables([path] * is_table, options)
+
+
+def _nearest(folder: Path, options: Options) -> list[Subset]:
+    for _ in range(3):
+        if subsets := _subsets_in(folder, options):
+            return subsets
+        below = folders_in(folder)
+        usual = [path for path in below if path.name in _USUAL_FOLDERS or len(below) == 1]
+        if not usual:
+            break
+        folder = usual[0]
+    return []
 
 
 def _subsets_in(folder: Path, options: Options) -> list[Subset]:

@@ -48,6 +48,15 @@ class Manifest:
             return False
         return True
 
+    def is_labelled(self) -> bool:
+        """Whether it has a column for the transcripts, or for the labels that the task takes."""
+        role = "label" if self.options.target_kind else "text"
+        try:
+            table_header(self.path, {role: self._names()[role]}, self.options.encoding)
+        except SeqexpError:
+            return False
+        return True
+
     def supervisions(self, split: str, notes: Counter[str]) -> Iterator[Supervision]:
         """`split` is that of rows that name none."""
         options, names, column = self.options, self._names(), self._audio_column()
