@@ -201,6 +201,31 @@ def test_sets_are_joined_chosen_and_never_read_twice(tmp_path):
         read(root, test_sets="eval93")
 
 
+def test_a_split_column_does_not_overrule_a_choice_in_silence(ramp):
+    for name in ("train", "dev"):
+        save(ramp / f"{name}.csv", f"path,text,split\na.wav,x,{name}\n")
+    with pytest.raises(SeqexpError, match=r"dev\.csv, row 2 is marked for valid.*split=false"):
+        read(ramp, test_sets="dev")
+    records, _ = read(ramp, test_sets="dev", columns={"split": False})
+    assert [record.split for record in records] == ["test", "train"]
+
+
+@pytest.mark.parametrize(
+    ("layout", "listing"),
+    [("kaldi", "data/test-clean/wav.scp"), ("librispeech", "*/test-clean/*/*/*.trans.txt")],
+)
+def test_a_set_without_its_listing_is_not_passed_over_in_silence(tmp_path, caplog, layout, listing):
+    next(write(layout, tmp_path).glob(listing)).unlink()
+    read(tmp_path)
+    assert "Not read, since they have no" in caplog.text
+    assert "test-clean" in caplog.text
+
+
+def test_a_chapters_transcripts_may_be_the_root(tmp_path):
+    records, notes = read(next(write("librispeech", tmp_path, ["dev"]).rglob("*.trans.txt")))
+    assert (len(records), notes) == (3, {})
+
+
 def test_a_librispeech_recording_without_a_transcript_is_counted(tmp_path):
     root = write("librispeech", tmp_path, ["train"])
     next(root.rglob("11-7.trans.txt")).unlink()
@@ -225,6 +250,7 @@ def test_a_librispeech_recording_without_a_transcript_is_counted(tmp_path):
         ("t0,t1", ["1,1.5"], {"columns": {"start": "t0", "end": "t1"}}, [(8000, 12000)]),
         ("offset,duration", ["0,1.98", "1,"], {}, [(0, 15840), (8000, 16000)]),
         ("duration", ["NaN", "2"], {}, [(0, 16000), (0, 16000)]),
+        ("duration", ["0:02", "2.0s"], {}, [(0, 16000), (0, 16000)]),
         ("duration", ["1.5", "1.97", "2000"], {}, [(0, 12000), (0, 16000), (0, 16000)]),
     ],
 )
@@ -239,6 +265,7 @@ def test_a_manifests_parts(ramp, columns, rows, settings, expected):
         ("start,stop", "1,2", r"only 1\. Say which with dataset\.time_unit"),
         ("start,end", "500,1000", r"row 2: .* not within .*taken as seconds.*dataset\.time_unit"),
         ("start,end", "0,soon", "row 2: 'soon' is not a number"),
+        ("offset,duration", "1,0:01", "row 2: '0:01' is not a number"),
     ],
 )
 def test_times_that_are_in_doubt(ramp, columns, row, message):
@@ -272,6 +299,18 @@ def test_parts_equal_the_whole_and_decode_it_once_at_most(tmp_path, monkeypatch,
     for start, record in zip(starts, records, strict=True):
         np.testing.assert_array_equal(record.data.signal, whole[start * RATE :][: RATE // 2])
     assert sum(decoded) == (len(whole) if suffix == ".mp3" else 5 * RATE // 2)
+
+
+def test_a_rounded_duration_decodes_its_recording_once(ramp, monkeypatch):
+    decoded, original = [], soundfile.SoundFile.read
+
+    def counting(*arguments, **options):
+        decoded.append(len(samples := original(*arguments, **options)))
+        return samples
+
+    monkeypatch.setattr(soundfile.SoundFile, "read", counting)
+    read(save(ramp / "m.csv", "path,text,duration\na.wav,x,1.99\n"))
+    assert decoded == [len(RAMP)]
 
 
 @pytest.mark.parametrize("suffix", [".wav", ".flac", ".sph"])
@@ -322,6 +361,21 @@ def test_common_voices_quotation_marks_and_other_files(tmp_path, caplog):
     assert [r.data.text for r in read(tmp_path)[0]] == [*said[:3], '"Go," he said']
     assert "only validated.tsv is read" in caplog.text
     assert caplog.text.count("no rows: dev.tsv") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("info.json", '{"audio": {"rate": 8000}}'), ("data/sizes.csv", "file,bytes\nno/a.wav,9\n")],
+)
+def test_a_table_without_labels_does_not_hide_class_folders(tmp_path, name, text):
+    save(tmp_path / name, text)
+    with pytest.raises(SeqexpError, match="has no column named text"):
+        read(tmp_path)
+    for label in ("no", "yes"):
+        write_audio(tmp_path / label / "a.wav", RAMP)
+    reader = Speech(root=str(tmp_path))
+    reader.target_kind = "Class"
+    assert [record.label for record in reader.records()] == ["no", "yes"]
 
 
 def test_a_second_layout_is_not_passed_over_in_silence(tmp_path, caplog):
@@ -393,6 +447,24 @@ def test_parquet_cells_with_bytes_a_file_or_nothing_and_named_classes(ramp):
     assert edges(records) == [(5, 16000), (0, 16000)]
     assert [record.label for record in records] == ["yes", "no"]
     assert [(note[:6], n) for note, n in (+reader.notes).items()] == [("shards", 2), ("empty ", 1)]
+
+
+def test_clips_inside_parquet_are_told_apart_by_their_audio(tmp_path):
+    pytest.importorskip("pyarrow")
+
+    def shard(name, start):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        cell = {"bytes": encoded_audio(RAMP[start:]), "path": None}
+        table(tmp_path / f"{name}-00000-of-00001.parquet", [{"audio": cell, "text": "yes"}])
+
+    for name, start in {"de/train": 0, "en/train": 1, "en/test": 1}.items():
+        shard(name, start)
+    records, notes = read(tmp_path)
+    assert len(records) == 3
+    assert notes["test utterances from a recording that training has too"] == 1
+    shard("fr/train", 0)
+    with pytest.raises(SeqexpError, match="de-train and fr-train are both for train"):
+        read(tmp_path)
 
 
 @pytest.mark.usefixtures("without_pictures")

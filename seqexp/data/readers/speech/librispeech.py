@@ -17,13 +17,18 @@ _TRANSCRIPTS = ".trans.txt"
 def find_librispeech(root: Path, options: Options) -> list[Subset]:
     """The sets at any depth below `root`, or the one that it lies in."""
     sets = defaultdict(list)
-    for path in files_in(root, [_TRANSCRIPTS, *AUDIO_SUFFIXES], deep=True):
+    beside = files_in(root.parent, AUDIO_SUFFIXES) if root.name.endswith(_TRANSCRIPTS) else []
+    for path in files_in(root, [_TRANSCRIPTS, *AUDIO_SUFFIXES], deep=True) + beside:
         sets[path.absolute().parent.parent.parent].append(path)
-    return [
+    subsets = [
         Subset(folder.name, lists, partial(_read, lists, files, options))
         for folder, files in sets.items()
         if (lists := [path for path in files if path.name.lower().endswith(_TRANSCRIPTS)])
     ]
+    unread = {folder.name for folder in sets} - {subset.name for subset in subsets}
+    if subsets and unread:
+        options.warn(f"Not read, since they have no {_TRANSCRIPTS} files: {some(sorted(unread))}.")
+    return subsets
 
 
 def _read(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.formats.audio import Audio, OutsideRecording, PartReader, decode
+from seqexp.data.formats.audio import OVERSHOOT, Audio, OutsideRecording, PartReader, decode
 from seqexp.data.formats.files import damaged
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.readers.speech.huggingface import AudioCells
@@ -39,7 +39,7 @@ class Loader:
     def records(self, target_kind: str | None) -> Iterator[Record]:
         """Empty recordings are left out."""
         self._check_texts(target_kind)
-        trained = {_recording(item.source) for item in self._train}
+        trained = {item.source.checksum or _recording(item.source) for item in self._train}
         empty, kept = defaultdict[str, list[Supervision]](list), set()
         for item in self._items:
             utterance, split = self._utterance(item), role_of(item.split)
@@ -47,7 +47,7 @@ class Loader:
                 empty[item.split].append(item)
                 continue
             kept.add(item.split)
-            if split != "train" and _recording(item.source) in trained:
+            if split != "train" and (item.source.checksum or _recording(item.source)) in trained:
                 self._notes[f"{split} utterances from a recording that training has too"] += 1
             whole = self._shared.get(_recording(item.source))
             group = self._groups.get(item.speaker or whole or "", item.speaker)
@@ -117,17 +117,14 @@ class Loader:
         if source.rounding is None:
             return self._parts.read(source.path, source.spans)
         # A duration mostly restates the recording's length, in a few digits.
-        stated = source.spans[0].end or 0
-        try:
-            part = self._parts.read(source.path, source.spans)
-        except OutsideRecording:
-            self._notes["durations longer than their recording, which was read whole"] += 1
-            return decode(source.path)
-        if part.length / part.rate - stated > source.rounding:
+        whole, (span,) = decode(source.path), source.spans
+        rest = whole.length / whole.rate - (span.end or 0)
+        if rest > source.rounding:
             self._notes["recordings read only as far as their duration"] += 1
-            return part
-        whole = len(part.samples) == part.length
-        return part._replace(clipped=False) if whole else decode(source.path)
+            return whole._replace(samples=whole.samples[: span.samples(whole.rate)[1]])
+        if whole.length and rest < -OVERSHOOT:
+            self._notes["durations longer than their recording, which was read whole"] += 1
+        return whole
 
 
 def _recording(source: Source) -> Hashable:

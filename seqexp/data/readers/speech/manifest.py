@@ -1,5 +1,6 @@
 """Tables with a row for each utterance: NeMo's, SpeechBrain's, Common Voice's and one's own."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -43,6 +44,15 @@ class Manifest:
         try:
             required = {} if self._audio_column() else {"path": self._names()["path"]}
             table_header(self.path, required, self.options.encoding)
+        except SeqexpError:
+            return False
+        return True
+
+    def is_labelled(self) -> bool:
+        """Whether it has a column for the transcripts, or for the labels that the task takes."""
+        role = "label" if self.options.target_kind else "text"
+        try:
+            table_header(self.path, {role: self._names()[role]}, self.options.encoding)
         except SeqexpError:
             return False
         return True
@@ -138,8 +148,9 @@ class Manifest:
         paths, found = AudioPaths(self.path, self.options), []
         for number, cell in enumerate(huggingface.audio_cells(self.path, column), 1):
             row, name = rows.setdefault(number, {}), cell.get("path")
-            source = Source(self.path, cell=(column, number))
-            if name and cell.get("bytes") is None:
+            checksum = hashlib.sha256(data).digest() if (data := cell.get("bytes")) else None
+            source = Source(self.path, cell=(column, number), checksum=checksum)
+            if name and data is None:
                 source = Source(paths.find(name, f"{self.path}, row {number}"))
             found.append((row.get("path") or name or f"{self.path.stem}:{number}", source, ""))
         # Some corpora give every clip the same name.
