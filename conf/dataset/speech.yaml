@@ -17,12 +17,15 @@ dataset:
   time_unit: null           # of start and end: seconds, milliseconds or samples; null goes by the columns
   decimal: null             # point or comma, where a manifest's times leave it in doubt
   encoding: utf-8-sig       # of manifests and transcripts
-  unit: null                # word or char; null is word for digit corpora and char for the rest
+  unit: null                # word, char or bpe; null is word for digit corpora, and otherwise...
+  choose_unit: true         # ...whichever suits the training transcripts, or char if this is false
+  bpe_size: 500             # the most subwords, single characters included
+  normalise_text: false     # true, or some of [unicode, case, punctuation]; references change too
   sample_rate: null         # resample to this; null is the lowest rate in training, but for strays
   features: logmel          # or mfcc: cepstra with their first and second differences
   mels: 24
   mfccs: 13
-  normalise: mean_variance  # mean_variance, mean or none, by the training split's frames
+  normalise: mean_variance  # mean_variance, mean or none, by the training split; or utterance or speaker
   lookahead: 12             # later frames stacked onto each token
   stride: 2                 # frames from one token to the next
   delay: 10                 # tokens that the model hears before it may answer; keep windows much longer

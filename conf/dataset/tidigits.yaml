@@ -7,6 +7,7 @@ dataset:
   _target_: seqexp.data.readers.tidigits.Tidigits
   root: null
   unit: null
+  bpe_size: 500
   sample_rate: null
   features: mfcc
   mels: 40

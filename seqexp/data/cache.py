@@ -47,6 +47,18 @@ class Spool:
                 yield pickle.load(file)
 
 
+@dataclass(frozen=True)
+class _AsTest:
+    """The records of the test split if there is one, or else all of them as that split."""
+
+    records: Spool
+
+    def __iter__(self) -> Iterator[Record]:
+        if any(role_of(record.split) == "test" for record in self.records):
+            return (record for record in self.records if role_of(record.split) == "test")
+        return (replace(record, split="test") for record in self.records)
+
+
 _Division = Callable[[Spool], tuple[Iterable[Record], Codec, dict[str, str]]]
 """From all records to those to encode, their codec, and how each missing split was made."""
 
@@ -106,9 +118,7 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
             train = Spool.write(records.path.with_name("train"), training)
             fitted = reader.fit_labels(reader.fit(train), train)
             return holdout, fitted if base is None else _tuned(base, fitted), holdout.description
-        if any(role_of(record.split) == "test" for record in records):
-            return (record for record in records if role_of(record.split) == "test"), codec, {}
-        return (replace(record, split="test") for record in records), codec, {}
+        return _AsTest(records), codec, {}
 
     purpose = [codec and codec.stored(), base and base.stored()]
     return _cached(reader, Sources.of(reader), purpose, divide)
@@ -225,7 +235,7 @@ def _build(reader: Reader, sources: Sources, divide: _Division, path: Path) -> N
         )
         notes: dict[str, Counter[str]] = defaultdict(Counter, files=reader.notes)
         sets: Counter[str] = Counter()
-        for record in _set_by_set(records, Path(scratch)):
+        for record in _set_by_set(codec.in_context(records), Path(scratch)):
             split = role_of(record.split)
             if split == "test":
                 sets[record.split.removeprefix("test/")] += 1

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -38,6 +38,11 @@ class Codec(ABC):
 
         Count in `notes` whatever the user should know of, such as unknown words.
         """
+
+    def in_context(self, records: Iterable[Record]) -> Iterable[Record]:
+        """A corpus's records, each with what `encode` needs of the others, such as its speaker's
+        statistics. `records` can be iterated more than once. Prediction does without this step."""
+        return records
 
     def declare_input(self) -> Input:
         """What an encoder must know of the fields that `encode` makes."""

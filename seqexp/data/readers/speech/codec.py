@@ -1,7 +1,7 @@
 """Utterances to stacked, normalised frames and label ids, whole or as a stream."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,10 +15,14 @@ from seqexp.data.corpus import Example
 from seqexp.data.kinds import Frames, Target
 from seqexp.data.readers.speech import features
 from seqexp.data.readers.speech.features import HOP_SECONDS, MFCC_REACH, WINDOW_REACH
+from seqexp.data.readers.speech.normalisation import Statistics
 from seqexp.data.record import Record
+from seqexp.data.subwords import Subwords
 from seqexp.data.targets import Transcript
-from seqexp.data.vocabulary import Vocabulary
+from seqexp.data.text_normalisation import normalise_text
+from seqexp.data.vocabulary import UNKNOWN, Vocabulary
 from seqexp.errors import SeqexpError
+from seqexp.settings import added
 
 _MOST_CHANNELS = 32
 
@@ -32,6 +36,10 @@ class Utterance:
     text: str = ""
     unit: str = "char"
     """How its format spells transcripts, where the user does not say."""
+    speaker: str | None = None
+    """For `normalise=speaker`. Without one, the record's group stands for the speaker."""
+    speaker_statistics: Statistics | None = None
+    """Filled in while a corpus is prepared."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +58,15 @@ class SpeechCodec(Codec):
     mean: list[float]
     deviation: list[float]
     symbols: list[str]
+    normalise: str | None = added(None)
+    """By "utterance" or "speaker". None is by `mean` and `deviation`."""
+    text_steps: list[str] | None = added(None)
+    """How transcripts are normalised."""
+    merges: list[list[str]] | None = added(None)
+    """Of the subwords, where those are the unit."""
+    bpe_size: int | None = added(None)
+    unit_reason: str | None = added(None)
+    """Why the unit suits the corpus, unless the user or the format gave it."""
 
     input_kind = Frames
     target_kinds = (Transcript,)
@@ -57,6 +74,10 @@ class SpeechCodec(Codec):
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.symbols)
+
+    @cached_property
+    def subwords(self) -> Subwords:
+        return Subwords(self.merges or [])
 
     @property
     def stacked(self) -> int:
@@ -82,6 +103,11 @@ class SpeechCodec(Codec):
         labels = {} if self.labelling else {f"{self.unit} labels": len(self.symbols) - 2}
         rate = {"sample rate in Hz": self.sample_rate} if self.sample_rate else {}
         return {**rate, "features": len(self.mean), **labels}
+
+    def explain(self) -> list[str]:
+        if self.unit_reason is None:
+            return []
+        return [f"The unit is {self.unit}, since {self.unit_reason}. dataset.unit sets another."]
 
     def frames(self, record: Record) -> np.ndarray:
         """(frames, features), not yet normalised."""
@@ -109,12 +135,48 @@ class SpeechCodec(Codec):
             )
         return signal
 
+    def text(self, record: Record) -> str:
+        """The transcript, as it is learned and as it is scored."""
+        return normalise_text(record.data.text, self.text_steps or ())
+
     def tokenize(self, text: str) -> list[str]:
+        if self.unit == "bpe":
+            return self.subwords.split(text)
         return text.split() if self.unit == "word" else list(text)
 
+    def in_context(self, records: Iterable[Record]) -> Iterable[Record]:
+        """A speaker has separate statistics in each split and test set, so none affects another."""
+        if self.normalise != "speaker":
+            return records
+
+        def key(record: Record) -> tuple[str, str | None]:
+            return record.split, record.data.speaker or record.group
+
+        totals: dict[tuple[str, str | None], Statistics] = {}
+        for record in records:
+            if (speaker := key(record))[1] is not None:
+                own = Statistics.of(self.frames(record))
+                totals[speaker] = totals[speaker] + own if speaker in totals else own
+        return (
+            replace(r, data=replace(r.data, speaker_statistics=totals[key(r)]))
+            if key(r) in totals
+            else r
+            for r in records
+        )
+
+    def _normalised(self, record: Record, notes: Counter[str]) -> np.ndarray:
+        frames = self.frames(record)
+        if self.normalise is None:
+            return (frames - self.mean) / self.deviation
+        if (statistics := record.data.speaker_statistics) is None:
+            statistics = Statistics.of(frames)
+            if self.normalise == "speaker":
+                notes["utterances normalised alone, without their speaker's statistics"] += 1
+        return (frames - statistics.mean) / statistics.deviation
+
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        frames = ((self.frames(record) - self.mean) / self.deviation).astype(np.float32)
-        text, rate = record.data.text, record.data.rate
+        frames = self._normalised(record, notes).astype(np.float32)
+        text, rate = self.text(record), record.data.rate
         if rate != self.sample_rate:
             notes[f"utterances resampled from {rate:,} Hz"] += 1
         return Example(
@@ -124,9 +186,18 @@ class SpeechCodec(Codec):
         )
 
     def relabelled(self, fresh: Self) -> Self:
-        if fresh.unit == self.unit and set(fresh.symbols) <= set(self.symbols):
-            return self
-        return replace(self, unit=fresh.unit, symbols=fresh.symbols)
+        """The old labels stay if they can spell the new text, unless others were asked for."""
+        needed = set(fresh.symbols)
+        if self.unit != "word":
+            needed = set("".join(needed - {UNKNOWN}))
+        same = (fresh.unit, fresh.bpe_size) == (self.unit, self.bpe_size)
+        spelled = fresh.unit_reason is not None and self.unit != "word"
+        kept = (same or spelled) and needed <= set(self.symbols)
+        labels = () if kept else ("unit", "symbols", "merges", "bpe_size", "unit_reason")
+        return replace(self, **{name: getattr(fresh, name) for name in (*labels, "text_steps")})
+
+    def same_labels(self, other: Self) -> bool:
+        return replace(self, text_steps=other.text_steps) == other
 
     def accept(self, value: Any, axis: int | None = None) -> Utterance:
         """Takes `(samples, rate)`, with any channels on either axis, or (frames, features).
@@ -152,6 +223,12 @@ class SpeechCodec(Codec):
         return Utterance(signal)
 
     def streamer(self) -> Callable[[Any], Example | None]:
+        if self.normalise is not None:
+            raise SeqexpError(
+                f"This run has dataset.normalise={self.normalise}, so even its first frame depends "
+                "on audio that is yet to come, and it cannot stream. Use predict on whole "
+                "utterances, or train with dataset.normalise=mean_variance."
+            )
         return SpeechStream(self)
 
 

@@ -34,7 +34,10 @@ from seqexp.data.readers.speech.loading import Loader
 from seqexp.data.readers.speech.stand_in import digit_strings
 from seqexp.data.readers.speech.supervision import Listing, Options, Source, Supervision, TimeUnit
 from seqexp.data.record import Record
+from seqexp.data.subwords import Subwords
 from seqexp.data.targets import BOUNDARY, Class, LabelSet, Number
+from seqexp.data.text_normalisation import TEXT_STEPS, TextStep
+from seqexp.data.units import choose_unit
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding, Natural, SampleRate, added
@@ -55,11 +58,11 @@ class Speech(Reader):
     mels: Count = 40
     mfccs: Count = 13
     sample_rate: SampleRate | None = None
-    normalise: Literal["mean_variance", "mean", "none"] = "mean_variance"
+    normalise: Literal["mean_variance", "mean", "none", "utterance", "speaker"] = "mean_variance"
     lookahead: Natural = 0
     stride: Count = 1
     delay: Natural = 0
-    unit: Literal["word", "char"] | None = None
+    unit: Literal["word", "char", "bpe"] | None = None
     max_label_length: Count | None = None
     columns: dict[Role, Literal[False] | str | None] = field(default_factory=dict)
     encoding: Encoding = "utf-8-sig"
@@ -69,6 +72,9 @@ class Speech(Reader):
     audio_root: str | None = added(None)
     time_unit: TimeUnit | None = added(None)
     decimal: Decimal | None = added(None)
+    choose_unit: bool = added(False)
+    bpe_size: Count = added(500)
+    normalise_text: list[TextStep] | bool = added(False)
 
     codec_type = SpeechCodec
     label_kinds = (Class, Number, LabelSet)
@@ -114,7 +120,11 @@ class Speech(Reader):
         self.notes.update(listing.notes)
         loader = Loader(listing.supervisions, self.notes)
         self.grouped_by = "speaker group" if loader.joins_speakers else "speaker"
-        return map(self._labelled, loader.records(self.target_kind))
+        speakers = {(item.split, item.id): item.speaker for item in listing.supervisions}
+        return (
+            self._labelled(replace(r, data=replace(r.data, speaker=speakers.get((r.split, r.id)))))
+            for r in loader.records(self.target_kind)
+        )
 
     def _labelled(self, record: Record) -> Record:
         """If the task takes labels, a record that has none takes its transcript as one."""
@@ -200,6 +210,7 @@ class Speech(Reader):
 
     def fit(self, train: Iterable[Record]) -> SpeechCodec:
         first = next(iter(train))
+        steps = TEXT_STEPS if self.normalise_text is True else self.normalise_text
         codec = SpeechCodec(
             sample_rate=first.data.rate and (self.sample_rate or _usual_rate(train)),
             features=self.features,
@@ -212,26 +223,40 @@ class Speech(Reader):
             mean=[],
             deviation=[],
             symbols=[],
+            text_steps=[step for step in TEXT_STEPS if step in (steps or ())] or None,
         )
         size = codec.frames(first).shape[1]
         codec = replace(codec, mean=[0.0] * size, deviation=[1.0] * size)
-        mean, deviation = moments(map(codec.frames, train))
-        counts = Counter(symbol for record in train for symbol in codec.tokenize(record.data.text))
-        return replace(
-            codec,
-            mean=codec.mean if self.normalise == "none" else mean,
-            deviation=deviation if self.normalise == "mean_variance" else codec.deviation,
-            symbols=rank_symbols(counts, [BOUNDARY]),
-        )
+        if self.normalise in ("utterance", "speaker"):
+            codec = replace(codec, normalise=self.normalise)
+        elif self.normalise != "none":
+            mean, deviation = moments(map(codec.frames, train))
+            scaled = self.normalise == "mean_variance"
+            codec = replace(codec, mean=mean, deviation=deviation if scaled else codec.deviation)
+        return self._with_units(codec, [codec.text(record) for record in train])
+
+    def _with_units(self, codec: SpeechCodec, texts: list[str]) -> SpeechCodec:
+        words = Counter(word for text in texts for word in text.split())
+        # A format whose labels are words, as digits are, has a closed vocabulary by definition.
+        if self.choose_unit and self.unit is None and codec.unit == "char" and words:
+            unit, reason = choose_unit(words, self.bpe_size)
+            codec = replace(codec, unit=unit, unit_reason=reason)
+        counts: Counter[str] = Counter()
+        if codec.unit == "bpe":
+            subwords = Subwords.train(words, self.bpe_size)
+            codec = replace(codec, merges=subwords.merges, bpe_size=self.bpe_size)
+            # A new word may need a piece that is merged away in all the training words.
+            counts.update(subwords.pieces(words))
+        counts.update(symbol for text in texts for symbol in codec.tokenize(text))
+        return replace(codec, symbols=rank_symbols(counts, [BOUNDARY]))
 
     def exclusion(self, record: Record, codec: Codec) -> str | None:
         assert isinstance(codec, SpeechCodec)
-        if record.data.rate and not (record.data.text or self.target_kind):
+        text = codec.text(record)
+        if record.data.rate and not (text or self.target_kind):
             return "an empty transcript"
         limit = self.max_label_length
-        return (
-            "max_label_length" if limit and len(codec.tokenize(record.data.text)) > limit else None
-        )
+        return "max_label_length" if limit and len(codec.tokenize(text)) > limit else None
 
 
 def _usual_rate(train: Iterable[Record]) -> int:
