@@ -26,6 +26,7 @@ dataset:
   mels: 24
   mfccs: 13
   normalise: mean_variance  # mean_variance, mean or none, by the training split; or utterance or speaker
+  compact: true             # cache each frame once, in half precision; false caches float32 tokens
   lookahead: 12             # later frames stacked onto each token
   stride: 2                 # frames from one token to the next
   delay: 10                 # tokens that the model hears before it may answer; keep windows much longer

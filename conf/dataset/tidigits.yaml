@@ -13,6 +13,7 @@ dataset:
   mels: 40
   mfccs: 13
   normalise: mean_variance
+  compact: true
   lookahead: 12
   stride: 2
   delay: 0

@@ -11,6 +11,7 @@ from seqexp.batching.batch import Batch
 from seqexp.batching.placement import upload
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Ragged
+from seqexp.data.stacked import Stacked
 
 _LONG_ROW_BYTES = 1024
 
@@ -77,7 +78,12 @@ class _Spans:
     def real(self) -> np.ndarray:
         return np.arange(self.width) < self.lengths[:, None]
 
-    def gather(self, values: np.ndarray) -> np.ndarray:
+    def gather(self, values: np.ndarray | Stacked) -> np.ndarray:
+        if isinstance(values, Stacked):
+            rows = values.stored(self.index * self.real)
+            rows[~self.real] = 0
+            # PyTorch widens half precision several times faster than NumPy.
+            return torch.from_numpy(rows).float().numpy()
         shape = (len(self.starts), self.width, *values.shape[1:])
         if self.width * values[:1].nbytes >= _LONG_ROW_BYTES:
             # A long row is copied faster as a block than token by token.

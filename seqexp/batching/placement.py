@@ -1,6 +1,7 @@
 """Getting data onto the device without making the host wait for it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from seqexp.data.corpus import Corpus
+from seqexp.data.stacked import Stacked
 
 _RESIDENT_SHARE = 0.25
 _BLOCK_BYTES = 1 << 26
@@ -53,28 +55,64 @@ def _dtype_of(dtype: np.dtype) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
+@dataclass(frozen=True)
+class Resident:
+    """A token field on the device. `tokens` ends in one of zeros, which padding gathers as -1."""
+
+    tokens: Tensor
+
+    def places(self, index: np.ndarray) -> np.ndarray:
+        """On the host: where in `tokens` these tokens of the corpus lie."""
+        return index
+
+    def gather(self, places: Tensor) -> Tensor:
+        return self.tokens[places]
+
+
+@dataclass(frozen=True)
+class ResidentFrames(Resident):
+    """The device holds each frame once, and `tokens` is a view with a token from every frame."""
+
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, field: Stacked, device: torch.device) -> "ResidentFrames":
+        frames = _copy(field.frames, device, zeros=field.count)
+        return cls(frames.flatten().unfold(0, field.shape[1], frames.shape[1]), field.offsets)
+
+    def places(self, index: np.ndarray) -> np.ndarray:
+        # The last offset is where the zeros begin.
+        return self.offsets[index]
+
+    def gather(self, places: Tensor) -> Tensor:
+        return self.tokens[places].float()
+
+
 def resident_fields(
     corpus: Corpus, device: torch.device, room: float | None = None
-) -> dict[str, Tensor]:
+) -> dict[str, Resident]:
     """The corpus's vector fields on the device, if they fit in a quarter of a GPU's free memory.
 
     Scalar fields stay on the host: their batch is no larger than the index that would gather it.
-    Each field ends in a token of zeros, which padding gathers as index -1.
     """
     if room is None:
         room = _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
-    fields = {k: v for k, v in corpus.tokens.items() if isinstance(v, np.ndarray) and v.ndim > 1}
-    if sum(field.nbytes for field in fields.values()) >= room:
+    arrays = {k: v for k, v in corpus.tokens.items() if isinstance(v, np.ndarray) and v.ndim > 1}
+    stacked = {k: v for k, v in corpus.tokens.items() if isinstance(v, Stacked)}
+    if sum(a.nbytes for a in [*arrays.values(), *(v.frames for v in stacked.values())]) >= room:
         return {}
-    return {name: _copy(field, device) for name, field in fields.items()}
+    return {
+        **{name: Resident(_copy(field, device, zeros=1)) for name, field in arrays.items()},
+        **{name: ResidentFrames.of(field, device) for name, field in stacked.items()},
+    }
 
 
-def _copy(field: np.ndarray, device: torch.device) -> Tensor:
+def _copy(field: np.ndarray, device: torch.device, zeros: int) -> Tensor:
     """A block at a time, since the field may be larger than the host's memory."""
     tensor = torch.zeros(
-        (len(field) + 1, *field.shape[1:]), dtype=_dtype_of(field.dtype), device=device
+        (len(field) + zeros, *field.shape[1:]), dtype=_dtype_of(field.dtype), device=device
     )
     step = max(1, _BLOCK_BYTES // max(1, field[:1].nbytes))
     for start in range(0, len(field), step):
-        tensor[:-1][start : start + step] = torch.tensor(field[start : start + step])
+        tensor[:-zeros][start : start + step] = torch.tensor(field[start : start + step])
     return tensor

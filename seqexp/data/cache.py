@@ -1,7 +1,6 @@
 """Prepare a dataset once, and find it again by its contents and settings."""
 
 import logging
-import os
 import pickle
 import shutil
 import tempfile
@@ -14,7 +13,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from seqexp.data.codec import Codec, encode
 from seqexp.data.corpus import ColumnWriter, Corpus
@@ -22,6 +20,7 @@ from seqexp.data.reader import Reader, encode_for_training
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.sources import Sources, hash_of, recipe
 from seqexp.data.splits import Holdout
+from seqexp.data.stamps import cache_folder
 from seqexp.data.store import DamagedStore, Store, read_about, read_store, write_store
 from seqexp.errors import SeqexpError
 
@@ -117,11 +116,12 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
             training = (record for record in holdout if record.split == "train")
             train = Spool.write(records.path.with_name("train"), training)
             fitted = reader.fit_labels(reader.fit(train), train)
+            train.path.unlink()
             return holdout, fitted if base is None else _tuned(base, fitted), holdout.description
         return _AsTest(records), codec, {}
 
     purpose = [codec and codec.stored(), base and base.stored()]
-    return _cached(reader, Sources.of(reader), purpose, divide)
+    return _cached(reader, Sources.of(reader), purpose, divide, codec or base)
 
 
 def prepare_again(reader: Reader, sources: Sources, codec: Codec) -> Data:
@@ -131,12 +131,12 @@ def prepare_again(reader: Reader, sources: Sources, codec: Codec) -> Data:
         holdout = _hold_out(reader, records)
         return holdout, codec, holdout.description
 
-    return _cached(reader, sources, [codec.stored(), "all splits"], divide)
+    return _cached(reader, sources, [codec.stored(), "all splits"], divide, codec)
 
 
 def find_cached(reader: Reader, sources: Sources, fingerprint: str) -> Data | None:
     """The very arrays that a run trained on, whichever version of seqexp cached them."""
-    for path in sorted(_folder().glob(f"{type(reader).__name__.lower()}-*.h5")):
+    for path in sorted(cache_folder().glob(f"{type(reader).__name__.lower()}-*.h5")):
         with suppress(DamagedStore):
             if fingerprint_of(read_about(path)) == fingerprint:
                 return _data(reader, sources, path, read_store(path))
@@ -147,12 +147,10 @@ def fingerprint_of(about: dict[str, Any]) -> str:
     return hash_of([about["checksums"], about["codec"], *about.get("test_sets", ())])
 
 
-def _folder() -> Path:
-    return Path(os.environ.get("SEQEXP_CACHE") or user_cache_path("seqexp")).expanduser()
-
-
-def _cached(reader: Reader, sources: Sources, purpose: list[Any], divide: _Division) -> Data:
-    folder, key = _folder(), hash_of([recipe(reader), sources.hashes, *purpose])
+def _cached(
+    reader: Reader, sources: Sources, purpose: list[Any], divide: _Division, known: Codec | None
+) -> Data:
+    folder, key = cache_folder(), hash_of([recipe(reader), sources.hashes, *purpose])
     path = folder / f"{type(reader).__name__.lower()}-{key[:24]}.h5"
     try:
         _clear_abandoned(folder)
@@ -161,7 +159,7 @@ def _cached(reader: Reader, sources: Sources, purpose: list[Any], divide: _Divis
             with FileLock(path.with_suffix(".lock")):
                 if (store := _read(path, warn=True)) is None:
                     log.info("Preparing the data into %s", path)
-                    _build(reader, sources, divide, path)
+                    _build(reader, sources, divide, known, path)
                     store = read_store(path)
     except MemoryError as error:
         raise SeqexpError(
@@ -226,10 +224,15 @@ def _hold_out(reader: Reader, records: Spool) -> Holdout:
         raise SeqexpError(f"{reader.root}: {error}") from error
 
 
-def _build(reader: Reader, sources: Sources, divide: _Division, path: Path) -> None:
+def _build(
+    reader: Reader, sources: Sources, divide: _Division, known: Codec | None, path: Path
+) -> None:
     # Scratch files lie beside the cache, since the system's folder for them may be in memory.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.stem}-scratch-") as scratch:
-        records, codec, held_out = divide(Spool.write(Path(scratch, "all"), reader.records()))
+        spool = Path(scratch, "all")
+        records, codec, held_out = divide(Spool.write(spool, reader.extracted(known)))
+        if not reader.extracted_for(codec):
+            records, codec, held_out = divide(Spool.write(spool, reader.extracted(codec)))
         writers: dict[str, ColumnWriter] = defaultdict(
             lambda: ColumnWriter(lambda: tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
         )

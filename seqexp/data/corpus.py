@@ -9,6 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from seqexp.data.stacked import Stacked
+
 _BLOCK_BYTES = 1 << 24
 
 
@@ -46,13 +48,14 @@ class Example:
     """One encoded sequence. All examples of a corpus have the same fields and dtypes.
 
     Attributes:
-        tokens: Per-token fields: an array (T, ...), or a list of T arrays for a ragged one.
+        tokens: Per-token fields: an array (T, ...), a list of T arrays for a ragged one, or
+            `Stacked` frames.
         static: Per-sequence fields of a fixed shape, such as a label.
         ragged: Per-sequence fields of any length, such as a transcript's ids.
         texts: Per-sequence strings, kept for outputs and never batched.
     """
 
-    tokens: dict[str, np.ndarray | list[np.ndarray]]
+    tokens: dict[str, np.ndarray | list[np.ndarray] | Stacked]
     static: dict[str, np.ndarray | np.generic] = field(default_factory=dict)
     ragged: dict[str, np.ndarray] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
@@ -73,6 +76,10 @@ class Example:
                 raise ValueError(f"Token field {name} has {len(values)} entries, not {len(self)}.")
             if isinstance(values, list):
                 add_ragged(f"tokens/{name}", values)
+            elif isinstance(values, Stacked):
+                columns[f"tokens/{name}/frames"] = values.frames
+                columns[f"tokens/{name}/offsets"] = np.diff(values.offsets)
+                columns[f"tokens/{name}/count"] = np.array([values.count], np.int32)
             else:
                 columns[f"tokens/{name}"] = values
         for name, value in self.static.items():
@@ -90,7 +97,7 @@ class Example:
 class Corpus:
     """One split. Sequence i has the tokens `offsets[i]:offsets[i + 1]` of each token field.
 
-    A field is an array, or a `Ragged` if its entries differ in length.
+    A field is an array, a `Ragged` if its entries differ in length, or `Stacked` if they overlap.
     """
 
     offsets: np.ndarray
@@ -107,6 +114,9 @@ class Corpus:
                     kinds[kind][name] = array
                 case [kind, name, "values"]:
                     kinds[kind][name] = Ragged(array, columns[f"{kind}/{name}/offsets"])
+                case [kind, name, "frames"]:
+                    offsets, count = (columns[f"{kind}/{name}/{p}"] for p in ("offsets", "count"))
+                    kinds[kind][name] = Stacked(array, offsets, int(count[0]))
         return cls(columns["offsets"], **kinds)
 
     @classmethod
@@ -156,7 +166,7 @@ class Corpus:
 
         def cut(fields: dict[str, Any], first: int, last: int) -> dict[str, Any]:
             return {
-                k: v.between(first, last) if isinstance(v, Ragged) else v[first:last]
+                k: v.between(first, last) if isinstance(v, Ragged | Stacked) else v[first:last]
                 for k, v in fields.items()
             }
 

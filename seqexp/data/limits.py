@@ -20,6 +20,8 @@ SAMPLE_RATES = range(1_000, 768_001)
 UNPACKED_BYTES = 1 << 30
 EXPANSION = 500
 """Data of more than `UNPACKED_BYTES` may be at most this many times the size of its file."""
+_MAGNITUDE_32 = np.nextafter(np.float32(MAGNITUDE), np.float32(0))
+"""The nearest float32 is just above the limit."""
 
 BOUNDED = f"finite and within the limit of ±{MAGNITUDE:.0e}"
 """What `bounded` asks of a number, for messages."""
@@ -27,6 +29,9 @@ BOUNDED = f"finite and within the limit of ±{MAGNITUDE:.0e}"
 
 def bounded(numbers: np.ndarray) -> np.ndarray:
     """Where the numbers are neither NaN nor beyond `MAGNITUDE`."""
+    if numbers.dtype == np.float32:
+        # Audio comes this way, and widening it would cost as much as decoding it.
+        return np.abs(numbers) <= _MAGNITUDE_32
     return np.isfinite(numbers) & (np.abs(numbers) <= np.float64(MAGNITUDE))
 
 

@@ -123,6 +123,18 @@ class Reader(ABC):
         root = self.location()
         return self.read_stand_in() if root is None else self.read(root)
 
+    def extracted(self, codec: Codec | None) -> Iterator[Record]:
+        """The records as the cache is built from them, with any costly features already extracted.
+
+        Args:
+            codec: The one that will encode them. Before that is fitted, a reader has to guess.
+        """
+        return self.records()
+
+    def extracted_for(self, codec: Codec) -> bool:
+        """Whether that guess was right. If not, the records are extracted again."""
+        return True
+
 
 def encode_for_training(
     record: Record, codec: Codec, reader: Reader, notes: Counter[str]

@@ -6,12 +6,14 @@ import json
 import os
 import sys
 from dataclasses import dataclass, fields
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from seqexp.data import stamps
+from seqexp.data.parallel import in_parallel
 from seqexp.data.reader import Reader
+from seqexp.data.stamps import Stamp
 from seqexp.data.store import FORMAT
 from seqexp.errors import SeqexpError, some
 from seqexp.settings import at_added_default
@@ -35,14 +37,12 @@ class Sources:
         if (root := reader.location()) is None:
             packages = reader.stand_in_packages
             return cls([(name, version(name)) for name in packages], [0] * len(packages))
-        folder, hashes, modified = root if root.is_dir() else root.parent, [], []
+        folder, paths = root if root.is_dir() else root.parent, reader.sources(root)
         # A long recording is listed once for each of its parts.
-        examine = cache(_examine)
-        for path in reader.sources(root):
-            time, digest = examine(path)
-            hashes.append((Path(os.path.relpath(path, folder)).as_posix(), digest))
-            modified.append(time)
-        return cls(hashes, modified)
+        names = {p: os.path.relpath(p, folder).replace(os.sep, "/") for p in dict.fromkeys(paths)}
+        found = {path: _stamp(path) for path in names}
+        digests = _digests(root, names, found)
+        return cls([(names[p], digests[p]) for p in paths], [found[p].modified for p in paths])
 
     @property
     def contents(self) -> str:
@@ -74,18 +74,40 @@ def users_code(reader: Reader) -> list[str]:
         sys.modules.get(k.__module__) for k in kinds if not k.__module__.startswith("seqexp.")
     }
     files = {getattr(module, "__file__", None) for module in modules - {abc}}
-    return sorted(_examine(Path(file))[1] for file in files if file)
+    return sorted(_digest(Path(file)) for file in files if file)
 
 
 def hash_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
 
 
-def _examine(path: Path) -> tuple[int, str]:
-    """The file's time of modification, and then its hash."""
+def _digests(root: Path, names: dict[Path, str], found: dict[Path, Stamp]) -> dict[Path, str]:
+    """Each file's hash. Those of a large corpus are remembered, each with its file's stamp."""
+    if sum(stamp.size for stamp in found.values()) <= stamps.SMALL:
+        return {path: _digest(path) for path in names}
+    subject = f"sources {root.resolve()}"
+    known, digests = stamps.recall(subject), {}
+    for path, name in names.items():
+        if (entry := known.get(name)) and tuple(entry[:-1]) == found[path]:
+            digests[path] = entry[-1]
+    unknown = [path for path in names if path not in digests]
+    settled = [path for path in unknown if found[path].unsettled() <= 0]
+    digests |= zip(unknown, in_parallel(_digest, unknown), strict=True)
+    if settled:
+        stamps.remember(subject, known | {names[p]: [*found[p], digests[p]] for p in settled})
+    return digests
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        return Stamp.of(path)
+    except OSError as error:
+        raise SeqexpError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _digest(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            modified = os.fstat(file.fileno()).st_mtime_ns
-            return modified, hashlib.file_digest(file, "sha256").hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise SeqexpError(f"Cannot read {path}: {error.strerror}.") from error

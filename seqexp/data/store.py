@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +12,13 @@ import h5py
 import numpy as np
 
 from seqexp.atomic import replacing
+from seqexp.data import stamps
 from seqexp.data.corpus import ColumnWriter
+from seqexp.data.stamps import Stamp
 
 FORMAT = 1
+_TRUSTED_SECONDS = 7 * 24 * 3600
+"""A failing disk changes no stamp, so even an untouched file is checked again after this long."""
 
 
 class DamagedStore(Exception):
@@ -49,19 +54,46 @@ def write_store(path: Path, splits: Mapping[str, ColumnWriter], about: Mapping[s
 
 
 def read_store(path: Path) -> Store:
-    """No HDF5 handle stays open, so forking is safe."""
+    """No HDF5 handle stays open, so forking is safe.
+
+    Large columns are not checked again while the file's stamp is that of a recent check.
+    """
     splits: dict[str, dict[str, np.ndarray]] = {}
     about = read_about(path)
     with _opened(path) as file:
-        for name, checksum in about["checksums"].items():
-            array = _map(path, file[name])
-            digest = _digest(array.dtype, array.shape)
-            digest.update(array.reshape(-1).view(np.uint8).data)
-            if digest.hexdigest() != checksum:
-                raise DamagedStore(f"{name} fails its checksum")
-            split, column = name.split("/", 1)
-            splits.setdefault(split, {})[column] = array
+        arrays = {name: _map(path, file[name]) for name in about["checksums"]}
+        large = {name: array for name, array in arrays.items() if array.nbytes > stamps.SMALL}
+        _verify({name: a for name, a in arrays.items() if name not in large}, about["checksums"])
+        if large:
+            _verify_unless_trusted(path, large, about["checksums"])
+    for name, array in arrays.items():
+        split, column = name.split("/", 1)
+        splits.setdefault(split, {})[column] = array
     return Store(splits, about)
+
+
+def _verify(arrays: Mapping[str, np.ndarray], checksums: Mapping[str, str]) -> None:
+    for name, array in arrays.items():
+        digest = _digest(array.dtype, array.shape)
+        digest.update(array.reshape(-1).view(np.uint8).data)
+        if digest.hexdigest() != checksums[name]:
+            raise DamagedStore(f"{name} fails its checksum")
+
+
+def _verify_unless_trusted(
+    path: Path, arrays: Mapping[str, np.ndarray], checksums: Mapping[str, str]
+) -> None:
+    stamp, subject = Stamp.of(path), f"cache {path.resolve()}"
+    known = stamps.recall(subject)
+    if known.get("stamp") == list(stamp) and 0 <= time.time() - known["at"] < _TRUSTED_SECONDS:
+        return
+    # A new file is worth the wait, or else the next start would read it all too.
+    time.sleep(min(2.0, max(0.0, stamp.unsettled())))
+    settled = stamp.unsettled() <= 0
+    stamps.remember(subject, {})
+    _verify(arrays, checksums)
+    if settled:
+        stamps.remember(subject, {"stamp": stamp, "at": time.time()})
 
 
 def read_about(path: Path) -> dict[str, Any]:

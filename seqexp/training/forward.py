@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.batching.batch import Batch, HostWork, real_places, send
 from seqexp.batching.collate import collate, widened
+from seqexp.batching.placement import Resident
 from seqexp.batching.plan import Plan, Rows
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
@@ -45,7 +46,7 @@ class Pass:
         self.task, self.corpus, self.plan, self.machine = task, corpus, plan, machine
         self.seed, self.epoch = seed, epoch
         self.lanes = Lanes(plan.lanes)
-        self.resident: Mapping[str, Tensor] = {}
+        self.resident: Mapping[str, Resident] = {}
         self.collating = 0.0
         """Seconds spent on batches."""
 
@@ -59,9 +60,8 @@ class Pass:
         places: list[HostWork] = [self._corpus_places] if self.resident else []
         on_host = [(self.gather(rows), [*works, *places]) for rows, works in jobs]
         batches = send(on_host, self.machine.device)
-        for batch, (name, values) in product(batches, self.resident.items()):
-            index = batch.derived(*places)["index"]
-            batch.fields[name] = widened(values[index])
+        for batch, (name, field) in product(batches, self.resident.items()):
+            batch.fields[name] = widened(field.gather(batch.derived(*places)[name]))
         self.collating += time.perf_counter() - began
         return batches
 
@@ -148,9 +148,10 @@ class Pass:
         return [*self.task.loss_host_work(), *([self._head_keys] if self._drops else [])]
 
     def _corpus_places(self, batch: Batch) -> dict[str, np.ndarray]:
-        """(B, T) where each token lies in a resident field, whose last token is the padding."""
+        """(B, T) where each token lies in each resident field."""
         index = self.corpus.offsets[batch.rows.sequence, None] + batch.positions
-        return {"index": np.where(batch.positions < batch.rows.stop[:, None], index, -1)}
+        index = np.where(batch.positions < batch.rows.stop[:, None], index, -1)
+        return {name: field.places(index) for name, field in self.resident.items()}
 
     def _keys(self, batch: Batch) -> dict[Any, np.ndarray]:
         places = key_places(batch.rows.start, batch.width, self.layouts)

@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import os
 import re
 import unicodedata
 import zlib
@@ -52,13 +53,11 @@ def files_in(root: Path, suffixes: Iterable[str], deep: bool = False) -> list[Pa
     wanted = tuple(suffixes)
 
     def walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-        for path in sorted(folder.iterdir()):
-            if _LITTER.match(path.name):
-                continue
-            if not path.is_dir():
-                if path.name.lower().endswith(wanted):
-                    yield path
-            elif deep and path.resolve() not in above:
+        for entry in _entries(folder):
+            if not _is_folder(entry):
+                if entry.name.lower().endswith(wanted):
+                    yield folder / entry.name
+            elif deep and (path := folder / entry.name).resolve() not in above:
                 yield from walk(path, above | {path.resolve()})
 
     try:
@@ -70,10 +69,22 @@ def files_in(root: Path, suffixes: Iterable[str], deep: bool = False) -> list[Pa
 def folders_in(root: Path) -> list[Path]:
     """The folders directly below `root`, in order of name, and without litter."""
     try:
-        entries = sorted(root.iterdir()) if root.is_dir() else []
+        entries = _entries(root) if root.is_dir() else []
     except OSError as error:
         raise SeqexpError(f"Cannot list {root}: {error.strerror}.") from error
-    return [path for path in entries if path.is_dir() and not _LITTER.match(path.name)]
+    return [root / entry.name for entry in entries if _is_folder(entry)]
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """In order, and without litter. A folder may hold a million clips, and paths are slow."""
+    with os.scandir(folder) as entries:
+        kept = (entry for entry in entries if not _LITTER.match(entry.name))
+        return sorted(kept, key=lambda entry: os.path.normcase(entry.name))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Unlike a path, an entry raises an error for a link that leads in a circle."""
+    return Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()
 
 
 def without_paperwork(paths: list[Path]) -> list[Path]:

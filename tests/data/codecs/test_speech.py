@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,9 +7,12 @@ import soundfile
 
 import seqexp
 from seqexp import SeqexpError
+from seqexp.data import parallel
 from seqexp.data.cache import prepare
-from seqexp.data.readers.speech import Speech
+from seqexp.data.readers.speech import Speech, features
+from seqexp.data.readers.speech.codec import SpeechCodec, Utterance
 from seqexp.data.readers.speech.features import log_mel
+from seqexp.data.record import SPLITS
 from seqexp.kinds import Transcript
 from tests import harness
 from tests.samples.speech import tones
@@ -107,3 +111,82 @@ def test_a_run_with_subwords_and_speakers_reopens_and_predicts(tmp_path):
     assert together["probability"] == pytest.approx(alone["probability"], rel=1e-4)
     with pytest.raises(SeqexpError, match="cannot stream"):
         model.stream()
+
+
+def test_a_compact_cache_gives_the_same_tokens_in_half_precision(root):
+    settings = {"root": str(root), "lookahead": 12, "stride": 2, "delay": 3, "features": "mfcc"}
+    compact, full = (prepare(Speech(**settings, compact=c)) for c in (True, False))
+    for one, other in zip(frames_of(compact), frames_of(full), strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-3, strict=True)
+    with pytest.raises(SeqexpError, match=r"loud has a feature.*half precision.*compact=false"):
+        codec = replace(compact.codec, sample_rate=None)
+        codec.encode(seqexp.Record("loud", codec.accept(np.full((3, 39), 1e9))), Counter())
+
+
+def test_an_hour_of_speech_takes_35_megabytes_at_most(tmp_path):
+    for number in range(60):
+        soundfile.write(tmp_path / f"{number}.wav", np.zeros(3 * 8000), 8000)
+    (tmp_path / "a.csv").write_text("path,text\n" + "".join(f"{i}.wav,a\n" for i in range(60)))
+    reader = harness.experiment(
+        "speech", f"dataset.root={tmp_path}", "dataset.mels=40", "dataset.lookahead=12"
+    ).reader
+    assert 20 * prepare(reader).path.stat().st_size <= 35e6
+
+
+def test_audio_is_featurised_once_and_the_number_of_cores_changes_nothing(root, monkeypatch):
+    calls, prepared = [], []
+    monkeypatch.setattr(features, "log_mel", lambda *given: calls.append(1) or log_mel(*given))
+    for cores in (1, 3):
+        monkeypatch.setenv("SEQEXP_CACHE", str(root / f".cache{cores}"))
+        monkeypatch.setattr(parallel, "cores", lambda cores=cores: cores)
+        prepared.append(prepare(Speech(root=str(root), normalise="speaker", compact=True)))
+    assert len(calls) == 2 * len(ROWS)
+    assert prepared[0].store.about == prepared[1].store.about
+
+
+def test_parallel_work_stays_just_ahead_of_its_reader(monkeypatch):
+    monkeypatch.setattr(parallel, "cores", lambda: 3)
+    items = iter(range(100))
+    assert next(parallel.in_parallel(str, items)) == "0"
+    assert next(items) == 6
+
+
+def test_a_corpus_that_begins_at_another_sample_rate_is_read_again(root, monkeypatch):
+    soundfile.write(root / "0.wav", tones("abc", 16000), 16000)
+    monkeypatch.setattr("seqexp.data.readers.speech.reader._GUESS_FROM", 1)
+    guessed, told = (prepare(Speech(root=str(root), sample_rate=rate)) for rate in (None, 8000))
+    assert guessed.store.about == told.store.about
+    assert guessed.notes["train"]["utterances resampled from 16,000 Hz"] == 1
+
+
+def test_a_users_subclasses_still_get_audio_and_arrays(root):
+    class Long(Speech):
+        def exclusion(self, record, codec):
+            return "brevity" if len(record.data.signal) < 0.4 * record.data.rate else None
+
+    class Muting(SpeechCodec):
+        def encode(self, record, notes):
+            example = super().encode(record, notes)
+            assert isinstance(example.tokens["frames"], np.ndarray)
+            return replace(example, tokens={"frames": record.data.signal[:, None]})
+
+    class Muted(Speech):
+        codec_type = Muting
+
+        def fit(self, train):
+            return Muting(**super().fit(train).stored())
+
+    assert len(prepare(Long(root=str(root), compact=True)).splits["train"]) == 2
+    assert frames_of(prepare(Muted(root=str(root), compact=True)))[0].shape == (8 * 480, 1)
+
+
+def test_a_users_reader_may_fill_one_array_again(root):
+    class Refilling(Speech):
+        def read(self, root):
+            samples = np.zeros(480)
+            for number, letter in enumerate("abc"):
+                samples[:] = tones(letter)
+                yield seqexp.Record(letter, Utterance(samples, 8000, letter), SPLITS[number])
+
+    found = frames_of(prepare(Refilling(root=str(root), normalise="none")))
+    np.testing.assert_equal(found, [log_mel(tones(letter), 8000, 40) for letter in "abc"])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from seqexp.data.readers.speech import features
 from seqexp.data.readers.speech.features import HOP_SECONDS, MFCC_REACH, WINDOW_REACH
 from seqexp.data.readers.speech.normalisation import Statistics
 from seqexp.data.record import Record
+from seqexp.data.stacked import Stacked
 from seqexp.data.subwords import Subwords
 from seqexp.data.targets import Transcript
 from seqexp.data.text_normalisation import normalise_text
@@ -40,6 +41,11 @@ class Utterance:
     """For `normalise=speaker`. Without one, the record's group stands for the speaker."""
     speaker_statistics: Statistics | None = None
     """Filled in while a corpus is prepared."""
+
+
+@dataclass(frozen=True)
+class Featurised(Utterance):
+    """Audio whose `signal` is its frames by now. Its `rate` is still that of the recording."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +73,8 @@ class SpeechCodec(Codec):
     bpe_size: int | None = added(None)
     unit_reason: str | None = added(None)
     """Why the unit suits the corpus, unless the user or the format gave it."""
+    compact: bool = added(False)
+    """Whether frames are rounded to half precision, and stacked only when they are read."""
 
     input_kind = Frames
     target_kinds = (Transcript,)
@@ -112,6 +120,8 @@ class SpeechCodec(Codec):
     def frames(self, record: Record) -> np.ndarray:
         """(frames, features), not yet normalised."""
         signal, rate = record.data.signal, record.data.rate
+        if isinstance(record.data, Featurised):
+            return signal
         if not len(signal):
             raise SeqexpError(f"{record.id} is empty.")
         if (rate is None) != (self.sample_rate is None):
@@ -125,7 +135,7 @@ class SpeechCodec(Codec):
                 # Resampling must not round a very short clip down to nothing.
                 signal = np.pad(signal, (0, max(0, rate // self.sample_rate + 1 - len(signal))))
                 signal = soxr.resample(signal, rate, self.sample_rate)
-            signal = features.log_mel(signal, self.sample_rate, self.mels)
+            signal = features.log_mel(signal, self.sample_rate, self.mels, self.compact)
             if self.features == "mfcc":
                 signal = features.mfcc(signal, self.mfccs)
         if self.mean and signal.shape[1] != len(self.mean):
@@ -134,6 +144,14 @@ class SpeechCodec(Codec):
                 f"{len(self.mean)}. Arrays must be shaped (features, frames)."
             )
         return signal
+
+    def featurised(self, record: Record) -> Record:
+        """The record with frames in place of any audio, so that later passes need not make them."""
+        if record.data.rate is None:
+            return record
+        kept = {field.name: getattr(record.data, field.name) for field in fields(Utterance)}
+        kept["signal"] = self.frames(record)
+        return replace(record, data=Featurised(**kept))
 
     def text(self, record: Record) -> str:
         """The transcript, as it is learned and as it is scored."""
@@ -174,13 +192,27 @@ class SpeechCodec(Codec):
                 notes["utterances normalised alone, without their speaker's statistics"] += 1
         return (frames - statistics.mean) / statistics.deviation
 
+    def _tokens(self, record: Record, notes: Counter[str]) -> np.ndarray | Stacked:
+        frames = self._normalised(record, notes)
+        if not self.compact:
+            return features.stack(
+                frames.astype(np.float32), self.lookahead, self.stride, self.delay
+            )
+        if (largest := np.abs(frames).max()) > np.finfo(np.float16).max:
+            raise SeqexpError(
+                f"{record.id} has a feature of size {largest:.3g} after normalisation, which half "
+                "precision cannot hold. Check the input, or train with "
+                "dataset.normalise=mean_variance or dataset.compact=false."
+            )
+        return Stacked.of(frames.astype(np.float16), self.stacked, self.stride, self.delay)
+
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        frames = self._normalised(record, notes).astype(np.float32)
+        tokens = self._tokens(record, notes)
         text, rate = self.text(record), record.data.rate
         if rate != self.sample_rate:
             notes[f"utterances resampled from {rate:,} Hz"] += 1
         return Example(
-            tokens={"frames": features.stack(frames, self.lookahead, self.stride, self.delay)},
+            tokens={"frames": tokens},
             ragged={"labels": self.vocabulary.encode(self.tokenize(text), notes, "labels")},
             texts={"reference": text},
         )

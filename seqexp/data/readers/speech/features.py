@@ -14,25 +14,35 @@ MFCC_REACH = 4
 """The frames to either side on which a second difference depends."""
 _LOWEST_HZ = 20.0
 _FLOOR = 1e-10
-_BLOCK = 32
+_LOUDEST = 1e12
+_BLOCKS = {np.float64: 32, np.float32: 128}
 """Frames transformed at once. Their spectra stay in the CPU's cache, however long the audio."""
 
 
-def log_mel(samples: np.ndarray, rate: int, bands: int) -> np.ndarray:
-    """(frames, bands) log energies of 25 ms Hann windows, one centred on every 10 ms."""
+def log_mel(samples: np.ndarray, rate: int, bands: int, single: bool = False) -> np.ndarray:
+    """(frames, bands) log energies of 25 ms Hann windows, one centred on every 10 ms.
+
+    Args:
+        single: Work in single precision, which is twice as fast, unless squares could overflow.
+    """
+    import scipy.fft
+
+    single = single and max(samples.max(), -samples.min()) < _LOUDEST
+    dtype, rfft = (np.float32, scipy.fft.rfft) if single else (np.float64, np.fft.rfft)
     size, hop = round(WINDOW_SECONDS * rate), round(HOP_SECONDS * rate)
     frames = sliding_window_view(np.pad(samples, (size // 2, size - size // 2 - 1)), size)[::hop]
-    points, hann = 2 << (size - 1).bit_length(), np.hanning(size + 1)[:-1]
-    filters, logs = _mel_filters(rate, points, bands), np.empty((len(frames), bands), np.float32)
-    buffer = np.zeros((_BLOCK, points))
-    for start in range(0, len(frames), _BLOCK):
-        block = frames[start : start + _BLOCK].astype(np.float64)
+    points, hann = 2 << (size - 1).bit_length(), np.hanning(size + 1)[:-1].astype(dtype)
+    filters, step = _mel_filters(rate, points, bands, dtype), _BLOCKS[dtype]
+    buffer, logs = np.zeros((step, points), dtype), np.empty((len(frames), bands), np.float32)
+    for start in range(0, len(frames), step):
+        block: np.ndarray = frames[start : start + step].astype(dtype)
         block -= block.mean(axis=1, keepdims=True)
         np.multiply(block, hann, out=buffer[: len(block), :size])
-        spectrum = np.fft.rfft(buffer[: len(block)])
+        parts: np.ndarray = rfft(buffer[: len(block)]).view(dtype)
+        parts *= parts
         # A sparse product, unlike BLAS, sums in the same order whatever the number of threads.
-        energies = filters @ (spectrum.real**2 + spectrum.imag**2).T
-        logs[start : start + _BLOCK] = np.log(np.maximum(energies.T, _FLOOR))
+        energies = filters @ (parts[:, ::2] + parts[:, 1::2]).T
+        logs[start : start + step] = np.log(np.maximum(energies.T, _FLOOR))
     return logs
 
 
@@ -64,7 +74,7 @@ def stacked(lookahead: int, stride: int) -> int:
 
 
 @cache
-def _mel_filters(rate: int, points: int, bands: int) -> Any:
+def _mel_filters(rate: int, points: int, bands: int, dtype: type) -> Any:
     """A sparse (bands, points // 2 + 1) array of triangles, evenly spaced on the HTK mel scale."""
     from scipy.sparse import csr_array
 
@@ -73,4 +83,4 @@ def _mel_filters(rate: int, points: int, bands: int) -> Any:
 
     centres, width = np.linspace(mel(_LOWEST_HZ), mel(rate / 2), bands + 2, retstep=True)
     distance = np.abs(mel(np.fft.rfftfreq(points, 1 / rate)) - centres[1:-1, None])
-    return csr_array(np.maximum(0, 1 - distance / width))
+    return csr_array(np.maximum(0, 1 - distance / width).astype(dtype))

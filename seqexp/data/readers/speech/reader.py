@@ -4,8 +4,11 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal
+
+import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.codec import Codec
@@ -13,6 +16,7 @@ from seqexp.data.formats.audio import AUDIO_SUFFIXES
 from seqexp.data.formats.cells import Decimal
 from seqexp.data.formats.files import files_in
 from seqexp.data.moments import moments
+from seqexp.data.parallel import in_parallel
 from seqexp.data.reader import Reader
 from seqexp.data.readers.speech.class_folders import list_class_folders
 from seqexp.data.readers.speech.codec import SpeechCodec, Utterance
@@ -31,6 +35,7 @@ from seqexp.data.readers.speech.layouts import (
 )
 from seqexp.data.readers.speech.librispeech import find_librispeech
 from seqexp.data.readers.speech.loading import Loader
+from seqexp.data.readers.speech.prefetch import PrefetchingLoader
 from seqexp.data.readers.speech.stand_in import digit_strings
 from seqexp.data.readers.speech.supervision import Listing, Options, Source, Supervision, TimeUnit
 from seqexp.data.record import Record
@@ -48,6 +53,8 @@ Role = Literal[
     "path", "text", "id", "speaker", "split", "label", "start", "end", "duration", "channel"
 ]
 _FIRST_ROLES = ("path", "text", "id", "speaker", "split")
+_GUESS_FROM = 16
+"""The first utterances, whose sample rate is taken for the corpus's until all have been read."""
 
 
 @dataclass(kw_only=True)
@@ -75,6 +82,7 @@ class Speech(Reader):
     choose_unit: bool = added(False)
     bpe_size: Count = added(500)
     normalise_text: list[TextStep] | bool = added(False)
+    compact: bool = added(False)
 
     codec_type = SpeechCodec
     label_kinds = (Class, Number, LabelSet)
@@ -100,6 +108,7 @@ class Speech(Reader):
         if False in (self.columns.get(role) for role in ("path", "text", "label")):
             raise SeqexpError("The columns path, text and label cannot be false. Name them.")
         self._warned: set[str] = set()
+        self._extracted_at: int | None = None
         if self.truncate:
             raise SeqexpError("A truncated utterance loses its transcript. Set truncate=false.")
         if self.sample_rate is not None:
@@ -118,13 +127,9 @@ class Speech(Reader):
             return map(self._labelled, read_pickles(root, self.alphabet))
         listing = self._listing(root)
         self.notes.update(listing.notes)
-        loader = Loader(listing.supervisions, self.notes)
+        loader = PrefetchingLoader(listing.supervisions, self.notes)
         self.grouped_by = "speaker group" if loader.joins_speakers else "speaker"
-        speakers = {(item.split, item.id): item.speaker for item in listing.supervisions}
-        return (
-            self._labelled(replace(r, data=replace(r.data, speaker=speakers.get((r.split, r.id)))))
-            for r in loader.records(self.target_kind)
-        )
+        return map(self._labelled, loader.records(self.target_kind))
 
     def _labelled(self, record: Record) -> Record:
         """If the task takes labels, a record that has none takes its transcript as one."""
@@ -208,10 +213,42 @@ class Speech(Reader):
         self._refuse_choice(root)
         return Listing(list(list_fsdd(audio)))
 
-    def fit(self, train: Iterable[Record]) -> SpeechCodec:
+    def extracted(self, codec: Codec | None) -> Iterator[Record]:
+        records, self._extracted_at = iter(self.records()), None
+        if self._wants_audio():
+            return records
+        # A user's reader may fill one array again for each record.
+        records = (replace(r, data=_detached(r.data)) for r in records)
+        head = list(islice(records, _GUESS_FROM))
+        if not head or not all(record.data.rate for record in head):
+            return chain(head, records)
+        codec = codec or self._unfitted(head)
+        assert isinstance(codec, SpeechCodec)
+        self._extracted_at = codec.sample_rate
+        return in_parallel(codec.featurised, chain(iter(head), records))
+
+    def extracted_for(self, codec: Codec) -> bool:
+        if self._extracted_at is None:
+            return True
+        assert isinstance(codec, SpeechCodec)
+        if self._extracted_at == codec.sample_rate:
+            return True
+        log.info(
+            "The first recordings have another sample rate than the corpus, so it is read again. "
+            "dataset.sample_rate=%s would save that.",
+            codec.sample_rate,
+        )
+        return False
+
+    def _wants_audio(self) -> bool:
+        """Whether a user's subclass has code of its own that gets the records after `read`."""
+        hooks = ("codec_type", "fit", "fit_labels", "exclusion", "cut_into_splits")
+        return any(getattr(type(self), name) is not getattr(Speech, name) for name in hooks)
+
+    def _unfitted(self, train: Iterable[Record]) -> SpeechCodec:
         first = next(iter(train))
         steps = TEXT_STEPS if self.normalise_text is True else self.normalise_text
-        codec = SpeechCodec(
+        return SpeechCodec(
             sample_rate=first.data.rate and (self.sample_rate or _usual_rate(train)),
             features=self.features,
             mels=self.mels,
@@ -224,8 +261,13 @@ class Speech(Reader):
             deviation=[],
             symbols=[],
             text_steps=[step for step in TEXT_STEPS if step in (steps or ())] or None,
+            # A user's codec may edit the array of tokens that it inherits.
+            compact=self.compact and self.codec_type is SpeechCodec,
         )
-        size = codec.frames(first).shape[1]
+
+    def fit(self, train: Iterable[Record]) -> SpeechCodec:
+        codec = self._unfitted(train)
+        size = codec.frames(next(iter(train))).shape[1]
         codec = replace(codec, mean=[0.0] * size, deviation=[1.0] * size)
         if self.normalise in ("utterance", "speaker"):
             codec = replace(codec, normalise=self.normalise)
@@ -257,6 +299,10 @@ class Speech(Reader):
             return "an empty transcript"
         limit = self.max_label_length
         return "max_label_length" if limit and len(codec.tokenize(text)) > limit else None
+
+
+def _detached(utterance: Utterance) -> Utterance:
+    return replace(utterance, signal=np.array(utterance.signal))
 
 
 def _usual_rate(train: Iterable[Record]) -> int:

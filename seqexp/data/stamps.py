@@ -1,0 +1,70 @@
+"""Remembers what was found in large files, for as long as the system says that they are unchanged.
+
+Any write sets a file's time of change, which, unlike its time of modification, cannot be set back.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from platformdirs import user_cache_path
+
+SMALL = 1 << 25
+"""Bytes that are so quickly read that they are checked in full at every start."""
+
+
+class Stamp(NamedTuple):
+    """The times are in nanoseconds."""
+
+    size: int
+    modified: int
+    changed: int
+    inode: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Stamp":
+        found = path.stat()
+        return cls(found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+
+    def unsettled(self) -> float:
+        """The seconds for which another write could still get the same time, if above 0."""
+        tick = 0.05 if self.changed % 10**9 else 2.0
+        return self.changed / 1e9 + tick - time.time()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SEQEXP_CACHE") or user_cache_path("seqexp")).expanduser()
+
+
+def recall(subject: str) -> dict[str, Any]:
+    """What `remember` was given. It is empty if that is lost or damaged, or under SEQEXP_VERIFY."""
+    if os.environ.get("SEQEXP_VERIFY", "0") not in ("", "0"):
+        return {}
+    with suppress(OSError):
+        checksum, _, text = _path(subject).read_bytes().partition(b"\n")
+        if checksum == _checksum(text):
+            return json.loads(text)
+    return {}
+
+
+def remember(subject: str, facts: dict[str, Any]) -> None:
+    """Several processes may do this at once. In a read-only cache it does nothing."""
+    path, text = _path(subject), json.dumps(facts).encode()
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            (scratch := Path(folder, path.name)).write_bytes(_checksum(text) + b"\n" + text)
+            scratch.replace(path)
+
+
+def _path(subject: str) -> Path:
+    return cache_folder() / "stamps" / _checksum(os.fsencode(subject))[:24].decode()
+
+
+def _checksum(text: bytes) -> bytes:
+    return hashlib.sha256(text).hexdigest().encode()
