@@ -46,7 +46,7 @@ def measure(setup: Setup) -> Iterator[Row]:
         yield (
             f"{count * _SECONDS / 3600:g} hours, {size:,.0f} MB of cache",
             figures,
-            f"the added audio at {speed:,.0f}x real time a core",
+            f"the added audio at {speed:,.0f}x real time a core" if count > 150 else "",
         )
 
 

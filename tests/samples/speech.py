@@ -28,4 +28,5 @@ def write(folder):
         soundfile.write(folder / f"{number}.wav", tones(" ".join(words)), 8000)
         lines.append(f"{number}.wav,{' '.join(words)},s{number % 6}")
     (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
-    return [f"dataset.root={folder}", "dataset.lookahead=1", "dataset.mels=6", "dataset.delay=2"]
+    settings = "lookahead=1", "mels=6", "delay=2", "choose_unit=false"
+    return [f"dataset.{setting}" for setting in (f"root={folder}", *settings)]

@@ -97,7 +97,7 @@ def test_fine_tuning_keeps_labels_that_spell_the_new_text(root):
 
 
 def test_the_chosen_unit_is_printed_with_its_reason(cli):
-    outcome = cli("prepare", *harness.sample("speech"))
+    outcome = cli("prepare", *harness.sample("speech")[:2])
     assert "The unit is word, since the vocabulary is small and closed" in outcome.out + outcome.err
     outcome = cli("prepare", *harness.sample("speech"), "dataset.choose_unit=false")
     assert "char labels" in outcome.out + outcome.err
