@@ -7,11 +7,13 @@ dataset:
   _target_: seqexp.data.readers.tidigits.Tidigits
   root: null
   unit: null
+  bpe_size: 500
   sample_rate: null
   features: mfcc
   mels: 40
   mfccs: 13
   normalise: mean_variance
+  compact: true
   lookahead: 12
   stride: 2
   delay: 0
