@@ -55,6 +55,8 @@ class Lanes:
         def merged(new: Tensor, kept: Tensor) -> Tensor:
             return torch.cat([kept.to(new), new]).index_select(0, source.to(new.device))
 
+        if state is None:
+            return
         if self.state is None:
             self.state = map_state(lambda new: new.new_zeros(self.count, *new.shape[1:]), state)
         self.state = map_state(merged, state, self.state)

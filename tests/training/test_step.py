@@ -111,6 +111,17 @@ def test_a_backbone_sees_more_than_a_window_only_if_it_says_that_it_can(merges, 
     assert (max(widths) > 2) == merges
 
 
+def test_a_process_that_has_had_no_rows_leaves_the_saved_state_of_the_others():
+    experiment = harness.experiment("ptb")
+    data = prepare(experiment.reader)
+    task, corpus = experiment.build_task(data.codec), data.splits["train"]
+    plan = Stateful(batch_size=1, window=2).plan(corpus.lengths)
+    busy, idle, resumed = (TrainingPass(task, corpus, plan, Machine(), 0, 0) for _ in range(3))
+    busy.backward(plan[0])
+    resumed.load_state_dict(busy.state_dict() + idle.state_dict())
+    torch.testing.assert_close(resumed.lanes.state, busy.lanes.state)
+
+
 @pytest.mark.parametrize("dataset", ["ptb", "tidigits"])
 def test_without_carry_only_evaluation_has_state(dataset, tmp_path, monkeypatch):
     forward, with_state = LSTM.forward, set()
