@@ -123,7 +123,8 @@ class TrainingPass(Pass):
     def _first_width(self, rows: int) -> int:
         """The tokens that a first pass takes at once from each of so many rows."""
         plan, machine = self.plan, self.machine
-        if not self._merges:
+        # A mask that does not follow the tokens is drawn anew in each window.
+        if not self._merges or any(len(layout.time) != 1 for layout in self.layouts):
             return plan.window
         usual = max(_FIRST_PASS_STEPS * plan.lanes * plan.window, _FIRST_PASS_POSITIONS)
         positions = (plan.max_tokens or usual) // (machine.accumulate * machine.world.size)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from seqexp import SeqexpError
+from seqexp import Dropout, SeqexpError
 from seqexp.batching.chunked import Chunked
 from seqexp.batching.padded import Padded
 from seqexp.batching.stateful import Stateful
@@ -109,6 +109,25 @@ def test_a_backbone_sees_more_than_a_window_only_if_it_says_that_it_can(merges, 
     monkeypatch.setattr(LSTM, "merges_windows", merges)
     epoch_gradient(Stateful(batch_size=3, window=2), "tidigits")
     assert (max(widths) > 2) == merges
+
+
+class Locked(LSTM):
+    """Drops the same units all along a window."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.locked = Dropout(0.5)
+
+    def forward(self, x, lengths, state=None):
+        y, lengths, state = super().forward(x, lengths, state)
+        return y * self.locked(torch.ones_like(y[:, 0]))[:, None], lengths, state
+
+
+def test_windows_that_each_have_one_mask_are_not_merged(monkeypatch):
+    case = Stateful(batch_size=3, window=4), "tidigits", f"model._target_={__name__}.Locked"
+    inherited = epoch_gradient(*case)
+    monkeypatch.setattr(Locked, "merges_windows", False)
+    torch.testing.assert_close(inherited, epoch_gradient(*case))
 
 
 def test_a_process_that_has_had_no_rows_leaves_the_saved_state_of_the_others():
