@@ -121,6 +121,8 @@ class Compiled:
                 return self._eager(x, lengths, state)
             return self._with_rows(shape.rows, x, lengths, state)
 
+        # This frees all that earlier calls have saved, and a task may call its backbone twice.
+        torch.compiler.cudagraph_mark_step_begin()
         vars(self._backbone)["forward"] = forward
         try:
             yield
@@ -139,7 +141,6 @@ class Compiled:
             return tensor[: len(tensor) * real // count].clone()
 
         given = filled(lengths)
-        torch.compiler.cudagraph_mark_step_begin()
         with torch._dynamo.config.patch(self._settings), with_keys(filled), own_losses() as own:
             y, after, state = self._compiled(filled(x), given, map_state(filled, state))
         add_own_losses(map(kept, own))

@@ -9,12 +9,13 @@ import torch
 from torch._dynamo.utils import counters
 
 from seqexp import Bucketed, Chunked, Dropout, Padded, Stateful
+from seqexp.batching.plan import Rows
 from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose
 from seqexp.config.settings import job_name
 from seqexp.models.lstm import LSTM
 from seqexp.runs.checkpoints import Checkpoints
-from seqexp.training.compilation import choose_shapes
+from seqexp.training.compilation import Compiled, Shape, choose_shapes
 from seqexp.training.run import run
 from tests import harness
 
@@ -85,6 +86,18 @@ class Own(LSTM):
 def test_a_users_backbone(tmp_path, monkeypatch):
     use_backend(monkeypatch, {"backend": "aot_eager"})
     agrees(tmp_path, "tidigits", f"model._target_={__name__}.Own", "batching.batch_size=7", *SGD)
+
+
+def test_two_calls_of_the_backbone_in_one_pass_are_one_step_of_the_cuda_graphs(monkeypatch):
+    """A new step would free what the first call has saved for the backward pass."""
+    use_backend(monkeypatch, {"backend": "eager"})
+    marks, backbone = [], LSTM(3, 4, num_layers=1)
+    monkeypatch.setattr(torch.compiler, "cudagraph_mark_step_begin", lambda: marks.append(1))
+    compiled = Compiled(backbone, [Shape(2, 5)], torch.device("cpu"))
+    with compiled.running(Rows.whole(np.arange(2), np.array([5, 5]), pad_to=5)):
+        for _ in range(2):
+            backbone(torch.zeros(2, 5, 3), torch.tensor([5, 5]))
+    assert (len(marks), counters["stats"]["unique_graphs"]) == (1, 1)
 
 
 def test_generated_code_learns_as_eager_code_does_and_resumes_exactly(tmp_path):
