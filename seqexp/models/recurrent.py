@@ -1,7 +1,7 @@
 """One layer of an LSTM or a GRU, for sequences of any length and for `torch.compile`."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
@@ -30,8 +30,18 @@ class Layer(nn.RNNBase):
             x, half = x.to(weights[0].dtype), None
         if state is None:
             state = [x.new_zeros(len(x), self.hidden_size)] * (2 if self.mode == "LSTM" else 1)
-        y, *after = _run(x, [part.to(x.dtype) for part in state], weights, half)
+        state = [part.to(x.dtype) for part in state]
+        if self._forward_pre_hooks or self._forward_hooks:
+            with _precision(x, half):
+                return self._as_module(x, state)
+        y, *after = _run(x, state, weights, half)
         return y, after
+
+    def _as_module(self, x: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
+        """Only PyTorch's own call runs hooks, by which pruning makes the weights, for example."""
+        before = tuple(part.contiguous()[None] for part in state)
+        y, after = self(x, before if self.mode == "LSTM" else before[0])
+        return y, [part.view_as(state[0]) for part in after]
 
 
 class LSTMLayer(Layer, nn.LSTM):
@@ -52,11 +62,16 @@ def _autocast_dtype(kind: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(kind) if active else None
 
 
+def _precision(x: Tensor, half: torch.dtype | None) -> AbstractContextManager[Any]:
+    return full_precision(x) if half is None else torch.autocast(x.device.type, half)
+
+
 def _run(x: Tensor, state: Tensors, weights: Tensors, half: torch.dtype | None) -> Tensors:
     """The outputs, and then the state."""
-    if torch.compiler.is_compiling():
+    # Not under `torch.export`, whose graph must run without seqexp.
+    if torch.compiler.is_dynamo_compiling():
         return torch.ops.seqexp.recurrence(x, state, weights, half)
-    with full_precision(x) if half is None else torch.autocast(x.device.type, half):
+    with _precision(x, half):
         pieces = []
         for piece in x.split(_LONGEST, dim=1) if x.shape[1] > _LONGEST else [x]:
             y, *state = _kernel(piece, state, weights)

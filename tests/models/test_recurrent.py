@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.nn.utils import prune
 
 from seqexp.models import recurrent
 from seqexp.models.recurrent import GRULayer, LSTMLayer
@@ -50,3 +51,21 @@ def test_the_operator_is_as_it_declares(kind):
     state = [torch.randn(4, 5, requires_grad=True) for _ in range(parts)]
     weights = list(kind(3, 5).parameters())
     torch.library.opcheck(torch.ops.seqexp.recurrence.default, (x, state, weights, None))
+
+
+def test_hooks_are_called_so_that_a_layer_can_be_pruned(kind):
+    layer, x = kind(3, 5), torch.randn(4, 9, 3)
+    prune.l1_unstructured(layer, "weight_hh_l0", 0.5)
+    with torch.no_grad():
+        layer.weight_hh_l0_orig *= 2
+    hooked = layer.run(x, layer.run(x)[1])
+    prune.remove(layer, "weight_hh_l0")
+    torch.testing.assert_close(hooked, layer.run(x, layer.run(x)[1]))
+
+
+def test_an_exported_layer_needs_no_operator_of_seqexp(kind):
+    class Model(kind):
+        forward = kind.run
+
+    exported = torch.export.export(Model(3, 5), (torch.randn(4, 2, 3),), strict=False)
+    assert not [node for node in exported.graph.nodes if "seqexp" in str(node.target)]
