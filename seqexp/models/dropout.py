@@ -12,7 +12,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -59,7 +59,9 @@ class _Noise:
     uniform: Tensor | None = None
     expected: Sequence[tuple[Layout, Tensor]] = ()
     calls: int = 0
-    tickets: dict[int, _Call | None] | None = None
+    replaying: bool = False
+    tickets: dict[int, _Call | None] = field(default_factory=dict)
+    """Compiled code must not look at them, or PyTorch 2.6 compiles it again for each new one."""
     compiled: bool = False
     """Whether a call was compiled, and so has no ticket."""
     shapes: list[torch.Size] | None = None
@@ -103,7 +105,7 @@ def replaying() -> Iterator[None]:
     # A compiled checkpoint replays its graph, so the count of calls may advance just once.
     dynamo, switch = sys.modules.get("torch._dynamo.config"), _ONCE_UNDER_CHECKPOINT
     once = dynamo.patch({switch: True}) if dynamo and hasattr(dynamo, switch) else nullcontext()
-    with once, _setting(tickets={}, compiled=False):
+    with once, _setting(replaying=True, tickets={}, compiled=False):
         yield
 
 
@@ -155,7 +157,7 @@ def find_layouts(
     # A model that takes only some widths has the usual layouts. Its real steps show any error.
     with eager, keeping_buffers(model), torch.no_grad(), fork_rng(gpus), suppress(Exception):
         for shapes, size in zip(trials, [(1, half), (2, half), (1, width)], strict=True):
-            with _setting(shapes=shapes, tickets=None):
+            with _setting(shapes=shapes, replaying=False):
                 forward(*size)
     layouts = []
     for base, taller, wider in zip(*trials, strict=False):
@@ -192,7 +194,7 @@ class Dropout(nn.Module):
 
 
 def _this_call(x: Tensor) -> _Call | None:
-    if _noise.tickets is None:
+    if not _noise.replaying:
         return _next_call(x)
     if _noise.compiled and _noise.keys is None:
         raise SeqexpError(
