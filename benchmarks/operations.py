@@ -76,7 +76,7 @@ def count(experiment: Experiment, steps: int, room: float = 1e12) -> list[Step]:
     task, found = experiment.build_task(data.codec).to(META), []
     with (
         patch.object(recurrent, "_run", torch.ops.seqexp.recurrence),
-        patch("torch.optim.adam._device_dtype_check_for_fused"),
+        patch("torch.optim.optimizer._get_fused_kernels_supported_devices", lambda: [META.type]),
         patch("torch._fused_adamw_", lambda weights, *_, **__: torch._foreach_neg_(weights)),
     ):
         nowhere = Checkpoints(Path()), Journal(None, 1, None)
