@@ -28,6 +28,9 @@ class Layer(nn.RNNBase):
         if half is None or x.is_cpu:
             # Most CPUs have no kernel for half precision.
             x, half = x.to(weights[0].dtype), None
+        elif x.dtype == torch.bfloat16:
+            # PyTorch gives cuDNN no bf16 before cuDNN 9.13, and would go a token at a time.
+            x = x.float()
         if state is None:
             state = [x.new_zeros(len(x), self.hidden_size)] * (2 if self.mode == "LSTM" else 1)
         state = [part.to(x.dtype) for part in state]
@@ -63,7 +66,10 @@ def _autocast_dtype(kind: str) -> torch.dtype | None:
 
 
 def _precision(x: Tensor, half: torch.dtype | None) -> AbstractContextManager[Any]:
-    return full_precision(x) if half is None else torch.autocast(x.device.type, half)
+    if half is None:
+        return full_precision(x)
+    # A CUDA graph may keep no memory but its outputs, and a cached cast would outlive the call.
+    return torch.autocast(x.device.type, half, cache_enabled=False)
 
 
 def _run(x: Tensor, state: Tensors, weights: Tensors, half: torch.dtype | None) -> Tensors:
