@@ -1,13 +1,13 @@
 # A dataset writes only under `dataset`, and the other groups read its `suggests`. The order
 # matters: the dataset may override the task and the encoder, and an experiment overrides everything.
-# A file in suggested/ holds what a dataset changes for one model.
+# A model may ask for a file in suggested/, which holds what a dataset changes for that model.
 defaults:
   - _self_
   - task: ctc
   - encoder: null
   - dataset: tidigits
+  - optional suggested: null
   - model: lstm
-  - optional suggested: ${dataset}_${model}
   - batching: bucketed
   - optim: adamw
   - logger: null

@@ -20,11 +20,14 @@ from omegaconf import DictConfig, Node, OmegaConf
 
 from seqexp.config.added_keys import folder_in_sweep
 from seqexp.config.errors import short_errors
+from seqexp.config.own_files import searched_first
 from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder, job_name, settle
 from seqexp.errors import SeqexpError
 
 # With none of these, the arguments are one run of the built-in configs.
 _BEYOND_ONE_RUN = ("-", "experiment=", "hydra.mode=", "hydra/")
+
+_CONFIG_DIR = ("--config-dir", "-cd")
 
 _VERBATIM = re.compile(
     r"(init_from|(?:task|encoder)\.vectors|dataset\.root|dataset\.columns\.\w+|hydra\.(?:run|sweep)\.dir)=(.+)"
@@ -43,7 +46,11 @@ def run_app(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
     sweep = bool({"-m", "--multirun"} & set(arguments))
     saved, sys.argv = sys.argv, ["seqexp", *(quoted(argument, sweep) for argument in arguments)]
     try:
-        with short_errors(), env_override({"HYDRA_FULL_ERROR": "1"}):
+        with (
+            short_errors(),
+            env_override({"HYDRA_FULL_ERROR": "1"}),
+            searched_first(_config_dir(arguments)),
+        ):
             hydra.main(str(conf_folder()), "config", "1.3")(job)()
     finally:
         sys.argv = saved
@@ -56,7 +63,8 @@ def compose(overrides: list[str], config_dir: Path | str | None = None) -> dict[
             raise SeqexpError(f"--config-dir {config_dir} is not a folder.")
         folder = in_quotes(f"file://{Path(config_dir).absolute()}")
         overrides = [*overrides, f"hydra.searchpath=[{folder}]"]
-    composed = _composed(overrides)
+    with searched_first(config_dir):
+        composed = _composed(overrides)
     return settle(_without_hydra(composed), composed.hydra)
 
 
@@ -100,9 +108,14 @@ def _flags_last(arguments: list[str]) -> list[str]:
         if argument.startswith("--") and re.split("[.=]", argument[2:])[0] in TOP_KEYS:
             key = argument[2:].partition("=")[0]
             raise SeqexpError(f"{key} is a key. Write {key}=VALUE, with no dashes or spaces.")
-        is_override = re.match(r"~|[^-].*=", argument) and before not in ("--config-dir", "-cd")
+        is_override = re.match(r"~|[^-].*=", argument) and before not in _CONFIG_DIR
         (overrides if is_override else flags).append(argument)
     return [*overrides, *flags]
+
+
+def _config_dir(arguments: list[str]) -> str | None:
+    words = [word for a in arguments for word in (a.split("=", 1) if a[:1] == "-" else [a])]
+    return next((word for flag, word in pairwise(words) if flag in _CONFIG_DIR), None)
 
 
 def _composed(overrides: list[str], primary: str = "config") -> DictConfig:

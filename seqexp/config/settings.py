@@ -38,6 +38,9 @@ def built_in_defaults(choices: Mapping[str, str]) -> dict[str, Any]:
             if file.stem == choices[group]:
                 content = OmegaConf.load(file)
                 parts.append(content if group in content else OmegaConf.create({group: content}))
+    for file in conf_folder().glob("suggested/*.yaml"):
+        if file.stem == f"{choices.get('dataset')}_{choices.get('model')}":
+            parts.append(OmegaConf.load(file))
     config: Any = OmegaConf.to_container(OmegaConf.merge(*parts))
     return {key: value for key, value in config.items() if key in (*_KEYS, "encoder")}
 
@@ -117,7 +120,7 @@ def required_keys(hydra: HydraConf) -> list[str]:
     if (name := hydra.runtime.choices.get("experiment")) is None:
         return []
     sources = hydra.runtime.config_sources
-    folders = [Path(source.path) / "experiment" for source in sources if source.schema == "file"]
+    folders = [Path(s.path) / "experiment" for s in sources if s.schema in ("options", "file")]
     given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
     return [key for key in _marked(name, folders) if key not in given]
 
