@@ -10,6 +10,8 @@ dataset:
   suggests:
     hidden_size: 96
     num_layers: 3
+    context: 8  # with little data, attention over the whole utterance overfits
+    kernel_size: 9
     lr: 0.003
     epochs: 50
     tokens_per_step: 600
