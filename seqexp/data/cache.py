@@ -115,7 +115,8 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
             holdout = _hold_out(reader, records)
             training = (record for record in holdout if record.split == "train")
             train = Spool.write(records.path.with_name("train"), training)
-            fitted = reader.fit_labels(reader.fit(train), train)
+            fitted = reader.fit(train) if base is None else reader.fit_for_tuning(train, base)
+            fitted = reader.fit_labels(fitted, train)
             train.path.unlink()
             return holdout, fitted if base is None else _tuned(base, fitted), holdout.description
         return _AsTest(records), codec, {}

@@ -68,6 +68,10 @@ class Reader(ABC):
     def fit(self, train: Iterable[Record]) -> Codec:
         """Learn vocabularies and statistics. `train` can be iterated more than once."""
 
+    def fit_for_tuning(self, train: Iterable[Record], base: Codec) -> Codec:
+        """As `fit`, for a run that starts from another. The result goes to `base.relabelled`."""
+        return self.fit(train)
+
     def offers(self) -> tuple[type[Target], ...]:
         """The kinds of target that a task may ask for."""
         return (*self.codec_type.target_kinds, *self.label_kinds)

@@ -190,3 +190,31 @@ def test_a_users_reader_may_fill_one_array_again(root):
 
     found = frames_of(prepare(Refilling(root=str(root), normalise="none")))
     np.testing.assert_equal(found, [log_mel(tones(letter), 8000, 40) for letter in "abc"])
+
+
+def said(root, *texts):
+    """A manifest of training data with these transcripts, which validation and test repeat."""
+    rows = [(text, "train") for text in texts] + [(texts[0], "valid"), (texts[0], "test")]
+    lines = [f"{n}\t{n % 7}.wav\t{text}\t{split}\n" for n, (text, split) in enumerate(rows)]
+    (root / "all.tsv").write_text("id\tpath\ttext\tsplit\n" + "".join(lines))
+    return str(root)
+
+
+@pytest.mark.parametrize(
+    ("unit", "old", "new", "becomes"),
+    [
+        ("word", ["yes no", "stop"], ["no yes"], None),
+        ("word", ["yes no", "stop"], ["no spot"], "char"),
+        ("char", ["yes no"], ["nose yes"] * 2, None),
+        ("char", ["yes", "no"], ["no yes"] * 2, "word"),
+        ("char", ["yes no"], ["no <unk>"] * 2, "word"),
+        ("bpe", ["yes no"] * 2, ["nose"], None),
+    ],
+)
+def test_old_labels_stay_just_when_they_spell_the_new_text(root, unit, old, new, becomes):
+    base = prepare(Speech(root=said(root, *old), unit=unit)).codec
+    data = prepare(Speech(root=said(root, *new), choose_unit=True), base=base)
+    assert data.codec.unit == (becomes or unit)
+    assert data.codec.same_labels(base) == (becomes is None)
+    assert ("init_from" in data.codec.explain()[0]) == (becomes is None)
+    assert data.notes == {}

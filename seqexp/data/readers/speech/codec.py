@@ -21,7 +21,7 @@ from seqexp.data.stacked import Stacked
 from seqexp.data.subwords import Subwords
 from seqexp.data.targets import Transcript
 from seqexp.data.text_normalisation import normalise_text
-from seqexp.data.vocabulary import UNKNOWN, Vocabulary
+from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
 from seqexp.settings import added
 
@@ -217,19 +217,25 @@ class SpeechCodec(Codec):
             texts={"reference": text},
         )
 
+    def label_fields(self) -> dict[str, Any]:
+        """The fields that say what a head's outputs stand for."""
+        return {name: getattr(self, name) for name in ("unit", "symbols", "merges", "bpe_size")}
+
     def relabelled(self, fresh: Self) -> Self:
-        """The old labels stay if they can spell the new text, unless others were asked for."""
-        needed = set(fresh.symbols)
-        if self.unit != "word":
-            needed = set("".join(needed - {UNKNOWN}))
+        """The old labels stay if they are of the same unit and size, and spell the new text."""
+        # Any subwords can spell what is written in their characters.
+        needed = {symbol for symbol in fresh.symbols if fresh.unit != "bpe" or len(symbol) == 1}
         same = (fresh.unit, fresh.bpe_size) == (self.unit, self.bpe_size)
-        spelled = fresh.unit_reason is not None and self.unit != "word"
-        kept = (same or spelled) and needed <= set(self.symbols)
-        labels = () if kept else ("unit", "symbols", "merges", "bpe_size", "unit_reason")
-        return replace(self, **{name: getattr(fresh, name) for name in (*labels, "text_steps")})
+        source = self if same and needed <= set(self.symbols) else fresh
+        return replace(
+            self,
+            **source.label_fields(),
+            text_steps=fresh.text_steps,
+            unit_reason=fresh.unit_reason,
+        )
 
     def same_labels(self, other: Self) -> bool:
-        return replace(self, text_steps=other.text_steps) == other
+        return replace(self, text_steps=other.text_steps, unit_reason=other.unit_reason) == other
 
     def accept(self, value: Any, axis: int | None = None) -> Utterance:
         """Takes `(samples, rate)`, with any channels on either axis, or (frames, features).

@@ -277,6 +277,17 @@ class Speech(Reader):
             codec = replace(codec, mean=mean, deviation=deviation if scaled else codec.deviation)
         return self._with_units(codec, [codec.text(record) for record in train])
 
+    def fit_for_tuning(self, train: Iterable[Record], base: Codec) -> SpeechCodec:
+        """The rule for units would judge a few new transcripts, and throw a trained head away."""
+        assert isinstance(base, SpeechCodec)
+        fresh = self.fit(train)
+        if self.choose_unit and self.unit is None and self.target_kind is None:
+            needed = {symbol for record in train for symbol in base.tokenize(fresh.text(record))}
+            if needed <= set(base.symbols):
+                reason = "the labels of init_from can spell these transcripts"
+                return replace(fresh, **base.label_fields(), unit_reason=reason)
+        return fresh
+
     def _with_units(self, codec: SpeechCodec, texts: list[str]) -> SpeechCodec:
         words = Counter(word for text in texts for word in text.split())
         # A format whose labels are words, as digits are, has a closed vocabulary by definition.
