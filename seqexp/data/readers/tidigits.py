@@ -6,7 +6,7 @@ from pathlib import Path
 from seqexp.data.formats.files import files_in
 from seqexp.data.readers.speech.digit_files import DIGITS, list_tidigits
 from seqexp.data.readers.speech.reader import Speech
-from seqexp.data.readers.speech.supervision import Listing
+from seqexp.data.readers.speech.supervision import Listing, Options
 from seqexp.errors import SeqexpError
 
 
@@ -15,7 +15,7 @@ class Tidigits(Speech):
     alphabet = DIGITS
     stand_in_strings = 3000
 
-    def _listing(self, root: Path) -> Listing:
+    def _listing(self, root: Path, options: Options) -> Listing:
         audio = files_in(root, [".wav", ".sph"], deep=True)
         if not audio:
             raise SeqexpError(

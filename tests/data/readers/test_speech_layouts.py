@@ -11,6 +11,7 @@ import soundfile
 from seqexp import Bucketed, Loader, SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.formats import audio
+from seqexp.data.readers.speech import huggingface
 from seqexp.data.readers.speech.reader import Speech
 from seqexp.training.run import run
 from tests import harness
@@ -511,3 +512,19 @@ def test_a_listing_is_input_for_prediction(tmp_path, layout, path):
     heard = [record.data.signal * 32768 for record in records]
     said = [own.samples for own in corpus(["dev"])["dev"]]
     np.testing.assert_equal(heard, said[:2] if "hugging" in layout else said)
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+def test_finding_the_sources_reads_no_audio_inside_parquet(ramp, monkeypatch, statistics):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    inside, outside = {"bytes": encoded_audio(RAMP), "path": "b.wav"}, {"path": "a.wav"}
+    for name, cells in {"train": [inside, inside], "test": [inside, outside]}.items():
+        content = arrow.table({"audio": cells, "text": ["yes", "no"]})
+        parquet.write_table(content, ramp / f"{name}.parquet", 1, write_statistics=statistics)
+    opened, audio_cells = set(), huggingface.audio_cells
+    monkeypatch.setattr(
+        huggingface, "audio_cells", lambda path, c: opened.add(path.stem) or audio_cells(path, c)
+    )
+    sources = Speech(root=str(ramp)).sources(ramp)
+    assert sorted(path.name for path in sources) == ["a.wav", "test.parquet", "train.parquet"]
+    assert opened == ({"test"} if statistics else {"test", "train"})

@@ -71,6 +71,16 @@ def audio_cells(path: Path, column: str) -> Iterator[dict[str, Any]]:
             yield from (cell or {} for cell in batch[column].to_pylist())
 
 
+def filled_rows(path: Path, column: str) -> int:
+    """The number of rows if the file's footer shows that all hold their audio, and otherwise 0."""
+    with open_parquet(path) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        chunks = (group.column(n) for group in groups for n in range(group.num_columns))
+        found = [chunk.statistics for chunk in chunks if chunk.path_in_schema == f"{column}.bytes"]
+        filled = found and all(each is not None and each.null_count == 0 for each in found)
+        return file.metadata.num_rows if filled else 0
+
+
 class AudioCells:
     """Gives the audio of rows that are asked for in order, in one pass over each file."""
 

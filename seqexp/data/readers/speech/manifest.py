@@ -146,7 +146,9 @@ class Manifest:
     ) -> list[tuple[str, Source, str]]:
         """As `_outside`. A cell without bytes may name a file."""
         paths, found = AudioPaths(self.path, self.options), []
-        for number, cell in enumerate(huggingface.audio_cells(self.path, column), 1):
+        unread = huggingface.filled_rows(self.path, column) if self.options.files_only else 0
+        cells = [{}] * unread if unread else huggingface.audio_cells(self.path, column)
+        for number, cell in enumerate(cells, 1):
             row, name = rows.setdefault(number, {}), cell.get("path")
             checksum = hashlib.sha256(data).digest() if (data := cell.get("bytes")) else None
             source = Source(self.path, cell=(column, number), checksum=checksum)

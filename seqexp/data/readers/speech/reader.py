@@ -119,13 +119,13 @@ class Speech(Reader):
     def sources(self, root: Path) -> list[Path]:
         if pickles := find_pickles(root):
             return [path for pair in pickles.values() for path in pair]
-        return self._listing(root).sources()
+        return self._listing(root, replace(self._options(), files_only=True)).sources()
 
     def read(self, root: Path) -> Iterator[Record]:
         if find_pickles(root):
             self._refuse_choice(root)
             return map(self._labelled, read_pickles(root, self.alphabet))
-        listing = self._listing(root)
+        listing = self._listing(root, self._options())
         self.notes.update(listing.notes)
         loader = PrefetchingLoader(listing.supervisions, self.notes)
         self.grouped_by = "speaker group" if loader.joins_speakers else "speaker"
@@ -190,8 +190,7 @@ class Speech(Reader):
         for split in self._chosen():
             raise SeqexpError(f"{root} has no sets to choose from. Set dataset.{split}_sets=null.")
 
-    def _listing(self, root: Path) -> Listing:
-        options = self._options()
+    def _listing(self, root: Path, options: Options) -> Listing:
         subsets = find_subsets(root, options)
         if not subsets and self.target_kind and (classes := list_class_folders(root)):
             self._refuse_choice(root)

@@ -105,6 +105,8 @@ class Options:
         unused: The roles for which no column is to be used.
         target_kind: The kind of label that the task needs in place of transcripts, if any.
         labelled: False for input to prediction, which needs neither.
+        files_only: Whether only the listing's `sources` will be used, as at every start. Audio
+            inside a file is then left unread.
     """
 
     columns: Mapping[str, str]
@@ -116,6 +118,7 @@ class Options:
     decimal: Decimal | None
     warn: Callable[[str], None]
     labelled: bool = True
+    files_only: bool = False
 
 
 class AudioPaths:
