@@ -87,7 +87,8 @@ def reopen(
 
     corrections = [text for version, text in reader.corrections.items() if version > then.version]
     sequences = list(_other_sequences(then, now))
-    values = list(dict.fromkeys(_other_values(then, now, bool(corrections) or not same_input)))
+    exactly = bool(corrections) or not same_input
+    values = list(dict.fromkeys(_other_values(then, now, data, exactly)))
     # Without a record of the columns, a difference is at least no rounding if none holds floats.
     if not (then.checksums or now.samples or corrections):
         values = ["some values"]
@@ -132,7 +133,7 @@ def _other_sequences(then: Provenance, now: Provenance) -> Iterator[str]:
                 yield f"the {what} of the {split} sequences"
 
 
-def _other_values(then: Provenance, now: Provenance, exactly: bool) -> Iterator[str]:
+def _other_values(then: Provenance, now: Provenance, data: Data, exactly: bool) -> Iterator[str]:
     for key, checksum in then.checksums.items():
         if checksum == now.checksums.get(key):
             continue
@@ -143,7 +144,9 @@ def _other_values(then: Provenance, now: Provenance, exactly: bool) -> Iterator[
             continue
         before, after = np.array(then.samples[key]), np.array(now.samples[key])
         scale = np.abs(before[np.isfinite(before)]).max(initial=0)
-        apart = ~np.isclose(before, after, rtol=0, atol=_ROUNDING * scale, equal_nan=True)
+        # The least difference can tip a half-precision number over to its neighbour.
+        step = np.finfo(data.store.splits[split]["/".join(column)].dtype).eps
+        apart = ~np.isclose(before, after, rtol=step, atol=_ROUNDING * scale, equal_nan=True)
         if apart.any():
             first = apart.argmax()
             yield f"{name} in {split} (a value of {before[first]:.6g} is now {after[first]:.6g})"

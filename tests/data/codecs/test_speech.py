@@ -9,6 +9,7 @@ import seqexp
 from seqexp import SeqexpError
 from seqexp.data import parallel
 from seqexp.data.cache import prepare
+from seqexp.data.provenance import Provenance, reopen
 from seqexp.data.readers.speech import Speech, features
 from seqexp.data.readers.speech.codec import SpeechCodec, Utterance
 from seqexp.data.readers.speech.features import log_mel
@@ -218,3 +219,20 @@ def test_old_labels_stay_just_when_they_spell_the_new_text(root, unit, old, new,
     assert data.codec.same_labels(base) == (becomes is None)
     assert ("init_from" in data.codec.explain()[0]) == (becomes is None)
     assert data.notes == {}
+
+
+@pytest.mark.parametrize(("steps", "warned"), [(1, False), (8, True)])
+def test_a_step_of_half_precision_is_rounding_on_another_cpu(root, caplog, steps, warned):
+    reader = Speech(root=str(root), compact=True)
+    data = prepare(reader)
+    then, key = Provenance.of(reader, data), "train/tokens/frames/frames"
+    moved = np.array(then.samples[key], np.float16)
+    moved += steps * np.spacing(moved)
+    then = replace(
+        then,
+        fingerprint="another",
+        checksums=then.checksums | {key: "another"},
+        samples=then.samples | {key: moved.tolist()},
+    )
+    reopen(reader, data.codec.stored(), then)
+    assert ("not quite as it was" in caplog.text) == warned
