@@ -9,14 +9,14 @@ import regex
 TextStep = Literal["unicode", "case", "punctuation"]
 TEXT_STEPS: tuple[TextStep, ...] = get_args(TextStep)
 
-_APOSTROPHE = regex.compile(r"(?<=[\p{L}\p{M}\p{N}])[\u2018\u2019\u00b4`](?=\p{L})")
+_APOSTROPHE = regex.compile(r"(?<=[\p{L}\p{M}\p{N}])[\u2018\u2019\u02bc\u00b4`](?=\p{L})")
 _INVISIBLE = regex.compile(r"[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 """Soft hyphens, direction marks and the like. Joiners are part of spelling, and are not here."""
 _PUNCTUATION = regex.compile(
     r"""
-    (?P<kept>
-        (?<!\S) (?: \[ [\w-]+ \] | < [\w-]+ > )        # a tag, such as [noise]
-      | (?<=[\p{L}\p{M}\p{N}]) ['\u00b7\u05f4] (?=\p{L})  # apostrophe, middle dot, gershayim
+    (?P<tag> \[ [\w-]+ \] | < /? [\w-]+ > )            # such as [noise]
+    | (?P<kept>
+        (?<=[\p{L}\p{M}\p{N}]) ['\u00b7\u05f4] (?=\p{L})  # apostrophe, middle dot, gershayim
       | (?<=\p{Hebrew}) \u05f3                         # geresh
       | (?<=\p{N}) [.,:/] (?=\p{N})                    # within a number
       | [%&@\#]                                        # these are spoken
@@ -43,5 +43,11 @@ def normalise_text(text: str, steps: Collection[str]) -> str:
         # Python would give the Turkish dotted capital a second dot.
         text = text.replace("\u0130", "i").lower()
     if "punctuation" in steps:
-        text = _PUNCTUATION.sub(lambda found: found["kept"] or " " * (not found["joined"]), text)
+        text = _PUNCTUATION.sub(_replacement, text)
     return " ".join(text.split())
+
+
+def _replacement(found: "regex.Match[str]") -> str:
+    if found["tag"]:
+        return f" {found['tag']} "
+    return found["kept"] or ("" if found["joined"] else " ")

@@ -64,6 +64,12 @@ def test_the_unit_suits_the_corpus(words, unit, reason):
     [
         ("\u201cDon\u2019t,\u201d she said\u2014'twice'.", "don't she said twice"),
         ("Well-known: 3.5% of \ufb01ve [NOISE] <unk>!", "well known 3.5% of five [noise] <unk>"),
+        (
+            "[noise][laughter] yes,[noise]no (<NO_ISE>)",
+            "[noise] [laughter] yes [noise] no <no_ise>",
+        ),
+        ("<s> a[b] </s>", "<s> a [b] </s>"),
+        ("l\u02bcun l\u2019un l`un", "l'un l'un l'un"),
         ("İyi Straße, col·legi", "iyi straße col·legi"),
         ("नमस्ते, दुनिया।", "नमस्ते दुनिया"),
         ("مَرْحَبًا، می\u200cروم؟", "مَرْحَبًا می\u200cروم"),
