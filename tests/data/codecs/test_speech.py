@@ -14,7 +14,7 @@ from seqexp.data.readers.speech import Speech, features
 from seqexp.data.readers.speech.codec import SpeechCodec, Utterance
 from seqexp.data.readers.speech.features import log_mel
 from seqexp.data.record import SPLITS
-from seqexp.kinds import Transcript
+from seqexp.kinds import Class, Transcript
 from tests import harness
 from tests.samples.speech import tones
 
@@ -236,3 +236,16 @@ def test_a_step_of_half_precision_is_rounding_on_another_cpu(root, caplog, steps
     )
     reopen(reader, data.codec.stored(), then)
     assert ("not quite as it was" in caplog.text) == warned
+
+
+def test_a_transcript_that_serves_as_a_class_is_normalised(root):
+    reader = Speech(root=said(root, "Yes.", "yes", "No!"), normalise_text=True)
+    reader.aim_at(Class)
+    assert [record.label for record in reader.records()][:3] == ["yes", "yes", "no"]
+
+
+def test_transcripts_that_normalisation_empties_are_counted_in_every_split(root):
+    notes = prepare(Speech(root=said(root, "...", "ab"), normalise_text=True)).notes
+    emptied = {"transcripts that normalise_text left empty": 1}
+    assert notes["valid"] == notes["test"] == emptied
+    assert notes["train"]["sequences dropped by an empty transcript"] == 1

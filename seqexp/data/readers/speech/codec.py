@@ -209,6 +209,8 @@ class SpeechCodec(Codec):
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         tokens = self._tokens(record, notes)
         text, rate = self.text(record), record.data.rate
+        if record.data.text and not text:
+            notes["transcripts that normalise_text left empty"] += 1
         if rate != self.sample_rate:
             notes[f"utterances resampled from {rate:,} Hz"] += 1
         return Example(

@@ -41,7 +41,7 @@ from seqexp.data.readers.speech.supervision import Listing, Options, Source, Sup
 from seqexp.data.record import Record
 from seqexp.data.subwords import Subwords
 from seqexp.data.targets import BOUNDARY, Class, LabelSet, Number
-from seqexp.data.text_normalisation import TEXT_STEPS, TextStep
+from seqexp.data.text_normalisation import TEXT_STEPS, TextStep, normalise_text
 from seqexp.data.units import choose_unit
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
@@ -135,7 +135,9 @@ class Speech(Reader):
         """If the task takes labels, a record that has none takes its transcript as one."""
         if self.target_kind is None:
             return record
-        label = record.data.text if record.label is None else record.label
+        # A number needs its sign, and a set of labels its separators.
+        text = normalise_text(record.data.text, self._text_steps() if self.needs(Class) else ())
+        label = text if record.label is None else record.label
         return replace(record, data=replace(record.data, text=""), label=label)
 
     def read_stand_in(self) -> Iterator[Record]:
@@ -244,9 +246,12 @@ class Speech(Reader):
         hooks = ("codec_type", "fit", "fit_labels", "exclusion", "cut_into_splits")
         return any(getattr(type(self), name) is not getattr(Speech, name) for name in hooks)
 
+    def _text_steps(self) -> list[str]:
+        chosen = TEXT_STEPS if self.normalise_text is True else self.normalise_text or ()
+        return [step for step in TEXT_STEPS if step in chosen]
+
     def _unfitted(self, train: Iterable[Record]) -> SpeechCodec:
         first = next(iter(train))
-        steps = TEXT_STEPS if self.normalise_text is True else self.normalise_text
         return SpeechCodec(
             sample_rate=first.data.rate and (self.sample_rate or _usual_rate(train)),
             features=self.features,
@@ -259,7 +264,7 @@ class Speech(Reader):
             mean=[],
             deviation=[],
             symbols=[],
-            text_steps=[step for step in TEXT_STEPS if step in (steps or ())] or None,
+            text_steps=self._text_steps() or None,
             # A user's codec may edit the array of tokens that it inherits.
             compact=self.compact and self.codec_type is SpeechCodec,
         )
