@@ -249,3 +249,11 @@ def test_transcripts_that_normalisation_empties_are_counted_in_every_split(root)
     emptied = {"transcripts that normalise_text left empty": 1}
     assert notes["valid"] == notes["test"] == emptied
     assert notes["train"]["sequences dropped by an empty transcript"] == 1
+
+
+def test_an_unknown_speaker_is_not_taken_for_another_in_the_same_recording(root):
+    rows = ["0.wav,0,0.2,ann,train", "0.wav,0.2,0.4,,train", "1.wav,,,,valid", "2.wav,,,,test"]
+    (root / "all.tsv").unlink()
+    (root / "all.csv").write_text("path,start,end,speaker,split,text\n" + ",a\n".join([*rows, ""]))
+    found, alone = (prepare(Speech(root=str(root), normalise=n)) for n in ("speaker", "utterance"))
+    np.testing.assert_equal(frames_of(found), frames_of(alone))

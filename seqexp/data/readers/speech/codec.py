@@ -38,7 +38,7 @@ class Utterance:
     unit: str = "char"
     """How its format spells transcripts, where the user does not say."""
     speaker: str | None = None
-    """For `normalise=speaker`. Without one, the record's group stands for the speaker."""
+    """For `normalise=speaker`. It is empty if unknown, and None stands for the record's group."""
     speaker_statistics: Statistics | None = None
     """Filled in while a corpus is prepared."""
 
@@ -168,7 +168,8 @@ class SpeechCodec(Codec):
             return records
 
         def key(record: Record) -> tuple[str, str | None]:
-            return record.split, record.data.speaker or record.group
+            speaker = record.data.speaker
+            return record.split, record.group if speaker is None else speaker or None
 
         totals: dict[tuple[str, str | None], Statistics] = {}
         for record in records:

@@ -109,7 +109,8 @@ class Loader:
                 )
             samples = samples[:, source.channels]
         self._notes["utterances whose channels were averaged"] += samples.shape[1] > 1
-        return Utterance(np.mean(samples, axis=1), audio.rate, item.text, item.unit)
+        mono = np.mean(samples, axis=1)
+        return Utterance(mono, audio.rate, item.text, item.unit, item.speaker or "")
 
     def _audio(self, source: Source) -> Audio:
         if source.cell is not None:

@@ -1,7 +1,6 @@
 """Decodes a corpus's recordings on all cores."""
 
 from collections import Counter
-from dataclasses import replace
 
 from seqexp.data.parallel import in_parallel
 from seqexp.data.readers.speech.codec import Utterance
@@ -27,13 +26,12 @@ class PrefetchingLoader(Loader):
 
     def _utterance(self, item: Supervision) -> Utterance:
         """The loader asks for each utterance once, and in order."""
-        if self._stands_alone(item):
-            decoded, utterance, notes = next(self._ahead)
-            assert decoded is item
-            self._notes.update(notes)
-        else:
-            utterance = super()._utterance(item)
-        return replace(utterance, speaker=item.speaker)
+        if not self._stands_alone(item):
+            return super()._utterance(item)
+        decoded, utterance, notes = next(self._ahead)
+        assert decoded is item
+        self._notes.update(notes)
+        return utterance
 
 
 def _alone(item: Supervision) -> tuple[Supervision, Utterance, Counter[str]]:
