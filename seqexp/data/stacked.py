@@ -42,6 +42,14 @@ class Stacked(NDArrayOperatorsMixin):
     def shape(self) -> tuple[int, int]:
         return len(self), self.count * self.frames.shape[1]
 
+    @property
+    def size(self) -> int:
+        return len(self) * self.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
     def between(self, start: int, stop: int) -> "Stacked":
         """A view of the tokens of consecutive whole sequences."""
         offsets = self.offsets[start : stop + 1]
@@ -56,8 +64,13 @@ class Stacked(NDArrayOperatorsMixin):
         return np.ndarray(shape, frames.dtype, frames, 0, strides)[self.offsets[:-1][index]]
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        if isinstance(index, tuple):
-            return np.asarray(self)[index]
+        match index:
+            case tuple([slice() as tokens, *rest]):
+                return self[tokens][(slice(None), *rest)]
+            case tuple([int() | np.integer() as token, *rest]):
+                return self[token][tuple(rest)]
+            case tuple():
+                return np.asarray(self)[index]
         return self.stored(index).astype(self.dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:

@@ -60,3 +60,19 @@ def test_the_device_holds_each_frame_once():
 def test_a_users_task_may_take_the_field_for_an_array(use):
     once, plain = (use(corpus.tokens["frames"]) for corpus in corpora(3, 2, 1))
     np.testing.assert_array_equal(once, plain, strict=True)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: a[2:4, :3],
+        lambda a: a[5, 1],
+        lambda a: a[np.int64(5), [0, 2]],
+        lambda a: a[-2:, [0, 2]],
+        lambda a: (a.size, a.nbytes),
+    ],
+)
+def test_a_few_tokens_are_read_without_stacking_all(use, monkeypatch):
+    monkeypatch.setattr(Stacked, "__array__", None)
+    once, plain = (use(corpus.tokens["frames"]) for corpus in corpora(3, 2, 1))
+    np.testing.assert_array_equal(once, plain, strict=True)
