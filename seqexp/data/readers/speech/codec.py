@@ -19,7 +19,7 @@ from seqexp.data.readers.speech.normalisation import Statistics
 from seqexp.data.record import Record
 from seqexp.data.stacked import Stacked
 from seqexp.data.subwords import Subwords
-from seqexp.data.targets import Transcript
+from seqexp.data.targets import BOUNDARY, Transcript  # noqa: F401  Users import it from here.
 from seqexp.data.text_normalisation import normalise_text
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
@@ -157,10 +157,13 @@ class SpeechCodec(Codec):
         """The transcript, as it is learned and as it is scored."""
         return normalise_text(record.data.text, self.text_steps or ())
 
-    def tokenize(self, text: str) -> list[str]:
+    def spell(self, text: str) -> list[str]:
         if self.unit == "bpe":
             return self.subwords.split(text)
         return text.split() if self.unit == "word" else list(text)
+
+    def decode(self, ids: list[int]) -> str:
+        return self.declare_target(Transcript).decode(ids)
 
     def in_context(self, records: Iterable[Record]) -> Iterable[Record]:
         """A speaker has separate statistics in each split and test set, so none affects another."""
@@ -216,7 +219,7 @@ class SpeechCodec(Codec):
             notes[f"utterances resampled from {rate:,} Hz"] += 1
         return Example(
             tokens={"frames": tokens},
-            ragged={"labels": self.vocabulary.encode(self.tokenize(text), notes, "labels")},
+            ragged={"labels": self.vocabulary.encode(self.spell(text), notes, "labels")},
             texts={"reference": text},
         )
 

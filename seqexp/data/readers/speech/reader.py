@@ -286,7 +286,7 @@ class Speech(Reader):
         assert isinstance(base, SpeechCodec)
         fresh = self.fit(train)
         if self.choose_unit and self.unit is None and self.target_kind is None:
-            needed = {symbol for record in train for symbol in base.tokenize(fresh.text(record))}
+            needed = {symbol for record in train for symbol in base.spell(fresh.text(record))}
             if needed <= set(base.symbols):
                 reason = "the labels of init_from can spell these transcripts"
                 return replace(fresh, **base.label_fields(), unit_reason=reason)
@@ -304,7 +304,7 @@ class Speech(Reader):
             codec = replace(codec, merges=subwords.merges, bpe_size=self.bpe_size)
             # A new word may need a piece that is merged away in all the training words.
             counts.update(subwords.pieces(words))
-        counts.update(symbol for text in texts for symbol in codec.tokenize(text))
+        counts.update(symbol for text in texts for symbol in codec.spell(text))
         return replace(codec, symbols=rank_symbols(counts, [BOUNDARY]))
 
     def exclusion(self, record: Record, codec: Codec) -> str | None:
@@ -313,7 +313,7 @@ class Speech(Reader):
         if record.data.rate and not (text or self.target_kind):
             return "an empty transcript"
         limit = self.max_label_length
-        return "max_label_length" if limit and len(codec.tokenize(text)) > limit else None
+        return "max_label_length" if limit and len(codec.spell(text)) > limit else None
 
 
 def _detached(utterance: Utterance) -> Utterance:
