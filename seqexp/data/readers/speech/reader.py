@@ -243,7 +243,14 @@ class Speech(Reader):
 
     def _wants_audio(self) -> bool:
         """Whether a user's subclass has code of its own that gets the records after `read`."""
-        hooks = ("codec_type", "fit", "fit_labels", "exclusion", "cut_into_splits")
+        hooks = (
+            "codec_type",
+            "fit",
+            "fit_for_tuning",
+            "fit_labels",
+            "exclusion",
+            "cut_into_splits",
+        )
         return any(getattr(type(self), name) is not getattr(Speech, name) for name in hooks)
 
     def _text_steps(self) -> list[str]:
