@@ -9,11 +9,12 @@ import seqexp
 from seqexp import SeqexpError
 from seqexp.data import parallel
 from seqexp.data.cache import prepare
+from seqexp.data.provenance import Provenance, reopen
 from seqexp.data.readers.speech import Speech, features
 from seqexp.data.readers.speech.codec import SpeechCodec, Utterance
 from seqexp.data.readers.speech.features import log_mel
 from seqexp.data.record import SPLITS
-from seqexp.kinds import Transcript
+from seqexp.kinds import Class, Transcript
 from tests import harness
 from tests.samples.speech import tones
 
@@ -190,3 +191,83 @@ def test_a_users_reader_may_fill_one_array_again(root):
 
     found = frames_of(prepare(Refilling(root=str(root), normalise="none")))
     np.testing.assert_equal(found, [log_mel(tones(letter), 8000, 40) for letter in "abc"])
+
+
+def said(root, *texts):
+    """A manifest of training data with these transcripts, which validation and test repeat."""
+    rows = [(text, "train") for text in texts] + [(texts[0], "valid"), (texts[0], "test")]
+    lines = [f"{n}\t{n % 7}.wav\t{text}\t{split}\n" for n, (text, split) in enumerate(rows)]
+    (root / "all.tsv").write_text("id\tpath\ttext\tsplit\n" + "".join(lines))
+    return str(root)
+
+
+@pytest.mark.parametrize(
+    ("unit", "old", "new", "becomes"),
+    [
+        ("word", ["yes no", "stop"], ["no yes"], None),
+        ("word", ["yes no", "stop"], ["no spot"], "char"),
+        ("char", ["yes no"], ["nose yes"] * 2, None),
+        ("char", ["yes", "no"], ["no yes"] * 2, "word"),
+        ("char", ["yes no"], ["no <unk>"] * 2, "word"),
+        ("bpe", ["yes no"] * 2, ["nose"], None),
+    ],
+)
+def test_old_labels_stay_just_when_they_spell_the_new_text(root, unit, old, new, becomes):
+    base = prepare(Speech(root=said(root, *old), unit=unit)).codec
+    data = prepare(Speech(root=said(root, *new), choose_unit=True), base=base)
+    assert data.codec.unit == (becomes or unit)
+    assert data.codec.same_labels(base) == (becomes is None)
+    assert ("init_from" in data.codec.explain()[0]) == (becomes is None)
+    assert data.notes == {}
+
+
+@pytest.mark.parametrize(("steps", "warned"), [(1, False), (8, True)])
+def test_a_step_of_half_precision_is_rounding_on_another_cpu(root, caplog, steps, warned):
+    reader = Speech(root=str(root), compact=True)
+    data = prepare(reader)
+    then, key = Provenance.of(reader, data), "train/tokens/frames/frames"
+    moved = np.array(then.samples[key], np.float16)
+    moved += steps * np.spacing(moved)
+    then = replace(
+        then,
+        fingerprint="another",
+        checksums=then.checksums | {key: "another"},
+        samples=then.samples | {key: moved.tolist()},
+    )
+    reopen(reader, data.codec.stored(), then)
+    assert ("not quite as it was" in caplog.text) == warned
+
+
+def test_a_transcript_that_serves_as_a_class_is_normalised(root):
+    reader = Speech(root=said(root, "Yes.", "yes", "No!"), normalise_text=True)
+    reader.aim_at(Class)
+    assert [record.label for record in reader.records()][:3] == ["yes", "yes", "no"]
+
+
+def test_transcripts_that_normalisation_empties_are_counted_in_every_split(root):
+    notes = prepare(Speech(root=said(root, "...", "ab"), normalise_text=True)).notes
+    emptied = {"transcripts that normalise_text left empty": 1}
+    assert notes["valid"] == notes["test"] == emptied
+    assert notes["train"]["sequences dropped by an empty transcript"] == 1
+
+
+def test_an_unknown_speaker_is_not_taken_for_another_in_the_same_recording(root):
+    rows = ["0.wav,0,0.2,ann,train", "0.wav,0.2,0.4,,train", "1.wav,,,,valid", "2.wav,,,,test"]
+    (root / "all.tsv").unlink()
+    (root / "all.csv").write_text("path,start,end,speaker,split,text\n" + ",a\n".join([*rows, ""]))
+    found, alone = (prepare(Speech(root=str(root), normalise=n)) for n in ("speaker", "utterance"))
+    np.testing.assert_equal(frames_of(found), frames_of(alone))
+
+
+def test_code_for_the_first_release_can_spell_and_decode(root):
+    from seqexp.data.codecs import speech
+
+    class Pairs(speech.SpeechCodec):
+        def spell(self, text):
+            return [text[n : n + 2] for n in range(0, len(text), 2)]
+
+    stored = prepare(Speech(root=str(root))).codec.stored()
+    codec = Pairs(**stored | {"symbols": [speech.BOUNDARY, "<unk>", "ab", "c"]})
+    example = codec.encode(seqexp.Record("", Utterance(tones("abc"), 8000, "abc")), Counter())
+    assert example.ragged["labels"].tolist() == [2, 3]
+    assert codec.decode([2, 3]) == "abc"

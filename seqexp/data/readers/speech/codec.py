@@ -19,9 +19,9 @@ from seqexp.data.readers.speech.normalisation import Statistics
 from seqexp.data.record import Record
 from seqexp.data.stacked import Stacked
 from seqexp.data.subwords import Subwords
-from seqexp.data.targets import Transcript
+from seqexp.data.targets import BOUNDARY, Transcript  # noqa: F401  Users import it from here.
 from seqexp.data.text_normalisation import normalise_text
-from seqexp.data.vocabulary import UNKNOWN, Vocabulary
+from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
 from seqexp.settings import added
 
@@ -38,7 +38,7 @@ class Utterance:
     unit: str = "char"
     """How its format spells transcripts, where the user does not say."""
     speaker: str | None = None
-    """For `normalise=speaker`. Without one, the record's group stands for the speaker."""
+    """For `normalise=speaker`. It is empty if unknown, and None stands for the record's group."""
     speaker_statistics: Statistics | None = None
     """Filled in while a corpus is prepared."""
 
@@ -157,10 +157,13 @@ class SpeechCodec(Codec):
         """The transcript, as it is learned and as it is scored."""
         return normalise_text(record.data.text, self.text_steps or ())
 
-    def tokenize(self, text: str) -> list[str]:
+    def spell(self, text: str) -> list[str]:
         if self.unit == "bpe":
             return self.subwords.split(text)
         return text.split() if self.unit == "word" else list(text)
+
+    def decode(self, ids: list[int]) -> str:
+        return self.declare_target(Transcript).decode(ids)
 
     def in_context(self, records: Iterable[Record]) -> Iterable[Record]:
         """A speaker has separate statistics in each split and test set, so none affects another."""
@@ -168,7 +171,8 @@ class SpeechCodec(Codec):
             return records
 
         def key(record: Record) -> tuple[str, str | None]:
-            return record.split, record.data.speaker or record.group
+            speaker = record.data.speaker
+            return record.split, record.group if speaker is None else speaker or None
 
         totals: dict[tuple[str, str | None], Statistics] = {}
         for record in records:
@@ -209,27 +213,35 @@ class SpeechCodec(Codec):
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         tokens = self._tokens(record, notes)
         text, rate = self.text(record), record.data.rate
+        if record.data.text and not text:
+            notes["transcripts that normalise_text left empty"] += 1
         if rate != self.sample_rate:
             notes[f"utterances resampled from {rate:,} Hz"] += 1
         return Example(
             tokens={"frames": tokens},
-            ragged={"labels": self.vocabulary.encode(self.tokenize(text), notes, "labels")},
+            ragged={"labels": self.vocabulary.encode(self.spell(text), notes, "labels")},
             texts={"reference": text},
         )
 
+    def label_fields(self) -> dict[str, Any]:
+        """The fields that say what a head's outputs stand for."""
+        return {name: getattr(self, name) for name in ("unit", "symbols", "merges", "bpe_size")}
+
     def relabelled(self, fresh: Self) -> Self:
-        """The old labels stay if they can spell the new text, unless others were asked for."""
-        needed = set(fresh.symbols)
-        if self.unit != "word":
-            needed = set("".join(needed - {UNKNOWN}))
+        """The old labels stay if they are of the same unit and size, and spell the new text."""
+        # Any subwords can spell what is written in their characters.
+        needed = {symbol for symbol in fresh.symbols if fresh.unit != "bpe" or len(symbol) == 1}
         same = (fresh.unit, fresh.bpe_size) == (self.unit, self.bpe_size)
-        spelled = fresh.unit_reason is not None and self.unit != "word"
-        kept = (same or spelled) and needed <= set(self.symbols)
-        labels = () if kept else ("unit", "symbols", "merges", "bpe_size", "unit_reason")
-        return replace(self, **{name: getattr(fresh, name) for name in (*labels, "text_steps")})
+        source = self if same and needed <= set(self.symbols) else fresh
+        return replace(
+            self,
+            **source.label_fields(),
+            text_steps=fresh.text_steps,
+            unit_reason=fresh.unit_reason,
+        )
 
     def same_labels(self, other: Self) -> bool:
-        return replace(self, text_steps=other.text_steps) == other
+        return replace(self, text_steps=other.text_steps, unit_reason=other.unit_reason) == other
 
     def accept(self, value: Any, axis: int | None = None) -> Utterance:
         """Takes `(samples, rate)`, with any channels on either axis, or (frames, features).

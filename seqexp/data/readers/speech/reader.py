@@ -41,7 +41,7 @@ from seqexp.data.readers.speech.supervision import Listing, Options, Source, Sup
 from seqexp.data.record import Record
 from seqexp.data.subwords import Subwords
 from seqexp.data.targets import BOUNDARY, Class, LabelSet, Number
-from seqexp.data.text_normalisation import TEXT_STEPS, TextStep
+from seqexp.data.text_normalisation import TEXT_STEPS, TextStep, normalise_text
 from seqexp.data.units import choose_unit
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
@@ -119,13 +119,13 @@ class Speech(Reader):
     def sources(self, root: Path) -> list[Path]:
         if pickles := find_pickles(root):
             return [path for pair in pickles.values() for path in pair]
-        return self._listing(root).sources()
+        return self._listing(root, replace(self._options(), files_only=True)).sources()
 
     def read(self, root: Path) -> Iterator[Record]:
         if find_pickles(root):
             self._refuse_choice(root)
             return map(self._labelled, read_pickles(root, self.alphabet))
-        listing = self._listing(root)
+        listing = self._listing(root, self._options())
         self.notes.update(listing.notes)
         loader = PrefetchingLoader(listing.supervisions, self.notes)
         self.grouped_by = "speaker group" if loader.joins_speakers else "speaker"
@@ -135,7 +135,9 @@ class Speech(Reader):
         """If the task takes labels, a record that has none takes its transcript as one."""
         if self.target_kind is None:
             return record
-        label = record.data.text if record.label is None else record.label
+        # A number needs its sign, and a set of labels its separators.
+        text = normalise_text(record.data.text, self._text_steps() if self.needs(Class) else ())
+        label = text if record.label is None else record.label
         return replace(record, data=replace(record.data, text=""), label=label)
 
     def read_stand_in(self) -> Iterator[Record]:
@@ -190,8 +192,7 @@ class Speech(Reader):
         for split in self._chosen():
             raise SeqexpError(f"{root} has no sets to choose from. Set dataset.{split}_sets=null.")
 
-    def _listing(self, root: Path) -> Listing:
-        options = self._options()
+    def _listing(self, root: Path, options: Options) -> Listing:
         subsets = find_subsets(root, options)
         if not subsets and self.target_kind and (classes := list_class_folders(root)):
             self._refuse_choice(root)
@@ -242,12 +243,22 @@ class Speech(Reader):
 
     def _wants_audio(self) -> bool:
         """Whether a user's subclass has code of its own that gets the records after `read`."""
-        hooks = ("codec_type", "fit", "fit_labels", "exclusion", "cut_into_splits")
+        hooks = (
+            "codec_type",
+            "fit",
+            "fit_for_tuning",
+            "fit_labels",
+            "exclusion",
+            "cut_into_splits",
+        )
         return any(getattr(type(self), name) is not getattr(Speech, name) for name in hooks)
+
+    def _text_steps(self) -> list[str]:
+        chosen = TEXT_STEPS if self.normalise_text is True else self.normalise_text or ()
+        return [step for step in TEXT_STEPS if step in chosen]
 
     def _unfitted(self, train: Iterable[Record]) -> SpeechCodec:
         first = next(iter(train))
-        steps = TEXT_STEPS if self.normalise_text is True else self.normalise_text
         return SpeechCodec(
             sample_rate=first.data.rate and (self.sample_rate or _usual_rate(train)),
             features=self.features,
@@ -260,7 +271,7 @@ class Speech(Reader):
             mean=[],
             deviation=[],
             symbols=[],
-            text_steps=[step for step in TEXT_STEPS if step in (steps or ())] or None,
+            text_steps=self._text_steps() or None,
             # A user's codec may edit the array of tokens that it inherits.
             compact=self.compact and self.codec_type is SpeechCodec,
         )
@@ -277,6 +288,17 @@ class Speech(Reader):
             codec = replace(codec, mean=mean, deviation=deviation if scaled else codec.deviation)
         return self._with_units(codec, [codec.text(record) for record in train])
 
+    def fit_for_tuning(self, train: Iterable[Record], base: Codec) -> SpeechCodec:
+        """The rule for units would judge a few new transcripts, and throw a trained head away."""
+        assert isinstance(base, SpeechCodec)
+        fresh = self.fit(train)
+        if self.choose_unit and self.unit is None and self.target_kind is None:
+            needed = {symbol for record in train for symbol in base.spell(fresh.text(record))}
+            if needed <= set(base.symbols):
+                reason = "the labels of init_from can spell these transcripts"
+                return replace(fresh, **base.label_fields(), unit_reason=reason)
+        return fresh
+
     def _with_units(self, codec: SpeechCodec, texts: list[str]) -> SpeechCodec:
         words = Counter(word for text in texts for word in text.split())
         # A format whose labels are words, as digits are, has a closed vocabulary by definition.
@@ -289,7 +311,7 @@ class Speech(Reader):
             codec = replace(codec, merges=subwords.merges, bpe_size=self.bpe_size)
             # A new word may need a piece that is merged away in all the training words.
             counts.update(subwords.pieces(words))
-        counts.update(symbol for text in texts for symbol in codec.tokenize(text))
+        counts.update(symbol for text in texts for symbol in codec.spell(text))
         return replace(codec, symbols=rank_symbols(counts, [BOUNDARY]))
 
     def exclusion(self, record: Record, codec: Codec) -> str | None:
@@ -298,7 +320,7 @@ class Speech(Reader):
         if record.data.rate and not (text or self.target_kind):
             return "an empty transcript"
         limit = self.max_label_length
-        return "max_label_length" if limit and len(codec.tokenize(text)) > limit else None
+        return "max_label_length" if limit and len(codec.spell(text)) > limit else None
 
 
 def _detached(utterance: Utterance) -> Utterance:
