@@ -11,6 +11,8 @@ import numpy as np
 SEPARATORS = "|;,"
 
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_MISSING = {"null", "None", "nan", "NaN"}
+_LITERAL = re.compile(rf"{_STRING.pattern}|-?[\d.]+|[Tt]rue|[Ff]alse|{'|'.join(_MISSING)}")
 _BRACKETS = {"[": "]", "(": ")", "{": "}"}
 
 
@@ -31,8 +33,10 @@ def listed(text: str) -> list[str] | None:
     inner = text[1:-1].strip()
     with suppress(ValueError, SyntaxError, RecursionError):
         # NumPy prints no commas between strings.
-        if inner and not _STRING.sub("", inner).strip(", \n"):
-            return [_unquoted(item) for item in _STRING.findall(inner)]
+        rest = _LITERAL.sub("", inner).strip(", \n")
+        if not rest and (_STRING.search(inner) or _MISSING & set(_LITERAL.findall(inner))):
+            items = (item for item in _LITERAL.findall(inner) if item not in _MISSING)
+            return [_unquoted(item) if _STRING.match(item) else item for item in items]
     if text[0] in inner:
         return None
     if re.fullmatch(r"([\d.\s]|True|False)*", inner):

@@ -179,6 +179,7 @@ def test_the_chorales_have_their_published_sizes(real_data):
         (["[cat, dog]", "[dog]"], "cat dog"),
         (["{'cat', 'dog'}", "('dog',)", "set()"], "cat dog"),
         (["[np.str_('cat'), np.str_('dog')]"], "cat dog"),
+        (["['cat', 7]", '["dog", null]', "[None, 7]", "[nan]"], "7 cat dog"),
         (["(a)|(b)", "(c)"], "(a) (b) (c)"),
         (["250.1|042", "250.10|42", "42.0"], "42 250.1 042 250.10"),
     ],

@@ -86,6 +86,8 @@ def test_cmudict_has_its_published_test_words(real_data):
         ("source\ttarget\na\tb\n", ["dataset.columns.split=fold"], "no column named fold"),
         ("a\tb\n", [], "needs dataset.header=false"),
         ("1\ta\tb\n", ["dataset.header=false"], "more than a source and a target"),
+        ("a\tb\n", ["dataset.header=false", "dataset.columns.source=2"], "both the source and"),
+        ("a\tb\n", ["dataset.header=false", "dataset.columns.target=1"], "both the source and"),
         ('text\tlabel\n"a\nb"\tc\n', ["task=multilabel"], "runs over several lines"),
         ("id\tsource\ttarget\n1\ta\tb\n1\tc\td\n", [], "row 3: another source has the id 1"),
     ],

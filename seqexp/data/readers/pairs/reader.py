@@ -147,6 +147,11 @@ class Pairs(Reader):
     def _lines(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
         chosen = [None if self.header else self.columns.get(role) for role in ("source", "target")]
         places = [int(given or usual) - 1 for usual, given in enumerate(chosen, 1)]
+        if labelled and places[0] == places[1]:
+            raise SeqexpError(
+                f"Column {places[0] + 1} of {path} would be both the source and the target. Set "
+                "dataset.columns.source and dataset.columns.target to different numbers."
+            )
         for number, line in enumerate(lines_of(path, self.encoding), 1):
             cells = list(map(_plain, line.split("\t")))
             if labelled and any(cells[2:]) and not any(chosen):
