@@ -254,7 +254,8 @@ def _build(
             raise SeqexpError(f"{reader.root} holds no sequences.")
         if "train" in notes and "train" not in writers:
             counts = ", ".join(f"{n:,} {what}" for what, n in notes["train"].items())
-            raise SeqexpError(f"No training sequence is left: {counts}. Raise that limit.")
+            advice = " Raise that limit." * ("dropped by max_" in counts)
+            raise SeqexpError(f"No training sequence is left: {counts}.{advice}")
         kept = {split: +counts for split, counts in notes.items() if +counts}
         sources.require_unchanged(reader)
         about = {"codec": codec.stored(), "held_out": held_out, "notes": kept}

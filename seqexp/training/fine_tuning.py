@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +31,22 @@ class Transfer:
         return " ".join(f"{group}={choices[group]}" for group in groups if choices.get(group))
 
     def codec(self, reader: Reader) -> Codec:
-        saved = self.checkpoint["codec"]
         try:
-            codec = reader.codec_type(**saved)
+            return reader.codec_type(**self.checkpoint["codec"])
         except TypeError as error:
             raise SeqexpError(
                 f"init_from={self.path} was trained on another kind of data, "
                 f"{self._chose('dataset', 'task')}."
             ) from error
-        for key, value in saved.items():
-            if getattr(reader, key, None) not in (None, value) and key in self.config["dataset"]:
-                log.info("dataset.%s is %s, as in %s.", key, value, self.path)
-        return codec
+
+    def log_overruled(self, reader: Reader, codec: Codec) -> None:
+        """Name the dataset's settings that the old run's codec overrules."""
+        old = self.config["dataset"]
+        for key in (field.name for field in fields(codec) if field.name in old):
+            # A codec holds None for a setting of which it needs only the outcome.
+            kept = old[key] if getattr(codec, key) is None else getattr(codec, key)
+            if kept is not None and getattr(reader, key, None) not in (None, kept):
+                log.info("dataset.%s is %s, as in %s.", key, kept, self.path)
 
     def load(self, task: Task, codec: Codec, config: Mapping[str, Any]) -> None:
         """Copy the old weights, except those that stand for labels that have changed."""

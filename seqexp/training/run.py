@@ -137,6 +137,7 @@ class _Run:
         data = prepare(reader, base=transfer.codec(reader) if transfer else None)
         task = experiment.build_task(data.codec)
         if transfer:
+            transfer.log_overruled(reader, data.codec)
             transfer.load(task, data.codec, experiment.config)
         else:
             task.initialise()

@@ -50,6 +50,15 @@ def test_other_labels_get_a_new_head_and_the_run_outlives_the_old_one(old, tmp_p
     assert json.loads(cli("evaluate", "new").out) == pytest.approx(result["test"], rel=1e-5)
 
 
+def test_the_log_names_the_settings_that_the_old_run_overrules(old, tmp_path, caplog):
+    write_pickles(tmp_path, 10)
+    asked = ["dataset.normalise=utterance", "dataset.unit=char", f"init_from={old}", *STILL]
+    with caplog.at_level("INFO", "seqexp"):
+        run(harness.experiment("speech", f"dataset.root={tmp_path}", *asked), tmp_path / "new")
+    assert "dataset.normalise is mean_variance, as in" in caplog.text
+    assert "dataset.unit is" not in caplog.text
+
+
 def test_the_same_classes_in_other_numbers_keep_the_head(tmp_path):
     run(harness.experiment("arrays", "trainer.max_steps=1"), tmp_path / "old")
     fewer = ["dataset.holdout=0.2", f"init_from={tmp_path / 'old'}", *STILL]
