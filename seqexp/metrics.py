@@ -111,6 +111,9 @@ _METRICS = {
     "rmse": Metric(("squared_error", "targets"), lambda *s: np.sqrt(_ratio(*s)), has_unit=True),
     "r2": Metric(("squared_error", "reference"), _r2, _r2_terms, higher_is_better=True),
     "wer": Metric(("word_errors", "words"), rate=True),
+    "sub": Metric(("substitutions", "words"), rate=True),
+    "del": Metric(("deletions", "words"), rate=True),
+    "ins": Metric(("insertions", "words"), rate=True),
     "cer": Metric(("character_errors", "characters"), rate=True),
     "ser": Metric(("word_errors",), expand=lambda errors: _counted(errors.clip(max=1)), rate=True),
 }

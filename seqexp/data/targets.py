@@ -21,6 +21,7 @@ from seqexp.data.record import Record
 from seqexp.data.sets import SEPARATORS, flags_in, items_of, listed, text_of
 from seqexp.data.vocabulary import Vocabulary, rank_symbols, tokenize, unit_for
 from seqexp.errors import SeqexpError, some
+from seqexp.settings import added, at_added_default
 
 BOUNDARY = ""
 """Id 0 of a transcript: CTC's blank, and a decoder's start and end. Nothing is spelled so."""
@@ -79,7 +80,9 @@ class LabelTarget(Target, ABC):
         return self
 
     def stored(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__, **asdict(self)}
+        implied = at_added_default(self)
+        fields = {name: value for name, value in asdict(self).items() if name not in implied}
+        return {"kind": type(self).__name__, **fields}
 
     @staticmethod
     def from_stored(stored: Mapping[str, Any]) -> "LabelTarget":
@@ -364,6 +367,7 @@ class Transcript(LabelTarget):
         delay: The first tokens, at which a model may not answer yet.
         item: What to call a sequence in messages.
         advice: How to get more tokens for each label.
+        token_seconds: From one token to the next, where the input is audio.
     """
 
     symbols: list[str]
@@ -372,6 +376,7 @@ class Transcript(LabelTarget):
     delay: int = 0
     item: str = "sequence"
     advice: str = "Use task=seq2seq"
+    token_seconds: float | None = added(None)
 
     noun = "a string of labels for each sequence"
 

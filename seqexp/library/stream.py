@@ -17,7 +17,7 @@ from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State
 from seqexp.runs.directory import plain
-from seqexp.tasks.task import SequenceTask, Task, TokenTask
+from seqexp.tasks.task import Scores, SequenceTask, Task, TokenTask
 from seqexp.training.evaluation import to_array
 
 _TRIAL = 64
@@ -73,13 +73,16 @@ class Stream:
         }
         corpus, batch = self._batch(replace(self._pieces[-1], tokens=tokens))
         y, task = torch.cat(self._ys, dim=1), self._task
-        if isinstance(task, TokenTask):
-            scores = task.score(y[0], batch)
-        else:
-            assert isinstance(task, SequenceTask)
-            scores = task.score(y, batch.tensor(np.array([y.shape[1]])), batch)
-        arrays = {name: to_array(values) for name, values in scores.items()}
-        (line,) = task.predict(corpus, lambda: arrays)
+
+        def score() -> Scores:
+            if isinstance(task, TokenTask):
+                scores = task.score(y[0], batch)
+            else:
+                assert isinstance(task, SequenceTask)
+                scores = task.score(y, batch.tensor(np.array([y.shape[1]])), batch)
+            return {name: to_array(values) for name, values in scores.items()}
+
+        (line,) = task.predict(corpus, score)
         if "error" in line:
             raise SeqexpError(line["error"])
         return plain(line)

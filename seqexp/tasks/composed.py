@@ -29,6 +29,7 @@ from seqexp.tasks.encoders.rows import RowEncoder
 from seqexp.tasks.encoders.sentences import SentenceEncoder
 from seqexp.tasks.encoders.symbols import SymbolEncoder
 from seqexp.tasks.heads.head import Head, SequenceHead, TokenHead
+from seqexp.tasks.heads.output_lengths import OutputLengths
 from seqexp.tasks.task import Sampling, Scores, SequenceTask, Task, TokenTask
 
 EncoderChoice = partial[Encoder] | None
@@ -110,6 +111,7 @@ class Composed(Task):
             self.forward,
             encoder.carries_state and backbone.carries_state,
         )
+        head.output_lengths = OutputLengths(self)
 
     def _add(self, name: str, part: nn.Module) -> None:
         if not getattr(part, "inline", False):

@@ -24,10 +24,11 @@ class CTC(SequencePreset):
         infeasible: Literal["refuse", "skip"] = "refuse",
         embedding_size: Count | None = None,
         encoder: EncoderChoice = None,
+        beam: Count = 1,
     ) -> None:
         first = make_encoder(
             codec, backbone, encoder, masking=masking, embedding_size=embedding_size
         )
         body = make_backbone(backbone, first)
-        head = CTCHead(codec.target_of(Transcript), body.output_size, infeasible)
+        head = CTCHead(codec.target_of(Transcript), body.output_size, infeasible, beam)
         super().__init__(codec, first, body, head)

@@ -3,16 +3,18 @@
 from seqexp.data.codec import Codec
 from seqexp.data.targets import Transcript
 from seqexp.models.backbone import BackboneFactory
-from seqexp.settings import Count, Positive
+from seqexp.settings import Count, Positive, Share
 from seqexp.tasks.composed import EncoderChoice, SequencePreset, make_backbone, make_encoder
 from seqexp.tasks.encoders.frames import Masking
 from seqexp.tasks.heads.decoder import DecoderHead
+from seqexp.tasks.heads.joint import JointHead
 
 
 class Seq2Seq(SequencePreset):
     """The settings are described in `conf/task/seq2seq.yaml`."""
 
     head_type = DecoderHead
+    label_parts = JointHead.label_parts
 
     def __init__(
         self,
@@ -25,11 +27,19 @@ class Seq2Seq(SequencePreset):
         labels_per_token: Positive = 1.0,
         embedding_size: Count | None = None,
         encoder: EncoderChoice = None,
+        ctc_weight: Share = 0.0,
     ) -> None:
         first = make_encoder(
             codec, backbone, encoder, masking=masking, embedding_size=embedding_size
         )
         body = make_backbone(backbone, first)
-        sizes = body.output_size, decoder_size, attention_size
-        head = DecoderHead(codec.target_of(Transcript), *sizes, beam, labels_per_token)
+        target = codec.target_of(Transcript)
+        keys = body.output_size, decoder_size, attention_size, beam, labels_per_token
+        head = (
+            JointHead(target, *keys, ctc_weight=ctc_weight)
+            if ctc_weight
+            else DecoderHead(target, *keys)
+        )
         super().__init__(codec, first, body, head)
+        # At a weight of 0 the loss compares with that of a run whose config lacks the key.
+        self.loss_keys = ("task.ctc_weight",) if ctc_weight else ()

@@ -62,7 +62,7 @@ class Objective(nn.Module, ABC):
     """Whether the `predict` command always samples, taking the lines of its files as prompts."""
     loss_name: ClassVar[str | None] = None
     """A report compares the losses of tasks that share this. By default each task has its own."""
-    loss_keys: ClassVar[tuple[str, ...]] = ()
+    loss_keys: tuple[str, ...] = ()
     """The config keys that change what the loss measures."""
 
     @abstractmethod

@@ -2,6 +2,8 @@ import pickle
 
 import numpy as np
 
+VARIANTS = {"joint": ["task=seq2seq", "task.ctc_weight=0.3"]}
+
 
 def write_pickles(folder, alphabet_size, counts=(("train", 22), ("dev", 7), ("test", 6))):
     """Each label sounds as four to six frames around a mean of its own."""

@@ -12,6 +12,7 @@ from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Target
 from seqexp.models.backbone import State
+from seqexp.tasks.heads.output_lengths import OutputLengths
 from seqexp.tasks.task import Objective, SequenceObjective, TokenObjective
 
 
@@ -31,6 +32,8 @@ class Head(Objective):
     """The whole task's `forward`, for drawing samples."""
     carries_state: bool
     """Whether `model` can go on from a state."""
+    output_lengths: OutputLengths
+    """How many outputs `model` gives for an input's length."""
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "predicts") and cls.predicts.is_next:

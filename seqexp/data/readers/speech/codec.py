@@ -74,6 +74,7 @@ class SpeechCodec(Codec):
             delay=self.delay,
             item="utterance",
             advice="Lower dataset.stride",
+            token_seconds=(hz := self.sample_rate) and self.stride * round(HOP_SECONDS * hz) / hz,
         )
 
     def describe(self) -> dict[str, int]:

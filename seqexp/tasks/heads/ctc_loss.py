@@ -1,0 +1,55 @@
+"""CTC's loss (Graves et al., 2006), and which sequences have one.
+
+An alignment needs an output for each label, and one for a blank between equal neighbours.
+`ctc_loss` applies that rule to a batch on the device, and `feasible` to a corpus on the host.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch, mask_of
+from seqexp.data.corpus import Corpus, Ragged
+from seqexp.errors import SeqexpError
+from seqexp.models.kernels.ctc import ctc
+from seqexp.tasks.heads.output_lengths import OutputLengths
+
+BLANK = 0
+_NO_DELAY = "A backbone or encoder that subsamples needs dataset.delay=0."
+
+
+def after_delay(y: Tensor, lengths: Tensor, batch: Batch, delay: int) -> tuple[Tensor, Tensor]:
+    """The outputs at which a model may answer, and their lengths, which may be negative."""
+    if delay and y.shape[1] < batch.rows.lengths.max():
+        raise SeqexpError(_NO_DELAY)
+    return y[:, delay:], lengths - delay
+
+
+def ctc_loss(log_p: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """(B,) losses of the batch's labels, and whether each row is feasible. Others' losses are 0."""
+    labels, counts = batch["labels"], batch["labels_lengths"]
+    repeats = (labels[:, 1:] == labels[:, :-1]) & mask_of(counts, labels.shape[1])[:, 1:]
+    fits = lengths >= counts + repeats.sum(dim=1)
+    return negative_log_likelihood(log_p, lengths, labels, counts * fits) * fits, fits
+
+
+def feasible(corpus: Corpus, delay: int, outputs: OutputLengths) -> np.ndarray:
+    """Whether the model gives each sequence enough outputs for its labels."""
+    if delay and outputs.differ(corpus) and outputs.factor(corpus) > 1:
+        raise SeqexpError(_NO_DELAY)
+    labels: Ragged = corpus.sequences["labels"]
+    repeats = np.diff(labels.values, prepend=-1) == 0
+    repeats[labels.offsets[:-1][labels.lengths > 0]] = False
+    return outputs.reach(corpus, delay + labels.lengths + Ragged(repeats, labels.offsets).sums())
+
+
+def negative_log_likelihood(y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
+    """(B,). On CUDA, PyTorch's own reads the lengths on the host, and its backward pass is not
+    deterministic."""
+    # In float32 the sum over paths is too coarse for the small losses of a well-trained model.
+    y = y.to(torch.float32 if torch.is_grad_enabled() else torch.float64)
+    # PyTorch's also refuses a batch that has no frames.
+    if not y.is_cpu or not y.shape[1]:
+        return ctc(y, lengths, labels, counts)
+    frames = lengths.clamp(min=0)
+    return nn.functional.ctc_loss(y.transpose(0, 1), labels, frames, counts, BLANK, "none")

@@ -1,0 +1,102 @@
+"""How many outputs a model gives for an input's length, found by running it."""
+
+from bisect import bisect_left
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqexp.batching.collate import collate
+from seqexp.batching.plan import Rows
+from seqexp.data.corpus import Corpus
+
+_TRIAL_WIDTH = 48
+
+
+class OutputLengths:
+    """A user's encoder or backbone may subsample without saying so, and may round either way.
+
+    Each trial pass runs the start of a corpus's longest sequence. The number of outputs is taken
+    to depend on the number of tokens alone, and never to fall as that grows. So a few trials
+    settle a whole corpus, and none is repeated.
+    """
+
+    def __init__(self, task: nn.Module) -> None:
+        self._task = task
+        self._counts: dict[int, int] = {}
+        self._changes: bool | None = None
+
+    def differ(self, corpus: Corpus) -> bool:
+        """Whether the longest sequence has another number of outputs than of tokens."""
+        longest = int(corpus.lengths.max())
+        return self._may_change(corpus) and self._count(corpus, longest) != longest
+
+    def reach(self, corpus: Corpus, needed: np.ndarray) -> np.ndarray:
+        """Whether each sequence has at least its `needed` number of outputs."""
+        if not self._may_change(corpus):
+            return corpus.lengths >= needed
+        reached, groups = np.zeros(len(corpus), bool), [np.arange(len(corpus))]
+        while groups:
+            if not len(group := groups.pop()):
+                continue
+            lengths = corpus.lengths[group]
+            shortest, longest = int(lengths.min()), int(lengths.max())
+            reached[group] = needed[group] <= self._count(corpus, shortest)
+            unsure = ~reached[group] & (needed[group] <= self._count(corpus, longest))
+            shorter = lengths <= (shortest + longest) // 2
+            groups += [group[unsure & shorter], group[unsure & ~shorter]]
+        return reached
+
+    def factor(self, corpus: Corpus) -> float:
+        """The tokens from one output to the next. A ratio of lengths would carry their rounding,
+        so this measures between two lengths at which a further output has just appeared."""
+        if not self._may_change(corpus):
+            return 1
+        longest, count = int(corpus.lengths.max()), partial(self._count, corpus)
+        most = count(longest)
+        # Some models give one output however short the input, so the first is avoided.
+        first, last = (
+            bisect_left(range(longest + 1), outputs, lo=1, key=count)
+            for outputs in (min(2, most - 1), most)
+        )
+        if first == last:
+            return longest / max(most, 1)
+        return (last - first) / (count(last) - count(first))
+
+    def _may_change(self, corpus: Corpus) -> bool:
+        """A model that hands back the very tensor of lengths that it got needs no more trials."""
+        if self._changes is None and len(corpus):
+            # A model may run only on its own device or in its own precision. Its real steps show
+            # any other error.
+            with suppress(Exception):
+                tokens = min(_TRIAL_WIDTH, int(corpus.lengths.max()))
+                given, _, lengths = self._trial(corpus, tokens)
+                self._changes = lengths is not given
+        return bool(self._changes)
+
+    def _count(self, corpus: Corpus, tokens: int) -> int:
+        if tokens not in self._counts:
+            _, y, lengths = self._trial(corpus, tokens)
+            # The meta device, on which operations are counted, has shapes but no values.
+            self._counts[tokens] = y.shape[1] if lengths.is_meta else int(lengths[0])
+        return self._counts[tokens]
+
+    @torch.no_grad()
+    def _trial(self, corpus: Corpus, tokens: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The input's lengths, `y` and its lengths. It leaves the task's mode and PyTorch's
+        generators as they were."""
+        task, zero = self._task, np.zeros(1, np.int64)
+        device, training = next(task.parameters()).device, task.training
+        # The padding keeps a short row wider than the kernel of a convolution.
+        width = min(_TRIAL_WIDTH, int(corpus.lengths.max()))
+        rows = Rows(zero + corpus.lengths.argmax(), zero, zero + tokens, zero, width)
+        batch = replace(collate(corpus, rows, device), last=np.ones(1, bool))
+        try:
+            with torch.random.fork_rng([device] if device.type == "cuda" else []):
+                y, lengths, _ = task.eval()(batch, None)
+        finally:
+            task.train(training)
+        return batch.lengths, y, lengths
