@@ -33,6 +33,7 @@ _SHARED_BATCHING_KEYS = ("window", "carry", "join", "buckets", "edges", "pad_to"
 
 def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experiment:
     task, backbone = task_type(config), target("model", config["model"], Backbone)
+    backbone = backbone.variant(config["model"])
     encoder = config.get("encoder") and target("encoder", config["encoder"], Encoder)
     if encoder and not hasattr(encoder, "reads"):
         raise SeqexpError(f"{encoder.__name__} needs `reads`: a kind of input from seqexp.kinds.")
@@ -140,6 +141,7 @@ def _check_pairing(
     parts: dict[str, Any] = {"model": backbone, "encoder": encoder or Encoder}
     for group, part in parts.items():
         other = "model=lstm" if group == "model" else "another encoder"
+        other = f"{group}.causal=true" if accepts(part, "causal") else other
         if task.predicts_next and not part.causal:
             raise SeqexpError(
                 f"{chosen[group]} looks ahead, so under {chosen['task']} it would see the very "

@@ -47,6 +47,8 @@ class Reader(ABC):
     """The packages from which the stand-in is made. Their versions are part of the cache key."""
     grouped_by = "group"
     """What `Record.group` names, such as "speaker"."""
+    cut_from: ClassVar[str] = "source"
+    """What `Record.part_of` names, such as "recording"."""
     splitting_advice: ClassVar[str] = ""
     """Ends the message that there are too few sequences to hold a split out."""
     version: ClassVar[int] = 1
@@ -120,6 +122,18 @@ class Reader(ABC):
         self.notes.clear()
         root = self.location()
         return self.read_stand_in() if root is None else self.read(root)
+
+    def extracted(self, codec: Codec | None) -> Iterator[Record]:
+        """The records as the cache is built from them, with any costly features already extracted.
+
+        Args:
+            codec: The one that will encode them. Before that is fitted, a reader has to guess.
+        """
+        return self.records()
+
+    def extracted_for(self, codec: Codec) -> bool:
+        """Whether that guess was right. If not, the records are extracted again."""
+        return True
 
 
 def encode_for_training(

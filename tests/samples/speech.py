@@ -1,7 +1,16 @@
 import numpy as np
 import soundfile
 
-VARIANTS = {"seq2seq": ["task=seq2seq"]}
+VARIANTS = {
+    "seq2seq": ["task=seq2seq"],
+    "conformer": [
+        "model=conformer",
+        "model.causal=true",
+        "dataset.lookahead=18",
+        "dataset.mels=12",
+        "task.infeasible=skip",
+    ],
+}
 
 
 def labels_for(task, folder):
@@ -28,4 +37,5 @@ def write(folder):
         soundfile.write(folder / f"{number}.wav", tones(" ".join(words)), 8000)
         lines.append(f"{number}.wav,{' '.join(words)},s{number % 6}")
     (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
-    return [f"dataset.root={folder}", "dataset.lookahead=1", "dataset.mels=6", "dataset.delay=2"]
+    settings = "lookahead=1", "mels=6", "delay=2", "choose_unit=false"
+    return [f"dataset.{setting}" for setting in (f"root={folder}", *settings)]

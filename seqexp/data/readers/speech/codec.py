@@ -1,8 +1,8 @@
 """Utterances to stacked, normalised frames and label ids, whole or as a stream."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,10 +15,17 @@ from seqexp.data.corpus import Example
 from seqexp.data.kinds import Frames, Target
 from seqexp.data.readers.speech import features
 from seqexp.data.readers.speech.features import HOP_SECONDS, MFCC_REACH, WINDOW_REACH
+from seqexp.data.readers.speech.normalisation import Statistics
 from seqexp.data.record import Record
+from seqexp.data.stacked import Stacked
+from seqexp.data.subwords import Subwords
 from seqexp.data.targets import Transcript
-from seqexp.data.vocabulary import Vocabulary
+from seqexp.data.text_normalisation import normalise_text
+from seqexp.data.vocabulary import UNKNOWN, Vocabulary
 from seqexp.errors import SeqexpError
+from seqexp.settings import added
+
+_MOST_CHANNELS = 32
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,15 @@ class Utterance:
     text: str = ""
     unit: str = "char"
     """How its format spells transcripts, where the user does not say."""
+    speaker: str | None = None
+    """For `normalise=speaker`. Without one, the record's group stands for the speaker."""
+    speaker_statistics: Statistics | None = None
+    """Filled in while a corpus is prepared."""
+
+
+@dataclass(frozen=True)
+class Featurised(Utterance):
+    """Audio whose `signal` is its frames by now. Its `rate` is still that of the recording."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +64,17 @@ class SpeechCodec(Codec):
     mean: list[float]
     deviation: list[float]
     symbols: list[str]
+    normalise: str | None = added(None)
+    """By "utterance" or "speaker". None is by `mean` and `deviation`."""
+    text_steps: list[str] | None = added(None)
+    """How transcripts are normalised."""
+    merges: list[list[str]] | None = added(None)
+    """Of the subwords, where those are the unit."""
+    bpe_size: int | None = added(None)
+    unit_reason: str | None = added(None)
+    """Why the unit suits the corpus, unless the user or the format gave it."""
+    compact: bool = added(False)
+    """Whether frames are rounded to half precision, and stacked only when they are read."""
 
     input_kind = Frames
     target_kinds = (Transcript,)
@@ -55,6 +82,10 @@ class SpeechCodec(Codec):
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.symbols)
+
+    @cached_property
+    def subwords(self) -> Subwords:
+        return Subwords(self.merges or [])
 
     @property
     def stacked(self) -> int:
@@ -79,11 +110,19 @@ class SpeechCodec(Codec):
 
     def describe(self) -> dict[str, int]:
         labels = {} if self.labelling else {f"{self.unit} labels": len(self.symbols) - 2}
-        return {"features": len(self.mean), **labels}
+        rate = {"sample rate in Hz": self.sample_rate} if self.sample_rate else {}
+        return {**rate, "features": len(self.mean), **labels}
+
+    def explain(self) -> list[str]:
+        if self.unit_reason is None:
+            return []
+        return [f"The unit is {self.unit}, since {self.unit_reason}. dataset.unit sets another."]
 
     def frames(self, record: Record) -> np.ndarray:
         """(frames, features), not yet normalised."""
         signal, rate = record.data.signal, record.data.rate
+        if isinstance(record.data, Featurised):
+            return signal
         if not len(signal):
             raise SeqexpError(f"{record.id} is empty.")
         if (rate is None) != (self.sample_rate is None):
@@ -97,7 +136,7 @@ class SpeechCodec(Codec):
                 # Resampling must not round a very short clip down to nothing.
                 signal = np.pad(signal, (0, max(0, rate // self.sample_rate + 1 - len(signal))))
                 signal = soxr.resample(signal, rate, self.sample_rate)
-            signal = features.log_mel(signal, self.sample_rate, self.mels)
+            signal = features.log_mel(signal, self.sample_rate, self.mels, self.compact)
             if self.features == "mfcc":
                 signal = features.mfcc(signal, self.mfccs)
         if self.mean and signal.shape[1] != len(self.mean):
@@ -107,25 +146,98 @@ class SpeechCodec(Codec):
             )
         return signal
 
+    def featurised(self, record: Record) -> Record:
+        """The record with frames in place of any audio, so that later passes need not make them."""
+        if record.data.rate is None:
+            return record
+        kept = {field.name: getattr(record.data, field.name) for field in fields(Utterance)}
+        kept["signal"] = self.frames(record)
+        return replace(record, data=Featurised(**kept))
+
+    def text(self, record: Record) -> str:
+        """The transcript, as it is learned and as it is scored."""
+        return normalise_text(record.data.text, self.text_steps or ())
+
     def tokenize(self, text: str) -> list[str]:
+        if self.unit == "bpe":
+            return self.subwords.split(text)
         return text.split() if self.unit == "word" else list(text)
 
+    def in_context(self, records: Iterable[Record]) -> Iterable[Record]:
+        """A speaker has separate statistics in each split and test set, so none affects another."""
+        if self.normalise != "speaker":
+            return records
+
+        def key(record: Record) -> tuple[str, str | None]:
+            return record.split, record.data.speaker or record.group
+
+        totals: dict[tuple[str, str | None], Statistics] = {}
+        for record in records:
+            if (speaker := key(record))[1] is not None:
+                own = Statistics.of(self.frames(record))
+                totals[speaker] = totals[speaker] + own if speaker in totals else own
+        return (
+            replace(r, data=replace(r.data, speaker_statistics=totals[key(r)]))
+            if key(r) in totals
+            else r
+            for r in records
+        )
+
+    def _normalised(self, record: Record, notes: Counter[str]) -> np.ndarray:
+        frames = self.frames(record)
+        if self.normalise is None:
+            return (frames - self.mean) / self.deviation
+        if (statistics := record.data.speaker_statistics) is None:
+            statistics = Statistics.of(frames)
+            if self.normalise == "speaker":
+                notes["utterances normalised alone, without their speaker's statistics"] += 1
+        return (frames - statistics.mean) / statistics.deviation
+
+    def _tokens(self, record: Record, notes: Counter[str]) -> np.ndarray | Stacked:
+        frames = self._normalised(record, notes)
+        if not self.compact:
+            return features.stack(
+                frames.astype(np.float32), self.lookahead, self.stride, self.delay
+            )
+        if (largest := np.abs(frames).max()) > np.finfo(np.float16).max:
+            raise SeqexpError(
+                f"{record.id} has a feature of size {largest:.3g} after normalisation, which half "
+                "precision cannot hold. Check the input, or train with "
+                "dataset.normalise=mean_variance or dataset.compact=false."
+            )
+        return Stacked.of(frames.astype(np.float16), self.stacked, self.stride, self.delay)
+
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        frames = ((self.frames(record) - self.mean) / self.deviation).astype(np.float32)
-        text = record.data.text
+        tokens = self._tokens(record, notes)
+        text, rate = self.text(record), record.data.rate
+        if rate != self.sample_rate:
+            notes[f"utterances resampled from {rate:,} Hz"] += 1
         return Example(
-            tokens={"frames": features.stack(frames, self.lookahead, self.stride, self.delay)},
+            tokens={"frames": tokens},
             ragged={"labels": self.vocabulary.encode(self.tokenize(text), notes, "labels")},
             texts={"reference": text},
         )
 
     def relabelled(self, fresh: Self) -> Self:
-        if fresh.unit == self.unit and set(fresh.symbols) <= set(self.symbols):
-            return self
-        return replace(self, unit=fresh.unit, symbols=fresh.symbols)
+        """The old labels stay if they can spell the new text, unless others were asked for."""
+        needed = set(fresh.symbols)
+        if self.unit != "word":
+            needed = set("".join(needed - {UNKNOWN}))
+        same = (fresh.unit, fresh.bpe_size) == (self.unit, self.bpe_size)
+        spelled = fresh.unit_reason is not None and self.unit != "word"
+        kept = (same or spelled) and needed <= set(self.symbols)
+        labels = () if kept else ("unit", "symbols", "merges", "bpe_size", "unit_reason")
+        return replace(self, **{name: getattr(fresh, name) for name in (*labels, "text_steps")})
 
-    def accept(self, value: Any) -> Utterance:
-        """Takes `(samples, rate)` as `soundfile.read` gives them, or (frames, features)."""
+    def same_labels(self, other: Self) -> bool:
+        return replace(self, text_steps=other.text_steps) == other
+
+    def accept(self, value: Any, axis: int | None = None) -> Utterance:
+        """Takes `(samples, rate)`, with any channels on either axis, or (frames, features).
+
+        Args:
+            axis: That of the channels, if it is known.
+        """
         audio = isinstance(value, tuple) and len(value) == 2
         signal = np.asarray(value[0] if audio else value)
         if signal.dtype.kind != "f" or signal.ndim not in (2 - audio, 2):
@@ -138,13 +250,34 @@ class SpeechCodec(Codec):
         signal = signal.astype(np.float32)
         if audio:
             limits.check_sample_rate("The speech", int(value[1]))
-            return Utterance(signal.mean(axis=1) if signal.ndim == 2 else signal, int(value[1]))
+            if signal.ndim == 2:
+                signal = signal.mean(axis=_channel_axis(signal.shape) if axis is None else axis)
+            return Utterance(signal, int(value[1]))
         return Utterance(signal)
 
     def streamer(self) -> Callable[[Any], Example | None]:
-        pass
-
+        if self.normalise is not None:
+            raise SeqexpError(
+                f"This run has dataset.normalise={self.normalise}, so even its first frame depends "
+                "on audio that is yet to come, and it cannot stream. Use predict on whole "
+                "utterances, or train with dataset.normalise=mean_variance."
+            )
         return SpeechStream(self)
+
+
+def _channel_axis(shape: tuple[int, ...]) -> int:
+    """soundfile gives (samples, channels), and torchaudio and librosa (channels, samples)."""
+    few, many = sorted(shape)
+    if few == 0 < many:
+        return shape.index(many)
+    if shape[1] == 1:
+        return 1
+    if 0 < few <= _MOST_CHANNELS and many > max(8, 2 * few):
+        return shape.index(few)
+    raise SeqexpError(
+        f"Speech shaped {shape} could be (samples, channels) or (channels, samples). Average the "
+        "channels or pick one, and give an array with one axis."
+    )
 
 
 class SpeechStream:
@@ -160,11 +293,13 @@ class SpeechStream:
         self._given = 0
         """How many of the tail's tokens have been given out."""
         self._rate: int | None = None
+        self._channels: tuple[int, int] | None = None
+        """Their axis and number, which tell how to take a piece that is too short to show it."""
         self._resampler: soxr.ResampleStream | None = None
 
     def __call__(self, piece: Any) -> Example | None:
         codec, end = self._codec, piece is None
-        self._append(None if end else codec.accept(piece))
+        self._append(None if end else self._accept(piece))
         if self._tail is None or not len(self._tail.signal):
             return None
         example = codec.encode(Record("The stream", self._tail), Counter())
@@ -178,6 +313,14 @@ class SpeechStream:
         cut = (stop - self._given) * codec.stride * self._hop
         self._tail = replace(self._tail, signal=self._tail.signal[cut:])
         return replace(example, tokens={"frames": frames})
+
+    def _accept(self, piece: Any) -> Utterance:
+        shape = np.shape(piece[0]) if isinstance(piece, tuple) and len(piece) == 2 else ()
+        if len(shape) != 2:
+            return self._codec.accept(piece)
+        if self._channels is None or shape[self._channels[0]] != self._channels[1]:
+            self._channels = (axis := _channel_axis(shape)), shape[axis]
+        return self._codec.accept(piece, self._channels[0])
 
     def _append(self, piece: Utterance | None) -> None:
         wanted = self._codec.sample_rate
