@@ -1,6 +1,6 @@
 _target_: seqexp.tasks.ctc.CTC
 infeasible: refuse  # or skip: training utterances with too few tokens for their labels
-beam: 1             # prefixes kept by the beam search; 1 is greedy search
+beam: null          # prefixes kept by a beam search, such as 8; null or 1 is greedy search
 embedding_size: ${oc.select:dataset.suggests.embedding_size,null}  # where the input has symbols
 # These three are for frames, and are described in encoder/frames.yaml.
 masking:

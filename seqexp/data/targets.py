@@ -422,9 +422,13 @@ class Transcript(LabelTarget):
         same = isinstance(other, Transcript) and other.unit == self.unit
         return same and set(other.symbols) <= set(self.symbols)  # type: ignore[attr-defined]
 
+    def pieces(self, ids: list[int]) -> list[str]:
+        """What each label adds to the text."""
+        gap = " " if self.unit == "word" else ""
+        return [gap + symbol for symbol in self.vocabulary.decode(ids)]
+
     def decode(self, ids: list[int]) -> str:
-        text = (" " if self.unit == "word" else "").join(self.vocabulary.decode(ids))
-        return " ".join(text.split())
+        return " ".join("".join(self.pieces(ids)).split())
 
 
 def _references(record: Record) -> list[str]:

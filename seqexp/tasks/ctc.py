@@ -26,7 +26,7 @@ class CTC(SequencePreset):
         encoder: EncoderChoice = None,
         warping: Warping = Warping(),
         channels: Natural = 0,
-        beam: Count = 1,
+        beam: Count | None = None,
     ) -> None:
         keys = {"masking": masking, "warping": warping, "channels": channels}
         first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size, **keys)

@@ -22,7 +22,7 @@ from seqexp.tasks.heads.ctc_loss import (
     negative_log_likelihood,
 )
 from seqexp.tasks.heads.transcripts import TranscriptHead
-from seqexp.tasks.heads.word_times import word_times
+from seqexp.tasks.heads.word_times import timed_words, word_spans
 from seqexp.tasks.task import Scores
 
 
@@ -31,7 +31,7 @@ class CTCHead(TranscriptHead):
 
     A sequence with too few outputs for its labels has no alignment, and so no loss. In training
     data that is refused, unless `infeasible` is "skip". In evaluation it is counted, and it still
-    adds to the error rates. A `beam` of 1 takes each output's likeliest symbol.
+    adds to the error rates. A `beam` of None or 1 takes each output's likeliest symbol.
     """
 
     def __init__(
@@ -39,13 +39,11 @@ class CTCHead(TranscriptHead):
         target: Transcript,
         size: int,
         infeasible: Literal["refuse", "skip"] = "refuse",
-        beam: int = 1,
+        beam: int | None = None,
     ) -> None:
         super().__init__(target)
-        self.infeasible, self.beam = infeasible, beam
+        self.infeasible, self.beam = infeasible, beam or 1
         self.head = nn.Linear(size, len(target.symbols))
-        self._aligning = False
-        """Whether `score` also gives each prediction's path, which only `predict` needs."""
 
     def per_token(self, y: Tensor) -> Tensor:
         return self.head(y).float().log_softmax(dim=-1)
@@ -55,7 +53,8 @@ class CTCHead(TranscriptHead):
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
         heard, spans = after_delay(y, lengths, batch, self.target.delay)
-        best, paths = self._search(heard, spans.clamp(min=0).tolist())
+        paths = self._paths(heard, spans.clamp(min=0).tolist())
+        best = [[i for i, _ in groupby(path) if i != BLANK] for path in paths]
         labels = pad_sequence([torch.tensor(ids, dtype=torch.long) for ids in best], True)
         counts = torch.tensor(list(map(len, best)), device=y.device)
         losses, fits = ctc_loss(heard, spans, batch)
@@ -64,36 +63,29 @@ class CTCHead(TranscriptHead):
             "log_probability": -negative_log_likelihood(heard, spans, labels.to(y.device), counts),
             "loss": losses,
             "feasible": fits,
-            **({"path": np.fromiter(paths, object)} if self._aligning else {}),
+            "word_spans": np.fromiter((word_spans(path, self.target) for path in paths), object),
         }
 
-    def _search(
-        self, heard: Tensor, spans: list[int]
-    ) -> tuple[list[list[int]], Iterator[list[int]]]:
-        """Each row's labels, and the likeliest path that spells them, which is found on demand."""
+    def _paths(self, heard: Tensor, spans: list[int]) -> list[list[int]]:
+        """For each row, the likeliest path that spells its prediction."""
         if self.beam == 1:
-            rows = zip(heard.argmax(dim=-1).tolist(), spans, strict=True)
-            paths = [path[:span] for path, span in rows]
-            return [[i for i, _ in groupby(path) if i != BLANK] for path in paths], iter(paths)
+            paths = zip(heard.argmax(dim=-1).tolist(), spans, strict=True)
+            return [path[:span] for path, span in paths]
         # Greedy search does not wait for numba to load.
         from seqexp.tasks.heads.ctc_search import prefix_beam_search, viterbi
 
-        log_p = [row[:span] for row, span in zip(heard.numpy(force=True), spans, strict=True)]
-        best = [prefix_beam_search(row, self.beam) for row in log_p]
-        return best, map(viterbi, log_p, best)
+        rows = (row[:span] for row, span in zip(heard.numpy(force=True), spans, strict=True))
+        return [viterbi(row, prefix_beam_search(row, self.beam)) for row in rows]
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
-        self._aligning = True
-        try:
-            scores = score()
-        finally:
-            self._aligning = False
-        factor, target = self.output_lengths.factor(corpus), self.target
-        unit = "seconds" if target.token_seconds else "tokens"
-        lines = super().predict(corpus, lambda: scores)
-        for line, path, length in zip(lines, scores["path"], corpus.lengths.tolist(), strict=True):
-            words = word_times(path, target, factor, length - target.delay)
-            yield {**line, "words": words, "time_unit": unit}
+        scores = score()
+        factor = self.output_lengths.factor(corpus)
+        for i, line in enumerate(super().predict(corpus, lambda: scores)):
+            # A subclass with a search of its own may give no spans, or those of other words.
+            words, spans = line["prediction"].split(), scores.get("word_spans")
+            if spans is not None and len(spans[i]) == len(words):
+                line |= timed_words(words, spans[i], self.target, factor, int(corpus.lengths[i]))
+            yield line
 
     def targets(self, corpus: Corpus) -> np.ndarray:
         return corpus.sequences["labels"].lengths * self._feasible(corpus)
@@ -107,14 +99,15 @@ class CTCHead(TranscriptHead):
                 "lengths that a backbone or encoder returns must depend on the input's length "
                 "alone, and not on its values, its padding or its windows."
             )
-        return {**super().outputs(corpus, scores), "feasible": expected}
+        kept = {name: values for name, values in scores.items() if name != "word_spans"}
+        return {**super().outputs(corpus, kept), "feasible": expected}
 
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         short, item = np.flatnonzero(~self._feasible(corpus)), self.target.item
         some_remain = len(short) < len(corpus)
         if len(short) and split == "train" and (self.infeasible == "refuse" or not some_remain):
             cause, advice = "", self.target.advice
-            if self.output_lengths.differ(corpus):
+            if self.output_lengths.subsamples(corpus):
                 factor = self.output_lengths.factor(corpus)
                 cause = f", once the model has subsampled them by {factor:.3g}"
                 advice = f"Subsample less, or {advice[0].lower()}{advice[1:]}"

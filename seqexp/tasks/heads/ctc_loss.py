@@ -35,7 +35,7 @@ def ctc_loss(log_p: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, Tens
 
 def feasible(corpus: Corpus, delay: int, outputs: OutputLengths) -> np.ndarray:
     """Whether the model gives each sequence enough outputs for its labels."""
-    if delay and outputs.differ(corpus) and outputs.factor(corpus) > 1:
+    if delay and outputs.subsamples(corpus):
         raise SeqexpError(_NO_DELAY)
     labels: Ragged = corpus.sequences["labels"]
     repeats = np.diff(labels.values, prepend=-1) == 0

@@ -29,15 +29,16 @@ class OutputLengths:
         self._counts: dict[int, int] = {}
         self._changes: bool | None = None
 
-    def differ(self, corpus: Corpus) -> bool:
-        """Whether the longest sequence has another number of outputs than of tokens."""
+    def subsamples(self, corpus: Corpus) -> bool:
+        """Whether the longest sequence has fewer outputs than tokens."""
         longest = int(corpus.lengths.max())
-        return self._may_change(corpus) and self._count(corpus, longest) != longest
+        return self._may_change(corpus) and self._count(corpus, longest) < longest
 
     def reach(self, corpus: Corpus, needed: np.ndarray) -> np.ndarray:
         """Whether each sequence has at least its `needed` number of outputs."""
         if not self._may_change(corpus):
             return corpus.lengths >= needed
+        # A group's shortest and longest lengths settle most of it. The rest is halved by length.
         reached, groups = np.zeros(len(corpus), bool), [np.arange(len(corpus))]
         while groups:
             if not len(group := groups.pop()):
@@ -56,14 +57,15 @@ class OutputLengths:
         if not self._may_change(corpus):
             return 1
         longest, count = int(corpus.lengths.max()), partial(self._count, corpus)
-        most = count(longest)
+        if (most := count(longest)) < 2:
+            return longest
         # Some models give one output however short the input, so the first is avoided.
         first, last = (
             bisect_left(range(longest + 1), outputs, lo=1, key=count)
             for outputs in (min(2, most - 1), most)
         )
         if first == last:
-            return longest / max(most, 1)
+            return longest / most
         return (last - first) / (count(last) - count(first))
 
     def _may_change(self, corpus: Corpus) -> bool:

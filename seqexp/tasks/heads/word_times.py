@@ -1,62 +1,52 @@
 """Where each word of a CTC path starts and ends."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from seqexp.data.targets import Transcript
 from seqexp.tasks.heads.ctc_loss import BLANK
 
+Span = tuple[int, int]
+"""A first output and the one after the last, counted from the end of the delay."""
 
-def word_times(
-    path: Sequence[int], target: Transcript, factor: float, tokens: int
-) -> list[dict[str, Any]]:
-    """Each word, from the start of its first label to the end of its last.
 
-    Times are in seconds where the target knows a token's duration, and otherwise in tokens.
+def word_spans(path: Sequence[int], target: Transcript) -> list[Span]:
+    """Each word runs from the start of its first label to the end of its last.
 
-    Args:
-        path: The symbol at each output after the delay.
-        factor: The tokens from one output to the next.
-        tokens: The input's length without the delay. No word ends later.
+    A label that is only a space belongs to no word.
     """
-    ids, starts, ends, end = [], [], [], 0
+    ids, runs, end = [], [], 0
     for symbol, run in groupby(path):
         start, end = end, end + len(list(run))
         if symbol != BLANK:
             ids.append(symbol)
-            starts.append(start)
-            ends.append(end)
+            runs.append((start, end))
+    pieces = target.pieces(ids)
+    by_character = [run for run, piece in zip(runs, pieces, strict=True) for _ in piece]
+    words = re.finditer(r"\S+", "".join(pieces))
+    return [(by_character[word.start()][0], by_character[word.end() - 1][1]) for word in words]
+
+
+def timed_words(
+    words: Sequence[str], spans: Sequence[Span], target: Transcript, factor: float, length: int
+) -> dict[str, Any]:
+    """Times are in seconds where the target knows a token's duration, and otherwise in tokens.
+
+    Args:
+        factor: The tokens from one output to the next.
+        length: The input's tokens, those of the delay included. No word ends after the input.
+    """
 
     def time(output: int) -> float:
-        token = min(output * factor, tokens)
+        token = max(0, min((output + target.delay) * factor, length) - target.delay)
         if target.token_seconds:
             return round(token * target.token_seconds, 3)
         return int(token) if token == int(token) else round(token, 3)
 
-    words = zip(target.decode(ids).split(), _label_spans(ids, target.decode), strict=True)
-    return [
-        {"word": word, "start": time(starts[first]), "end": time(ends[last])}
-        for word, (first, last) in words
+    timed = [
+        {"word": word, "start": time(start), "end": time(end)}
+        for word, (start, end) in zip(words, spans, strict=True)
     ]
-
-
-def _label_spans(ids: list[int], decode: Callable[[list[int]], str]) -> list[list[int]]:
-    """Each word's first and last label. A label belongs to the words that adding it to those
-    before begins or changes, whatever the unit, and a space belongs to none."""
-    spans: list[list[int]] = []
-    before: list[str] = []
-    begin = settled = 0
-    for i in range(len(ids)):
-        words = decode(ids[begin : i + 1]).split()
-        del spans[settled + len(words) :]
-        for n, word in enumerate(words):
-            if n >= len(before):
-                spans.append([i, i])
-            elif word != before[n]:
-                spans[settled + n][1] = i
-        before = words
-        # Decoding only from the last two words on keeps a long transcript's cost linear.
-        if len(words) > 2 and decode(ids[spans[-2][0] : i + 1]).split() == words[-2:]:
-            begin, settled, before = spans[-2][0], len(spans) - 2, words[-2:]
-    return spans
+    return {"words": timed, "time_unit": "seconds" if target.token_seconds else "tokens"}

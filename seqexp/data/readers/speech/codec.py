@@ -99,13 +99,14 @@ class SpeechCodec(Codec):
         return Frames(self.input_size, self.stacked, self.stride)
 
     def declare_target(self, kind: type[Target]) -> Transcript:
+        rate = self.sample_rate
         return Transcript(
             symbols=self.symbols,
             unit=self.unit,
             delay=self.delay,
             item="utterance",
             advice="Lower dataset.stride",
-            token_seconds=(hz := self.sample_rate) and self.stride * round(HOP_SECONDS * hz) / hz,
+            token_seconds=self.stride * round(HOP_SECONDS * rate) / rate if rate else None,
         )
 
     def describe(self) -> dict[str, int]:
