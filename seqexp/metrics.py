@@ -26,6 +26,8 @@ class Metric:
         has_unit: It is in the data's unit, so it may be of any size.
         of_the_data: It is the same whatever the model, so no difference is taken.
         in_loss: It is a part of the loss, so it compares only between runs whose losses do.
+        part_of: The metric that it helps to explain. It can fall while that one rises, so no
+            difference is judged by it.
         decimals: How many a difference shows, if not as many as its size suggests.
     """
 
@@ -38,6 +40,7 @@ class Metric:
     of_the_data: bool = False
     in_loss: bool = False
     decimals: int | None = None
+    part_of: str | None = None
 
     def terms(self, table: Table) -> Sequence[np.ndarray]:
         return self.expand(*(np.asarray(table[name], np.float64) for name in self.columns))
@@ -111,9 +114,9 @@ _METRICS = {
     "rmse": Metric(("squared_error", "targets"), lambda *s: np.sqrt(_ratio(*s)), has_unit=True),
     "r2": Metric(("squared_error", "reference"), _r2, _r2_terms, higher_is_better=True),
     "wer": Metric(("word_errors", "words"), rate=True),
-    "sub": Metric(("substitutions", "words"), rate=True),
-    "del": Metric(("deletions", "words"), rate=True),
-    "ins": Metric(("insertions", "words"), rate=True),
+    "sub": Metric(("substitutions", "words"), rate=True, part_of="wer"),
+    "del": Metric(("deletions", "words"), rate=True, part_of="wer"),
+    "ins": Metric(("insertions", "words"), rate=True, part_of="wer"),
     "cer": Metric(("character_errors", "characters"), rate=True),
     "ser": Metric(("word_errors",), expand=lambda errors: _counted(errors.clip(max=1)), rate=True),
 }

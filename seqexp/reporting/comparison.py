@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from seqexp.errors import SeqexpError, alternatives
-from seqexp.metrics import badness
+from seqexp.metrics import badness, metric
 from seqexp.reporting.intervals import Interval, over_seeds
 from seqexp.reporting.keys import assignments, format_values, rank, varied_keys
 from seqexp.reporting.loading import Job, Run, number
@@ -97,7 +97,9 @@ class Comparison:
 
     @property
     def metrics(self) -> list[str]:
-        return list(dict.fromkeys([self.monitor, *(m for j in self.jobs for m in j.metrics)]))
+        """The monitored one comes first, and a metric's parts come straight after it."""
+        names = dict.fromkeys([self.monitor, *(m for j in self.jobs for m in j.metrics)])
+        return [name for own in _grouped(names, lambda n: metric(n).part_of or n) for name in own]
 
     @cached_property
     def goal(self) -> float:

@@ -83,6 +83,7 @@ def differences(comparison: Comparison, wanted: dict[str, str]) -> list[Differen
     compared = [
         (name, pair)
         for name in comparison.metrics
+        if name == comparison.monitor or not metric(name).part_of
         for pair in baselines(comparison, wanted).items()
         if _comparable(name, *pair)
     ]

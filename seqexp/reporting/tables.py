@@ -67,7 +67,9 @@ def quality(comparison: Comparison) -> Table:
     names, arms = comparison.metrics, comparison.arms
     rows = [[arm.label, *(_estimate(n, arm.score("test", n)) for n in names)] for arm in arms]
     trivial = [dict(job.result.baseline) for job in comparison.jobs if job.result.baseline]
-    for model in {str(model): model for model in trivial}.values():
+    # An older run may have recorded fewer of the same model's metrics.
+    fullest = [own for own in trivial if not any(own.items() < m.items() for m in trivial)]
+    for model in {str(model): model for model in fullest}.values():
         rows.append([f"trivial: {model['name']}", *(show(n, model.get(n)) for n in names)])
     higher = [name for name in names if metric(name).higher_is_better]
     note = "Each run's best checkpoint by validation. Lower is better"

@@ -67,6 +67,31 @@ def test_a_report_reads_a_run(archive, unpack, cli):
     assert "perplexity" in Path("runs/lm/report/index.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("name", ["ctc", "seq2seq"])
+def test_a_run_without_counts_of_edits_is_reported_beside_one_with_them(name, unpack, cli):
+    unpack(ARCHIVES[0])
+    for copy in ("old", "new"):
+        shutil.copytree(Path("runs", name), Path("both", copy))
+    resume(Path("both/new"))
+    assert cli("report", "both").code == 0
+    section = Path("both/report/tables.md").read_text().partition("### Test metrics")[2]
+    table = section.strip().partition("\n\n")[0].splitlines()
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[2:-1]] for line in table)
+    assert header == ["wer", "sub", "del", "ins", "loss", "cer", "ser"]
+    *arms, trivial = (row[1:4].count("-") for row in rows)
+    assert (sorted(arms), trivial) == ([0, 3], 0)
+
+
+def test_a_run_from_before_beam_search_can_use_it(unpack, cli):
+    unpack(ARCHIVES[0])
+    greedy, wide = (
+        json.loads(cli("predict", "runs/ctc", "samples/speech/1.wav", *overrides).out)
+        for overrides in ([], ["task.beam=64"])
+    )
+    assert wide["probability"] > greedy["probability"]
+    assert [word["word"] for word in wide["words"]] == wide["prediction"].split()
+
+
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
 def test_a_sampler_resumes(archive):
     batches, stored = sampler(), expected(archive)
