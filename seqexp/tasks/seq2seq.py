@@ -15,6 +15,7 @@ class Seq2Seq(SequencePreset):
 
     head_type = DecoderHead
     label_parts = JointHead.label_parts
+    optional_parts = ("ctc",)
 
     def __init__(
         self,
@@ -35,12 +36,13 @@ class Seq2Seq(SequencePreset):
         first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size, **keys)
         body = make_backbone(backbone, first)
         target = codec.target_of(Transcript)
-        keys = body.output_size, decoder_size, attention_size, beam, labels_per_token
+        sizes = body.output_size, decoder_size, attention_size, beam, labels_per_token
         head = (
-            JointHead(target, *keys, ctc_weight=ctc_weight)
+            JointHead(target, *sizes, ctc_weight=ctc_weight)
             if ctc_weight
-            else DecoderHead(target, *keys)
+            else DecoderHead(target, *sizes)
         )
         super().__init__(codec, first, body, head)
         # At a weight of 0 the loss compares with that of a run whose config lacks the key.
-        self.loss_keys = ("task.ctc_weight",) if ctc_weight else ()
+        if ctc_weight:
+            self.loss_keys = (*self.loss_keys, "task.ctc_weight")

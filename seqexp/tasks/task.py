@@ -155,6 +155,8 @@ class Task(Objective):
 
     codec_type: ClassVar[type[Codec]]
     """The kind of data that it reads."""
+    optional_parts: ClassVar[tuple[str, ...]] = ()
+    """The modules that only some settings have, and that fine-tuning may therefore add or drop."""
 
     @abstractmethod
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:

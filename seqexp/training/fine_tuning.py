@@ -56,6 +56,7 @@ class Transfer:
         fitting = [name for name in wanted if name in old and old[name].shape == new[name].shape]
         # Another task has parts of its own, but the backbone must fit in any case.
         misfits = (set(wanted) - set(fitting)) | (old.keys() - new.keys())
+        misfits -= {name for name in old.keys() ^ new.keys() if is_under(name, task.optional_parts)}
         if misfits := {name for name in misfits if same_task or name.startswith("backbone.")}:
             sizes = " ".join(
                 f"model.{k}={v}" for k, v in self.config["model"].items() if k != "_target_"

@@ -1,6 +1,6 @@
 """A GRU decoder with location-aware attention (Chorowski et al., 2015), and its beam search."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ _LOCATION_REACH = 15
 class DecoderHead(TranscriptHead):
     """The end token is a target like any label. The settings are in `conf/task/seq2seq.yaml`."""
 
-    label_parts = ("decoder.embedding", "decoder.head")
+    label_parts: ClassVar[tuple[str, ...]] = ("decoder.embedding", "decoder.head")
 
     def __init__(
         self,
