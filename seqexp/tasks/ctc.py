@@ -26,9 +26,10 @@ class CTC(SequencePreset):
         encoder: EncoderChoice = None,
         warping: Warping = Warping(),
         channels: Natural = 0,
+        beam: Count | None = None,
     ) -> None:
         keys = {"masking": masking, "warping": warping, "channels": channels}
         first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size, **keys)
         body = make_backbone(backbone, first)
-        head = CTCHead(codec.target_of(Transcript), body.output_size, infeasible)
+        head = CTCHead(codec.target_of(Transcript), body.output_size, infeasible, beam)
         super().__init__(codec, first, body, head)

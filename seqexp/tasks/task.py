@@ -62,7 +62,7 @@ class Objective(nn.Module, ABC):
     """Whether the `predict` command always samples, taking the lines of its files as prompts."""
     loss_name: ClassVar[str | None] = None
     """A report compares the losses of tasks that share this. By default each task has its own."""
-    loss_keys: ClassVar[tuple[str, ...]] = ()
+    loss_keys: tuple[str, ...] = ()
     """The config keys that change what the loss measures."""
 
     @abstractmethod
@@ -155,6 +155,8 @@ class Task(Objective):
 
     codec_type: ClassVar[type[Codec]]
     """The kind of data that it reads."""
+    optional_parts: ClassVar[tuple[str, ...]] = ()
+    """The modules that only some settings have, and that fine-tuning may therefore add or drop."""
 
     @abstractmethod
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
