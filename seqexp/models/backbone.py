@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from seqexp.models.packing import Packing
+
 _own_losses: list[list[Tensor]] = []
 """A list for each open block. `torch.compile` could not trace a context variable."""
 
@@ -46,6 +48,15 @@ class Backbone(nn.Module, ABC):
         A state of `None` and one of zeros both mean that the rows start afresh. The state
         returned for a row that is shorter than T is undefined, since its sequence has ended.
         """
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        """Optional: (N, D) sequences that lie end to end, to (N, H), as `forward` would give them.
+
+        The state has a row for each sequence, and the one returned is that after its last token.
+        """
+        raise NotImplementedError
 
     def no_weight_decay(self) -> Iterable[str]:
         """The names of parameters to spare from weight decay, besides biases and norms."""
