@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from seqexp.batching.batch import Batch
     from seqexp.batching.bucketed import Bucketed
     from seqexp.batching.chunked import Chunked
+    from seqexp.batching.packed import Packed
     from seqexp.batching.padded import Padded
     from seqexp.batching.sampler import BatchSampler
     from seqexp.batching.stateful import Stateful
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from seqexp.library.model import Model, load
     from seqexp.models.backbone import Backbone
     from seqexp.models.dropout import Dropout
+    from seqexp.models.packing import Packing
     from seqexp.tasks.encoders.encoder import Encoder
     from seqexp.tasks.heads.head import SequenceHead, TokenHead
     from seqexp.tasks.task import SequenceTask, TokenTask
@@ -50,6 +52,8 @@ __all__ = [
     "Loader",
     "Logger",
     "Model",
+    "Packed",
+    "Packing",
     "Padded",
     "Reader",
     "Record",
@@ -81,6 +85,8 @@ _LAZY = {
     "Loader": "library.loader",
     "Logger": "training.loggers",
     "Model": "library.model",
+    "Packed": "batching.packed",
+    "Packing": "models.packing",
     "Padded": "batching.padded",
     "Reader": "data.reader",
     "Record": "data.record",

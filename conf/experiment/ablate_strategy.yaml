@@ -1,5 +1,5 @@
 # @package _global_
-# The four strategies. Text is not joined, so all arms are scored alike.
+# The five strategies. Text is not joined, so all arms are scored alike.
 # Every arm has the dataset's suggested tokens_per_step, and runs all its epochs.
 
 batching:
@@ -12,5 +12,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      batching: padded,bucketed,chunked,stateful
+      batching: padded,packed,bucketed,chunked,stateful
       seed: 0,1,2

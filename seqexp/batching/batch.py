@@ -45,6 +45,13 @@ class Batch:
     """(B,) whether the row's sequence ends here."""
     seed: int
     epoch: int
+    whole: "Batch | None" = None
+    """In a packed step each token is a row of its own, and this is the batch of their sequences."""
+
+    @property
+    def sequences(self) -> "Batch":
+        """The batch that has a row for each sequence."""
+        return self if self.whole is None else self.whole
 
     @property
     def occasion(self) -> tuple[int, int]:
@@ -74,6 +81,11 @@ class Batch:
     def mask(self) -> Tensor:
         """(B, T) true at real tokens."""
         return mask_of(self.lengths, self.width)
+
+    @cached_property
+    def offsets(self) -> Tensor:
+        """(B + 1,) where each row starts among the real tokens, and where the last one ends."""
+        return torch.nn.functional.pad(self.lengths.cumsum(0, dtype=torch.int32), (1, 0))
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -121,6 +133,14 @@ class Batch:
     def tensor(self, array: np.ndarray) -> Tensor:
         """A host array, on the batch's device."""
         return upload(array, self.lengths.device)
+
+
+class PackedBatch(Batch):
+    """Its per-token fields are (N, ...), with row i at `offsets[i] : offsets[i + 1]`."""
+
+    def real(self, padded: Tensor | str) -> Tensor:
+        """A field has only real tokens already, and a tensor is taken to be laid out likewise."""
+        return self[padded] if isinstance(padded, str) else padded
 
 
 def mask_of(lengths: Tensor, width: int) -> Tensor:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, PackedBatch
 from seqexp.batching.placement import upload
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Ragged
@@ -26,7 +26,7 @@ def collate(
 ) -> Batch:
     """Gather any subset of a step's rows, even none.
 
-    `seed` and `epoch` fix the batch's keys. The token fields in `omit` are left out.
+    `seed` and `epoch` fix the batch's keys. The fields in `omit` are left out.
     """
     device = torch.device(device)
     lengths = rows.lengths
@@ -34,16 +34,15 @@ def collate(
     spans = _Spans(corpus.offsets[rows.sequence] + rows.start, lengths, width)
 
     arrays: dict[str, np.ndarray] = {}
-    for name, field in corpus.tokens.items():
+    for name, field in (corpus.tokens | corpus.sequences).items():
+        if name in omit:
+            continue
+        per_token = name in corpus.tokens
         if isinstance(field, Ragged):
-            arrays |= _gather_ragged(name, field, spans.index[spans.real])
-        elif name not in omit:
-            arrays[name] = spans.gather(field)
-    for name, field in corpus.sequences.items():
-        if isinstance(field, Ragged):
-            arrays |= _gather_ragged(name, field, rows.sequence)
+            items = spans.index[spans.real] if per_token else rows.sequence
+            arrays |= _gather_ragged(name, field, items)
         else:
-            arrays[name] = field[rows.sequence]
+            arrays[name] = spans.gather(field) if per_token else field[rows.sequence]
 
     return Batch(
         fields={name: widened(upload(array, device)) for name, array in arrays.items()},
@@ -55,6 +54,17 @@ def collate(
         seed=seed,
         epoch=epoch,
     )
+
+
+def collate_packed(
+    corpus: Corpus, rows: Rows, device: torch.device | str = "cpu", seed: int = 0, epoch: int = 0
+) -> PackedBatch:
+    batch = collate(corpus, rows, device, seed, epoch, omit=corpus.tokens)
+    tokens = collate(corpus, rows.by_token(), device, omit=corpus.sequences)
+    flat = {name for name, field in corpus.tokens.items() if not isinstance(field, Ragged)}
+    batch.fields |= {k: v[:, 0] if k in flat else v for k, v in tokens.fields.items()}
+    batch.host |= {k: v[:, 0] if k in flat else v for k, v in tokens.host.items()}
+    return PackedBatch(**vars(batch))
 
 
 def widened(field: torch.Tensor) -> torch.Tensor:
@@ -85,7 +95,7 @@ class _Spans:
             # PyTorch widens half precision several times faster than NumPy.
             return torch.from_numpy(rows).float().numpy()
         shape = (len(self.starts), self.width, *values.shape[1:])
-        if self.width * values[:1].nbytes >= _LONG_ROW_BYTES:
+        if self.width > 1 and self.width * values[:1].nbytes >= _LONG_ROW_BYTES:
             # A long row is copied faster as a block than token by token.
             rows = np.zeros(shape, values.dtype)
             for row, start, n in zip(
@@ -94,6 +104,8 @@ class _Spans:
                 row[:n] = values[start : start + n]
             return rows
         rows = values.take(self.index, axis=0, mode="clip")
+        if self.real.all():
+            return rows
         # Multiplying the bits is several times faster than a masked write, and clears NaN too.
         bits = rows.view(f"u{rows.itemsize}")
         bits *= self.real.reshape(*shape[:2], *[1] * (values.ndim - 1))

@@ -42,6 +42,13 @@ class Rows:
             start = rest.start + offset
             yield Rows(rest.sequence, start, np.minimum(start + window, rest.stop), rest.lane)
 
+    def by_token(self) -> "Rows":
+        """Each token as a row of its own, in order. What is exact under windows is exact here."""
+        lengths = self.lengths
+        row = np.repeat(np.arange(len(self)), lengths)
+        start = np.arange(len(row)) + (self.stop - np.cumsum(lengths))[row]
+        return Rows(self.sequence[row], start, start + 1, self.lane[row], pad_to=1)
+
     def share(self, rank: int, processes: int) -> "Rows":
         """One process's rows. A lane stays with its process, and so does its state."""
         return self if processes == 1 else self[self.lane % processes == rank]
@@ -72,6 +79,8 @@ class Plan:
         self.pad_to = pad_to
         self.max_tokens: int | None = None
         """Under windows, a limit on the positions that a backbone sees at once."""
+        self.packed = False
+        """Whether a step's rows lie end to end."""
         self.exit = entry + windows_in(lengths, self.window)
         self.lanes = int(lane.max(initial=-1)) + 1
         self._steps = int(self.exit.max(initial=0))
@@ -143,10 +152,21 @@ class Plan:
         np.maximum.at(widths, self.exit - 1, self._tails)
         return np.maximum(widths, self.pad_to)
 
+    @cached_property
+    def shapes(self) -> np.ndarray:
+        """(steps, 2) the rows and the length of each step's tensors. A packed step is one row."""
+        sides = (np.ones_like(self.rows), self.tokens) if self.packed else (self.rows, self.widths)
+        return np.column_stack(sides)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """The real tokens and the padding in each step."""
+        return self.shapes.prod(axis=1)
+
     @property
     def padding(self) -> float:
         """The share of all positions that hold no real token."""
-        positions = int((self.rows * self.widths).sum())
+        positions = int(self.positions.sum())
         return 1 - int(self.tokens.sum()) / positions if positions else 0.0
 
     @property

@@ -22,7 +22,7 @@ class BatchSampler(Epochs):
         if strategy.windowed:
             raise SeqexpError(
                 f"{type(strategy).__name__} cuts sequences into windows, which a list of indices "
-                "cannot express. Use Padded or Bucketed, or seqexp.Loader."
+                "cannot express. Use Padded, Packed or Bucketed, or seqexp.Loader."
             )
 
     def __len__(self) -> int:

@@ -30,7 +30,7 @@ class PlanStatistics:
 
 def measure(plan: Plan, following: Plan) -> PlanStatistics:
     """`following` is the next epoch's plan."""
-    rows, widths = plan.rows, plan.widths
+    rows, widths = plan.shapes.T
     largest = np.argmax(rows * widths)
     return PlanStatistics(
         steps=len(plan),

@@ -20,7 +20,7 @@ class Strategy(ABC):
 
     Attributes:
         batch_size: The number of rows.
-        max_tokens: A limit on rows times padded length.
+        max_tokens: A limit on rows times padded length, or on real tokens if they are packed.
         tokens_per_step: The mean number of real tokens.
     """
 
@@ -30,6 +30,8 @@ class Strategy(ABC):
 
     windowed: ClassVar[bool] = False
     """Whether it cuts sequences along time, which needs a model that carries state."""
+    packed: ClassVar[bool] = False
+    """Whether a step's sequences lie end to end, and not in padded rows."""
 
     def __post_init__(self) -> None:
         given = [name for name in SIZES if getattr(self, name) is not None]

@@ -10,7 +10,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -29,6 +29,7 @@ from seqexp.checks.finding import (
     relative_gap,
     without_builtin_dropout,
 )
+from seqexp.checks.packed import PackedTrial, dropout_keys
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import (
@@ -48,7 +49,6 @@ from seqexp.models.dropout import (
     keyed_at,
     replaying,
 )
-from seqexp.randomness import draws
 from seqexp.training.lanes import Lanes
 
 log = logging.getLogger(__name__)
@@ -87,6 +87,15 @@ def check_backbone(
         yield measure("invariance", claim, trial.windows, _LONG_SUMS)
         yield measure("invariance", "a state that is reset to zeros starts afresh", trial.zeros)
         yield measure("invariance", "a row's state goes with it from batch to batch", trial.lanes)
+    if trial.backbone.packs():
+        packed = PackedTrial(trial.fresh, trial.run, trial.x[0, : trial.long // 2])
+        claim = "nothing crosses from one packed sequence to another"
+        yield measure("invariance", claim, packed.boundaries, _LONG_SUMS)
+        claim = "packed outputs and gradients equal the padded ones"
+        yield measure("invariance", claim, packed.as_padded, _LONG_SUMS)
+        if trial.backbone.carries_state:
+            claim = "each packed sequence has its own state, in and out"
+            yield measure("invariance", claim, packed.state, _LONG_SUMS)
 
 
 class _Trial:
@@ -162,11 +171,7 @@ class _Trial:
         self, backbone: Backbone, x: Tensor, lengths: Tensor, state: State = None, start: int = 0
     ) -> tuple[list[Tensor], State]:
         """Each row's real outputs, and the state. `start` is the position of the first token."""
-
-        def keys(places: np.ndarray) -> Tensor:
-            bits = draws(np.arange(len(x), dtype=np.uint64)[:, None] << np.uint64(32), places)
-            return torch.from_numpy((bits >> np.uint64(33)).astype(np.int64))
-
+        keys = partial(dropout_keys, np.arange(len(x)))
         layouts = self.layouts if backbone.training else []
         # Training moves buffers, such as a spectral norm's, and only `train_once` looks at that.
         still = backbone.training and not torch.is_grad_enabled()

@@ -1,7 +1,7 @@
 """A task with its backbone, on some of its data."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -13,6 +13,7 @@ from torch import Tensor
 from seqexp.batching.batch import Batch, mask_of
 from seqexp.batching.bucketed import Bucketed
 from seqexp.batching.chunked import Chunked
+from seqexp.batching.packed import Packed
 from seqexp.batching.padded import Padded
 from seqexp.batching.plan import Rows
 from seqexp.batching.stateful import Stateful
@@ -51,7 +52,7 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
 
     whole = Padded(batch_size=_ROWS)
     window = window_of(experiment)
-    others: list[Strategy] = [Padded(batch_size=1), Bucketed(batch_size=3)]
+    others: list[Strategy] = [Padded(batch_size=1), Bucketed(batch_size=3), Packed(batch_size=4)]
     if windows := experiment.carries_state:
         others += [
             Chunked(batch_size=3, window=window),
@@ -92,6 +93,12 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
     yield measure("invariance", claim, lambda: against(_Refilling))
     claim = "a step in parts has the gradient of the whole step"
     yield measure("scale", claim, lambda: against(TrainingPass, parts=3), 1e-4)
+
+    def packed() -> Iterator[float]:
+        step = _step(TrainingPass, fresh(), corpus, Packed(batch_size=_ROWS))
+        return map(relative_gap, plain()[:2], step)
+
+    yield measure("invariance", "a packed step has the padded one's gradient", packed, 1e-4)
     claim = "the same seed gives the same gradient"
     yield measure("reproducibility", claim, lambda: against(TrainingPass), 0.0)
 
@@ -149,8 +156,8 @@ def window_of(experiment: Experiment) -> int:
 class _Refilling(TrainingPass):
     """Fills all padding with values from elsewhere in the corpus."""
 
-    def gather(self, rows: Rows) -> Batch:
-        batch, random = super().gather(rows), np.random.default_rng(0)
+    def gather(self, rows: Rows, omit: Iterable[str] = ()) -> Batch:
+        batch, random = super().gather(rows, omit), np.random.default_rng(0)
         for name, field in (self.corpus.tokens | self.corpus.sequences).items():
             ragged = isinstance(field, Ragged)
             values, tensor = field.values if ragged else field, batch[name]
@@ -169,8 +176,8 @@ def _step(
     torch.manual_seed(0)
     plan = strategy.plan(corpus.lengths)
     rows = replace(plan[0], pad_to=int(plan.widths[0]) + 3)
-    run = kind(task.train(), corpus, plan, Machine(), seed=0, epoch=0)
-    loss = torch.cat([run.backward(part).values for part in rows.split(parts)]).sum()
+    run = kind(task.train(), corpus, plan, Machine(accumulate=parts), seed=0, epoch=0)
+    loss = torch.cat([run.backward(part).values for part in run.parts(rows)]).sum()
     return [gradients(task), [loss], list(task.buffers())]
 
 

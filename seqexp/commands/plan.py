@@ -11,7 +11,7 @@ def main(arguments: list[str]) -> int:
     parser = config_parser(
         "plan",
         "Measure and draw how batching strategies lay out the training data. batching= takes one "
-        "strategy or several; without it, all four are compared.",
+        "strategy or several; without it, all five are compared.",
     )
     parser.add_argument(
         "--out",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from seqexp.batching.batch import Batch
-from seqexp.batching.collate import collate
+from seqexp.batching.collate import collate, collate_packed
 from seqexp.batching.epochs import Epochs
 from seqexp.batching.strategy import Strategy
 from seqexp.batching.windowed import Windowed
@@ -29,7 +29,8 @@ class Loader(Epochs):
             raise SeqexpError("A Loader holds no state, so carry=False cannot act. Use no Carry.")
         super().__init__(strategy, corpus.lengths, seed)
         self._corpus, self._device = corpus, device
+        self._collate = collate_packed if strategy.packed else collate
 
     def __iter__(self) -> Iterator[Batch]:
         for rows in self._pass():
-            yield collate(self._corpus, rows, self._device, self._seed, self._epoch)
+            yield self._collate(self._corpus, rows, self._device, self._seed, self._epoch)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from seqexp.errors import SeqexpError
 from seqexp.models.packing import Packing
 
 _own_losses: list[list[Tensor]] = []
@@ -58,6 +59,12 @@ class Backbone(nn.Module, ABC):
         """
         raise NotImplementedError
 
+    @classmethod
+    def packs(cls) -> bool:
+        """Whether it has a `forward_packed`. One inherited past a new `forward` does not count."""
+        first = next(c for c in cls.__mro__ if vars(c).keys() & {"forward", "forward_packed"})
+        return "forward_packed" in vars(first) and first is not Backbone
+
     def no_weight_decay(self) -> Iterable[str]:
         """The names of parameters to spare from weight decay, besides biases and norms."""
         return ()
@@ -70,6 +77,16 @@ class Backbone(nn.Module, ABC):
         if _own_losses:
             real = torch.arange(losses.shape[1], device=losses.device) < lengths[:, None]
             add_own_losses([losses.where(real, 0).sum(dim=1)])
+
+
+def require_one_a_token(backbone: Backbone, y: Any, tokens: int) -> Tensor:
+    """The outputs of `forward_packed`, which may not subsample."""
+    if not isinstance(y, Tensor) or y.shape != (tokens, backbone.output_size):
+        raise SeqexpError(
+            f"{type(backbone).__name__}.forward_packed must return (y, state), with y of the shape "
+            f"({tokens}, {backbone.output_size}) for these tokens and its output_size."
+        )
+    return y
 
 
 def add_own_losses(sums: Iterable[Tensor]) -> None:

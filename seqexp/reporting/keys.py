@@ -10,7 +10,7 @@ from seqexp.runs.resume import is_under
 
 # A group's defaults may read those of the groups before it.
 _GROUPS = ("dataset", "model", "batching", "optim", "trainer", "task", "encoder")
-STRATEGIES = ("padded", "bucketed", "chunked", "stateful")
+STRATEGIES = ("padded", "packed", "bucketed", "chunked", "stateful")
 _USUAL = (*STRATEGIES, "lstm")
 _IGNORED = (
     "seed",

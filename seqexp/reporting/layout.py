@@ -39,7 +39,7 @@ class Layout:
 
 def draw_layouts(title: str, lengths: np.ndarray, layouts: Sequence[Layout], path: Path) -> None:
     """All strategies are drawn to one scale, so that areas compare."""
-    reach = max(1, *(int(layout.plan.widths[:_FEWEST_STEPS].sum()) for layout in layouts))
+    reach = max(1, *(int(_widths(layout.plan)[:_FEWEST_STEPS].sum()) for layout in layouts))
     gap = reach / 130
     reach_with_gaps = reach + gap * (_FEWEST_STEPS - 1)
     lefts = [_lefts(layout.plan, gap, reach_with_gaps) for layout in layouts]
@@ -71,8 +71,13 @@ def draw_layouts(title: str, lengths: np.ndarray, layouts: Sequence[Layout], pat
 
 def _lefts(plan: Plan, gap: float, reach: float) -> np.ndarray:
     """Where each of the steps that fit begins."""
-    ends = np.cumsum(plan.widths[:_MOST_STEPS] + gap) - gap
-    return (ends - plan.widths[:_MOST_STEPS])[ends <= reach + gap / 2]
+    ends = np.cumsum(_widths(plan) + gap) - gap
+    return (ends - _widths(plan))[ends <= reach + gap / 2]
+
+
+def _widths(plan: Plan) -> np.ndarray:
+    """Of the first steps. A packed one is wrapped onto as many lines as it has sequences."""
+    return (plan.positions / plan.rows)[:_MOST_STEPS]
 
 
 def _histogram(axes: Axes, lengths: np.ndarray) -> ScalarMappable:
@@ -110,6 +115,11 @@ def _steps(axes: Axes, layout: Layout, lefts: np.ndarray, palette: ScalarMappabl
     # Unless lanes are refilled one by one, the order of rows is free, and sorted ones read best.
     refilled = any((rows.start == 0).any() and rows.start.any() for rows in steps)
     for step, (rows, left) in enumerate(zip(steps, lefts, strict=True)):
+        if plan.packed:
+            boxes, owners = _wrapped(rows.lengths, left)
+            shades: Any = palette.to_rgba(rows.lengths[owners])
+            axes.add_collection(PolyCollection(boxes, facecolors=shades, lw=0, antialiased=False))
+            continue
         if not refilled:
             rows = rows[np.argsort(-plan.lengths[rows.sequence], kind="stable")]
         top = rows.lane if refilled else np.arange(len(rows))
@@ -122,6 +132,19 @@ def _steps(axes: Axes, layout: Layout, lefts: np.ndarray, palette: ScalarMappabl
         shades = _BY_LENGTH(0.6) if layout.joined else palette.to_rgba(plan.lengths[rows.sequence])
         for boxes, colour in ((whole, _PADDING), (real, shades)):
             axes.add_collection(PolyCollection(boxes, facecolors=colour, lw=0, antialiased=False))
+
+
+def _wrapped(lengths: np.ndarray, left: float) -> tuple[list[np.ndarray], np.ndarray]:
+    """The boxes of sequences that run on from line to line, and the sequence of each."""
+    lines, ends = min(len(lengths), _MOST_ROWS), np.cumsum(lengths)
+    width, height = ends[-1] / len(lengths), len(lengths) / lines
+    # In units of lines, a box lies between two cuts: the ends of sequences and those of lines.
+    ends = ends / max(1, ends[-1]) * lines
+    cuts = np.union1d(ends, np.arange(lines + 1))
+    first, last = cuts[:-1], cuts[1:]
+    line, owners = np.floor(first), np.searchsorted(ends, first, side="right")
+    x = [left + (side - line) * width for side in (first, last)]
+    return _boxes(x[0], x[1], line * height, (line + 1) * height), owners.clip(max=len(ends) - 1)
 
 
 def _boxes(
@@ -141,7 +164,7 @@ def _heading(axes: Axes, heading: str, line: str) -> None:
 def _label(axes: Axes, layout: Layout) -> None:
     figures = layout.statistics
     lines = [f"{figures.padding:.1%} padding", f"{figures.steps:,} steps"]
-    lines += ["joined text"] * layout.joined
+    lines += ["joined text"] * layout.joined + ["one row, wrapped"] * layout.plan.packed
     place: dict[str, Any] = {
         "xycoords": "axes fraction",
         "textcoords": "offset points",

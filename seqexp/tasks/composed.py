@@ -16,11 +16,13 @@ import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, HostWork
+from seqexp.batching.placement import upload_together
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Input
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, BackboneFactory, State
+from seqexp.models.backbone import Backbone, BackboneFactory, State, require_one_a_token
+from seqexp.models.packing import Packing
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.events import EventEncoder
 from seqexp.tasks.encoders.frames import FrameEncoder
@@ -145,8 +147,23 @@ class Composed(Task):
         x, lengths, carried = encoder(batch, carried)
         if feedback := head.feedback(batch):
             x = torch.cat([x, *feedback], dim=-1)
-        y, lengths, state = self.backbone(x, lengths, state)
+        if (whole := batch.whole) is None:
+            y, lengths, state = self.backbone(x, lengths, state)
+        else:
+            packing = Packing(whole.rows.lengths, whole.offsets, upload_together)
+            y, state = self.backbone.forward_packed(x.squeeze(1), packing, state)
+            y = require_one_a_token(self.backbone, y, len(x)).unsqueeze(1)
         return head.per_token(y), lengths, self.join_state(carried, state)
+
+    def needs_padding(self) -> nn.Module | None:
+        """A user's encoder, head or task was written for padded rows, and may rely on them."""
+        encoder, head = self.parts
+        for part in (encoder, head, self):
+            if not type(part).__module__.startswith("seqexp."):
+                return part
+        if not encoder.tokenwise:
+            return encoder
+        return None if self.backbone.packs() else self.backbone
 
     def forward_host_work(self) -> list[HostWork]:
         return self.parts.encoder.forward_host_work()

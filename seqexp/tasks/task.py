@@ -166,6 +166,10 @@ class Task(Objective):
         """What `forward` asks of `batch.derived` in training, to be uploaded with the batch."""
         return []
 
+    def needs_padding(self) -> nn.Module | None:
+        """A part that cannot take a packed batch, if there is one."""
+        return self
+
     def named_parts(self) -> dict[str, nn.Module]:
         """The modules with parameters, by the names that `freeze` and `optim.groups` take."""
         return {

@@ -115,7 +115,7 @@ def _sequence_pieces(task: SequenceTask, run: Pass) -> Iterator[Piece]:
     if not run.plan.windowed:
         for batch in run.batches():
             y, lengths = run.forward(batch)
-            yield batch.rows.sequence, task.score(y.float(), lengths, batch)
+            yield batch.sequences.rows.sequence, task.score(y.float(), lengths, batch.sequences)
         return
     finished = run.finished(run.batches())
     while ys := dict(islice(finished, -(-run.plan.lanes // run.machine.accumulate))):

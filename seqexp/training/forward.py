@@ -2,11 +2,11 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from itertools import product
-from typing import Any
+from itertools import compress, product
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,9 +15,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.batching.batch import Batch, HostWork, real_places, send
 from seqexp.batching.collate import collate, widened
+from seqexp.batching.packed import by_length
 from seqexp.batching.placement import Resident
 from seqexp.batching.plan import Plan, Rows
-from seqexp.data.corpus import Corpus
+from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout, Layout, find_layouts, key_places, keyed, keyed_at
@@ -27,8 +28,13 @@ from seqexp.training.lanes import Lanes
 
 _TRIAL_WIDTH = 48
 
-Job = tuple[Rows, Sequence[HostWork]]
-"""Rows to make a batch of, and the work whose arrays go to the device with it."""
+
+class Job(NamedTuple):
+    """Rows to make a batch of, the work whose arrays go with it, and the fields to leave out."""
+
+    rows: Rows
+    works: Sequence[HostWork]
+    omit: Collection[str] = ()
 
 
 class Pass:
@@ -45,28 +51,59 @@ class Pass:
     ) -> None:
         self.task, self.corpus, self.plan, self.machine = task, corpus, plan, machine
         self.seed, self.epoch = seed, epoch
+        self.packs = plan.packed and task.needs_padding() is None
+        """Whether the task gets packed batches. If it cannot, a packed step runs in groups."""
         self.lanes = Lanes(plan.lanes)
         self.resident: Mapping[str, Resident] = {}
         self.collating = 0.0
         """Seconds spent on batches."""
 
-    def gather(self, rows: Rows) -> Batch:
+    def parts(self, rows: Rows) -> list[Rows]:
+        """This process's share of a step, in the parts that it runs one after another."""
+        return [group for part in self.machine.parts(rows) for group in self._groups(part)]
+
+    def positions(self, step: int) -> int:
+        """A step's real tokens and padding."""
+        if self.packs or not self.plan.packed:
+            return int(self.plan.shapes[step].prod())
+        return sum(len(rows) * int(rows.lengths.max()) for rows in self._groups(self.plan[step]))
+
+    def _groups(self, rows: Rows) -> list[Rows]:
+        return by_length(rows) if self.plan.packed and not self.packs else [rows]
+
+    def gather(self, rows: Rows, omit: Iterable[str] = ()) -> Batch:
         """The rows' batch on the host, without the resident fields."""
-        return collate(self.corpus, rows, "cpu", self.seed, self.epoch, omit=self.resident)
+        return collate(self.corpus, rows, "cpu", self.seed, self.epoch, {*self.resident, *omit})
 
     def send(self, jobs: Sequence[Job]) -> list[Batch]:
         """The jobs' batches on the device, after one upload for them all."""
-        began = time.perf_counter()
-        places: list[HostWork] = [self._corpus_places] if self.resident else []
-        on_host = [(self.gather(rows), [*works, *places]) for rows, works in jobs]
+        began, on_host = time.perf_counter(), []
+        resident = [bool(self.resident.keys() - set(job.omit)) for job in jobs]
+        for job, gathers in zip(jobs, resident, strict=True):
+            works = [*job.works, *[self._corpus_places] * gathers]
+            on_host.append((self.gather(job.rows, job.omit), works))
         batches = send(on_host, self.machine.device)
-        for batch, (name, field) in product(batches, self.resident.items()):
-            batch.fields[name] = widened(field.gather(batch.derived(*places)[name]))
+        for batch, (name, field) in product(compress(batches, resident), self.resident.items()):
+            batch.fields[name] = widened(field.gather(batch.derived(self._corpus_places)[name]))
         self.collating += time.perf_counter() - began
         return batches
 
+    def batch(self, rows: Rows, loss_work: Sequence[HostWork] = ()) -> Batch:
+        """What `forward` takes for a part of a step."""
+        works, corpus = self.forward_work(self.plan.carries), self.corpus
+        if not self.packs:
+            return self.collate(rows, [*works, *loss_work])
+        if isinstance(self.task, TokenTask):
+            works, whole = [*works, *loss_work], Job(rows, [], corpus.tokens)
+        else:
+            # A loss over whole sequences is padded, but it needs none of the large fields.
+            large = [k for k, v in corpus.tokens.items() if isinstance(v, Ragged) or v.ndim > 1]
+            whole = Job(rows, [real_places, *loss_work], large)
+        batch, batch.whole = self.send([Job(rows.by_token(), works, corpus.sequences), whole])
+        return batch
+
     def collate(self, rows: Rows, works: Sequence[HostWork] = ()) -> Batch:
-        return self.send([(rows, works)])[0]
+        return self.send([Job(rows, works)])[0]
 
     def forward_work(self, carries: bool) -> list[HostWork]:
         works: list[HostWork] = [real_places] if isinstance(self.task, TokenTask) else []
@@ -78,10 +115,7 @@ class Pass:
 
     def batches(self) -> Iterator[Batch]:
         """This process's parts of each step."""
-        works = self.forward_work(self.plan.carries)
-        return (
-            self.collate(part, works) for rows in self.plan for part in self.machine.parts(rows)
-        )
+        return (self.batch(part) for rows in self.plan for part in self.parts(rows))
 
     def whole(self, sequences: np.ndarray) -> Batch:
         return self.collate(Rows.whole(sequences, self.corpus.lengths))
@@ -92,6 +126,8 @@ class Pass:
         y, lengths, state = self.run_task(batch, lanes.take(batch) if carries else None)
         if carries:
             lanes.keep(batch, state)
+        if batch.whole is not None and not isinstance(self.task, TokenTask):
+            return batch.whole.padded(y.squeeze(1)), batch.whole.lengths
         return y, lengths
 
     def run_task(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
@@ -171,6 +207,9 @@ class Pass:
 
     @cached_property
     def layouts(self) -> list[Layout]:
+        if self.packs:
+            return []
+
         def forward(count: int, width: int) -> None:
             zeros, stop = np.zeros(count, np.int64), min(width, int(self.corpus.lengths.max()))
             rows = Rows(zeros + self.corpus.lengths.argmax(), zeros, zeros + stop, zeros, width)

@@ -241,6 +241,12 @@ def check_and_describe(
         log.info("The lines are joined into running text (batching.join=false keeps them apart).")
     elif data.codec.running and strategy.joined_lanes():
         log.info("The lines are kept apart, since the task does not set joins = True.")
+    if strategy.packed and (part := task.needs_padding()) is not None:
+        log.info(
+            "%s has no packed path, so each step runs in padded groups of similar length. The "
+            "gradient is the same.",
+            type(part).__name__,
+        )
     parameters = sum(parameter.numel() for parameter in task.parameters())
     choices = " ".join(f"{group}={name}" for group, name in experiment.config["choices"].items())
     processes = f", in {machine.world.size} processes" if machine.world.size > 1 else ""

@@ -20,7 +20,7 @@ from seqexp.models.dropout import replaying
 from seqexp.tasks.task import SequenceTask, Task, TokenTask
 from seqexp.training.compilation import Compiled
 from seqexp.training.device import Machine
-from seqexp.training.forward import Pass, host_lengths
+from seqexp.training.forward import Job, Pass, host_lengths
 from seqexp.training.lanes import Lanes, Pending
 
 # Without gradients a position takes far less memory, so a first pass may hold more of them than a
@@ -74,15 +74,15 @@ class TrainingPass(Pass):
             else:
                 assert isinstance(task, SequenceTask)
                 y, lengths = self.forward(batch)
-                values = self._sequence_losses(task, y.float(), lengths, batch)
-                losses = self._of_sequences(values, batch)
+                values = self._sequence_losses(task, y.float(), lengths, batch.sequences)
+                losses = self._of_sequences(values, batch.sequences)
         _backpropagate([values, *own], weight)
         return losses
 
     def _batch(self, rows: Rows, works: list[HostWork]) -> Batch:
         if self.compiled and (shape := self.compiled.shape_for(rows)):
             rows = replace(rows, pad_to=shape.width)
-        return self.collate(rows, self.forward_work(self.plan.carries) + works)
+        return self.batch(rows, works)
 
     def forward(self, batch: Batch, lanes: Lanes | None = None) -> tuple[Tensor, Tensor]:
         with self.compiled.running(batch.rows) if self.compiled else nullcontext():
@@ -108,9 +108,10 @@ class TrainingPass(Pass):
         whole = Rows.whole(rows.sequence, self.corpus.lengths)
         pieces, works = list(whole.windows(self._first_width(len(rows)))), self.forward_work(False)
         if len(pieces) == 1:
-            batch, *_ = batches = self.send([(whole, works + self.loss_work())])
+            batch, *_ = batches = self.send([Job(whole, works + self.loss_work())])
         else:
-            batch, *batches = self.send([(whole, self.loss_work()), *((p, works) for p in pieces)])
+            jobs = Job(whole, self.loss_work()), *(Job(piece, works) for piece in pieces)
+            batch, *batches = self.send(jobs)
         y, lengths = self._first_pass(batches, batch)
         with own_losses() as own:
             values = self._sequence_losses(task, y.requires_grad_(), lengths, batch)
@@ -221,7 +222,7 @@ def largest_step(plan: Plan) -> Rows:
     if plan.windowed:
         longest = np.argsort(plan.lengths)[-plan.lanes :]
         return next(Rows.whole(longest, plan.lengths).windows(plan.window))
-    return plan[int((plan.rows * plan.widths).argmax())]
+    return plan[int(plan.positions.argmax())]
 
 
 def try_largest_step(run: TrainingPass) -> None:
@@ -229,6 +230,6 @@ def try_largest_step(run: TrainingPass) -> None:
     task = run.task
     moments = [torch.empty_like(p) for p in task.parameters() if p.requires_grad for _ in range(2)]
     with keeping_buffers(task):
-        for part in run.machine.parts(largest_step(run.plan)):
+        for part in run.parts(largest_step(run.plan)):
             run.backward(part)
     del moments

@@ -108,13 +108,13 @@ class Trainer:
         _reseed(derive(self.experiment.seed, progress.steps, world.rank), self.machine.device)
 
         scale = self.updater.begin()
-        losses = [run.backward(part, scale) for part in self.machine.parts(rows)]
+        losses = [run.backward(part, scale) for part in run.parts(rows)]
         done = (progress.tokens + tokens / 2) / (self.options.epochs * self.corpus.size)
         self.rate = self.experiment.optim.rate(done, self.options.epochs)
         self.meter.add(progress.steps + 1, rows, losses, self.updater.step(self.rate))
 
         progress.tokens += tokens
-        progress.positions += len(rows) * int(run.plan.widths[progress.position])
+        progress.positions += run.positions(progress.position)
         progress.position += 1
         progress.steps += 1
         self.journal.step()

@@ -27,6 +27,8 @@ class Encoder(nn.Module, ABC):
     """Whether an output depends on no later token."""
     carries_state: ClassVar[bool] = True
     """Whether running a sequence in pieces equals running it whole."""
+    tokenwise: ClassVar[bool] = True
+    """Whether an output depends on its own token alone. It is believed only of seqexp's own."""
     inline: ClassVar[bool] = False
     """Whether its layers lie directly under the task, and not under `encoder`."""
 

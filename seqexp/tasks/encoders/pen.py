@@ -45,6 +45,7 @@ class PenAndTextEncoder(Encoder):
     """A backbone of its own tracks the pen and moves the window. The output has all three."""
 
     reads = PenPoints
+    tokenwise = False
     inline = True
 
     def __init__(
