@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqexp import Bucketed, Padded, SeqexpError
+from seqexp import Bucketed, Packed, Padded, SeqexpError
 from seqexp.batching.chunked import Chunked
 from seqexp.batching.edges import equal_count_edges, optimal_edges
 from seqexp.batching.stateful import Stateful
@@ -13,6 +13,7 @@ from seqexp.batching.stateful import Stateful
 LENGTHS = np.random.default_rng(0).lognormal(3.3, 0.6, 3000).astype(int).clip(2, 200)
 ALL = {
     "padded": Padded,
+    "packed": Packed,
     "bucketed": Bucketed,
     "chunked": lambda **size: Chunked(window=16, **size),
     "stateful": lambda **size: Stateful(window=16, **size),
@@ -55,10 +56,23 @@ def test_lengths_show_no_trend_across_an_epoch(make):
 @every_strategy
 def test_a_budget_is_mostly_used(make):
     plan = make(max_tokens=800).plan(LENGTHS)
-    assert 700 < (plan.rows * plan.widths).max() <= 800
+    assert 700 < plan.positions.max() <= 800
 
 
-@pytest.mark.parametrize("kind", [Padded, Bucketed])
+@pytest.mark.parametrize("size", [{"batch_size": 32}, {"tokens_per_step": 500}])
+def test_packed_has_the_steps_of_padded_without_their_padding(size):
+    packed, padded = (kind(**size).plan(LENGTHS, 3, 1) for kind in (Packed, Padded))
+    assert steps(packed) == steps(padded)
+    assert packed.padding == 0 < padded.padding
+
+
+def test_a_packed_step_takes_sequences_while_their_real_tokens_fit():
+    plan = Packed(max_tokens=400).plan(LENGTHS)
+    following = np.array([LENGTHS[step[0]] for step in steps(plan)[1:]])
+    assert plan.tokens.max() <= 400 < (plan.tokens[:-1] + following).min()
+
+
+@pytest.mark.parametrize("kind", [Padded, Packed, Bucketed])
 def test_a_sequence_over_the_budget_is_refused_in_training_and_runs_alone_in_evaluation(kind):
     lengths = [3, 50, 4, 3]
     with pytest.raises(SeqexpError, match="Sequence 1 has 50 tokens, over max_tokens=10"):

@@ -20,9 +20,10 @@ def plan(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_all_four_strategies_are_compared(plan, tmp_path):
+def test_all_five_strategies_are_compared(plan, tmp_path):
     text = plan("batching.batch_size=8", "batching.window=2", "batching.buckets=2")
     assert "padded 1 32 33.3% 8 x 6 = 48 1 100.0%" in text
+    assert "packed 1 32 0.0% 1 x 32 = 32 1 100.0%" in text
     assert "bucketed 2 16 0.0% 4 x 6 = 24 2 100.0%" in text
     assert "chunked 3 11 0.0% 8 x 2 = 16 2 100.0%" in text
     assert "stateful (joined text) 2 16 0.0% 8 x 2 = 16 1 100.0%" in text

@@ -87,11 +87,12 @@ def test_any_plan_serves_each_sequence_in_order_in_one_lane(strategy, lengths, s
         assert 0 < len(rows) == len(set(rows.lane)) == plan.rows[step]
         assert rows.lengths.sum() == plan.tokens[step]
         assert rows.lengths.max() == plan.widths[step]
-        positions += len(rows) * rows.lengths.max()
+        held = rows.lengths.sum() if strategy == "packed" else len(rows) * rows.lengths.max()
+        positions += held
         if size[0] == "batch_size":
             assert len(rows) <= size[1]
         if size[0] == "max_tokens":
-            assert len(rows) * rows.lengths.max() <= size[1]
+            assert held <= size[1]
         for sequence, start, stop, lane in zip(
             rows.sequence, rows.start, rows.stop, rows.lane, strict=True
         ):

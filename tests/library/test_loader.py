@@ -125,3 +125,22 @@ def test_fields_and_devices():
 def test_bad_corpora(tokens, sequences, message):
     with pytest.raises(seqexp.SeqexpError, match=message):
         seqexp.corpus(tokens, sequences)
+
+
+def test_a_packed_batch_lays_its_sequences_end_to_end():
+    strategies = seqexp.Packed(batch_size=3), seqexp.Padded(batch_size=3)
+    for packed, padded in zip(*(seqexp.Loader(CORPUS, s) for s in strategies), strict=True):
+        packed = packed.to("cpu")
+        pieces = packed["x"].tensor_split(packed.offsets[1:-1].long())
+        assert [x.tolist() for x in pieces] == [SEQUENCES[i].tolist() for i in packed["label"]]
+        assert (packed.offsets.dtype, packed.offsets[-1]) == (torch.int32, len(packed["x"]))
+        assert packed.real("x").equal(padded.real("x"))
+        assert packed.padded(packed["x"]).equal(padded["x"])
+        assert packed["text"].equal(padded["text"])
+
+
+def test_a_sampler_packs_by_real_tokens():
+    batches = list(seqexp.BatchSampler(seqexp.Packed(max_tokens=12), [9, 1, 1, 1] * 2))
+    assert sorted(i for batch in batches for i in batch) == list(range(8))
+    assert all(sum([9, 1, 1, 1][i % 4] for i in batch) <= 12 for batch in batches)
+    assert len(batches) <= 3

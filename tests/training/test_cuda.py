@@ -65,7 +65,8 @@ def test_a_resident_corpus_gives_the_same_batches_and_a_large_one_stays_on_the_h
 def test_the_trial_is_as_large_as_any_step(strategy):
     epoch = training_pass("tidigits", f"batching={strategy}")
     rows = largest_step(epoch.plan)
-    assert len(rows) * rows.lengths.max() == (epoch.plan.rows * epoch.plan.widths).max()
+    held = rows.lengths.sum() if strategy == "packed" else len(rows) * rows.lengths.max()
+    assert held == epoch.plan.positions.max()
     try_largest_step(epoch)
     assert all(parameter.grad is not None for parameter in epoch.task.parameters())
 

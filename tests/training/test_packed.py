@@ -1,0 +1,141 @@
+"""A packed step is a padded one without its padding, natively or in groups."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from seqexp import Packed, Padded, SeqexpError, TokenTask
+from seqexp.batching.placement import resident_fields
+from seqexp.data.cache import prepare
+from seqexp.data.corpus import Corpus, Ragged
+from seqexp.models.lstm import LSTM
+from seqexp.training.device import Machine
+from seqexp.training.evaluation import score
+from seqexp.training.run import run
+from seqexp.training.step import TrainingPass
+from tests import harness
+
+CASES = harness.cases() | {
+    f"tidigits-{model}": ("tidigits", f"model={model}") for model in harness.options("model")
+}
+MODELS = {f"tagged-{model}": ("tagged", f"model={model}") for model in harness.options("model")}
+
+
+class Own(LSTM):
+    def forward(self, x, lengths, state=None):
+        return super().forward(x.tanh(), lengths, state)
+
+
+def with_own(experiment):
+    return replace(experiment, backbone=partial(Own, hidden_size=8, dropout=0.2))
+
+
+def first_step(experiment, strategy, corpus=None, resident=False):
+    data = prepare(experiment.reader)
+    task, corpus = experiment.build_task(data.codec).train(), corpus or data.splits["train"]
+    epoch = TrainingPass(task, corpus, strategy.plan(corpus.lengths), Machine(), seed=0, epoch=0)
+    if resident:
+        epoch.resident = resident_fields(corpus, torch.device("cpu"), room=1e9)
+    for part in epoch.parts(epoch.plan[0]):
+        epoch.backward(part)
+    return epoch
+
+
+def assert_same_gradient(one, other):
+    gradients = ({k: p.grad for k, p in e.task.named_parameters()} for e in (one, other))
+    torch.testing.assert_close(*gradients, atol=2e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_the_gradient_is_the_padded_one_with_dropout_and_augmentation(case):
+    experiment = harness.experiment(*case)
+    packed = first_step(experiment, Packed(batch_size=7), resident=True)
+    assert packed.packs == ("task=synthesis" not in case and case != ("handwriting",))
+    assert_same_gradient(packed, first_step(experiment, Padded(batch_size=7)))
+
+
+def stretched(corpus, lengths):
+    """Sequences of these lengths, made of the corpus's tokens over and over."""
+
+    def take(field, index):
+        if not isinstance(field, Ragged):
+            return field[index]
+        items = [field[i] for i in index]
+        return Ragged(np.concatenate(items), np.cumsum([0, *map(len, items)]))
+
+    tokens, sequences = np.arange(sum(lengths)) % corpus.size, np.arange(len(lengths)) % len(corpus)
+    return Corpus(
+        np.cumsum([0, *lengths]),
+        {name: take(field, tokens) for name, field in corpus.tokens.items()},
+        {name: take(field, sequences) for name, field in corpus.sequences.items()},
+    )
+
+
+class Shapes(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.largest = 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        result = function(*arguments, **keywords or {})
+        for tensor in filter(torch.is_tensor, tree_leaves(result)):
+            self.largest = max(self.largest, tensor.untyped_storage().nbytes())
+        return result
+
+
+def token_cases():
+    for name, case in (harness.cases() | MODELS).items():
+        if issubclass(harness.experiment(*case).task.func, TokenTask):
+            yield pytest.param(case, False, id=name)
+    yield pytest.param(("ptb",), True, id="own backbone")
+
+
+@pytest.mark.parametrize(("case", "own"), list(token_cases()))
+def test_memory_follows_real_tokens(case, own):
+    """The same tokens in even rows set the scale, and padding to the longest is 100 times that."""
+    experiment = with_own(harness.experiment(*case)) if own else harness.experiment(*case)
+    train = prepare(experiment.reader).splits["train"]
+
+    def largest(lengths):
+        corpus, strategy = stretched(train, lengths), Packed(batch_size=len(lengths))
+        with Shapes() as shapes:
+            task = first_step(experiment, strategy, corpus).task
+            score(task, corpus, strategy, Machine())
+        return shapes.largest
+
+    assert largest([4000] + [20] * 200) < 10 * largest([40] * 200)
+
+
+def test_the_measure_of_memory_sees_padding():
+    experiment = harness.experiment("ptb")
+    corpus = stretched(prepare(experiment.reader).splits["train"], [4000] + [20] * 200)
+    with Shapes() as shapes:
+        first_step(experiment, Padded(batch_size=201), corpus)
+    assert shapes.largest >= 201 * 4000 * 8 * 4
+
+
+def test_a_backbone_without_a_packed_path_runs_in_groups_with_the_same_gradient():
+    experiment = with_own(harness.experiment("ptb"))
+    corpus = stretched(prepare(experiment.reader).splits["train"], [300, 3, 90, 7, 1, 280, 5, 4])
+    packed = first_step(experiment, Packed(batch_size=8), corpus)
+    assert [len(part) for part in packed.parts(packed.plan[0])] == [4, 4]
+    assert packed.positions(0) == 4 * 300 + 4 * 5
+    assert_same_gradient(packed, first_step(experiment, Padded(batch_size=8), corpus))
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_run_says_when_it_falls_back_and_reports_its_true_padding(own, tmp_path, caplog):
+    experiment = harness.experiment("ptb", "batching=packed")
+    with caplog.at_level("INFO", "seqexp"):
+        result = run(with_own(experiment) if own else experiment, tmp_path)
+    assert ("Own has no packed path" in caplog.text) == (result["padding"] > 0) == own
+
+
+def test_compiling_is_refused_with_a_strategy_that_compiles():
+    with pytest.raises(SeqexpError, match="Use batching=bucketed"):
+        harness.experiment("ptb", "batching=packed", "trainer.compile=true")
