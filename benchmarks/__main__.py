@@ -24,6 +24,7 @@ NAMES = (
     "scaling",
     "backbones",
     "bilstm",
+    "packing",
     "ptb",
     "digits",
     "operations",
@@ -47,7 +48,7 @@ def main() -> None:
     parser.add_argument(
         "--short",
         action="store_true",
-        help="for backbones, bilstm, ptb and steps: only enough work to show that they run",
+        help="for backbones, bilstm, packing, ptb and steps: only enough work to show that they run",
     )
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):

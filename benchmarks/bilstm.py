@@ -1,6 +1,8 @@
 """Training a 2x128 BiLSTM with CTC on utterances of 60 to 450 frames, 32 to a step."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import torch
@@ -19,10 +21,10 @@ def measure(setup: Setup) -> Iterator[Row]:
     # On a GPU, seqexp warms up for an epoch, in which it meets its shapes.
     warm, steps = (1, 1) if setup.short else (3, 3) if setup.device.type == "cpu" else (250, 150)
 
-    def usual(seed: int, by_length: bool) -> float:
+    def usual(seed: int, by_length: bool, packs: bool) -> float:
         torch.manual_seed(seed)
-        model = recipe.Recogniser(39, len(data.codec.symbols), 0.005, 0.0, setup.device)
-        batches = iter(recipe.loader(items, rows, by_length, setup.device))
+        model = recipe.Recogniser(39, len(data.codec.symbols), 0.005, 0.0, setup.device, packs)
+        batches = iter(recipe.loader(items, rows, by_length, setup.device, seed))
         for batch in islice(batches, min(warm, 20)):
             model.step(*batch)
         began, frames = setup.clock(), 0
@@ -34,7 +36,9 @@ def measure(setup: Setup) -> Iterator[Row]:
     settings = ["dataset=tidigits", f"dataset.root={setup.folder}", "dataset.lookahead=0"]
     settings += ["dataset.stride=1", "task.masking.bands=0", "task.masking.span_frames=0"]
     settings += ["model=bilstm", "model.dropout=0", f"batching.batch_size={rows}"]
-    ours = Training(setup, settings, warm, 5 * steps)
+    ours = Training(
+        replace(setup, variants=("batching=packed", *setup.variants)), settings, warm, 5 * steps
+    )
 
     def matmul(_: int) -> float:
         square = torch.randn(2048, 2048, device=setup.device)
@@ -42,16 +46,17 @@ def measure(setup: Setup) -> Iterator[Row]:
 
     figures = setup.in_turn(
         {
-            "usual recipe, shuffled": lambda seed: usual(seed, by_length=False),
-            "usual recipe, sorted by length": lambda seed: usual(seed, by_length=True),
+            **{name: partial(usual, **peer) for name, peer in recipe.PEERS.items()},
             **ours.contenders(),
             "matmul": matmul,
         }
     )
-    peak, useful = figures.pop("matmul"), figures["seqexp"] * FLOPS_PER_FRAME
+    peak = figures.pop("matmul")
     yield from against_first(figures, "frames/s")
     yield from ours.warm_ups()
     yield "float32 matmul, 2048 square", f"{peak / 1e9:.0f} GFLOP/s", ""
-    yield "seqexp's useful arithmetic", f"{useful / 1e9:.0f} GFLOP/s", f"{useful / peak:.0%}"
+    for name in ("seqexp", "seqexp, batching=packed"):
+        useful = figures[name] * FLOPS_PER_FRAME
+        yield f"{name}: useful arithmetic", f"{useful / 1e9:.0f} GFLOP/s", f"{useful / peak:.0%}"
     shares = [result["seconds"]["data"] / result["train_seconds"] for result in ours.results]
     yield "seqexp's share of a step spent on data", f"{max(shares):.1%}", ""

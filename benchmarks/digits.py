@@ -6,6 +6,7 @@ seqexp masks its input. Validation follows each epoch and is not timed.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 
 import torch
@@ -28,12 +29,12 @@ def measure(setup: Setup) -> Iterator[Row]:
     data, epochs = prepare(experiment.reader), experiment.trainer.epochs
     train, valid = recipe.pairs(data.splits["train"]), recipe.pairs(data.splits["valid"])
 
-    def usual(seed: int, by_length: bool) -> float:
+    def usual(seed: int, by_length: bool, packs: bool) -> float:
         torch.manual_seed(seed)
         sizes = data.codec.input_size, len(data.codec.symbols)
         dropout = experiment.config["model"]["dropout"]
-        model = recipe.Recogniser(*sizes, experiment.optim.lr, dropout, setup.device)
-        batches, seconds = recipe.loader(train, 27, by_length, setup.device), 0.0
+        model = recipe.Recogniser(*sizes, experiment.optim.lr, dropout, setup.device, packs)
+        batches, seconds = recipe.loader(train, 27, by_length, setup.device, seed), 0.0
         for epoch in range(epochs):
             began = setup.clock()
             for step, batch in enumerate(batches):
@@ -45,22 +46,22 @@ def measure(setup: Setup) -> Iterator[Row]:
                 return seconds
         return math.inf
 
-    def ours(seed: int) -> float:
+    def ours(seed: int, batching: str) -> float:
         """Pausing at the end of each epoch saves training on past the target."""
-        per_epoch = len(experiment.strategy.plan(data.splits["train"].lengths))
+        settings = [*SETTINGS, f"batching={batching}", f"seed={seed}"]
+        per_epoch = len(assemble(compose(settings)).strategy.plan(data.splits["train"].lengths))
         path = None
         for epoch in range(1, epochs + 1):
             limit = f"trainer.max_steps={epoch * per_epoch}"
-            _, path = setup.train(*SETTINGS, f"seed={seed}", limit, resume=path)
+            _, path = setup.train(*settings, limit, resume=path)
             last = RunDirectory(path).read_lines(path / "metrics.jsonl")[-1]
             if last["wer"] <= TARGET:
                 return last["seconds"]
         return math.inf
 
     contenders = {
-        "usual recipe, shuffled": lambda seed: usual(seed, by_length=False),
-        "usual recipe, sorted by length": lambda seed: usual(seed, by_length=True),
-        "seqexp": ours,
+        **{name: partial(usual, **peer) for name, peer in recipe.PEERS.items()},
+        **{f"seqexp, {name}": partial(ours, batching=name) for name in ("bucketed", "packed")},
     }
     yield from against_first(setup.in_turn(contenders), "s", rate=False)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 from torch.utils.data import DataLoader
 
+from seqexp import BatchSampler, Packed
 from seqexp.data.corpus import Corpus
 
 Pair = tuple[Tensor, Tensor]
@@ -44,30 +45,50 @@ class SortedBatches:
         return (self.batches[i] for i in torch.randperm(len(self.batches)).tolist())
 
 
-def loader(items: list[Pair], size: int, by_length: bool, device: torch.device) -> DataLoader:
+PEERS = {
+    "usual recipe, shuffled": {"by_length": False, "packs": True},
+    "usual recipe, sorted by length": {"by_length": True, "packs": True},
+    "plain loop, sorted and not packed": {"by_length": True, "packs": False},
+}
+"""The last is plain PyTorch's fastest on a CPU, though its backward direction reads padding."""
+
+
+def loader(
+    items: list[Pair], size: int, by_length: bool, device: torch.device, seed: int = 0
+) -> DataLoader:
+    """Shuffled batches are those that `batching=packed` has at this seed."""
     options = {"collate_fn": pad}
     if device.type == "cuda":
         options |= {"pin_memory": True, "num_workers": 4, "persistent_workers": True}
     if by_length:
         return DataLoader(items, batch_sampler=SortedBatches(items, size), **options)
-    return DataLoader(items, size, shuffle=True, **options)
+    shuffled = BatchSampler(Packed(batch_size=size), [len(frames) for frames, _ in items], seed)
+    return DataLoader(items, batch_sampler=shuffled, **options)
 
 
 class Recogniser(nn.Module):
     """With the optimiser and the clipping of seqexp, and weight decay on every parameter."""
 
     def __init__(
-        self, features: int, labels: int, lr: float, dropout: float, device: torch.device
+        self,
+        features: int,
+        labels: int,
+        lr: float,
+        dropout: float,
+        device: torch.device,
+        packs: bool,
     ) -> None:
         super().__init__()
         self.lstm = nn.LSTM(features, 128, 2, batch_first=True, bidirectional=True, dropout=dropout)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(256, labels))
-        self.device = device
+        self.device, self.packs = device, packs
         self.to(device)
         self.optimiser = torch.optim.AdamW(self.parameters(), lr, (0.9, 0.99), weight_decay=0.05)
 
     def forward(self, frames: Tensor, lengths: Tensor) -> Tensor:
         frames = frames.to(self.device, non_blocking=True)
+        if not self.packs:
+            return self.head(self.lstm(frames)[0]).log_softmax(dim=-1).transpose(0, 1)
         packed = pack_padded_sequence(frames, lengths, batch_first=True, enforce_sorted=False)
         return self.head(pad_packed_sequence(self.lstm(packed)[0])[0]).log_softmax(dim=-1)
 
