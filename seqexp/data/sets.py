@@ -11,8 +11,9 @@ import numpy as np
 SEPARATORS = "|;,"
 
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_MISSING = {"null", "None", "nan", "NaN"}
-_LITERAL = re.compile(rf"{_STRING.pattern}|-?[\d.]+|[Tt]rue|[Ff]alse|{'|'.join(_MISSING)}")
+_MISSING = {"null", "None", "nan", "NaN", "<NA>"}
+_ITEM = re.compile(rf"{_STRING.pattern}|[^\s,]+")
+_PLAIN = re.compile(r"-?[\d.]+(e[-+]?\d+)?|[Tt]rue|[Ff]alse")
 _BRACKETS = {"[": "]", "(": ")", "{": "}"}
 
 
@@ -25,23 +26,24 @@ def text_of(cell: Any) -> str:
 
 def listed(text: str) -> list[str] | None:
     """The items of a list, tuple or set as JSON, Python or NumPy prints one, or else None."""
-    text = re.sub(r"np\.\w+\(('[^']*'|[\d.]+)\)", r"\1", text.strip())
+    text = re.sub(r"np\.\w+\(('[^']*'|[\w.+-]+)\)", r"\1", text.strip())
     if text == "set()":
         return []
     if not text or _BRACKETS.get(text[0]) != text[-1]:
         return None
     inner = text[1:-1].strip()
-    with suppress(ValueError, SyntaxError, RecursionError):
-        # NumPy prints no commas between strings.
-        rest = _LITERAL.sub("", inner).strip(", \n")
-        if not rest and (_STRING.search(inner) or _MISSING & set(_LITERAL.findall(inner))):
-            items = (item for item in _LITERAL.findall(inner) if item not in _MISSING)
-            return [_unquoted(item) if _STRING.match(item) else item for item in items]
+    # NumPy prints no commas between items, and Python prints one in any tuple.
+    items, is_list = _ITEM.findall(inner), text[0] == "[" or "," in inner
+    present = [item for item in items if not (is_list and item in _MISSING)]
+    bare = [item for item in present if not _STRING.fullmatch(item)]
+    if bare != items and all(map(_PLAIN.fullmatch, bare)):
+        with suppress(ValueError, SyntaxError, RecursionError):
+            return [_unquoted(item) if _STRING.match(item) else item for item in present]
     if text[0] in inner:
         return None
     if re.fullmatch(r"([\d.\s]|True|False)*", inner):
         return inner.split()
-    return inner.split(",") if text[0] == "[" or "," in inner else None
+    return inner.split(",") if is_list else None
 
 
 def _unquoted(item: str) -> str:
