@@ -88,6 +88,8 @@ def test_cmudict_has_its_published_test_words(real_data):
         ("1\ta\tb\n", ["dataset.header=false"], "more than a source and a target"),
         ("a\tb\n", ["dataset.header=false", "dataset.columns.source=2"], "both the source and"),
         ("a\tb\n", ["dataset.header=false", "dataset.columns.target=1"], "both the source and"),
+        ("source\ttarget\na\tb\n", ["dataset.columns.source=Target"], "both the source and"),
+        ("text\tother\na\tb\n", ["dataset.columns.target=text"], "both the source and"),
         ('text\tlabel\n"a\nb"\tc\n', ["task=multilabel"], "runs over several lines"),
         ("id\tsource\ttarget\n1\ta\tb\n1\tc\td\n", [], "row 3: another source has the id 1"),
     ],

@@ -142,6 +142,9 @@ class Pairs(Reader):
                     f"In {path}, the {role} could be the column {' or '.join(fits)}. Choose with "
                     f"dataset.columns.{role}=NAME."
                 )
+        if labelled:
+            places = locate(path, header, required)
+            _refuse_one_column(path, places["source"], places["target"])
         lists = ["target"] * self.needs(LabelSet)
         for number, row in table_rows(path, required, names, self.encoding, False, lists):
             yield f"{path}, row {number}", {role: _plain(cell) for role, cell in row.items()}
@@ -149,11 +152,8 @@ class Pairs(Reader):
     def _lines(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
         chosen = [None if self.header else self.columns.get(role) for role in ("source", "target")]
         places = [int(given or usual) - 1 for usual, given in enumerate(chosen, 1)]
-        if labelled and places[0] == places[1]:
-            raise SeqexpError(
-                f"Column {places[0] + 1} of {path} would be both the source and the target. Set "
-                "dataset.columns.source and dataset.columns.target to different numbers."
-            )
+        if labelled:
+            _refuse_one_column(path, *places)
         for number, line in enumerate(lines_of(path, self.encoding), 1):
             cells = list(map(_plain, line.split("\t")))
             if labelled and any(cells[2:]) and not any(chosen):
@@ -177,6 +177,14 @@ class Pairs(Reader):
     def fit(self, train: Iterable[Record]) -> WordCodec:
         unit = self.unit or unit_for(record.data for record in train)
         return WordCodec.fit(train, unit, self.lowercase, self.min_count, self.max_vocabulary)
+
+
+def _refuse_one_column(path: Path, source: int, target: int) -> None:
+    if source == target:
+        raise SeqexpError(
+            f"Column {source + 1} of {path} would be both the source and the target. Set "
+            "dataset.columns.source and dataset.columns.target to different columns."
+        )
 
 
 def _plain(text: str) -> str:
