@@ -29,6 +29,30 @@ def test_the_front_end_equals_strided_convolutions_over_the_whole_utterance():
     torch.testing.assert_close(ours[0, :10], whole.permute(1, 2, 0).flatten(1))
 
 
+@pytest.mark.parametrize("stride", range(1, 14))
+def test_the_front_end_skips_no_frame(stride):
+    accepted = 0
+    for stacked in range(stride, 17):
+        try:
+            encoder = FrameEncoder(Frames(7 * stacked, stacked, stride), None, channels=1)
+        except SeqexpError:
+            continue
+        torch.nn.utils.vector_to_parameters(torch.ones(20), encoder.parameters())
+        frames = torch.ones(1, 1, stacked, 7, requires_grad=True)
+        encoder.front_end(frames).sum().backward()
+        assert frames.grad[0, 0, :stride].all()
+        accepted += 1
+    assert accepted
+
+
+@pytest.mark.parametrize(
+    "keys", [{"frames": 12, "every": 11}, {"features": 0.33}, {"features": 1.1}]
+)
+def test_warping_that_would_run_backwards_is_refused(keys):
+    with pytest.raises(SeqexpError, match="backwards"):
+        Warping(**keys)
+
+
 def test_warping_changes_the_speed_within_its_limit_and_skips_no_stretch():
     clock, keys = np.arange(400.0)[:, None], {"warping": Warping(frames=12, every=40)}
     _, tokens = encoded(clock, 19, copies=20, **keys)

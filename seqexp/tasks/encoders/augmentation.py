@@ -10,6 +10,7 @@ from torch import Tensor
 
 from seqexp.batching.batch import Batch
 from seqexp.data.kinds import Frames
+from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Natural, NonNegative, Share
 
 
@@ -77,6 +78,18 @@ class Warping:
     frames: Natural = 0
     every: Count = 50
     features: NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        if self.frames > self.every:
+            raise SeqexpError(
+                f"frames={self.frames} is more than every={self.every}, so time could run "
+                "backwards. Speed changes by up to frames / every."
+            )
+        if self.features > 1 / np.pi:
+            raise SeqexpError(
+                f"features={self.features} would make frequency run backwards at one end. It is a "
+                "share of the features, such as 0.06, and at most 0.31."
+            )
 
     def places(self, batch: Batch, source: Frames) -> dict[str, np.ndarray]:
         """Where to read: (B, T, K) among each token's stacked frames, and (B, F) among features."""

@@ -35,7 +35,11 @@ class FrameEncoder(Encoder):
     ) -> None:
         super().__init__()
         features, stacked = source.size // source.stacked, source.stacked - warping.frames
-        if stacked < (needed := max(source.stride, _REACH if channels else 1)):
+        needed = source.stride
+        if channels:
+            # The convolutions read 7, 11, 15 or more frames, which must reach the next token.
+            needed = max(_REACH, needed + (_REACH - needed) % 4)
+        if stacked < needed:
             raise SeqexpError(
                 f"A token needs {needed} frames, and {warping.frames} more for warping.frames, but "
                 f"it has {source.stacked}. Set dataset.lookahead={needed + warping.frames - 1}."
