@@ -33,7 +33,7 @@ _SHARED_BATCHING_KEYS = ("window", "carry", "join", "buckets", "edges", "pad_to"
 
 def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experiment:
     task, backbone = task_type(config), target("model", config["model"], Backbone)
-    backbone = backbone.variant(config["model"])
+    backbone = backbone.variant(bind("model", backbone, config["model"], later=1).keywords)
     encoder = config.get("encoder") and target("encoder", config["encoder"], Encoder)
     if encoder and not hasattr(encoder, "reads"):
         raise SeqexpError(f"{encoder.__name__} needs `reads`: a kind of input from seqexp.kinds.")

@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from pydantic import StrictBool
 from torch import Tensor, nn
 from torch.nn.functional import glu, pad, silu
 
+from seqexp.errors import SeqexpError
 from seqexp.models.attention import attend_around, attend_back, check_heads
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
@@ -28,7 +30,7 @@ class Conformer(Backbone):
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> type[Backbone]:
-        return CausalConformer if settings.get("causal") else cls
+        return CausalConformer if cls is Conformer and settings.get("causal") else cls
 
     def __init__(
         self,
@@ -40,9 +42,14 @@ class Conformer(Backbone):
         context: Count | None = None,
         kernel_size: Count = 15,
         expansion: Count = 4,
-        causal: bool = False,
+        causal: StrictBool | None = None,
     ) -> None:
         super().__init__()
+        if causal not in (None, self.causal):
+            raise SeqexpError(
+                f"{type(self).__name__} cannot have model.causal={str(causal).lower()}. Use or "
+                f"extend {'CausalConformer' if causal else 'Conformer'} for that."
+            )
         check_heads(hidden_size, heads)
         self.embed, self.dropout = nn.Linear(input_size, hidden_size), Dropout(dropout)
         self.layers: Any = nn.ModuleList(
@@ -55,10 +62,8 @@ class Conformer(Backbone):
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
         real = torch.arange(x.shape[1], device=x.device) < lengths[:, None]
-        x, around = (
-            self.embed(x.where(real[..., None], 0)),
-            (self.history // 2, -(-self.history // 2)),
-        )
+        x = self.embed(x.where(real[..., None], 0))
+        around = self.history // 2, (self.history + 1) // 2
         for layer in self.layers:
             x, projected = layer.before_attention(x)
             attended = attend_around(projected, real, self.heads, self.context)

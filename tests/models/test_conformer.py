@@ -4,6 +4,7 @@ import torch
 from seqexp import SeqexpError, load
 from seqexp.checks.backbone import check_backbone
 from seqexp.models.attention import _rotate, attend_around
+from seqexp.models.conformer import CausalConformer, Conformer
 from seqexp.training.run import run
 from tests import harness
 from tests.samples.speech import tones
@@ -47,6 +48,34 @@ def test_only_the_causal_conformer_takes_windows():
         SeqexpError, match=r"model=conformer needs each sequence whole.*causal=true"
     ):
         harness.experiment("tidigits", "model=conformer", "batching=stateful")
+
+
+class Mine(Conformer):
+    pass
+
+
+class MineCausal(CausalConformer):
+    pass
+
+
+def test_the_causal_switch_never_replaces_a_users_subclass():
+    own = f"model._target_={__name__}.Mine"
+    assert harness.experiment("tidigits", *CAUSAL, f"{own}Causal").backbone.func is MineCausal
+    with pytest.raises(SeqexpError, match="extend CausalConformer"):
+        harness.experiment("tidigits", *CAUSAL, own).backbone(4)
+
+
+@pytest.mark.parametrize("kind", [Conformer, CausalConformer])
+def test_a_class_does_not_ignore_the_causal_switch(kind):
+    assert kind(4).causal == kind(4, causal=kind.causal).causal == kind.causal
+    with pytest.raises(SeqexpError, match="causal"):
+        kind(4, causal=not kind.causal)
+
+
+@pytest.mark.parametrize("value", ["no", "1"])
+def test_the_causal_switch_is_true_or_false(value):
+    with pytest.raises(SeqexpError, match=rf"model\.causal={value} is not valid"):
+        harness.experiment("speech", "model=conformer", f"model.causal={value}")
 
 
 def test_the_causal_conformer_trains_under_windows_and_streams_with_its_front_end(tmp_path):

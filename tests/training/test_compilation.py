@@ -60,6 +60,7 @@ def test_every_backbone_is_one_graph_and_learns_as_it_does_eagerly(model, tmp_pa
         ("ptb", "batching=stateful", "trainer.accumulate=3"),
         ("ptb", "batching=bucketed"),
         ("documents", "batching=stateful"),
+        ("tidigits", "model=conformer", "model.causal=true", "batching=stateful"),
     ],
     ids=str,
 )
