@@ -152,7 +152,7 @@ def _job_name(*, _root_: DictConfig, _node_: Node) -> str:
 
 def quoted(argument: str, sweep: bool = False) -> str:
     # Hydra takes no null for a group, but can delete it from the defaults.
-    if argument in [f"{group}=null" for group in OPTIONAL]:
+    if argument in [f"{group}=null" for group in (*OPTIONAL, "suggested")]:
         return f"~{argument.removesuffix('=null')}"
     match = _VERBATIM.fullmatch(argument)
     if not match or match[2] == "null" or match[2][0] in "'\"" or "${" in match[2]:

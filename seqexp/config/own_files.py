@@ -11,7 +11,11 @@ from pathlib import Path
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import OmegaConf
+
+from seqexp.errors import SeqexpError
 
 _folder: ContextVar[Path | None] = ContextVar("folder", default=None)
 
@@ -25,7 +29,33 @@ class _Options(FileConfigSource):
 
     def is_config(self, config_path: str) -> bool:
         group, _, option = config_path.partition("/")
-        return bool(option) and group != "hydra" and super().is_config(config_path)
+        own = bool(option) and group != "hydra" and super().is_config(config_path)
+        return own or self._hides(config_path)
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        if self._hides(config_path):
+            header = self._get_header_dict("# @package _global_")
+            return ConfigResult(self.provider, self.full_path(), OmegaConf.create(), header)
+        result, name = super().load_config(config_path), config_path.removesuffix(".yaml")
+        if _extends_itself(Path("/", name), OmegaConf.to_container(result.config)):
+            raise SeqexpError(
+                f"{Path(self.path, name)}.yaml extends itself, since it takes the place of any "
+                "built-in file of that name. Give it another name."
+            )
+        return result
+
+    def _hides(self, config_path: str) -> bool:
+        """What seqexp suggests for its dataset must not overwrite a user's of the same name."""
+        group, _, option = config_path.partition("/")
+        has = super().is_config
+        dataset = option.rpartition("_")[0]
+        return group == "suggested" and has(f"dataset/{dataset}") and not has(config_path)
+
+
+def _extends_itself(name: Path, content: object) -> bool:
+    defaults = content.get("defaults") if isinstance(content, dict) else None
+    parents = (item.partition("@")[0] for item in defaults or () if isinstance(item, str))
+    return any(name.parent / parent.removesuffix(".yaml") == name for parent in parents)
 
 
 class _OptionsFirst(SearchPathPlugin):

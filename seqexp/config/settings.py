@@ -55,6 +55,7 @@ def settle(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
         raise SeqexpError(f"Cannot resolve {error.full_key}: {first_line(error)}") from error
     config.pop("hydra", None)
     check_shape(config)
+    _check_suggested(hydra)
     choices, flat = hydra.runtime.choices, flatten(config)
     if unset := [key for key in required_keys(hydra) if flat.get(key) is None]:
         raise SeqexpError(f"experiment={choices['experiment']} needs a value for {unset[0]}.")
@@ -80,6 +81,21 @@ def check_shape(config: Mapping[str, Any]) -> None:
             raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
     for key in (key for key in OPTIONAL if not isinstance(config.get(key), dict | None)):
         raise SeqexpError(f"{key} is not of the right shape.")
+
+
+def _check_suggested(hydra: HydraConf) -> None:
+    """Most datasets have no file for a model, so Hydra passes over a missing one in silence."""
+    name = hydra.runtime.choices.get("suggested")
+    if f"suggested={name}" in hydra.overrides.task:
+        known = [f.stem for folder in _folders(hydra, "suggested") for f in folder.glob("*.yaml")]
+        if name not in known:
+            raise SeqexpError(f"There is no suggested={name}. {alternatives(name, known)}")
+
+
+def _folders(hydra: HydraConf, group: str) -> list[Path]:
+    """Those in which Hydra looks for a group's files, in its order."""
+    sources = hydra.runtime.config_sources
+    return [Path(source.path) / group for source in sources if source.schema in ("options", "file")]
 
 
 def _size_step(config: dict[str, Any]) -> None:
@@ -119,10 +135,8 @@ def required_keys(hydra: HydraConf) -> list[str]:
     """Those that the command line does not give. It may give null, to mean the stand-in."""
     if (name := hydra.runtime.choices.get("experiment")) is None:
         return []
-    sources = hydra.runtime.config_sources
-    folders = [Path(s.path) / "experiment" for s in sources if s.schema in ("options", "file")]
     given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
-    return [key for key in _marked(name, folders) if key not in given]
+    return [key for key in _marked(name, _folders(hydra, "experiment")) if key not in given]
 
 
 def _marked(name: str, folders: list[Path]) -> Iterator[str]:

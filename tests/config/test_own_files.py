@@ -45,3 +45,39 @@ def test_a_model_that_extends_the_conformer_keeps_its_suggestions(tmp_path):
     config = compose(["dataset=speech", "model=wide"], tmp_path)
     assert config["dataset"] == compose(CHOICES)["dataset"]
     assert config["model"]["heads"] == 8
+
+
+def write(folder, name, text):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text(text)
+
+
+def test_no_suggestion_overwrites_a_users_dataset_of_the_same_name(tmp_path):
+    write(tmp_path, "dataset/speech.yaml", "_target_: mine.Speech\nstride: 1\n")
+    assert compose(CHOICES, tmp_path)["dataset"] == compose(CHOICES[:1], tmp_path)["dataset"]
+    write(tmp_path, "suggested/speech_conformer.yaml", "# @package dataset\nstride: 3\n")
+    assert compose(CHOICES, tmp_path)["dataset"]["stride"] == 3
+
+
+def test_a_dataset_that_extends_speech_can_ask_for_its_suggestions(tmp_path):
+    write(tmp_path, "dataset/mine.yaml", "defaults: [speech, _self_]\n")
+    config = compose(["dataset=mine", "model=conformer", "suggested=speech_conformer"], tmp_path)
+    assert config["dataset"] == compose(CHOICES)["dataset"]
+
+
+@pytest.mark.parametrize("model", ["model=lstm", "model=conformer"])
+def test_the_suggestions_can_be_declined(model):
+    config, plain = compose([CHOICES[0], model, "suggested=null"]), compose(CHOICES[:1])
+    assert (config["dataset"], config["task"]) == (plain["dataset"], plain["task"])
+
+
+def test_misspelled_suggestions_are_refused():
+    with pytest.raises(SeqexpError, match=r"no suggested=speech_confomer.*speech_conformer"):
+        compose([*CHOICES, "suggested=speech_confomer"])
+
+
+@pytest.mark.parametrize("parent", ["lstm", "lstm.yaml", "/model/lstm@_here_"])
+def test_a_file_that_extends_its_own_name_is_refused(tmp_path, parent):
+    write(tmp_path, "model/lstm.yaml", f"defaults: [{parent}, _self_]\nhidden_size: 3\n")
+    with pytest.raises(SeqexpError, match=r"lstm\.yaml extends itself.*another name"):
+        compose([], tmp_path)
