@@ -6,6 +6,7 @@ test_coverage.py trains every dataset and task under every strategy.
 import json
 import re
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -22,7 +23,7 @@ from seqexp.training.run import run
 from seqexp.training.step import TrainingPass
 from tests import harness
 
-REFUSED = {("bilstm", "chunked"), ("bilstm", "stateful")}
+REFUSED = set(product(("bilstm", "bitransformer", "conformer"), ("chunked", "stateful")))
 
 
 def refusal(*case):
