@@ -85,7 +85,7 @@ def check_shape(config: Mapping[str, Any]) -> None:
 
 def _check_suggested(hydra: HydraConf) -> None:
     """Most datasets have no file for a model, so Hydra passes over a missing one in silence."""
-    name = hydra.runtime.choices.get("suggested")
+    name = str(hydra.runtime.choices.get("suggested"))
     if f"suggested={name}" in hydra.overrides.task:
         known = [f.stem for folder in _folders(hydra, "suggested") for f in folder.glob("*.yaml")]
         if name not in known:
