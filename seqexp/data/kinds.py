@@ -46,6 +46,8 @@ class Frames(Input):
     size: int
     stacked: int = 1
     stride: int = 1
+    spectral: bool = True
+    """Whether a frame's features lie in order of frequency, which MFCCs do not."""
 
     noun = "frames"
 

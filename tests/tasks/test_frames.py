@@ -5,11 +5,13 @@ import torch
 from seqexp import SeqexpError
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
+from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Frames
 from seqexp.data.readers.speech.features import stack
 from seqexp.tasks.encoders.augmentation import Masking, Warping
 from seqexp.tasks.encoders.frames import FrameEncoder
+from tests import harness
 
 
 def encoded(frames, stacked, copies=1, training=True, epoch=0, **keys):
@@ -89,3 +91,17 @@ def test_warping_shifts_a_sequences_features_alike_in_all_its_frames():
 def test_too_few_frames_or_features_are_refused(features, stacked, keys, message):
     with pytest.raises(SeqexpError, match=message):
         encoded(np.zeros((20, features)), stacked, **keys)
+
+
+@pytest.mark.parametrize("features", ["logmel", "mfcc"])
+def test_frequency_is_warped_only_in_a_spectrum(features):
+    def encode(share):
+        case = "speech", f"dataset.features={features}", f"task.warping.features={share}"
+        case += ("dataset.mels=14",)
+        experiment = harness.experiment(*case)
+        data = prepare(experiment.reader)
+        train = data.splits["train"]
+        batch = collate(train, Rows.whole(np.arange(2), train.lengths))
+        return experiment.build_task(data.codec).train().parts.encoder(batch, None)[0]
+
+    assert encode(0.2).equal(encode(0)) == (features == "mfcc")

@@ -101,7 +101,7 @@ class Warping:
             before, after = (self._lead(batch, stretch + later) for later in (0, 1))
             lead = before + (after - before) * place / self.every
             found["time"] = (own + lead.reshape(index.shape)).astype(np.float32)
-        if self.features:
+        if self.features and source.spectral:
             size = source.size // source.stacked
             shift = (batch.random("shift", np.zeros(1)) / (1 << 30) - 1) * self.features * size
             moved = np.arange(size) + shift * np.sin(np.linspace(0, np.pi, size))

@@ -96,7 +96,8 @@ class SpeechCodec(Codec):
         return self.stacked * len(self.mean)
 
     def declare_input(self) -> Frames:
-        return Frames(self.input_size, self.stacked, self.stride)
+        spectral = self.sample_rate is not None and self.features == "logmel"
+        return Frames(self.input_size, self.stacked, self.stride, spectral)
 
     def declare_target(self, kind: type[Target]) -> Transcript:
         rate = self.sample_rate
