@@ -23,7 +23,7 @@ from seqexp.training.run import run
 from seqexp.training.step import TrainingPass
 from tests import harness
 
-REFUSED = set(product(["bilstm", "bitransformer", "conformer"], ["chunked", "stateful"]))
+REFUSED = set(product(("bilstm", "bitransformer", "conformer"), ("chunked", "stateful")))
 
 
 def refusal(*case):

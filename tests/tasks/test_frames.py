@@ -5,11 +5,13 @@ import torch
 from seqexp import SeqexpError
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
+from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Frames
 from seqexp.data.readers.speech.features import stack
 from seqexp.tasks.encoders.augmentation import Masking, Warping
 from seqexp.tasks.encoders.frames import FrameEncoder
+from tests import harness
 
 
 def encoded(frames, stacked, copies=1, training=True, epoch=0, **keys):
@@ -27,6 +29,30 @@ def test_the_front_end_equals_strided_convolutions_over_the_whole_utterance():
     layers = encoder.front_end
     whole = layers.second(layers.first(torch.tensor(frames).float()[None]).relu()).relu()
     torch.testing.assert_close(ours[0, :10], whole.permute(1, 2, 0).flatten(1))
+
+
+@pytest.mark.parametrize("stride", range(1, 14))
+def test_the_front_end_skips_no_frame(stride):
+    accepted = 0
+    for stacked in range(stride, 17):
+        try:
+            encoder = FrameEncoder(Frames(7 * stacked, stacked, stride), None, channels=1)
+        except SeqexpError:
+            continue
+        torch.nn.utils.vector_to_parameters(torch.ones(20), encoder.parameters())
+        frames = torch.ones(1, 1, stacked, 7, requires_grad=True)
+        encoder.front_end(frames).sum().backward()
+        assert frames.grad[0, 0, :stride].all()
+        accepted += 1
+    assert accepted
+
+
+@pytest.mark.parametrize(
+    "keys", [{"frames": 12, "every": 11}, {"features": 0.33}, {"features": 1.1}]
+)
+def test_warping_that_would_run_backwards_is_refused(keys):
+    with pytest.raises(SeqexpError, match="backwards"):
+        Warping(**keys)
 
 
 def test_warping_changes_the_speed_within_its_limit_and_skips_no_stretch():
@@ -65,3 +91,17 @@ def test_warping_shifts_a_sequences_features_alike_in_all_its_frames():
 def test_too_few_frames_or_features_are_refused(features, stacked, keys, message):
     with pytest.raises(SeqexpError, match=message):
         encoded(np.zeros((20, features)), stacked, **keys)
+
+
+@pytest.mark.parametrize("features", ["logmel", "mfcc"])
+def test_frequency_is_warped_only_in_a_spectrum(features):
+    def encode(share):
+        case = "speech", f"dataset.features={features}", f"task.warping.features={share}"
+        case += ("dataset.mels=14",)
+        experiment = harness.experiment(*case)
+        data = prepare(experiment.reader)
+        train = data.splits["train"]
+        batch = collate(train, Rows.whole(np.arange(2), train.lengths))
+        return experiment.build_task(data.codec).train().parts.encoder(batch, None)[0]
+
+    assert encode(0.2).equal(encode(0)) == (features == "mfcc")

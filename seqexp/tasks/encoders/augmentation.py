@@ -10,6 +10,7 @@ from torch import Tensor
 
 from seqexp.batching.batch import Batch
 from seqexp.data.kinds import Frames
+from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Natural, NonNegative, Share
 
 
@@ -78,6 +79,18 @@ class Warping:
     every: Count = 50
     features: NonNegative = 0.0
 
+    def __post_init__(self) -> None:
+        if self.frames > self.every:
+            raise SeqexpError(
+                f"frames={self.frames} is more than every={self.every}, so time could run "
+                "backwards. Speed changes by up to frames / every."
+            )
+        if self.features > 1 / np.pi:
+            raise SeqexpError(
+                f"features={self.features} would make frequency run backwards at one end. It is a "
+                "share of the features, such as 0.06, and at most 0.31."
+            )
+
     def places(self, batch: Batch, source: Frames) -> dict[str, np.ndarray]:
         """Where to read: (B, T, K) among each token's stacked frames, and (B, F) among features."""
         found = {}
@@ -88,7 +101,7 @@ class Warping:
             before, after = (self._lead(batch, stretch + later) for later in (0, 1))
             lead = before + (after - before) * place / self.every
             found["time"] = (own + lead.reshape(index.shape)).astype(np.float32)
-        if self.features:
+        if self.features and source.spectral:
             size = source.size // source.stacked
             shift = (batch.random("shift", np.zeros(1)) / (1 << 30) - 1) * self.features * size
             moved = np.arange(size) + shift * np.sin(np.linspace(0, np.pi, size))
