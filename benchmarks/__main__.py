@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument(
         "--short",
         action="store_true",
-        help="for backbones, bilstm, packing, ptb and steps: only enough work to show that they run",
+        help="for backbones, bilstm, packing, ptb and steps: just enough to show that they run",
     )
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
