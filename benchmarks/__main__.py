@@ -23,6 +23,7 @@ NAMES = (
     "collation",
     "scaling",
     "backbones",
+    "ctc",
     "bilstm",
     "ptb",
     "digits",
@@ -47,7 +48,7 @@ def main() -> None:
     parser.add_argument(
         "--short",
         action="store_true",
-        help="for backbones, bilstm, ptb and steps: only enough work to show that they run",
+        help="for backbones, ctc, bilstm, ptb and steps: only enough work to show that they run",
     )
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):

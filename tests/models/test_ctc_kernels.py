@@ -93,6 +93,96 @@ def test_float32_and_extreme_inputs(device):
     check_a_batch_without_frames(device)
 
 
+def test_the_plain_definition(monkeypatch):
+    monkeypatch.setattr(module, "kernels_for", lambda *_, **__: ctc_plain)
+    for case in CASES.values():
+        compare_with_pytorch(case)
+    compare_with_pytorch(CASES["usual"], dtype=torch.float32, tolerance=1e-4)
+    check_extreme_values()
+    check_a_batch_without_frames()
+
+
+@pytest.mark.parametrize("case", (CASES | LONG_CASES).values(), ids=CASES | LONG_CASES)
+def test_a_cpu_is_as_exact_in_float32_at_any_length(case):
+    compare_with_pytorch(case, dtype=torch.float32, tolerance=1e-5)
+
+
+def test_a_very_long_input():
+    compare_with_pytorch((5, [(50_000, [1 + n * n % 4 for n in range(20)])]), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("confidence", [30, 1e3, 1e6])
+@pytest.mark.parametrize("favourite", [None, 0, 1, 5])
+def test_a_confident_and_wrong_model_underflows_nowhere(favourite, confidence):
+    """The only paths that reach the end are far less likely than others on the way there."""
+    logits, lengths, labels, counts = example(6, [(90, [1, 2, 2, 3, 4] * 8), (60, [4, 1])])
+    bias = logits if favourite is None else logits.new_ones(1) * (torch.arange(6) == favourite)
+    y = (logits + confidence * bias.detach()).log_softmax(-1)
+    expected = torch.nn.functional.ctc_loss(y.transpose(0, 1), labels, lengths, counts, 0, "none")
+    actual = ctc(y, lengths, labels, counts)
+    torch.testing.assert_close(actual, expected, atol=0, rtol=1e-12)
+    got, wanted = (
+        torch.autograd.grad(losses.sum(), logits, retain_graph=True)
+        for losses in (actual, expected)
+    )
+    torch.testing.assert_close(got, wanted, atol=1e-11 * confidence, rtol=0)
+
+
+def test_a_confident_and_right_model_keeps_its_small_loss():
+    y = (22 * torch.eye(3, dtype=torch.float64)[[0, 1, 1, 0, 2, 0]]).log_softmax(-1)[None]
+    lengths, labels, counts = torch.tensor([6]), torch.tensor([[1, 2]]), torch.tensor([2])
+    expected = torch.nn.functional.ctc_loss(y.transpose(0, 1), labels, lengths, counts, 0, "none")
+    assert 0 < expected < 1e-8
+    torch.testing.assert_close(ctc(y, lengths, labels, counts), expected, atol=0, rtol=1e-5)
+
+
+def test_a_needed_symbol_that_is_masked_with_the_lowest_float_has_a_finite_loss():
+    logits, *integers = example(4, [(6, [1, 2])])
+    lowest = torch.finfo(torch.float32).min
+    y = logits.float().log_softmax(-1).index_fill(2, torch.tensor(2), lowest)
+    losses = ctc(y, *integers)
+    assert losses.item() == pytest.approx(-lowest)
+    assert torch.autograd.grad(losses.sum(), y)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("value", [torch.nan, inf])
+@pytest.mark.parametrize("frame", [0, 3, 6])
+def test_a_bad_frame_spoils_its_own_row_and_no_other(frame, value):
+    logits, *integers = example(*CASES["usual"])
+    y = logits.detach().log_softmax(-1)
+    y[1, frame] = value
+    losses = ctc(y.requires_grad_(), *integers)
+    (d_y,) = torch.autograd.grad(losses.sum(), y)
+    assert losses.isnan().tolist() == d_y.isnan().flatten(1).any(1).tolist() == [False, True, False]
+
+
+def test_a_label_that_is_no_symbol_has_no_alignment():
+    logits, *integers = example(3, [(4, [1, 10**9]), (4, [-(10**9)]), (4, [3])])
+    losses = ctc(logits, *integers)
+    assert losses.isinf().all()
+    assert not torch.autograd.grad(losses.sum(), logits)[0].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_rows_bits_depend_on_neither_its_batch_nor_the_threads(dtype):
+    def results(y, *integers):
+        losses = ctc(y.requires_grad_(), *integers)
+        return losses, torch.autograd.grad(losses.sum(), y)[0]
+
+    rows = [(300 - 40 * b, [1 + (n * n + b) % 8 for n in range(70 - 13 * b)]) for b in range(5)]
+    logits, lengths, labels, counts = example(9, rows)
+    y, before = logits.detach().log_softmax(-1).to(dtype), torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        losses, d_y = results(y.clone(), lengths, labels, counts)
+    finally:
+        torch.set_num_threads(before)
+    for b, (frames, ids) in enumerate(rows):
+        alone = results(y[None, b, :frames], lengths[[b]], torch.tensor([ids]), counts[[b]])
+        assert alone[0].equal(losses[[b]])
+        assert alone[1].equal(d_y[None, b, :frames])
+
+
 @needs_triton
 def test_the_triton_kernels_in_their_interpreter():
     program = """
@@ -143,7 +233,7 @@ def test_autocast_leaves_it_in_float32(device):
 @pytest.mark.parametrize("plain", [False, True])
 def test_the_gradient_is_the_same_every_time(plain, monkeypatch):
     if plain:
-        monkeypatch.setattr(module, "kernels_for", lambda *_: ctc_plain)
+        monkeypatch.setattr(module, "kernels_for", lambda *_, **__: ctc_plain)
     logits, *integers = example(*LONG_CASES["many rows"], "cuda")
     y, before = logits.float().log_softmax(-1), torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode("error")

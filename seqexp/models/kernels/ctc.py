@@ -4,8 +4,12 @@ A row with L labels has 2L + 1 states: its labels, with a blank (symbol 0) aroun
 is Graves's alpha in logs: for each frame and state, the probability of all the ways to get there.
 `paths[1]` is his beta, the same from the other end. Both include the frame's own symbol, and are
 -inf in the padding.
+
+The CPU's kernel saves no paths. It works out the gradient while a row's paths are in the cache, and
+saves `shares`: for each frame and symbol, the share of the probability that passes there.
 """
 
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -31,10 +35,16 @@ def ctc(y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
     return torch.ops.seqexp.ctc(y, lengths, labels, counts, directions)[0]
 
 
+def _kernels(y: Tensor) -> ModuleType:
+    return kernels_for("ctc", y.device, on_cpu="numba")
+
+
 def _empty_outputs(
     y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor, directions: int
 ) -> tuple[Tensor, Tensor]:
     rows, width = y.shape[:2]
+    if y.is_cpu and not _kernels(y).SAVES_PATHS:
+        return y.new_empty(rows), y.new_empty(directions - 1, *y.shape)
     return y.new_empty(rows), y.new_empty(directions, rows, width, 2 * labels.shape[1] + 1)
 
 
@@ -45,18 +55,18 @@ def _empty_gradient(y: Tensor, *_: Tensor) -> Tensor:
 def _forward(
     y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor, directions: int
 ) -> tuple[Tensor, Tensor]:
-    losses, paths = _empty_outputs(y, lengths, labels, counts, directions)
+    losses, saved = _empty_outputs(y, lengths, labels, counts, directions)
     integers = (tensor.long().contiguous() for tensor in (lengths, labels, counts))
     with torch.cuda.device_of(y):
-        kernels_for("ctc", y.device).forward(y, *integers, losses, paths.fill_(-torch.inf))
-    return losses, paths
+        _kernels(y).forward(y, *integers, losses, saved)
+    return losses, saved
 
 
 def _backward(y: Tensor, labels: Tensor, counts: Tensor, *others: Tensor) -> Tensor:
     d_y = _empty_gradient(y).zero_()
     tensors = (tensor.contiguous() for tensor in (labels.long(), counts.long(), *others))
     with torch.cuda.device_of(y):
-        kernels_for("ctc", y.device).backward(y, *tensors, d_y)
+        _kernels(y).backward(y, *tensors, d_y)
     return d_y
 
 
@@ -80,7 +90,7 @@ torch.library.define(
 )
 torch.library.define(
     "seqexp::ctc_backward",
-    "(Tensor y, Tensor labels, Tensor counts, Tensor losses, Tensor paths, Tensor d_losses)"
+    "(Tensor y, Tensor labels, Tensor counts, Tensor losses, Tensor saved, Tensor d_losses)"
     " -> Tensor",
 )
 torch.library.impl("seqexp::ctc", "default", _forward)

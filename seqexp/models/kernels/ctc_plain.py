@@ -4,10 +4,13 @@ import torch
 from torch import Tensor, inf
 from torch.nn.functional import pad
 
+SAVES_PATHS = True
+
 
 def forward(
     y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor, losses: Tensor, paths: Tensor
 ) -> None:
+    paths.fill_(-inf)
     symbols, emitted = _states(y, labels, counts)
     states = torch.arange(symbols.shape[1], device=y.device)
     ends = 2 * counts[:, None]

@@ -6,7 +6,9 @@ Loops are bounded by scalars, so that all threads reach it.
 
 import triton
 import triton.language as tl
-from torch import Tensor
+from torch import Tensor, inf
+
+SAVES_PATHS = True
 
 _STATES, _FRAMES = 512, 128
 
@@ -15,6 +17,7 @@ def forward(
     y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor, losses: Tensor, paths: Tensor
 ) -> None:
     sizes = (*y.shape, labels.shape[1], *y.stride())
+    paths.fill_(-inf)
     _forward[len(y), len(paths)](y, lengths, labels, counts, losses, paths, *sizes, _STATES)
 
 

@@ -6,7 +6,7 @@ An alignment needs an output for each label, and one for a blank between equal n
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from seqexp.batching.batch import Batch, mask_of
 from seqexp.data.corpus import Corpus, Ragged
@@ -44,12 +44,8 @@ def feasible(corpus: Corpus, delay: int, outputs: OutputLengths) -> np.ndarray:
 
 
 def negative_log_likelihood(y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
-    """(B,). On CUDA, PyTorch's own reads the lengths on the host, and its backward pass is not
-    deterministic."""
+    """(B,). PyTorch's own is slower on a CPU. On CUDA it reads the lengths on the host, and its
+    backward pass is not deterministic."""
     # In float32 the sum over paths is too coarse for the small losses of a well-trained model.
     y = y.to(torch.float32 if torch.is_grad_enabled() else torch.float64)
-    # PyTorch's also refuses a batch that has no frames.
-    if not y.is_cpu or not y.shape[1]:
-        return ctc(y, lengths, labels, counts)
-    frames = lengths.clamp(min=0)
-    return nn.functional.ctc_loss(y.transpose(0, 1), labels, frames, counts, BLANK, "none")
+    return ctc(y, lengths, labels, counts)
