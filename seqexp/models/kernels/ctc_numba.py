@@ -17,6 +17,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from seqexp.models.kernels.jit import jit
+
 SAVES_PATHS = False
 
 _LOG_2 = math.log(2)
@@ -46,7 +48,7 @@ def backward(
     torch.mul(shares[0], -d_losses[:, None, None], out=d_y)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _forward(
     y: ndarray, lengths: ndarray, labels: ndarray, counts: ndarray, losses: ndarray, shares: ndarray
 ) -> None:
