@@ -4,10 +4,12 @@ import torch
 from seqexp.models.kernels import scan as module
 from seqexp.models.kernels import scan_plain
 from seqexp.models.kernels.scan import scan
+from seqexp.models.packing import Packing
 from seqexp.models.qrnn import QRNN
 from tests.models.kernel_tools import CUDA, Operations, interpret, needs_triton
 
 SHAPES = [(3, 17, 130), (1, 1, 1)]
+LENGTHS = [[0, 17, 1, 0, 0, 4, 2, 0], [16], [0, 0]]
 
 
 def compare_with_a_float64_loop(shape, device="cpu"):
@@ -31,6 +33,26 @@ def compare_with_a_float64_loop(shape, device="cpu"):
         torch.testing.assert_close(got.cpu().double(), wanted, atol=1e-5, rtol=1e-5)
 
 
+def compare_packed_with_each_alone(lengths, device="cpu"):
+    """The third sequence holds NaN, which must stay there."""
+    packing, options = Packing.of(lengths, device), {"dtype": torch.float64, "device": device}
+    gate, value, weights = torch.rand(3, sum(lengths), 130, **options)
+    gate[packing.sequences == 2] = torch.nan
+    inputs = [t.requires_grad_() for t in (gate, value, torch.rand(len(lengths), 130, **options))]
+    cells = [value[:0] + gate[:0] + inputs[2][:0]]
+    for cell, gates, values in zip(
+        inputs[2], gate.split(lengths), value.split(lengths), strict=True
+    ):
+        for gate_t, value_t in zip(gates, values, strict=True):
+            cell = cell + gate_t * (value_t - cell)
+            cells.append(cell[None])
+    actual, expected = (
+        (y, *torch.autograd.grad(y, inputs, weights))
+        for y in (scan(*inputs, packing.offsets), torch.cat(cells))
+    )
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
 def inputs_on(device):
     """None is contiguous."""
     shapes = [(2, 3, 5), (2, 3, 5), (3, 2)]
@@ -50,22 +72,37 @@ def test_the_plain_version(shape, device, monkeypatch):
     compare_with_a_float64_loop(shape, device)
 
 
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("lengths", LENGTHS, ids=str)
+def test_packed_sequences(lengths, plain, device, monkeypatch):
+    if plain:
+        monkeypatch.setattr(module, "kernels_for", lambda *_, **__: scan_plain)
+    compare_packed_with_each_alone(lengths, device)
+
+
 @needs_triton
 def test_the_triton_kernel_in_its_interpreter():
     program = """
-from tests.models.test_scan import SHAPES, compare_with_a_float64_loop
+from tests.models.test_scan import *
 for shape in SHAPES:
     compare_with_a_float64_loop(shape)
+for lengths in LENGTHS:
+    compare_packed_with_each_alone(lengths)
 """
     interpret("scan", program)
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
-def test_the_operators_are_registered_rightly(device):
-    inputs = inputs_on(device)
-    torch.library.opcheck(torch.ops.seqexp.scan.default, inputs)
-    tensors = [tensor.detach() for tensor in (*inputs, scan(*inputs), inputs[0])]
-    torch.library.opcheck(torch.ops.seqexp.scan_backward.default, tensors)
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_operators_are_registered_rightly(packed, device):
+    inputs, offsets = inputs_on(device), None
+    if packed:
+        inputs[:2] = (tensor[0].detach().requires_grad_() for tensor in inputs[:2])
+        offsets = Packing.of([4, 1], device).offsets
+    torch.library.opcheck(torch.ops.seqexp.scan.default, (*inputs, offsets))
+    tensors = [tensor.detach() for tensor in (*inputs, scan(*inputs, offsets), inputs[0])]
+    torch.library.opcheck(torch.ops.seqexp.scan_backward.default, (*tensors, offsets))
 
 
 @pytest.mark.parametrize("device", ["meta", CUDA])

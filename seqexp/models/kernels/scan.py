@@ -9,13 +9,17 @@ from torch.autograd.function import once_differentiable
 from seqexp.models.kernels.choice import kernels_for
 
 
-def scan(gate: Tensor, value: Tensor, initial: Tensor) -> Tensor:
-    """All the (B, T, H) cells, from (B, H) `initial` ones. It runs in float32 at least."""
+def scan(gate: Tensor, value: Tensor, initial: Tensor, offsets: Tensor | None = None) -> Tensor:
+    """All the (B, T, H) cells, from (B, H) `initial` ones. It runs in float32 at least.
+
+    With the (B + 1,) `offsets` of packed sequences, the gates, values and cells are (N, H).
+    """
     dtype = torch.float64 if value.dtype == torch.float64 else torch.float32
-    return torch.ops.seqexp.scan(gate.to(dtype), value.to(dtype), initial.to(dtype))
+    offsets = None if offsets is None else offsets.contiguous()
+    return torch.ops.seqexp.scan(gate.to(dtype), value.to(dtype), initial.to(dtype), offsets)
 
 
-def _empty_cells(gate: Tensor, value: Tensor, initial: Tensor) -> Tensor:
+def _empty_cells(gate: Tensor, value: Tensor, *_: Tensor | None) -> Tensor:
     return value.new_empty(value.shape)
 
 
@@ -23,36 +27,41 @@ def _empty_gradients(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(tensor.new_empty(tensor.shape) for tensor in tensors[:3])
 
 
-def _forward(*tensors: Tensor) -> Tensor:
-    cells = _empty_cells(*tensors)
+def _forward(gate: Tensor, value: Tensor, initial: Tensor, offsets: Tensor | None) -> Tensor:
+    cells, tensors = _empty_cells(gate, value), (gate, value, initial)
     with torch.cuda.device_of(cells):
         kernels = kernels_for("scan", cells.device, on_cpu="numba")
-        kernels.forward(*(tensor.contiguous() for tensor in tensors), cells)
+        kernels.forward(*(tensor.contiguous() for tensor in tensors), cells, offsets=offsets)
     return cells
 
 
-def _backward(*tensors: Tensor) -> tuple[Tensor, ...]:
+def _backward(
+    gate: Tensor, value: Tensor, initial: Tensor, cells: Tensor,
+    d_cells: Tensor, offsets: Tensor | None,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    tensors = gate, value, initial, cells, d_cells
     gradients = _empty_gradients(*tensors)
-    with torch.cuda.device_of(tensors[0]):
-        kernels = kernels_for("scan", tensors[0].device, on_cpu="numba")
-        kernels.backward(*(tensor.contiguous() for tensor in tensors), *gradients)
+    with torch.cuda.device_of(cells):
+        kernels = kernels_for("scan", cells.device, on_cpu="numba")
+        kernels.backward(*(tensor.contiguous() for tensor in tensors), *gradients, offsets=offsets)
     return gradients
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+def _save(ctx: Any, inputs: tuple[Tensor | None, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs, output)
 
 
 @once_differentiable
-def _differentiate(ctx: Any, d_cells: Tensor) -> tuple[Tensor, ...]:
-    return torch.ops.seqexp.scan_backward(*ctx.saved_tensors, d_cells)
+def _differentiate(ctx: Any, d_cells: Tensor) -> tuple[Tensor | None, ...]:
+    *inputs, offsets, cells = ctx.saved_tensors
+    return *torch.ops.seqexp.scan_backward(*inputs, cells, d_cells, offsets), None
 
 
-_INPUTS = "Tensor gate, Tensor value, Tensor initial"
-torch.library.define("seqexp::scan", f"({_INPUTS}) -> Tensor")
+_INPUTS, _OFFSETS = "Tensor gate, Tensor value, Tensor initial", "Tensor? offsets"
+torch.library.define("seqexp::scan", f"({_INPUTS}, {_OFFSETS}) -> Tensor")
 torch.library.define(
     "seqexp::scan_backward",
-    f"({_INPUTS}, Tensor cells, Tensor d_cells) -> (Tensor, Tensor, Tensor)",
+    f"({_INPUTS}, Tensor cells, Tensor d_cells, {_OFFSETS}) -> (Tensor, Tensor, Tensor)",
 )
 torch.library.impl("seqexp::scan", "default", _forward)
 torch.library.impl("seqexp::scan_backward", "default", _backward)
