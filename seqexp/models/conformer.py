@@ -4,7 +4,8 @@ Its convolution is followed by a layer norm and not a batch norm, whose statisti
 the batch and its padding.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,10 +17,22 @@ from seqexp.errors import SeqexpError
 from seqexp.models.attention import attend_around, attend_back, check_heads
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
+from seqexp.models.history import convolution_places, convolve, latest, latest_places
+from seqexp.models.packed_attention import (
+    around_places,
+    attend_around_packed,
+    attend_back_packed,
+    back_places,
+)
+from seqexp.models.packing import Packing
+from seqexp.models.selection import HostPlaces
 from seqexp.settings import Count, Share
 
 _CAUSAL_CONTEXT = 64
 _FIRST_SCALE = 0.1
+
+_Convolution = Callable[[Tensor], Tensor]
+_Pair = tuple[Tensor, Tensor]
 
 
 class Conformer(Backbone):
@@ -62,14 +75,39 @@ class Conformer(Backbone):
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
         real = torch.arange(x.shape[1], device=x.device) < lengths[:, None]
-        x = self.embed(x.where(real[..., None], 0))
         around = self.history // 2, (self.history + 1) // 2
+
+        def convolve_around(convolution: _Convolution, gated: Tensor) -> Tensor:
+            return convolution(pad(gated * real[..., None], (0, 0, *around)))
+
+        x, attend = x.where(real[..., None], 0), partial(attend_around, real=real)
+        return self._run_around(x, attend, convolve_around), lengths, None
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        places = packing.derived(self._places)
+
+        def convolve_around(convolution: _Convolution, gated: Tensor) -> Tensor:
+            gaps = gated.new_zeros(len(packing), self.history, self.output_size)
+            return convolve(places, convolution, gated, gaps)
+
+        return self._run_around(x, partial(attend_around_packed, places), convolve_around), None
+
+    def _places(self, packing: Packing) -> HostPlaces:
+        ahead = (self.history + 1) // 2
+        return around_places(packing) | convolution_places(packing, self.history, ahead)
+
+    def _run_around(
+        self, x: Tensor, attend: Callable[..., Tensor], convolve_around: Callable[..., Tensor]
+    ) -> Tensor:
+        x = self.embed(x)
         for layer in self.layers:
             x, projected = layer.before_attention(x)
-            attended = attend_around(projected, real, self.heads, self.context)
+            attended = attend(projected, heads=self.heads, context=self.context)
             x, gated = layer.before_convolution(x, attended)
-            x = layer.finish(x, pad(gated * real[..., None], (0, 0, *around)))
-        return self.dropout(x), lengths, None
+            x = layer.finish(x, convolve_around(layer.convolution, gated))
+        return self.dropout(x)
 
 
 class CausalConformer(Conformer):
@@ -83,18 +121,45 @@ class CausalConformer(Conformer):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
+        def convolve_back(convolution: _Convolution, gated: Tensor, past: Tensor) -> _Pair:
+            inputs = torch.cat([past, gated], dim=1)
+            return convolution(inputs), inputs[:, gated.shape[1] :]
+
+        y, state = self._run_back(x, lengths, state, attend_back, convolve_back)
+        return y, lengths, state
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        places = packing.derived(self._places)
+
+        def convolve_back(convolution: _Convolution, gated: Tensor, past: Tensor) -> _Pair:
+            convolved = convolve(places, convolution, gated, past)
+            return convolved, latest(places, gated, past, self.history)
+
+        lengths, attend = packing.offsets.diff().long(), partial(attend_back_packed, places)
+        return self._run_back(x, lengths, state, attend, convolve_back)
+
+    def _places(self, packing: Packing) -> HostPlaces:
+        inputs = convolution_places(packing, self.history) | latest_places(packing, self.history)
+        return back_places(packing, self.context or _CAUSAL_CONTEXT) | inputs
+
+    def _run_back(
+        self, x: Tensor, lengths: Tensor, state: State,
+        attend: Callable[..., _Pair], convolve_back: Callable[..., _Pair],
+    ) -> tuple[Tensor, State]:  # fmt: skip
         x, after, context = self.embed(x), [], self.context or _CAUSAL_CONTEXT
-        fresh = None, x.new_zeros(len(x), self.history, self.output_size)
+        fresh = None, x.new_zeros(len(lengths), self.history, self.output_size)
         filled, pasts = state or (torch.zeros_like(lengths), [fresh] * len(self.layers))
         missing = None if state is None else context - 1 - filled
         for layer, (keys, inputs) in zip(self.layers, pasts, strict=True):
             x, projected = layer.before_attention(x)
-            attended, keys = attend_back(projected, keys, missing, self.heads, context)
+            attended, keys = attend(projected, keys, missing, self.heads, context)
             x, gated = layer.before_convolution(x, attended)
-            inputs = torch.cat([inputs.to(gated.dtype), gated], dim=1)
-            after.append((keys, inputs[:, x.shape[1] :]))
-            x = layer.finish(x, inputs)
-        return self.dropout(x), lengths, ((filled + lengths).clamp(max=context - 1), after)
+            convolved, inputs = convolve_back(layer.convolution, gated, inputs.to(gated.dtype))
+            x = layer.finish(x, convolved)
+            after.append((keys, inputs))
+        return self.dropout(x), ((filled + lengths).clamp(max=context - 1), after)
 
 
 class _Block(nn.Module):
@@ -135,8 +200,10 @@ class _Block(nn.Module):
         x = x + self.dropout(self.merge(attended))
         return x, glu(self.gate(x))
 
-    def finish(self, x: Tensor, inputs: Tensor) -> Tensor:
-        """The convolution's `inputs` have `kernel_size - 1` more tokens than `x`."""
-        convolved = self.depthwise(inputs[:, None].permute(0, 3, 1, 2))[:, :, 0].mT
+    def convolution(self, inputs: Tensor) -> Tensor:
+        """(B, T + kernel_size - 1, H) to (B, T, H)."""
+        return self.depthwise(inputs[:, None].permute(0, 3, 1, 2))[:, :, 0].mT
+
+    def finish(self, x: Tensor, convolved: Tensor) -> Tensor:
         x = x + self.dropout(self.pointwise(silu(self.inner_norm(convolved))))
         return self.norm(x.add(self.dropout(self.last(x)), alpha=0.5))

@@ -5,7 +5,10 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
+from seqexp.models.history import latest, latest_places, tap_places, taps
 from seqexp.models.kernels.scan import scan
+from seqexp.models.packing import Packing
+from seqexp.models.selection import HostPlaces
 from seqexp.settings import Count, Share
 
 
@@ -32,22 +35,44 @@ class QRNN(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        rows, tokens = x.shape[:2]
-        after = []
-        for index, layer in enumerate(self.layers):
-            if state is None:
-                past = x.new_zeros(rows, self.width - 1, x.shape[2])
-                cell = x.new_zeros(rows, self.output_size)
-            else:
-                past, cell = state[index]
+        tokens, after = x.shape[1], []
+        for layer, (past, cell) in zip(self.layers, state or self._fresh(x, len(x)), strict=True):
             seen = torch.cat([past, x], dim=1)
-            taps = torch.cat([seen[:, k : k + tokens] for k in range(self.width)], dim=-1)
-            value, update, output = layer(taps).chunk(3, dim=-1)
-            update = update.sigmoid()
-            if self.zoneout.p:
-                # Undoing dropout's scaling leaves a plain mask, and in evaluation its mean.
-                update = self.zoneout(update) * (1 - self.zoneout.p)
-            cells = scan(update, value.tanh(), cell)
+            inputs = torch.cat([seen[:, k : k + tokens] for k in range(self.width)], dim=-1)
+            x, cells = self._pool(layer(inputs), cell)
             after.append((seen[:, tokens:], cells[:, -1]))
-            x = self.dropout(output.sigmoid() * cells)
         return x, lengths, after
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        places, after = packing.derived(self._places), []
+        state = state or self._fresh(x, len(packing))
+        for layer, (past, cell) in zip(self.layers, state, strict=True):
+            inputs, past = taps(places, x, past), latest(places, x, past, self.width - 1)
+            x, cells = self._pool(layer(inputs), cell, packing.offsets)
+            after.append((past, latest(places, cells, cell[:, None], 1)[:, 0]))
+        return x, after
+
+    def _places(self, packing: Packing) -> HostPlaces:
+        inputs = tap_places(packing, self.width - 1) | latest_places(packing, self.width - 1)
+        return inputs | latest_places(packing, 1)
+
+    def _fresh(self, x: Tensor, rows: int) -> State:
+        sizes = [x.shape[-1]] + [self.output_size] * (len(self.layers) - 1)
+        return [
+            (x.new_zeros(rows, self.width - 1, size), x.new_zeros(rows, self.output_size))
+            for size in sizes
+        ]
+
+    def _pool(
+        self, gates: Tensor, cell: Tensor, offsets: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """A layer's outputs and cells, from what its convolution gave."""
+        value, update, output = gates.chunk(3, dim=-1)
+        update = update.sigmoid()
+        if self.zoneout.p:
+            # Undoing dropout's scaling leaves a plain mask, and in evaluation its mean.
+            update = self.zoneout(update) * (1 - self.zoneout.p)
+        cells = scan(update, value.tanh(), cell, offsets)
+        return self.dropout(output.sigmoid() * cells), cells

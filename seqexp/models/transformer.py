@@ -1,5 +1,7 @@
 """Transformers with rotary positions: a causal one that carries state, and a two-way one."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,6 +10,14 @@ from torch import Tensor, nn
 from seqexp.models.attention import attend_around, attend_back, check_heads
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
+from seqexp.models.packed_attention import (
+    around_places,
+    attend_around_packed,
+    attend_back_packed,
+    back_places,
+)
+from seqexp.models.packing import Packing
+from seqexp.models.selection import HostPlaces
 from seqexp.settings import Count, Share
 
 
@@ -39,14 +49,29 @@ class Transformer(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
+        y, state = self._run(x, lengths, state, attend_back)
+        return y, lengths, state
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        attend = partial(attend_back_packed, packing.derived(self._places))
+        return self._run(x, packing.offsets.diff().long(), state, attend)
+
+    def _places(self, packing: Packing) -> HostPlaces:
+        return back_places(packing, self.context)
+
+    def _run(
+        self, x: Tensor, lengths: Tensor, state: State, attend: Callable[..., tuple[Tensor, Tensor]]
+    ) -> tuple[Tensor, State]:
         filled, pasts = state or (torch.zeros_like(lengths), [None] * len(self.layers))
         x, after, kept = self.embed(x), [], self.context - 1
         missing = None if state is None else kept - filled
         for layer, past in zip(self.layers, pasts, strict=True):
-            attended, past = attend_back(layer.project(x), past, missing, self.heads, self.context)
+            attended, past = attend(layer.project(x), past, missing, self.heads, self.context)
             x = layer(x, attended)
             after.append(past)
-        return self.dropout(self.norm(x)), lengths, ((filled + lengths).clamp(max=kept), after)
+        return self.dropout(self.norm(x)), ((filled + lengths).clamp(max=kept), after)
 
 
 class BiTransformer(Backbone):
@@ -75,10 +100,19 @@ class BiTransformer(Backbone):
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
         real = torch.arange(x.shape[1], device=x.device) < lengths[:, None]
-        x = self.embed(x.where(real[..., None], 0))
+        y = self._run(x.where(real[..., None], 0), partial(attend_around, real=real))
+        return y, lengths, None
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        return self._run(x, partial(attend_around_packed, packing.derived(around_places))), None
+
+    def _run(self, x: Tensor, attend: Callable[..., Tensor]) -> Tensor:
+        x = self.embed(x)
         for layer in self.layers:
-            x = layer(x, attend_around(layer.project(x), real, self.heads, self.context))
-        return self.dropout(self.norm(x)), lengths, None
+            x = layer(x, attend(layer.project(x), heads=self.heads, context=self.context))
+        return self.dropout(self.norm(x))
 
 
 class _Layer(nn.Module):

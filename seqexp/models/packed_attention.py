@@ -1,0 +1,94 @@
+"""Self-attention within packed sequences.
+
+Sequences of similar length are padded into a group, which attends as any padded batch does. So no
+score is computed across a boundary, and not even a NaN crosses one. The number of groups grows with
+the logarithm of the longest length, and not with the number of sequences.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqexp.models.attention import attend_around, attend_back
+from seqexp.models.history import latest, latest_places
+from seqexp.models.packing import Packing
+from seqexp.models.selection import HostPlaces, Places, inverse, select, selection
+
+# A group's padding may be this share of its real tokens, and so many tokens more.
+_PADDING_SHARE, _FREE_PADDING = 0.2, 256
+
+
+def around_places(packing: Packing) -> HostPlaces:
+    places, tokens, members = {}, [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for group, rows in enumerate(_similar_lengths(packing.lengths)):
+        positions = np.arange(packing.lengths[rows[0]])
+        real = places["real", group] = positions < packing.lengths[rows, None]
+        tokens.append(np.where(real, packing.starts[rows, None] + positions, -1).ravel())
+        members.append(rows)
+    grouped = np.concatenate(tokens)
+    places |= selection("grouped", grouped, len(packing.sequences))
+    places |= selection("ungrouped", inverse(grouped, len(packing.sequences)), len(grouped))
+    return places | selection("members", np.concatenate(members), len(packing))
+
+
+def attend_around_packed(
+    places: Places, projected: Tensor, heads: int, context: int | None
+) -> Tensor:
+    """`attend_around` on (N, 3H), with the places of `around_places`."""
+    groups = zip(_grouped(places, projected), _real(places), strict=True)
+    attended = [attend_around(group, real, heads, context) for group, real in groups]
+    return _ungrouped(places, attended, projected)
+
+
+def back_places(packing: Packing, context: int) -> HostPlaces:
+    return around_places(packing) | latest_places(packing, context - 1)
+
+
+def attend_back_packed(
+    places: Places, projected: Tensor, past: Tensor | None, missing: Tensor | None,
+    heads: int, context: int,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """`attend_back` on (N, 3H), with the places of `back_places`."""
+    rows = _rows(places, past), _rows(places, missing)
+    groups = zip(_grouped(places, projected), *rows, strict=True)
+    attended = [attend_back(group, keys, gap, heads, context)[0] for group, keys, gap in groups]
+    seen = projected[:, projected.shape[1] // 3 :]
+    after = latest(places, seen, past, context - 1).to(seen.dtype)
+    return _ungrouped(places, attended, projected), after
+
+
+def _similar_lengths(lengths: np.ndarray) -> Iterator[np.ndarray]:
+    """Groups of the sequences that are not empty, each with its longest first."""
+    left = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    while len(left):
+        real, padding = lengths[left].cumsum(), (lengths[left[0]] - lengths[left]).cumsum()
+        size = np.count_nonzero(padding <= _PADDING_SHARE * real + _FREE_PADDING)
+        yield left[:size]
+        left = left[size:]
+
+
+def _real(places: Places) -> list[Tensor]:
+    """Each group's (B, T) mask."""
+    return [mask for key, mask in places.items() if key[0] == "real"]
+
+
+def _grouped(places: Places, x: Tensor) -> list[Tensor]:
+    masks = _real(places)
+    groups = select(x, places, "grouped").split([real.numel() for real in masks])
+    return [group.unflatten(0, real.shape) for group, real in zip(groups, masks, strict=True)]
+
+
+def _rows(places: Places, values: Tensor | None) -> list[Tensor | None]:
+    """Each group's part of something that has a row for each sequence."""
+    sizes = [len(real) for real in _real(places)]
+    if values is None:
+        return [None] * len(sizes)
+    return list(select(values, places, "members").split(sizes))
+
+
+def _ungrouped(places: Places, attended: list[Tensor], projected: Tensor) -> Tensor:
+    if not attended:
+        return projected[:, : projected.shape[1] // 3]
+    return select(torch.cat([group.flatten(0, 1) for group in attended]), places, "ungrouped")

@@ -1,0 +1,69 @@
+"""Gathers whose gradients are gathers too, since deterministic CUDA sorts to do a scatter.
+
+`selection` works out a gather's indices on the host, under a name. They reach the device through
+`Packing.derived`, as the `places` in which `select` finds them.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Places = Mapping[Any, Tensor]
+HostPlaces = dict[Any, np.ndarray]
+
+
+class _Gather(NamedTuple):
+    index: Tensor
+    zeros: Tensor
+    """The rows of the result that come from nowhere."""
+
+
+def selection(name: Any, index: np.ndarray, size: int) -> HostPlaces:
+    """Of `size` rows, take those at `index`, and zeros where it is -1. None may be taken twice."""
+    places = {}
+    for way, rows in (("there", index), ("back", inverse(index, size))):
+        places[name, way, "index"] = np.maximum(rows, 0)
+        places[name, way, "zeros"] = np.flatnonzero(rows < 0)
+    return places
+
+
+def inverse(index: np.ndarray, size: int) -> np.ndarray:
+    """Where `index` puts each of `size` rows, or -1."""
+    taken, back = np.flatnonzero(index >= 0), np.full(size, -1)
+    back[index.ravel()[taken]] = taken
+    return back
+
+
+def select(values: Tensor, places: Places, name: Any) -> Tensor:
+    """Rows of `values`, laid out in the shape of the selection's index."""
+    there, back = (
+        _Gather(places[name, way, "index"].flatten(), places[name, way, "zeros"])
+        for way in ("there", "back")
+    )
+    return _Select.apply(values, there, back).unflatten(0, shape_of(places, name))
+
+
+def shape_of(places: Places, name: Any) -> torch.Size:
+    return places[name, "there", "index"].shape
+
+
+class _Select(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(values: Tensor, there: _Gather, back: _Gather) -> Tensor:
+        if not len(values):
+            return values.new_zeros(len(there.index), *values.shape[1:])
+        taken = values.index_select(0, there.index)
+        return taken.index_fill_(0, there.zeros, 0) if len(there.zeros) else taken
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, ctx.there, ctx.back = inputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _Select.apply(gradient, ctx.back, ctx.there), None, None

@@ -1,0 +1,202 @@
+"""`forward_packed` of the backbones that attend, convolve or scan, against their `forward`."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils._pytree import tree_leaves
+
+from seqexp.models import packed_attention
+from seqexp.models.backbone import map_state
+from seqexp.models.conformer import CausalConformer, Conformer
+from seqexp.models.dropout import Dropout
+from seqexp.models.packing import Packing
+from seqexp.models.qrnn import QRNN
+from seqexp.models.transformer import BiTransformer, Transformer
+from tests.models.kernel_tools import CUDA, Operations
+
+USUAL = {
+    "qrnn": partial(QRNN, zoneout=0.2),
+    "transformer": partial(Transformer, heads=2, context=5),
+    "bitransformer": partial(BiTransformer, heads=2),
+    "conformer": partial(Conformer, heads=2, kernel_size=5),
+    "causal conformer": partial(CausalConformer, heads=2, context=7, kernel_size=4),
+}
+MODELS = USUAL | {
+    "qrnn of width 1": partial(QRNN, width=1),
+    "qrnn of width 5": partial(QRNN, width=5),
+    "transformer of context 1": partial(Transformer, heads=2, context=1),
+    "transformer of context 135": partial(Transformer, heads=2, context=135),
+    "local bitransformer": partial(BiTransformer, heads=2, context=3),
+    "conformer with an even kernel": partial(Conformer, heads=2, context=3, kernel_size=4),
+    "conformer with a kernel of 1": partial(Conformer, heads=2, kernel_size=1),
+    "causal conformer as it comes": partial(CausalConformer, heads=2),
+    "causal conformer of one token": partial(CausalConformer, heads=2, context=1, kernel_size=1),
+    "causal conformer, kernel as context": partial(CausalConformer, context=3, kernel_size=3),
+}
+# These make several groups for attention, and more than one block.
+LENGTHS = [0, 3, 300, 1, 0, 0, 140, 2, 17, 9, 0]
+
+
+def each(models):
+    return pytest.mark.parametrize("make", models.values(), ids=models)
+
+
+def build(make, device="cpu", **settings):
+    torch.manual_seed(0)
+    return make(3, hidden_size=8, **settings).to(device, torch.float64)
+
+
+def tokens(lengths, device="cpu"):
+    return torch.randn(sum(lengths), 3, dtype=torch.float64, device=device, requires_grad=True)
+
+
+def one_by_one(model, x, lengths, state):
+    outputs, states = [x.new_zeros(0, 8)], []
+    for row, sequence in enumerate(x.split(lengths)):
+        own = map_state(lambda tensor, row=row: tensor[row : row + 1], state)
+        size = torch.tensor([max(1, len(sequence))], device=x.device)
+        if len(sequence):
+            y, _, own = model(sequence[None], size, own)
+            outputs.append(y[0])
+        elif own is None:
+            own = map_state(torch.zeros_like, model(x.new_zeros(1, 1, 3), size)[2])
+        states.append(own)
+    return torch.cat(outputs), map_state(lambda *rows: torch.cat(rows), *states)
+
+
+def carried_state(model, rows, device):
+    """Its rows have seen from none to many tokens."""
+    lengths = [(0, 70, 2, 1)[row % 4] for row in range(rows)]
+    state = one_by_one(model, tokens(lengths, device), lengths, None)[1]
+    return map_state(lambda t: t.detach().requires_grad_(t.is_floating_point()), state)
+
+
+def floats(tree):
+    return [leaf for leaf in tree_leaves(tree) if leaf is not None and leaf.is_floating_point()]
+
+
+def gradients(results, inputs):
+    weighted = (
+        (part * torch.arange(part.numel()).to(part).sin().view(part.shape)).sum()
+        for part in floats(results)
+    )
+    return torch.autograd.grad(sum(weighted), inputs, allow_unused=True, materialize_grads=True)
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.parametrize("carried", [False, True])
+@pytest.mark.parametrize("lengths", [LENGTHS, [1], [0, 0]], ids=["mixed", "one token", "empty"])
+@each(MODELS)
+def test_outputs_states_and_gradients_are_those_of_each_sequence_alone(
+    make, lengths, carried, device
+):
+    model, x = build(make, device).eval(), tokens(lengths, device)
+    state = carried_state(model, len(lengths), device) if carried else None
+    actual = model.forward_packed(x, Packing.of(lengths, device), state)
+    expected = one_by_one(model, x, lengths, state)
+    assert str(map_state(lambda _: 0, actual[1])) == str(map_state(lambda _: 0, expected[1]))
+    torch.testing.assert_close(actual, expected)
+    inputs = [x, *floats(state), *model.parameters()]
+    got = gradients(actual, inputs)
+    if sum(lengths):
+        torch.testing.assert_close(got, gradients(expected, inputs))
+    else:
+        assert not any(gradient.any() for gradient in got[-len(list(model.parameters())) :])
+
+
+@each(USUAL)
+def test_dropout_is_called_alike_and_on_real_tokens(make, monkeypatch):
+    model, x, calls = build(make, dropout=0.1), tokens(LENGTHS), []
+    monkeypatch.setattr(Dropout, "forward", lambda self, x: calls.append((self, x)) or x)
+    lengths = torch.tensor(LENGTHS)
+    model(pad_sequence(x.split(LENGTHS), batch_first=True), lengths)
+    real = torch.arange(max(LENGTHS)) < lengths[:, None]
+    padded, calls[:] = [(module, given[real]) for module, given in calls], []
+    model.forward_packed(x, Packing.of(LENGTHS))
+    assert [module for module, _ in calls] == [module for module, _ in padded] != []
+    torch.testing.assert_close([given for _, given in calls], [given for _, given in padded])
+
+
+@pytest.mark.parametrize("spoilt", [1, 2, 8])
+@each(USUAL)
+def test_not_even_nan_crosses_a_boundary(make, spoilt):
+    model, x, packing = build(make).eval(), tokens(LENGTHS), Packing.of(LENGTHS)
+    inside = torch.from_numpy(packing.sequences == spoilt)
+    x.detach()[inside] = torch.nan
+    y, state = model.forward_packed(x, packing)
+    for values in (y, *gradients(y, [x])):
+        assert values.isnan().any(dim=1).equal(inside)
+    for part in floats(state):
+        assert part.isnan().flatten(1).any(dim=1).nonzero().tolist() == [[spoilt]]
+
+
+@each(USUAL)
+def test_autocast_gives_the_dtypes_of_forward(make):
+    model, x, states = build(make).float().eval(), tokens([4, 4]).float(), [None, None]
+    for _ in range(2):
+        with torch.autocast("cpu", torch.bfloat16):
+            packed, states[0] = model.forward_packed(x, Packing.of([4, 4]), states[0])
+            padded, _, states[1] = model(x.view(2, 4, 3), torch.tensor([4, 4]), states[1])
+        expected = padded.flatten(0, 1), states[1]
+        torch.testing.assert_close((packed, states[0]), expected, atol=0.05, rtol=0.05)
+
+
+class Sizes(Operations):
+    """Also lists the shapes of what operations make."""
+
+    def __init__(self):
+        super().__init__()
+        self.shapes = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = super().__torch_dispatch__(operation, types, args, kwargs)
+        self.shapes += [leaf.shape for leaf in tree_leaves(result) if torch.is_tensor(leaf)]
+        return result
+
+
+@each(USUAL)
+def test_memory_follows_real_tokens(make):
+    lengths = [20] * 100 + [4000] + [20] * 100
+    model, x = build(make, num_layers=1).float(), tokens(lengths).float()
+    with Sizes() as seen:
+        gradients(model.forward_packed(x, Packing.of(lengths)), [x])
+    # The widest that is needed is the feed-forward layer, at four times the hidden size.
+    assert max(shape.numel() for shape in seen.shapes) <= sum(lengths) * 4 * 8
+
+
+def step_on_meta(make, lengths):
+    """The operations of two windows and their backward pass, and the number of uploads."""
+    uploads = []
+
+    def upload(arrays, device):
+        uploads.append(arrays)
+        return [torch.from_numpy(array).to(device) for array in arrays]
+
+    model, x = build(make, "meta"), tokens(lengths, "meta")
+    packing = replace(Packing.of(lengths, "meta"), upload=upload)
+    _, state = model.forward_packed(x, packing)
+    with Operations() as seen:
+        y, state = model.forward_packed(x, packing, state)
+        sum(part.sum() for part in floats((y, state))).backward()
+    return seen.names, len(uploads)
+
+
+@each(USUAL)
+def test_a_device_gets_one_upload_no_scatter_and_no_work_for_each_sequence(make):
+    names, uploads = step_on_meta(make, [0, 40, 39, 38])
+    assert uploads == 1
+    sorting = "scatter", "index_add", "index_put", "index_copy"
+    assert [name for name in names if any(word in name for word in sorting)] == []
+    assert len(step_on_meta(make, [0, 40, 39, 38] * 50)[0]) == len(names)
+
+
+def test_attention_has_few_groups_and_little_padding():
+    lengths = np.random.default_rng(0).lognormal(4, 1.2, 2000).astype(int)
+    groups = list(packed_attention._similar_lengths(lengths))
+    assert sorted(np.concatenate(groups)) == list(np.flatnonzero(lengths))
+    assert len(groups) <= 2 * np.log2(lengths.max())
+    assert sum(len(rows) * lengths[rows].max() for rows in groups) < 1.25 * lengths.sum()
