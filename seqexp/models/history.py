@@ -27,7 +27,7 @@ def latest(places: Places, x: Tensor, past: Tensor | None, history: int) -> Tens
 
 
 def tap_places(packing: Packing, history: int) -> HostPlaces:
-    places = {}
+    places: HostPlaces = {}
     for lag in range(1, history + 1):
         positions = packing.positions - lag
         places |= _selection(("tap", lag), packing, history, packing.sequences, positions)

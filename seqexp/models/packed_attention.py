@@ -17,7 +17,7 @@ from seqexp.models.packing import Packing
 from seqexp.models.selection import HostPlaces, Places, inverse, select, selection
 
 # A group's padding may be this share of its real tokens, and so many tokens more.
-_PADDING_SHARE, _FREE_PADDING = 0.2, 256
+_PADDING_SHARE, _FREE_PADDING = 0.1, 128
 
 
 def around_places(packing: Packing) -> HostPlaces:

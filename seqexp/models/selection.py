@@ -16,7 +16,7 @@ HostPlaces = dict[Any, np.ndarray]
 
 
 class _Gather(NamedTuple):
-    index: Tensor
+    rows: Tensor
     zeros: Tensor
     """The rows of the result that come from nowhere."""
 
@@ -56,8 +56,8 @@ class _Select(torch.autograd.Function):
     @staticmethod
     def forward(values: Tensor, there: _Gather, back: _Gather) -> Tensor:
         if not len(values):
-            return values.new_zeros(len(there.index), *values.shape[1:])
-        taken = values.index_select(0, there.index)
+            return values.new_zeros(len(there.rows), *values.shape[1:])
+        taken = values.index_select(0, there.rows)
         return taken.index_fill_(0, there.zeros, 0) if len(there.zeros) else taken
 
     @staticmethod

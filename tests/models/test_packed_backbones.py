@@ -198,5 +198,5 @@ def test_attention_has_few_groups_and_little_padding():
     lengths = np.random.default_rng(0).lognormal(4, 1.2, 2000).astype(int)
     groups = list(packed_attention._similar_lengths(lengths))
     assert sorted(np.concatenate(groups)) == list(np.flatnonzero(lengths))
-    assert len(groups) <= 2 * np.log2(lengths.max())
-    assert sum(len(rows) * lengths[rows].max() for rows in groups) < 1.25 * lengths.sum()
+    assert len(groups) <= 3 * np.log2(lengths.max())
+    assert sum(len(rows) * lengths[rows].max() for rows in groups) < 1.15 * lengths.sum()

@@ -10,6 +10,7 @@ Arrays of such numbers have the mantissas at index 0 and the exponents at index 
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -31,7 +32,8 @@ _WHOLE_BITS = (_BIAS + _FRACTION_BITS) << _FRACTION_BITS
 _NEGLIGIBLE = -1000.0
 
 # Python never calls these, and leaving out its way in shortens the compilation.
-_inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_inner = numba.njit(error_model="numpy", **_NO_WRAPPERS)
 
 
 def forward(
