@@ -97,7 +97,7 @@ def _align(heard: ndarray, columns: ndarray, shares: ndarray) -> float:
     emitted = np.empty((frames, 2, size))
     for t in range(frames):
         for column in range(size):
-            power = heard[t, column] / _LOG_2
+            power = heard[t, column] * (1 / _LOG_2)
             if not power < math.inf:
                 shares[:] = math.nan
                 return math.nan
@@ -130,7 +130,7 @@ def _align(heard: ndarray, columns: ndarray, shares: ndarray) -> float:
             blank += passing[2 * label + 2]
         shares[t, 0] += blank
         for column in range(size):
-            shares[t, column] /= mantissa
+            shares[t, column] *= 1 / mantissa
     return -math.log(mantissa) - exponent * _LOG_2
 
 
@@ -147,7 +147,8 @@ def _start(columns: ndarray) -> tuple[ndarray, ndarray]:
     return now, skips
 
 
-@_inner
+# Without numba's runtime, no frame pays for counting references to the arrays.
+@numba.njit(**_NO_WRAPPERS | {"_nrt": False})
 def _step(
     now: ndarray, skips: ndarray, columns: ndarray,
     emitted: ndarray, t: int, arriving: ndarray, at: int,
