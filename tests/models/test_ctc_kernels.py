@@ -3,7 +3,7 @@ import torch
 from torch import inf
 
 from seqexp.models.kernels import ctc as module
-from seqexp.models.kernels import ctc_plain
+from seqexp.models.kernels import ctc_numba, ctc_plain
 from seqexp.models.kernels.ctc import ctc
 from tests.models.kernel_tools import CUDA, Operations, interpret, needs_triton
 
@@ -172,6 +172,7 @@ def test_a_rows_bits_depend_on_neither_its_batch_nor_the_threads(dtype):
     rows = [(300 - 40 * b, [1 + (n * n + b) % 8 for n in range(70 - 13 * b)]) for b in range(5)]
     logits, lengths, labels, counts = example(9, rows)
     y, before = logits.detach().log_softmax(-1).to(dtype), torch.get_num_threads()
+    assert y.shape[:2].numel() * 2 * labels.shape[1] > 3 * ctc_numba._TASK
     torch.set_num_threads(3)
     try:
         losses, d_y = results(y.clone(), lengths, labels, counts)
@@ -181,6 +182,17 @@ def test_a_rows_bits_depend_on_neither_its_batch_nor_the_threads(dtype):
         alone = results(y[None, b, :frames], lengths[[b]], torch.tensor([ids]), counts[[b]])
         assert alone[0].equal(losses[[b]])
         assert alone[1].equal(d_y[None, b, :frames])
+
+
+def test_an_error_on_another_thread_is_raised(monkeypatch):
+    def failing(*arguments):
+        if arguments[-2]:
+            raise MemoryError
+
+    monkeypatch.setattr(ctc_numba, "_forward", failing)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    with pytest.raises(MemoryError):
+        ctc(*example(*LONG_CASES["many rows"]))
 
 
 @needs_triton

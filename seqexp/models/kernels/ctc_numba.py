@@ -9,6 +9,7 @@ bits, which the compiler vectorises, and nothing underflows.
 Arrays of such numbers have the mantissas at index 0 and the exponents at index 1.
 """
 
+import ctypes
 import math
 from typing import Any
 
@@ -19,6 +20,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from seqexp.models.kernels.jit import jit
+from seqexp.models.kernels.threads import run_on_threads
 
 SAVES_PATHS = False
 
@@ -30,6 +32,8 @@ _WHOLE = float(1 << _FRACTION_BITS)
 """Adding it to a whole number leaves that number in the float's lowest bits."""
 _WHOLE_BITS = (_BIAS + _FRACTION_BITS) << _FRACTION_BITS
 _NEGLIGIBLE = -1000.0
+_TASK = 20_000
+"""About how many states and frames are worth a thread's while."""
 
 # Python never calls these, and leaving out its way in shortens the compilation.
 _NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -40,7 +44,33 @@ def forward(
     y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor, losses: Tensor, shares: Tensor
 ) -> None:
     tensors = y.contiguous(), lengths, labels, counts, losses, shares.zero_()
-    _forward(*(tensor.detach().numpy() for tensor in tensors))
+    arrays = [tensor.detach().numpy() for tensor in tensors]
+    tasks = min(len(y), y.shape[:2].numel() * (2 * labels.shape[1] + 1) // _TASK)
+    if min(tasks, torch.get_num_threads()) > 1:
+        _on_threads(arrays, len(y), tasks)
+    else:
+        _forward(*arrays, 0, len(y))
+
+
+def _on_threads(arrays: list[ndarray], rows: int, tasks: int) -> None:
+    """Each row is summed by one thread, so their number changes no result."""
+    left, errors = iter(range(tasks)), []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def work(_: int) -> None:
+        # ctypes would print an exception and go on.
+        try:
+            for task in left:
+                _forward(*arrays, rows * task // tasks, rows * (task + 1) // tasks)
+        except BaseException as error:
+            errors.append(error)
+
+    # This compiles the kernel, for which the other threads may have too small a stack.
+    _forward(*arrays, 0, 0)
+    address = ctypes.cast(work, ctypes.c_void_p).value or 0
+    run_on_threads(address, 0, min(tasks, torch.get_num_threads()))
+    if errors:
+        raise errors[0]
 
 
 def backward(
@@ -52,10 +82,11 @@ def backward(
 
 @jit
 def _forward(
-    y: ndarray, lengths: ndarray, labels: ndarray, counts: ndarray, losses: ndarray, shares: ndarray
-) -> None:
-    rows, width, size = y.shape
-    for row in range(rows):
+    y: ndarray, lengths: ndarray, labels: ndarray, counts: ndarray,
+    losses: ndarray, shares: ndarray, first: int, stop: int,
+) -> None:  # fmt: skip
+    _, width, size = y.shape
+    for row in range(first, stop):
         frames, count = min(max(lengths[row], 0), width), min(max(counts[row], 0), labels.shape[1])
         symbols, columns = _states(labels[row, :count], size)
         heard = np.empty((frames, len(symbols)))
