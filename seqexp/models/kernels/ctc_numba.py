@@ -11,6 +11,7 @@ Arrays of such numbers have the mantissas at index 0 and the exponents at index 
 
 import ctypes
 import math
+from functools import partial
 from typing import Any
 
 import numba
@@ -37,7 +38,7 @@ _TASK = 20_000
 
 # Python never calls these, and leaving out its way in shortens the compilation.
 _NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_inner = numba.njit(error_model="numpy", **_NO_WRAPPERS)
+_inner: Any = partial(numba.njit, error_model="numpy", **_NO_WRAPPERS)
 
 
 def forward(
@@ -179,7 +180,7 @@ def _start(columns: ndarray) -> tuple[ndarray, ndarray]:
 
 
 # Without numba's runtime, no frame pays for counting references to the arrays.
-@numba.njit(**_NO_WRAPPERS | {"_nrt": False})
+@_inner(_nrt=False)
 def _step(
     now: ndarray, skips: ndarray, columns: ndarray,
     emitted: ndarray, t: int, arriving: ndarray, at: int,
