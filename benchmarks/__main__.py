@@ -23,6 +23,7 @@ NAMES = (
     "collation",
     "scaling",
     "backbones",
+    "ctc",
     "bilstm",
     "packing",
     "ptb",
@@ -48,7 +49,7 @@ def main() -> None:
     parser.add_argument(
         "--short",
         action="store_true",
-        help="for backbones, bilstm, packing, ptb and steps: just enough to show that they run",
+        help="for backbones, ctc, bilstm, packing, ptb and steps: just enough to show they run",
     )
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
