@@ -1,8 +1,9 @@
 """The scan on a CPU. It uses one thread, since numba's pool would compete with PyTorch's."""
 
-import numba
 from numpy import ndarray
 from torch import Tensor
+
+from seqexp.models.kernels.jit import jit
 
 
 def forward(*tensors: Tensor) -> None:
@@ -13,7 +14,7 @@ def backward(*tensors: Tensor) -> None:
     _backward(*(tensor.detach().numpy() for tensor in tensors))
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _forward(gate: ndarray, value: ndarray, initial: ndarray, cells: ndarray) -> None:
     rows, width, size = value.shape
     for b in range(rows):
@@ -23,7 +24,7 @@ def _forward(gate: ndarray, value: ndarray, initial: ndarray, cells: ndarray) ->
                 cells[b, t, h] = before[h] + gate[b, t, h] * (value[b, t, h] - before[h])
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _backward(
     gate: ndarray, value: ndarray, initial: ndarray, cells: ndarray,
     d_cells: ndarray, d_gate: ndarray, d_value: ndarray, d_initial: ndarray,

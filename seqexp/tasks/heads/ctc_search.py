@@ -2,10 +2,10 @@
 
 import heapq
 
-import numba
 import numpy as np
 from numpy import ndarray
 
+from seqexp.models.kernels.jit import jit
 from seqexp.tasks.heads.ctc_loss import BLANK
 
 
@@ -30,7 +30,7 @@ def viterbi(log_p: ndarray, labels: list[int]) -> list[int]:
     return _viterbi(np.ascontiguousarray(log_p, np.float64), states).tolist()
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _search(log_p: ndarray, ranked: ndarray, beam: int) -> list[int]:
     """`ranked` (T, K) has the labels worth trying at each frame, the likeliest first."""
     size = log_p.shape[1]
@@ -96,7 +96,7 @@ def _search(log_p: ndarray, ranked: ndarray, beam: int) -> list[int]:
     return labels[::-1]
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _viterbi(log_p: ndarray, states: ndarray) -> ndarray:
     """`states` are the labels with a blank around each. A path moves on by up to two a frame."""
     moves = np.zeros((len(log_p), len(states)), np.int8)
