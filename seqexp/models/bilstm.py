@@ -1,4 +1,4 @@
-"""A two-way LSTM that is exact under padding without packing."""
+"""A two-way LSTM that is exact under padding."""
 
 from typing import Any
 
@@ -7,15 +7,17 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
-from seqexp.models.recurrent import LSTMLayer
+from seqexp.models.kernels.rnn_vendor import Permute
+from seqexp.models.packing import Packing
+from seqexp.models.recurrent import LSTMLayer, run_packed, run_without_padding
 from seqexp.settings import Count, Share
 
 
 class BiLSTM(Backbone):
-    """The backward direction is a one-way LSTM over rows reversed within their own lengths.
+    """`hidden_size` is the size of each direction.
 
-    Its padding thus stays after the data, and both directions run on the fast vendor kernel.
-    `hidden_size` is the size of each direction.
+    Where the vendor's kernel runs over padding, the backward direction is a one-way LSTM over rows
+    reversed within their own lengths, so that its padding too comes after the data.
     """
 
     causal = False
@@ -34,24 +36,33 @@ class BiLSTM(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        rows, width = x.shape[:2]
-        time, end = torch.arange(width, device=x.device), lengths[:, None]
-        mirror = torch.where(time < end, end - 1 - time, time)
-        mirror = (mirror + width * torch.arange(rows, device=x.device)[:, None]).flatten()
-        for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
-            behind = _Reverse.apply(backwards.run(_Reverse.apply(x, mirror))[0], mirror)
-            x = self.dropout(torch.cat([forwards.run(x)[0], behind], dim=-1))
+        mirror = None
+        for layers in zip(self.forwards, self.backwards, strict=True):
+            if (ragged := run_without_padding(layers, x, lengths, None)) is not None:
+                x = ragged[0]
+            else:
+                mirror = _mirror(x, lengths) if mirror is None else mirror
+                behind = _reversed(layers[1].run(_reversed(x, mirror))[0], mirror)
+                x = torch.cat([layers[0].run(x)[0], behind], dim=-1)
+            x = self.dropout(x)
         return x, lengths, None
 
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        for layers in zip(self.forwards, self.backwards, strict=True):
+            x = self.dropout(run_packed(layers, x, packing)[0])
+        return x, None
 
-class _Reverse(torch.autograd.Function):
-    """Reversal is its own inverse, so its gradient is a gather too, and no slower scatter."""
 
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, mirror: Tensor) -> Tensor:
-        ctx.save_for_backward(mirror)
-        return values.flatten(0, 1).index_select(0, mirror).view(values.shape)
+def _mirror(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """For each of the B * T places, its counterpart when rows are reversed within their lengths."""
+    rows, width = x.shape[:2]
+    time = torch.arange(width, device=x.device)
+    end = width if lengths is None else lengths[:, None]
+    mirror = torch.where(time < end, end - 1 - time, time)
+    return (mirror + width * torch.arange(rows, device=x.device)[:, None]).flatten()
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _Reverse.apply(gradient, *ctx.saved_tensors), None
+
+def _reversed(values: Tensor, mirror: Tensor) -> Tensor:
+    return Permute.apply(values.flatten(0, 1), mirror, None).view(values.shape)

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
-from seqexp.models.recurrent import GRULayer
+from seqexp.models.packing import Packing
+from seqexp.models.recurrent import GRULayer, run_packed
 from seqexp.settings import Count, Share
 
 
@@ -29,7 +30,17 @@ class GRU(Backbone):
     ) -> tuple[Tensor, Tensor, State]:
         after = []
         for index, layer in enumerate(self.layers):
-            x, ended = layer.run(x, None if state is None else [state[index]])
+            x, ended = layer.run(x, None if state is None else [state[index]], lengths)
             x = self.dropout(x)
             after += ended
         return x, lengths, after
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        after = []
+        for index, layer in enumerate(self.layers):
+            x, ended = run_packed([layer], x, packing, None if state is None else [state[index]])
+            x = self.dropout(x)
+            after += ended
+        return x, after

@@ -6,12 +6,13 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
-from seqexp.models.recurrent import LSTMLayer
+from seqexp.models.packing import Packing
+from seqexp.models.recurrent import LSTMLayer, run_packed
 from seqexp.settings import Count, Share
 
 
 class LSTM(Backbone):
-    """Runs over the padding too: it comes after the data, and packing leaves the fast kernel.
+    """Padding comes after the data, so a kernel may run over it or leave it out.
 
     The layers are separate because cuDNN's own dropout keeps state that cannot be restored.
     """
@@ -32,7 +33,17 @@ class LSTM(Backbone):
     ) -> tuple[Tensor, Tensor, State]:
         after = []
         for index, layer in enumerate(self.layers):
-            x, ended = layer.run(x, None if state is None else state[index])
+            x, ended = layer.run(x, None if state is None else state[index], lengths)
             x = self.dropout(x)
             after.append(tuple(ended))
         return x, lengths, after
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        after = []
+        for index, layer in enumerate(self.layers):
+            x, ended = run_packed([layer], x, packing, None if state is None else state[index])
+            x = self.dropout(x)
+            after.append(tuple(ended))
+        return x, after

@@ -1,19 +1,21 @@
-"""One layer of an LSTM or a GRU, for sequences of any length and for `torch.compile`."""
+"""One layer of an LSTM or a GRU, padded or packed, and which kernel runs it."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from seqexp.models.backbone import full_precision
-from seqexp.models.kernels.gru import GRURecurrence
+from seqexp.models.kernels import rnn, rnn_vendor
+from seqexp.models.kernels.rnn_vendor import PackedCall, Tensors
+from seqexp.models.packing import Packing
 
-_LONGEST = 65_535
-"""The most tokens that cuDNN takes in one call."""
-
-Tensors = list[Tensor]
+_FEWEST_STEPS = 4
+"""In fewer, the ragged kernel does not earn back the time in which it rearranges the weights."""
 
 
 class Layer(nn.RNNBase):
@@ -22,23 +24,49 @@ class Layer(nn.RNNBase):
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(input_size, hidden_size, batch_first=True)  # type: ignore[call-arg, arg-type]
 
-    def run(self, x: Tensor, state: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensors]:
-        weights: Any = [self.weight_ih_l0, self.weight_hh_l0, self.bias_ih_l0, self.bias_hh_l0]
+    def run(
+        self, x: Tensor, state: Sequence[Tensor] | None = None, lengths: Tensor | None = None
+    ) -> tuple[Tensor, Tensors]:
+        """(B, T, D) to (B, T, H). With `lengths`, a CPU may leave the padding out."""
+        if (ragged := run_without_padding([self], x, lengths, state)) is not None:
+            return ragged
+        x, half = self._cast(x)
+        if state is None:
+            state = [x.new_zeros(len(x), self.hidden_size)] * self._parts
+        state = [part.to(x.dtype) for part in state]
+        if self._hooked:
+            with _precision(x, half):
+                return self._as_module(x, state)
+        y, *after = _run(x, state, self._weights, half)
+        return y, after
+
+    @property
+    def _weights(self) -> Any:
+        return [self.weight_ih_l0, self.weight_hh_l0, self.bias_ih_l0, self.bias_hh_l0]
+
+    @property
+    def _parts(self) -> int:
+        return 2 if self.mode == "LSTM" else 1
+
+    @property
+    def _hooked(self) -> bool:
+        return bool(self._forward_pre_hooks or self._forward_hooks)
+
+    def _cast(self, x: Tensor) -> tuple[Tensor, torch.dtype | None]:
+        """The input as the kernel takes it, and the type that autocast may compute in."""
         half = _autocast_dtype(x.device.type)
         if half is None or x.is_cpu:
             # Most CPUs have no kernel for half precision.
-            x, half = x.to(weights[0].dtype), None
-        elif x.dtype == torch.bfloat16:
-            # PyTorch gives cuDNN no bf16 before cuDNN 9.13, and would go a token at a time.
-            x = x.float()
-        if state is None:
-            state = [x.new_zeros(len(x), self.hidden_size)] * (2 if self.mode == "LSTM" else 1)
-        state = [part.to(x.dtype) for part in state]
-        if self._forward_pre_hooks or self._forward_hooks:
-            with _precision(x, half):
-                return self._as_module(x, state)
-        y, *after = _run(x, state, weights, half)
-        return y, after
+            return x.to(self._weights[0].dtype), None
+        # PyTorch gives cuDNN no bf16 before cuDNN 9.13, and would go a token at a time.
+        return x.float() if x.dtype == torch.bfloat16 else x, half
+
+    def _packed_call(self) -> PackedCall:
+        def as_module(data: Tensor, sizes: Tensor, state: Tensors) -> Tensors:
+            y, after = self(PackedSequence(data, sizes), tuple(state) if state[1:] else state[0])
+            return [y.data, *(after if state[1:] else [after])]
+
+        return as_module if self._hooked else rnn_vendor.call_with(self._weights)
 
     def _as_module(self, x: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
         """Only PyTorch's own call runs hooks, by which pruning makes the weights, for example."""
@@ -60,6 +88,72 @@ class GRULayer(Layer, nn.GRU):
     pass
 
 
+def run_packed(
+    layers: Sequence[Layer], x: Tensor, packing: Packing, state: Sequence[Tensor] | None = None
+) -> tuple[Tensor, Tensors]:
+    """(N, D) to (N, H). A second layer reads each sequence backwards, and doubles H."""
+    if torch.compiler.is_dynamo_compiling():
+        # The lengths differ at each step, and a graph would be compiled for each.
+        return torch.compiler.disable(run_packed)(layers, x, packing, state)
+    first = layers[0]
+    x, half = first._cast(x)
+    before = None if state is None else [part.to(x.dtype) for part in state]
+    with _precision(x, half):
+        if weights := _ragged_weights(layers, x, *(before or ())):
+            y, *after = rnn.run_ragged(x, packing, before, weights)
+        else:
+            calls = [layer._packed_call() for layer in layers]
+            y, *after = rnn_vendor.run_packed(
+                calls, x, packing, before, first.hidden_size, first._parts
+            )
+    return y, after
+
+
+def run_without_padding(
+    layers: Sequence[Layer], x: Tensor, lengths: Tensor | None, state: Sequence[Tensor] | None
+) -> tuple[Tensor, Tensors] | None:
+    """`run_packed` on the real tokens of (B, T, D), with zeros for the rest, if that is faster."""
+    first, (rows, width, size) = layers[0], x.shape
+    if not x.is_cpu or torch.compiler.is_compiling() or width < _FEWEST_STEPS:
+        return None
+    x = first._cast(x)[0]
+    if not _ragged_weights(layers, x, *(part.to(x.dtype) for part in state or ())):
+        return None
+    real = np.full(rows, width) if lengths is None else lengths.numpy().clip(0, width)
+    packing, tokens = Packing.of(real), int(real.sum())
+    if not _ragged_is_faster(first._parts, first.hidden_size, rows, width, tokens):
+        return None
+    if tokens == rows * width:
+        y, after = run_packed(layers, x.reshape(tokens, size), packing, state)
+    else:
+        places = torch.from_numpy(np.flatnonzero(np.arange(width) < real[:, None]))
+        y, after = run_packed(layers, x.flatten(0, 1).index_select(0, places), packing, state)
+        y = y.new_zeros(rows * width, y.shape[1]).index_copy_(0, places, y)
+    return y.unflatten(0, (rows, width)), after
+
+
+def _ragged_is_faster(parts: int, size: int, rows: int, width: int, tokens: int) -> bool:
+    """A rule fitted to measurements. Timing the kernels here would make runs differ."""
+    if width < _FEWEST_STEPS:
+        return False
+    # PyTorch has no fused GRU for a CPU, and pays for a dozen operations at each step.
+    if parts == 1 and width >= 2 * _FEWEST_STEPS:
+        return True
+    # The vendor's time for a position, if ours is 1 for a token. On wide layers the two are level
+    # on one thread, but it can divide the weights between threads, and ours only the rows.
+    vendor = 1.1 if size <= 256 else 0.9
+    # Setting ours up costs as much as 11 tokens of 128 units, or 66 of 32.
+    return (vendor * rows * width - tokens) * (size**2 + 2000) > 200_000
+
+
+def _ragged_weights(layers: Sequence[Layer], *inputs: Tensor) -> Tensors | None:
+    """The layers' weights, if the ragged kernel can run them on these inputs."""
+    if any(layer._hooked for layer in layers):
+        return None
+    weights = [weight for layer in layers for weight in layer._weights]
+    return weights if rnn.takes(*inputs, *weights) else None
+
+
 def _autocast_dtype(kind: str) -> torch.dtype | None:
     active = kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind)
     return torch.get_autocast_dtype(kind) if active else None
@@ -79,17 +173,22 @@ def _run(x: Tensor, state: Tensors, weights: Tensors, half: torch.dtype | None) 
         return torch.ops.seqexp.recurrence(x, state, weights, half)
     with _precision(x, half):
         pieces = []
-        for piece in x.split(_LONGEST, dim=1) if x.shape[1] > _LONGEST else [x]:
+        longest = rnn_vendor.LONGEST
+        for piece in x.split(longest, dim=1) if x.shape[1] > longest else [x]:
             y, *state = _kernel(piece, state, weights)
             pieces.append(y)
     return [y if len(pieces) == 1 else torch.cat(pieces, dim=1), *state]
 
 
 def _kernel(x: Tensor, state: Tensors, weights: Tensors) -> Tensors:
-    if len(state) == 1 and x.is_cpu:
-        projected = nn.functional.linear(x.transpose(0, 1).contiguous(), weights[0], weights[2])
-        y = GRURecurrence.apply(projected, state[0], weights[1], weights[3]).transpose(0, 1)
-        return [y, y[:, -1]]
+    # A compiled graph knows no lengths, but its operator may still take the ragged kernel.
+    rows, width, size = x.shape
+    if rnn.takes(x, *state, *weights) and _ragged_is_faster(
+        len(state), state[0].shape[1], rows, width, rows * width
+    ):
+        whole = Packing.of(np.full(rows, width))
+        y, *after = rnn.run_ragged(x.reshape(-1, size), whole, state, weights)
+        return [y.unflatten(0, (rows, width)), *after]
     before = [part.contiguous()[None] for part in state]
     # With biases, one layer and no dropout; ready for a backward pass; one-way and batch-first.
     settings = True, 1, 0.0, torch.is_grad_enabled(), False, True

@@ -3,6 +3,7 @@ import torch
 from torch.nn.utils import prune
 
 from seqexp.models import recurrent
+from seqexp.models.kernels import rnn_vendor
 from seqexp.models.recurrent import GRULayer, LSTMLayer
 
 pytestmark = pytest.mark.parametrize("kind", [LSTMLayer, GRULayer])
@@ -22,6 +23,10 @@ def compare_with_pytorch(kind, run):
     torch.testing.assert_close(with_gradients(*run(layer, x, state)), expected)
 
 
+def zeros_and_weights(layer):
+    return [torch.zeros(1, 1)] * (2 if layer.mode == "LSTM" else 1), list(layer.parameters())
+
+
 def test_a_sequence_over_the_limit_runs_in_pieces(kind, monkeypatch):
     kernel, widths = recurrent._kernel, []
 
@@ -31,9 +36,9 @@ def test_a_sequence_over_the_limit_runs_in_pieces(kind, monkeypatch):
 
     monkeypatch.setattr(recurrent, "_kernel", watched)
     with torch.no_grad():
-        kind(1, 1).run(torch.zeros(1, 65_536, 1))
+        recurrent._run(torch.zeros(1, 65_536, 1), *zeros_and_weights(kind(1, 1)), None)
     assert widths == [65_535, 1]
-    monkeypatch.setattr(recurrent, "_LONGEST", 4)
+    monkeypatch.setattr(rnn_vendor, "LONGEST", 4)
     compare_with_pytorch(kind, kind.run)
     assert widths[2:] == [4, 4, 1]
 
@@ -46,8 +51,9 @@ def test_the_operator_equals_pytorchs_layer(kind):
     compare_with_pytorch(kind, run)
 
 
-def test_the_operator_is_as_it_declares(kind):
-    x, parts = torch.randn(4, 9, 3, requires_grad=True), 2 if kind is LSTMLayer else 1
+@pytest.mark.parametrize("width", [3, 300])
+def test_the_operator_is_as_it_declares(kind, width):
+    x, parts = torch.randn(4, width, 3, requires_grad=True), 2 if kind is LSTMLayer else 1
     state = [torch.randn(4, 5, requires_grad=True) for _ in range(parts)]
     weights = list(kind(3, 5).parameters())
     torch.library.opcheck(torch.ops.seqexp.recurrence.default, (x, state, weights, None))

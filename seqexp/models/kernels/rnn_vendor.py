@@ -1,0 +1,137 @@
+"""An LSTM or a GRU over sequences that lie end to end, by PyTorch's packed call, which is cuDNN's.
+
+That call takes the tokens step by step, with the longest sequence first. Getting there and back is
+a permutation, and so a gather in both passes: deterministic CUDA would sort for a scatter.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqexp.models.packing import Packing
+
+LONGEST = 65_535
+"""The most steps that cuDNN takes in one call."""
+
+Tensors = list[Tensor]
+PackedCall = Callable[[Tensor, Tensor, Tensors], Sequence[Tensor]]
+"""From the data, the batch sizes and a (1, B, H) state, to the outputs and then the state."""
+
+
+def orders(packing: Packing) -> dict[str, np.ndarray]:
+    """Permutations of the sequences, and of the tokens for each direction, with their inverses."""
+    sequences = np.argsort(-packing.lengths, kind="stable")
+    ranks, sizes = _inverse(sequences), _batch_sizes(packing)
+    step_starts, rank = np.cumsum(sizes) - sizes, ranks[packing.sequences]
+    from_end = packing.lengths[packing.sequences] - 1 - packing.positions
+    arrays = {"sequences": sequences, "sequences undone": ranks}
+    for name, steps in [("forwards", packing.positions), ("backwards", from_end)]:
+        places = step_starts[steps] + rank
+        arrays |= {name: _inverse(places), f"{name} undone": places}
+    return arrays
+
+
+def run_packed(
+    calls: Sequence[PackedCall], x: Tensor, packing: Packing, state: Tensors | None, size: int,
+    parts: int,
+) -> Tensors:  # fmt: skip
+    """The outputs and then the state, each with the directions side by side."""
+    order, sizes = packing.derived(orders), _batch_sizes(packing)
+
+    def permuted(values: Tensor, name: str, undo: bool = False) -> Tensor:
+        pair = order[name], order[f"{name} undone"]
+        return Permute.apply(values, *(pair[::-1] if undo else pair))
+
+    if state is None:
+        state = [x.new_zeros(len(packing), len(calls) * size)] * parts
+    else:
+        state = [permuted(part, "sequences") for part in state]
+    outputs, states = [], []
+    for index, (call, name) in enumerate(zip(calls, ("forwards", "backwards"), strict=False)):
+        own = state if len(calls) == 1 else [part.chunk(2, dim=1)[index] for part in state]
+        y, *after = _in_pieces(call, permuted(x, name), sizes, own)
+        outputs.append(permuted(y, name, undo=True))
+        states.append(after)
+    ended = (_joined(part, dim=1) for part in zip(*states, strict=True))
+    return [_joined(outputs, dim=1), *(permuted(part, "sequences", undo=True) for part in ended)]
+
+
+def call_with(weights: Sequence[Tensor]) -> PackedCall:
+    def call(data: Tensor, sizes: Tensor, state: Tensors) -> Sequence[Tensor]:
+        # With biases, one layer and no dropout; ready for a backward pass; one-way.
+        settings = True, 1, 0.0, torch.is_grad_enabled(), False
+        layer: Any = torch.lstm if state[1:] else torch.gru
+        before = state if state[1:] else state[0]
+        if not _transforming():
+            return layer(data, sizes, before, list(weights), *settings)
+        steps = data.unflatten(0, (len(sizes), -1))
+        y, *after = layer(steps, before, list(weights), *settings, False)
+        return [y.flatten(0, 1), *after]
+
+    return call
+
+
+class Permute(torch.autograd.Function):
+    """`values[order]`, whose gradient is a gather by the inverse. `None` says it is its own."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(values: Tensor, order: Tensor, inverse: Tensor | None) -> Tensor:
+        return values.index_select(0, order)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        order, inverse = ctx.saved_tensors
+        pair = (order, None) if inverse is None else (inverse, order)
+        return Permute.apply(gradient, *pair), None, None
+
+
+def _in_pieces(call: PackedCall, data: Tensor, sizes: np.ndarray, state: Tensors) -> Tensors:
+    """Sequences that have ended before a piece, or are empty, keep their state."""
+    if not len(sizes):
+        return [data.new_zeros(0, state[0].shape[1]), *state]
+    cuts = set(range(LONGEST, len(sizes), LONGEST))
+    if _transforming():
+        cuts.update(1 + np.flatnonzero(np.diff(sizes)))
+    pieces = np.split(sizes, sorted(cuts))
+    inputs = data.split([int(piece.sum()) for piece in pieces]) if pieces[1:] else [data]
+    outputs = []
+    for piece, x in zip(pieces, inputs, strict=True):
+        rows = int(piece[0])
+        everyone = rows == len(state[0])
+        before = [(part if everyone else part[:rows]).contiguous()[None] for part in state]
+        y, *after = call(x, torch.from_numpy(piece), before)
+        outputs.append(y)
+        state = [
+            new.squeeze(0) if everyone else torch.cat([new.squeeze(0), old[rows:].to(new.dtype)])
+            for new, old in zip(after, state, strict=True)
+        ]
+    return [_joined(outputs, dim=0), *state]
+
+
+def _transforming() -> bool:
+    """`torch.func` breaks the packed call, so there each piece is a rectangle for the plain one."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def _batch_sizes(packing: Packing) -> np.ndarray:
+    """How many sequences have a token at each step."""
+    return (len(packing) - np.cumsum(np.bincount(packing.lengths))[:-1]).astype(np.int64)
+
+
+def _inverse(order: np.ndarray) -> np.ndarray:
+    inverse = np.empty_like(order)
+    inverse[order] = np.arange(len(order))
+    return inverse
+
+
+def _joined(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors), dim)
