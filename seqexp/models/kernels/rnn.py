@@ -42,9 +42,10 @@ def run_ragged(x: Tensor, packing: Packing, state: Tensors | None, weights: Tens
     `weights` has `nn.LSTM`'s or `nn.GRU`'s four tensors, and four more for a backward direction.
     """
     gates, size = weights[1].shape
-    shapes = [(len(packing), len(weights) // 4 * size)] * (2 if gates == 4 * size else 1)
+    parts = 2 if gates == 4 * size else 1
+    shapes: list[tuple[int, ...]] = [(len(packing), len(weights) // 4 * size)] * parts
     if state is None:
-        state = [x.new_zeros(shapes[0])] * len(shapes)
+        state = [x.new_zeros(shapes[0])] * parts
     # The compiled loop checks no bounds.
     shapes += [(int(packing.lengths.sum()), weights[0].shape[1])]
     shapes += [(gates, x.shape[-1]), (gates, size), (gates,), (gates,)] * (len(weights) // 4)

@@ -14,9 +14,8 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from torch import Tensor
 
 from seqexp.models.kernels import rnn_cells, simd
@@ -25,6 +24,9 @@ from seqexp.models.kernels.rnn_cells import CELLS, Row
 from seqexp.models.kernels.simd import FLOAT, INT64, Matrix, Pointer, Registers
 from seqexp.models.kernels.threads import run_on_threads
 from seqexp.models.packing import Packing
+
+intrinsic: Any = extending.intrinsic
+"""Its annotations do not know that callers leave the first argument out."""
 
 REGISTERS = simd.registers_of(processor()[0], processor()[2])
 
