@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
-from seqexp.models.kernels.rnn_vendor import Permute
 from seqexp.models.packing import Packing
 from seqexp.models.recurrent import LSTMLayer, run_packed, run_without_padding
 from seqexp.settings import Count, Share
@@ -42,7 +41,7 @@ class BiLSTM(Backbone):
                 x = ragged[0]
             else:
                 mirror = _mirror(x, lengths) if mirror is None else mirror
-                behind = _reversed(layers[1].run(_reversed(x, mirror))[0], mirror)
+                behind = _Reverse.apply(layers[1].run(_Reverse.apply(x, mirror))[0], mirror)
                 x = torch.cat([layers[0].run(x)[0], behind], dim=-1)
             x = self.dropout(x)
         return x, lengths, None
@@ -64,5 +63,19 @@ def _mirror(x: Tensor, lengths: Tensor | None) -> Tensor:
     return (mirror + width * torch.arange(rows, device=x.device)[:, None]).flatten()
 
 
-def _reversed(values: Tensor, mirror: Tensor) -> Tensor:
-    return Permute.apply(values.flatten(0, 1), mirror, None).view(values.shape)
+class _Reverse(torch.autograd.Function):
+    """Reversal is its own inverse, so its gradient is a gather too, and no slower scatter."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(values: Tensor, mirror: Tensor) -> Tensor:
+        return values.flatten(0, 1).index_select(0, mirror).view(values.shape)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[1])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _Reverse.apply(gradient, *ctx.saved_tensors), None

@@ -14,7 +14,7 @@ from torch import Tensor
 from seqexp.models.attention import attend_around, attend_back
 from seqexp.models.history import latest, latest_places
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces, Places, inverse, select, selection
+from seqexp.models.selection import HostPlaces, Places, put_back, select, selection
 
 # A group's padding may be this share of its real tokens, and so many tokens more.
 _PADDING_SHARE, _FREE_PADDING = 0.1, 128
@@ -27,9 +27,7 @@ def around_places(packing: Packing) -> HostPlaces:
         real = places["real", group] = positions < packing.lengths[rows, None]
         tokens.append(np.where(real, packing.starts[rows, None] + positions, -1).ravel())
         members.append(rows)
-    grouped = np.concatenate(tokens)
-    places |= selection("grouped", grouped, len(packing.sequences))
-    places |= selection("ungrouped", inverse(grouped, len(packing.sequences)), len(grouped))
+    places |= selection("grouped", np.concatenate(tokens), len(packing.sequences))
     return places | selection("members", np.concatenate(members), len(packing))
 
 
@@ -51,12 +49,12 @@ def attend_back_packed(
     heads: int, context: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """`attend_back` on (N, 3H), with the places of `back_places`."""
+    past = None if past is None else past.to(projected.dtype)
     rows = _rows(places, past), _rows(places, missing)
     groups = zip(_grouped(places, projected), *rows, strict=True)
     attended = [attend_back(group, keys, gap, heads, context)[0] for group, keys, gap in groups]
     seen = projected[:, projected.shape[1] // 3 :]
-    after = latest(places, seen, past, context - 1).to(seen.dtype)
-    return _ungrouped(places, attended, projected), after
+    return _ungrouped(places, attended, projected), latest(places, seen, past, context - 1)
 
 
 def _similar_lengths(lengths: np.ndarray) -> Iterator[np.ndarray]:
@@ -91,4 +89,4 @@ def _rows(places: Places, values: Tensor | None) -> list[Tensor | None]:
 def _ungrouped(places: Places, attended: list[Tensor], projected: Tensor) -> Tensor:
     if not attended:
         return projected[:, : projected.shape[1] // 3]
-    return select(torch.cat([group.flatten(0, 1) for group in attended]), places, "ungrouped")
+    return put_back(torch.cat([group.flatten(0, 1) for group in attended]), places, "grouped")

@@ -39,15 +39,28 @@ def inverse(index: np.ndarray, size: int) -> np.ndarray:
 
 def select(values: Tensor, places: Places, name: Any) -> Tensor:
     """Rows of `values`, laid out in the shape of the selection's index."""
-    there, back = (
-        _Gather(places[name, way, "index"].flatten(), places[name, way, "zeros"])
-        for way in ("there", "back")
-    )
-    return _Select.apply(values, there, back).unflatten(0, shape_of(places, name))
+    return _gather(values, places, name, "there", "back").unflatten(0, shape_of(places, name))
+
+
+def put_back(values: Tensor, places: Places, name: Any) -> Tensor:
+    """Undo a selection whose index has one dimension. Rows that it did not take are zeros."""
+    return _gather(values, places, name, "back", "there")
 
 
 def shape_of(places: Places, name: Any) -> torch.Size:
     return places[name, "there", "index"].shape
+
+
+def _gather(values: Tensor, places: Places, name: Any, *ways: str) -> Tensor:
+    there, back = (
+        _Gather(places[name, way, "index"].flatten(), places[name, way, "zeros"]) for way in ways
+    )
+    if len(values) != len(back.rows):
+        raise ValueError(
+            "The tokens or the state do not fit the packing. There must be as many tokens as its "
+            "lengths add up to, and a row of state for each sequence."
+        )
+    return _Select.apply(values, there, back)
 
 
 class _Select(torch.autograd.Function):

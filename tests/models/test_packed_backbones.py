@@ -11,8 +11,11 @@ from torch.utils._pytree import tree_leaves
 
 from seqexp.models import packed_attention
 from seqexp.models.backbone import map_state
+from seqexp.models.bilstm import BiLSTM
 from seqexp.models.conformer import CausalConformer, Conformer
 from seqexp.models.dropout import Dropout
+from seqexp.models.gru import GRU
+from seqexp.models.lstm import LSTM
 from seqexp.models.packing import Packing
 from seqexp.models.qrnn import QRNN
 from seqexp.models.transformer import BiTransformer, Transformer
@@ -37,6 +40,8 @@ MODELS = USUAL | {
     "causal conformer of one token": partial(CausalConformer, heads=2, context=1, kernel_size=1),
     "causal conformer, kernel as context": partial(CausalConformer, context=3, kernel_size=3),
 }
+RECURRENT = {"lstm": LSTM, "bilstm": BiLSTM, "gru": GRU}
+"""In float64 they take the vendor's packed call, as on a GPU."""
 # These make several groups for attention, and more than one block.
 LENGTHS = [0, 3, 300, 1, 0, 0, 140, 2, 17, 9, 0]
 
@@ -143,6 +148,41 @@ def test_autocast_gives_the_dtypes_of_forward(make):
             padded, _, states[1] = model(x.view(2, 4, 3), torch.tensor([4, 4]), states[1])
         expected = padded.flatten(0, 1), states[1]
         torch.testing.assert_close((packed, states[0]), expected, atol=0.05, rtol=0.05)
+
+
+@each(USUAL)
+def test_a_state_may_come_from_another_precision(make):
+    model, x, state = build(make).float().eval(), tokens([4, 2]).float(), None
+    for dtype in (torch.bfloat16, torch.float16):
+        with torch.autocast("cpu", dtype):
+            y, state = model.forward_packed(x, Packing.of([4, 2]), state)
+    assert y.isfinite().all()
+
+
+@pytest.mark.parametrize("lengths", [[3, 1], [3, 3], [0, 0]], ids=str)
+@each(MODELS | RECURRENT)
+def test_tokens_that_are_not_the_packings_are_refused(make, lengths):
+    with pytest.raises(ValueError, match="do not fit the packing"):
+        build(make).forward_packed(tokens([5]), Packing.of(lengths))
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@each({name: (MODELS | RECURRENT)[name] for name in ("qrnn of width 1", "transformer", "gru")})
+def test_a_state_of_other_sequences_is_refused(make, rows):
+    model = build(make)
+    _, state = model.forward_packed(tokens([rows]), Packing.of([1] * rows))
+    with pytest.raises(ValueError, match="do not fit"):
+        model.forward_packed(tokens([5]), Packing.of([3, 2]), state)
+
+
+@each(USUAL | RECURRENT)
+def test_a_packing_that_served_for_inference_serves_for_training(make):
+    model, x, packing = build(make).eval(), tokens([3, 2]), Packing.of([3, 2])
+    with torch.inference_mode():
+        expected = model.forward_packed(x, packing)[0]
+    y = model.forward_packed(x, packing)[0]
+    torch.testing.assert_close(y, expected)
+    assert gradients(y, [x])[0].any()
 
 
 class Sizes(Operations):

@@ -1,7 +1,6 @@
 """An LSTM or a GRU over sequences that lie end to end, by PyTorch's packed call, which is cuDNN's.
 
-That call takes the tokens step by step, with the longest sequence first. Getting there and back is
-a permutation, and so a gather in both passes: deterministic CUDA would sort for a scatter.
+That call takes the tokens step by step, with the longest sequence first.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from seqexp.models.packing import Packing
+from seqexp.models.selection import HostPlaces, inverse, put_back, select, selection
 
 LONGEST = 65_535
 """The most steps that cuDNN takes in one call."""
@@ -21,17 +21,18 @@ PackedCall = Callable[[Tensor, Tensor, Tensors], Sequence[Tensor]]
 """From the data, the batch sizes and a (1, B, H) state, to the outputs and then the state."""
 
 
-def orders(packing: Packing) -> dict[str, np.ndarray]:
-    """Permutations of the sequences, and of the tokens for each direction, with their inverses."""
-    sequences = np.argsort(-packing.lengths, kind="stable")
-    ranks, sizes = _inverse(sequences), _batch_sizes(packing)
-    step_starts, rank = np.cumsum(sizes) - sizes, ranks[packing.sequences]
+def _orders(packing: Packing) -> HostPlaces:
+    """The sequences with the longest first, and for each direction the tokens step by step."""
+    sequences, sizes = np.argsort(-packing.lengths, kind="stable"), _batch_sizes(packing)
+    step_starts, rank = (
+        np.cumsum(sizes) - sizes,
+        inverse(sequences, len(packing))[packing.sequences],
+    )
     from_end = packing.lengths[packing.sequences] - 1 - packing.positions
-    arrays = {"sequences": sequences, "sequences undone": ranks}
+    places = selection("sequences", sequences, len(packing))
     for name, steps in [("forwards", packing.positions), ("backwards", from_end)]:
-        places = step_starts[steps] + rank
-        arrays |= {name: _inverse(places), f"{name} undone": places}
-    return arrays
+        places |= selection(name, inverse(step_starts[steps] + rank, len(rank)), len(rank))
+    return places
 
 
 def run_packed(
@@ -39,24 +40,19 @@ def run_packed(
     parts: int,
 ) -> Tensors:  # fmt: skip
     """The outputs and then the state, each with the directions side by side."""
-    order, sizes = packing.derived(orders), _batch_sizes(packing)
-
-    def permuted(values: Tensor, name: str, undo: bool = False) -> Tensor:
-        pair = order[name], order[f"{name} undone"]
-        return Permute.apply(values, *(pair[::-1] if undo else pair))
-
+    places, sizes = packing.derived(_orders), _batch_sizes(packing)
     if state is None:
         state = [x.new_zeros(len(packing), len(calls) * size)] * parts
     else:
-        state = [permuted(part, "sequences") for part in state]
+        state = [select(part, places, "sequences") for part in state]
     outputs, states = [], []
     for index, (call, name) in enumerate(zip(calls, ("forwards", "backwards"), strict=False)):
         own = state if len(calls) == 1 else [part.chunk(2, dim=1)[index] for part in state]
-        y, *after = _in_pieces(call, permuted(x, name), sizes, own)
-        outputs.append(permuted(y, name, undo=True))
+        y, *after = _in_pieces(call, select(x, places, name), sizes, own)
+        outputs.append(put_back(y, places, name))
         states.append(after)
     ended = (_joined(part, dim=1) for part in zip(*states, strict=True))
-    return [_joined(outputs, dim=1), *(permuted(part, "sequences", undo=True) for part in ended)]
+    return [_joined(outputs, dim=1), *(put_back(part, places, "sequences") for part in ended)]
 
 
 def call_with(weights: Sequence[Tensor]) -> PackedCall:
@@ -72,26 +68,6 @@ def call_with(weights: Sequence[Tensor]) -> PackedCall:
         return [y.flatten(0, 1), *after]
 
     return call
-
-
-class Permute(torch.autograd.Function):
-    """`values[order]`, whose gradient is a gather by the inverse. `None` says it is its own."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(values: Tensor, order: Tensor, inverse: Tensor | None) -> Tensor:
-        return values.index_select(0, order)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[1:])
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        order, inverse = ctx.saved_tensors
-        pair = (order, None) if inverse is None else (inverse, order)
-        return Permute.apply(gradient, *pair), None, None
 
 
 def _in_pieces(call: PackedCall, data: Tensor, sizes: np.ndarray, state: Tensors) -> Tensors:
@@ -125,12 +101,6 @@ def _transforming() -> bool:
 def _batch_sizes(packing: Packing) -> np.ndarray:
     """How many sequences have a token at each step."""
     return (len(packing) - np.cumsum(np.bincount(packing.lengths))[:-1]).astype(np.int64)
-
-
-def _inverse(order: np.ndarray) -> np.ndarray:
-    inverse = np.empty_like(order)
-    inverse[order] = np.arange(len(order))
-    return inverse
 
 
 def _joined(tensors: Sequence[Tensor], dim: int) -> Tensor:

@@ -14,6 +14,13 @@ def scan(gate: Tensor, value: Tensor, initial: Tensor, offsets: Tensor | None = 
 
     With the (B + 1,) `offsets` of packed sequences, the gates, values and cells are (N, H).
     """
+    # The kernels check no bounds.
+    rows = value.shape[0] if offsets is None else offsets.shape[0] - 1
+    if initial.shape != (rows, value.shape[-1]):
+        raise ValueError(
+            f"Initial cells of the shape {tuple(initial.shape)} do not fit {rows} sequences of "
+            f"{value.shape[-1]} units."
+        )
     dtype = torch.float64 if value.dtype == torch.float64 else torch.float32
     offsets = None if offsets is None else offsets.contiguous()
     return torch.ops.seqexp.scan(gate.to(dtype), value.to(dtype), initial.to(dtype), offsets)
