@@ -1,9 +1,10 @@
-"""Compiling with numba, through a cache on disk that may be shared, or impossible to write."""
+"""Compiling with numba, through a cache on disk that may be shared, full, damaged or read-only."""
 
 import hashlib
 import logging
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, wraps
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -11,12 +12,25 @@ from numba.core.registry import cpu_target
 
 log = logging.getLogger(__name__)
 
+_CACHE_ERRORS = (OSError, EOFError, UnpicklingError)
 
-def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """`@jit` or `@jit(fastmath=...)`: `numba.njit`, cached and without the GIL."""
-    if function is None:
-        return partial(jit, **options)
-    return cached(partial(numba.njit, nogil=True, **options), function)
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`numba.njit`, cached and without the GIL, for a function that Python calls."""
+    decorator = partial(numba.njit, nogil=True)
+    compiled = cached(decorator, function)
+
+    @wraps(compiled, updated=())
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        # The cache is first read and written by a call.
+        try:
+            return compiled(*arguments)
+        except _CACHE_ERRORS:
+            compiled = _uncached(decorator, function)
+            return compiled(*arguments)
+
+    return call
 
 
 def cached(decorator: Callable[..., Any], function: Callable[..., Any], *keys: object) -> Any:
@@ -27,10 +41,14 @@ def cached(decorator: Callable[..., Any], function: Callable[..., Any], *keys: o
     function.__qualname__ += f"_{digest[:12]}"
     try:
         return decorator(cache=True)(function)
-    except (RuntimeError, OSError):
-        uncached = decorator(cache=False)(function)
-        _warn_of_no_cache()
-        return uncached
+    except (RuntimeError, *_CACHE_ERRORS):
+        return _uncached(decorator, function)
+
+
+def _uncached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
+    compiled = decorator(cache=False)(function)
+    _warn_of_no_cache()
+    return compiled
 
 
 def processor() -> tuple[str, str, str]:
@@ -41,6 +59,6 @@ def processor() -> tuple[str, str, str]:
 @cache
 def _warn_of_no_cache() -> None:
     log.warning(
-        "There is no folder to keep compiled CPU kernels in, so every run compiles them again. "
-        "To fix it, set NUMBA_CACHE_DIR to a folder that you can write to."
+        "Compiled CPU kernels cannot be saved or loaded, so every run compiles them again. "
+        "To fix it, set NUMBA_CACHE_DIR to an empty folder that you can write to."
     )
