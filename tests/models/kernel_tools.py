@@ -39,6 +39,6 @@ def interpret(name, program):
     """
     choose = f"""
 from seqexp.models.kernels import {name}, {name}_triton
-{name}.kernels_for = lambda *_, **__: {name}_triton
+{name}.kernels_for = lambda *_: {name}_triton
 """
     run_alone(choose + program, TRITON_INTERPRET="1")

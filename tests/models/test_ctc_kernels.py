@@ -94,7 +94,7 @@ def test_float32_and_extreme_inputs(device):
 
 
 def test_the_plain_definition(monkeypatch):
-    monkeypatch.setattr(module, "kernels_for", lambda *_, **__: ctc_plain)
+    monkeypatch.setattr(module, "kernels_for", lambda *_: ctc_plain)
     for case in CASES.values():
         compare_with_pytorch(case)
     compare_with_pytorch(CASES["usual"], dtype=torch.float32, tolerance=1e-4)
@@ -245,7 +245,7 @@ def test_autocast_leaves_it_in_float32(device):
 @pytest.mark.parametrize("plain", [False, True])
 def test_the_gradient_is_the_same_every_time(plain, monkeypatch):
     if plain:
-        monkeypatch.setattr(module, "kernels_for", lambda *_, **__: ctc_plain)
+        monkeypatch.setattr(module, "kernels_for", lambda *_: ctc_plain)
     logits, *integers = example(*LONG_CASES["many rows"], "cuda")
     y, before = logits.float().log_softmax(-1), torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode("error")

@@ -171,7 +171,7 @@ def test_without_triton_a_gpu_gets_the_plain_versions_and_one_warning(
         monkeypatch.setenv("CC", "absent-cc")
     else:
         monkeypatch.setattr(choice, "_trial", failing(fault))
-    assert choice.kernels_for("scan", torch.device("cuda"), on_cpu="numba") is scan_plain
+    assert choice.kernels_for("scan", torch.device("cuda")) is scan_plain
     assert choice.kernels_for("ctc", torch.device("cuda")) is ctc_plain
     (warning,) = caplog.messages
     assert re.search(message, warning)

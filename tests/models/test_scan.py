@@ -68,7 +68,7 @@ def test_the_kernel(shape, device):
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_plain_version(shape, device, monkeypatch):
-    monkeypatch.setattr(module, "kernels_for", lambda *_, **__: scan_plain)
+    monkeypatch.setattr(module, "kernels_for", lambda *_: scan_plain)
     compare_with_a_float64_loop(shape, device)
 
 
@@ -77,7 +77,7 @@ def test_the_plain_version(shape, device, monkeypatch):
 @pytest.mark.parametrize("lengths", LENGTHS, ids=str)
 def test_packed_sequences(lengths, plain, device, monkeypatch):
     if plain:
-        monkeypatch.setattr(module, "kernels_for", lambda *_, **__: scan_plain)
+        monkeypatch.setattr(module, "kernels_for", lambda *_: scan_plain)
     compare_packed_with_each_alone(lengths, device)
 
 

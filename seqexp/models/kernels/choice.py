@@ -1,6 +1,6 @@
 """Which kernels run on a device, and whether Triton can.
 
-An operator `name` has the modules `name_triton` and `name_plain`, and may have `name_numba`. Each
+An operator `name` has the modules `name_triton`, `name_numba` and `name_plain`. Each
 has `forward` and `backward`, which fill the last of their arguments.
 
 Operators are declared with `torch.library.define`, because the first call of a `custom_op` imports
@@ -21,9 +21,9 @@ import torch
 log = logging.getLogger(__name__)
 
 
-def kernels_for(name: str, device: torch.device, on_cpu: str = "plain") -> ModuleType:
+def kernels_for(name: str, device: torch.device) -> ModuleType:
     fast = device.type == "cuda" and triton_works()
-    kind = "triton" if fast else on_cpu if device.type == "cpu" else "plain"
+    kind = "triton" if fast else "numba" if device.type == "cpu" else "plain"
     return import_module(f"{__package__}.{name}_{kind}")
 
 

@@ -9,7 +9,6 @@ The CPU's kernel saves no paths. It works out the gradient while a row's paths a
 saves `shares`: for each frame and symbol, the share of the probability that passes there.
 """
 
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -35,15 +34,11 @@ def ctc(y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
     return torch.ops.seqexp.ctc(y, lengths, labels, counts, directions)[0]
 
 
-def _kernels(y: Tensor) -> ModuleType:
-    return kernels_for("ctc", y.device, on_cpu="numba")
-
-
 def _empty_outputs(
     y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor, directions: int
 ) -> tuple[Tensor, Tensor]:
     rows, width = y.shape[:2]
-    if y.is_cpu and not _kernels(y).SAVES_PATHS:
+    if y.is_cpu and not kernels_for("ctc", y.device).SAVES_PATHS:
         return y.new_empty(rows), y.new_empty(directions - 1, *y.shape)
     return y.new_empty(rows), y.new_empty(directions, rows, width, 2 * labels.shape[1] + 1)
 
@@ -58,7 +53,7 @@ def _forward(
     losses, saved = _empty_outputs(y, lengths, labels, counts, directions)
     integers = (tensor.long().contiguous() for tensor in (lengths, labels, counts))
     with torch.cuda.device_of(y):
-        _kernels(y).forward(y, *integers, losses, saved)
+        kernels_for("ctc", y.device).forward(y, *integers, losses, saved)
     return losses, saved
 
 
@@ -66,7 +61,7 @@ def _backward(y: Tensor, labels: Tensor, counts: Tensor, *others: Tensor) -> Ten
     d_y = _empty_gradient(y).zero_()
     tensors = (tensor.contiguous() for tensor in (labels.long(), counts.long(), *others))
     with torch.cuda.device_of(y):
-        _kernels(y).backward(y, *tensors, d_y)
+        kernels_for("ctc", y.device).backward(y, *tensors, d_y)
     return d_y
 
 

@@ -37,7 +37,7 @@ def _empty_gradients(*tensors: Tensor) -> tuple[Tensor, ...]:
 def _forward(gate: Tensor, value: Tensor, initial: Tensor, offsets: Tensor | None) -> Tensor:
     cells, tensors = _empty_cells(gate, value), (gate, value, initial)
     with torch.cuda.device_of(cells):
-        kernels = kernels_for("scan", cells.device, on_cpu="numba")
+        kernels = kernels_for("scan", cells.device)
         kernels.forward(*(tensor.contiguous() for tensor in tensors), cells, offsets=offsets)
     return cells
 
@@ -49,7 +49,7 @@ def _backward(
     tensors = gate, value, initial, cells, d_cells
     gradients = _empty_gradients(*tensors)
     with torch.cuda.device_of(cells):
-        kernels = kernels_for("scan", cells.device, on_cpu="numba")
+        kernels = kernels_for("scan", cells.device)
         kernels.backward(*(tensor.contiguous() for tensor in tensors), *gradients, offsets=offsets)
     return gradients
 
