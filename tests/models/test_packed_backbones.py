@@ -1,4 +1,4 @@
-"""`forward_packed` of the backbones that attend, convolve or scan, against their `forward`."""
+"""`forward_packed` of each backbone, against its `forward`."""
 
 from dataclasses import replace
 from functools import partial
@@ -60,7 +60,7 @@ def tokens(lengths, device="cpu"):
 
 
 def one_by_one(model, x, lengths, state):
-    outputs, states = [x.new_zeros(0, 8)], []
+    outputs, states = [x.new_zeros(0, model.output_size)], []
     for row, sequence in enumerate(x.split(lengths)):
         own = map_state(lambda tensor, row=row: tensor[row : row + 1], state)
         size = torch.tensor([max(1, len(sequence))], device=x.device)
@@ -95,7 +95,7 @@ def gradients(results, inputs):
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("carried", [False, True])
 @pytest.mark.parametrize("lengths", [LENGTHS, [1], [0, 0]], ids=["mixed", "one token", "empty"])
-@each(MODELS)
+@each(MODELS | RECURRENT)
 def test_outputs_states_and_gradients_are_those_of_each_sequence_alone(
     make, lengths, carried, device
 ):

@@ -73,7 +73,8 @@ def call_with(weights: Sequence[Tensor]) -> PackedCall:
 def _in_pieces(call: PackedCall, data: Tensor, sizes: np.ndarray, state: Tensors) -> Tensors:
     """Sequences that have ended before a piece, or are empty, keep their state."""
     if not len(sizes):
-        return [data.new_zeros(0, state[0].shape[1]), *state]
+        # Outputs that come from the data allow a backward pass, though both are empty.
+        return [data[:, :1].expand(0, state[0].shape[1]), *state]
     cuts = set(range(LONGEST, len(sizes), LONGEST))
     if _transforming():
         cuts.update(1 + np.flatnonzero(np.diff(sizes)))
