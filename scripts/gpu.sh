@@ -54,7 +54,7 @@ stage() {
     case $1 in
         tests)
             # Collecting the other files would need packages that the machine may lack.
-            mapfile -t files < <(grep -rl --include='test_*.py' mark.gpu tests |
+            mapfile -t files < <(grep -rl --include='test_*.py' 'mark.gpu\|import CUDA' tests |
                 grep -v 'gpu/test_\(compiled\|datasets\)' | sort)
             tests "${files[@]}"
             ;;

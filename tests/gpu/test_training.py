@@ -21,6 +21,12 @@ pytestmark = pytest.mark.gpu
 both_kinds = pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
 speech_and_text = pytest.mark.parametrize("dataset", ["tidigits", "ptb"])
 
+BACKBONES = {
+    name: [f"model={name}"]
+    for name in ("lstm", "bilstm", "gru", "qrnn", "transformer", "bitransformer", "conformer")
+} | {"causal conformer": ["model=conformer", "model.causal=true"]}
+each_backbone = pytest.mark.parametrize("backbone", BACKBONES.values(), ids=BACKBONES)
+
 
 @speech_and_text
 @both_kinds
@@ -37,13 +43,7 @@ def test_fused_adamw_resumes_exactly_and_agrees_with_the_cpu(tmp_path, dataset, 
     assert group["fused"] and "betas" in group
 
 
-@speech_and_text
-@both_kinds
-@pytest.mark.parametrize(
-    ("model", "precision"),
-    [(model, "float32") for model in ("lstm", "gru", "qrnn", "transformer")] + [("lstm", "bf16")],
-)
-def test_a_whole_step_does_not_wait(tmp_path, monkeypatch, dataset, strategy, model, precision):
+def train_without_waiting(folder, monkeypatch, *case):
     step, watched = Trainer._step, []
 
     def strict_step(self, run):
@@ -58,9 +58,40 @@ def test_a_whole_step_does_not_wait(tmp_path, monkeypatch, dataset, strategy, mo
         watched.append(torch.get_deterministic_debug_mode())
 
     monkeypatch.setattr(Trainer, "_step", strict_step)
-    case = [f"batching={strategy}", f"model={model}", f"trainer.precision={precision}", WIDE]
-    train(tmp_path, dataset, *case, "trainer.max_steps=6")
+    train(folder, *case, WIDE, "trainer.max_steps=6")
     assert watched == [2] * 6
+
+
+@speech_and_text
+@both_kinds
+@pytest.mark.parametrize(
+    ("model", "precision"),
+    [(model, "float32") for model in ("lstm", "gru", "qrnn", "transformer", "causal conformer")]
+    + [("lstm", "bf16")],
+)
+def test_a_whole_step_does_not_wait(tmp_path, monkeypatch, dataset, strategy, model, precision):
+    case = [f"batching={strategy}", *BACKBONES[model], f"trainer.precision={precision}"]
+    train_without_waiting(tmp_path, monkeypatch, dataset, *case)
+
+
+@each_backbone
+def test_a_packed_step_does_not_wait(tmp_path, monkeypatch, backbone):
+    train_without_waiting(tmp_path, monkeypatch, "tidigits", "batching=packed", *backbone)
+
+
+@each_backbone
+def test_a_packed_run_resumes_exactly_and_follows_the_padded_one(tmp_path, backbone):
+    def until(steps, name, *settings):
+        case = [*backbone, WIDE, "optim=sgd", "optim.lr=0.01", f"trainer.max_steps={steps}"]
+        return train(tmp_path / name, "tidigits", *case, *settings)
+
+    whole = until(5, "whole", "batching=packed")
+    until(2, "resumed", "batching=packed")
+    assert until(5, "resumed", "batching=packed")["weights_sha256"] == whole["weights_sha256"]
+    padded = until(5, "padded", "batching=padded")
+    assert padded["test"]["loss"] == pytest.approx(whole["test"]["loss"], rel=1e-3)
+    half = until(5, "half", "batching=packed", "trainer.precision=bf16")
+    assert half["test"]["loss"] == pytest.approx(whole["test"]["loss"], rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -88,9 +119,9 @@ def test_attention_runs_on_a_fused_kernel(tmp_path, strategy, precision, determi
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("model", ["qrnn", "transformer", "lstm"])
+@pytest.mark.parametrize("model", ["qrnn", "transformer", "lstm", "causal conformer"])
 def test_half_precision_follows_full_precision(tmp_path, precision, model):
-    case = ["tidigits", f"model={model}", "batching=stateful", "trainer.epochs=1", "optim=sgd"]
+    case = ["tidigits", *BACKBONES[model], "batching=stateful", "trainer.epochs=1", "optim=sgd"]
     full = train(tmp_path / "full", *case, "optim.lr=0.01")
     half = train(tmp_path / "half", *case, "optim.lr=0.01", f"trainer.precision={precision}")
     assert half["weights_sha256"] != full["weights_sha256"]
@@ -143,8 +174,11 @@ def test_tf32_rounds_only_without_determinism(layer, deterministic):
         assert error > 2e-5
 
 
-@pytest.mark.parametrize("model", ["lstm", "bilstm", "gru"])
-def test_a_sequence_longer_than_cudnn_allows(tmp_path, model):
+@pytest.mark.parametrize(
+    ("model", "strategy"),
+    [("lstm", "padded"), ("bilstm", "padded"), ("gru", "padded"), ("bilstm", "packed")],
+)
+def test_a_sequence_longer_than_cudnn_allows(tmp_path, model, strategy):
     lengths = np.array([70_000, 5, 70_000])
     np.savez(
         tmp_path / "long.npz",
@@ -154,7 +188,7 @@ def test_a_sequence_longer_than_cudnn_allows(tmp_path, model):
         splits=["train", "valid", "test"],
     )
     case = ["arrays", f"dataset.root={tmp_path / 'long.npz'}", "task=tagging", f"model={model}"]
-    case += ["model.num_layers=1", "trainer.epochs=1", "optim=sgd"]
+    case += [f"batching={strategy}", "model.num_layers=1", "trainer.epochs=1", "optim=sgd"]
     result = train(tmp_path / "run", *case)
     assert result["tokens"] == result["test"]["targets"] == 70_000
     assert math.isfinite(result["test"]["loss"])
