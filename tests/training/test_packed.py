@@ -88,17 +88,15 @@ class Shapes(TorchDispatchMode):
         return result
 
 
-def token_cases():
-    for name, case in (harness.cases() | MODELS).items():
-        if issubclass(harness.experiment(*case).task.func, TokenTask):
-            yield pytest.param(case, False, id=name)
-    yield pytest.param(("ptb",), True, id="own backbone")
+MEMORY_CASES = harness.cases() | MODELS | {"own backbone": None}
 
 
-@pytest.mark.parametrize(("case", "own"), list(token_cases()))
-def test_memory_follows_real_tokens(case, own):
+@pytest.mark.parametrize("case", MEMORY_CASES.values(), ids=MEMORY_CASES)
+def test_memory_follows_real_tokens(case):
     """The same tokens in even rows set the scale, and padding to the longest is 100 times that."""
-    experiment = with_own(harness.experiment(*case)) if own else harness.experiment(*case)
+    experiment = harness.experiment(*case) if case else with_own(harness.experiment("ptb"))
+    if not issubclass(experiment.task.func, TokenTask):
+        pytest.skip("a loss for whole sequences has a test of its own")
     train = prepare(experiment.reader).splits["train"]
 
     def largest(lengths):
