@@ -40,11 +40,6 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
     reader, strategy = assemble_reader(config), assemble_strategy(config)
     _check_pairing(config["choices"], reader, strategy, task, backbone, encoder)
     trainer = build("trainer", TrainerOptions, config["trainer"])
-    if trainer.compile and strategy.packed:
-        raise SeqexpError(
-            "trainer.compile=true needs steps of a few shapes, and each packed step has its own. "
-            "Use batching=bucketed, or trainer.compile=false."
-        )
     suggested = config["dataset"].get("suggests", {}).get("monitor")
     monitor = trainer.monitor or (suggested if suggested in task.metrics else task.monitor)
     if monitor not in (known := ("loss", *task.metrics)):

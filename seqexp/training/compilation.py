@@ -155,8 +155,8 @@ def _main_backbone(task: nn.Module) -> Backbone:
 
 
 def compile_for(task: nn.Module, plans: Sequence[Plan], machine: Machine) -> Compiled | None:
-    """None, with a warning, where the machine cannot compile."""
-    if obstacle := _obstacle(machine.device):
+    """None, with a warning, where the steps or the machine do not allow it."""
+    if obstacle := _obstacle(plans[0], machine.device):
         log.warning("trainer.compile is ignored, since %s", obstacle)
         return None
     shapes = choose_shapes(plans, machine.accumulate * machine.world.size)
@@ -165,7 +165,9 @@ def compile_for(task: nn.Module, plans: Sequence[Plan], machine: Machine) -> Com
     return Compiled(task, shapes, machine.device)
 
 
-def _obstacle(device: torch.device) -> str | None:
+def _obstacle(plan: Plan, device: torch.device) -> str | None:
+    if plan.packed:
+        return "each packed step has a shape of its own. batching=bucketed compiles."
     if device.type == "cuda":
         return None if triton_works() else "Triton cannot run here."
     from torch._inductor import cpp_builder, exc

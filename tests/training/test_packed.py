@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from seqexp import Packed, Padded, SeqexpError, TokenTask
+from seqexp import Packed, Padded, TokenTask
 from seqexp.batching.placement import resident_fields
 from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Ragged
@@ -134,6 +134,8 @@ def test_a_run_says_when_it_falls_back_and_reports_its_true_padding(own, tmp_pat
     assert ("Own has no packed path" in caplog.text) == (result["padding"] > 0) == own
 
 
-def test_compiling_is_refused_with_a_strategy_that_compiles():
-    with pytest.raises(SeqexpError, match="Use batching=bucketed"):
-        harness.experiment("ptb", "batching=packed", "trainer.compile=true")
+def test_a_compiled_sweep_or_run_may_take_packed_steps(tmp_path, caplog):
+    case = "ptb", "batching=packed", "trainer.max_steps=2"
+    compiled = run(harness.experiment(*case, "trainer.compile=true"), tmp_path / "compiled")
+    assert "trainer.compile is ignored, since each packed step" in caplog.text
+    assert compiled["weights_sha256"] == run(harness.experiment(*case), tmp_path)["weights_sha256"]
