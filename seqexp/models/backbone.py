@@ -61,9 +61,13 @@ class Backbone(nn.Module, ABC):
 
     @classmethod
     def packs(cls) -> bool:
-        """Whether it has a `forward_packed`. One inherited past a new `forward` does not count."""
+        """Whether it has a `forward_packed`. One inherited past a new `forward` does not count.
+
+        Nor does seqexp's in a user's subclass, whose own layers may expect padded rows.
+        """
         first = next(c for c in cls.__mro__ if vars(c).keys() & {"forward", "forward_packed"})
-        return "forward_packed" in vars(first) and first is not Backbone
+        offered = "forward_packed" in vars(first) and first is not Backbone
+        return offered and (is_seqexps(cls) or not is_seqexps(first))
 
     def no_weight_decay(self) -> Iterable[str]:
         """The names of parameters to spare from weight decay, besides biases and norms."""
@@ -77,6 +81,10 @@ class Backbone(nn.Module, ABC):
         if _own_losses:
             real = torch.arange(losses.shape[1], device=losses.device) < lengths[:, None]
             add_own_losses([losses.where(real, 0).sum(dim=1)])
+
+
+def is_seqexps(kind: type) -> bool:
+    return kind.__module__.startswith("seqexp.")
 
 
 def require_one_a_token(backbone: Backbone, y: Any, tokens: int) -> Tensor:

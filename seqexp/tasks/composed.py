@@ -21,7 +21,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Input
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, BackboneFactory, State, require_one_a_token
+from seqexp.models.backbone import Backbone, BackboneFactory, State, is_seqexps, require_one_a_token
 from seqexp.models.packing import Packing
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.events import EventEncoder
@@ -159,7 +159,7 @@ class Composed(Task):
         """A user's encoder, head or task was written for padded rows, and may rely on them."""
         encoder, head = self.parts
         for part in (encoder, head, self):
-            if not type(part).__module__.startswith("seqexp."):
+            if not is_seqexps(type(part)):
                 return part
         if not encoder.tokenwise:
             return encoder

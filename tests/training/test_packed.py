@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -124,6 +125,26 @@ def test_a_backbone_without_a_packed_path_runs_in_groups_with_the_same_gradient(
     assert [len(part) for part in packed.parts(packed.plan[0])] == [4, 4]
     assert packed.positions(0) == 4 * 300 + 4 * 5
     assert_same_gradient(packed, first_step(experiment, Padded(batch_size=8), corpus))
+
+
+class Smoothing(nn.Module):
+    def forward(self, y):
+        return y + nn.functional.pad(y, (0, 0, 1, -1))
+
+
+def test_a_subclass_that_swaps_a_layer_is_not_given_the_built_in_packed_path():
+    class Smoothed(LSTM):
+        def __init__(self, input_size):
+            super().__init__(input_size, 8)
+            self.dropout = Smoothing()
+
+    class Willing(LSTM):
+        forward_packed = LSTM.forward_packed
+
+    experiment = replace(harness.experiment("ptb"), backbone=Smoothed)
+    steps = (first_step(experiment, kind(batch_size=7)) for kind in (Packed, Padded))
+    assert_same_gradient(*steps)
+    assert Willing.packs()
 
 
 @pytest.mark.parametrize("own", [False, True])
