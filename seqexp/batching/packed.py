@@ -8,10 +8,6 @@ from seqexp.batching.padded import Padded
 from seqexp.batching.plan import Plan, Rows
 from seqexp.batching.strategy import Strategy
 
-# A group may be padded by this share of its tokens, and by this many positions besides, which
-# cost less than a further call would.
-_PADDING, _FREE_POSITIONS = 0.5, 256
-
 
 @dataclass(frozen=True, kw_only=True)
 class Packed(Strategy):
@@ -40,13 +36,18 @@ def _fill(lengths: np.ndarray, budget: int) -> np.ndarray:
     return np.diff(bounds)
 
 
-def by_length(rows: Rows) -> list[Rows]:
-    """Groups of similar length, for a model that must be padded. Memory still follows tokens."""
+def by_length(rows: Rows, padding: float, free: int) -> list[Rows]:
+    """Groups of similar length, in which memory follows the tokens although they are padded.
+
+    A group is padded by at most `padding` times its tokens, and by `free` positions besides.
+    """
+    if len(rows) * rows.lengths.max() <= (1 + padding) * rows.lengths.sum() + free:
+        return [rows]
     rows = rows[np.argsort(-rows.lengths, kind="stable")]
     groups = []
     while len(rows):
         positions = rows.lengths[0] * np.arange(1, len(rows) + 1)
-        count = int((positions <= (1 + _PADDING) * rows.lengths.cumsum() + _FREE_POSITIONS).sum())
+        count = int((positions <= (1 + padding) * rows.lengths.cumsum() + free).sum())
         groups.append(rows[:count])
         rows = rows[count:]
     return groups

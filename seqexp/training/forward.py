@@ -27,6 +27,9 @@ from seqexp.training.device import Machine
 from seqexp.training.lanes import Lanes
 
 _TRIAL_WIDTH = 48
+# What `by_length` allows where a packed step has to be padded. The free positions cost less than a
+# further call would. A whole-sequence loss holds far less for a position than a model does.
+_PADDED_MODEL, _PADDED_LOSS = (0.5, 256), (7, 8192)
 
 
 class Job(NamedTuple):
@@ -69,7 +72,9 @@ class Pass:
         return sum(len(rows) * int(rows.lengths.max()) for rows in self._groups(self.plan[step]))
 
     def _groups(self, rows: Rows) -> list[Rows]:
-        return by_length(rows) if self.plan.packed and not self.packs else [rows]
+        if not self.plan.packed or (self.packs and isinstance(self.task, TokenTask)):
+            return [rows]
+        return by_length(rows, *(_PADDED_LOSS if self.packs else _PADDED_MODEL))
 
     def gather(self, rows: Rows, omit: Iterable[str] = ()) -> Batch:
         """The rows' batch on the host, without the resident fields."""

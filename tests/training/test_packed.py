@@ -96,15 +96,15 @@ MEMORY_CASES = harness.cases() | MODELS | {"own backbone": None}
 def test_memory_follows_real_tokens(case):
     """The same tokens in even rows set the scale, and padding to the longest is 100 times that."""
     experiment = harness.experiment(*case) if case else with_own(harness.experiment("ptb"))
-    if not issubclass(experiment.task.func, TokenTask):
-        pytest.skip("a loss for whole sequences has a test of its own")
     train = prepare(experiment.reader).splits["train"]
 
     def largest(lengths):
         corpus, strategy = stretched(train, lengths), Packed(batch_size=len(lengths))
         with Shapes() as shapes:
             task = first_step(experiment, strategy, corpus).task
-            score(task, corpus, strategy, Machine())
+            # Decoding a transcript of this length would take minutes.
+            if isinstance(task, TokenTask):
+                score(task, corpus, strategy, Machine())
         return shapes.largest
 
     assert largest([4000] + [20] * 200) < 10 * largest([40] * 200)
@@ -125,6 +125,18 @@ def test_a_backbone_without_a_packed_path_runs_in_groups_with_the_same_gradient(
     assert [len(part) for part in packed.parts(packed.plan[0])] == [4, 4]
     assert packed.positions(0) == 4 * 300 + 4 * 5
     assert_same_gradient(packed, first_step(experiment, Padded(batch_size=8), corpus))
+
+
+@pytest.mark.parametrize("dataset", ["arrays", "tidigits"])
+def test_only_a_very_uneven_step_is_divided_for_a_whole_sequence_loss(dataset):
+    experiment, strategy = harness.experiment(dataset), Packed(batch_size=60)
+    train = prepare(experiment.reader).splits["train"]
+    usual = first_step(experiment, strategy, stretched(train, [150] + [20] * 59))
+    assert len(usual.parts(usual.plan[0])) == 1
+    corpus = stretched(train, [600] + [20] * 59)
+    packed = first_step(experiment, strategy, corpus)
+    assert (packed.packs, len(packed.parts(packed.plan[0]))) == (True, 2)
+    assert_same_gradient(packed, first_step(experiment, Padded(batch_size=60), corpus))
 
 
 class Smoothing(nn.Module):
