@@ -139,8 +139,10 @@ class PackedBatch(Batch):
     """Its per-token fields are (N, ...), with row i at `offsets[i] : offsets[i + 1]`."""
 
     def real(self, padded: Tensor | str) -> Tensor:
-        """A field has only real tokens already, and a tensor is taken to be laid out likewise."""
-        return self[padded] if isinstance(padded, str) else padded
+        """A field, and any tensor that is not (B, T, ...), has only real tokens already."""
+        if isinstance(padded, str):
+            return self[padded]
+        return super().real(padded) if padded.shape[:2] == (len(self), self.width) else padded
 
 
 def mask_of(lengths: Tensor, width: int) -> Tensor:

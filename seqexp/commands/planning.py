@@ -27,8 +27,8 @@ _HEADER = [
 ]
 _KEY = (
     "These are for one epoch. The largest batch is rows x padded length, and a packed one is one "
-    "row. Repeated mates: of the pairs of sequences that share a step, those"
-    " that do so again in the next epoch."
+    "row. Repeated mates: of the pairs of sequences that share a step, those that do so again in "
+    "the next epoch."
 )
 
 

@@ -136,6 +136,8 @@ def test_a_packed_batch_lays_its_sequences_end_to_end():
         assert (packed.offsets.dtype, packed.offsets[-1]) == (torch.int32, len(packed["x"]))
         assert packed.real("x").equal(padded.real("x"))
         assert packed.padded(packed["x"]).equal(padded["x"])
+        assert packed.real(padded["x"]).equal(packed["x"])
+        assert packed.real(2 * packed["x"]).equal(2 * packed["x"])
         assert packed["text"].equal(padded["text"])
 
 
