@@ -25,7 +25,9 @@ def _compare(
     rows, calls = (2, 1) if setup.short else (32, calls)
     y = torch.randn(rows, frames, symbols, device=setup.device).log_softmax(-1).requires_grad_()
     labels = torch.randint(1, symbols, (rows, count), device=setup.device)
-    lengths, counts = (torch.full((rows,), n, device=setup.device) for n in (frames, count))
+    # PyTorch reads the lengths on the host, and seqexp on the device.
+    on_host = [torch.full((rows,), n) for n in (frames, count)]
+    lengths, counts = (tensor.to(setup.device) for tensor in on_host)
 
     def milliseconds(losses: Callable[[], Tensor]) -> Callable[[int], float]:
         def work() -> None:
@@ -36,9 +38,7 @@ def _compare(
 
     contenders = {
         f"PyTorch, {name}: {rows} x {frames} frames, {count} labels": milliseconds(
-            lambda: nn.functional.ctc_loss(
-                y.transpose(0, 1), labels, lengths, counts, BLANK, "none"
-            )
+            lambda: nn.functional.ctc_loss(y.transpose(0, 1), labels, *on_host, BLANK, "none")
         ),
         f"seqexp, {name}": milliseconds(
             lambda: negative_log_likelihood(y, lengths, labels, counts)

@@ -26,6 +26,7 @@ from seqexp.training.device import peak_bytes
 BUDGET, BUCKETS = 8000, 60
 STRATEGIES = [
     seqexp.Padded(max_tokens=BUDGET),
+    seqexp.Packed(max_tokens=BUDGET),
     seqexp.Bucketed(max_tokens=BUDGET),
     seqexp.Chunked(max_tokens=BUDGET, window=64),
     seqexp.Stateful(max_tokens=BUDGET, window=64),

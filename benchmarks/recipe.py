@@ -87,7 +87,8 @@ class Recogniser(nn.Module):
 
     def forward(self, frames: Tensor, lengths: Tensor) -> Tensor:
         frames = frames.to(self.device, non_blocking=True)
-        if not self.packs:
+        # Validation is one batch, with far more padding than sorted batches have taught it to read.
+        if self.training and not self.packs:
             return self.head(self.lstm(frames)[0]).log_softmax(dim=-1).transpose(0, 1)
         packed = pack_padded_sequence(frames, lengths, batch_first=True, enforce_sorted=False)
         return self.head(pad_packed_sequence(self.lstm(packed)[0])[0]).log_softmax(dim=-1)
