@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from seqexp import Packed, Padded, SeqexpError, TokenTask
+from seqexp import Packed, Padded, TokenTask
 from seqexp.batching.placement import resident_fields
 from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Ragged
@@ -88,24 +89,22 @@ class Shapes(TorchDispatchMode):
         return result
 
 
-def token_cases():
-    for name, case in (harness.cases() | MODELS).items():
-        if issubclass(harness.experiment(*case).task.func, TokenTask):
-            yield pytest.param(case, False, id=name)
-    yield pytest.param(("ptb",), True, id="own backbone")
+MEMORY_CASES = harness.cases() | MODELS | {"own backbone": None}
 
 
-@pytest.mark.parametrize(("case", "own"), list(token_cases()))
-def test_memory_follows_real_tokens(case, own):
+@pytest.mark.parametrize("case", MEMORY_CASES.values(), ids=MEMORY_CASES)
+def test_memory_follows_real_tokens(case):
     """The same tokens in even rows set the scale, and padding to the longest is 100 times that."""
-    experiment = with_own(harness.experiment(*case)) if own else harness.experiment(*case)
+    experiment = harness.experiment(*case) if case else with_own(harness.experiment("ptb"))
     train = prepare(experiment.reader).splits["train"]
 
     def largest(lengths):
         corpus, strategy = stretched(train, lengths), Packed(batch_size=len(lengths))
         with Shapes() as shapes:
             task = first_step(experiment, strategy, corpus).task
-            score(task, corpus, strategy, Machine())
+            # Decoding a transcript of this length would take minutes.
+            if isinstance(task, TokenTask):
+                score(task, corpus, strategy, Machine())
         return shapes.largest
 
     assert largest([4000] + [20] * 200) < 10 * largest([40] * 200)
@@ -128,6 +127,38 @@ def test_a_backbone_without_a_packed_path_runs_in_groups_with_the_same_gradient(
     assert_same_gradient(packed, first_step(experiment, Padded(batch_size=8), corpus))
 
 
+@pytest.mark.parametrize("dataset", ["arrays", "tidigits"])
+def test_only_a_very_uneven_step_is_divided_for_a_whole_sequence_loss(dataset):
+    experiment, strategy = harness.experiment(dataset), Packed(batch_size=60)
+    train = prepare(experiment.reader).splits["train"]
+    usual = first_step(experiment, strategy, stretched(train, [150] + [20] * 59))
+    assert len(usual.parts(usual.plan[0])) == 1
+    corpus = stretched(train, [600] + [20] * 59)
+    packed = first_step(experiment, strategy, corpus)
+    assert (packed.packs, len(packed.parts(packed.plan[0]))) == (True, 2)
+    assert_same_gradient(packed, first_step(experiment, Padded(batch_size=60), corpus))
+
+
+class Smoothing(nn.Module):
+    def forward(self, y):
+        return y + nn.functional.pad(y, (0, 0, 1, -1))
+
+
+def test_a_subclass_that_swaps_a_layer_is_not_given_the_built_in_packed_path():
+    class Smoothed(LSTM):
+        def __init__(self, input_size):
+            super().__init__(input_size, 8)
+            self.dropout = Smoothing()
+
+    class Willing(LSTM):
+        forward_packed = LSTM.forward_packed
+
+    experiment = replace(harness.experiment("ptb"), backbone=Smoothed)
+    steps = (first_step(experiment, kind(batch_size=7)) for kind in (Packed, Padded))
+    assert_same_gradient(*steps)
+    assert Willing.packs()
+
+
 @pytest.mark.parametrize("own", [False, True])
 def test_a_run_says_when_it_falls_back_and_reports_its_true_padding(own, tmp_path, caplog):
     experiment = harness.experiment("ptb", "batching=packed")
@@ -136,6 +167,8 @@ def test_a_run_says_when_it_falls_back_and_reports_its_true_padding(own, tmp_pat
     assert ("Own has no packed path" in caplog.text) == (result["padding"] > 0) == own
 
 
-def test_compiling_is_refused_with_a_strategy_that_compiles():
-    with pytest.raises(SeqexpError, match="Use batching=bucketed"):
-        harness.experiment("ptb", "batching=packed", "trainer.compile=true")
+def test_a_compiled_sweep_or_run_may_take_packed_steps(tmp_path, caplog):
+    case = "ptb", "batching=packed", "trainer.max_steps=2"
+    compiled = run(harness.experiment(*case, "trainer.compile=true"), tmp_path / "compiled")
+    assert "trainer.compile is ignored, since each packed step" in caplog.text
+    assert compiled["weights_sha256"] == run(harness.experiment(*case), tmp_path)["weights_sha256"]
