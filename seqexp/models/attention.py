@@ -28,14 +28,22 @@ def attend_back(
         past: (B, context - 1, 2H) the keys and values before them, if any are carried.
         missing: (B,) how many of the first places in `past` are empty.
     """
-    size, kept = projected.shape[2] // 3, context - 1
+    attended, seen = attend_with_past(projected, past, missing, heads, context)
+    kept = context - 1
+    last = seen[:, max(0, seen.shape[1] - kept) :]
+    return attended, nn.functional.pad(last, (0, 0, kept - last.shape[1], 0))
+
+
+def attend_with_past(
+    projected: Tensor, past: Tensor | None, missing: Tensor | None, heads: int, context: int
+) -> tuple[Tensor, Tensor]:
+    """The output of `attend_back`, and all the keys and values that it read."""
+    size = projected.shape[2] // 3
     query, seen = projected.split([size, 2 * size], dim=-1)
     if past is not None:
         seen = torch.cat([past.to(seen.dtype), seen], dim=1)
     query, key, value = (_by_head(part, heads) for part in (query, *seen.chunk(2, -1)))
-    attended = attend(query, key, value, missing, context).transpose(1, 2).flatten(2)
-    last = seen[:, max(0, seen.shape[1] - kept) :]
-    return attended, nn.functional.pad(last, (0, 0, kept - last.shape[1], 0))
+    return attend(query, key, value, missing, context).transpose(1, 2).flatten(2), seen
 
 
 def attend_around(projected: Tensor, real: Tensor, heads: int, context: int | None) -> Tensor:

@@ -19,6 +19,10 @@ def latest_places(packing: Packing, history: int) -> HostPlaces:
     return _selection(("latest", history), packing, history, np.arange(len(packing))[:, None], ends)
 
 
+def latest_wanted(places: Places, history: int) -> bool:
+    return (("latest", history), "there", "index") in places
+
+
 def latest(places: Places, x: Tensor, past: Tensor | None, history: int) -> Tensor:
     """The past that follows each sequence's last token. One of None is zeros."""
     name = "latest", history

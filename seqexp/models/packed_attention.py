@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqexp.models.attention import attend_around, attend_back
-from seqexp.models.history import latest, latest_places
+from seqexp.models.attention import attend_around, attend_with_past
+from seqexp.models.history import latest, latest_places, latest_wanted
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostPlaces, Places, put_back, select, selection
 
@@ -41,20 +41,23 @@ def attend_around_packed(
 
 
 def back_places(packing: Packing, context: int) -> HostPlaces:
-    return around_places(packing) | latest_places(packing, context - 1)
+    """Under a long context the state is as large as a padded batch, so it is made on demand."""
+    state = latest_places(packing, context - 1) if packing.wants_state else {}
+    return around_places(packing) | state
 
 
 def attend_back_packed(
     places: Places, projected: Tensor, past: Tensor | None, missing: Tensor | None,
     heads: int, context: int,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
+) -> tuple[Tensor, Tensor | None]:  # fmt: skip
     """`attend_back` on (N, 3H), with the places of `back_places`."""
     past = None if past is None else past.to(projected.dtype)
     rows = _rows(places, past), _rows(places, missing)
     groups = zip(_grouped(places, projected), *rows, strict=True)
-    attended = [attend_back(group, keys, gap, heads, context)[0] for group, keys, gap in groups]
+    attended = [attend_with_past(*group, heads, context)[0] for group in groups]
     seen = projected[:, projected.shape[1] // 3 :]
-    return _ungrouped(places, attended, projected), latest(places, seen, past, context - 1)
+    after = latest(places, seen, past, context - 1) if latest_wanted(places, context - 1) else None
+    return _ungrouped(places, attended, projected), after
 
 
 def _similar_lengths(lengths: np.ndarray) -> Iterator[np.ndarray]:

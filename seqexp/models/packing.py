@@ -26,6 +26,8 @@ class Packing:
     offsets: Tensor
     """(B + 1,) in 32 bits on the device, which other libraries call `cu_seqlens`."""
     upload: Upload = field(default=_one_by_one, repr=False)
+    wants_state: bool = True
+    """If false, the caller discards the returned state, so a large one need not be made."""
     _derived: dict[HostWork, dict[Any, Tensor]] = field(default_factory=dict, repr=False)
 
     @classmethod

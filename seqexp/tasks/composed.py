@@ -150,7 +150,7 @@ class Composed(Task):
         if (whole := batch.whole) is None:
             y, lengths, state = self.backbone(x, lengths, state)
         else:
-            packing = Packing(whole.rows.lengths, whole.offsets, upload_together)
+            packing = Packing(whole.rows.lengths, whole.offsets, upload_together, wants_state=False)
             y, state = self.backbone.forward_packed(x.squeeze(1), packing, state)
             y = require_one_a_token(self.backbone, y, len(x)).unsqueeze(1)
         return head.per_token(y), lengths, self.join_state(carried, state)

@@ -208,6 +208,16 @@ def test_memory_follows_real_tokens(make):
     assert max(shape.numel() for shape in seen.shapes) <= sum(lengths) * 4 * 8
 
 
+@pytest.mark.parametrize("make", [Transformer, CausalConformer])
+def test_a_long_context_makes_no_state_that_is_not_wanted(make):
+    lengths = [20] * 100 + [400] + [20] * 100
+    model, x = build(make, num_layers=1, heads=1, context=400), tokens(lengths)
+    with Sizes() as seen:
+        y, _ = model.forward_packed(x, replace(Packing.of(lengths), wants_state=False))
+    assert max(shape.numel() for shape in seen.shapes) < 200 * 399 * 8
+    assert torch.equal(y, model.forward_packed(x, Packing.of(lengths))[0])
+
+
 def step_on_meta(make, lengths):
     """The operations of two windows and their backward pass, and the number of uploads."""
     uploads = []
