@@ -74,7 +74,7 @@ def test_a_sweep_that_is_killed_in_every_job_ends_as_if_it_never_was(tmp_path):
         process.kill()
         assert process.wait() == -signal.SIGKILL
     assert start(arguments, tmp_path).wait() == 0
-    assert (tmp_path / "console.txt").read_text().count("Resuming after step") == 4
+    assert (tmp_path / "console.txt").read_text().count("Resuming after step") == len(STRATEGIES)
 
     for name, result in results(tmp_path / "sweep").items():
         experiment = harness.experiment(
