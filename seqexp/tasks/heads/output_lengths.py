@@ -70,13 +70,15 @@ class OutputLengths:
 
     def _may_change(self, corpus: Corpus) -> bool:
         """A model that hands back the very tensor of lengths that it got needs no more trials."""
-        if self._changes is None and len(corpus):
-            # A model may run only on its own device or in its own precision. Its real steps show
-            # any other error.
-            with suppress(Exception):
-                tokens = min(_TRIAL_WIDTH, int(corpus.lengths.max()))
-                given, _, lengths = self._trial(corpus, tokens)
-                self._changes = lengths is not given
+        # One token fits in any window and any budget, but may be too few for a convolution.
+        for width in (1, _TRIAL_WIDTH):
+            if self._changes is None and len(corpus):
+                # A model may run only on its own device or in its own precision. Its real steps
+                # show any other error.
+                with suppress(Exception):
+                    tokens = min(width, int(corpus.lengths.max()))
+                    given, _, lengths = self._trial(corpus, tokens, width)
+                    self._changes = lengths is not given
         return bool(self._changes)
 
     def _count(self, corpus: Corpus, tokens: int) -> int:
@@ -87,13 +89,15 @@ class OutputLengths:
         return self._counts[tokens]
 
     @torch.no_grad()
-    def _trial(self, corpus: Corpus, tokens: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _trial(
+        self, corpus: Corpus, tokens: int, width: int = _TRIAL_WIDTH
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The input's lengths, `y` and its lengths. It leaves the task's mode and PyTorch's
         generators as they were."""
         task, zero = self._task, np.zeros(1, np.int64)
         device, training = next(task.parameters()).device, task.training
         # The padding keeps a short row wider than the kernel of a convolution.
-        width = min(_TRIAL_WIDTH, int(corpus.lengths.max()))
+        width = min(width, int(corpus.lengths.max()))
         rows = Rows(zero + corpus.lengths.argmax(), zero, zero + tokens, zero, width)
         batch = replace(collate(corpus, rows, device), last=np.ones(1, bool))
         try:
