@@ -73,7 +73,7 @@ def planted(dataset, value, path, *overrides):
 )
 def test_times_follow_the_delay_the_stride_and_subsampling(overrides, delay, seconds, beam):
     def path(codec):
-        first, second = codec.tokenize("ab"), codec.tokenize("bca")
+        first, second = codec.spell("ab"), codec.spell("bca")
         labels = {2: first[0], 3: first[0], 4: first[-1]} | dict(
             enumerate(second, 12 - len(second))
         )
