@@ -113,7 +113,8 @@ class Composed(Task):
             self.forward,
             encoder.carries_state and backbone.carries_state,
         )
-        head.output_lengths = OutputLengths(self)
+        built_in = all(is_seqexps(type(part)) for part in (self, *parts.values()))
+        head.output_lengths = OutputLengths(self, built_in)
 
     def _add(self, name: str, part: nn.Module) -> None:
         if not getattr(part, "inline", False):

@@ -33,5 +33,12 @@ class Pooled(Strided):
         return avg_pool1d(y.mT, self.factor, ceil_mode=True).mT
 
 
+class Guarded(Strided):
+    """Leaves a single token as it is, lengths and all."""
+
+    def forward(self, x, lengths, state=None):
+        return (Strided if x.shape[1] > 1 else LSTM).forward(self, x, lengths, state)
+
+
 def subsampling(kind, factor):
     return f"model._target_={kind.__module__}.{kind.__name__}", f"+model.factor={factor}"

@@ -14,7 +14,7 @@ from seqexp.training.device import Machine
 from seqexp.training.prediction import predict
 from tests import harness
 from tests.samples.speech import tones
-from tests.tasks.subsampling import Pooled, Strided, subsampling
+from tests.tasks.subsampling import Guarded, Pooled, Strided, subsampling
 
 
 @pytest.mark.parametrize(
@@ -90,8 +90,9 @@ def test_times_follow_the_delay_the_stride_and_subsampling(overrides, delay, sec
     assert unit == "seconds"
 
 
-def test_features_are_timed_in_tokens_and_no_word_outlasts_the_input():
-    overrides = "dataset.stride=1", *subsampling(Strided, 4)
+@pytest.mark.parametrize("kind", [Strided, Guarded])
+def test_features_are_timed_in_tokens_and_no_word_outlasts_the_input(kind):
+    overrides = "dataset.stride=1", *subsampling(kind, 4)
     found = planted("tidigits", np.zeros((18, 5)), lambda _: {1: "one", 4: "two"}, *overrides)
     assert found == ([("one", 4, 8), ("two", 16, 18)], "tokens")
 

@@ -24,8 +24,11 @@ class OutputLengths:
     settle a whole corpus, and none is repeated.
     """
 
-    def __init__(self, task: nn.Module) -> None:
+    def __init__(self, task: nn.Module, built_in: bool) -> None:
         self._task = task
+        # One token fits in any window and any budget, but a user's model may leave so short an
+        # input as it is. The second width is for a model that fails on the first.
+        self._first_widths = (1, _TRIAL_WIDTH) if built_in else (_TRIAL_WIDTH, 1)
         self._counts: dict[int, int] = {}
         self._changes: bool | None = None
 
@@ -70,8 +73,7 @@ class OutputLengths:
 
     def _may_change(self, corpus: Corpus) -> bool:
         """A model that hands back the very tensor of lengths that it got needs no more trials."""
-        # One token fits in any window and any budget, but may be too few for a convolution.
-        for width in (1, _TRIAL_WIDTH):
+        for width in self._first_widths:
             if self._changes is None and len(corpus):
                 # A model may run only on its own device or in its own precision. Its real steps
                 # show any other error.
