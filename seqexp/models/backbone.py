@@ -56,6 +56,7 @@ class Backbone(nn.Module, ABC):
         """Optional: (N, D) sequences that lie end to end, to (N, H), as `forward` would give them.
 
         The state has a row for each sequence, and the one returned is that after its last token.
+        It may be `None` unless `packing.wants_state`.
         """
         raise NotImplementedError
 

@@ -138,7 +138,8 @@ class CausalConformer(Conformer):
             return convolved, latest(places, gated, past, self.history)
 
         lengths, attend = packing.offsets.diff().long(), partial(attend_back_packed, places)
-        return self._run_back(x, lengths, state, attend, convolve_back)
+        y, state = self._run_back(x, lengths, state, attend, convolve_back)
+        return y, state if packing.wants_state else None
 
     def _places(self, packing: Packing) -> HostPlaces:
         inputs = convolution_places(packing, self.history) | latest_places(packing, self.history)

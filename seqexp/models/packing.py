@@ -28,7 +28,9 @@ class Packing:
     upload: Upload = field(default=_one_by_one, repr=False)
     wants_state: bool = True
     """If false, the caller discards the returned state, so a large one need not be made."""
-    _derived: dict[HostWork, dict[Any, Tensor]] = field(default_factory=dict, repr=False)
+    _derived: dict[HostWork, dict[Any, Tensor]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @classmethod
     def of(

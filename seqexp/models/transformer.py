@@ -56,7 +56,8 @@ class Transformer(Backbone):
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
         attend = partial(attend_back_packed, packing.derived(self._places))
-        return self._run(x, packing.offsets.diff().long(), state, attend)
+        y, state = self._run(x, packing.offsets.diff().long(), state, attend)
+        return y, state if packing.wants_state else None
 
     def _places(self, packing: Packing) -> HostPlaces:
         return back_places(packing, self.context)

@@ -212,10 +212,14 @@ def test_memory_follows_real_tokens(make):
 def test_a_long_context_makes_no_state_that_is_not_wanted(make):
     lengths = [20] * 100 + [400] + [20] * 100
     model, x = build(make, num_layers=1, heads=1, context=400), tokens(lengths)
+    packing = replace(Packing.of(lengths), wants_state=False)
     with Sizes() as seen:
-        y, _ = model.forward_packed(x, replace(Packing.of(lengths), wants_state=False))
+        y, state = model.forward_packed(x, packing)
     assert max(shape.numel() for shape in seen.shapes) < 200 * 399 * 8
-    assert torch.equal(y, model.forward_packed(x, Packing.of(lengths))[0])
+    assert state is None
+    wanted = model.forward_packed(x, Packing.of(lengths))
+    assert torch.equal(y, wanted[0])
+    torch.testing.assert_close(model.forward_packed(x, replace(packing, wants_state=True)), wanted)
 
 
 def step_on_meta(make, lengths):
