@@ -48,6 +48,30 @@ def test_short_windows_cut_only_the_gradient_through_time(kind):
     assert not torch.allclose(windows[recurrent], whole[recurrent], rtol=0.05)
 
 
+def test_a_ctc_window_moves_its_present_outputs_towards_the_alignment_found_on_entry():
+    """With PyTorch's CTC the outputs would be those on entry too, and short windows overshoot."""
+    experiment = harness.experiment("tidigits", "dataset.delay=0")
+    data = prepare(experiment.reader)
+    corpus = data.splits["train"]
+    plan = Chunked(batch_size=len(corpus), window=2).plan(corpus.lengths)
+    first, second, *_ = plan
+
+    def second_gradient(bias):
+        task = experiment.build_task(data.codec)
+        task.head.weight.data.zero_()
+        task.head.bias.data.zero_()
+        epoch = TrainingPass(task, corpus, plan, Machine(), seed=0, epoch=0)
+        epoch.backward(first)
+        task.zero_grad()
+        task.head.bias.data += bias
+        epoch.backward(second)
+        return task.head.bias.grad / (epoch.weight * second.lengths.sum())
+
+    bias = torch.linspace(-1, 1, len(data.codec.symbols))
+    moved = second_gradient(bias) - second_gradient(0)
+    torch.testing.assert_close(moved, bias.softmax(0) - 1 / len(bias))
+
+
 @pytest.mark.parametrize("spoil", [torch.mean, lambda losses: losses + losses[:, None]])
 @pytest.mark.parametrize("strategy", [Padded(batch_size=5), Stateful(batch_size=3, window=2)])
 @pytest.mark.parametrize(("dataset", "task"), [("ptb", LanguageModel), ("tidigits", CTC)])
