@@ -147,7 +147,7 @@ class CausalConformer(Conformer):
 
     def _run_back(
         self, x: Tensor, lengths: Tensor, state: State,
-        attend: Callable[..., _Pair], convolve_back: Callable[..., _Pair],
+        attend: Callable[..., tuple[Tensor, Tensor | None]], convolve_back: Callable[..., _Pair],
     ) -> tuple[Tensor, State]:  # fmt: skip
         x, after, context = self.embed(x), [], self.context or _CAUSAL_CONTEXT
         fresh = None, x.new_zeros(len(lengths), self.history, self.output_size)

@@ -63,8 +63,9 @@ class Transformer(Backbone):
         return back_places(packing, self.context)
 
     def _run(
-        self, x: Tensor, lengths: Tensor, state: State, attend: Callable[..., tuple[Tensor, Tensor]]
-    ) -> tuple[Tensor, State]:
+        self, x: Tensor, lengths: Tensor, state: State,
+        attend: Callable[..., tuple[Tensor, Tensor | None]],
+    ) -> tuple[Tensor, State]:  # fmt: skip
         filled, pasts = state or (torch.zeros_like(lengths), [None] * len(self.layers))
         x, after, kept = self.embed(x), [], self.context - 1
         missing = None if state is None else kept - filled
