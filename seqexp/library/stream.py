@@ -89,7 +89,9 @@ class Stream:
                 assert isinstance(task, SequenceTask)
                 scores = task.score(y.float(), batch.tensor(np.array([y.shape[1]])), batch)
             arrays = {name: to_array(values) for name, values in scores.items()}
-            (line,) = task.predict(corpus, lambda: arrays)
+            # CTC runs the model once more here, to time its words.
+            with machine.autocast():
+                (line,) = task.predict(corpus, lambda: arrays)
         if "error" in line:
             raise SeqexpError(line["error"])
         return plain(line)
