@@ -8,9 +8,10 @@ import torch
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
+from seqexp.data.corpus import Corpus, Example
 from seqexp.training.run import run
 from tests import harness
-from tests.tasks.subsampling import Pooled, Strided, subsampling
+from tests.tasks.subsampling import Guarded, Pooled, Strided, subsampling
 
 NOTE = "utterances too short for CTC, left out of the loss"
 each_backbone = pytest.mark.parametrize(
@@ -60,6 +61,17 @@ def test_skip_is_no_fix_where_nothing_would_remain(tmp_path):
     experiment, *_ = built(*subsampling(Pooled, 16), "task.infeasible=skip")
     with pytest.raises(SeqexpError, match=r"^22 training .*or lower dataset\.stride\.$"):
         run(experiment, tmp_path)
+
+
+def test_an_input_of_one_token_does_not_hide_subsampling_from_a_later_one():
+    _, data, task = built(*subsampling(Guarded, 3))
+    lengths, train = task.parts.head.output_lengths, data.splits["train"]
+    one = Example(tokens={"frames": np.zeros((1, data.codec.input_size), np.float32)})
+    passes = []
+    task.backbone.register_forward_hook(lambda _, given, __: passes.append(given[0].shape[1]))
+    assert lengths.factor(Corpus.from_examples([one])) == 1
+    assert passes == [1]
+    assert lengths.factor(train) == 3
 
 
 def test_a_delay_is_refused_before_the_lengths_are(tmp_path):

@@ -30,7 +30,8 @@ class OutputLengths:
         # input as it is. The second width is for a model that fails on the first.
         self._first_widths = (1, _TRIAL_WIDTH) if built_in else (_TRIAL_WIDTH, 1)
         self._counts: dict[int, int] = {}
-        self._changes: bool | None = None
+        self._changes = False
+        self._tried = 0
 
     def subsamples(self, corpus: Corpus) -> bool:
         """Whether the longest sequence has fewer outputs than tokens."""
@@ -73,15 +74,18 @@ class OutputLengths:
 
     def _may_change(self, corpus: Corpus) -> bool:
         """A model that hands back the very tensor of lengths that it got needs no more trials."""
+        longest = int(corpus.lengths.max(initial=0))
+        # A corpus of shorter sequences than the trial asks for settles nothing for a later one.
+        if self._changes or self._tried >= (wanted := min(self._first_widths[0], longest)):
+            return self._changes
         for width in self._first_widths:
-            if self._changes is None and len(corpus):
-                # A model may run only on its own device or in its own precision. Its real steps
-                # show any other error.
-                with suppress(Exception):
-                    tokens = min(width, int(corpus.lengths.max()))
-                    given, _, lengths = self._trial(corpus, tokens, width)
-                    self._changes = lengths is not given
-        return bool(self._changes)
+            # A model may run only on its own device or in its own precision. Its real steps show
+            # any other error.
+            with suppress(Exception):
+                given, _, lengths = self._trial(corpus, min(width, longest), width)
+                self._changes, self._tried = lengths is not given, wanted
+                break
+        return self._changes
 
     def _count(self, corpus: Corpus, tokens: int) -> int:
         if tokens not in self._counts:
