@@ -26,12 +26,14 @@ dataset:
 
 trainer:
   epochs: ${dataset.suggests.epochs}
-  max_steps: null         # stop here; the schedule still spans all the epochs
+  total_tokens: null      # real tokens to train on, in place of epochs; the schedule spans them
+  max_steps: null         # stop here; the schedule still spans the whole budget
   max_time: null          # seconds or HH:MM:SS, after which the run saves and exits
-  patience: 10            # stop after this many epochs without a better validation
+  validate_every: null    # steps between validations; null validates after every epoch
+  patience: 10            # stop after this many validations without a better one
   monitor: null           # the metric that picks the best checkpoint; null is the usual one
   accumulate: 1           # run each step in this many parts, to save memory
-  checkpoint_every: null  # steps; a checkpoint also follows every epoch
+  checkpoint_every: null  # steps; a checkpoint also follows every epoch and every validation
   checkpoint_minutes: 10
   log_every: 50           # steps between lines of metrics.jsonl
   device: auto            # auto, cpu, cuda or cuda:N

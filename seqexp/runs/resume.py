@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-STOPPING = ("trainer.max_steps", "trainer.patience", "trainer.epochs")
+_BUDGETS = ("trainer.epochs", "trainer.total_tokens")
+STOPPING = ("trainer.max_steps", "trainer.patience", *_BUDGETS)
 """A finished run goes on only if one of these changes."""
 INCIDENTAL = (
     "dataset.root",
@@ -57,7 +58,7 @@ def allowed_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str,
     refused = [
         f"{key} was {before.get(key, 'not set')} and is now {after.get(key, 'not set')}"
         for key, (was, now) in changes.items()
-        if not is_under(key, STOPPING + INCIDENTAL) or (key == "trainer.epochs" and now < was)
+        if not is_under(key, STOPPING + INCIDENTAL) or (key in _BUDGETS and not _grew(was, now))
     ]
     if refused:
         raise SeqexpError(
@@ -65,6 +66,15 @@ def allowed_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str,
             "back, or choose another hydra.run.dir."
         )
     return changes
+
+
+def _grew(was: int | None, now: int | None) -> bool:
+    return was is not None and now is not None and now > was
+
+
+def _is_past_first_save(progress: Mapping[str, Any], trainer: Mapping[str, Any]) -> bool:
+    every = trainer.get("validate_every")
+    return bool(progress["epoch"] > 1 or (every and progress["steps"] > every))
 
 
 @dataclass(frozen=True)
@@ -111,7 +121,12 @@ class Earlier:
         if last is None:
             # A kill between the first two saves leaves a best.pt that a new start makes again.
             ended = finished or result.keys() & {"steps", "finished_before"}
-            if ended or more or best is None or best["progress"]["epoch"] > 1:
+            if (
+                ended
+                or more
+                or not best
+                or _is_past_first_save(best["progress"], stored["trainer"])
+            ):
                 again = f", or start from its weights with init_from={directory.path}" * bool(best)
                 raise SeqexpError(
                     f"{directory.path} holds a trained run, but no last.pt to go on from. Choose "
@@ -129,7 +144,13 @@ class Earlier:
             raise SeqexpError(
                 f"trainer.max_steps={limit}, but this run is already at step {progress['steps']}."
             )
-        if "trainer.epochs" in changes:
+        if "trainer.total_tokens" in changes:
+            log.warning(
+                "From %s tokens to %s: the schedule is stretched.", *changes["trainer.total_tokens"]
+            )
+        elif "trainer.epochs" in changes and config["trainer"].get("total_tokens"):
+            log.warning("trainer.epochs has no effect on this run. Raise trainer.total_tokens.")
+        elif "trainer.epochs" in changes:
             log.warning(
                 "From %s epochs to %s: the schedule is stretched.", *changes["trainer.epochs"]
             )

@@ -47,7 +47,7 @@ class Journal:
         if self._logger is not None:
             self._logger.close()
 
-    def begin_epoch(self, progress: Progress, steps: int) -> None:
+    def show_epoch(self, progress: Progress, steps: int) -> None:
         self._bar.close()
         self._bar = tqdm(
             desc=f"epoch {progress.epoch + 1}/{self._epochs}",
@@ -63,20 +63,24 @@ class Journal:
         self._bar.update()
 
     def training(self, progress: Progress, rate: float) -> None:
-        """Record the mean loss since the last such record, if there were targets."""
+        """Record the mean loss and gradient norm since the last record, if there were targets."""
         if not progress.targets:
             return
         loss = progress.loss / progress.targets
         skipped = {"skipped_steps": progress.skipped_steps} if progress.skipped_steps else {}
-        values = {"loss": loss, "targets": progress.targets, "lr": rate, **skipped}
+        norm = {"grad_norm": progress.norms / progress.updates} if progress.updates else {}
+        values = {"loss": loss, "targets": progress.targets, "lr": rate, **norm, **skipped}
         self._record(progress, "train", values)
-        progress.loss, progress.targets = 0.0, 0
+        progress.loss, progress.targets, progress.norms, progress.updates = 0.0, 0, 0.0, 0
         self._bar.set_postfix_str(f"loss {show('loss', loss)}", refresh=False)
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             # Beside a bar, such lines go to the log file alone.
             quiet = {"file_only": not self._bar.disable}
-            log.info("step %d: train loss %s", progress.steps, show("loss", loss), extra=quiet)
+            figures = show("loss", loss) + "".join(
+                f", gradient norm {n:.3g}" for n in norm.values()
+            )
+            log.info("step %d: train loss %s", progress.steps, figures, extra=quiet)
 
     def validation(
         self, progress: Progress, valid: Mapping[str, Any], best: bool, examples: Sequence[str]

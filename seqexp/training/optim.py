@@ -61,7 +61,7 @@ class Optim(ABC):
             found[rate, 0.0 if parameter in spared else decay].append(parameter)
         return [{"params": own, "lr": lr, "weight_decay": d} for (lr, d), own in found.items()]
 
-    def rate(self, done: float, epochs: int) -> float:
+    def rate(self, done: float, epochs: float) -> float:
         """The learning rate once the share `done` of all the run's real tokens is consumed."""
         ramp = min(1.0, done / self.warmup) if self.warmup else 1.0
         rest = max(0.0, done - self.warmup) / (1 - self.warmup)

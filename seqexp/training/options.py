@@ -14,8 +14,10 @@ class TrainerOptions:
     """Each is described in `conf/config.yaml`."""
 
     epochs: Count
+    total_tokens: Count | None = None
     max_steps: Count | None = None
     max_time: Annotated[timedelta, Gt(timedelta(0))] | None = None
+    validate_every: Count | None = None
     patience: Count | None = None
     monitor: str | None = None
     accumulate: Count = 1
@@ -27,3 +29,7 @@ class TrainerOptions:
     deterministic: bool = True
     compile: bool = False
     threads: Count | None = None
+
+    def budget(self, epoch_tokens: int) -> int:
+        """The real tokens that the run trains on, and that its schedule spans."""
+        return self.total_tokens or self.epochs * epoch_tokens

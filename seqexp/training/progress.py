@@ -35,11 +35,15 @@ class Progress:
     loss: float = 0.0
     targets: int = 0
     """With `loss`, the sums since the last line of `metrics.jsonl`."""
+    norms: float = 0.0
+    updates: int = 0
+    """Likewise the sum of the gradients' norms, and the steps that were not skipped."""
     lines: int = 0
     validated_step: int = 0
     best: dict[str, Any] = field(default_factory=dict)
-    """The best validation at the end of an epoch."""
+    """The best of the scheduled validations."""
     stale_epochs: int = 0
+    """The scheduled validations since the best one."""
     skipped_steps: int = 0
     skipped_tokens: int = 0
     """Loss scaling skips a step whose gradient overflows, and its tokens train nothing."""
@@ -55,10 +59,10 @@ class Progress:
         yield
         self.spent[activity] += time.perf_counter() - began
 
-    def record_validation(self, valid: dict[str, Any], monitor: str) -> bool:
+    def record_validation(self, valid: dict[str, Any], monitor: str, scheduled: bool) -> bool:
         """Say whether a validation is the best so far. The loss breaks ties.
 
-        One within an epoch, at `max_steps`, is not kept: should the run go on, it must end as if
+        One that only `max_steps` called for is not kept: should the run go on, it must end as if
         it had never stopped.
         """
         if monitor not in valid:
@@ -68,7 +72,7 @@ class Progress:
             )
         self.validated_step = self.steps
         improved = not self.best or _badness(valid, monitor) < _badness(self.best, monitor)
-        if self.position == 0:
+        if scheduled:
             self.best = valid if improved else self.best
             self.stale_epochs = 0 if improved else self.stale_epochs + 1
         return improved
@@ -107,6 +111,9 @@ class Meter:
             if skipped:
                 progress.skipped_steps += 1
                 progress.skipped_tokens += int(rows.lengths.sum())
+            else:
+                progress.norms += float(norm)
+                progress.updates += 1
             progress.loss += sum(loss for loss, _, _ in parts)
             progress.targets += sum(targets for _, targets, _ in parts)
 

@@ -153,9 +153,9 @@ class _Run:
         reset_peak(self.machine.device)
         freeze(task.to(self.machine.device), experiment.freeze)
         known = check_and_describe(experiment, data, task, self.machine)
-        journal = Journal(
-            self.directory if world.leads else None, experiment.trainer.epochs, experiment.logger
-        )
+        size = data.splits["train"].size
+        epochs = math.ceil(experiment.trainer.budget(size) / size)
+        journal = Journal(self.directory if world.leads else None, epochs, experiment.logger)
         trainer = Trainer(experiment, data, task, self.machine, self.checkpoints, journal)
         trainer.provenance = asdict(record)
         if checkpoint is not None:
@@ -247,6 +247,8 @@ def check_and_describe(
             "gradient is the same.",
             type(part).__name__,
         )
+    if total := experiment.trainer.total_tokens:
+        log.info("The budget is %s tokens, or %.3g epochs.", f"{total:,}", total / train.size)
     parameters = sum(parameter.numel() for parameter in task.parameters())
     choices = " ".join(f"{group}={name}" for group, name in experiment.config["choices"].items())
     processes = f", in {machine.world.size} processes" if machine.world.size > 1 else ""

@@ -64,8 +64,18 @@ class Trainer:
                 run = self._begin_epoch()
             if progress.position:
                 run.load_state_dict(self._lanes)
-            self.journal.begin_epoch(progress, len(run.plan))
-            while progress.position < len(run.plan) and not self._at_step_limit():
+            if not self._train_epoch(run, interruption):
+                return False
+        # A signal during the last validation still stops the run, and the sweep that it is in.
+        return not self.world.any(interruption.signal is not None)[0]
+
+    def _train_epoch(self, run: TrainingPass, interruption: Interruption) -> bool:
+        """Train to the end of the epoch or of the run. False means interrupted."""
+        progress, epoch = self.progress, self.progress.epoch
+        while progress.epoch == epoch and not self._finished():
+            self.task.train()
+            self.journal.show_epoch(progress, len(run.plan))
+            while progress.position < len(run.plan) and not self._validation_due():
                 with progress.timing("compute"):
                     self._step(run)
                 if progress.steps % self.options.log_every == 0:
@@ -78,11 +88,11 @@ class Trainer:
             self._log(run)
             if progress.position == len(run.plan):
                 progress.epoch, progress.position = progress.epoch + 1, 0
-            with self.updater.averaged():
-                self._validate()
+            if self._validation_due():
+                with self.updater.averaged():
+                    self._validate()
             self._save(run)
-        # A signal during the last validation still stops the run, and the sweep that it is in.
-        return not self.world.any(interruption.signal is not None)[0]
+        return True
 
     def _try_largest_step(self) -> None:
         try_largest_step(self._begin_epoch())
@@ -109,8 +119,10 @@ class Trainer:
 
         scale = self.updater.begin()
         losses = [run.backward(part, scale) for part in run.parts(rows)]
-        done = (progress.tokens + tokens / 2) / (self.options.epochs * self.corpus.size)
-        self.rate = self.experiment.optim.rate(done, self.options.epochs)
+        # The last step is taken whole, so it may reach past the budget.
+        budget = self.options.budget(self.corpus.size)
+        done = (progress.tokens + min(tokens, budget - progress.tokens) / 2) / budget
+        self.rate = self.experiment.optim.rate(done, budget / self.corpus.size)
         self.meter.add(progress.steps + 1, rows, losses, self.updater.step(self.rate))
 
         progress.tokens += tokens
@@ -122,11 +134,24 @@ class Trainer:
     def _at_step_limit(self) -> bool:
         return self.options.max_steps is not None and self.progress.steps >= self.options.max_steps
 
+    def _budget_spent(self) -> bool:
+        total, progress = self.options.total_tokens, self.progress
+        return progress.tokens >= total if total else progress.epoch >= self.options.epochs
+
+    def _validation_scheduled(self) -> bool:
+        """Whether the run validates here wherever `max_steps` may stop it."""
+        every, progress = self.options.validate_every, self.progress
+        return self._budget_spent() or (progress.steps % every if every else progress.position) == 0
+
+    def _validation_due(self) -> bool:
+        fresh = self.progress.validated_step != self.progress.steps
+        return fresh and (self._validation_scheduled() or self._at_step_limit())
+
     def _finished(self) -> bool:
         progress, patience = self.progress, self.options.patience
         return progress.validated_step == progress.steps and (
             self._at_step_limit()
-            or progress.epoch >= self.options.epochs
+            or self._budget_spent()
             or (patience is not None and progress.stale_epochs >= patience)
         )
 
@@ -156,11 +181,12 @@ class Trainer:
             valid.require_finite("valid")
         except SeqexpError as error:
             log.warning("%s The run fails unless some validation has a finite loss.", error)
-        best = progress.record_validation(valid.summary, self.experiment.monitor)
+        scheduled = self._validation_scheduled()
+        best = progress.record_validation(valid.summary, self.experiment.monitor, scheduled)
         if best and self.world.leads:
             with progress.timing("checkpoints"):
                 content = self._model() | {"valid": valid.summary}
-                self.checkpoints.save_best(content, provisional=progress.position > 0)
+                self.checkpoints.save_best(content, provisional=not scheduled)
         self.journal.validation(progress, valid.summary, best, self.task.examples(valid.outputs))
 
     def _model(self) -> dict[str, Any]:
