@@ -4,6 +4,7 @@ defaults:
 
 model:
   _target_: seqexp.models.conformer.Conformer
+  parameters: null  # a count for the whole model, which then decides hidden_size
   hidden_size: ${dataset.suggests.hidden_size}
   num_layers: ${dataset.suggests.num_layers}
   dropout: ${dataset.suggests.dropout}  # on the output of every module

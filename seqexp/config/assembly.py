@@ -10,17 +10,21 @@ import yaml
 
 from seqexp.batching.strategy import Strategy
 from seqexp.config.components import accepts, bind, build, checked, target
+from seqexp.config.open_width import is_open, with_width
 from seqexp.config.settings import conf_folder
+from seqexp.config.sizing import nearest_width
+from seqexp.data.cache import prepare
 from seqexp.data.kinds import Input
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.models.backbone import Backbone
-from seqexp.settings import Positive
+from seqexp.settings import Count, Positive
 from seqexp.tasks.composed import Composed, task_around, usual_encoder
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.heads.head import SequenceHead, TokenHead
 from seqexp.tasks.task import Objective, Task, TokenTask
 from seqexp.training.experiment import Experiment
+from seqexp.training.fine_tuning import Transfer
 from seqexp.training.loggers import Logger
 from seqexp.training.optim import Optim
 from seqexp.training.options import TrainerOptions
@@ -29,16 +33,18 @@ log = logging.getLogger(__name__)
 
 # Every strategy's config has these keys, so that a sweep over strategies can set them.
 _SHARED_BATCHING_KEYS = ("window", "carry", "join", "buckets", "edges", "pad_to")
+# These keys of a model's file are for seqexp, and no constructor gets them.
+_ABOUT_MODEL = ("parameters",)
+_ANY_WIDTH = 64
 
 
 def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experiment:
-    task, backbone = task_type(config), target("model", config["model"], Backbone)
-    backbone = backbone.variant(bind("model", backbone, config["model"], later=1).keywords)
-    encoder = config.get("encoder") and target("encoder", config["encoder"], Encoder)
-    if encoder and not hasattr(encoder, "reads"):
-        raise SeqexpError(f"{encoder.__name__} needs `reads`: a kind of input from seqexp.kinds.")
+    """Only a width that `model.parameters` has left open needs the data, which is read last."""
+    if is_open(config):
+        config = with_width(config, _choose_width(config))
+    task, backbone, encoder = task_type(config), _bind_backbone(config), _encoder_type(config)
     reader, strategy = assemble_reader(config), assemble_strategy(config)
-    _check_pairing(config["choices"], reader, strategy, task, backbone, encoder)
+    _check_pairing(config["choices"], reader, strategy, task, backbone.func, encoder)
     trainer = build("trainer", TrainerOptions, config["trainer"])
     suggested = config["dataset"].get("suggests", {}).get("monitor")
     monitor = trainer.monitor or (suggested if suggested in task.metrics else task.monitor)
@@ -52,8 +58,8 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         seed=checked("seed", config["seed"], int),
         reader=reader,
         strategy=strategy,
-        backbone=bind("model", backbone, config["model"], later=1),
-        task=_bind_task(config, task, encoder),
+        backbone=backbone,
+        task=_bind_task(config),
         optim=build("optim", target("optim", config["optim"], Optim), config["optim"]),
         trainer=trainer,
         monitor=monitor,
@@ -67,6 +73,38 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
     )
 
 
+def _choose_width(config: dict[str, Any]) -> int:
+    wanted = checked("model.parameters", config["model"]["parameters"], Count)
+    draft = assemble(with_width(config, _ANY_WIDTH))
+    transfer = draft.init_from and Transfer(draft.init_from)
+    # New labels change the head's size, and must not move the width away from the old weights'.
+    if transfer and transfer.config["model"].get("parameters") == config["model"]["parameters"]:
+        width: int = transfer.config["model"]["hidden_size"]
+        log.info("model.hidden_size is %s, as in %s.", width, transfer.path)
+        return width
+    codec = prepare(draft.reader, base=transfer.codec(draft.reader) if transfer else None).codec
+
+    def model(width: int) -> Task:
+        sized = with_width(config, width)
+        return _bind_task(sized)(codec, _bind_backbone(sized))
+
+    return nearest_width(model, wanted)
+
+
+def _bind_backbone(config: Mapping[str, Any]) -> partial[Backbone]:
+    settings = {key: value for key, value in config["model"].items() if key not in _ABOUT_MODEL}
+    kind = target("model", settings, Backbone)
+    kind = kind.variant(bind("model", kind, settings, later=1).keywords)
+    return bind("model", kind, settings, later=1)
+
+
+def _encoder_type(config: Mapping[str, Any]) -> type[Encoder] | None:
+    encoder = config.get("encoder") and target("encoder", config["encoder"], Encoder)
+    if encoder and not hasattr(encoder, "reads"):
+        raise SeqexpError(f"{encoder.__name__} needs `reads`: a kind of input from seqexp.kinds.")
+    return encoder or None
+
+
 def task_type(config: Mapping[str, Any]) -> type[Task]:
     """The config's task, or that around the head which it names."""
     kind = target("task", config["task"], Objective)
@@ -77,9 +115,8 @@ def task_type(config: Mapping[str, Any]) -> type[Task]:
     return kind if issubclass(kind, Task) else task_around(kind)
 
 
-def _bind_task(
-    config: Mapping[str, Any], task: type[Task], encoder: type[Encoder] | None
-) -> partial[Task]:
+def _bind_task(config: Mapping[str, Any]) -> partial[Task]:
+    task, encoder = task_type(config), _encoder_type(config)
     if "encoder" in config["task"] and issubclass(task, Composed):
         raise SeqexpError("Unknown key task.encoder. Choose one with encoder=NAME.")
     keys = bind("task", target("task", config["task"], Objective), config["task"], later=2).keywords
@@ -111,7 +148,7 @@ def _check_pairing(
     reader: Reader,
     strategy: Strategy,
     task: type[Task],
-    backbone: type[Backbone],
+    backbone: Callable[..., Backbone],
     encoder: type[Encoder] | None,
 ) -> None:
     chosen = {"encoder": "The encoder"} | {

@@ -20,8 +20,9 @@ from omegaconf import DictConfig, Node, OmegaConf
 
 from seqexp.config.added_keys import folder_in_sweep
 from seqexp.config.errors import short_errors
+from seqexp.config.open_width import settle_but_width
 from seqexp.config.own_files import searched_first
-from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder, job_name, settle
+from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder, job_name
 from seqexp.errors import SeqexpError
 
 # With none of these, the arguments are one run of the built-in configs.
@@ -65,7 +66,7 @@ def compose(overrides: list[str], config_dir: Path | str | None = None) -> dict[
         overrides = [*overrides, f"hydra.searchpath=[{folder}]"]
     with searched_first(config_dir):
         composed = _composed(overrides)
-    return settle(_without_hydra(composed), composed.hydra)
+    return settle_but_width(_without_hydra(composed), composed.hydra)
 
 
 def compose_over(config: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
@@ -142,7 +143,7 @@ def _without_hydra(root: DictConfig) -> DictConfig:
 def _job_name(*, _root_: DictConfig, _node_: Node) -> str:
     try:
         hydra = HydraConfig.get()
-        config = settle(_without_hydra(_root_), hydra)
+        config = settle_but_width(_without_hydra(_root_), hydra)
         if _node_._key() != "subdir":
             return job_name(config)
         return folder_in_sweep(config, list(hydra.overrides.task), Path(hydra.sweep.dir))

@@ -20,10 +20,11 @@ from omegaconf import DictConfig
 
 from seqexp.atomic import write_text
 from seqexp.config.added_keys import as_begun
-from seqexp.config.settings import settle
+from seqexp.config.open_width import is_open, settle_but_width, with_width
 from seqexp.console import FAILED, INTERRUPTED, leads, start_logging
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory
+from seqexp.runs.resume import flatten
 from seqexp.training.interruption import SIGNALS, Interrupted
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def job(composed: DictConfig) -> float:
     try:
         if misplaced := misplaced_folder(hydra, "run", "sweep"):
             raise SeqexpError(misplaced)
-        result = train(settle(composed, hydra), path, overrides)
+        result = train(settle_but_width(composed, hydra), path, overrides)
     except SeqexpError as error:
         # Hydra would print a line of its own before it passed the error on.
         log.error("%s", error)
@@ -64,7 +65,19 @@ def train(
     from seqexp.config.assembly import assemble
     from seqexp.training.run import run
 
-    return run(assemble(as_begun(config, overrides, path, in_sweep), overrides), path)
+    config = as_begun(config, overrides, path, in_sweep)
+    if is_open(config) and (width := _trained_width(path)):
+        config = with_width(config, width)
+    return run(assemble(config, overrides), path)
+
+
+def _trained_width(path: Path) -> Any:
+    """A run that has weights keeps its width, and needs no search."""
+    from seqexp.runs.checkpoints import Checkpoints
+
+    checkpoints = Checkpoints(path)
+    trained = checkpoints.last.exists() or checkpoints.best.exists()
+    return trained and flatten(RunDirectory(path).read_config()).get("model.hidden_size")
 
 
 def objective(result: Mapping[str, Any], hydra: HydraConf) -> float:
@@ -85,7 +98,7 @@ def misplaced_folder(hydra: HydraConf, mode: str, other: str) -> str | None:
 def sweep_job(composed: DictConfig, hydra: HydraConf) -> float:
     path, overrides, config = Path(hydra.runtime.output_dir), list(hydra.overrides.task), None
     try:
-        config = settle(composed, hydra)
+        config = settle_but_width(composed, hydra)
         with _listening(hydra) as stopped:
             result = stopped or train(config, path, overrides, in_sweep=True)
     except Exception as error:

@@ -42,7 +42,8 @@ def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
         config.pop("logger", None)
         overrides = [override for override in overrides if override != "logger=null"]
     changes = dict(map(parse_override, overrides))
-    for key in changes.keys() & {*GROUPS, "encoder", "trainer", "experiment"} - {"batching"}:
+    kept = {*GROUPS, "encoder", "trainer", "experiment", "model.parameters"} - {"batching"}
+    for key in changes.keys() & kept:
         raise SeqexpError(f"A saved run keeps its {key}. Start a new run to change it.")
     for key in (key for key in changes if key.startswith(("hydra.", "hydra/", "choices"))):
         raise SeqexpError(f"Unknown key {key}: a saved run has no such key.")
