@@ -1,5 +1,5 @@
 _target_: seqexp.training.optim.AdamW
-lr: ${dataset.suggests.lr}
+lr: ${oc.select:model.suggests.lr,${dataset.suggests.lr}}  # a dataset's rate suits the LSTM
 betas: [0.9, 0.99]
 weight_decay: 0.05
 clip: 1.0          # the greatest norm of the gradient; null for none

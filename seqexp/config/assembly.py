@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 # Every strategy's config has these keys, so that a sweep over strategies can set them.
 _SHARED_BATCHING_KEYS = ("window", "carry", "join", "buckets", "edges", "pad_to")
 # These keys of a model's file are for seqexp, and no constructor gets them.
-_ABOUT_MODEL = ("parameters",)
+_ABOUT_MODEL = ("parameters", "suggests")
 _ANY_WIDTH = 64
 
 
