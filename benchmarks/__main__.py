@@ -23,6 +23,7 @@ NAMES = (
     "collation",
     "scaling",
     "backbones",
+    "mixers",
     "ctc",
     "bilstm",
     "packing",
@@ -49,7 +50,7 @@ def main() -> None:
     parser.add_argument(
         "--short",
         action="store_true",
-        help="for backbones, ctc, bilstm, packing, ptb and steps: just enough to show they run",
+        help="for backbones, mixers, ctc, bilstm, packing, ptb and steps: only show that they run",
     )
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):

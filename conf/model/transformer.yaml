@@ -4,4 +4,4 @@ hidden_size: ${dataset.suggests.hidden_size}
 num_layers: ${dataset.suggests.num_layers}
 dropout: ${dataset.suggests.dropout}  # on the output of every layer
 heads: 4
-context: 64  # tokens to which a token attends in each layer, itself included
+context: 64  # tokens to which a token attends in each layer, itself included; null for all

@@ -1,11 +1,13 @@
 """Self-attention with rotary positions (Su et al., 2021): causal over carried keys, or two-way."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from seqexp.errors import SeqexpError
 
-_SHORTEST_BLOCK = 128
+_SHORTEST_BLOCK, _LONGEST_MASKED_BLOCK = 128, 1024
 _ROTARY_BASE = 10_000
 
 
@@ -16,26 +18,47 @@ def check_heads(size: int, heads: int) -> None:
         )
 
 
+def unfilled(
+    pasts: list[Any], filled: Tensor | None, context: int | None
+) -> tuple[list[Any], Tensor | None]:
+    """The `past` and `missing` of `attend_back`, where each row has `filled` of the last places."""
+    if filled is None:
+        return pasts, None
+    if context is None:
+        # This waits for the device, but otherwise lanes would carry ended sequences' places for ever.
+        used = int(filled.max())
+        pasts = [past[:, past.shape[1] - used :] for past in pasts]
+    return pasts, pasts[0].shape[1] - filled
+
+
+def filled_after(filled: Tensor | None, lengths: Tensor, context: int | None) -> Tensor:
+    filled = lengths.clone() if filled is None else filled + lengths
+    return filled if context is None else filled.clamp(max=context - 1)
+
+
 def attend_back(
-    projected: Tensor, past: Tensor | None, missing: Tensor | None, heads: int, context: int
+    projected: Tensor, past: Tensor | None, missing: Tensor | None, heads: int, context: int | None
 ) -> tuple[Tensor, Tensor]:
-    """Each token attends to the last `context` tokens, itself included.
+    """Each token attends to the last `context` tokens, itself included, or with None to them all.
 
     Gives the (B, T, H) output, and the next call's `past`.
 
     Args:
         projected: (B, T, 3H) queries, keys and values, side by side.
-        past: (B, context - 1, 2H) the keys and values before them, if any are carried.
+        past: (B, context - 1, 2H) the keys and values before them, if any are carried. Without
+            a context it has any length, and grows by T.
         missing: (B,) how many of the first places in `past` are empty.
     """
     attended, seen = attend_with_past(projected, past, missing, heads, context)
+    if context is None:
+        return attended, seen
     kept = context - 1
     last = seen[:, max(0, seen.shape[1] - kept) :]
     return attended, nn.functional.pad(last, (0, 0, kept - last.shape[1], 0))
 
 
 def attend_with_past(
-    projected: Tensor, past: Tensor | None, missing: Tensor | None, heads: int, context: int
+    projected: Tensor, past: Tensor | None, missing: Tensor | None, heads: int, context: int | None
 ) -> tuple[Tensor, Tensor]:
     """The output of `attend_back`, and all the keys and values that it read."""
     size = projected.shape[2] // 3
@@ -43,7 +66,8 @@ def attend_with_past(
     if past is not None:
         seen = torch.cat([past.to(seen.dtype), seen], dim=1)
     query, key, value = (_by_head(part, heads) for part in (query, *seen.chunk(2, -1)))
-    return attend(query, key, value, missing, context).transpose(1, 2).flatten(2), seen
+    attended = attend(query, key, value, missing, context or seen.shape[1])
+    return attended.transpose(1, 2).flatten(2), seen
 
 
 def attend_around(projected: Tensor, real: Tensor, heads: int, context: int | None) -> Tensor:
@@ -87,6 +111,8 @@ def attend(
     """
     tokens, carried = query.shape[2], key.shape[2] - query.shape[2]
     block = max(context, _SHORTEST_BLOCK)
+    if missing is not None:
+        block = min(block, _LONGEST_MASKED_BLOCK)
     outputs = []
     for start in range(carried, carried + tokens, block):
         first, stop = max(0, start - context + 1), min(start + block, carried + tokens)

@@ -6,10 +6,12 @@ the logarithm of the longest length, and not with the number of sequences.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from seqexp.models.attention import attend_around, attend_with_past
 from seqexp.models.history import latest, latest_places, latest_wanted
@@ -40,24 +42,48 @@ def attend_around_packed(
     return _ungrouped(places, attended, projected)
 
 
-def back_places(packing: Packing, context: int) -> HostPlaces:
+def back_places(packing: Packing, context: int | None) -> HostPlaces:
     """Under a long context the state is as large as a padded batch, so it is made on demand."""
-    state = latest_places(packing, context - 1) if packing.wants_state else {}
+    state = latest_places(packing, context - 1) if packing.wants_state and context else {}
     return around_places(packing) | state
 
 
 def attend_back_packed(
     places: Places, projected: Tensor, past: Tensor | None, missing: Tensor | None,
-    heads: int, context: int,
+    heads: int, context: int | None,
 ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
-    """`attend_back` on (N, 3H), with the places of `back_places`."""
+    """`attend_back` on (N, 3H), with the places of `back_places`.
+
+    Without a context, the next `past` comes from `all_seen`.
+    """
     past = None if past is None else past.to(projected.dtype)
     rows = _rows(places, past), _rows(places, missing)
     groups = zip(_grouped(places, projected), *rows, strict=True)
     attended = [attend_with_past(*group, heads, context)[0] for group in groups]
-    seen = projected[:, projected.shape[1] // 3 :]
-    after = latest(places, seen, past, context - 1) if latest_wanted(places, context - 1) else None
+    after = None
+    if context and latest_wanted(places, context - 1):
+        after = latest(places, _keys_and_values(projected), past, context - 1)
     return _ungrouped(places, attended, projected), after
+
+
+def all_seen(packing: Packing, projected: Tensor, past: Tensor | None) -> Tensor:
+    """Each sequence's past and then its keys and values, with zeros in front of shorter ones."""
+    longest = int(packing.lengths.max(initial=0))
+    past = None if past is None else pad(past.to(projected.dtype), (0, 0, longest, 0))
+    history = longest if past is None else past.shape[1]
+    return latest(packing.derived(_Latest(history)), _keys_and_values(projected), past, history)
+
+
+@dataclass(frozen=True)
+class _Latest:
+    history: int
+
+    def __call__(self, packing: Packing) -> HostPlaces:
+        return latest_places(packing, self.history)
+
+
+def _keys_and_values(projected: Tensor) -> Tensor:
+    return projected[:, projected.shape[1] // 3 :]
 
 
 def _similar_lengths(lengths: np.ndarray) -> Iterator[np.ndarray]:

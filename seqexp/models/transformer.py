@@ -7,25 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqexp.models.attention import attend_around, attend_back, check_heads
+from seqexp.models.attention import attend_around, check_heads, filled_after, unfilled
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
-from seqexp.models.packed_attention import (
-    around_places,
-    attend_around_packed,
-    attend_back_packed,
-    back_places,
-)
+from seqexp.models.packed_attention import around_places, attend_around_packed, back_places
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostPlaces
+from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
 from seqexp.settings import Count, Share
 
 
 class Transformer(Backbone):
-    """In each layer a token attends to the last `context` tokens, itself included.
+    """In each layer a token attends to the last `context` tokens, itself included, or to all.
 
     That holds under every strategy. The state is each layer's last `context - 1` keys and values,
-    and how many of those places are filled.
+    and how many of those places are filled. Without a context it grows with the sequence.
     """
 
     merges_windows = True
@@ -37,7 +33,7 @@ class Transformer(Backbone):
         num_layers: Count = 2,
         dropout: Share = 0.0,
         heads: Count = 4,
-        context: Count = 64,
+        context: Count | None = 64,
     ) -> None:
         super().__init__()
         check_heads(hidden_size, heads)
@@ -49,31 +45,29 @@ class Transformer(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        y, state = self._run(x, lengths, state, attend_back)
+        y, state = self._run(x, PaddedSequences(lengths), state)
         return y, lengths, state
 
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        attend = partial(attend_back_packed, packing.derived(self._places))
-        y, state = self._run(x, packing.offsets.diff().long(), state, attend)
+        y, state = self._run(x, PackedSequences(packing, packing.derived(self._places)), state)
         return y, state if packing.wants_state else None
 
     def _places(self, packing: Packing) -> HostPlaces:
         return back_places(packing, self.context)
 
-    def _run(
-        self, x: Tensor, lengths: Tensor, state: State,
-        attend: Callable[..., tuple[Tensor, Tensor | None]],
-    ) -> tuple[Tensor, State]:  # fmt: skip
-        filled, pasts = state or (torch.zeros_like(lengths), [None] * len(self.layers))
-        x, after, kept = self.embed(x), [], self.context - 1
-        missing = None if state is None else kept - filled
+    def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
+        filled, pasts = state or (None, [None] * len(self.layers))
+        (pasts, missing), after = unfilled(pasts, filled, self.context), []
+        x = self.embed(x)
         for layer, past in zip(self.layers, pasts, strict=True):
-            attended, past = attend(layer.project(x), past, missing, self.heads, self.context)
+            projected = layer.project(x)
+            attended, past = sequences.attend(projected, past, missing, self.heads, self.context)
             x = layer(x, attended)
             after.append(past)
-        return self.dropout(self.norm(x)), ((filled + lengths).clamp(max=kept), after)
+        filled = filled_after(filled, sequences.lengths, self.context)
+        return self.dropout(self.norm(x)), (filled, after)
 
 
 class BiTransformer(Backbone):

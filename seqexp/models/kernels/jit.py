@@ -15,10 +15,13 @@ log = logging.getLogger(__name__)
 _CACHE_ERRORS = (OSError, EOFError, UnpicklingError)
 
 
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`numba.njit`, cached and without the GIL, for a function that Python calls."""
+def jit(function: Callable[..., Any], depends_on: str = "") -> Callable[..., Any]:
+    """`numba.njit`, cached and without the GIL, for a function that Python calls.
+
+    `depends_on` is the source of what it uses from other files, which numba does not watch.
+    """
     decorator = partial(numba.njit, nogil=True)
-    compiled = cached(decorator, function)
+    compiled = cached(decorator, function, depends_on)
 
     @wraps(compiled, updated=())
     def call(*arguments: Any) -> Any:

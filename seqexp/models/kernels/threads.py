@@ -5,11 +5,16 @@ the cores. It would also be one more that a forked process finds broken.
 """
 
 import ctypes
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
+
+THREAD_WORK = 1 << 19
+"""The fewest multiplications that are worth waking a thread for."""
 
 _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -30,6 +35,29 @@ def run_on_threads(address: int, argument: int, count: int) -> None:
             for _ in range(count - 1):
                 pool.submit(function, argument)
             function(argument)
+
+
+def share_out(function: Callable[[np.ndarray], None], tasks: np.ndarray, work: int) -> None:
+    """Call a function that releases the GIL on shares of the tasks, which come largest first.
+
+    `work` is about how many multiplications they take in all.
+    """
+    count = max(1, min(torch.get_num_threads(), len(tasks), work // THREAD_WORK))
+    if count == 1:
+        return function(tasks)
+    shares, errors = iter([tasks[first::count].copy() for first in range(count)]), []
+
+    def take(_: object) -> None:
+        try:
+            for share in shares:
+                function(share)
+        except BaseException as error:  # ctypes would only print it.
+            errors.append(error)
+
+    callback = _FUNCTION(take)
+    run_on_threads(ctypes.cast(callback, ctypes.c_void_p).value or 0, 0, count)
+    if errors:
+        raise errors[0]
 
 
 @cache

@@ -1,0 +1,10 @@
+_target_: seqexp.models.mamba2.Mamba2
+parameters: null  # a count for the whole model, which then decides hidden_size
+hidden_size: ${dataset.suggests.hidden_size}
+num_layers: ${dataset.suggests.num_layers}
+dropout: ${dataset.suggests.dropout}  # on the output of every layer
+heads: 4
+state_size: 64   # the state's size for each inner unit
+expand: 2        # the inner units, as a multiple of hidden_size
+kernel_size: 4   # tokens in each layer's convolution
+feed_forward: 0  # the feed-forward layer's width, as a multiple of hidden_size; 0 for none

@@ -1,0 +1,69 @@
+"""Mamba-2 (Dao and Gu, 2024)."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from seqexp.models.backbone import State
+from seqexp.models.block import Blocks, Mixer, check_divides
+from seqexp.models.decay import Decay
+from seqexp.models.kernels.linear_attention import Inputs
+from seqexp.models.kernels.linear_attention_chunked import chunk_places
+from seqexp.models.packing import Packing
+from seqexp.models.selection import HostPlaces
+from seqexp.models.sequences import Sequences, ShortConvolution
+from seqexp.settings import Count, Natural, Share
+
+
+class Mamba2Mixer(Mixer):
+    """In each head, `S = decay * S + step * B x'` and `y = S' C + D x`.
+
+    The heads share B and C, which are the key and the query of linear attention.
+    """
+
+    def __init__(
+        self, size: int, heads: int, state_size: int, expand: int, kernel_size: int
+    ) -> None:
+        super().__init__()
+        check_divides(size, heads)
+        inner = expand * size
+        self.heads, self.convolved = heads, [inner, state_size, state_size]
+        self.projected = [inner, sum(self.convolved), heads]
+        self.project = nn.Linear(size, sum(self.projected), bias=False)
+        self.convolution = ShortConvolution(sum(self.convolved), kernel_size)
+        self.decay, self.skip = Decay(heads), nn.Parameter(torch.ones(heads))
+        self.norm = nn.RMSNorm(inner, eps=1e-5)
+        self.merge = nn.Linear(inner, size, bias=False)
+
+    def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
+        past, memory = state or (None, None)
+        gate, x, step = self.project(x).split(self.projected, dim=-1)
+        x, past = sequences.convolve(self.convolution, x, past)
+        x, b, c = silu(x).split(self.convolved, dim=-1)
+        x = x.unflatten(-1, (self.heads, -1))
+        inputs = Inputs(c.unsqueeze(-2), b.unsqueeze(-2), x, *self.decay(step))
+        y, memory = sequences.attend_linearly(inputs, memory, delta=False)
+        y = torch.addcmul(y, self.skip[:, None], x).flatten(-2)
+        return self.merge(self.norm(y * silu(gate))), (past, memory)
+
+    def places(self, packing: Packing) -> HostPlaces:
+        return self.convolution.places(packing) | chunk_places(packing)
+
+
+class Mamba2(Blocks):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: Count = 128,
+        num_layers: Count = 2,
+        dropout: Share = 0.0,
+        heads: Count = 4,
+        state_size: Count = 64,
+        expand: Count = 2,
+        kernel_size: Count = 4,
+        feed_forward: Natural = 0,
+    ) -> None:
+        mixer = partial(Mamba2Mixer, hidden_size, heads, state_size, expand, kernel_size)
+        super().__init__(input_size, hidden_size, [mixer] * num_layers, feed_forward, dropout)
