@@ -1,6 +1,7 @@
 # A dataset writes only under `dataset`, and the other groups read its `suggests`. The order
 # matters: the dataset may override the task and the encoder, and an experiment overrides everything.
 # A model may ask for a file in suggested/, which holds what a dataset changes for that model.
+# A file in experiment_model/ holds what an experiment changes for one model.
 defaults:
   - _self_
   - task: ctc
@@ -12,6 +13,7 @@ defaults:
   - optim: adamw
   - logger: null
   - experiment: null
+  - optional experiment_model: ${experiment}_${model}
   - override hydra/job_logging: none
 
 seed: 0
@@ -32,6 +34,8 @@ trainer:
   validate_every: null    # steps between validations; null validates after every epoch
   patience: 10            # stop after this many validations without a better one
   monitor: null           # the metric that picks the best checkpoint; null is the usual one
+  eval_reset_every: null  # tokens; validation and the test start from fresh state this often
+  state_passing: null     # the chance, such as 0.9, that a training sequence starts from another's final state
   accumulate: 1           # run each step in this many parts, to save memory
   checkpoint_every: null  # steps; a checkpoint also follows every epoch and every validation
   checkpoint_minutes: 10

@@ -16,7 +16,10 @@ def recipe(name, *overrides):
 
 @pytest.mark.parametrize("name", harness.options("experiment"))
 def test_every_experiment_assembles(name):
-    assert recipe(name, "dataset.root=somewhere").reader.root.endswith("somewhere")
+    """A width is given, since finding one for model.parameters reads the data."""
+    assert recipe(name, "dataset.root=somewhere", "model.hidden_size=64").reader.root.endswith(
+        "somewhere"
+    )
 
 
 @pytest.mark.parametrize(("name", "window"), [("zaremba_small", 20), ("zaremba_medium", 35)])
@@ -46,3 +49,16 @@ def test_a_treebank_recipe_takes_the_steps_that_the_paper_describes(name, window
     run(experiment, tmp_path / "run")
     trained = Checkpoints(tmp_path / "run").load_last()["weights"]
     torch.testing.assert_close(trained, model.state_dict(), atol=2e-3, rtol=0)
+
+
+def test_the_arms_of_the_length_ablation():
+    def arm(training, model):
+        return recipe("ablate_length", "dataset.root=x", "model.hidden_size=8", training, model)
+
+    fresh = arm("length_training=fresh", "model=transformer")
+    passing = arm("length_training=state_passing", "model=lstm")
+    truncated = arm("length_training=truncated", "model=lstm")
+    assert fresh.backbone.keywords["context"] is None
+    assert [e.trainer.state_passing for e in (fresh, passing, truncated)] == [None, 0.9, None]
+    assert fresh.reader.context == passing.reader.context == truncated.strategy.window == 64
+    assert {e.reader.test_context for e in (fresh, passing, truncated)} == {32 * 64}

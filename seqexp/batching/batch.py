@@ -47,6 +47,8 @@ class Batch:
     epoch: int
     whole: "Batch | None" = None
     """In a packed step each token is a row of its own, and this is the batch of their sequences."""
+    wants_state: bool = False
+    """In a packed step, whether each sequence's final state is needed."""
 
     @property
     def sequences(self) -> "Batch":

@@ -21,7 +21,8 @@ def main(arguments: list[str]) -> int:
         nargs="*",
         default=[],
         metavar="key=value",
-        help="such as batching=stateful, or dataset.root=PATH for new labelled files",
+        help="such as batching=stateful, trainer.eval_reset_every=N, or dataset.root=PATH for new "
+        "labelled files",
     )
     parser.add_argument(
         "--split", default="test", help="train, valid, test (the default), or a test set's name"
@@ -29,11 +30,15 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--outputs", type=Path, metavar="FILE", help="write a JSON line for each sequence here"
     )
+    parser.add_argument(
+        "--by-length", action="store_true", help="add the figures by length and by position"
+    )
     options = parser.parse_intermixed_args(arguments)
 
     from seqexp.library.model import open_trained
     from seqexp.runs.directory import to_json, write_rows
     from seqexp.runs.summary import describe_notes
+    from seqexp.training.by_length import by_length_and_position
     from seqexp.training.device import configured
     from seqexp.training.distributed import join_world
     from seqexp.training.evaluation import evaluate
@@ -55,15 +60,17 @@ def main(arguments: list[str]) -> int:
 
     with configured(experiment.trainer, join_world()) as machine:
         task = trained.task.to(machine.device)
+        how = experiment.strategy, machine, experiment.trainer.eval_reset_every
         if options.split == "test":
-            tested = Tested.of(task, data, experiment.strategy, machine)
+            tested = Tested.of(task, data, *how)
             result, sets = tested.whole, {name: own.summary for name, own in tested.sets.items()}
         else:
-            result, sets = evaluate(task, corpus, trained.codec, experiment.strategy, machine), {}
+            result, sets = evaluate(task, corpus, trained.codec, *how), {}
     if machine.world.leads:
         if options.outputs:
             write_rows(options.outputs, result.outputs)
-        print(to_json(result.summary | ({"test_sets": sets} if sets else {})))
+        bins = by_length_and_position(task, corpus, result) if options.by_length else {}
+        print(to_json(result.summary | bins | ({"test_sets": sets} if sets else {})))
     result.require_finite(options.split)
     return 0
 

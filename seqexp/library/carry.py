@@ -16,7 +16,9 @@ from seqexp.training.lanes import Lanes
 class Carry:
     """Hands each row the state that its lane was left with, or zeros where a sequence starts.
 
-    A state is a tensor, or plain tuples, lists and dicts of them.
+    A state is a tensor, or plain tuples, lists and dicts of them. A tensor may grow along the
+    first dimension that is not the rows', as a key-value cache does. Shorter rows then come back
+    with zeros at the front, so keep each row's count of filled places in the state too.
 
     Args:
         dim: The dimension that holds the rows: 1 for `nn.LSTM` and `nn.GRU`.

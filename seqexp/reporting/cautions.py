@@ -68,6 +68,11 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             "Arms marked as joined text scored each line with the lines before it as context, "
             "which arms on separate lines never see. batching.join=false keeps lines apart."
         )
+    if any(job.reset_every for job in jobs):
+        yield (
+            "Arms marked with a state reset were validated and tested in pieces of that many "
+            "tokens, each from fresh state. trainer.eval_reset_every=null scores sequences whole."
+        )
     yield from _unequal_training(comparison)
     if len(comparison.arms) > 1 and 0 < len(jobs[0].ids) < FEWEST_ROWS:
         yield (

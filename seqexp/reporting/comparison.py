@@ -32,8 +32,14 @@ class Arm:
 
     @property
     def label(self) -> str:
-        values = " / ".join(format_values(self.settings, self.keys))
-        return values + (" (joined text)" if self.jobs[0].joined else "")
+        return " / ".join(format_values(self.settings, self.keys)) + self.marks
+
+    @property
+    def marks(self) -> str:
+        """What sets its evaluation apart."""
+        every = self.jobs[0].reset_every
+        reset = f" (state reset every {every:,})" if every else ""
+        return (" (joined text)" if self.jobs[0].joined else "") + reset
 
     def score(self, split: str, name: str) -> Interval:
         return over_seeds([job.score(split, name) for job in self.jobs])

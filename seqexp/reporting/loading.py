@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from seqexp.errors import SeqexpError
 from seqexp.metrics import metric
-from seqexp.runs.directory import RunDirectory
+from seqexp.runs.directory import LABELS, RunDirectory
 from seqexp.runs.resume import flatten
 
 T = TypeVar("T")
@@ -47,6 +47,14 @@ class SetResult(BaseModel, extra="allow"):
     baseline: Baseline | None = None
 
 
+class Bin(BaseModel, extra="allow"):
+    """The test figures of the positions, or of the sequence lengths, from `first` to `last`."""
+
+    __pydantic_extra__: dict[str, Figure]
+    first: Annotated[Whole, Field(gt=0)]
+    last: Annotated[Whole, Field(gt=0)]
+
+
 class Result(BaseModel):
     """A finished run's `result.json`."""
 
@@ -59,10 +67,13 @@ class Result(BaseModel):
     loss: tuple[str | None, list[str]] | None = Field(None, alias="loss_measures")
     baseline: Baseline | None = None
     test_sets: dict[Annotated[str, Field(pattern=r"^[^/\\\x00]+$")], SetResult] = {}
+    by_position: list[Bin] = []
+    by_length: list[Bin] = []
     splits: dict[str, Split] = {}
     held_out: dict[str, str] = {}
     notes: dict[str, dict[str, int]] = {}
     parameters: Whole = 0
+    training_length: Whole = 0
     best_step: Whole = 0
     weights_sha256: str = ""
     padding: Figure = None
@@ -72,7 +83,7 @@ class Result(BaseModel):
 
     @property
     def metrics(self) -> list[str]:
-        return [name for name in self.test if name not in ("targets", "joined")]
+        return [name for name in self.test if name not in ("targets", *LABELS)]
 
 
 class Hardware(BaseModel):
@@ -169,6 +180,10 @@ class Run(Job):
     @property
     def joined(self) -> bool:
         return bool(self.result.test.get("joined"))
+
+    @property
+    def reset_every(self) -> int | None:
+        return int(self.result.test.get("reset_every") or 0) or None
 
     @property
     def metrics(self) -> list[str]:

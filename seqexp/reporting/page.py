@@ -63,6 +63,10 @@ def _context(section: Section) -> dict[str, Any]:
         "pens": {arm: pen(index) for index, arm in enumerate(arms)},
         "row_pens": {arm: pen(i) for own in every for i, arm in enumerate(own.comparison.arms)},
         "plots": plots,
+        "lengths": {
+            name.replace("_", " "): _embedded("image/svg+xml", image.encode())
+            for name, image in section.length_curves.items()
+        },
         "pictures": {arm: found for arm in arms if (found := list(_pictures(arm)))},
         "provenance": _provenance(comparison),
         "settings": _shared_settings(comparison),

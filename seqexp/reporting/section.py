@@ -1,11 +1,13 @@
 """All that a report says about one comparison, whatever the format."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from seqexp.reporting import tables
 from seqexp.reporting.cautions import cautions, describe_data
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.differences import Difference, baselines, differences
+from seqexp.reporting.lengths import draw_lengths
 from seqexp.reporting.tables import Table
 
 
@@ -31,6 +33,11 @@ class Section:
             data.append(f"The test sets are {', '.join(sizes)}.")
         each = [cls(own, [], [], differences(own, baseline), []) for own in sets]
         return cls(comparison, data, warnings, differences(comparison, baseline), each)
+
+    @cached_property
+    def length_curves(self) -> dict[str, str]:
+        """SVG pictures by name."""
+        return dict(draw_lengths(self.comparison))
 
     def leading(self) -> list[Difference]:
         return [d for d in self.differences if d.metric == self.comparison.monitor]

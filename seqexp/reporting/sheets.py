@@ -1,6 +1,7 @@
 """A report's figures in full, a row for each arm, run or difference."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 from seqexp.reporting.comparison import Arm, Comparison
@@ -69,12 +70,21 @@ def difference_rows(sections: Sequence[Section]) -> Iterator[Row]:
             }
 
 
+def length_rows(sections: Sequence[Section]) -> Iterator[Row]:
+    for comparison in (section.comparison for section in sections):
+        for arm in comparison.arms:
+            for job, by in product(arm.jobs, ("position", "length")):
+                for own in getattr(job.result, f"by_{by}"):
+                    yield {**_names(comparison, arm), "seed": job.seed, "by": by, **dict(own)}
+
+
 def _names(comparison: Comparison, arm: Arm) -> Row:
     values = {key: arm.settings.get(key) for key in [*comparison.data_keys, *comparison.keys]}
     return {
         **{k: v if type(v) in (int, float) else format_value(v) for k, v in values.items()},
         "data": arm.jobs[0].result.data,
         "joined": format_value(arm.jobs[0].joined),
+        "reset_every": arm.jobs[0].reset_every or "",
     }
 
 

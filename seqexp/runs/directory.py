@@ -20,6 +20,9 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 
+LABELS = ("joined", "reset_every")
+"""The entries among an evaluation's figures that say how it was made."""
+
 
 class DamagedFile(SeqexpError):
     pass

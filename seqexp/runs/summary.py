@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from seqexp.data.cache import Data
 from seqexp.metrics import show
+from seqexp.runs.directory import LABELS
 
 
 def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
@@ -48,7 +49,7 @@ def describe_result(result: Mapping[str, Any]) -> str:
     rows = [
         [name, *(show(name, column.get(name)) for column in columns.values())]
         for name in result["test"]
-        if name != "joined"
+        if name not in LABELS
     ]
     lines = [
         "",
@@ -72,6 +73,8 @@ def describe_result(result: Mapping[str, Any]) -> str:
         )
     if result["test"].get("joined"):
         lines.append("The lines were joined, so each was scored with those before it as context.")
+    if every := result["test"].get("reset_every"):
+        lines.append(f"Validation and the test reset the state every {every:,} tokens.")
     return "\n".join(lines)
 
 

@@ -151,7 +151,7 @@ class Composed(Task):
         if (whole := batch.whole) is None:
             y, lengths, state = self.backbone(x, lengths, state)
         else:
-            packing = Packing(whole.rows.lengths, whole.offsets, upload_together, wants_state=False)
+            packing = Packing(whole.rows.lengths, whole.offsets, upload_together, batch.wants_state)
             y, state = self.backbone.forward_packed(x.squeeze(1), packing, state)
             y = require_one_a_token(self.backbone, y, len(x)).unsqueeze(1)
         return head.per_token(y), lengths, self.join_state(carried, state)
@@ -179,6 +179,10 @@ class Composed(Task):
         if type(state) is dict and _ENCODER_STATE in state:
             return state[_ENCODER_STATE], state["backbone"]
         return None, state
+
+    def passed_state(self, state: State) -> State:
+        """An encoder's state belongs to its own sequence, as the place reached in a text does."""
+        return self.split_state(state)[1]
 
     def initialise(self) -> None:
         for part in self.parts:

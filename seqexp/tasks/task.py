@@ -166,6 +166,10 @@ class Task(Objective):
         """What `forward` asks of `batch.derived` in training, to be uploaded with the batch."""
         return []
 
+    def passed_state(self, state: State) -> State:
+        """What another sequence starts from under `trainer.state_passing`, given a final state."""
+        return state
+
     def needs_padding(self) -> nn.Module | None:
         """A part that cannot take a packed batch, if there is one."""
         return self

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqexp.batching.plan import windows_in
 from seqexp.batching.strategy import Strategy
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import Corpus
+from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics import summarise
 from seqexp.tasks.task import Scores, SequenceTask, Task, TokenTask
@@ -46,20 +47,45 @@ class Evaluation:
 
 
 def evaluate(
-    task: Task, corpus: Corpus, codec: Codec, strategy: Strategy, machine: Machine
+    task: Task,
+    corpus: Corpus,
+    codec: Codec,
+    strategy: Strategy,
+    machine: Machine,
+    reset_every: int | None = None,
 ) -> Evaluation:
     seen = view(corpus, codec, strategy, task)
-    return from_scores(task, corpus, score(task, seen, strategy, machine), seen is not corpus)
+    labels: dict[str, Any] = {} if seen is corpus else {"joined": True}
+    if reset_every:
+        seen, labels["reset_every"] = _in_pieces(seen, reset_every), reset_every
+    return from_scores(task, corpus, score(task, seen, strategy, machine), labels)
 
 
-def from_scores(task: Task, corpus: Corpus, scores: Scores, is_joined: bool) -> Evaluation:
+def _in_pieces(corpus: Corpus, size: int) -> Corpus:
+    """The same tokens, with each `size` of a sequence's as a sequence of their own."""
+    counts = windows_in(corpus.lengths, size)
+    owner = np.repeat(np.arange(len(corpus)), counts)
+    starts = corpus.offsets[owner] + size * (
+        np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
+    )
+
+    def repeated(field: np.ndarray | Ragged) -> np.ndarray | Ragged:
+        if not isinstance(field, Ragged):
+            return field[owner]
+        offsets = np.append(0, field.lengths[owner].cumsum())
+        return Ragged(np.concatenate([field[sequence] for sequence in owner.tolist()]), offsets)
+
+    sequences = {name: repeated(field) for name, field in corpus.sequences.items()}
+    return Corpus(np.append(starts, corpus.size), corpus.tokens, sequences)
+
+
+def from_scores(task: Task, corpus: Corpus, scores: Scores, labels: dict[str, Any]) -> Evaluation:
     outputs = {
         "id": corpus.all_texts("id"),
         **task.outputs(corpus, scores),
         "targets": task.targets(corpus),
     }
-    joined = {"joined": True} if is_joined else {}
-    return Evaluation(scores, outputs, summarise(task.metrics, outputs) | joined)
+    return Evaluation(scores, outputs, summarise(task.metrics, outputs) | labels)
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ import torch
 from seqexp.batching.strategy import Strategy
 from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
+from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone
 from seqexp.randomness import derive
 from seqexp.tasks.task import Task, TokenTask
@@ -37,6 +38,15 @@ class Experiment:
     init_from: Path | None
     freeze: list[str]
     overrides: list[str]
+
+    def __post_init__(self) -> None:
+        kind: Any = self.task.func
+        if self.trainer.eval_reset_every and not issubclass(kind, TokenTask):
+            raise SeqexpError(
+                "trainer.eval_reset_every scores a sequence piece by piece, and the loss of "
+                f"task={self.config['choices']['task']} needs it whole. Set it to null, or use a "
+                "task with a loss for each token."
+            )
 
     @property
     def classes(self) -> tuple[Any, ...]:

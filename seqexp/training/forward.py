@@ -56,6 +56,8 @@ class Pass:
         self.seed, self.epoch = seed, epoch
         self.packs = plan.packed and task.needs_padding() is None
         """Whether the task gets packed batches. If it cannot, a packed step runs in groups."""
+        self.carries = plan.carries
+        """Whether a row gets the state that its lane was left with."""
         self.lanes = Lanes(plan.lanes)
         self.resident: Mapping[str, Resident] = {}
         self.collating = 0.0
@@ -95,16 +97,18 @@ class Pass:
 
     def batch(self, rows: Rows, loss_work: Sequence[HostWork] = ()) -> Batch:
         """What `forward` takes for a part of a step."""
-        works, corpus = self.forward_work(self.plan.carries), self.corpus
+        works, corpus = self.forward_work(self.carries and not self.packs), self.corpus
         if not self.packs:
             return self.collate(rows, [*works, *loss_work])
+        lane_work = [self.lanes.host_work] * self.carries
         if isinstance(self.task, TokenTask):
-            works, whole = [*works, *loss_work], Job(rows, [], corpus.tokens)
+            works, whole = [*works, *loss_work], Job(rows, lane_work, corpus.tokens)
         else:
             # A loss over whole sequences is padded, but it needs none of the large fields.
             large = [k for k, v in corpus.tokens.items() if isinstance(v, Ragged) or v.ndim > 1]
-            whole = Job(rows, [real_places, *loss_work], large)
+            whole = Job(rows, [real_places, *lane_work, *loss_work], large)
         batch, batch.whole = self.send([Job(rows.by_token(), works, corpus.sequences), whole])
+        batch.wants_state = self.carries
         return batch
 
     def collate(self, rows: Rows, works: Sequence[HostWork] = ()) -> Batch:
@@ -127,10 +131,10 @@ class Pass:
 
     def forward(self, batch: Batch, lanes: Lanes | None = None) -> tuple[Tensor, Tensor]:
         """The task's per-token part, with the state in `lanes` or else in the pass's own."""
-        lanes, carries = lanes or self.lanes, self.plan.carries
-        y, lengths, state = self.run_task(batch, lanes.take(batch) if carries else None)
-        if carries:
-            lanes.keep(batch, state)
+        lanes, rows = lanes or self.lanes, batch.sequences
+        y, lengths, state = self.run_task(batch, lanes.take(rows) if self.carries else None)
+        if self.carries:
+            lanes.keep(rows, state)
         if batch.whole is not None and not isinstance(self.task, TokenTask):
             return batch.whole.padded(y.squeeze(1)), batch.whole.lengths
         return y, lengths

@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from seqexp.metrics import show
-from seqexp.runs.directory import RunDirectory
+from seqexp.runs.directory import LABELS, RunDirectory
 from seqexp.training.loggers import Logger
 from seqexp.training.progress import Progress
 
@@ -87,7 +87,9 @@ class Journal:
     ) -> None:
         self._bar.close()
         self._record(progress, "valid", valid)
-        figures = [f"{k} {show(k, v)}" for k, v in valid.items() if k not in ("targets", "joined")]
+        figures = [f"{k} {show(k, v)}" for k, v in valid.items() if k not in ("targets", *LABELS)]
+        if every := valid.get("reset_every"):
+            figures.append(f"with the state reset every {every:,} tokens")
         log.info(
             "epoch %d/%d, step %d, %.0f s: valid %s%s",
             progress.epoch + (progress.position > 0),

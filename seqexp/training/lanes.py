@@ -1,6 +1,8 @@
 """What a lane holds from one window to the next: its state, and its sequence's gradient."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -8,27 +10,38 @@ from torch import Tensor
 
 from seqexp.batching.batch import Batch, HostWork
 from seqexp.models.backbone import State, map_state, reset
+from seqexp.tasks.task import Task
+
+Fresh = Callable[[Batch], np.ndarray]
+"""(B,) which of a batch's rows start afresh."""
+
+_AT_THE_START: Fresh = attrgetter("first")
 
 
 class Lanes:
-    """State that is carried from one window to the next, kept by lane."""
+    """State that is carried from one step to the next, kept by lane.
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    A tensor's dimension 1 may differ between steps, as that of a growing cache does. The shorter
+    one is then padded with zeros at the front.
+    """
+
+    def __init__(self, count: int, fresh: Fresh = _AT_THE_START) -> None:
+        self.count, self._fresh = count, fresh
         self.state: State = None
 
     @property
     def host_work(self) -> HostWork:
         """What `take` and `keep` ask of `batch.derived`."""
-        return _Indices(self.count)
+        return _Indices(self.count, self._fresh)
 
     def take(self, batch: Batch) -> State:
-        """The state with which the batch's rows start: fresh where a sequence starts."""
-        if batch.first.all():
+        """The state with which the batch's rows start."""
+        fresh = self._fresh(batch)
+        if fresh.all():
             return None
         indices = batch.derived(self.host_work)
         state = self.select(indices["lane"])
-        return reset(state, indices["first"]) if batch.first.any() else state
+        return reset(state, indices["fresh"]) if fresh.any() else state
 
     def select(self, lanes: Tensor) -> State:
         return map_state(lambda kept: kept.index_select(0, lanes), self.state)
@@ -53,7 +66,9 @@ class Lanes:
         """This gathers, since deterministic CUDA would sort for `index_copy_`."""
 
         def merged(new: Tensor, kept: Tensor) -> Tensor:
-            return torch.cat([kept.to(new), new]).index_select(0, source.to(new.device))
+            kept = kept.to(new)
+            both = torch.cat([_as_long_as(kept, new), _as_long_as(new, kept)])
+            return both.index_select(0, source.to(new.device))
 
         if state is None:
             return
@@ -62,13 +77,28 @@ class Lanes:
         self.state = map_state(merged, state, self.state)
 
 
+@torch.no_grad()
+def state_grows(task: Task, batch: Batch) -> bool:
+    """Whether the state after the batch has other shapes when the batch comes a second time."""
+    first = task.eval()(batch, None)[2]
+    second = task(batch, first)[2]
+    return bool(map_state(Tensor.size, first) != map_state(Tensor.size, second))
+
+
+def _as_long_as(tensor: Tensor, other: Tensor) -> Tensor:
+    if tensor.ndim < 2 or (missing := other.shape[1] - tensor.shape[1]) <= 0:
+        return tensor
+    return torch.cat([tensor.new_zeros(len(tensor), missing, *tensor.shape[2:]), tensor], dim=1)
+
+
 @dataclass(frozen=True)
 class _Indices:
     count: int
+    fresh: Fresh
 
     def __call__(self, batch: Batch) -> dict[str, np.ndarray]:
         lanes = batch.rows.lane
-        return {"lane": lanes, "first": batch.first, "source": _sources(lanes, self.count)}
+        return {"lane": lanes, "fresh": self.fresh(batch), "source": _sources(lanes, self.count)}
 
 
 def _sources(lanes: np.ndarray, count: int) -> np.ndarray:

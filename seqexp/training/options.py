@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Literal
 
-from annotated_types import Gt
+from annotated_types import Gt, Le
 
 from seqexp.settings import Count, Positive
 
@@ -20,6 +20,8 @@ class TrainerOptions:
     validate_every: Count | None = None
     patience: Count | None = None
     monitor: str | None = None
+    eval_reset_every: Count | None = None
+    state_passing: Annotated[float, Gt(0), Le(1)] | None = None
     accumulate: Count = 1
     checkpoint_every: Count | None = None
     checkpoint_minutes: Positive | None = 10

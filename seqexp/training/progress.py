@@ -12,6 +12,7 @@ import numpy as np
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError, alternatives, some
 from seqexp.metrics import badness
+from seqexp.runs.directory import LABELS
 from seqexp.training.distributed import World
 from seqexp.training.optim import Update
 from seqexp.training.step import Losses
@@ -66,7 +67,7 @@ class Progress:
         it had never stopped.
         """
         if monitor not in valid:
-            known = valid.keys() - {"targets", "joined"}
+            known = valid.keys() - {"targets", *LABELS}
             raise SeqexpError(
                 f"trainer.monitor={monitor} does not apply here. {alternatives(monitor, known)}"
             )

@@ -31,12 +31,13 @@ from seqexp.training.device import (
     reset_peak,
 )
 from seqexp.training.distributed import join_world
-from seqexp.training.evaluation import Evaluation, evaluate, view
+from seqexp.training.evaluation import evaluate, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.fine_tuning import Transfer, freeze
 from seqexp.training.forward import Pass
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
+from seqexp.training.state_passing import check_pairing, check_steps
 from seqexp.training.testing import Tested
 from seqexp.training.trainer import Trainer
 
@@ -45,6 +46,8 @@ log = logging.getLogger(__name__)
 
 def run(experiment: Experiment, path: Path) -> dict[str, Any]:
     """Returns what `result.json` holds. A run that is refused leaves the directory as it was."""
+    if experiment.trainer.state_passing:
+        check_pairing(experiment)
     world = join_world()
     # A default directory is named after the time, on which the processes need not agree.
     directory = RunDirectory(world.on_leader(lambda: path))
@@ -201,13 +204,10 @@ class _Run:
         task.load_state_dict(best["weights"])
         self.result |= {"best_step": best["progress"]["steps"], "valid": best["valid"]}
 
-        def scored(split: str) -> Evaluation:
-            strategy = self.experiment.strategy
-            return evaluate(task, data.splits[split], data.codec, strategy, self.machine)
-
+        how = self.experiment.strategy, self.machine, self.experiment.trainer.eval_reset_every
         if not math.isfinite(best["valid"]["loss"]):
-            scored("valid").require_finite("valid")
-        tested = Tested.of(task, data, self.experiment.strategy, self.machine)
+            evaluate(task, data.splits["valid"], data.codec, *how).require_finite("valid")
+        tested = Tested.of(task, data, *how)
         self.result |= tested.figures(task, data)
         if self.world.leads:
             tested.write_outputs(self.directory)
@@ -241,7 +241,9 @@ def check_and_describe(
         log.info("The lines are joined into running text (batching.join=false keeps them apart).")
     elif data.codec.running and strategy.joined_lanes():
         log.info("The lines are kept apart, since the task does not set joins = True.")
-    if strategy.packed and (part := task.needs_padding()) is not None:
+    if experiment.trainer.state_passing:
+        check_steps(task, strategy.plan(train.lengths, experiment.seed))
+    elif strategy.packed and (part := task.needs_padding()) is not None:
         log.info(
             "%s has no packed path, so each step runs in padded groups of similar length. The "
             "gradient is the same.",
@@ -259,9 +261,16 @@ def check_and_describe(
         "held_out": data.held_out,
         "notes": notes,
         "parameters": parameters,
+        "training_length": _training_length(view(train, data.codec, strategy, task), strategy),
         "monitor": experiment.monitor,
         "loss_measures": [task.loss_name, list(task.loss_keys)],
     }
+
+
+def _training_length(corpus: Corpus, strategy: Strategy) -> int:
+    """The most tokens that a gradient spans."""
+    longest = corpus.lengths.max(keepdims=True)
+    return min(int(longest[0]), strategy.evaluation_plan(longest).window)
 
 
 @torch.no_grad()

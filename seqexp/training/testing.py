@@ -9,8 +9,9 @@ from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.metrics import summarise
-from seqexp.runs.directory import RunDirectory, write_rows
+from seqexp.runs.directory import LABELS, RunDirectory, write_rows
 from seqexp.tasks.task import Scores, Task
+from seqexp.training.by_length import by_length_and_position
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import Evaluation, evaluate, from_scores
 
@@ -23,16 +24,25 @@ class Tested:
     sets: dict[str, Evaluation]
 
     @classmethod
-    def of(cls, task: Task, data: Data, strategy: Strategy, machine: Machine) -> "Tested":
+    def of(
+        cls,
+        task: Task,
+        data: Data,
+        strategy: Strategy,
+        machine: Machine,
+        reset_every: int | None = None,
+    ) -> "Tested":
         """Each set is scored once, and as if it were alone, so joined text never crosses sets."""
         corpus, sets = data.splits["test"], data.test_sets
+        how = data.codec, strategy, machine, reset_every
         if not sets:
-            return cls(evaluate(task, corpus, data.codec, strategy, machine), {})
-        each = {name: evaluate(task, c, data.codec, strategy, machine) for name, c in sets.items()}
+            return cls(evaluate(task, corpus, *how), {})
+        each = {name: evaluate(task, own, *how) for name, own in sets.items()}
         first, scores = next(iter(each.values())), Scores()
         for column in first.scores:
             scores[column] = np.concatenate([own.scores[column] for own in each.values()])
-        whole = from_scores(task, corpus, scores, "joined" in first.summary)
+        labels = {name: value for name, value in first.summary.items() if name in LABELS}
+        whole = from_scores(task, corpus, scores, labels)
         names = [name for name, own in sets.items() for _ in range(len(own))]
         return cls(replace(whole, outputs={**whole.outputs, "test_set": names}), each)
 
@@ -44,6 +54,7 @@ class Tested:
             for name, own in data.test_sets.items()
         }
         whole = {"test": self.whole.summary, **_baseline(task, train, data.splits["test"])}
+        whole |= by_length_and_position(task, data.splits["test"], self.whole)
         return whole | ({"test_sets": sets} if sets else {})
 
     def write_outputs(self, directory: RunDirectory) -> None:

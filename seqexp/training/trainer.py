@@ -8,7 +8,10 @@ from typing import Any
 
 import torch
 
+from seqexp.batching.batch import Batch
+from seqexp.batching.collate import collate
 from seqexp.batching.placement import resident_fields
+from seqexp.batching.plan import Plan
 from seqexp.data.cache import Data
 from seqexp.errors import SeqexpError
 from seqexp.randomness import derive
@@ -20,8 +23,10 @@ from seqexp.training.evaluation import evaluate, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
+from seqexp.training.lanes import state_grows
 from seqexp.training.optim import Updater
 from seqexp.training.progress import Meter, Progress
+from seqexp.training.state_passing import PassingState
 from seqexp.training.step import TrainingPass, try_largest_step
 
 log = logging.getLogger(__name__)
@@ -100,7 +105,9 @@ class Trainer:
     def _begin_epoch(self) -> TrainingPass:
         seed, epoch = self.experiment.seed, self.progress.epoch
         plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch)
-        run = TrainingPass(self.task.train(), self.corpus, plan, self.machine, seed, epoch)
+        chance = self.options.state_passing
+        kind = partial(PassingState, chance=chance) if chance else TrainingPass
+        run = kind(self.task.train(), self.corpus, plan, self.machine, seed, epoch)
         run.resident, run.compiled = self._resident, self._compiled
         _ = run.layouts  # Finding them takes trial passes, which are no part of a step.
         return run
@@ -108,7 +115,17 @@ class Trainer:
     def _compile(self) -> Compiled | None:
         experiment, machine = self.experiment, self.machine
         plan = partial(experiment.strategy.plan, self.corpus.lengths, experiment.seed)
-        return compile_for(self.task, [plan(epoch) for epoch in range(_SHAPE_EPOCHS)], machine)
+        plans = [plan(epoch) for epoch in range(_SHAPE_EPOCHS)]
+        if self.options.state_passing:
+            log.warning("trainer.compile is ignored, since state passing allows no padding.")
+        elif plans[0].carries and state_grows(self.task, self._first_row(plans[0])):
+            log.warning("trainer.compile is ignored, since the state grows with each window.")
+        else:
+            return compile_for(self.task, plans, machine)
+        return None
+
+    def _first_row(self, plan: Plan) -> Batch:
+        return collate(self.corpus, plan[0][:1], self.machine.device)
 
     def _step(self, run: TrainingPass) -> None:
         progress, world = self.progress, self.world
@@ -175,8 +192,9 @@ class Trainer:
 
     def _validate(self) -> None:
         data, strategy, progress = self.data, self.experiment.strategy, self.progress
+        corpus, reset = data.splits["valid"], self.options.eval_reset_every
         with progress.timing("evaluation"):
-            valid = evaluate(self.task, data.splits["valid"], data.codec, strategy, self.machine)
+            valid = evaluate(self.task, corpus, data.codec, strategy, self.machine, reset)
         try:
             valid.require_finite("valid")
         except SeqexpError as error:

@@ -1,0 +1,53 @@
+"""An evaluation's figures by the length of a sequence, and by the position in it."""
+
+from typing import Any
+
+import numpy as np
+
+from seqexp.data.corpus import Corpus
+from seqexp.metrics import metric, summarise
+from seqexp.runs.directory import plain
+from seqexp.tasks.task import Task, TokenTask
+from seqexp.training.evaluation import Evaluation
+
+Bins = list[dict[str, float]]
+
+_LASTS = np.unique(np.round(2 ** (np.arange(100) / 2))).astype(np.int64)
+"""Where the bins end: 1, 2, 3, 4, 6, 8, 11, 16 and so on, with every power of two."""
+
+
+def by_length_and_position(task: Task, corpus: Corpus, evaluation: Evaluation) -> dict[str, Bins]:
+    """Only a task with a loss for each token has one by position."""
+    bins = {"by_length": _by_length(task, corpus.lengths, evaluation.outputs)}
+    if isinstance(task, TokenTask):
+        bins["by_position"] = _by_position(task, corpus, evaluation.scores["loss"])
+    return plain(bins)
+
+
+def _by_length(task: Task, lengths: np.ndarray, outputs: dict[str, Any]) -> Bins:
+    # A pseudovalue depends on all the other sequences, so it says nothing of a bin alone.
+    names = [n for n in task.metrics if not metric(n).columns[0].endswith("_pseudovalue")]
+    needed = {column for name in ("loss", *names) for column in metric(name).columns}
+    table = {name: np.asarray(outputs[name]) for name in needed & outputs.keys()}
+    places, bins = _LASTS.searchsorted(lengths), []
+    for place in np.unique(places):
+        own = lengths[places == place]
+        figures = summarise(
+            names, {name: column[places == place] for name, column in table.items()}
+        )
+        ends = {"first": int(own.min()), "last": int(own.max())}
+        bins.append({**ends, "sequences": len(own), **figures})
+    return bins
+
+
+def _by_position(task: TokenTask, corpus: Corpus, losses: np.ndarray) -> Bins:
+    """Positions count from 1."""
+    positions = np.arange(1, corpus.size + 1) - np.repeat(corpus.offsets[:-1], corpus.lengths)
+    places = _LASTS.searchsorted(positions)
+    targets = np.bincount(places, None if task.counted is None else corpus.tokens[task.counted])
+    lasts = np.minimum(_LASTS[: len(targets)], corpus.lengths.max()).tolist()
+    sums = zip([0, *lasts], lasts, np.bincount(places, losses), targets, strict=False)
+    return [
+        {"first": before + 1, "last": last, **summarise((), {"loss": [loss], "targets": [count]})}
+        for before, last, loss, count in sums
+    ]
