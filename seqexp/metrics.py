@@ -100,6 +100,7 @@ _METRICS = {
     "perplexity": Metric(
         ("loss", "targets"), lambda *s: np.exp(_ratio(*s)), in_loss=True, decimals=2
     ),
+    "bits_per_byte": Metric(("loss", "bytes"), lambda *s: _ratio(*s) / math.log(2)),
     "span_f1": _f1("spans"),
     "micro_f1": _f1("labels"),
     "exact_match": Metric(("sets_right", "targets"), higher_is_better=True, rate=True),

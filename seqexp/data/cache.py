@@ -8,15 +8,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, groupby, pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
 
 from filelock import FileLock
 
-from seqexp.data.codec import Codec, encode
+from seqexp.data.codec import Codec
 from seqexp.data.corpus import ColumnWriter, Corpus
-from seqexp.data.reader import Reader, encode_for_training
+from seqexp.data.reader import Division, Reader
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.sources import Sources, hash_of, recipe
 from seqexp.data.splits import Holdout
@@ -96,9 +97,13 @@ class Data:
     def test_sets(self) -> dict[str, Corpus]:
         """Where the test split is made of several sets, a view of each. They lie end to end."""
         sizes = dict(self.store.about.get("test_sets", ()))
+        if not sizes:
+            return {}
+        # The sizes count cached sequences, which a reader may present in pieces.
+        test, cached = self.splits["test"], self.store.splits["test"]["offsets"]
+        edges = test.offsets.searchsorted(cached[[0, *accumulate(sizes.values())]]).tolist()
         return {
-            name: self.splits["test"].between(stop - size, stop)
-            for (name, size), stop in zip(sizes.items(), accumulate(sizes.values()), strict=True)
+            name: test.between(*span) for name, span in zip(sizes, pairwise(edges), strict=True)
         }
 
 
@@ -121,7 +126,8 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
             return holdout, fitted if base is None else _tuned(base, fitted), holdout.description
         return _AsTest(records), codec, {}
 
-    purpose = [codec and codec.stored(), base and base.stored()]
+    purpose: list[Any] = [codec and codec.stored(), base and base.stored()]
+    purpose += [] if codec or base else reader.fitted_from()
     return _cached(reader, Sources.of(reader), purpose, divide, codec or base)
 
 
@@ -176,8 +182,14 @@ def _cached(
 
 def _data(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
     root, about = reader.location(), store.about
+    notes = defaultdict(Counter, {place: Counter(own) for place, own in about["notes"].items()})
+    splits = {
+        split: reader.presented(Corpus.from_columns(store.splits[split]), split, notes[split])
+        for split in SPLITS
+        if split in store.splits
+    }
     return Data(
-        splits={s: Corpus.from_columns(store.splits[s]) for s in SPLITS if s in store.splits},
+        splits=splits,
         codec=reader.codec_type(**about["codec"]),
         name=f"stand-in: {reader.stand_in}" if root is None else str(root.resolve()),
         path=path,
@@ -186,7 +198,7 @@ def _data(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
         fingerprint=fingerprint_of(about),
         store=store,
         held_out=about["held_out"],
-        notes=about["notes"],
+        notes={place: dict(+counts) for place, counts in notes.items() if +counts},
     )
 
 
@@ -218,9 +230,9 @@ def _tuned(base: Codec, fitted: Codec) -> Codec:
     return replace(base.relabelled(fitted), labelling=new.stored() if new else None)
 
 
-def _hold_out(reader: Reader, records: Spool) -> Holdout:
+def _hold_out(reader: Reader, records: Spool) -> Division:
     try:
-        return Holdout(records, reader)
+        return reader.divided(records) or Holdout(records, reader)
     except SeqexpError as error:
         raise SeqexpError(f"{reader.root}: {error}") from error
 
@@ -239,17 +251,13 @@ def _build(
         )
         notes: dict[str, Counter[str]] = defaultdict(Counter, files=reader.notes)
         sets: Counter[str] = Counter()
-        for record in _set_by_set(codec.in_context(records), Path(scratch)):
-            split = role_of(record.split)
-            if split == "test":
-                sets[record.split.removeprefix("test/")] += 1
-            if split == "train":
-                each = codec.label_target.for_training(record) if codec.label_target else [record]
-                examples = [encode_for_training(r, codec, reader, notes["train"]) for r in each]
-            else:
-                examples = [encode(record, codec, notes[split])]
-            for example in filter(None, examples):
-                writers[split].append(example.columns())
+        in_order = _set_by_set(codec.in_context(records), Path(scratch))
+        for name, own in groupby(in_order, attrgetter("split")):
+            split = role_of(name)
+            for columns in reader.encode_records(own, split, codec, notes[split]):
+                writers[split].append(columns)
+                if split == "test":
+                    sets[name.removeprefix("test/")] += len(columns["offsets"])
         if not writers:
             raise SeqexpError(f"{reader.root} holds no sequences.")
         if "train" in notes and "train" not in writers:

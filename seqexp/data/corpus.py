@@ -171,7 +171,7 @@ class Corpus:
             }
 
         offsets = self.offsets[start : stop + 1]
-        return Corpus(
+        return type(self)(
             offsets - offsets[0],
             cut(self.tokens, offsets[0], offsets[-1]),
             cut(self.sequences, start, stop),
@@ -234,7 +234,7 @@ class ColumnWriter:
                     f"{path} is {array.dtype}{array.shape[1:]} in one example "
                     f"and {column.dtype}{column.entry} in another."
                 )
-            if path in self._ends:
+            if path in self._ends and len(array):
                 array = self._ends[path] + array.cumsum()
                 self._ends[path] = int(array[-1])
             column.append(array)

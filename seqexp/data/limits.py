@@ -12,6 +12,8 @@ LINE = 250_000_000
 """Characters in a line of text, or in a table's cell."""
 TOKENS = 250_000_000
 """In one sequence."""
+IDS = 10_000_000
+"""In the vocabulary of token files without a tokenizer."""
 FEATURES = 1_000_000
 """For each token."""
 MAGNITUDE = 1e30

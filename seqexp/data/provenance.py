@@ -79,7 +79,10 @@ def reopen(
     data = find_cached(reader, sources, then.fingerprint) if same_input and not edited else None
     data = data or prepare_again(reader, sources, reader.codec_type(**codec))
     # The notes of fitting the codec are not made again, and the codec may have gained fields.
-    data = replace(data, notes=then.notes or data.notes)
+    if same_settings:
+        data = replace(data, notes=then.notes or data.notes)
+    elif "files" in then.notes:
+        data = replace(data, notes=data.notes | {"files": then.notes["files"]})
     now = Provenance.of(reader, data)
     if fingerprint_of({**data.store.about, "codec": codec}) == then.fingerprint:
         # Cached arrays may be older than the reader's corrections.

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Protocol
+
+import numpy as np
 
 from seqexp.data.codec import Codec, encode
-from seqexp.data.corpus import Example
+from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import Target
 from seqexp.data.record import Record
 from seqexp.data.targets import LABEL_TARGETS, LabelOptions, Transcript
@@ -16,9 +18,18 @@ from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Share, added
 
 
+class Division(Protocol):
+    """The records, with those of the missing splits taken out of training."""
+
+    description: dict[str, str]
+    """How each of those splits was made."""
+
+    def __iter__(self) -> Iterator[Record]: ...
+
+
 @dataclass(kw_only=True)
 class Reader(ABC):
-    """The fields are the dataset's config keys. All but `root` are part of the cache key.
+    """The fields are the dataset's config keys. Most are part of the cache key.
 
     Attributes:
         root: A folder or a file. Without one, the stand-in is read.
@@ -51,6 +62,8 @@ class Reader(ABC):
     """What `Record.part_of` names, such as "recording"."""
     splitting_advice: ClassVar[str] = ""
     """Ends the message that there are too few sequences to hold a split out."""
+    after_cache: ClassVar[tuple[str, ...]] = ()
+    """The fields that only `presented` reads. Like `root`, they are no part of the cache key."""
     version: ClassVar[int] = 1
     """Raise it whenever the same files and settings come to give other arrays."""
     corrections: ClassVar[dict[int, str]] = {}
@@ -67,6 +80,10 @@ class Reader(ABC):
     @abstractmethod
     def fit(self, train: Iterable[Record]) -> Codec:
         """Learn vocabularies and statistics. `train` can be iterated more than once."""
+
+    def fitted_from(self) -> list[str]:
+        """Whatever `fit` reads besides the records. It is part of the cache key of a new run."""
+        return []
 
     def fit_for_tuning(self, train: Iterable[Record], base: Codec) -> Codec:
         """As `fit`, for a run that starts from another. The result goes to `base.relabelled`."""
@@ -103,6 +120,10 @@ class Reader(ABC):
         """
         return self.read(path)
 
+    def divided(self, records: Iterable[Record]) -> Division | None:
+        """The reader's own way to make the missing splits, if it has one for these records."""
+        return None
+
     def cut_into_splits(self, record: Record, missing: list[str]) -> list[Record] | None:
         """The only training sequence, as pieces for training and the missing splits, if it can."""
         return None
@@ -138,6 +159,22 @@ class Reader(ABC):
     def extracted_for(self, codec: Codec) -> bool:
         """Whether that guess was right. If not, the records are extracted again."""
         return True
+
+    def encode_records(
+        self, records: Iterable[Record], split: str, codec: Codec, notes: Counter[str]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """What consecutive records of one of `SPLITS` add to the cache's columns."""
+        for record in records:
+            if split == "train":
+                each = codec.label_target.for_training(record) if codec.label_target else [record]
+                examples = [encode_for_training(r, codec, self, notes) for r in each]
+            else:
+                examples = [encode(record, codec, notes)]
+            yield from (example.columns() for example in filter(None, examples))
+
+    def presented(self, corpus: Corpus, split: str, notes: Counter[str]) -> Corpus:
+        """A cached split as a run sees it. It must keep the tokens, and their order."""
+        return corpus
 
 
 def encode_for_training(

@@ -62,7 +62,8 @@ class Sources:
 def recipe(reader: Reader) -> list[Any]:
     """All but the files that decides what the cache holds."""
     names = {f.name for f in fields(reader) if f.init or f.name == "target_kind"}
-    settings = {name: getattr(reader, name) for name in names - at_added_default(reader)}
+    names -= {*at_added_default(reader), *reader.after_cache}
+    settings = {name: getattr(reader, name) for name in names}
     settings["root"] = reader.root is not None
     return [FORMAT, type(reader).__name__, reader.version, users_code(reader), settings]
 

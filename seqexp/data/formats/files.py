@@ -1,7 +1,10 @@
 """Finding and opening users' files."""
 
+import bz2
 import gzip
+import io
 import logging
+import lzma
 import os
 import re
 import unicodedata
@@ -87,9 +90,13 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()
 
 
+def is_paperwork(path: Path) -> bool:
+    return bool(_PAPERWORK.match(path.name))
+
+
 def without_paperwork(paths: list[Path]) -> list[Path]:
     """A README or a licence is data only if there is nothing else."""
-    return [path for path in paths if not _PAPERWORK.match(path.name)] or paths
+    return [path for path in paths if not is_paperwork(path)] or paths
 
 
 def split_in(name: str, names: Mapping[str, str] = SPLIT_NAMES) -> str | None:
@@ -200,27 +207,50 @@ def class_files(
             notes[f"files skipped that are not {kind} files in a class's folder"] += 1
 
 
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Open a text file, gzipped or not. A failure to decode it, at any point, becomes a message."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+def uncompressed(path: Path) -> Path:
+    """The name without a suffix such as `.gz`."""
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+
+
+def _open_zstandard(path: Path, mode: str, **options: Any) -> TextIO:
     try:
-        with opener(path, "rt", encoding=encoding) as file:
+        import pyarrow as pa
+    except ImportError as error:
+        raise SeqexpError(f"Reading {path} needs pyarrow: pip install pyarrow.") from error
+    return io.TextIOWrapper(pa.CompressedInputStream(path.open("rb"), "zstd"), **options)
+
+
+COMPRESSED: dict[str, tuple[str, Any]] = {
+    ".gz": ("gzip file", gzip.open),
+    ".bz2": ("bzip2 file", bz2.open),
+    ".xz": ("xz file", lzma.open),
+    ".zst": ("Zstandard file", _open_zstandard),
+}
+
+
+@contextmanager
+def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[TextIO]:
+    """Open a text file, compressed or not. Failing to decode it, at any point, gives a message."""
+    kind, opener = COMPRESSED.get(path.suffix.lower(), ("file", open))
+    try:
+        with opener(path, "rt", encoding=encoding, newline=newline) as file:
             yield file
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise damaged(path, "gzip file", str(error)) from error
+    except (EOFError, zlib.error, lzma.LZMAError) as error:
+        raise damaged(path, kind, str(error)) from error
     except UnicodeError as error:
         raise SeqexpError(
             f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
             "its encoding, as in dataset.encoding=cp1252 or dataset.encoding=utf-16."
         ) from error
     except OSError as error:
+        if error.strerror is None:
+            raise damaged(path, kind, str(error)) from error
         raise SeqexpError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def lines_of(path: Path, encoding: str) -> Iterator[str]:
-    """A text file's lines, with their ends."""
-    with open_text(path, encoding) as file:
+def lines_of(path: Path, encoding: str, newline: str | None = None) -> Iterator[str]:
+    """A text file's lines, with their ends. `newline` is as for `open`."""
+    with open_text(path, encoding, newline) as file:
         for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), ""), 1):
             if len(line) > limits.LINE:
                 raise SeqexpError(
@@ -228,11 +258,15 @@ def lines_of(path: Path, encoding: str) -> Iterator[str]:
                     "characters. Divide it."
                 )
             if "\0" in line:
-                raise SeqexpError(
-                    f"{path}, line {number} has a zero byte, so it is not plain text. "
-                    "If the file is UTF-16, set dataset.encoding=utf-16."
-                )
+                raise zero_byte(f"{path}, line {number}")
             yield line
+
+
+def zero_byte(place: object) -> SeqexpError:
+    return SeqexpError(
+        f"{place} has a zero byte, so it is not plain text. If the file is UTF-16, set "
+        "dataset.encoding=utf-16."
+    )
 
 
 @contextmanager

@@ -41,7 +41,7 @@ TOO_DEEP = "is nested beyond the limit, which is Python's for recursion"
 _DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=lambda name: None if name == "NaN" else name
 )
-_HALF_A_PAIR = re.compile("[\ud800-\udfff]")
+HALF_A_PAIR = re.compile("[\ud800-\udfff]")
 
 
 def table_rows(
@@ -303,7 +303,7 @@ def _text(value: object, name: str, path: Path, number: int, lists: bool) -> str
             "date or text, or leave the column out."
         )
     text = "" if value is None else str(value).strip()
-    if not text.isascii() and _HALF_A_PAIR.search(text):
+    if not text.isascii() and HALF_A_PAIR.search(text):
         raise SeqexpError(
             f"{path}, row {number}: {name} has half of a character's two \\u escapes. Remove it."
         )
@@ -333,20 +333,26 @@ def parquet_rows(
     path: Path, names: Mapping[str, str], lists: Container[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """`names` has each role's column. Rows count from 1."""
+    first = 1
+    for batch in parquet_batches(path, list(names.values())):
+        with reading(path, "Parquet file"):
+            cells = [_texts(path, n, batch[n], role in lists) for role, n in names.items()]
+        rows = (dict(zip(names, row, strict=True)) for row in zip(*cells, strict=True))
+        yield from enumerate(rows, first)
+        first += len(batch)
+
+
+def parquet_batches(path: Path, columns: list[str], size: int = 1 << 16) -> Iterator[Any]:
+    """Arrow's batches of at most `size` rows, once the file's header is found within the limits."""
     with open_parquet(path) as file:
-        about, columns = file.metadata, list(dict.fromkeys(names.values()))
+        about, columns = file.metadata, list(dict.fromkeys(columns))
         groups = [about.row_group(number) for number in range(about.num_row_groups)]
         rows = max(about.num_rows, sum(group.num_rows for group in groups))
         limits.check_claim(path, f"{rows:,} rows", (rows, len(columns)), 8)
         limits.check_claim(path, "its pages", [sum(g.total_byte_size for g in groups)], 1)
-        first = 1
-        for batch in file.iter_batches(columns=columns):
-            texts = zip(
-                *(_texts(path, n, batch[n], role in lists) for role, n in names.items()),
-                strict=True,
-            )
-            yield from enumerate((dict(zip(names, row, strict=True)) for row in texts), first)
-            first += len(batch)
+        # Arrow keeps what it has read of earlier row groups, unless each is asked for alone.
+        for number in range(len(groups)):
+            yield from file.iter_batches(size, [number], columns)
 
 
 def _texts(path: Path, name: str, column: Any, lists: bool) -> list[str]:

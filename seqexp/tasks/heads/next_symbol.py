@@ -1,21 +1,26 @@
 """The head of a language model: a softmax over the next symbol."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.utils.checkpoint import checkpoint
 
 from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextSymbol
+from seqexp.metrics import metric
 from seqexp.randomness import derive
 from seqexp.tasks.heads.head import Continuation, TokenHead
 from seqexp.tasks.task import Sampling, Scores
 
 _LONGEST_SAMPLE = 400
+_LOGITS = {"cpu": 1 << 25, "cuda": 1 << 28}
+"""The most logits that exist at once. A step with more is taken in blocks of rows."""
 
 
 class NextSymbolHead(TokenHead):
@@ -24,8 +29,9 @@ class NextSymbolHead(TokenHead):
     predicts = NextSymbol
     inline = True
     joins = True
-    metrics = ("perplexity",)
+    metrics = ("perplexity", "bits_per_byte")
     monitor = "perplexity"
+    loss_keys = ("dataset.tokenizer", "dataset.test_context")
 
     def __init__(
         self, target: NextSymbol, size: int, embedding: nn.Embedding | None = None
@@ -45,9 +51,13 @@ class NextSymbolHead(TokenHead):
         return softmax_loss(self.head, self.projection(y), batch.real("targets"))
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
-        logits = self._logits(y)
-        loss = nn.functional.cross_entropy(logits, batch.real("targets"), reduction="none")
-        return {"loss": loss, "best": logits.argmax(dim=-1)}
+        def scored(rows: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+            logits = self._logits(rows)
+            return nn.functional.cross_entropy(logits, targets, reduction="none"), logits.argmax(-1)
+
+        blocks = [scored(*block) for block in _blocks(self.head, y, batch.real("targets"))]
+        loss, best = map(_together, zip(*blocks, strict=True))
+        return {"loss": loss, "best": best}
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
         def lines(ids: np.ndarray) -> list[str]:
@@ -58,22 +68,26 @@ class NextSymbolHead(TokenHead):
             "reference": lines(corpus.tokens["targets"]),
             "prediction": lines(scores["best"]),
             **super().outputs(corpus, scores),
+            **_bytes(corpus),
         }
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
         counts = np.ones(self.target.size)
         np.add.at(counts, train.tokens["targets"], 1)
         losses = -np.log(counts / counts.sum())[corpus.tokens["targets"]]
-        return "unigram", {"loss": corpus.by_sequence(losses).sums()}
+        return "unigram", {"loss": corpus.by_sequence(losses).sums(), **_bytes(corpus)}
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         losses = corpus.by_sequence(score()["loss"].astype(np.float64))
         for line in range(len(corpus)):
-            yield {
+            found = {
                 "log_probability": -losses[line].sum(),
                 "tokens": len(losses[line]),
                 "perplexity": np.exp(losses[line].mean()),
             }
+            if size := _bytes(corpus.between(line, line + 1)):
+                found["bits_per_byte"] = metric("bits_per_byte")({"loss": losses[line], **size})
+            yield found
 
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
         for prompt in prompts:
@@ -99,11 +113,39 @@ class NextSymbolHead(TokenHead):
         return ids, total
 
 
+def _bytes(corpus: Corpus) -> dict[str, np.ndarray]:
+    """The column of each sequence's bytes, if the tokens give all of the text back."""
+    sizes = corpus.tokens.get("bytes")
+    if sizes is None or sizes.min() < 0:
+        return {}
+    return {"bytes": corpus.by_sequence(sizes).sums().astype(np.int64)}
+
+
+def _blocks(head: nn.Linear, y: Tensor, targets: Tensor) -> list[tuple[Tensor, Tensor]]:
+    rows = max(1, _LOGITS.get(y.device.type, _LOGITS["cpu"]) // head.out_features)
+    if len(y) <= rows:
+        return [(y, targets)]
+    return list(zip(y.split(rows), targets.split(rows), strict=True))
+
+
+def _together(blocks: Sequence[Tensor]) -> Tensor:
+    return blocks[0] if len(blocks) == 1 else torch.cat(list(blocks))
+
+
 def softmax_loss(head: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
     """(N,) negative log-probabilities of the `targets` under `softmax(head(y))`.
 
-    On a CPU it takes one (N, V) buffer, where autograd would take four. A GPU has a fused softmax,
-    and in deterministic mode would do this version's scatter by sorting.
+    Where (N, V) logits would be too many, the backward pass computes each block's again.
+    """
+    if len(blocks := _blocks(head, y, targets)) == 1:
+        return _block_loss(head, y, targets)
+    again = partial(checkpoint, _block_loss, use_reentrant=False, preserve_rng_state=False)
+    return torch.cat([again(head, *block) for block in blocks])
+
+
+def _block_loss(head: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
+    """On a CPU it takes one (N, V) buffer, where autograd would take four. A GPU has a fused
+    softmax, and in deterministic mode would do this version's scatter by sorting.
     """
     if not y.is_cpu or torch.is_autocast_enabled("cpu"):
         return nn.functional.cross_entropy(head(y), targets, reduction="none")

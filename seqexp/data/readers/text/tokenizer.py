@@ -1,0 +1,173 @@
+"""Units from the `tokenizers` library: byte-level BPE trained here, or a given tokenizer."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain, groupby
+from pathlib import Path
+
+import numpy as np
+
+from seqexp.data.corpus import Ragged
+from seqexp.data.formats.pickles import load_pickle
+from seqexp.data.readers.text.passages import Passage
+from seqexp.data.readers.text.units import END, Encoded, Unit, lengths_of
+from seqexp.errors import SeqexpError
+
+SMALLEST_BPE = 257
+"""The bytes, and the end token."""
+
+_FILE = "tokenizer.json"
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_ONE_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
+_PROBE = "Two  Spaces,\ta tab\r\n\nand café, ½ ﬁ 語 \U0001f9ff \U00010348 . "
+
+
+class Tokenized(Unit):
+    """The tokenizer's id i is i + 1 here. It adds no special tokens, and never pads or truncates.
+
+    Args:
+        definition: The contents of a `tokenizer.json`.
+        lossless: Whether to count bytes, and to check that each text comes back from its tokens.
+    """
+
+    def __init__(self, definition: str, lossless: bool = False) -> None:
+        from tokenizers import Tokenizer
+
+        self._tokenizer, self._lossless = Tokenizer.from_str(definition), lossless
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        if getattr(self._tokenizer.model, "dropout", None):
+            self._tokenizer.model.dropout = None
+
+    @cached_property
+    def symbols(self) -> list[str]:
+        size = max(self._tokenizer.get_vocab().values()) + 1
+        return [END, *(self._tokenizer.id_to_token(index) or "" for index in range(size))]
+
+    def gives_text_back(self) -> bool:
+        """Whether letter case, white space and rare characters survive it."""
+        try:
+            return self._texts(self._ids([_PROBE], "A trial text")) == [_PROBE]
+        except SeqexpError:
+            return False
+
+    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
+        each = self._ids(passage.texts, passage.ids[0])
+        ids, lengths = np.fromiter(chain.from_iterable(each), np.int32) + 1, lengths_of(each)
+        if not self._lossless:
+            return Encoded(ids, lengths)
+        sizes = Ragged(self._sizes[ids], np.append(0, lengths.cumsum()))
+        for number, (text, back) in enumerate(zip(passage.texts, self._texts(each), strict=True)):
+            own = sizes[number]
+            if text != back:
+                notes["texts that the tokenizer changes, which rules out bits per byte"] += 1
+                own[:] = -1
+            elif len(own):
+                # SentencePiece begins a text with a space that is no part of it.
+                own[own.argmax()] += len(text.encode()) - own.sum()
+        return Encoded(ids, lengths, sizes.values)
+
+    def encode_stored(self, ids: np.ndarray, name: str, notes: Counter[str]) -> Encoded:
+        if ids.max() >= len(self.symbols) - 1:
+            raise SeqexpError(
+                f"{name} has the id {ids.max():,}, and the tokenizer has only "
+                f"{len(self.symbols) - 1:,} tokens. Check dataset.tokenizer and "
+                "dataset.token_dtype."
+            )
+        own = ids.astype(np.int32) + 1
+        # A special token such as <|endoftext|> was no text, so it counts as an end token does.
+        added = self._tokenizer.get_added_tokens_decoder()
+        special = np.isin(ids, [index for index, token in added.items() if token.special])
+        sizes = np.where(special, 1, self._sizes[own]) if self._lossless else None
+        return Encoded(own, lengths_of([ids]), sizes)
+
+    def decode(self, ids: list[int]) -> str:
+        runs = ((real, [index - 1 for index in run]) for real, run in groupby(ids, bool))
+        return "".join(self._texts([run])[0] if real else "<eos>" * len(run) for real, run in runs)
+
+    def _ids(self, texts: list[str], name: str) -> list[list[int]]:
+        try:
+            encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        except Exception as error:  # The library raises nothing narrower.
+            raise SeqexpError(f"The tokenizer fails at or after {name}: {error}.") from error
+        return [encoding.ids for encoding in encodings]
+
+    def _texts(self, ids: list[list[int]]) -> list[str]:
+        return self._tokenizer.decode_batch(ids, skip_special_tokens=False)
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        """Each token's bytes. A byte-level tokenizer spells each byte as one character."""
+        by_byte = "ByteLevel" in repr(self._tokenizer.decoder)
+        sizes = [
+            len(s)
+            if by_byte
+            else 1
+            if _ONE_BYTE.fullmatch(s)
+            else len(s.replace("▁", " ").encode())
+            for s in self.symbols
+        ]
+        for index, token in self._tokenizer.get_added_tokens_decoder().items():
+            if not _ONE_BYTE.fullmatch(token.content):
+                sizes[index + 1] = len(token.content.encode())
+        return np.array(sizes, np.int32)
+
+
+def train_bpe(passages: Iterable[Passage], size: int) -> str:
+    """The definition of a tokenizer like GPT-2's, with at most `size` tokens, `END` among them.
+
+    A pair must occur twice. The result depends neither on the texts' order nor on threads.
+    """
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size - 1,
+        min_frequency=2,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator((t for passage in passages for t in passage.texts), trainer)
+    return tokenizer.to_str()
+
+
+def load_tokenizer(name: str) -> str:
+    """The definition in a `tokenizer.json`, a folder with one, or a Hugging Face repository."""
+    from tokenizers import Tokenizer
+
+    path = Path(name).expanduser()
+    path = path / _FILE if path.is_dir() else path
+    is_local = path.exists() or path.suffix == ".json" or not _HUB_NAME.fullmatch(name)
+    try:
+        tokenizer = Tokenizer.from_file(str(path)) if is_local else Tokenizer.from_pretrained(name)
+    except Exception as error:  # The library raises nothing narrower.
+        place = path if is_local else "Hugging Face, since there is no such file"
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise SeqexpError(
+            f"Cannot load dataset.tokenizer={name} from {place}: {cause}. Give a {_FILE}, or the "
+            "name of a model that has one."
+        ) from error
+    if not tokenizer.get_vocab_size():
+        raise SeqexpError(f"dataset.tokenizer={name} has no tokens. Train it first.")
+    return tokenizer.to_str()
+
+
+def from_meta(path: Path) -> str:
+    """The definition of a tokenizer with the characters that nanoGPT's `meta.pkl` lists."""
+    from tokenizers import Tokenizer, decoders, models
+
+    meta = load_pickle(path)
+    try:
+        ids = json.loads(json.dumps({text: index for index, text in meta["itos"].items()}))
+        tokenizer = Tokenizer(models.BPE(ids, []))
+    except (KeyError, TypeError, AttributeError, IndexError, OverflowError) as error:
+        raise SeqexpError(
+            f"{path} has no `itos`, from ids to characters. Move it away, or set dataset.tokenizer."
+        ) from error
+    tokenizer.decoder = decoders.Fuse()
+    return tokenizer.to_str()

@@ -1,0 +1,141 @@
+"""The units of a language model. Each turns many texts into ids at once, and ids back into text.
+
+Id 0 is `END` in all of them, and is left to the codec.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqexp.data.readers.text.passages import Passage
+from seqexp.data.vocabulary import Vocabulary
+from seqexp.errors import SeqexpError
+
+END = "\n"
+"""Id 0. No line holds it, so it collides with no real word or character."""
+
+
+class Encoded(NamedTuple):
+    """The texts' ids end to end, and how many each has.
+
+    Attributes:
+        sizes: For a lossless unit, each token's bytes of UTF-8. They are -1 throughout a text that
+            its tokens do not give back after all.
+    """
+
+    ids: np.ndarray
+    lengths: np.ndarray
+    sizes: np.ndarray | None = None
+
+
+class Unit(ABC):
+    unknown = 0
+    """The id that stands for any token."""
+
+    @abstractmethod
+    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded: ...
+
+    @abstractmethod
+    def decode(self, ids: list[int]) -> str: ...
+
+    def encode_stored(self, ids: np.ndarray, name: str, notes: Counter[str]) -> Encoded:
+        """From the ids of a token file."""
+        raise SeqexpError(f"{name} holds ids, and this run's unit needs text. Give it a text file.")
+
+
+class _Listed(Unit):
+    """A vocabulary from the training text. White space only separates words."""
+
+    separator: str
+
+    def __init__(self, symbols: list[str]) -> None:
+        self.vocabulary = Vocabulary(symbols)
+        self.unknown = self.vocabulary.unknown
+
+    def decode(self, ids: list[int]) -> str:
+        return self.separator.join("<eos>" if s == END else s for s in self.vocabulary.decode(ids))
+
+    def _looked_up(self, symbols: Iterable[str]) -> np.ndarray:
+        return np.fromiter(map(self.vocabulary.ids.get, symbols, repeat(-1)), np.int32)
+
+    def _known(self, ids: np.ndarray, notes: Counter[str]) -> np.ndarray:
+        if (missing := ids < 0).any():
+            notes["tokens outside the vocabulary"] += int(missing.sum())
+            ids[missing] = self.unknown
+        return ids
+
+
+class Words(_Listed):
+    separator = " "
+
+    @staticmethod
+    def count(passages: Iterable[Passage]) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for passage in passages:
+            counts.update(" ".join(passage.texts).split())
+        return counts
+
+    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
+        words = [text.split() for text in passage.texts]
+        ids = self._looked_up(chain.from_iterable(words))
+        return Encoded(self._known(ids, notes), lengths_of(words))
+
+    def encode_stored(self, ids: np.ndarray, name: str, notes: Counter[str]) -> Encoded:
+        """Each id is a word."""
+        present, places = np.unique(ids, return_inverse=True)
+        own = self._looked_up(map(str, present.tolist()))[places]
+        return Encoded(self._known(own, notes), lengths_of([ids]))
+
+
+class Characters(_Listed):
+    """With one space between words."""
+
+    separator = ""
+
+    @classmethod
+    def count(cls, passages: Iterable[Passage]) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for passage in passages:
+            times = np.bincount(_code_points(cls._spaced(passage)))
+            counts.update({chr(point): int(times[point]) for point in np.flatnonzero(times)})
+        return counts
+
+    @staticmethod
+    def _spaced(passage: Passage) -> list[str]:
+        texts = [" ".join(text.split()) for text in passage.texts]
+        return [f" {texts[0]}"] if passage.continues and texts[0] else texts
+
+    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
+        texts = self._spaced(passage)
+        points = _code_points(texts)
+        present = np.flatnonzero(np.bincount(points))
+        table = np.empty(points.max(initial=0) + 1, np.int32)
+        table[present] = self._looked_up(map(chr, present.tolist()))
+        return Encoded(self._known(table[points], notes), lengths_of(texts))
+
+
+class Bytes(Unit):
+    """Those of UTF-8. Byte b has the id b + 1."""
+
+    symbols = (END, *(f"<0x{byte:02X}>" for byte in range(256)))
+
+    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
+        texts = [text.encode() for text in passage.texts]
+        ids = np.frombuffer(b"".join(texts), np.uint8).astype(np.int32) + 1
+        return Encoded(ids, lengths_of(texts), np.ones(len(ids), np.int8))
+
+    def decode(self, ids: list[int]) -> str:
+        spelled = (bytes([index - 1]) if index else b"<eos>" for index in ids)
+        return b"".join(spelled).decode(errors="replace")
+
+
+def lengths_of(items: list[Any]) -> np.ndarray:
+    return np.fromiter(map(len, items), np.int64, len(items))
+
+
+def _code_points(texts: list[str]) -> np.ndarray:
+    return np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<i4")
