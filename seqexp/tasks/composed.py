@@ -21,7 +21,14 @@ from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Input
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, BackboneFactory, State, is_seqexps, require_one_a_token
+from seqexp.models.backbone import (
+    Backbone,
+    BackboneFactory,
+    State,
+    is_seqexps,
+    map_state,
+    require_one_a_token,
+)
 from seqexp.models.packing import Packing
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.events import EventEncoder
@@ -182,7 +189,9 @@ class Composed(Task):
 
     def passed_state(self, state: State) -> State:
         """An encoder's state belongs to its own sequence, as the place reached in a text does."""
-        return self.split_state(state)[1]
+        encoder, backbone = self.split_state(state)
+        fresh = map_state(torch.zeros_like, encoder)
+        return None if backbone is None else self.join_state(fresh, backbone)
 
     def initialise(self) -> None:
         for part in self.parts:

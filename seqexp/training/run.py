@@ -239,7 +239,7 @@ def check_and_describe(
     log.info("%s", describe_data(data, notes))
     if view(train, data.codec, strategy, task) is not train:
         log.info("The lines are joined into running text (batching.join=false keeps them apart).")
-    elif data.codec.running and strategy.joined_lanes():
+    elif data.codec.running and strategy.joined_lanes() and not task.joins:
         log.info("The lines are kept apart, since the task does not set joins = True.")
     if experiment.trainer.state_passing:
         check_steps(task, strategy.plan(train.lengths, experiment.seed))

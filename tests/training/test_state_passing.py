@@ -75,8 +75,12 @@ def test_the_seed_picks_the_sequences_that_start_afresh():
 
 
 def test_an_encoders_state_stays_with_its_sequence():
-    task = first_epoch(harness.experiment("ptb"), 1).task
-    assert task.split_state(task.passed_state(task.join_state("place", "h"))) == (None, "h")
+    epoch = first_epoch(harness.experiment("handwriting", "task=synthesis"), 1)
+    for rows in (epoch.plan[0], epoch.plan[1]):
+        for part in epoch.parts(rows):
+            epoch.backward(part)
+    (_, place_in_the_text), (hidden, *_) = epoch.task.split_state(epoch.lanes.state)
+    assert not place_in_the_text.any() and hidden[0].any()
 
 
 @pytest.mark.parametrize("strategy", ["bucketed", "packed"])
