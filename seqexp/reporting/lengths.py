@@ -4,6 +4,7 @@ import io
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import ticker
@@ -21,6 +22,8 @@ from seqexp.reporting.loading import Run, number
 
 _AXES = {"position": "position in the sequence", "length": "length of the sequence"}
 _MOST_IN_A_PANEL, _MOST_COLUMNS = 5, 4
+_MARKERS = "os^vD"
+"""Open and of several shapes, so that curves which coincide all show."""
 
 Panels = dict[str, dict[str, Arm]]
 """Each panel's title, and its arms under their names in the legend."""
@@ -62,7 +65,7 @@ def panels(comparison: Comparison) -> Panels:
 
 def _draw(panels: Panels, by: str, name: str) -> str:
     labels = list(dict.fromkeys(label for arms in panels.values() for label in arms))
-    pens = {label: pen(index) for index, label in enumerate(labels)}
+    pens = {label: _style(index) for index, label in enumerate(labels)}
     rows = -(-len(panels) // _MOST_COLUMNS)
     columns = -(-len(panels) // rows)
     width = max(5.2, 0.6 + 2.7 * columns)
@@ -73,7 +76,7 @@ def _draw(panels: Panels, by: str, name: str) -> str:
         grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
         for axes, (title, arms) in zip(grid.flat, panels.items(), strict=False):
             for label, arm in arms.items():
-                _plot([points(job, by, name) for job in arm.jobs], axes, *pens[label])
+                _plot([points(job, by, name) for job in arm.jobs], axes, pens[label])
             spans = {job.result.training_length for arm in arms.values() for job in arm.jobs}
             for span in sorted(spans - {0}):
                 axes.axvline(span, color=FAINT, ls="dotted", lw=1)
@@ -86,28 +89,36 @@ def _draw(panels: Panels, by: str, name: str) -> str:
         for axes in grid[:, 0]:
             axes.set_ylabel(f"test {name}" + " (%)" * metric(name).rate)
         _scale(grid[0, 0])
-        lines = [Line2D([], [], color=colour, ls=dashes) for colour, dashes in pens.values()]
+        if metric(name).rate and metric(name).higher_is_better:
+            low, high = grid[0, 0].get_ylim()
+            grid[0, 0].set_ylim(top=min(high, 100 + (100 - low) / 20))
+        lines = [Line2D([], [], **style) for style in pens.values()]
         figure.legend(lines, legend, loc="outside lower left", frameon=False, fontsize=9)
         image = io.StringIO()
         figure.savefig(image, format="svg", metadata={"Date": None})
     return image.getvalue()
 
 
-def _plot(seeds: Sequence[dict[float, float]], axes: Axes, colour: str, dashes: str) -> None:
+def _style(index: int) -> dict[str, Any]:
+    (colour, dashes), marker = pen(index), _MARKERS[index % len(_MARKERS)]
+    return {"color": colour, "ls": dashes, "lw": 1.4, "marker": marker, "ms": 4, "mfc": "none"}
+
+
+def _plot(seeds: Sequence[dict[float, float]], axes: Axes, style: dict[str, Any]) -> None:
     """The mean is drawn where every seed that has the curve has a point."""
     seeds = [seed for seed in seeds if seed]
     for seed in seeds if len(seeds) > 1 else ():
-        axes.plot(list(seed), list(seed.values()), color=colour, ls=dashes, lw=0.6, alpha=0.4)
+        axes.plot(list(seed), list(seed.values()), **style | {"lw": 0.6, "marker": ""}, alpha=0.4)
     if seeds:
         x = sorted(set(seeds[0]).intersection(*seeds))
         y = [np.mean([seed[place] for seed in seeds]) for place in x]
-        axes.plot(x, y, color=colour, ls=dashes, lw=1.5, marker="o", ms=2.5)
+        axes.plot(x, y, **style)
 
 
 def _scale(axes: Axes) -> None:
     axes.set_xscale("log", base=2)
     low, high = axes.get_xlim()
-    wide = ticker.LogLocator(2, numticks=7)
+    wide = ticker.LogLocator(2, numticks=6)
     axes.xaxis.set_major_locator(wide if high > 4 * low else ticker.MaxNLocator(4, integer=True))
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.xaxis.set_major_formatter("{x:,.0f}")
