@@ -107,8 +107,9 @@ def _style(index: int) -> dict[str, Any]:
 def _plot(seeds: Sequence[dict[float, float]], axes: Axes, style: dict[str, Any]) -> None:
     """The mean is drawn where every seed that has the curve has a point."""
     seeds = [seed for seed in seeds if seed]
+    thin: dict[str, Any] = {**style, "lw": 0.6, "marker": "", "alpha": 0.4}
     for seed in seeds if len(seeds) > 1 else ():
-        axes.plot(list(seed), list(seed.values()), **style | {"lw": 0.6, "marker": ""}, alpha=0.4)
+        axes.plot(list(seed), list(seed.values()), **thin)
     if seeds:
         x = sorted(set(seeds[0]).intersection(*seeds))
         y = [np.mean([seed[place] for seed in seeds]) for place in x]
