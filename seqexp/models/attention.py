@@ -25,7 +25,7 @@ def unfilled(
     if filled is None:
         return pasts, None
     if context is None:
-        # This waits for the device, but otherwise lanes would carry ended sequences' places for ever.
+        # This waits for the device. Without it, lanes would keep ended sequences' places for ever.
         used = int(filled.max())
         pasts = [past[:, past.shape[1] - used :] for past in pasts]
     return pasts, pasts[0].shape[1] - filled

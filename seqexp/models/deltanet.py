@@ -11,6 +11,7 @@ from seqexp.models.block import Blocks, Mixer, check_divides
 from seqexp.models.decay import Decay
 from seqexp.models.kernels.linear_attention import Inputs
 from seqexp.models.kernels.linear_attention_chunked import chunk_places
+from seqexp.models.norm import RMSNorm, normalise
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostPlaces
 from seqexp.models.sequences import Sequences, ShortConvolution
@@ -33,21 +34,19 @@ class DeltaNetMixer(Mixer):
         self.heads, self.greatest_beta = heads, 2 if negative_eigenvalues else 1
         self.projected = [3 * size, size, heads, heads if gated else 0]
         self.project = nn.Linear(size, sum(self.projected), bias=False)
-        self.convolution = ShortConvolution(3 * size, kernel_size, bias=False)
+        self.convolution = ShortConvolution(3 * size, kernel_size, silu=True, bias=False)
         self.decay = Decay(heads) if gated else None
-        self.norm = nn.RMSNorm(size // heads, eps=_EPSILON)
+        self.norm = RMSNorm(size // heads, _EPSILON)
         self.merge = nn.Linear(size, size, bias=False)
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         past, memory = state or (None, None)
         x, gate, beta, step = self.project(x).split(self.projected, dim=-1)
         x, past = sequences.convolve(self.convolution, x, past)
-        # In half precision a key is not quite a unit vector, and a reflection would grow the state.
-        dtype = torch.promote_types(x.dtype, torch.float32)
-        q, k, v = silu(x).to(dtype).unflatten(-1, (3, self.heads, -1)).unbind(-3)
-        beta = self.greatest_beta * beta.to(dtype).sigmoid()
+        q, k, v = x.unflatten(-1, (3, self.heads, -1)).unbind(-3)
+        beta = self.greatest_beta * beta.sigmoid()
         log_decay = torch.zeros_like(beta) if self.decay is None else self.decay(step)[0]
-        inputs = Inputs(_unit(q) * q.shape[-1] ** -0.5, _unit(k), v, log_decay, beta)
+        inputs = Inputs(_scaled(q, q.shape[-1] ** -0.5), _scaled(k, 1), v, log_decay, beta)
         y, memory = sequences.attend_linearly(inputs, memory, delta=True)
         return self.merge(self.norm(y).flatten(-2) * silu(gate)), (past, memory)
 
@@ -55,8 +54,10 @@ class DeltaNetMixer(Mixer):
         return self.convolution.places(packing) | chunk_places(packing)
 
 
-def _unit(x: Tensor) -> Tensor:
-    return x * (x.square().sum(-1, keepdim=True) + _EPSILON).rsqrt()
+def _scaled(x: Tensor, length: float) -> Tensor:
+    """In float32 at least, since a reflection along a key that is too long would grow the state."""
+    size = x.shape[-1]
+    return normalise(x, _EPSILON / size) * (length * size**-0.5)
 
 
 class DeltaNet(Blocks):

@@ -11,6 +11,7 @@ from seqexp.models.block import Blocks, Mixer, check_divides
 from seqexp.models.decay import Decay
 from seqexp.models.kernels.linear_attention import Inputs
 from seqexp.models.kernels.linear_attention_chunked import chunk_places
+from seqexp.models.norm import RMSNorm
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostPlaces
 from seqexp.models.sequences import Sequences, ShortConvolution
@@ -32,16 +33,16 @@ class Mamba2Mixer(Mixer):
         self.heads, self.convolved = heads, [inner, state_size, state_size]
         self.projected = [inner, sum(self.convolved), heads]
         self.project = nn.Linear(size, sum(self.projected), bias=False)
-        self.convolution = ShortConvolution(sum(self.convolved), kernel_size)
+        self.convolution = ShortConvolution(sum(self.convolved), kernel_size, silu=True)
         self.decay, self.skip = Decay(heads), nn.Parameter(torch.ones(heads))
-        self.norm = nn.RMSNorm(inner, eps=1e-5)
+        self.norm = RMSNorm(inner, 1e-5)
         self.merge = nn.Linear(inner, size, bias=False)
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         past, memory = state or (None, None)
         gate, x, step = self.project(x).split(self.projected, dim=-1)
         x, past = sequences.convolve(self.convolution, x, past)
-        x, b, c = silu(x).split(self.convolved, dim=-1)
+        x, b, c = x.split(self.convolved, dim=-1)
         x = x.unflatten(-1, (self.heads, -1))
         inputs = Inputs(c.unsqueeze(-2), b.unsqueeze(-2), x, *self.decay(step))
         y, memory = sequences.attend_linearly(inputs, memory, delta=False)

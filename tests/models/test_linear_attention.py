@@ -8,7 +8,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.models.kernels import linear_attention_chunked as chunked
 from seqexp.models.kernels import threads
-from seqexp.models.kernels.linear_attention import Inputs, definition, in_a_loop
+from seqexp.models.kernels.linear_attention import Inputs, definition
+from seqexp.models.kernels.linear_attention_numba import attend
+from seqexp.models.kernels.spans import Spans
 from seqexp.models.packing import Packing
 from tests.models.kernel_tools import CUDA
 
@@ -36,7 +38,7 @@ def by_definition(inputs, state, delta, lengths):
 
 def by_loop(inputs, state, delta, lengths):
     packing = Packing.of(lengths)
-    return in_a_loop(inputs, state, delta, packing.starts, packing.lengths)
+    return attend(inputs, state, delta, Spans(packing.starts, packing.lengths))
 
 
 def by_packed_chunks(inputs, state, delta, lengths):

@@ -13,22 +13,34 @@ from seqexp.models import packed_attention
 from seqexp.models.backbone import map_state
 from seqexp.models.bilstm import BiLSTM
 from seqexp.models.conformer import CausalConformer, Conformer
+from seqexp.models.deltanet import DeltaNet
 from seqexp.models.dropout import Dropout
 from seqexp.models.gru import GRU
+from seqexp.models.hybrid import Hybrid
 from seqexp.models.lstm import LSTM
+from seqexp.models.mamba2 import Mamba2
+from seqexp.models.mingru import MinGRU
 from seqexp.models.packing import Packing
 from seqexp.models.qrnn import QRNN
 from seqexp.models.transformer import BiTransformer, Transformer
 from tests.models.kernel_tools import CUDA, Operations
 
-USUAL = {
+NARROW = {
     "qrnn": partial(QRNN, zoneout=0.2),
     "transformer": partial(Transformer, heads=2, context=5),
     "bitransformer": partial(BiTransformer, heads=2),
     "conformer": partial(Conformer, heads=2, kernel_size=5),
     "causal conformer": partial(CausalConformer, heads=2, context=7, kernel_size=4),
+    "mingru": MinGRU,
+}
+"""These make nothing wider than their feed-forward layer."""
+USUAL = NARROW | {
+    "mamba2": partial(Mamba2, heads=2, state_size=3),
+    "deltanet": partial(DeltaNet, heads=2),
+    "hybrid": partial(Hybrid, heads=2, context=5),
 }
 MODELS = USUAL | {
+    "full attention": partial(Transformer, heads=2, context=None),
     "qrnn of width 1": partial(QRNN, width=1),
     "qrnn of width 5": partial(QRNN, width=5),
     "transformer of context 1": partial(Transformer, heads=2, context=1),
@@ -70,7 +82,23 @@ def one_by_one(model, x, lengths, state):
         elif own is None:
             own = map_state(torch.zeros_like, model(x.new_zeros(1, 1, 3), size)[2])
         states.append(own)
-    return torch.cat(outputs), map_state(lambda *rows: torch.cat(rows), *states)
+    return torch.cat(outputs), map_state(joined, *states)
+
+
+def joined(*rows):
+    """A state that grows has zeros in front of its shorter rows."""
+    if rows[0].ndim < 2:
+        return torch.cat(rows)
+    return pad_sequence([row[0].flip(0) for row in rows], batch_first=True).flip(1)
+
+
+def padded_alike(actual, expected):
+    def widened(found, true):
+        if found.shape == true.shape:
+            return found
+        return joined(*found.split(1), *true.split(1))[: len(found)]
+
+    return map_state(widened, actual, expected), map_state(widened, expected, actual)
 
 
 def carried_state(model, rows, device):
@@ -89,7 +117,7 @@ def gradients(results, inputs):
         (part * torch.arange(part.numel()).to(part).sin().view(part.shape)).sum()
         for part in floats(results)
     )
-    return torch.autograd.grad(sum(weighted), inputs, allow_unused=True, materialize_grads=True)
+    return torch.autograd.grad(sum(weighted), inputs, retain_graph=True, materialize_grads=True)
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
@@ -104,6 +132,7 @@ def test_outputs_states_and_gradients_are_those_of_each_sequence_alone(
     actual = model.forward_packed(x, Packing.of(lengths, device), state)
     expected = one_by_one(model, x, lengths, state)
     assert str(map_state(lambda _: 0, actual[1])) == str(map_state(lambda _: 0, expected[1]))
+    actual, expected = padded_alike(actual, expected)
     torch.testing.assert_close(actual, expected)
     inputs = [x, *floats(state), *model.parameters()]
     got = gradients(actual, inputs)
@@ -198,7 +227,7 @@ class Sizes(Operations):
         return result
 
 
-@each(USUAL)
+@each(NARROW)
 def test_memory_follows_real_tokens(make):
     lengths = [20] * 100 + [4000] + [20] * 100
     model, x = build(make, num_layers=1).float(), tokens(lengths).float()
@@ -245,7 +274,8 @@ def test_a_device_gets_one_upload_no_scatter_and_no_work_for_each_sequence(make)
     assert uploads == 1
     sorting = "scatter", "index_add", "index_put", "index_copy"
     assert [name for name in names if any(word in name for word in sorting)] == []
-    assert len(step_on_meta(make, [0, 40, 39, 38] * 50)[0]) == len(names)
+    few, many = (step_on_meta(make, [0, 40, 39, 38] * times)[0] for times in (2, 50))
+    assert len(few) == len(many)
 
 
 def test_attention_has_few_groups_and_little_padding():

@@ -1,7 +1,8 @@
 """Which kernels run on a device, and whether Triton can.
 
 An operator `name` has the modules `name_triton`, `name_numba` and `name_plain`. Each
-has `forward` and `backward`, which fill the last of their arguments.
+has `forward` and `backward`, which fill the last of their arguments. A kernel that only a CPU has
+is used on the tensors that `takes` accepts, and its caller has the PyTorch code for the rest.
 
 Operators are declared with `torch.library.define`, because the first call of a `custom_op` imports
 the compiler, which takes seconds.
@@ -15,8 +16,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from subprocess import CalledProcessError
 from types import ModuleType
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.autograd import forward_ad
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +29,25 @@ def kernels_for(name: str, device: torch.device) -> ModuleType:
     fast = device.type == "cuda" and triton_works()
     kind = "triton" if fast else "numba" if device.type == "cpu" else "plain"
     return import_module(f"{__package__}.{name}_{kind}")
+
+
+def takes(*tensors: Tensor) -> bool:
+    """Whether these are plain float32 tensors in memory, which nothing traces or transforms."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or forward_ad._current_level >= 0:
+        return False
+    internals: Any = torch._C
+    modes = internals._TorchDispatchModeKey
+    return (
+        not internals._are_functorch_transforms_active()
+        and not any(internals._get_dispatch_mode(key) for key in (modes.FAKE, modes.PROXY))
+        and all(
+            type(tensor) in (Tensor, torch.nn.Parameter)
+            and tensor.is_cpu
+            and tensor.dtype == torch.float32
+            and internals._has_storage(tensor)
+            for tensor in tensors
+        )
+    )
 
 
 @cache

@@ -1,181 +1,213 @@
-"""Linear attention on a CPU, token by token, over sequences that lie end to end.
+"""Linear attention on a CPU in float32, token by token.
 
-The columns of a state do not affect each other, so a block of `WIDTH` columns goes through a whole
-sequence while it stays in the first-level cache. The forward pass keeps one state in `STRETCH`,
-from which the backward pass computes the others again.
+The columns of a state do not affect each other, so `WIDTH` of them go through a whole sequence
+while they stay in the first-level cache. The forward pass keeps one state in `_STRETCH`, from which
+the backward pass computes the others again.
 
 A task is one head of one sequence. Tasks share nothing that they write, so no result depends on
 the number of threads.
 """
 
-import inspect
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
+import torch
 from numpy import ndarray
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
-from seqexp.models.kernels import vectors
-from seqexp.models.kernels.jit import jit
+from seqexp.models.kernels.linear_attention import Inputs
+from seqexp.models.kernels.spans import Spans
 from seqexp.models.kernels.threads import share_out
-from seqexp.models.kernels.vectors import WIDTH, load, store, total, zeros
+from seqexp.models.kernels.vectors import (
+    WIDTH,
+    at,
+    dot,
+    kernel,
+    load,
+    load_some,
+    prefetch,
+    scratch,
+    store,
+    store_some,
+    zeros,
+)
 
-STRETCH = 16
+_STRETCH = 16
+_EARLY = 4
+"""The tokens by which a fetch comes before its use. A head's rows lie too far apart to guess."""
 _TINY = np.float32(1e-22)
 """Adding and subtracting it turns a fading gradient to zero before it is a slow denormal number."""
 
-_kernel = partial(jit, depends_on=inspect.getsource(vectors))
-_inlined: Any = numba.njit(inline="always")
+
+def attend(inputs: Inputs, state: Tensor, delta: bool, spans: Spans) -> tuple[Tensor, Tensor]:
+    """The `definition` for each span of (N, ...) tokens. Other tokens' outputs are zeros."""
+    (tokens, heads, size), (groups, keys) = inputs.value.shape, inputs.key.shape[1:]
+    shapes = [(tokens, heads if groups > 1 else 1, keys)] * 2
+    shapes += [(tokens, heads, size), (tokens, heads), (tokens, heads)]
+    spans.check(tokens, [*inputs, state], [*shapes, (len(spans), heads, keys, size)])
+    trains = torch.is_grad_enabled() and any(x.requires_grad for x in (*inputs, state))
+    return _Loop.apply(delta, spans, trains, *inputs, state)
 
 
-def kept_shape(lengths: ndarray, heads: int, keys: int, values: int) -> tuple[int, ...]:
-    """Of the states that the forward pass keeps for the backward one."""
-    return int((-(-lengths // STRETCH)).sum()), heads, -(-values // WIDTH), keys, WIDTH
+class _Loop(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, delta: bool, spans: Spans, trains: bool, *tensors: Tensor) -> Any:
+        query, key, value, log_decay, rate, state = (tensor.contiguous() for tensor in tensors)
+        (_, heads, keys, size), decay, state = state.shape, log_decay.exp(), state.clone()
+        output = spans.empty_like(value)
+        errors = value.new_empty(len(value) if trains and delta else 0, heads, size)
+        stretches = int(_stretches(spans).sum()) if trains else 0
+        kept = value.new_empty(stretches, heads, -(-size // WIDTH), keys, WIDTH)
+        _run(_forward, delta, spans, query, key, value, decay, rate, state, output, errors, kept)
+        ctx.how = delta, spans
+        ctx.save_for_backward(query, key, errors if delta else value, decay, rate, kept)
+        return output, state
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_output: Tensor, d_state: Tensor) -> tuple[Tensor | None, ...]:
+        _, key, errors, decay, _, _ = saved = ctx.saved_tensors
+        d_state = d_state.clone(memory_format=torch.contiguous_format)
+        d_query, d_key = key.new_zeros(2, *decay.shape, key.shape[2])
+        rest = ctx.how[1].empty_like(errors), torch.zeros_like(decay), torch.zeros_like(decay)
+        _run(_backward, *ctx.how, *saved, d_output.contiguous(), d_state, d_query, d_key, *rest)
+        shared = d_query.sum_to_size(key.shape), d_key.sum_to_size(key.shape)
+        return None, None, None, *shared, *rest, d_state
 
 
-def forward(delta: bool, starts: ndarray, lengths: ndarray, *tensors: Tensor) -> None:
-    _run(_forward, delta, starts, lengths, tensors)
+def _stretches(spans: Spans) -> ndarray:
+    return -(-spans.lengths // _STRETCH)
 
 
-def backward(delta: bool, starts: ndarray, lengths: ndarray, *tensors: Tensor) -> None:
-    _run(_backward, delta, starts, lengths, tensors)
-
-
-def _run(
-    kernel: Callable[..., None], delta: bool, starts: ndarray, lengths: ndarray,
-    tensors: tuple[Tensor, ...],
-) -> None:  # fmt: skip
-    (_, heads, size), stretches = tensors[2].shape, -(-lengths // STRETCH)
-    sequences = np.stack([starts, lengths, stretches.cumsum() - stretches], axis=1)
-    tasks = (np.argsort(-lengths, kind="stable")[:, None] * heads + np.arange(heads)).ravel()
+def _run(loop: Callable[..., None], delta: bool, spans: Spans, *tensors: Tensor) -> None:
+    (_, heads, size), stretches = tensors[2].shape, _stretches(spans)
+    sequences = np.stack([spans.starts, spans.lengths, stretches.cumsum() - stretches], axis=1)
+    tasks = (spans.longest_first[:, None] * heads + np.arange(heads)).ravel()
     arrays = [tensor.detach().numpy() for tensor in tensors]
-    work = int(lengths.sum()) * heads * size * tensors[1].shape[2]
-    share_out(lambda share: kernel(share, delta, sequences, *arrays), tasks, work)
+    work = int(spans.lengths.sum()) * heads * size * tensors[1].shape[2]
+    share_out(lambda share: loop(share, delta, sequences, *arrays), tasks, work)
 
 
-@_inlined
-def _scratch(rows: int) -> ndarray:
-    """Zeros whose rows start at cache lines."""
-    floats = np.zeros((rows + 1) * WIDTH, np.float32)
-    first = -np.int64(floats.ctypes.data) % 64 // 4
-    return floats[first : first + rows * WIDTH].reshape(rows, WIDTH)
-
-
-@_inlined
-def _read(array: ndarray, row: int, head: int, column: int, spare: ndarray) -> Any:
-    """A block of a contiguous (rows, heads, columns) array. Zeros follow its last column."""
-    if column + WIDTH <= array.shape[2]:
-        return load(array[row, head, column:], 0)
-    store(spare, 0, zeros())
-    for j in range(array.shape[2] - column):
-        spare[0, j] = array[row, head, column + j]
-    return load(spare, 0)
-
-
-@_inlined
-def _write(array: ndarray, row: int, head: int, column: int, spare: ndarray, block: Any) -> None:
-    if column + WIDTH <= array.shape[2]:
-        store(array[row, head, column:], 0, block)
-    else:
-        store(spare, 0, block)
-        for j in range(array.shape[2] - column):
-            array[row, head, column + j] = spare[0, j]
-
-
-@_kernel
+@kernel
 def _forward(
     tasks: ndarray, delta: bool, sequences: ndarray, query: ndarray, key: ndarray, value: ndarray,
     decay: ndarray, rate: ndarray, states: ndarray, output: ndarray, errors: ndarray, kept: ndarray,
 ) -> None:  # fmt: skip
     """`states` is updated in place. `errors` and `kept` are filled unless they are empty."""
-    heads, keys = value.shape[1], key.shape[2]
-    state, spare = _scratch(keys), _scratch(1)
+    _, heads, keys, size = states.shape
+    state = scratch(keys)
     for task in tasks:
         row, head = divmod(task, heads)
         start, length, first_kept = sequences[row]
-        group = head * key.shape[1] // heads
-        for column in range(0, value.shape[2], WIDTH):
+        group = head if key.shape[1] > 1 else 0
+        for column in range(0, size, WIDTH):
+            left = size - column
             for i in range(keys):
-                store(state, i, _read(states[row], head, i, column, spare))
+                store(state, i, load_some(at(states, (row, head, i, column)), left))
             for t in range(start, start + length):
-                if len(kept) and (t - start) % STRETCH == 0:
-                    copy = kept[first_kept + (t - start) // STRETCH, head, column // WIDTH]
+                if len(kept) and (t - start) % _STRETCH == 0:
+                    place = _place(kept, first_kept + (t - start) // _STRETCH, head, column)
                     for i in range(keys):
-                        store(copy, i, load(state, i))
-                a, error = decay[t, head], _read(value, t, head, column, spare)
+                        store(kept, place + i, load(state, i))
+                q, k, a = at(query, (t, group, 0)), at(key, (t, group, 0)), decay[t, head]
+                error = load_some(at(value, (t, head, column)), left)
+                prefetch(at(query, (t + _EARLY, group, 0)))
+                prefetch(at(key, (t + _EARLY, group, 0)))
+                prefetch(at(value, (t + _EARLY, head, column)))
+                prefetch(at(output, (t + _EARLY, head, column)))
                 if delta:
                     recalled = zeros()
                     for i in range(keys):
-                        recalled = recalled + key[t, group, i] * load(state, i)
+                        recalled = recalled + k[i] * load(state, i)
                     error = error - a * recalled
                     if len(errors):
-                        _write(errors, t, head, column, spare, error)
+                        store_some(at(errors, (t, head, column)), left, error)
                 update, y = rate[t, head] * error, zeros()
                 for i in range(keys):
-                    s = a * load(state, i) + key[t, group, i] * update
+                    s = a * load(state, i) + k[i] * update
+                    y = y + q[i] * s
                     store(state, i, s)
-                    y = y + query[t, group, i] * s
-                _write(output, t, head, column, spare, y)
+                store_some(at(output, (t, head, column)), left, y)
             for i in range(keys):
-                _write(states[row], head, i, column, spare, load(state, i))
+                store_some(at(states, (row, head, i, column)), left, load(state, i))
 
 
-@_kernel
+@kernel
 def _backward(
     tasks: ndarray, delta: bool, sequences: ndarray, query: ndarray, key: ndarray, errors: ndarray,
     decay: ndarray, rate: ndarray, kept: ndarray, d_output: ndarray, d_states: ndarray,
     d_query: ndarray, d_key: ndarray, d_value: ndarray, d_log_decay: ndarray, d_rate: ndarray,
 ) -> None:  # fmt: skip
-    """`d_states` is updated in place. The other gradients start as zeros, and are for each head."""
-    heads, keys = errors.shape[1], key.shape[2]
-    before, d_state, spare = _scratch((STRETCH + 1) * keys), _scratch(keys), _scratch(1)
+    """`d_states` is updated in place. The rest but `d_value` start as zeros, for each head."""
+    _, heads, keys, size = d_states.shape
+    faded, state, d_state = scratch(_STRETCH * keys), scratch(keys), scratch(keys)
     for task in tasks:
         row, head = divmod(task, heads)
         start, length, first_kept = sequences[row]
-        group = head * key.shape[1] // heads
-        for column in range(0, errors.shape[2], WIDTH):
+        group = head if key.shape[1] > 1 else 0
+        for column in range(0, size, WIDTH):
+            left = size - column
             for i in range(keys):
-                store(d_state, i, _read(d_states[row], head, i, column, spare))
-            for stretch in range(-(-length // STRETCH) - 1, -1, -1):
-                first = start + stretch * STRETCH
-                stop = min(first + STRETCH, start + length)
-                copy = kept[first_kept + stretch, head, column // WIDTH]
+                store(d_state, i, load_some(at(d_states, (row, head, i, column)), left))
+            for stretch in range(-(-length // _STRETCH) - 1, -1, -1):
+                first = start + stretch * _STRETCH
+                stop = min(first + _STRETCH, start + length)
+                place = _place(kept, first_kept + stretch, head, column)
                 for i in range(keys):
-                    store(before, i, load(copy, i))
+                    store(state, i, load(kept, place + i))
                     store(d_state, i, load(d_state, i) + _TINY - _TINY)
-                for t in range(first, stop - 1):
-                    a, at = decay[t, head], (t - first) * keys
-                    update = rate[t, head] * _read(errors, t, head, column, spare)
+
+                # Forwards again, keeping each state after its decay and before its update.
+                for t in range(first, stop):
+                    k, a, base = at(key, (t, group, 0)), decay[t, head], (t - first) * keys
+                    update = rate[t, head] * load_some(at(errors, (t, head, column)), left)
+                    d_y = load_some(at(d_output, (t, head, column)), left)
+                    d_q = at(d_query, (t, head, 0))
+                    prefetch(at(query, (t, group, 0)))
+                    prefetch(at(d_key, (t, head, 0)))
+                    prefetch(at(d_value, (t, head, column)))
                     for i in range(keys):
-                        s = a * load(before, at + i) + key[t, group, i] * update
-                        store(before, at + keys + i, s)
+                        s = a * load(state, i)
+                        store(faded, base + i, s)
+                        s = s + k[i] * update
+                        store(state, i, s)
+                        d_q[i] += dot(s, d_y)
 
                 for t in range(stop - 1, first - 1, -1):
-                    a, at = decay[t, head], (t - first) * keys
-                    error = _read(errors, t, head, column, spare)
-                    d_y, update = _read(d_output, t, head, column, spare), rate[t, head] * error
-                    d_update, along_key = zeros(), total(update * d_y)
+                    q, k, a = at(query, (t, group, 0)), at(key, (t, group, 0)), decay[t, head]
+                    error = load_some(at(errors, (t, head, column)), left)
+                    d_y = load_some(at(d_output, (t, head, column)), left)
+                    d_k, base = at(d_key, (t, head, 0)), (t - first) * keys
+                    prefetch(at(key, (t - _STRETCH, group, 0)))
+                    prefetch(at(errors, (t - _STRETCH, head, column)))
+                    prefetch(at(d_output, (t - _STRETCH, head, column)))
+                    prefetch(at(d_query, (t - _STRETCH, head, 0)))
+                    update, d_update, d_decay = rate[t, head] * error, zeros(), zeros()
                     for i in range(keys):
-                        d_s = load(d_state, i) + query[t, group, i] * d_y
+                        d_s = load(d_state, i) + q[i] * d_y
+                        d_update = d_update + k[i] * d_s
                         store(d_state, i, d_s)
-                        d_update = d_update + key[t, group, i] * d_s
-                        faded = a * total(load(before, at + i) * d_y)
-                        d_query[t, head, i] += faded + key[t, group, i] * along_key
-                    d_error, d_decay = rate[t, head] * d_update, zeros()
-                    d_recalled = -a * d_error
+                        d_k[i] += dot(d_s, update)
+                    d_error = rate[t, head] * d_update
                     for i in range(keys):
-                        s, d_s = load(before, at + i), load(d_state, i)
-                        d_k, d_s = d_s * update, a * d_s
+                        s, d_s = load(faded, base + i), load(d_state, i)
                         if delta:
-                            d_k, d_s = d_k + s * d_recalled, d_s + key[t, group, i] * d_recalled
-                        store(d_state, i, d_s)
+                            d_s = d_s - k[i] * d_error
+                            d_k[i] -= dot(s, d_error)
                         d_decay = d_decay + d_s * s
-                        d_key[t, head, i] += total(d_k)
-                    _write(d_value, t, head, column, spare, d_error)
-                    d_log_decay[t, head] += total(d_decay)
-                    d_rate[t, head] += total(d_update * error)
+                        store(d_state, i, a * d_s)
+                    store_some(at(d_value, (t, head, column)), left, d_error)
+                    d_log_decay[t, head] += dot(d_decay, zeros() + 1)
+                    d_rate[t, head] += dot(d_update, error)
             for i in range(keys):
-                _write(d_states[row], head, i, column, spare, load(d_state, i))
+                store_some(at(d_states, (row, head, i, column)), left, load(d_state, i))
+
+
+@numba.njit(inline="always")
+def _place(kept: ndarray, stretch: int, head: int, column: int) -> int:
+    """The number of the first vector of a kept state."""
+    _, heads, blocks, keys, _ = kept.shape
+    return ((stretch * heads + head) * blocks + column // WIDTH) * keys

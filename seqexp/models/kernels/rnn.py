@@ -10,30 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from seqexp.models.backbone import full_precision
+from seqexp.models.kernels.choice import takes
 from seqexp.models.kernels.rnn_vendor import Tensors, call_with, run_packed
 from seqexp.models.packing import Packing
-
-
-def takes(*tensors: Tensor) -> bool:
-    """Whether these are plain float32 tensors in memory, which nothing traces or transforms."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or forward_ad._current_level >= 0:
-        return False
-    internals: Any = torch._C
-    modes = internals._TorchDispatchModeKey
-    return (
-        not internals._are_functorch_transforms_active()
-        and not any(internals._get_dispatch_mode(key) for key in (modes.FAKE, modes.PROXY))
-        and all(
-            type(tensor) in (Tensor, torch.nn.Parameter)
-            and tensor.is_cpu
-            and tensor.dtype == torch.float32
-            and internals._has_storage(tensor)
-            for tensor in tensors
-        )
-    )
 
 
 def run_ragged(x: Tensor, packing: Packing, state: Tensors | None, weights: Tensors) -> Tensors:

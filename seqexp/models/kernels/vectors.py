@@ -1,18 +1,24 @@
 """A numba type for 32 floats in registers, with which a CPU kernel is written as its equations.
 
 LLVM splits it into the processor's own vectors. A product may be fused with the sum that follows
-it, but no sum is reordered and no number is assumed to be finite.
+it, but no sum is reordered and no number is assumed to be finite. No access checks any bounds.
 """
 
+import inspect
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from seqexp.models.kernels.simd import FLOAT, INT32
+from seqexp.models.kernels import simd
+from seqexp.models.kernels.jit import jit
+from seqexp.models.kernels.simd import FLOAT, INT32, INT64, Pointer
 
 WIDTH = 32
 
@@ -28,7 +34,7 @@ class _Type(types.Type):
         super().__init__("seqexp_vector")
 
 
-_vector = _Type()
+_vector, _pointer = _Type(), types.CPointer(types.float32)
 
 
 @extending.register_model(_Type)
@@ -37,22 +43,84 @@ class _Model(extending.models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """`jit` for a function that uses this file."""
+    return jit(function, inspect.getsource(sys.modules[__name__]) + inspect.getsource(simd))
+
+
 @intrinsic
-def load(typing: Any, array: Any, row: Any) -> Any:
-    """A row of a contiguous float32 array that has `WIDTH` columns."""
+def at(typing: Any, array: Any, index: Any) -> Any:
+    """A pointer into a float32 array, from a tuple of indices. Unlike a slice, it costs nothing."""
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        return builder.load(_row(context, builder, array, *values), align=4)
+        held = context.make_array(array)(context, builder, values[0])
+        indices = cgutils.unpack_tuple(builder, values[1])
+        return cgutils.get_item_pointer(context, builder, array, held, indices)
+
+    return _pointer(array, types.UniTuple(types.int64, array.ndim)), write
+
+
+@intrinsic
+def ahead(typing: Any, pointer: Any, floats: Any) -> Any:
+    return pointer(pointer, types.int64), lambda _, builder, __, v: builder.gep(v[0], v[1:])
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Start to fetch a vector. An address outside any array does no harm."""
+
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        for line in range(0, WIDTH, 16):
+            (Pointer(builder, values[0], WIDTH) + line).prefetch()
+
+    return types.void(pointer), write
+
+
+@numba.njit(inline="always")
+def scratch(count: int) -> np.ndarray:
+    """Zeros for so many vectors, as (count, WIDTH). They start at a cache line."""
+    floats = np.zeros((count + 1) * WIDTH, np.float32)
+    first = -np.int64(floats.ctypes.data) % 64 // 4
+    return floats[first : first + count * WIDTH].reshape(count, WIDTH)
+
+
+@intrinsic
+def load(typing: Any, array: Any, number: Any) -> Any:
+    """The vector of that number in a contiguous array."""
+
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        return _vector_at(context, builder, array, *values).load().value
 
     return _vector(array, types.int64), write
 
 
 @intrinsic
-def store(typing: Any, array: Any, row: Any, vector: Any) -> Any:
+def store(typing: Any, array: Any, number: Any, vector: Any) -> Any:
     def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
-        builder.store(values[2], _row(context, builder, array, *values[:2]), align=4)
+        _vector_at(context, builder, array, *values[:2]).store(simd.Vector(builder, values[2]))
 
     return types.void(array, types.int64, vector), write
+
+
+@intrinsic
+def load_some(typing: Any, pointer: Any, count: Any) -> Any:
+    """At most `count` floats, and then zeros."""
+
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        found = cgutils.alloca_once(builder, _VECTOR)
+        _whole_or_masked(builder, *values, lambda place: builder.store(place.load().value, found))
+        return builder.load(found)
+
+    return _vector(pointer, types.int64), write
+
+
+@intrinsic
+def store_some(typing: Any, pointer: Any, count: Any, vector: Any) -> Any:
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        address, floats, value = values
+        _whole_or_masked(builder, address, floats, lambda p: p.store(simd.Vector(builder, value)))
+
+    return types.void(pointer, types.int64, vector), write
 
 
 @intrinsic
@@ -61,25 +129,50 @@ def zeros(typing: Any) -> Any:
 
 
 @intrinsic
-def total(typing: Any, vector: Any) -> Any:
-    """The sum of its floats, by adding halves."""
+def sigmoid(typing: Any, vector: Any) -> Any:
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        return simd.sigmoid(simd.Vector(builder, values[0])).value
+
+    return _vector(vector), write
+
+
+@intrinsic
+def dot(typing: Any, left: Any, right: Any) -> Any:
+    """The sum of two vectors' products, in an order that is the same on any processor."""
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        (value,) = values
-        while half := value.type.count // 2:
-            places = ir.VectorType(INT32, half)
-            low, high = (places(list(range(start, start + half))) for start in (0, half))
-            halves = (builder.shuffle_vector(value, value, part) for part in (low, high))
-            value = builder.fadd(*halves, flags=_FUSING)
-        return builder.extract_element(value, INT32(0))
+        def part(value: ir.Value, start: int, size: int) -> ir.Value:
+            places = ir.VectorType(INT32, size)(list(range(start, start + size)))
+            return builder.shuffle_vector(value, value, places)
 
-    return types.float32(vector), write
+        sums = None
+        for start in range(0, WIDTH, 8):
+            product = builder.fmul(*(part(value, start, 8) for value in values), flags=_FUSING)
+            sums = product if sums is None else builder.fadd(sums, product, flags=_FUSING)
+        for half in (4, 2, 1):
+            sums = builder.fadd(part(sums, 0, half), part(sums, half, half))
+        return builder.extract_element(sums, INT32(0))
+
+    return types.float32(left, right), write
 
 
-def _row(context: Any, builder: ir.IRBuilder, kind: Any, array: ir.Value, row: ir.Value) -> Any:
-    data = cgutils.create_struct_proxy(kind)(context, builder, array).data
-    first = builder.gep(data, [builder.mul(row, row.type(WIDTH))])
-    return builder.bitcast(first, _VECTOR.as_pointer())
+def _vector_at(
+    context: Any, builder: ir.IRBuilder, kind: Any, array: ir.Value, number: ir.Value
+) -> Pointer:
+    data = context.make_array(kind)(context, builder, array).data
+    return Pointer(builder, data, WIDTH) + builder.mul(number, INT64(WIDTH))
+
+
+def _whole_or_masked(
+    builder: ir.IRBuilder, address: ir.Value, count: ir.Value, access: Callable[[Pointer], object]
+) -> None:
+    """A masked access is slow on some processors, even if the mask is full."""
+    pointer = Pointer(builder, address, WIDTH)
+    with builder.if_else(builder.icmp_signed(">=", count, INT64(WIDTH)), True) as (whole, masked):
+        with whole:
+            access(pointer)
+        with masked:
+            access(pointer.first(count))
 
 
 def _spread(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
