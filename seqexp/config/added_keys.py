@@ -16,7 +16,7 @@ from typing import Any
 from seqexp.config.settings import GROUPS, built_in_defaults, job_name
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory, plain
-from seqexp.runs.resume import INCIDENTAL, is_under
+from seqexp.runs.resume import INCIDENTAL, flatten, is_under
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +57,9 @@ def _without_added(
     )
     added = {names for old in earlier for names in _added(config, old)}
     config, overruled = copy.deepcopy(config), []
+    if ("model", "suggests") in added and _rate_is_newer(config, earlier, given):
+        config["optim"]["lr"] = config["dataset"]["suggests"]["lr"]
+        overruled.append("model.suggests.lr")
     for names in sorted(added, key=len, reverse=True):
         key, section = ".".join(names), config
         for name in names[:-1]:
@@ -69,6 +72,21 @@ def _without_added(
             del section[names[-1]]
             overruled += [] if "suggests" in names else [key]
     return config, overruled
+
+
+def _rate_is_newer(config: Config, earlier: list[Config], given: tuple[str, ...]) -> bool:
+    """Whether the rate is a suggestion that seqexp's file for the model has gained since."""
+    rate = config["optim"].get("lr")
+    had = [
+        flat.get("optim.lr")
+        for flat in map(flatten, earlier)
+        if flat.get("choices.model") == config["choices"]["model"]
+        and "model.suggests.lr" not in flat
+    ]
+    suggested = flatten(built_in_defaults(config["choices"])).get("model.suggests.lr")
+    return (
+        rate == suggested and rate not in had and not {"optim.lr", "model.suggests.lr"} & {*given}
+    )
 
 
 def _added(config: Config, old: Config) -> Iterator[tuple[str, ...]]:

@@ -63,7 +63,9 @@ class Transfer:
         misfits -= {name for name in old.keys() ^ new.keys() if is_under(name, task.optional_parts)}
         if misfits := {name for name in misfits if same_task or name.startswith("backbone.")}:
             sizes = " ".join(
-                f"model.{k}={v}" for k, v in self.config["model"].items() if k != "_target_"
+                f"model.{key}={value}"
+                for key, value in self.config["model"].items()
+                if key not in ("_target_", "parameters", "suggests")
             )
             first = min(misfits)
             there, here = (tuple(w[first].shape) if first in w else "absent" for w in (old, new))
