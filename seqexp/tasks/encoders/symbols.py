@@ -14,7 +14,7 @@ from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory, State
 from seqexp.models.bilstm import BiLSTM
 from seqexp.models.dropout import Dropout
-from seqexp.settings import Count, Share
+from seqexp.settings import Count, Positive, Share
 from seqexp.tasks.encoders.encoder import Encoder
 
 log = logging.getLogger(__name__)
@@ -37,15 +37,19 @@ class SymbolEncoder(Encoder):
         word_dropout: Share = 0.0,
         vectors: str | None = None,
         freeze_vectors: bool = False,
+        embedding_std: Positive | None = None,
     ) -> None:
         super().__init__()
         self.source, self.word_dropout, self.vectors = source, word_dropout, vectors
         self.embedding = embedding(source, embedding_size or _SIZE, vectors, freeze_vectors)
         self.dropout = Dropout(embedding_dropout)
-        self.output_size = self.embedding.embedding_dim
+        self.output_size, self.embedding_std = self.embedding.embedding_dim, embedding_std
 
     def finish(self) -> None:
-        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+        if self.embedding_std is None:
+            nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+        else:
+            nn.init.normal_(self.embedding.weight, std=self.embedding_std)
 
     def initialise(self) -> None:
         load_vectors(self.embedding, self.source, self.vectors)

@@ -1,0 +1,5 @@
+"""`dataset=synthetic`: parity, associative recall and selective copying."""
+
+from seqexp.data.readers.synthetic.reader import Synthetic
+
+__all__ = ["Synthetic"]
