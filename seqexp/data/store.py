@@ -17,6 +17,7 @@ from seqexp.data.corpus import ColumnWriter
 from seqexp.data.stamps import Stamp
 
 FORMAT = 1
+_BLOCK_BYTES = 1 << 22
 _TRUSTED_SECONDS = 7 * 24 * 3600
 """A failing disk changes no stamp, so even an untouched file is checked again after this long."""
 
@@ -75,9 +76,19 @@ def read_store(path: Path) -> Store:
 def _verify(arrays: Mapping[str, np.ndarray], checksums: Mapping[str, str]) -> None:
     for name, array in arrays.items():
         digest = _digest(array.dtype, array.shape)
-        digest.update(array.reshape(-1).view(np.uint8).data)
+        for block in _bytes_of(array):
+            digest.update(block)
         if digest.hexdigest() != checksums[name]:
             raise DamagedStore(f"{name} fails its checksum")
+
+
+def _bytes_of(array: np.ndarray) -> Iterator[bytes]:
+    """Read from its file, since pages that are read through the map stay with the process."""
+    if isinstance(mapped := array.base, np.memmap):
+        with Path(str(mapped.filename)).open("rb") as file:
+            file.seek(mapped.offset)
+            for start in range(0, array.nbytes, _BLOCK_BYTES):
+                yield file.read(min(_BLOCK_BYTES, array.nbytes - start))
 
 
 def _verify_unless_trusted(

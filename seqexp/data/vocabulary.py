@@ -39,8 +39,8 @@ def rank_symbols(
 ) -> list[str]:
     """`reserved`, then `UNKNOWN`, then the other symbols by falling count and by spelling."""
     fixed = [*reserved, UNKNOWN]
-    ranked = sorted(counts, key=lambda symbol: (-counts[symbol], symbol))
-    kept = [symbol for symbol in ranked if counts[symbol] >= min_count and symbol not in fixed]
+    kept = sorted(s for s, count in counts.items() if count >= min_count and s not in fixed)
+    kept.sort(key=counts.__getitem__, reverse=True)
     return fixed + kept[: None if max_size is None else max(0, max_size - len(fixed))]
 
 

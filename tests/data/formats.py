@@ -112,6 +112,10 @@ def pair_table(name, folder, lengths):
     return table(folder / name, [{"source": "aébc"[:n], "target": "X Y"} for n in lengths])
 
 
+def text_table(name, folder, lengths):
+    return table(folder / name, [{"text": "Yes, é.\n" * n, "page": n} for n in lengths])
+
+
 def conll(name, line, folder, lengths):
     sentences = ("".join(line.format(t + 1) + "\n" for t in range(n)) for n in lengths)
     return save(folder / name, "\n".join(sentences))
@@ -207,6 +211,8 @@ def _tables(kind, reader, write):
 
 FORMATS = {
     "text": Format(Text, partial(lines, "é corpus.txt"), free=True),
+    "text-jsonl": Format(Text, partial(text_table, "é corpus.jsonl")),
+    "text-parquet": Format(Text, partial(text_table, "é corpus.parquet")),
     "hawkes": Format(Hawkes, partial(lines, "train.txt"), free=True),
     "times": Format(Events, partial(lines, "train.txt"), free=True),
     "rmtpp": Format(Events, rmtpp, paired=True),

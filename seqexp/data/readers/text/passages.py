@@ -83,6 +83,9 @@ def whole(records: Iterable[Record]) -> Iterator[Record]:
             yield together()
             parts.clear()
         parts.append(record)
+        if Passage.of(record).ends:
+            yield together()
+            parts.clear()
     if parts:
         yield together()
 

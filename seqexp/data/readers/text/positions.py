@@ -40,7 +40,7 @@ class ByPosition:
         }
 
     def __iter__(self) -> Iterator[Record]:
-        position = 0
+        position, filled = 0, set()
         for record in self._records:
             if record.split != "train":
                 yield record
@@ -48,8 +48,15 @@ class ByPosition:
             stop = position + _size(record)
             spans = any(position < boundary < stop for boundary in self._stops)
             for single in singly(record) if spans else [record]:
-                yield from self._placed(single, position)
+                for placed in self._placed(single, position):
+                    filled.add(placed.split)
+                    yield placed
                 position += _size(single)
+        if empty := [split for split in self._splits if split not in filled]:
+            raise SeqexpError(
+                f"No word begins in the {empty[0]} split's stretch of the text. Add text, change "
+                "dataset.split_at, or set dataset.unit=byte."
+            )
 
     def _placed(self, record: Record, position: int) -> Iterator[Record]:
         """A record that spans a boundary holds one sequence."""

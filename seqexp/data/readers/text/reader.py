@@ -195,7 +195,7 @@ class Text(Reader):
                 f"dataset.split_at has {len(shares)} position(s), and needs one for each split "
                 f"that the files lack: {' and '.join(missing) or 'there is none'}."
             )
-        return ByPosition(records, missing, shares, between_words=not self._verbatim)
+        return ByPosition(records, missing, shares, self.unit == "word" and not self._verbatim)
 
     def cut_into_splits(self, record: Record, missing: list[str]) -> list[Record] | None:
         """Each missing split takes a share from the line's end, beginning at a word if it can."""

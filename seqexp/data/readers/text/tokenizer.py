@@ -1,6 +1,5 @@
 """Units from the `tokenizers` library: byte-level BPE trained here, or a given tokenizer."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from seqexp.data.corpus import Ragged
 from seqexp.data.formats.pickles import load_pickle
 from seqexp.data.readers.text.passages import Passage
 from seqexp.data.readers.text.units import END, Encoded, Unit, lengths_of
+from seqexp.data.vocabulary import UNKNOWN
 from seqexp.errors import SeqexpError
 
 SMALLEST_BPE = 257
@@ -41,6 +41,10 @@ class Tokenized(Unit):
         self._tokenizer.no_truncation()
         if getattr(self._tokenizer.model, "dropout", None):
             self._tokenizer.model.dropout = None
+        # A unigram model does not tell its unknown token, and a byte-level one has none.
+        name = getattr(self._tokenizer.model, "unk_token", UNKNOWN)
+        unknown = self._tokenizer.token_to_id(name) if name else None
+        self.unknown = 0 if unknown is None else unknown + 1
 
     @cached_property
     def symbols(self) -> list[str]:
@@ -57,6 +61,7 @@ class Tokenized(Unit):
     def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
         each = self._ids(passage.texts, passage.ids[0])
         ids, lengths = np.fromiter(chain.from_iterable(each), np.int32) + 1, lengths_of(each)
+        notes["tokens outside the vocabulary"] += int((ids == self.unknown).sum())
         if not self._lossless:
             return Encoded(ids, lengths)
         sizes = Ragged(self._sizes[ids], np.append(0, lengths.cumsum()))
@@ -163,9 +168,10 @@ def from_meta(path: Path) -> str:
 
     meta = load_pickle(path)
     try:
-        ids = json.loads(json.dumps({text: index for index, text in meta["itos"].items()}))
-        tokenizer = Tokenizer(models.BPE(ids, []))
-    except (KeyError, TypeError, AttributeError, IndexError, OverflowError) as error:
+        ids = {text: index for index, text in meta["itos"].items()}
+        ids.setdefault(UNKNOWN, max(ids.values()) + 1)
+        tokenizer = Tokenizer(models.BPE(ids, [], unk_token=UNKNOWN))
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise SeqexpError(
             f"{path} has no `itos`, from ids to characters. Move it away, or set dataset.tokenizer."
         ) from error

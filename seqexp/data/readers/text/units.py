@@ -5,15 +5,22 @@ Id 0 is `END` in all of them, and is left to the codec.
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from seqexp.data.readers.text.passages import Passage
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
+
+if TYPE_CHECKING:
+    from seqexp.data.readers.text.word_table import WordTable
+
+_FEW_WORDS = 20_000
+"""A dict is fast for this many, and a `WordTable` takes a second or two to compile."""
 
 END = "\n"
 """Id 0. No line holds it, so it collides with no real word or character."""
@@ -74,12 +81,29 @@ class Words(_Listed):
 
     @staticmethod
     def count(passages: Iterable[Passage]) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        for passage in passages:
-            counts.update(" ".join(passage.texts).split())
-        return counts
+        counts, rest = Counter[str](), iter(passages)
+        for passage in rest:
+            counts.update(chain.from_iterable(map(str.split, passage.texts)))
+            if len(counts) > _FEW_WORDS:
+                break
+        else:
+            return counts
+        table, times = _table_of([*counts]), np.array([*counts.values()])
+        for passage in rest:
+            ids = table.add(passage.texts)
+            times = np.pad(times, (0, table.size - len(times)))
+            np.add.at(times, ids, 1)
+        return Counter(dict(zip(table.words(), times.tolist(), strict=True)))
+
+    @cached_property
+    def _table(self) -> "WordTable":
+        """It lacks `END`, which is white space, so its ids are lower by one."""
+        return _table_of(self.vocabulary.symbols)
 
     def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
+        if len(self.vocabulary) > _FEW_WORDS:
+            ids, lengths = self._table.find(passage.texts)
+            return Encoded(self._known(ids + (ids >= 0), notes), lengths)
         words = [text.split() for text in passage.texts]
         ids = self._looked_up(chain.from_iterable(words))
         return Encoded(self._known(ids, notes), lengths_of(words))
@@ -131,6 +155,14 @@ class Bytes(Unit):
     def decode(self, ids: list[int]) -> str:
         spelled = (bytes([index - 1]) if index else b"<eos>" for index in ids)
         return b"".join(spelled).decode(errors="replace")
+
+
+def _table_of(words: Sequence[str]) -> "WordTable":
+    from seqexp.data.readers.text.word_table import WordTable
+
+    table = WordTable()
+    table.add([" ".join(words)])
+    return table
 
 
 def lengths_of(items: list[Any]) -> np.ndarray:
