@@ -22,6 +22,7 @@ NAMES = (
     "planning",
     "collation",
     "scaling",
+    "text",
     "backbones",
     "mixers",
     "ctc",

@@ -48,6 +48,7 @@ class Backbone(nn.Module, ABC):
 
         A state of `None` and one of zeros both mean that the rows start afresh. The state
         returned for a row that is shorter than T is undefined, since its sequence has ended.
+        A tensor of the state may grow in dimension 1, and may come back with zeros at its front.
         """
 
     def forward_packed(

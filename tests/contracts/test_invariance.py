@@ -22,6 +22,8 @@ from tests import harness
 CASES = harness.cases() | {
     f"tidigits-{model}": ("tidigits", f"model={model}") for model in harness.options("model")
 }
+FULL_ATTENTION = "model=transformer", "model.context=null"
+CASES |= {f"{name}-full-attention": (name, *FULL_ATTENTION) for name in ("tidigits", "ptb")}
 
 
 def broken(experiment):
@@ -30,9 +32,13 @@ def broken(experiment):
     return {finding.claim: finding.gap for finding in findings if not finding.holds}
 
 
-@pytest.mark.parametrize("model", harness.options("model"))
+@pytest.mark.parametrize(
+    "model",
+    [*((f"model={name}",) for name in harness.options("model")), FULL_ATTENTION],
+    ids=" ".join,
+)
 def test_backbone(model):
-    findings = list(check_backbone(harness.experiment("tidigits", f"model={model}").backbone))
+    findings = list(check_backbone(harness.experiment("tidigits", *model).backbone))
     assert len(findings) >= 3
     assert [finding for finding in findings if not finding.holds] == []
 

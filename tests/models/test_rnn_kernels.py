@@ -182,7 +182,7 @@ def test_the_recurrence_is_the_same_to_the_bit_on_any_number_of_threads(kind, op
         threads.run_on_threads(address, argument, count)
 
     monkeypatch.setattr(rnn_numba, "run_on_threads", watched)
-    monkeypatch.setattr(rnn_numba, "_THREAD_WORK", 1)
+    monkeypatch.setattr(rnn_numba, "THREAD_WORK", 1)
     if not openmp:
         monkeypatch.setattr(threads, "_openmp", lambda: None)
     for count in (2, 3, 7):

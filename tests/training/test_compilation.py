@@ -50,7 +50,8 @@ def agrees(folder, *case):
 def test_every_backbone_is_one_graph_and_learns_as_it_does_eagerly(model, tmp_path):
     carries = harness.experiment("tidigits", f"model={model}").carries_state
     strategy = "batching=chunked" if carries else "batching=padded"
-    agrees(tmp_path, "tidigits", f"model={model}", strategy, *SGD)
+    layers = ["model.num_layers=2"] if model == "hybrid" else []
+    agrees(tmp_path, "tidigits", f"model={model}", strategy, *SGD, *layers)
 
 
 @pytest.mark.usefixtures("traced")

@@ -47,9 +47,9 @@ def first_step(experiment, strategy, corpus=None, resident=False):
     return epoch
 
 
-def assert_same_gradient(one, other):
+def assert_same_gradient(one, other, atol=2e-6):
     gradients = ({k: p.grad for k, p in e.task.named_parameters()} for e in (one, other))
-    torch.testing.assert_close(*gradients, atol=2e-6, rtol=1e-4)
+    torch.testing.assert_close(*gradients, atol=atol, rtol=1e-4)
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -57,7 +57,9 @@ def test_the_gradient_is_the_padded_one_with_dropout_and_augmentation(case):
     experiment = harness.experiment(*case)
     packed = first_step(experiment, Packed(batch_size=7), resident=True)
     assert packed.packs == ("task=synthesis" not in case and case != ("handwriting",))
-    assert_same_gradient(packed, first_step(experiment, Padded(batch_size=7)))
+    # DeltaNet normalises each head's output, and in a head of two units that magnifies rounding.
+    atol = 5e-5 if "model=deltanet" in case else 2e-6
+    assert_same_gradient(packed, first_step(experiment, Padded(batch_size=7)), atol)
 
 
 def stretched(corpus, lengths):

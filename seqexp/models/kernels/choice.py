@@ -56,8 +56,8 @@ def triton_works() -> bool:
     obstacle = _obstacle()
     if obstacle:
         log.warning(
-            "Triton cannot run, because %s. CTC and the QRNN fall back to plain PyTorch, which is "
-            "much slower: it launches kernels at every time step. To fix it, %s.",
+            "Triton cannot run, because %s. CTC, the QRNN and minGRU fall back to plain PyTorch, "
+            "which is much slower: it launches kernels at every time step. To fix it, %s.",
             *obstacle,
         )
     return obstacle is None

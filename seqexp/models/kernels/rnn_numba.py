@@ -22,7 +22,7 @@ from seqexp.models.kernels import rnn_cells, simd
 from seqexp.models.kernels.jit import cached, processor
 from seqexp.models.kernels.rnn_cells import CELLS, Row
 from seqexp.models.kernels.simd import FLOAT, INT64, Matrix, Pointer, Registers
-from seqexp.models.kernels.threads import run_on_threads
+from seqexp.models.kernels.threads import THREAD_WORK, run_on_threads
 from seqexp.models.packing import Packing
 
 intrinsic: Any = extending.intrinsic
@@ -32,8 +32,6 @@ REGISTERS = simd.registers_of(processor()[0], processor()[2])
 
 _GROUP = 96
 """The most sequences in a task, so that their sums stay in the cache."""
-_THREAD_WORK = 1 << 19
-"""The fewest multiplications that are worth waking a thread for."""
 
 # A thread gets one pointer, to a job: these integers, and then three for each array, which are its
 # address and its strides between directions and between rows. The weights are the first array.
@@ -57,7 +55,7 @@ def recur(cell: str, packing: Packing, weights: Sequence[Tensor], *arrays: Tenso
     work = directions * int(packing.lengths.sum()) * depth * width
     if not work:
         return
-    threads = max(1, min(torch.get_num_threads(), work // _THREAD_WORK))
+    threads = max(1, min(torch.get_num_threads(), work // THREAD_WORK))
     groups = min(len(packing), max(-(-threads // directions), -(-len(packing) // _GROUP)))
     order = np.argsort(-packing.lengths, kind="stable")
     if groups > 1:
