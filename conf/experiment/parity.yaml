@@ -11,7 +11,8 @@ dataset:
   valid_lengths: [40, 256]  # other strings than the test's, so that the best checkpoint generalises
   test_lengths: [40, 256]
   test_sequences: 2000
-  suggests: {hidden_size: 32, epochs: 3}
+  # From large embeddings, DeltaNet learns the training lengths but errs on the longest strings.
+  suggests: {hidden_size: 32, epochs: 3, embedding_std: null}
 batching:
   batch_size: 32
 optim:
