@@ -59,7 +59,7 @@ class Holdout:
         for record in self._records:
             if self._moved and record.split == "train":
                 split = self._moved.get(_hash(record, self._by_group), "train")
-                yield replace(record, split=split)
+                yield record if split == "train" else replace(record, split=split)
             else:
                 yield record
 

@@ -204,3 +204,16 @@ def test_a_text_is_held_only_a_part_at_a_time(tmp_path, monkeypatch):
     for parts in ([record.data for record in records], list(lone)):
         assert max(len(part.texts[0]) for part in parts) < 110
         assert sum(len(part.texts[0]) for part in parts) == 1100
+
+
+def test_token_files_with_the_tokenizer_that_made_them(tmp_path):
+    tokenizer = Tokenizer.from_str(train_bpe([Passage([""], ["the é cat " * 9])], 300))
+    tokenizer.add_special_tokens(["<|endoftext|>"])
+    tokenizer.save(str(tmp_path / "t.json"))
+    text = "the é cat ☃<|endoftext|>"
+    for split in ("train", "val", "test"):
+        np.array(tokenizer.encode(text).ids, "<u2").tofile(tmp_path / f"{split}.bin")
+    data = prepare(Text(root=str(tmp_path), tokenizer=str(tmp_path / "t.json")))
+    test = data.splits["test"].tokens
+    assert data.codec.decode(test["targets"]) == text
+    assert test["bytes"].sum() == len("the é cat ☃".encode()) + 1

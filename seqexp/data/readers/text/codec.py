@@ -13,7 +13,7 @@ from seqexp.data import limits
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
 from seqexp.data.kinds import NextSymbol, Symbols, Target
-from seqexp.data.readers.text.passages import Passage
+from seqexp.data.readers.text.passages import Passage, split_by_split
 from seqexp.data.readers.text.tokenizer import Tokenized
 from seqexp.data.readers.text.units import END, Bytes, Characters, Encoded, Unit, Words, lengths_of
 from seqexp.data.record import Record
@@ -85,6 +85,10 @@ class TextCodec(Codec):
         if self.endless:
             lines.append("The training text is one stretch, so there is no end token.")
         return lines
+
+    def in_context(self, records: Iterable[Record]) -> Iterable[Record]:
+        """Only a run of records from one split can be encoded at once."""
+        return split_by_split(records) if self.running else records
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         fields: Any = self._fields(Passage.of(record), notes, before=0)[0]

@@ -8,19 +8,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
-from operator import attrgetter
+from operator import attrgetter, length_hint
 from typing import Any
 
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.record import Record
+from seqexp.data.record import Record, role_of
 
 SIZE = 1 << 20
 """About this many characters, or ids, are worked on at once."""
 SINGLES = 1000
 """So many records of each split stay single, since a small corpus is held out by sequence."""
 
+_RECORD_SIZE = 100
 _GAPS = re.compile(r"(?<=\S) "), re.compile(r"(?<=\S)\n")
 
 
@@ -57,6 +58,22 @@ def gathered(records: Iterable[Record]) -> Iterator[Record]:
             lines = list(members)
             passage = Passage([line.id for line in lines], [line.data for line in lines])
             yield Record(lines[0].id, passage, split, group)
+
+
+def split_by_split(records: Iterable[Record]) -> Iterator[Record]:
+    """The records in longer runs of one split. Each split keeps its order."""
+    held, size = list[Record](), 0
+    for record in records:
+        passage = Passage.of(record)
+        if not passage.ends or passage.continues or size > 4 * SIZE:
+            yield from sorted(held, key=lambda record: role_of(record.split))
+            held, size = [], 0
+        if not passage.ends or passage.continues:
+            yield record
+        else:
+            held.append(record)
+            size += sum(map(length_hint, passage.texts)) + _RECORD_SIZE
+    yield from sorted(held, key=lambda record: role_of(record.split))
 
 
 def singly(record: Record) -> list[Record]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+_AHEAD = 256
 _WIDE_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
 
@@ -92,10 +93,14 @@ def _number(
 ) -> tuple[np.ndarray, int]:
     """The words' ids, and the table's new size."""
     ids, mask = np.empty(len(words), np.int32), len(slots) - 1
-    # These reads do not wait for each other, and they bring into the cache what is needed next.
     for index in range(len(words)):
-        ids[index] = slots[words[index, 2] & mask]
-    for index in range(len(words)):
+        if index % _AHEAD == 0:
+            # These reads do not wait for each other, and they cache what is needed next.
+            stop = min(index + _AHEAD, len(words))
+            for later in range(index, stop):
+                ids[later] = max(0, slots[words[later, 2] & mask])
+            for later in range(index, stop):
+                ids[later] = spellings[starts[ids[later]]]
         first, length, slot = words[index, 0], words[index, 1], words[index, 2] & mask
         while slots[slot] >= 0:
             start = starts[slots[slot]]
