@@ -45,7 +45,7 @@ _TINY = np.float32(1e-22)
 def attend(inputs: Inputs, state: Tensor, delta: bool, spans: Spans) -> tuple[Tensor, Tensor]:
     """The `definition` for each span of (N, ...) tokens. Other tokens' outputs are zeros."""
     (tokens, heads, size), (groups, keys) = inputs.value.shape, inputs.key.shape[1:]
-    shapes = [(tokens, heads if groups > 1 else 1, keys)] * 2
+    shapes: list[tuple[int, ...]] = [(tokens, heads if groups > 1 else 1, keys)] * 2
     shapes += [(tokens, heads, size), (tokens, heads), (tokens, heads)]
     spans.check(tokens, [*inputs, state], [*shapes, (len(spans), heads, keys, size)])
     trains = torch.is_grad_enabled() and any(x.requires_grad for x in (*inputs, state))

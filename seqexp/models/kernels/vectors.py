@@ -107,8 +107,8 @@ def load_some(typing: Any, pointer: Any, count: Any) -> Any:
     """At most `count` floats, and then zeros."""
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        found = cgutils.alloca_once(builder, _VECTOR)
-        _whole_or_masked(builder, *values, lambda place: builder.store(place.load().value, found))
+        (address, floats), found = values, cgutils.alloca_once(builder, _VECTOR)
+        _whole_or_masked(builder, address, floats, lambda p: builder.store(p.load().value, found))
         return builder.load(found)
 
     return _vector(pointer, types.int64), write
