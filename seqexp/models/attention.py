@@ -26,7 +26,7 @@ def unfilled(
         return pasts, None
     if context is None:
         # This waits for the device. Without it, lanes would keep ended sequences' places for ever.
-        used = int(filled.max())
+        used = max(filled.tolist(), default=0)
         pasts = [past[:, past.shape[1] - used :] for past in pasts]
     return pasts, pasts[0].shape[1] - filled
 

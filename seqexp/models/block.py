@@ -1,7 +1,7 @@
 """The pre-norm residual block that today's models share. They differ in how they mix tokens."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -73,9 +73,6 @@ class Blocks(Backbone):
     ) -> tuple[Tensor, State]:
         y, state = self._run(x, PackedSequences(packing, packing.derived(self._places)), state)
         return y, state if packing.wants_state else None
-
-    def no_weight_decay(self) -> Iterator[str]:
-        return (name for name, parameter in self.named_parameters() if parameter.ndim == 1)
 
     def _places(self, packing: Packing) -> HostPlaces:
         kinds = {type(block.mixer): block.mixer for block in self.blocks}

@@ -48,7 +48,8 @@ class DeltaNetMixer(Mixer):
         log_decay = torch.zeros_like(beta) if self.decay is None else self.decay(step)[0]
         inputs = Inputs(_scaled(q, q.shape[-1] ** -0.5), _scaled(k, 1), v, log_decay, beta)
         y, memory = sequences.attend_linearly(inputs, memory, delta=True)
-        return self.merge(self.norm(y).flatten(-2) * silu(gate)), (past, memory)
+        y = self.norm(y).flatten(-2) * silu(gate)
+        return self.merge(y.to(gate.dtype)), (past, memory)
 
     def places(self, packing: Packing) -> HostPlaces:
         return self.convolution.places(packing) | chunk_places(packing)

@@ -27,7 +27,7 @@ class MinGRUMixer(Mixer):
         x, past = sequences.convolve(self.convolution, x, past)
         z, candidate = self.project(x).chunk(2, dim=-1)
         y, h = sequences.scan(z.sigmoid(), candidate, h)
-        return self.merge(y), (past, h)
+        return self.merge(y.to(z.dtype)), (past, h)
 
     def places(self, packing: Packing) -> HostPlaces:
         return self.convolution.places(packing) | latest_places(packing, 1)

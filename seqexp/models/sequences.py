@@ -116,6 +116,8 @@ class PaddedSequences(Sequences):
 
     def _spans(self, x: Tensor) -> Spans:
         rows, width = x.shape[:2]
+        if self.lengths.shape != (rows,):
+            raise ValueError(f"The lengths {self.lengths.tolist()} do not fit {rows} rows.")
         return Spans(np.arange(rows) * width, self.lengths.numpy().astype(np.int64).clip(0, width))
 
     def _convolve(self, convolution: ShortConvolution, x: Tensor, past: Tensor) -> Pair:

@@ -15,7 +15,7 @@ from seqexp.models.hybrid import Hybrid
 from seqexp.models.mamba2 import Mamba2, Mamba2Mixer
 from seqexp.models.mingru import MinGRU, MinGRUMixer
 from seqexp.models.packing import Packing
-from seqexp.models.sequences import PaddedSequences
+from seqexp.models.sequences import PaddedSequences, ShortConvolution
 from seqexp.models.transformer import Transformer
 from tests.models.test_packed_backbones import carried_state, each, floats, gradients
 
@@ -159,6 +159,28 @@ def test_pieces_of_any_length_equal_the_whole(make, dtype):
         y, _, state = model(piece, torch.full((2,), piece.shape[1]), state)
         outputs.append(y)
     assert_near([torch.cat(outputs, dim=1), state], model(x, torch.tensor([140, 140]))[::2])
+
+
+@each(MODELS)
+def test_a_model_may_be_cast_to_bfloat16(make):
+    model, x, lengths = shaken(make(3, hidden_size=8)), torch.randn(2, 5, 3), torch.tensor([5, 5])
+    expected = model(x, lengths)[0]
+    actual = model.bfloat16()(x.bfloat16(), lengths)[0]
+    assert actual.dtype == torch.bfloat16
+    assert_near(actual, expected, share=0.1)
+
+
+@pytest.mark.parametrize("rows, lengths", [(1, [4, 4, 4]), (3, [4])])
+def test_the_cpu_kernels_need_a_length_for_each_row(rows, lengths):
+    sequences = PaddedSequences(torch.tensor(lengths))
+    with pytest.raises(ValueError, match=f"do not fit {rows} rows"):
+        sequences.convolve(ShortConvolution(2, 3), torch.randn(rows, 4, 2), None)
+
+
+def test_full_attention_takes_the_state_of_no_sequences():
+    model, x, packing = Transformer(3, 8, 1, context=None), torch.empty(0, 3), Packing.of([])
+    _, state = model.forward_packed(x, packing)
+    assert model.forward_packed(x, packing, state)[0].shape == (0, 8)
 
 
 def test_a_hybrid_of_attention_alone_is_the_transformer():
