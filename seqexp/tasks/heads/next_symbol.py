@@ -1,14 +1,11 @@
 """The head of a language model: a softmax over the next symbol."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
-from torch.utils.checkpoint import checkpoint
 
 from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
@@ -16,11 +13,10 @@ from seqexp.data.kinds import NextSymbol
 from seqexp.metrics import metric
 from seqexp.randomness import derive
 from seqexp.tasks.heads.head import Continuation, TokenHead
+from seqexp.tasks.heads.softmax import softmax_loss, softmax_scores
 from seqexp.tasks.task import Sampling, Scores
 
 _LONGEST_SAMPLE = 400
-_LOGITS = {"cpu": 1 << 25, "cuda": 1 << 28}
-"""The most logits that exist at once. A step with more is taken in blocks of rows."""
 
 
 class NextSymbolHead(TokenHead):
@@ -51,12 +47,7 @@ class NextSymbolHead(TokenHead):
         return softmax_loss(self.head, self.projection(y), batch.real("targets"))
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
-        def scored(rows: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-            logits = self._logits(rows)
-            return nn.functional.cross_entropy(logits, targets, reduction="none"), logits.argmax(-1)
-
-        blocks = [scored(*block) for block in _blocks(self.head, y, batch.real("targets"))]
-        loss, best = map(_together, zip(*blocks, strict=True))
+        loss, best = softmax_scores(self.head, self.projection(y), batch.real("targets"))
         return {"loss": loss, "best": best}
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
@@ -119,55 +110,3 @@ def _bytes(corpus: Corpus) -> dict[str, np.ndarray]:
     if sizes is None or sizes.min() < 0:
         return {}
     return {"bytes": corpus.by_sequence(sizes).sums().astype(np.int64)}
-
-
-def _blocks(head: nn.Linear, y: Tensor, targets: Tensor) -> list[tuple[Tensor, Tensor]]:
-    rows = max(1, _LOGITS.get(y.device.type, _LOGITS["cpu"]) // head.out_features)
-    if len(y) <= rows:
-        return [(y, targets)]
-    return list(zip(y.split(rows), targets.split(rows), strict=True))
-
-
-def _together(blocks: Sequence[Tensor]) -> Tensor:
-    return blocks[0] if len(blocks) == 1 else torch.cat(list(blocks))
-
-
-def softmax_loss(head: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
-    """(N,) negative log-probabilities of the `targets` under `softmax(head(y))`.
-
-    Where (N, V) logits would be too many, the backward pass computes each block's again.
-    """
-    if len(blocks := _blocks(head, y, targets)) == 1:
-        return _block_loss(head, y, targets)
-    again = partial(checkpoint, _block_loss, use_reentrant=False, preserve_rng_state=False)
-    return torch.cat([again(head, *block) for block in blocks])
-
-
-def _block_loss(head: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
-    """On a CPU it takes one (N, V) buffer, where autograd would take four. A GPU has a fused
-    softmax, and in deterministic mode would do this version's scatter by sorting.
-    """
-    if not y.is_cpu or torch.is_autocast_enabled("cpu"):
-        return nn.functional.cross_entropy(head(y), targets, reduction="none")
-    return _SoftmaxLoss.apply(y, head.weight, head.bias, targets[:, None])
-
-
-class _SoftmaxLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, y: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        logits = torch.addmm(bias, y, weight.t())
-        logits -= logits.amax(dim=1, keepdim=True)
-        chosen = logits.gather(1, targets)
-        totals = logits.exp_().sum(dim=1, keepdim=True)
-        # The gradient is softmax minus one-hot. This is that, times each row's total.
-        logits.scatter_(1, targets, logits.gather(1, targets) - totals)
-        ctx.save_for_backward(y, weight, logits, totals)
-        return (totals.log() - chosen).squeeze(1)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_losses: Tensor) -> tuple[Tensor | None, ...]:
-        y, weight, errors, totals = ctx.saved_tensors
-        # Scaling the (N, H) side of each product saves a pass over the buffer.
-        scale = d_losses[:, None] / totals
-        return (errors @ weight) * scale, errors.t() @ (y * scale), errors.t().mv(scale[:, 0]), None

@@ -1,0 +1,118 @@
+"""A softmax's loss over a large vocabulary, in memory that does not grow with the rows."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.utils.checkpoint import checkpoint
+
+_CPU_LOGITS, _GPU_LOGITS = 1 << 25, 1 << 28
+"""The most logits in a block. A step with more is taken a block of rows at a time."""
+
+
+def softmax_loss(head: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
+    """(N,) negative log-probabilities of the `targets` under `softmax(head(y))`.
+
+    On a CPU it takes one (N, V) buffer, where autograd would take four. A GPU has a fused softmax,
+    and in deterministic mode would do this version's scatter by sorting. Where there are several
+    blocks, the backward pass computes each one's logits again.
+    """
+    if len(y) <= (rows := _block_rows(head, y)):
+        if not y.is_cpu or torch.is_autocast_enabled("cpu"):
+            return _plain_loss(head, y, targets)
+        return _SoftmaxLoss.apply(y, head.weight, head.bias, targets[:, None])
+    if y.is_cpu:
+        return _in_one_buffer(head, y, targets, rows)[0]
+    again = partial(checkpoint, _plain_loss, head, use_reentrant=False, preserve_rng_state=False)
+    return torch.cat(list(map(again, y.split(rows), targets.split(rows))))
+
+
+def softmax_scores(head: nn.Linear, y: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """For evaluation: those losses, and each row's most probable id."""
+
+    def scored(block: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        logits = head(block)
+        return nn.functional.cross_entropy(logits, own, reduction="none"), logits.argmax(dim=-1)
+
+    if len(y) <= (rows := _block_rows(head, y)):
+        return scored(y, targets)
+    if y.is_cpu:
+        return _in_one_buffer(head, y, targets, rows)
+    losses, best = zip(*map(scored, y.split(rows), targets.split(rows)), strict=True)
+    return torch.cat(losses), torch.cat(best)
+
+
+def _block_rows(head: nn.Linear, y: Tensor) -> int:
+    return max(1, (_CPU_LOGITS if y.is_cpu else _GPU_LOGITS) // head.out_features)
+
+
+def _plain_loss(head: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(head(y), targets, reduction="none")
+
+
+def _in_one_buffer(head: nn.Linear, y: Tensor, targets: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """glibc would not reuse a freed block's memory for the next, so all blocks share a buffer."""
+    y = y.to(head.weight.dtype)
+    return _BlockedLoss.apply(y, head.weight, head.bias, targets[:, None], rows)
+
+
+class _SoftmaxLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+        logits = torch.addmm(bias, y, weight.t())
+        logits -= logits.amax(dim=1, keepdim=True)
+        chosen = logits.gather(1, targets)
+        totals = logits.exp_().sum(dim=1, keepdim=True)
+        # The gradient is softmax minus one-hot. This is that, times each row's total.
+        logits.scatter_(1, targets, logits.gather(1, targets) - totals)
+        ctx.save_for_backward(y, weight, logits, totals)
+        return (totals.log() - chosen).squeeze(1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_losses: Tensor) -> tuple[Tensor | None, ...]:
+        y, weight, errors, totals = ctx.saved_tensors
+        # Scaling the (N, H) side of each product saves a pass over the buffer.
+        scale = d_losses[:, None] / totals
+        return (errors @ weight) * scale, errors.t() @ (y * scale), errors.t().mv(scale[:, 0]), None
+
+
+class _BlockedLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, y: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, rows: int
+    ) -> tuple[Tensor, Tensor]:
+        losses, log_totals = y.new_empty(targets.shape), y.new_empty(targets.shape)
+        best = torch.empty_like(targets)
+        for block, logits in _logits(y, weight, bias, rows):
+            largest, best[block] = logits.max(dim=1, keepdim=True)
+            chosen = logits.sub_(largest).gather(1, targets[block])
+            rest = logits.exp_().sum(dim=1, keepdim=True).log()
+            losses[block], log_totals[block] = rest - chosen, rest + largest
+        ctx.save_for_backward(y, weight, bias, targets, log_totals)
+        ctx.rows = rows
+        return losses.squeeze(1), best.squeeze(1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_losses: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        y, weight, bias, targets, log_totals = ctx.saved_tensors
+        d_y, d_weight, d_bias = map(torch.zeros_like, (y, weight, bias))
+        for block, logits in _logits(y, weight, bias, ctx.rows):
+            errors, scale = logits.sub_(log_totals[block]).exp_(), d_losses[block, None]
+            errors.scatter_(1, targets[block], errors.gather(1, targets[block]) - 1)
+            d_y[block].addmm_(errors, weight).mul_(scale)
+            d_weight.addmm_(errors.t(), y[block] * scale)
+            d_bias.addmv_(errors.t(), scale[:, 0])
+        return d_y, d_weight, d_bias, None, None
+
+
+def _logits(y: Tensor, weight: Tensor, bias: Tensor, rows: int) -> Iterator[tuple[slice, Tensor]]:
+    """Each block's logits, which overwrite those before."""
+    buffer = y.new_empty(rows, len(weight))
+    for start in range(0, len(y), rows):
+        own = y[block := slice(start, start + rows)]
+        yield block, torch.addmm(bias, own, weight.t(), out=buffer[: len(own)])
