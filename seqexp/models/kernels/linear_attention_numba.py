@@ -4,8 +4,8 @@ The columns of a state do not affect each other, so `WIDTH` of them go through a
 while they stay in the first-level cache. The forward pass keeps one state in `_STRETCH`, from which
 the backward pass computes the others again.
 
-A task is one head of one sequence. Tasks share nothing that they write, so no result depends on
-the number of threads.
+A task is one sequence's heads that share a key. Tasks share nothing that they write, so no result
+depends on the number of threads.
 """
 
 from collections.abc import Callable
@@ -71,11 +71,10 @@ class _Loop(torch.autograd.Function):
     def backward(ctx: Any, d_output: Tensor, d_state: Tensor) -> tuple[Tensor | None, ...]:
         _, key, errors, decay, _, _ = saved = ctx.saved_tensors
         d_state = d_state.clone(memory_format=torch.contiguous_format)
-        d_query, d_key = key.new_zeros(2, *decay.shape, key.shape[2])
+        d_query, d_key = key.new_zeros(2, *key.shape)
         rest = ctx.how[1].empty_like(errors), torch.zeros_like(decay), torch.zeros_like(decay)
         _run(_backward, *ctx.how, *saved, d_output.contiguous(), d_state, d_query, d_key, *rest)
-        shared = d_query.sum_to_size(key.shape), d_key.sum_to_size(key.shape)
-        return None, None, None, *shared, *rest, d_state
+        return None, None, None, d_query, d_key, *rest, d_state
 
 
 def _stretches(spans: Spans) -> ndarray:
@@ -83,11 +82,12 @@ def _stretches(spans: Spans) -> ndarray:
 
 
 def _run(loop: Callable[..., None], delta: bool, spans: Spans, *tensors: Tensor) -> None:
-    (_, heads, size), stretches = tensors[2].shape, _stretches(spans)
+    (_, groups, keys), (_, heads, size) = tensors[1].shape, tensors[2].shape
+    stretches = _stretches(spans)
     sequences = np.stack([spans.starts, spans.lengths, stretches.cumsum() - stretches], axis=1)
-    tasks = (spans.longest_first[:, None] * heads + np.arange(heads)).ravel()
+    tasks = (spans.longest_first[:, None] * groups + np.arange(groups)).ravel()
     arrays = [tensor.detach().numpy() for tensor in tensors]
-    work = int(spans.lengths.sum()) * heads * size * tensors[1].shape[2]
+    work = int(spans.lengths.sum()) * heads * size * keys
     share_out(lambda share: loop(share, delta, sequences, *arrays), tasks, work)
 
 
@@ -98,12 +98,12 @@ def _forward(
 ) -> None:  # fmt: skip
     """`states` is updated in place. `errors` and `kept` are filled unless they are empty."""
     _, heads, keys, size = states.shape
-    state = scratch(keys)
+    state, blocks = scratch(keys), heads // key.shape[1] * kept.shape[2]
     for task in tasks:
-        row, head = divmod(task, heads)
+        row, group = divmod(task, key.shape[1])
         start, length, first_kept = sequences[row]
-        group = head if key.shape[1] > 1 else 0
-        for column in range(0, size, WIDTH):
+        for block in range(group * blocks, (group + 1) * blocks):
+            head, column = block // kept.shape[2], block % kept.shape[2] * WIDTH
             left = size - column
             for i in range(keys):
                 store(state, i, load_some(at(states, (row, head, i, column)), left))
@@ -141,67 +141,67 @@ def _backward(
     decay: ndarray, rate: ndarray, kept: ndarray, d_output: ndarray, d_states: ndarray,
     d_query: ndarray, d_key: ndarray, d_value: ndarray, d_log_decay: ndarray, d_rate: ndarray,
 ) -> None:  # fmt: skip
-    """`d_states` is updated in place. The rest but `d_value` start as zeros, for each head."""
+    """`d_states` is updated in place. The other gradients but `d_value` start as zeros."""
     _, heads, keys, size = d_states.shape
-    faded, state, d_state = scratch(_STRETCH * keys), scratch(keys), scratch(keys)
+    state, d_state, blocks = scratch(keys), scratch(keys), heads // key.shape[1] * kept.shape[2]
+    written = np.empty(_STRETCH, np.float32)
     for task in tasks:
-        row, head = divmod(task, heads)
+        row, group = divmod(task, key.shape[1])
         start, length, first_kept = sequences[row]
-        group = head if key.shape[1] > 1 else 0
-        for column in range(0, size, WIDTH):
+        for block in range(group * blocks, (group + 1) * blocks):
+            head, column = block // kept.shape[2], block % kept.shape[2] * WIDTH
             left = size - column
             for i in range(keys):
                 store(d_state, i, load_some(at(d_states, (row, head, i, column)), left))
             for stretch in range(-(-length // _STRETCH) - 1, -1, -1):
                 first = start + stretch * _STRETCH
                 stop = min(first + _STRETCH, start + length)
-                place = _place(kept, first_kept + stretch, head, column)
-                for i in range(keys):
-                    store(state, i, load(kept, place + i))
-                    store(d_state, i, load(d_state, i) + _TINY - _TINY)
-
-                # Forwards again, keeping each state after its decay and before its update.
-                for t in range(first, stop):
-                    k, a, base = at(key, (t, group, 0)), decay[t, head], (t - first) * keys
-                    update = rate[t, head] * load_some(at(errors, (t, head, column)), left)
-                    d_y = load_some(at(d_output, (t, head, column)), left)
-                    d_q = at(d_query, (t, head, 0))
-                    prefetch(at(query, (t, group, 0)))
-                    prefetch(at(d_key, (t, head, 0)))
-                    prefetch(at(d_value, (t, head, column)))
-                    for i in range(keys):
-                        s = a * load(state, i)
-                        store(faded, base + i, s)
-                        s = s + k[i] * update
-                        store(state, i, s)
-                        d_q[i] += dot(s, d_y)
-
                 for t in range(stop - 1, first - 1, -1):
                     q, k, a = at(query, (t, group, 0)), at(key, (t, group, 0)), decay[t, head]
                     error = load_some(at(errors, (t, head, column)), left)
                     d_y = load_some(at(d_output, (t, head, column)), left)
-                    d_k, base = at(d_key, (t, head, 0)), (t - first) * keys
-                    prefetch(at(key, (t - _STRETCH, group, 0)))
-                    prefetch(at(errors, (t - _STRETCH, head, column)))
-                    prefetch(at(d_output, (t - _STRETCH, head, column)))
-                    prefetch(at(d_query, (t - _STRETCH, head, 0)))
-                    update, d_update, d_decay = rate[t, head] * error, zeros(), zeros()
+                    prefetch(at(errors, (t - _EARLY, head, column)))
+                    prefetch(at(d_output, (t - _EARLY, head, column)))
+                    prefetch(at(d_value, (t - _EARLY, head, column)))
+                    d_k, update, d_update = at(d_key, (t, group, 0)), rate[t, head] * error, zeros()
                     for i in range(keys):
                         d_s = load(d_state, i) + q[i] * d_y
                         d_update = d_update + k[i] * d_s
-                        store(d_state, i, d_s)
+                        store(d_state, i, d_s if delta else a * d_s)
                         d_k[i] += dot(d_s, update)
                     d_error = rate[t, head] * d_update
-                    for i in range(keys):
-                        s, d_s = load(faded, base + i), load(d_state, i)
-                        if delta:
-                            d_s = d_s - k[i] * d_error
-                            d_k[i] -= dot(s, d_error)
-                        d_decay = d_decay + d_s * s
-                        store(d_state, i, a * d_s)
+                    for i in range(keys if delta else 0):
+                        store(d_state, i, a * (load(d_state, i) - k[i] * d_error))
                     store_some(at(d_value, (t, head, column)), left, d_error)
-                    d_log_decay[t, head] += dot(d_decay, zeros() + 1)
                     d_rate[t, head] += dot(d_update, error)
+                    written[t - first] = dot(d_update, update)
+
+                # A log decay's gradient is the product of the state before it with that state's
+                # gradient. Each token adds to this what it wrote, and takes away what was read.
+                place, d_decay = _place(kept, first_kept + stretch, head, column), 0.0
+                for i in range(keys):
+                    store(state, i, load(kept, place + i))
+                    d_decay += dot(load(state, i), load(d_state, i))
+                    store(d_state, i, load(d_state, i) + _TINY - _TINY)
+                for t in range(first, stop):
+                    q, k, a = at(query, (t, group, 0)), at(key, (t, group, 0)), decay[t, head]
+                    d_q, d_k = at(d_query, (t, group, 0)), at(d_key, (t, group, 0))
+                    update = rate[t, head] * load_some(at(errors, (t, head, column)), left)
+                    d_y = load_some(at(d_output, (t, head, column)), left)
+                    d_error = load_some(at(d_value, (t, head, column)), left)
+                    change = written[t - first]
+                    for i in range(keys if delta else 0):
+                        recalled = a * dot(load(state, i), d_error)
+                        d_k[i] -= recalled
+                        change += k[i] * recalled
+                    for i in range(keys):
+                        s = a * load(state, i) + k[i] * update
+                        store(state, i, s)
+                        read = dot(s, d_y)
+                        d_q[i] += read
+                        change -= q[i] * read
+                    d_log_decay[t, head] += d_decay
+                    d_decay += change
             for i in range(keys):
                 store_some(at(d_states, (row, head, i, column)), left, load(d_state, i))
 
