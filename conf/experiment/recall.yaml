@@ -26,5 +26,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: lstm,gru,qrnn,mingru,mamba2,deltanet,hybrid,transformer
+      model: lstm,gru,qrnn,mingru,mamba2,deltanet,hybrid,transformer,conformer
       seed: 0,1,2

@@ -1,4 +1,4 @@
 # @package _global_
-# Without residual connections, two wide layers learn faster than four narrow ones.
+# It has no residual connections, so it gets two wide layers in place of four.
 model:
   num_layers: 2

@@ -1,4 +1,4 @@
 # @package _global_
-# Without residual connections, two wide layers learn faster than four narrow ones.
+# In so few steps, one wide layer learns much more than two narrow ones.
 model:
-  num_layers: 2
+  num_layers: 1

@@ -4,6 +4,7 @@ defaults:
 
 model:
   _target_: seqexp.models.conformer.Conformer
+  suggests: {lr: 0.003}
   parameters: null  # a count for the whole model, which then decides hidden_size
   hidden_size: ${dataset.suggests.hidden_size}
   num_layers: ${dataset.suggests.num_layers}

@@ -1,4 +1,5 @@
 _target_: seqexp.models.hybrid.Hybrid
+suggests: {lr: 0.002}
 parameters: null  # a count for the whole model, which then decides hidden_size
 hidden_size: ${dataset.suggests.hidden_size}
 num_layers: null  # null is one for each mixer; with more, the list is repeated

@@ -58,7 +58,8 @@ class DeltaNetMixer(Mixer):
 def _scaled(x: Tensor, length: float) -> Tensor:
     """In float32 at least, since a reflection along a key that is too long would grow the state."""
     size = x.shape[-1]
-    return normalise(x, _EPSILON / size) * (length * size**-0.5)
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return normalise(x, x.new_full((size,), length * size**-0.5, dtype=dtype), _EPSILON / size)
 
 
 class DeltaNet(Blocks):

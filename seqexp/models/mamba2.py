@@ -4,7 +4,6 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
 
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer, check_divides
@@ -47,7 +46,7 @@ class Mamba2Mixer(Mixer):
         inputs = Inputs(c.unsqueeze(-2), b.unsqueeze(-2), x, *self.decay(step))
         y, memory = sequences.attend_linearly(inputs, memory, delta=False)
         y = torch.addcmul(y, self.skip[:, None], x).flatten(-2)
-        return self.merge(self.norm(y * silu(gate)).to(gate.dtype)), (past, memory)
+        return self.merge(self.norm(y, gate).to(gate.dtype)), (past, memory)
 
     def places(self, packing: Packing) -> HostPlaces:
         return self.convolution.places(packing) | chunk_places(packing)
