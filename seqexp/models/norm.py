@@ -10,7 +10,7 @@ def normalise(x: Tensor, weight: Tensor, epsilon: float, gate: Tensor | None = N
     """With a gate, `x * silu(gate)` is what is normalised."""
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     if takes(x, weight, x if gate is None else gate):
-        return kernels_for("norm", x.device).normalise(x, weight, gate, epsilon)
+        return kernels_for("norm", x.device).normalise(x, weight, epsilon, gate)
     if gate is not None:
         x = x * nn.functional.silu(gate)
     return weight * x * (x.square().mean(-1, keepdim=True) + epsilon).rsqrt()

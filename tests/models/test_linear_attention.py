@@ -92,10 +92,18 @@ def test_float32_keeps_its_digits_without_decay_and_with_a_sudden_one(way, fadin
 
 @RULES
 def test_without_gradients_the_loop_gives_the_same(delta):
-    tensors = problem(LENGTHS)
+    tensors = problem(LENGTHS, groups=1, size=70)
     found = by_loop(Inputs(*tensors[:5]), tensors[5], delta, LENGTHS)
     expected = results(by_loop, tensors, delta, LENGTHS, torch.float32)[:2]
     assert all(a.double().equal(b) for a, b in zip(found, expected, strict=True))
+
+
+@RULES
+def test_empty_sequences_keep_their_state_in_the_loop(delta):
+    tensors = problem([0, 0])
+    output, state, *_ = results(by_loop, tensors, delta, [0, 0], torch.float32)
+    assert output.shape == (0, 3, 7)
+    assert state.equal(tensors[5].double())
 
 
 @RULES

@@ -178,6 +178,7 @@ def _backward(
 
                 # A log decay's gradient is the product of the state before it with that state's
                 # gradient. Each token adds to this what it wrote, and takes away what was read.
+                # Its error is thus 1e-7 of those terms, which hides it at a decay below 1e-7.
                 place, d_decay = _place(kept, first_kept + stretch, head, column), 0.0
                 for i in range(keys):
                     store(state, i, load(kept, place + i))

@@ -30,7 +30,7 @@ from seqexp.models.kernels.vectors import (
 _ROWS = 256
 
 
-def normalise(x: Tensor, weight: Tensor, gate: Tensor | None, epsilon: float) -> Tensor:
+def normalise(x: Tensor, weight: Tensor, epsilon: float, gate: Tensor | None) -> Tensor:
     size = x.shape[-1]
     if weight.shape != (size,) or (gate is not None and gate.shape != x.shape):
         raise ValueError(f"A norm's weight or gate does not fit inputs of the shape {x.shape}.")
@@ -93,6 +93,7 @@ def _backward(
     tasks: ndarray, x: ndarray, gate: ndarray, weight: ndarray, scales: ndarray,
     d_y: ndarray, d_x: ndarray, d_gate: ndarray, d_weight: ndarray,
 ) -> None:  # fmt: skip
+    """`d_weight` starts as zeros, and has a row for each task."""
     rows, size = x.shape
     blocks = -(-size // WIDTH)
     normed, d_normed, opened = scratch(blocks), scratch(blocks), scratch(blocks)
