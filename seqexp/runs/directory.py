@@ -54,8 +54,18 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 def write_rows(path: Path, columns: Mapping[str, Any]) -> None:
     """Columns of equal length, as JSON Lines."""
+    write_text(path, _as_lines(columns))
+
+
+def write_baseline_rows(path: Path, outputs: Mapping[str, Mapping[str, Any]]) -> None:
+    """Each baseline's columns in turn. A row names its baseline under `baseline`."""
+    named = ({"baseline": [name] * len(own["id"]), **own} for name, own in outputs.items())
+    write_text(path, "".join(map(_as_lines, named)))
+
+
+def _as_lines(columns: Mapping[str, Any]) -> str:
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    write_text(path, "".join(to_json(row) + "\n" for row in rows))
+    return "".join(to_json(row) + "\n" for row in rows)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -89,10 +99,17 @@ class RunDirectory:
         self.result = path / "result.json"
         self.metrics = path / "metrics.jsonl"
         self.outputs = path / "test_outputs.jsonl"
+        self.baseline_outputs = path / "baseline_outputs.jsonl"
+        """For each entry of the result's `baselines`, the rows of `outputs` in the same order, with
+        its name under `baseline`. A baseline lacks the columns that it cannot give, which may
+        include `loss`. Older runs, and tasks without a baseline, have no such file."""
         self.pictures = path / "pictures"
 
     def outputs_of(self, test_set: str) -> Path:
         return self.path / f"test_outputs.{test_set}.jsonl"
+
+    def baseline_outputs_of(self, test_set: str) -> Path:
+        return self.path / f"baseline_outputs.{test_set}.jsonl"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

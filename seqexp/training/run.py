@@ -22,6 +22,7 @@ from seqexp.runs.environment import describe_environment, record_environment
 from seqexp.runs.resume import Earlier
 from seqexp.runs.summary import describe_data, describe_result
 from seqexp.tasks.task import Task, TokenTask
+from seqexp.training.baselines import Baselines
 from seqexp.training.device import (
     Machine,
     advice_on_memory,
@@ -208,13 +209,19 @@ class _Run:
         if not math.isfinite(best["valid"]["loss"]):
             evaluate(task, data.splits["valid"], data.codec, *how).require_finite("valid")
         tested = Tested.of(task, data, *how)
-        self.result |= tested.figures(task, data)
+        figures = tested.figures(task, data)
         if self.world.leads:
             tested.write_outputs(self.directory)
+        self.result |= self.world.on_leader(lambda: self._with_baselines(figures, data, task))
         tested.whole.require_finite("test")
         if self.world.leads:
             with torch.no_grad():
                 task.draw(data.splits["test"], tested.whole.scores, self.directory.pictures)
+
+    def _with_baselines(self, figures: dict[str, Any], data: Data, task: Task) -> dict[str, Any]:
+        baselines = Baselines.of(task, data)
+        baselines.write_outputs(self.directory)
+        return baselines.added_to(figures, self.experiment.monitor)
 
 
 def check_and_describe(

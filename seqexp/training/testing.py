@@ -1,4 +1,4 @@
-"""Scoring the test split, which may be made of several test sets, beside a trivial model."""
+"""Scoring the test split, which may be made of several test sets."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,8 +7,6 @@ import numpy as np
 
 from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data
-from seqexp.data.corpus import Corpus
-from seqexp.metrics import summarise
 from seqexp.runs.directory import LABELS, RunDirectory, write_rows
 from seqexp.tasks.task import Scores, Task
 from seqexp.training.by_length import by_length_and_position
@@ -48,12 +46,11 @@ class Tested:
 
     def figures(self, task: Task, data: Data) -> dict[str, Any]:
         """The part of `result.json` that testing gives."""
-        train = data.splits["train"]
         sets = {
-            name: {**self.sets[name].summary, "sequences": len(own), **_baseline(task, train, own)}
+            name: {**self.sets[name].summary, "sequences": len(own)}
             for name, own in data.test_sets.items()
         }
-        whole = {"test": self.whole.summary, **_baseline(task, train, data.splits["test"])}
+        whole: dict[str, Any] = {"test": self.whole.summary}
         whole |= by_length_and_position(task, data.splits["test"], self.whole)
         return whole | ({"test_sets": sets} if sets else {})
 
@@ -62,11 +59,3 @@ class Tested:
         write_rows(directory.outputs, self.whole.outputs)
         for name, own in self.sets.items():
             write_rows(directory.outputs_of(name), own.outputs)
-
-
-def _baseline(task: Task, train: Corpus, corpus: Corpus) -> dict[str, Any]:
-    if (baseline := task.baseline(train, corpus)) is None:
-        return {}
-    name, outputs = baseline
-    outputs = {"targets": task.targets(corpus), **outputs}
-    return {"baseline": {"name": name, **summarise(task.metrics, outputs)}}
