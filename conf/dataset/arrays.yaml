@@ -1,5 +1,5 @@
 # @package _global_
-# Numeric sequences: .npz, HDF5 or MATLAB files, or a folder of .npy files.
+# Numeric sequences: .npz, HDF5, MATLAB, UEA (.ts) or UCR files, or a folder of .npy files.
 defaults:
   - override /task: classification
 
@@ -12,7 +12,7 @@ dataset:
   symbols: false       # true takes the values as ids to embed, as task=lm always does
   forecast: null       # for task=forecasting: columns, from 0; null is all that change
   unlabelled: -100     # a label or tag with this value, or NaN, is masked
-  encoding: utf-8-sig  # of a folder's labels.csv
+  encoding: utf-8-sig  # of text files, such as a folder's labels.csv
   label_separator: null  # within a set of labels; null is the first of | ; , that occurs
   max_length: null     # drop training sequences with more tokens...
   truncate: false      # ...or cut them to that length

@@ -1,4 +1,4 @@
-"""`dataset=arrays`: .npz, HDF5 or MATLAB files, or a folder with an .npy file a sequence."""
+"""`dataset=arrays`: .npz, HDF5, MATLAB, UEA or UCR files, or an .npy file for each sequence."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.codec import Codec
-from seqexp.data.formats.files import by_split, files_in
+from seqexp.data.formats.files import COMPRESSED, by_split, files_in, split_in, uncompressed
 from seqexp.data.kinds import NextSymbol
 from seqexp.data.labels import key_of
 from seqexp.data.reader import Reader
@@ -23,6 +23,7 @@ from seqexp.data.readers.arrays.files import (
 )
 from seqexp.data.readers.arrays.matlab import read_matlab
 from seqexp.data.readers.arrays.stand_in import recordings
+from seqexp.data.readers.arrays.uea import read_ts, read_ucr
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.series import Series, text_of
@@ -34,6 +35,7 @@ from seqexp.errors import SeqexpError
 from seqexp.settings import Encoding, Natural, added
 
 _PACKED = (".npz", ".h5", ".hdf5", ".hdf")
+_TEXT_READERS = {".ts": read_ts, ".tsv": read_ucr, ".txt": read_ucr}
 
 
 @dataclass(kw_only=True)
@@ -58,7 +60,14 @@ class Arrays(Reader):
 
     def _packed(self, root: Path) -> list[Path]:
         paths = [path for path in files_in(root, _PACKED) if path.suffix.lower() != ".npy"]
-        return paths if paths or folder_sources(root) else files_in(root, [".mat"])
+        if paths or folder_sources(root):
+            return paths
+        # A download from the time series archives has the same data in several formats.
+        ts, tsv, txt = (
+            files_in(root, [suffix + end for end in ("", *COMPRESSED)]) for suffix in _TEXT_READERS
+        )
+        tsv, txt = ([path for path in own if split_in(path.name)] for own in (tsv, txt))
+        return files_in(root, [".mat"]) or ts or tsv or txt
 
     def _files(self, root: Path) -> dict[str, Path]:
         paths = self._packed(root)
@@ -67,8 +76,9 @@ class Arrays(Reader):
     def sources(self, root: Path) -> list[Path]:
         if not (paths := list(self._files(root).values()) or folder_sources(root)):
             raise SeqexpError(
-                f"Found no arrays in {root}. Point dataset.root at an .npz, HDF5 or MATLAB file, "
-                "or at a folder with train.npz or with an .npy file for each sequence."
+                f"Found no arrays in {root}. Point dataset.root at an .npz, HDF5, MATLAB or .ts "
+                "file, or at a folder with train.npz, with NAME_TRAIN.ts or NAME_TRAIN.tsv, or "
+                "with an .npy file for each sequence."
             )
         return paths
 
@@ -98,13 +108,7 @@ class Arrays(Reader):
     def _records(
         self, root: Path, files: list[tuple[Path, str]], predicting: bool
     ) -> Iterator[Record]:
-        names: dict[str, str] = {role: name for role, name in self.names.items() if name}
-        parts = [
-            (read_matlab if path.suffix.lower() == ".mat" else read_pack)(
-                path, names, split, predicting, self.notes
-            )
-            for path, split in files
-        ]
+        parts = [self._read_file(path, split, predicting) for path, split in files]
         groups: dict[str, str] = {}
         for part in parts or [read_folder(root, self.encoding, predicting, self.notes)]:
             for record in part:
@@ -116,6 +120,13 @@ class Arrays(Reader):
                         f"{split}. Give each group one split."
                     )
                 yield self._checked(record)
+
+    def _read_file(self, path: Path, split: str, predicting: bool) -> Iterator[Record]:
+        if read_text := _TEXT_READERS.get(uncompressed(path).suffix.lower()):
+            return read_text(path, split, self.encoding, self.notes)
+        names: dict[str, str] = {role: name for role, name in self.names.items() if name}
+        read = read_matlab if path.suffix.lower() == ".mat" else read_pack
+        return read(path, names, split, predicting, self.notes)
 
     def _checked(self, record: Record) -> Record:
         """From a file's `Parts` to a `Series`. Sets and transcripts go beside it as they are."""
