@@ -16,12 +16,14 @@ Share = Annotated[float, Ge(0), Lt(1)]
 SampleRate = Annotated[int, Ge(1000)]
 
 
-def _is_encoding(name: str) -> bool:
+def _is_encoding(setting: str) -> bool:
+    """`NAME` or `NAME:ERRORS`, as in PYTHONIOENCODING."""
+    name, _, errors = setting.partition(":")
     try:
         "".encode(name)
     except LookupError:
         return False
-    return True
+    return errors in ("", "strict", "replace", "ignore", "backslashreplace")
 
 
 Encoding = Annotated[str, Predicate(_is_encoding)]

@@ -213,10 +213,8 @@ def uncompressed(path: Path) -> Path:
 
 
 def _open_zstandard(path: Path, mode: str, **options: Any) -> TextIO:
-    try:
-        import pyarrow as pa
-    except ImportError as error:
-        raise SeqexpError(f"Reading {path} needs pyarrow: pip install pyarrow.") from error
+    import pyarrow as pa
+
     return io.TextIOWrapper(pa.CompressedInputStream(path.open("rb"), "zstd"), **options)
 
 
@@ -230,17 +228,22 @@ COMPRESSED: dict[str, tuple[str, Any]] = {
 
 @contextmanager
 def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[TextIO]:
-    """Open a text file, compressed or not. Failing to decode it, at any point, gives a message."""
+    """Open a text file, compressed or not. Failing to decode it, at any point, gives a message.
+
+    `encoding` may end in the decoder's `errors` setting, as `utf-8:replace` does.
+    """
+    name, _, errors = encoding.partition(":")
     kind, opener = COMPRESSED.get(path.suffix.lower(), ("file", open))
     try:
-        with opener(path, "rt", encoding=encoding, newline=newline) as file:
+        with opener(path, "rt", encoding=name, errors=errors or None, newline=newline) as file:
             yield file
     except (EOFError, zlib.error, lzma.LZMAError) as error:
         raise damaged(path, kind, str(error)) from error
     except UnicodeError as error:
         raise SeqexpError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
-            "its encoding, as in dataset.encoding=cp1252 or dataset.encoding=utf-16."
+            f"{path} is not {name.removesuffix('-sig')} text. Save that file as UTF-8, or set "
+            f"dataset.encoding={name}:replace to read its stray bytes as \ufffd. If all the files "
+            "have another encoding, name it, as in dataset.encoding=cp1252 or utf-16."
         ) from error
     except OSError as error:
         if error.strerror is None:
