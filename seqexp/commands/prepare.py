@@ -14,9 +14,12 @@ def main(arguments: list[str]) -> int:
     from seqexp.data.cache import prepare
     from seqexp.runs.summary import describe_data
 
-    data = prepare(assemble_reader(config))
-    print(describe_data(data, data.notes))
-    print(f"Cache: {data.path} ({data.path.stat().st_size / 1e6:,.1f} MB)")
-    print(f"Identity of the files and settings: {data.identity}")
-    print(f"Fingerprint: {data.fingerprint}")
+    reader = assemble_reader(config)
+    every = range(1, (reader.folds or 0) + 1) if reader.fold is None else ()
+    folds = [config | {"dataset": config["dataset"] | {"fold": fold}} for fold in every]
+    for data in map(prepare, map(assemble_reader, folds) if folds else [reader]):
+        print(describe_data(data, data.notes))
+        print(f"Cache: {data.path} ({data.path.stat().st_size / 1e6:,.1f} MB)")
+        print(f"Identity of the files and settings: {data.identity}")
+        print(f"Fingerprint: {data.fingerprint}")
     return 0

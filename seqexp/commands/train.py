@@ -1,16 +1,17 @@
 """Train, then test: one run, or a sweep. Also `--help`, for which Hydra would take two seconds."""
 
 import logging
+import re
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from textwrap import fill
 
 import yaml
 
-from seqexp.config.compose import compose, run_app
-from seqexp.config.jobs import Sweep, job, outcomes_in
+from seqexp.config.compose import compose, quoted, run_app
+from seqexp.config.jobs import EveryFold, Sweep, job, outcomes_in
 from seqexp.config.settings import GROUPS, OPTIONAL, conf_folder, first_line
 from seqexp.console import FAILED, INTERRUPTED, leads
 from seqexp.errors import SeqexpError
@@ -42,8 +43,20 @@ def main(arguments: list[str]) -> int:
         print(installed_version())
     else:
         with concluding():
-            run_app(job, arguments)
+            _run_or_sweep(arguments)
     return 0
+
+
+def _run_or_sweep(arguments: list[str]) -> None:
+    """`dataset.folds` without `dataset.fold` is a sweep, even if a config file sets it."""
+    given = dict(word.lstrip("+").partition("=")[::2] for word in arguments)
+    has_all_folds = given.get("dataset.folds", "").isdigit() and "dataset.fold" not in given
+    if not has_all_folds or {"-m", "--multirun"} & given.keys():
+        with suppress(EveryFold):
+            return run_app(job, arguments)
+    # A comma in a path was no list of values, and must not become one.
+    words = (re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", quoted(word)) for word in arguments)
+    return run_app(job, ["-m", *words])
 
 
 @contextmanager

@@ -13,10 +13,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 from filelock import FileLock
 
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import ColumnWriter, Corpus
+from seqexp.data.corpus import ColumnWriter, Corpus, Ragged
 from seqexp.data.reader import Division, Reader
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.sources import Sources, hash_of, recipe
@@ -26,6 +27,8 @@ from seqexp.data.store import DamagedStore, Store, read_about, read_store, write
 from seqexp.errors import SeqexpError
 
 log = logging.getLogger(__name__)
+
+_LONGEST_GROUP = 80
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,11 @@ class Data:
         return self.name.startswith("stand-in")
 
     @property
+    def grouped_by(self) -> str | None:
+        """What the test split's text `group` names. It has one only if sequences share a group."""
+        return self.store.about.get("groups", {}).get("unit")
+
+    @property
     def test_sets(self) -> dict[str, Corpus]:
         """Where the test split is made of several sets, a view of each. They lie end to end."""
         sizes = dict(self.store.about.get("test_sets", ()))
@@ -126,6 +134,8 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
             return holdout, fitted if base is None else _tuned(base, fitted), holdout.description
         return _AsTest(records), codec, {}
 
+    if codec is None:
+        reader.check_folds()
     purpose: list[Any] = [codec and codec.stored(), base and base.stored()]
     purpose += [] if codec or base else reader.fitted_from()
     return _cached(reader, Sources.of(reader), purpose, divide, codec or base)
@@ -188,6 +198,8 @@ def _data(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
         for split in SPLITS
         if split in store.splits
     }
+    if groups := about.get("groups"):
+        splits["test"] = _with_groups(splits["test"], store.splits["test"]["offsets"], groups)
     return Data(
         splits=splits,
         codec=reader.codec_type(**about["codec"]),
@@ -200,6 +212,34 @@ def _data(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
         held_out=about["held_out"],
         notes={place: dict(+counts) for place, counts in notes.items() if +counts},
     )
+
+
+def _noting_groups(
+    records: Iterable[Record], reader: Reader, groups: list[str | None]
+) -> Iterator[Record]:
+    """Adds the group of each test sequence to `groups`."""
+    for record in records:
+        if record.split.startswith("test"):
+            groups += reader.groups_in(record)
+        yield record
+
+
+def _stored_groups(groups: list[str | None], unit: str) -> dict[str, Any]:
+    """The test sequences' groups lie beside the arrays, so that no fingerprint depends on them."""
+    named = Counter(filter(None, groups))
+    if len(named) == named.total():
+        return {}
+    # Where copies of a text are a group, its name is the whole text.
+    short = {name: name if len(name) <= _LONGEST_GROUP else hash_of(name)[:16] for name in named}
+    return {"groups": {"unit": unit, "test": [short[name] if name else "" for name in groups]}}
+
+
+def _with_groups(test: Corpus, cached: np.ndarray, groups: dict[str, Any]) -> Corpus:
+    """`cached` has the offsets of the cached sequences, which a reader may present in pieces."""
+    owners = cached.searchsorted(test.offsets[:-1], side="right") - 1
+    names = [groups["test"][owner].encode(errors="backslashreplace") for owner in owners.tolist()]
+    text = Ragged(np.frombuffer(b"".join(names), np.uint8), np.cumsum([0, *map(len, names)]))
+    return replace(test, texts={"group": text, **test.texts})
 
 
 def _read(path: Path, warn: bool = False) -> Store | None:
@@ -251,8 +291,9 @@ def _build(
         )
         notes: dict[str, Counter[str]] = defaultdict(Counter, files=reader.notes)
         sets: Counter[str] = Counter()
+        groups: list[str | None] = []
         in_order = _set_by_set(codec.in_context(records), Path(scratch))
-        for name, own in groupby(in_order, attrgetter("split")):
+        for name, own in groupby(_noting_groups(in_order, reader, groups), attrgetter("split")):
             split = role_of(name)
             for columns in reader.encode_records(own, split, codec, notes[split]):
                 writers[split].append(columns)
@@ -266,7 +307,9 @@ def _build(
             raise SeqexpError(f"No training sequence is left: {counts}.{advice}")
         kept = {split: +counts for split, counts in notes.items() if +counts}
         sources.require_unchanged(reader)
-        about = {"codec": codec.stored(), "held_out": held_out, "notes": kept}
+        about: dict[str, Any] = {"codec": codec.stored(), "held_out": held_out, "notes": kept}
+        if len(groups) == sets.total():
+            about |= _stored_groups(groups, reader.grouped_by)
         write_store(path, writers, about | {"test_sets": [*sets.items()] if len(sets) > 1 else []})
 
 

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import Annotated, Any, ClassVar, Protocol
 
 import numpy as np
+from annotated_types import Ge
 
 from seqexp.data.codec import Codec, encode
 from seqexp.data.corpus import Corpus, Example
@@ -36,6 +37,8 @@ class Reader(ABC):
         max_length: Training sequences with more tokens are dropped, and counted.
         truncate: Cut such sequences to `max_length` instead.
         holdout: The share of the training data that makes up each missing split.
+        folds: Cross-validate over this many folds of all the sequences, whatever their splits.
+        fold: The one that is tested, counted from 1.
         label_separator: Between the labels of a set. By default it is found in the training split.
         notes: What the reader skipped or changed, counted for the user.
     """
@@ -44,6 +47,8 @@ class Reader(ABC):
     max_length: Count | None = None
     truncate: bool = False
     holdout: Share = 0.1
+    folds: Annotated[int, Ge(2)] | None = added(None)
+    fold: Count | None = added(None)
     label_separator: str | None = added(None)
     notes: Counter[str] = field(default_factory=Counter, init=False)
     target_kind: str | None = added(None, init=False)
@@ -62,6 +67,8 @@ class Reader(ABC):
     """What `Record.part_of` names, such as "recording"."""
     splitting_advice: ClassVar[str] = ""
     """Ends the message that there are too few sequences to hold a split out."""
+    cutting_keys: ClassVar[tuple[str, ...]] = ("cutoffs", "split_at")
+    """Those of its fields, if it has them, that divide sequences by time or position."""
     after_cache: ClassVar[tuple[str, ...]] = ()
     """The fields that only `presented` reads. Like `root`, they are no part of the cache key."""
     version: ClassVar[int] = 1
@@ -121,8 +128,43 @@ class Reader(ABC):
         return self.read(path)
 
     def divided(self, records: Iterable[Record]) -> Division | None:
-        """The reader's own way to make the missing splits, if it has one for these records."""
+        """The reader's own way to make the missing splits, if it has one for these records.
+
+        If it `cross_validates`, that must be the fold, as `splits.assign` gives it.
+        """
         return None
+
+    def _is_inherited(self, key: str) -> bool:
+        """A reader may have a field of that name with a meaning of its own."""
+        return self.__dataclass_fields__[key] is Reader.__dataclass_fields__[key]
+
+    @property
+    def cross_validates(self) -> bool:
+        return self.folds is not None and self._is_inherited("folds")
+
+    def check_folds(self) -> None:
+        if not self.cross_validates:
+            if self.fold is not None and self._is_inherited("fold"):
+                raise SeqexpError(f"dataset.fold={self.fold} needs dataset.folds. Set that too.")
+            return
+        for key in (key for key in self.cutting_keys if getattr(self, key, None)):
+            raise SeqexpError(
+                f"dataset.{key} tests on what comes last, and dataset.folds would train on that. "
+                "Leave one of them out."
+            )
+        if not 1 <= (self.fold or 0) <= (self.folds or 0):
+            raise SeqexpError(
+                f"One run tests one fold, so set dataset.fold to a number from 1 to {self.folds}. "
+                f"`python -m seqexp dataset.folds={self.folds}` without it trains them all."
+            )
+
+    def label_of(self, record: Record) -> Any:
+        """What folds are stratified by. A codec that encodes labels itself has it in the data."""
+        return getattr(record.data, "label", None) if record.label is None else record.label
+
+    def groups_in(self, record: Record) -> list[str | None]:
+        """The group of each sequence that begins in the record, which may hold many."""
+        return [record.group]
 
     def cut_into_splits(self, record: Record, missing: list[str]) -> list[Record] | None:
         """The only training sequence, as pieces for training and the missing splits, if it can."""

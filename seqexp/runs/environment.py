@@ -60,6 +60,8 @@ def describe_environment(
         "processes": processes,
         "git": _git(),
         "code_sha256": _code_hash(parts),
+        "data_source": data.source,
+        "data_grouped_by": data.grouped_by,
         "data_identity": data.identity,
         "data_fingerprint": data.fingerprint,
     }

@@ -127,7 +127,11 @@ class Speech(Reader):
             return map(self._labelled, read_pickles(root, self.alphabet))
         listing = self._listing(root, self._options())
         self.notes.update(listing.notes)
-        loader = PrefetchingLoader(listing.supervisions, self.notes)
+        items = listing.supervisions
+        if self.cross_validates:
+            # The loader finds the speakers who share a recording among those of training.
+            items = [replace(item, split="train") for item in items]
+        loader = PrefetchingLoader(items, self.notes)
         self.grouped_by = "speaker group" if loader.joins_speakers else "speaker"
         return map(self._labelled, loader.records(self.target_kind))
 

@@ -173,7 +173,8 @@ class Text(Reader):
         return gathered(self.records()) if type(self) is Text else whole(self.records())
 
     def divided(self, records: Iterable[Record]) -> Division | None:
-        if self.split_at is None and self.document == "line" and self._format != "tokens":
+        by_line = self.split_at is None and self.document == "line" and self._format != "tokens"
+        if by_line or self.cross_validates:
             return None
         present, documents = set(), 0
         for record in records:
@@ -196,6 +197,10 @@ class Text(Reader):
                 f"that the files lack: {' and '.join(missing) or 'there is none'}."
             )
         return ByPosition(records, missing, shares, self.unit == "word" and not self._verbatim)
+
+    def groups_in(self, record: Record) -> list[str | None]:
+        passage = Passage.of(record)
+        return [record.group] * (len(passage.ids) - passage.continues)
 
     def cut_into_splits(self, record: Record, missing: list[str]) -> list[Record] | None:
         """Each missing split takes a share from the line's end, beginning at a word if it can."""
