@@ -315,12 +315,19 @@ class SharesOnePositionAmongRows(Positions):
         return start[:1, None]
 
 
-@breaks(LANES)
+@sound
 class HasAStateThatGrows(Base):
     def forward(self, x, lengths, state=None):
         x = self.embed(x)
         seen = x if state is None else torch.cat([state, x], dim=1)
         return seen.cumsum(dim=1)[:, -x.shape[1] :].tanh(), lengths, seen
+
+
+@breaks(LANES)
+class CountsTheZerosBeforeItsCache(HasAStateThatGrows):
+    def forward(self, x, lengths, state=None):
+        y, lengths, seen = super().forward(x, lengths, state)
+        return y / torch.arange(1, seen.shape[1] + 1)[-x.shape[1] :, None], lengths, seen
 
 
 @sound
