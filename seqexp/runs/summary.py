@@ -55,6 +55,7 @@ def describe_result(result: Mapping[str, Any]) -> str:
         "",
         table(rows, ["", *columns]),
         "",
+        *_describe_baselines(result),
         f"Data: {result['data']}",
         *describe_notes(result["notes"]),
         f"{result['steps']:,} steps in {result['train_seconds']:.1f} s, "
@@ -75,7 +76,17 @@ def describe_result(result: Mapping[str, Any]) -> str:
         lines.append("The lines were joined, so each was scored with those before it as context.")
     if every := result["test"].get("reset_every"):
         lines.append(f"Validation and the test reset the state every {every:,} tokens.")
-    return "\n".join(lines)
+    return "\n".join(lines + [f"Warning: {warning}" for warning in result.get("warnings", ())])
+
+
+def _describe_baselines(result: Mapping[str, Any]) -> list[str]:
+    """The best is in the main table. Here are the others, and the notes on all."""
+    others = [b for b in result.get("baselines", ()) if b["name"] != result["baseline"]["name"]]
+    names = [n for n in result["test"] if n != "targets" and any(n in own for own in others)]
+    rows = [[own["name"], *(show(name, own.get(name)) for name in names)] for own in others]
+    lines = [table(rows, ["other baselines, on test", *names]), ""] if others else []
+    notes = result.get("baseline_notes", {})
+    return lines + [f'Baseline "{name}": {" ".join(own)}' for name, own in notes.items()]
 
 
 def table(rows: list[list[str]], header: list[str]) -> str:

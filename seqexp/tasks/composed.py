@@ -6,7 +6,7 @@ target. Neither knows the other, so any encoder works with any head.
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, HostWork
 from seqexp.batching.placement import upload_together
+from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Input
@@ -39,7 +40,8 @@ from seqexp.tasks.encoders.sentences import SentenceEncoder
 from seqexp.tasks.encoders.symbols import SymbolEncoder
 from seqexp.tasks.heads.head import Head, SequenceHead, TokenHead
 from seqexp.tasks.heads.output_lengths import OutputLengths
-from seqexp.tasks.task import Sampling, Scores, SequenceTask, Task, TokenTask
+from seqexp.tasks.standard_baselines import standard_baselines
+from seqexp.tasks.task import Baseline, Sampling, Scores, SequenceTask, Task, TokenTask
 
 EncoderChoice = partial[Encoder] | None
 """The `encoder` of the config with its keys, or None for the input's usual one."""
@@ -222,6 +224,10 @@ class Composed(Task):
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]] | None:
         return self.parts.head.baseline(train, corpus)
+
+    def baselines(self, data: Data) -> Iterable[Baseline]:
+        yield from standard_baselines(self.parts.head, self.codec.declare_input(), data)
+        yield from self.parts.head.baselines(data)
 
     def examples(self, outputs: dict[str, Any]) -> list[str]:
         return self.parts.head.examples(outputs)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, HostWork
+from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
@@ -20,6 +21,18 @@ from seqexp.models.backbone import State
 
 Scores = dict[str, np.ndarray]
 """What `score` returned, in the corpus's order: an entry a token, or an entry a sequence."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A simple model's `scores` for the whole test split, which the task's `outputs` takes.
+
+    `notes` are sentences for the summary, on its settings and on whatever holds it back.
+    """
+
+    name: str
+    scores: Scores
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,10 @@ class Objective(nn.Module, ABC):
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]] | None:
         """A trivial model fitted to `train`: its name, and its `outputs` for `corpus`."""
         return None
+
+    def baselines(self, data: Data) -> Iterable[Baseline]:
+        """Further models to beat. They may learn from the training and validation splits."""
+        return ()
 
     def examples(self, outputs: dict[str, Any]) -> list[str]:
         """A few lines for the log that show what the model does."""

@@ -21,6 +21,7 @@ from seqexp.runs.directory import RunDirectory
 from seqexp.runs.environment import describe_environment, record_environment
 from seqexp.runs.resume import Earlier
 from seqexp.runs.summary import describe_data, describe_result
+from seqexp.runs.warnings import result_warnings
 from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.baselines import Baselines
 from seqexp.training.device import (
@@ -212,16 +213,19 @@ class _Run:
         figures = tested.figures(task, data)
         if self.world.leads:
             tested.write_outputs(self.directory)
-        self.result |= self.world.on_leader(lambda: self._with_baselines(figures, data, task))
+        self.result |= self.world.on_leader(lambda: self._compared(figures, data, task))
         tested.whole.require_finite("test")
         if self.world.leads:
             with torch.no_grad():
                 task.draw(data.splits["test"], tested.whole.scores, self.directory.pictures)
 
-    def _with_baselines(self, figures: dict[str, Any], data: Data, task: Task) -> dict[str, Any]:
+    def _compared(self, figures: dict[str, Any], data: Data, task: Task) -> dict[str, Any]:
+        """The test figures, with the baselines' and the warnings."""
         baselines = Baselines.of(task, data)
         baselines.write_outputs(self.directory)
-        return baselines.added_to(figures, self.experiment.monitor)
+        figures = baselines.added_to(figures, self.experiment.monitor)
+        lines = self.directory.read_lines(self.directory.metrics)
+        return figures | {"warnings": result_warnings(self.result | figures, lines)}
 
 
 def check_and_describe(

@@ -58,10 +58,11 @@ def test_it_learns_from_the_words(tmp_path, overrides, metric, least):
     experiment = harness.experiment("documents", *LEARNING, "task.sizes=false", *overrides)
     result = run(experiment, tmp_path)
     assert result["test"][metric] >= least
-    assert result["test"]["loss"] < 0.8 * result["baseline"]["loss"]
+    majority = result["baselines"][0]
+    assert result["test"]["loss"] < 0.8 * majority["loss"]
     assert ("qwk" in result["test"]) == (metric == "qwk")
-    assert result["baseline"]["accuracy"] == pytest.approx(1 / 3)
-    assert result["baseline"]["loss"] == pytest.approx(np.log(3))
+    assert majority["accuracy"] == pytest.approx(1 / 3)
+    assert majority["loss"] == pytest.approx(np.log(3))
     assert (tmp_path / "pictures" / "confusion.png").exists()
 
 

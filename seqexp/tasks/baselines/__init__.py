@@ -1,1 +1,1 @@
-"""Trivial models, which heads show beside the trained one."""
+"""Simple models, which a run shows beside the trained one."""

@@ -1,4 +1,4 @@
-"""The trivial model of events: a constant rate, and marks that depend on the last one alone."""
+"""The trivial models of events: a constant rate or gap, and marks that go by the last alone."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ def poisson(target: NextEvent, train: Corpus, corpus: Corpus) -> Scores:
     """Each token's scores, under the same likelihood as any other model's."""
     scores = poisson_times(target, corpus)
     scores["loss"] = scores["time_loss"]
+    scores["median"] = np.full(corpus.size, np.log(2) * target.mean_gap)
     if target.marks:
         scores |= _marks(len(target.marks), train, corpus)
         scores["loss"] = scores["time_loss"] + scores["mark_loss"]
@@ -24,6 +25,22 @@ def poisson_times(target: NextEvent, corpus: Corpus) -> Scores:
     mass = survival + np.log(-np.expm1(-width / target.mean_gap))
     loss = -np.where(corpus.tokens["event"], mass - np.log(width), survival)
     return {"time_loss": loss, "log_survival": survival, "log_mass": mass}
+
+
+def median_gap_and_last_mark(target: NextEvent, train: Corpus, corpus: Corpus) -> Scores:
+    """It has no likelihood. Where the last mark is unknown, it gives the commonest."""
+    events = train.tokens["event"] > 0
+    scores = {"median": np.full(corpus.size, np.median(gaps_of(train)[events]))}
+    if target.marks:
+        last, counts = corpus.tokens["previous_mark"], np.bincount(train.tokens["mark"][events])
+        scores["best"] = np.where(last > 0, last, counts.argmax())
+    return scores
+
+
+def gaps_of(corpus: Corpus) -> np.ndarray:
+    """The time from each token to the next event, where there is one. A tie is 0."""
+    low = corpus.tokens["low"]
+    return np.where(low > 0, low + corpus.tokens["width"] / 2, 0)
 
 
 def _marks(size: int, train: Corpus, corpus: Corpus) -> Scores:

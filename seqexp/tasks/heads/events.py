@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.special import log_ndtr
+from torch.special import log_ndtr, ndtr
 
 from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextEvent
-from seqexp.tasks.baselines.poisson import poisson
+from seqexp.tasks.baselines.poisson import gaps_of, poisson
 from seqexp.tasks.heads.event_outputs import draw_rescaling, forecasts
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.task import Scores
 
 _NARROW = 1e-4
 """Within so few deviations the normal density is as good as constant."""
+_BISECTIONS = 24
 
 
 class EventHead(TokenHead):
@@ -33,7 +34,7 @@ class EventHead(TokenHead):
     predicts = NextEvent
     inline = True
     counted = "event"
-    metrics = ("time_loss", "mark_loss", "accuracy", "true_loss")
+    metrics = ("time_loss", "mark_loss", "accuracy", "mae", "true_loss")
     loss_name = "event likelihood"
 
     def __init__(self, target: NextEvent, size: int, gap_parameters: int) -> None:
@@ -49,6 +50,10 @@ class EventHead(TokenHead):
     @abstractmethod
     def log_mass(self, parameters: Tensor, low: Tensor, width: Tensor) -> Tensor:
         """(N,) log P(low < gap < low + width), however small the width."""
+
+    @abstractmethod
+    def median(self, parameters: Tensor) -> Tensor:
+        """(N,) the median gap, given that an event comes. It has the least absolute error."""
 
     def _terms(self, y: Tensor, batch: Batch) -> dict[str, Tensor]:
         event, low, width = batch.real("event") > 0, batch.real("low"), batch.real("width")
@@ -69,6 +74,7 @@ class EventHead(TokenHead):
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
         terms = self._terms(y, batch)
+        terms["median"] = self.median(terms["parameters"])
         if "marks" in terms:
             # Id 0 stands for the marks that training never saw, so it is never the answer.
             terms["best"] = 1 + terms["marks"][:, 1:].argmax(dim=-1)
@@ -77,11 +83,13 @@ class EventHead(TokenHead):
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
         outputs = super().outputs(corpus, scores)
+        errors = np.where(corpus.tokens["event"], np.abs(scores["median"] - gaps_of(corpus)), 0)
+        outputs["absolute_error"] = corpus.by_sequence(errors).sums()
         if "best" in scores:
             right = (scores["best"] == corpus.tokens["mark"]) * corpus.tokens["event"]
             outputs["correct"] = corpus.by_sequence(right).sums().astype(np.int64)
             outputs["labelled"] = self.targets(corpus)
-        if "true_loss" in corpus.sequences:
+        if "true_loss" in corpus.sequences and "loss" in scores:
             outputs["true_loss"] = corpus.sequences["true_loss"]
         return outputs
 
@@ -150,6 +158,16 @@ class LogNormalHead(EventHead):
         centre = (low.log() + span / 2 - mean) / scale
         return (weight + _log_normal_mass(centre, span / scale)).logsumexp(dim=-1)
 
+    def median(self, parameters: Tensor) -> Tensor:
+        """By bisection of the log gap, between the least and the greatest component's median."""
+        weight, mean, scale = self._mixture(parameters)
+        share, (low, high) = weight.exp(), mean.aminmax(dim=-1, keepdim=True)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            early = (share * ndtr((middle - mean) / scale)).sum(dim=-1, keepdim=True) < 0.5
+            low, high = torch.where(early, middle, low), torch.where(early, high, middle)
+        return ((low + high) / 2).exp()[:, 0]
+
 
 def _log_normal_mass(centre: Tensor, span: Tensor) -> Tensor:
     """The log of the standard normal's mass within `span / 2` of `centre`."""
@@ -186,6 +204,13 @@ class RMTPPHead(EventHead):
         # log(1 - exp(-x)), which is log x where x is too small to hold.
         chance = (-(-within.clamp(-40, 40).exp()).expm1()).log()
         return self.log_survival(parameters, low) + torch.where(within < -40, within, chance)
+
+    def median(self, parameters: Tensor) -> Tensor:
+        rate, slope = parameters[:, 0].clamp(-300, 300).exp(), self.slope.double()
+        slope = torch.where(slope.abs() < 1e-12, 1e-12, slope)
+        ever = torch.where(slope < 0, -(rate / slope).expm1(), 1)
+        integral = -(-ever / 2).log1p()
+        return self.target.mean_gap * (slope * integral / rate).log1p() / slope
 
 
 def _log_exprel(x: Tensor) -> Tensor:

@@ -162,11 +162,15 @@ class ForecastHead(TokenHead):
         unit = self.target.scale[1, 0] if len(self.target.places) == 1 else 1.0
         return _error_columns(scores["standard"], corpus.tokens["next"], corpus.offsets, unit)
 
+    def last_values(self, corpus: Corpus) -> np.ndarray:
+        """(N, K) the last known value of each forecast column, at each token."""
+        return corpus.tokens[self.source][:, self.target.places]
+
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
         """Whichever of two guesses is better on the training split."""
 
         def guesses(own: Corpus) -> dict[str, dict[str, Any]]:
-            last = own.tokens[self.source][:, self.target.places]
+            last = self.last_values(own)
             both = {"last value": last, "training mean": np.zeros_like(last)}
             return {name: self.outputs(own, {"standard": guess}) for name, guess in both.items()}
 

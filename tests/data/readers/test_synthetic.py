@@ -162,7 +162,10 @@ def test_a_line_without_answers_is_refused(kind, line, message, tmp_path):
 def test_a_run_scores_only_the_answers_and_predicts(tmp_path):
     model = fit(*harness.arguments("synthetic", "dataset.kind=copy"), run_dir=tmp_path)
     assert model.result["test"]["targets"] == 6 * 2
-    assert model.result["baseline"]["name"] == "majority class"
+    assert [own["name"] for own in model.result["baselines"]] == [
+        "majority class",
+        "each symbol's commonest tag",
+    ]
     (tmp_path / "new.txt").write_text("v1 . v0 ? ?\n")
     text, file = model.predict(["v1 . v0 ? ?", tmp_path / "new.txt"])
     assert text["prediction"] == file["prediction"]

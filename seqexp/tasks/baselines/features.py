@@ -1,0 +1,250 @@
+"""What a linear baseline sees of each kind of input."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from seqexp.data.corpus import Corpus, Ragged
+from seqexp.data.kinds import Frames, Input, PenPoints, Sentences, Symbols, TableRows, Words
+from seqexp.tasks.baselines.statistics import summary_statistics
+
+_MOST_CATEGORIES = 100
+"""The values of a column that get a dense feature each. Ids are in order of frequency."""
+_BLOCK_VALUES = 1 << 20
+_MOST_WORK = 400_000_000
+"""The entries of a training matrix, times the number of outputs."""
+_MOST_SYMBOLS, _MOST_ENTRIES, _MOST_READ = 10_000_000, 30_000_000, 200_000_000
+_MOST_TERMS, _MOST_WEIGHTS = 500_000, 20_000_000
+
+
+class Features(ABC):
+    """A row of a matrix for each item. Items are the places of sequences, or else of tokens."""
+
+    name: str
+    sparse: ClassVar[bool] = False
+    settings: tuple[str, ...] = ()
+
+    @abstractmethod
+    def cost(self, corpus: Corpus, items: np.ndarray, outputs: int) -> np.ndarray:
+        """Each item's share of the time and memory that fitting so many outputs may take."""
+
+    @abstractmethod
+    def fit(self, train: Corpus, items: np.ndarray, outputs: int) -> Any:
+        """Learn the features, and give the items' matrix."""
+
+    @abstractmethod
+    def transform(self, corpus: Corpus, items: np.ndarray) -> Any: ...
+
+    def notes(self, train: Corpus) -> list[str]:
+        """What the user should know of its input."""
+        return []
+
+
+def sequence_features(source: Input) -> list[list[Features]]:
+    """For each baseline, the candidates among which validation chooses, the cheapest first."""
+    match source:
+        case Sentences():
+            return [_bags(_words, 2, source.unknown, True), [Standardised("length", _lengths)]]
+        case Symbols():
+            spelled = isinstance(source, Words) and source.letters > 0
+            longest, lowercase = (2, True) if spelled else (4, source.lowercase)
+            return [_bags(partial(_columns, "inputs"), longest, source.unknown, lowercase)]
+        case TableRows():
+            statistics = [_statistics(partial(_table_rows, source), _row_size(source))]
+            if source.size and max(source.categories, default=0) <= _MOST_CATEGORIES:
+                return [statistics]
+            bags = [_bags(partial(_columns, "categories"), 2)] if source.categories else []
+            return [statistics, *bags]
+        case Frames():
+            size = source.size // source.stacked
+            return [[_statistics(partial(_measurements, "frames", size), source.size)]]
+        case PenPoints():
+            size = 3 * source.stacked
+            return [[_statistics(partial(_measurements, "points", size), size)]]
+    return []
+
+
+def token_features(source: Input) -> list[list[Features]]:
+    if isinstance(source, TableRows):
+        return [[Standardised("each row alone", partial(_row_alone, source))]]
+    return []
+
+
+_Streams = Callable[[Corpus], list[Ragged]]
+
+
+def _bags(
+    streams: _Streams, longest: int, unknown: int | None = None, lowercase: bool = False
+) -> list[Features]:
+    return [TfIdf(streams, n, unknown, lowercase) for n in (1, longest)]
+
+
+class TfIdf(Features):
+    """Of the n-grams up to `longest` in each of a corpus's `streams` of ids.
+
+    Those with the `unknown` id are left out, since it is commoner in held-out text than in
+    training. Where a corpus keeps the text `words`, with a line for each id, that is read in place
+    of the ids, and the model's vocabulary plays no part.
+    """
+
+    name = "TF-IDF"
+    sparse = True
+
+    def __init__(
+        self, streams: _Streams, longest: int, unknown: int | None, lowercase: bool
+    ) -> None:
+        self._streams, self._longest = streams, longest
+        self._unknown, self._lowercase = unknown, lowercase
+        self.settings = (f"ngram_range=(1, {longest})",)
+
+    def cost(self, corpus: Corpus, items: np.ndarray, outputs: int) -> np.ndarray:
+        symbols = np.sum([stream.lengths[items] for stream in self._streams(corpus)], axis=0)
+        return symbols * self._longest / min(2 * _MOST_SYMBOLS, _MOST_WORK / outputs)
+
+    def fit(self, train: Corpus, items: np.ndarray, outputs: int) -> Any:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        most = min(_MOST_TERMS, _MOST_WEIGHTS // outputs)
+        self._vectorizer = TfidfVectorizer(
+            analyzer=self._terms, sublinear_tf=True, max_features=most
+        )
+        return self._vectorizer.fit_transform(self._documents(train, items))
+
+    def transform(self, corpus: Corpus, items: np.ndarray) -> Any:
+        return self._vectorizer.transform(self._documents(corpus, items))
+
+    def _documents(self, corpus: Corpus, items: np.ndarray) -> Iterator[list[np.ndarray]]:
+        streams = self._streams(corpus)
+        for item in items.tolist():
+            if "words" not in corpus.texts:
+                yield [np.where(own[item] == self._unknown, -1, own[item]) for own in streams]
+                continue
+            text = corpus.text("words", item)
+            words = (text.lower() if self._lowercase else text).encode().split(b"\n")
+            # A truncated sequence keeps all of its text.
+            yield [np.fromiter(map(zlib.crc32, words[: len(streams[0][item])]), np.uint32)]
+
+    def _terms(self, document: list[np.ndarray]) -> list[int]:
+        """A 64-bit hash stands for each n-gram, which is far quicker to count than a tuple."""
+        terms: list[int] = []
+        for number, stream in enumerate(document, 1):
+            ids, grams = stream.astype(np.uint64), np.full(len(stream) + 1, number, np.uint64)
+            known = np.ones(len(grams), bool)
+            for start in range(self._longest):
+                grams = grams[:-1] * np.uint64(0x9E3779B97F4A7C15) + ids[start:]
+                known = known[:-1] & (stream[start:] >= 0)
+                terms += grams[known].tolist()
+        return terms or [0]  # A corpus without any term would be refused.
+
+    def notes(self, train: Corpus) -> list[str]:
+        if self._unknown is None or "words" in train.texts:
+            return []
+        (ids,) = (stream.values[:_MOST_SYMBOLS] for stream in self._streams(train))
+        if not (share := np.mean(ids == self._unknown)):
+            return []
+        return [f"It has the model's vocabulary, which lacks {share:.1%} of the training text."]
+
+
+def _words(corpus: Corpus) -> list[Ragged]:
+    words = corpus.tokens["words"]
+    return [Ragged(words.values, words.offsets[corpus.offsets])]
+
+
+def _columns(field: str, corpus: Corpus) -> list[Ragged]:
+    return [corpus.by_sequence(ids) for ids in corpus.tokens[field].reshape(corpus.size, -1).T]
+
+
+class Standardised(Features):
+    """The dense `rows` of items. A NaN becomes the training mean.
+
+    Args:
+        reads: How many numbers `rows` reads for each token of a sequence, if it reads them all.
+    """
+
+    def __init__(
+        self, name: str, rows: Callable[[Corpus, np.ndarray], np.ndarray], reads: int = 0
+    ) -> None:
+        self.name, self._rows, self._reads = name, rows, reads
+
+    def cost(self, corpus: Corpus, items: np.ndarray, outputs: int) -> np.ndarray:
+        width = self._rows(corpus, items[:1]).shape[1]
+        fitting = np.full(len(items), width / min(_MOST_ENTRIES, _MOST_WORK / outputs))
+        if not self._reads:
+            return fitting
+        return np.maximum(fitting, corpus.lengths[items] * self._reads / _MOST_READ)
+
+    def fit(self, train: Corpus, items: np.ndarray, outputs: int) -> np.ndarray:
+        from sklearn.impute import SimpleImputer
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        self._scaler = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
+        return self._scaler.fit_transform(self._rows(train, items))
+
+    def transform(self, corpus: Corpus, items: np.ndarray) -> np.ndarray:
+        return self._scaler.transform(self._rows(corpus, items))
+
+
+def _lengths(corpus: Corpus, items: np.ndarray) -> np.ndarray:
+    counts = np.column_stack([_words(corpus)[0].lengths[items], corpus.lengths[items]])
+    return np.hstack([counts, np.log(counts)])
+
+
+_Read = Callable[[Corpus, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From the places of tokens to their measurements, with NaN for missing ones, and their flags."""
+
+
+def _statistics(read: _Read, size: int) -> Features:
+    def rows(corpus: Corpus, items: np.ndarray) -> np.ndarray:
+        block = corpus.lengths[items].cumsum() * size // _BLOCK_VALUES
+        blocks = np.split(items, np.flatnonzero(np.diff(block)) + 1)
+        return np.vstack([of_block(corpus, own) for own in blocks])
+
+    def of_block(corpus: Corpus, items: np.ndarray) -> np.ndarray:
+        lengths = corpus.lengths[items]
+        shifts = corpus.offsets[items] - (lengths.cumsum() - lengths)
+        places = np.repeat(shifts, lengths) + np.arange(lengths.sum())
+        return summary_statistics(*read(corpus, places), lengths)
+
+    return Standardised("summary statistics", rows, size)
+
+
+def _measurements(
+    field: str, size: int, corpus: Corpus, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of frames that are stacked into a token, the first stands for all."""
+    return corpus.tokens[field][places][:, :size].astype(float), np.zeros((len(places), 0), bool)
+
+
+def _row_size(source: TableRows) -> int:
+    return source.size + sum(min(count, _MOST_CATEGORIES) for count in source.categories)
+
+
+def _table_rows(
+    source: TableRows, corpus: Corpus, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The codec carries a value forward over those that are missing, which is undone here."""
+    values, missing, flags = _table_fields(source, corpus, places)
+    values[:, : missing.shape[1]][missing] = np.nan
+    return values, flags
+
+
+def _row_alone(source: TableRows, corpus: Corpus, places: np.ndarray) -> np.ndarray:
+    return np.hstack(_table_fields(source, corpus, places))
+
+
+def _table_fields(
+    source: TableRows, corpus: Corpus, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values, their mask, and a flag for each common category."""
+    tokens, none = corpus.tokens, np.zeros((len(places), 0), bool)
+    values, missing = (tokens[n][places] if source.size else none for n in ("values", "missing"))
+    flags = [
+        tokens["categories"][places, column, None] == np.arange(min(count, _MOST_CATEGORIES))
+        for column, count in enumerate(source.categories)
+    ]
+    return values.astype(float), missing, np.hstack([none, *flags])

@@ -1,0 +1,199 @@
+"""scikit-learn's linear models, one for each kind of target."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Link = Callable[[np.ndarray], np.ndarray]
+"""From (N, outputs) margins to predictions."""
+
+
+class Linear(NamedTuple):
+    """(features, outputs) weights, and a bias for each output."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, x: Any) -> np.ndarray:
+        return x @ self.weights + self.bias
+
+
+@dataclass(frozen=True)
+class Learner(ABC):
+    """`sparse` says whether the features are. The fields are part of the cache's key."""
+
+    sparse: bool
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    @abstractmethod
+    def path(self, x: Any, y: np.ndarray) -> Iterator[tuple[str, Linear]]:
+        """Fitted models with their settings, from the most regularised to the least."""
+
+    def link(self, margins: np.ndarray, y: np.ndarray) -> Link:
+        """It may be fitted to the margins and the labels of the validation split."""
+        return lambda margins: margins[:, 0]
+
+    @abstractmethod
+    def loss(self, predictions: np.ndarray, y: np.ndarray) -> float: ...
+
+
+@dataclass(frozen=True)
+class Numbers(Learner):
+    name = "ridge regression"
+
+    def path(self, x: Any, y: np.ndarray) -> Iterator[tuple[str, Linear]]:
+        from sklearn.linear_model import Ridge
+
+        for alpha in np.logspace(2, -2, 9) if self.sparse else np.logspace(5, -2, 8):
+            model = Ridge(alpha).fit(x, y)
+            yield f"alpha={alpha:.2g}", Linear(model.coef_[:, None], np.array([model.intercept_]))
+
+    def loss(self, predictions: np.ndarray, y: np.ndarray) -> float:
+        return float(np.mean((predictions - y) ** 2))
+
+
+@dataclass(frozen=True)
+class Ordinal(Numbers):
+    """Predicts the rank, with normal errors. A class has the chance of the ranks nearest to it."""
+
+    ranks: list[float]
+
+    def path(self, x: Any, y: np.ndarray) -> Iterator[tuple[str, Linear]]:
+        return super().path(x, np.array(self.ranks)[y])
+
+    def link(self, margins: np.ndarray, y: np.ndarray) -> Link:
+        from scipy.special import ndtr
+
+        ranks = np.array(self.ranks)
+        edges = np.concatenate([[-np.inf], (ranks[1:] + ranks[:-1]) / 2, [np.inf]])
+        # One more error, of the ranks' own spread, keeps a small split's deviation above 0.
+        deviation = np.sqrt(np.append((margins[:, 0] - ranks[y]) ** 2, ranks.var()).mean())
+        return lambda margins: _floored(np.diff(ndtr((edges - margins) / deviation)))
+
+    def loss(self, predictions: np.ndarray, y: np.ndarray) -> float:
+        return float(-np.log(predictions[np.arange(len(y)), y]).mean())
+
+
+@dataclass(frozen=True)
+class _Classifier(Learner):
+    """A linear SVM for sparse features, where it is quicker and as good, or logistic regression."""
+
+    @property
+    def name(self) -> str:
+        return "linear SVM" if self.sparse else "logistic regression"
+
+    def _path(
+        self, x: Any, y: np.ndarray, size: int, weights: np.ndarray | None = None
+    ) -> Iterator[tuple[str, Linear]]:
+        """A margin for each of `size` classes. One that `y` lacks is never predicted."""
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.svm import LinearSVC
+
+        present = np.unique(y)
+        if self.sparse:
+            model, strengths = LinearSVC(dual=True, random_state=0), np.logspace(-1, 1, 3)
+        else:
+            model, strengths = LogisticRegression(max_iter=200, warm_start=True), _STRENGTHS
+        for c in strengths:
+            found = Linear(np.zeros((x.shape[1], size)), np.full(size, _ABSENT))
+            found.bias[present] = 0
+            if len(present) > 1:
+                model.set_params(C=c).fit(x, y, sample_weight=weights)
+                # Two classes get one margin, which is that of the second.
+                own = present[-len(model.coef_) :]
+                found.weights[:, own], found.bias[own] = model.coef_.T, model.intercept_
+            yield f"C={c:.2g}", found
+
+    def link(self, margins: np.ndarray, y: np.ndarray) -> Link:
+        """An SVM's margins become probabilities by temperature scaling, which changes no choice."""
+        from scipy.optimize import minimize_scalar
+
+        def loss(log_scale: float) -> float:
+            # As in Platt scaling, each label is doubted a little, or else a validation split
+            # without errors would call for certainty.
+            p = self._probabilities(np.exp(log_scale) * margins)
+            return self.loss(p, y) + self._doubt(p) / (len(y) + 1)
+
+        scale = np.exp(minimize_scalar(loss, bounds=(-3, 5)).x) if self.sparse else 1.0
+        return lambda margins: self._probabilities(scale * margins)
+
+    @abstractmethod
+    def _probabilities(self, logits: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _doubt(self, p: np.ndarray) -> float:
+        """The loss if every label were as likely as any other."""
+
+
+_STRENGTHS = np.logspace(-4, 2, 13)
+_ABSENT = -30.0
+_FLOOR = 1e-7
+"""The least probability. Single precision can hold 1 less this."""
+
+
+def _floored(p: np.ndarray) -> np.ndarray:
+    return (p + _FLOOR) / (1 + _FLOOR * p.shape[1])
+
+
+@dataclass(frozen=True)
+class Classes(_Classifier):
+    """`weights` are the classes' in the model's loss."""
+
+    weights: list[float]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.weights)
+
+    def path(self, x: Any, y: np.ndarray) -> Iterator[tuple[str, Linear]]:
+        return self._path(x, y, self.outputs, np.array(self.weights)[y])
+
+    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax
+
+        return _floored(softmax(logits, axis=1))
+
+    def loss(self, predictions: np.ndarray, y: np.ndarray) -> float:
+        return float(-np.log(predictions[np.arange(len(y)), y]) @ np.array(self.weights)[y]) / len(
+            y
+        )
+
+    def _doubt(self, p: np.ndarray) -> float:
+        return float(-np.log(p).mean())
+
+
+@dataclass(frozen=True)
+class LabelSets(_Classifier):
+    """A classifier for each of `size` labels."""
+
+    size: int
+
+    @property
+    def outputs(self) -> int:
+        return self.size
+
+    def path(self, x: Any, y: np.ndarray) -> Iterator[tuple[str, Linear]]:
+        for each in zip(*(self._path(x, label, 2) for label in y.T), strict=True):
+            weights, bias = (np.hstack([np.diff(own[n]) for _, own in each]) for n in range(2))
+            yield each[0][0], Linear(weights, bias)
+
+    def _probabilities(self, logits: np.ndarray) -> np.ndarray:
+        from scipy.special import expit
+
+        return expit(logits).clip(_FLOOR, 1 - _FLOOR)
+
+    def loss(self, predictions: np.ndarray, y: np.ndarray) -> float:
+        return float(-np.log(np.where(y, predictions, 1 - predictions)).mean())
+
+    def _doubt(self, p: np.ndarray) -> float:
+        return float(-np.log(p * (1 - p)).mean() / 2) / self.size

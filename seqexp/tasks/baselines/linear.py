@@ -1,0 +1,153 @@
+"""Fitting a linear baseline once for each dataset, at a bounded cost."""
+
+import hashlib
+import logging
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+from filelock import FileLock
+
+from seqexp.atomic import replacing
+from seqexp.data.cache import Data
+from seqexp.data.corpus import Corpus
+from seqexp.data.sources import hash_of
+from seqexp.data.stamps import cache_folder
+from seqexp.errors import SeqexpError
+from seqexp.randomness import generator
+from seqexp.tasks.baselines.features import Features
+from seqexp.tasks.baselines.learners import Learner, Linear, Link
+
+log = logging.getLogger(__name__)
+
+_VERSION = 1
+"""Raise it whenever the same data comes to give other predictions."""
+_MOST_ITEMS = 200_000
+_MOST_PREDICTIONS = 100_000_000
+_PATIENCE = 2
+"""The search ends after so many settings that are no better, since the last are the slowest."""
+_BLOCK = 4096
+
+Labels = Callable[[Corpus], tuple[np.ndarray, np.ndarray]]
+"""The label of each item, which is a sequence or a token, and whether it is known."""
+
+
+class Fitted(NamedTuple):
+    """The predictions for each item of the test split, and sentences on how they came about."""
+
+    predictions: np.ndarray
+    notes: list[str]
+
+
+class _Sample(NamedTuple):
+    """As many of a split's `total` labelled items as can be afforded."""
+
+    items: np.ndarray
+    labels: np.ndarray
+    total: int
+
+
+class _Trial(NamedTuple):
+    loss: float
+    features: Features
+    model: Linear
+    link: Link
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class LinearBaseline:
+    """It is fitted to the training split. Validation chooses its features and regularisation."""
+
+    candidates: list[Features]
+    learner: Learner
+    labels: Labels
+    items: str
+    """What has a label: "sequences" or "tokens"."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.candidates[0].name}, {self.learner.name}"
+
+    def predict(self, data: Data) -> Fitted | None:
+        """From the cache, if it is there. Jobs that start together wait for the first."""
+        if self._count(data.splits["test"]) * self.learner.outputs > _MOST_PREDICTIONS:
+            log.warning("The baseline %r is left out: its predictions are too many.", self.name)
+            return None
+        path = cache_folder() / "baselines" / f"{self._key(data)[:24]}.npz"
+        with ExitStack() as stack:
+            with suppress(OSError):  # The cache may be read-only.
+                path.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(path.with_suffix(".lock")))
+            damaged = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
+            with suppress(*damaged), path.open("rb") as file, np.load(file) as stored:
+                return Fitted(stored["predictions"], stored["notes"].tolist())
+            log.info("Fitting the baseline %r.", self.name)
+            fitted = self._fit(data)
+            with suppress(OSError, SeqexpError), replacing(path) as new, new.open("wb") as out:
+                np.savez(out, predictions=fitted.predictions, notes=np.array(fitted.notes))
+            return fitted
+
+    def _count(self, corpus: Corpus) -> int:
+        return len(corpus) if self.items == "sequences" else corpus.size
+
+    def _key(self, data: Data) -> str:
+        """Tasks share cached data but not labels, and a reader may present it in several ways."""
+        digest = hashlib.sha256()
+        for corpus in data.splits.values():
+            for array in (corpus.offsets, self.labels(corpus)[0]):
+                digest.update(np.ascontiguousarray(array))
+        how = [_VERSION, version("scikit-learn"), self.name, repr(self.learner), self.items]
+        return hash_of([*how, data.fingerprint, digest.hexdigest()])
+
+    def _fit(self, data: Data) -> Fitted:
+        from sklearn.exceptions import ConvergenceWarning
+        from threadpoolctl import threadpool_limits
+
+        test = data.splits["test"]
+        held = self._sample(data.splits["valid"], self.candidates[-1])
+        # With one thread the figures do not depend on `trainer.threads`.
+        with threadpool_limits(1), warnings.catch_warnings():
+            # A fit that stops early is still judged on validation.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            trials = (trial for own in self.candidates for trial in self._search(own, data, held))
+            best, every = min(trials, key=attrgetter("loss")), np.arange(self._count(test))
+            blocks = (
+                best.features.transform(test, b) for b in np.split(every, every[_BLOCK::_BLOCK])
+            )
+            predictions = [best.link(best.model(x)).astype(np.float32) for x in blocks]
+        return Fitted(np.concatenate(predictions), best.notes)
+
+    def _search(self, features: Features, data: Data, held: _Sample) -> Iterator[_Trial]:
+        train, learner = data.splits["train"], self.learner
+        sample, notes = self._sample(train, features), features.notes(train)
+        if len(sample.items) < sample.total:
+            notes.append(
+                f"To bound its cost, it is fitted to a random {len(sample.items):,} of the "
+                f"{sample.total:,} labelled training {self.items}."
+            )
+        x = features.fit(train, sample.items, learner.outputs)
+        held_x, least, stale = features.transform(data.splits["valid"], held.items), np.inf, 0
+        for setting, model in learner.path(x, sample.labels):
+            link = learner.link(margins := model(held_x), held.labels)
+            loss = learner.loss(link(margins), held.labels)
+            chosen = f"Validation chose {' and '.join([*features.settings, setting])}."
+            yield _Trial(loss, features, model, link, [chosen, *notes])
+            least, stale = (loss, 0) if loss < least else (least, stale + 1)
+            if stale == _PATIENCE:
+                return
+
+    def _sample(self, corpus: Corpus, features: Features) -> _Sample:
+        labels, known = self.labels(corpus)
+        every = np.flatnonzero(known)
+        drawn = generator(0, 0, "baseline").choice(every, min(len(every), _MOST_ITEMS), False)
+        spent = features.cost(corpus, drawn, self.learner.outputs).cumsum()
+        items = np.sort(drawn[: max(1, spent.searchsorted(1.0, "right"))])
+        return _Sample(items, labels[items], len(every))

@@ -1,0 +1,45 @@
+"""The seasonal naive forecast: the next value is the one a whole season before it."""
+
+import numpy as np
+
+from seqexp.data.corpus import Corpus
+from seqexp.randomness import generator
+
+_LONGEST_SEASON = 1024
+_MOST_VALUES = 30_000
+_DIP = 0.8
+"""A season's error is under this share of some shorter lag's, which a trend's or noise's is not."""
+_NEAR = 1.1
+"""The multiples of a season do about as well as it does, so the shortest near the best wins."""
+
+
+def seasonal_naive(corpus: Corpus, last: np.ndarray, season: int) -> np.ndarray:
+    """From each token's (N, K) last known values. Within the first season it gives those."""
+    token = np.arange(corpus.size)
+    position = token - np.repeat(corpus.offsets[:-1], corpus.lengths)
+    return last[np.where(position >= season - 1, token - season + 1, token)]
+
+
+def find_season(train: Corpus, last: np.ndarray, following: np.ndarray) -> int | None:
+    """The lag, in tokens, at which the squared error of repeating a value dips furthest.
+
+    Args:
+        following: (N, K) values after each token, with NaN where there is none.
+    """
+    count = min(train.size, max(200, _MOST_VALUES // last.shape[1]))
+    token = np.sort(generator(0, 0, "season").choice(train.size, count, replace=False))
+    token = token[~np.isnan(following[token]).all(axis=1)]
+    if not len(token):
+        return None
+    position = token - train.offsets[train.offsets.searchsorted(token, "right") - 1]
+    true, errors = following[token], []
+    # Half of the targets must have a whole season before them.
+    for back in range(min(_LONGEST_SEASON, int(np.median(position)) + 1)):
+        within = position >= back
+        errors.append(np.nanmean((true[within] - last[token[within] - back]) ** 2))
+    error = np.array(errors)
+    lowest_here = error <= np.append(error[1:], np.inf)
+    dips = np.flatnonzero(lowest_here & (error < _DIP * np.maximum.accumulate(error)))
+    if not len(dips):
+        return None
+    return int(dips[error[dips] <= _NEAR * error[dips].min()][0]) + 1
