@@ -21,7 +21,7 @@ from seqexp.tasks.task import Sampling, Task
 from seqexp.training.device import Machine, configured, find_device
 from seqexp.training.distributed import World
 from seqexp.training.experiment import Experiment
-from seqexp.training.prediction import predict, read_inputs, sample
+from seqexp.training.prediction import predict, read_inputs, sample, sample_after
 
 
 @dataclass(frozen=True)
@@ -90,14 +90,11 @@ class Model:
                     trained.task, trained.codec, self._records(inputs), experiment.strategy, machine
                 )
             )
-        for line in lines:
-            if "error" in line:
-                raise SeqexpError(line["error"])
-        return plain(lines)
+        return _without_errors(lines)
 
     def sample(
         self,
-        prompt: str = "",
+        prompt: str | PathLike[str] = "",
         *,
         count: int = 1,
         seed: int = 0,
@@ -106,12 +103,20 @@ class Model:
         max_length: int | None = None,
         folder: str | PathLike[str] = "samples",
     ) -> list[dict[str, Any]]:
-        """Continue a text or write it by hand, as the `predict` command does with `--text`."""
-        if not isinstance(prompt, str):
-            raise SeqexpError("sample takes one prompt, as a str.")
+        """Continue a text or write it by hand, as the `predict` command does with `--text`.
+
+        A model of events takes a `pathlib.Path`, and continues each sequence in that file.
+        """
+        task, codec = self._trained.task, self._trained.codec
         sampling = Sampling(seed, count, temperature, bias, max_length, Path(folder))
         with self._configured() as machine:
-            return plain(list(sample(self._trained.task, [("text:1", prompt)], sampling, machine)))
+            if isinstance(prompt, str):
+                lines = sample(task, [("text:1", prompt)], sampling, machine)
+            elif task.continues:
+                lines = sample_after(task, codec, self._records([prompt]), sampling, machine)
+            else:
+                raise SeqexpError("sample takes one prompt, as a str.")
+            return _without_errors(list(lines))
 
     def stream(self) -> Stream:
         """Start a sequence that will come in pieces."""
@@ -138,6 +143,13 @@ class Model:
                 yield from read_inputs(self._trained.experiment.reader, [Path(item)])
             else:
                 yield Record(str(number), self._trained.codec.accept(item), "test")
+
+
+def _without_errors(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    for line in lines:
+        if "error" in line:
+            raise SeqexpError(line["error"])
+    return plain(lines)
 
 
 def load(run: str | PathLike[str], *overrides: str, trust: bool = False) -> Model:

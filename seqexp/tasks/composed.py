@@ -52,7 +52,7 @@ _USUAL: tuple[type[Encoder], ...] = (
 )
 _ENCODER_STATE = "seqexp.encoder"
 _FROM_THE_HEAD = (
-    *("predicts_next", "joins", "metrics", "monitor", "generative"),
+    *("predicts_next", "joins", "metrics", "monitor", "generative", "continues"),
     *("loss_name", "loss_keys", "counted"),
 )
 
@@ -237,6 +237,9 @@ class Composed(Task):
 
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
         return self.parts.head.sample(prompts, sampling)
+
+    def sample_after(self, history: Corpus, sampling: Sampling) -> Iterator[dict[str, Any]]:
+        return self.parts.head.sample_after(history, sampling)
 
 
 class TokenPreset(Composed, TokenTask):

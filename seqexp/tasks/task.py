@@ -73,6 +73,8 @@ class Objective(nn.Module, ABC):
     """The modules that fine-tuning makes anew where the labels differ."""
     generative: ClassVar[bool] = False
     """Whether the `predict` command always samples, taking the lines of its files as prompts."""
+    continues: ClassVar[bool] = False
+    """Whether its samples continue sequences in the data's own format, with `sample_after`."""
     loss_name: ClassVar[str | None] = None
     """A report compares the losses of tasks that share this. By default each task has its own."""
     loss_keys: tuple[str, ...] = ()
@@ -126,6 +128,10 @@ class Objective(nn.Module, ABC):
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
         """`sampling.count` JSON objects for each prompt."""
         raise SeqexpError("This run's task does not draw samples. Give it files to predict for.")
+
+    def sample_after(self, history: Corpus, sampling: Sampling) -> Iterator[dict[str, Any]]:
+        """`sampling.count` JSON objects, each with a future of the one sequence in `history`."""
+        raise SeqexpError("This run's task does not continue the sequences of a file.")
 
 
 class TokenObjective(Objective):

@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,10 @@ def predict(
                 yield {"id": item.id, "error": str(item.data)}
             else:
                 yield {"id": item.texts["id"], **next(predictions)}
+    _log_notes(notes)
+
+
+def _log_notes(notes: Counter[str]) -> None:
     for what, count in (+notes).items():
         log.info("In the input: %s %s.", f"{count:,}", what)
 
@@ -90,13 +95,35 @@ def sample(
 ) -> Iterator[dict[str, Any]]:
     """`prompts` are pairs of id and text."""
     asked = [prompt for prompt in prompts for _ in range(sampling.count)]
-    with machine.autocast():
-        drawn = iter(task.eval().sample([text for _, text in prompts], sampling))
-
-    def draw() -> dict[str, Any] | None:
-        """Autocast ends before each line is given, so that it does not reach the caller."""
-        with machine.autocast():
-            return next(drawn, None)
-
-    for (id_, text), line in zip(asked, iter(draw, None), strict=True):
+    drawn = _autocast(partial(task.eval().sample, [t for _, t in prompts], sampling), machine)
+    for (id_, text), line in zip(asked, drawn, strict=True):
         yield {"id": id_, "prompt": text, **line}
+
+
+@torch.no_grad()
+def sample_after(
+    task: Task, codec: Codec, records: Iterable[Record], sampling: Sampling, machine: Machine
+) -> Iterator[dict[str, Any]]:
+    """Futures of each record, for a task that `continues` sequences."""
+    notes: Counter[str] = Counter()
+    for item in chain.from_iterable(_blocks(records, codec, notes)):
+        if isinstance(item, Record):
+            yield {"id": item.id, "error": str(item.data)}
+            continue
+        draw = partial(task.eval().sample_after, Corpus.from_examples([item]), sampling)
+        yield from ({"id": item.texts["id"], **line} for line in _autocast(draw, machine))
+    _log_notes(notes)
+
+
+def _autocast(
+    draw: Callable[[], Iterable[dict[str, Any]]], machine: Machine
+) -> Iterator[dict[str, Any]]:
+    """Autocast ends before each line is given, so that it does not reach the caller."""
+    with machine.autocast():
+        lines = iter(draw())
+
+    def following() -> dict[str, Any] | None:
+        with machine.autocast():
+            return next(lines, None)
+
+    return iter(following, None)

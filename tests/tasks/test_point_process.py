@@ -11,18 +11,21 @@ import torch
 from scipy.integrate import simpson
 from scipy.stats import kstest, lognorm
 
+import seqexp
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
+from seqexp.data.codec import encode
 from seqexp.data.corpus import Corpus
 from seqexp.data.readers.events.codec import Timeline, fit_events
 from seqexp.data.readers.events.stand_in import Process, simulate
 from seqexp.data.record import Record
 from seqexp.metrics import summarise
 from seqexp.models.lstm import LSTM
-from seqexp.tasks.baselines.poisson import poisson_times
+from seqexp.tasks.baselines.poisson import median_gap_and_last_mark, poisson_times
 from seqexp.tasks.heads.event_outputs import rescaled_gaps
 from seqexp.tasks.lognormal import LogNormal
 from seqexp.tasks.rmtpp import RMTPP
+from seqexp.tasks.task import Sampling
 
 BACKBONE = partial(LSTM, hidden_size=8, num_layers=1)
 TRAIN = [r.data for r in simulate(Process(end=20), {"train": 20})]
@@ -197,3 +200,90 @@ def test_a_forecast_of_dates_and_marks_where_the_event_may_never_come():
     chances = forecast["probabilities"]
     assert set(chances) == {"1", "2", "3"}
     assert forecast["mark"] == max(chances, key=chances.get)
+
+
+@every_kind
+def test_the_predicted_time_is_the_median_given_that_an_event_comes(kind):
+    task = build(kind)
+    corpus = corpus_of(task, [Timeline(np.array([1.0, 4.0]), end=9.0)])
+    scores = score(task, corpus)
+    median = scores["median"][0]
+    later, never = (next_chances(task, [], horizon)[1] for horizon in (median, 1e4))
+    assert later - never == pytest.approx((1 - never) / 2, abs=1e-5)
+    assert task.outputs(corpus, scores)["absolute_error"] == pytest.approx([abs(median - 3)])
+
+
+def test_the_median_gap_and_the_last_mark():
+    lines = [Timeline(np.array([1.0, 2, 4, 4, 14]), list("abbaa"), 0, 20)]
+    task = build(LogNormal, lines, resolution=1.0)
+    corpus = corpus_of(task, lines)
+    outputs = task.outputs(corpus, median_gap_and_last_mark(task.parts.head.target, corpus, corpus))
+    # The gaps are 1, 1, 2, 0 and 10. The first mark has none before it, so it gets the commonest.
+    found = summarise(task.metrics, {"targets": task.targets(corpus), **outputs})
+    assert found == pytest.approx({"accuracy": 3 / 5, "mae": (1 + 1 + 9) / 5})
+
+
+@torch.no_grad()
+def futures(task, line, count, length, seed=0, temperature=1.0):
+    history = Corpus.from_examples([encode(Record("h", line), task.codec, Counter())])
+    return list(task.sample_after(history, Sampling(seed, count, temperature, 0, length, None)))
+
+
+@every_kind
+@pytest.mark.parametrize("waited", [0.0, 1.5])
+def test_sampled_waits_follow_the_likelihood(kind, waited):
+    task = build(kind)
+    drawn = futures(task, Timeline(np.array([1.0]), end=1 + waited), 2000, 1)
+    waits = np.array([own["waits"][0] if own["times"] else np.inf for own in drawn])
+    so_far, times = next_chances(task, [], waited)[1], (0.1, 0.5, 2, 50)
+    left = [next_chances(task, [], waited + time)[1] / so_far for time in times]
+    assert [np.mean(waits > time) for time in times] == pytest.approx(left, abs=0.035)
+
+
+@pytest.mark.parametrize("carries_state", [True, False])
+def test_each_sampled_event_is_drawn_given_the_sampled_ones_before(carries_state, monkeypatch):
+    task = build(LogNormal, MARKED, resolution=0.25)
+    head, seen = task.parts.head, []
+    head.carries_state, draw = carries_state, head.draw_wait
+    monkeypatch.setattr(head, "draw_wait", lambda p, *rest: seen.append(p[1]) or draw(p, *rest))
+    line = Timeline(np.array([1.0, 2.0]), ["1", "2"], end=2.5)
+    _, future = futures(task, line, 2, 6)
+    assert future["times"] == pytest.approx(2.5 + future["waits"].cumsum())
+    assert not (future["waits"] % 0.25).any()
+    whole = Timeline(np.append(line.times, future["times"]), line.marks + future["marks"])
+    y, _ = run(task, corpus_of(task, [whole]))
+    torch.testing.assert_close(torch.stack(seen).float(), task.gap_head(y)[1:-1])
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.2])
+def test_sampled_marks_follow_their_probabilities(temperature):
+    task, line = build(LogNormal, MARKED), Timeline(np.array([1.0]), ["2"])
+    task.mark_head.bias.data = torch.tensor([3.0, 1, 0, 0.5])
+    chances = predictions(task, [line])[0]["probabilities"]
+    counts = Counter(own["marks"][0] for own in futures(task, line, 2000, 1, 0, temperature))
+    weights = np.array(list(chances.values())) ** (1 / temperature)
+    assert [counts[mark] / 2000 for mark in chances] == pytest.approx(
+        weights / weights.sum(), abs=0.035
+    )
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_model_continues_the_dated_sequences_of_a_file(tmp_path):
+    random, path = np.random.default_rng(0), tmp_path / "log.csv"
+    times = np.datetime64("2020-01-01T00:00") + random.integers(1, 3000, (12, 6)).cumsum(axis=1)
+    rows = (f"u{n},{time},{'ab'[n % 2]}\n" for n, own in enumerate(times) for time in own)
+    path.write_text("id,time,mark\n" + "".join(rows))
+    settings = "dataset=events", f"dataset.root={path}", "dataset.resolution=0.5"
+    model = seqexp.fit(*settings, "trainer.max_steps=1", run_dir=tmp_path / "run")
+    assert model.result["baselines"][1]["name"] == "median gap, last mark"
+
+    lines = model.sample(path, count=2, max_length=3)
+    assert [line["id"] for line in lines[:4]] == ["u0", "u0", "u1", "u1"]
+    days = np.diff(np.array([lines[0]["after"], *lines[0]["times"]], "datetime64[s]")).astype(int)
+    assert (lines[0]["unit"], len(lines[0]["marks"])) == ("days", 3)
+    assert days / 86400 == pytest.approx(lines[0]["waits"])
+    assert model.sample(path, max_length=3) == lines[::2] != lines[1::2]
+    assert model.sample(path, max_length=3, seed=1) != lines[::2]
+    for prompt, message in [("", "as a pathlib.Path"), (tmp_path / "absent.csv", "does not exist")]:
+        with pytest.raises(seqexp.SeqexpError, match=message):
+            model.sample(prompt)

@@ -102,7 +102,7 @@ class LinearBaseline:
         digest = hashlib.sha256()
         for corpus in data.splits.values():
             for array in (corpus.offsets, self.labels(corpus)[0]):
-                digest.update(np.ascontiguousarray(array))
+                digest.update(np.ascontiguousarray(array).data)
         how = [_VERSION, version("scikit-learn"), self.name, repr(self.learner), self.items]
         return hash_of([*how, data.fingerprint, digest.hexdigest()])
 

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from torch.special import log_ndtr, ndtr
 from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextEvent
+from seqexp.errors import SeqexpError
 from seqexp.tasks.baselines.poisson import gaps_of, poisson
 from seqexp.tasks.heads.event_outputs import draw_rescaling, forecasts
-from seqexp.tasks.heads.head import TokenHead
-from seqexp.tasks.task import Scores
+from seqexp.tasks.heads.event_sampling import Draw, Drawn, continuations
+from seqexp.tasks.heads.head import Continuation, TokenHead
+from seqexp.tasks.task import Sampling, Scores
 
 _NARROW = 1e-4
 """Within so few deviations the normal density is as good as constant."""
@@ -34,6 +37,7 @@ class EventHead(TokenHead):
     predicts = NextEvent
     inline = True
     counted = "event"
+    continues = True
     metrics = ("time_loss", "mark_loss", "accuracy", "mae", "true_loss")
     loss_name = "event likelihood"
 
@@ -54,6 +58,13 @@ class EventHead(TokenHead):
     @abstractmethod
     def median(self, parameters: Tensor) -> Tensor:
         """(N,) the median gap, given that an event comes. It has the least absolute error."""
+
+    @abstractmethod
+    def draw_wait(self, parameters: Tensor, waited: Tensor, uniform: Tensor) -> Tensor:
+        """(N,) further waits after `waited` without an event, from (N, 2) uniform numbers.
+
+        A wait is infinite where no event ever comes.
+        """
 
     def _terms(self, y: Tensor, batch: Batch) -> dict[str, Tensor]:
         event, low, width = batch.real("event") > 0, batch.real("low"), batch.real("width")
@@ -117,6 +128,37 @@ class EventHead(TokenHead):
         marks = np.exp(scores["marks"][last]) if "marks" in scores else None
         return forecasts(corpus, self.target, log_survival, marks)
 
+    def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
+        raise SeqexpError(
+            "Samples of events continue the sequences of a file. Give one to predict with "
+            "--sample, or to `sample` as a pathlib.Path."
+        )
+
+    def sample_after(self, history: Corpus, sampling: Sampling) -> Iterator[dict[str, Any]]:
+        return continuations(history, self.target, sampling, lambda: self._drawer(sampling))
+
+    def _drawer(self, sampling: Sampling) -> Draw:
+        run = Continuation(self, "previous")
+        tensor = partial(torch.as_tensor, device=self.gap_head.weight.device)
+
+        def draw(inputs: dict[str, np.ndarray], waited: float, uniform: np.ndarray) -> Drawn:
+            marks = {n: tensor(own).long() for n, own in inputs.items() if n != "previous"}
+            y, random = run(tensor(inputs["previous"]), **marks), tensor(uniform)
+            so_far = torch.full_like(random[:, 0], waited)
+            waits = self.draw_wait(self.gap_head(y).double(), so_far, random[:, :2]).cpu().numpy()
+            if self.mark_head is None:
+                return Drawn(waits, np.zeros(len(y), int))
+            logits = self.mark_head(y)[:, 1:].double() / sampling.temperature
+            return Drawn(waits, 1 + _choose(logits, random[:, 2]).cpu().numpy())
+
+        return draw
+
+
+def _choose(logits: Tensor, uniform: Tensor) -> Tensor:
+    """A draw from each row's softmax. CUDA's cumsum is not deterministic, so it is on the host."""
+    below = logits.softmax(dim=-1).cpu().cumsum(dim=-1)[:, :-1].to(logits.device)
+    return (below <= uniform[:, None]).sum(dim=-1)
+
 
 class LogNormalHead(EventHead):
     """Gaps from a mixture of log-normals (Shchur et al., 2020).
@@ -168,6 +210,17 @@ class LogNormalHead(EventHead):
             low, high = torch.where(early, middle, low), torch.where(early, high, middle)
         return ((low + high) / 2).exp()[:, 0]
 
+    def draw_wait(self, parameters: Tensor, waited: Tensor, uniform: Tensor) -> Tensor:
+        """A component by its chance of lasting so long, then a gap from its tail."""
+        from scipy.special import ndtri_exp
+
+        weight, mean, scale = self._mixture(parameters)
+        survival = log_ndtr((mean - self._positive(waited).log()) / scale)
+        chosen = _choose(weight + survival, uniform[:, 0])[:, None]
+        mean, scale, survival = (own.gather(1, chosen)[:, 0] for own in (mean, scale, survival))
+        deviations = ndtri_exp((survival + (-uniform[:, 1]).log1p()).cpu().numpy())
+        return ((mean - scale * mean.new_tensor(deviations)).exp() - waited).clamp_min(0)
+
 
 def _log_normal_mass(centre: Tensor, span: Tensor) -> Tensor:
     """The log of the standard normal's mass within `span / 2` of `centre`."""
@@ -206,11 +259,20 @@ class RMTPPHead(EventHead):
         return self.log_survival(parameters, low) + torch.where(within < -40, within, chance)
 
     def median(self, parameters: Tensor) -> Tensor:
-        rate, slope = parameters[:, 0].clamp(-300, 300).exp(), self.slope.double()
+        level, slope = parameters[:, 0].clamp_min(-300), self.slope.double()
+        ever = torch.where(slope < 0, -(level.exp() / slope).expm1(), 1)
+        return self._time_to(level, -(-ever / 2).log1p())
+
+    def draw_wait(self, parameters: Tensor, waited: Tensor, uniform: Tensor) -> Tensor:
+        level = parameters[:, 0] + self.slope.double() * waited / self.target.mean_gap
+        return self._time_to(level, -(-uniform[:, 1]).log1p())
+
+    def _time_to(self, level: Tensor, integral: Tensor) -> Tensor:
+        """The time in which the intensity adds up to `integral`, or infinity if it never does."""
+        slope = self.slope.double()
         slope = torch.where(slope.abs() < 1e-12, 1e-12, slope)
-        ever = torch.where(slope < 0, -(rate / slope).expm1(), 1)
-        integral = -(-ever / 2).log1p()
-        return self.target.mean_gap * (slope * integral / rate).log1p() / slope
+        growth = slope * integral * (-level).exp()
+        return self.target.mean_gap * growth.clamp_min(-1).log1p() / slope
 
 
 def _log_exprel(x: Tensor) -> Tensor:

@@ -66,17 +66,20 @@ class Continuation:
 
     def __init__(self, head: Head, field: str, **per_sequence: Tensor) -> None:
         self._head, self._field, self._per_sequence = head, field, per_sequence
-        self._earlier: list[Tensor] = []
+        self._earlier: list[dict[str, Tensor]] = []
         self._state: State = None
 
-    def __call__(self, tokens: Tensor) -> Tensor:
-        """From the next (B, T, ...) values of the field to the (B, H) output after the last."""
+    def __call__(self, tokens: Tensor, **others: Tensor) -> Tensor:
+        """From the next (B, T, ...) values of the field, and of any other token fields, to the
+        (B, H) output after the last."""
+        fields = {self._field: tokens, **others}
         if not self._head.carries_state:
-            self._earlier.append(tokens)
-            tokens, self._state = torch.cat(self._earlier, dim=1), None
-        count, width = tokens.shape[:2]
+            self._earlier.append(fields)
+            fields = {name: torch.cat([own[name] for own in self._earlier], 1) for name in fields}
+            self._state = None
+        count, width = fields[self._field].shape[:2]
         batch = Batch(
-            fields={self._field: tokens, **self._per_sequence},
+            fields=fields | self._per_sequence,
             host={},
             lengths=torch.full((count,), width, device=tokens.device),
             width=width,
