@@ -105,6 +105,7 @@ _METRICS = {
     "micro_f1": _f1("labels"),
     "exact_match": Metric(("sets_right", "targets"), higher_is_better=True, rate=True),
     "accuracy": Metric(("correct", "labelled"), higher_is_better=True, rate=True),
+    "brier": Metric(("brier", "labelled")),
     "qwk": Metric(("true_rank", "predicted_rank"), _qwk, _qwk_terms, higher_is_better=True),
     # These are no sums over sequences, so their columns hold `seqexp.pseudovalues`.
     **{

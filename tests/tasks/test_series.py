@@ -91,6 +91,7 @@ def test_tagging_scores_labelled_tokens_as_scikit_learn_does():
             "macro_f1": sklearn.f1_score(true, p.argmax(axis=1), average="macro"),
             "auroc": sklearn.roc_auc_score(true, p, multi_class="ovr"),
             "auprc": sklearn.average_precision_score(np.eye(3)[true], p),
+            "brier": ((p - np.eye(3)[true]) ** 2).sum(axis=1).mean(),
         },
         rel=1e-5,
     )
@@ -119,6 +120,8 @@ def test_an_unlabelled_sequence_is_not_scored_and_an_unseen_label_is_wrong():
     before, after = scored(task).summary, scored(task, series).summary
     assert (after["targets"], after["loss"]) == (12, pytest.approx(before["loss"]))
     assert after["accuracy"] == pytest.approx(before["accuracy"] * 12 / 13)
+    given = scored(task).scores["probabilities"][0]
+    assert 13 * after["brier"] == pytest.approx(12 * before["brier"] + (1 + given @ given) / 2)
     assert list(task.inspect(corpus(task, series), "test").values()) == [1, 1]
 
 

@@ -1,15 +1,19 @@
 """The loss, the metrics and the baselines of classes, for sequences and tokens alike."""
 
 from collections.abc import Mapping
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from seqexp.calibration import Calibration, draw_calibration
 from seqexp.data.labels import UNLABELLED, UNSEEN, key_of
 from seqexp.data.targets import Class
 from seqexp.errors import SeqexpError, some
+from seqexp.pictures import picture
 from seqexp.pseudovalues import auprc, auroc, macro_f1, pseudovalues
 from seqexp.settings import Positive
 from seqexp.tasks.baselines.markov import Markov
@@ -22,6 +26,8 @@ Weights = Literal["balanced"] | dict[Name, Positive] | None
 UNSEEN_NOTE = "labels unseen in training, scored as wrong and left out of the loss"
 _MOST_RANKED = 256
 """With more classes, evaluation keeps only the likeliest few, and has no AUROC or AUPRC."""
+_MOST_WRITTEN = 5_000_000
+"""The outputs leave out probabilities that are more than this many numbers, or about 100 MB."""
 _LIKELIEST = 10
 _YES, _NO = (1.0, "true", "yes"), (0.0, "false", "no")
 
@@ -69,7 +75,7 @@ class ClassScorer(nn.Module):
 
     def describe(self) -> str:
         if len(self.classes) > _MOST_RANKED:
-            return f"AUROC and AUPRC are left out, as there are over {_MOST_RANKED} classes."
+            return f"With over {_MOST_RANKED} classes there is no AUROC, AUPRC or Brier score."
         if self.positive is None:
             return "AUROC and AUPRC are means over the classes, each against the rest."
         return f"AUROC and AUPRC take {self.classes[self.positive]!r} as positive (task.positive)."
@@ -142,13 +148,53 @@ class ClassScorer(nn.Module):
             defined = [c for c in sought if 0 < (true == c).sum() < len(true)]
             measures["auroc"] = (auroc(true == c, p[:, c]) for c in defined)
             measures["auprc"] = (auprc(true == c, p[:, c]) for c in defined)
-        own = sequence[labelled]
+        own, brier = sequence[labelled], {}
+        if len(self.classes) <= _MOST_RANKED and "probabilities" in scores:
+            each = self._brier(true, scores["probabilities"][labelled])
+            brier["brier"] = np.bincount(own, each, count)
         return {
             "loss": np.bincount(sequence, scores["loss"], count),
             "correct": np.bincount(own[true == chosen], minlength=count),
             "labelled": np.bincount(own, minlength=count),
+            **brier,
             **{f"{name}_pseudovalue": pseudovalues(m, own, count) for name, m in measures.items()},
         }
+
+    def _brier(self, true: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """The squared errors of an item's probabilities. Of two classes only one counts, by custom.
+
+        An unseen label was given a probability of 0.
+        """
+        known = true < len(self.classes)
+        right = np.where(known, p[np.arange(len(p)), np.where(known, true, 0)], 0.0)
+        errors = np.einsum("ic,ic->i", p, p, dtype=np.float64) - 2 * right.astype(np.float64) + 1
+        return errors.clip(0) / (2 if len(self.classes) == 2 else 1)
+
+    def probabilities(self, scores: Scores, offsets: np.ndarray | None = None) -> dict[str, Any]:
+        """Columns with each class's probability, and with the class that AUROC looks for.
+
+        With `offsets` the items are tokens, and a sequence has a list for each class.
+        """
+        p = scores.get("probabilities")
+        if p is None or p.size > _MOST_WRITTEN:
+            return {}
+        rows = p.tolist() if offsets is None else [p[a:b].T for a, b in pairwise(offsets)]
+        columns = {"probabilities": [dict(zip(self.classes, row, strict=True)) for row in rows]}
+        if self.positive is None:
+            return columns
+        return columns | {"positive": [self.classes[self.positive]] * len(rows)}
+
+    def draw_calibration(self, true: np.ndarray, scores: Scores, path: Path, noun: str) -> None:
+        labelled = true != UNLABELLED
+        if self.positive is not None and self.keeps_all:
+            p = scores["probabilities"][labelled]
+            curve = Calibration.of(true[labelled], p, self.classes, self.positive)
+        else:
+            right = scores["likeliest"][:, 0] == true
+            curve = Calibration(scores["chances"][labelled, 0], right[labelled], None)
+        with picture(path, (5.2, 6)) as figure:
+            title = f"Calibration on {labelled.sum():,} test {noun}"
+            draw_calibration(figure, [(curve, {"color": "#0072b2"})], title)
 
     def predictions(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
         """Each item's chosen class, and the probabilities of the likeliest few."""

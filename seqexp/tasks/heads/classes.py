@@ -45,7 +45,7 @@ class ClassHead(SequenceHead):
 
     predicts = Class
     inline = True
-    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1", "auroc", "auprc", "qwk")
+    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1", "auroc", "auprc", "brier", "qwk")
     loss_keys = ("task.class_weights",)
     items = "sequences"
 
@@ -90,6 +90,7 @@ class ClassHead(SequenceHead):
         outputs = {
             "reference": references,
             "prediction": self.scorer.names(chosen),
+            **self.scorer.probabilities(scores),
             **self.scorer.columns(true, scores, each, len(corpus), ranked),
             "true_class": self.scorer.numbered(true),
             "predicted_class": chosen,
@@ -104,9 +105,10 @@ class ClassHead(SequenceHead):
         return "majority class", self.outputs(corpus, scores)
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
-        labelled = corpus.sequences["label"] != UNLABELLED
-        outputs = {name: column[labelled] for name, column in self.outputs(corpus, scores).items()}
-        draw_confusion(outputs, folder / "confusion.png", self.items)
+        true, outputs = corpus.sequences["label"], self.outputs(corpus, scores)
+        labelled = {name: np.asarray(own)[true != UNLABELLED] for name, own in outputs.items()}
+        draw_confusion(labelled, folder / "confusion.png", self.items)
+        self.scorer.draw_calibration(true, scores, folder / "calibration.png", self.items)
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         return iter(self.scorer.predictions(score()))
@@ -117,7 +119,14 @@ class TagHead(TokenHead):
 
     predicts: ClassVar[type[Target]] = TokenClass
     inline = True
-    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "span_f1", "macro_f1", "auroc", "auprc")
+    metrics: ClassVar[tuple[str, ...]] = (
+        "accuracy",
+        "span_f1",
+        "macro_f1",
+        "auroc",
+        "auprc",
+        "brier",
+    )
     loss_keys = ("task.class_weights",)
     counted = "tagged"
     field = "tag"
@@ -158,6 +167,7 @@ class TagHead(TokenHead):
         return {
             "reference": references,
             "prediction": predictions,
+            **self.scorer.probabilities(scores, corpus.offsets),
             **self.scorer.columns(true, scores, np.repeat(np.arange(count), corpus.lengths), count),
             **(span_counts(references, predictions) if spans else {}),
         }
@@ -186,6 +196,8 @@ class TagHead(TokenHead):
             "predicted_class": chosen,
         }
         draw_confusion(pairs, folder / "confusion.png", "tokens")
+        every = corpus.tokens[self.field]
+        self.scorer.draw_calibration(every, scores, folder / "calibration.png", "tokens")
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """Lists in order of time."""
@@ -199,7 +211,7 @@ class NextTagHead(TagHead):
     """A token's own label is known by then, so its embedding is an input."""
 
     predicts = NextClass
-    metrics = ("accuracy", "macro_f1", "auroc", "auprc")
+    metrics = ("accuracy", "macro_f1", "auroc", "auprc", "brier")
     counted = "next_tagged"
     field = "next_tag"
 
