@@ -2,8 +2,9 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from seqexp.atomic import write_text
 from seqexp.commands.arguments import run_parser
 from seqexp.errors import SeqexpError
 
@@ -28,7 +29,7 @@ def main(arguments: list[str]) -> int:
         "--split", default="test", help="train, valid, test (the default), or a test set's name"
     )
     parser.add_argument(
-        "--outputs", type=Path, metavar="FILE", help="write a JSON line for each sequence here"
+        "--outputs", type=Path, metavar="FILE", help="write a row for each sequence: .jsonl or .csv"
     )
     parser.add_argument(
         "--by-length", action="store_true", help="add the figures by length and by position"
@@ -36,7 +37,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     from seqexp.library.model import open_trained
-    from seqexp.runs.directory import to_json, write_rows
+    from seqexp.runs.directory import to_json
     from seqexp.runs.summary import describe_notes
     from seqexp.training.by_length import by_length_and_position
     from seqexp.training.device import configured
@@ -68,11 +69,22 @@ def main(arguments: list[str]) -> int:
             result, sets = evaluate(task, corpus, trained.codec, *how), {}
     if machine.world.leads:
         if options.outputs:
-            write_rows(options.outputs, result.outputs)
+            _write_outputs(options.outputs, result.outputs)
         bins = by_length_and_position(task, corpus, result) if options.by_length else {}
         print(to_json(result.summary | bins | ({"test_sets": sets} if sets else {})))
     result.require_finite(options.split)
     return 0
+
+
+def _write_outputs(path: Path, columns: dict[str, Any]) -> None:
+    from seqexp.reporting.predictions import prediction_sheet
+    from seqexp.runs.directory import write_rows
+
+    if path.suffix.lower() == ".csv":
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        write_text(path, prediction_sheet(rows))
+    else:
+        write_rows(path, columns)
 
 
 def _data(trained: "Trained", run: Path, other_root: bool) -> "Data":

@@ -1,4 +1,4 @@
-"""Transcribe, score, classify or sample with a run's best checkpoint. Prints JSON Lines."""
+"""Transcribe, score, classify or sample with a run's best checkpoint. Prints JSON Lines or CSV."""
 
 import logging
 import re
@@ -20,6 +20,7 @@ def _parser() -> ArgumentParser:
     parser = run_parser("predict", __doc__)
     add = parser.add_argument
     add("inputs", nargs="*", default=[], metavar="FILE", help="files or folders, and any key=value")
+    add("--format", choices=("jsonl", "csv"), default="jsonl", help="of what is printed")
     add = parser.add_argument_group(
         "sampling, which is also what happens without a FILE"
     ).add_argument
@@ -49,7 +50,7 @@ def main(arguments: list[str]) -> int:
 
     trained = open_trained(options.run, overrides, options.trust)
     reader, strategy = trained.experiment.reader, trained.experiment.strategy
-    failures = 0
+    failures, held = 0, []
     with configured(trained.experiment.trainer, World()) as machine:
         task = trained.task.to(machine.device)
         if options.sample or options.text or task.generative or not files:
@@ -73,10 +74,17 @@ def main(arguments: list[str]) -> int:
         else:
             lines = predict(task, trained.codec, read_inputs(reader, files), strategy, machine)
         for line in lines:
-            print(to_json(line), flush=True)
+            if options.format == "csv":
+                held.append(line)  # Any line may add a column to the header.
+            else:
+                print(to_json(line), flush=True)
             if "error" in line:
                 failures += 1
                 log.error("%s", line["error"])
+    if options.format == "csv":
+        from seqexp.reporting.predictions import prediction_sheet
+
+        print(prediction_sheet(held), end="")
     return FAILED if failures else 0
 
 

@@ -3,12 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
+
+import numpy as np
 
 from seqexp.errors import some
+from seqexp.metrics import badness, metric
 from seqexp.reporting.comparison import Comparison
+from seqexp.reporting.differences import judged
+from seqexp.reporting.folds import differing_keys
 from seqexp.reporting.intervals import FEWEST_ROWS
-from seqexp.reporting.keys import loss_of, rank
-from seqexp.reporting.loading import Run
+from seqexp.reporting.keys import grouped, loss_of, rank
+from seqexp.reporting.loading import Environment, Run
 
 # Rows come in whole numbers, so a wanted number of tokens per step is met only roughly.
 _TOLERANCE = 1.1
@@ -16,15 +22,34 @@ _TOLERANCE = 1.1
 
 def describe_data(comparison: Comparison) -> list[str]:
     lines = []
-    for result in (job.result for job in comparison.jobs):
+    for job in comparison.jobs:
+        result = job.result
         sizes = [f"{split.sequences:,} {name}" for name, split in result.splits.items()]
         lines.append(f"Data: {result.data} ({', '.join(sizes)} sequences).")
-        for split, how in result.held_out.items():
-            lines.append(f"The files have no {split} split: it is {how}.")
+        if job.folds:
+            lines += _describe_folds(job)
+        else:
+            lines += [
+                f"The files have no {s} split: it is {h}." for s, h in result.held_out.items()
+            ]
         for place, counts in result.notes.items():
             counted = "; ".join(f"{count:,} {what}" for what, count in counts.items())
             lines.append(f"In {'the files' if place == 'files' else place}: {counted}.")
+    if (sample := comparison.sample).groups is not None:
+        lines.append(
+            f"The test sequences come from {sample.count:,} {sample.unit}s, and the bootstrap "
+            "draws those whole."
+        )
     return list(dict.fromkeys(lines))
+
+
+def _describe_folds(job: Run) -> Iterator[str]:
+    if len(job.folds) == job.settings["dataset.folds"]:
+        yield f"Each sequence is tested once, in one of {len(job.folds)} folds."
+    if (how := job.folds[0].result.held_out).keys() >= {"test", "valid"}:
+        yield f"The first run tests {how['test']}, and validates on {how['valid']}."
+    if keys := differing_keys(job):
+        yield f"The folds differ in {some(keys, 8)}."
 
 
 def machines(job: Run) -> list[str]:
@@ -32,8 +57,12 @@ def machines(job: Run) -> list[str]:
     return [
         f"{e.hardware.gpu or e.hardware.cpu}, {e.threads or '?'} thread(s), "
         f"{e.processes or '?'} process(es)"
-        for e in (job.environment, *job.environment.resumed)
+        for e in _starts(job)
     ]
+
+
+def _starts(job: Run) -> list[Environment]:
+    return [e for run in job.trainings for e in (run.environment, *run.environment.resumed)]
 
 
 def _fingerprint(jobs: Sequence[Run], job: Run) -> list[str]:
@@ -55,7 +84,7 @@ def _fingerprint(jobs: Sequence[Run], job: Run) -> list[str]:
 def _software(job: Run) -> list[str]:
     return [
         f"code {e.code_sha256[:8] or '?'} with torch {e.versions.get('torch', '?')}"
-        for e in (job.environment, *job.environment.resumed)
+        for e in _starts(job)
     ]
 
 
@@ -79,6 +108,14 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             f"There are only {len(jobs[0].ids)} test sequence(s), too few to show whether another "
             "test set would agree."
         )
+    if comparison.sample.too_few and len(jobs[0].ids) >= FEWEST_ROWS:
+        yield (
+            f"The test sequences come from only {comparison.sample.too_few}, too few to resample. "
+            "The bootstrap draws sequences, so its intervals say nothing of others."
+        )
+    yield from _pooling(comparison)
+    yield from _unbeaten(comparison)
+    yield from _own_warnings(comparison)
     checks: list[tuple[str, Callable[[Run], Iterable[str]], str]] = [
         ("data", partial(_fingerprint, jobs), "Check that this is meant."),
         ("hardware", machines, "Their times and memory do not compare."),
@@ -90,6 +127,64 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             yield f"The runs differ in {what}: {listed}. {consequence}"
     yield from _seeds(comparison)
     yield from _tuning(comparison)
+
+
+def _pooling(comparison: Comparison) -> Iterator[str]:
+    if not (folds := comparison.folds):
+        return
+    if len(folds) < (every := folds[0].settings["dataset.folds"]):
+        yield (
+            f"These figures are of fold(s) {some(str(fold.fold) for fold in folds)} of {every} "
+            "alone. The others have not finished with the same files and command."
+        )
+    lacking = {
+        name: None
+        for job in comparison.jobs
+        for name in job.metrics
+        if not job.outputs.keys() >= {*metric(name).columns}
+    }
+    if lacking:
+        yield (
+            f"The test outputs lack what is needed to pool {some(lacking, 8)}. The mean over the "
+            "folds is given."
+        )
+    if comparison.selected:
+        yield (
+            f"One {', '.join(comparison.selected)} is picked for all folds, and a fold validates "
+            "on sequences that others test. That flatters the pooled figures a little."
+        )
+
+
+def _unbeaten(comparison: Comparison) -> Iterator[str]:
+    """By the means over seeds, and with the folds pooled."""
+    lost: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for arm, name in product(comparison.arms, judged(comparison)):
+        best, own = arm.best_baseline(name), arm.score("test", name).mean
+        if best and np.isfinite(own) and _is_as_good(name, best.score("test", name).mean, own):
+            lost[best.simple][arm.label].append(name)
+    for baseline, arms in lost.items():
+        each = some((f"[{label}] in {', '.join(names)}" for label, names in arms.items()), 6)
+        yield f'The baseline "{baseline}" is at least as good as {each}.'
+
+
+def _is_as_good(name: str, value: float, other: float) -> bool:
+    return badness(name, value) <= badness(name, other) or bool(np.isclose(value, other, 1e-9, 0))
+
+
+def _own_warnings(comparison: Comparison) -> Iterator[str]:
+    """The first of each kind that the runs gave. `_unbeaten` speaks for all about baselines."""
+    given = [
+        (arm.label, text)
+        for arm in comparison.arms
+        for run in arm.trainings
+        for text in run.result.warnings
+        if not any(f'"{name}"' in text for name in run.baselines)
+    ]
+    runs = len(comparison.trainings)
+    for same in grouped(given, lambda own: own[1].partition(":")[0]):
+        labels = some(dict.fromkeys(label for label, _ in same), 4)
+        count = f"{len(same)} of {runs} runs [{labels}] warn as this one does. " * (runs > 1)
+        yield count + same[0][1]
 
 
 def _differing(comparison: Comparison, kinds: Callable[[Run], Iterable[str]]) -> str:

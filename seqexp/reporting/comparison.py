@@ -1,30 +1,32 @@
 """Finished runs, grouped into arms that were tested on the same sequences."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.metrics import badness, metric
-from seqexp.reporting.intervals import Interval, over_seeds
-from seqexp.reporting.keys import assignments, format_values, rank, varied_keys
+from seqexp.reporting.folds import FOLD, pool_folds
+from seqexp.reporting.intervals import Interval, Sample, over_seeds
+from seqexp.reporting.keys import assignments, format_values, grouped, rank, varied_keys
 from seqexp.reporting.loading import Job, Run, number
-
-T = TypeVar("T")
 
 _RECORDED = ("padding", "steps", "tokens_per_second", "train_seconds", "peak_memory_bytes")
 
 
 @dataclass(frozen=True, eq=False)
 class Arm:
-    """Runs that differ only in their seed. `keys` tell it from the other arms."""
+    """Runs that differ only in their seed. `keys` tell it from the other arms.
+
+    One with the name of a `simple` baseline holds that model's figures on the same data.
+    """
 
     keys: list[str]
     jobs: list[Run]
+    simple: str = ""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -32,6 +34,8 @@ class Arm:
 
     @property
     def label(self) -> str:
+        if self.simple:
+            return f"baseline: {self.simple}"
         return " / ".join(format_values(self.settings, self.keys)) + self.marks
 
     @property
@@ -46,6 +50,21 @@ class Arm:
 
     def on(self, test_set: str) -> "Arm":
         return Arm(self.keys, [job.test_sets[test_set] for job in self.jobs])
+
+    @property
+    def trainings(self) -> list[Run]:
+        return [run for job in self.jobs for run in job.trainings]
+
+    @cached_property
+    def simple_baselines(self) -> list["Arm"]:
+        """Those that every seed has."""
+        names = [n for n in self.jobs[0].baselines if all(n in j.baselines for j in self.jobs)]
+        return [Arm(self.keys, [job.baselines[name] for job in self.jobs], name) for name in names]
+
+    def best_baseline(self, name: str) -> "Arm | None":
+        """The simple baseline that is hardest to beat at this metric."""
+        known = [b for b in self.simple_baselines if np.isfinite(b.score("test", name).mean)]
+        return min(known, key=lambda b: badness(name, b.score("test", name).mean), default=None)
 
 
 @dataclass(frozen=True)
@@ -80,7 +99,7 @@ class Comparison:
     def rivals(self) -> list[list[Arm]]:
         """The candidates, in groups that differ only in the selected keys."""
         rest = [key for key in self.keys if key not in self.selected]
-        return _grouped(self.candidates, lambda arm: format_values(arm.settings, rest))
+        return grouped(self.candidates, lambda arm: format_values(arm.settings, rest))
 
     @cached_property
     def arms(self) -> list[Arm]:
@@ -92,6 +111,34 @@ class Comparison:
     @property
     def jobs(self) -> list[Run]:
         return [job for arm in self.arms for job in arm.jobs]
+
+    @property
+    def trainings(self) -> list[Run]:
+        return [run for arm in self.arms for run in arm.trainings]
+
+    @property
+    def folds(self) -> list[Run]:
+        """Those of the first run, if the runs are cross-validations. All have the same."""
+        return self.candidates[0].jobs[0].folds
+
+    @cached_property
+    def sample(self) -> Sample:
+        """A run from an older cache knows no groups, so the one that knows most is asked."""
+        job = max(self.jobs, key=lambda job: len(set(job.groups)))
+        units = (run.environment.data_grouped_by for run in job.trainings)
+        return Sample.of(job.groups, next(filter(None, units), "group"))
+
+    @cached_property
+    def simple_baselines(self) -> list[Arm]:
+        """Each once, unless the arms' settings change its figures."""
+        every = [own for arm in self.arms for own in arm.simple_baselines]
+        figures = [{"": own.simple, **own.jobs[0].result.test}.items() for own in every]
+        # An older run may have recorded fewer of the same model's metrics.
+        return [
+            own
+            for place, (own, its) in enumerate(zip(every, figures, strict=True))
+            if its not in figures[:place] and not any(its < other for other in figures)
+        ]
 
     @cached_property
     def test_sets(self) -> list["Comparison"]:
@@ -105,21 +152,24 @@ class Comparison:
     def metrics(self) -> list[str]:
         """The monitored one comes first, and a metric's parts come straight after it."""
         names = dict.fromkeys([self.monitor, *(m for j in self.jobs for m in j.metrics)])
-        return [name for own in _grouped(names, lambda n: metric(n).part_of or n) for name in own]
+        return [name for own in grouped(names, lambda n: metric(n).part_of or n) for name in own]
 
     @cached_property
     def goal(self) -> float:
         """The best validation figure that every run reached."""
-        curves = [[x[self.monitor] for x in job.curve("valid", self.monitor)] for job in self.jobs]
+        curves = [[x[self.monitor] for x in j.curve("valid", self.monitor)] for j in self.trainings]
         key = partial(badness, self.monitor)
         return max((min(curve, key=key) for curve in curves if curve), key=key, default=np.nan)
 
     @cached_property
     def costs(self) -> dict[Run, dict[str, float]]:
-        """NaN for what a run did not record."""
-        return {job: self._costs(job) for arm in self.candidates for job in arm.jobs}
+        """NaN for what a run did not record. A cross-validation has those of its mean fold."""
+        jobs = (job for arm in self.candidates for job in arm.jobs)
+        return {run: self._costs(run) for job in jobs for run in (job, *job.folds)}
 
     def _costs(self, job: Run) -> dict[str, float]:
+        if each := list(map(self._costs, job.folds)):
+            return {name: float(np.mean([own[name] for own in each])) for name in each[0]}
         limit = badness(self.monitor, self.goal)
         curve = job.curve("valid", self.monitor)
         reached = next((x for x in curve if badness(self.monitor, x[self.monitor]) <= limit), {})
@@ -136,10 +186,11 @@ class Comparison:
 
 def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]:
     """A comparison for each test set among the finished `jobs`."""
+    jobs = pool_folds(jobs)
     finished = [job for job in jobs if isinstance(job, Run)]
     # A setting that was tried in vain still belongs to the sweep.
     every = varied_keys([job for job in jobs if job.settings])
-    groups = _grouped(finished, lambda job: (job.settings["dataset"], job.ids, *job.test_sets))
+    groups = grouped(finished, _test_set)
     comparisons = [_comparison(group, every, select) for group in groups]
     known = {*every, *(key for comparison in comparisons for key in comparison.keys)}
     for key in select:
@@ -149,24 +200,25 @@ def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]
     return sorted(comparisons, key=lambda comparison: comparison.title)
 
 
+def _test_set(job: Run) -> tuple[Any, ...]:
+    folds = [(fold.fold, len(fold.ids)) for fold in job.folds]
+    return job.settings["dataset"], job.ids, *job.test_sets, *folds
+
+
 def _comparison(jobs: list[Run], every: list[str], select: Sequence[str]) -> Comparison:
     keys = varied_keys(jobs)
     fixed = [key for key in every if key.startswith("dataset.") and key not in keys]
+    if jobs[0].folds:
+        fixed = [*(key for key in fixed if not key.startswith(FOLD)), "dataset.folds", FOLD]
     data_keys = ["dataset", *(key for key in fixed if key in jobs[0].settings)]
     # A lone arm is named by what else the sweep varied, or by its strategy.
     keys = keys or [key for key in every if not key.startswith("dataset")] or ["batching"]
     arms, repeats = [], []
-    for same in _grouped(jobs, lambda job: (format_values(job.settings, keys), job.joined)):
+    for same in grouped(jobs, lambda job: (format_values(job.settings, keys), job.joined)):
         by_age = sorted(same, key=lambda job: job.environment.started)
         latest = {job.seed: job for job in by_age}
         repeats += [job for job in same if job is not latest[job.seed]]
+        repeats += [fold for job in same for fold in job.repeats]
         arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)]))
     arms.sort(key=lambda arm: [rank(arm.settings.get(key)) for key in keys])
     return Comparison(data_keys, keys, [key for key in keys if key in select], arms, repeats)
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())

@@ -1,4 +1,4 @@
-"""Learning curves. The page draws the legend, in text that wraps."""
+"""Learning and calibration curves. The page draws the former's legend, in text that wraps."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,11 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
+from seqexp.calibration import draw_calibration
 from seqexp.metrics import metric
-from seqexp.pictures import house_style, short
+from seqexp.pictures import caption, house_style, short
 from seqexp.reporting.comparison import Arm
+from seqexp.reporting.formats import printable
 
 AXES = {"step": "steps", "tokens": "real tokens", "seconds": "seconds of training"}
 
@@ -32,7 +34,7 @@ def draw_curves(arms: Sequence[Arm], split: str, name: str, along: str) -> bytes
     curves = [
         (pen(index), points(lines, name, along) * (1, scale))
         for index, arm in enumerate(arms)
-        for job in arm.jobs
+        for job in arm.trainings
         if (lines := job.curve(split, name))
     ]
     if not curves:
@@ -58,6 +60,29 @@ def draw_curves(arms: Sequence[Arm], split: str, name: str, along: str) -> bytes
         axes.set(xlabel=AXES[along], ylabel=f"{split} {name}" + (" (%)" if scale > 1 else ""))
         axes.grid(axis="y")
         image = io.BytesIO()
+        figure.savefig(image, format="svg", metadata={"Date": None})
+    return image.getvalue()
+
+
+def draw_pooled_calibration(arms: Sequence[Arm]) -> str | None:
+    """An SVG with a curve for each arm's first seed, or None if none has class probabilities."""
+    curves = [
+        (curve, {"color": pen(i)[0], "ls": pen(i)[1], "label": caption(printable(arm.label), 70)})
+        for i, arm in enumerate(arms)
+        if (items := arm.jobs[0].items) and (curve := items.calibration())
+    ]
+    if not curves:
+        return None
+    # One pair of axes has one event.
+    curves = [own for own in curves if own[0].positive == curves[0][0].positive]
+    with house_style():
+        figure = Figure(figsize=(5.2, 6 + 0.22 * len(curves)), layout="constrained")
+        title = f"Calibration on {len(curves[0][0].events):,} predictions from all folds"
+        draw_calibration(figure, curves, title)
+        lines = figure.axes[0].lines[-len(curves) :]
+        labels = [style["label"] for _, style in curves]
+        figure.legend(lines, labels, loc="outside lower left", frameon=False, fontsize=9)
+        image = io.StringIO()
         figure.savefig(image, format="svg", metadata={"Date": None})
     return image.getvalue()
 

@@ -1,4 +1,4 @@
-"""How each arm differs from its baseline arm on the test set."""
+"""How each arm differs on the test set from its baseline arm, and from the simple baselines."""
 
 import re
 from collections.abc import Sequence
@@ -80,18 +80,34 @@ def baselines(comparison: Comparison, wanted: dict[str, str]) -> dict[Arm, Arm]:
 
 
 def differences(comparison: Comparison, wanted: dict[str, str]) -> list[Difference]:
+    pairs = baselines(comparison, wanted).items()
+    return _measured(comparison, [(name, pair) for name in judged(comparison) for pair in pairs])
+
+
+def from_simple_baselines(comparison: Comparison) -> list[Difference]:
+    """Each arm against the simple baseline that is best at each metric."""
     compared = [
-        (name, pair)
-        for name in comparison.metrics
-        if name == comparison.monitor or not metric(name).part_of
-        for pair in baselines(comparison, wanted).items()
-        if _comparable(name, *pair)
+        (name, (arm, best))
+        for name in judged(comparison)
+        for arm in comparison.arms
+        if (best := arm.best_baseline(name))
     ]
-    if not compared:
-        return []
+    return _measured(comparison, compared)
+
+
+def judged(comparison: Comparison) -> list[str]:
+    """The metrics by which one model can be called better than another."""
+    names = [n for n in comparison.metrics if not metric(n).of_the_data]
+    return [name for name in names if name == comparison.monitor or not metric(name).part_of]
+
+
+def _measured(
+    comparison: Comparison, asked: Sequence[tuple[str, tuple[Arm, Arm]]]
+) -> list[Difference]:
+    compared = [(name, pair) for name, pair in asked if _comparable(name, *pair)]
     needed = dict.fromkeys((n, job) for n, pair in compared for arm in pair for job in arm.jobs)
-    draws = dict(zip(needed, resampled([(n, job.outputs) for n, job in needed]), strict=True))
-    found = []
+    each = resampled([(name, job.outputs) for name, job in needed], comparison.sample.groups)
+    draws, found = dict(zip(needed, each, strict=True)), []
     for name, pair in compared:
         seeds = between_seeds(*({j.seed: j.score("test", name) for j in a.jobs} for a in pair))
         own, base = (np.mean([draws[name, job] for job in arm.jobs], axis=0) for arm in pair)
@@ -103,6 +119,6 @@ def differences(comparison: Comparison, wanted: dict[str, str]) -> list[Differen
 
 def _comparable(name: str, arm: Arm, baseline: Arm) -> bool:
     columns, jobs = set(metric(name).columns), [*arm.jobs, *baseline.jobs]
-    if metric(name).of_the_data or (metric(name).in_loss and len(set(map(loss_of, jobs))) > 1):
+    if metric(name).in_loss and len(set(map(loss_of, jobs))) > 1:
         return False
     return all(name in job.metrics and columns <= job.outputs.keys() for job in jobs)

@@ -5,7 +5,7 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
@@ -26,12 +26,22 @@ _LATEX = {
     "[": "{[}",
     "*": "{*}",
 }
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def printable(text: object) -> str:
     """One line, with control characters and undecodable bytes spelled out."""
-    line = " ".join(str(text).split())
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+    return "".join(map(_spelled, " ".join(str(text).split())))
+
+
+def verbatim(text: object) -> str:
+    """As `printable`, but white space is kept, with tabs and line breaks spelled out."""
+    return _CONTROL.sub(lambda found: _spelled(found[0]), str(text))
+
+
+def _spelled(character: str) -> str:
+    return character if character.isprintable() else character.encode("unicode_escape").decode()
 
 
 def wrapped(text: str, indent: str = "") -> str:
@@ -95,19 +105,21 @@ def latex_table(table: Table, caption: str) -> str:
     )
 
 
-def csv_sheet(rows: Sequence[Mapping[str, Any]]) -> str:
+def csv_sheet(rows: Sequence[Mapping[str, Any]], spell: Callable[[Any], str] = printable) -> str:
     """Numbers in full, and an empty cell for what is missing."""
     header = list(dict.fromkeys(key for row in rows for key in row))
     sheet = io.StringIO()
     lines: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]
     # Quotes keep a spreadsheet that splits at semicolons from finding a formula after one.
     writer = csv.writer(sheet, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(_cell, line) for line in lines if line)
+    writer.writerows([_cell(value, spell) for value in line] for line in lines if line)
     return sheet.getvalue()
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any, spell: Callable[[Any], str]) -> Any:
     if isinstance(value, int | float):
         return value if -math.inf < value < math.inf else ""
-    text = "" if value is None else printable(value)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    text = "" if value is None else spell(value)
+    # A label such as -1 is no formula.
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text

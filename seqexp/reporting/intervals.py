@@ -1,4 +1,4 @@
-"""95% intervals: over seeds by Student's t, and over test sequences by the bootstrap."""
+"""95% intervals: over seeds by Student's t, and over test sequences or groups by the bootstrap."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,6 +34,33 @@ class Interval:
         return int(self.low > 0) - int(self.high < 0)
 
 
+@dataclass(frozen=True)
+class Sample:
+    """What the bootstrap draws: whole groups where there are enough of them, or else sequences.
+
+    Attributes:
+        unit: Such as "speaker".
+        groups: Each sequence's number among the `count` units, unless those are the sequences.
+        too_few: Such as "3 speaker(s)", where the groups are known but cannot be drawn.
+    """
+
+    unit: str
+    count: int
+    groups: np.ndarray | None = None
+    too_few: str = ""
+
+    @classmethod
+    def of(cls, groups: Sequence[str], unit: str) -> "Sample":
+        """A sequence whose group is "" is one of its own."""
+        numbers: dict[str | int, int] = {}
+        own = [numbers.setdefault(name or row, len(numbers)) for row, name in enumerate(groups)]
+        if len(numbers) == len(groups):
+            return cls("sequence", len(groups))
+        if len(numbers) < FEWEST_ROWS:
+            return cls("sequence", len(groups), too_few=f"{len(numbers)} {unit}(s)")
+        return cls(unit, len(numbers), np.array(own))
+
+
 def over_seeds(values: Sequence[float]) -> Interval:
     if len(values) < 2:
         return Interval(float(values[0]))
@@ -62,13 +89,18 @@ def _student(mean: float | np.floating, variance: float | np.floating, freedom: 
     return Interval(float(mean), float(mean - half), float(mean + half))
 
 
-def resampled(wanted: Sequence[tuple[str, Table]]) -> list[np.ndarray]:
+def resampled(
+    wanted: Sequence[tuple[str, Table]], groups: np.ndarray | None = None
+) -> list[np.ndarray]:
     """(RESAMPLES,) for each metric and table, with the same draws of rows for all.
 
-    A metric needs only sums, so one product with the rows' counts serves them all.
+    A metric needs only sums, so one product with the rows' counts serves them all. Given
+    each row's group, whole groups are drawn.
     """
+    if not wanted:
+        return []
     terms = [metric(name).terms(table) for name, table in wanted]
-    stacked = np.array([term for own in terms for term in own])
+    stacked = np.array([t if groups is None else np.bincount(groups, t) for o in terms for t in o])
     rows, random = stacked.shape[1], generator(0, 0, "bootstrap")
     sums = np.full((len(stacked), RESAMPLES), np.nan)
     if rows >= FEWEST_ROWS:

@@ -1,18 +1,21 @@
 """Which config keys tell runs apart, and how their values are written and ordered."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from seqexp.reporting.loading import Job, Run
 from seqexp.runs.directory import loss_in_format_1
 from seqexp.runs.resume import is_under
 
+T = TypeVar("T")
+
 # A group's defaults may read those of the groups before it.
-_GROUPS = ("dataset", "model", "batching", "optim", "trainer", "task", "encoder")
+GROUPS = ("dataset", "model", "batching", "optim", "trainer", "task", "encoder")
 STRATEGIES = ("padded", "packed", "bucketed", "chunked", "stateful")
 _USUAL = (*STRATEGIES, "lstm")
-_IGNORED = (
+IGNORED = (
     "seed",
     "logger",
     "trainer.max_time",
@@ -29,14 +32,21 @@ def varied_keys(jobs: Sequence[Job]) -> list[str]:
     not pick. Any other is named only if it tells apart runs that those do not.
     """
     given = {override.partition("=")[0].lstrip("+~") for job in jobs for override in job.overrides}
-    given |= set(_GROUPS) - {"task", "encoder"}
+    given |= set(GROUPS) - {"task", "encoder"}
     every = dict.fromkeys(key for job in jobs for key in job.settings)
-    differing = [k for k in every if not is_under(k, _IGNORED) and _differs(jobs, k)]
+    differing = [k for k in every if not is_under(k, IGNORED) and _differs(jobs, k)]
     keys = [key for key in differing if key in given]
     for key in sorted(differing, key=lambda key: (".suggests." in key, _place(key))):
         if _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
             keys.append(key)
     return sorted(keys, key=_place)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
 
 
 def loss_of(job: Run) -> str:
@@ -58,7 +68,7 @@ def _kinds(jobs: Sequence[Job], keys: Sequence[str]) -> int:
 
 def _place(key: str) -> tuple[bool, int]:
     group = key.partition(".")[0]
-    return "." in key, _GROUPS.index(group) if group in _GROUPS else len(_GROUPS)
+    return "." in key, GROUPS.index(group) if group in GROUPS else len(GROUPS)
 
 
 def format_value(value: Any) -> str:

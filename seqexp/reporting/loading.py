@@ -1,6 +1,7 @@
 """The runs under a folder, read as plain data and checked, since they may have been edited."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from seqexp.errors import SeqexpError
 from seqexp.metrics import metric
+from seqexp.reporting.items import Items
 from seqexp.runs.directory import LABELS, RunDirectory
 from seqexp.runs.resume import flatten
 
@@ -66,6 +68,9 @@ class Result(BaseModel):
     test: dict[str, Figure]
     loss: tuple[str | None, list[str]] | None = Field(None, alias="loss_measures")
     baseline: Baseline | None = None
+    baselines: list[Baseline] = []
+    baseline_notes: dict[str, list[str]] = {}
+    warnings: list[str] = []
     test_sets: dict[Annotated[str, Field(pattern=r"^[^/\\\x00]+$")], SetResult] = {}
     by_position: list[Bin] = []
     by_length: list[Bin] = []
@@ -108,6 +113,8 @@ class Environment(BaseModel):
     processes: int | None = None
     git: Git | None = None
     code_sha256: str = ""
+    data_source: str = ""
+    data_grouped_by: str | None = None
     data_identity: str = ""
     data_fingerprint: str = ""
     resumed: list["Environment"] = []
@@ -163,7 +170,12 @@ class Run(Job):
     Attributes:
         lines: Those of `metrics.jsonl`.
         ids: The test sequences, whose figures are in the columns of `outputs`.
+        groups: Each one's speaker or the like, or "" if it shares none.
+        items: Of a fold, what the metrics that are no sums need in order to be pooled.
         test_sets: Where there are several, the run as if each had been its only one.
+        baselines: By name, the run as if that simple model had been tested in its place.
+        folds: The runs that it pools, if it stands for a cross-validation.
+        repeats: Folds that are left out of those, since they were run again.
     """
 
     result: Result
@@ -171,7 +183,23 @@ class Run(Job):
     lines: list[dict[str, Any]]
     ids: tuple[str, ...]
     outputs: dict[str, np.ndarray]
+    groups: tuple[str, ...] = ()
+    items: Items | None = None
     test_sets: dict[str, "Run"] = field(default_factory=dict)
+    baselines: dict[str, "Run"] = field(default_factory=dict)
+    folds: list["Run"] = field(default_factory=list)
+    repeats: list["Run"] = field(default_factory=list)
+
+    @property
+    def fold(self) -> int | None:
+        """Its number, if it is one fold of a cross-validation."""
+        folds, fold = (self.settings.get(f"dataset.{key}") for key in ("folds", "fold"))
+        return fold if type(folds) is type(fold) is int and "test" in self.result.splits else None
+
+    @property
+    def trainings(self) -> list["Run"]:
+        """The runs that were really trained: its folds, or else itself."""
+        return self.folds or [self]
 
     @property
     def seed(self) -> int:
@@ -252,41 +280,66 @@ def _parse(name: str, directory: RunDirectory) -> Job:
         settings[key] = checked(directory.config, settings.get(key), kind, key)
     result = checked(directory.result, content, Result)
     lines = checked(directory.metrics, directory.read_lines(directory.metrics), list[Line])
-    ids, outputs = _test_outputs(directory, directory.outputs, result)
     run = Run(
-        name, directory.path, status, "", settings, overrides, result=result, ids=ids,
-        environment=environment, lines=[dict(line) for line in lines], outputs=outputs,
+        name, directory.path, status, "", settings, overrides, result=result, ids=(),
+        environment=environment, lines=[dict(line) for line in lines], outputs={},
     )  # fmt: skip
-    return replace(run, test_sets={name: _on_set(run, name) for name in result.test_sets})
+    sets = {name: _on_set(run, name) for name in result.test_sets}
+    return replace(_tested(run, directory.outputs, directory.baseline_outputs), test_sets=sets)
 
 
 def _on_set(run: Run, name: str) -> Run:
     own, directory = run.result.test_sets[name], RunDirectory(run.path)
     splits = {**run.result.splits, "test": Split(sequences=own.sequences)}
     result = run.result.model_copy(
-        update={"test": own.model_extra, "baseline": own.baseline, "splits": splits}
+        update={
+            "test": own.model_extra,
+            "baseline": own.baseline,
+            "baselines": [],
+            "splits": splits,
+        }
     )
-    ids, outputs = _test_outputs(directory, directory.outputs_of(name), result)
-    return replace(run, result=result, ids=ids, outputs=outputs)
+    files = directory.outputs_of(name), directory.baseline_outputs_of(name)
+    return _tested(replace(run, result=result), *files)
 
 
-def _test_outputs(
-    directory: RunDirectory, path: Path, result: Result
-) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
-    """The sequences' ids, and the columns that the metrics need. The file may be left out."""
-    split = result.splits.get("test")
-    rows = checked(path, directory.read_lines(path), list[dict[str, Any]])
-    if path.exists() and split and len(rows) != split.sequences:
+def _tested(run: Run, own: Path, of_baselines: Path) -> Run:
+    """With its outputs, and those of its baselines. Either file may be left out."""
+    directory, result = RunDirectory(run.path), run.result
+    rows, others = (
+        checked(path, directory.read_lines(path), list[dict[str, Any]])
+        for path in (own, of_baselines)
+    )
+    baselines = {}
+    for baseline in result.baselines or filter(None, [result.baseline]):
+        simple = replace(run, result=result.model_copy(update={"test": baseline.model_extra}))
+        its = [row for row in others if row.get("baseline") == baseline.name]
+        baselines[baseline.name] = _with_rows(simple, of_baselines, its) if its else simple
+    return replace(_with_rows(run, own, rows) if own.exists() else run, baselines=baselines)
+
+
+def _with_rows(run: Run, path: Path, rows: Sequence[dict[str, Any]]) -> Run:
+    """Keeps the sequences' names, and the columns that the metrics need."""
+    if (split := run.result.splits.get("test")) and len(rows) != split.sequences:
         raise SeqexpError(
             f"{path} has {len(rows):,} whole line(s) for {split.sequences:,} test sequences. "
             "Restore the file."
         )
-    wanted = {c for name in result.metrics for c in metric(name).columns}
+    wanted = {c for name in run.metrics for c in metric(name).columns}
     outputs = {
         key: np.array(checked(path, [row.get(key, "") for row in rows], list[Figure], key), float)
         for key in sorted(wanted & rows[0].keys() if rows else ())
     }
-    return tuple(checked(path, [row.get("id") for row in rows], list[str], "id")), outputs
+    grouped = run.environment.data_grouped_by
+    groups = [row.get("group", "") if grouped else "" for row in rows]
+    needs_items = run.fold and any(name.endswith("_pseudovalue") for name in outputs)
+    return replace(
+        run,
+        ids=tuple(checked(path, [row.get("id") for row in rows], list[str], "id")),
+        groups=tuple(checked(path, groups, list[str], "group")),
+        outputs=outputs,
+        items=Items.of(rows) if needs_items else None,
+    )
 
 
 def _reason(outcome: Outcome) -> str:

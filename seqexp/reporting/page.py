@@ -57,9 +57,14 @@ def _context(section: Section) -> dict[str, Any]:
         "cautions": section.cautions,
         "tables": section.tables(),
         "strips": {
-            own.key("differences"): [_strip(d, own.differences) for d in own.differences]
+            key: [_strip(difference, each) for difference in each]
             for own in every
+            for key, each in own.compared.items()
         },
+        "unit": comparison.sample.unit,
+        "folded": bool(comparison.folds),
+        "calibration": section.calibration
+        and _embedded("image/svg+xml", section.calibration.encode()),
         "pens": {arm: pen(index) for index, arm in enumerate(arms)},
         "row_pens": {arm: pen(i) for own in every for i, arm in enumerate(own.comparison.arms)},
         "plots": plots,
@@ -99,7 +104,7 @@ def _strip(difference: Difference, every: Sequence[Difference]) -> list[list[flo
 
 def _provenance(comparison: Comparison) -> dict[str, list[str]]:
     facts: dict[str, dict[str, None]] = {}
-    for job in comparison.jobs:
+    for job in comparison.trainings:
         environment, git = job.environment, job.environment.git
         versions = environment.versions.items()
         own = {
@@ -116,7 +121,7 @@ def _provenance(comparison: Comparison) -> dict[str, list[str]]:
 
 
 def _shared_settings(comparison: Comparison) -> list[str]:
-    first, *others = (job.settings for job in comparison.jobs)
+    first, *others = (job.settings for job in comparison.trainings)
     return [
         f"{key}={format_value(value)}"
         for key, value in first.items()

@@ -35,11 +35,15 @@ def write_report(
         "arms.csv": formats.csv_sheet(list(sheets.arm_rows(sections))),
         "runs.csv": formats.csv_sheet(list(sheets.run_rows(sections, jobs))),
         "differences.csv": formats.csv_sheet(list(sheets.difference_rows(sections))),
+        "baselines.csv": formats.csv_sheet(list(sheets.baseline_rows(sections))),
         "lengths.csv": formats.csv_sheet(list(sheets.length_rows(sections))),
     }
+    if folds := list(sheets.fold_rows(sections)):
+        files["folds.csv"] = formats.csv_sheet(folds)
     for number, section in enumerate(sections, 1):
         suffix = f"-{number}" * (len(sections) > 1)
         files |= {f"{name}{suffix}.svg": svg for name, svg in section.length_curves.items()}
+        files |= {f"calibration{suffix}.svg": section.calibration} if section.calibration else {}
     out = out or folder / "report"
     for name, text in files.items():
         write_text(out / name, text)

@@ -7,7 +7,7 @@ from typing import Any
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.intervals import Interval
 from seqexp.reporting.keys import assignments, format_value
-from seqexp.reporting.loading import Job
+from seqexp.reporting.loading import Job, Run
 from seqexp.reporting.section import Section
 
 Row = dict[str, Any]
@@ -31,12 +31,12 @@ def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
     for comparison in (section.comparison for section in sections):
         for arm in comparison.candidates:
             splits = ("valid", "test") if arm in comparison.arms else ("valid",)
-            for job in arm.jobs:
+            for job in arm.trainings:
                 yield {
                     "job": job.name,
                     "status": job.status,
                     **_names(comparison, arm),
-                    "seed": job.seed,
+                    **_run(job),
                     **{f"{s}_{name}": job.score(s, name) for s in splits for name in job.metrics},
                     **{
                         f"test/{own}_{name}": run.score("test", name)
@@ -55,10 +55,11 @@ def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
 def difference_rows(sections: Sequence[Section]) -> Iterator[Row]:
     for section in (own for whole in sections for own in (whole, *whole.test_sets)):
         test_set = section.comparison.test_set
-        for difference in section.differences:
+        for difference in (own for each in section.compared.values() for own in each):
+            base = difference.baseline
             yield {
                 **_names(section.comparison, difference.arm),
-                "baseline": assignments(difference.baseline.settings, section.comparison.keys),
+                "baseline": base.simple or assignments(base.settings, section.comparison.keys),
                 **({"test_set": test_set} if test_set else {}),
                 "metric": difference.metric,
                 "difference": difference.over_seeds.mean,
@@ -67,15 +68,44 @@ def difference_rows(sections: Sequence[Section]) -> Iterator[Row]:
                 "seeds_low": difference.over_seeds.low,
                 "seeds_high": difference.over_seeds.high,
                 "verdict": difference.verdict,
+                "resampled": section.comparison.sample.unit,
+            }
+
+
+def baseline_rows(sections: Sequence[Section]) -> Iterator[Row]:
+    for comparison in (section.comparison for section in sections):
+        for simple in (own for arm in comparison.arms for own in arm.simple_baselines):
+            figures = {f"test_{n}": simple.score("test", n).mean for n in comparison.metrics}
+            yield {**_names(comparison, simple), "baseline": simple.simple, **figures}
+
+
+def fold_rows(sections: Sequence[Section]) -> Iterator[Row]:
+    for section in sections:
+        comparison = section.comparison
+        for own in section.spreads:
+            each = zip(comparison.folds, own.folds.tolist(), strict=True)
+            yield {
+                **_names(comparison, own.arm),
+                "baseline": own.arm.simple,
+                "metric": own.metric,
+                **_ends("pooled", own.pooled),
+                "resampled": comparison.sample.unit,
+                "mean": own.mean,
+                "standard_deviation": own.deviation,
+                **{f"fold_{run.fold}": value for run, value in each},
             }
 
 
 def length_rows(sections: Sequence[Section]) -> Iterator[Row]:
     for comparison in (section.comparison for section in sections):
         for arm in comparison.arms:
-            for job, by in product(arm.jobs, ("position", "length")):
+            for job, by in product(arm.trainings, ("position", "length")):
                 for own in getattr(job.result, f"by_{by}"):
-                    yield {**_names(comparison, arm), "seed": job.seed, "by": by, **dict(own)}
+                    yield {**_names(comparison, arm), **_run(job), "by": by, **dict(own)}
+
+
+def _run(job: Run) -> Row:
+    return {"seed": job.seed} | ({"fold": job.fold} if job.fold else {})
 
 
 def _names(comparison: Comparison, arm: Arm) -> Row:

@@ -11,6 +11,7 @@ from seqexp.reporting.differences import Difference
 from seqexp.reporting.intervals import RESAMPLES, Interval
 from seqexp.reporting.keys import assignments, varied_keys
 from seqexp.reporting.loading import Job
+from seqexp.reporting.spread import Spread
 
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "padding": ("padding", "{:.1%}".format),
@@ -52,6 +53,8 @@ def overview(comparison: Comparison) -> Table:
         "Means over seeds; ± is a 95% interval. " * any(len(arm.jobs) > 1 for arm in arms)
         + "Tokens exclude padding, and times exclude evaluation."
     )
+    if comparison.folds:
+        note += " The test figure pools the folds, and the costs are those of one fold."
     if "peak_memory_bytes" in shown:
         note += " Memory is the GPU's peak, or else the process's, with what earlier jobs left."
     if "seconds_to_goal" in shown:
@@ -66,11 +69,8 @@ def overview(comparison: Comparison) -> Table:
 def quality(comparison: Comparison) -> Table:
     names, arms = comparison.metrics, comparison.arms
     rows = [[arm.label, *(_estimate(n, arm.score("test", n)) for n in names)] for arm in arms]
-    trivial = [dict(job.result.baseline) for job in comparison.jobs if job.result.baseline]
-    # An older run may have recorded fewer of the same model's metrics.
-    fullest = [own for own in trivial if not any(own.items() < m.items() for m in trivial)]
-    for model in {str(model): model for model in fullest}.values():
-        rows.append([f"trivial: {model['name']}", *(show(n, model.get(n)) for n in names)])
+    for simple in comparison.simple_baselines:
+        rows.append([simple.label, *(_figure(n, simple.score("test", n).mean) for n in names)])
     higher = [name for name in names if metric(name).higher_is_better]
     note = "Each run's best checkpoint by validation. Lower is better"
     note += f", except for {', '.join(higher)}." if higher else "."
@@ -79,18 +79,50 @@ def quality(comparison: Comparison) -> Table:
     )
 
 
+def over_folds(comparison: Comparison, spreads: Sequence[Spread]) -> Table:
+    def span(name: str, low: float, high: float) -> str:
+        return f"{_figure(name, low)} to {_figure(name, high)}" if np.isfinite(low) else "-"
+
+    rows = [
+        [
+            own.arm.label,
+            own.metric,
+            _figure(own.metric, own.pooled.mean),
+            span(own.metric, own.pooled.low, own.pooled.high),
+            _figure(own.metric, own.mean),
+            _figure(own.metric, own.deviation),
+            span(own.metric, *np.sort(own.defined)[[0, -1]]) if len(own.defined) else "-",
+        ]
+        for own in spreads
+    ]
+    sample = comparison.sample
+    header = [_corner(comparison), "metric", "pooled", f"95% over {sample.unit}s"]
+    header += ["mean of folds", "s.d.", "range of folds"]
+    note = (
+        "A pooled figure is worked out from the test outputs of all folds at once. Its interval "
+        f"is a bootstrap of the {sample.count:,} {sample.unit}s ({RESAMPLES:,} draws). The folds "
+        "share training data, so their standard deviation (s.d.) gives no interval."
+    )
+    note += " All are means over seeds." * any(len(arm.jobs) > 1 for arm in comparison.arms)
+    return Table("Cross-validation", note, header, rows, 2, [own.arm for own in spreads])
+
+
 def each_seed(comparison: Comparison) -> Table:
     names, monitor = comparison.metrics, comparison.monitor
-    runs = [(arm, job) for arm in comparison.arms for job in arm.jobs]
+    runs = [(arm, run) for arm in comparison.arms for j in arm.jobs for run in (*j.folds, j)]
+    folded = bool(comparison.folds)
     rows = [
-        [arm.label, str(job.seed), _figure(monitor, job.score("valid", monitor))]
+        [arm.label, str(job.seed), *[str(job.fold or "pooled")] * folded]
+        + [_figure(monitor, job.score("valid", monitor))]
         + [_figure(name, job.score("test", name)) for name in names]
         + [f"{job.result.best_step:,}", f"{job.result.parameters:,}"]
         for arm, job in runs
     ]
-    header = [_corner(comparison), "seed", f"valid {monitor}", *(f"test {n}" for n in names)]
-    header += ["best step", "parameters"]
-    return Table(f"Each seed{_on(comparison)}", "", header, rows, arms=[arm for arm, _ in runs])
+    header = [_corner(comparison), "seed", *["fold"] * folded, f"valid {monitor}"]
+    header += [*(f"test {name}" for name in names), "best step", "parameters"]
+    title = "Each seed and fold" if folded else f"Each seed{_on(comparison)}"
+    note = "Only the test figures are pooled. The others in those rows are means." * folded
+    return Table(title, note, header, rows, arms=[arm for arm, _ in runs])
 
 
 def selection(comparison: Comparison) -> Table:
@@ -112,22 +144,28 @@ def selection(comparison: Comparison) -> Table:
 
 def against_baseline(comparison: Comparison, differences: Sequence[Difference]) -> Table:
     bases = list(dict.fromkeys(d.baseline.label for d in differences))
-    several = len(bases) > 1
+    several, sample, simple = len(bases) > 1, comparison.sample, differences[0].baseline.simple
     rows = [
-        [d.arm.label, *[d.baseline.label] * several, d.metric, _signed(d.metric, d.over_seeds.mean)]
+        [d.arm.label, *[d.baseline.simple or d.baseline.label] * several, d.metric]
+        + [_signed(d.metric, d.over_seeds.mean)]
         + [_ends(d.metric, interval) for interval in (d.over_sequences, d.over_seeds)]
         + [d.verdict]
         for d in differences
     ]
     header = [_corner(comparison), *["baseline"] * several, "metric", "difference"]
-    header += ["95% over sequences", "95% over seeds", "verdict"]
+    header += [f"95% over {sample.unit}s", "95% over seeds", "verdict"]
     note = (
-        f"Over sequences: a paired bootstrap of the {len(comparison.jobs[0].ids):,} test sequences "
+        f"Over {sample.unit}s: a paired bootstrap of the {sample.count:,} test {sample.unit}s "
         f"({RESAMPLES:,} draws). Over seeds: Student's t. A verdict needs both to exclude zero."
     )
     if any(metric(d.metric).rate for d in differences):
         note += " Rates differ in percentage points."
-    title = f"Differences from {'the baselines' if several else bases[0]}{_on(comparison)}"
+    if simple:
+        note += " The baseline is the one with the best test figure for that metric."
+        against = "the best simple baselines" if several else f"the baseline {simple!r}"
+    else:
+        against = "the baselines" if several else bases[0]
+    title = f"Differences from {against}{_on(comparison)}"
     return Table(title, note, header, rows, 2 + several, [d.arm for d in differences])
 
 
@@ -152,6 +190,8 @@ def unfinished(jobs: Sequence[Job]) -> Table:
 def _on(comparison: Comparison) -> str:
     if comparison.test_sets:
         return " on all test sets together"
+    if comparison.folds:
+        return ", pooled over the folds"
     return f" on {comparison.test_set}" if comparison.test_set else ""
 
 

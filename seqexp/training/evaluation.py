@@ -80,7 +80,7 @@ def _in_pieces(corpus: Corpus, size: int) -> Corpus:
 
 
 def from_scores(task: Task, corpus: Corpus, scores: Scores, labels: dict[str, Any]) -> Evaluation:
-    outputs = {
+    outputs: dict[str, Any] = {
         **{name: corpus.all_texts(name) for name in ("id", "group") if name in corpus.texts},
         **task.outputs(corpus, scores),
         "targets": task.targets(corpus),

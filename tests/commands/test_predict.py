@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -57,6 +58,22 @@ def test_each_line_is_scored_by_itself_in_order(cli, language_model):
         ("a.txt:4", 3),
     ]
     assert lines[0]["log_probability"] == pytest.approx(lines[3]["log_probability"])
+
+
+def test_csv_has_what_json_lines_have(cli, language_model):
+    Path("=a.txt").write_text("the cat\nthe\n")
+    first, second, _ = objects(cli("predict", language_model, "=a.txt", "gone.txt").out)
+    code, out, _ = cli("predict", language_model, "=a.txt", "gone.txt", "--format", "csv")
+    rows = list(csv.DictReader(out.splitlines()))
+    assert (code, [row["id"] for row in rows]) == (1, ["'=a.txt:1", "'=a.txt:2", "gone.txt"])
+    scores = [float(row["log_probability"]) for row in rows[:2]]
+    assert scores == [first["log_probability"], second["log_probability"]]
+    assert rows[2]["error"] == "gone.txt does not exist."
+
+    assert cli("evaluate", language_model, "--outputs", "rows.csv").code == 0
+    tested = objects((language_model / "test_outputs.jsonl").read_text())
+    rows = csv.DictReader(Path("rows.csv").read_text().splitlines())
+    assert [float(row["loss"]) for row in rows] == pytest.approx([row["loss"] for row in tested])
 
 
 def test_a_sampling_option_is_not_ignored(cli, language_model):

@@ -1,0 +1,144 @@
+"""The folds of a cross-validation, pooled into one run that has tested every sequence."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from seqexp.metrics import metric
+from seqexp.reporting.items import Items
+from seqexp.reporting.keys import GROUPS, IGNORED, format_value, format_values, grouped, varied_keys
+from seqexp.reporting.loading import Bin, Job, Run, Split, number
+from seqexp.runs.directory import plain
+from seqexp.runs.resume import is_under
+
+FOLD = "dataset.fold"
+
+# A sweep may be finished on another machine.
+_FREE = (FOLD, *IGNORED, "dataset.root", "trainer.device", "trainer.threads")
+_COUNTS = ("steps", "tokens", "parameters", "best_step")
+
+
+def pool_folds(jobs: Sequence[Job]) -> list[Job]:
+    """The jobs, with one run in place of the finished folds of each setting and seed.
+
+    Folds belong together if their commands agree. Their configs need not, since some defaults
+    follow from the size of the training part.
+    """
+    folds = [job for job in jobs if isinstance(job, Run) and job.fold]
+    pooled: list[Run] = []
+    for same in grouped(folds, _command):
+        # A config file may have been edited between two sweeps.
+        keys = [key for own in grouped(same, lambda run: run.fold) for key in varied_keys(own)]
+        values = partial(_values, [key for key in keys if not is_under(key, _FREE)])
+        pooled += map(_latest, grouped(same, values))
+    return [*(job for job in jobs if job not in folds), *pooled]
+
+
+def differing_keys(run: Run) -> list[str]:
+    """The settings in which a pooled run's folds differ."""
+    every = dict.fromkeys(key for fold in run.folds for key in fold.settings)
+    return [
+        key
+        for key in every
+        if not is_under(key, _FREE) and ".suggests." not in key
+        if len({format_value(fold.settings.get(key)) for fold in run.folds}) > 1
+    ]
+
+
+def _values(keys: list[str], run: Run) -> Hashable:
+    return format_values(run.settings, keys)
+
+
+def _command(run: Run) -> Hashable:
+    given = dict(override.lstrip("+~").partition("=")[::2] for override in run.overrides)
+    given |= dict.fromkeys([*GROUPS, "dataset.folds"], "")
+    values = {k: format_value(run.settings.get(k, text)) for k, text in given.items()}
+    chosen = frozenset(item for item in values.items() if not is_under(item[0], _FREE))
+    return chosen, run.seed, run.environment.data_source
+
+
+def _latest(runs: list[Run]) -> Run:
+    latest = {run.fold: run for run in sorted(runs, key=lambda run: run.environment.started)}
+    folds = sorted(latest.values(), key=lambda run: run.fold or 0)
+    return replace(_pool(folds), repeats=[run for run in runs if run not in folds])
+
+
+def _pool(folds: list[Run]) -> Run:
+    first, results = folds[0], [fold.result for fold in folds]
+    settings = {key: value for key, value in first.settings.items() if key != FOLD}
+    if len(folds) < settings["dataset.folds"]:
+        settings[FOLD] = [fold.fold for fold in folds]
+
+    shared = set(first.outputs).intersection(*(fold.outputs for fold in folds))
+    outputs = {
+        name: np.concatenate([fold.outputs[name] for fold in folds])
+        for name in shared
+        if not name.endswith("_pseudovalue")
+    }
+    each = [fold.items for fold in folds if fold.items]
+    items = Items.pooled(each) if len(each) == len(folds) else None
+    outputs |= items.columns() if items else {}
+    test = first.result.test | {"targets": sum(number(r.test.get("targets")) for r in results)}
+    for name in first.metrics:
+        test[name] = metric(name)(outputs) if outputs.keys() >= {*metric(name).columns} else None
+
+    sequences = sum(result.splits["test"].sequences for result in results)
+    result = first.result.model_copy(
+        update={
+            "test": plain(test),
+            "valid": {n: np.mean([f.score("valid", n) for f in folds]) for n in first.result.valid},
+            "splits": {"test": Split(sequences=sequences)},
+            "notes": _notes(folds),
+            "by_length": _merged([own for result in results for own in result.by_length]),
+            "by_position": _merged([own for result in results for own in result.by_position]),
+            "training_length": max(result.training_length for result in results),
+            **{n: round(np.mean([getattr(result, n) for result in results])) for n in _COUNTS},
+        }
+    )
+    names = [name for name in first.baselines if all(name in fold.baselines for fold in folds)]
+    return replace(
+        first,
+        settings=settings,
+        result=result,
+        lines=[],
+        ids=tuple(id_ for fold in folds for id_ in fold.ids),
+        groups=tuple(group for fold in folds for group in fold.groups),
+        outputs=outputs,
+        items=items,
+        baselines={name: _pool([fold.baselines[name] for fold in folds]) for name in names},
+        folds=folds,
+    )
+
+
+def _notes(folds: list[Run]) -> dict[str, Any]:
+    notes: dict[str, Counter[str]] = defaultdict(Counter)
+    for place, counts in (own for fold in folds for own in fold.result.notes.items()):
+        if place == "files":
+            notes[place] |= Counter(counts)
+        else:
+            notes[f"{place}, summed over the folds"].update(counts)
+    return dict(notes)
+
+
+def _merged(bins: list[Bin]) -> list[Bin]:
+    """Overlapping bins as one, with the figures that are means over the targets."""
+    runs: list[list[Bin]] = []
+    for own in sorted(bins, key=lambda own: own.first):
+        if not runs or own.first > max(other.last for other in runs[-1]):
+            runs.append([])
+        runs[-1].append(own)
+    merged = []
+    for same in runs:
+        figures = [own for own in map(dict, same) if own.get("targets")]
+        weights = [number(own["targets"]) for own in figures]
+        means: dict[str, Any] = {
+            name: float(np.average([number(own[name]) for own in figures], weights=weights))
+            for name in ("loss", "accuracy")
+            if figures and all(own.get(name) is not None for own in figures)
+        }
+        merged.append(Bin(first=same[0].first, last=max(own.last for own in same), **means))
+    return merged
