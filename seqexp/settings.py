@@ -5,6 +5,9 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Gt, Lt, Predicate
 
+AUTO = "auto"
+"""The value of a setting that is left to the data."""
+
 SIZES = ("batch_size", "max_tokens", "tokens_per_step")
 """The three ways to size a step."""
 

@@ -14,7 +14,8 @@ dataset:
   paragraphs: line      # what ends one: line, blank_line (for wrapped text) or none
   language: en          # whose rules find the ends of sentences
   lowercase: true
-  min_count: 3          # rarer training words become <unk>
+  # Rarer training words become <unk>. Unless you set it, it is chosen from the data (auto).
+  min_count: ${dataset.suggests.min_count}
   max_vocabulary: null
   max_words: 100        # a longer sentence is divided into several
   label_separator: null  # within a set of labels; null is the first of | ; , that occurs
@@ -23,4 +24,4 @@ dataset:
   holdout: 0.1          # the share of the training sources that makes up a missing split
   suggests:
     {hidden_size: 64, num_layers: 1, dropout: 0.2, lr: 0.005, epochs: 6, tokens_per_step: 160, window: 4,
-     embedding_size: 64}
+     embedding_size: 64, min_steps: 1000, min_count: 3}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from seqexp.batching.statistics import measure
 from seqexp.batching.strategy import Strategy
-from seqexp.config.assembly import assemble_reader, assemble_strategy, task_type
+from seqexp.config.assembly import assemble_reader, assemble_strategy, auto_budget, task_type
 from seqexp.config.compose import compose
 from seqexp.data.cache import Data, prepare
 from seqexp.errors import SeqexpError
@@ -13,7 +13,7 @@ from seqexp.reporting.formats import printable, wrapped
 from seqexp.reporting.keys import STRATEGIES
 from seqexp.reporting.layout import Layout, draw_layouts
 from seqexp.runs.summary import describe_data, table
-from seqexp.tasks.task import Task
+from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.evaluation import view
 
 _HEADER = [
@@ -45,6 +45,8 @@ def compare_plans(overrides: list[str], config_dir: Path | None, out: Path | Non
 
     layouts, remarks = [], []
     for name, strategy in strategies.items():
+        per_token = issubclass(task, TokenTask)
+        strategy = auto_budget(config).strategy(strategy, data.splits["train"].lengths, per_token)
         try:
             layouts.append(_lay_out(name, strategy, data, task, config["seed"]))
         except SeqexpError as error:

@@ -13,6 +13,7 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
+from seqexp.config.auto import as_suggested
 from seqexp.config.settings import GROUPS, built_in_defaults, job_name
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory, plain
@@ -60,6 +61,10 @@ def _without_added(
     if ("model", "suggests") in added and _rate_is_newer(config, earlier, given):
         config["optim"]["lr"] = config["dataset"]["suggests"]["lr"]
         overruled.append("model.suggests.lr")
+    if ("dataset", "suggests", "min_steps") in added and as_suggested(
+        config, given, built_in_defaults(config["choices"])
+    ):
+        overruled.append("dataset.suggests.min_steps")
     for names in sorted(added, key=len, reverse=True):
         key, section = ".".join(names), config
         for name in names[:-1]:

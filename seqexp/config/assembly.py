@@ -18,11 +18,12 @@ from seqexp.data.kinds import Input
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.models.backbone import Backbone
-from seqexp.settings import Count, Positive
+from seqexp.settings import AUTO, Count, Positive
 from seqexp.tasks.composed import Composed, task_around, usual_encoder
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.heads.head import SequenceHead, TokenHead
 from seqexp.tasks.task import Objective, Task, TokenTask
+from seqexp.training.budget import AutoBudget
 from seqexp.training.experiment import Experiment
 from seqexp.training.fine_tuning import Transfer
 from seqexp.training.loggers import Logger
@@ -45,7 +46,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
     task, backbone, encoder = task_type(config), _bind_backbone(config), _encoder_type(config)
     reader, strategy = assemble_reader(config), assemble_strategy(config)
     _check_pairing(config["choices"], reader, strategy, task, backbone.func, encoder)
-    trainer = build("trainer", TrainerOptions, config["trainer"])
+    trainer = build("trainer", TrainerOptions, _suggested_for(config, "trainer", "epochs"))
     suggested = config["dataset"].get("suggests", {}).get("monitor")
     monitor = trainer.monitor or (suggested if suggested in task.metrics else task.monitor)
     if monitor not in (known := ("loss", *task.metrics)):
@@ -70,6 +71,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         init_from=checked("init_from", config.get("init_from"), Path | None),
         freeze=checked("freeze", [frozen] if isinstance(frozen, str) else frozen, list[str]),
         overrides=list(overrides),
+        budget=auto_budget(config),
     )
 
 
@@ -135,12 +137,29 @@ def assemble_reader(config: Mapping[str, Any]) -> Reader:
 
 
 def assemble_strategy(config: Mapping[str, Any]) -> Strategy:
-    settings = dict(config["batching"])
+    settings = _suggested_for(config, "batching", "tokens_per_step")
     kind = target("batching", settings, Strategy)
     for key in _SHARED_BATCHING_KEYS:
         if not accepts(kind, key) and settings.pop(key, None) is not None:
             log.info("batching.%s is unused under batching=%s.", key, config["choices"]["batching"])
     return build("batching", kind, settings)
+
+
+def auto_budget(config: Mapping[str, Any]) -> AutoBudget:
+    steps = config["dataset"].get("suggests", {}).get("min_steps")
+    return AutoBudget(
+        step=config["batching"].get("tokens_per_step") == AUTO,
+        epochs=config["trainer"].get("epochs") == AUTO,
+        min_steps=checked("dataset.suggests.min_steps", steps or AutoBudget.min_steps, Count),
+    )
+
+
+def _suggested_for(config: Mapping[str, Any], section: str, key: str) -> dict[str, Any]:
+    """The section, with the dataset's suggestion in place of an `auto` until the data is known."""
+    settings = dict(config[section])
+    if settings.get(key) == AUTO:
+        settings[key] = config["dataset"].get("suggests", {}).get(key)
+    return settings
 
 
 def _check_pairing(

@@ -11,7 +11,7 @@ from typing import Any
 from hydra.conf import HydraConf
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from seqexp.config.settings import settle
+from seqexp.config.settings import given_keys, settle
 from seqexp.errors import SeqexpError
 
 _OPEN = "<set by model.parameters>"
@@ -27,7 +27,7 @@ def settle_but_width(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
             f"model.parameters={wanted} chooses model.hidden_size, and "
             f"model={config['choices']['model']} has no such key."
         )
-    given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
+    given = given_keys(hydra)
     if given >= {"model.parameters", "model.hidden_size"}:
         raise SeqexpError("model.parameters chooses model.hidden_size. Give only one of them.")
     key, value = ("parameters", None) if "model.hidden_size" in given else ("hidden_size", _OPEN)

@@ -12,6 +12,7 @@ from hydra.conf import HydraConf
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from seqexp.config.auto import leave_to_data
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.runs.resume import INCIDENTAL, STOPPING, flatten, is_under
 from seqexp.settings import SIZES
@@ -62,7 +63,15 @@ def settle(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     _size_step(config)
     absolute_paths(config)
     chosen = [*GROUPS, *["encoder"] * bool(choices.get("encoder"))]
-    return {"choices": {group: choices[group] for group in chosen}, **config}
+    config = {"choices": {group: choices[group] for group in chosen}, **config}
+    if config["dataset"].get("suggests", {}).get("min_steps"):
+        leave_to_data(config, composed, given_keys(hydra), built_in_defaults(config["choices"]))
+    return dict(config)
+
+
+def given_keys(hydra: HydraConf) -> set[str]:
+    """Those on the command line."""
+    return {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
 
 
 def check_keys(keys: Iterable[object]) -> None:
@@ -135,7 +144,7 @@ def required_keys(hydra: HydraConf) -> list[str]:
     """Those that the command line does not give. It may give null, to mean the stand-in."""
     if (name := hydra.runtime.choices.get("experiment")) is None:
         return []
-    given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
+    given = given_keys(hydra)
     return [key for key in _marked(name, _folders(hydra, "experiment")) if key not in given]
 
 

@@ -44,6 +44,15 @@ def rank_symbols(
     return fixed + kept[: None if max_size is None else max(0, max_size - len(fixed))]
 
 
+def covering_count(counts: Counter[str], share: float = 0.98) -> int:
+    """The highest `min_count` that keeps this share of the text.
+
+    It is 2 at least, so that the words which occur once train `UNKNOWN`.
+    """
+    falling = np.sort(np.fromiter(counts.values(), np.int64))[::-1]
+    return max(2, int(falling[np.searchsorted(falling.cumsum(), share * falling.sum())]))
+
+
 def tokenize(line: str, unit: str) -> list[str]:
     """The line's words, or its characters with one space between words."""
     words = line.split()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqexp.errors import SeqexpError, some
 from seqexp.runs.directory import RunDirectory
+from seqexp.settings import AUTO
 
 if TYPE_CHECKING:
     from seqexp.runs.checkpoints import Checkpoints
@@ -68,8 +69,8 @@ def allowed_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str,
     return changes
 
 
-def _grew(was: int | None, now: int | None) -> bool:
-    return was is not None and now is not None and now > was
+def _grew(was: object, now: object) -> bool:
+    return isinstance(was, int) and isinstance(now, int) and now > was
 
 
 def _is_past_first_save(progress: Mapping[str, Any], trainer: Mapping[str, Any]) -> bool:
@@ -112,6 +113,9 @@ class Earlier:
         if not (last or best or finished):
             return cls()
 
+        # Epochs that were left to the data can be raised from the number that was chosen.
+        if config["trainer"].get("epochs") != AUTO == stored["trainer"].get("epochs"):
+            stored["trainer"]["epochs"] = result.get("chosen", {}).get("trainer.epochs", AUTO)
         changes = allowed_changes(stored, config)
         # Only a checkpoint can tell whether another root holds the same data.
         unchecked = "dataset.root" in changes and not (last or best)

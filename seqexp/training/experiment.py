@@ -1,11 +1,12 @@
 """The parts of a run, chosen but not yet started."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
 
 from seqexp.batching.strategy import Strategy
@@ -15,6 +16,7 @@ from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone
 from seqexp.randomness import derive
 from seqexp.tasks.task import Task, TokenTask
+from seqexp.training.budget import AutoBudget
 from seqexp.training.loggers import Logger
 from seqexp.training.optim import Optim
 from seqexp.training.options import TrainerOptions
@@ -38,6 +40,7 @@ class Experiment:
     init_from: Path | None
     freeze: list[str]
     overrides: list[str]
+    budget: AutoBudget
 
     def __post_init__(self) -> None:
         kind: Any = self.task.func
@@ -58,6 +61,22 @@ class Experiment:
     def carries_state(self) -> bool:
         """Whether the model can run a sequence in pieces."""
         return all(getattr(kind, "carries_state", True) for kind in self.classes)
+
+    def sized(self, lengths: np.ndarray) -> Self:
+        """With the step and the epochs that are `auto` chosen for these training sequences."""
+        kind: Any = self.task.func
+        strategy = self.budget.strategy(self.strategy, lengths, issubclass(kind, TokenTask))
+        epochs = self.budget.epoch_count(self.trainer.epochs, strategy, lengths)
+        return replace(self, strategy=strategy, trainer=replace(self.trainer, epochs=epochs))
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """What `sized` put in place of each `auto`."""
+        step = {"batching.tokens_per_step": self.strategy.tokens_per_step}
+        epochs = self.budget.epochs and not self.trainer.total_tokens
+        return (step if self.budget.step else {}) | (
+            {"trainer.epochs": self.trainer.epochs} if epochs else {}
+        )
 
     def build_task(self, codec: Codec) -> Task:
         """The model with its first weights. They are drawn on the CPU, whatever the device."""

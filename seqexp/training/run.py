@@ -154,6 +154,7 @@ class _Run:
             self.directory.write_json(self.directory.result, self.result)
 
     def _train_and_test(self, data: Data, record: Provenance, task: Task) -> None:
+        self.experiment = self.experiment.sized(data.splits["train"].lengths)
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
         reset_peak(self.machine.device)
         freeze(task.to(self.machine.device), experiment.freeze)
@@ -260,6 +261,9 @@ def check_and_describe(
             "gradient is the same.",
             type(part).__name__,
         )
+    if chosen := experiment.chosen:
+        settings = " ".join(f"{key}={value}" for key, value in chosen.items())
+        log.info("Chosen from the size of the training split: %s.", settings)
     if total := experiment.trainer.total_tokens:
         log.info("The budget is %s tokens, or %.3g epochs.", f"{total:,}", total / train.size)
     parameters = sum(parameter.numel() for parameter in task.parameters())
@@ -272,6 +276,7 @@ def check_and_describe(
         "held_out": data.held_out,
         "notes": notes,
         "parameters": parameters,
+        **({"chosen": chosen} if chosen else {}),
         "training_length": _training_length(view(train, data.codec, strategy, task), strategy),
         "monitor": experiment.monitor,
         "loss_measures": [task.loss_name, list(task.loss_keys)],

@@ -19,7 +19,7 @@ from seqexp.data.readers.documents.files import DocumentTable, read_document
 from seqexp.data.readers.documents.stand_in import dated_passages
 from seqexp.data.record import Record
 from seqexp.data.targets import LabelSet, Number
-from seqexp.data.vocabulary import rank_symbols
+from seqexp.data.vocabulary import covering_count, rank_symbols
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding
 
@@ -38,7 +38,7 @@ class Documents(Reader):
     paragraphs: Breaks = "line"
     language: str = "en"
     lowercase: bool = True
-    min_count: Count = 1
+    min_count: Count | Literal["auto"] = 1
     max_vocabulary: Count | None = None
     max_words: Count = 100
 
@@ -142,13 +142,21 @@ class Documents(Reader):
             labels.sort(key=lambda label: rank_of(label, self.order) or 0)
         return replace(
             codec,
-            symbols=rank_symbols(words, (), self.min_count, self.max_vocabulary),
+            symbols=rank_symbols(words, (), self._min_count(words), self.max_vocabulary),
             has_paragraphs=has_paragraphs,
             size_mean=mean,
             size_deviation=deviation,
             labels=labels,
             counts=[counts[label] for label in labels],
         )
+
+    def _min_count(self, words: Counter[str]) -> int:
+        if isinstance(self.min_count, int):
+            return self.min_count
+        count = covering_count(words)
+        note = f"rare words taken as <unk>, by dataset.min_count={count} as chosen from the data"
+        self.notes[note] = sum(own < count for own in words.values())
+        return count
 
     def _is_ordinal(self, counts: dict[str, int]) -> bool:
         if self.ordinal is not None or self.order is not None:

@@ -1,0 +1,49 @@
+"""The size of a step and the number of epochs, where they are left to the data."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from seqexp.batching.strategy import Strategy
+from seqexp.settings import Count
+
+_STEPS_AN_EPOCH = 16
+_SEQUENCES_A_STEP = 8
+_GREATEST_GROWTH = 16
+"""Of a step beyond the suggested one, which keeps very long sequences within memory."""
+_MOST_EPOCHS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoBudget:
+    """Stored runs resume by these rules, so a change to them needs a new config key.
+
+    Attributes:
+        step: Whether `batching.tokens_per_step` is `auto`.
+        epochs: Whether `trainer.epochs` is.
+        min_steps: The steps that a small corpus is to get.
+    """
+
+    step: bool = False
+    epochs: bool = False
+    min_steps: Count = 1000
+
+    def strategy(self, suggested: Strategy, lengths: np.ndarray, per_token: bool) -> Strategy:
+        """A small corpus gets smaller steps. One label a sequence needs several sequences."""
+        if not self.step:
+            return suggested
+        usual, size = suggested.tokens_per_step or 1, int(lengths.sum())
+        tokens = min(usual, size // _STEPS_AN_EPOCH)
+        if not per_token:
+            several = size * min(_SEQUENCES_A_STEP, len(lengths)) // len(lengths)
+            tokens = max(tokens, min(several, _GREATEST_GROWTH * usual))
+        return replace(suggested, tokens_per_step=max(1, tokens))
+
+    def epoch_count(self, suggested: int, strategy: Strategy, lengths: np.ndarray) -> int:
+        """At equal tokens per step, all strategies get the same number."""
+        if not self.epochs:
+            return suggested
+        tokens = strategy.tokens_per_step
+        steps = lengths.sum() / tokens if tokens else len(strategy.evaluation_plan(lengths))
+        return max(suggested, min(_MOST_EPOCHS, math.ceil(self.min_steps / steps)))
