@@ -13,3 +13,4 @@ dataset:
 task:
   embedding_size: 32
   word_dropout: 0.3
+  shortcut: false

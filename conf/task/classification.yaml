@@ -3,3 +3,5 @@ _target_: seqexp.tasks.classification.Classification
 embedding_size: ${oc.select:dataset.suggests.embedding_size,16}
 class_weights: null  # balanced, or weights by label, as in {sepsis:5}
 positive: null       # the class for AUROC and AUPRC; of two, null is 1, true, yes or the rarer
+# A linear path past the backbone, from summary statistics or a bag of words.
+shortcut: ${oc.select:dataset.suggests.shortcut,false}

@@ -5,3 +5,5 @@ word_dropout: 0.1      # the share of training words that become <unk>, anew in 
 sizes: true            # the head also sees the word count and the mean sentence length
 vectors: null          # a GloVe-format file, from which the embeddings start
 freeze_vectors: false  # true leaves all embeddings as they start
+# A linear path past the backbone, from summary statistics or a bag of words.
+shortcut: ${oc.select:dataset.suggests.shortcut,false}

@@ -4,12 +4,12 @@ from seqexp.data.codec import Codec
 from seqexp.data.targets import Class
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
-from seqexp.tasks.composed import EncoderChoice, SequencePreset, make_backbone, make_encoder
+from seqexp.tasks.composed import EncoderChoice, PooledPreset, make_backbone, make_encoder
 from seqexp.tasks.heads.class_scoring import Name, Weights
 from seqexp.tasks.heads.classes import ClassHead
 
 
-class Classification(SequencePreset):
+class Classification(PooledPreset):
     """The settings are described in `conf/task/classification.yaml`."""
 
     head_type = ClassHead
@@ -22,9 +22,10 @@ class Classification(SequencePreset):
         class_weights: Weights = None,
         positive: Name | None = None,
         encoder: EncoderChoice = None,
+        shortcut: bool = False,
     ) -> None:
         target = codec.target_of(Class)
         first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size)
         body = make_backbone(backbone, first)
         head = ClassHead(target, body.output_size, class_weights, positive)
-        super().__init__(codec, first, body, head)
+        super().__init__(codec, first, body, head, shortcut)

@@ -38,7 +38,7 @@ from seqexp.tasks.encoders.pen import PenEncoder
 from seqexp.tasks.encoders.rows import RowEncoder
 from seqexp.tasks.encoders.sentences import SentenceEncoder
 from seqexp.tasks.encoders.symbols import SymbolEncoder
-from seqexp.tasks.heads.head import Head, SequenceHead, TokenHead
+from seqexp.tasks.heads.head import Head, PooledHead, SequenceHead, TokenHead
 from seqexp.tasks.heads.output_lengths import OutputLengths
 from seqexp.tasks.standard_baselines import standard_baselines
 from seqexp.tasks.task import Baseline, Sampling, Scores, SequenceTask, Task, TokenTask
@@ -181,6 +181,9 @@ class Composed(Task):
     def loss_host_work(self) -> list[HostWork]:
         return self.parts.head.loss_host_work()
 
+    def loss_reads_inputs(self) -> bool:
+        return bool(self.parts.head.loss_reads_inputs())
+
     def join_state(self, encoder: State, backbone: State) -> State:
         return backbone if encoder is None else {_ENCODER_STATE: encoder, "backbone": backbone}
 
@@ -248,6 +251,18 @@ class TokenPreset(Composed, TokenTask):
 
 class SequencePreset(Composed, SequenceTask):
     """With a `SequenceHead`."""
+
+
+class PooledPreset(SequencePreset):
+    """With a `PooledHead`, which may get the encoder's shortcut."""
+
+    optional_parts = ("shortcut",)
+
+    def __init__(
+        self, codec: Codec, encoder: Encoder, backbone: Backbone, head: PooledHead, shortcut: bool
+    ) -> None:
+        head.shortcut = encoder.shortcut(head.pooled_size) if shortcut else None
+        super().__init__(codec, encoder, backbone, head)
 
 
 @cache

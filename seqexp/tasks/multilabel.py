@@ -6,7 +6,7 @@ from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
 from seqexp.tasks.composed import (
     EncoderChoice,
-    SequencePreset,
+    PooledPreset,
     TokenPreset,
     make_backbone,
     make_encoder,
@@ -14,7 +14,7 @@ from seqexp.tasks.composed import (
 from seqexp.tasks.heads.label_sets import MultilabelHead, NextMultilabelHead, TokenMultilabelHead
 
 
-class Multilabel(SequencePreset):
+class Multilabel(PooledPreset):
     head_type = MultilabelHead
 
     def __init__(
@@ -23,11 +23,12 @@ class Multilabel(SequencePreset):
         backbone: BackboneFactory,
         embedding_size: Count = 16,
         encoder: EncoderChoice = None,
+        shortcut: bool = False,
     ) -> None:
         target = codec.target_of(LabelSet)
         first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size)
         body = make_backbone(backbone, first)
-        super().__init__(codec, first, body, MultilabelHead(target, body.output_size))
+        super().__init__(codec, first, body, MultilabelHead(target, body.output_size), shortcut)
 
 
 class TokenMultilabel(TokenPreset):

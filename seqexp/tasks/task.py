@@ -96,6 +96,10 @@ class Objective(nn.Module, ABC):
         """What `loss` asks of `batch.derived` in training, to be uploaded with the batch."""
         return []
 
+    def loss_reads_inputs(self) -> bool:
+        """Whether a whole-sequence loss needs the tokens' vectors, which packing else spares it."""
+        return False
+
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         """Refuse data that cannot be used, or count what the user should know about it."""
         return Counter()

@@ -104,9 +104,10 @@ class Pass:
         if isinstance(self.task, TokenTask):
             works, whole = [*works, *loss_work], Job(rows, lane_work, corpus.tokens)
         else:
-            # A loss over whole sequences is padded, but it needs none of the large fields.
+            # A loss over whole sequences is padded, but it seldom needs the large fields.
             large = [k for k, v in corpus.tokens.items() if isinstance(v, Ragged) or v.ndim > 1]
-            whole = Job(rows, [real_places, *lane_work, *loss_work], large)
+            spared = [] if self.task.loss_reads_inputs() else large
+            whole = Job(rows, [real_places, *lane_work, *loss_work], spared)
         batch, batch.whole = self.send([Job(rows.by_token(), works, corpus.sequences), whole])
         batch.wants_state = self.carries
         return batch

@@ -55,7 +55,7 @@ class Numbers(Learner):
         from sklearn.linear_model import Ridge
 
         for alpha in np.logspace(2, -2, 9) if self.sparse else np.logspace(5, -2, 8):
-            model = Ridge(alpha).fit(x, y)
+            model = Ridge(alpha, max_iter=100).fit(x, y)
             yield f"alpha={alpha:.2g}", Linear(model.coef_[:, None], np.array([model.intercept_]))
 
     def loss(self, predictions: np.ndarray, y: np.ndarray) -> float:
@@ -101,7 +101,9 @@ class _Classifier(Learner):
 
         present = np.unique(y)
         if self.sparse:
-            model, strengths = LinearSVC(dual=True, random_state=0), np.logspace(-1, 1, 3)
+            # The tolerance is LIBLINEAR's own. scikit-learn's takes very long on noisy labels.
+            model = LinearSVC(dual=True, tol=0.1, max_iter=30, random_state=0)
+            strengths = np.logspace(-1, 1, 3)
         else:
             model, strengths = LogisticRegression(max_iter=200, warm_start=True), _STRENGTHS
         for c in strengths:

@@ -40,6 +40,10 @@ class Encoder(nn.Module, ABC):
         """What `forward` asks of `batch.derived` in training, to be uploaded with the batch."""
         return []
 
+    def shortcut(self, size: int) -> nn.Module | None:
+        """For `task.shortcut`: a linear path from a batch of whole sequences to (B, size)."""
+        return None
+
     def finish(self) -> None:
         """Draw any first weights that come after the backbone's and the head's."""
 

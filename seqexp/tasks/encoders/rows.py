@@ -8,6 +8,7 @@ from seqexp.data.kinds import TableRows
 from seqexp.models.backbone import BackboneFactory, State
 from seqexp.settings import Count
 from seqexp.tasks.encoders.encoder import Encoder
+from seqexp.tasks.encoders.shortcuts import SummaryStatistics
 
 
 class RowEncoder(Encoder):
@@ -20,12 +21,16 @@ class RowEncoder(Encoder):
         self, source: TableRows, backbone: BackboneFactory, embedding_size: Count = 16
     ) -> None:
         super().__init__()
+        self.source = source
         sizes = [min(embedding_size, count) for count in source.categories]
         self.embeddings = nn.ModuleList(map(nn.Embedding, source.categories, sizes))
         for embedding in self.embeddings.parameters():
             # A category that training never shows should start, and stay, near no effect.
             nn.init.normal_(embedding, std=0.1)
         self.numeric, self.output_size = bool(source.size), source.size + sum(sizes)
+
+    def shortcut(self, size: int) -> nn.Module | None:
+        return SummaryStatistics(self.source, size) if self.numeric else None
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         parts = [batch["values"], batch["missing"].float()] if self.numeric else []

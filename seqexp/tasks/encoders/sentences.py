@@ -15,6 +15,7 @@ from seqexp.models.dropout import Dropout, keyed
 from seqexp.randomness import draws
 from seqexp.settings import Count, Share
 from seqexp.tasks.encoders.encoder import Encoder
+from seqexp.tasks.encoders.shortcuts import BagOfWords
 from seqexp.tasks.encoders.symbols import embedding, load_vectors
 from seqexp.tasks.pooling import Attention
 
@@ -44,6 +45,9 @@ class SentenceEncoder(Encoder):
         nn.init.normal_(table.weight, std=0.1)
         self.sentences = WordLevel(table, backbone, source.unknown, word_dropout, embedding_dropout)
         self.output_size = self.sentences.backbone.output_size
+
+    def shortcut(self, size: int) -> nn.Module:
+        return BagOfWords(self.source, size)
 
     def initialise(self) -> None:
         load_vectors(self.sentences.embedding, self.source, self.vectors)

@@ -19,9 +19,8 @@ from seqexp.errors import some
 from seqexp.tasks.baselines.markov import Markov
 from seqexp.tasks.heads.class_scoring import UNSEEN_NOTE, ClassScorer, Name, Weights
 from seqexp.tasks.heads.confusion import draw_confusion
-from seqexp.tasks.heads.head import SequenceHead, TokenHead, lacks_past, places_of
+from seqexp.tasks.heads.head import PooledHead, TokenHead, lacks_past, places_of
 from seqexp.tasks.heads.spans import marks_spans, span_counts, stray_tags
-from seqexp.tasks.pooling import mean_and_last
 from seqexp.tasks.task import Scores
 
 log = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ class Softmax(nn.Module):
         return self.logits(x).log_softmax(dim=-1)
 
 
-class ClassHead(SequenceHead):
+class ClassHead(PooledHead):
     """The settings are described in `conf/task/classification.yaml`."""
 
     predicts = Class
@@ -52,25 +51,22 @@ class ClassHead(SequenceHead):
     def __init__(
         self, target: Class, size: int, class_weights: Weights = None, positive: Name | None = None
     ) -> None:
-        super().__init__()
+        super().__init__(size)
         self.target, self.scorer = target, ClassScorer(target, class_weights, positive)
         self.add_layers(size)
 
     def add_layers(self, size: int) -> None:
-        self.head: nn.Module = Softmax(2 * size, self.scorer.prior)
-
-    def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-        return mean_and_last(y, lengths)
+        self.head: nn.Module = Softmax(self.pooled_size, self.scorer.prior)
 
     def initialise(self) -> None:
         if "auroc" in self.metrics:
             log.info("%s", self.scorer.describe())
 
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-        return self.scorer.loss(self.head(self.pool(y, lengths, batch)), batch["label"])
+        return self.scorer.loss(self.head(self.vector(y, lengths, batch)), batch["label"])
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
-        return self.scorer.score(self.head(self.pool(y, lengths, batch)), batch["label"])
+        return self.scorer.score(self.head(self.vector(y, lengths, batch)), batch["label"])
 
     def targets(self, corpus: Corpus) -> np.ndarray:
         return (corpus.sequences["label"] >= 0).astype(np.int64)

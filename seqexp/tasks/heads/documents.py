@@ -37,10 +37,11 @@ class DocumentHead(ClassHead):
         size = size if self.paragraphs is None else self.paragraphs.backbone.output_size
         self.attention = Attention(size)
         size += self._source.sizes if self._sizes else 0
+        self.pooled_size = size
         self.head = (Softmax if self.target.ranks is None else Ordinal)(size, self.target.counts)
 
     def loss_host_work(self) -> list[HostWork]:
-        return [] if self.paragraphs is None else [_paragraphs]
+        return super().loss_host_work() + ([] if self.paragraphs is None else [_paragraphs])
 
     def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         if self.paragraphs is not None:

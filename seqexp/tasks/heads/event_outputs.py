@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.corpus import Corpus
-from seqexp.data.formats.cells import format_time
+from seqexp.data.formats.times import format_time
 from seqexp.data.kinds import NextEvent
 from seqexp.pictures import picture
 from seqexp.randomness import generator

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqexp.data.corpus import Corpus
-from seqexp.data.formats.cells import format_time
+from seqexp.data.formats.times import format_time
 from seqexp.data.kinds import NextEvent
 from seqexp.randomness import derive
 from seqexp.tasks.task import Sampling

@@ -5,14 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, HostWork, real_places
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Target
 from seqexp.models.backbone import State
 from seqexp.tasks.heads.output_lengths import OutputLengths
+from seqexp.tasks.pooling import mean_and_last
 from seqexp.tasks.task import Objective, SequenceObjective, TokenObjective
 
 
@@ -59,6 +60,30 @@ class TokenHead(Head, TokenObjective):
 
 class SequenceHead(Head, SequenceObjective):
     """A head whose loss needs all of a sequence's `y` at once."""
+
+
+class PooledHead(SequenceHead):
+    """A head that predicts from one vector for each sequence."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.pooled_size = 2 * size
+        self.shortcut: nn.Module | None = None
+        """The encoder's, where the task has one."""
+
+    def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        return mean_and_last(y, lengths)
+
+    def vector(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        """(B, pooled_size) what the last layer reads."""
+        pooled = self.pool(y, lengths, batch)
+        return pooled if self.shortcut is None else pooled + self.shortcut(batch)
+
+    def loss_host_work(self) -> list[HostWork]:
+        return [] if self.shortcut is None else [real_places]
+
+    def loss_reads_inputs(self) -> bool:
+        return self.shortcut is not None
 
 
 class Continuation:

@@ -15,8 +15,7 @@ from seqexp.data.kinds import Target
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet
 from seqexp.pictures import caption, picture
 from seqexp.pseudovalues import auprc, auroc, pseudovalues
-from seqexp.tasks.heads.head import SequenceHead, TokenHead, lacks_past, places_of
-from seqexp.tasks.pooling import mean_and_last
+from seqexp.tasks.heads.head import PooledHead, TokenHead, lacks_past, places_of
 from seqexp.tasks.task import Scores
 
 _MOST_RANKED = 256
@@ -70,7 +69,7 @@ class _Bernoulli(nn.Linear):
         return {"prediction": self.names[p > 0.5].tolist(), "probabilities": chances}
 
 
-class MultilabelHead(SequenceHead):
+class MultilabelHead(PooledHead):
     """The loss is summed over the labels, and a target is a sequence."""
 
     predicts = LabelSet
@@ -78,14 +77,14 @@ class MultilabelHead(SequenceHead):
     metrics = ("micro_f1", "macro_f1", "exact_match", "auroc", "auprc")
 
     def __init__(self, target: LabelSet, size: int) -> None:
-        super().__init__()
-        self.head = _Bernoulli(2 * size, target)
+        super().__init__(size)
+        self.head = _Bernoulli(self.pooled_size, target)
 
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         return self.score(y, lengths, batch)["loss"]
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
-        return self.head.score(mean_and_last(y, lengths), batch["label_set"], batch["has_set"])
+        return self.head.score(self.vector(y, lengths, batch), batch["label_set"], batch["has_set"])
 
     def targets(self, corpus: Corpus) -> np.ndarray:
         return corpus.sequences["has_set"].astype(np.int64)

@@ -19,8 +19,7 @@ from seqexp.data.kinds import NextNumbers
 from seqexp.data.targets import Number, TokenNumber
 from seqexp.errors import some
 from seqexp.pictures import caption, picture
-from seqexp.tasks.heads.head import SequenceHead, TokenHead, lacks_past, places_of
-from seqexp.tasks.pooling import mean_and_last
+from seqexp.tasks.heads.head import PooledHead, TokenHead, lacks_past, places_of
 from seqexp.tasks.task import Scores
 
 log = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ _MOST_COLUMNS = 5
 _MOST_TOKENS = 150
 
 
-class NumberHead(SequenceHead):
+class NumberHead(PooledHead):
     """The metrics are in the label's unit."""
 
     predicts = Number
@@ -37,15 +36,15 @@ class NumberHead(SequenceHead):
     metrics = ("rmse", "mae", "r2")
 
     def __init__(self, target: Number, size: int) -> None:
-        super().__init__()
+        super().__init__(size)
         self.name, self.mean, self.deviation = target.name, target.mean, target.deviation
-        self.head = nn.Linear(2 * size, 1)
+        self.head = nn.Linear(self.pooled_size, 1)
 
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         return self.score(y, lengths, batch)["loss"]
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
-        standard = self.head(mean_and_last(y, lengths))[:, 0]
+        standard = self.head(self.vector(y, lengths, batch))[:, 0]
         true = ((batch["amount"] - self.mean) / self.deviation).float()
         return {"loss": _squared_error(standard, true), "standard": standard}
 

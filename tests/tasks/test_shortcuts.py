@@ -1,0 +1,36 @@
+import numpy as np
+import torch
+
+import seqexp
+from seqexp.batching.collate import collate
+from seqexp.batching.plan import Rows
+from seqexp.data.corpus import Corpus, Example
+from seqexp.data.kinds import Sentences, TableRows
+from seqexp.tasks.encoders.shortcuts import BagOfWords, SummaryStatistics
+
+
+def batch_of(corpus):
+    return collate(corpus, Rows.whole(np.arange(len(corpus)), corpus.lengths))
+
+
+def test_the_statistics_are_of_real_rows_alone():
+    values = [np.float32([[3], [1], [8], [2]]), np.float32([[5], [4]]), np.float32([[-1]])]
+    missing = [own == 8 for own in values]
+    shortcut = SummaryStatistics(TableRows(2, []), 12)
+    batch = batch_of(seqexp.corpus({"values": values, "missing": missing}))
+    assert not shortcut(batch).any()
+
+    shortcut.weight.data = torch.eye(12) / shortcut.scale
+    for found, *columns in zip(shortcut(batch), values, missing, strict=True):
+        x = np.hstack(columns)
+        expected = np.concatenate([x.mean(0), x[-1], x.std(0), x[0], x.min(0), x.max(0)])
+        np.testing.assert_allclose(2 * (found / 2).sinh().detach(), expected, atol=1e-5)
+
+
+def test_the_bag_counts_neither_padding_nor_unknown_words():
+    documents = [[[0, 2, 2], [1], [2]], [[1, 1]], [[0]]]
+    examples = [Example(tokens={"words": list(map(np.int32, own))}) for own in documents]
+    bag = BagOfWords(Sentences(["a", "<unk>", "b"], 1, True, False, 0), 3)
+    bag.words.weight.data = torch.eye(3)
+    found = bag(batch_of(Corpus.from_examples(examples)))
+    assert found.tolist() == [[0.5, 0, 1.5], [0, 0, 0], [1, 0, 0]]
