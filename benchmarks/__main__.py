@@ -23,6 +23,7 @@ NAMES = (
     "collation",
     "scaling",
     "text",
+    "tables",
     "backbones",
     "mixers",
     "ctc",
@@ -51,7 +52,7 @@ def main() -> None:
     parser.add_argument(
         "--short",
         action="store_true",
-        help="for backbones, mixers, ctc, bilstm, packing, ptb and steps: only show that they run",
+        help="for the long ones, such as tables, backbones and ptb: only show that they run",
     )
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):

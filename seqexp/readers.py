@@ -4,7 +4,7 @@ from seqexp.data.readers.arrays import Arrays
 from seqexp.data.readers.documents import Documents
 from seqexp.data.readers.documents.codec import Document
 from seqexp.data.readers.events import Events
-from seqexp.data.readers.events.codec import Timeline
+from seqexp.data.readers.events.timeline import Timeline
 from seqexp.data.readers.handwriting import Handwriting
 from seqexp.data.readers.handwriting.codec import Ink
 from seqexp.data.readers.pairs import Pairs

@@ -9,11 +9,12 @@ dataset:
   format: null       # times, rmtpp, easytpp or table; null goes by the file's name
   fold: null         # of RMTPP pairs; null is the first
   # null tries usual names. start and end give each id its own window, and must be named.
-  columns: {id: null, time: null, mark: null, start: null, end: null, split: null}
+  # clock holds the time of day, where time has only the date.
+  columns: {id: null, time: null, clock: null, mark: null, start: null, end: null, split: null}
   marked: true       # false ignores any marks
   start: null        # the window in which all sequences were observed: a number or an ISO date
   end: null          # for lines of times, an end alone means a start of 0
-  time_format: null  # number, day_first, month_first, year_first, or a pattern such as %Y%m%d
+  time_format: null  # number, elapsed, day_first, month_first, year_first, or a pattern such as %Y%m%d
   date_unit: days    # of gaps between dates: seconds, minutes, hours or days
   decimal: null      # point or comma; null takes the one that fits
   resolution: null   # the clock's tick, in the gaps' unit; null finds it in the training split

@@ -1,15 +1,19 @@
 # @package _global_
-# A long table (CSV, TSV, JSON Lines or Parquet) with a row for each token, in any order.
+# A long table (CSV, TSV, JSON Lines, Parquet or Excel) with a row for each token, in any order.
 defaults:
   - override /task: classification
 
 dataset:
   _target_: seqexp.data.readers.table.Table
-  root: null          # a table, or a folder of train, valid and test tables; null is the stand-in
+  root: null          # a table, or a folder of its parts or of its splits; null is the stand-in
+  labels: null        # a second table, with a row for each id; its path starts from the root
   columns:
     # null tries usual names, and false says that there is no such column.
-    id: null
+    id: null          # with false, each file is one sequence
     time: null
+    clock: null       # the time of day, where time has only the date
+    name: null        # where a row has one measurement: the column that says which...
+    value: null       # ...and the one that holds it
     label: null       # one for each id, or for each row; an empty cell is unlabelled
     split: null       # holds train, valid or test
     group: null       # such as the patient, whose sequences then share a split
@@ -23,7 +27,7 @@ dataset:
   missing: [NA, N/A, "#N/A", NaN, "null", <NA>, NaT, '\N']  # besides an empty cell
   min_count: 2        # rarer training categories become <unk>
   calendar: true      # with dates, the time of day and of the week are inputs
-  time_format: null   # number, day_first, month_first, year_first, or a pattern such as %Y%m%d
+  time_format: null   # number, elapsed, day_first, month_first, year_first, or a pattern such as %Y%m%d
   decimal: null       # point or comma; null takes the one that fits
   encoding: utf-8-sig
   label_separator: null  # within a set of labels; null is the first of | ; , that occurs

@@ -4,11 +4,13 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
+from seqexp.data.categorical import Categorical
 from seqexp.data.moments import moments
 from seqexp.errors import some
 
@@ -18,6 +20,8 @@ LONGEST_NUMBER = 1e15
 """A longer run of digits is a code, which a float would round into its neighbours."""
 
 Label = str | float
+LabelColumn = np.ndarray | Categorical
+"""Numbers, of which NaN is missing, or texts, of which "" is."""
 
 UNSEEN = -1
 """The class of a label that the training split lacks."""
@@ -58,8 +62,8 @@ def tally(
 ) -> dict[str, int]:
     """Each label's count, under its commonest spelling. Numbers come first, in rising order."""
     spellings: dict[Key, Counter[str]] = defaultdict(Counter)
-    for label in labels:
-        spellings[match(label)][label] += 1
+    for label, count in Counter(labels).items():
+        spellings[match(label)][label] += count
     counts = {}
     for key in sorted(spellings, key=lambda key: (isinstance(key, str), key)):
         found = spellings[key]
@@ -70,67 +74,81 @@ def tally(
     return counts
 
 
-def given(labels: np.ndarray) -> np.ndarray:
+def given(labels: LabelColumn) -> np.ndarray:
     """Where numbers or texts are not missing."""
+    if isinstance(labels, Categorical):
+        return given(labels.values)[labels.codes]
     return ~np.isnan(labels) if labels.dtype.kind == "f" else labels != ""
-
-
-def distinct(labels: np.ndarray) -> list[Label]:
-    """The different labels, however each is spelled, without the missing."""
-    spellings = dict.fromkeys(labels[given(labels)].tolist())
-    return list({key_of(str(label)): label for label in spellings}.values())
 
 
 @dataclass(frozen=True)
 class Labels:
-    """`classes` is empty for a measurement. `scale`, a mean and a deviation, is None for words."""
+    """`classes` is empty for a measurement. `scale`, a mean and a deviation, is None for words.
+
+    Attributes:
+        codes: Whether training has labels such as both 042 and 42, which then are two classes.
+    """
 
     classes: list[str]
     counts: list[int]
     scale: list[float] | None
+    codes: bool = False
 
     @classmethod
-    def fit(cls, arrays: Callable[[], Iterable[np.ndarray]], notes: Counter[str]) -> "Labels":
-        """`arrays()` gives numbers or texts, some of which may be missing."""
+    def fit(cls, columns: Sequence[LabelColumn], notes: Counter[str]) -> "Labels":
         found: Counter[str] = Counter()
-        numeric, fractions = True, False
-        for array in arrays():
-            for label, count in Counter(array[given(array)].tolist()).items():
+        numeric, fractions, measured = True, False, False
+        for column in columns:
+            if measured and isinstance(column, np.ndarray) and column.dtype.kind == "f":
+                column = column[np.abs(column) >= LONGEST_NUMBER]
+            for label, count in Categorical.of(column[given(column)]).counts().items():
                 key = key_of(str(label))
                 numeric &= isinstance(key, float)
                 fractions |= isinstance(key, float) and not key.is_integer()
-                if not (numeric and fractions and len(found) > _MOST_FRACTIONS):
+                if not (measured := numeric and fractions and len(found) > _MOST_FRACTIONS):
                     found[str(label)] += count
         scale = None
         if found and numeric:
-            numbers = (cls.numbers(array[given(array)])[:, None] for array in arrays())
-            scale = [part for (part,) in moments(numbers)]
-        measured = numeric and fractions and len(found) > _MOST_FRACTIONS
-        counts = {} if measured else tally(found.elements(), notes)
-        return cls(list(counts), list(counts.values()), scale)
+            scale = [part for (part,) in moments(cls.numbers(own)[:, None] for own in columns)]
+        if numeric and fractions and len(found) > _MOST_FRACTIONS:
+            return cls([], [], scale)
+        codes = len(set(map(code_of, found))) > len(set(map(key_of, found)))
+        counts = tally(found, notes, code_of if codes else key_of)
+        return cls(list(counts), list(counts.values()), scale, codes)
+
+    def stored(self) -> dict[str, Any]:
+        return {name: own for name, own in asdict(self).items() if name != "codes" or own}
 
     @property
     def exists(self) -> bool:
         return bool(self.classes or self.scale)
 
+    def _key(self, label: Label) -> Key:
+        return (code_of if self.codes else key_of)(str(label))
+
     @cached_property
     def _ids(self) -> dict[Key, int]:
-        return {key_of(name): index for index, name in enumerate(self.classes)}
+        return {self._key(name): index for index, name in enumerate(self.classes)}
 
-    def ids(self, labels: np.ndarray) -> np.ndarray:
-        known = {x: self._ids.get(key_of(str(x)), UNSEEN) for x in set(labels.tolist())}
-        ids = np.array([known.get(label, UNSEEN) for label in labels.tolist()], np.int32)
+    def ids(self, labels: LabelColumn) -> np.ndarray:
+        ids = np.full(len(labels), UNSEEN, np.int32)
+        if self.classes:
+            coded = Categorical.of(labels)
+            known = [self._ids.get(self._key(x), UNSEEN) for x in coded.values.tolist()]
+            ids = np.array(known, np.int32)[coded.codes]
         ids[~given(labels)] = UNLABELLED
         return ids
 
-    @staticmethod
-    def numbers(labels: np.ndarray) -> np.ndarray:
+    @classmethod
+    def numbers(cls, labels: LabelColumn) -> np.ndarray:
         """NaN where a label is missing or is no number."""
+        if isinstance(labels, Categorical):
+            return cls.numbers(labels.values)[labels.codes]
         if labels.dtype.kind == "f":
             return labels
         return np.array([k if isinstance(k, float) else np.nan for k in map(key_of, labels)])
 
-    def standardised(self, labels: np.ndarray) -> np.ndarray:
+    def standardised(self, labels: LabelColumn) -> np.ndarray:
         assert self.scale is not None
         return (self.numbers(labels) - self.scale[0]) / self.scale[1]
 

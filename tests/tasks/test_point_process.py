@@ -16,8 +16,9 @@ from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.data.codec import encode
 from seqexp.data.corpus import Corpus
-from seqexp.data.readers.events.codec import Timeline, fit_events
+from seqexp.data.readers.events.codec import fit_events
 from seqexp.data.readers.events.stand_in import Process, simulate
+from seqexp.data.readers.events.timeline import Timeline
 from seqexp.data.record import Record
 from seqexp.metrics import summarise
 from seqexp.models.lstm import LSTM

@@ -12,6 +12,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 _LITTER = re.compile(r"\.|~\$|(__MACOSX|@eaDir|Thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
+_MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_\d+)").fullmatch
+"""What Spark and Dask write beside a table's parts."""
 
 _DATA_SUFFIXES = (
     *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".conll", ".conllu"),
@@ -157,10 +160,7 @@ def by_split(paths: list[Path], names: Mapping[str, str] = SPLIT_NAMES) -> dict[
     found: dict[str, Path] = {}
     for path, stem in named.items():
         if found.setdefault(split := splits[stem], path) != path:
-            raise SeqexpError(
-                f"Both {found[split]} and {path} look like the {role_of(split)} split. Move one "
-                "away."
-            )
+            raise two_for_one_split(found[split], path, split, numbered=False)
     if not found and len(paths) > 1:
         raise SeqexpError(
             f"None of the {len(paths)} files in {paths[0].parent} is named for a split. Put "
@@ -171,6 +171,40 @@ def by_split(paths: list[Path], names: Mapping[str, str] = SPLIT_NAMES) -> dict[
     if found:
         warn_of_other_kinds(found, names)
     return found or dict(zip(["train"], paths, strict=False))
+
+
+def two_for_one_split(one: Path, other: Path, split: str, numbered: bool) -> SeqexpError:
+    """`numbered` says that the reader takes numbered files as the parts of a split."""
+    role = role_of(split)
+    fix = f"name them alike, as {role}-part-1 and {role}-part-2" if numbered else "join them"
+    return SeqexpError(
+        f"Both {one} and {other} look like the {role} split. If each is a part of it, {fix}. If "
+        "one is a copy, keep that in another folder."
+    )
+
+
+@cache
+def warn_once(message: str) -> None:
+    """A reader lists its files several times."""
+    log.warning("%s", message)
+
+
+def warn_of_unread(root: Path, read: Iterable[Path]) -> None:
+    """Name what else is in `root`, and in its folders from which something is read."""
+    if not root.is_dir():
+        return
+    used = {*read}
+    folders = {
+        folder for parent in {p.parent for p in used} for folder in (parent, *parent.parents)
+    }
+    unread = [
+        path.relative_to(root).as_posix() + "/" * path.is_dir()
+        for folder in sorted(folder for folder in folders if folder.is_relative_to(root))
+        for path in (*files_in(folder, [""]), *folders_in(folder))
+        if not (path in used or path in folders or is_paperwork(path) or _MARKER(path.name))
+    ]
+    if unread:
+        warn_once(f"In {root}, these are not read: {some(unread)}.")
 
 
 def warn_of_other_kinds(found: Mapping[str, Path], names: Mapping[str, str] = SPLIT_NAMES) -> None:

@@ -1,32 +1,30 @@
-"""CSV, TSV, JSON Lines and Parquet tables as people save them, read into columns of text."""
+"""CSV, TSV, JSON Lines, Parquet and Excel tables as people save them: headers and rows of text."""
 
 import csv
+import io
 import json
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TextIO
 
 from seqexp.data import limits
 from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.files import lines_of, reading
+from seqexp.data.formats.files import lines_of, open_text, reading, uncompressed
+from seqexp.data.formats.workbooks import WORKBOOK_SUFFIXES, sheet_as_csv
 from seqexp.errors import SeqexpError, some
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *PARQUET_SUFFIXES)
 
-_JSON_LINES = (".jsonl", ".json")
+JSON_LINES = (".jsonl", ".json")
 """NeMo gives JSON Lines the second suffix."""
-_BLOCK_ROWS = 20_000
 
 Columns = Mapping[str, Sequence[str]]
 """For each role, such as "text", the header names that may hold it, the preferred one first."""
@@ -57,18 +55,19 @@ def table_rows(
     The header is the first row that holds the required names. Blank rows are left out, and a table
     with no others is refused.
 
-    `multiline=False` says that no cell spans lines. A tab-separated line whose quoting is not
-    valid is then taken as it stands, since such files are often written without any quoting.
+    `multiline=False` says that no cell spans lines, which a tab-separated file may also show by
+    having a row's tabs on each line. A line of it whose quoting is not valid is then taken as it
+    stands, since such files are often written without any quoting.
 
     The cells of the roles in `lists` may be lists, which are then given as JSON.
     """
-    columns, suffix = {**required, **optional}, _suffix(path)
+    columns, suffix = {**required, **optional}, suffix_of(path)
     if suffix in PARQUET_SUFFIXES:
         names = table_header(path, required, encoding)
         rows = parquet_rows(
             path, {r: names[i] for r, i in locate(path, names, columns).items()}, lists
         )
-    elif suffix in _JSON_LINES:
+    elif suffix in JSON_LINES:
         rows = json_rows(path, required, columns, encoding, lists)
     else:
         header = find_header(path, required, encoding)
@@ -78,28 +77,20 @@ def table_rows(
             for number, cells in delimited_rows(path, header, encoding, multiline)
         )
     if (first := next(rows, None)) is None:
-        raise SeqexpError(f"{path} has no rows. Fill it or remove it.")
+        raise no_rows(path)
     yield first
     yield from rows
 
 
-def read_table(
-    path: Path, required: Columns, optional: Columns, encoding: str, lists: Container[str] = ()
-) -> "pd.DataFrame":
-    """All of `table_rows`, indexed by their numbers."""
-    import pandas as pd
-
-    rows, blocks = table_rows(path, required, optional, encoding, lists=lists), []
-    while block := dict(islice(rows, _BLOCK_ROWS)):
-        blocks.append(pd.DataFrame(list(block.values()), list(block), dtype=object))
-    return pd.concat(blocks).fillna("")
+def no_rows(path: Path) -> SeqexpError:
+    return SeqexpError(f"{path} has no rows. Fill it or remove it.")
 
 
 def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
     """The names of all columns, for a reader that takes whichever there are."""
-    if _suffix(path) in PARQUET_SUFFIXES:
+    if suffix_of(path) in PARQUET_SUFFIXES:
         header = parquet_header(path)
-    elif _suffix(path) in _JSON_LINES:
+    elif suffix_of(path) in JSON_LINES:
         header = json_header(path, encoding)
     else:
         header = find_header(path, required, encoding).cells
@@ -111,12 +102,25 @@ def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
 
 def decimal_in(path: Path, setting: Decimal | None) -> Decimal | None:
     """The decimal mark, which is in no doubt in a format that has numbers of its own."""
-    return setting or ("point" if _suffix(path) in (*_JSON_LINES, *PARQUET_SUFFIXES) else None)
+    typed = (*JSON_LINES, *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
+    return setting or ("point" if suffix_of(path) in typed else None)
 
 
-def _suffix(path: Path) -> str:
-    """That of the table's format, which may be gzipped."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def suffix_of(path: Path) -> str:
+    """That of the table's format, which may be compressed."""
+    return uncompressed(path).suffix.lower()
+
+
+def open_delimited(path: Path, encoding: str) -> AbstractContextManager[TextIO]:
+    if suffix_of(path) in WORKBOOK_SUFFIXES:
+        return io.StringIO(sheet_as_csv(path), newline=None)
+    return open_text(path, encoding)
+
+
+def _lines(path: Path, encoding: str) -> Iterator[str]:
+    if suffix_of(path) in WORKBOOK_SUFFIXES:
+        return io.StringIO(sheet_as_csv(path), newline=None)
+    return lines_of(path, encoding)
 
 
 def locate(place: object, header: Sequence[str], columns: Columns) -> dict[str, int]:
@@ -168,7 +172,7 @@ class Header:
 def find_header(path: Path, required: Columns, encoding: str) -> Header:
     """The first row that holds the required names, under any separator."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE))
-    lines = list(islice(lines_of(path, encoding), _TITLE_ROWS))
+    lines = list(islice(_lines(path, encoding), _TITLE_ROWS))
     nearest: tuple[tuple[int, bool], list[str]] = (-1, False), []
     for above in (number for number, line in enumerate(lines) if not line.isspace()):
         complete = []
@@ -184,7 +188,7 @@ def find_header(path: Path, required: Columns, encoding: str) -> Header:
             if (roles, len(cells) > 1) > nearest[0]:
                 nearest = (roles, len(cells) > 1), cells
         if complete:
-            usual = "\t" if _suffix(path) == ".tsv" else ","
+            usual = "\t" if suffix_of(path) == ".tsv" else ","
             header = max(
                 complete, key=lambda header: (len(header.cells), header.separator == usual)
             )
@@ -205,10 +209,10 @@ def delimited_rows(
 
     def lines() -> Iterator[str]:
         nonlocal last_line
-        for last_line in islice(lines_of(path, encoding), header.lines, None):  # noqa: UP028
+        for last_line in islice(_lines(path, encoding), header.lines, None):  # noqa: UP028
             yield last_line
 
-    quoted = multiline or header.separator != "\t"
+    quoted = header.separator != "\t" or (multiline and not _is_row_a_line(path, header, encoding))
     # Common Voice quotes nothing, so a sentence in quotation marks keeps them.
     is_bare = header.cells[0] == "client_id" and header.bare
     tabbed = partial(_bare, len(header.cells)) if is_bare else _tabbed
@@ -218,6 +222,11 @@ def delimited_rows(
         # Files joined end to end repeat their header.
         if not any(map(str.strip, cells)) or cells == header.cells:
             continue
+        if quoted and header.separator == "\t" and any(_holds_rows(c, width) for c in cells):
+            raise SeqexpError(
+                f"{path}, row {number}: a quotation mark opens a cell that takes in the rows after "
+                'it. Quote the whole cell, and write each " inside it twice.'
+            )
         if any(map(str.strip, cells[width:])):
             raise SeqexpError(
                 f"{path}, row {number}: {len(cells)} cells under a header of {width}. "
@@ -232,6 +241,17 @@ def delimited_rows(
                 )
             ragged = True
         yield number, cells + [""] * (width - len(cells))
+
+
+def _is_row_a_line(path: Path, header: Header, encoding: str) -> bool:
+    """Whether each line has a whole row's tabs, so that a quotation mark cannot have joined two."""
+    tabs, lines = len(header.cells) - 1, islice(_lines(path, encoding), header.lines, None)
+    return tabs > 0 and all(line.count("\t") == tabs or line.isspace() for line in lines)
+
+
+def _holds_rows(cell: str, width: int) -> bool:
+    """Whether it has the tabs of a whole row for each of its line breaks."""
+    return "\n" in cell and cell.count("\t") == cell.count("\n") * (width - 1) > 0
 
 
 def _numbered(path: Path, rows: Iterable[list[str]], first: int) -> Iterator[tuple[int, list[str]]]:
@@ -336,7 +356,8 @@ def parquet_rows(
     first = 1
     for batch in parquet_batches(path, list(names.values())):
         with reading(path, "Parquet file"):
-            cells = [_texts(path, n, batch[n], role in lists) for role, n in names.items()]
+            columns = (parquet_column(path, n, batch[n], r in lists) for r, n in names.items())
+            cells = [map(str.strip, as_text(column).to_pylist()) for column in columns]
         rows = (dict(zip(names, row, strict=True)) for row in zip(*cells, strict=True))
         yield from enumerate(rows, first)
         first += len(batch)
@@ -355,32 +376,46 @@ def parquet_batches(path: Path, columns: list[str], size: int = 1 << 16) -> Iter
             yield from file.iter_batches(size, [number], columns)
 
 
-def _texts(path: Path, name: str, column: Any, lists: bool) -> list[str]:
-    """Arrow spells a float with the fewest digits that give it back, so nothing is lost."""
+def parquet_column(path: Path, name: str, column: Any, lists: bool) -> Any:
+    """Numbers and timestamps as they are, durations in seconds, and anything else as text."""
     import pyarrow as pa
 
-    if lists and (pa.types.is_list(column.type) or pa.types.is_large_list(column.type)):
-        return [json.dumps(list(map(str, cell or []))) for cell in column.to_pylist()]
-    if pa.types.is_duration(column.type):
-        column = pa.array(column.to_pandas().dt.total_seconds())
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    kind = column.type
+    if lists and (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
+        sets = [json.dumps(list(map(str, cell or []))) for cell in column.to_pylist()]
+        return pa.array(sets, pa.string())
+    if pa.types.is_duration(kind):
+        return pa.array(column.to_pandas().dt.total_seconds())
+    if pa.types.is_integer(kind) or pa.types.is_timestamp(kind) or kind in ("float", "double"):
+        return column
     try:
-        if pa.types.is_floating(column.type):
-            # This makes NaN an empty cell.
-            column = pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)
-        return [(text or "").strip() for text in column.cast(pa.string()).to_pylist()]
+        return as_text(column)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
         raise SeqexpError(
-            f"{path}: the column {name} holds {column.type}. Give each cell one number, date or "
-            "text, or leave the column out."
+            f"{path}: the column {name} holds {kind}. Give each cell one number, date or text, or "
+            "leave the column out."
         ) from error
+
+
+def as_text(column: Any) -> Any:
+    """An Arrow array of text, which is empty for null and NaN.
+
+    Arrow spells a float with the fewest digits that give it back, so nothing is lost.
+    """
+    import pyarrow as pa
+
+    if pa.types.is_floating(column.type):
+        column = pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)
+    column = column.cast(pa.string())
+    return column.fill_null("") if column.null_count else column
 
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[Any]:
-    try:
-        import pyarrow.parquet as pq
-    except ImportError as error:
-        raise SeqexpError(f"Reading {path} needs pyarrow: pip install pyarrow.") from error
+    import pyarrow.parquet as pq
+
     with (
         reading(path, "Parquet file"),
         pq.ParquetFile(path, page_checksum_verification=True) as file,

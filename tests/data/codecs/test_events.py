@@ -3,7 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from seqexp.data.readers.events.codec import Timeline, fit_events
+from seqexp.data.readers.events.codec import fit_events
+from seqexp.data.readers.events.timeline import Timeline
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 

@@ -1,10 +1,12 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-import pandas as pd
+import pyarrow as pa
 import pytest
 
-from seqexp.data.formats.cells import are_numbers, labels, numbers, times
+from seqexp.data.formats.cells import Cells, is_number, label, numbers
+from seqexp.data.formats.column import Column
+from seqexp.data.formats.times import times as times_of_cells
 from seqexp.errors import SeqexpError
 
 PATH = Path("t.csv")
@@ -12,7 +14,15 @@ MOMENTS = [datetime(2013, 1, 2, 5, 40, tzinfo=UTC), datetime(2013, 12, 25, 17, 5
 
 
 def column(*cells):
-    return pd.Series(cells, range(2, 2 + len(cells)), dtype=object)
+    return Cells.in_rows(PATH, range(2, 2 + len(cells)), cells)
+
+
+def times(cells, time_format=None):
+    """Arrow's short cuts must agree with the full grammar."""
+    found = Column.of([pa.array(cells.texts)], cells.place).times(time_format, None)
+    slowly = times_of_cells(cells, time_format)
+    assert (found.values.tolist(), found.kind) == (slowly.values.tolist(), slowly.kind)
+    return found.values, found.dated
 
 
 @pytest.mark.parametrize(
@@ -28,21 +38,21 @@ def column(*cells):
     ],
 )
 def test_spellings_of_numbers(cells):
-    assert are_numbers(column(*cells))
-    assert numbers(column(*cells), PATH).tolist() == [1234.5, -0.25]
+    assert all(map(is_number, cells))
+    assert numbers(column(*cells)).tolist() == [1234.5, -0.25]
 
 
 def test_one_cell_or_the_setting_settles_the_decimal_mark():
     with pytest.raises(SeqexpError, match=r"t.csv, row 3: '1,234' .* dataset.decimal=comma"):
-        numbers(column("7", "1,234"), PATH)
-    assert numbers(column("1,234"), PATH, "point").tolist() == [1234]
-    assert numbers(column("1,234", "0,500"), PATH).tolist() == [1.234, 0.5]
+        numbers(column("7", "1,234"))
+    assert numbers(column("1,234"), "point").tolist() == [1234]
+    assert numbers(column("1,234", "0,500")).tolist() == [1.234, 0.5]
 
 
 @pytest.mark.parametrize("bad", ["", "NaN", "inf", "1e999", "1_000", "1.2.3", "12 34", "2,5"])
 def test_a_bad_number_names_its_row(bad):
     with pytest.raises(SeqexpError, match=r"t.csv, row 2: .* is not a number"):
-        times(column(bad, "1.5", "2.5"), PATH)
+        times(column(bad, "1.5", "2.5"))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +73,7 @@ def test_a_bad_number_names_its_row(bad):
     ],
 )
 def test_spellings_of_dates(pattern):
-    seconds, dated = times(column(*(moment.strftime(pattern) for moment in MOMENTS)), PATH)
+    seconds, dated = times(column(*(moment.strftime(pattern) for moment in MOMENTS)))
     assert dated
     assert seconds.tolist() == [moment.timestamp() for moment in MOMENTS]
 
@@ -79,13 +89,13 @@ def test_spellings_of_dates(pattern):
 )
 def test_an_ambiguous_date_names_the_setting_that_settles_it(cell, setting):
     with pytest.raises(SeqexpError, match=f"row 2: '{cell}' .*dataset.time_format={setting}"):
-        times(column(cell), PATH)
-    assert times(column(cell), PATH, setting)[0] == datetime(2013, 1, 2, tzinfo=UTC).timestamp()
+        times(column(cell))
+    assert times(column(cell), setting)[0] == datetime(2013, 1, 2, tzinfo=UTC).timestamp()
 
 
 def test_digits_are_a_number_if_set_so_or_if_they_are_no_date():
-    assert times(column("20130102"), PATH, "number") == (20130102, False)
-    assert times(column("20130102", "20130145"), PATH)[0].tolist() == [20130102, 20130145]
+    assert times(column("20130102"), "number") == (20130102, False)
+    assert times(column("20130102", "20130145"))[0].tolist() == [20130102, 20130145]
 
 
 @pytest.mark.parametrize(
@@ -93,22 +103,21 @@ def test_digits_are_a_number_if_set_so_or_if_they_are_no_date():
 )
 def test_a_bad_date_names_its_row(bad):
     with pytest.raises(SeqexpError, match=r"row 4: .* is not a date"):
-        times(column("25/12/2013", "26/12/2013", bad), PATH)
+        times(column("25/12/2013", "26/12/2013", bad))
 
 
-@pytest.mark.skipif(pd.__version__ < "3", reason="Older pandas refuses these years.")
 def test_the_first_and_last_dates_of_databases():
-    seconds, _ = times(column("0001-01-01", "9999-12-31"), PATH)
+    seconds, _ = times(column("0001-01-01", "9999-12-31"))
     assert seconds.tolist() == [-62_135_596_800, 253_402_214_400]
 
 
 def test_time_zones_apply_and_must_be_in_all_rows():
-    seconds, _ = times(column("2013-03-31 01:30+01:00", "2013-03-31 03:30+02:00"), PATH)
+    seconds, _ = times(column("2013-03-31 01:30+01:00", "2013-03-31 03:30+02:00"))
     assert seconds[1] - seconds[0] == 3600
     with pytest.raises(SeqexpError, match=r"row 3: .* no time zone"):
-        times(column("2013-03-31 01:30+01:00", "2013-03-31 03:30"), PATH)
+        times(column("2013-03-31 01:30+01:00", "2013-03-31 03:30"))
 
 
 def test_labels_have_one_spelling():
-    found = labels(column("3.0", "3", "007", "3.10", "e\u0301"))
-    assert found.tolist() == ["3", "3", "007", "3.10", "\u00e9"]
+    found = map(label, ["3.0", "3", "007", "3.10", "e\u0301"])
+    assert list(found) == ["3", "3", "007", "3.10", "\u00e9"]

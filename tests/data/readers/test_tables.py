@@ -19,8 +19,17 @@ def test_bare_quotation_marks_are_text_only_where_no_cell_spans_lines(tmp_path):
     content = 'text\tn\n"Go," she said\t1\n"Open\t2\n"a ""b"""\t3\n'
     found = texts(tmp_path / "t.tsv", content, multiline=False)
     assert found == {2: '"Go," she said', 3: '"Open', 4: 'a "b"'}
+    assert texts(tmp_path / "t.tsv", content) == found
     with pytest.raises(SeqexpError, match="row 2: a quotation mark is out of place"):
-        texts(tmp_path / "t.tsv", content)
+        texts(tmp_path / "t.tsv", content + '"two\nlines"\t4\n')
+
+
+def test_two_stray_quotation_marks_swallow_no_rows(tmp_path):
+    content = 'text\tn\n"We waited.\t1\nGood.\t2\nNever again."\t3\n'
+    assert texts(tmp_path / "t.tsv", content) == {2: '"We waited.', 3: "Good.", 4: 'Never again."'}
+    assert texts(tmp_path / "t.tsv", 'text\tn\n"two\nlines"\t4\n') == {2: "two\nlines"}
+    with pytest.raises(SeqexpError, match=r"row 2: .* takes in the rows after it"):
+        texts(tmp_path / "t.tsv", content + '"two\nlines"\t4\n')
 
 
 def test_surplus_cells_are_refused(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqexp.data.formats.cells import Decimal, is_number, is_total, numbers
+from seqexp.data.formats.cells import Cells, Decimal, is_number, is_total, numbers
 from seqexp.data.formats.files import lines_of, split_named
 from seqexp.data.formats.tables import table_rows
 from seqexp.data.labels import key_of
@@ -57,13 +57,11 @@ class DocumentTable:
 
     def _plain_numbers(self) -> dict[str, str]:
         """The labels that Python would not read as the column means them, such as "2,5"."""
-        import pandas as pd
-
         first: dict[str, int] = {}
         for _, line, row in self._rows("text", "label"):
             first.setdefault(row["label"], line)
         found = {line: label for label, line in first.items() if is_number(label)}
-        values = numbers(pd.Series(found, dtype=object), self.path, self.decimal).tolist()
+        values = numbers(Cells.in_rows(self.path, [*found], found.values()), self.decimal).tolist()
         pairs = zip(found.values(), values, strict=True)
         return {
             label: repr(value)

@@ -1,49 +1,26 @@
 """Events to gaps and marks. Each token holds one event, and has the next as its target."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
+from seqexp.data.blocks import Encoded
+from seqexp.data.categorical import Categorical
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
 from seqexp.data.kinds import Events, NextEvent, Target
 from seqexp.data.moments import moments
+from seqexp.data.readers.events.tick import tick_of
+from seqexp.data.readers.events.timeline import SECONDS, EventBlock
 from seqexp.data.record import Record
 from seqexp.data.vocabulary import Vocabulary, rank_symbols
 from seqexp.errors import SeqexpError
 
-SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
-
 _GAPS_COMPARED = 1_000_000
-_ROUNDING = 2e-14
-"""The relative error of a difference of two gaps, from times that were saved with 15 digits."""
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """One sequence's float64 `times`, which never fall, within its window if that is known.
-
-    Attributes:
-        dated: Whether the times were dates, and so are seconds since 1970.
-        true_loss: Its loss under the process that made it, where that is known.
-    """
-
-    times: np.ndarray
-    marks: list[str] | None = None
-    start: float | None = None
-    end: float | None = None
-    dated: bool = False
-    true_loss: float | None = None
-
-    def gaps(self, date_unit: str | None) -> np.ndarray:
-        """The time before each scored event, and lastly the time for which none was seen."""
-        points = self.times if self.start is None else np.append(self.start, self.times)
-        gaps = np.diff(points, append=points[-1] if self.end is None else self.end)
-        return gaps / SECONDS[date_unit] if date_unit else gaps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,18 +69,20 @@ class EventCodec(Codec):
         return {**marks, **{name: float(f"{time:.3g}") for name, time in clock.items()}}
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        line: Timeline = record.data
-        self._check_kind(record)
-        gaps = line.gaps(self.date_unit)
-        event = np.arange(len(gaps)) < len(gaps) - 1
+        return self.encode_block(EventBlock.of([record]), notes).example()
+
+    def encode_block(self, block: EventBlock, notes: Counter[str]) -> Encoded:
+        self._check_kind(block)
+        gaps, event, lengths = block.gaps(self.date_unit), block.scored(), block.tokens
+        last = lengths.cumsum() - 1
         tied = event & (gaps < self.tie)
         notes["tied events"] += int((tied & (gaps == 0)).sum())
         notes["gaps so short that they are scored as ties"] += int((tied & (gaps > 0)).sum())
-        notes["sequences with no event to score"] += int(len(gaps) == 1)
+        notes["sequences with no event to score"] += int((lengths == 1).sum())
 
         previous = np.zeros((len(gaps), 2), np.float32)
-        previous[0, 1] = 1
         previous[1:, 0] = (np.log(gaps[:-1].clip(self.tie)) - self.log_mean) / self.log_deviation
+        previous[last + 1 - lengths] = 0, 1
         tokens = {
             "previous": previous,
             "low": np.where(tied, 0, gaps - event * self.resolution / 2),
@@ -111,66 +90,71 @@ class EventCodec(Codec):
             "event": event.astype(np.uint8),
         }
         if self.symbols:
-            ids = self.vocabulary.encode(line.marks or [], notes, "marks")
-            ids = np.pad(ids, (int(line.start is not None), 1))
-            tokens |= {"previous_mark": ids[:-1], "mark": ids[1:]}
-        elif line.marks:
-            notes["marks ignored, since the training data has none"] += len(line.marks)
+            marks = block.marks or Categorical.of([])
+            tokens["previous_mark"] = block.by_token(marks.ids(self.vocabulary, notes, "marks"), 0)
+            tokens["mark"] = np.roll(tokens["previous_mark"], -1) * event
+        elif block.marks:
+            notes["marks ignored, since the training data has none"] += len(block.marks)
 
-        seen_until = line.times[-1] if len(line.times) else line.start
-        static = {"until": np.array(seen_until if line.end is None else line.end, np.float64)}
-        if line.true_loss is not None:
-            static["true_loss"] = np.array(line.true_loss)
-        return Example(tokens={**tokens}, static={**static})
+        seen_until = block.by_token(block.times, block.start)[last]
+        static = {"until": np.where(np.isnan(block.end), seen_until, block.end)}
+        if block.true_loss is not None:
+            static["true_loss"] = block.true_loss
+        return Encoded(lengths, tokens, static)
 
     def accept(self, value: Any) -> NoReturn:
         # Only the reader knows the window, and how times are spelled.
         raise SeqexpError("Give events in a file, as a pathlib.Path.")
 
-    def _check_kind(self, record: Record) -> None:
-        line: Timeline = record.data
-        if line.dated != bool(self.date_unit):
+    def _check_kind(self, block: EventBlock) -> None:
+        if block.dated != bool(self.date_unit):
             kinds = ["numbers", "dates"]
             raise SeqexpError(
-                f"The times of {record.id} are {kinds[line.dated]}, but in the training data they "
-                f"are {kinds[not line.dated]}. Give the same kind."
+                f"The times of {block.ids[0]} are {kinds[block.dated]}, but in the training data "
+                f"they are {kinds[not block.dated]}. Give the same kind."
             )
-        if self.symbols and line.marks is None and len(line.times):
+        if self.symbols and block.marks is None and len(block.times):
             raise SeqexpError(
-                f"{record.id} has no marks, but the training data has. Add them, or train with "
-                "dataset.marked=false."
+                f"{block.id_at(0)} has no marks, but the training data has. Add them, or train "
+                "with dataset.marked=false."
             )
 
 
 def fit_events(train: Iterable[Record], date_unit: str, resolution: float | None) -> EventCodec:
+    """The records are sequences, or blocks of them."""
     unit = date_unit if next(iter(train)).data.dated else None
     marks: Counter[str] = Counter()
-    observed, events, largest, shortest, sample = 0.0, 0, 0.0, np.inf, []
-    for record in train:
-        line: Timeline = record.data
-        gaps = line.gaps(unit)
+    observed, events, largest, shortest, sample, times = 0.0, 0, 0.0, np.inf, [], []
+    for block in EventBlock.all_of(train):
+        gaps, scored, counts = block.gaps(unit), block.scored(), block.tokens - 1
         if events < _GAPS_COMPARED:
-            sample.append(gaps[:-1])
-        marks.update(line.marks or ())
-        observed, events = observed + gaps.sum(), events + len(gaps) - 1
-        size = np.abs(line.times).max(initial=0) / SECONDS[unit or "seconds"]
-        apart = gaps[:-1] > 2 * np.spacing(size)
-        largest, shortest = max(largest, size), gaps[:-1].min(initial=shortest, where=apart)
+            sample.append(
+                gaps[scored][(events + counts.cumsum() - counts < _GAPS_COMPARED).repeat(counts)]
+            )
+            times.append(block.times)
+        marks.update(block.marks.counts() if block.marks else ())
+        observed, events = observed + gaps.sum(), events + counts.sum()
+        # With their remainders, times are exact, and only the gaps are rounded.
+        sizes = gaps * scored
+        if block.remainders is None:
+            sizes = np.abs(block.by_token(block.times, 0)) / SECONDS[unit or "seconds"]
+        sizes = np.maximum.reduceat(sizes, block.tokens.cumsum() - block.tokens)
+        apart = scored & (gaps > 2 * np.spacing(sizes).repeat(block.tokens))
+        largest, shortest = max(largest, sizes.max()), gaps.min(initial=shortest, where=apart)
     if shortest == np.inf:
         raise SeqexpError(
             "No training sequence has two events at different times. Check dataset.columns.id and "
             "dataset.columns.time, or give a window with dataset.start and dataset.end."
         )
     if resolution is None:
-        resolution = min(shortest, _tick(np.concatenate(sample), largest))
+        seconds = SECONDS[unit or "seconds"]
+        tick = tick_of(np.concatenate(sample), np.concatenate(times), largest, seconds)
+        resolution = min(shortest, tick)
         tie = shortest / 2
     else:
         tie = resolution / 2
-
-    def log_gaps() -> Iterator[np.ndarray]:
-        return (np.log(record.data.gaps(unit)[:-1, None].clip(tie)) for record in train)
-
-    (mean,), (deviation,) = moments(log_gaps())
+    every = (block.gaps(unit)[block.scored(), None] for block in EventBlock.all_of(train))
+    (mean,), (deviation,) = moments(np.log(gaps.clip(tie)) for gaps in every)
     return EventCodec(
         date_unit=unit,
         resolution=float(resolution),
@@ -181,9 +165,3 @@ def fit_events(train: Iterable[Record], date_unit: str, resolution: float | None
         log_deviation=max(deviation, 0.01),
         symbols=rank_symbols(marks) if marks else [],
     )
-
-
-def _tick(gaps: np.ndarray, largest_time: float) -> float:
-    """The least difference between two gaps that is more than the times' rounding error."""
-    steps = np.diff(np.unique(gaps))
-    return steps.min(initial=np.inf, where=steps > _ROUNDING * largest_time)

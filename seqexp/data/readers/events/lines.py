@@ -13,43 +13,58 @@ from seqexp.data import limits
 from seqexp.data.formats.cells import Decimal
 from seqexp.data.formats.files import files_in, lines_of, open_text
 from seqexp.data.formats.tables import TOO_DEEP
+from seqexp.data.formats.times import WHOLE_FLOATS, remainders_of
+from seqexp.data.readers.events.timeline import Timeline
 from seqexp.errors import SeqexpError, some
 
-_PAIRED = re.compile(r"(time|event)-(\d+)-[a-z]+\.txt", re.IGNORECASE)
+_PAIRED = re.compile(r"(time|event)(?:[-_](\d+))?(?:[-_][a-z]+)?\.txt(\.\w+)?", re.IGNORECASE)
+_NUMBERED = re.compile(r"(time|event)-\d+-[a-z]+\.txt", re.IGNORECASE).match
+_OTHER = {"time": "event", "event": "time"}
 
 _TIMES, _MARKS = "time_since_start", "type_event"
 
 
 def is_paired(path: Path) -> bool:
-    return _PAIRED.fullmatch(path.name) is not None
+    """A name such as `event-train.txt` may be any file's, unless its partner is there."""
+    if not (match := _PAIRED.fullmatch(path.name)):
+        return False
+    return bool(_NUMBERED(path.name) or _beside(path, _OTHER[match[1].lower()]))
+
+
+def _name_for(path: Path, kind: str) -> str:
+    return re.sub("^(time|event)", kind, path.name.lower())
+
+
+def _beside(path: Path, kind: str) -> Path | None:
+    name = _name_for(path, kind)
+    return next((p for p in files_in(path.parent, [name]) if p.name.lower() == name), None)
 
 
 def partner(path: Path, kind: str) -> Path:
     """The "time" or the "event" file of the pair to which `path` belongs."""
-    name = kind + path.name[path.name.index("-") :].lower()
-    for other in files_in(path.parent, [".txt"]):
-        if other.name.lower() == name:
-            return other
+    if found := _beside(path, kind):
+        return found
     hint = ", or set dataset.marked=false" if kind == "event" else ""
-    raise SeqexpError(f"{path} is one of a pair. Put {name} beside it{hint}.")
+    raise SeqexpError(f"{path} is one of a pair. Put {_name_for(path, kind)} beside it{hint}.")
 
 
 def time_files(paths: list[Path], fold: int | None) -> list[Path]:
     """The times of each of the fold's pairs among `paths`. The default is the first fold."""
-    folds = {path: int(match[2]) for path in paths if (match := _PAIRED.fullmatch(path.name))}
+    matches = {path: _PAIRED.fullmatch(path.name) for path in filter(is_paired, paths)}
+    folds = {path: int(match[2]) for path, match in matches.items() if match and match[2]}
     if folds and fold is not None and fold not in folds.values():
         raise SeqexpError(
             f"{paths[0].parent} has no fold {fold}. "
             f"Set dataset.fold to one of {some(sorted(set(folds.values())))}."
         )
     chosen = min(folds.values(), default=None) if fold is None else fold
-    return sorted({partner(path, "time") for path in folds if folds[path] == chosen})
+    return sorted({partner(p, "time") for p in folds or matches if folds.get(p, chosen) == chosen})
 
 
 def read_lines(
     path: Path, marks: Path | None, encoding: str, decimal: Decimal | None
-) -> Iterator[tuple[int, np.ndarray, list[str] | None]]:
-    """Each line's number, times and marks. A blank line has no times."""
+) -> Iterator[tuple[int, Timeline]]:
+    """Each line's number and events. A blank line has no times."""
     pairs = zip_longest(_words(path, encoding), _words(marks, encoding) if marks else ())
     for number, (words, symbols) in enumerate(pairs, 1):
         words, symbols = words or [], symbols or []
@@ -60,7 +75,8 @@ def read_lines(
             )
         place = f"{path}, line {number}"
         times = np.array([_time(word, place, decimal) for word in words], np.float64)
-        yield number, times, symbols if marks else None
+        remainders = remainders_of(words, times)
+        yield number, Timeline(times, symbols if marks else None, remainders=remainders)
 
 
 def _words(path: Path, encoding: str) -> Iterator[list[str]]:
@@ -83,8 +99,8 @@ def is_easytpp(path: Path, encoding: str) -> bool:
     return f'"{_TIMES}":[' in "".join(first.split())
 
 
-def read_easytpp(path: Path, encoding: str) -> Iterator[tuple[int, np.ndarray, list[str] | None]]:
-    """Each record's number, counted from 1, and its times and marks."""
+def read_easytpp(path: Path, encoding: str) -> Iterator[tuple[int, Timeline]]:
+    """Each record's number, counted from 1, and its events."""
     for number, record in enumerate(_records(path, encoding), 1):
         times = record.get(_TIMES) if isinstance(record, dict) else None
         if not _is_list_of(times, int, float):
@@ -98,11 +114,14 @@ def read_easytpp(path: Path, encoding: str) -> Iterator[tuple[int, np.ndarray, l
                 )
             marks = [m if isinstance(m, str) else str(m).removesuffix(".0") for m in marks]
         try:
-            yield number, np.array(times, np.float64), marks
+            values = np.array(times, np.float64)
         except OverflowError as error:
             raise SeqexpError(
                 f"{path}, record {number}: a time is not {limits.BOUNDED}."
             ) from error
+        is_fine = np.abs(values).max(initial=0) >= WHOLE_FLOATS
+        remainders = remainders_of(list(map(str, record[_TIMES])), values) if is_fine else None
+        yield number, Timeline(values, marks, remainders=remainders)
 
 
 def _is_list_of(value: Any, *kinds: type) -> bool:

@@ -1,19 +1,24 @@
 """`dataset=events`: times, RMTPP pairs, EasyTPP JSON or a long table."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from annotated_types import Predicate
 
 from seqexp.data import limits
-from seqexp.data.formats.cells import Decimal, format_time, is_time_format, moment
-from seqexp.data.formats.files import by_split, files_in
-from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
-from seqexp.data.reader import Reader
-from seqexp.data.readers.events.codec import EventCodec, Timeline, fit_events
+from seqexp.data.blocks import BlockReader, Encoded
+from seqexp.data.formats.cells import Decimal
+from seqexp.data.formats.files import files_in, warn_of_unread
+from seqexp.data.formats.table_files import Part, parts_by_split, tables_in, tables_to_predict
+from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in, suffix_of
+from seqexp.data.formats.times import format_time, is_time_format, moment
+from seqexp.data.formats.workbooks import WORKBOOK_SUFFIXES
+from seqexp.data.readers.events.codec import EventCodec, fit_events
 from seqexp.data.readers.events.lines import (
     is_easytpp,
     is_paired,
@@ -23,17 +28,19 @@ from seqexp.data.readers.events.lines import (
     time_files,
 )
 from seqexp.data.readers.events.stand_in import Process, simulate
-from seqexp.data.readers.events.table import EventTable
-from seqexp.data.record import Record
+from seqexp.data.readers.events.timeline import EventBlock
+from seqexp.data.record import Record, role_of
 from seqexp.errors import SeqexpError
 from seqexp.settings import Encoding, Natural, Positive
 
-Role = Literal["id", "time", "mark", "start", "end", "split"]
+Role = Literal["id", "time", "clock", "mark", "start", "end", "split"]
 _SUFFIXES = (".txt", ".json", *TABLE_SUFFIXES)
+_Placed = tuple[Callable[[str], str], EventBlock]
+"""A block, after a function that tells from a sequence's id where it is in the files."""
 
 
 @dataclass(kw_only=True)
-class Events(Reader):
+class Events(BlockReader):
     """The settings are described in `conf/dataset/events.yaml`."""
 
     format: Literal["times", "rmtpp", "easytpp", "table"] | None = None
@@ -50,25 +57,30 @@ class Events(Reader):
 
     codec_type = EventCodec
     stand_in = "a simulated Hawkes process with three marks"
+    version = 2
+    corrections: ClassVar = {
+        2: "GMT+0200 is ahead of UTC, fine times keep their digits, and a compressed split is read."
+    }
 
-    def _files(self, root: Path) -> dict[str, Path]:
-        if not (paths := files_in(root, _SUFFIXES)):
+    def _files(self, root: Path) -> dict[str, list[Part]]:
+        if not (paths := tables_in(root, _SUFFIXES)):
             raise SeqexpError(
                 f"Found no events in {root}. Point dataset.root at a table, or at a folder with "
                 "train.txt, train.json, train.csv or time-1-train.txt."
             )
         paths = time_files(paths, self.fold) or paths
-        return by_split(paths) if root.is_dir() else {"train": paths[0]}
+        return parts_by_split(root if root.is_dir() else paths[0], paths)
 
     def _format(self, path: Path) -> str:
-        suffix = path.suffix.lower()
+        suffix = suffix_of(path)
         if self.format:
             return self.format
         if is_paired(path):
             return "rmtpp"
         if suffix == ".json" or (suffix == ".jsonl" and is_easytpp(path, self.encoding)):
             return "easytpp"
-        return "table" if suffix in TABLE_SUFFIXES or any(self.columns.values()) else "times"
+        is_table = suffix in (*TABLE_SUFFIXES, *WORKBOOK_SUFFIXES)
+        return "table" if is_table or any(self.columns.values()) else "times"
 
     def _marks_of(self, path: Path) -> Path | None:
         if self._format(path) != "rmtpp" or not self.marked:
@@ -78,17 +90,36 @@ class Events(Reader):
         return partner(path, "event")
 
     def sources(self, root: Path) -> list[Path]:
-        paths = self._files(root).values()
-        return [*paths, *filter(None, map(self._marks_of, paths))]
+        paths = [part.path for parts in self._files(root).values() for part in parts]
+        # The other folds are left out on purpose.
+        folds = filter(is_paired, files_in(root, [""])) if is_paired(paths[0]) else ()
+        paths += list(filter(None, map(self._marks_of, paths)))
+        warn_of_unread(root, [*paths, *folds])
+        return paths
+
+    def _blocks(self, root: Path) -> Iterator[EventBlock]:
+        for split, parts in self._files(root).items():
+            if len(parts) > 1:
+                self.notes[f"files read as parts of the {role_of(split)} split"] += len(parts)
+            yield from self._read(parts, split, predicting=False)
+
+    def blocks(self) -> Iterator[EventBlock] | None:
+        """A subclass may expect a record to be one sequence."""
+        root = self.location()
+        return self._blocks(root) if root is not None and type(self) is Events else None
 
     def read(self, root: Path) -> Iterator[Record]:
-        for split, path in self._files(root).items():
-            yield from self._read_file(path, split, predicting=False)
+        return (record for block in self._blocks(root) for record in block.records())
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        paths = files_in(path, _SUFFIXES)
-        for file in time_files(paths, self.fold if path.is_dir() else None) or paths:
-            yield from self._read_file(file, "test", predicting=True)
+        paths = tables_in(path, _SUFFIXES)
+        paths = time_files(paths, self.fold if path.is_dir() else None) or paths
+        for parts in tables_to_predict(path, paths):
+            for block in self._read(parts, "test", predicting=True):
+                yield from block.records()
+
+    def encode_block(self, block: EventBlock, codec: EventCodec, notes: Counter[str]) -> Encoded:
+        return codec.encode_block(block, notes)
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.start is not None or self.end is not None:
@@ -104,74 +135,95 @@ class Events(Reader):
         self.notes["marks that differ from another only in letter case"] += alike
         return codec
 
-    def _read_file(self, path: Path, split: str, predicting: bool) -> Iterator[Record]:
-        start, empty = self.start, True
-        if start is None and self.end is not None and self._format(path) == "times":
+    def _read(self, parts: Sequence[Part], split: str, predicting: bool) -> Iterator[EventBlock]:
+        kind, start, empty = self._format(parts[0].path), self.start, True
+        if start is None and self.end is not None and kind == "times":
             start = "0"
-        for place, record in self._timelines(path, split, predicting):
-            line = in_window(record.data, start, self.end, f"{path}, {place}")
-            if len(line.times) or line.start is not None:
+        read = self._table if kind == "table" else self._lines
+        for place, block in read(parts, split, predicting):
+            block = in_window(block, start, self.end, place)
+            kept = block.tokens > 0
+            if not kept.all():
+                self.notes["empty sequences skipped, since they have no window"] += int(
+                    (~kept).sum()
+                )
+            if kept.any():
                 empty = False
-                yield replace(record, data=line if self.marked else replace(line, marks=None))
-            else:
-                self.notes["empty sequences skipped, since they have no window"] += 1
+                yield (block if self.marked else replace(block, marks=None)).where(kept)
         if empty:
-            raise SeqexpError(f"{path} has no events. Fill it or remove it.")
+            raise SeqexpError(f"{parts[0].path} has no events. Fill it or remove it.")
 
-    def _timelines(self, path: Path, split: str, predicting: bool) -> Iterator[tuple[str, Record]]:
-        """Each record, after its place in the file."""
-        if (kind := self._format(path)) == "table":
-            table = EventTable(
-                path=path,
-                columns={role: name for role, name in self.columns.items() if name},
-                optional=("end", "split") if predicting else (),
-                marked=self.marked,
-                windowed=self.start is not None or bool(self.columns.get("start")),
-                encoding=self.encoding,
-                time_format=self.time_format,
-                decimal=decimal_in(path, self.decimal),
-            )
-            found = [Record(id_, line, own) for id_, own, line in table.timelines(split)]
-            # The corpus must not depend on the order of the rows.
-            for record in found if predicting else sorted(found, key=lambda record: record.id):
-                yield f"id {record.id}", record
-            return
-        if kind == "easytpp":
-            unit, items = "record", read_easytpp(path, self.encoding)
-        else:
-            marks_file = self._marks_of(path)
-            unit, items = "line", read_lines(path, marks_file, self.encoding, self.decimal)
-        for number, times, marks in items:
-            id_ = f"{path if predicting else path.name}:{number}"
-            yield f"{unit} {number}", Record(id_, Timeline(times, marks), split)
+    def _table(self, parts: Sequence[Part], split: str, predicting: bool) -> Iterator[_Placed]:
+        # Arrow is imported only if there is no cache.
+        from seqexp.data.readers.events.table import EventTable
 
-
-def in_window(line: Timeline, start: str | None, end: str | None, place: str) -> Timeline:
-    """`line` with the settings' window where it has none of its own, once its times are sound."""
-    first = moment("start", start, line.dated) if line.start is None else line.start
-    last = moment("end", end, line.dated) if line.end is None else line.end
-
-    def refuse(bad: np.ndarray, problem: str) -> None:
-        if bad.any():
-            time = format_time(line.times[bad.argmax()], line.dated)
-            raise SeqexpError(f"{place}: event {bad.argmax() + 1}, at {time}, {problem}.")
-
-    refuse(~limits.bounded(line.times), f"is not {limits.BOUNDED}. Mend or remove it")
-    if not limits.bounded(np.array([first or 0, last or 0])).all():
-        raise SeqexpError(f"{place}: the window's start and end must be {limits.BOUNDED}.")
-    refuse(
-        np.diff(line.times, prepend=-np.inf) < 0,
-        "is earlier than the one before. Give absolute times in order, not gaps",
-    )
-    fix = "Remove it, or widen the window with dataset.{0} or the column of {0}s"
-    if first is not None:
-        if last is not None and last < first:
-            raise SeqexpError(f"{place}: the window ends before it starts. Mend its start or end.")
-        problem = f"is before the start, {format_time(first, line.dated)}. {fix.format('start')}"
-        refuse(line.times < first, problem)
-    if last is not None:
-        refuse(
-            line.times > last,
-            f"is after the end, {format_time(last, line.dated)}. {fix.format('end')}",
+        path = parts[0].path
+        table = EventTable(
+            parts=parts,
+            columns={role: name for role, name in self.columns.items() if name},
+            optional=("end", "split") if predicting else (),
+            marked=self.marked,
+            windowed=self.start is not None or bool(self.columns.get("start")),
+            encoding=self.encoding,
+            time_format=self.time_format,
+            decimal=decimal_in(path, self.decimal),
         )
-    return replace(line, start=first, end=last)
+        where = path if len(parts) == 1 else f"{path} and the other parts"
+        # The corpus must not depend on the order of the rows.
+        for block in table.blocks(split, by_name=not predicting):
+            yield (lambda id_: f"{where}, id {id_}"), block
+
+    def _lines(self, parts: Sequence[Part], split: str, predicting: bool) -> Iterator[_Placed]:
+        for path in (part.path for part in parts):
+            if self._format(path) == "easytpp":
+                unit, items = "record", read_easytpp(path, self.encoding)
+            else:
+                marks_file = self._marks_of(path)
+                unit, items = "line", read_lines(path, marks_file, self.encoding, self.decimal)
+            name = path if predicting else path.name
+            records = (Record(f"{name}:{number}", line, split) for number, line in items)
+            for block in EventBlock.all_of(records):
+                yield partial(_place_of_line, f"{path}, {unit}"), block
+
+
+def _place_of_line(prefix: str, id_: str) -> str:
+    return f"{prefix} {id_.rpartition(':')[2]}"
+
+
+def in_window(
+    block: EventBlock, start: str | None, end: str | None, place: Callable[[str], str]
+) -> EventBlock:
+    """With the settings' window where a sequence has none of its own, once the times are sound."""
+    first, last = (
+        np.where(np.isnan(own), np.array(moment(key, text, block.dated), float), own)
+        for key, text, own in (("start", start, block.start), ("end", end, block.end))
+    )
+
+    def refuse(bad: np.ndarray, problem: str, edge: np.ndarray = first) -> None:
+        """The `problem` may have a place for the sequence's `edge`."""
+        if bad.any():
+            own = block.offsets.searchsorted(row := bad.argmax(), "right") - 1
+            time, limit = (format_time(t, block.dated) for t in (block.times[row], edge[own]))
+            raise SeqexpError(
+                f"{place(block.ids[own])}: event {row - block.offsets[own] + 1}, at {time}, "
+                f"{problem.format(limit)}."
+            )
+
+    refuse(~limits.bounded(block.times), f"is not {limits.BOUNDED}. Mend or remove it")
+    for id_ in block.ids[np.fmax(np.abs(first), np.abs(last)) > limits.MAGNITUDE][:1]:
+        raise SeqexpError(f"{place(id_)}: the window's start and end must be {limits.BOUNDED}.")
+    steps = np.diff(block.times, prepend=0)
+    if block.remainders is not None:
+        steps += np.diff(block.remainders, prepend=0)
+    steps[block.offsets[:-1][block.lengths > 0]] = 0
+    refuse(steps < 0, "is earlier than the one before. Give absolute times in order, not gaps")
+    for id_ in block.ids[last < first][:1]:
+        raise SeqexpError(f"{place(id_)}: the window ends before it starts. Mend its start or end.")
+    fix = "Remove it, or widen the window with dataset.{0} or the column of {0}s"
+    early, late = (
+        block.times < first.repeat(block.lengths),
+        block.times > last.repeat(block.lengths),
+    )
+    refuse(early, "is before the start, {}. " + fix.format("start"), first)
+    refuse(late, "is after the end, {}. " + fix.format("end"), last)
+    return replace(block, start=first, end=last)

@@ -7,7 +7,7 @@ from itertools import count
 
 import numpy as np
 
-from seqexp.data.readers.events.codec import Timeline
+from seqexp.data.readers.events.timeline import Timeline
 from seqexp.data.record import Record
 from seqexp.randomness import derive, draws
 

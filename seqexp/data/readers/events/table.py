@@ -1,20 +1,20 @@
 """A long table: a row an event, in any order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqexp.data.formats.cells import Decimal, by_column, is_total, labels, refuse, times
-from seqexp.data.formats.tables import read_table
-from seqexp.data.readers.events.codec import Timeline
-from seqexp.data.record import role_of
+from seqexp.data import blocks
+from seqexp.data.categorical import Categorical
+from seqexp.data.formats.cells import Decimal
+from seqexp.data.formats.column import Column
+from seqexp.data.formats.columnar import ColumnTable, read_columns
+from seqexp.data.formats.sequences import Clock, Sequences, ids_in, splits_in
+from seqexp.data.formats.table_files import Part
+from seqexp.data.formats.times import Times
+from seqexp.data.readers.events.timeline import EventBlock
 from seqexp.errors import SeqexpError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # A column called "start" or "end" often belongs to the event, so a window's must be named.
 _USUAL_NAMES = {
@@ -27,14 +27,14 @@ _USUAL_NAMES = {
 
 @dataclass(frozen=True)
 class EventTable:
-    """The whole table is held in memory, since any row may belong to any sequence.
+    """Its few columns are held in memory, since any row may belong to any sequence.
 
     Attributes:
         columns: The user's names for columns, which must exist unless they are `optional`.
         windowed: Whether a window is known, so that a row with no time is an empty sequence.
     """
 
-    path: Path
+    parts: Sequence[Part]
     columns: Mapping[str, str]
     optional: tuple[str, ...]
     marked: bool
@@ -43,78 +43,94 @@ class EventTable:
     time_format: str | None
     decimal: Decimal | None
 
-    def timelines(self, split: str) -> Iterator[tuple[str, str, Timeline]]:
-        """Each sequence's id, split and events, in order of first appearance."""
-        table = self._table(split)
-        values, dated = self._times(table)
-        empty = np.isnan(values["time"])
-        marks = table["mark"].to_numpy() if "mark" in table else None
-        if marks is not None and (unmarked := (marks == "") & ~empty).any():
-            problem = "is no mark. Fill it in, or set dataset.marked=false"
-            refuse(table["mark"], unmarked, self.path, problem)
+    def blocks(self, split: str, by_name: bool) -> Iterator[EventBlock]:
+        """The sequences in order of first appearance, or `by_name`."""
+        table = self._table()
+        ids = ids_in(table["id"], by_name)
+        splits, keys = Categorical.of([split])[np.zeros(len(ids), np.int8)], ids.codes
+        if "split" in table:
+            splits = splits_in(table["split"], split)
+            keys = np.unique(keys.astype(np.int64) << 32 | splits.codes, return_inverse=True)[1]
+        marks = table["mark"].names() if "mark" in table else None
+        marked = None if marks is None else (marks.values != "")[marks.codes]
+        parts = [role for role in ("time", "clock") if role in table]
+        clock = Clock(parts, "date" if "date" in table else None, self.time_format, self.decimal)
+        times = self._times(table, clock, marked)
+        empty = np.isnan(times["time"].values)
+        if marked is not None and (unmarked := ~marked & ~empty).any():
+            table["mark"].refuse(unmarked, "is no mark. Fill it in, or set dataset.marked=false")
 
-        groups = table.groupby(["split", "id"]).indices
-        for (own_split, id_), rows in sorted(groups.items(), key=lambda group: group[1][0]):
-            window = {
-                edge: self._edge(table, edge, values[edge][rows], rows)
-                for edge in ("start", "end")
-                if edge in table
-            }
-            if empty[rows].any() and len(rows) > 1:
-                problem = f"is no time, though {id_} has other rows. Fill it in or remove the row"
-                refuse(table["time"].iloc[rows], empty[rows], self.path, problem)
-            # Tied events keep the order of their rows.
-            rows = rows[np.argsort(values["time"][rows], kind="stable")][: (~empty[rows]).sum()]
-            own_marks = None if marks is None else marks[rows].tolist()
-            start, end = window.get("start"), window.get("end")
-            yield id_, own_split, Timeline(values["time"][rows], own_marks, start, end, dated)
+        sequences = clock.sequences(table, keys, times["time"])
+        first_rows = sequences.order[sequences.offsets[:-1]]
+        names = ids[first_rows].entries()
+        window = dict.fromkeys(("start", "end"), Times(np.full(len(names), np.nan), "number"))
+        for edge in window.keys() & times:
+            window[edge] = _edge(table, edge, times[edge], sequences, names)
+        blank = np.flatnonzero(empty[sequences.order])
+        for place in blank[sequences.lengths[sequences.owner(blank)] > 1][:1]:
+            id_ = names[sequences.owner(place)]
+            problem = f"is no time, though {id_} has other rows. Fill it in or remove the row"
+            table["time"].refuse(sequences.order[place], problem)
 
-    def _table(self, split: str) -> "pd.DataFrame":
+        for first, stop in sequences.spans(blocks.CELLS // 4):
+            rows = sequences.order[sequences.offsets[first] : sequences.offsets[stop]]
+            own, start = times["time"][rows := rows[~empty[rows]]], window["start"][first:stop]
+            lengths = sequences.lengths[first:stop] - empty[first_rows[first:stop]]
+            remainders = own.remainders
+            if remainders is not None and start.remainders is not None:
+                remainders = remainders - start.remainders.repeat(lengths)
+            yield EventBlock(
+                ids=names[first:stop],
+                splits=splits[first_rows[first:stop]],
+                lengths=lengths,
+                times=own.values,
+                remainders=remainders,
+                marks=None if marks is None else marks[rows],
+                start=start.values,
+                end=window["end"].values[first:stop],
+                dated=own.dated,
+            )
+
+    def _table(self) -> ColumnTable:
         names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
         if not self.marked:
             del names["mark"]
+        if not self.columns.keys() & {"time", "clock"}:
+            names["date"] = ("date",)
         needed = {"id", "time", *self.columns} - set(self.optional)
         required = {role: names[role] for role in names if role in needed}
-        table = read_table(self.path, required, names, self.encoding)
-        if (nameless := (table["id"] == "").to_numpy()).any():
-            refuse(table["id"], nameless, self.path, "is no id. Fill it in or remove the row")
-        table = table.assign(
-            **{role: labels(table[role]) for role in ("id", "mark") if role in table}
-        )
-        last = (table["id"] == table["id"].iloc[-1]).to_numpy()
-        if last.sum() == 1 and is_total(table["id"].iloc[-1]):
-            refuse(table["id"], last, self.path, "looks like a row of totals. Remove it")
-        if "split" not in table:
-            return table.assign(split=split)
-        named = by_column(table["split"], self.path)
-        return table.assign(split=np.where(named == role_of(split), split, named))
+        return read_columns(self.parts, required, names, self.encoding)
 
-    def _times(self, table: "pd.DataFrame") -> tuple[dict[str, np.ndarray], bool]:
+    def _times(
+        self, table: ColumnTable, clock: Clock, marked: np.ndarray | None
+    ) -> dict[str, Times]:
         """Each column of times, with NaN where a cell may be empty and is."""
-        import pandas as pd
-
+        columns = {"time": clock.column(table)}
+        columns |= {edge: table[edge] for edge in ("start", "end") if edge in table}
+        if len(columns) == 1 and not self.windowed:
+            return {"time": columns["time"].times(self.time_format, self.decimal)}
         # Read as one column, they settle each other's spelling.
-        roles = [role for role in ("time", "start", "end") if role in table]
-        cells = pd.concat([table[role] for role in roles])
-        filled = (cells != "").to_numpy(copy=True)
-        if not self.windowed:
-            filled[: len(table)] = True
-        elif "mark" in table:
-            filled[: len(table)] |= (table["mark"] != "").to_numpy()
-        values = np.full(len(cells), np.nan)
+        cells, size = Column.joined(list(columns.values())), len(columns["time"])
+        filled = cells.filled().copy()
+        filled[:size] |= not self.windowed or (False if marked is None else marked)
         if not filled.any():
-            raise SeqexpError(f"{self.path} has no times. Fill it or remove it.")
-        values[filled], dated = times(cells[filled], self.path, self.time_format, self.decimal)
-        return dict(zip(roles, np.split(values, len(roles)), strict=True)), dated
+            raise SeqexpError(f"{self.parts[0].path} has no times. Fill it or remove it.")
+        found = cells.take(np.flatnonzero(filled)).times(self.time_format, self.decimal)
+        found = found[filled.cumsum() - 1]
+        found.values[~filled] = np.nan
+        return {role: found[n * size : (n + 1) * size] for n, role in enumerate(columns)}
 
-    def _edge(
-        self, table: "pd.DataFrame", edge: str, values: np.ndarray, rows: np.ndarray
-    ) -> float:
-        """One end of a sequence's window, which at least one of its rows must give."""
-        given = ~np.isnan(values)
-        value = values[given.argmax()]
-        if (bad := given & (values != value) if given.any() else ~given).any():
-            id_ = table["id"].iloc[rows[0]]
-            problem = f"cannot be the {edge} of the window of {id_}. Give each id one {edge}"
-            refuse(table[edge].iloc[rows], bad, self.path, problem)
-        return float(value)
+
+def _edge(
+    table: ColumnTable, edge: str, times: Times, sequences: Sequences, ids: np.ndarray
+) -> Times:
+    """One end of each sequence's window, which at least one of its rows must give."""
+    times = times[sequences.order]
+    given = ~np.isnan(times.values)
+    found = times[sequences.first(given)]
+    expected = found.values.repeat(sequences.lengths)
+    for place in np.flatnonzero(np.isnan(expected) | (given & (times.values != expected)))[:1]:
+        id_ = ids[sequences.owner(place)]
+        problem = f"cannot be the {edge} of the window of {id_}. Give each id one {edge}"
+        table[edge].refuse(sequences.order[place], problem)
+    return found

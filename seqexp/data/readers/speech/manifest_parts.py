@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from seqexp.data.formats.audio import Span
-from seqexp.data.formats.cells import numbers
+from seqexp.data.formats.cells import Cells, numbers
 from seqexp.data.formats.tables import decimal_in
 from seqexp.data.readers.speech.supervision import Options, Source, TimeUnit, span_of
 from seqexp.errors import SeqexpError
@@ -82,13 +82,11 @@ def _times(path: Path, rows: Rows, options: Options) -> dict[int, dict[str, floa
     times: dict[int, dict[str, float]] = {number: {} for number in rows}
     if not cells:
         return times
-    import pandas as pd
-
-    texts = pd.Series([text for *_, text in cells], [number for number, *_ in cells], dtype=object)
-    has_commas = texts.str.contains(",").any()
+    texts = Cells.in_rows(path, [number for number, *_ in cells], (text for *_, text in cells))
+    has_commas = any("," in text for text in texts.texts)
     decimal = decimal_in(path, options.decimal) or (None if has_commas else "point")
     try:
-        values = numbers(texts, path, decimal).tolist()
+        values = numbers(texts, decimal).tolist()
     except SeqexpError as error:
         # Durations alone mostly restate their recordings' lengths, perhaps as 0:03.
         if "duration" not in options.columns and all(role == "duration" for _, role, _ in cells):

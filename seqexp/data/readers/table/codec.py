@@ -8,15 +8,17 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from seqexp.data import limits
+from seqexp.data.blocks import Encoded
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import NextNumbers, TableRows, Target
 from seqexp.data.labels import UNLABELLED, Labels
+from seqexp.data.readers.table.block import SeriesBlock
 from seqexp.data.readers.table.series import Series
 from seqexp.data.record import Record
 from seqexp.data.targets import (
@@ -31,9 +33,6 @@ from seqexp.data.targets import (
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError, some
 from seqexp.settings import added
-
-if TYPE_CHECKING:
-    pass
 
 _FOR_TOKENS = (
     "For a label in each row, use task=tagging or task=token_regression, and for the next row's, "
@@ -229,7 +228,7 @@ class SeriesCodec(Codec):
         return [f"  {line}" for line in lines]
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        return SeriesEncoder(self)(record.data, f"Sequence {record.id}", notes)
+        return SeriesEncoder(self).one(record.data, record.id, "Sequence {}", notes)
 
     def accept(self, value: Any) -> Any:
         """A (T, D) array, or a DataFrame of numbers, whose columns go by their names."""
@@ -245,100 +244,114 @@ class SeriesCodec(Codec):
 
         def encode(piece: Any) -> Example | None:
             empty = piece is None or (isinstance(piece, np.ndarray) and not piece.size)
-            return None if empty else encoder(self.accept(piece), "The piece", Counter())
+            return None if empty else encoder.one(self.accept(piece), "", "The piece", Counter())
 
         return encode
 
 
 class SeriesEncoder:
-    """Keeps what the sequence's next piece needs of the earlier ones."""
+    """Keeps what a sequence's next piece needs of the earlier ones.
+
+    `place` names a sequence in messages, and may have a {} for its id.
+    """
 
     def __init__(self, codec: "SeriesCodec") -> None:
         self._codec = codec
         self._time = np.nan
         self._last: dict[str, np.ndarray] = {}
 
-    def __call__(self, data: Any, place: str, notes: Counter[str]) -> Example:
-        codec = self._codec
-        series = data if isinstance(data, Series) else Series.of(place, data)
-        if codec.ids:
-            series = series.as_ids(place, len(codec.categorical))
-        standard = (series.numbers(codec.numeric, place) - codec.mean) / codec.deviation
-        _check_range(standard, codec.numeric, place)
-        notes["missing values, which the model sees as a mask"] += int(np.isnan(standard).sum())
-        tokens: dict[str, Any] = self._inputs(series, standard, place, notes)
-        tags = np.full(len(standard), np.nan) if series.tags is None else series.tags
-        own = np.arange(len(standard)) >= series.context
+    def one(self, data: Any, id_: str, place: str, notes: Counter[str]) -> Example:
+        series = data if isinstance(data, Series) else Series.of(place.format(id_), data)
+        if self._codec.ids:
+            series = series.as_ids(place.format(id_), len(self._codec.categorical))
+        return self(SeriesBlock.of([Record(id_, series)]), place, notes).example()
+
+    def __call__(self, block: SeriesBlock, place: str, notes: Counter[str]) -> Encoded:
+        codec, starts, last = self._codec, block.offsets[:-1], block.offsets[1:] - 1
+        standard = block.numbers(codec.numeric, place.format(block.ids[0])) - codec.mean
+        standard /= codec.deviation
+        _check_range(standard, codec.numeric, block, place)
+        standard = standard.astype(np.float32)
+        tokens = self._inputs(block, standard, place.format(block.ids[0]), notes)
+        tags = np.full(len(standard), np.nan) if block.tags is None else block.tags
+        own = np.arange(len(standard)) >= (starts + block.context).repeat(block.lengths)
         if codec.tag.classes:
             tokens["past_tag"] = codec.tag.ids(tags)
             tokens["tag"] = np.where(own, tokens["past_tag"], np.int32(UNLABELLED))
-            tokens["next_tag"] = np.append(tokens["tag"][1:], np.int32(UNLABELLED))
+            tokens["next_tag"] = np.roll(tokens["tag"], -1)
+            tokens["next_tag"][last] = UNLABELLED
             tokens["tagged"], tokens["next_tagged"] = tokens["tag"] >= 0, tokens["next_tag"] >= 0
         if codec.tag.scale:
             measure = codec.tag.standardised(tags)
-            _check_range(measure[:, None], ["label"], place)
+            _check_range(measure[:, None], ["label"], block, place)
             tokens["measure"] = np.where(own, measure, np.nan).astype(np.float32)
             tokens["measured"] = ~np.isnan(tokens["measure"])
         if codec.forecasts_label:
-            standard = measure[:, None]
-            past = [self._carried("past", standard), np.isnan(standard)]
-            tokens["past"] = np.hstack(past, dtype=np.float32)
+            standard = measure[:, None].astype(np.float32)
+            missing = np.isnan(standard)
+            past = self._carried("past", standard.copy(), missing, starts)
+            tokens["past"] = np.hstack([past, missing], dtype=np.float32)
         if codec.forecast:
-            tokens["next"] = np.full((len(own), len(codec.forecast)), np.nan, np.float32)
-            tokens["next"][:-1][own[1:]] = standard[1:][own[1:]][:, codec.forecast_places]
+            tokens["next"] = np.roll(standard.take(codec.forecast_places, axis=1), -1, axis=0)
+            tokens["next"][last] = tokens["next"][~np.roll(own, -1)] = np.nan
             tokens["next_count"] = (~np.isnan(tokens["next"])).sum(axis=1, dtype=np.int32)
-        if series.rows is not None:
-            tokens["row"] = series.rows
-        label = np.array([np.nan if series.label is None else series.label])
+        if block.rows is not None:
+            tokens["row"] = block.rows
         static = {
-            "label": codec.label.ids(label)[0],
-            "amount": codec.label.numbers(label)[0],
-            "mixed": np.bool_(series.mixed),
+            "label": codec.label.ids(block.label),
+            "amount": codec.label.numbers(block.label),
+            "mixed": block.mixed,
         }
-        return Example(tokens, static)
+        return Encoded(block.lengths, tokens, static)
 
     def _inputs(
-        self, series: Series, standard: np.ndarray, place: str, notes: Counter[str]
+        self, block: SeriesBlock, standard: np.ndarray, place: str, notes: Counter[str]
     ) -> dict[str, np.ndarray]:
-        codec = self._codec
-        cycles, tokens = [], {}
+        codec, tokens, width = self._codec, {}, standard.shape[1]
         if ids := [
-            known.encode(series.texts(name, known.symbols, place), notes, f"values of {name}")
+            block.texts(name, known.symbols, place).ids(known, notes, f"values of {name}")
             for name, known in zip(codec.categorical, codec.vocabularies, strict=True)
         ]:
             tokens["categories"] = np.column_stack(ids)
+        parts = [standard]
         if codec.gap_scale is not None:
-            if series.times is None or series.dated != codec.dated:
+            if block.times is None or block.dated != codec.dated:
                 kind = "dates" if codec.dated else "numbers"
                 raise SeqexpError(f"{place} needs times that are {kind}, as in training.")
-            if series.times[0] < self._time:
+            if block.times[0] < self._time:
                 raise SeqexpError(f"{place} begins before the one before it ended.")
-            usual, mean, deviation = codec.gap_scale
-            gaps = np.log1p(np.diff(series.times, prepend=self._time) / usual)
-            self._time = series.times[-1]
-            standard = np.column_stack([standard, (gaps - mean) / deviation])
+            (usual, mean, deviation), gaps = codec.gap_scale, block.gaps()
+            gaps[0], self._time = block.times[0] - self._time, block.times[-1]
+            parts.append((np.log1p(gaps / usual)[:, None] - mean) / deviation)
             if codec.cycles:
-                angles = 2 * np.pi * (series.times[:, None] % PERIODS) / PERIODS
-                cycles = [np.sin(angles), np.cos(angles)]
-        if standard.size:
-            values = [self._carried("values", standard), *cycles]
-            tokens["values"] = np.hstack(values, dtype=np.float32)
-            tokens["missing"] = np.isnan(standard)
+                angles = 2 * np.pi * (block.times[:, None] % PERIODS) / PERIODS
+                parts += [np.sin(angles), np.cos(angles)]
+        if (values := np.hstack(parts, dtype=np.float32)).size:
+            missing = np.isnan(values[:, : width + (codec.gap_scale is not None)])
+            count = np.count_nonzero(missing) - np.count_nonzero(missing[:, width:])
+            notes["missing values, which the model sees as a mask"] += int(count)
+            tokens["values"] = self._carried("values", values, missing, block.offsets[:-1])
+            tokens["missing"] = missing
         return tokens
 
-    def _carried(self, name: str, values: np.ndarray) -> np.ndarray:
-        """Each NaN becomes the last value before it, or 0, which is the training mean."""
-        values = np.vstack([self._last.get(name, np.zeros(values.shape[1])), values])
-        known = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
-        filled = np.take_along_axis(values, np.maximum.accumulate(known), axis=0)[1:]
-        self._last[name] = filled[-1]
-        return filled
+    def _carried(
+        self, name: str, values: np.ndarray, missing: np.ndarray, starts: np.ndarray
+    ) -> np.ndarray:
+        """In place, each NaN becomes its sequence's last value before it, or the training mean."""
+        values[starts] = np.where(np.isnan(values[starts]), self._last.get(name, 0), values[starts])
+        for column in np.flatnonzero(missing.any(axis=0)):
+            gaps = np.flatnonzero(np.isnan(own := values[:, column]))
+            # A run of gaps repeats the row before its first.
+            own[gaps] = own[np.maximum.accumulate(gaps * (np.diff(gaps, prepend=-1) > 1)) - 1]
+        self._last[name] = values[-1].copy()
+        return values
 
 
-def _check_range(standard: np.ndarray, names: list[str], place: str) -> None:
+def _check_range(standard: np.ndarray, names: list[str], block: SeriesBlock, place: str) -> None:
     """A column with a tiny deviation could overflow float32."""
-    for column in np.flatnonzero((np.abs(standard) > limits.MAGNITUDE).any(axis=0)):
+    if (beyond := np.abs(standard) > limits.MAGNITUDE).any():
+        row, column = np.argwhere(beyond)[0]
         raise SeqexpError(
-            f"{place} has a value of {names[column]} beyond the limit of {limits.MAGNITUDE:.0e} "
-            "training deviations. Mend it."
+            f"{place.format(block.id_at(row))} has a value of {names[column]} beyond the limit of "
+            f"{limits.MAGNITUDE:.0e} training deviations. Mend it."
         )

@@ -1,39 +1,28 @@
-"""A table's columns: the role of each, and whether it holds numbers or categories."""
+"""A table's columns, and the role of each."""
 
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-import numpy as np
-
-from seqexp.data import limits
-from seqexp.data.formats.cells import Decimal, are_numbers, is_number, labels, numbers, refuse
-from seqexp.data.formats.tables import locate, table_header
+from seqexp.data.formats.tables import Columns, locate
 from seqexp.errors import SeqexpError, alternatives
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 USUAL_NAMES = {
     "id": ("id", "sequence", "sequence_id", "series", "series_id", "unique_id"),
     "time": ("time", "timestamp", "datetime", "date"),
+    "clock": (),
     "label": ("label", "target"),
     "split": ("split",),
     "group": (),
 }
+FILE_NAME = "each file's name"
+"""The column of ids that a folder with a table for each sequence is given."""
 _LISTS = ("numeric", "categorical", "static", "ignore")
 _ONLY_FOR_TRAINING = ("label", "split", "group")
 
 Name = str | Literal[False] | None
 Names = list[str] | str
-
-_NO_NUMBER = ("none", "-", "--", "?", ".")
-"""Missing among numbers, though each may be a category."""
-_UNIT = "[$€£¥%]"
-_CODE = re.compile(r"0\d+|\d{15,}").fullmatch
-"""A postcode's zeros and a barcode's last digits would be lost in a number."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +53,9 @@ class TableColumns:
     categorical: Names = field(default_factory=list)
     static: Names = field(default_factory=list)
     ignore: Names = field(default_factory=list)
+    clock: str | None = None
+    name: str | None = None
+    value: str | None = None
 
     def __post_init__(self) -> None:
         # The command line passes these on as typed, so that a name may hold any character.
@@ -74,19 +66,35 @@ class TableColumns:
             if isinstance(text := getattr(self, kind), str):
                 bare = text[1:-1] if text.startswith("[") and text.endswith("]") else text
                 setattr(self, kind, list(filter(None, (n.strip(" '\"") for n in bare.split(",")))))
+        if bool(self.name) != bool(self.value):
+            raise SeqexpError(
+                "dataset.columns.name and dataset.columns.value go together. Set both."
+            )
+        if self.name and self.time is False:
+            raise SeqexpError("Rows of name and value are joined by their time, so they need one.")
+        if self.clock and not self.time:
+            raise SeqexpError(
+                "dataset.columns.clock needs the dates. Set dataset.columns.time too."
+            )
 
-    def layout(self, path: Path, encoding: str, predicting: bool) -> Layout:
+    def names(self) -> dict[str, Sequence[str]]:
+        """The names that each role's column may have."""
         given = {role: getattr(self, role) for role in USUAL_NAMES}
-        names = {r: (n,) if n else USUAL_NAMES[r] for r, n in given.items() if n is not False}
-        required = {
-            role: names[role]
-            for role in names
-            if role not in _ONLY_FOR_TRAINING
-            or (given[role] and role == "label" and not predicting)
-        }
-        header = table_header(path, required, encoding)
-        if all(map(is_number, header)) and not all(map(str.isdecimal, header)):
-            raise SeqexpError(f"{path} begins with numbers. Put a row of column names above them.")
+        return {r: (n,) if n else USUAL_NAMES[r] for r, n in given.items() if n is not False}
+
+    def required(self, labelled: bool) -> Columns:
+        """Those that the files must have."""
+        names = self.names() | {r: (n,) for r in ("name", "value") if (n := getattr(self, r))}
+        spared = set(_ONLY_FOR_TRAINING) - {"label" if self.label and labelled else ""}
+        return {role: own for role, own in names.items() if own and role not in spared}
+
+    def inputs(self) -> list[str]:
+        """Those that are listed."""
+        return [*self.numeric, *self.categorical, *self.static]
+
+    def layout(self, path: Path, header: Sequence[str], predicting: bool) -> Layout:
+        given = {role: getattr(self, role) for role in USUAL_NAMES}
+        names, required = self.names(), self.required(labelled=not predicting)
         found = {role: header[place] for role, place in locate(path, header, names).items()}
         # A column that the user gave one role does not take another by its usual name.
         named = {found[role] for role in found if given[role]}
@@ -116,7 +124,7 @@ class TableColumns:
         names = getattr(self, kind)
         places = locate(path, header, {name: (name,) for name in names})
         for name in names:
-            if name not in places and not (predicting and kind == "ignore"):
+            if name not in places and not (predicting and (kind == "ignore" or self.name)):
                 raise _unknown(path, kind, name, header)
         return [header[place] for place in places.values()]
 
@@ -149,82 +157,3 @@ def _refuse_overlaps(roles: dict[str, str], lists: dict[str, list[str]]) -> None
             raise SeqexpError(
                 f"{name} is both dataset.columns.{one} and dataset.columns.{other}. Choose one."
             )
-
-
-@dataclass(frozen=True)
-class Typing:
-    """`numeric` and `categorical` are the user's choices. Other columns go by their cells."""
-
-    path: Path
-    missing: Collection[str]
-    decimal: Decimal | None
-    numeric: Collection[str]
-    categorical: Collection[str]
-    label: str | None
-
-    def typed(self, columns: Mapping[str, "pd.Series"]) -> dict[str, np.ndarray]:
-        """Each column as float64 with NaN, or as texts with "", where a value is missing."""
-        import pandas as pd
-
-        # Only distinct cells are parsed. Each keeps the number of its first row, for messages.
-        distinct = {name: cells.drop_duplicates() for name, cells in columns.items()}
-        marks = {"", *(mark.casefold() for mark in self.missing)}
-        filled = {n: cells[~cells.str.casefold().isin(marks)] for n, cells in distinct.items()}
-        numeric = {
-            name: bare
-            for name, cells in filled.items()
-            if (bare := self._numeric(name, cells, columns[name])) is not None
-        }
-        parsed = {}
-        if numeric:
-            # Read as one column, they settle each other's decimal mark.
-            values = numbers(pd.concat(numeric.values()), self.path, self.decimal)
-            ends = np.cumsum([len(cells) for cells in numeric.values()])
-            parsed = dict(zip(numeric, np.split(values, ends[:-1]), strict=True))
-
-        typed = {}
-        for name, cells in distinct.items():
-            if name in numeric:
-                own = pd.Series(parsed[name], numeric[name].index).reindex(cells.index)
-                own = own.mask(own.isin(_sentinels(self.missing)))
-                if (beyond := own.abs().to_numpy() > limits.MAGNITUDE).any():
-                    problem = f"is not {limits.BOUNDED}. Mend it, or add it to dataset.missing"
-                    refuse(cells, beyond, self.path, problem)
-            else:
-                own = labels(filled[name]).reindex(cells.index, fill_value="")
-                # Each program that saves a table spells these two its own way.
-                own = own.mask(own.str.lower().isin(("true", "false")), own.str.lower())
-            spread = own.to_numpy(float if name in numeric else object)
-            typed[name] = spread[pd.factorize(columns[name])[0]]
-        return typed
-
-    def _numeric(self, name: str, cells: "pd.Series", every: "pd.Series") -> "pd.Series | None":
-        """The distinct cells as bare numbers, or None for a categorical column."""
-        if name in self.categorical:
-            return None
-        if name != self.label:
-            cells = cells[~cells.str.casefold().isin(_NO_NUMBER)]
-        bare = cells
-        if len(units := set(re.findall(_UNIT, "".join(cells.tolist())))) == 1:
-            bare = cells.str.replace(rf"\s?{_UNIT}\s?", "", regex=True)
-        odd = np.zeros(len(bare), bool)
-        if not are_numbers(bare):
-            odd = ~bare.map(is_number).to_numpy(bool)
-        if name not in self.numeric:
-            if not units and any(map(_CODE, cells.tolist())):
-                return None
-            rows = [int(every.isin(cells[side]).sum()) for side in (odd, ~odd) if odd.any()]
-            if odd.any() and (name == self.label or rows[0] >= rows[1]):
-                return None
-        if odd.any():
-            problem = (
-                f"is not a number, as the rest of {name} is. Mend it, add it to dataset.missing, "
-                f"or set dataset.columns.categorical=[{name}]"
-            )
-            refuse(cells, odd, self.path, problem)
-        return bare
-
-
-def _sentinels(marks: Collection[str]) -> list[float]:
-    """So that -999 also stands for -999.0."""
-    return [float(mark) for mark in marks if re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d+)?", mark)]

@@ -1,29 +1,41 @@
 """`dataset=table`: a long table of measurements, with a row for each token."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
 from annotated_types import MaxLen, Predicate
 
-from seqexp.data.formats.cells import Decimal, is_time_format
-from seqexp.data.formats.files import by_split, files_in
+from seqexp.data.blocks import BlockReader, Encoded
+from seqexp.data.formats.cells import Decimal
+from seqexp.data.formats.files import split_in, uncompressed, warn_of_unread
+from seqexp.data.formats.table_files import (
+    Part,
+    parts_by_split,
+    tables_at,
+    tables_in,
+    tables_to_predict,
+)
 from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
-from seqexp.data.labels import Label, given
-from seqexp.data.reader import Reader
-from seqexp.data.readers.table.codec import SeriesCodec
+from seqexp.data.formats.times import is_time_format
+from seqexp.data.labels import Label
+from seqexp.data.readers.table.block import SeriesBlock
+from seqexp.data.readers.table.codec import SeriesCodec, SeriesEncoder
 from seqexp.data.readers.table.columns import Layout, TableColumns
 from seqexp.data.readers.table.fitting import SeriesFitter
-from seqexp.data.readers.table.long_table import LongTable
+from seqexp.data.readers.table.leaks import copy_of_label, shared_group
 from seqexp.data.readers.table.series import Series
 from seqexp.data.readers.table.stand_in import stays
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.targets import LabelOptions, LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.errors import SeqexpError, some
-from seqexp.settings import Count, Encoding
+from seqexp.settings import Count, Encoding, added
+
+if TYPE_CHECKING:
+    from seqexp.data.readers.table.long_table import LongTable
 
 _ABSENT = {
     "id": "none, so the table is one sequence",
@@ -31,12 +43,9 @@ _ABSENT = {
     "label": "none (dataset.columns.label)",
 }
 
-_EVIDENCE = 10
-"""How often, on average, a pairing must recur before it counts as more than chance."""
-
 
 @dataclass(kw_only=True)
-class Table(Reader):
+class Table(BlockReader):
     """The settings are described in `conf/dataset/table.yaml`."""
 
     columns: TableColumns = field(default_factory=TableColumns)
@@ -48,6 +57,7 @@ class Table(Reader):
     time_format: Annotated[str, Predicate(is_time_format)] | None = None
     decimal: Decimal | None = None
     encoding: Encoding = "utf-8-sig"
+    labels: str | None = added(None)
 
     _fitter: SeriesFitter = field(default=SeriesFitter(), init=False)
     _unfit: SeqexpError | None = field(default=None, init=False)
@@ -57,69 +67,157 @@ class Table(Reader):
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet)
     stand_in = "simulated vital signs of hospital stays"
     splitting_advice = " Or divide the table in time, with dataset.cutoffs=[VALID,TEST]."
-    version = 3
+    version = 4
+    corrections: ClassVar = {
+        4: "Text such as Na is no longer missing, a stray leading zero no longer makes a column "
+        "categorical, GMT+0200 is ahead of UTC, fine times keep their digits, and a compressed "
+        "split is read."
+    }
 
     def __post_init__(self) -> None:
         self.grouped_by = self.columns.group or "group"
         if self.cutoffs and (self.columns.time is False or self.columns.split):
             raise SeqexpError("cutoffs need a time column, and take the place of a split column.")
 
-    def _files(self, root: Path) -> dict[str, Path]:
-        if not (paths := files_in(root, TABLE_SUFFIXES)):
+    def _labels(self, root: Path) -> Path | None:
+        if self.labels is None:
+            return None
+        path = (root if root.is_dir() else root.parent) / Path(self.labels).expanduser()
+        if not path.is_file():
             raise SeqexpError(
-                f"Found no table in {root}. Point dataset.root at a CSV or Parquet file, or at a "
-                "folder with train.csv, valid.csv and test.csv."
+                f"dataset.labels={self.labels} is no file (looked for {path}). Give its path from "
+                "the folder of dataset.root, or a full one."
             )
-        files = by_split(paths) if root.is_dir() else {"train": root}
+        return path
+
+    def _paths(self, root: Path, labels: Path | None) -> list[Path]:
+        besides = [labels] if labels else []
+        kinds = TABLE_SUFFIXES, [".txt"]
+        if self.columns.id is not False:
+            return tables_in(root, kinds[0], besides) or tables_in(root, kinds[1], besides)
+        # Where each file is a sequence, a few others may lie beside them or above them.
+        every = [tables_at(root, suffixes, besides, deep=True) for suffixes in kinds]
+        levels = [[p for p in own if (p.parent == root) == top] for own in every for top in (1, 0)]
+        named = any(split_in(path.name) for path in levels[0])
+        return levels[0] if named else max(levels, key=len)
+
+    def _files(self, root: Path) -> dict[str, list[Part]]:
+        if not (paths := self._paths(root, self._labels(root))):
+            raise SeqexpError(
+                f"Found no table in {root}. Point dataset.root at a CSV, Parquet or Excel file, or "
+                "at a folder with train.csv, valid.csv and test.csv."
+            )
+        try:
+            files = parts_by_split(root, paths, unrelated=self.columns.id is False)
+        except SeqexpError as error:
+            raise SeqexpError(
+                f"{error} If each file is a sequence, set dataset.columns.id=false. dataset.labels "
+                "names a table of labels."
+            ) from error
         if self.cutoffs and len(files) > 1:
             raise SeqexpError(f"The files in {root} are split already. Unset dataset.cutoffs.")
         return files
 
     def sources(self, root: Path) -> list[Path]:
-        return list(self._files(root).values())
+        paths = [part.path for parts in self._files(root).values() for part in parts]
+        paths += filter(None, [self._labels(root)])
+        warn_of_unread(root, paths)
+        return paths
 
-    def _table(self, path: Path, predicting: bool) -> LongTable:
-        layout = self.columns.layout(path, self.encoding, predicting)
-        decimal = decimal_in(path, self.decimal)
-        sets = [layout.roles["label"]] if self.target_kind and "label" in layout.roles else []
+    def _table(self, parts: Sequence[Part], labels: Path | None, predicting: bool) -> "LongTable":
+        # Arrow is imported only if there is no cache.
+        from seqexp.data.readers.table.assembly import Assembly
+        from seqexp.data.readers.table.inference import Inference
+        from seqexp.data.readers.table.long_table import LongTable
+
+        decimal = decimal_in(parts[0].path, self.decimal)
+        table, layout, clock = Assembly(
+            parts=parts,
+            choices=self.columns,
+            labels=labels,
+            file_each=self.columns.id is False and (len(parts) > 1 or labels is not None),
+            predicting=predicting,
+            sets=bool(self.target_kind),
+            encoding=self.encoding,
+            time_format=self.time_format,
+            decimal=decimal,
+            notes=self.notes,
+        ).table()
+        lists, label = layout.lists, layout.roles.get("label")
         # A set such as 1,2 is no number.
-        layout.lists["categorical"] = [*layout.lists["categorical"], *sets]
-        return LongTable(path, layout, self.encoding, self.missing, self.time_format, decimal, sets)
+        lists["categorical"] += [label] if self.target_kind and label else []
+        return LongTable(
+            table=table,
+            layout=layout,
+            clock=clock,
+            inference=Inference(
+                self.missing, decimal, lists["numeric"], lists["categorical"], label, self.notes
+            ),
+            name=uncompressed(parts[0].path).stem,
+            training=not predicting,
+            sparse=bool(self.columns.name),
+            notes=self.notes,
+        )
 
-    def read(self, root: Path) -> Iterator[Record]:
-        seen: list[Record] = []
+    def _blocks(self, root: Path) -> Iterator[SeriesBlock]:
+        grouped: list[tuple[str, str, str]] = []
         files_with: Counter[str] = Counter()
-        self._unfit, files = None, self._files(root)
-        for split, path in files.items():
-            table = self._table(path, predicting=False)
-            splits = table.splits(self.cutoffs, split)
-            if len(files) > 1 and set(map(role_of, set(splits))) != {role_of(split)}:
+        self._unfit, files, found = None, self._files(root), set()
+        for split, parts in files.items():
+            table = self._table(parts, self._labels(root), predicting=False)
+            pieces = table.pieces(self.cutoffs, split)
+            found |= (roles := set(map(role_of, pieces.splits.counts())))
+            if len(files) > 1 and roles != {role_of(split)}:
                 raise SeqexpError(
-                    f"{path} is named for {role_of(split)}, and has rows of another split. Move "
-                    "them, or go by the names with dataset.columns.split=false."
+                    f"{parts[0].path} is named for {role_of(split)}, and has rows of another "
+                    "split. Move them, or go by the names with dataset.columns.split=false."
                 )
-            # The corpus must not depend on the order of the rows.
-            for record in sorted(table.records(splits, self.notes), key=lambda record: record.id):
-                seen.append(replace(record, data=None, split=role_of(record.split)))
-                yield self._labelled(record)
-            files_with.update(table.sequences.keys())
-            if "train" in splits:
-                self._fitter, self._unfit = self._fitter_for(table.layout), copy_of_label(table)
+            yield from table.blocks(pieces)
+            if table.groups is not None:
+                own = table.groups[pieces.owners], pieces.splits.map(role_of).entries()
+                grouped += zip(*own, table.ids[pieces.owners], strict=True)
+            files_with.update(table.ids.tolist() if len(files) > 1 else ())
+            if len(parts) > 1 and self.columns.id is not False:
+                self.notes[f"files read as parts of one {role_of(split)} table"] += len(parts)
+            if "train" in roles:
+                self._fitter = self._fitter_for(table.layout)
+                self._unfit = copy_of_label(table, parts[0].path)
         again = sum(count > 1 for count in files_with.values())
         self.notes["ids in several splits' files, taken as unrelated sequences"] += again
-        if self.columns.group and not self.cutoffs:
-            self._unfit = self._unfit or shared_group(seen, self.columns.group)
-        for split in {*SPLITS[len(SPLITS) - len(self.cutoffs) :]} - {r.split for r in seen}:
+        if self.columns.group and not (self.cutoffs or self.cross_validates):
+            self._unfit = self._unfit or shared_group(grouped, self.columns.group)
+        for split in {*SPLITS[len(SPLITS) - len(self.cutoffs) :]} - found:
             self._unfit = SeqexpError(f"dataset.cutoffs leave no row of {root} to {split}.")
 
+    def blocks(self) -> Iterator[SeriesBlock] | None:
+        """A subclass may expect a record to be one sequence."""
+        root = self.location()
+        return self._blocks(root) if root is not None and type(self) is Table else None
+
+    def read(self, root: Path) -> Iterator[Record]:
+        return (record for block in self._blocks(root) for record in self.records_in(block))
+
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        for file in files_in(path, TABLE_SUFFIXES):
-            yield from map(self._labelled, self._table(file, True).records(None, self.notes))
+        beside = path / self.labels if self.labels else None
+        paths = self._paths(path, beside if beside and beside.is_file() else None)
+        file_each = self.columns.id is False
+        for parts in (
+            [[Part(own)] for own in paths] if file_each else tables_to_predict(path, paths)
+        ):
+            table = self._table(parts, None, predicting=True)
+            for block in table.blocks(table.pieces((), "train")):
+                yield from self.records_in(block)
 
     def read_stand_in(self) -> Iterator[Record]:
-        if self.columns != TableColumns() or self.cutoffs:
+        if self.columns != TableColumns() or self.cutoffs or self.labels:
             raise SeqexpError("The stand-in has its own columns and splits. Set dataset.root too.")
         return map(self._labelled, stays({"train": 1200, "valid": 200, "test": 400}))
+
+    def records_in(self, block: SeriesBlock) -> Iterator[Record]:
+        return map(self._labelled, block.records())
+
+    def encode_block(self, block: SeriesBlock, codec: SeriesCodec, notes: Counter[str]) -> Encoded:
+        return SeriesEncoder(codec)(block, "Sequence {}", notes)
 
     def _labelled(self, record: Record) -> Record:
         """With the label column as texts. An empty cell is an empty set."""
@@ -162,49 +260,3 @@ def _as_text(cell: Label | None) -> str:
     if isinstance(cell, float):
         return "" if np.isnan(cell) else repr(cell).removesuffix(".0")
     return cell or ""
-
-
-def copy_of_label(table: LongTable) -> SeqexpError | None:
-    """An input that is the label under another name or coding, unless the user listed it."""
-    import pandas as pd
-
-    if (label := table.layout.roles.get("label")) is None:
-        return None
-    tags, sequence = table.columns[label], np.zeros(len(table.cells), int)
-    for number, rows in enumerate(table.sequences.values()):
-        sequence[rows] = number
-    known = given(tags)
-    tags, sequence = tags[known], sequence[known]
-    frame = pd.DataFrame({"sequence": sequence, "label": tags})
-    if (classes := frame["label"].nunique()) < 2:
-        return None
-    recurs = len(frame.drop_duplicates()) >= _EVIDENCE * classes
-    listed = {name for names in table.layout.lists.values() for name in names}
-    for name in (name for name in table.layout.inputs if name not in listed):
-        own = frame.assign(sequence=table.columns[name][known])
-        paired = own["sequence"].nunique(dropna=False) == classes == len(own.drop_duplicates())
-        if paired and (recurs or (own["sequence"].to_numpy() == tags).all()):
-            return SeqexpError(
-                f"In {table.path}, {name} gives the label {label} away: each of its values goes "
-                f"with one label. Leave it out with dataset.columns.ignore=[{name}], or list it "
-                "in dataset.columns.categorical or .numeric if it is known beforehand."
-            )
-    return None
-
-
-def shared_group(records: Iterable[Record], column: str) -> SeqexpError | None:
-    """A group that is in two splits, or too few groups to hold one out for each missing split."""
-    splits: dict[str | None, Record] = {}
-    for record in records:
-        if (first := splits.setdefault(record.group, record)).split != record.split:
-            return SeqexpError(
-                f"The {column} {record.group} is in {first.split} (id {first.id}) and in "
-                f"{record.split} (id {record.id}). Give each {column} one split."
-            )
-    found = [record.split for record in splits.values()]
-    if found.count("train") <= len(set(SPLITS) - set(found)):
-        return SeqexpError(
-            f"{found.count('train')} training {column}(s) are too few to hold one out for each "
-            "split. Add more, or split with dataset.columns.split or dataset.cutoffs."
-        )
-    return None

@@ -1,14 +1,13 @@
 """A sequence of measurements, as a table or an array gives it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.labels import LONGEST_NUMBER, Label, key_of
-from seqexp.errors import SeqexpError, some
+from seqexp.data.labels import LONGEST_NUMBER, Label
+from seqexp.errors import SeqexpError
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,8 @@ class Series:
         mixed: Whether it has no `label` because its rows disagree.
         context: How many first tokens belong to an earlier split. They are inputs, never targets.
         rows: (T,) where each token stood in its file, for predictions.
+        remainders: (T,) what each time has beyond its float64 value, where the clock is that fine.
+        sparse: Whether a column that it lacks is only unmeasured, as in rows of name and value.
     """
 
     values: np.ndarray
@@ -37,6 +38,8 @@ class Series:
     mixed: bool = False
     context: int = 0
     rows: np.ndarray | None = None
+    remainders: np.ndarray | None = None
+    sparse: bool = False
 
     @classmethod
     def of(
@@ -88,38 +91,6 @@ class Series:
         texts = self.values.astype(np.int64).astype(str).astype(object).T
         categories = {str(column): ids for column, ids in enumerate(texts)}
         return replace(self, values=self.values[:, :0], categories=categories)
-
-    def numbers(self, wanted: list[str], place: str) -> np.ndarray:
-        """(T, D) the columns that a model was trained on, in its order."""
-        if self.names is None and self.values.shape[1] != len(wanted):
-            raise SeqexpError(
-                f"{place} has {self.values.shape[1]} feature(s), and the training data had "
-                f"{len(wanted)}. Give each sequence as (tokens, {len(wanted)})."
-            )
-        if self.names is None or list(self.names) == wanted:
-            return self.values
-        for name in sorted(self.categories.keys() & wanted):
-            raise SeqexpError(
-                f"{place}: the column {name} held numbers in training, and now holds text "
-                f"({some(map(repr, dict.fromkeys(self.categories[name])), 3)}). Mend it."
-            )
-        return self.values[:, [self._index(name, place) for name in wanted]]
-
-    def texts(self, name: str, symbols: Sequence[str], place: str) -> list[str]:
-        """A categorical column. A new file may hold only those `symbols` that look like numbers."""
-        if name in self.categories:
-            return self.categories[name].tolist()
-        spelled = {key_of(symbol): symbol for symbol in reversed(symbols)}
-        numbers = self.values[:, self._index(name, place)].tolist()
-        return ["" if np.isnan(x) else spelled.get(x, repr(x)) for x in numbers]
-
-    def _index(self, name: str, place: str) -> int:
-        if self.names is None or name not in self.names:
-            raise SeqexpError(
-                f"{place} lacks the column {name}, which the model was trained on. Give a table "
-                "that has it, with empty cells if it is unknown."
-            )
-        return self.names.index(name)
 
 
 def _numbers(place: str, name: str, array: Any) -> np.ndarray:

@@ -1,0 +1,180 @@
+"""The rows of a long table, in any order, as sequences in order of time."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from seqexp.data.blocks import SEQUENCES
+from seqexp.data.categorical import Categorical
+from seqexp.data.formats.cells import Decimal, is_total
+from seqexp.data.formats.column import Column
+from seqexp.data.formats.columnar import ColumnTable
+from seqexp.data.formats.files import split_of_cell
+from seqexp.data.formats.times import Times
+from seqexp.data.record import role_of
+from seqexp.errors import SeqexpError
+
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d").match
+_LAST_CLOCK = 240_000
+"""Midnight, as HHMMSS."""
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Sequence i has the rows `order[offsets[i]:offsets[i + 1]]`."""
+
+    order: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray, times: Times | None) -> "Sequences":
+        """In the order of the rows' keys, which count from 0. Ties keep the file's order."""
+        offsets = np.concatenate([[0], np.bincount(keys).cumsum()])
+        found = cls(_stable_order(keys), offsets)
+        if times is None or (times.remainders is None and not found.falls(times.values).any()):
+            return found
+        if times.remainders is not None:
+            return cls(np.lexsort([times.remainders, times.values, keys]), offsets)
+        by_time = _stable_order(np.unique(times.values, return_inverse=True)[1])
+        return cls(by_time[_stable_order(keys[by_time])], offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def follows(self) -> np.ndarray:
+        """For each place in `order`, whether the place before is of the same sequence."""
+        follows = np.ones(len(self.order), bool)
+        follows[self.offsets[:-1]] = False
+        return follows
+
+    def owner(self, place: int | np.ndarray) -> np.ndarray:
+        """The sequence of a place in `order`."""
+        return self.offsets.searchsorted(place, "right") - 1
+
+    def owners(self) -> np.ndarray:
+        """That of every place."""
+        return np.arange(len(self)).repeat(self.lengths)
+
+    def falls(self, values: np.ndarray) -> np.ndarray:
+        """For each place in `order`, whether its row has a lower value than the one before it."""
+        ordered = values[self.order]
+        return np.append(False, ordered[1:] < ordered[:-1]) & self.follows
+
+    def first(self, chosen: np.ndarray) -> np.ndarray:
+        """Each sequence's first chosen place in `order`, or its first place if none is."""
+        places = np.append(np.flatnonzero(chosen), len(chosen))
+        found = places[places.searchsorted(self.offsets[:-1])]
+        return np.where(found < self.offsets[1:], found, self.offsets[:-1])
+
+    def spans(self, rows: int) -> Iterator[tuple[int, int]]:
+        """The start and stop of runs of whole sequences, which have about so many rows."""
+        start = 0
+        while start < len(self):
+            stop = int(self.offsets.searchsorted(self.offsets[start] + rows))
+            yield start, (start := min(stop, start + SEQUENCES, len(self)))
+
+
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable `argsort` of keys from 0. NumPy's plain sort is several times faster than that."""
+    packed = keys.astype(np.int64) << 32
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= (1 << 32) - 1
+    return packed
+
+
+def names_in(column: Column, role: str) -> Categorical:
+    """Ids or groups, of which each row needs one."""
+    names = column.names()
+    if (empty := names.values == "").any():
+        column.refuse(empty[names.codes], f"is no {role}. Fill it in or remove the row")
+    return names
+
+
+def ids_in(column: Column, by_name: bool) -> Categorical:
+    """Their values are in order of first appearance, or else `by_name`."""
+    ids = names_in(column, "id")
+    if is_total(ids.values[ids.codes[-1]]) and (ids.codes == ids.codes[-1]).sum() == 1:
+        column.refuse(len(ids) - 1, "looks like a row of totals. Remove it")
+    if not by_name:
+        return ids
+    names = ids.values.tolist()
+    order = np.array(sorted(range(len(names)), key=names.__getitem__))
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    return Categorical(ids.values[order], ranks[ids.codes])
+
+
+def splits_in(column: Column, of_file: str, fix: str = "Mend it") -> Categorical:
+    """Each row's split. A file's name may say which test set its test rows are."""
+    splits = column.texts.map(split_of_cell)
+    if (unknown := ~splits.values.astype(bool)).any():
+        column.refuse(unknown[splits.codes], f"is not train, valid or test. {fix}")
+    return splits.map(lambda split: of_file if split == role_of(of_file) else split)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Where a table's times are, and how they are spelled.
+
+    Attributes:
+        parts: The column of times, or that of dates and that of the time of day.
+        date: A column called date, where the times were found only by their usual name.
+    """
+
+    parts: Sequence[str]
+    date: str | None
+    time_format: str | None
+    decimal: Decimal | None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.parts, *filter(None, [self.date])]
+
+    def takes_date(self, table: ColumnTable) -> bool:
+        """Whether the times are plainly times of day, on the days in `date`."""
+        return bool(self.date and _TIME_OF_DAY(table[self.parts[0]].cell(0).texts[0]))
+
+    def column(self, table: ColumnTable) -> Column:
+        column, *clock = (
+            table[n] for n in (self.names[::-1] if self.takes_date(table) else self.parts)
+        )
+        return column.at_clock(*clock) if clock else column
+
+    def sequences(self, table: ColumnTable, keys: np.ndarray, times: Times) -> Sequences:
+        """Times that may be times of day are refused where that would give another order."""
+        sequences, latest = Sequences.of(keys, times), np.fmax.reduce(times.values)
+        if times.kind == "elapsed" and self.time_format is None and latest < 24:
+            written = Sequences.of(keys, None)
+            problem = (
+                "is earlier than the row before it, so it may be on the next day. Give dates too, "
+                "or set dataset.time_format=elapsed"
+            )
+            for place in np.flatnonzero(written.falls(times.values))[:1]:
+                table[self.parts[0]].refuse(written.order[place], problem)
+        if self.date and not times.dated and latest <= _LAST_CLOCK:
+            problem = (
+                "puts the row after one with a later date. If it is the time of day, set "
+                "dataset.columns.time=date dataset.columns.clock=time. If it gives the order "
+                "alone, set dataset.columns.time=time"
+            )
+            for place in np.flatnonzero(sequences.falls(_days(table[self.date])))[:1]:
+                table[self.parts[0]].refuse(sequences.order[place], problem)
+        return sequences
+
+
+def _days(dates: Column) -> np.ndarray:
+    """Under the first spelling that fits, which serves for a check. Failing that, all are 0."""
+    for spelling in (None, "number", "day_first", "month_first"):
+        with suppress(SeqexpError):
+            return dates.times(spelling, "point").values
+    return np.zeros(len(dates))

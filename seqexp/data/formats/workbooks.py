@@ -1,0 +1,53 @@
+"""Excel workbooks, whose sheets are then read as any other delimited text."""
+
+import csv
+import io
+import warnings
+import zipfile
+from datetime import timedelta
+from functools import lru_cache
+from pathlib import Path
+
+from seqexp.data import limits
+from seqexp.data.formats.files import reading, warn_once
+from seqexp.data.stamps import Stamp
+from seqexp.errors import some
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+
+
+def sheet_as_csv(path: Path) -> str:
+    """The first sheet that has cells. Formulas are given by their stored values."""
+    with reading(path, "Excel workbook"):
+        return _converted(path, Stamp.of(path))
+
+
+@lru_cache(maxsize=1)
+def _converted(path: Path, _: Stamp) -> str:
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        limits.check_claim(path, "its sheets", [sum(m.file_size for m in archive.infolist())], 1)
+    text, unread = io.StringIO(), []
+    # It warns of styles and extensions that it would lose in saving.
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            # Some programs state a wrong size, at which the rows would be cut.
+            sheet.reset_dimensions()
+            rows = (list(map(_text, row)) for row in sheet.iter_rows(values_only=True))
+            if text.tell():
+                unread += [sheet.title] * any(map(any, rows))
+            elif any(map(any, cells := list(rows))):
+                width = max(map(len, cells))
+                full = (row + [""] * (width - len(row)) for row in cells)
+                csv.writer(text, lineterminator="\n").writerows(full)
+    if unread:
+        warn_once(f"Only the first sheet of {path} is read, and not {some(unread)}.")
+    return text.getvalue()
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(abs(cell.total_seconds()), 60)
+        return f"{'-' * (cell.days < 0)}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+    return "" if cell is None else str(cell)
