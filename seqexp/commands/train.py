@@ -50,8 +50,9 @@ def main(arguments: list[str]) -> int:
 def _run_or_sweep(arguments: list[str]) -> None:
     """`dataset.folds` without `dataset.fold` is a sweep, even if a config file sets it."""
     given = dict(word.lstrip("+").partition("=")[::2] for word in arguments)
-    has_all_folds = given.get("dataset.folds", "").isdigit() and "dataset.fold" not in given
-    if not has_all_folds or {"-m", "--multirun"} & given.keys():
+    folds = given.get("dataset.folds", "")
+    has_all_folds = folds.isdecimal() and int(folds) > 1 and "dataset.fold" not in given
+    if not has_all_folds or any(word.startswith("-") for word in arguments):
         with suppress(EveryFold):
             return run_app(job, arguments)
     # A comma in a path was no list of values, and must not become one.

@@ -148,6 +148,15 @@ def _pooling(comparison: Comparison) -> Iterator[str]:
             f"The test outputs lack what is needed to pool {some(lacking, 8)}. The mean over the "
             "folds is given."
         )
+    partly = {
+        name: None
+        for job in comparison.jobs
+        for fold in job.folds
+        for name in fold.baselines
+        if name not in job.baselines
+    }
+    if partly:
+        yield f"These baselines are left out, since only some folds have them: {some(partly)}."
     if comparison.selected:
         yield (
             f"One {', '.join(comparison.selected)} is picked for all folds, and a fold validates "
@@ -163,7 +172,11 @@ def _unbeaten(comparison: Comparison) -> Iterator[str]:
         if best and np.isfinite(own) and _is_as_good(name, best.score("test", name).mean, own):
             lost[best.simple][arm.label].append(name)
     for baseline, arms in lost.items():
-        each = some((f"[{label}] in {', '.join(names)}" for label, names in arms.items()), 6)
+        alike = grouped(arms.items(), lambda arm: tuple(arm[1]))
+        each = ", and as ".join(
+            f"[{some((label for label, _ in same), 4)}] in {', '.join(same[0][1])}"
+            for same in alike
+        )
         yield f'The baseline "{baseline}" is at least as good as {each}.'
 
 

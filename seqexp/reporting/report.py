@@ -34,7 +34,10 @@ def write_report(
         "tables.tex": "\n\n".join(_latex(sections, unfinished)) + "\n",
         "arms.csv": formats.csv_sheet(list(sheets.arm_rows(sections))),
         "runs.csv": formats.csv_sheet(list(sheets.run_rows(sections, jobs))),
-        "differences.csv": formats.csv_sheet(list(sheets.difference_rows(sections))),
+        "differences.csv": formats.csv_sheet(list(sheets.difference_rows(sections, "differences"))),
+        "baseline_differences.csv": formats.csv_sheet(
+            list(sheets.difference_rows(sections, "baselines"))
+        ),
         "baselines.csv": formats.csv_sheet(list(sheets.baseline_rows(sections))),
         "lengths.csv": formats.csv_sheet(list(sheets.length_rows(sections))),
     }

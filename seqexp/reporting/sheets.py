@@ -52,10 +52,11 @@ def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
             yield {"job": other.name, "status": other.status, "reason": other.reason}
 
 
-def difference_rows(sections: Sequence[Section]) -> Iterator[Row]:
+def difference_rows(sections: Sequence[Section], kind: str) -> Iterator[Row]:
+    """`kind` is that of one of `Section.compared`."""
     for section in (own for whole in sections for own in (whole, *whole.test_sets)):
         test_set = section.comparison.test_set
-        for difference in (own for each in section.compared.values() for own in each):
+        for difference in section.compared[section.key(kind)]:
             base = difference.baseline
             yield {
                 **_names(section.comparison, difference.arm),

@@ -74,6 +74,9 @@ def quality(comparison: Comparison) -> Table:
     higher = [name for name in names if metric(name).higher_is_better]
     note = "Each run's best checkpoint by validation. Lower is better"
     note += f", except for {', '.join(higher)}." if higher else "."
+    first, *others = comparison.trainings
+    for name, sentences in first.result.baseline_notes.items():
+        note += f' Baseline "{name}"{", in the first run" * bool(others)}: {" ".join(sentences)}'
     return Table(
         f"Test metrics{_on(comparison)}", note, [_corner(comparison), *names], rows, arms=arms
     )
@@ -162,7 +165,7 @@ def against_baseline(comparison: Comparison, differences: Sequence[Difference]) 
         note += " Rates differ in percentage points."
     if simple:
         note += " The baseline is the one with the best test figure for that metric."
-        against = "the best simple baselines" if several else f"the baseline {simple!r}"
+        against = "the best simple baselines" if several else f'the baseline "{simple}"'
     else:
         against = "the baselines" if several else bases[0]
     title = f"Differences from {against}{_on(comparison)}"

@@ -75,9 +75,11 @@ def test_folds_are_pooled_for_each_arm_and_seed_beside_their_spread(write_fold, 
     simple = metrics.roc_auc_score(TRUE, NOISE + 2 * TRUE)
     assert float(own[2]["pooled"]) == pytest.approx(simple)
 
+    _, gap = csv.DictReader((tmp_path / "report/baseline_differences.csv").read_text().splitlines())
+    assert (gap["baseline"], float(gap["difference"])) == ("linear", pytest.approx(pooled - simple))
     words = " ".join(text.split())
     assert f"gru auroc {pooled - simple:+.4f}" in words
-    assert 'The baseline "linear" is at least as good as [lstm] in auroc, [gru] in auroc' in words
+    assert 'The baseline "linear" is at least as good as [lstm, gru] in auroc.' in words
     assert "The folds differ in model.size." in words
     assert len((tmp_path / "report/runs.csv").read_text().splitlines()) == 13
     assert "probability of 'yes'" in (tmp_path / "report/calibration.svg").read_text()
@@ -126,6 +128,14 @@ def test_the_runs_warnings_are_given_once(write_fold, tmp_path):
         write_fold(fold, result={"warnings": ['It does not beat "linear".', *late]})
     found = [text for text in cautions(*compare(find_jobs(tmp_path))) if " It " in f" {text}"]
     assert found == ["2 of 3 runs [padded] warn as this one does. It was still improving: by 2."]
+
+
+def test_a_baseline_that_only_some_folds_have_is_named(write_fold, tmp_path):
+    for fold in (1, 2, 3):
+        write_fold(fold, result={"baselines": []} if fold == 2 else {})
+    (comparison,) = compare(find_jobs(tmp_path))
+    assert comparison.simple_baselines == []
+    assert any("only some folds have them: linear." in text for text in cautions(comparison))
 
 
 def figures(*folds):
