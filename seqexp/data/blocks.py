@@ -154,6 +154,10 @@ class BlockReader(Reader):
     @abstractmethod
     def encode_block(self, block: Any, codec: Any, notes: Counter[str]) -> Encoded: ...
 
+    @abstractmethod
+    def read_frame(self, frame: Any, name: str) -> list[Record]:
+        """As `read_inputs`, for a DataFrame. One without ids is a sequence of that name."""
+
     def records_in(self, block: Any) -> Iterator[Record]:
         return block.records()
 

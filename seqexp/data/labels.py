@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
@@ -12,7 +12,7 @@ import numpy as np
 
 from seqexp.data.categorical import Categorical
 from seqexp.data.moments import moments
-from seqexp.errors import some
+from seqexp.errors import SeqexpError, some
 
 Key = str | float
 
@@ -72,6 +72,23 @@ def tally(
         notes[f"other spellings of the label {name!r} merged"] += found.total() - found[usual]
         counts[name] = found.total()
     return counts
+
+
+def hidden_labels(files: Mapping[Any, tuple[str, set[bool]]]) -> SeqexpError | None:
+    """Benchmarks such as GLUE write -1 for the labels that they keep secret.
+
+    Args:
+        files: Each one's split, and whether its labels are -1: true, false or both.
+    """
+    trained = [are for split, are in files.values() if split == "train"]
+    if trained and not any(map(any, trained)):
+        for path in (path for path, (_, are) in files.items() if are == {True}):
+            return SeqexpError(
+                f"Every label in {path} is -1, and none in training is, so its labels are "
+                "withheld and it cannot be scored. Keep it in another folder, and give it to the "
+                "predict command. A split is then held out of the training data."
+            )
+    return None
 
 
 def given(labels: LabelColumn) -> np.ndarray:

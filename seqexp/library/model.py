@@ -11,6 +11,7 @@ from torch import nn
 
 from seqexp.config.assembly import assemble
 from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
+from seqexp.data.blocks import BlockReader
 from seqexp.data.codec import Codec
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
@@ -77,8 +78,9 @@ class Model:
         """What the `predict` command prints, in order. An input that cannot be read raises.
 
         Args:
-            inputs: Each is a `pathlib.Path`, which may hold many sequences, or one sequence:
-                `(samples, rate)` for speech, a `str` for text, a (T, D) array for arrays.
+            inputs: Each is a `pathlib.Path` or, for tables and events, a DataFrame, which may hold
+                many sequences. Or it is one sequence: `(samples, rate)` for speech, a `str` for
+                text, a (T, D) array for arrays.
         """
         # The rows of one (T, D) array would pass for T sequences.
         if isinstance(inputs, str | PathLike | Mapping) or getattr(inputs, "ndim", 3) < 3:
@@ -138,9 +140,12 @@ class Model:
             yield replace(machine, device=next(self.module.parameters()).device)
 
     def _records(self, inputs: Iterable[Any]) -> Iterator[Record]:
+        reader = self._trained.experiment.reader
         for number, item in enumerate(inputs):
             if isinstance(item, PathLike):
-                yield from read_inputs(self._trained.experiment.reader, [Path(item)])
+                yield from read_inputs(reader, [Path(item)])
+            elif isinstance(reader, BlockReader) and hasattr(item, "to_parquet"):
+                yield from reader.read_frame(item, str(number))
             else:
                 yield Record(str(number), self._trained.codec.accept(item), "test")
 

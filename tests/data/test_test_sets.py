@@ -60,7 +60,7 @@ def test_folders_of_classes_may_name_them(tmp_path):
     "names", [("test.csv", "test.tsv"), ("test-00000-of-00002.csv", "test-00001-of-00002.csv")]
 )
 def test_copies_and_shards_are_no_test_sets(names):
-    with pytest.raises(SeqexpError, match="look like the test split"):
+    with pytest.raises(SeqexpError, match=r"look like the test split.* join them"):
         by_split([Path(name) for name in names])
 
 

@@ -168,7 +168,7 @@ def _delimited(
             return
     rows = delimited_rows(path, header, encoding, multiline=True)
     while some := dict(islice(rows, _BLOCK_CELLS // len(header.cells) + 1)):
-        cells = list(zip(*some.values(), strict=True))
+        cells = list(zip(*some.values(), strict=False))
         yield np.array(list(some)), {role: _strings(cells[place]) for role, place in places.items()}
 
 

@@ -231,6 +231,8 @@ def class_files(
         len(folders) > 1 and split_in(folders[0]) for folders in wanted.values()
     )
     splits = name_test_sets({top: role for top in tops if (role := split_in(top))})
+    classed = (folders for folders in wanted.values() if divided and len(folders) > 1)
+    _note_untested(Counter((splits.get(top), label) for top, label, *_ in classed), notes)
     for path in paths:
         folders = wanted.get(path, ())
         if divided and len(folders) > 1 and (split := splits.get(folders[0])):
@@ -239,6 +241,15 @@ def class_files(
             yield path, "train", folders[0]
         else:
             notes[f"files skipped that are not {kind} files in a class's folder"] += 1
+
+
+def _note_untested(counts: Counter[tuple[str | None, str]], notes: Counter[str]) -> None:
+    """Such a folder may be no class at all, as IMDB's `unsup` is not."""
+    tested = {label for split, label in counts if split not in (None, "train")}
+    for (split, label), count in counts.items():
+        if tested and split == "train" and label not in tested:
+            fix = "if they are unlabelled, keep that folder elsewhere"
+            notes[f"files of the class {label}, which only training has ({fix})"] += count
 
 
 def uncompressed(path: Path) -> Path:

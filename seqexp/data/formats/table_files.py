@@ -119,6 +119,11 @@ def parts_by_split(root: Path, paths: list[Path], unrelated: bool = False) -> di
     return {split: [Part.under(root, path) for path in own] for split, own in found.items()}
 
 
+def splits_of_files(root: Path, paths: list[Path]) -> dict[Path, str]:
+    """As `parts_by_split`, for a reader whose rows are sequences, so that it takes files singly."""
+    return {p.path: split for split, own in parts_by_split(root, paths).items() for p in own}
+
+
 def tables_to_predict(root: Path, paths: list[Path]) -> list[list[Part]]:
     """All the files, with the parts of each table together. Splits play no part."""
     if not root.is_dir():

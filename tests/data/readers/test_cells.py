@@ -70,6 +70,10 @@ def test_a_bad_number_names_its_row(bad):
         "%d-%b-%y %H:%M",
         "%B %d, %Y %I:%M %p",
         "%a, %d %b %Y %H:%M:%S +0000",
+        "%a %b %d %H:%M:%S UTC %Y",
+        "%d/%b/%Y:%H:%M:%S +0000",
+        "%d%b%Y:%H:%M:%S",
+        "%Y-%m-%d %H.%M.%S",
     ],
 )
 def test_spellings_of_dates(pattern):
@@ -116,6 +120,42 @@ def test_time_zones_apply_and_must_be_in_all_rows():
     assert seconds[1] - seconds[0] == 3600
     with pytest.raises(SeqexpError, match=r"row 3: .* no time zone"):
         times(column("2013-03-31 01:30+01:00", "2013-03-31 03:30"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        ("Sun Oct 30 2022 01:00:00 GMT+0200 (Central European Summer Time)", "2022-10-29 23:00"),
+        ("2022-10-30 01:00 UTC-3", "2022-10-30 04:00"),
+        ("30 Oct 2022 01:00 GMT+05:30", "2022-10-29 19:30"),
+        ("2022-10-30 12:05 am", "2022-10-30 00:05"),
+        ("2022-10-30 24:00", "2022-10-31"),
+        ("02-Jan-70", "1970-01-02"),
+        ("2001-02", "2001-02-01"),
+        ("02/2001", "2001-02-01"),
+        ("Feb 2001", "2001-02-01"),
+        ("2001Q2", "2001-04-01"),
+        ("2001-W02", "2001-01-08"),
+    ],
+)
+def test_zones_years_and_periods(cell, moment):
+    expected = datetime.fromisoformat(moment).replace(tzinfo=UTC).timestamp()
+    assert times(column(cell)) == (expected, True)
+
+
+@pytest.mark.parametrize(
+    "bad", ["Mon 2013", "5 2013 at 8:30", "2013-01-02 8:30 EST", "2013-01-02 13:00 PM", "2013-01"]
+)
+def test_what_a_date_lacks_is_not_guessed(bad):
+    with pytest.raises(SeqexpError, match=r"row 3: .* is not a date"):
+        times(column("2013-01-02", bad))
+
+
+def test_elapsed_times_are_hours():
+    assert times(column("00:45", "47:30", "-1:15"))[0].tolist() == [0.75, 47.5, -1.25]
+    assert times(column("1 days 02:00:36"))[0] == 26.01
+    with pytest.raises(SeqexpError, match="row 2: '47:30' has no seconds"):
+        times(column("47:30", "1:02:03"))
 
 
 def test_labels_have_one_spelling():

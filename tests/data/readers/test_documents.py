@@ -102,7 +102,7 @@ def test_class_folders_within_splits(tmp_path):
     files = {"train/neg/a.txt": "A", "train/urls.txt": "", "news-test/pos/b.txt": "B"}
     reader = Documents(root=write(tmp_path, files))
     assert [row[1:] for row in found(reader)] == [("test", "pos", "B"), ("train", "neg", "A")]
-    assert reader.notes.total() == 1
+    assert [n for note, n in reader.notes.items() if "skipped" in note] == [1]
 
 
 def test_word_labels_are_classes_until_they_are_given_an_order(tmp_path):

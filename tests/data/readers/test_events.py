@@ -1,5 +1,7 @@
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from seqexp.data.cache import prepare
@@ -130,6 +132,69 @@ def test_inputs_keep_their_order_and_need_no_end(tmp_path):
     events = reader(tmp_path, {"t.csv": TABLE}, start="0", columns={"end": "to"})
     records = list(events.read_inputs(tmp_path / "t.csv"))
     assert [(r.id, r.data.start, r.data.end) for r in records] == [("b", 0, None), ("a", 0, None)]
+
+
+def test_rmtpp_pairs_need_no_fold(tmp_path):
+    files = {name.replace("-1", ""): text for name, text in PAIR.items()}
+    assert contents(reader(tmp_path, files).records()) == EXPECTED
+    (tmp_path / "time-train.txt").replace(tmp_path / "event-train.txt")
+    assert contents(Events(root=str(tmp_path)).records()) == [(t, None) for t, _ in EXPECTED]
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "gaps"),
+    [
+        ("t.csv", [1_700_000_000_000_000_000 + n for n in (1, 4, 9)], [3, 5]),
+        ("t.parquet", [1_700_000_000_000_000_000 + n for n in (1, 4, 9)], [3, 5]),
+        ("t.txt", [1_700_000_000_000_000_000 + n for n in (1, 4, 9)], [3, 5]),
+        ("t.csv", [f"1700000000.12345678{n}" for n in (1, 4, 9)], [3e-9, 5e-9]),
+        ("t.csv", [f"2024-03-14 08:30:00.12345678{n}" for n in (1, 4, 9)], [3e-9, 5e-9]),
+        ("t.csv", [f"14 Mar 2024 08:30:00.12345{n}" for n in (1, 4, 9)], [3e-6, 5e-6]),
+    ],
+)
+def test_fine_times_keep_their_digits_and_their_order(tmp_path, name, times, gaps):
+    frame = pd.DataFrame({"id": "a", "time": times[::-1]})
+    if name == "t.txt":
+        (tmp_path / name).write_text(" ".join(map(str, times)))
+    else:
+        (frame.to_csv if name == "t.csv" else frame.to_parquet)(tmp_path / name)
+    events = Events(root=str(tmp_path), date_unit="seconds")
+    (record,) = events.records()
+    assert record.data.gaps(None)[:-1] == pytest.approx(gaps, rel=1e-6)
+    assert events.fit([record]).resolution == pytest.approx(gaps[1] - gaps[0], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("spell", "per_unit"),
+    [
+        ("{:.12g}".format, 60_000),
+        ("{:.6f}".format, 60_000),
+        (lambda time: str(np.float32(time)), 60),
+        (repr, 60_000),
+        ("{:.3f}".format, 1000),
+    ],
+)
+def test_the_tick_is_found_in_rounded_times(tmp_path, spell, per_unit):
+    ticks = np.random.default_rng(0).exponential(300, (20, 60)).astype(int).cumsum(axis=1)
+    text = "\n".join(" ".join(map(spell, line)) for line in (ticks / per_unit).tolist())
+    events = reader(tmp_path, {"t.txt": text})
+    assert events.fit(list(events.records())).resolution == pytest.approx(1 / per_unit, rel=0.05)
+
+
+def test_a_fine_clock_with_few_events_keeps_its_tick(tmp_path):
+    events = reader(tmp_path, {"t.txt": "0 500 1001 1750 2900 3950 4562 5999"})
+    assert events.fit(list(events.records())).resolution == 1
+
+
+def test_a_date_and_a_time_of_day_may_have_a_column_each(tmp_path):
+    events = reader(tmp_path, {"t.csv": "id,date,time\na,2024-03-15,8:30\na,2024-03-14,9:30\n"})
+    assert next(events.records()).data.gaps("hours").tolist() == [23, 0]
+
+
+def test_a_data_frame_is_read_as_its_file_would_be(tmp_path):
+    events = reader(tmp_path, {"t.csv": TABLE})
+    frame = pd.read_csv(tmp_path / "t.csv")
+    assert contents(events.read_frame(frame, "0")) == EXPECTED[::-1]
 
 
 def test_stackoverflow_keeps_every_event_and_makes_no_tie(real_data):

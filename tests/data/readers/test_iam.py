@@ -65,9 +65,13 @@ def test_a_bad_stroke_file_is_named(content, message, root):
         read(root)
 
 
-def test_a_second_copy_is_refused(root):
+def test_a_second_copy_is_refused_only_if_it_differs(root):
+    once = read(root)
     shutil.copytree(root / "lineStrokes", root / "backup")
-    with pytest.raises(SeqexpError, match=r"backup.*lineStrokes.*Move one away"):
+    assert read(root).keys() == once.keys()
+    changed = file(root / "backup", "*-02.xml")
+    changed.write_bytes(changed.read_bytes() + b" ")
+    with pytest.raises(SeqexpError, match=r"backup.*lineStrokes.* differ"):
         read(root)
 
 

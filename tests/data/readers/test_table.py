@@ -92,6 +92,93 @@ def test_codes_are_categories_and_a_sentinel_is_missing(table):
     np.testing.assert_equal(record.data.values, [[NAN], [4]])
 
 
+def test_text_is_missing_only_as_the_marks_are_spelled_and_that_is_counted(table):
+    text = "id,time,test,x\na,1,Na,Nan\na,2,NA,NA\na,3,K,3\n"
+    (record,) = (reader := table(text)).records()
+    assert record.data.categories["test"].tolist() == ["Na", "", "K"]
+    np.testing.assert_equal(record.data.values[:, 0], [NAN, NAN, 3])
+    note = "cells of test that say NA, taken as missing (dataset.missing=[] keeps them as text)"
+    assert +reader.notes == {note: 1}
+    (record,) = table(text, missing=[]).records()
+    assert record.data.categories["test"].tolist() == ["Na", "NA", "K"]
+    np.testing.assert_equal(record.data.values[:, 0], [NAN, NAN, 3])
+
+
+def test_codes_that_are_one_number_are_different_classes_and_categories(table, tmp_path):
+    codes = ["0117", "0117", "117", "042", "0042"]
+    reader = table(many(lambda i, t: f"{i},{t},{codes[(i + t) % 5]},{codes[i % 5]}"))
+    data = prepare(reader)
+    assert sorted(data.codec.label.classes) == sorted(set(codes))
+    for corpus in data.splits.values():
+        found = [data.codec.label.classes[label] for label in corpus.sequences["label"]]
+        assert found == [codes[int(id_) % 5] for id_ in corpus.all_texts("id")]
+    (tmp_path / "new.csv").write_text("id,time,x\nn,0,117\n")
+    (record,) = reader.read_inputs(tmp_path / "new.csv")
+    assert (
+        data.codec.symbols[0][data.codec.encode(record, Counter()).tokens["categories"][0, 0]]
+        == "117"
+    )
+
+
+def test_one_leading_zero_is_a_slip_unless_the_column_has_codes_of_one_width(table):
+    def row(i, t):
+        return f"{i},{t},08,02134" if i + t == 0 else f"{i},{t},{10 + i + t},{10_000 + t}"
+
+    first = next((reader := table(many(row, "id,time,x,zip"))).records())
+    assert (first.data.values[:, 0].tolist(), list(first.data.categories)) == ([8, 11, 12], ["zip"])
+    assert [n for note, n in reader.notes.items() if "x with a leading zero" in note] == [1]
+
+
+def test_a_time_of_day_is_joined_to_its_date_or_asked_about(table):
+    text = "id,date,time,x\na,2024-03-15,830,1\na,2024-03-14,930,0\n"
+    with pytest.raises(SeqexpError, match=r"row 3: '930' .* dataset.columns.clock=time"):
+        plain(table(text))
+    for reader in (
+        table(text, "digits.csv", columns={"time": "date", "clock": "time"}),
+        table(text.replace("30,", ":30,")),
+    ):
+        (record,) = reader.records()
+        assert (record.data.values.tolist(), record.data.categories) == ([[0], [1]], {})
+        assert np.diff(record.data.times) == 23 * 3600
+
+
+def test_times_of_day_that_pass_midnight_are_not_taken_as_elapsed(table):
+    text = "id,time,x\na,23:30,0\na,00:30,1\n"
+    with pytest.raises(SeqexpError, match=r"row 3: '00:30' .* dataset.time_format=elapsed"):
+        plain(table(text))
+    assert plain(table(text, time_format="elapsed"))[0][3] == [0.5, 23.5]
+
+
+def test_months_are_dates_that_cut_offs_may_name(table):
+    text = "month,sales\n" + "".join(f"2001-{month:02},{month}\n" for month in range(1, 7))
+    reader = table(text, columns={"id": False, "time": "month"}, cutoffs=["2001-04", "2001-06"])
+    assert [len(record.data.values) for record in reader.records()] == [3, 5, 6]
+
+
+def test_rows_of_name_and_value_become_columns(table):
+    text = "id,time,what,value\na,1,Na,140\na,0,HR,80\na,1,HR,82\na,1,HR,84\nb,0,ward,icu\n"
+    a, b = table(text, columns={"name": "what", "value": "value"}).records()
+    assert (a.data.names, a.data.times.tolist()) == (("HR", "Na"), [0, 1, 1])
+    np.testing.assert_equal(a.data.values, [[80, NAN], [82, 140], [84, NAN]])
+    assert b.data.categories["ward"].tolist() == ["icu"]
+    with pytest.raises(SeqexpError, match="row 3: 'high' is not a number, as the rest of HR"):
+        plain(table(text.replace("80", "high"), columns={"name": "what", "value": "value"}))
+
+
+def test_a_data_frame_is_read_as_its_file_would_be(table):
+    reader = table(CLEAN)
+    frame = pd.read_csv(reader.root).astype({"ward": "category"})
+    b, a = reader.read_frame(frame.set_index("id"), "0")
+    assert (a.id, a.data.categories["ward"].tolist(), b.data.times.tolist()) == (
+        "a",
+        ["home", ""],
+        [0, 3],
+    )
+    assert [record.id for record in reader.read_frame(frame.drop(columns="id"), "7")] == ["7"]
+    with pytest.raises(SeqexpError, match=r"^DataFrame 0 has no column named time"):
+        reader.read_frame(frame.drop(columns="time"), "0")
+
+
 def test_true_and_false_have_one_spelling(table):
     (record,) = table("id,time,on\na,1,TRUE\na,2,True\na,3,false\n").records()
     assert record.data.categories["on"].tolist() == ["true", "true", "false"]

@@ -104,7 +104,7 @@ class EventCodec(Codec):
 
     def accept(self, value: Any) -> NoReturn:
         # Only the reader knows the window, and how times are spelled.
-        raise SeqexpError("Give events in a file, as a pathlib.Path.")
+        raise SeqexpError("Give events in a DataFrame, or in a file as a pathlib.Path.")
 
     def _check_kind(self, block: EventBlock) -> None:
         if block.dated != bool(self.date_unit):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from annotated_types import Predicate
@@ -14,6 +14,7 @@ from seqexp.data import limits
 from seqexp.data.blocks import BlockReader, Encoded
 from seqexp.data.formats.cells import Decimal
 from seqexp.data.formats.files import files_in, warn_of_unread
+from seqexp.data.formats.frames import as_file
 from seqexp.data.formats.table_files import Part, parts_by_split, tables_in, tables_to_predict
 from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in, suffix_of
 from seqexp.data.formats.times import format_time, is_time_format, moment
@@ -35,6 +36,13 @@ from seqexp.settings import Encoding, Natural, Positive
 
 Role = Literal["id", "time", "clock", "mark", "start", "end", "split"]
 _SUFFIXES = (".txt", ".json", *TABLE_SUFFIXES)
+# A column called "start" or "end" often belongs to the event, so a window's must be named.
+_USUAL_NAMES = {
+    "id": ("id", "sequence", "sequence_id", "seq_id", "user", "user_id", "case_id"),
+    "time": ("time", "timestamp", "datetime", "date"),
+    "mark": ("mark", "event_type", "type", "event"),
+    "split": ("split",),
+}
 _Placed = tuple[Callable[[str], str], EventBlock]
 """A block, after a function that tells from a sequence's id where it is in the files."""
 
@@ -118,6 +126,11 @@ class Events(BlockReader):
             for block in self._read(parts, "test", predicting=True):
                 yield from block.records()
 
+    def read_frame(self, frame: Any, name: str) -> list[Record]:
+        ids = [chosen] if (chosen := self.columns.get("id")) else _USUAL_NAMES["id"]
+        with as_file(frame, name, ids) as path:
+            return list(replace(self, format="table").read_inputs(path))
+
     def encode_block(self, block: EventBlock, codec: EventCodec, notes: Counter[str]) -> Encoded:
         return codec.encode_block(block, notes)
 
@@ -160,6 +173,7 @@ class Events(BlockReader):
         path = parts[0].path
         table = EventTable(
             parts=parts,
+            usual_names=_USUAL_NAMES,
             columns={role: name for role, name in self.columns.items() if name},
             optional=("end", "split") if predicting else (),
             marked=self.marked,

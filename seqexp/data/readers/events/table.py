@@ -16,14 +16,6 @@ from seqexp.data.formats.times import Times
 from seqexp.data.readers.events.timeline import EventBlock
 from seqexp.errors import SeqexpError
 
-# A column called "start" or "end" often belongs to the event, so a window's must be named.
-_USUAL_NAMES = {
-    "id": ("id", "sequence", "sequence_id", "seq_id", "user", "user_id", "case_id"),
-    "time": ("time", "timestamp", "datetime", "date"),
-    "mark": ("mark", "event_type", "type", "event"),
-    "split": ("split",),
-}
-
 
 @dataclass(frozen=True)
 class EventTable:
@@ -35,6 +27,7 @@ class EventTable:
     """
 
     parts: Sequence[Part]
+    usual_names: Mapping[str, Sequence[str]]
     columns: Mapping[str, str]
     optional: tuple[str, ...]
     marked: bool
@@ -92,7 +85,7 @@ class EventTable:
             )
 
     def _table(self) -> ColumnTable:
-        names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
+        names = {**self.usual_names, **{role: (name,) for role, name in self.columns.items()}}
         if not self.marked:
             del names["mark"]
         if not self.columns.keys() & {"time", "clock"}:

@@ -1,5 +1,6 @@
 """IAM-OnDB: an XML file of strokes for each line, and a transcript for each form of lines."""
 
+import filecmp
 import math
 import re
 from collections.abc import Iterator
@@ -61,9 +62,12 @@ def find_forms(root: Path) -> list[Form]:
 
 
 def _only(earlier: Path | None, path: Path) -> Path:
-    if earlier is not None:
-        raise SeqexpError(f"{earlier} and {path} are the same part of IAM-OnDB. Move one away.")
-    return path
+    """The archives overlap, and may have been unpacked twice."""
+    if earlier is not None and not filecmp.cmp(earlier, path, shallow=False):
+        raise SeqexpError(
+            f"{earlier} and {path} are the same part of IAM-OnDB, and differ. Keep one elsewhere."
+        )
+    return earlier or path
 
 
 def _texts(path: Path, encoding: str) -> dict[int, str]:

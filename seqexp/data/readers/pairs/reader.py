@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from seqexp.data.formats.files import by_split, files_in, lines_of, split_named
-from seqexp.data.formats.tables import TABLE_SUFFIXES, locate, table_header, table_rows
+from seqexp.data.formats.files import files_in, lines_of, split_named, warn_of_unread
+from seqexp.data.formats.table_files import splits_of_files, tables_in
+from seqexp.data.formats.tables import TABLE_SUFFIXES, locate, suffix_of, table_header, table_rows
 from seqexp.data.reader import Reader
 from seqexp.data.readers.pairs.stand_in import spoken_numbers
 from seqexp.data.readers.text.words import WordCodec
@@ -58,16 +59,17 @@ class Pairs(Reader):
                 "Without a header, dataset.columns.source and .target are numbers from 1."
             )
 
-    def _files(self, root: Path) -> dict[str, Path]:
-        if not (paths := files_in(root, TABLE_SUFFIXES if self.header else (".tsv", ".txt"))):
+    def _files(self, root: Path) -> dict[Path, str]:
+        if not (paths := tables_in(root, TABLE_SUFFIXES if self.header else (".tsv", ".txt"))):
             raise SeqexpError(
                 f"Found no table in {root}. Point dataset.root at a table with the columns source "
                 "and target, or at a folder with train.tsv, dev.tsv and test.tsv."
             )
-        return by_split(paths) if root.is_dir() else {"train": root}
+        return splits_of_files(root, paths)
 
     def sources(self, root: Path) -> list[Path]:
-        return list(self._files(root).values())
+        warn_of_unread(root, paths := list(self._files(root)))
+        return paths
 
     def read(self, root: Path) -> Iterator[Record]:
         """For a target text, the rows of a split that share a source are one record."""
@@ -89,7 +91,7 @@ class Pairs(Reader):
 
     def _records(self, root: Path) -> Iterator[Record]:
         named: dict[tuple[str, str], str] = {}
-        for split, path in self._files(root).items():
+        for path, split in self._files(root).items():
             for number, (place, row) in enumerate(self._rows(path, labelled=True), 1):
                 own, source = split_named(row.get("split"), place, split), row["source"]
                 name = row.get("id") or f"{path.stem}:{number}"
@@ -116,7 +118,7 @@ class Pairs(Reader):
 
     def _rows(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
         """Each row's place, for messages, and its cells in one spelling."""
-        if not self.header and path.suffix.lower() in (".tsv", ".txt"):
+        if not self.header and suffix_of(path) in (".tsv", ".txt"):
             yield from self._lines(path, labelled)
             return
         chosen = {str(role): (name,) for role, name in self.columns.items() if name}
@@ -129,7 +131,7 @@ class Pairs(Reader):
         except SeqexpError as error:
             if (
                 chosen
-                or path.suffix.lower() not in (".tsv", ".txt")
+                or suffix_of(path) not in (".tsv", ".txt")
                 or "dataset.columns" not in str(error)
             ):
                 raise

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from annotated_types import MaxLen, Predicate
@@ -12,6 +12,7 @@ from annotated_types import MaxLen, Predicate
 from seqexp.data.blocks import BlockReader, Encoded
 from seqexp.data.formats.cells import Decimal
 from seqexp.data.formats.files import split_in, uncompressed, warn_of_unread
+from seqexp.data.formats.frames import as_file
 from seqexp.data.formats.table_files import (
     Part,
     parts_by_split,
@@ -21,7 +22,7 @@ from seqexp.data.formats.table_files import (
 )
 from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.formats.times import is_time_format
-from seqexp.data.labels import Label
+from seqexp.data.labels import Label, Labels, given, hidden_labels
 from seqexp.data.readers.table.block import SeriesBlock
 from seqexp.data.readers.table.codec import SeriesCodec, SeriesEncoder
 from seqexp.data.readers.table.columns import Layout, TableColumns
@@ -162,6 +163,7 @@ class Table(BlockReader):
     def _blocks(self, root: Path) -> Iterator[SeriesBlock]:
         grouped: list[tuple[str, str, str]] = []
         files_with: Counter[str] = Counter()
+        labels: dict[Path, tuple[str, set[bool]]] = {}
         self._unfit, files, found = None, self._files(root), set()
         for split, parts in files.items():
             table = self._table(parts, self._labels(root), predicting=False)
@@ -173,6 +175,9 @@ class Table(BlockReader):
                     "split. Move them, or go by the names with dataset.columns.split=false."
                 )
             yield from table.blocks(pieces)
+            if table.tags is not None and len(files) > 1:
+                are = Labels.numbers(table.tags)[given(table.tags)] == -1
+                labels[parts[0].path] = split, set(np.unique(are).tolist())
             if table.groups is not None:
                 own = table.groups[pieces.owners], pieces.splits.map(role_of).entries()
                 grouped += zip(*own, table.ids[pieces.owners], strict=True)
@@ -184,6 +189,7 @@ class Table(BlockReader):
                 self._unfit = copy_of_label(table, parts[0].path)
         again = sum(count > 1 for count in files_with.values())
         self.notes["ids in several splits' files, taken as unrelated sequences"] += again
+        self._unfit = self._unfit or hidden_labels(labels)
         if self.columns.group and not (self.cutoffs or self.cross_validates):
             self._unfit = self._unfit or shared_group(grouped, self.columns.group)
         for split in {*SPLITS[len(SPLITS) - len(self.cutoffs) :]} - found:
@@ -207,6 +213,10 @@ class Table(BlockReader):
             table = self._table(parts, None, predicting=True)
             for block in table.blocks(table.pieces((), "train")):
                 yield from self.records_in(block)
+
+    def read_frame(self, frame: Any, name: str) -> list[Record]:
+        with as_file(frame, name, self.columns.names().get("id", ())) as path:
+            return list(self.read_inputs(path))
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.columns != TableColumns() or self.cutoffs or self.labels:

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from seqexp.data.formats.files import SPLIT_NAMES, by_split, files_in, lines_of, split_in
+from seqexp.data.formats.files import (
+    SPLIT_NAMES,
+    by_split,
+    files_in,
+    lines_of,
+    split_in,
+    warn_of_unread,
+)
 from seqexp.data.reader import Reader
 from seqexp.data.readers.tagged.conll import Column, ConllFile, has_columns
 from seqexp.data.readers.text.stand_in import named_spans
@@ -68,7 +75,8 @@ class Tagged(Reader):
         return ConllFile(path, self.encoding, word, tag, labelled)
 
     def sources(self, root: Path) -> list[Path]:
-        return list(self._files(root).values())
+        warn_of_unread(root, paths := list(self._files(root).values()))
+        return paths
 
     def read(self, root: Path) -> Iterator[Record]:
         files = {split: self._file(path) for split, path in self._files(root).items()}
