@@ -69,7 +69,14 @@ def test_it_learns_from_the_words(tmp_path, overrides, metric, least):
 def test_metrics_with_an_unseen_label():
     # Squared errors 0, 0, 1 and 4, against 3.25 between a true and a predicted label at random.
     assert summary([1, 2, 3, 5], [1, 2, 2, 3]) == pytest.approx(
-        {"loss": 0, "targets": 3, "accuracy": 0.5, "macro_f1": 5 / 12, "qwk": 1 - 1.25 / 3.25}
+        {
+            "brier": 1.0,
+            "loss": 0,
+            "targets": 3,
+            "accuracy": 0.5,
+            "macro_f1": 5 / 12,
+            "qwk": 1 - 1.25 / 3.25,
+        }
     )
 
 

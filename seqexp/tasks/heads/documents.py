@@ -22,7 +22,7 @@ from seqexp.tasks.task import Scores
 class DocumentHead(ClassHead):
     """Pools sentences into paragraphs and those into the document. Scores get an ordinal output."""
 
-    metrics = ("accuracy", "macro_f1", "qwk")
+    metrics = ("accuracy", "macro_f1", "brier", "qwk")
     items = "documents"
 
     def __init__(

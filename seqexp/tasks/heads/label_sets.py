@@ -98,13 +98,17 @@ class MultilabelHead(PooledHead):
         own = np.flatnonzero(fields["has_set"])
         true, p = fields["label_set"][own] > 0, scores["probabilities"][own]
         measures = {"macro_f1": iter([_macro_f1(true, p > 0.5)] if len(own) else [])}
+        chances = {}
         if len(names) <= _MOST_RANKED:
             defined = np.flatnonzero(true.any(axis=0) & ~true.all(axis=0))
             measures["auroc"] = (auroc(true[:, k], p[:, k]) for k in defined)
             measures["auprc"] = (auprc(true[:, k], p[:, k]) for k in defined)
+            rows = scores["probabilities"].tolist()
+            chances["probabilities"] = [dict(zip(names, row, strict=True)) for row in rows]
         return {
             "reference": [names[row > 0].tolist() for row in fields["label_set"]],
             "prediction": [names[row > 0.5].tolist() for row in scores["probabilities"]],
+            **chances,
             **self.head.columns(fields, scores, np.arange(len(corpus) + 1)),
             **{f"{n}_pseudovalue": pseudovalues(m, own, len(corpus)) for n, m in measures.items()},
         }

@@ -82,6 +82,8 @@ def test_splits_come_from_names_or_a_column_and_folds_from_the_setting(tmp_path)
     assert next(Events(root=str(tmp_path)).records()).data.marks == ["1"]
     with pytest.raises(SeqexpError, match=r"no fold 3.* one of 1, 2"):
         list(Events(root=str(tmp_path), fold=3).records())
+    first = Events(root=str(tmp_path)).sources(tmp_path)
+    assert Events(root=str(tmp_path), folds=3, fold=2).sources(tmp_path) == first
     (tmp_path / "t.csv").write_text("id,time,split\na,1,Train\na,2,dev\n")
     assert [r.split for r in Events(root=str(tmp_path / "t.csv")).records()] == ["train", "valid"]
 

@@ -70,13 +70,18 @@ class Events(BlockReader):
         2: "GMT+0200 is ahead of UTC, fine times keep their digits, and a compressed split is read."
     }
 
+    @property
+    def _pair(self) -> int | None:
+        """Which RMTPP files to read. Under `folds`, `fold` counts seqexp's own."""
+        return None if self.cross_validates else self.fold
+
     def _files(self, root: Path) -> dict[str, list[Part]]:
         if not (paths := tables_in(root, _SUFFIXES)):
             raise SeqexpError(
                 f"Found no events in {root}. Point dataset.root at a table, or at a folder with "
                 "train.txt, train.json, train.csv or time-1-train.txt."
             )
-        paths = time_files(paths, self.fold) or paths
+        paths = time_files(paths, self._pair) or paths
         return parts_by_split(root if root.is_dir() else paths[0], paths)
 
     def _format(self, path: Path) -> str:
@@ -121,7 +126,7 @@ class Events(BlockReader):
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         paths = tables_in(path, _SUFFIXES)
-        paths = time_files(paths, self.fold if path.is_dir() else None) or paths
+        paths = time_files(paths, self._pair if path.is_dir() else None) or paths
         for parts in tables_to_predict(path, paths):
             for block in self._read(parts, "test", predicting=True):
                 yield from block.records()
