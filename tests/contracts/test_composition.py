@@ -8,6 +8,7 @@ import re
 from functools import partial
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
 
@@ -17,6 +18,7 @@ from seqexp.data.cache import prepare
 from seqexp.metrics import summarise
 from seqexp.models.bilstm import BiLSTM
 from seqexp.runs.directory import to_json
+from seqexp.training.baselines import Baselines
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, score
 from seqexp.training.run import run
@@ -93,6 +95,9 @@ def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task,
     assert experiment.monitor in summarise(
         model.metrics, {"targets": model.targets(test), **baseline}
     )
+    for outputs in Baselines.of(model, data).whole.values():
+        assert {len(column) for column in outputs.values()} == {len(test)}
+        assert np.isfinite(outputs.get("loss", 0)).all()
     to_predict = partial(score, model, test, experiment.strategy, Machine())
     with torch.no_grad():
         assert len(json.loads(to_json(list(model.predict(test, to_predict))))) == len(test)

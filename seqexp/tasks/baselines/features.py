@@ -106,16 +106,32 @@ class TfIdf(Features):
         return symbols * self._longest / min(2 * _MOST_SYMBOLS, _MOST_WORK / outputs)
 
     def fit(self, train: Corpus, items: np.ndarray, outputs: int) -> Any:
-        from sklearn.feature_extraction.text import TfidfVectorizer
+        from sklearn.feature_extraction.text import TfidfTransformer
 
-        most = min(_MOST_TERMS, _MOST_WEIGHTS // outputs)
-        self._vectorizer = TfidfVectorizer(
-            analyzer=self._terms, sublinear_tf=True, max_features=most
+        documents = list(map(self._terms, self._documents(train, items)))
+        # The term 0 keeps the vocabulary from being empty.
+        terms, counts = np.unique(
+            np.concatenate([*documents, np.zeros(1, np.uint64)]), return_counts=True
         )
-        return self._vectorizer.fit_transform(self._documents(train, items))
+        most = min(_MOST_TERMS, _MOST_WEIGHTS // outputs)
+        self._vocabulary = np.sort(terms[np.argsort(-counts, kind="stable")[:most]])
+        self._weighting = TfidfTransformer(sublinear_tf=True)
+        return self._weighting.fit_transform(self._counts(documents))
 
     def transform(self, corpus: Corpus, items: np.ndarray) -> Any:
-        return self._vectorizer.transform(self._documents(corpus, items))
+        documents = list(map(self._terms, self._documents(corpus, items)))
+        return self._weighting.transform(self._counts(documents))
+
+    def _counts(self, documents: list[np.ndarray]) -> Any:
+        """As scikit-learn's CountVectorizer, which takes a minute for ten million words."""
+        from scipy.sparse import csr_matrix
+
+        terms, size = np.concatenate(documents), len(self._vocabulary)
+        rows = np.repeat(np.arange(len(documents), dtype=np.int32), list(map(len, documents)))
+        columns = self._vocabulary.searchsorted(terms).clip(max=size - 1).astype(np.int32)
+        known = self._vocabulary[columns] == terms
+        entries = np.ones(known.sum()), (rows[known], columns[known])
+        return csr_matrix(entries, shape=(len(documents), size))
 
     def _documents(self, corpus: Corpus, items: np.ndarray) -> Iterator[list[np.ndarray]]:
         streams = self._streams(corpus)
@@ -128,17 +144,17 @@ class TfIdf(Features):
             # A truncated sequence keeps all of its text.
             yield [np.fromiter(map(zlib.crc32, words[: len(streams[0][item])]), np.uint32)]
 
-    def _terms(self, document: list[np.ndarray]) -> list[int]:
-        """A 64-bit hash stands for each n-gram, which is far quicker to count than a tuple."""
-        terms: list[int] = []
+    def _terms(self, document: list[np.ndarray]) -> np.ndarray:
+        """A 64-bit hash stands for each n-gram."""
+        terms = []
         for number, stream in enumerate(document, 1):
             ids, grams = stream.astype(np.uint64), np.full(len(stream) + 1, number, np.uint64)
             known = np.ones(len(grams), bool)
             for start in range(self._longest):
                 grams = grams[:-1] * np.uint64(0x9E3779B97F4A7C15) + ids[start:]
                 known = known[:-1] & (stream[start:] >= 0)
-                terms += grams[known].tolist()
-        return terms or [0]  # A corpus without any term would be refused.
+                terms.append(grams[known])
+        return np.concatenate(terms)
 
     def notes(self, train: Corpus) -> list[str]:
         if self._unknown is None or "words" in train.texts:

@@ -26,7 +26,7 @@ from seqexp.tasks.baselines.learners import Learner, Linear, Link
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2
 """Raise it whenever the same data comes to give other predictions."""
 _MOST_ITEMS = 200_000
 _MOST_PREDICTIONS = 100_000_000
