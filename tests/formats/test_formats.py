@@ -11,7 +11,9 @@ import pytest
 from numpy._core._multiarray_umath import __cpu_dispatch__, __cpu_features__
 from omegaconf import OmegaConf
 
-from seqexp.config.compose import _composed, _without_hydra
+from seqexp.config.added_keys import _without_added
+from seqexp.config.compose import compose
+from seqexp.config.settings import _size_step
 from seqexp.data.reader import Reader
 from seqexp.runs.resume import flatten
 from tests import harness
@@ -130,6 +132,11 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
 def test_a_released_key_keeps_its_default(archive):
     """Another default would give finished jobs another hash. A new key brings new behaviour."""
     for choice, released in expected(archive)["defaults"].items():
-        then = flatten(OmegaConf.to_container(OmegaConf.create(released), resolve=True))
-        today = OmegaConf.to_container(_without_hydra(_composed([choice])), resolve=True)
-        assert then.items() <= flatten(today).items(), choice
+        then, today = (
+            OmegaConf.to_container(OmegaConf.create(released), resolve=True),
+            compose([choice]),
+        )
+        _size_step(then)
+        # This takes the new keys away again, with what follows from them, as in an older folder.
+        today, _ = _without_added(today, [then | {"choices": today["choices"]}], [choice])
+        assert flatten(then).items() <= flatten(today).items(), choice

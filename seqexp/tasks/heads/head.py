@@ -77,13 +77,23 @@ class PooledHead(SequenceHead):
     def vector(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         """(B, pooled_size) what the last layer reads."""
         pooled = self.pool(y, lengths, batch)
-        return pooled if self.shortcut is None else pooled + self.shortcut(batch)
+        if self.shortcut is None:
+            return pooled
+        if self.training:
+            pooled = pooled * batch.derived(_backbone_kept)["kept"]
+        return pooled + self.shortcut(batch)
 
     def loss_host_work(self) -> list[HostWork]:
-        return [] if self.shortcut is None else [real_places]
+        return [] if self.shortcut is None else [real_places, _backbone_kept]
 
     def loss_reads_inputs(self) -> bool:
         return self.shortcut is not None
+
+
+def _backbone_kept(batch: Batch) -> dict[str, np.ndarray]:
+    """(B, 1) Half the sequences train the shortcut alone, as in stochastic depth. It would else
+    stop learning once the backbone knew the training labels by heart."""
+    return {"kept": (batch.random("shortcut", np.zeros(1, np.int64)) % 2).astype(np.float32)}
 
 
 class Continuation:
