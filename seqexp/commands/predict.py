@@ -24,7 +24,7 @@ def _parser() -> ArgumentParser:
     add = parser.add_argument_group(
         "sampling, which is also what happens without a FILE"
     ).add_argument
-    add("--sample", action="store_true", help="take the lines of the files as prompts")
+    add("--sample", action="store_true", help="continue the files' lines, or their events")
     add("--text", action="append", default=[], help="a prompt; may be repeated")
     add("--count", type=int, default=1, help="samples for each prompt")
     add("--seed", type=int, default=0, help="the same seed gives the same samples")
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
     from seqexp.tasks.task import Sampling
     from seqexp.training.device import configured
     from seqexp.training.distributed import World
-    from seqexp.training.prediction import predict, read_inputs, sample
+    from seqexp.training.prediction import predict, read_inputs, sample, sample_after
 
     trained = open_trained(options.run, overrides, options.trust)
     reader, strategy = trained.experiment.reader, trained.experiment.strategy
@@ -62,10 +62,14 @@ def main(arguments: list[str]) -> int:
                 options.max_length,
                 options.out,
             )
-            prompts = [(f"text:{n}", text) for n, text in enumerate(options.text, 1)]
-            prompts += _lines(files, getattr(reader, "encoding", "utf-8-sig"))
-            prompts = prompts if prompts or files else [("sample", "")]
-            lines = sample(task, prompts, sampling, machine)
+            if task.continues and files and not options.text:
+                histories = read_inputs(reader, files)
+                lines = sample_after(task, trained.codec, histories, sampling, machine)
+            else:
+                prompts = [(f"text:{n}", text) for n, text in enumerate(options.text, 1)]
+                prompts += _lines(files, getattr(reader, "encoding", "utf-8-sig"))
+                prompts = prompts if prompts or files else [("sample", "")]
+                lines = sample(task, prompts, sampling, machine)
         elif given := [k for k in _SAMPLING if getattr(options, k) != parser.get_default(k)]:
             raise SeqexpError(
                 f"--{given[0].replace('_', '-')} is for sampling. Add --sample, or leave it out. "

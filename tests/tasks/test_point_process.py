@@ -269,7 +269,7 @@ def test_sampled_marks_follow_their_probabilities(temperature):
 
 
 @pytest.mark.usefixtures("without_pictures")
-def test_a_model_continues_the_dated_sequences_of_a_file(tmp_path):
+def test_a_model_continues_the_dated_sequences_of_a_file(tmp_path, cli):
     random, path = np.random.default_rng(0), tmp_path / "log.csv"
     times = np.datetime64("2020-01-01T00:00") + random.integers(1, 3000, (12, 6)).cumsum(axis=1)
     rows = (f"u{n},{time},{'ab'[n % 2]}\n" for n, own in enumerate(times) for time in own)
@@ -284,6 +284,8 @@ def test_a_model_continues_the_dated_sequences_of_a_file(tmp_path):
     assert (lines[0]["unit"], len(lines[0]["marks"])) == ("days", 3)
     assert days / 86400 == pytest.approx(lines[0]["waits"])
     assert model.sample(path, max_length=3) == lines[::2] != lines[1::2]
+    printed = cli("predict", "run", path, "--sample", "--count=2", "--max-length=3").out
+    assert list(map(json.loads, printed.splitlines())) == lines
     assert model.sample(path, max_length=3, seed=1) != lines[::2]
     for prompt, message in [("", "as a pathlib.Path"), (tmp_path / "absent.csv", "does not exist")]:
         with pytest.raises(seqexp.SeqexpError, match=message):
