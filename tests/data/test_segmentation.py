@@ -39,3 +39,11 @@ def test_the_language_chooses_the_rules():
 )
 def test_paragraphs_are_numbered_without_gaps(breaks, expected):
     assert spelled("\nIt was\r\nlate.\n \n\n\u200b\nWe left.\n", breaks) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("ดีมากOK 20", "ดี ม า ก OK 20"), ("ສະບາຍດີ", "ສ ະ ບ າ ຍ ດີ"), ("हिन्दी है", "हिन्दी है")],
+)
+def test_scripts_without_spaces_are_cut_into_letters_with_their_marks(text, words):
+    assert spelled(text) == [(0, words)]

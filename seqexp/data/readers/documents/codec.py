@@ -20,20 +20,23 @@ from seqexp.data.record import Record
 from seqexp.data.targets import Class
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError, some
+from seqexp.settings import added
 
 Breaks = Literal["line", "blank_line", "none"]
 """What ends a paragraph."""
 
 # As in GloVe's vocabularies, "isn't" is "is" and "n't", and each punctuation mark is a word.
 # Chinese and Japanese have no spaces to split at, so there a character is a word.
-_WORD = regex.compile(
-    r"""(?V1xi)
+_PATTERN = r"""(?V1xi)
     n't\b | (?<=\w)'(?:s|m|d|re|ve|ll)\b
     | \d+(?:[.,:]\d+)+
-    | [\w--\p{Han}--\p{Hiragana}--\p{Katakana}]+ (?!(?<=n)'t\b)
+    | (?=UNSPACED) \X
+    | [\w--\p{Han}--\p{Hiragana}--\p{Katakana}--UNSPACED]+ (?!(?<=n)'t\b)
     | [\S--\p{Cf}]
     """
-)
+# Nor have Thai, Lao, Khmer, Burmese and their kin, where it is a letter with its marks.
+_WORD = regex.compile(_PATTERN.replace("UNSPACED", r"\p{Line_Break=Complex_Context}"))
+_OLDER_WORD = regex.compile(_PATTERN.replace("UNSPACED", r"[^\s\S]"))
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
@@ -74,6 +77,10 @@ class DocumentCodec(Codec):
     """The training documents with each label."""
     ordinal: bool
     order: list[str] | None
+    cuts_unspaced: bool = added(False)
+    """Whether scripts such as Thai are cut into letters. An older run took each run as a word."""
+    spellings: bool = added(False)
+    """Whether the text `words` has a line for each word, so that baselines need no vocabulary."""
 
     input_kind = Sentences
     target_kinds = (Class,)
@@ -118,7 +125,8 @@ class DocumentCodec(Codec):
 
     def segment(self, document: Document) -> list[tuple[int, list[str]]]:
         """Each sentence's paragraph and words."""
-        found = list(sentences(document.text, self.breaks, self.language))
+        word = _WORD if self.cuts_unspaced else _OLDER_WORD
+        found = list(sentences(document.text, self.breaks, self.language, word))
         if not found:
             raise SeqexpError(f"{document.place} has no text. Fill it in or remove it.")
         return [(p, [w.lower() for w in words]) for p, words in found] if self.lowercase else found
@@ -153,6 +161,9 @@ class DocumentCodec(Codec):
             notes["labels unseen in training, scored as wrong and left out of the loss"] += (
                 label == UNSEEN
             )
+        texts = {"reference": reference if label == UNSEEN else self.labels[label]}
+        if self.spellings:
+            texts["words"] = "\n".join(word for _, sentence in segmented for word in sentence)
         return Example(
             tokens={"words": words, "paragraph": np.array(paragraphs, np.int32)},
             static={
@@ -160,16 +171,18 @@ class DocumentCodec(Codec):
                 "label": np.int32(label),
                 "rank": np.float64(self.rank(document)),
             },
-            texts={"reference": reference if label == UNSEEN else self.labels[label]},
+            texts=texts,
         )
 
 
-def sentences(text: str, breaks: Breaks, language: str) -> Iterator[tuple[int, list[str]]]:
+def sentences(
+    text: str, breaks: Breaks, language: str, word: regex.Pattern[str] = _WORD
+) -> Iterator[tuple[int, list[str]]]:
     """Each sentence's paragraph, counted from 0, and its words. None is empty."""
     text = unicodedata.normalize("NFC", text).translate(_STRAIGHT_QUOTES)
     number = 0
     for paragraph in _paragraphs(text, breaks):
-        segmented = map(_WORD.findall, sentencex.segment(language, " ".join(paragraph.split())))
+        segmented = map(word.findall, sentencex.segment(language, " ".join(paragraph.split())))
         if found := list(filter(None, segmented)):
             yield from ((number, words) for words in found)
             number += 1

@@ -45,10 +45,11 @@ class Documents(Reader):
     max_words: Count = 100
 
     codec_type = DocumentCodec
-    version = 3
+    version = 4
     corrections: ClassVar = {
         2: "Several folders for test are now also scored each by itself.",
         3: "A quotation mark in a tab-separated file no longer joins rows.",
+        4: "New runs cut Thai and other scripts without spaces into letters.",
     }
     label_kinds = (Number, LabelSet)
     stand_in = "passages of State of the Union addresses, labelled with their half-century"
@@ -139,6 +140,8 @@ class Documents(Reader):
             counts=[],
             ordinal=bool(counts) and self._is_ordinal(counts),
             order=self.order,
+            cuts_unspaced=True,
+            spellings=True,
         )
         words: Counter[str] = Counter()
         has_paragraphs, sizes = False, []
