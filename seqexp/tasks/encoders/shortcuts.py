@@ -23,7 +23,7 @@ class SummaryStatistics(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(size, _STATISTICS * source.size))
         # Adam moves every weight by about the rate, so many columns would move the sum too fast.
-        self.scale = (_STATISTICS / source.size) ** 0.5
+        self.scale = (_STATISTICS * source.size) ** -0.5
 
     def forward(self, batch: Batch) -> Tensor:
         x = torch.cat([batch["values"], batch["missing"].float()], dim=-1)
