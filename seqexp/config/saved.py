@@ -1,6 +1,7 @@
 """A saved run's config, overrides to it, and what it may do only if it is trusted."""
 
 import copy
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,15 @@ def read_saved(path: Path) -> dict[str, Any]:
             raise SeqexpError("choices is missing, or is not of the right shape.")
     except SeqexpError as error:
         raise SeqexpError(f"{path / 'config.yaml'} is not as seqexp wrote it. {error}") from error
+    _follow_own_data(config["dataset"], path)
     return config
+
+
+def _follow_own_data(dataset: dict[str, Any], run: Path) -> None:
+    """Data that `fit` saved in the run's folder goes along when the run is moved or copied."""
+    name = Path(str(dataset.get("root"))).name
+    if re.fullmatch("data-[0-9a-f]{12}", name) and (run / name).is_dir():
+        dataset["root"] = str((run / name).absolute())
 
 
 def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

@@ -3,17 +3,20 @@
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from seqexp.config.compose import compose
 from seqexp.config.jobs import train
 from seqexp.config.settings import job_name
 from seqexp.console import start_logging
 from seqexp.errors import SeqexpError
+from seqexp.library.in_memory import dataset_for, saved_in
 from seqexp.library.model import Model
 
 
 def fit(
     *overrides: str,
+    data: Any = None,
     run_dir: str | PathLike[str] | None = None,
     config_dir: str | PathLike[str] | None = None,
 ) -> Model:
@@ -22,6 +25,8 @@ def fit(
     Args:
         overrides: As on the command line, such as `"dataset=ptb"`. A class from the notebook
             itself is named as in `"model._target_=__main__.MyBackbone"`.
+        data: In place of `dataset.root`: a DataFrame, or lists of arrays as in
+            `{"values": xs, "labels": ys}`, or a dict of either by split. The run keeps a copy.
         run_dir: Where the run is kept. One that holds an unfinished run is resumed.
         config_dir: A folder of your own configs.
     """
@@ -33,10 +38,16 @@ def fit(
                 f"fit takes no {override}. It trains one run, and keeps or resumes it in run_dir."
             )
     start_logging()
-    config = compose(list(overrides), None if config_dir is None else Path(config_dir))
+    given = list(overrides) if data is None else _for_data(overrides, data)
+    config = compose(given, None if config_dir is None else Path(config_dir))
     default = f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{job_name(config)}"
     path = Path(run_dir or default).expanduser().absolute()
-    result = train(config, path, list(overrides))
+    if data is None:
+        result = train(config, path, given)
+    else:
+        with saved_in(path, data) as root:
+            config["dataset"]["root"] = str(root)
+            result = train(config, path, [*given[:-1], f"dataset.root={root}"])
     if result["status"] == "finished":
         return Model(path, [f"trainer.device={config['trainer']['device']}"], trust=True)
     if result["interrupted_by"] == "SIGINT":
@@ -44,3 +55,12 @@ def fit(
     raise SeqexpError(
         f"Stopped by {result['interrupted_by']}. Call fit again with run_dir={str(path)!r}."
     )
+
+
+def _for_data(overrides: tuple[str, ...], data: Any) -> list[str]:
+    """The last of these holds the root's place, until the run's folder is known."""
+    keys = {override.lstrip("+").partition("=")[0] for override in overrides}
+    if "dataset.root" in keys:
+        raise SeqexpError("data takes the place of dataset.root. Give only one of them.")
+    usual = f"dataset={dataset_for(data)}"
+    return [*([] if keys & {"dataset", "experiment"} else [usual]), *overrides, "dataset.root=data"]

@@ -7,12 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from seqexp.config.assembly import assemble
 from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
 from seqexp.data.blocks import BlockReader
 from seqexp.data.codec import Codec
+from seqexp.data.formats.frames import is_frame
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.library.stream import Stream
@@ -22,7 +24,7 @@ from seqexp.tasks.task import Sampling, Task
 from seqexp.training.device import Machine, configured, find_device
 from seqexp.training.distributed import World
 from seqexp.training.experiment import Experiment
-from seqexp.training.prediction import predict, read_inputs, sample, sample_after
+from seqexp.training.prediction import embeddings, predict, read_inputs, sample, sample_after
 
 
 @dataclass(frozen=True)
@@ -80,19 +82,24 @@ class Model:
         Args:
             inputs: Each is a `pathlib.Path` or, for tables and events, a DataFrame, which may hold
                 many sequences. Or it is one sequence: `(samples, rate)` for speech, a `str` for
-                text, a (T, D) array for arrays.
+                text, a (T, D) array for arrays. One DataFrame needs no list around it.
         """
-        # The rows of one (T, D) array would pass for T sequences.
-        if isinstance(inputs, str | PathLike | Mapping) or getattr(inputs, "ndim", 3) < 3:
-            raise SeqexpError("predict takes a list of inputs. Put a single one in brackets.")
-        trained, experiment = self._trained, self._trained.experiment
+        trained, records = self._trained, self._records(_listed(inputs))
         with self._configured() as machine:
-            lines = list(
-                predict(
-                    trained.task, trained.codec, self._records(inputs), experiment.strategy, machine
-                )
-            )
+            strategy = trained.experiment.strategy
+            lines = list(predict(trained.task, trained.codec, records, strategy, machine))
         return _without_errors(lines)
+
+    def embed(self, inputs: Iterable[Any]) -> np.ndarray:
+        """A (sequences, H) array, with a row for each of `predict`'s answers to these inputs.
+
+        Where a task predicts a class, a number or a set for the whole sequence, a row is what its
+        last layer reads. Otherwise it is the mean of the backbone's outputs over the tokens.
+        """
+        trained, records = self._trained, self._records(_listed(inputs))
+        with self._configured() as machine:
+            strategy = trained.experiment.strategy
+            return embeddings(trained.task, trained.codec, records, strategy, machine)
 
     def sample(
         self,
@@ -144,10 +151,22 @@ class Model:
         for number, item in enumerate(inputs):
             if isinstance(item, PathLike):
                 yield from read_inputs(reader, [Path(item)])
-            elif isinstance(reader, BlockReader) and hasattr(item, "to_parquet"):
+            elif isinstance(reader, BlockReader) and is_frame(item):
                 yield from reader.read_frame(item, str(number))
             else:
                 yield Record(str(number), self._trained.codec.accept(item), "test")
+
+
+def _listed(inputs: Any) -> Iterable[Any]:
+    if is_frame(inputs):
+        return [inputs]
+    # The rows of one (T, D) array would pass for T sequences, as would a Polars frame's columns.
+    single = isinstance(inputs, str | PathLike | Mapping) or hasattr(inputs, "columns")
+    if single or getattr(inputs, "ndim", 3) < 3:
+        raise SeqexpError(
+            "Give a list of inputs, or a pandas DataFrame. Put a single input in brackets."
+        )
+    return inputs
 
 
 def _without_errors(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:

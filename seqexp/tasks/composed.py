@@ -152,6 +152,11 @@ class Composed(Task):
         return {"head": self.parts.head} | super().named_parts() | {"encoder": self.parts.encoder}
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        y, lengths, state = self.below_head(batch, state)
+        return self.parts.head.per_token(y), lengths, state
+
+    def below_head(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        """As `forward`, with the backbone's output as `y`."""
         encoder, head = self.parts
         carried, state = self.split_state(state)
         x, lengths, carried = encoder(batch, carried)
@@ -163,7 +168,7 @@ class Composed(Task):
             packing = Packing(whole.rows.lengths, whole.offsets, upload_together, batch.wants_state)
             y, state = self.backbone.forward_packed(x.squeeze(1), packing, state)
             y = require_one_a_token(self.backbone, y, len(x)).unsqueeze(1)
-        return head.per_token(y), lengths, self.join_state(carried, state)
+        return y, lengths, self.join_state(carried, state)
 
     def needs_padding(self) -> nn.Module | None:
         """A user's encoder, head or task was written for padded rows, and may rely on them."""

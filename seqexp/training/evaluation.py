@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqexp.batching.batch import Batch
 from seqexp.batching.plan import windows_in
 from seqexp.batching.strategy import Strategy
 from seqexp.data.codec import Codec
@@ -98,14 +99,14 @@ def score(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> S
     else:
         assert isinstance(task, SequenceTask)
         pieces, size = _sequence_pieces(task, run), len(corpus)
-    filled, scores = _collect(pieces, size)
+    filled, scores = collect(pieces, size)
     if machine.world.size > 1:
         own = np.flatnonzero(filled), {name: values[filled] for name, values in scores.items()}
-        _, scores = _collect(machine.world.gather(own), size)
+        _, scores = collect(machine.world.gather(own), size)
     return scores
 
 
-def _collect(pieces: Iterable[Piece], size: int) -> tuple[np.ndarray, Scores]:
+def collect(pieces: Iterable[Piece], size: int) -> tuple[np.ndarray, Scores]:
     """Which of `size` places the pieces fill, and their scores in those places.
 
     No piece is kept. A small block that outlives its step stops glibc from reusing the large
@@ -138,11 +139,17 @@ def _token_pieces(task: TokenTask, run: Pass) -> Iterator[Piece]:
 
 
 def _sequence_pieces(task: SequenceTask, run: Pass) -> Iterator[Piece]:
+    for y, lengths, batch in whole_outputs(run):
+        yield batch.rows.sequence, task.score(y, lengths, batch)
+
+
+def whole_outputs(run: Pass) -> Iterator[tuple[Tensor, Tensor, Batch]]:
+    """Each sequence's whole `y` once, a few at a time, with their lengths and their batch."""
     if not run.plan.windowed:
         for batch in run.batches():
             y, lengths = run.forward(batch)
-            yield batch.sequences.rows.sequence, task.score(y.float(), lengths, batch.sequences)
+            yield y.float(), lengths, batch.sequences
         return
     finished = run.finished(run.batches())
     while ys := dict(islice(finished, -(-run.plan.lanes // run.machine.accumulate))):
-        yield np.array(list(ys)), task.score(*run.together(ys))
+        yield run.together(ys)

@@ -1,4 +1,4 @@
-"""Predictions for new input: one JSON object for each input, in the input's order."""
+"""Predictions, samples and embeddings for new input, in the input's order."""
 
 import logging
 from collections import Counter
@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from seqexp.batching.strategy import Strategy
@@ -18,6 +19,7 @@ from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.tasks.task import Sampling, Task
 from seqexp.training.device import Machine
+from seqexp.training.embedding import embed
 from seqexp.training.evaluation import score
 
 log = logging.getLogger(__name__)
@@ -63,6 +65,23 @@ def predict(
             else:
                 yield {"id": item.texts["id"], **next(predictions)}
     _log_notes(notes)
+
+
+def embeddings(
+    task: Task, codec: Codec, records: Iterable[Record], strategy: Strategy, machine: Machine
+) -> np.ndarray:
+    """A row for each record. One that cannot be read raises its error."""
+    notes: Counter[str] = Counter()
+    found = []
+    for block in filter(None, _blocks(records, codec, notes)):
+        for unread in (item for item in block if isinstance(item, Record)):
+            raise unread.data
+        examples = [item for item in block if isinstance(item, Example)]
+        found.append(embed(task, Corpus.from_examples(examples), strategy, machine))
+    if not found:
+        raise SeqexpError("There is nothing to embed. Give at least one sequence.")
+    _log_notes(notes)
+    return np.concatenate(found)
 
 
 def _log_notes(notes: Counter[str]) -> None:

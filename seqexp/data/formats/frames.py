@@ -6,12 +6,27 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from seqexp.data.formats.tables import locate
 from seqexp.errors import SeqexpError
 
 
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "to_parquet")
+
+
 @contextmanager
 def as_file(frame: Any, name: str, ids: Sequence[str]) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_frame(frame, name, path := Path(folder, f"{name}.parquet"), ids)
+        try:
+            yield path
+        except SeqexpError as error:
+            raise SeqexpError(str(error).replace(str(path), f"DataFrame {name}")) from error
+
+
+def write_frame(frame: Any, name: str, path: Path, ids: Sequence[str] = ()) -> None:
     """A frame without a column of one of these `ids` is one sequence, which is called `name`."""
     frame = frame.reset_index([n for n in frame.index.names if n not in (None, *frame.columns)])
     frame = frame.rename(columns=str)
@@ -22,15 +37,18 @@ def as_file(frame: Any, name: str, ids: Sequence[str]) -> Iterator[Path]:
         frame = frame.assign(**{ids[0]: name})
     for column in frame.columns[frame.dtypes == "object"]:
         frame[column] = frame[column].map(_as_cell, na_action="ignore")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"{name}.parquet")
-        try:
-            frame.to_parquet(path, index=False)
-            yield path
-        except SeqexpError as error:
-            raise SeqexpError(str(error).replace(str(path), f"DataFrame {name}")) from error
+    try:
+        frame.to_parquet(path, index=False)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        causes = ". ".join(map(str, error.args))
+        raise SeqexpError(
+            f"DataFrame {name} has a column that Parquet cannot hold: {causes}. Convert it to "
+            "numbers or text."
+        ) from error
 
 
 def _as_cell(value: Any) -> Any:
     """Arrow refuses a column that has both numbers and text."""
-    return list(map(str, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    return list(map(str, value)) if isinstance(value, list | tuple | np.ndarray) else str(value)

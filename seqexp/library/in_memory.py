@@ -1,0 +1,150 @@
+"""Data from memory, saved in the run's folder so that the usual readers give it to the run."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from seqexp.data.formats.files import SPLIT_NAMES
+from seqexp.data.formats.frames import is_frame, write_frame
+from seqexp.data.readers.arrays.files import Role
+from seqexp.data.sources import hash_of
+from seqexp.errors import SeqexpError, some
+from seqexp.runs.directory import RunDirectory
+
+_PER_TOKEN = ("values", "tags", "times")
+
+
+def dataset_for(data: Any) -> str:
+    """The dataset that reads `data` unless the user names another."""
+    kinds = {"table" if is_frame(part) else "arrays" for part in _by_file(data).values()}
+    if len(kinds) > 1:
+        raise SeqexpError("Give every split as a DataFrame, or every split as arrays.")
+    return kinds.pop()
+
+
+@contextmanager
+def saved_in(run: Path, data: Any) -> Iterator[Path]:
+    """Gives the root. It is named after its contents, so other data never replaces a run's own.
+
+    It is removed again if the run does not take it up, as when the run is refused.
+    """
+    root = None
+    try:
+        root, is_new = _save(run, data)
+        yield root
+    finally:
+        if root is not None and is_new and not _trains_on(run, root):
+            shutil.rmtree(root, ignore_errors=True)
+        with suppress(OSError):
+            run.rmdir()
+
+
+def _save(run: Path, data: Any) -> tuple[Path, bool]:
+    try:
+        run.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=run, prefix=".data-") as scratch:
+            (folder := Path(scratch, "files")).mkdir()
+            for name, part in _by_file(data).items():
+                place = "data" if name == "data" else f"data[{name!r}]"
+                if is_frame(part):
+                    write_frame(part, place, folder / f"{name}.parquet")
+                else:
+                    np.savez(folder / f"{name}.npz", **_packed(part, place))
+            root = run / f"data-{hash_of(list(map(_stamp, sorted(folder.iterdir()))))[:12]}"
+            if is_new := not root.exists():
+                folder.rename(root)
+    except OSError as error:
+        raise SeqexpError(
+            f"Cannot save the data in {run}: {error.strerror or error}. Choose another run_dir."
+        ) from error
+    return root, is_new
+
+
+def _stamp(path: Path) -> tuple[str, str]:
+    with path.open("rb") as file:
+        return path.name, hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _trains_on(run: Path, root: Path) -> bool:
+    with suppress(SeqexpError, KeyError, TypeError):
+        return bool(RunDirectory(run).read_config()["dataset"]["root"] == str(root))
+    return False
+
+
+def _by_file(data: Any) -> Mapping[str, Any]:
+    splits = isinstance(data, Mapping) and data and data.keys() <= SPLIT_NAMES.keys()
+    return data if splits else {"data": data}
+
+
+def _packed(data: Any, place: str) -> dict[str, Any]:
+    """The arrays of an .npz file for `dataset=arrays`."""
+    given = dict(data) if isinstance(data, Mapping) else {"values": data}
+    if "values" not in given or given.keys() - set(get_args(Role)):
+        raise SeqexpError(
+            f"{place} has the keys {some(list(map(str, given))) or 'of an empty dict'}. Give "
+            f"values and any of {', '.join(get_args(Role)[1:])}, or else train, valid and test."
+        )
+    if "lengths" not in given:
+        lists = {r: _sequences(given[r], f"the {r} of {place}") for r in _PER_TOKEN if r in given}
+        given["lengths"] = lengths = list(map(len, lists["values"]))
+        for role, arrays in lists.items():
+            if list(map(len, arrays)) != lengths:
+                raise SeqexpError(
+                    f"The {role} and the values of {place} differ in their sequences' number or "
+                    "lengths. Give one for each token."
+                )
+            texts = any(array.dtype.kind == "U" for array in arrays)
+            given[role] = np.concatenate(arrays, dtype=object if texts else None)
+    return {role: _array(given[role], f"the {role} of {place}") for role in sorted(given)}
+
+
+def _sequences(items: Any, place: str) -> list[np.ndarray]:
+    # The rows of one (T, D) array would pass for T sequences.
+    if not (isinstance(items, list | tuple) or getattr(items, "ndim", 0) == 3) or not len(items):
+        raise SeqexpError(
+            f"Give {place} as a list with an array for each sequence, or give a pandas DataFrame "
+            "as data. A file goes in dataset.root."
+        )
+    if any(hasattr(item, "columns") for item in items):
+        raise SeqexpError(
+            f"There are DataFrames among {place}. Join them into one with a column of ids, as "
+            "pd.concat(frames, keys=range(len(frames)), names=['id']) does."
+        )
+    arrays = [_array(item, f"sequence {n} in {place}") for n, item in enumerate(items)]
+    for number, array in enumerate(arrays):
+        if array.ndim not in (1, 2) or not len(array) or array.shape[1:] != arrays[0].shape[1:]:
+            raise SeqexpError(
+                f"Sequence {number} in {place} has the shape {array.shape}. Each must be (tokens, "
+                "features) or (tokens,), with at least one token and the same features. Texts go "
+                "in a DataFrame, with dataset=documents."
+            )
+    return arrays
+
+
+def _array(items: Any, place: str) -> np.ndarray:
+    """Without Python objects, which a file cannot hold. What is missing is NaN, or empty text."""
+    import pandas as pd
+
+    try:
+        array = np.asarray(items)
+    except ValueError as error:
+        raise SeqexpError(
+            f"The rows of {place} differ in length. Write a set of labels or a transcript as one "
+            "text, such as 'a|b' or 'a b'."
+        ) from error
+    masked = np.ma.getmask(items) if np.ma.isMaskedArray(items) else np.ma.nomask
+    if array.dtype.kind not in "OU" and not masked.any():
+        return array
+    # NumPy would spell a NaN among texts as "nan".
+    cells = np.array(items, object)
+    known = ~(pd.isna(cells) | masked)
+    numbers = all(isinstance(cell, int | float | np.number | np.bool_) for cell in cells[known])
+    if numbers and known.all():
+        return np.array(cells.tolist())
+    return np.where(known, cells, np.nan if numbers else "").astype(float if numbers else str)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+
+import seqexp
+from seqexp.batching.collate import collate
+from seqexp.batching.plan import Rows
+from seqexp.data.cache import prepare
+from seqexp.training import prediction
+from seqexp.training.device import Machine
+from seqexp.training.embedding import embed
+from tests import harness
+
+STRATEGIES = [
+    seqexp.Bucketed(batch_size=3),
+    seqexp.Packed(batch_size=5),
+    seqexp.Chunked(batch_size=3, window=4),
+    seqexp.Stateful(batch_size=2, window=4),
+]
+
+
+def untrained(*case):
+    experiment = harness.experiment(*case)
+    data = prepare(experiment.reader)
+    return experiment.build_task(data.codec).eval(), data.splits["test"]
+
+
+@pytest.mark.parametrize("case", harness.cases().values(), ids=harness.cases())
+def test_batching_does_not_change_an_embedding(case):
+    task, corpus = untrained(*case)
+    singly = embed(task, corpus, seqexp.Padded(batch_size=1), Machine())
+    assert len(singly) == len(corpus)
+    assert np.isfinite(singly).all() and np.ptp(singly, axis=0).any()
+    carries = task.parts.head.carries_state
+    for strategy in (own for own in STRATEGIES if carries or not own.windowed):
+        np.testing.assert_allclose(embed(task, corpus, strategy, Machine()), singly, atol=1e-5)
+
+
+@pytest.mark.parametrize("dataset", ["ptb", "speech"])
+def test_without_pooling_it_is_the_mean_of_the_backbones_outputs(dataset):
+    task, corpus = untrained(dataset)
+    outputs = []
+    with task.backbone.register_forward_hook(lambda _, __, out: outputs.append(out[0][0])):
+        task(collate(corpus, Rows.whole(np.array([1]), corpus.lengths), "cpu"), None)
+    vectors = embed(task, corpus, STRATEGIES[0], Machine())
+    np.testing.assert_allclose(vectors[1], outputs[0].mean(dim=0).detach(), atol=1e-5)
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_classifiers_last_layer_reads_the_embedding(tmp_path, monkeypatch):
+    model = seqexp.fit(*harness.arguments("arrays"), run_dir=tmp_path)
+    inputs = [np.random.default_rng(length).normal(size=(length, 3)) for length in (9, 2, 5)]
+    expected = [max(line["probabilities"].values()) for line in model.predict(inputs)]
+    monkeypatch.setattr(prediction, "_BLOCK_TOKENS", 5)
+    found = model.module.head(torch.from_numpy(model.embed(inputs))).exp().amax(dim=1)
+    assert found.tolist() == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(seqexp.SeqexpError, match="Sequence 1"):
+        model.embed([inputs[0], np.zeros((4, 2))])
+    with pytest.raises(seqexp.SeqexpError, match="nothing to embed"):
+        model.embed([])

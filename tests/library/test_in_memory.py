@@ -1,0 +1,118 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import seqexp
+from seqexp.library.in_memory import saved_in
+
+pytestmark = pytest.mark.usefixtures("without_pictures")
+
+TINY = ["model.hidden_size=8", "trainer.epochs=2", "trainer.device=cpu"]
+
+
+@pytest.fixture
+def frame():
+    """Thirty stays of four rows each, in no order."""
+    random, stays = np.random.default_rng(0), np.arange(30).repeat(4)
+    columns = {
+        "id": [f"s{stay}" for stay in stays],
+        "time": pd.date_range("2024-03-01", periods=120, freq="7h"),
+        "pulse": random.integers(60, 90, 120) + 10.5 * (stays % 2),
+        "ward": pd.Categorical(random.choice(["icu", "home", None], 120)),
+        "label": np.array(["well", "ill"])[stays % 2],
+    }
+    return pd.DataFrame(columns).sample(frac=1, random_state=0)
+
+
+@pytest.fixture
+def arrays():
+    random = np.random.default_rng(0)
+    values = [random.normal(size=(length, 3)) for length in random.integers(1, 9, 30)]
+    return {"values": values, "labels": [number % 3 for number in range(30)]}
+
+
+def test_a_frame_trains_and_predicts_as_its_file_does(frame, tmp_path):
+    frame.to_csv(file := tmp_path / "stays.csv", index=False)
+    expected = seqexp.fit("dataset=table", f"dataset.root={file}", *TINY, run_dir=tmp_path / "a")
+    model = seqexp.fit(*TINY, data=frame.set_index("id"), run_dir=tmp_path / "b")
+    for key in ("weights_sha256", "test"):
+        assert model.result[key] == expected.result[key]
+
+    answers = model.predict(frame.drop(columns="label"))
+    assert answers == model.predict([frame]) == expected.predict([file])
+    assert [answer["id"] for answer in answers] == list(frame["id"].unique())
+    apart = [frame[frame["id"] == answer["id"]] for answer in answers]
+    np.testing.assert_allclose(model.embed(frame), model.embed(apart), atol=1e-5)
+
+
+def test_arrays_train_as_their_file_does_and_leave_a_whole_run(arrays, tmp_path, cli):
+    values, file = arrays["values"], tmp_path / "data.npz"
+    np.savez(file, **arrays | {"values": np.concatenate(values)}, lengths=list(map(len, values)))
+    expected = seqexp.fit("dataset=arrays", f"dataset.root={file}", *TINY, run_dir=tmp_path / "a")
+    seqexp.fit(*TINY, "trainer.max_steps=2", data=arrays, run_dir=tmp_path / "b")
+    seqexp.fit(*TINY, "trainer.max_steps=3", data=arrays, run_dir=tmp_path / "b")
+
+    before = sorted((tmp_path / "b").iterdir())
+    with pytest.raises(seqexp.SeqexpError, match="not what the run was trained on"):
+        seqexp.fit(*TINY, data=arrays | {"values": values[::-1]}, run_dir=tmp_path / "b")
+    assert sorted((tmp_path / "b").iterdir()) == before
+
+    moved = shutil.move(tmp_path / "b", tmp_path / "moved")
+    assert cli(f"resume={moved}", "trainer.max_steps=null").code == 0
+    result = json.loads((moved / "result.json").read_text())
+    for key in ("weights_sha256", "test"):
+        assert result[key] == expected.result[key]
+    assert cli("evaluate", moved).code == 0
+
+
+def test_splits_may_be_given_apart(frame, tmp_path):
+    stay = frame["id"].str[1:].astype(int)
+    data = {"train": frame[stay < 20], "valid": frame[stay.between(20, 23)]}
+    model = seqexp.fit(*TINY, data=data | {"test": frame[stay > 23]}, run_dir=tmp_path)
+    sizes = {split: own["sequences"] for split, own in model.result["splits"].items()}
+    assert sizes == {"train": 20, "valid": 4, "test": 6}
+
+
+def test_what_is_missing_is_saved_as_a_file_spells_it(tmp_path):
+    data = {
+        "values": [np.ma.array([1, 2], mask=[0, 1]), [None]],
+        "tags": [["a", np.nan], [None]],
+        "labels": [None, 2],
+        "ids": pd.Series([7, 8], dtype=object),
+    }
+    with saved_in(tmp_path, data) as root, np.load(root / "data.npz") as saved:
+        np.testing.assert_array_equal(saved["values"], [1, np.nan, np.nan])
+        np.testing.assert_array_equal(saved["labels"], [np.nan, 2])
+        assert saved["tags"].tolist() == ["a", "", ""]
+        assert (saved["lengths"].tolist(), saved["ids"].astype(str).tolist()) == (
+            [2, 1],
+            ["7", "8"],
+        )
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (np.zeros((9, 3)), "a list with an array for each sequence"),
+        ("data.csv", "A file goes in dataset.root"),
+        ([np.zeros((4, 3)), np.zeros((3, 4))], r"Sequence 1 .* shape \(3, 4\)"),
+        (["a text"], "dataset=documents"),
+        ([pd.DataFrame({"x": [1]})], "Join them into one"),
+        ({"x": [[1]], "y": [0]}, "the keys x, y"),
+        ({"values": [[1, 2], [3]], "tags": [[0], [1, 0]]}, "tags and the values"),
+        ({"values": [[1], [2]], "labels": [["a"], ["a", "b"]]}, "as one text"),
+        (pd.DataFrame({"x": [1j]}), "Parquet cannot hold"),
+    ],
+)
+def test_unusable_data_is_explained_and_leaves_nothing(data, message, tmp_path):
+    with pytest.raises(seqexp.SeqexpError, match=message), saved_in(tmp_path / "run", data):
+        pass
+    assert not list(tmp_path.iterdir())
+
+
+def test_data_takes_the_place_of_a_root(arrays):
+    with pytest.raises(seqexp.SeqexpError, match="only one of them"):
+        seqexp.fit("dataset.root=data.npz", data=arrays)
