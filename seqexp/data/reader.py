@@ -127,6 +127,10 @@ class Reader(ABC):
         """
         return self.read(path)
 
+    def read_frame(self, frame: Any, name: str) -> list[Record] | None:
+        """As `read_inputs`, for a DataFrame. With None it goes to the codec, as one sequence."""
+        return None
+
     def divided(self, records: Iterable[Record]) -> Division | None:
         """The reader's own way to make the missing splits, if it has one for these records.
 

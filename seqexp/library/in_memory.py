@@ -28,6 +28,12 @@ def dataset_for(data: Any) -> str:
     return kinds.pop()
 
 
+def is_collection(items: Any) -> bool:
+    """Not one (T, D) array, whose rows would pass for T sequences. A column of texts is one."""
+    ndim, dtype = getattr(items, "ndim", 3), getattr(items, "dtype", None)
+    return ndim > 2 or (ndim == 1 and getattr(dtype, "kind", None) in ("O", "U"))
+
+
 @contextmanager
 def saved_in(run: Path, data: Any) -> Iterator[Path]:
     """Gives the root. It is named after its contents, so other data never replaces a run's own.
@@ -105,8 +111,8 @@ def _packed(data: Any, place: str) -> dict[str, Any]:
 
 
 def _sequences(items: Any, place: str) -> list[np.ndarray]:
-    # The rows of one (T, D) array would pass for T sequences.
-    if not (isinstance(items, list | tuple) or getattr(items, "ndim", 0) == 3) or not len(items):
+    listed = isinstance(items, list | tuple) or (hasattr(items, "ndim") and is_collection(items))
+    if not listed or not len(items):
         raise SeqexpError(
             f"Give {place} as a list with an array for each sequence, or give a pandas DataFrame "
             "as data. A file goes in dataset.root."

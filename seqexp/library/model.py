@@ -12,11 +12,11 @@ from torch import nn
 
 from seqexp.config.assembly import assemble
 from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
-from seqexp.data.blocks import BlockReader
 from seqexp.data.codec import Codec
 from seqexp.data.formats.frames import is_frame
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
+from seqexp.library.in_memory import is_collection
 from seqexp.library.stream import Stream
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.directory import RunDirectory, plain
@@ -80,9 +80,9 @@ class Model:
         """What the `predict` command prints, in order. An input that cannot be read raises.
 
         Args:
-            inputs: Each is a `pathlib.Path` or, for tables and events, a DataFrame, which may hold
-                many sequences. Or it is one sequence: `(samples, rate)` for speech, a `str` for
-                text, a (T, D) array for arrays. One DataFrame needs no list around it.
+            inputs: Each is a `pathlib.Path` or, where the data is a table, a DataFrame. Both may
+                hold many sequences. Or it is one sequence: `(samples, rate)` for speech, a `str`
+                for text, a (T, D) array for arrays. One DataFrame needs no list around it.
         """
         trained, records = self._trained, self._records(_listed(inputs))
         with self._configured() as machine:
@@ -151,8 +151,8 @@ class Model:
         for number, item in enumerate(inputs):
             if isinstance(item, PathLike):
                 yield from read_inputs(reader, [Path(item)])
-            elif isinstance(reader, BlockReader) and is_frame(item):
-                yield from reader.read_frame(item, str(number))
+            elif is_frame(item) and (records := reader.read_frame(item, str(number))) is not None:
+                yield from records
             else:
                 yield Record(str(number), self._trained.codec.accept(item), "test")
 
@@ -160,9 +160,9 @@ class Model:
 def _listed(inputs: Any) -> Iterable[Any]:
     if is_frame(inputs):
         return [inputs]
-    # The rows of one (T, D) array would pass for T sequences, as would a Polars frame's columns.
+    # The columns of a Polars frame would pass for sequences.
     single = isinstance(inputs, str | PathLike | Mapping) or hasattr(inputs, "columns")
-    if single or getattr(inputs, "ndim", 3) < 3:
+    if single or not is_collection(inputs):
         raise SeqexpError(
             "Give a list of inputs, or a pandas DataFrame. Put a single input in brackets."
         )

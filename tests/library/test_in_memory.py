@@ -76,6 +76,16 @@ def test_splits_may_be_given_apart(frame, tmp_path):
     assert sizes == {"train": 20, "valid": 4, "test": 6}
 
 
+@pytest.mark.parametrize("dataset", ["documents", "pairs"])
+def test_texts_come_in_a_frame_or_in_one_of_its_columns(dataset, tmp_path):
+    texts = [f"Report {number} is {'good' if number % 2 else 'poor'}." for number in range(20)]
+    frame = pd.DataFrame({"text": texts, "label": pd.cut([0, 1] * 10, 2)})
+    settings = f"dataset={dataset}", "task=classification", *TINY
+    model = seqexp.fit(*settings, data=frame, run_dir=tmp_path)
+    assert all(line["id"].startswith("0:") for line in model.predict(frame))
+    np.testing.assert_array_equal(model.embed(frame), model.embed(frame["text"]))
+
+
 def test_what_is_missing_is_saved_as_a_file_spells_it(tmp_path):
     data = {
         "values": [np.ma.array([1, 2], mask=[0, 1]), [None]],

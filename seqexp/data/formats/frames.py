@@ -1,14 +1,16 @@
 """A DataFrame as a table's file, so that it is read exactly as a saved one would be."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seqexp.data.formats.tables import locate
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 
 
@@ -26,6 +28,12 @@ def as_file(frame: Any, name: str, ids: Sequence[str]) -> Iterator[Path]:
             raise SeqexpError(str(error).replace(str(path), f"DataFrame {name}")) from error
 
 
+def records_in(frame: Any, name: str, read: Callable[[Path], Iterable[Record]]) -> list[Record]:
+    """For a table with a row for each sequence. Rows without an id are named after the frame."""
+    with as_file(frame, name, ()) as path:
+        return [replace(own, id=own.id.replace(str(path), name)) for own in read(path)]
+
+
 def write_frame(frame: Any, name: str, path: Path, ids: Sequence[str] = ()) -> None:
     """A frame without a column of one of these `ids` is one sequence, which is called `name`."""
     frame = frame.reset_index([n for n in frame.index.names if n not in (None, *frame.columns)])
@@ -35,6 +43,10 @@ def write_frame(frame: Any, name: str, path: Path, ids: Sequence[str] = ()) -> N
         raise SeqexpError(f"DataFrame {name} has two columns named {twice}. Rename one.")
     if ids and not locate(f"DataFrame {name}", list(frame.columns), {"id": ids}):
         frame = frame.assign(**{ids[0]: name})
+    # Categories may be of any type, such as the intervals of `pd.cut`.
+    for column in frame.columns[frame.dtypes == "category"]:
+        if frame[column].cat.categories.dtype.kind == "O":
+            frame[column] = frame[column].astype(object)
     for column in frame.columns[frame.dtypes == "object"]:
         frame[column] = frame[column].map(_as_cell, na_action="ignore")
     try:

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from seqexp.data.formats.cells import Decimal
 from seqexp.data.formats.files import class_files, files_in, split_in, warn_of_unread
+from seqexp.data.formats.frames import records_in
 from seqexp.data.formats.table_files import splits_of_files, tables_at, tables_in
 from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in, suffix_of
 from seqexp.data.formats.workbooks import WORKBOOK_SUFFIXES
@@ -115,6 +116,9 @@ class Documents(Reader):
                 yield from self._table(file).unlabelled()
             elif file == path or file.suffix.lower() == ".txt":
                 yield Record(str(file), read_document(file, None, self.encoding))
+
+    def read_frame(self, frame: Any, name: str) -> list[Record]:
+        return records_in(frame, name, self.read_inputs)
 
     def read_stand_in(self) -> Iterator[Record]:
         return (replace(record, label=record.data.label) for record in dated_passages())

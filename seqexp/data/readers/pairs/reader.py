@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from seqexp.data.formats.files import files_in, lines_of, split_named, warn_of_unread
+from seqexp.data.formats.frames import records_in
 from seqexp.data.formats.table_files import splits_of_files, tables_in
 from seqexp.data.formats.tables import TABLE_SUFFIXES, locate, suffix_of, table_header, table_rows
 from seqexp.data.reader import Reader
@@ -115,6 +116,9 @@ class Pairs(Reader):
             rows = self._lines(file, labelled=False) if as_lines else self._rows(file, False)
             for number, (_, row) in enumerate(rows, 1):
                 yield Record(row.get("id") or f"{file}:{number}", row["source"])
+
+    def read_frame(self, frame: Any, name: str) -> list[Record]:
+        return records_in(frame, name, self.read_inputs)
 
     def _rows(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
         """Each row's place, for messages, and its cells in one spelling."""
