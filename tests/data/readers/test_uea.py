@@ -90,6 +90,8 @@ def test_a_download_with_every_format_is_read_once(tmp_path):
         ("a_ts", TIMED + "(1,2),(1,3):3\n", "two values for one time"),
         ("a_ts", TIMED + "(1/2/2007,2):3\n", "neither a number nor a date"),
         ("train_tsv", "id\ttime\tx\n1\t2\t3\n", "dataset=table"),
+        ("train_tsv", "0\t1\t2\t3\n1\t0.5\t0.2\t0.1\n", "line 1 counts the columns"),
+        ("train_tsv", "label\t0\t1\t2\n1\t0.5\t0.2\t0.1\n", "line 1 counts the columns"),
     ],
 )
 def test_faults_are_named(tmp_path, name, text, message):

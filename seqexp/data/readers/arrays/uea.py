@@ -34,13 +34,18 @@ def read_ts(path: Path, split: str, encoding: str, notes: Counter[str]) -> Itera
 def read_ucr(path: Path, split: str, encoding: str, notes: Counter[str]) -> Iterator[Record]:
     """A line is a label and then one channel. Shorter series are padded with NaN."""
 
-    def case(place: str, line: str) -> Parts:
+    def case(first: bool, place: str, line: str) -> Parts:
         label, *cells = line.split("\t" if "\t" in line else "," if "," in line else None)
         advice = (
             " A UCR file has no header, and each line is a label and then a series. For a table "
             "with a row for each token, use dataset=table."
         )
         values = _numbers(place, cells, advice)
+        if first and _is_header(label, cells):
+            raise SeqexpError(
+                f"{place} counts the columns, as a header does. Remove it, or write its values "
+                f"with a decimal point if it is a series.{advice}"
+            )
         if not len(known := np.flatnonzero(~np.isnan(values))):
             raise SeqexpError(f"{place} has no values.{advice}")
         notes["missing values at the ends of series, taken as padding"] += (
@@ -48,7 +53,14 @@ def read_ucr(path: Path, split: str, encoding: str, notes: Counter[str]) -> Iter
         )
         return Parts(place, values[: known[-1] + 1], _label(label))
 
-    return _records(path, split, (case(*line) for line in _lines(path, encoding)))
+    lines = enumerate(_lines(path, encoding))
+    return _records(path, split, (case(not index, *line) for index, line in lines))
+
+
+def _is_header(label: str, cells: list[str]) -> bool:
+    """pandas numbers the columns from 0, with the label's among them or named before them."""
+    counted = [[str(start + i) for i in range(len(cells))] for start in (0, 1)]
+    return len(cells) > 2 and cells in counted and (label == "0" or not label.isdecimal())
 
 
 @dataclass(frozen=True)
