@@ -266,7 +266,7 @@ class PooledPreset(SequencePreset):
     def __init__(
         self, codec: Codec, encoder: Encoder, backbone: Backbone, head: PooledHead, shortcut: bool
     ) -> None:
-        head.shortcut = encoder.shortcut(head.pooled_size) if shortcut else None
+        head.shortcut = encoder.make_shortcut(head.pooled_size) if shortcut else None
         super().__init__(codec, encoder, backbone, head)
 
 

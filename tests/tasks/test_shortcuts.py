@@ -6,6 +6,7 @@ from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import Sentences, TableRows
+from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.shortcuts import BagOfWords, SummaryStatistics
 
 
@@ -34,3 +35,15 @@ def test_the_bag_counts_neither_padding_nor_unknown_words():
     bag.words.weight.data = torch.eye(3)
     found = bag(batch_of(Corpus.from_examples(examples)))
     assert found.tolist() == [[0.5, 0, 1.5], [0, 0, 0], [1, 0, 0]]
+
+
+def test_a_users_encoder_may_have_a_layer_named_shortcut():
+    class Residual(Encoder):
+        def __init__(self):
+            super().__init__()
+            self.shortcut = torch.nn.Identity()
+
+        def forward(self, x):
+            return self.shortcut(x)
+
+    assert Residual()(torch.ones(2)).tolist() == [1, 1]

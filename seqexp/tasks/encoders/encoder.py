@@ -40,7 +40,7 @@ class Encoder(nn.Module, ABC):
         """What `forward` asks of `batch.derived` in training, to be uploaded with the batch."""
         return []
 
-    def shortcut(self, size: int) -> nn.Module | None:
+    def make_shortcut(self, size: int) -> nn.Module | None:
         """For `task.shortcut`: a linear path from a batch of whole sequences to (B, size)."""
         return None
 

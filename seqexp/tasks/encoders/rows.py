@@ -29,7 +29,7 @@ class RowEncoder(Encoder):
             nn.init.normal_(embedding, std=0.1)
         self.numeric, self.output_size = bool(source.size), source.size + sum(sizes)
 
-    def shortcut(self, size: int) -> nn.Module | None:
+    def make_shortcut(self, size: int) -> nn.Module | None:
         return SummaryStatistics(self.source, size) if self.numeric else None
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:

@@ -46,7 +46,7 @@ class SentenceEncoder(Encoder):
         self.sentences = WordLevel(table, backbone, source.unknown, word_dropout, embedding_dropout)
         self.output_size = self.sentences.backbone.output_size
 
-    def shortcut(self, size: int) -> nn.Module:
+    def make_shortcut(self, size: int) -> nn.Module:
         return BagOfWords(self.source, size)
 
     def initialise(self) -> None:
