@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.formats.files import lines_of
+from seqexp.data.formats.files import lines_of, uncompressed
 from seqexp.data.labels import key_of
 from seqexp.data.readers.arrays.files import Parts
 from seqexp.data.record import Record
@@ -124,9 +124,10 @@ def _lines(path: Path, encoding: str) -> Lines:
 
 
 def _records(path: Path, split: str, cases: Iterator[Parts]) -> Iterator[Record]:
-    index = None
+    """An id leaves out the suffix, so that each format of one dataset gives the same splits."""
+    index, name = None, uncompressed(path).stem
     for index, parts in enumerate(cases):
-        yield Record(f"{path.name}:{index}", parts, split)
+        yield Record(f"{name}:{index}", parts, split)
     if index is None:
         raise SeqexpError(f"{path} has no sequences. Fill it or remove it.")
 
