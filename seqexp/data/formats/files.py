@@ -193,7 +193,8 @@ def warn_of_unread(root: Path, read: Iterable[Path]) -> None:
     """Name what else is in `root`, and in its folders from which something is read."""
     if not root.is_dir():
         return
-    used = {*read}
+    root, *paths = (Path(os.path.abspath(path)) for path in (root, *read))  # noqa: PTH100
+    used = set(paths)
     folders = {
         folder for parent in {p.parent for p in used} for folder in (parent, *parent.parents)
     }

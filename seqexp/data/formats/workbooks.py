@@ -17,7 +17,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 
 
 def sheet_as_csv(path: Path) -> str:
-    """The first sheet that has cells. Formulas are given by their stored values."""
+    """The sheet with the most cells, since others tend to hold notes. Formulas are given by their stored values."""
     with reading(path, "Excel workbook"):
         return _converted(path, Stamp.of(path))
 
@@ -28,21 +28,20 @@ def _converted(path: Path, _: Stamp) -> str:
 
     with zipfile.ZipFile(path) as archive:
         limits.check_claim(path, "its sheets", [sum(m.file_size for m in archive.infolist())], 1)
-    text, unread = io.StringIO(), []
+    sheets = {}
     # It warns of styles and extensions that it would lose in saving.
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             # Some programs state a wrong size, at which the rows would be cut.
             sheet.reset_dimensions()
-            rows = (list(map(_text, row)) for row in sheet.iter_rows(values_only=True))
-            if text.tell():
-                unread += [sheet.title] * any(map(any, rows))
-            elif any(map(any, cells := list(rows))):
-                width = max(map(len, cells))
-                full = (row + [""] * (width - len(row)) for row in cells)
-                csv.writer(text, lineterminator="\n").writerows(full)
-    if unread:
-        warn_once(f"Only the first sheet of {path} is read, and not {some(unread)}.")
+            sheets[sheet.title] = [list(map(_text, r)) for r in sheet.iter_rows(values_only=True)]
+    sizes = {name: sum(sum(map(bool, row)) for row in rows) for name, rows in sheets.items()}
+    chosen = max(sizes, key=sizes.__getitem__)
+    if unread := [name for name, size in sizes.items() if size and name != chosen]:
+        warn_once(f"Only the largest sheet of {path}, {chosen}, is read, and not {some(unread)}.")
+    text, width = io.StringIO(), max(map(len, sheets[chosen]), default=0)
+    full = (row + [""] * (width - len(row)) for row in sheets[chosen])
+    csv.writer(text, lineterminator="\n").writerows(full)
     return text.getvalue()
 
 

@@ -99,10 +99,10 @@ def test_a_message_names_the_part_and_a_lost_shard_is_told_of(tmp_path, caplog):
 
 def test_a_workbooks_other_sheets_are_named(tmp_path, caplog):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        FRAME[:3].to_excel(book, sheet_name="notes")
         FRAME.to_excel(book, sheet_name="rows", startrow=2, index=False)
-        FRAME.to_excel(book, sheet_name="more")
     assert len(list(Table(root=str(tmp_path)).records())) == 12
-    assert "is read, and not more." in caplog.text
+    assert "rows, is read, and not notes." in caplog.text
     save(tmp_path / "t.xlsx", "id,time\n")
     with pytest.raises(SeqexpError, match="Cannot read the Excel workbook"):
         list(Table(root=str(tmp_path)).records())

@@ -11,7 +11,7 @@ from annotated_types import MaxLen, Predicate
 
 from seqexp.data.blocks import BlockReader, Encoded
 from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.files import split_in, uncompressed, warn_of_unread
+from seqexp.data.formats.files import split_in, warn_of_unread
 from seqexp.data.formats.frames import as_file
 from seqexp.data.formats.table_files import (
     Part,
@@ -108,8 +108,10 @@ class Table(BlockReader):
                 f"Found no table in {root}. Point dataset.root at a CSV, Parquet or Excel file, or "
                 "at a folder with train.csv, valid.csv and test.csv."
             )
+        # Beside one file for training, several for test are each a test set.
+        lone = [split_in(path.name) for path in paths].count("train") == 1
         try:
-            files = parts_by_split(root, paths, unrelated=self.columns.id is False)
+            files = parts_by_split(root, paths, unrelated=self.columns.id is False and not lone)
         except SeqexpError as error:
             raise SeqexpError(
                 f"{error} If each file is a sequence, set dataset.columns.id=false. dataset.labels "
@@ -154,7 +156,7 @@ class Table(BlockReader):
             inference=Inference(
                 self.missing, decimal, lists["numeric"], lists["categorical"], label, self.notes
             ),
-            name=uncompressed(parts[0].path).stem,
+            name=parts[0].path.stem,
             training=not predicting,
             sparse=bool(self.columns.name),
             notes=self.notes,
