@@ -17,7 +17,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 
 
 def sheet_as_csv(path: Path) -> str:
-    """The sheet with the most cells, since others tend to hold notes. Formulas are given by their stored values."""
+    """The largest sheet, since others tend to hold notes. A formula gives its stored value."""
     with reading(path, "Excel workbook"):
         return _converted(path, Stamp.of(path))
 
