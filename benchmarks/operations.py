@@ -26,6 +26,7 @@ from seqexp.data.cache import prepare
 from seqexp.models import recurrent
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
+from seqexp.training.evaluation import presented
 from seqexp.training.experiment import Experiment
 from seqexp.training.journal import Journal
 from seqexp.training.trainer import Trainer
@@ -73,7 +74,8 @@ class Counting(TorchDispatchMode):
 def count(experiment: Experiment, steps: int, room: float = 1e12) -> list[Step]:
     """The first steps, each with its update. `room` is the bytes for a resident corpus."""
     data = prepare(experiment.reader)
-    task, found = experiment.build_task(data.codec).to(META), []
+    task = experiment.build_task(data.codec)
+    data, task, found = presented(data, task), task.to(META), []
     with (
         patch.object(recurrent, "_run", torch.ops.seqexp.recurrence),
         patch("torch.optim.optimizer._get_fused_kernels_supported_devices", lambda: [META.type]),

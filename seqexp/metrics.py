@@ -28,6 +28,7 @@ class Metric:
         in_loss: It is a part of the loss, so it compares only between runs whose losses do.
         part_of: The metric that it helps to explain. It can fall while that one rises, so no
             difference is judged by it.
+        has_nominal: It should be near a level that the settings give, neither high nor low.
         decimals: How many a difference shows, if not as many as its size suggests.
     """
 
@@ -41,6 +42,7 @@ class Metric:
     in_loss: bool = False
     decimals: int | None = None
     part_of: str | None = None
+    has_nominal: bool = False
 
     def terms(self, table: Table) -> Sequence[np.ndarray]:
         return self.expand(*(np.asarray(table[name], np.float64) for name in self.columns))
@@ -114,6 +116,9 @@ _METRICS = {
     },
     "mae": Metric(("absolute_error", "targets"), has_unit=True),
     "rmse": Metric(("squared_error", "targets"), lambda *s: np.sqrt(_ratio(*s)), has_unit=True),
+    "mase": Metric(("scaled_error", "scaled_targets")),
+    "pinball": Metric(("pinball", "targets"), has_unit=True, in_loss=True),
+    "coverage": Metric(("covered", "targets"), rate=True, part_of="pinball", has_nominal=True),
     "r2": Metric(("squared_error", "reference"), _r2, _r2_terms, higher_is_better=True),
     "wer": Metric(("word_errors", "words"), rate=True),
     "sub": Metric(("substitutions", "words"), rate=True, part_of="wer"),

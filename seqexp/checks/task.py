@@ -59,6 +59,7 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
             Stateful(batch_size=2, window=window, join=False),
         ]
     task = fresh()
+    corpus = task.presented(corpus)
     joined = view(corpus, codec, experiment.strategy, task) is not corpus
     if not joined:
         others.append(experiment.strategy)

@@ -42,12 +42,12 @@ def main(arguments: list[str]) -> int:
     from seqexp.training.by_length import by_length_and_position
     from seqexp.training.device import configured
     from seqexp.training.distributed import join_world
-    from seqexp.training.evaluation import evaluate
+    from seqexp.training.evaluation import evaluate, presented
     from seqexp.training.testing import Tested
 
     trained = open_trained(options.run, options.overrides, options.trust)
     other_root = any(override.startswith("dataset.root=") for override in options.overrides)
-    data = _data(trained, options.run, other_root)
+    data = presented(_data(trained, options.run, other_root), trained.task)
     if options.split not in (splits := data.test_sets | data.splits):
         if "train" not in splits and not data.test_sets:
             raise SeqexpError("New files are scored as a test split. Leave --split out.")

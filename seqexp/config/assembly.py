@@ -17,6 +17,7 @@ from seqexp.data.cache import prepare
 from seqexp.data.kinds import Input
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
+from seqexp.metrics import metric
 from seqexp.models.backbone import Backbone
 from seqexp.settings import AUTO, Count, Positive
 from seqexp.tasks.composed import Composed, task_around, usual_encoder
@@ -52,6 +53,11 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
     if monitor not in (known := ("loss", *task.metrics)):
         raise SeqexpError(
             f"trainer.monitor={monitor} is no metric here. {alternatives(monitor, known)}"
+        )
+    if (own := metric(monitor)).has_nominal:
+        raise SeqexpError(
+            f"trainer.monitor={monitor} cannot rank checkpoints, since neither higher nor lower is "
+            f"better. Use trainer.monitor={own.part_of}."
         )
     logger, frozen = config.get("logger"), config.get("freeze", [])
     return Experiment(

@@ -107,5 +107,6 @@ class Stream:
 
     def _batch(self, example: Example) -> tuple[Corpus, Batch]:
         corpus = Corpus.from_examples([replace(example, texts={**example.texts, "id": "stream"})])
+        corpus = self._task.presented(corpus)
         device = next(self._task.parameters()).device
         return corpus, collate(corpus, Rows.whole(np.zeros(1, int), corpus.lengths), device)

@@ -74,6 +74,9 @@ def quality(comparison: Comparison) -> Table:
     higher = [name for name in names if metric(name).higher_is_better]
     note = "Each run's best checkpoint by validation. Lower is better"
     note += f", except for {', '.join(higher)}." if higher else "."
+    note += "".join(
+        f" The {n} is best at its nominal level." for n in names if metric(n).has_nominal
+    )
     first, *others = comparison.trainings
     for name, sentences in first.result.baseline_notes.items():
         note += f' Baseline "{name}"{", in the first run" * bool(others)}: {" ".join(sentences)}'

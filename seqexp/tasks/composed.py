@@ -207,6 +207,12 @@ class Composed(Task):
         for part in self.parts:
             part.initialise()
 
+    def measure(self, train: Corpus) -> None:
+        self.parts.head.measure(train)
+
+    def presented(self, corpus: Corpus) -> Corpus:
+        return self.parts.head.presented(corpus)
+
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         self.codec.inspect(corpus, split, self.head_type.predicts)
         if self.codec.label_target is not None:
@@ -236,6 +242,9 @@ class Composed(Task):
     def baselines(self, data: Data) -> Iterable[Baseline]:
         yield from standard_baselines(self.parts.head, self.codec.declare_input(), data)
         yield from self.parts.head.baselines(data)
+
+    def breakdowns(self, corpus: Corpus, scores: Scores) -> dict[str, list[dict[str, float]]]:
+        return self.parts.head.breakdowns(corpus, scores)
 
     def examples(self, outputs: dict[str, Any]) -> list[str]:
         return self.parts.head.examples(outputs)

@@ -16,14 +16,13 @@ from seqexp.tasks.baselines.features import sequence_features, token_features
 from seqexp.tasks.baselines.learners import Classes, LabelSets, Learner, Numbers, Ordinal
 from seqexp.tasks.baselines.linear import Labels, LinearBaseline
 from seqexp.tasks.baselines.poisson import median_gap_and_last_mark
-from seqexp.tasks.baselines.seasonal import find_season, seasonal_naive
 from seqexp.tasks.baselines.word_tags import WordTags
 from seqexp.tasks.heads.class_scoring import ClassScorer
 from seqexp.tasks.heads.classes import ClassHead, NextTagHead, TagHead
 from seqexp.tasks.heads.events import EventHead
 from seqexp.tasks.heads.head import Head, TokenHead
 from seqexp.tasks.heads.label_sets import MultilabelHead, TokenMultilabelHead
-from seqexp.tasks.heads.numbers import ForecastHead, NumberHead, TokenNumberHead
+from seqexp.tasks.heads.numbers import NumberHead, TokenNumberHead
 from seqexp.tasks.task import Baseline, Scores
 
 _BLOCK_VALUES = 1 << 22
@@ -131,17 +130,6 @@ def _label_sets(
     size = len(head.head.names)
     for name, p, notes in _linear(head, source, data, labels, lambda s: [LabelSets(s, size)]):
         yield Baseline(name, head.head.score_of(p, fields(data.splits["test"])), notes)
-
-
-@standard_baselines.register
-def _forecasts(head: ForecastHead, source: Input, data: Data) -> Iterator[Baseline]:
-    train, test = data.splits["train"], data.splits["test"]
-    last = head.last_values(test)
-    yield Baseline("last value", {"standard": last})
-    yield Baseline("training mean", {"standard": np.zeros_like(last)})
-    if season := find_season(train, head.last_values(train), train.tokens["next"]):
-        note = f"The season of {season:,} rows was found in the training split."
-        yield Baseline("seasonal naive", {"standard": seasonal_naive(test, last, season)}, [note])
 
 
 @standard_baselines.register

@@ -92,6 +92,16 @@ class Objective(nn.Module, ABC):
     def initialise(self) -> None:
         """Load what only a new run needs, such as pretrained weights."""
 
+    def measure(self, train: Corpus) -> None:
+        """Take from the training split what scoring needs, and keep it in buffers."""
+
+    def presented(self, corpus: Corpus) -> Corpus:
+        """With any fields that depend on the task's settings, and so are not in the cache.
+
+        It gets whole sequences, before any batching, and must keep their tokens.
+        """
+        return corpus
+
     def loss_host_work(self) -> list[HostWork]:
         """What `loss` asks of `batch.derived` in training, to be uploaded with the batch."""
         return []
@@ -111,6 +121,10 @@ class Objective(nn.Module, ABC):
     def baselines(self, data: Data) -> Iterable[Baseline]:
         """Further models to beat. They may learn from the training and validation splits."""
         return ()
+
+    def breakdowns(self, corpus: Corpus, scores: Scores) -> dict[str, list[dict[str, float]]]:
+        """Further tables of figures for `result.json`, beside those by length and position."""
+        return {}
 
     def examples(self, outputs: dict[str, Any]) -> list[str]:
         """A few lines for the log that show what the model does."""
@@ -184,6 +198,8 @@ class Task(Objective):
     """The kind of data that it reads."""
     optional_parts: ClassVar[tuple[str, ...]] = ()
     """The modules that only some settings have, and that fine-tuning may therefore add or drop."""
+    target_keys: ClassVar[tuple[str, ...]] = ()
+    """Its keys that shape `label_parts`. Fine-tuning with other values makes those anew."""
 
     @abstractmethod
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:

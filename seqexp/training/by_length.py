@@ -21,7 +21,7 @@ def by_length_and_position(task: Task, corpus: Corpus, evaluation: Evaluation) -
     bins = {"by_length": _by_length(task, corpus.lengths, evaluation.outputs)}
     if isinstance(task, TokenTask):
         bins["by_position"] = _by_position(task, corpus, evaluation.scores["loss"])
-    return plain(bins)
+    return plain(bins | task.breakdowns(corpus, evaluation.scores))
 
 
 def _by_length(task: Task, lengths: np.ndarray, outputs: dict[str, Any]) -> Bins:

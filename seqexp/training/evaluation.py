@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, islice
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from seqexp.batching.batch import Batch
 from seqexp.batching.plan import windows_in
 from seqexp.batching.strategy import Strategy
+from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError, some
@@ -23,6 +24,13 @@ from seqexp.training.forward import Pass
 
 Piece = tuple[np.ndarray, dict[str, Any]]
 """Some tokens' or sequences' places in the corpus, and their scores."""
+
+
+def presented(data: Data, task: Task) -> Data:
+    """The data with the task's own fields. The task measures the training split, if it is there."""
+    if "train" in data.splits:
+        task.measure(data.splits["train"])
+    return replace(data, splits={name: task.presented(own) for name, own in data.splits.items()})
 
 
 def view(corpus: Corpus, codec: Codec, strategy: Strategy, task: Task | type[Task]) -> Corpus:

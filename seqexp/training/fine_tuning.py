@@ -51,7 +51,8 @@ class Transfer:
     def load(self, task: Task, codec: Codec, config: Mapping[str, Any]) -> None:
         """Copy the old weights, except those that stand for labels that have changed."""
         old, new = self.checkpoint["weights"], task.state_dict()
-        same_task = config["task"]["_target_"] == self.config["task"]["_target_"]
+        keys = ("_target_", *task.target_keys)
+        same_task = all(config["task"].get(key) == self.config["task"].get(key) for key in keys)
         before = type(codec)(**self.checkpoint["codec"])
         if before.label_target == codec.label_target:
             before = replace(before, labelling=codec.labelling)

@@ -56,7 +56,7 @@ def predict(
     for block in _blocks(records, codec, notes):
         examples = [item for item in block if isinstance(item, Example)]
         if examples:
-            corpus = Corpus.from_examples(examples)
+            corpus = task.presented(Corpus.from_examples(examples))
             scorer = partial(score, task, corpus, strategy, machine)
             predictions = iter(task.predict(corpus, scorer))
         for item in block:

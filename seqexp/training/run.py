@@ -33,7 +33,7 @@ from seqexp.training.device import (
     reset_peak,
 )
 from seqexp.training.distributed import join_world
-from seqexp.training.evaluation import evaluate, view
+from seqexp.training.evaluation import evaluate, presented, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.fine_tuning import Transfer, freeze
 from seqexp.training.forward import Pass
@@ -154,6 +154,7 @@ class _Run:
             self.directory.write_json(self.directory.result, self.result)
 
     def _train_and_test(self, data: Data, record: Provenance, task: Task) -> None:
+        data = presented(data, task)
         self.experiment = self.experiment.sized(data.splits["train"].lengths)
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
         reset_peak(self.machine.device)

@@ -11,6 +11,13 @@ VARIANTS = {
     "token_regression": ["task=token_regression", "dataset.columns.label=pulse"],
     "next_tag": ["task=next_tag", "dataset.columns.label=state"],
     "forecasting": ["task=forecasting", "dataset.columns.label=pulse"],
+    "horizon": [
+        "task=forecasting",
+        "dataset.columns.label=pulse",
+        "dataset.cutoffs=[2024-01-11,2024-01-14]",
+        "task.horizon=5",
+        "task.quantiles=[0.1,0.5,0.9]",
+    ],
 }
 
 

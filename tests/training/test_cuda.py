@@ -21,7 +21,8 @@ from tests import harness
 def training_pass(*case):
     experiment = harness.experiment(*case)
     data = prepare(experiment.reader)
-    task, corpus = experiment.build_task(data.codec), data.splits["train"]
+    task = experiment.build_task(data.codec)
+    corpus = task.presented(data.splits["train"])
     plan = experiment.strategy.plan(corpus.lengths)
     epoch = TrainingPass(task, corpus, plan, Machine(), seed=0, epoch=0)
     epoch.resident = resident_fields(corpus, torch.device("cpu"), room=1e9)

@@ -38,7 +38,8 @@ def with_own(experiment):
 
 def first_step(experiment, strategy, corpus=None, resident=False):
     data = prepare(experiment.reader)
-    task, corpus = experiment.build_task(data.codec).train(), corpus or data.splits["train"]
+    task = experiment.build_task(data.codec).train()
+    corpus = task.presented(corpus or data.splits["train"])
     epoch = TrainingPass(task, corpus, strategy.plan(corpus.lengths), Machine(), seed=0, epoch=0)
     if resident:
         epoch.resident = resident_fields(corpus, torch.device("cpu"), room=1e9)
@@ -106,7 +107,7 @@ def test_memory_follows_real_tokens(case):
             task = first_step(experiment, strategy, corpus).task
             # Decoding a transcript of this length would take minutes.
             if isinstance(task, TokenTask):
-                score(task, corpus, strategy, Machine())
+                score(task, task.presented(corpus), strategy, Machine())
         return shapes.largest
 
     assert largest([4000] + [20] * 200) < 10 * largest([40] * 200)

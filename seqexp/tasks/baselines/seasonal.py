@@ -13,11 +13,29 @@ _NEAR = 1.1
 """The multiples of a season do about as well as it does, so the shortest near the best wins."""
 
 
-def seasonal_naive(corpus: Corpus, last: np.ndarray, season: int) -> np.ndarray:
-    """From each token's (N, K) last known values. Within the first season it gives those."""
-    token = np.arange(corpus.size)
+def seasonal_naive(corpus: Corpus, last: np.ndarray, season: int, step: int = 1) -> np.ndarray:
+    """The forecast of `step` tokens ahead, from each token's (N, K) last known values.
+
+    Where the sequence began too late for a value a season before, it gives those.
+    """
+    token, back = np.arange(corpus.size), -step % season
     position = token - np.repeat(corpus.offsets[:-1], corpus.lengths)
-    return last[np.where(position >= season - 1, token - season + 1, token)]
+    return last[np.where(position >= back, token - back, token)]
+
+
+def seasonal_errors(
+    corpus: Corpus, values: np.ndarray, season: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """(S, K) each sequence's sum and count of absolute changes over a season, as MASE needs.
+
+    Args:
+        values: (N, K), with NaN where one is not to be used.
+    """
+    changes, starts = np.abs(values - np.roll(values, season, axis=0)), corpus.offsets[:-1]
+    position = np.arange(corpus.size) - np.repeat(starts, corpus.lengths)
+    known = ~np.isnan(changes) & (position >= season)[:, None]
+    sums = np.add.reduceat(np.where(known, changes, 0), starts, dtype=np.float64)
+    return sums, np.add.reduceat(known, starts, dtype=np.int64)
 
 
 def find_season(train: Corpus, last: np.ndarray, following: np.ndarray) -> int | None:

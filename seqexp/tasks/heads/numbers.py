@@ -7,20 +7,22 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
+from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.data.kinds import NextNumbers
 from seqexp.data.targets import Number, TokenNumber
 from seqexp.errors import some
 from seqexp.pictures import caption, picture
+from seqexp.tasks.baselines.seasonal import find_season, seasonal_naive
 from seqexp.tasks.heads.head import PooledHead, TokenHead, lacks_past, places_of
-from seqexp.tasks.task import Scores
+from seqexp.tasks.task import Baseline, Scores
 
 log = logging.getLogger(__name__)
 
@@ -126,14 +128,18 @@ class ForecastHead(TokenHead):
 
     predicts = NextNumbers
     inline = True
-    metrics = ("rmse", "mae")
+    metrics: ClassVar[tuple[str, ...]] = ("rmse", "mae")
     counted = "next_count"
 
     def __init__(self, target: NextNumbers, size: int) -> None:
         super().__init__()
         self.target, self.source = target, "values" if target.is_input else "past"
-        self.head = nn.Linear(size + len(target.places), len(target.places))
+        self.unit = target.scale[1, 0] if len(target.places) == 1 else 1.0
+        self.head = self.layer(size + len(target.places), len(target.places))
         self.head.register_buffer("places", torch.tensor(target.places), persistent=False)
+
+    def layer(self, size: int, columns: int) -> nn.Linear:
+        return nn.Linear(size, columns)
 
     def initialise(self) -> None:
         unit = "its own unit" if len(self.target.places) == 1 else "training deviations"
@@ -158,8 +164,7 @@ class ForecastHead(TokenHead):
         return {"loss": _squared_error(standard, true).sum(dim=1), "standard": standard}
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        unit = self.target.scale[1, 0] if len(self.target.places) == 1 else 1.0
-        return _error_columns(scores["standard"], corpus.tokens["next"], corpus.offsets, unit)
+        return _error_columns(scores["standard"], corpus.tokens["next"], corpus.offsets, self.unit)
 
     def last_values(self, corpus: Corpus) -> np.ndarray:
         """(N, K) the last known value of each forecast column, at each token."""
@@ -175,6 +180,17 @@ class ForecastHead(TokenHead):
 
         name, _ = min(guesses(train).items(), key=lambda guess: guess[1]["loss"].sum())
         return name, guesses(corpus)[name]
+
+    def baselines(self, data: Data) -> Iterator[Baseline]:
+        train, test = data.splits["train"], data.splits["test"]
+        last = self.last_values(test)
+        yield Baseline("last value", {"standard": last})
+        yield Baseline("training mean", {"standard": np.zeros_like(last)})
+        if season := find_season(train, self.last_values(train), train.tokens["next"]):
+            note = f"The season of {season:,} rows was found in the training split."
+            yield Baseline(
+                "seasonal naive", {"standard": seasonal_naive(test, last, season)}, [note]
+            )
 
     def _restored(self, standard: np.ndarray) -> np.ndarray:
         mean, deviation = self.target.scale
