@@ -41,9 +41,11 @@ class AutoBudget:
         return replace(suggested, tokens_per_step=max(1, tokens))
 
     def epoch_count(self, suggested: int, strategy: Strategy, lengths: np.ndarray) -> int:
-        """At equal tokens per step, all strategies get the same number."""
+        """At equal tokens per step all strategies get the same number, unless the sequences are
+        too few to make steps of that size."""
         if not self.epochs:
             return suggested
-        tokens = strategy.tokens_per_step
-        steps = lengths.sum() / tokens if tokens else len(strategy.evaluation_plan(lengths))
+        steps: float = len(strategy.evaluation_plan(lengths))
+        if (tokens := strategy.tokens_per_step) and 0.5 < lengths.sum() / tokens / steps < 2:
+            steps = lengths.sum() / tokens
         return max(suggested, min(_MOST_EPOCHS, math.ceil(self.min_steps / steps)))

@@ -72,11 +72,13 @@ class Experiment:
     @property
     def chosen(self) -> dict[str, Any]:
         """What `sized` put in place of each `auto`."""
-        step = {"batching.tokens_per_step": self.strategy.tokens_per_step}
-        epochs = self.budget.epochs and not self.trainer.total_tokens
-        return (step if self.budget.step else {}) | (
-            {"trainer.epochs": self.trainer.epochs} if epochs else {}
-        )
+        chosen: dict[str, Any] = {}
+        if self.budget.step:
+            chosen["batching.tokens_per_step"] = self.strategy.tokens_per_step
+        if self.budget.epochs and not self.trainer.total_tokens:
+            chosen["trainer.epochs"] = self.trainer.epochs
+            chosen["trainer.patience"] = self.trainer.patience
+        return chosen
 
     def build_task(self, codec: Codec) -> Task:
         """The model with its first weights. They are drawn on the CPU, whatever the device."""

@@ -227,7 +227,8 @@ class _Run:
         baselines.write_outputs(self.directory)
         figures = baselines.added_to(figures, self.experiment.monitor)
         lines = self.directory.read_lines(self.directory.metrics)
-        return figures | {"warnings": result_warnings(self.result | figures, lines)}
+        warnings = [*baselines.warnings, *result_warnings(self.result | figures, lines)]
+        return figures | {"warnings": warnings}
 
 
 def check_and_describe(
@@ -263,7 +264,7 @@ def check_and_describe(
             type(part).__name__,
         )
     if chosen := experiment.chosen:
-        settings = " ".join(f"{key}={value}" for key, value in chosen.items())
+        settings = " ".join(f"{key}={value or 'null'}" for key, value in chosen.items())
         log.info("Chosen from the size of the training split: %s.", settings)
     if total := experiment.trainer.total_tokens:
         log.info("The budget is %s tokens, or %.3g epochs.", f"{total:,}", total / train.size)

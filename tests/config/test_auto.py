@@ -50,6 +50,8 @@ def test_only_what_the_user_did_not_choose_is_left_to_the_data(overrides, expect
         (["task=tagging"], 40, 500, 1024, 52),
         ([], 1000, 100_000, 16_384, 10),
         ([], 1, 1, 1, 100),
+        (["task=tagging", "batching=stateful"], 1, 6400, 400, 10),
+        (["task=tagging"], 1, 6400, 400, 100),
         (["batching=stateful"], 320, 10, 200, 63),
         (["batching=padded", "batching.batch_size=8"], 320, 10, None, 25),
     ],

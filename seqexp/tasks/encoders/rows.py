@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from seqexp.batching.batch import Batch
 from seqexp.data.kinds import TableRows
 from seqexp.models.backbone import BackboneFactory, State
-from seqexp.settings import Count
+from seqexp.models.dropout import Dropout
+from seqexp.settings import Count, Share
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.shortcuts import SummaryStatistics
 
@@ -18,7 +19,11 @@ class RowEncoder(Encoder):
     inline = True
 
     def __init__(
-        self, source: TableRows, backbone: BackboneFactory, embedding_size: Count = 16
+        self,
+        source: TableRows,
+        backbone: BackboneFactory,
+        embedding_size: Count = 16,
+        input_dropout: Share = 0.0,
     ) -> None:
         super().__init__()
         self.source = source
@@ -28,6 +33,7 @@ class RowEncoder(Encoder):
             # A category that training never shows should start, and stay, near no effect.
             nn.init.normal_(embedding, std=0.1)
         self.numeric, self.output_size = bool(source.size), source.size + sum(sizes)
+        self.input_dropout = Dropout(input_dropout) if input_dropout else nn.Identity()
 
     def make_shortcut(self, size: int) -> nn.Module | None:
         return SummaryStatistics(self.source, size) if self.numeric else None
@@ -37,4 +43,8 @@ class RowEncoder(Encoder):
         parts += [e(batch["categories"][..., i]) for i, e in enumerate(self.embeddings)]
         # The only input may be the labels so far, which the head adds.
         nothing = torch.empty(len(batch), batch.width, 0, device=batch.lengths.device)
-        return torch.cat(parts, dim=-1) if parts else nothing, batch.lengths, None
+        return (
+            self.input_dropout(torch.cat(parts, dim=-1)) if parts else nothing,
+            batch.lengths,
+            None,
+        )
