@@ -33,13 +33,14 @@ if TYPE_CHECKING:
     from seqexp.models.packing import Packing
     from seqexp.tasks.encoders.encoder import Encoder
     from seqexp.tasks.heads.head import SequenceHead, TokenHead
-    from seqexp.tasks.task import SequenceTask, TokenTask
+    from seqexp.tasks.task import Baseline, SequenceTask, TokenTask
     from seqexp.training.loggers import Logger
 
 choose_workspace()
 
 __all__ = [
     "Backbone",
+    "Baseline",
     "Batch",
     "BatchSampler",
     "Bucketed",
@@ -73,6 +74,7 @@ __all__ = [
 # Each is imported on first use, so that the command line answers at once.
 _LAZY = {
     "Backbone": "models.backbone",
+    "Baseline": "tasks.task",
     "Batch": "batching.batch",
     "BatchSampler": "batching.sampler",
     "Bucketed": "batching.bucketed",

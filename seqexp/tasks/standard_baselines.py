@@ -155,5 +155,4 @@ def _linear(
             linear = LinearBaseline(
                 candidates, learner, labels, "tokens" if per_token else "sequences"
             )
-            if fitted := linear.predict(data):
-                yield linear.name, *fitted
+            yield linear.name, *linear.predict(data)

@@ -8,6 +8,7 @@ from typing import Any
 
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
+from seqexp.errors import SeqexpError
 from seqexp.metrics import badness, summarise
 from seqexp.runs.directory import RunDirectory, write_baseline_rows
 from seqexp.tasks.task import Scores, Task, TokenTask
@@ -26,27 +27,39 @@ class Baselines:
     whole: Outputs
     sets: dict[str, Outputs]
     notes: dict[str, list[str]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, task: Task, data: Data) -> "Baselines":
+        """The model is trained by now, so a baseline's failure costs only a warning."""
         found = cls(task.metrics, {}, {name: {} for name in data.test_sets})
-        corpora = [data.splits["test"], *data.test_sets.values()]
-        tables = [found.whole, *found.sets.values()]
-        shared = [{"id": c.all_texts("id"), "targets": task.targets(c)} for c in corpora]
-        for corpus, table, columns in zip(corpora, tables, shared, strict=True):
-            if trivial := task.baseline(data.splits["train"], corpus):
-                table[trivial[0]] = columns | trivial[1]
         try:
-            for baseline in task.baselines(data):
-                parts = [baseline.scores, *_by_set(task, baseline.scores, corpora[1:])]
-                outputs = list(map(task.outputs, corpora, parts))
-                for table, columns, own in zip(tables, shared, outputs, strict=True):
-                    table[baseline.name] = columns | own
-                if baseline.notes:
-                    found.notes[baseline.name] = list(baseline.notes)
-        except MemoryError:
-            log.warning("There is too little memory for some baselines, which are left out.")
+            found._add(task, data)
+        except Exception as error:
+            cause = str(error)
+            if not isinstance(error, SeqexpError):
+                log.warning("A baseline failed.", exc_info=True)
+                cause = f"one failed with {error!r}."
+            found.warnings.append(f"Some baselines are left out: {cause}")
         return found
+
+    def _add(self, task: Task, data: Data) -> None:
+        corpora = [data.splits["test"], *data.test_sets.values()]
+        shared = [{"id": c.all_texts("id"), "targets": task.targets(c)} for c in corpora]
+
+        def add(name: str, outputs: list[dict[str, Any]]) -> None:
+            tables = [self.whole, *self.sets.values()]
+            for table, columns, own in zip(tables, shared, outputs, strict=True):
+                table[name] = columns | own
+
+        each = (task.baseline(data.splits["train"], corpus) for corpus in corpora)
+        if len(trivial := list(filter(None, each))) == len(corpora):
+            add(trivial[0][0], [outputs for _, outputs in trivial])
+        for baseline in task.baselines(data):
+            parts = [baseline.scores, *_by_set(task, baseline.scores, corpora[1:])]
+            add(baseline.name, list(map(task.outputs, corpora, parts)))
+            if baseline.notes:
+                self.notes[baseline.name] = list(baseline.notes)
 
     def added_to(self, figures: dict[str, Any], monitor: str) -> dict[str, Any]:
         """The model's figures, with all `baselines` and the best of them under `baseline`.

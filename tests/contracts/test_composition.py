@@ -95,7 +95,9 @@ def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task,
     assert experiment.monitor in summarise(
         model.metrics, {"targets": model.targets(test), **baseline}
     )
-    for outputs in Baselines.of(model, data).whole.values():
+    baselines = Baselines.of(model, data)
+    assert baselines.warnings == []
+    for outputs in baselines.whole.values():
         assert {len(column) for column in outputs.values()} == {len(test)}
         assert np.isfinite(outputs.get("loss", 0)).all()
     to_predict = partial(score, model, test, experiment.strategy, Machine())

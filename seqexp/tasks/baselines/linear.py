@@ -75,11 +75,12 @@ class LinearBaseline:
     def name(self) -> str:
         return f"{self.candidates[0].name}, {self.learner.name}"
 
-    def predict(self, data: Data) -> Fitted | None:
+    def predict(self, data: Data) -> Fitted:
         """From the cache, if it is there. Jobs that start together wait for the first."""
         if self._count(data.splits["test"]) * self.learner.outputs > _MOST_PREDICTIONS:
-            log.warning("The baseline %r is left out: its predictions are too many.", self.name)
-            return None
+            raise SeqexpError(
+                f'"{self.name}" would make over {_MOST_PREDICTIONS:,} test predictions.'
+            )
         path = cache_folder() / "baselines" / f"{self._key(data)[:24]}.npz"
         with ExitStack() as stack:
             with suppress(OSError):  # The cache may be read-only.
