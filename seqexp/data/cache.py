@@ -77,7 +77,8 @@ class Data:
         fingerprint: A hash of the arrays and the codec. The last digit of a computed number
             may depend on the CPU, and this hash with it.
         store: The cache's columns and their checksums.
-        held_out: How each split that the files lack was made.
+        held_out: How each split that is not the files' own was made.
+        is_fold: Whether `dataset.folds` made them, whatever splits the files have.
         notes: What was dropped, cut or replaced, for each split and for "files".
     """
 
@@ -90,6 +91,7 @@ class Data:
     fingerprint: str
     store: Store
     held_out: dict[str, str]
+    is_fold: bool
     notes: dict[str, dict[str, int]]
 
     @property
@@ -210,6 +212,7 @@ def _data(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
         fingerprint=fingerprint_of(about),
         store=store,
         held_out=about["held_out"],
+        is_fold=reader.cross_validates,
         notes={place: dict(+counts) for place, counts in notes.items() if +counts},
     )
 

@@ -157,6 +157,13 @@ def _pooling(comparison: Comparison) -> Iterator[str]:
     }
     if partly:
         yield f"These baselines are left out, since only some folds have them: {some(partly)}."
+    for job in comparison.jobs:
+        if job.items and len({fold.items.positive for fold in job.folds if fold.items}) > 1:
+            yield (
+                "Each fold takes its own rarer class as positive, so their AUPRCs do not compare. "
+                f"The pooled one takes {job.items.positive!r}. Set task.positive."
+            )
+            break
     if comparison.selected:
         yield (
             f"One {', '.join(comparison.selected)} is picked for all folds, and a fold validates "

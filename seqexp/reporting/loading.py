@@ -192,9 +192,10 @@ class Run(Job):
 
     @property
     def fold(self) -> int | None:
-        """Its number, if it is one fold of a cross-validation."""
+        """Its number, if seqexp made its folds. A user's reader may have keys of those names."""
         folds, fold = (self.settings.get(f"dataset.{key}") for key in ("folds", "fold"))
-        return fold if type(folds) is type(fold) is int and "test" in self.result.splits else None
+        made = "test" in self.result.splits and "test" in self.result.held_out
+        return fold if type(folds) is type(fold) is int and made else None
 
     @property
     def trainings(self) -> list["Run"]:

@@ -33,8 +33,7 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
     lines += [table(rows, header), *data.codec.explain()]
     if data.codec.label_target is not None:
         lines += [f"  {line}" for line in data.codec.label_target.explain()]
-    in_folds = data.held_out.get("test", "").startswith("fold ")
-    sentence = "The {} split is {}." if in_folds else "The files have no {} split: it is {}."
+    sentence = "The {} split is {}." if data.is_fold else "The files have no {} split: it is {}."
     lines += [sentence.format(*own) for own in data.held_out.items()]
     return "\n".join(lines + describe_notes(notes))
 

@@ -32,12 +32,14 @@ def columns(true, p):
 
 @pytest.fixture
 def write_fold(write_run):
-    def write(fold, settings=None, without="", **more):
+    def write(fold, settings=None, without="", positive="yes", **more):
         own = slice(20 * fold - 20, 20 * fold)
         ids = {"id": [f"s{n}" for n in range(60)[own]]}
         outputs = {k: v for k, v in columns(TRUE[own], CHANCES[own]).items() if k != without}
+        outputs["positive"] = [positive] * 20
         simple = ids | columns(TRUE[own], 1 / (1 + np.exp(-NOISE[own] - 2 * TRUE[own])))
         result = {"baselines": [{"name": "linear", **summarise(["auroc"], simple)}]}
+        result["held_out"] = {"test": f"fold {fold} of 3", "valid": "a tenth"}
         directory = write_run(
             {"dataset.folds": 3, "dataset.fold": fold, **(settings or {})},
             outputs=ids | outputs,
@@ -136,6 +138,21 @@ def test_a_baseline_that_only_some_folds_have_is_named(write_fold, tmp_path):
     (comparison,) = compare(find_jobs(tmp_path))
     assert comparison.simple_baselines == []
     assert any("only some folds have them: linear." in text for text in cautions(comparison))
+
+
+@pytest.mark.parametrize("first", ["yes", "no"])
+def test_folds_that_disagree_on_the_positive_class_are_pointed_out(write_fold, tmp_path, first):
+    for fold, positive in enumerate([first, "yes", "yes"], 1):
+        write_fold(fold, positive=positive)
+    found = " ".join(cautions(*compare(find_jobs(tmp_path))))
+    assert ("The pooled one takes 'yes'. Set task.positive." in found) == (first == "no")
+
+
+def test_the_folds_of_a_users_own_reader_are_not_pooled(write_fold, tmp_path):
+    """Nothing says that they are disjoint, or that they count from 1."""
+    for fold in (1, 2, 3):
+        write_fold(fold, result={"held_out": {}})
+    assert [comparison.folds for comparison in compare(find_jobs(tmp_path))] == [[]] * 3
 
 
 def figures(*folds):
