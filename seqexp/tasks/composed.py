@@ -207,8 +207,8 @@ class Composed(Task):
         for part in self.parts:
             part.initialise()
 
-    def measure(self, train: Corpus) -> None:
-        self.parts.head.measure(train)
+    def fit_scoring(self, train: Corpus) -> None:
+        self.parts.head.fit_scoring(train)
 
     def presented(self, corpus: Corpus) -> Corpus:
         return self.parts.head.presented(corpus)

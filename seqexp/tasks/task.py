@@ -92,7 +92,7 @@ class Objective(nn.Module, ABC):
     def initialise(self) -> None:
         """Load what only a new run needs, such as pretrained weights."""
 
-    def measure(self, train: Corpus) -> None:
+    def fit_scoring(self, train: Corpus) -> None:
         """Take from the training split what scoring needs, and keep it in buffers."""
 
     def presented(self, corpus: Corpus) -> Corpus:

@@ -29,7 +29,7 @@ Piece = tuple[np.ndarray, dict[str, Any]]
 def presented(data: Data, task: Task) -> Data:
     """The data with the task's own fields. The task measures the training split, if it is there."""
     if "train" in data.splits:
-        task.measure(data.splits["train"])
+        task.fit_scoring(data.splits["train"])
     return replace(data, splits={name: task.presented(own) for name, own in data.splits.items()})
 
 

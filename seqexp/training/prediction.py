@@ -77,7 +77,8 @@ def embeddings(
         for unread in (item for item in block if isinstance(item, Record)):
             raise unread.data
         examples = [item for item in block if isinstance(item, Example)]
-        found.append(embed(task, Corpus.from_examples(examples), strategy, machine))
+        corpus = task.presented(Corpus.from_examples(examples))
+        found.append(embed(task, corpus, strategy, machine))
     if not found:
         raise SeqexpError("There is nothing to embed. Give at least one sequence.")
     _log_notes(notes)
@@ -129,7 +130,8 @@ def sample_after(
         if isinstance(item, Record):
             yield {"id": item.id, "error": str(item.data)}
             continue
-        draw = partial(task.eval().sample_after, Corpus.from_examples([item]), sampling)
+        history = task.presented(Corpus.from_examples([item]))
+        draw = partial(task.eval().sample_after, history, sampling)
         yield from ({"id": item.texts["id"], **line} for line in _autocast(draw, machine))
     _log_notes(notes)
 

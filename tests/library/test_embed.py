@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -44,6 +46,19 @@ def test_without_pooling_it_is_the_mean_of_the_backbones_outputs(dataset):
         task(collate(corpus, Rows.whole(np.array([1]), corpus.lengths), "cpu"), None)
     vectors = embed(task, corpus, STRATEGIES[0], Machine())
     np.testing.assert_allclose(vectors[1], outputs[0].mean(dim=0).detach(), atol=1e-5)
+
+
+def test_an_input_is_embedded_as_the_task_presents_it():
+    task, _ = untrained("arrays")
+
+    def vector(values):
+        records = [seqexp.Record("a", values, "test")]
+        return prediction.embeddings(task, task.codec, records, STRATEGIES[0], Machine())
+
+    values = np.random.default_rng(0).normal(size=(4, 3))
+    expected = vector(values[::-1])
+    task.presented = lambda c: replace(c, tokens={k: v[::-1].copy() for k, v in c.tokens.items()})
+    np.testing.assert_allclose(vector(values), expected, atol=1e-6)
 
 
 @pytest.mark.usefixtures("without_pictures")

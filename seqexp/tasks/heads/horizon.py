@@ -102,7 +102,7 @@ class HorizonHead(ForecastHead):
     def layer(self, size: int, columns: int) -> nn.Linear:
         return HorizonLayer(size, self.horizon, columns, self.levels)
 
-    def measure(self, train: Corpus) -> None:
+    def fit_scoring(self, train: Corpus) -> None:
         if (longest := int(train.lengths.max())) <= self.horizon:
             raise SeqexpError(
                 f"task.horizon={self.horizon} needs a training sequence of more rows than that, "
