@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import seqexp
 from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose
 from seqexp.data.cache import prepare
@@ -18,6 +19,7 @@ from seqexp.tasks.baselines.features import TfIdf
 from seqexp.tasks.baselines.learners import Classes
 from seqexp.tasks.baselines.seasonal import find_season
 from seqexp.tasks.baselines.statistics import summary_statistics
+from seqexp.tasks.heads.numbers import NumberHead
 from seqexp.training.baselines import Baselines
 
 STATISTICS, SVM = "summary statistics, logistic regression", "TF-IDF, linear SVM"
@@ -244,6 +246,29 @@ def test_a_large_corpus_is_sampled_and_says_so(tmp_path, monkeypatch):
     found, notes = figures(*opened("table", table(tmp_path, sign)))
     assert "a random 15 of the 60 labelled training sequences" in notes[STATISTICS][-1]
     assert (found[STATISTICS]["targets"], found[STATISTICS]["accuracy"]) == (20, 1)
+
+
+def test_one_that_is_too_large_is_left_out_and_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(linear, "_MOST_PREDICTIONS", 39)
+    found = Baselines.of(*opened("table", table(tmp_path, sign)))
+    assert list(found.whole) == ["majority class"]
+    assert found.warnings == [
+        f'Some baselines are left out: "{STATISTICS}" would make over 39 test predictions.'
+    ]
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_one_that_fails_does_not_cost_the_run_or_those_before_it(tmp_path, monkeypatch):
+    def baselines(head, data):
+        yield seqexp.Baseline("ones", {"standard": np.ones(len(data.splits["test"]))})
+        raise ValueError("Input X contains infinity")
+
+    monkeypatch.setattr(NumberHead, "baselines", baselines)
+    settings = "dataset=table", f"dataset.root={table(tmp_path, float)}", "task=regression"
+    model = seqexp.fit(*settings, "trainer.max_steps=1", run_dir=tmp_path / "run")
+    assert [own["name"] for own in model.result["baselines"]][::2] == ["training mean", "ones"]
+    assert "ValueError('Input X contains infinity')" in model.result["warnings"][0]
+    assert "Traceback" in (model.path / "train.log").read_text()
 
 
 @pytest.mark.usefixtures("without_pictures")
