@@ -199,6 +199,24 @@ def test_a_season_is_found_only_where_there_is_one(series, season):
     assert find_season(Corpus(np.arange(11) * 200, {}), last, following) == season
 
 
+@pytest.mark.parametrize(
+    ("series", "season"),
+    [
+        (lambda t, noise: np.sin(2 * np.pi * t / 12) + noise / 4, 12),
+        (lambda t, noise: 5 * (t % 7 == 0) + noise, 7),
+        (lambda t, noise: noise, None),
+        (lambda t, noise: noise.cumsum(), None),
+    ],
+)
+def test_chance_in_one_short_series_makes_no_season_and_no_multiple_of_one(series, season):
+    """MASE's scale would follow it, and a random walk's is far larger at a long lag."""
+    corpus, found = Corpus(np.array([0, 200]), {}), set()
+    for noise in np.random.default_rng(0).normal(size=(12, 201)):
+        values = series(np.arange(201), noise)[:, None]
+        found.add(find_season(corpus, values[:-1], values[1:]))
+    assert found == {season}
+
+
 def test_the_seasonal_naive_forecast_repeats_the_last_season(tmp_path):
     rows = [(n, t, [0, 1, 9][t % 3], SPLITS[n]) for n in range(5) for t in range(21)]
     pd.DataFrame(rows, columns=["id", "time", "x", "split"]).to_csv(tmp_path / "t.csv", index=False)

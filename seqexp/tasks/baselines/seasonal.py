@@ -9,6 +9,8 @@ _LONGEST_SEASON = 1024
 _MOST_VALUES = 30_000
 _DIP = 0.8
 """A season's error is under this share of some shorter lag's, which a trend's or noise's is not."""
+_DEVIATIONS = 3
+"""In little data the errors wander by chance, so a dip must be deeper, and more are near."""
 _NEAR = 1.1
 """The multiples of a season do about as well as it does, so the shortest near the best wins."""
 
@@ -50,14 +52,20 @@ def find_season(train: Corpus, last: np.ndarray, following: np.ndarray) -> int |
     if not len(token):
         return None
     position = token - train.offsets[train.offsets.searchsorted(token, "right") - 1]
-    true, errors = following[token], []
+    true, errors, counts = following[token], [], []
     # Half of the targets must have a whole season before them.
     for back in range(min(_LONGEST_SEASON, int(np.median(position)) + 1)):
         within = position >= back
         errors.append(np.nanmean((true[within] - last[token[within] - back]) ** 2))
-    error = np.array(errors)
+        counts.append(within.sum())
+    error, lag = np.array(errors), np.arange(1, len(errors) + 1)
+    # A random walk has one independent change for each lag's worth of rows.
+    spread = np.sqrt((2 + lag * count / train.size) / counts)
+    dip = np.minimum(_DIP, np.exp(-_DEVIATIONS * spread))
     lowest_here = error <= np.append(error[1:], np.inf)
-    dips = np.flatnonzero(lowest_here & (error < _DIP * np.maximum.accumulate(error)))
+    dips = np.flatnonzero(lowest_here & (error < dip * np.maximum.accumulate(error)))
     if not len(dips):
         return None
-    return int(dips[error[dips] <= _NEAR * error[dips].min()][0]) + 1
+    best = dips[error[dips].argmin()]
+    near = _NEAR * np.exp(_DEVIATIONS * np.sqrt(2 / counts[best]))
+    return int(dips[error[dips] <= near * error[best]][0]) + 1
