@@ -15,7 +15,8 @@ def main(arguments: list[str]) -> int:
     from seqexp.runs.summary import describe_data
 
     reader = assemble_reader(config)
-    every = range(1, (reader.folds or 0) + 1) if reader.cross_validates and reader.fold is None else ()
+    wants_all = reader.cross_validates and reader.fold is None
+    every = range(1, (reader.folds or 0) + 1) if wants_all else ()
     folds = [config | {"dataset": config["dataset"] | {"fold": fold}} for fold in every]
     for data in map(prepare, map(assemble_reader, folds) if folds else [reader]):
         print(describe_data(data, data.notes))
