@@ -1,4 +1,5 @@
 _target_: seqexp.models.transformer.BiTransformer
+suggests: {lr: 0.0015}
 parameters: null  # a count for the whole model, which then decides hidden_size
 hidden_size: ${dataset.suggests.hidden_size}
 num_layers: ${dataset.suggests.num_layers}
