@@ -26,6 +26,7 @@ _TIMED = """
 import resource, sys, time
 import pandas, pyarrow.compute, pyarrow.csv, pyarrow.parquet
 from seqexp.data.cache import prepare
+from seqexp.data.readers.arrays import Arrays
 from seqexp.data.readers.events import Events
 from seqexp.data.readers.table import Table
 
@@ -34,7 +35,7 @@ began = time.process_time()
 if work == "pandas":
     (pandas.read_csv if path.endswith(".csv") else pandas.read_parquet)(path)
 else:
-    prepare({"table": Table, "events": Events}[work](root=path))
+    prepare({"table": Table, "events": Events, "arrays": Arrays}[work](root=path))
 print(time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 # A process inherits its parent's peak memory, so a small one has to stand between.
@@ -109,6 +110,21 @@ def measure(setup: "Setup") -> Iterator["Row"]:
         seconds, megabytes, plain = np.median(rounds, axis=0)
         figure = f"{seconds:.1f} s of CPU, {megabytes:,.0f} MB; pandas reads it in {plain:.2f} s"
         yield f"{rows:,} rows, {name}", figure, f"{seconds / plain:.1f}x pandas's time"
+
+    path, ones = setup.folder / "single.npz", np.ones(rows, int)
+    np.savez(
+        path,
+        values=np.random.default_rng(0).random((rows, 3)),
+        lengths=ones,
+        labels=ones.cumsum() % 2,
+    )
+    seconds, megabytes = np.median([cost("arrays", path) for _ in range(setup.rounds)], axis=0)
+    figure = f"{seconds:.1f} s of CPU, {megabytes:,.0f} MB"
+    yield (
+        f"{rows:,} sequences of one token, .npz",
+        figure,
+        f"{1e6 * seconds / rows:.1f} microseconds each",
+    )
 
 
 if __name__ == "__main__":

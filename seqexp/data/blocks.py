@@ -80,6 +80,14 @@ def _taken(field: Any, chosen: np.ndarray) -> Any:
     return None if field is None else field[chosen]
 
 
+def spans(offsets: np.ndarray, rows: int) -> Iterator[tuple[int, int]]:
+    """The start and stop of runs of whole sequences, which have about so many rows."""
+    start, count = 0, len(offsets) - 1
+    while start < count:
+        stop = int(offsets.searchsorted(offsets[start] + rows))
+        yield start, (start := min(stop, start + SEQUENCES, count))
+
+
 B = TypeVar("B", bound=Block)
 
 
@@ -153,10 +161,6 @@ class BlockReader(Reader):
 
     @abstractmethod
     def encode_block(self, block: Any, codec: Any, notes: Counter[str]) -> Encoded: ...
-
-    @abstractmethod
-    def read_frame(self, frame: Any, name: str) -> list[Record]:
-        """As `read_inputs`, for a DataFrame. One without ids is a sequence of that name."""
 
     def records_in(self, block: Any) -> Iterator[Record]:
         return block.records()

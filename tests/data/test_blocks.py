@@ -10,6 +10,7 @@ from seqexp.data.cache import prepare
 from seqexp.data.formats import columnar, shelf
 from seqexp.data.formats.table_files import Part
 from seqexp.data.formats.tables import table_rows
+from seqexp.data.readers.arrays.reader import Arrays
 from seqexp.data.readers.events.reader import Events
 from seqexp.data.readers.table.columns import TableColumns
 from seqexp.data.readers.table.reader import Table
@@ -39,13 +40,14 @@ def test_blocks_give_what_single_sequences_give(tmp_path, small_blocks, reader, 
     rows = {"id": ids, "time": random.integers(0, 100, 200), "site": ids // 4, "label": ids % 3}
     rows["x"] = np.where(random.random(200) < 0.3, np.nan, random.normal(size=200))
     pd.DataFrame(rows | {"mark": random.choice(list("abc"), 200)}).to_csv(tmp_path / "t.csv")
+    assert_as_singly(reader, tmp_path / "t.csv", settings)
 
+
+def assert_as_singly(reader, root, settings):
     class Singly(reader):
         """A subclass does without blocks."""
 
-    fast, slow = (
-        prepare(kind(root=str(tmp_path / "t.csv"), **settings)) for kind in (reader, Singly)
-    )
+    fast, slow = (prepare(kind(root=str(root), **settings)) for kind in (reader, Singly))
     assert (fast.notes, fast.held_out, fast.grouped_by) == (
         slow.notes,
         slow.held_out,
@@ -94,3 +96,39 @@ def test_a_fault_in_a_later_block_has_its_row(tmp_path, small_blocks, bad, messa
     (path := tmp_path / "t.csv").write_text("a,b\n" + "100,200\n" * 100 + bad)
     with pytest.raises(SeqexpError, match=message):
         columnar.read_columns([Part(path)], {"a": ["a"]}, {}, "utf-8")
+
+
+LENGTHS = np.arange(60) % 7 + 1
+TOKENS = np.arange(LENGTHS.sum())
+REAL = np.arange(7) < LENGTHS[:, None]
+
+
+def padded(flat):
+    whole = np.zeros((*REAL.shape, *flat.shape[1:]))
+    whole[REAL] = flat
+    return whole
+
+
+@pytest.mark.parametrize(
+    ("change", "settings"),
+    [
+        ({}, {}),
+        ({"labels": np.array(["a", "B", "b", "-100", "nan", ""] * 10)}, {"folds": 3, "fold": 1}),
+        ({"tags": np.array(["x", "y", ""])[TOKENS % 3], "groups": LENGTHS}, {"max_length": 5}),
+        ({"splits": ["train", "test", "train"] * 20, "ids": np.arange(60) * 3}, {}),
+        ({"values": TOKENS % 5, "tags": np.where(TOKENS == 9, 10**17, -100)}, {"symbols": True}),
+        ({"values": TOKENS % 5, "labels": np.arange(60)[:, None] / 7}, {}),
+        ({name: padded(TOKENS % 9) for name in ("values", "tags")} | {"times": padded(TOKENS)}, {}),
+    ],
+)
+def test_arrays_in_blocks_give_what_single_sequences_give(tmp_path, small_blocks, change, settings):
+    values = np.random.default_rng(0).normal(size=(len(TOKENS), 2))
+    arrays = {
+        "values": np.where(values > 1, np.nan, values),
+        "lengths": LENGTHS,
+        "labels": [0, 1, -100] * 20,
+        "tags": np.array([0, 1, 2, -100])[TOKENS % 4],
+        "times": REAL.nonzero()[1] ** 2,
+    }
+    np.savez(tmp_path / "a.npz", **arrays | change)
+    assert_as_singly(Arrays, tmp_path / "a.npz", settings)

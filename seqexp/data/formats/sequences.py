@@ -1,14 +1,13 @@
 """The rows of a long table, in any order, as sequences in order of time."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from seqexp.data.blocks import SEQUENCES
 from seqexp.data.categorical import Categorical
 from seqexp.data.formats.cells import Decimal, is_total
 from seqexp.data.formats.column import Column
@@ -74,13 +73,6 @@ class Sequences:
         places = np.append(np.flatnonzero(chosen), len(chosen))
         found = places[places.searchsorted(self.offsets[:-1])]
         return np.where(found < self.offsets[1:], found, self.offsets[:-1])
-
-    def spans(self, rows: int) -> Iterator[tuple[int, int]]:
-        """The start and stop of runs of whole sequences, which have about so many rows."""
-        start = 0
-        while start < len(self):
-            stop = int(self.offsets.searchsorted(self.offsets[start] + rows))
-            yield start, (start := min(stop, start + SEQUENCES, len(self)))
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:

@@ -67,6 +67,22 @@ def test_bad_input_is_named(tmp_path, change, message):
     np.savez(tmp_path / "a.npz", **{k: v for k, v in (FLAT | change).items() if v is not None})
     with pytest.raises(SeqexpError, match=message):
         read(tmp_path / "a.npz")
+    with pytest.raises(SeqexpError, match=message):
+        prepare(Arrays(root=str(tmp_path / "a.npz")))
+
+
+def test_withheld_labels_are_refused(tmp_path):
+    for split, labels in {"train": [0, 1], "valid": [0, 1], "test": [-1, -1]}.items():
+        np.savez(tmp_path / f"{split}.npz", **FLAT | {"labels": labels})
+    with pytest.raises(SeqexpError, match=r"Every label in .*test.npz is -1"):
+        prepare(Arrays(root=str(tmp_path)))
+
+
+def test_files_that_are_not_read_are_named(tmp_path, caplog):
+    np.save(tmp_path / "a.npy", VALUES)
+    (tmp_path / "labels.tsv").write_text("file\tlabel\na\tup\n")
+    Arrays().sources(tmp_path)
+    assert "these are not read: labels.tsv." in caplog.text
 
 
 def test_a_file_that_was_cut_short(tmp_path):

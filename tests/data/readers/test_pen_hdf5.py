@@ -87,3 +87,10 @@ def test_the_real_files(real_data):
     assert notes == {"lines without text skipped": 1}
     assert [sum(r.split == split for r in records) for split in ("train", "valid")] == [992, 126]
     assert sum(len(r.data.points) for r in records if r.split == "valid") == 76_693
+
+
+def test_files_that_are_not_read_are_named(tmp_path, caplog):
+    write_hdf5(tmp_path / "lines.h5", LINES)
+    (tmp_path / "more.xml").touch()
+    Handwriting().sources(tmp_path)
+    assert "these are not read: more.xml." in caplog.text

@@ -179,3 +179,10 @@ def test_embeddings_start_large(given, std):
     experiment = harness.experiment("synthetic", "task.embedding_size=999", *given)
     task = experiment.build_task(prepare(experiment.reader).codec)
     assert task.embedding.weight.std().item() == pytest.approx(std, rel=0.1)
+
+
+def test_files_that_are_not_read_are_named(tmp_path, caplog):
+    for name in ("lines.txt", "more.csv"):
+        (tmp_path / name).write_text("0 1\n")
+    assert Synthetic().sources(tmp_path) == [tmp_path / "lines.txt"]
+    assert "these are not read: more.csv." in caplog.text

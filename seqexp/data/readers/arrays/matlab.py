@@ -11,8 +11,8 @@ import numpy as np
 
 from seqexp.data.formats.arrays import load_matlab
 from seqexp.data.formats.files import SPLIT_NAMES
-from seqexp.data.readers.arrays.files import Role, read_arrays
-from seqexp.data.record import Record
+from seqexp.data.readers.arrays.files import Role
+from seqexp.data.readers.arrays.packs import Pack, read_arrays
 from seqexp.errors import SeqexpError, some
 
 _USUAL_NAMES = {"values": ("values", "data", "x", "set", ""), "labels": ("labels", "label", "y")}
@@ -28,7 +28,7 @@ def _divided(name: str) -> tuple[str | None, str]:
 
 def read_matlab(
     path: Path, names: Mapping[str, str], split: str, predicting: bool, notes: Counter[str]
-) -> Iterator[Record]:
+) -> Iterator[Pack]:
     """Where the file has values for several splits, each takes the variables named for it."""
     everything = load_matlab(path)
     named: dict[str | None, dict[str, Any]] = defaultdict(dict)

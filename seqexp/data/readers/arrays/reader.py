@@ -3,28 +3,33 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from seqexp.data.blocks import BlockReader, Encoded
 from seqexp.data.codec import Codec
-from seqexp.data.formats.files import COMPRESSED, by_split, files_in, split_in, uncompressed
-from seqexp.data.kinds import NextSymbol
-from seqexp.data.labels import key_of
-from seqexp.data.reader import Reader
-from seqexp.data.readers.arrays.codecs import IdCodec, RollCodec, as_words
-from seqexp.data.readers.arrays.files import (
-    Parts,
-    Role,
-    folder_sources,
-    read_folder,
-    read_pack,
+from seqexp.data.formats.files import (
+    COMPRESSED,
+    by_split,
+    files_in,
+    split_in,
+    uncompressed,
+    warn_of_unread,
 )
+from seqexp.data.kinds import NextSymbol
+from seqexp.data.labels import Labels, given, hidden_labels
+from seqexp.data.readers.arrays.bulk import block_of, masked
+from seqexp.data.readers.arrays.codecs import IdCodec, RollCodec, as_words
+from seqexp.data.readers.arrays.files import Parts, Role, folder_sources, read_folder
 from seqexp.data.readers.arrays.matlab import read_matlab
+from seqexp.data.readers.arrays.packs import Pack, read_pack
 from seqexp.data.readers.arrays.stand_in import recordings
 from seqexp.data.readers.arrays.uea import read_ts, read_ucr
-from seqexp.data.readers.table.codec import SeriesCodec
+from seqexp.data.readers.table.block import SeriesBlock
+from seqexp.data.readers.table.codec import SeriesCodec, SeriesEncoder
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.series import Series, text_of
 from seqexp.data.readers.text.codec import END
@@ -39,7 +44,7 @@ _TEXT_READERS = {".ts": read_ts, ".tsv": read_ucr, ".txt": read_ucr}
 
 
 @dataclass(kw_only=True)
-class Arrays(Reader):
+class Arrays(BlockReader):
     """The settings are described in `conf/dataset/arrays.yaml`."""
 
     names: dict[Role, str | None] = field(default_factory=dict)
@@ -48,9 +53,13 @@ class Arrays(Reader):
     encoding: Encoding = "utf-8-sig"
     symbols: bool = added(False)
 
+    _unfit: SeqexpError | None = field(default=None, init=False)
+    """Why the data just read cannot be trained on. It may still be scored by a trained run."""
+
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet, NextSymbol)
     stand_in = "simulated vibration of machines"
-    version = 3
+    version = 4
+    corrections: ClassVar = {4: "New runs take labels such as 0117 and 117 as two classes."}
 
     @property
     def codec_type(self) -> type[Codec]:  # type: ignore[override]
@@ -80,14 +89,34 @@ class Arrays(Reader):
                 "file, or at a folder with train.npz, with NAME_TRAIN.ts or NAME_TRAIN.tsv, or "
                 "with an .npy file for each sequence."
             )
+        warn_of_unread(root, paths)
         return paths
 
     def read(self, root: Path) -> Iterator[Record]:
-        files = self._files(root)
-        return self._records(root, [(path, split) for split, path in files.items()], False)
+        groups: dict[str, str] = {}
+        files = [(path, split) for split, path in self._files(root).items()]
+        for record in chain.from_iterable(map(self._singly, self._found(root, files, False))):
+            _keep_apart(root, groups, [(record.group, record.split)])
+            yield record
+
+    def blocks(self) -> Iterator[SeriesBlock] | None:
+        """A subclass may expect a record to be one sequence, as the other kinds of label do."""
+        if (root := self.location()) is None or self.target_kind or type(self) is not Arrays:
+            return None
+        return self._blocks(root)
+
+    def extracted(self, codec: Codec | None) -> Iterator[Record]:
+        # Such a codec turns the values into ids itself, one sequence at a time.
+        if isinstance(codec, SeriesCodec) and codec.ids and not self.symbols:
+            return self.records()
+        return super().extracted(codec)
+
+    def encode_block(self, block: SeriesBlock, codec: SeriesCodec, notes: Counter[str]) -> Encoded:
+        return SeriesEncoder(codec)(block, "Sequence {}", notes)
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        return self._records(path, [(file, "test") for file in self._packed(path)], True)
+        found = self._found(path, [(file, "test") for file in self._packed(path)], True)
+        return chain.from_iterable(map(self._singly, found))
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.target_kind or self.symbols:
@@ -95,6 +124,8 @@ class Arrays(Reader):
         return recordings({"train": 1000, "valid": 200, "test": 400})
 
     def fit(self, train: Iterable[Record]) -> Codec:
+        if self._unfit is not None:
+            raise self._unfit
         if self.needs(NextLabelSet):
             return RollCodec.fit(train)
         if self.needs(NextSymbol):
@@ -105,23 +136,37 @@ class Arrays(Reader):
         codec = SeriesFitter(forecast=forecast, listed=columns).fit(train, self.notes)
         return replace(codec, ids=self.symbols)
 
-    def _records(
+    def _found(
         self, root: Path, files: list[tuple[Path, str]], predicting: bool
-    ) -> Iterator[Record]:
-        parts = [self._read_file(path, split, predicting) for path, split in files]
-        groups: dict[str, str] = {}
-        for part in parts or [read_folder(root, self.encoding, predicting, self.notes)]:
-            for record in part:
-                group = None if predicting else record.group
-                split = role_of(record.split)
-                if group is not None and groups.setdefault(group, split) != split:
-                    raise SeqexpError(
-                        f"In {root}, the group {group} is in {groups[group]} and in "
-                        f"{split}. Give each group one split."
-                    )
-                yield self._checked(record)
+    ) -> Iterator[Pack | Record]:
+        if not files:
+            yield from read_folder(root, self.encoding, predicting, self.notes)
+        for path, split in files:
+            yield from self._read_file(path, split, predicting)
 
-    def _read_file(self, path: Path, split: str, predicting: bool) -> Iterator[Record]:
+    def _singly(self, found: Pack | Record) -> Iterator[Record]:
+        return map(self._checked, found.records() if isinstance(found, Pack) else [found])
+
+    def _in_bulk(self, found: Pack | Record) -> Iterable[Record]:
+        if isinstance(found, Pack) and (block := block_of(found, self.unlabelled, self.symbols)):
+            self._note_integers(found.arrays["values"], len(block))
+            return [Record(block.ids[0], block)]
+        return self._singly(found)
+
+    def _blocks(self, root: Path) -> Iterator[SeriesBlock]:
+        files, groups = self._files(root), dict[str, str]()
+        labels = {path: (split, set[bool]()) for split, path in files.items()}
+        found = self._found(root, [(path, split) for split, path in files.items()], False)
+        for block in SeriesBlock.all_of(chain.from_iterable(map(self._in_bulk, found))):
+            if block.groups is not None:
+                _keep_apart(root, groups, zip(block.groups, block.splits.entries(), strict=True))
+            for split, path in files.items():
+                own = (block.splits.entries() == split) & given(block.label)
+                labels[path][1].update(np.unique(Labels.numbers(block.label)[own] == -1).tolist())
+            yield block
+        self._unfit = hidden_labels(labels)
+
+    def _read_file(self, path: Path, split: str, predicting: bool) -> Iterator[Pack | Record]:
         if read_text := _TEXT_READERS.get(uncompressed(path).suffix.lower()):
             return read_text(path, split, self.encoding, self.notes)
         names: dict[str, str] = {role: name for role, name in self.names.items() if name}
@@ -132,16 +177,13 @@ class Arrays(Reader):
         """From a file's `Parts` to a `Series`. Sets and transcripts go beside it as they are."""
         parts: Parts = record.data
         if self.target_kind is None:
-            series = self._masked(Series.of(*parts))
+            series = masked(Series.of(*parts), self.unlabelled)
         else:
             series = Series.of(*parts._replace(label=None, tags=None))
             record = replace(record, label=self._label(parts.label), tags=parts.tags)
-        if self.symbols and self.codec_type is SeriesCodec:
-            series = series.as_ids(parts.place)
-        elif self.codec_type is SeriesCodec and np.asarray(parts.values).dtype.kind in "iu":
-            self.notes[
-                "integer arrays taken as measurements (dataset.symbols=true embeds ids)"
-            ] += 1
+        if self.codec_type is SeriesCodec:
+            series = series.as_ids(parts.place) if self.symbols else series
+            self._note_integers(parts.values, 1)
         return replace(record, data=series)
 
     def _label(self, label: Any) -> Any:
@@ -155,10 +197,17 @@ class Arrays(Reader):
             if item == item
         )
 
-    def _masked(self, series: Series) -> Series:
-        tags = series.tags
-        if tags is not None and tags.dtype.kind == "f":
-            tags = np.where(tags == self.unlabelled, np.nan, tags)
-        # A table of labels gives them as text.
-        masked = key_of(str(series.label)) in (self.unlabelled, "nan")
-        return replace(series, label=None if masked else series.label, tags=tags)
+    def _note_integers(self, values: Any, count: int) -> None:
+        if not self.symbols and np.asarray(values).dtype.kind in "iu":
+            note = "integer arrays taken as measurements (dataset.symbols=true embeds ids)"
+            self.notes[note] += count
+
+
+def _keep_apart(root: Path, seen: dict[str, str], pairs: Iterable[tuple[str | None, str]]) -> None:
+    """`pairs` has sequences' groups and splits, which are added to those `seen`."""
+    for group, split in dict.fromkeys(pairs):
+        if group is not None and seen.setdefault(group, role_of(split)) != role_of(split):
+            raise SeqexpError(
+                f"In {root}, the group {group} is in {seen[group]} and in {role_of(split)}. Give "
+                "each group one split."
+            )

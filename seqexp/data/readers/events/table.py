@@ -65,7 +65,7 @@ class EventTable:
             problem = f"is no time, though {id_} has other rows. Fill it in or remove the row"
             table["time"].refuse(sequences.order[place], problem)
 
-        for first, stop in sequences.spans(blocks.CELLS // 4):
+        for first, stop in blocks.spans(sequences.offsets, blocks.CELLS // 4):
             rows = sequences.order[sequences.offsets[first] : sequences.offsets[stop]]
             own, start = times["time"][rows := rows[~empty[rows]]], window["start"][first:stop]
             lengths = sequences.lengths[first:stop] - empty[first_rows[first:stop]]

@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from seqexp.data.formats.files import warn_of_unread
 from seqexp.data.kinds import Target
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
@@ -56,13 +57,14 @@ class Handwriting(Reader):
 
     def sources(self, root: Path) -> list[Path]:
         if files := list(find_hdf5(root).values()):
-            return [*files, dictionary_for(files[0])]
-        if forms := find_forms(root):
-            return [path for form in forms for path in form.sources()]
-        raise SeqexpError(
-            f"Found no handwriting in {root}. Point dataset.root at a folder with "
-            "hand_training.hdf5 and char_dict.pkl, or above IAM-OnDB's lineStrokes and ascii."
-        )
+            paths = [*files, dictionary_for(files[0])]
+        elif not (paths := [path for form in find_forms(root) for path in form.sources()]):
+            raise SeqexpError(
+                f"Found no handwriting in {root}. Point dataset.root at a folder with "
+                "hand_training.hdf5 and char_dict.pkl, or above IAM-OnDB's lineStrokes and ascii."
+            )
+        warn_of_unread(root, paths)
+        return paths
 
     def read(self, root: Path) -> Iterator[Record]:
         found, kept = Counter[str](), Counter[str]()

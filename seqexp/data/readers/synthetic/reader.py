@@ -10,7 +10,13 @@ from random import Random
 from typing import Literal
 
 from seqexp.data import limits
-from seqexp.data.formats.files import by_split, files_in, lines_of, without_paperwork
+from seqexp.data.formats.files import (
+    by_split,
+    files_in,
+    lines_of,
+    warn_of_unread,
+    without_paperwork,
+)
 from seqexp.data.reader import Reader
 from seqexp.data.readers.synthetic.codec import SyntheticCodec
 from seqexp.data.readers.synthetic.problems import BLANK, Copy, Parity, Problem, Recall, below
@@ -108,7 +114,8 @@ class Synthetic(Reader):
         return by_split(paths) if root.is_dir() else {"train": root}
 
     def sources(self, root: Path) -> list[Path]:
-        return list(self._files(root).values())
+        warn_of_unread(root, paths := list(self._files(root).values()))
+        return paths
 
     def read(self, root: Path) -> Iterator[Record]:
         codec = self.fit(())

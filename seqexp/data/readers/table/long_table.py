@@ -159,7 +159,7 @@ class LongTable:
         inputs = {name.strip(): self.columns[name] for name in self.layout.inputs}
         numeric = tuple(name for name, own in inputs.items() if not isinstance(own, Categorical))
 
-        for first, stop in sequences.spans(blocks.CELLS // (len(inputs) + 4) + 1):
+        for first, stop in blocks.spans(sequences.offsets, blocks.CELLS // (len(inputs) + 4) + 1):
             own = slice(*pieces.owners.searchsorted([first, stop]))
             owners, lengths = pieces.owners[own], pieces.lengths[own]
             span = slice(sequences.offsets[first], sequences.offsets[stop])

@@ -46,7 +46,7 @@ class Series:
         cls, place: str, values: Any, label: Any = None, tags: Any = None, times: Any = None
     ) -> "Series":
         """From a user's (T, D) or (T,) array, after checking it. `place` names it in messages."""
-        values = _numbers(place, "values", values)
+        values = numbers_in(place, "values", values)
         if values.ndim not in (1, 2) or not values.size:
             raise SeqexpError(
                 f"{place} has the shape {values.shape}. A sequence is (tokens, features) or "
@@ -59,10 +59,10 @@ class Series:
                     f"{place} has {np.size(label)} labels. Give one for each sequence, or give "
                     "one for each token as tags."
                 )
-            label = _labels(place, np.ravel(label))[0]
+            label = labels_in(place, np.ravel(label))[0]
             label = None if label == "" or label != label else label
-        tags = None if tags is None else _labels(place, np.asarray(tags))
-        times = None if times is None else _numbers(place, "times", times)
+        tags = None if tags is None else labels_in(place, np.asarray(tags))
+        times = None if times is None else numbers_in(place, "times", times)
         for name, array in {"tags": tags, "times": times}.items():
             if array is not None and array.shape != (len(values),):
                 raise SeqexpError(
@@ -93,7 +93,7 @@ class Series:
         return replace(self, values=self.values[:, :0], categories=categories)
 
 
-def _numbers(place: str, name: str, array: Any) -> np.ndarray:
+def numbers_in(place: str, name: str, array: Any) -> np.ndarray:
     try:
         array = np.ma.asarray(array)
     except ValueError as error:
@@ -114,10 +114,10 @@ def text_of(item: Any) -> str:
     return item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)
 
 
-def _labels(place: str, array: np.ndarray) -> np.ndarray:
+def labels_in(place: str, array: np.ndarray) -> np.ndarray:
     # Whole numbers that long are codes, which floats would round into each other.
     codes = array.dtype.kind in "iu" and (np.abs(array.astype(float)) >= LONGEST_NUMBER).any()
     if array.dtype.kind in "biuf" and not codes:
-        return _numbers(place, "labels", array)
+        return numbers_in(place, "labels", array)
     texts = ["" if x is None or x != x else text_of(x) for x in array.ravel().tolist()]
     return np.array(texts, object).reshape(array.shape)
