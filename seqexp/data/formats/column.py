@@ -191,10 +191,12 @@ class Column:
         """These dates with the times of day in another column, such as 9:30 or 930."""
         days: Any = pc.utf8_trim_whitespace(self.text)
         days = pc.replace_substring_regex(days, r"[ T]00:00(:00(\.0+)?)?$", "")
-        hours = pc.utf8_trim_whitespace(clock.text)
-        if pc.all(pc.ascii_is_decimal(hours)).as_py():
+        hours, timed = pc.utf8_trim_whitespace(clock.text), clock.filled()
+        if (untimed := self.filled() & ~timed).any():
+            clock.refuse(untimed, "is no time of day. Fill it in or remove the row")
+        if pc.all(pc.ascii_is_decimal(hours.filter(timed))).as_py():
             width = pc.max(pc.binary_length(hours)).as_py()
-            hours = pc.utf8_lpad(hours, width + width % 2, "0")
+            hours = pc.if_else(timed, pc.utf8_lpad(hours, width + width % 2, "0"), "")
         return replace(self, values=pc.binary_join_element_wise(days, hours, " "))
 
 

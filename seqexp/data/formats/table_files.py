@@ -101,7 +101,9 @@ def parts_by_split(root: Path, paths: list[Path], unrelated: bool = False) -> di
     """
     if not root.is_dir():
         return {"train": [Part(root)]}
-    tables = _tables(root, paths, unrelated)
+    tables: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    for path in paths:
+        tables[_table_of(path.relative_to(root), unrelated)].append(path)
     splits = name_test_sets({name: split_in(name) or "" for name, _ in tables if name})
     if not splits and len(tables) > 1:
         one, other, *_ = (own[0].relative_to(root) for own in tables.values())
@@ -125,18 +127,19 @@ def splits_of_files(root: Path, paths: list[Path]) -> dict[Path, str]:
 
 
 def tables_to_predict(root: Path, paths: list[Path]) -> list[list[Part]]:
-    """All the files, with the parts of each table together. Splits play no part."""
+    """All the files, with the parts of each table together. Splits play no part.
+
+    Files such as `batch1.csv` and `batch2.csv` in the root stay apart, since each may count its
+    ids from the start.
+    """
     if not root.is_dir():
         return [[Part(path)] for path in paths]
-    tables = _tables(root, paths, unrelated=False).values()
-    return [[Part.under(root, path) for path in own] for own in tables]
-
-
-def _tables(root: Path, paths: list[Path], unrelated: bool) -> dict[tuple[str, str], list[Path]]:
-    tables = defaultdict(list)
+    tables: dict[object, list[Part]] = defaultdict(list)
     for path in paths:
-        tables[_table_of(path.relative_to(root), unrelated)].append(path)
-    return tables
+        is_piece = path.parent != root or _PIECE.search(path.name)
+        key = _table_of(path.relative_to(root), unrelated=False) if is_piece else path
+        tables[key].append(Part.under(root, path))
+    return list(tables.values())
 
 
 def _table_of(path: Path, unrelated: bool) -> tuple[str, str]:

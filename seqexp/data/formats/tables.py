@@ -215,7 +215,7 @@ def delimited_rows(
     quoted = header.separator != "\t" or (multiline and not _is_row_a_line(path, header, encoding))
     # Common Voice quotes nothing, so a sentence in quotation marks keeps them.
     is_bare = header.cells[0] == "client_id" and header.bare
-    tabbed = partial(_bare, len(header.cells)) if is_bare else _tabbed
+    tabbed = partial(_bare if is_bare else _tabbed, len(header.cells))
     rows = _parse(lines(), header.separator) if quoted else map(tabbed, lines())
     width, ragged = len(header.cells), False
     for number, cells in _numbered(path, rows, header.row + 1):
@@ -272,17 +272,20 @@ def _parse(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
-def _tabbed(line: str) -> list[str]:
+def _tabbed(width: int, line: str) -> list[str]:
+    """In a line with just a row's tabs, quotation marks around one of them are text."""
+    plain = line.split("\t")
     try:
-        return next(_parse([line], "\t"))
+        cells = next(_parse([line], "\t"))
     except csv.Error:
-        return line.split("\t")
+        return plain
+    return plain if len(cells) < len(plain) == width else cells
 
 
 def _bare(width: int, line: str) -> list[str]:
     """A cell was quoted only if it doubles the marks inside it, as pandas and spreadsheets do."""
     if line.count("\t") >= width:
-        return _tabbed(line)
+        return _tabbed(width, line)
     return [
         cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell
         for cell in line.rstrip("\n").split("\t")

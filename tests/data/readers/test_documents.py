@@ -188,3 +188,15 @@ def test_onestopenglish(real_data):
     sizes = [sum(r.split == split for r in records) for split in ("train", "valid", "test")]
     assert sizes == [396, 57, 114]
     assert {r.data.label for r in records} == {"1", "2", "3"}
+
+
+def test_labels_that_differ_in_leading_zeros_are_classes(tmp_path):
+    data = splits(tmp_path, table("0117", "117", "042", "0042"), table("117", "0042"))
+    assert (data.codec.labels, data.codec.ordinal) == (["117", "0042", "0117", "042"], False)
+    assert data.splits["test"].sequences["label"].tolist() == [0, 1]
+    assert "differ only in leading zeros" in str(data.notes["files"])
+
+    scores = splits(tmp_path, table("0117", "117", "042", "0042"), ordinal=True)
+    assert scores.splits["test"].sequences["label"].tolist() == [1, 1, 0, 0]
+    # An older run's codec is such a one.
+    assert "codes" not in scores.codec.stored()

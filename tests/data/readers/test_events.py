@@ -203,3 +203,12 @@ def test_stackoverflow_keeps_every_event_and_makes_no_tie(real_data):
     data = prepare(Events(root=str(real_data / "stackoverflow")))
     assert sum(corpus.size for corpus in data.splits.values()) == 230_254 + 97_233
     assert not data.notes
+
+
+def test_an_empty_time_of_day_is_not_midnight(tmp_path):
+    (path := tmp_path / "t.csv").write_text("id,day,at\na,2024-01-01,15\na,2024-01-01,930\nb,,\n")
+    events = Events(root=str(path), columns={"time": "day", "clock": "at"}, start="2024-01-01")
+    assert next(events.records()).data.gaps("hours").tolist() == [0.25, 9.25, 0]
+    path.write_text("id,day,at\na,2024-01-01,9:30\na,2024-01-02,\n")
+    with pytest.raises(SeqexpError, match="row 3: an empty cell is no time of day"):
+        list(events.records())

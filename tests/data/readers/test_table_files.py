@@ -7,12 +7,15 @@ import pandas as pd
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data.cache import prepare
+from seqexp.data.cache import prepare, prepare_again
 from seqexp.data.formats.files import class_files
 from seqexp.data.readers.documents.reader import Documents
 from seqexp.data.readers.events.reader import Events
+from seqexp.data.readers.pairs.reader import Pairs
 from seqexp.data.readers.table.columns import TableColumns
 from seqexp.data.readers.table.reader import Table
+from seqexp.data.sources import Sources
+from seqexp.data.targets import Class
 from tests.data.formats import save
 
 ROWS = np.arange(60)
@@ -142,7 +145,25 @@ def test_withheld_labels_are_refused(tmp_path, reader):
     with pytest.raises(SeqexpError, match=r"Every label in .*test.csv is -1"):
         prepare(reader(root=root))
     write(tmp_path, {"train.csv": frame.assign(label=2 * frame["label"] - 1)})
-    assert len(prepare(reader(root=root)).splits["test"]) > 1
+    data = prepare(reader(root=root))
+    assert len(data.splits["test"]) > 1
+
+    # A run that has trained on such files can still be resumed.
+    write(tmp_path, {"train.csv": frame})
+    again = prepare_again(reader(root=root), Sources.of(reader(root=root)), data.codec)
+    assert len(again.splits["test"]) == len(data.splits["test"])
+
+
+@pytest.mark.parametrize("reader", [Table, Events])
+@pytest.mark.parametrize(("stem", "count"), [("batch", 24), ("part-", 12)])
+def test_only_shards_share_their_ids_in_prediction(tmp_path, reader, stem, count):
+    write(tmp_path, halves(f"{stem}1.csv", f"{stem}2.csv"))
+    assert len(list(reader().read_inputs(tmp_path))) == count
+
+
+def test_one_series_is_not_outvoted_by_a_folder_beside_it(tmp_path):
+    write(tmp_path, {"series.csv": FRAME} | halves("old/a.csv", "old/b.csv"))
+    assert Table(columns=TableColumns(id=False)).sources(tmp_path) == [tmp_path / "series.csv"]
 
 
 def test_a_class_that_only_training_has_is_counted(tmp_path):
@@ -161,3 +182,12 @@ def test_one_file_in_another_encoding_is_named_and_the_rest_stay_whole(tmp_path)
         list(Documents(root=str(tmp_path)).records())
     records = Documents(root=str(tmp_path), encoding="utf-8-sig:replace").records()
     assert [record.data.text for record in records] == ["Café.", "\ufffd5."]
+
+
+def test_pairs_refuse_withheld_labels_and_predict_for_compressed_files(tmp_path):
+    frame = pd.DataFrame({"source": list("abcdef"), "target": [0, 1] * 3})
+    files = {"train.csv.gz": frame, "test.csv.gz": frame.assign(target=-1)}
+    (reader := Pairs(root=write(tmp_path, files))).aim_at(Class)
+    with pytest.raises(SeqexpError, match=r"Every label in .*test.csv.gz is -1"):
+        prepare(reader)
+    assert len(list(reader.read_inputs(tmp_path))) == 12

@@ -32,6 +32,11 @@ def test_two_stray_quotation_marks_swallow_no_rows(tmp_path):
         texts(tmp_path / "t.tsv", content + '"two\nlines"\t4\n')
 
 
+def test_two_stray_quotation_marks_join_no_cells(tmp_path):
+    content = 'text\treply\tn\n"We waited.\tNever again."\t1\n"Good."\tYes\t2\n'
+    assert texts(tmp_path / "t.tsv", content) == {2: '"We waited.', 3: "Good."}
+
+
 def test_surplus_cells_are_refused(tmp_path):
     with pytest.raises(SeqexpError, match="row 3: 3 cells under a header of 2"):
         texts(tmp_path / "t.csv", "n,text\n1,a,\n2,b,c\n")

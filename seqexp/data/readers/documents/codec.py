@@ -15,7 +15,7 @@ import sentencex
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
 from seqexp.data.kinds import Sentences, Target
-from seqexp.data.labels import UNSEEN, Key, key_of, rank_of
+from seqexp.data.labels import UNSEEN, Key, code_of, key_of, rank_of
 from seqexp.data.record import Record
 from seqexp.data.targets import Class
 from seqexp.data.vocabulary import Vocabulary
@@ -81,6 +81,8 @@ class DocumentCodec(Codec):
     """Whether scripts such as Thai are cut into letters. An older run took each run as a word."""
     spellings: bool = added(False)
     """Whether the text `words` has a line for each word, so that baselines need no vocabulary."""
+    codes: bool = added(False)
+    """Whether training has labels such as both 042 and 42, which then are two classes."""
 
     input_kind = Sentences
     target_kinds = (Class,)
@@ -94,9 +96,12 @@ class DocumentCodec(Codec):
         """The number that each label stands for, if they are `ordinal`."""
         return np.array([rank_of(label, self.order) for label in self.labels], np.float64)
 
+    def _key(self, label: str) -> Key:
+        return (code_of if self.codes else key_of)(label)
+
     @cached_property
     def _label_ids(self) -> dict[Key, int]:
-        return {key_of(label): index for index, label in enumerate(self.labels)}
+        return {self._key(label): index for index, label in enumerate(self.labels)}
 
     def declare_input(self) -> Sentences:
         words = self.symbols, self.vocabulary.unknown, self.lowercase
@@ -114,9 +119,8 @@ class DocumentCodec(Codec):
         """The words and the sizes' statistics stay. So does the head, if the labels are its own."""
         if (fresh.labels, fresh.ordinal, fresh.order) == (self.labels, self.ordinal, self.order):
             return self
-        return replace(
-            self, labels=fresh.labels, counts=fresh.counts, ordinal=fresh.ordinal, order=fresh.order
-        )
+        names = ("labels", "counts", "ordinal", "order", "codes")
+        return replace(self, **{name: getattr(fresh, name) for name in names})
 
     def accept(self, value: Any) -> Document:
         if not isinstance(value, str):
@@ -157,7 +161,7 @@ class DocumentCodec(Codec):
             paragraphs += [paragraph] * pieces
         label, reference = UNSEEN, document.label or ""
         if document.label is not None and self.labels:
-            label = self._label_ids.get(key_of(reference), UNSEEN)
+            label = self._label_ids.get(self._key(reference), UNSEEN)
             notes["labels unseen in training, scored as wrong and left out of the loss"] += (
                 label == UNSEEN
             )

@@ -14,7 +14,7 @@ from seqexp.data.formats.frames import records_in
 from seqexp.data.formats.table_files import splits_of_files, tables_at, tables_in
 from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in, suffix_of
 from seqexp.data.formats.workbooks import WORKBOOK_SUFFIXES
-from seqexp.data.labels import hidden_labels, key_of, rank_of, tally
+from seqexp.data.labels import code_of, hidden_labels, key_of, rank_of, tally
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
 from seqexp.data.readers.documents.codec import Breaks, DocumentCodec, log_sizes
@@ -45,12 +45,16 @@ class Documents(Reader):
     max_vocabulary: Count | None = None
     max_words: Count = 100
 
+    _unfit: SeqexpError | None = field(default=None, init=False)
+    """Why the data just read cannot be trained on. It may still be scored by a trained run."""
+
     codec_type = DocumentCodec
     version = 4
     corrections: ClassVar = {
         2: "Several folders for test are now also scored each by itself.",
         3: "A quotation mark in a tab-separated file no longer joins rows.",
-        4: "New runs cut Thai and other scripts without spaces into letters.",
+        4: "New runs cut Thai and other scripts without spaces into letters, and take labels "
+        "such as 0117 and 117 as two classes.",
     }
     label_kinds = (Number, LabelSet)
     stand_in = "passages of State of the Union addresses, labelled with their half-century"
@@ -103,8 +107,7 @@ class Documents(Reader):
             for record in self._table(path).labelled(split):
                 labels[path][1].add(key_of(record.data.label) == -1)
                 yield record
-        if hidden := hidden_labels(labels):
-            raise hidden
+        self._unfit = hidden_labels(labels)
         for path, split, label in () if tables else class_files(root, [".txt"], ".txt", self.notes):
             document = read_document(path, label, self.encoding)
             yield Record(path.relative_to(root).as_posix(), document, split)
@@ -124,8 +127,12 @@ class Documents(Reader):
         return (replace(record, label=record.data.label) for record in dated_passages())
 
     def fit(self, train: Iterable[Record]) -> DocumentCodec:
+        if self._unfit is not None:
+            raise self._unfit
         # Labels of another kind are no classes of the codec's.
-        counts = {} if self.target_kind else tally((r.data.label for r in train), self.notes)
+        found = Counter(() if self.target_kind else (record.data.label for record in train))
+        codes = self._are_codes(found)
+        counts = tally(found, self.notes, code_of if codes else key_of)
         if len(counts) == 1:
             raise SeqexpError(
                 f"Every training document in {self.root} has the label {next(iter(counts))!r}. "
@@ -142,10 +149,11 @@ class Documents(Reader):
             size_deviation=[],
             labels=[],
             counts=[],
-            ordinal=bool(counts) and self._is_ordinal(counts),
+            ordinal=bool(counts) and not codes and self._is_ordinal(counts),
             order=self.order,
             cuts_unspaced=True,
             spellings=True,
+            codes=codes,
         )
         words: Counter[str] = Counter()
         has_paragraphs, sizes = False, []
@@ -175,6 +183,15 @@ class Documents(Reader):
         note = f"rare words taken as <unk>, by dataset.min_count={count} as chosen from the data"
         self.notes[note] = sum(own < count for own in words.values())
         return count
+
+    def _are_codes(self, labels: Iterable[str]) -> bool:
+        """Whether some differ only in leading zeros, and the user has not called them scores."""
+        keys = Counter(key_of(label) for label in labels if label.isascii() and label.isdecimal())
+        if self.ordinal or self.order or not (alike := sum(n for n in keys.values() if n > 1)):
+            return False
+        note = "labels that differ only in leading zeros, kept apart as classes"
+        self.notes[f"{note} (dataset.ordinal=true gives scores)"] = alike
+        return True
 
     def _is_ordinal(self, counts: dict[str, int]) -> bool:
         if self.ordinal is not None or self.order is not None:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from seqexp.data.formats.files import files_in, lines_of, split_named, warn_of_unread
+from seqexp.data.formats.files import lines_of, split_named, warn_of_unread
 from seqexp.data.formats.frames import records_in
-from seqexp.data.formats.table_files import splits_of_files, tables_in
+from seqexp.data.formats.table_files import splits_of_files, tables_at, tables_in
 from seqexp.data.formats.tables import TABLE_SUFFIXES, locate, suffix_of, table_header, table_rows
+from seqexp.data.labels import hidden_labels, key_of
 from seqexp.data.reader import Reader
 from seqexp.data.readers.pairs.stand_in import spoken_numbers
 from seqexp.data.readers.text.words import WordCodec
@@ -43,6 +44,9 @@ class Pairs(Reader):
     lowercase: bool = False
     min_count: Count = 1
     max_vocabulary: Count | None = None
+
+    _unfit: SeqexpError | None = field(default=None, init=False)
+    """Why the data just read cannot be trained on. It may still be scored by a trained run."""
 
     codec_type = WordCodec
     label_kinds = (Transcript, Class, Number, LabelSet)
@@ -92,7 +96,8 @@ class Pairs(Reader):
 
     def _records(self, root: Path) -> Iterator[Record]:
         named: dict[tuple[str, str], str] = {}
-        for path, split in self._files(root).items():
+        labels = {path: (split, set[bool]()) for path, split in self._files(root).items()}
+        for path, (split, withheld) in labels.items():
             for number, (place, row) in enumerate(self._rows(path, labelled=True), 1):
                 own, source = split_named(row.get("split"), place, split), row["source"]
                 name = row.get("id") or f"{path.stem}:{number}"
@@ -105,14 +110,16 @@ class Pairs(Reader):
                     problem = f"another source has the id {name}. Rename the column, or mend it"
                 else:
                     group = source.lower() if self.lowercase else source
+                    withheld.add(key_of(row["target"]) == -1)
                     yield Record(name, source, own, group, label=row["target"])
                     continue
                 raise SeqexpError(f"{place}: {problem}.")
+        self._unfit = hidden_labels(labels) if self.needs(Class, Number) else None
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         """A table, or a .txt file with a source on each line."""
-        for file in files_in(path, (".txt", *TABLE_SUFFIXES)):
-            as_lines = file.suffix.lower() == ".txt"
+        for file in tables_at(path, (".txt", *TABLE_SUFFIXES), (), deep=False):
+            as_lines = suffix_of(file) == ".txt"
             rows = self._lines(file, labelled=False) if as_lines else self._rows(file, False)
             for number, (_, row) in enumerate(rows, 1):
                 yield Record(row.get("id") or f"{file}:{number}", row["source"])
@@ -181,6 +188,8 @@ class Pairs(Reader):
         return LabelOptions(name="target", separator=self.label_separator, unit=self.target_unit)
 
     def fit(self, train: Iterable[Record]) -> WordCodec:
+        if self._unfit is not None:
+            raise self._unfit
         unit = self.unit or unit_for(record.data for record in train)
         return WordCodec.fit(train, unit, self.lowercase, self.min_count, self.max_vocabulary)
 

@@ -11,7 +11,7 @@ from annotated_types import MaxLen, Predicate
 
 from seqexp.data.blocks import BlockReader, Encoded
 from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.files import split_in, warn_of_unread
+from seqexp.data.formats.files import is_paperwork, split_in, warn_of_unread
 from seqexp.data.formats.frames import as_file
 from seqexp.data.formats.table_files import (
     Part,
@@ -96,11 +96,12 @@ class Table(BlockReader):
         kinds = TABLE_SUFFIXES, [".txt"]
         if self.columns.id is not False:
             return tables_in(root, kinds[0], besides) or tables_in(root, kinds[1], besides)
-        # Where each file is a sequence, a few others may lie beside them or above them.
+        # Where each file is a sequence, other tables of labels may lie beside them or above them.
         every = [tables_at(root, suffixes, besides, deep=True) for suffixes in kinds]
         levels = [[p for p in own if (p.parent == root) == top] for own in every for top in (1, 0)]
         named = any(split_in(path.name) for path in levels[0])
-        return levels[0] if named else max(levels, key=len)
+        plain = any(p.suffix.lower() in TABLE_SUFFIXES and not is_paperwork(p) for p in levels[0])
+        return levels[0] if named or (plain and self.labels is None) else max(levels, key=len)
 
     def _files(self, root: Path) -> dict[str, list[Part]]:
         if not (paths := self._paths(root, self._labels(root))):
