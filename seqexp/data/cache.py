@@ -182,8 +182,8 @@ def _cached(
                     store = read_store(path)
     except MemoryError as error:
         raise SeqexpError(
-            f"There is too little memory to prepare {reader.root or 'the stand-in'}. A table, or "
-            "one sequence, is held whole; docs/limits.md says what each format needs."
+            f"There is too little memory to prepare {reader.root or 'the stand-in'}. Give the "
+            "job more. docs/limits.md says how much of each format is held in memory at once."
         ) from error
     except OSError as error:
         raise SeqexpError(

@@ -37,7 +37,11 @@ def shards_by_set(root: Path, paths: list[Path]) -> dict[str, list[Path]]:
 def refuse_copies(paths: list[Path]) -> None:
     shards = [shard for path in paths if (shard := SHARD.search(path.stem))]
     if len(paths) > len({int(shard[1]) for shard in shards}) > 0:
-        raise SeqexpError(f"{some(paths, 3)} are shards of different copies. Move one copy away.")
+        raise SeqexpError(
+            f"{some(paths, 3)} are not numbered as the shards of one set. If each is a part of it, "
+            "give each its own number, as in -00000-of-00003. If some are a copy, keep those in "
+            "another folder."
+        )
 
 
 def missing_shards(paths: list[Path]) -> int:

@@ -15,6 +15,7 @@ from seqexp.data.formats.files import (
     lines_of,
     name_test_sets,
     split_in,
+    two_for_one_split,
     warn_of_other_kinds,
     without_paperwork,
 )
@@ -213,9 +214,7 @@ def _roles(
     for name, count in Counter(names).items():
         if count > 1 and name in roles:
             one, other, *_ = (subset.files[0] for subset in subsets if subset.name == name)
-            raise SeqexpError(
-                f"Both {one} and {other} look like the {roles[name]} split. Move one away."
-            )
+            raise two_for_one_split(one, other, roles[name], numbered=False)
     return roles
 
 

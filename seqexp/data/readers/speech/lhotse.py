@@ -68,7 +68,10 @@ def _manifests(folder: Path, prefix: str) -> dict[str, dict[str, Path]]:
         name, kind = _name_and_kind(path)
         name = "_".join(filter(None, [prefix, name]))
         if kind and sets[name].setdefault(kind, path) != path:
-            raise SeqexpError(f"Both {sets[name][kind]} and {path} hold {kind}. Move one away.")
+            raise SeqexpError(
+                f"Both {sets[name][kind]} and {path} hold {kind}. If each has a part of them, join "
+                "them with `lhotse combine`. If one is a copy, keep that in another folder."
+            )
     # One file of recordings may serve several of supervisions.
     if len(sets) > 1 and set(sets.get(prefix, ())) == {"recordings"}:
         common = sets.pop(prefix)
