@@ -145,7 +145,7 @@ class Clock:
     def sequences(self, table: ColumnTable, keys: np.ndarray, times: Times) -> Sequences:
         """Times that may be times of day are refused where that would give another order."""
         sequences, latest = Sequences.of(keys, times), np.fmax.reduce(times.values)
-        if times.kind == "elapsed" and self.time_format is None and latest < 24:
+        if times.kind == "elapsed" and self.time_format is None and latest < 24 * 3600:
             written = Sequences.of(keys, None)
             problem = (
                 "is earlier than the row before it, so it may be on the next day. Give dates too, "

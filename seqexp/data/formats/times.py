@@ -53,7 +53,7 @@ _ELAPSED = re.compile(r"(-?)(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\
 
 @dataclass(frozen=True)
 class Times:
-    """Dates are seconds since 1970, and elapsed times are hours.
+    """Dates are seconds since 1970, and elapsed times are seconds too, as durations are.
 
     Attributes:
         remainders: What each time has beyond its float64 value, where the clock is that fine.
@@ -90,7 +90,7 @@ def times(cells: Cells, time_format: str | None = None, decimal: Decimal | None 
         values = numbers(cells, decimal)
         return Times(values, "number", remainders_of(cells.texts, values))
     if time_format == "elapsed":
-        return Times(_hours(cells), "elapsed")
+        return Times(_elapsed(cells), "elapsed")
     if time_format and time_format not in _ORDERS:
         seconds, nanoseconds = _by_pattern(cells.texts, time_format)
         only_reading(cells, {"": seconds}, f"a date like {time_format}", "time_format")
@@ -137,7 +137,7 @@ def is_time_format(text: str) -> bool:
     return text in ("number", "elapsed", *_ORDERS) or "%" in text
 
 
-def _hours(cells: Cells) -> np.ndarray:
+def _elapsed(cells: Cells) -> np.ndarray:
     found = list(map(_ELAPSED, cells.texts))
     if None in found:
         cells.refuse(~cells.test(_ELAPSED), "is no elapsed time such as 47:30. Mend the row")
@@ -147,7 +147,7 @@ def _hours(cells: Cells) -> np.ndarray:
         short = cells.test(lambda text: text.count(":") == 1)
         cells.refuse(short, "has no seconds, though other rows have. Write all as H:MM:SS")
     signs = np.array([-1 if sign else 1 for sign, *_ in parts])
-    return signs * (np.array([rest for _, *rest in parts], float) @ [86_400, 3600, 60, 1]) / 3600
+    return signs * (np.array([rest for _, *rest in parts], float) @ [86_400, 3600, 60, 1])
 
 
 def _dates(cells: Cells, orders: list[str]) -> Times:

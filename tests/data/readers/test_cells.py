@@ -151,9 +151,9 @@ def test_what_a_date_lacks_is_not_guessed(bad):
         times(column("2013-01-02", bad))
 
 
-def test_elapsed_times_are_hours():
-    assert times(column("00:45", "47:30", "-1:15"))[0].tolist() == [0.75, 47.5, -1.25]
-    assert times(column("1 days 02:00:36"))[0] == 26.01
+def test_elapsed_times_are_seconds():
+    assert times(column("00:45", "47:30", "-1:15"))[0].tolist() == [2700, 171_000, -4500]
+    assert times(column("1 days 02:00:36"))[0] == 93_636
     with pytest.raises(SeqexpError, match="row 2: '47:30' has no seconds"):
         times(column("47:30", "1:02:03"))
 

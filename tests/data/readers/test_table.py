@@ -146,7 +146,7 @@ def test_times_of_day_that_pass_midnight_are_not_taken_as_elapsed(table):
     text = "id,time,x\na,23:30,0\na,00:30,1\n"
     with pytest.raises(SeqexpError, match=r"row 3: '00:30' .* dataset.time_format=elapsed"):
         plain(table(text))
-    assert plain(table(text, time_format="elapsed"))[0][3] == [0.5, 23.5]
+    assert plain(table(text, time_format="elapsed"))[0][3] == [1800, 84_600]
 
 
 def test_months_are_dates_that_cut_offs_may_name(table):

@@ -123,7 +123,10 @@ def test_a_file_for_each_sequence_with_labels_in_a_second_table(tmp_path):
     reader = Table(root=str(tmp_path), labels="outcomes.txt", columns=columns)
     records = {record.id: record.data for record in reader.records()}
     assert [series.label for series in records.values()] == [0, 1] * 4 + [0, None]
-    assert (records["3"].names, records["3"].times.tolist()) == (("Age", "HR", "K"), [0, 0.5, 47.5])
+    assert (records["3"].names, records["3"].times.tolist()) == (
+        ("Age", "HR", "K"),
+        [0, 1800, 171_000],
+    )
     np.testing.assert_equal(
         records["3"].values, [[53, np.nan, np.nan], [53, 80, np.nan], [53, 93, 4]]
     )
