@@ -18,6 +18,7 @@ defaults:
 
 seed: 0
 init_uniform: null  # draw all weights and biases from minus this to this; null is each layer's way
+init_zero: []       # parts of the model or parameters that start at zero, such as ["*.bias"]
 init_from: null     # a run whose best weights, vocabulary and statistics this one starts from
 freeze: []          # parts of the model to leave as they are, such as [backbone]
 

@@ -23,28 +23,31 @@ def test_every_experiment_assembles(name):
 
 
 @pytest.mark.parametrize(("name", "window"), [("zaremba_small", 20), ("zaremba_medium", 35)])
-def test_a_treebank_recipe_takes_the_steps_that_the_paper_describes(name, window, tmp_path):
+def test_a_treebank_recipe_takes_the_steps_of_tensorflows_tutorial(name, window, tmp_path):
     """The loss is summed over time and averaged over rows, the rate is 1 and the norm 5."""
     words = np.random.default_rng(0).zipf(2, (20, window - 1)) % 9
     for split in ("train", "valid", "test"):
         (tmp_path / f"{split}.txt").write_text("".join(f"{' '.join(map(str, w))}\n" for w in words))
-    small = ("model.hidden_size=8", "model.dropout=0", "trainer.epochs=7")
+    small = ("model.hidden_size=8", "model.dropout=0", "trainer.epochs=9")
     experiment = recipe(name, f"dataset.root={tmp_path}", *small)
     data = prepare(experiment.reader)
     model = experiment.build_task(data.codec)
-    limit, held, decay = (0.1, 4, 0.5) if window == 20 else (0.05, 6, 0.8)
+    limit, max_epoch, decay = (0.1, 4, 0.5) if window == 20 else (0.05, 6, 0.8)
     first = torch.cat([weight.flatten() for weight in model.parameters()])
     assert 0.95 * limit < first.abs().max() <= limit
+    for layer in model.backbone.layers:
+        assert not layer.bias_ih_l0.any() and not layer.bias_hh_l0.any()
+        layer.bias_hh_l0.requires_grad_(False)
 
     tokens = data.splits["train"].tokens
     inputs, targets = (torch.tensor(tokens[name]).long() for name in ("inputs", "targets"))
-    for epoch in range(1, 8):
+    for epoch in range(9):
         logits = model.head(model.backbone(model.embedding(inputs.view(20, -1)), None)[0])
         loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets, reduction="sum")
         model.zero_grad()
         (loss / 20).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
-        torch.optim.SGD(model.parameters(), decay ** max(0, epoch - held)).step()
+        torch.optim.SGD(model.parameters(), decay ** max(epoch - max_epoch, 0)).step()
 
     run(experiment, tmp_path / "run")
     trained = Checkpoints(tmp_path / "run").load_last()["weights"]

@@ -14,6 +14,6 @@ optim:
   lr: 35.0
   clip: 0.142857  # 5 / 35
   decay: 0.8
-  decay_after: 6
+  decay_after: 7
 trainer:
   epochs: 39

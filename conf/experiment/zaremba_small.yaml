@@ -9,6 +9,9 @@ defaults:
   - override /optim: sgd
 
 init_uniform: 0.1
+# The tutorial's gates have one bias, which starts at zero. PyTorch's have two.
+init_zero: ["backbone.*.bias_*"]
+freeze: ["backbone.*.bias_hh_*"]
 dataset:
   root: ???
 task:
@@ -26,7 +29,7 @@ optim:
   momentum: 0.0
   schedule: exponential
   decay: 0.5
-  decay_after: 4
+  decay_after: 5  # the tutorial's max_epoch is 4, and it counts epochs from 0
 trainer:
   epochs: 13
   patience: null

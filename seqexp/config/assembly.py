@@ -59,7 +59,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
             f"trainer.monitor={monitor} cannot rank checkpoints, since neither higher nor lower is "
             f"better. Use trainer.monitor={own.part_of}."
         )
-    logger, frozen = config.get("logger"), config.get("freeze", [])
+    logger = config.get("logger")
     return Experiment(
         config=config,
         seed=checked("seed", config["seed"], int),
@@ -74,11 +74,17 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         if logger
         else None,
         init_uniform=checked("init_uniform", config.get("init_uniform"), Positive | None),
+        init_zero=_parts(config, "init_zero"),
         init_from=checked("init_from", config.get("init_from"), Path | None),
-        freeze=checked("freeze", [frozen] if isinstance(frozen, str) else frozen, list[str]),
+        freeze=_parts(config, "freeze"),
         overrides=list(overrides),
         budget=auto_budget(config),
     )
+
+
+def _parts(config: dict[str, Any], key: str) -> list[str]:
+    names = config.get(key, [])
+    return checked(key, [names] if isinstance(names, str) else names, list[str])
 
 
 def _choose_width(config: dict[str, Any]) -> int:

@@ -18,7 +18,7 @@ from seqexp.randomness import derive
 from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.budget import AutoBudget
 from seqexp.training.loggers import Logger
-from seqexp.training.optim import Optim
+from seqexp.training.optim import Optim, parameters_of
 from seqexp.training.options import TrainerOptions
 
 
@@ -37,6 +37,7 @@ class Experiment:
     monitor: str
     logger: partial[Logger] | None
     init_uniform: float | None
+    init_zero: list[str]
     init_from: Path | None
     freeze: list[str]
     overrides: list[str]
@@ -88,6 +89,8 @@ class Experiment:
             if self.init_uniform is not None:
                 for parameter in task.parameters():
                     torch.nn.init.uniform_(parameter, -self.init_uniform, self.init_uniform)
+            for parameter in parameters_of(task, self.init_zero, "init_zero"):
+                torch.nn.init.zeros_(parameter)
         return task
 
     def rebuild_task(self, codec: Codec, checkpoint: Mapping[str, Any]) -> Task:
