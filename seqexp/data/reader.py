@@ -61,6 +61,9 @@ class Reader(ABC):
     """Names the built-in data in logs and results."""
     stand_in_packages: ClassVar[tuple[str, ...]] = ()
     """The packages from which the stand-in is made. Their versions are part of the cache key."""
+    shipped_versions: ClassVar[dict[str, str]] = {}
+    """Those of them whose data seqexp ships, so that they need not be installed, with the version
+    that it was taken from. Stored runs know their stand-in by that version."""
     grouped_by = "group"
     """What `Record.group` names, such as "speaker"."""
     cut_from: ClassVar[str] = "source"

@@ -35,8 +35,9 @@ class Sources:
     @classmethod
     def of(cls, reader: Reader) -> "Sources":
         if (root := reader.location()) is None:
-            packages = reader.stand_in_packages
-            return cls([(name, version(name)) for name in packages], [0] * len(packages))
+            shipped, packages = reader.shipped_versions, reader.stand_in_packages
+            versions = [(name, shipped.get(name) or version(name)) for name in packages]
+            return cls(versions, [0] * len(versions))
         folder, paths = root if root.is_dir() else root.parent, reader.sources(root)
         # A long recording is listed once for each of its parts.
         names = {p: os.path.relpath(p, folder).replace(os.sep, "/") for p in dict.fromkeys(paths)}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class Handwriting(Reader):
     label_kinds = (Transcript, Class)
     stand_in = "random words lettered in a Hershey stroke font"
     stand_in_packages = ("hershey-fonts",)
+    shipped_versions: ClassVar = {"hershey-fonts": "2.1.0"}
 
     @property
     def grouped_by(self) -> str:  # type: ignore[override]

@@ -1,7 +1,10 @@
 """Pen paths made from a Hershey stroke font. See CREDITS.md."""
 
+import bz2
+import json
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
@@ -12,6 +15,8 @@ from seqexp.randomness import derive, draws
 
 WRITERS = {"train": 400, "valid": 30, "test": 50}
 
+_GLYPHS = Path(__file__).with_name("glyphs.json.bz2")
+"""The lower-case letters and the space, made by `scripts/make_stand_ins.py`."""
 _LINES_A_WRITER = 10
 _MOST_CHARACTERS = 10
 _JITTER = 0.3
@@ -56,13 +61,8 @@ def _uniform(name: str, count: int) -> np.ndarray:
 
 @cache
 def _glyphs() -> dict[str, tuple[list[np.ndarray], float]]:
-    """Each character's strokes and width. Curves keep every other vertex, to keep lines short."""
-    from HersheyFonts import HersheyFonts
-
-    def thinned(stroke: list[tuple[int, int]]) -> np.ndarray:
-        return np.array([*stroke[:-1:2], stroke[-1]], float)
-
+    """Each character's strokes and width."""
     return {
-        character: ([thinned(s) - [glyph.left_offset, 0] for s in glyph.strokes], glyph.char_width)
-        for character, glyph in HersheyFonts(load_default_font="futural").all_glyphs.items()
+        character: ([np.array(stroke, float) for stroke in glyph["strokes"]], glyph["width"])
+        for character, glyph in json.loads(bz2.decompress(_GLYPHS.read_bytes())).items()
     }
