@@ -48,12 +48,15 @@ _CLOCK = re.compile(
     (?P<rest>(?:,?\ .*)?)"""
 ).fullmatch
 _PERIOD = re.compile(r"(?i)(\d{4})(?:[-/]|[- ]?([MQW]))(\d\d?)|(Q?)(\d\d?)[-/ ](\d{4})").fullmatch
-_ELAPSED = re.compile(r"(-?)(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?").fullmatch
+_ELAPSED = re.compile(
+    r"(?:(-?\d+) days?,? )?([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
+).fullmatch
+"""The days have a sign of their own: Python writes minus one hour as `-1 day, 23:00:00`."""
 
 
 @dataclass(frozen=True)
 class Times:
-    """Dates are seconds since 1970, and elapsed times are seconds too, as durations are.
+    """`values` are in seconds for elapsed times, and in seconds since 1970 for dates.
 
     Attributes:
         remainders: What each time has beyond its float64 value, where the clock is that fine.
@@ -146,8 +149,9 @@ def _elapsed(cells: Cells) -> np.ndarray:
     if len({match[5] is None for match in filter(None, found)}) > 1:
         short = cells.test(lambda text: text.count(":") == 1)
         cells.refuse(short, "has no seconds, though other rows have. Write all as H:MM:SS")
-    signs = np.array([-1 if sign else 1 for sign, *_ in parts])
-    return signs * (np.array([rest for _, *rest in parts], float) @ [86_400, 3600, 60, 1])
+    days = np.array([own[0] for own in parts], float)
+    signs = np.array([-1 if own[1] == "-" else 1 for own in parts])
+    return 86_400 * days + signs * (np.array([own[2:] for own in parts], float) @ [3600, 60, 1])
 
 
 def _dates(cells: Cells, orders: list[str]) -> Times:
@@ -285,5 +289,7 @@ def moment(key: str, text: str | None, dated: bool) -> float | None:
             return float(text)
     except ValueError:
         pass
-    kind = "dates, so write it as YYYY-MM-DD or YYYY-MM-DDTHH:MM" if dated else "numbers"
+    kind = "numbers. Elapsed times count in seconds, so write 1:30 as 5400"
+    if dated:
+        kind = "dates, so write it as YYYY-MM-DD or YYYY-MM-DDTHH:MM"
     raise SeqexpError(f"dataset.{key}={text} is not a time here: the files' times are {kind}.")

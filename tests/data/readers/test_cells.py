@@ -1,6 +1,7 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -149,6 +150,12 @@ def test_zones_years_and_periods(cell, moment):
 def test_what_a_date_lacks_is_not_guessed(bad):
     with pytest.raises(SeqexpError, match=r"row 3: .* is not a date"):
         times(column("2013-01-02", bad))
+
+
+@pytest.mark.parametrize("kind", [timedelta, pd.Timedelta])
+def test_durations_are_read_as_python_and_pandas_print_them(kind):
+    seconds = [-180_000, -3600, -1, 0, 59.5, 180_000]
+    assert times(column(*(str(kind(seconds=s)) for s in seconds)))[0].tolist() == seconds
 
 
 def test_elapsed_times_are_seconds():
