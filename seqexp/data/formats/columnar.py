@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -49,10 +49,12 @@ class ColumnTable:
 
     Attributes:
         numbers: Gives each row's number in its file.
+        files: The first row of each file, with its `Part`.
     """
 
     columns: Mapping[str, Callable[[], Column]]
     numbers: Callable[[], np.ndarray]
+    files: Mapping[int, Part] = field(default_factory=dict)
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns
@@ -71,8 +73,9 @@ def read_columns(
     """The rows of `table_rows`, one file after another. What a file lacks of a role is empty."""
     shelf, columns = Shelf(), {**required, **optional}
     stored: list[tuple[Path, _Numbers, dict[str, Callable[[], pa.Array]]]] = []
-    starts = [0]
+    starts, files = [0], dict[int, Part]()
     for part in parts:
+        first = starts[-1]
         keys = list(part.constants)
         constants = {
             r: part.constants[keys[i]] for r, i in locate(part.path, keys, columns).items()
@@ -83,6 +86,7 @@ def read_columns(
                 role: pa.repeat(text, len(numbers)) for role, text in constants.items()
             } | cells
             if len(numbers):
+                files[first] = part
                 kept = {role: shelf.put(own, own.nbytes) for role, own in cells.items()}
                 stored.append((part.path, numbers, kept))
                 starts.append(starts[-1] + len(numbers))
@@ -102,7 +106,7 @@ def read_columns(
         return np.concatenate([np.asarray(numbers, np.int64) for _, numbers in origins])
 
     found = {role for *_, own in stored for role in own}
-    return ColumnTable({r: partial(column, r) for r in columns if r in found}, row_numbers)
+    return ColumnTable({r: partial(column, r) for r in columns if r in found}, row_numbers, files)
 
 
 def _batches(

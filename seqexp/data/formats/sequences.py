@@ -84,6 +84,38 @@ def _stable_order(keys: np.ndarray) -> np.ndarray:
     return packed
 
 
+def sequences_in(table: ColumnTable, keys: np.ndarray, times: Times | None) -> Sequences:
+    """As `Sequences.of`, but an id that two files may use for different sequences is refused.
+
+    Files such as `site1.csv` and `site2.csv` may each count their ids from 1. So outside one
+    export's shards, a sequence goes on in another file only if that file begins after the first
+    has ended, as `2024.csv` does after `2023.csv`, or if the table was cut between these two rows.
+    """
+    sequences, parts = Sequences.of(keys, times), list(table.files.values())
+    origins = Categorical.of([part.origin for part in parts])
+    if len(origins.values) < 2:
+        return sequences
+    edges = np.array([*table.files, len(keys)])
+    files = edges.searchsorted(sequences.order, "right") - 1
+    own = origins.codes[files]
+    places = np.flatnonzero((own[1:] != own[:-1]) & sequences.follows[1:])
+    before, after = sequences.order[places], sequences.order[places + 1]
+    sound = np.isin(before + 1, edges) & np.isin(after, edges)
+    if times is not None:
+        first, last = (f.reduceat(times.values, edges[:-1]) for f in (np.fmin, np.fmax))
+        sound |= last[files[places]] <= first[files[places + 1]]
+    for place in places[~sound][:1]:
+        one, other = (parts[file].path for file in files[place : place + 2])
+        rows = table.numbers()[sequences.order[place : place + 2]]
+        raise SeqexpError(
+            f"{one}, row {rows[0]} and {other}, row {rows[1]} have the same id, and the second "
+            "file does not begin after the first ends, so they may be of different sequences. If "
+            "they are, make the ids differ between the files. If the files are one table, name "
+            "them as its parts, as in part-1.csv and part-2.csv."
+        )
+    return sequences
+
+
 def names_in(column: Column, role: str) -> Categorical:
     """Ids or groups, of which each row needs one."""
     names = column.names()
@@ -144,7 +176,7 @@ class Clock:
 
     def sequences(self, table: ColumnTable, keys: np.ndarray, times: Times) -> Sequences:
         """Times that may be times of day are refused where that would give another order."""
-        sequences, latest = Sequences.of(keys, times), np.fmax.reduce(times.values)
+        sequences, latest = sequences_in(table, keys, times), np.fmax.reduce(times.values)
         if times.kind == "elapsed" and self.time_format is None and latest < 24 * 3600:
             written = Sequences.of(keys, None)
             problem = (

@@ -24,7 +24,8 @@ from seqexp.data.formats.workbooks import WORKBOOK_SUFFIXES
 from seqexp.errors import SeqexpError
 
 _PIECE = re.compile(r"(?i)[-_. ]*(\d+-of-\d+|(part|shard|chunk)[-_. ]?\d+).*")
-_SERIAL = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}|\d+")
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
+_SERIAL = re.compile(rf"{_UUID.pattern}|\d+")
 _VERSION = re.compile(r"(?<![a-z])(v|version|rev|fold|copy)[-_ ]?\d|\(\d+\)")
 """Numbers that tell copies apart, not pieces."""
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -36,22 +37,26 @@ class Part:
 
     Attributes:
         constants: Columns that have one value in all its rows, as `ward=icu/part-0.parquet` has.
+        origin: The same for the shards or partitions of one export. It differs between files that
+            are only numbered alike, such as `site1.csv` and `site2.csv`.
     """
 
     path: Path
     constants: dict[str, str] = field(default_factory=dict)
+    origin: str = ""
 
     @classmethod
     def under(cls, root: Path, path: Path) -> "Part":
-        pairs = (name.split("=", 1) for name in path.relative_to(root).parts[:-1] if "=" in name)
-        return cls(
-            path,
-            {
-                unquote(key): "" if value == _NO_VALUE else unquote(value)
-                for key, value in pairs
-                if not split_in(value)
-            },
-        )
+        *folders, file = path.relative_to(root).parts
+        pairs = [name.split("=", 1) for name in folders if "=" in name]
+        constants = {
+            unquote(key): "" if value == _NO_VALUE else unquote(value)
+            for key, value in pairs
+            if not split_in(value)
+        }
+        own = "" if _UUID.search(file) else _PIECE.sub("", file)
+        origin = [*(name.split("=")[0] for name in folders), "" if constants else own]
+        return cls(path, constants, "/".join(origin))
 
 
 def tables_in(

@@ -92,6 +92,44 @@ def test_copies_are_not_joined(tmp_path, names, message):
         prepare(Table(root=write(tmp_path, halves(*names))))
 
 
+@pytest.mark.parametrize(
+    ("reader", "settings"),
+    [
+        (Events, {}),
+        (Table, {}),
+        (Table, {"columns": TableColumns(time=False)}),
+        (Table, {"columns": TableColumns(name="type", value="x")}),
+    ],
+)
+@pytest.mark.parametrize("name", ["site{}.csv", "train/site{}.csv", "site{}/part-0.csv"])
+def test_sites_that_each_count_their_ids_are_not_merged(tmp_path, reader, settings, name):
+    other = FRAME.assign(time=FRAME["time"] + pd.Timedelta(seconds=1))
+    root = write(tmp_path, {name.format(1): FRAME, name.format(2): other})
+    with pytest.raises(
+        SeqexpError, match=r"site1.*, row \d+ and .*site2.*, row 2 have the same id"
+    ):
+        list(reader(root=root, **settings).records())
+    write(tmp_path, {name.format(2): other.assign(id="other " + FRAME["id"])})
+    assert len(list(reader(root=root, **settings).records())) == 24
+
+
+BY_ID = FRAME.sort_values(["id", "time"])
+
+
+@pytest.mark.parametrize("reader", [Table, Events])
+@pytest.mark.parametrize(
+    "files",
+    [
+        halves("log_9.csv", "log_10.csv"),
+        {"export_9.csv": BY_ID[:32], "export_10.csv": BY_ID[32:]},
+        {"part-1.csv": FRAME[::5], "part-2.csv": FRAME[ROWS % 5 > 0]},
+    ],
+    ids=["in time", "between two rows", "shards"],
+)
+def test_a_sequence_goes_on_where_one_table_was_divided(tmp_path, reader, files):
+    assert len(list(reader(root=write(tmp_path, files)).records())) == 12
+
+
 def test_a_message_names_the_part_and_a_lost_shard_is_told_of(tmp_path, caplog):
     files = halves("train-0-of-3.csv", "train-1-of-3.csv")
     files["train-1-of-3.csv"] = FRAME.assign(x=["?!", *ROWS[1:]])

@@ -11,7 +11,14 @@ import numpy as np
 from seqexp.data import blocks, limits
 from seqexp.data.categorical import Categorical
 from seqexp.data.formats.columnar import ColumnTable
-from seqexp.data.formats.sequences import Clock, Sequences, ids_in, names_in, splits_in
+from seqexp.data.formats.sequences import (
+    Clock,
+    Sequences,
+    ids_in,
+    names_in,
+    sequences_in,
+    splits_in,
+)
 from seqexp.data.formats.shelf import Shelf
 from seqexp.data.formats.times import Times, moment
 from seqexp.data.labels import LabelColumn, given
@@ -64,7 +71,7 @@ class LongTable:
         else:
             ids = ids_in(self.table[id_], by_name=self.training)
         if self.clock is None:
-            return ids.values, Sequences.of(ids.codes, None), None
+            return ids.values, sequences_in(self.table, ids.codes, None), None
         column = self.clock.column(self.table)
         times = column.times(self.clock.time_format, self.clock.decimal)
         if (beyond := ~limits.bounded(times.values)).any():
