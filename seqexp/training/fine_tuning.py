@@ -45,7 +45,10 @@ class Transfer:
         for key in (field.name for field in fields(codec) if field.name in old):
             # A codec holds None for a setting of which it needs only the outcome.
             kept = old[key] if getattr(codec, key) is None else getattr(codec, key)
-            if kept is not None and getattr(reader, key, None) not in (None, kept):
+            # A list or a dict is what was fitted, such as a vocabulary, and only shares the name.
+            if kept is None or isinstance(kept, list | dict):
+                continue
+            if getattr(reader, key, None) not in (None, kept):
                 log.info("dataset.%s is %s, as in %s.", key, kept, self.path)
 
     def load(self, task: Task, codec: Codec, config: Mapping[str, Any]) -> None:

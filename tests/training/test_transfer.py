@@ -59,11 +59,13 @@ def test_the_log_names_the_settings_that_the_old_run_overrules(old, tmp_path, ca
     assert "dataset.unit is" not in caplog.text
 
 
-def test_the_same_classes_in_other_numbers_keep_the_head(tmp_path):
+def test_the_same_classes_in_other_numbers_keep_the_head(tmp_path, caplog):
     run(harness.experiment("arrays", "trainer.max_steps=1"), tmp_path / "old")
     fewer = ["dataset.holdout=0.2", f"init_from={tmp_path / 'old'}", *STILL]
-    run(harness.experiment("arrays", *fewer), tmp_path / "new")
+    with caplog.at_level("INFO", "seqexp"):
+        run(harness.experiment("arrays", *fewer), tmp_path / "new")
     assert "head" not in changed(tmp_path / "old", tmp_path / "new")
+    assert ", as in" not in caplog.text, "the codec's symbols are not the setting of that name"
 
 
 def test_another_task_keeps_the_backbone_and_freezing_holds_it_still(old, tmp_path):
