@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from seqexp.data.categorical import Categorical
 from seqexp.data.formats.cells import Cells, Decimal, label
-from seqexp.data.formats.tables import as_text
+from seqexp.data.formats.parquet import as_text
 from seqexp.data.formats.times import TOO_LONG, WHOLE_FLOATS, Times, compact_pattern, times
 
 _MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}

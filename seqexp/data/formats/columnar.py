@@ -14,26 +14,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from seqexp.data.formats.column import Column
-from seqexp.data.formats.files import reading
+from seqexp.data.formats.delimited import Header, delimited_rows, find_header, open_delimited
+from seqexp.data.formats.files import reading, suffix_of
+from seqexp.data.formats.headers import Columns, locate
+from seqexp.data.formats.json_lines import json_rows
+from seqexp.data.formats.parquet import as_text, parquet_batches, parquet_column
 from seqexp.data.formats.shelf import Shelf
 from seqexp.data.formats.table_files import Part
-from seqexp.data.formats.tables import (
-    JSON_LINES,
-    PARQUET_SUFFIXES,
-    Columns,
-    Header,
-    as_text,
-    delimited_rows,
-    find_header,
-    json_rows,
-    locate,
-    no_rows,
-    open_delimited,
-    parquet_batches,
-    parquet_column,
-    suffix_of,
-    table_header,
-)
+from seqexp.data.formats.tables import JSON_LINES, PARQUET_SUFFIXES, no_rows, table_header
 
 _BLOCK_CHARACTERS = 1 << 22
 _BLOCK_CELLS = 1 << 18

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.formats.tables import locate
+from seqexp.data.formats.headers import locate
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 

@@ -12,7 +12,7 @@ from seqexp.data.categorical import Categorical
 from seqexp.data.formats.cells import Decimal, is_total
 from seqexp.data.formats.column import Column
 from seqexp.data.formats.columnar import ColumnTable
-from seqexp.data.formats.files import split_of_cell
+from seqexp.data.formats.split_names import split_of_cell
 from seqexp.data.formats.times import Times
 from seqexp.data.record import role_of
 from seqexp.errors import SeqexpError

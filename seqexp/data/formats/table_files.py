@@ -9,16 +9,13 @@ from urllib.parse import unquote
 
 from seqexp.data.formats.files import (
     COMPRESSED,
-    SHARD,
     files_in,
     is_paperwork,
-    name_test_sets,
-    split_in,
-    two_for_one_split,
     uncompressed,
     warn_once,
     without_paperwork,
 )
+from seqexp.data.formats.split_names import SHARD, name_test_sets, split_in, two_for_one_split
 from seqexp.data.formats.tables import TABLE_SUFFIXES
 from seqexp.data.formats.workbooks import WORKBOOK_SUFFIXES
 from seqexp.errors import SeqexpError

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from seqexp.data.formats.arrays import load_npy
-from seqexp.data.formats.files import SPLIT_NAMES, files_in, split_named
+from seqexp.data.formats.files import files_in
+from seqexp.data.formats.split_names import SPLIT_NAMES, split_named
 from seqexp.data.formats.tables import table_rows
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError

@@ -11,14 +11,8 @@ import numpy as np
 
 from seqexp.data.blocks import BlockReader, Encoded
 from seqexp.data.codec import Codec
-from seqexp.data.formats.files import (
-    COMPRESSED,
-    by_split,
-    files_in,
-    split_in,
-    uncompressed,
-    warn_of_unread,
-)
+from seqexp.data.formats.files import COMPRESSED, files_in, uncompressed, warn_of_unread
+from seqexp.data.formats.split_names import by_split, split_in
 from seqexp.data.kinds import NextSymbol
 from seqexp.data.labels import Labels, given, hidden_labels
 from seqexp.data.readers.arrays.bulk import block_of, masked

@@ -9,8 +9,9 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.formats.arrays import checked, open_hdf5
-from seqexp.data.formats.files import by_split, files_in
+from seqexp.data.formats.files import files_in
 from seqexp.data.formats.pickles import load_pickle
+from seqexp.data.formats.split_names import by_split
 from seqexp.data.readers.handwriting.codec import Ink
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some

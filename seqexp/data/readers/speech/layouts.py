@@ -8,16 +8,13 @@ from itertools import islice
 from pathlib import Path
 
 from seqexp.data.formats.audio import AUDIO_SUFFIXES
-from seqexp.data.formats.files import (
+from seqexp.data.formats.files import files_in, folders_in, lines_of, without_paperwork
+from seqexp.data.formats.split_names import (
     SPLIT_NAMES,
-    files_in,
-    folders_in,
-    lines_of,
     name_test_sets,
     split_in,
     two_for_one_split,
     warn_of_other_kinds,
-    without_paperwork,
 )
 from seqexp.data.formats.tables import PARQUET_SUFFIXES, TABLE_SUFFIXES
 from seqexp.data.readers.speech import huggingface

@@ -10,13 +10,8 @@ from random import Random
 from typing import Literal
 
 from seqexp.data import limits
-from seqexp.data.formats.files import (
-    by_split,
-    files_in,
-    lines_of,
-    warn_of_unread,
-    without_paperwork,
-)
+from seqexp.data.formats.files import files_in, lines_of, warn_of_unread, without_paperwork
+from seqexp.data.formats.split_names import by_split
 from seqexp.data.reader import Reader
 from seqexp.data.readers.synthetic.codec import SyntheticCodec
 from seqexp.data.readers.synthetic.problems import BLANK, Copy, Parity, Problem, Recall, below

@@ -13,9 +13,10 @@ from seqexp.data.formats.cells import Decimal, is_number
 from seqexp.data.formats.column import Column
 from seqexp.data.formats.columnar import ColumnTable, read_columns
 from seqexp.data.formats.files import uncompressed
+from seqexp.data.formats.headers import Columns, locate
 from seqexp.data.formats.sequences import Clock, Sequences, ids_in, names_in
 from seqexp.data.formats.table_files import Part
-from seqexp.data.formats.tables import Columns, locate, table_header
+from seqexp.data.formats.tables import table_header
 from seqexp.data.readers.table.columns import FILE_NAME, Layout, TableColumns
 from seqexp.errors import SeqexpError, some
 

@@ -11,8 +11,9 @@ from annotated_types import MaxLen, Predicate
 
 from seqexp.data.blocks import BlockReader, Encoded
 from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.files import is_paperwork, split_in, warn_of_unread
+from seqexp.data.formats.files import is_paperwork, warn_of_unread
 from seqexp.data.formats.frames import as_file
+from seqexp.data.formats.split_names import split_in
 from seqexp.data.formats.table_files import (
     Part,
     parts_by_split,

@@ -9,21 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.formats.files import (
-    lines_of,
-    open_text,
-    reading,
-    split_named,
-    uncompressed,
-    zero_byte,
-)
-from seqexp.data.formats.tables import (
-    HALF_A_PAIR,
-    json_objects,
-    locate,
-    parquet_batches,
-    parquet_header,
-)
+from seqexp.data.formats.files import lines_of, open_text, reading, uncompressed, zero_byte
+from seqexp.data.formats.headers import locate
+from seqexp.data.formats.json_lines import HALF_A_PAIR, json_objects
+from seqexp.data.formats.parquet import parquet_batches, parquet_header
+from seqexp.data.formats.split_names import split_named
 from seqexp.data.readers.text import passages
 from seqexp.data.readers.text.layout import WIKITEXT
 from seqexp.data.readers.text.passages import Passage, in_parts

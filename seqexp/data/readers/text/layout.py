@@ -11,16 +11,13 @@ from typing import Literal
 
 from seqexp.data.formats.files import (
     COMPRESSED,
-    SPLIT_NAMES,
-    by_split,
     files_in,
     is_paperwork,
     lines_of,
-    name_test_sets,
     open_text,
-    split_in,
     uncompressed,
 )
+from seqexp.data.formats.split_names import SPLIT_NAMES, by_split, name_test_sets, split_in
 from seqexp.data.formats.tables import PARQUET_SUFFIXES
 from seqexp.errors import SeqexpError, some
 
