@@ -11,7 +11,8 @@ from textwrap import fill
 import yaml
 
 from seqexp.config.compose import compose, quoted, run_app
-from seqexp.config.jobs import EveryFold, Sweep, job, outcomes_in
+from seqexp.config.folds import EveryFold
+from seqexp.config.jobs import Sweep, job, outcomes_in
 from seqexp.config.settings import GROUPS, OPTIONAL, conf_folder, first_line
 from seqexp.console import FAILED, INTERRUPTED, leads
 from seqexp.errors import SeqexpError
@@ -51,8 +52,10 @@ def _run_or_sweep(arguments: list[str]) -> None:
     """`dataset.folds` without `dataset.fold` is a sweep, even if a config file sets it."""
     given = dict(word.lstrip("+").partition("=")[::2] for word in arguments)
     folds = given.get("dataset.folds", "")
-    has_all_folds = folds.isdecimal() and int(folds) > 1 and "dataset.fold" not in given
-    if not has_all_folds or any(word.startswith("-") for word in arguments):
+    # With any of these, only the composed config tells: the key may be a user's reader's own.
+    unsure = given.keys() & {"dataset.fold", "dataset._target_", "hydra.searchpath"}
+    unsure |= {word for word in arguments if word.startswith("-")}
+    if unsure or not (folds.isdecimal() and int(folds) > 1):
         with suppress(EveryFold):
             return run_app(job, arguments)
     # A comma in a path was no list of values, and must not become one.

@@ -10,6 +10,7 @@ import yaml
 
 from seqexp.batching.strategy import Strategy
 from seqexp.config.components import accepts, bind, build, checked, target
+from seqexp.config.folds import without_unset_folds
 from seqexp.config.open_width import is_open, with_width
 from seqexp.config.settings import conf_folder
 from seqexp.config.sizing import nearest_width
@@ -59,7 +60,6 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
             f"trainer.monitor={monitor} cannot rank checkpoints, since neither higher nor lower is "
             f"better. Use trainer.monitor={own.part_of}."
         )
-    logger = config.get("logger")
     return Experiment(
         config=config,
         seed=checked("seed", config["seed"], int),
@@ -70,9 +70,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         optim=build("optim", target("optim", config["optim"], Optim), config["optim"]),
         trainer=trainer,
         monitor=monitor,
-        logger=bind("logger", target("logger", logger, Logger), logger, later=2)
-        if logger
-        else None,
+        logger=_bind_logger(config),
         init_uniform=checked("init_uniform", config.get("init_uniform"), Positive | None),
         init_zero=_parts(config, "init_zero"),
         init_from=checked("init_from", config.get("init_from"), Path | None),
@@ -80,6 +78,15 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         overrides=list(overrides),
         budget=auto_budget(config),
     )
+
+
+def _bind_logger(config: Mapping[str, Any]) -> partial[Logger] | None:
+    if not (settings := config.get("logger")):
+        return None
+    kind = target("logger", settings, Logger)
+    logger = bind("logger", kind, settings, later=2)
+    kind.check_setup(logger.keywords)
+    return logger
 
 
 def _parts(config: dict[str, Any], key: str) -> list[str]:
@@ -142,7 +149,8 @@ def _bind_task(config: Mapping[str, Any]) -> partial[Task]:
 def assemble_reader(config: Mapping[str, Any]) -> Reader:
     """The reader, told which kind of target the task needs."""
     settings = {key: value for key, value in config["dataset"].items() if key != "suggests"}
-    reader: Reader = build("dataset", target("dataset", settings, Reader), settings)
+    kind = target("dataset", settings, Reader)
+    reader: Reader = build("dataset", kind, without_unset_folds(kind, settings))
     if issubclass(task := task_type(config), Composed):
         reader.aim_at(task.head_type.predicts)
     return reader

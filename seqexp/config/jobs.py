@@ -16,10 +16,11 @@ from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf import DictConfig, read_write
 
 from seqexp.atomic import write_text
 from seqexp.config.added_keys import as_begun
+from seqexp.config.folds import EveryFold, folds_to_sweep
 from seqexp.config.open_width import is_open, settle_but_width, with_width
 from seqexp.console import FAILED, INTERRUPTED, leads, start_logging
 from seqexp.errors import SeqexpError
@@ -34,19 +35,6 @@ _OUTCOMES = ".outcomes"
 _SIGNAL = "signal"
 
 
-class EveryFold(BaseException):
-    """A run has turned out to be a sweep over folds. Hydra would print any `Exception`."""
-
-
-def _folds_to_sweep(config: DictConfig) -> range:
-    """All of them, where the config has `dataset.folds` and names none."""
-    folds, fold = (
-        OmegaConf.select(config, f"dataset.{key}", throw_on_resolution_failure=False)
-        for key in ("folds", "fold")
-    )
-    return range(1, folds + 1) if type(folds) is int and folds > 1 and fold is None else range(0)
-
-
 def job(composed: DictConfig) -> float:
     """Returns the monitored validation metric, for Hydra's sweepers."""
     start_logging()
@@ -55,7 +43,7 @@ def job(composed: DictConfig) -> float:
     if hydra.mode == RunMode.MULTIRUN:
         return sweep_job(composed, hydra)
     try:
-        if _folds_to_sweep(composed):
+        if folds_to_sweep(composed):
             raise EveryFold
         if misplaced := misplaced_folder(hydra, "run", "sweep"):
             raise SeqexpError(misplaced)
@@ -198,7 +186,7 @@ class Sweep(Callback):
             log.error("%s", misplaced)
             raise SystemExit(FAILED)
         # Another sweeper would search among the folds. Any that the command lists win over these.
-        if (folds := _folds_to_sweep(config)) and "BasicSweeper" in config.hydra.sweeper._target_:
+        if (folds := folds_to_sweep(config)) and "BasicSweeper" in config.hydra.sweeper._target_:
             with read_write(sweeper := config.hydra.sweeper):
                 every = {"dataset.fold": ",".join(map(str, folds))}
                 sweeper.params = every | dict(sweeper.params or {})

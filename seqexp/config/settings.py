@@ -13,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from seqexp.config.auto import leave_to_data
+from seqexp.config.folds import cross_validates
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.runs.resume import INCIDENTAL, STOPPING, flatten, is_under
 from seqexp.settings import SIZES
@@ -133,7 +134,7 @@ def job_name(config: Mapping[str, Any]) -> str:
     settings = {k: v for k, v in flat.items() if k in varied or not is_under(k, INCIDENTAL)}
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
     words = [choices["dataset"], choices["batching"], choices["model"], f"seed{config['seed']}"]
-    words += [f"fold{flat.get('dataset.fold')}"] if flat.get("dataset.folds") else []
+    words += [f"fold{flat.get('dataset.fold')}"] if cross_validates(config["dataset"]) else []
     return "-".join([*(re.sub(r"\W+", "_", word)[:24] for word in words), digest[:8]])
 
 

@@ -1,10 +1,12 @@
 import csv
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from sklearn import metrics
 
+from seqexp.readers import Arrays
 from tests import harness
 
 pytestmark = pytest.mark.usefixtures("without_pictures")
@@ -52,3 +54,20 @@ def test_folds_in_a_config_file_are_a_sweep_too(cli):
     runs = [(run["seed"], run["fold"]) for run in sheet("cv/report/runs.csv")]
     assert runs == [("0", "1"), ("0", "2"), ("1", "1"), ("1", "2")]
     assert [arm["seeds"] for arm in sheet("cv/report/arms.csv")] == ["2"]
+
+
+@dataclass(kw_only=True)
+class OwnFolds(Arrays):
+    folds: int = 10
+
+
+def test_a_readers_own_folds_key_starts_no_sweep(cli):
+    reader = f"dataset._target_={__name__}.OwnFolds"
+    command = harness.arguments("arrays", reader, "trainer.max_steps=1")
+    for folder, given in [("given", ["dataset.folds=3"]), ("default", [])]:
+        code, _, err = cli(*command, *given, f"hydra.run.dir={folder}")
+        assert (code, Path(folder, "result.json").exists()) == (0, True), err
+
+    assert cli("-m", *command, "dataset.folds=3", "hydra.sweep.dir=sweep").code == 0
+    (job,) = Path("sweep").glob("arrays-*")
+    assert "fold" not in job.name
