@@ -14,6 +14,7 @@ from seqexp import SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.targets import LabelOptions, LabelSet
 from seqexp.metrics import summarise
+from seqexp.tasks.heads import label_sets
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate
 from seqexp.training.run import run
@@ -82,6 +83,17 @@ def test_metrics_agree_with_scikit_learn():
             "auprc": metrics.average_precision_score(true, p),
         }
     )
+
+
+def test_too_many_probabilities_are_scored_but_not_written(monkeypatch):
+    task, data, _ = built("arrays", "task=multilabel", *harness.labels_for("arrays", "multilabel"))
+    corpus = data.splits["train"]
+    p = np.random.default_rng(0).random(corpus.sequences["label_set"].shape)
+    columns = []
+    for limit in (p.size, p.size - 1):
+        monkeypatch.setattr(label_sets, "MOST_WRITTEN", limit)
+        columns.append(task.outputs(corpus, {"loss": np.zeros(len(p)), "probabilities": p}).keys())
+    assert columns[0] - columns[1] == {"probabilities"}
 
 
 def rolls(count, seed):

@@ -24,9 +24,9 @@ Name = str | bool
 Weights = Literal["balanced"] | dict[Name, Positive] | None
 
 UNSEEN_NOTE = "labels unseen in training, scored as wrong and left out of the loss"
-_MOST_RANKED = 256
-"""With more classes, evaluation keeps only the likeliest few, and has no AUROC or AUPRC."""
-_MOST_WRITTEN = 5_000_000
+MOST_RANKED = 256
+"""With more classes or labels there is no AUROC or AUPRC, and not all probabilities are given."""
+MOST_WRITTEN = 5_000_000
 """The outputs leave out probabilities that are more than this many numbers, or about 100 MB."""
 _LIKELIEST = 10
 _YES, _NO = (1.0, "true", "yes"), (0.0, "false", "no")
@@ -44,7 +44,7 @@ class ClassScorer(nn.Module):
             )
         self.target, self.classes = target, target.classes
         self.shares = np.array(target.counts) / sum(target.counts)
-        self.keeps_all = len(self.classes) <= _MOST_RANKED or target.ranks is not None
+        self.keeps_all = len(self.classes) <= MOST_RANKED or target.ranks is not None
         """Whether evaluation keeps every class's probability."""
         self.positive = self._positive(positive)
         own = 1 / self.shares if weights == "balanced" else np.ones(len(self.classes))
@@ -74,8 +74,8 @@ class ClassScorer(nn.Module):
         return 1 if key_of(self.classes[1]) in _YES else int(self.shares.argmin())
 
     def describe(self) -> str:
-        if len(self.classes) > _MOST_RANKED:
-            return f"With over {_MOST_RANKED} classes there is no AUROC, AUPRC or Brier score."
+        if len(self.classes) > MOST_RANKED:
+            return f"With over {MOST_RANKED} classes there is no AUROC, AUPRC or Brier score."
         if self.positive is None:
             return "AUROC and AUPRC are means over the classes, each against the rest."
         return f"AUROC and AUPRC take {self.classes[self.positive]!r} as positive (task.positive)."
@@ -102,7 +102,7 @@ class ClassScorer(nn.Module):
         p = np.array(self.prior)
         losses = (-np.log(p) * self.host_weights)[true.clip(0)] * (true >= 0)
         scores = {"loss": losses, "likeliest": np.full((len(true), 1), self.shares.argmax())}
-        ranked = len(self.classes) <= _MOST_RANKED
+        ranked = len(self.classes) <= MOST_RANKED
         return scores | (
             {"probabilities": np.broadcast_to(p, (len(true), len(p)))} if ranked else {}
         )
@@ -114,7 +114,7 @@ class ClassScorer(nn.Module):
         p = chain.chance(before, known) * weights[known] / totals[before]
         losses = -np.log(p) * weights[known] * (true >= 0)
         scores = {"loss": losses, "likeliest": chain.likeliest(before)[:, None]}
-        if len(self.classes) <= _MOST_RANKED:
+        if len(self.classes) <= MOST_RANKED:
             table = chain.table() * weights / totals[:, None]
             scores["probabilities"] = table[:, :-1].astype(np.float32)[before]
         return scores
@@ -142,14 +142,14 @@ class ClassScorer(nn.Module):
         labelled = true != UNLABELLED
         true, chosen = self.numbered(true[labelled]), self.chosen(scores)[labelled]
         measures = {"macro_f1": iter([macro_f1(true, chosen)] if len(true) else [])}
-        if ranked and len(self.classes) <= _MOST_RANKED:
+        if ranked and len(self.classes) <= MOST_RANKED:
             p = scores["probabilities"][labelled]
             sought = range(len(self.classes)) if self.positive is None else [self.positive]
             defined = [c for c in sought if 0 < (true == c).sum() < len(true)]
             measures["auroc"] = (auroc(true == c, p[:, c]) for c in defined)
             measures["auprc"] = (auprc(true == c, p[:, c]) for c in defined)
         own, brier = sequence[labelled], {}
-        if len(self.classes) <= _MOST_RANKED and "probabilities" in scores:
+        if len(self.classes) <= MOST_RANKED and "probabilities" in scores:
             each = self._brier(true, scores["probabilities"][labelled])
             brier["brier"] = np.bincount(own, each, count)
         return {
@@ -176,7 +176,7 @@ class ClassScorer(nn.Module):
         With `offsets` the items are tokens, and a sequence has a list for each class.
         """
         p = scores.get("probabilities")
-        if p is None or p.size > _MOST_WRITTEN:
+        if p is None or p.size > MOST_WRITTEN:
             return {}
         rows = p.tolist() if offsets is None else [p[a:b].T for a, b in pairwise(offsets)]
         columns = {"probabilities": [dict(zip(self.classes, row, strict=True)) for row in rows]}

@@ -15,11 +15,10 @@ from seqexp.data.kinds import Target
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet
 from seqexp.pictures import caption, picture
 from seqexp.pseudovalues import auprc, auroc, pseudovalues
+from seqexp.tasks.heads.class_scoring import MOST_RANKED, MOST_WRITTEN
 from seqexp.tasks.heads.head import PooledHead, TokenHead, lacks_past, places_of
 from seqexp.tasks.task import Scores
 
-_MOST_RANKED = 256
-"""With more labels there is no AUROC or AUPRC, and a prediction gives its own labels' chances."""
 _MOST_DRAWN, _MOST_TOKENS = 30, 160
 
 
@@ -64,7 +63,8 @@ class _Bernoulli(nn.Linear):
         return {"loss": Ragged(scores["loss"], offsets).sums(), **sums}
 
     def prediction(self, p: np.ndarray) -> dict[str, Any]:
-        shown = p > 0.5 if len(p) > _MOST_RANKED else np.ones(len(p), bool)
+        """Of very many labels, only those that are predicted get a probability."""
+        shown = p > 0.5 if len(p) > MOST_RANKED else np.ones(len(p), bool)
         chances = dict(zip(self.names[shown], p[shown].tolist(), strict=True))
         return {"prediction": self.names[p > 0.5].tolist(), "probabilities": chances}
 
@@ -99,10 +99,11 @@ class MultilabelHead(PooledHead):
         true, p = fields["label_set"][own] > 0, scores["probabilities"][own]
         measures = {"macro_f1": iter([_macro_f1(true, p > 0.5)] if len(own) else [])}
         chances = {}
-        if len(names) <= _MOST_RANKED:
+        if len(names) <= MOST_RANKED:
             defined = np.flatnonzero(true.any(axis=0) & ~true.all(axis=0))
             measures["auroc"] = (auroc(true[:, k], p[:, k]) for k in defined)
             measures["auprc"] = (auprc(true[:, k], p[:, k]) for k in defined)
+        if len(names) <= MOST_RANKED and scores["probabilities"].size <= MOST_WRITTEN:
             rows = scores["probabilities"].tolist()
             chances["probabilities"] = [dict(zip(names, row, strict=True)) for row in rows]
         return {
