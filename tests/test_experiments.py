@@ -6,6 +6,7 @@ from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose
 from seqexp.data.cache import prepare
 from seqexp.runs.checkpoints import Checkpoints
+from seqexp.training.fine_tuning import freeze
 from seqexp.training.run import run
 from tests import harness
 
@@ -20,6 +21,14 @@ def test_every_experiment_assembles(name):
     assert recipe(name, "dataset.root=somewhere", "model.hidden_size=64").reader.root.endswith(
         "somewhere"
     )
+
+
+@pytest.mark.parametrize("name", ["zaremba_small", "zaremba_medium"])
+def test_a_treebank_recipe_takes_a_model_without_the_lstms_biases(name):
+    experiment = recipe(name, *harness.sample("ptb")[1:], "model=qrnn", "model.hidden_size=8")
+    task = experiment.build_task(prepare(experiment.reader).codec)
+    freeze(task, experiment.freeze)
+    assert all(weight.requires_grad and weight.any() for weight in task.parameters())
 
 
 @pytest.mark.parametrize(("name", "window"), [("zaremba_small", 20), ("zaremba_medium", 35)])

@@ -1,7 +1,7 @@
 # @package _global_
 # The small Penn Treebank model of Zaremba, Sutskever and Vinyals (2014), as in TensorFlow's
 # tutorial. Their loss is summed over a window's 20 words and ours is a mean, so their rate of 1
-# is 20 here, and their clipping norm of 5 is 5 / 20.
+# is 20 here, and their clipping norm of 5 is 5 / 20. The LSTM's biases are in experiment_model/.
 defaults:
   - override /dataset: ptb
   - override /model: lstm
@@ -9,9 +9,6 @@ defaults:
   - override /optim: sgd
 
 init_uniform: 0.1
-# The tutorial's gates have one bias, which starts at zero. PyTorch's have two.
-init_zero: ["backbone.*.bias_*"]
-freeze: ["backbone.*.bias_hh_*"]
 dataset:
   root: ???
 task:

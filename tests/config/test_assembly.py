@@ -23,6 +23,7 @@ from tests import harness
         ("trainer.max_time=10:00", "it should be seconds or HH:MM:SS"),
         ("seed=abc", "seed=abc is not valid"),
         ("init_uniform=-1", "init_uniform=-1 is not valid"),
+        ("init_zero=1.5", "init_zero=1.5 is not valid"),
         ("trainer.monitor=perplexity", "trainer.monitor=perplexity is no metric here"),
         ("dataset.encoding=utf9", "dataset.encoding=utf9 is not valid"),
         ("batching.max_tokens=9", "Set exactly one of"),

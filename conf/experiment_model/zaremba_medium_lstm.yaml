@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - zaremba_small_lstm
