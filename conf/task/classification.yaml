@@ -5,4 +5,5 @@ class_weights: null  # balanced, or weights by label, as in {sepsis:5}
 positive: null       # the class for AUROC and AUPRC; of two, null is 1, true, yes or the rarer
 # A linear path past the backbone, from summary statistics or a bag of words.
 shortcut: ${oc.select:dataset.suggests.shortcut,false}
-input_dropout: ${oc.select:dataset.suggests.input_dropout,0.0}  # of the rows of tables and arrays
+# Dropout on the single values that the backbone gets from a table or an array. Other inputs ignore it.
+input_dropout: ${oc.select:dataset.suggests.input_dropout,0.0}

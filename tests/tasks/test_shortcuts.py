@@ -1,17 +1,54 @@
 import numpy as np
+import pytest
 import torch
 
 import seqexp
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
+from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import Sentences, TableRows
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.shortcuts import BagOfWords, SummaryStatistics
+from tests import harness
 
 
-def batch_of(corpus):
-    return collate(corpus, Rows.whole(np.arange(len(corpus)), corpus.lengths))
+def batch_of(corpus, epoch=0):
+    return collate(corpus, Rows.whole(np.arange(len(corpus)), corpus.lengths), epoch=epoch)
+
+
+@pytest.fixture
+def classifier():
+    experiment = harness.experiment("arrays")
+    data = prepare(experiment.reader)
+    return experiment.build_task(data.codec), data.splits["train"]
+
+
+def test_each_epoch_drops_the_backbone_for_another_half_of_the_sequences(classifier):
+    task, corpus = classifier
+
+    def vectors(epoch):
+        batch = batch_of(corpus, epoch)
+        y = torch.ones(len(batch), batch.width, task.backbone.output_size)
+        return task.parts.head.vector(y, batch.lengths, batch)
+
+    kept = torch.stack([vectors(epoch).mean(dim=1) for epoch in range(30)]).detach()
+    assert kept.unique().tolist() == [0, 1]
+    assert kept.mean() == pytest.approx(0.5, abs=0.08)
+    assert (kept.std(dim=0) > 0).all() and (kept.std(dim=1) > 0).all()
+    task.eval()
+    assert (vectors(0) == 1).all()
+
+
+def test_a_classifier_drops_a_fifth_of_its_inputs_in_training_alone(classifier):
+    task, corpus = classifier
+    batch, encoder = batch_of(corpus), task.parts.encoder
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        dropped = encoder(batch, None)[0]
+    whole = encoder.eval()(batch, None)[0]
+    assert whole[..., : batch["values"].shape[2]].equal(batch["values"])
+    assert (dropped[whole != 0] == 0).float().mean() == pytest.approx(0.2, abs=0.06)
 
 
 def test_the_statistics_are_of_real_rows_alone():

@@ -33,7 +33,7 @@ class RowEncoder(Encoder):
             # A category that training never shows should start, and stay, near no effect.
             nn.init.normal_(embedding, std=0.1)
         self.numeric, self.output_size = bool(source.size), source.size + sum(sizes)
-        self.input_dropout = Dropout(input_dropout) if input_dropout else nn.Identity()
+        self.input_dropout = Dropout(input_dropout)
 
     def make_shortcut(self, size: int) -> nn.Module | None:
         return SummaryStatistics(self.source, size) if self.numeric else None
@@ -41,10 +41,8 @@ class RowEncoder(Encoder):
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         parts = [batch["values"], batch["missing"].float()] if self.numeric else []
         parts += [e(batch["categories"][..., i]) for i, e in enumerate(self.embeddings)]
-        # The only input may be the labels so far, which the head adds.
-        nothing = torch.empty(len(batch), batch.width, 0, device=batch.lengths.device)
-        return (
-            self.input_dropout(torch.cat(parts, dim=-1)) if parts else nothing,
-            batch.lengths,
-            None,
-        )
+        if parts:
+            x = self.input_dropout(torch.cat(parts, dim=-1))
+        else:  # The only input is the labels so far, which the head adds.
+            x = torch.empty(len(batch), batch.width, 0, device=batch.lengths.device)
+        return x, batch.lengths, None

@@ -91,8 +91,11 @@ class PooledHead(SequenceHead):
 
 
 def _backbone_kept(batch: Batch) -> dict[str, np.ndarray]:
-    """(B, 1) Half the sequences train the shortcut alone, as in stochastic depth. It would else
-    stop learning once the backbone knew the training labels by heart."""
+    """(B, 1) is 0 for a random half of the sequences, which train the shortcut alone.
+
+    Otherwise the shortcut would stop learning once the backbone had memorised the training labels.
+    Unlike in stochastic depth nothing is rescaled, so evaluation sees what the other half saw.
+    """
     return {"kept": (batch.random("shortcut", np.zeros(1, np.int64)) % 2).astype(np.float32)}
 
 
