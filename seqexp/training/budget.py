@@ -41,11 +41,12 @@ class AutoBudget:
         return replace(suggested, tokens_per_step=max(1, tokens))
 
     def epoch_count(self, suggested: int, strategy: Strategy, lengths: np.ndarray) -> int:
-        """At equal tokens per step all strategies get the same number, unless the sequences are
-        too few to make steps of that size."""
+        """Enough epochs for `min_steps`, from the suggested number up to a limit."""
         if not self.epochs:
             return suggested
         steps: float = len(strategy.evaluation_plan(lengths))
+        # The nominal steps of an epoch give all strategies the same number of epochs. Where they
+        # are off by a factor of two, as for a few long sequences, the plan's own steps count.
         if (tokens := strategy.tokens_per_step) and 0.5 < lengths.sum() / tokens / steps < 2:
             steps = lengths.sum() / tokens
         return max(suggested, min(_MOST_EPOCHS, math.ceil(self.min_steps / steps)))

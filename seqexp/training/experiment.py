@@ -78,7 +78,8 @@ class Experiment:
             chosen["batching.tokens_per_step"] = self.strategy.tokens_per_step
         if self.budget.epochs and not self.trainer.total_tokens:
             chosen["trainer.epochs"] = self.trainer.epochs
-            chosen["trainer.patience"] = self.trainer.patience
+            if self.trainer.patience is None:  # Any number is the user's own, or the usual one.
+                chosen["trainer.patience"] = None
         return chosen
 
     def build_task(self, codec: Codec) -> Task:

@@ -61,6 +61,13 @@ def test_the_rules(overrides, sequences, length, tokens, epochs):
     assert (sized.strategy.tokens_per_step, sized.trainer.epochs) == (tokens, epochs)
 
 
+def test_a_users_patience_is_not_reported_as_chosen():
+    chosen = [
+        assemble(compose(["dataset=arrays", *o])).chosen for o in ([], ["trainer.patience=3"])
+    ]
+    assert chosen[0].keys() - chosen[1].keys() == {"trainer.patience"}
+
+
 def test_the_vocabulary_keeps_98_percent_of_the_text_and_no_word_seen_once():
     assert covering_count(Counter(a=90, b=5, c=3, d=2)) == 3
     assert covering_count(Counter(a=94, b=4, c=2)) == 4
