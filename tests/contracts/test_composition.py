@@ -108,7 +108,7 @@ def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task,
 
 def test_those_pairings_are_the_manuals():
     documented, datasets = set(), []
-    manual = (harness.REPOSITORY / "docs" / "models.md").read_text()
+    manual = (harness.REPOSITORY / "docs" / "tasks.md").read_text()
     for row in manual.split("| `task=` |")[1].split("\n\n")[0].splitlines()[2:]:
         tasks, _, listed = (re.findall(r"`(\w+)`", cell) for cell in row.split("|")[1:4])
         datasets = listed or datasets
