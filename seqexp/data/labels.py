@@ -74,11 +74,11 @@ def tally(
     return counts
 
 
-def hidden_labels(files: Mapping[Any, tuple[str, set[bool]]]) -> SeqexpError | None:
-    """Benchmarks such as GLUE write -1 for the labels that they keep secret.
+def withheld_labels(files: Mapping[Any, tuple[str, set[bool]]]) -> SeqexpError | None:
+    """The error for a file whose labels are all -1, as GLUE writes those that it keeps secret.
 
     Args:
-        files: Each one's split, and whether its labels are -1: true, false or both.
+        files: For each file, its split and the set of `label == -1` over its labels.
     """
     trained = [are for split, are in files.values() if split == "train"]
     if trained and not any(map(any, trained)):

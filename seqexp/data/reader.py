@@ -54,6 +54,9 @@ class Reader(ABC):
     target_kind: str | None = added(None, init=False)
     """The name of the kind of target that the task needs, if it is one of `label_kinds`."""
 
+    _untrainable: SeqexpError | None = field(default=None, init=False)
+    """Why the data just read cannot be trained on. It may still be scored by a trained run."""
+
     codec_type: ClassVar[type[Codec]]
     label_kinds: ClassVar[tuple[type[Target], ...]] = ()
     """What the records' `label` or `tags` can be read as, beside the codec's `target_kinds`."""
@@ -90,6 +93,11 @@ class Reader(ABC):
     @abstractmethod
     def fit(self, train: Iterable[Record]) -> Codec:
         """Learn vocabularies and statistics. `train` can be iterated more than once."""
+
+    def _require_trainable(self) -> None:
+        """A reader that sets `_untrainable` calls this first in `fit`."""
+        if self._untrainable is not None:
+            raise self._untrainable
 
     def fitted_from(self) -> list[str]:
         """Whatever `fit` reads besides the records. It is part of the cache key of a new run."""

@@ -14,7 +14,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.formats.files import COMPRESSED, files_in, uncompressed, warn_of_unread
 from seqexp.data.formats.split_names import by_split, split_in
 from seqexp.data.kinds import NextSymbol
-from seqexp.data.labels import Labels, given, hidden_labels
+from seqexp.data.labels import Labels, given, withheld_labels
 from seqexp.data.readers.arrays.bulk import block_of, masked
 from seqexp.data.readers.arrays.codecs import IdCodec, RollCodec, as_words
 from seqexp.data.readers.arrays.files import Parts, Role, folder_sources, read_folder
@@ -46,9 +46,6 @@ class Arrays(BlockReader):
     unlabelled: float | None = -100
     encoding: Encoding = "utf-8-sig"
     symbols: bool = added(False)
-
-    _unfit: SeqexpError | None = field(default=None, init=False)
-    """Why the data just read cannot be trained on. It may still be scored by a trained run."""
 
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet, NextSymbol)
     stand_in = "simulated vibration of machines"
@@ -118,8 +115,7 @@ class Arrays(BlockReader):
         return recordings({"train": 1000, "valid": 200, "test": 400})
 
     def fit(self, train: Iterable[Record]) -> Codec:
-        if self._unfit is not None:
-            raise self._unfit
+        self._require_trainable()
         if self.needs(NextLabelSet):
             return RollCodec.fit(train)
         if self.needs(NextSymbol):
@@ -158,7 +154,7 @@ class Arrays(BlockReader):
                 own = (block.splits.entries() == split) & given(block.label)
                 labels[path][1].update(np.unique(Labels.numbers(block.label)[own] == -1).tolist())
             yield block
-        self._unfit = hidden_labels(labels)
+        self._untrainable = withheld_labels(labels)
 
     def _read_file(self, path: Path, split: str, predicting: bool) -> Iterator[Pack | Record]:
         if read_text := _TEXT_READERS.get(uncompressed(path).suffix.lower()):

@@ -15,7 +15,7 @@ from seqexp.data.formats.split_names import class_files, split_in
 from seqexp.data.formats.table_files import splits_of_files, tables_at, tables_in
 from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.formats.workbooks import WORKBOOK_SUFFIXES
-from seqexp.data.labels import code_of, hidden_labels, key_of, rank_of, tally
+from seqexp.data.labels import code_of, key_of, rank_of, tally, withheld_labels
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
 from seqexp.data.readers.documents.codec import Breaks, DocumentCodec, log_sizes
@@ -45,9 +45,6 @@ class Documents(Reader):
     min_count: Count | Literal["auto"] = 1
     max_vocabulary: Count | None = None
     max_words: Count = 100
-
-    _unfit: SeqexpError | None = field(default=None, init=False)
-    """Why the data just read cannot be trained on. It may still be scored by a trained run."""
 
     codec_type = DocumentCodec
     version = 4
@@ -109,7 +106,7 @@ class Documents(Reader):
             for record in self._table(path).labelled(split):
                 labels[path][1].add(key_of(record.data.label) == -1)
                 yield record
-        self._unfit = hidden_labels(labels)
+        self._untrainable = withheld_labels(labels)
         for path, split, label in () if tables else class_files(root, [".txt"], ".txt", self.notes):
             document = read_document(path, label, self.encoding)
             yield Record(path.relative_to(root).as_posix(), document, split)
@@ -129,8 +126,7 @@ class Documents(Reader):
         return (replace(record, label=record.data.label) for record in dated_passages())
 
     def fit(self, train: Iterable[Record]) -> DocumentCodec:
-        if self._unfit is not None:
-            raise self._unfit
+        self._require_trainable()
         # Labels of another kind are no classes of the codec's.
         found = Counter(() if self.target_kind else (record.data.label for record in train))
         codes = self._are_codes(found)

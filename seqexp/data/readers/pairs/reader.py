@@ -13,7 +13,7 @@ from seqexp.data.formats.headers import locate
 from seqexp.data.formats.split_names import split_named
 from seqexp.data.formats.table_files import splits_of_files, tables_at, tables_in
 from seqexp.data.formats.tables import TABLE_SUFFIXES, table_header, table_rows
-from seqexp.data.labels import hidden_labels, key_of
+from seqexp.data.labels import key_of, withheld_labels
 from seqexp.data.reader import Reader
 from seqexp.data.readers.pairs.stand_in import spoken_numbers
 from seqexp.data.readers.text.words import WordCodec
@@ -46,9 +46,6 @@ class Pairs(Reader):
     lowercase: bool = False
     min_count: Count = 1
     max_vocabulary: Count | None = None
-
-    _unfit: SeqexpError | None = field(default=None, init=False)
-    """Why the data just read cannot be trained on. It may still be scored by a trained run."""
 
     codec_type = WordCodec
     label_kinds = (Transcript, Class, Number, LabelSet)
@@ -116,7 +113,7 @@ class Pairs(Reader):
                     yield Record(name, source, own, group, label=row["target"])
                     continue
                 raise SeqexpError(f"{place}: {problem}.")
-        self._unfit = hidden_labels(labels) if self.needs(Class, Number) else None
+        self._untrainable = withheld_labels(labels) if self.needs(Class, Number) else None
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         """A table, or a .txt file with a source on each line."""
@@ -190,8 +187,7 @@ class Pairs(Reader):
         return LabelOptions(name="target", separator=self.label_separator, unit=self.target_unit)
 
     def fit(self, train: Iterable[Record]) -> WordCodec:
-        if self._unfit is not None:
-            raise self._unfit
+        self._require_trainable()
         unit = self.unit or unit_for(record.data for record in train)
         return WordCodec.fit(train, unit, self.lowercase, self.min_count, self.max_vocabulary)
 

@@ -23,7 +23,7 @@ from seqexp.data.formats.table_files import (
 )
 from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.formats.times import is_time_format
-from seqexp.data.labels import Label, Labels, given, hidden_labels
+from seqexp.data.labels import Label, Labels, given, withheld_labels
 from seqexp.data.readers.table.block import SeriesBlock
 from seqexp.data.readers.table.codec import SeriesCodec, SeriesEncoder
 from seqexp.data.readers.table.columns import Layout, TableColumns
@@ -62,8 +62,6 @@ class Table(BlockReader):
     labels: str | None = added(None)
 
     _fitter: SeriesFitter = field(default=SeriesFitter(), init=False)
-    _unfit: SeqexpError | None = field(default=None, init=False)
-    """Why the data just read cannot be trained on. It may still be scored by a trained run."""
 
     codec_type = SeriesCodec
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet)
@@ -168,7 +166,7 @@ class Table(BlockReader):
         grouped: list[tuple[str, str, str]] = []
         files_with: Counter[str] = Counter()
         labels: dict[Path, tuple[str, set[bool]]] = {}
-        self._unfit, files, found = None, self._files(root), set()
+        self._untrainable, files, found = None, self._files(root), set()
         for split, parts in files.items():
             table = self._table(parts, self._labels(root), predicting=False)
             pieces = table.pieces(self.cutoffs, split)
@@ -190,14 +188,14 @@ class Table(BlockReader):
                 self.notes[f"files read as parts of one {role_of(split)} table"] += len(parts)
             if "train" in roles:
                 self._fitter = self._fitter_for(table.layout)
-                self._unfit = copy_of_label(table, parts[0].path)
+                self._untrainable = copy_of_label(table, parts[0].path)
         again = sum(count > 1 for count in files_with.values())
         self.notes["ids in several splits' files, taken as unrelated sequences"] += again
-        self._unfit = self._unfit or hidden_labels(labels)
+        self._untrainable = self._untrainable or withheld_labels(labels)
         if self.columns.group and not (self.cutoffs or self.cross_validates):
-            self._unfit = self._unfit or shared_group(grouped, self.columns.group)
+            self._untrainable = self._untrainable or shared_group(grouped, self.columns.group)
         for split in {*SPLITS[len(SPLITS) - len(self.cutoffs) :]} - found:
-            self._unfit = SeqexpError(f"dataset.cutoffs leave no row of {root} to {split}.")
+            self._untrainable = SeqexpError(f"dataset.cutoffs leave no row of {root} to {split}.")
 
     def blocks(self) -> Iterator[SeriesBlock] | None:
         """A subclass may expect a record to be one sequence."""
@@ -262,8 +260,7 @@ class Table(BlockReader):
         )
 
     def fit(self, train: Iterable[Record]) -> SeriesCodec:
-        if self._unfit is not None:
-            raise self._unfit
+        self._require_trainable()
         settings = replace(
             self._fitter, forecast=self.forecast, min_count=self.min_count, cycles=self.calendar
         )
