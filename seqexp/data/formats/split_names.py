@@ -1,6 +1,5 @@
 """Which split a file, a folder or a cell is named for."""
 
-import logging
 import re
 import unicodedata
 from collections import Counter
@@ -8,11 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from seqexp.data.formats.files import files_in, without_paperwork
+from seqexp.data.formats.files import files_in, warn_once, without_paperwork
 from seqexp.data.record import role_of
 from seqexp.errors import SeqexpError, some
-
-log = logging.getLogger(__name__)
 
 _DATA_SUFFIXES = (
     *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".conll", ".conllu"),
@@ -101,7 +98,9 @@ def by_split(paths: list[Path], names: Mapping[str, str] = SPLIT_NAMES) -> dict[
             "train, valid or test in their names, or set dataset.root to one file."
         )
     if found and (unread := [path.name for path in paths if path not in found.values()]):
-        log.warning("Not read, since their names give no split: %s.", some(unread))
+        warn_once(
+            f"Not read from {paths[0].parent}, since their names give no split: {some(unread)}."
+        )
     if found:
         warn_of_other_kinds(found, names)
     return found or dict(zip(["train"], paths, strict=False))
@@ -125,8 +124,9 @@ def warn_of_other_kinds(found: Mapping[str, Path], names: Mapping[str, str] = SP
         others = (path for path in files_in(folder, _DATA_SUFFIXES) if path.suffix not in suffixes)
         if unread := [p.name for p in others if split_in(p.name, names) not in roles]:
             kinds = " and ".join(sorted(suffixes))
-            log.warning(
-                "Named for a split but not read, unlike the %s files: %s.", kinds, some(unread)
+            warn_once(
+                f"Named for a split but not read, unlike the {kinds} files in {folder}: "
+                f"{some(unread)}."
             )
 
 
