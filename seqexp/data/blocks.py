@@ -13,7 +13,7 @@ import numpy as np
 from seqexp.data import limits
 from seqexp.data.categorical import Categorical
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import Example
+from seqexp.data.corpus import Example, text_columns
 from seqexp.data.reader import Division, Reader
 from seqexp.data.record import Record
 from seqexp.data.splits import Listing, assign
@@ -141,13 +141,11 @@ class Encoded:
         limits.check_count(
             f"Sequence {ids[longest]}", self.lengths[longest], limits.TOKENS, "tokens"
         )
-        names = [id_.encode(errors="backslashreplace") for id_ in ids.tolist()]
         return {
             "offsets": self.lengths,
             **{f"tokens/{name}": own for name, own in self.tokens.items()},
             **{f"sequences/{name}": own for name, own in self.static.items()},
-            "texts/id/values": np.frombuffer(b"".join(names), np.uint8),
-            "texts/id/offsets": np.fromiter(map(len, names), np.int64, len(names)),
+            **text_columns("id", ids.tolist()),
         }
 
 

@@ -87,10 +87,18 @@ class Example:
         for name, values in self.ragged.items():
             add_ragged(f"sequences/{name}", [values])
         for name, text in self.texts.items():
-            # File names that are not UTF-8 reach Python as lone surrogates.
-            encoded = text.encode(errors="backslashreplace")
-            add_ragged(f"texts/{name}", [np.frombuffer(encoded, np.uint8)])
+            columns |= text_columns(name, [text])
         return columns
+
+
+def text_columns(name: str, texts: Iterable[str]) -> dict[str, np.ndarray]:
+    """What these sequences' texts add to the stored columns, as in `Example.columns`."""
+    # File names that are not UTF-8 reach Python as lone surrogates.
+    encoded = [text.encode(errors="backslashreplace") for text in texts]
+    return {
+        f"texts/{name}/values": np.frombuffer(b"".join(encoded), np.uint8),
+        f"texts/{name}/offsets": np.fromiter(map(len, encoded), np.int64, len(encoded)),
+    }
 
 
 @dataclass(frozen=True)

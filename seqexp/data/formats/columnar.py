@@ -15,10 +15,10 @@ import pyarrow.csv
 
 from seqexp.data.formats.column import Column
 from seqexp.data.formats.delimited import Header, delimited_rows, find_header, open_delimited
-from seqexp.data.formats.files import reading, suffix_of
+from seqexp.data.formats.files import suffix_of
 from seqexp.data.formats.headers import Columns, locate
 from seqexp.data.formats.json_lines import json_rows
-from seqexp.data.formats.parquet import as_text, parquet_batches, parquet_column
+from seqexp.data.formats.parquet import as_text, parquet_columns
 from seqexp.data.formats.shelf import Shelf
 from seqexp.data.formats.table_files import Part
 from seqexp.data.formats.tables import JSON_LINES, PARQUET_SUFFIXES, no_rows, table_header
@@ -102,22 +102,13 @@ def _batches(
 ) -> Iterator[_Batch]:
     if suffix_of(path) in PARQUET_SUFFIXES:
         header = table_header(path, required, encoding)
-        return _parquet(
+        return parquet_columns(
             path, {r: header[i] for r, i in locate(path, header, columns).items()}, lists
         )
     if suffix_of(path) in JSON_LINES:
         return _json(json_rows(path, required, columns, encoding, lists), len(columns))
     found = find_header(path, required, encoding)
     return _delimited(path, found, locate(path, found.cells, columns), encoding)
-
-
-def _parquet(path: Path, names: Mapping[str, str], lists: Container[str]) -> Iterator[_Batch]:
-    first = 1
-    for batch in parquet_batches(path, list(names.values())):
-        with reading(path, "Parquet file"):
-            cells = {r: parquet_column(path, n, batch[n], r in lists) for r, n in names.items()}
-        yield range(first, first + len(batch)), cells
-        first += len(batch)
 
 
 def _json(rows: Iterator[tuple[int, dict[str, str]]], width: int) -> Iterator[_Batch]:

@@ -16,7 +16,7 @@ TOO_DEEP = "is nested beyond the limit, which is Python's for recursion"
 _DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=lambda name: None if name == "NaN" else name
 )
-HALF_A_PAIR = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def json_header(path: Path, encoding: str) -> list[str]:
@@ -53,11 +53,16 @@ def _text(value: object, name: str, path: Path, number: int, lists: bool) -> str
             "date or text, or leave the column out."
         )
     text = "" if value is None else str(value).strip()
-    if not text.isascii() and HALF_A_PAIR.search(text):
+    refuse_surrogates(text, name, path, number)
+    return text
+
+
+def refuse_surrogates(text: str, name: str, path: Path, number: int) -> None:
+    """JSON allows a lone surrogate, which UTF-8 cannot encode."""
+    if not text.isascii() and _SURROGATE.search(text):
         raise SeqexpError(
             f"{path}, row {number}: {name} has half of a character's two \\u escapes. Remove it."
         )
-    return text
 
 
 def json_objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:

@@ -19,14 +19,23 @@ def parquet_header(path: Path) -> list[str]:
 def parquet_rows(
     path: Path, names: Mapping[str, str], lists: Container[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """`names` has each role's column. Rows count from 1."""
+    """The cells of `parquet_columns`, row by row and as stripped text."""
+    for numbers, columns in parquet_columns(path, names, lists):
+        with reading(path, "Parquet file"):
+            cells = [map(str.strip, as_text(column).to_pylist()) for column in columns.values()]
+        rows = (dict(zip(names, row, strict=True)) for row in zip(*cells, strict=True))
+        yield from enumerate(rows, numbers.start)
+
+
+def parquet_columns(
+    path: Path, names: Mapping[str, str], lists: Container[str]
+) -> Iterator[tuple[range, dict[str, Any]]]:
+    """Each batch's row numbers, counted from 1, and an Arrow array for each role in `names`."""
     first = 1
     for batch in parquet_batches(path, list(names.values())):
         with reading(path, "Parquet file"):
-            columns = (parquet_column(path, n, batch[n], r in lists) for r, n in names.items())
-            cells = [map(str.strip, as_text(column).to_pylist()) for column in columns]
-        rows = (dict(zip(names, row, strict=True)) for row in zip(*cells, strict=True))
-        yield from enumerate(rows, first)
+            columns = {r: _converted(path, n, batch[n], r in lists) for r, n in names.items()}
+        yield range(first, first + len(batch)), columns
         first += len(batch)
 
 
@@ -43,7 +52,7 @@ def parquet_batches(path: Path, columns: list[str], size: int = 1 << 16) -> Iter
             yield from file.iter_batches(size, [number], columns)
 
 
-def parquet_column(path: Path, name: str, column: Any, lists: bool) -> Any:
+def _converted(path: Path, name: str, column: Any, lists: bool) -> Any:
     """Numbers and timestamps as they are, durations in seconds, and anything else as text."""
     import pyarrow as pa
 

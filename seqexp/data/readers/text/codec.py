@@ -11,11 +11,11 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import Example
+from seqexp.data.corpus import Example, text_columns
 from seqexp.data.kinds import NextSymbol, Symbols, Target
 from seqexp.data.readers.text.passages import Passage, split_by_split
 from seqexp.data.readers.text.tokenizer import Tokenized
-from seqexp.data.readers.text.units import END, Bytes, Characters, Encoded, Unit, Words, lengths_of
+from seqexp.data.readers.text.units import END, Bytes, Characters, Encoded, Unit, Words
 from seqexp.data.record import Record
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
@@ -113,12 +113,8 @@ class TextCodec(Codec):
             _require_tokens(names, lengths[:-1])
             waiting, name = lengths[-1:], names[-1]
             before = int(fields["targets"][-1]) if len(fields["targets"]) else before
-            ids = [each.encode(errors="backslashreplace") for each in begun]
-            columns = {
-                **{f"tokens/{field}": values for field, values in fields.items()},
-                "texts/id/values": np.frombuffer(b"".join(ids), np.uint8),
-                "texts/id/offsets": lengths_of(ids),
-            }
+            columns = {f"tokens/{field}": values for field, values in fields.items()}
+            columns |= text_columns("id", begun)
             yield columns | {"offsets": lengths[:-1]}
         if len(waiting):
             _require_tokens([name], waiting)

@@ -11,7 +11,7 @@ import numpy as np
 
 from seqexp.data.formats.files import lines_of, open_text, reading, uncompressed, zero_byte
 from seqexp.data.formats.headers import locate
-from seqexp.data.formats.json_lines import HALF_A_PAIR, json_objects
+from seqexp.data.formats.json_lines import json_objects, refuse_surrogates
 from seqexp.data.formats.parquet import parquet_batches, parquet_header
 from seqexp.data.formats.split_names import split_named
 from seqexp.data.readers.text import passages
@@ -106,11 +106,7 @@ class TextFile:
                     f"{self.path}, row {number}: {column} is a {type(text).__name__}, not a text. "
                     "Name the right column with dataset.text_column=NAME."
                 )
-            if not text.isascii() and HALF_A_PAIR.search(text):
-                raise SeqexpError(
-                    f"{self.path}, row {number}: {column} has half of a character's two \\u "
-                    "escapes. Remove it."
-                )
+            refuse_surrogates(text, column, self.path, number)
             has_text = has_text or bool(text)
             if skip_empty and not text:
                 self.notes["rows without text skipped"] += 1
