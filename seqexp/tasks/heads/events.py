@@ -19,7 +19,8 @@ from seqexp.errors import SeqexpError
 from seqexp.tasks.baselines.poisson import gaps_of, poisson
 from seqexp.tasks.heads.event_outputs import draw_rescaling, forecasts
 from seqexp.tasks.heads.event_sampling import Draw, Drawn, continuations
-from seqexp.tasks.heads.head import Continuation, TokenHead
+from seqexp.tasks.heads.head import TokenHead
+from seqexp.tasks.heads.sampling import Continuation, choose
 from seqexp.tasks.task import Sampling, Scores
 
 _NARROW = 1e-4
@@ -149,15 +150,9 @@ class EventHead(TokenHead):
             if self.mark_head is None:
                 return Drawn(waits, np.zeros(len(y), int))
             logits = self.mark_head(y)[:, 1:].double() / sampling.temperature
-            return Drawn(waits, 1 + _choose(logits, random[:, 2]).cpu().numpy())
+            return Drawn(waits, 1 + choose(logits, random[:, 2]).cpu().numpy())
 
         return draw
-
-
-def _choose(logits: Tensor, uniform: Tensor) -> Tensor:
-    """A draw from each row's softmax. CUDA's cumsum is not deterministic, so it is on the host."""
-    below = logits.softmax(dim=-1).cpu().cumsum(dim=-1)[:, :-1].to(logits.device)
-    return (below <= uniform[:, None]).sum(dim=-1)
 
 
 class LogNormalHead(EventHead):
@@ -216,7 +211,7 @@ class LogNormalHead(EventHead):
 
         weight, mean, scale = self._mixture(parameters)
         survival = log_ndtr((mean - self._positive(waited).log()) / scale)
-        chosen = _choose(weight + survival, uniform[:, 0])[:, None]
+        chosen = choose(weight + survival, uniform[:, 0])[:, None]
         mean, scale, survival = (own.gather(1, chosen)[:, 0] for own in (mean, scale, survival))
         deviations = ndtri_exp((survival + (-uniform[:, 1]).log1p()).cpu().numpy())
         return ((mean - scale * mean.new_tensor(deviations)).exp() - waited).clamp_min(0)

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, HostWork, real_places
-from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Target
 from seqexp.models.backbone import State
@@ -97,37 +95,6 @@ def _backbone_kept(batch: Batch) -> dict[str, np.ndarray]:
     Unlike in stochastic depth nothing is rescaled, so evaluation sees what the other half saw.
     """
     return {"kept": (batch.random("shortcut", np.zeros(1, np.int64)) % 2).astype(np.float32)}
-
-
-class Continuation:
-    """Runs a head's model over sequences as they grow, each token once if it carries state."""
-
-    def __init__(self, head: Head, field: str, **per_sequence: Tensor) -> None:
-        self._head, self._field, self._per_sequence = head, field, per_sequence
-        self._earlier: list[dict[str, Tensor]] = []
-        self._state: State = None
-
-    def __call__(self, tokens: Tensor, **others: Tensor) -> Tensor:
-        """From the next (B, T, ...) values of the field, and of any other token fields, to the
-        (B, H) output after the last."""
-        fields = {self._field: tokens, **others}
-        if not self._head.carries_state:
-            self._earlier.append(fields)
-            fields = {name: torch.cat([own[name] for own in self._earlier], 1) for name in fields}
-            self._state = None
-        count, width = fields[self._field].shape[:2]
-        batch = Batch(
-            fields=fields | self._per_sequence,
-            host={},
-            lengths=torch.full((count,), width, device=tokens.device),
-            width=width,
-            rows=Rows.whole(np.arange(count), np.full(count, width)),
-            last=np.zeros(count, bool),
-            seed=0,
-            epoch=0,
-        )
-        y, _, self._state = self._head.model(batch, self._state)
-        return y[:, -1]
 
 
 def places_of(corpus: Corpus, sequence: int) -> dict[str, list[Any]]:

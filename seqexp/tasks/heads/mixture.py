@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from seqexp.tasks.heads.sampling import choose
+
 PARAMETERS = 6
 """For each component: its weight, two means, two scales and a correlation."""
 
@@ -83,8 +85,3 @@ class Mixture:
         x = self.mean_x + self.scale_x * a
         y = self.mean_y + self.shear * a + self.scale_y * b
         return torch.cat([x.gather(1, chosen), y.gather(1, chosen)], dim=1)
-
-
-def choose(logits: Tensor, uniform: Tensor) -> Tensor:
-    """(N,) draws from (N, K) logits, by inverting their distribution at (N,) uniform noise."""
-    return (logits.softmax(dim=-1).cumsum(dim=-1)[:, :-1] <= uniform[:, None]).sum(dim=-1)

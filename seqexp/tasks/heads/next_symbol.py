@@ -12,7 +12,8 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextSymbol
 from seqexp.metrics import metric
 from seqexp.randomness import derive
-from seqexp.tasks.heads.head import Continuation, TokenHead
+from seqexp.tasks.heads.head import TokenHead
+from seqexp.tasks.heads.sampling import Continuation
 from seqexp.tasks.heads.softmax import softmax_loss, softmax_scores
 from seqexp.tasks.task import Sampling, Scores
 

@@ -19,9 +19,10 @@ from seqexp.errors import SeqexpError, some
 from seqexp.models.backbone import full_precision
 from seqexp.pictures import middling
 from seqexp.randomness import derive
-from seqexp.tasks.heads.head import Continuation, TokenHead
-from seqexp.tasks.heads.mixture import PARAMETERS, Mixture, choose
+from seqexp.tasks.heads.head import TokenHead
+from seqexp.tasks.heads.mixture import PARAMETERS, Mixture
 from seqexp.tasks.heads.pen_pictures import draw_lines
+from seqexp.tasks.heads.sampling import Continuation, choose
 from seqexp.tasks.task import Sampling, Scores
 
 _BIASES = (0.0, 1.0, 3.0)

@@ -1,0 +1,48 @@
+"""What heads share in drawing samples: running the model token by token, and choosing a token."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqexp.batching.batch import Batch
+from seqexp.batching.plan import Rows
+from seqexp.models.backbone import State
+from seqexp.tasks.heads.head import Head
+
+
+class Continuation:
+    """Runs a head's model over sequences as they grow, each token once if it carries state."""
+
+    def __init__(self, head: Head, field: str, **per_sequence: Tensor) -> None:
+        self._head, self._field, self._per_sequence = head, field, per_sequence
+        self._earlier: list[dict[str, Tensor]] = []
+        self._state: State = None
+
+    def __call__(self, tokens: Tensor, **others: Tensor) -> Tensor:
+        """From the next (B, T, ...) values of the field, and of any other token fields, to the
+        (B, H) output after the last."""
+        fields = {self._field: tokens, **others}
+        if not self._head.carries_state:
+            self._earlier.append(fields)
+            fields = {name: torch.cat([own[name] for own in self._earlier], 1) for name in fields}
+            self._state = None
+        count, width = fields[self._field].shape[:2]
+        batch = Batch(
+            fields=fields | self._per_sequence,
+            host={},
+            lengths=torch.full((count,), width, device=tokens.device),
+            width=width,
+            rows=Rows.whole(np.arange(count), np.full(count, width)),
+            last=np.zeros(count, bool),
+            seed=0,
+            epoch=0,
+        )
+        y, _, self._state = self._head.model(batch, self._state)
+        return y[:, -1]
+
+
+def choose(logits: Tensor, uniform: Tensor) -> Tensor:
+    """(N,) draws from the softmax of (N, K) logits, by inverting it at (N,) uniform noise."""
+    # CUDA's cumsum is not deterministic, so it runs on the host.
+    below = logits.softmax(dim=-1).cpu().cumsum(dim=-1)[:, :-1].to(logits.device)
+    return (below <= uniform[:, None]).sum(dim=-1)
