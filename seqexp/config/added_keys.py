@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from seqexp.config.auto import as_suggested
-from seqexp.config.settings import GROUPS, built_in_defaults, job_name
+from seqexp.config.settings import GROUPS, built_in_defaults, given_keys, job_name
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory, plain
 from seqexp.runs.resume import INCIDENTAL, flatten, is_under
@@ -53,9 +53,7 @@ def _without_added(
 
     Those are seqexp's own defaults. A value that the user chose stays, and makes another run.
     """
-    given = tuple(
-        {override.lstrip("+").partition("=")[0] for override in overrides} - {*GROUPS, "encoder"}
-    )
+    given = tuple(given_keys(overrides) - {*GROUPS, "encoder"})
     added = {names for old in earlier for names in _added(config, old)}
     config, overruled = copy.deepcopy(config), []
     if ("model", "suggests") in added and _rate_is_newer(config, earlier, given):

@@ -27,7 +27,7 @@ def settle_but_width(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
             f"model.parameters={wanted} chooses model.hidden_size, and "
             f"model={config['choices']['model']} has no such key."
         )
-    given = given_keys(hydra)
+    given = given_keys(hydra.overrides.task)
     if given >= {"model.parameters", "model.hidden_size"}:
         raise SeqexpError("model.parameters chooses model.hidden_size. Give only one of them.")
     key, value = ("parameters", None) if "model.hidden_size" in given else ("hidden_size", _OPEN)

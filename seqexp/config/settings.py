@@ -66,13 +66,14 @@ def settle(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     chosen = [*GROUPS, *["encoder"] * bool(choices.get("encoder"))]
     config = {"choices": {group: choices[group] for group in chosen}, **config}
     if config["dataset"].get("suggests", {}).get("min_steps"):
-        leave_to_data(config, composed, given_keys(hydra), built_in_defaults(config["choices"]))
+        given = given_keys(hydra.overrides.task)
+        leave_to_data(config, composed, given, built_in_defaults(config["choices"]))
     return dict(config)
 
 
-def given_keys(hydra: HydraConf) -> set[str]:
-    """Those on the command line."""
-    return {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
+def given_keys(overrides: Iterable[str]) -> set[str]:
+    """The keys that the overrides set or add."""
+    return {override.lstrip("+").partition("=")[0] for override in overrides}
 
 
 def check_keys(keys: Iterable[object]) -> None:
@@ -146,7 +147,7 @@ def required_keys(hydra: HydraConf) -> list[str]:
     """Those that the command line does not give. It may give null, to mean the stand-in."""
     if (name := hydra.runtime.choices.get("experiment")) is None:
         return []
-    given = given_keys(hydra)
+    given = given_keys(hydra.overrides.task)
     return [key for key in _marked(name, _folders(hydra, "experiment")) if key not in given]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from seqexp.config.compose import compose
 from seqexp.config.jobs import train
-from seqexp.config.settings import job_name
+from seqexp.config.settings import given_keys, job_name
 from seqexp.console import start_logging
 from seqexp.errors import SeqexpError
 from seqexp.library.in_memory import dataset_for, saved_in
@@ -59,7 +59,7 @@ def fit(
 
 def _for_data(overrides: tuple[str, ...], data: Any) -> list[str]:
     """The last of these holds the root's place, until the run's folder is known."""
-    keys = {override.lstrip("+").partition("=")[0] for override in overrides}
+    keys = given_keys(overrides)
     if "dataset.root" in keys:
         raise SeqexpError("data takes the place of dataset.root. Give only one of them.")
     usual = f"dataset={dataset_for(data)}"
