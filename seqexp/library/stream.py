@@ -19,6 +19,7 @@ from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State
 from seqexp.runs.directory import plain
+from seqexp.tasks.heads.output_lengths import OutputLengths
 from seqexp.tasks.task import SequenceTask, Task, TokenTask
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import to_array
@@ -63,8 +64,8 @@ class Stream:
     def _refuse_subsampling(self, example: Example) -> None:
         """A short piece would not show it, so its first token is repeated."""
         tokens: Any = {name: np.repeat(v[:1], _TRIAL, axis=0) for name, v in example.tokens.items()}
-        y, _, _ = self._task.eval()(self._batch(replace(example, tokens=tokens))[1], None)
-        if y.shape[1] != _TRIAL:
+        trial, _ = self._batch(replace(example, tokens=tokens))
+        if OutputLengths(self._task, built_in=False).subsamples(trial):
             raise SeqexpError(
                 "This backbone subsamples, so the lengths of the pieces would change its outputs. "
                 "Use predict on whole sequences."
