@@ -1,4 +1,4 @@
-"""Truncated backpropagation over batches of whole sequences."""
+"""Truncated backpropagation through time, over batches of whole sequences."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""An epoch's timetable, in integers only."""
+"""An epoch's plan: which tokens of which sequences each step holds. It is all integers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Rows:
             yield Rows(rest.sequence, start, np.minimum(start + window, rest.stop), rest.lane)
 
     def by_token(self) -> "Rows":
-        """Each token as a row of its own, in order. What is exact under windows is exact here."""
+        """Each token as a row of its own, in order: the same as windows of one token."""
         lengths = self.lengths
         row = np.repeat(np.arange(len(self)), lengths)
         start = np.arange(len(row)) + (self.stop - np.cumsum(lengths))[row]
@@ -61,8 +61,9 @@ class Rows:
 class Plan:
     """Sequence i enters `lane[i]` at step `entry[i]`, and stays there until it is used up.
 
-    Each step takes `window` of its tokens, or all of them when there is no window. The rows of a
-    step are worked out on demand, so a plan's size does not grow with the number of windows.
+    A lane is a slot in the batch, whose recurrent state is carried from one step to the next.
+    Each step takes `window` of a sequence's tokens, or all of them when there is no window. The
+    rows of a step are worked out on demand, so a plan does not grow with the number of windows.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Persistent lanes, each of which takes its next sequence as soon as it is free."""
+"""Truncated backpropagation through time, in lanes that start a new sequence when one ends."""
 
 from dataclasses import dataclass
 from heapq import heapreplace

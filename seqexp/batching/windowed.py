@@ -1,4 +1,4 @@
-"""What the two strategies that cut sequences along time have in common."""
+"""The base of the two strategies for truncated backpropagation through time (TBPTT)."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -14,7 +14,8 @@ from seqexp.randomness import generator
 from seqexp.settings import Count
 
 _TRIAL_SEQUENCES = 20_000
-_TRIAL_LIVES = 30
+_TRIAL_LENGTH = 30
+"""A trial plan lasts this many times as long as its longest sequence."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +68,7 @@ class Windowed(Strategy):
         if not lengths.any():
             return 1
         # A trial must last long beside its longest sequence, during whose end lanes stand empty.
-        steps = _TRIAL_LIVES * int(windows_in(lengths.max(), self.window))
+        steps = _TRIAL_LENGTH * int(windows_in(lengths.max(), self.window))
         size = min(len(lengths), max(_TRIAL_SEQUENCES, int(steps * target / lengths.mean())))
         random, order = generator(0, 0, "lanes"), np.arange(size)
         repeats = min(8, max(1, _TRIAL_SEQUENCES // size))

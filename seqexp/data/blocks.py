@@ -49,7 +49,7 @@ class Block(ABC):
         return self.ids[self.offsets.searchsorted(row, "right") - 1]
 
     def labels(self) -> list[Any]:
-        """Each sequence's, by which folds are stratified."""
+        """Each sequence's label, by which folds are stratified."""
         return [None] * len(self)
 
     @abstractmethod
@@ -112,8 +112,8 @@ def gathered(
             yield join(waiting)
 
 
-def heading(records: Sequence[Record], lengths: Iterable[int]) -> dict[str, Any]:
-    """The fields of `Block` itself."""
+def common_fields(records: Sequence[Record], lengths: Iterable[int]) -> dict[str, Any]:
+    """The fields that every `Block` has, from a record for each sequence."""
     groups = [record.group for record in records]
     return {
         "ids": np.array([record.id for record in records], object),
@@ -132,7 +132,7 @@ class Encoded:
     static: dict[str, np.ndarray]
 
     def example(self) -> Example:
-        """That of a block of one sequence."""
+        """The example of a block that has only one sequence."""
         return Example({**self.tokens}, {name: own[0] for name, own in self.static.items()})
 
     def columns(self, ids: np.ndarray) -> dict[str, np.ndarray]:

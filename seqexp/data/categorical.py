@@ -1,4 +1,4 @@
-"""A column in which values recur, so that each is handled once."""
+"""A dictionary-encoded column, so that each distinct value is handled once."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ class Categorical:
         return len(self.codes)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Categorical":
-        """A few rows do not drag all the values along."""
+        """Where there are fewer rows than values, the values that do not occur are dropped."""
         codes = self.codes[rows]
         if len(self.values) <= len(codes):
             return Categorical(self.values, codes)

@@ -1,4 +1,4 @@
-"""Labels: which spellings are one label, and the training split's as classes and as numbers."""
+"""Which spellings count as one label, and the training labels as classes or as numbers."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -92,7 +92,7 @@ def withheld_labels(files: Mapping[Any, tuple[str, set[bool]]]) -> SeqexpError |
 
 
 def given(labels: LabelColumn) -> np.ndarray:
-    """Where numbers or texts are not missing."""
+    """A mask that is true where a number or a text is not missing."""
     if isinstance(labels, Categorical):
         return given(labels.values)[labels.codes]
     return ~np.isnan(labels) if labels.dtype.kind == "f" else labels != ""
@@ -100,9 +100,11 @@ def given(labels: LabelColumn) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Labels:
-    """`classes` is empty for a measurement. `scale`, a mean and a deviation, is None for words.
+    """The training split's labels.
 
     Attributes:
+        classes: Empty if the labels are a continuous measurement.
+        scale: Their mean and standard deviation, or None if some are not numbers.
         codes: Whether training has labels such as both 042 and 42, which then are two classes.
     """
 

@@ -1,4 +1,4 @@
-"""The most that readers take. docs/limits.md gives the same figures."""
+"""Limits on the size of input. docs/limits.md gives the same figures."""
 
 import math
 from collections.abc import Iterable
@@ -11,13 +11,13 @@ from seqexp.errors import SeqexpError
 LINE = 250_000_000
 """Characters in a line of text, or in a table's cell."""
 TOKENS = 250_000_000
-"""In one sequence."""
+"""Tokens in one sequence."""
 IDS = 10_000_000
-"""In the vocabulary of token files without a tokenizer."""
+"""Ids in the vocabulary of token files without a tokenizer."""
 FEATURES = 1_000_000
-"""For each token."""
+"""Features of one token."""
 MAGNITUDE = 1e30
-"""Of any number. It leaves room for differences in float32, and for squares in float64."""
+"""The largest absolute value. It leaves room for differences in float32 and squares in float64."""
 SAMPLE_RATES = range(1_000, 768_001)
 UNPACKED_BYTES = 1 << 30
 EXPANSION = 500
@@ -43,7 +43,7 @@ def check_count(place: object, count: int, limit: int, noun: str) -> None:
 
 
 def check_claim(path: Path, what: str, shape: Iterable[int], item_bytes: int) -> None:
-    """Judge an array by its header, before any memory is set aside for it."""
+    """Refuse an array whose header claims too large a size, before any memory is allocated."""
     # An empty axis must not hide a huge one, for which a reader may make an index.
     size = math.prod(max(1, int(extent)) for extent in (*shape, item_bytes))
     if size > UNPACKED_BYTES and size > EXPANSION * (stored := path.stat().st_size):
@@ -58,5 +58,5 @@ def check_sample_rate(place: object, rate: int) -> None:
     if rate not in SAMPLE_RATES:
         raise SeqexpError(
             f"{place} has a sample rate of {rate:,} Hz, and the limits are {SAMPLE_RATES[0]:,} and "
-            f"{SAMPLE_RATES[-1]:,}. Mend its header, or resample it."
+            f"{SAMPLE_RATES[-1]:,}. Fix its header, or resample it."
         )

@@ -6,9 +6,9 @@ import numpy as np
 
 
 def moments(arrays: Iterable[np.ndarray]) -> tuple[list[float], list[float]]:
-    """The mean and deviation of each column over all rows of the (T, D) arrays, but for NaN.
+    """The mean and standard deviation of each column of the (T, D) arrays, ignoring NaN.
 
-    A constant column gets a deviation of 1, so that dividing by it is safe.
+    A constant column gets a standard deviation of 1, so that dividing by it is safe.
     """
     count, mean, squares = np.zeros((3, 1))
     for array in filter(len, arrays):

@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 
 def cores() -> int:
-    """Those that this process may use, which `taskset` or a scheduler can limit."""
+    """The number of cores that this process may use, which `taskset` or a scheduler can limit."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

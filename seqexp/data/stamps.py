@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 from platformdirs import user_cache_path
 
 SMALL = 1 << 25
-"""Bytes that are so quickly read that they are checked in full at every start."""
+"""Data of up to this many bytes is quick to read, so it is checked in full at every start."""
 
 
 class Stamp(NamedTuple):
-    """The times are in nanoseconds."""
+    """What `stat` tells of a file, which changes with any write. The times are in nanoseconds."""
 
     size: int
     modified: int

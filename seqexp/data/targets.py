@@ -1,6 +1,6 @@
 """Targets that are fitted to records' `label` or `tags`, whatever their input is.
 
-That is how any input meets any of them. Each names the fields that a head reads.
+So any reader offers them by filling in those two. Each class names the fields that a head reads.
 """
 
 from abc import ABC, abstractmethod

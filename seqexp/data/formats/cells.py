@@ -99,7 +99,7 @@ def only_reading(
     fitting = [name for name in readings if not misfits[name].any()]
     if not fitting:
         if (hopeless := np.all(list(misfits.values()), axis=0)).any():
-            fix = f"Mend or remove the row, or give the spelling with dataset.{setting}"
+            fix = f"Fix or remove the row, or give the spelling with dataset.{setting}"
             cells.refuse(hopeless, f"is not {what}. {fix}")
         problem = f"is not {what} as the other rows spell one. Spell them all alike"
         cells.refuse(min(misfits.values(), key=np.sum), problem)

@@ -36,7 +36,7 @@ class Column:
 
     @classmethod
     def of(cls, chunks: Sequence[pa.Array], place: Callable[[int], str]) -> "Column":
-        """Files may give one column different types."""
+        """Chunks of different types, as several files may give, all become text."""
         if len({chunk.type for chunk in chunks}) > 1:
             chunks = list(map(as_text, chunks))
         return cls(pa.chunked_array(chunks), place)
@@ -86,7 +86,7 @@ class Column:
 
     @cached_property
     def texts(self) -> Categorical:
-        """Without the white space around them, and in order of first appearance."""
+        """The cells as stripped text. The distinct values are in order of first appearance."""
         source = self.values.cast(pa.large_string()) if self.is_text else self.values
         coded = source.dictionary_encode(null_encoding="encode")
         distinct = coded.chunks[-1].dictionary
@@ -103,7 +103,7 @@ class Column:
         return Cells(self.texts.values.tolist(), lambda i: place(int(np.argmax(codes == i))))
 
     def names(self) -> Categorical:
-        """As ids or marks."""
+        """The cells as ids or marks, each in one spelling."""
         return self.texts.map(label)
 
     def plain_numbers(
@@ -154,7 +154,7 @@ class Column:
         )
 
     def times(self, time_format: str | None, decimal: Decimal | None) -> Times:
-        """No cell may be empty."""
+        """The cells as times. None of them may be empty."""
         found = None
         if pa.types.is_timestamp(self.values.type):
             found = _of_timestamps(self.values)

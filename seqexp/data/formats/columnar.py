@@ -123,7 +123,7 @@ def _delimited(
 ) -> Iterator[_Batch]:
     """Arrow reads for as long as the rows are regular.
 
-    It has no mending for short rows, and passes over a misplaced quotation mark in silence. So from
+    It cannot fill in short rows, and passes over a misplaced quotation mark in silence. So from
     the first block with either, the rest is left to `delimited_rows`.
     """
     with open_delimited(path, encoding) as file:

@@ -80,7 +80,7 @@ def without_paperwork(paths: list[Path]) -> list[Path]:
 
 @cache
 def warn_once(message: str) -> None:
-    """A reader lists its files several times."""
+    """Log a warning once in a process, since a reader lists its files several times."""
     log.warning("%s", message)
 
 
@@ -175,7 +175,7 @@ def zero_byte(place: object) -> SeqexpError:
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
-    """Around a library that reads a binary format, since damage can make it raise anything."""
+    """Turn any error into a message, since a damaged file can make a library raise anything."""
     try:
         yield
     except SeqexpError:

@@ -60,7 +60,7 @@ class Sequences:
         return self.offsets.searchsorted(place, "right") - 1
 
     def owners(self) -> np.ndarray:
-        """That of every place."""
+        """The sequence of every place in `order`."""
         return np.arange(len(self)).repeat(self.lengths)
 
     def falls(self, values: np.ndarray) -> np.ndarray:
@@ -117,7 +117,7 @@ def sequences_in(table: ColumnTable, keys: np.ndarray, times: Times | None) -> S
 
 
 def names_in(column: Column, role: str) -> Categorical:
-    """Ids or groups, of which each row needs one."""
+    """A column of ids or groups. An empty cell is refused."""
     names = column.names()
     if (empty := names.values == "").any():
         column.refuse(empty[names.codes], f"is no {role}. Fill it in or remove the row")
@@ -125,7 +125,7 @@ def names_in(column: Column, role: str) -> Categorical:
 
 
 def ids_in(column: Column, by_name: bool) -> Categorical:
-    """Their values are in order of first appearance, or else `by_name`."""
+    """Each row's id. The distinct ids are sorted if `by_name`, or else in order of appearance."""
     ids = names_in(column, "id")
     if is_total(ids.values[ids.codes[-1]]) and (ids.codes == ids.codes[-1]).sum() == 1:
         column.refuse(len(ids) - 1, "looks like a row of totals. Remove it")
@@ -138,7 +138,7 @@ def ids_in(column: Column, by_name: bool) -> Categorical:
     return Categorical(ids.values[order], ranks[ids.codes])
 
 
-def splits_in(column: Column, of_file: str, fix: str = "Mend it") -> Categorical:
+def splits_in(column: Column, of_file: str, fix: str = "Fix it") -> Categorical:
     """Each row's split. A file's name may say which test set its test rows are."""
     splits = column.texts.map(split_of_cell)
     if (unknown := ~splits.values.astype(bool)).any():
@@ -197,7 +197,7 @@ class Clock:
 
 
 def _days(dates: Column) -> np.ndarray:
-    """Under the first spelling that fits, which serves for a check. Failing that, all are 0."""
+    """The dates in the first format that fits, which is enough to check an order, or else zeros."""
     for spelling in (None, "number", "day_first", "month_first"):
         with suppress(SeqexpError):
             return dates.times(spelling, "point").values

@@ -1,4 +1,4 @@
-"""Somewhere to keep a large table's columns while one at a time is worked on."""
+"""Holds a large table's columns in memory, and spills to disk those that do not fit."""
 
 import pickle
 import tempfile
@@ -35,7 +35,7 @@ class Shelf:
         return self._held <= IN_MEMORY
 
     def put(self, item: T, size: int) -> Callable[[], T]:
-        """A function that gives the item back."""
+        """Keep an item of `size` bytes, and return a function that gives it back."""
         if self._has_room(size):
             return lambda: item
         start = self._file.seek(0, 2)
@@ -43,7 +43,7 @@ class Shelf:
         return lambda: pickle.load(self.at(start))
 
     def put_rows(self, array: np.ndarray) -> Any:
-        """Something that gives slices of a vector back."""
+        """Keep a vector, and return an object that can be sliced as the vector can."""
         if self._has_room(array.nbytes):
             return array
         start = self._file.seek(0, 2)

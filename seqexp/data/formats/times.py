@@ -102,7 +102,7 @@ def times(cells: Cells, time_format: str | None = None, decimal: Decimal | None 
 
 
 def usual_format(cells: Cells) -> str | None:
-    """None for dates. It is a vote, so that a message blames the odd cell even if that is first."""
+    """The format of most of the first cells, or None for dates. An odd first cell is outvoted."""
     first = cells.texts[:99]
     if 2 * sum(map(bool, map(_ELAPSED, first))) > len(first):
         return "elapsed"
@@ -115,7 +115,7 @@ def usual_format(cells: Cells) -> str | None:
 
 
 def compact_pattern(texts: list[str]) -> str | None:
-    """That of dates such as 20130102, if all the numbers could be such dates."""
+    """The `strptime` pattern of dates such as 20130102, if all the numbers could be such dates."""
     width = len(texts[0])
     if width in _COMPACT and all(map(re.compile(rf"(19|20)\d{{{width - 2}}}").fullmatch, texts)):
         return (
@@ -143,7 +143,7 @@ def is_time_format(text: str) -> bool:
 def _elapsed(cells: Cells) -> np.ndarray:
     found = list(map(_ELAPSED, cells.texts))
     if None in found:
-        cells.refuse(~cells.test(_ELAPSED), "is no elapsed time such as 47:30. Mend the row")
+        cells.refuse(~cells.test(_ELAPSED), "is no elapsed time such as 47:30. Fix the row")
     parts = [match.groups("0") for match in filter(None, found)]
     # 47:30 beside 1:02:03 may be minutes and seconds.
     if len({match[5] is None for match in filter(None, found)}) > 1:
@@ -276,7 +276,7 @@ def format_time(time: float, dated: bool) -> float | str:
 
 
 def moment(key: str, text: str | None, dated: bool) -> float | None:
-    """The time that a setting gives."""
+    """The time that the setting `dataset.KEY` gives, in the units of `Times.values`."""
     if text is None:
         return None
     if dated and math.isfinite(day := _period(text)):

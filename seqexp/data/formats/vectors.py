@@ -55,5 +55,5 @@ def _vector(numbers: list[str], size: int, place: str) -> np.ndarray:
     except ValueError:
         pass
     raise SeqexpError(
-        f"{place} is not a word and {size} numbers, all {limits.BOUNDED}. Mend it or remove it."
+        f"{place} is not a word and {size} numbers, all {limits.BOUNDED}. Fix it or remove it."
     )

@@ -112,7 +112,7 @@ class _Header:
         if label is not None and known and key_of(text.strip()) not in known:
             raise SeqexpError(
                 f"{place} ends in {text[:40]!r}, which is none of the header's classes "
-                f"({some(self.classes)}). Add it to @classLabel, or mend the line."
+                f"({some(self.classes)}). Add it to @classLabel, or fix the line."
             )
         return label
 

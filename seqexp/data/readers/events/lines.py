@@ -141,5 +141,5 @@ def _records(path: Path, encoding: str) -> Iterator[Any]:
         except RecursionError as error:
             raise SeqexpError(f"{path} {TOO_DEEP}.") from error
         except ValueError as error:
-            raise SeqexpError(f"{path} is not JSON ({error}). Mend it or save it again.") from error
+            raise SeqexpError(f"{path} is not JSON ({error}). Fix it or save it again.") from error
         yield from value if isinstance(value, list) else [value]

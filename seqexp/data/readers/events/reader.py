@@ -228,7 +228,7 @@ def in_window(
                 f"{problem.format(limit)}."
             )
 
-    refuse(~limits.bounded(block.times), f"is not {limits.BOUNDED}. Mend or remove it")
+    refuse(~limits.bounded(block.times), f"is not {limits.BOUNDED}. Fix or remove it")
     for id_ in block.ids[np.fmax(np.abs(first), np.abs(last)) > limits.MAGNITUDE][:1]:
         raise SeqexpError(f"{place(id_)}: the window's start and end must be {limits.BOUNDED}.")
     steps = np.diff(block.times, prepend=0)
@@ -237,7 +237,7 @@ def in_window(
     steps[block.offsets[:-1][block.lengths > 0]] = 0
     refuse(steps < 0, "is earlier than the one before. Give absolute times in order, not gaps")
     for id_ in block.ids[last < first][:1]:
-        raise SeqexpError(f"{place(id_)}: the window ends before it starts. Mend its start or end.")
+        raise SeqexpError(f"{place(id_)}: the window ends before it starts. Fix its start or end.")
     fix = "Remove it, or widen the window with dataset.{0} or the column of {0}s"
     early, late = (
         block.times < first.repeat(block.lengths),

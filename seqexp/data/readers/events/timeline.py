@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.blocks import Block, gathered, heading
+from seqexp.data.blocks import Block, common_fields, gathered
 from seqexp.data.categorical import Categorical
 from seqexp.data.record import Record
 
@@ -60,7 +60,7 @@ class EventBlock(Block):
         marks = chain.from_iterable(line.marks or () for line in lines)
         fine = [line.remainders for line in lines if line.remainders is not None]
         return cls(
-            **heading(records, (len(line.times) for line in lines)),
+            **common_fields(records, (len(line.times) for line in lines)),
             times=np.concatenate([line.times for line in lines], dtype=np.float64),
             remainders=np.concatenate(fine) if fine else None,
             marks=None if first.marks is None else Categorical.of(list(marks)),

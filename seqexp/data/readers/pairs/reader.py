@@ -106,7 +106,7 @@ class Pairs(Reader):
                     role = "target" if source else "source"
                     problem = f"the {role} is empty. Fill it in or remove the row"
                 elif named.setdefault((own, name), source) != source:
-                    problem = f"another source has the id {name}. Rename the column, or mend it"
+                    problem = f"another source has the id {name}. Rename the column, or fix it"
                 else:
                     group = source.lower() if self.lowercase else source
                     withheld.add(key_of(row["target"]) == -1)

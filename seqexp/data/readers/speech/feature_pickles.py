@@ -76,7 +76,7 @@ def read_features(path: Path) -> dict[str, np.ndarray]:
         if not (shaped and limits.bounded(array).all()):
             raise SeqexpError(
                 f"{path}: {id_} must be numbers shaped (features, frames), with at least one "
-                f"frame, all {limits.BOUNDED}. Mend or remove it."
+                f"frame, all {limits.BOUNDED}. Fix or remove it."
             )
         limits.check_count(f"{path}: {id_}", len(array), limits.FEATURES, "features")
         features[id_] = array.astype(np.float32, copy=False).T

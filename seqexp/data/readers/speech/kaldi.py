@@ -119,7 +119,7 @@ def _segment(source: Source, line: str, place: str) -> Source:
     if len(fields) not in (2, 3) or not all(re.fullmatch(r"[0-9]{1,4}", c) for c in fields[2:]):
         raise SeqexpError(
             f"{place} must have an utterance, a recording, a start and an end in seconds, and "
-            "perhaps the number of a channel. Mend it."
+            "perhaps the number of a channel. Fix it."
         )
     start, end = (seconds(text, place) for text in fields[:2])
     source = replace(

@@ -76,7 +76,7 @@ def _nearest(folder: Path, options: Options) -> list[Subset]:
 
 
 def _subsets_in(folder: Path, options: Options) -> list[Subset]:
-    """Those of the first layout that is there. The user is told of any other."""
+    """The sets of the first layout that is there. The user is told of any other layout."""
     found = [
         _manifests(folder, options),
         _nemo(folder, options),

@@ -63,7 +63,7 @@ class Loader:
             self._notes[f"empty recordings left out of {name} ({ids})"] += len(items)
 
     def inputs(self) -> Iterator[Record]:
-        """To transcribe. If one is broken, those after it still get their turn."""
+        """The records for prediction. A broken one holds its error, so that the rest go on."""
         for item in self._items:
             try:
                 if not len((utterance := self._utterance(item)).signal):
@@ -94,7 +94,7 @@ class Loader:
         try:
             audio = self._audio(source)
         except OutsideRecording as error:
-            raise SeqexpError(f"{place}: {error}. {item.advice or 'Mend its times.'}") from error
+            raise SeqexpError(f"{place}: {error}. {item.advice or 'Fix its times.'}") from error
         except SeqexpError as error:
             if not item.place:
                 raise
@@ -105,7 +105,7 @@ class Loader:
             if max(source.channels) >= count:
                 raise SeqexpError(
                     f"{place} asks for channel {max(source.channels)}, counting from 0, and "
-                    f"{source.path} has only {count}. Mend the channel."
+                    f"{source.path} has only {count}. Fix the channel."
                 )
             samples = samples[:, source.channels]
         self._notes["utterances whose channels were averaged"] += samples.shape[1] > 1

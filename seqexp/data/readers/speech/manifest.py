@@ -41,7 +41,7 @@ class Manifest:
     options: Options
 
     def lists_audio(self) -> bool:
-        """Whether the file is a table with a column for it."""
+        """Whether the file is a table with a column of audio, or of paths to it."""
         try:
             required = {} if self._audio_column() else {"path": self._names()["path"]}
             table_header(self.path, required, self.options.encoding)

@@ -99,7 +99,7 @@ def _times(path: Path, rows: Rows, options: Options) -> dict[int, dict[str, floa
 
 
 def _unit(path: Path, times: dict[int, dict[str, float]]) -> TimeUnit:
-    """That of starts and ends. A duration is always in seconds."""
+    """The unit of the starts and ends. A duration is always in seconds."""
     ended = [own for own in times.values() if own.get("end", own.get("stop", 0)) > 0]
     ends = np.array([own.get("end", own.get("stop")) for own in ended], float)
     lengths = ends - [own.get("start", own.get("offset", 0)) for own in ended]
@@ -129,5 +129,5 @@ def _channels(path: Path, rows: Rows, options: Options) -> Iterator[tuple[int, .
         else:
             raise SeqexpError(
                 f"{path}, row {number}: the channel {cell[:40]!r} is neither A, B nor a number "
-                "from 0. Mend it."
+                "from 0. Fix it."
             )

@@ -150,7 +150,7 @@ class AudioPaths:
         if not self._options.labelled:
             return path
         if Path(name).is_absolute():
-            fix = "If the corpus has moved, mend its paths"
+            fix = "If the corpus has moved, fix its paths"
         elif len(self._folders) > 1:
             fix = (
                 "Nor is it in clips/ or a folder above. Say where the paths start with "
@@ -183,7 +183,7 @@ def seconds(text: object, place: str) -> float:
 def span_of(start: float, end: float | None, place: str, in_samples: bool = False) -> Span:
     if start < 0 or (end is not None and end < start):
         problem = "starts before its recording" if start < 0 else "ends before it starts"
-        raise SeqexpError(f"{place}: the part {problem}. Mend its times.")
+        raise SeqexpError(f"{place}: the part {problem}. Fix its times.")
     if max(start, end or 0) > limits.MAGNITUDE:
         raise SeqexpError(f"{place}: the times must be {limits.BOUNDED}.")
     return Span(start, end, in_samples)

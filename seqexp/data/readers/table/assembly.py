@@ -196,7 +196,7 @@ def _widened(table: ColumnTable, keys: dict[str, str], clock: Clock | None) -> C
         if name not in (*clock.names, keys.get("id")):
             for row in filled[texts[filled] != texts[sources[rows[filled]]]][:1]:
                 problem = (
-                    f"is not the {name} of another row with that id and time. Mend it, or leave "
+                    f"is not the {name} of another row with that id and time. Fix it, or leave "
                     f"the column out with dataset.columns.ignore=[{name}]"
                 )
                 column.refuse(row, problem)

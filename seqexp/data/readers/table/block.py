@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.blocks import Block, gathered, heading
+from seqexp.data.blocks import Block, common_fields, gathered
 from seqexp.data.categorical import Categorical
 from seqexp.data.labels import LabelColumn, code_of, given, key_of
 from seqexp.data.readers.table.series import Series
@@ -52,7 +52,7 @@ class SeriesBlock(Block):
 
         tags = (np.full(len(s.values), np.nan) if s.tags is None else s.tags for s in every)
         return cls(
-            **heading(records, (len(series.values) for series in every)),
+            **common_fields(records, (len(series.values) for series in every)),
             **{name: joined(name) for name in ("values", "times", "remainders", "rows")},
             **{name: getattr(first, name) for name in ("names", "dated", "sparse")},
             categories={
@@ -132,7 +132,7 @@ class SeriesBlock(Block):
                 texts = (repr(t) for t in self.categories[name].counts() if key_of(t) in words)
                 raise SeqexpError(
                     f"{place}: the column {name} held numbers in training, and now holds text "
-                    f"({some(texts, 3)}). Mend it."
+                    f"({some(texts, 3)}). Fix it."
                 )
             return keys.entries().astype(float)
         if self.sparse:

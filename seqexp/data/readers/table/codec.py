@@ -96,7 +96,7 @@ class SeriesCodec(Codec):
 
     @property
     def input_size(self) -> int:
-        """Of `values` and `missing` together."""
+        """The number of columns in `values` and `missing` together."""
         masked = len(self.numeric) + (self.gap_scale is not None)
         return 2 * masked + 2 * len(PERIODS) * self.cycles
 
@@ -139,7 +139,7 @@ class SeriesCodec(Codec):
             return kind(name=name, classes=labels.classes, counts=labels.counts)
         if labels.scale is None:
             raise SeqexpError(
-                f"This task needs numbers, and the labels include {labels.words()}. Mend them, or "
+                f"This task needs numbers, and the labels include {labels.words()}. Fix them, or "
                 f"use task={'tagging' if kind.per_token else 'classification'}."
             )
         return kind(name=name, mean=labels.scale[0], deviation=labels.scale[1])
@@ -151,12 +151,12 @@ class SeriesCodec(Codec):
             raise SeqexpError(
                 f"The column {self.label_column} changes within {len(mixed):,} {split} "
                 f"sequence(s) ({some(map(corpus.name, mixed.tolist()))}), and this task needs one "
-                f"label for each. Mend them. {_FOR_TOKENS}"
+                f"label for each. Fix them. {_FOR_TOKENS}"
             )
         worded = (corpus.sequences["label"] != UNLABELLED) & np.isnan(corpus.sequences["amount"])
         if kind is Number and worded.any():
             names = some(map(corpus.name, np.flatnonzero(worded).tolist()))
-            raise SeqexpError(f"task=regression needs numbers. Mend the label of {names}.")
+            raise SeqexpError(f"task=regression needs numbers. Fix the label of {names}.")
 
     def _no_labels(self) -> str:
         if self.tag.exists:
@@ -353,5 +353,5 @@ def _check_range(standard: np.ndarray, names: list[str], block: SeriesBlock, pla
         row, column = np.argwhere(beyond)[0]
         raise SeqexpError(
             f"{place.format(block.id_at(row))} has a value of {names[column]} beyond the limit of "
-            f"{limits.MAGNITUDE:.0e} training deviations. Mend it."
+            f"{limits.MAGNITUDE:.0e} training deviations. Fix it."
         )

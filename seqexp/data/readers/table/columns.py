@@ -83,13 +83,13 @@ class TableColumns:
         return {r: (n,) if n else USUAL_NAMES[r] for r, n in given.items() if n is not False}
 
     def required(self, labelled: bool) -> Columns:
-        """Those that the files must have."""
+        """The columns that the files must have."""
         names = self.names() | {r: (n,) for r in ("name", "value") if (n := getattr(self, r))}
         spared = set(_ONLY_FOR_TRAINING) - {"label" if self.label and labelled else ""}
         return {role: own for role, own in names.items() if own and role not in spared}
 
     def inputs(self) -> list[str]:
-        """Those that are listed."""
+        """The inputs that the user listed."""
         return [*self.numeric, *self.categorical, *self.static]
 
     def layout(self, path: Path, header: Sequence[str], predicting: bool) -> Layout:

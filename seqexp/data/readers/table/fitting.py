@@ -19,7 +19,7 @@ _MOST_ONE_OFFS = 50
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesFitter:
-    """The reader's part in a codec.
+    """Fits a `SeriesCodec`. The fields are what the reader knows beforehand.
 
     Attributes:
         roles: Lines on the columns that are not inputs.
@@ -138,7 +138,7 @@ class SeriesFitter:
 
 
 def _shape(block: SeriesBlock) -> tuple[int, int]:
-    """That of its first sequence."""
+    """The shape of its first sequence."""
     return int(block.lengths[0]), block.values.shape[1]
 
 

@@ -58,7 +58,7 @@ class Inference:
             distinct[filled] = own = self._without_sentinels(own)
             if (beyond := np.abs(own) > limits.MAGNITUDE).any():
                 cells.refuse(
-                    beyond, f"is not {limits.BOUNDED}. Mend it, or add it to dataset.missing"
+                    beyond, f"is not {limits.BOUNDED}. Fix it, or add it to dataset.missing"
                 )
             yield name, distinct[table[name].texts.codes]
 
@@ -95,7 +95,7 @@ class Inference:
                 return None
         if odd.any():
             problem = (
-                f"is not a number, as the rest of {name} is. Mend it, add it to dataset.missing, "
+                f"is not a number, as the rest of {name} is. Fix it, add it to dataset.missing, "
                 f"or set dataset.columns.categorical=[{name}]"
             )
             cells.refuse(odd, problem)

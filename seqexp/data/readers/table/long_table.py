@@ -75,7 +75,7 @@ class LongTable:
         column = self.clock.column(self.table)
         times = column.times(self.clock.time_format, self.clock.decimal)
         if (beyond := ~limits.bounded(times.values)).any():
-            column.refuse(beyond, f"is not {limits.BOUNDED}. Mend or remove the row")
+            column.refuse(beyond, f"is not {limits.BOUNDED}. Fix or remove the row")
         sequences = self.clock.sequences(self.table, ids.codes, times)
         return ids.values, sequences, times[sequences.order]
 
@@ -99,7 +99,7 @@ class LongTable:
         for name, unsorted in self.inference.typed(self.table, names):
             own = unsorted[order]
             if name in self.layout.lists["static"]:
-                fix = "Mend it, or take the column out of dataset.columns.static"
+                fix = "Fix it, or take the column out of dataset.columns.static"
                 own = self._constant(name, own, fix)[self.sequences.owners()]
             if isinstance(own, Categorical):
                 columns[name] = Categorical(own.values, shelf.put_rows(own.codes))
@@ -114,7 +114,7 @@ class LongTable:
 
     @cached_property
     def groups(self) -> np.ndarray | None:
-        """Each sequence's."""
+        """Each sequence's group."""
         if not self.training or (name := self.layout.roles.get("group")) is None:
             return None
         groups = names_in(self.table[name], "group")[self.sequences.order]
@@ -128,7 +128,7 @@ class LongTable:
             assert self.times is not None
             splits = Categorical(np.array(SPLITS, object), _by_time(self.times, cutoffs))
         elif self.training and "split" in self.layout.roles:
-            fix = "Mend it, or set dataset.columns.split=false"
+            fix = "Fix it, or set dataset.columns.split=false"
             splits = splits_in(self.table[self.layout.roles["split"]], otherwise, fix)
             splits = splits[sequences.order]
         else:

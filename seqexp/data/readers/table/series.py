@@ -19,7 +19,7 @@ class Series:
         names: Their columns. An array's have no names, and go by position.
         categories: (T,) texts for each categorical column.
         times: (T,) in rising order. If they are `dated`, seconds since 1970.
-        label: The whole sequence's.
+        label: The whole sequence's label.
         tags: (T,) a label for each token: all numbers, or all texts.
         mixed: Whether it has no `label` because its rows disagree.
         context: How many first tokens belong to an earlier split. They are inputs, never targets.
@@ -70,7 +70,7 @@ class Series:
                     "Give one for each token."
                 )
         if times is not None and not (np.diff(times, prepend=times[0]) >= 0).all():
-            raise SeqexpError(f"{place} has a time that is missing or out of order. Mend it.")
+            raise SeqexpError(f"{place} has a time that is missing or out of order. Fix it.")
         return cls(values.reshape(len(values), -1), times=times, label=label, tags=tags)
 
     def as_ids(self, place: str, columns: int | None = None) -> "Series":

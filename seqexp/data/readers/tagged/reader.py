@@ -77,7 +77,7 @@ class Tagged(Reader):
         files = {split: self._file(path) for split, path in self._files(root).items()}
         if len({file.width for file in files.values()}) > 1:
             widths = ", ".join(f"{file.path} has {file.width}" for file in files.values())
-            raise SeqexpError(f"The files need the same columns, and {widths}. Mend them.")
+            raise SeqexpError(f"The files need the same columns, and {widths}. Fix them.")
         self.grouped_by = "sentence"
         for split, file in files.items():
             for record in file.records(split, self.notes):

@@ -101,7 +101,7 @@ class Text(Reader):
             return "text"
         return self.format or find_files(root, None, self.document == "file")[0]
 
-    # Only what used to be misread gets a new version, so that caches of plain text stay valid.
+    # Only JSON Lines has a correction, so caches of the other formats keep version 1.
     @property
     def version(self) -> int:  # type: ignore[override]
         return max([1, *self.corrections])

@@ -116,7 +116,7 @@ class Words(_Listed):
 
 
 class Characters(_Listed):
-    """With one space between words."""
+    """Each character is a token, with one space between words."""
 
     separator = ""
 
@@ -143,7 +143,7 @@ class Characters(_Listed):
 
 
 class Bytes(Unit):
-    """Those of UTF-8. Byte b has the id b + 1."""
+    """The bytes of UTF-8. Byte b has the id b + 1."""
 
     symbols = (END, *(f"<0x{byte:02X}>" for byte in range(256)))
 
