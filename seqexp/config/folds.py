@@ -21,10 +21,9 @@ def cross_validates(dataset: Mapping[str, Any]) -> bool:
     from seqexp.data.reader import Reader
 
     try:
-        kind = target("dataset", dataset, Reader)
+        return bool(target("dataset", dataset, Reader)._is_inherited("folds"))
     except SeqexpError:
         return False
-    return kind.__dataclass_fields__["folds"] is Reader.__dataclass_fields__["folds"]
 
 
 def folds_to_sweep(config: DictConfig) -> range:

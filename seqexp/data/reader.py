@@ -149,9 +149,10 @@ class Reader(ABC):
         """
         return None
 
-    def _is_inherited(self, key: str) -> bool:
+    @classmethod
+    def _is_inherited(cls, key: str) -> bool:
         """A reader may have a field of that name with a meaning of its own."""
-        return self.__dataclass_fields__[key] is Reader.__dataclass_fields__[key]
+        return cls.__dataclass_fields__[key] is Reader.__dataclass_fields__[key]
 
     @property
     def cross_validates(self) -> bool:
