@@ -24,7 +24,9 @@ log = logging.getLogger(__name__)
 Config = dict[str, Any]
 
 
-def as_begun(config: Config, overrides: Sequence[str], path: Path, in_sweep: bool) -> Config:
+def without_newer_keys(
+    config: Config, overrides: Sequence[str], path: Path, in_sweep: bool
+) -> Config:
     """The config for the run in `path`. A sweep's new job follows the runs that are there."""
     earlier = _stored(path) or (_stored(*sorted(path.parent.iterdir())) if in_sweep else [])
     config, overruled = _without_added(config, earlier, overrides)

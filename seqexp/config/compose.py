@@ -20,7 +20,7 @@ from omegaconf import DictConfig, Node, OmegaConf
 
 from seqexp.config.added_keys import folder_in_sweep
 from seqexp.config.errors import short_errors
-from seqexp.config.open_width import settle_but_width
+from seqexp.config.open_width import resolve_with_open_width
 from seqexp.config.own_files import searched_first
 from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder, job_name
 from seqexp.errors import SeqexpError
@@ -58,7 +58,7 @@ def run_app(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
 
 
 def compose(overrides: list[str], config_dir: Path | str | None = None) -> dict[str, Any]:
-    """The settled config for these overrides. `config_dir` holds a user's own configs."""
+    """The resolved config for these overrides. `config_dir` holds a user's own configs."""
     if config_dir is not None:
         if not Path(config_dir).is_dir():
             raise SeqexpError(f"--config-dir {config_dir} is not a folder.")
@@ -66,7 +66,7 @@ def compose(overrides: list[str], config_dir: Path | str | None = None) -> dict[
         overrides = [*overrides, f"hydra.searchpath=[{folder}]"]
     with searched_first(config_dir):
         composed = _composed(overrides)
-    return settle_but_width(_without_hydra(composed), composed.hydra)
+    return resolve_with_open_width(_without_hydra(composed), composed.hydra)
 
 
 def compose_over(config: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
@@ -143,7 +143,7 @@ def _without_hydra(root: DictConfig) -> DictConfig:
 def _job_name(*, _root_: DictConfig, _node_: Node) -> str:
     try:
         hydra = HydraConfig.get()
-        config = settle_but_width(_without_hydra(_root_), hydra)
+        config = resolve_with_open_width(_without_hydra(_root_), hydra)
         if _node_._key() != "subdir":
             return job_name(config)
         return folder_in_sweep(config, list(hydra.overrides.task), Path(hydra.sweep.dir))

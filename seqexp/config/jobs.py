@@ -19,9 +19,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, read_write
 
 from seqexp.atomic import write_text
-from seqexp.config.added_keys import as_begun
+from seqexp.config.added_keys import without_newer_keys
 from seqexp.config.folds import EveryFold, folds_to_sweep
-from seqexp.config.open_width import is_open, settle_but_width, with_width
+from seqexp.config.open_width import is_open, resolve_with_open_width, with_width
 from seqexp.console import FAILED, INTERRUPTED, leads, start_logging
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory
@@ -47,7 +47,7 @@ def job(composed: DictConfig) -> float:
             raise EveryFold
         if misplaced := misplaced_folder(hydra, "run", "sweep"):
             raise SeqexpError(misplaced)
-        result = train(settle_but_width(composed, hydra), path, overrides)
+        result = train(resolve_with_open_width(composed, hydra), path, overrides)
     except SeqexpError as error:
         # Hydra would print a line of its own before it passed the error on.
         log.error("%s", error)
@@ -68,7 +68,7 @@ def train(
     from seqexp.config.assembly import assemble
     from seqexp.training.run import run
 
-    config = as_begun(config, overrides, path, in_sweep)
+    config = without_newer_keys(config, overrides, path, in_sweep)
     if is_open(config) and (width := _trained_width(path)):
         config = with_width(config, width)
     return run(assemble(config, overrides), path)
@@ -101,7 +101,7 @@ def misplaced_folder(hydra: HydraConf, mode: str, other: str) -> str | None:
 def sweep_job(composed: DictConfig, hydra: HydraConf) -> float:
     path, overrides, config = Path(hydra.runtime.output_dir), list(hydra.overrides.task), None
     try:
-        config = settle_but_width(composed, hydra)
+        config = resolve_with_open_width(composed, hydra)
         with _listening(hydra) as stopped:
             result = stopped or train(config, path, overrides, in_sweep=True)
     except Exception as error:

@@ -11,15 +11,15 @@ from typing import Any
 from hydra.conf import HydraConf
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from seqexp.config.settings import given_keys, settle
+from seqexp.config.settings import given_keys, resolve
 from seqexp.errors import SeqexpError
 
 _OPEN = "<set by model.parameters>"
 
 
-def settle_but_width(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
-    """As `settle`. A width on the command line wins over `model.parameters` in a file."""
-    config = settle(composed, hydra)
+def resolve_with_open_width(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
+    """As `resolve`. A width on the command line wins over `model.parameters` in a file."""
+    config = resolve(composed, hydra)
     if (wanted := config["model"].get("parameters")) is None:
         return config
     if "hidden_size" not in config["model"]:
@@ -33,7 +33,7 @@ def settle_but_width(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     key, value = ("parameters", None) if "model.hidden_size" in given else ("hidden_size", _OPEN)
     with read_write(composed := copy.deepcopy(composed)):
         OmegaConf.update(composed, f"model.{key}", value)
-    return settle(composed, hydra)
+    return resolve(composed, hydra)
 
 
 def is_open(config: Mapping[str, Any]) -> bool:

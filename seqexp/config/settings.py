@@ -47,7 +47,7 @@ def built_in_defaults(choices: Mapping[str, str]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key in (*_KEYS, "encoder")}
 
 
-def settle(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
+def resolve(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     """Resolve every value, and name the option that was chosen in each group."""
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)

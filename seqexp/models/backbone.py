@@ -69,7 +69,7 @@ class Backbone(nn.Module, ABC):
         """
         first = next(c for c in cls.__mro__ if vars(c).keys() & {"forward", "forward_packed"})
         offered = "forward_packed" in vars(first) and first is not Backbone
-        return offered and (is_seqexps(cls) or not is_seqexps(first))
+        return offered and (is_built_in_class(cls) or not is_built_in_class(first))
 
     def no_weight_decay(self) -> Iterable[str]:
         """The names of parameters to spare from weight decay, besides biases and norms."""
@@ -85,7 +85,7 @@ class Backbone(nn.Module, ABC):
             add_own_losses([losses.where(real, 0).sum(dim=1)])
 
 
-def is_seqexps(kind: type) -> bool:
+def is_built_in_class(kind: type) -> bool:
     return kind.__module__.startswith("seqexp.")
 
 

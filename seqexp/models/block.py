@@ -1,4 +1,4 @@
-"""The pre-norm residual block that today's models share. They differ in how they mix tokens."""
+"""The pre-norm residual block of minGRU, Mamba-2 and DeltaNet, which differ in their mixer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable

@@ -26,7 +26,7 @@ from seqexp.models.backbone import (
     Backbone,
     BackboneFactory,
     State,
-    is_seqexps,
+    is_built_in_class,
     map_state,
     require_one_a_token,
 )
@@ -122,7 +122,7 @@ class Composed(Task):
             self.forward,
             encoder.carries_state and backbone.carries_state,
         )
-        built_in = all(is_seqexps(type(part)) for part in (self, *parts.values()))
+        built_in = all(is_built_in_class(type(part)) for part in (self, *parts.values()))
         head.output_lengths = OutputLengths(self, built_in)
 
     def _add(self, name: str, part: nn.Module) -> None:
@@ -174,7 +174,7 @@ class Composed(Task):
         """A user's encoder, head or task was written for padded rows, and may rely on them."""
         encoder, head = self.parts
         for part in (encoder, head, self):
-            if not is_seqexps(type(part)):
+            if not is_built_in_class(type(part)):
                 return part
         if not encoder.tokenwise:
             return encoder

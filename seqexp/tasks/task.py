@@ -107,7 +107,7 @@ class Objective(nn.Module, ABC):
         return []
 
     def loss_reads_inputs(self) -> bool:
-        """Whether a whole-sequence loss needs the tokens' vectors, which packing else spares it."""
+        """Whether a whole-sequence loss reads the input's vectors. If not, packing omits them."""
         return False
 
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
@@ -154,7 +154,7 @@ class Objective(nn.Module, ABC):
 
 class TokenObjective(Objective):
     counted: ClassVar[str | None] = None
-    """A token field that is 1 where a token counts as a target and 0 elsewhere. Else all do."""
+    """The token field that holds each token's number of targets. With None, each has one."""
 
     @abstractmethod
     def loss(self, y: Tensor, batch: Batch) -> Tensor:

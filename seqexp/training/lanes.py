@@ -1,4 +1,7 @@
-"""What a lane holds from one window to the next: its state, and its sequence's gradient."""
+"""What a lane holds from one window to the next: its state, and its sequence's gradient.
+
+The state is detached between windows, which is truncated backpropagation through time.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

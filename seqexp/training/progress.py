@@ -86,7 +86,7 @@ def _badness(valid: dict[str, Any], monitor: str) -> tuple[float, ...]:
 class Meter:
     """Reading a loss waits for the GPU, so steps only queue theirs.
 
-    `settle` runs before every log line and checkpoint. No checkpoint can follow a bad step.
+    `flush` runs before every log line and checkpoint. No checkpoint can follow a bad step.
     """
 
     def __init__(self, world: World, name_of: Callable[[int], str]) -> None:
@@ -96,7 +96,7 @@ class Meter:
     def add(self, step: int, rows: Rows, losses: list[Losses], update: Update) -> None:
         self._queue.append((step, rows, losses, update))
 
-    def settle(self, progress: Progress) -> None:
+    def flush(self, progress: Progress) -> None:
         """Add all processes' losses to `progress`, or stop the run at one that is not finite."""
         queue, self._queue = self._queue, []
         shares = self._world.gather([_read(losses) for _, _, losses, _ in queue])

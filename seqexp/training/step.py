@@ -42,6 +42,7 @@ class TrainingPass(Pass):
 
     A whole-sequence loss under windows is differentiated when its sequence enters a lane. The
     gradient with respect to `y` then waits in `pending`, and each window backpropagates its slice.
+    The weights are updated in between, so the later windows train on a stale gradient.
     """
 
     def __init__(

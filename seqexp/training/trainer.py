@@ -178,16 +178,16 @@ class Trainer:
             minutes and time.monotonic() - self._saved_at > 60 * minutes
         )
 
-    def _settle(self, run: TrainingPass) -> None:
+    def _flush(self, run: TrainingPass) -> None:
         """Wait for the device to catch up, and book the steps' collation as data time."""
         with self.progress.timing("compute"):
-            self.meter.settle(self.progress)
+            self.meter.flush(self.progress)
         self.progress.spent["compute"] -= run.collating
         self.progress.spent["data"] += run.collating
         run.collating = 0.0
 
     def _log(self, run: TrainingPass) -> None:
-        self._settle(run)
+        self._flush(run)
         self.journal.training(self.progress, self.rate)
 
     def _validate(self) -> None:
@@ -217,7 +217,7 @@ class Trainer:
         }
 
     def _save(self, run: TrainingPass) -> None:
-        self._settle(run)
+        self._flush(run)
         rest = {"updater": self.updater.state_dict(), "lanes": run.state_dict(), "rate": self.rate}
         if self.world.leads:
             with self.progress.timing("checkpoints"):

@@ -121,10 +121,10 @@ class _Classifier(Learner):
         from scipy.optimize import minimize_scalar
 
         def loss(log_scale: float) -> float:
-            # As in Platt scaling, each label is doubted a little, or else a validation split
-            # without errors would call for certainty.
+            # The labels are smoothed, as in Platt scaling. Otherwise a validation split without
+            # errors would call for certainty.
             p = self._probabilities(np.exp(log_scale) * margins)
-            return self.loss(p, y) + self._doubt(p) / (len(y) + 1)
+            return self.loss(p, y) + self._uniform_loss(p) / (len(y) + 1)
 
         scale = np.exp(minimize_scalar(loss, bounds=(-3, 5)).x) if self.sparse else 1.0
         return lambda margins: self._probabilities(scale * margins)
@@ -133,7 +133,7 @@ class _Classifier(Learner):
     def _probabilities(self, logits: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def _doubt(self, p: np.ndarray) -> float:
+    def _uniform_loss(self, p: np.ndarray) -> float:
         """The loss if every label were as likely as any other."""
 
 
@@ -166,11 +166,10 @@ class Classes(_Classifier):
         return _floored(softmax(logits, axis=1))
 
     def loss(self, predictions: np.ndarray, y: np.ndarray) -> float:
-        return float(-np.log(predictions[np.arange(len(y)), y]) @ np.array(self.weights)[y]) / len(
-            y
-        )
+        losses = -np.log(predictions[np.arange(len(y)), y])
+        return float(losses @ np.array(self.weights)[y]) / len(y)
 
-    def _doubt(self, p: np.ndarray) -> float:
+    def _uniform_loss(self, p: np.ndarray) -> float:
         return float(-np.log(p).mean())
 
 
@@ -197,5 +196,5 @@ class LabelSets(_Classifier):
     def loss(self, predictions: np.ndarray, y: np.ndarray) -> float:
         return float(-np.log(np.where(y, predictions, 1 - predictions)).mean())
 
-    def _doubt(self, p: np.ndarray) -> float:
+    def _uniform_loss(self, p: np.ndarray) -> float:
         return float(-np.log(p * (1 - p)).mean() / 2) / self.size

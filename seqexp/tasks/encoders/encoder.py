@@ -28,7 +28,7 @@ class Encoder(nn.Module, ABC):
     carries_state: ClassVar[bool] = True
     """Whether running a sequence in pieces equals running it whole."""
     tokenwise: ClassVar[bool] = True
-    """Whether an output depends on its own token alone. It is believed only of seqexp's own."""
+    """Whether an output depends on its own token alone. A user's encoder is padded in any case."""
     inline: ClassVar[bool] = False
     """Whether its layers lie directly under the task, and not under `encoder`."""
 

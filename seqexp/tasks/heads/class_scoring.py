@@ -50,7 +50,7 @@ class ClassScorer(nn.Module):
         own = 1 / self.shares if weights == "balanced" else np.ones(len(self.classes))
         for name, weight in weights.items() if isinstance(weights, dict) else ():
             own[self._id("class_weights", name)] = weight
-        # With a mean weight of 1, the learning rate means what it did.
+        # The weights have a mean of 1, so that they do not scale the learning rate.
         self.host_weights = own / (own @ self.shares)
         self.prior = (self.shares * self.host_weights).tolist()
         """The constant probabilities with the least loss."""

@@ -52,29 +52,29 @@ class CTCHead(TranscriptHead):
         return ctc_loss(*after_delay(y, lengths, batch, self.target.delay), batch)[0]
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
-        heard, spans = after_delay(y, lengths, batch, self.target.delay)
-        paths = self._paths(heard, spans.clamp(min=0).tolist())
+        log_p, spans = after_delay(y, lengths, batch, self.target.delay)
+        paths = self._paths(log_p, spans.clamp(min=0).tolist())
         best = [[i for i, _ in groupby(path) if i != BLANK] for path in paths]
         labels = pad_sequence([torch.tensor(ids, dtype=torch.long) for ids in best], True)
         counts = torch.tensor(list(map(len, best)), device=y.device)
-        losses, fits = ctc_loss(heard, spans, batch)
+        losses, fits = ctc_loss(log_p, spans, batch)
         return {
             "prediction": [self.target.decode(ids) for ids in best],
-            "log_probability": -negative_log_likelihood(heard, spans, labels.to(y.device), counts),
+            "log_probability": -negative_log_likelihood(log_p, spans, labels.to(y.device), counts),
             "loss": losses,
             "feasible": fits,
             "word_spans": np.fromiter((word_spans(path, self.target) for path in paths), object),
         }
 
-    def _paths(self, heard: Tensor, spans: list[int]) -> list[list[int]]:
+    def _paths(self, log_p: Tensor, spans: list[int]) -> list[list[int]]:
         """For each row, the likeliest path that spells its prediction."""
         if self.beam == 1:
-            paths = zip(heard.argmax(dim=-1).tolist(), spans, strict=True)
+            paths = zip(log_p.argmax(dim=-1).tolist(), spans, strict=True)
             return [path[:span] for path, span in paths]
         # Greedy search does not wait for numba to load.
         from seqexp.tasks.heads.ctc_search import prefix_beam_search, viterbi
 
-        rows = (row[:span] for row, span in zip(heard.numpy(force=True), spans, strict=True))
+        rows = (row[:span] for row, span in zip(log_p.numpy(force=True), spans, strict=True))
         return [viterbi(row, prefix_beam_search(row, self.beam)) for row in rows]
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:

@@ -108,12 +108,12 @@ class HorizonHead(ForecastHead):
                 f"task.horizon={self.horizon} needs a training sequence of more rows than that, "
                 f"and the longest has {longest:,}. Lower it."
             )
-        rival = self.season or 1
-        if rival == 1:
-            rival = find_season(train, self.last_values(train), train.tokens["next"]) or 1
-        season = self.season or rival
+        naive_season = self.season or 1
+        if naive_season == 1:
+            naive_season = find_season(train, self.last_values(train), train.tokens["next"]) or 1
+        season = self.season or naive_season
         sums, counts = seasonal_errors(train, self._observed(train), season)
-        self.head.seasons.copy_(torch.tensor([season, rival]))
+        self.head.seasons.copy_(torch.tensor([season, naive_season]))
         self.head.naive_error.copy_(torch.tensor(sums.sum(axis=0) / counts.sum(axis=0).clip(1)))
         how = "task.season" if self.season else "from the training split; task.season sets it"
         log.info("MASE has a season of %s row(s) (%s).", f"{season:,}", how)
@@ -289,10 +289,10 @@ class HorizonHead(ForecastHead):
         def point(guess: Guess) -> Callable[[int], np.ndarray]:
             return lambda step: guess(corpus, step + 1)[..., None].repeat(len(self.levels), 2)
 
-        rivals = {name: errors(point(guess)) for name, guess in self._guesses().items()}
+        baselines = {name: errors(point(guess)) for name, guess in self._guesses().items()}
         model, names = errors(lambda step: standard[:, step]), self.target.names
         unit = names[0] if len(names) == 1 else "training deviations"
-        draw_steps(model, rivals, self.levels[-1] - self.levels[0], unit, folder / "steps.png")
+        draw_steps(model, baselines, self.levels[-1] - self.levels[0], unit, folder / "steps.png")
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """Lists of the values that follow each sequence's last token."""

@@ -73,13 +73,13 @@ def draw_bands(
 
 
 def draw_steps(
-    model: Figures, rivals: Mapping[str, Figures], nominal: float, unit: str, path: Path
+    model: Figures, baselines: Mapping[str, Figures], nominal: float, unit: str, path: Path
 ) -> None:
     """`nominal` is the share that the model's interval should cover, or 0 if it has none."""
     steps, marker = np.arange(1, len(model) + 1), "." if len(model) <= 48 else ""
     with picture(path, (9 if nominal else 6, 3.8)) as figure:
         panels = figure.subplots(1, 2 if nominal else 1, squeeze=False)[0]
-        for name, own in {"model": model, **rivals}.items():
+        for name, own in {"model": model, **baselines}.items():
             style = "-" if own is model else "--"
             panels[0].plot(steps, [step["mae"] for step in own], marker + style, label=name)
         panels[0].set(ylabel=f"test MAE ({caption(unit, 24)})", ylim=(0, None))

@@ -26,8 +26,8 @@ class JointHead(DecoderHead):
         self.ctc = nn.Linear(size, len(target.symbols))
 
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-        heard, spans = after_delay(y, lengths, batch, self.target.delay)
-        ctc, _ = ctc_loss(self.ctc(heard).log_softmax(dim=-1), spans, batch)
+        outputs, spans = after_delay(y, lengths, batch, self.target.delay)
+        ctc, _ = ctc_loss(self.ctc(outputs).log_softmax(dim=-1), spans, batch)
         return self.ctc_weight * ctc + (1 - self.ctc_weight) * super().loss(y, lengths, batch)
 
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:

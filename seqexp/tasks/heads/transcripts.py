@@ -64,24 +64,26 @@ def _nearest(corpus: Corpus, predictions: Iterable[str]) -> list[str]:
 def errors(references: Sequence[str], predictions: Sequence[str]) -> dict[str, list[int]]:
     """Each sequence's edit distances and lengths. Spaces between words count as characters."""
     pairs = list(zip(references, predictions, strict=True))
-    edits = [_word_edits(said.split(), heard.split()) for said, heard in pairs]
+    edits = [_word_edits(reference.split(), hypothesis.split()) for reference, hypothesis in pairs]
     return {
         "word_errors": [sum(counts) for counts in edits],
         "substitutions": [counts[0] for counts in edits],
         "deletions": [counts[1] for counts in edits],
         "insertions": [counts[2] for counts in edits],
-        "words": [len(said.split()) for said in references],
-        "character_errors": [Levenshtein.distance(said, heard) for said, heard in pairs],
-        "characters": [len(said) for said in references],
+        "words": [len(reference.split()) for reference in references],
+        "character_errors": [
+            Levenshtein.distance(reference, hypothesis) for reference, hypothesis in pairs
+        ],
+        "characters": [len(reference) for reference in references],
     }
 
 
-def _word_edits(said: list[str], heard: list[str]) -> tuple[int, int, int]:
+def _word_edits(reference: list[str], hypothesis: list[str]) -> tuple[int, int, int]:
     """Substitutions, deletions and insertions. Of the alignments with the fewest errors, this is
     the one with the most right words, and so with the fewest substitutions."""
     # An error costs more than all substitutions' surcharges together, so one distance holds both.
-    cost = len(said) + 1
-    distance = Levenshtein.distance(said, heard, weights=(cost, cost, cost + 1))
+    cost = len(reference) + 1
+    distance = Levenshtein.distance(reference, hypothesis, weights=(cost, cost, cost + 1))
     total, substitutions = divmod(distance, cost)
-    deletions = (total - substitutions + len(said) - len(heard)) // 2
+    deletions = (total - substitutions + len(reference) - len(hypothesis)) // 2
     return substitutions, deletions, total - substitutions - deletions
