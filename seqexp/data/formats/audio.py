@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import desphere
 import numpy as np
 import soundfile
 
 from seqexp.data import limits
+from seqexp.data.formats import sphere
 from seqexp.data.formats.files import damaged, reading
 from seqexp.errors import SeqexpError
 
@@ -81,13 +81,11 @@ def decode(path: Path, data: bytes | None = None) -> Audio:
     with reading(path, "audio file"):
         if not (data := path.read_bytes() if data is None else data):
             return Audio(np.zeros((0, 1), np.float32), limits.SAMPLE_RATES[0], 0)
-        # libsndfile reads neither shortened SPHERE nor notices one that is cut off.
-        if data.startswith(b"NIST_1A"):
-            header = desphere.SphereHeader.parse(data)
-            limits.check_sample_rate(path, header.sample_rate)
-            limits.check_claim(path, "its samples", (header.sample_count, header.channel_count), 4)
-            data = desphere.transcode_bytes(data)
-        with soundfile.SoundFile(io.BytesIO(data)) as file:
+        if data.startswith(sphere.MAGIC):
+            file = sphere.open_sphere(path, data)
+        else:
+            file = soundfile.SoundFile(io.BytesIO(data))
+        with file:
             _check_header(path, file)
             samples = _read(path, file, file.frames)
             if _is_cut_off(file, data, len(samples)):
@@ -125,11 +123,8 @@ def _seek(path: Path, spans: tuple[Span, ...]) -> Audio | None:
     with reading(path, "audio file"), path.open("rb") as stream:
         if not (head := stream.read(_SPHERE_HEADER)):
             return None
-        if head.startswith(b"NIST_1A"):
-            header = desphere.SphereHeader.parse(head)
-            size = header.header_size + header.expected_data_bytes
-            if header.sample_coding not in ("pcm", "ulaw", "alaw") or path.stat().st_size != size:
-                return None
+        if head.startswith(sphere.MAGIC) and not sphere.is_seekable(head, path.stat().st_size):
+            return None
         stream.seek(0)
         with soundfile.SoundFile(stream) as file:
             _check_header(path, file)
