@@ -20,7 +20,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.corpus import ColumnWriter, Corpus, Ragged
 from seqexp.data.reader import Division, Reader
 from seqexp.data.record import SPLITS, Record, role_of
-from seqexp.data.sources import Sources, hash_of, recipe
+from seqexp.data.sources import Sources, hash_of, package_versions, recipe
 from seqexp.data.splits import Holdout
 from seqexp.data.stamps import cache_folder
 from seqexp.data.store import DamagedStore, Store, read_about, read_store, write_store
@@ -169,7 +169,8 @@ def fingerprint_of(about: dict[str, Any]) -> str:
 def _cached(
     reader: Reader, sources: Sources, purpose: list[Any], divide: _Division, known: Codec | None
 ) -> Data:
-    folder, key = cache_folder(), hash_of([recipe(reader), sources.hashes, *purpose])
+    packages = package_versions(reader).items()
+    folder, key = cache_folder(), hash_of([recipe(reader), sources.hashes, *packages, *purpose])
     path = folder / f"{type(reader).__name__.lower()}-{key[:24]}.h5"
     try:
         _clear_abandoned(folder)
@@ -208,7 +209,7 @@ def _data(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
         name=f"stand-in: {reader.stand_in}" if root is None else str(root.resolve()),
         path=path,
         source=sources.contents,
-        identity=hash_of([recipe(reader), sources.hashes]),
+        identity=hash_of([recipe(reader), sources.hashes, *about.get("packages", {}).items()]),
         fingerprint=fingerprint_of(about),
         store=store,
         held_out=about["held_out"],
@@ -311,6 +312,8 @@ def _build(
         kept = {split: +counts for split, counts in notes.items() if +counts}
         sources.require_unchanged(reader)
         about: dict[str, Any] = {"codec": codec.stored(), "held_out": held_out, "notes": kept}
+        if packages := package_versions(reader):
+            about["packages"] = packages
         if len(groups) == sets.total():
             about |= _stored_groups(groups, reader.grouped_by)
         write_store(path, writers, about | {"test_sets": [*sets.items()] if len(sets) > 1 else []})

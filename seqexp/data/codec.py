@@ -31,6 +31,9 @@ class Codec(ABC):
     """What `declare_target` gives: the targets whose fields `encode` makes itself."""
     running: ClassVar[bool] = False
     """Whether each sequence continues the one before, as lines of text do."""
+    encoding_packages: ClassVar[tuple[str, ...]] = ()
+    """Packages of which another version may encode differently, such as a sentence splitter.
+    Their versions are part of the cache key, and a run records them."""
 
     @abstractmethod
     def encode(self, record: Record, notes: Counter[str]) -> Example:

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqexp.data.cache import Data, find_cached, fingerprint_of, prepare_again
 from seqexp.data.reader import Reader
-from seqexp.data.sources import Sources, users_code
+from seqexp.data.sources import Sources, package_versions, users_code
 from seqexp.errors import SeqexpError, some
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ class Provenance:
         code: Hashes of the user's own reader and codec.
         checksums: For each column, under the name `SPLIT/COLUMN`.
         samples: Evenly spaced values of each column of floats.
+        packages: The versions of the codec's `encoding_packages` that made the arrays.
     """
 
     source: str
@@ -39,6 +40,7 @@ class Provenance:
     code: list[str] | None = None
     checksums: dict[str, str] = field(default_factory=dict)
     samples: dict[str, list[float]] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, reader: Reader, data: Data) -> "Provenance":
@@ -57,7 +59,14 @@ class Provenance:
             code=users_code(reader),
             checksums=data.store.about["checksums"],
             samples=samples,
+            packages=data.store.about.get("packages", {}),
         )
+
+
+def warn_of_other_packages(reader: Reader, then: Provenance) -> None:
+    """For a run that is opened, since input for a prediction is encoded by what is installed."""
+    for difference in _other_packages(reader, then):
+        log.warning("%s New input may be encoded differently from the training data.", difference)
 
 
 def reopen(
@@ -85,10 +94,11 @@ def reopen(
         data = replace(data, notes=data.notes | {"files": then.notes["files"]})
     now = Provenance.of(reader, data)
     if fingerprint_of({**data.store.about, "codec": codec}) == then.fingerprint:
-        # Cached arrays may be older than the reader's corrections.
-        return data, replace(now, version=then.version)
+        # Cached arrays may be older than the reader's corrections, or than its packages.
+        return data, replace(now, version=then.version, packages=then.packages or now.packages)
 
     corrections = [text for version, text in reader.corrections.items() if version > then.version]
+    packages = list(_other_packages(reader, then))
     sequences = list(_other_sequences(then, now))
     exactly = bool(corrections) or not same_input
     values = list(dict.fromkeys(_other_values(then, now, data, exactly)))
@@ -103,8 +113,11 @@ def reopen(
         cause = "The code of its reader or codec has been edited, or may have been."
     elif corrections:
         cause = f"Its files are the same, but its reader has changed. {' '.join(corrections)}"
+    elif packages:
+        cause = "Its files are the same."
     else:
         cause = "Its files have the same contents, so their names or a library must have changed."
+    cause = " ".join([cause, *packages])
     found = f" What differs: {some(sequences or values, 6)}." if sequences or values else ""
 
     if not same_input or sequences or (edited and values):
@@ -122,6 +135,16 @@ def reopen(
             ", and so does an edit to your reader" * edited,
         )
     return data, now
+
+
+def _other_packages(reader: Reader, then: Provenance) -> Iterator[str]:
+    """A sentence on each package that has another version. An older run recorded none."""
+    for name, installed in package_versions(reader).items():
+        if (used := then.packages.get(name, installed)) != installed:
+            yield (
+                f"The run's data was prepared with {name} {used}, but {installed} is installed "
+                f"(`pip install {name}=={used}` brings the run's version back)."
+            )
 
 
 def _other_sequences(then: Provenance, now: Provenance) -> Iterator[str]:

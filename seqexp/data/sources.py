@@ -69,6 +69,11 @@ def recipe(reader: Reader) -> list[Any]:
     return [FORMAT, type(reader).__name__, reader.version, users_code(reader), settings]
 
 
+def package_versions(reader: Reader) -> dict[str, str]:
+    """The installed version of each package that decides how the reader's data is encoded."""
+    return {name: version(name) for name in reader.codec_type.encoding_packages}
+
+
 def users_code(reader: Reader) -> list[str]:
     """Hashes of the files that define a user's reader and codec, so that an edit takes effect."""
     kinds = (*type(reader).__mro__, *reader.codec_type.__mro__)

@@ -86,6 +86,7 @@ class DocumentCodec(Codec):
 
     input_kind = Sentences
     target_kinds = (Class,)
+    encoding_packages = ("sentencex",)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
