@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from datetime import timedelta
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from types import UnionType
@@ -26,6 +27,15 @@ _REASONS = {
 }
 
 
+def _imported(name: str) -> Any:
+    try:
+        return resolve_name(name)
+    except AttributeError:
+        # resolve_name hides why a module within a package could not be imported.
+        import_module(re.sub(r"[.:]\w+$", "", name))
+        raise
+
+
 def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
     """The class that the section names, which must extend `base`."""
     if not isinstance(name := config.get("_target_"), str):
@@ -35,7 +45,7 @@ def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
     if not is_built_in(name) and (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
-        found = resolve_name(name)
+        found = _imported(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise SeqexpError(
             f"Cannot import {section}._target_={name}: {error}. Give it as module.Class, with the "

@@ -39,3 +39,20 @@ def test_a_bad_value_is_named(override, message):
     section[name] = value
     with pytest.raises(SeqexpError, match=re.escape(message)):
         assemble(config)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("import absent_library", "No module named 'absent_library'"), ("", "no attribute 'Net'")],
+    ids=["import_fails", "class_is_missing"],
+)
+def test_a_target_in_a_package_says_why_it_cannot_be_imported(
+    tmp_path, monkeypatch, source, message
+):
+    (package := tmp_path / f"package_{tmp_path.name}").mkdir()
+    (package / "layers.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    config = harness.config("speech")
+    config["model"]["_target_"] = f"{package.name}.layers.Net"
+    with pytest.raises(SeqexpError, match=message):
+        assemble(config)
