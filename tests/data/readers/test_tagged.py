@@ -154,7 +154,7 @@ def test_no_word_of_an_input_is_lost_and_no_tag_becomes_one(tmp_path, name, text
 
 def test_a_split_in_another_format_is_not_passed_over_in_silence(tmp_path, caplog):
     read(tmp_path, {"train.conll": "a X O\n", "test.txt.gz": ""})
-    assert "not read, unlike the .conll files: test.txt.gz." in caplog.text
+    assert f"not read, unlike the .conll files in {tmp_path}: test.txt.gz." in caplog.text
     with pytest.raises(SeqexpError, match="need the same columns"):
         read(tmp_path, {"test.conll": "a X\n"})
 
