@@ -144,7 +144,7 @@ class DocumentCodec(Codec):
         cause = f"is not in dataset.order ({some(self.order)})" if self.order else "is no number"
         raise SeqexpError(
             f"{document.place}: the label {document.label[:40]!r} {cause}, so it has no place "
-            "among ordinal scores. Mend it, list all labels from low to high in "
+            "among ordinal scores. Fix it, list all labels from low to high in "
             "dataset.order=[...], or make them classes with dataset.ordinal=false."
         )
 
