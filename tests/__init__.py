@@ -1,1 +1,1 @@
-"""A regular package, so that it hides the top-level `tests` that a dependency installs."""
+"""A regular package, since any installed package named `tests` would hide a namespace package."""
