@@ -10,6 +10,7 @@ from pathlib import Path
 # A machine that is set up for PyTorch has these, and they are large.
 PRESENT = re.compile(
     r"torch|triton|nvidia[\w-]*|cuda[\w-]*|numpy|scipy|pandas|matplotlib|numba|llvmlite|h5py"
+    r"|pyarrow|scikit[-_]learn"
 )
 PLATFORMS = [f"manylinux_2_{minor}_x86_64" for minor in range(17, 29)] + ["manylinux2014_x86_64"]
 MOST_MIB = 48
