@@ -1,0 +1,124 @@
+"""Follows each tutorial block by block, on little data, and looks for the output that it quotes.
+
+A block that begins with a path in a comment is a file to save, or a change to one. A `text` block
+quotes lines from the output of the block before it.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from seqexp import SeqexpError
+from tests import manual
+from tests.harness import Outcome
+
+pytestmark = pytest.mark.slow
+
+
+def form_of(line):
+    """A line's words, without the figures and verdicts that depend on the data's size."""
+    words = re.sub(r"\d[\d.,]*(e[-+]\d+)?", " ", line)
+    return [w for w in re.findall(r"[A-Za-z_]+", words) if w not in ("better", "worse", "unclear")]
+
+
+def save(name, language, text):
+    if language == "diff":
+        old, new = ("".join(re.findall(f"(?m)^[{sign}](.*\n)", text)) for sign in "-+")
+        assert Path(name).read_text().count(old) == 1
+        text = Path(name).read_text().replace(old, new)
+    Path(name).write_text(text)
+    sys.modules.pop(Path(name).stem, None)  # The reader's next command is a new process.
+
+
+@pytest.fixture
+def follow(cli, capsys, monkeypatch):
+    """Returns the outcome of each seqexp command and Python block, and the script's variables."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def run(name, smaller=()):
+        outcomes, variables = [], {}
+        for language, text in manual.blocks(manual.DOCS / "tutorials" / name):
+            if path := manual.file_name(text):
+                save(path, language, text)
+            elif language == "python":
+                exec(text, variables)
+                outcomes.append(Outcome(0, *capsys.readouterr()))
+            elif language == "bash":
+                for line in manual.shell_lines(text):
+                    if (words := manual.arguments(line)) is None:
+                        subprocess.run(line, shell=True, check=True)
+                    else:
+                        takes_config = any(word.startswith("dataset=") for word in words)
+                        outcomes.append(cli(*words, *(smaller if takes_config else ())))
+            elif language == "text":
+                printed = outcomes[-1].err + outcomes[-1].out
+                forms = list(map(form_of, printed.splitlines()))
+                for line in filter(None, text.splitlines()):
+                    assert form_of(line) in forms, f"{line}\nis not in\n{printed}"
+            else:
+                assert language == "latex", f"Nothing tests a block of {language!r}."
+                for path in re.findall(r"\\(?:input|includegraphics).*?\{(.*?)\}", text):
+                    assert Path(path).is_file()
+        return outcomes, variables
+
+    return run
+
+
+def test_own_loop(follow):
+    (_, padding, packing, training, resuming), variables = follow("own-loop.md")
+    page = (manual.DOCS / "tutorials/own-loop.md").read_text(encoding="utf-8")
+    for exact in (padding, packing, resuming):
+        assert f"```text\n{exact.out}```" in page
+    carried, fresh = (float(line.split()[-1]) for line in training.out.splitlines())
+    assert carried < 0.8 * fresh
+    *_, loader, _ = variables["stopped"]
+    assert 0 < loader.state_dict()["position"] < loader.steps
+    forgetful = variables["build"]()
+    forgetful[3].load_state_dict(loader.state_dict())
+    with pytest.raises(SeqexpError, match="no state was kept"):
+        variables["train"](forgetful, 1)
+
+
+def test_new_layer(follow, without_pictures):
+    smaller = [f"dataset.{split}_sequences=12" for split in ("train", "valid", "test")]
+    (broken, fixed, sweep), _ = follow("new-layer.md", [*smaller, "trainer.epochs=1"])
+    assert (broken.code, fixed.code, sweep.code) == (1, 0, 0)
+    assert "windows with carried state" in re.search("BROKEN.*", broken.out)[0]
+    page = (manual.DOCS / "tutorials/new-layer.md").read_text(encoding="utf-8")
+    assert broken.out.splitlines()[-1] in page and fixed.out.splitlines()[-1] in page
+    assert "true_loss" in sweep.out + sweep.err
+    runs = pd.read_csv("outputs/layers/report/runs.csv")
+    assert runs["model"].value_counts().to_dict() == {"lstm": 3, "gru": 3, "average": 3}
+    assert runs["parameters"].between(4800, 5200).all()
+
+
+def write_vowels(folder):
+    """Files in the form of JapaneseVowels, whose nine classes the channels' means give away."""
+    random = np.random.default_rng(0)
+    means = random.normal(0, 3, (9, 12, 1))
+    folder.mkdir()
+    for split, count in (("TRAIN", 90), ("TEST", 27)):
+        lines = ["@problemName JapaneseVowels", "@classLabel true 1 2 3 4 5 6 7 8 9", "@data"]
+        for label in np.arange(count) % 9:
+            series = means[label] + random.normal(size=(12, random.integers(7, 30)))
+            channels = (",".join(f"{value:.3f}" for value in channel) for channel in series)
+            lines.append(f"{':'.join(channels)}:{label + 1}")
+        (folder / f"JapaneseVowels_{split}.ts").write_text("\n".join(lines))
+
+
+def test_corpus_to_table(follow, tmp_path):
+    write_vowels(tmp_path / "JapaneseVowels")
+    outcomes, _ = follow("corpus-to-table.md", ["trainer.max_steps=2"])
+    assert {outcome.code for outcome in outcomes} == {0}
+    page = manual.DOCS / "tutorials/corpus-to-table.md"
+    named = [span for span in manual.code_spans(page) if span.startswith("outputs/")]
+    assert named
+    assert [path for path in named if not Path(path).exists()] == []
+    runs = pd.read_csv("outputs/models/report/runs.csv")
+    assert len(runs) == 9
+    assert runs["parameters"].between(18000, 22000).all()
