@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from seqexp.config.auto import as_suggested
-from seqexp.config.settings import GROUPS, built_in_defaults, given_keys, job_name
+from seqexp.config.job_name import job_name
+from seqexp.config.settings import GROUPS, built_in_defaults, given_keys
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory, plain
 from seqexp.runs.resume import INCIDENTAL, flatten, is_under

@@ -20,9 +20,10 @@ from omegaconf import DictConfig, Node, OmegaConf
 
 from seqexp.config.added_keys import folder_in_sweep
 from seqexp.config.errors import short_errors
+from seqexp.config.job_name import job_name
 from seqexp.config.open_width import resolve_with_open_width
 from seqexp.config.own_files import searched_first
-from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder, job_name
+from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder
 from seqexp.errors import SeqexpError
 
 # With none of these, the arguments are one run of the built-in configs.

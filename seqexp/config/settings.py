@@ -1,8 +1,5 @@
 """From Hydra's composed config to a plain, checked one. Nothing here imports PyTorch."""
 
-import hashlib
-import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,9 +10,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from seqexp.config.auto import leave_to_data
-from seqexp.config.folds import cross_validates
 from seqexp.errors import SeqexpError, alternatives
-from seqexp.runs.resume import INCIDENTAL, STOPPING, flatten, is_under
+from seqexp.runs.resume import flatten
 from seqexp.settings import SIZES
 
 GROUPS = ("dataset", "task", "model", "batching", "optim")
@@ -123,20 +119,6 @@ def absolute_paths(config: dict[str, Any]) -> None:
     for section, key in paths:
         if type(path := section.get(key)) in (str, int) and path != "":
             section[key] = str(Path(str(path)).expanduser().absolute())
-
-
-def job_name(config: Mapping[str, Any]) -> str:
-    """A short readable name, and a hash of all the settings that can change the result."""
-    choices, flat = config["choices"], flatten(config)
-    # A sweep may vary these, although a run may change them when it is resumed.
-    varied = ["dataset.root", "trainer.accumulate", *STOPPING]
-    if flat.get("trainer.compile"):
-        varied.append("trainer.compile")
-    settings = {k: v for k, v in flat.items() if k in varied or not is_under(k, INCIDENTAL)}
-    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
-    words = [choices["dataset"], choices["batching"], choices["model"], f"seed{config['seed']}"]
-    words += [f"fold{flat.get('dataset.fold')}"] if cross_validates(config["dataset"]) else []
-    return "-".join([*(re.sub(r"\W+", "_", word)[:24] for word in words), digest[:8]])
 
 
 def first_line(error: BaseException) -> str:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from seqexp.config.compose import compose
+from seqexp.config.job_name import job_name
 from seqexp.config.jobs import train
-from seqexp.config.settings import given_keys, job_name
+from seqexp.config.settings import given_keys
 from seqexp.console import start_logging
 from seqexp.errors import SeqexpError
 from seqexp.library.in_memory import dataset_for, saved_in

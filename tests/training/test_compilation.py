@@ -12,7 +12,7 @@ from seqexp import Bucketed, Chunked, Dropout, Padded, Stateful
 from seqexp.batching.plan import Rows
 from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose
-from seqexp.config.settings import job_name
+from seqexp.config.job_name import job_name
 from seqexp.models.lstm import LSTM
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.compilation import Compiled, Shape, choose_shapes
