@@ -21,11 +21,18 @@ def main(arguments: list[str]) -> int:
     path = Path(named.removeprefix("resume=")).expanduser().absolute()
 
     from seqexp.config.jobs import train
-    from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code, refuse_links
+    from seqexp.config.saved import (
+        read_saved,
+        reconfigure,
+        refuse_foreign_code,
+        refuse_links,
+        refuse_stored_uri,
+    )
 
     config = reconfigure(read_saved(path), overrides)
     if not options.trust:
         refuse_foreign_code(path, config)
         refuse_links(path)
+        refuse_stored_uri(path, config, overrides)
     result = train(config, path, overrides)
     return INTERRUPTED if result["status"] == "interrupted" else 0

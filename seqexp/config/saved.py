@@ -1,6 +1,7 @@
 """A saved run's config, overrides to it, and what it may do only if it is trusted."""
 
 import copy
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -85,6 +86,17 @@ def refuse_foreign_code(path: Path, config: Mapping[str, Any]) -> None:
         raise SeqexpError(
             f"{path} names code that is not seqexp's own: {some(foreign)}. If you trust that code, "
             "allow it to be imported with --trust, or with trust=True in Python."
+        )
+
+
+def refuse_stored_uri(path: Path, config: Mapping[str, Any], overrides: Sequence[str]) -> None:
+    """MLflow sends the user's token to whichever server is named, and writes to whichever file."""
+    uri = (config.get("logger") or {}).get("tracking_uri")
+    given = any(word.lstrip("+").startswith("logger.tracking_uri=") for word in overrides)
+    if uri and not given and uri != os.environ.get("MLFLOW_TRACKING_URI"):
+        raise SeqexpError(
+            f"Resuming {path} would log to {uri}, with your MLflow credentials. If you trust that "
+            "address, add --trust. Otherwise add logger=null."
         )
 
 

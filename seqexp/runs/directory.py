@@ -104,6 +104,7 @@ class RunDirectory:
         its name under `baseline`. A baseline lacks the columns that it cannot give, which may
         include `loss`. Older runs, and tasks without a baseline, have no such file."""
         self.pictures = path / "pictures"
+        self.trackers = path / "trackers.json"
 
     def outputs_of(self, test_set: str) -> Path:
         return self.path / f"test_outputs.{test_set}.jsonl"

@@ -4,6 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -36,16 +37,23 @@ class Journal:
         self._bar = tqdm(disable=True)
         self._last_line = time.monotonic()
 
-    def begin(self, progress: Progress) -> None:
+    def begin(self, progress: Progress, config: Mapping[str, Any]) -> None:
         if self._directory is not None:
+            if not progress.steps:  # What was here before may have been another experiment.
+                self._directory.trackers.unlink(missing_ok=True)
             if self._make_logger is not None:
                 self._logger = self._make_logger(self._directory.path, progress.steps)
             progress.lines = self._directory.keep_metrics(progress.lines, progress.steps)
+            if self._logger is not None:
+                self._logger.on_run_start(config)
 
     def close(self) -> None:
         self._bar.close()
+
+    def end(self, result: Mapping[str, Any]) -> None:
         if self._logger is not None:
-            self._logger.close()
+            with closing(self._logger):
+                self._logger.on_run_end(result)
 
     def show_epoch(self, progress: Progress, steps: int) -> None:
         self._bar.close()

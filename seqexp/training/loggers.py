@@ -1,36 +1,91 @@
-"""Further destinations for the lines of `metrics.jsonl`."""
+"""Further destinations for the lines of `metrics.jsonl`, and for a run's config and result."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from importlib.util import find_spec
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from seqexp.errors import SeqexpError
+from seqexp.runs.directory import LABELS, plain
 
 
 class Logger(ABC):
     """The constructor takes the run's `folder` and the `step` after which the run starts or
     resumes, then the logger's config keys. Only the leading process has one."""
 
+    @classmethod  # noqa: B027
+    def check_setup(cls, settings: Mapping[str, Any]) -> None:
+        """Refuse these config keys, or a missing package, before any data is read."""
+
+    @classmethod
+    def lacks_finished_run(cls, folder: Path) -> bool:
+        """Whether resuming the finished run in `folder` should start and end this logger."""
+        return False
+
+    def on_run_start(self, config: Mapping[str, Any]) -> None:  # noqa: B027
+        """Gets the resolved config, each time that the run starts or resumes."""
+
     @abstractmethod
     def log(self, split: str, step: int, values: Mapping[str, Any]) -> None: ...
+
+    def on_run_end(self, result: Mapping[str, Any]) -> None:  # noqa: B027
+        """Gets what `result.json` holds, even if the run failed or was interrupted."""
 
     def close(self) -> None:  # noqa: B027
         """Write out what is still buffered."""
 
 
+def require_package(name: str) -> None:
+    # A mere folder of that name, such as the one that wandb makes, has a spec without an origin.
+    if getattr(find_spec(name), "origin", None) is None:
+        raise SeqexpError(
+            f"logger={name} needs a package that is not installed. In seqexp's folder, run: "
+            f'pip install -e ".[{name}]"'
+        )
+
+
+def scalars(values: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    """The numbers among nested values, named by their paths. An undefined one is NaN."""
+    found: dict[str, float] = {}
+    for name, value in plain(values).items():
+        if isinstance(value, Mapping):
+            found |= scalars(value, f"{prefix}{name}/")
+        elif isinstance(value, Real | None) and name not in LABELS:
+            found[f"{prefix}{name}"] = math.nan if value is None else float(value)
+    return found
+
+
+def final_metrics(result: Mapping[str, Any]) -> dict[str, float]:
+    """The figures of a finished run. Any other run has none."""
+    if result["status"] != "finished":
+        return {}
+    totals = ("parameters", "steps", "best_step", "epochs", "tokens", "padding", "train_seconds")
+    parts = {name: result[name] for name in ("test", "test_sets", "baseline") if name in result}
+    run = {name: result[name] for name in (*totals, "tokens_per_second") if name in result}
+    return scalars({**parts, "best_valid": result["valid"], "run": run})
+
+
 class TensorBoard(Logger):
     def __init__(self, folder: Path, step: int) -> None:
-        try:
-            from torch.utils.tensorboard import SummaryWriter
-        except ImportError as error:
-            raise SeqexpError("logger=tensorboard needs it: pip install tensorboard.") from error
+        from torch.utils.tensorboard import SummaryWriter
+
         # Purging hides what a killed run logged after its last checkpoint.
         self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+
+    @classmethod
+    def check_setup(cls, settings: Mapping[str, Any]) -> None:
+        require_package("tensorboard")
 
     def log(self, split: str, step: int, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
             self._writer.add_scalar(f"{split}/{name}", float(value), step)
+
+    def on_run_end(self, result: Mapping[str, Any]) -> None:
+        for name, value in final_metrics(result).items():
+            self._writer.add_scalar(name, value, result["steps"])
 
     def close(self) -> None:
         self._writer.close()

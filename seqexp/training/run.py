@@ -1,5 +1,6 @@
 """A whole run in its directory: prepare, train or resume, test, and record."""
 
+import copy
 import logging
 import math
 from contextlib import ExitStack, closing, suppress
@@ -14,7 +15,7 @@ from seqexp.batching.plan import Rows
 from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data, prepare
 from seqexp.data.corpus import Corpus
-from seqexp.data.provenance import Provenance, reopen
+from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
 from seqexp.errors import SeqexpError
 from seqexp.runs.checkpoints import Checkpoints, provenance, weights_sha256
 from seqexp.runs.directory import RunDirectory
@@ -83,6 +84,7 @@ class _Run:
         )
         self.result: dict[str, Any] = {}
         """Empty until this command takes the directory over."""
+        self.journal: Journal | None = None
 
     def to_end(self) -> dict[str, Any]:
         try:
@@ -96,6 +98,9 @@ class _Run:
                 with suppress(SeqexpError):
                     self._record(status="failed", error=str(error) or type(error).__name__)
             raise
+        finally:
+            if self.journal is not None:
+                self.journal.end(self.result or {"status": "failed"})
         return self.result or self.earlier.result
 
     def _go_on(self) -> None:
@@ -103,15 +108,34 @@ class _Run:
         if stored := earlier.last or earlier.best:
             then = provenance(stored, self.directory)
             data, record = reopen(experiment.reader, stored["codec"], then)
+            warn_of_other_packages(experiment.reader, record)
         if earlier.done:
             summary = describe_result(earlier.result)
             log.info("%s is finished already.\n%s", self.directory.path, summary)
+            self.world.on_leader(self._complete_record)
         elif earlier.last:
             self._train_and_test(data, record, experiment.rebuild_task(data.codec, earlier.last))
         else:
             self._take_over()
             data, task = self._begin()
             self._train_and_test(data, Provenance.of(experiment.reader, data), task)
+
+    def _complete_record(self) -> None:
+        """Give a finished run to a logger that it did not have, or could not reach at its end."""
+        make, result, path = self.experiment.logger, self.earlier.result, self.directory.path
+        kind: Any = make and make.func
+        if make and kind.lacks_finished_run(path):
+            with closing(make(path, result["steps"])) as logger:
+                logger.on_run_start(self._config_with(result.get("chosen", {})))
+                logger.on_run_end(result)
+
+    def _config_with(self, chosen: dict[str, Any]) -> dict[str, Any]:
+        """The config, with the value that was chosen for each `auto`."""
+        config = copy.deepcopy(self.experiment.config)
+        for key, value in chosen.items():
+            section, name = key.split(".")
+            config[section][name] = value
+        return config
 
     def _take_over(self) -> None:
         """From here on the directory describes this command. Should it be killed, this stays."""
@@ -168,7 +192,8 @@ class _Run:
         if checkpoint is not None:
             trainer.restore(checkpoint)
             log.info("Resuming after step %d.", trainer.progress.steps)
-        journal.begin(trainer.progress)
+        self.journal, config = journal, self._config_with(experiment.chosen)
+        world.on_leader(lambda: journal.begin(trainer.progress, config))
         with closing(journal), self.interruption.deferred(), keeping_memory():
             self._take_over()
             self._record(**known)
@@ -280,6 +305,7 @@ def check_and_describe(
         "parameters": parameters,
         **({"chosen": chosen} if chosen else {}),
         "training_length": _training_length(view(train, data.codec, strategy, task), strategy),
+        "stale_gradients": _has_stale_gradients(task, train, strategy),
         "monitor": experiment.monitor,
         "loss_measures": [task.loss_name, list(task.loss_keys)],
     }
@@ -289,6 +315,12 @@ def _training_length(corpus: Corpus, strategy: Strategy) -> int:
     """The most tokens that a gradient spans."""
     longest = corpus.lengths.max(keepdims=True)
     return min(int(longest[0]), strategy.evaluation_plan(longest).window)
+
+
+def _has_stale_gradients(task: Task, corpus: Corpus, strategy: Strategy) -> bool:
+    """Whether the loss needs whole sequences, and some sequence takes more than one window."""
+    cut = _training_length(corpus, strategy) < int(corpus.lengths.max())
+    return strategy.windowed and cut and not isinstance(task, TokenTask)
 
 
 @torch.no_grad()

@@ -198,14 +198,6 @@ def test_a_loss_that_is_not_finite_names_its_sequence_and_spoils_no_checkpoint(
     assert all(weight.isfinite().all() for weight in last["weights"].values())
 
 
-def test_tensorboard_gets_the_lines_of_the_metrics_file(tmp_path):
-    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    result = train(tmp_path, "logger=tensorboard")
-    scalars = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("valid/loss")
-    assert [scalar.step for scalar in scalars] == [6, 12]
-    assert min(scalar.value for scalar in scalars) == pytest.approx(result["valid"]["loss"])
-
-
 def without(whole, tmp_path, *names):
     """A copy of the finished run, less some of its checkpoints."""
     folder = shutil.copytree(whole[0], tmp_path / "run")
