@@ -21,6 +21,7 @@ from seqexp.runs.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
+_PACKAGE = Path(__file__).parents[1]
 _DECISIVE = ("code_sha256", "versions", "hardware", "threads", "processes")
 _PACKAGES = ("seqexp", "torch", "numpy", "hydra-core", "omegaconf", "h5py", "pandas", "soundfile")
 
@@ -60,6 +61,8 @@ def describe_environment(
         "processes": processes,
         "git": _git(),
         "code_sha256": _code_hash(parts),
+        "seqexp_sha256": _code_hash(()),
+        "own_code_sha256": _own_hashes(parts),
         "data_source": data.source,
         "data_grouped_by": data.grouped_by,
         "data_identity": data.identity,
@@ -123,10 +126,25 @@ def _git() -> dict[str, Any] | None:
 @cache
 def _code_hash(parts: tuple[Any, ...]) -> str:
     """A hash of seqexp's source, and of the files that define a user's own components."""
-    package = Path(__file__).parents[1]
-    files = sorted(set(package.rglob("*.py")) - {package / "conf" / "__init__.py"})
-    for part in parts:
-        file = getattr(inspect.getmodule(part), "__file__", None)
-        if file and Path(file).is_file() and Path(file) not in files:
-            files.append(Path(file))
+    files = sorted(set(_PACKAGE.rglob("*.py")) - {_PACKAGE / "conf" / "__init__.py"})
+    return _hash([*files, *dict.fromkeys(_own_files(parts).values())])
+
+
+@cache
+def _own_hashes(parts: tuple[Any, ...]) -> dict[str, str]:
+    """A hash for each of a user's components, so that a report compares each only with itself."""
+    return {name: _hash([file]) for name, file in _own_files(parts).items()}
+
+
+def _own_files(parts: tuple[Any, ...]) -> dict[str, Path]:
+    """The file of each component that is not seqexp's, by the component's full name."""
+    files = {part: getattr(inspect.getmodule(part), "__file__", None) for part in parts}
+    return {
+        f"{part.__module__}.{part.__qualname__}": Path(file)
+        for part, file in files.items()
+        if file and Path(file).is_file() and not Path(file).is_relative_to(_PACKAGE)
+    }
+
+
+def _hash(files: list[Path]) -> str:
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
