@@ -41,6 +41,7 @@ def without_pictures(monkeypatch):
         return task
 
     monkeypatch.setattr(Experiment, "build_task", build_task)
+    monkeypatch.setattr("seqexp.reporting.section.Section.figures", {})
 
 
 @pytest.fixture

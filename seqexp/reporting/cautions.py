@@ -9,23 +9,26 @@ import numpy as np
 
 from seqexp.errors import some
 from seqexp.metrics import badness, metric
-from seqexp.reporting.comparison import Comparison
-from seqexp.reporting.differences import judged
+from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.differences import Difference, judged
 from seqexp.reporting.folds import differing_keys
 from seqexp.reporting.intervals import FEWEST_ROWS
-from seqexp.reporting.keys import grouped, loss_of, rank
+from seqexp.reporting.keys import format_value, grouped, loss_of, rank
 from seqexp.reporting.loading import Environment, Run
 
-# Rows come in whole numbers, so a wanted number of tokens per step is met only roughly.
+# Rows and widths come in whole numbers, so a wanted step or model size is met only roughly.
 _TOLERANCE = 1.1
+_LEAST_GAIN = 0.01
+"""Over a simple baseline, as a share of its figure or of its distance from a perfect 1."""
+_COMPONENTS = ("dataset", "model", "task", "encoder")
 
 
 def describe_data(comparison: Comparison) -> list[str]:
     lines = []
     for job in comparison.jobs:
-        result = job.result
+        result, data = job.result, comparison.arms[0].paths.data(job)
         sizes = [f"{split.sequences:,} {name}" for name, split in result.splits.items()]
-        lines.append(f"Data: {result.data} ({', '.join(sizes)} sequences).")
+        lines.append(f"Data: {data} ({', '.join(sizes)} sequences).")
         if job.folds:
             lines += _describe_folds(job)
         else:
@@ -81,14 +84,54 @@ def _fingerprint(jobs: Sequence[Run], job: Run) -> list[str]:
     return [f"fingerprint {first.environment.data_fingerprint[:8] or '?'}"]
 
 
-def _software(job: Run) -> list[str]:
-    return [
-        f"code {e.code_sha256[:8] or '?'} with torch {e.versions.get('torch', '?')}"
-        for e in _starts(job)
-    ]
+def _software(start: Environment, job: Run, mixed: bool) -> dict[str, str]:
+    """The version of each piece of software that a run used.
+
+    An older run has only one hash, of seqexp's code and the user's together. Beside such a run
+    (`mixed`), that hash is compared between the runs that use the same classes.
+    """
+    targets = (job.settings.get(f"{group}._target_") for group in _COMPONENTS)
+    own = [str(target) for target in targets if target and not str(target).startswith("seqexp.")]
+    hashes = {"seqexp": start.seqexp_sha256 or ("" if own else start.code_sha256 or "?")}
+    if own and mixed:
+        hashes[f"seqexp with {', '.join(own)}"] = start.code_sha256
+    hashes |= start.own_code_sha256
+    return {
+        "seqexp": start.versions.get("seqexp") or "",
+        "torch": start.versions.get("torch") or "?",
+        **{f"the code of {name} at": value[:8] for name, value in hashes.items()},
+    }
 
 
-def cautions(comparison: Comparison) -> Iterator[str]:
+def _differing_software(comparison: Comparison) -> str:
+    """Each piece is compared only between the runs that use it."""
+    mixed = not all(e.seqexp_sha256 for job in comparison.jobs for e in _starts(job))
+    used = {job: [_software(e, job, mixed) for e in _starts(job)] for job in comparison.jobs}
+
+    def versions(piece: str, job: Run) -> list[str]:
+        return [f"{piece} {start[piece]}" for start in used[job] if start.get(piece)]
+
+    pieces = dict.fromkeys(piece for starts in used.values() for start in starts for piece in start)
+    return "; ".join(filter(None, (_differing(comparison, partial(versions, p)) for p in pieces)))
+
+
+def stale_note(arms: Sequence[Arm]) -> str:
+    """A sentence for anything that compares these arms, if some of them had stale gradients."""
+    stale = [arm for arm in arms if arm.stale_gradients]
+    if len(arms) < 2 or not stale:
+        return ""
+    strategies = list(dict.fromkeys(format_value(arm.settings.get("batching")) for arm in stale))
+    if len(stale) == len(arms):
+        who = "All arms"
+    elif len(stale) == sum(format_value(a.settings.get("batching")) in strategies for a in arms):
+        who = f"The {' and '.join(strategies)} arms" if stale[1:] else f"The {strategies[0]} arm"
+    else:
+        who = f"The arms [{', '.join(arm.label for arm in stale)}]"
+    return f"{who} trained a whole-sequence loss in windows, on stale gradients."
+
+
+def cautions(comparison: Comparison, from_simple: Sequence[Difference] = ()) -> Iterator[str]:
+    """`from_simple` are the arms' differences from the simple baselines."""
     jobs = comparison.jobs
     if any(job.result.data.startswith("stand-in") for job in jobs):
         yield "The data is a built-in stand-in, so these are not results on a published corpus."
@@ -102,7 +145,14 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             "Arms marked with a state reset were validated and tested in pieces of that many "
             "tokens, each from fresh state. trainer.eval_reset_every=null scores sequences whole."
         )
+    if note := stale_note(comparison.arms):
+        yield (
+            f"{note} The loss is differentiated once, when a sequence begins, and the weights move "
+            "on before its later windows use that gradient. A difference may come from that, and "
+            "not from the batching or the truncation alone."
+        )
     yield from _unequal_training(comparison)
+    yield from _unequal_sizes(comparison)
     if len(comparison.arms) > 1 and 0 < len(jobs[0].ids) < FEWEST_ROWS:
         yield (
             f"There are only {len(jobs[0].ids)} test sequence(s), too few to show whether another "
@@ -115,15 +165,20 @@ def cautions(comparison: Comparison) -> Iterator[str]:
         )
     yield from _pooling(comparison)
     yield from _unbeaten(comparison)
+    yield from _barely_ahead(comparison, from_simple)
     yield from _own_warnings(comparison)
-    checks: list[tuple[str, Callable[[Run], Iterable[str]], str]] = [
-        ("data", partial(_fingerprint, jobs), "Check that this is meant."),
-        ("hardware", machines, "Their times and memory do not compare."),
-        ("software", _software, "A difference may come from that."),
-        ("what their loss measures", lambda j: [loss_of(j)], "Their losses do not compare."),
-    ]
-    for what, kinds, consequence in checks:
-        if listed := _differing(comparison, kinds):
+    differing = partial(_differing, comparison)
+    for what, listed, consequence in [
+        ("data", differing(partial(_fingerprint, jobs)), "Check that this is meant."),
+        ("hardware", differing(machines), "Their times and memory do not compare."),
+        ("software", _differing_software(comparison), "A difference may come from that."),
+        (
+            "what their loss measures",
+            differing(lambda j: [loss_of(j)]),
+            "Their losses do not compare.",
+        ),
+    ]:
+        if listed:
             yield f"The runs differ in {what}: {listed}. {consequence}"
     yield from _seeds(comparison)
     yield from _tuning(comparison)
@@ -187,6 +242,26 @@ def _unbeaten(comparison: Comparison) -> Iterator[str]:
         yield f'The baseline "{baseline}" is at least as good as {each}.'
 
 
+def _barely_ahead(comparison: Comparison, from_simple: Sequence[Difference]) -> Iterator[str]:
+    """Arms whose lead in the monitored metric is tiny, or within the chance of the test set."""
+    name, level = comparison.monitor, defaultdict(list)
+    intervals = {d.arm: d.over_sequences for d in from_simple if d.metric == name}
+    for arm in comparison.arms:
+        if not (best := arm.best_baseline(name)):
+            continue
+        own, base = arm.score("test", name).mean, best.score("test", name).mean
+        room = abs(1 - base if metric(name).higher_is_better else base)
+        by_chance = arm in intervals and intervals[arm].known and not intervals[arm].sign
+        if not _is_as_good(name, base, own) and (by_chance or abs(own - base) < _LEAST_GAIN * room):
+            level[best.simple].append(arm.label)
+    for baseline, labels in level.items():
+        yield (
+            f'The test {name} of [{some(labels, 4)}] sits at that of the baseline "{baseline}": '
+            f"the lead is under {_LEAST_GAIN:.0%}, or its 95% interval over "
+            f"{comparison.sample.unit}s includes zero."
+        )
+
+
 def _is_as_good(name: str, value: float, other: float) -> bool:
     return badness(name, value) <= badness(name, other) or bool(np.isclose(value, other, 1e-9, 0))
 
@@ -216,19 +291,38 @@ def _differing(comparison: Comparison, kinds: Callable[[Run], Iterable[str]]) ->
     return "; ".join(listed) if len(listed) > 1 else ""
 
 
-def _unequal_training(comparison: Comparison) -> Iterator[str]:
-    def spread(values: Mapping[str, float]) -> str:
-        least, most = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
-        ends = f"from {values[least]:,.0f} [{least}] to {values[most]:,.0f} [{most}]"
-        return ends if values[most] > _TOLERANCE * values[least] else ""
+def _spread(values: Mapping[str, float]) -> str:
+    """The least and the greatest of the arms' values, if they are too far apart."""
+    least, most = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
+    ends = f"from {values[least]:,.0f} [{least}] to {values[most]:,.0f} [{most}]"
+    return ends if values[most] > _TOLERANCE * values[least] else ""
 
+
+def _unequal_sizes(comparison: Comparison) -> Iterator[str]:
+    """Arms that asked for different numbers of parameters are meant to differ."""
+    known = [arm for arm in comparison.arms if np.isfinite(arm.parameters)]
+    asked = {arm: arm.settings.get("model.parameters") for arm in known}
+    swept = all(asked.values())
+    for arms in grouped(known, lambda arm: format_value(asked[arm]) * swept):
+        if ends := _spread({arm.label: arm.parameters for arm in arms}):
+            fix = (
+                "No width comes nearer to model.parameters, so change another size, such as "
+                "model.num_layers."
+                if swept
+                else "Set model.parameters=N to give each the width that comes nearest to N, as in "
+                f"model.parameters={arms[0].parameters:.0f}."
+            )
+            yield f"The arms differ by more than 10% in parameters, {ends}. {fix}"
+
+
+def _unequal_training(comparison: Comparison) -> Iterator[str]:
     arms = comparison.arms
-    if ends := spread({a.label: comparison.cost(a, "tokens_per_step").mean for a in arms}):
+    if ends := _spread({a.label: comparison.cost(a, "tokens_per_step").mean for a in arms}):
         yield (
             f"The arms differ in tokens per step, {ends}, so they differ in the number and the "
             "noise of their updates too. Set batching.tokens_per_step to make them equal."
         )
-    if ends := spread({a.label: sum(j.result.tokens for j in a.jobs) / len(a.jobs) for a in arms}):
+    if ends := _spread({a.label: sum(j.result.tokens for j in a.jobs) / len(a.jobs) for a in arms}):
         yield (
             f"The arms differ in the tokens trained on, {ends}. Early stopping does that, unless "
             "trainer.patience=null."

@@ -11,7 +11,7 @@ from seqexp.errors import SeqexpError, alternatives
 from seqexp.metrics import badness, metric
 from seqexp.reporting.folds import FOLD, pool_folds
 from seqexp.reporting.intervals import Interval, Sample, over_seeds
-from seqexp.reporting.keys import assignments, format_values, grouped, rank, varied_keys
+from seqexp.reporting.keys import ShortPaths, assignments, format_values, grouped, rank, varied_keys
 from seqexp.reporting.loading import Job, Run, number
 
 _RECORDED = ("padding", "steps", "tokens_per_second", "train_seconds", "peak_memory_bytes")
@@ -26,17 +26,23 @@ class Arm:
 
     keys: list[str]
     jobs: list[Run]
+    paths: ShortPaths
     simple: str = ""
 
     @property
     def settings(self) -> dict[str, Any]:
         return self.jobs[0].settings
 
+    @cached_property
+    def shown(self) -> dict[str, Any]:
+        """The settings as a name or a caption gives them, without absolute paths."""
+        return self.paths.settings(self.jobs[0])
+
     @property
     def label(self) -> str:
         if self.simple:
             return f"baseline: {self.simple}"
-        return " / ".join(format_values(self.settings, self.keys)) + self.marks
+        return " / ".join(format_values(self.shown, self.keys)) + self.marks
 
     @property
     def marks(self) -> str:
@@ -45,11 +51,24 @@ class Arm:
         reset = f" (state reset every {every:,})" if every else ""
         return (" (joined text)" if self.jobs[0].joined else "") + reset
 
+    @property
+    def parameters(self) -> float:
+        """NaN if a run did not record them."""
+        return float(np.mean([job.result.parameters or np.nan for job in self.jobs]))
+
+    @property
+    def stale_gradients(self) -> bool:
+        return any(run.stale_gradients for run in self.trainings)
+
+    def scores(self, split: str, name: str) -> list[float]:
+        """Each seed's."""
+        return [job.score(split, name) for job in self.jobs]
+
     def score(self, split: str, name: str) -> Interval:
-        return over_seeds([job.score(split, name) for job in self.jobs])
+        return over_seeds(self.scores(split, name))
 
     def on(self, test_set: str) -> "Arm":
-        return Arm(self.keys, [job.test_sets[test_set] for job in self.jobs])
+        return replace(self, jobs=[job.test_sets[test_set] for job in self.jobs])
 
     @property
     def trainings(self) -> list[Run]:
@@ -59,7 +78,7 @@ class Arm:
     def simple_baselines(self) -> list["Arm"]:
         """Those that every seed has."""
         names = [n for n in self.jobs[0].baselines if all(n in j.baselines for j in self.jobs)]
-        return [Arm(self.keys, [job.baselines[name] for job in self.jobs], name) for name in names]
+        return [replace(self, jobs=[j.baselines[n] for j in self.jobs], simple=n) for n in names]
 
     def best_baseline(self, name: str) -> "Arm | None":
         """The simple baseline that is hardest to beat at this metric."""
@@ -87,7 +106,17 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        return assignments(self.candidates[0].settings, self.data_keys)
+        return assignments(self.candidates[0].shown, self.data_keys)
+
+    @property
+    def varied(self) -> str:
+        """The heading of the arms' labels."""
+        return " / ".join(self.keys)
+
+    @property
+    def data(self) -> str:
+        """What the runs trained on, for a caption."""
+        return "; ".join(dict.fromkeys(a.paths.data(job) for a in self.arms for job in a.jobs))
 
     @cached_property
     def monitor(self) -> str:
@@ -190,8 +219,8 @@ def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]
     finished = [job for job in jobs if isinstance(job, Run)]
     # A setting that was tried in vain still belongs to the sweep.
     every = varied_keys([job for job in jobs if job.settings])
-    groups = grouped(finished, _test_set)
-    comparisons = [_comparison(group, every, select) for group in groups]
+    groups, paths = grouped(finished, _test_set), ShortPaths.of(jobs)
+    comparisons = [_comparison(group, every, select, paths) for group in groups]
     known = {*every, *(key for comparison in comparisons for key in comparison.keys)}
     for key in select:
         if key not in known:
@@ -205,7 +234,9 @@ def _test_set(job: Run) -> tuple[Any, ...]:
     return job.settings["dataset"], job.ids, *job.test_sets, *folds
 
 
-def _comparison(jobs: list[Run], every: list[str], select: Sequence[str]) -> Comparison:
+def _comparison(
+    jobs: list[Run], every: list[str], select: Sequence[str], paths: ShortPaths
+) -> Comparison:
     keys = varied_keys(jobs)
     fixed = [key for key in every if key.startswith("dataset.") and key not in keys]
     if jobs[0].folds:
@@ -219,6 +250,6 @@ def _comparison(jobs: list[Run], every: list[str], select: Sequence[str]) -> Com
         latest = {job.seed: job for job in by_age}
         repeats += [job for job in same if job is not latest[job.seed]]
         repeats += [fold for job in same for fold in job.repeats]
-        arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)]))
+        arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)], paths))
     arms.sort(key=lambda arm: [rank(arm.settings.get(key)) for key in keys])
     return Comparison(data_keys, keys, [key for key in keys if key in select], arms, repeats)

@@ -1,90 +1,76 @@
-"""Learning and calibration curves. The page draws the former's legend, in text that wraps."""
+"""Learning curves, by steps, by tokens and by seconds."""
 
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import ticker
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
-from seqexp.calibration import draw_calibration
 from seqexp.metrics import metric
-from seqexp.pictures import caption, house_style, short
-from seqexp.reporting.comparison import Arm
-from seqexp.reporting.formats import printable
+from seqexp.pictures import short
+from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.figures import Chart, Drawing, axis_label, paper_style
 
-AXES = {"step": "steps", "tokens": "real tokens", "seconds": "seconds of training"}
-
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#333333")
-_DASHES = ("solid", "dashed", "dotted")
+_AXES = {"step": "training steps", "tokens": "training tokens", "seconds": "seconds of training"}
 _MOST_POINTS = 300
 
 
-def pen(index: int) -> tuple[str, str]:
-    """The colour and the dashes of the arm in this place."""
-    turn, colour = divmod(index, len(_COLOURS))
-    return _COLOURS[colour], _DASHES[turn % len(_DASHES)]
+def draw_curves(comparison: Comparison) -> Iterator[Drawing]:
+    """Those of the monitored metric and of the training loss, if any run logged them."""
+    for split, name in (("valid", comparison.monitor), ("train", "loss")):
+        if any(run.curve(split, name) for run in comparison.trainings):
+            yield from (_draw(comparison, split, name, along) for along in _AXES)
 
 
-def draw_curves(arms: Sequence[Arm], split: str, name: str, along: str) -> bytes | None:
-    """An SVG with a line for each run, or None if no run logged the metric."""
+def _draw(comparison: Comparison, split: str, name: str, along: str) -> Drawing:
+    curves = {arm: arm_curves(arm, split, name, along) for arm in comparison.arms}
+    labels = _AXES[along], axis_label(split, name)
+    runs = "runs, over folds and seeds" if comparison.folds else "seeds"
+    # A user's metric may have any name, and this one is a file's.
+    stem = f"{split}_{name if name.isidentifier() else 'metric'}_by_{along}"
+    with paper_style():
+        chart = Chart(comparison, curves, labels, runs)
+        if along == "seconds" and any(len(own) > 1 for own in curves.values()):
+            chart.notes.append("Each step is at its mean time.")
+        _scale(chart.panels[0][0], *np.vstack([c for own in curves.values() for c in own]).T)
+        return chart.finish(stem, f"{axis_label(split, name)} by {along}")
+
+
+def arm_curves(arm: Arm, split: str, name: str, along: str) -> list[np.ndarray]:
+    """(points, 2) for each run that logged the metric.
+
+    The runs share one clock, their mean. A run that waited for a kernel to compile may otherwise
+    have no second in common with the others.
+    """
+    logged = [lines for run in arm.trainings if (lines := run.curve(split, name))]
     scale = 100 if metric(name).rate else 1
-    curves = [
-        (pen(index), points(lines, name, along) * (1, scale))
-        for index, arm in enumerate(arms)
-        for job in arm.trainings
-        if (lines := job.curve(split, name))
-    ]
-    if not curves:
-        return None
-    with house_style():
-        figure = Figure(figsize=(3.9, 2.8))
-        figure.subplots_adjust(left=0.2, right=0.96, bottom=0.17, top=0.97)
-        axes = figure.add_subplot()
-        for (colour, dashes), curve in curves:
-            marker = "o" if split == "valid" or len(curve) == 1 else ""
-            x, y = curve.T
-            axes.plot(x, y, color=colour, ls=dashes, lw=1.3, marker=marker, ms=2.5, alpha=0.85)
-        values = np.concatenate([curve[:, 1] for _, curve in curves])
-        if values.min() > 0 and values.max() > 10 * values.min():
-            axes.set_yscale("log")
-            steps = (1, 2, 5) if values.max() < 1000 * values.min() else (1,)
-            axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps))
-            axes.yaxis.set_minor_locator(ticker.NullLocator())
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-        axes.xaxis.set_major_formatter(lambda x, _: short(x))
-        axes.set_xlim(0, 1.04 * max(curve[-1, 0] for _, curve in curves) or 1)
-        axes.set(xlabel=AXES[along], ylabel=f"{split} {name}" + (" (%)" if scale > 1 else ""))
-        axes.grid(axis="y")
-        image = io.BytesIO()
-        figure.savefig(image, format="svg", metadata={"Date": None})
-    return image.getvalue()
+    if along != "seconds":
+        return [points(lines, name, along) * (1, scale) for lines in logged]
+    curves = [points(lines, name, "step") * (1, scale) for lines in logged]
+    for curve in curves:
+        curve[:, 0] = np.mean([_seconds(lines, curve[:, 0]) for lines in logged], axis=0)
+    return curves
 
 
-def draw_pooled_calibration(arms: Sequence[Arm]) -> str | None:
-    """An SVG with a curve for each arm's first seed, or None if none has class probabilities."""
-    curves = [
-        (curve, {"color": pen(i)[0], "ls": pen(i)[1], "label": caption(printable(arm.label), 70)})
-        for i, arm in enumerate(arms)
-        if (items := arm.jobs[0].items) and (curve := items.calibration())
-    ]
-    if not curves:
-        return None
-    # One pair of axes has one event.
-    curves = [own for own in curves if own[0].positive == curves[0][0].positive]
-    with house_style():
-        figure = Figure(figsize=(5.2, 6 + 0.22 * len(curves)), layout="constrained")
-        title = f"Calibration on {len(curves[0][0].events):,} predictions from all folds"
-        draw_calibration(figure, curves, title)
-        lines = figure.axes[0].lines[-len(curves) :]
-        labels = [style["label"] for _, style in curves]
-        figure.legend(lines, labels, loc="outside lower left", frameon=False, fontsize=9)
-        image = io.StringIO()
-        figure.savefig(image, format="svg", metadata={"Date": None})
-    return image.getvalue()
+def _seconds(lines: Sequence[Mapping[str, Any]], steps: np.ndarray) -> np.ndarray:
+    """When a run reached these steps. Beyond its end, it would have kept its mean speed."""
+    known, seconds = np.array([(0, 0), *((line["step"], line["seconds"]) for line in lines)]).T
+    return np.interp(steps, known, seconds) * np.maximum(1, steps / max(1, known[-1]))
+
+
+def _scale(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    if y.min() > 0 and y.max() > 10 * y.min():
+        axes.set_yscale("log")
+        steps = (1, 2, 5) if y.max() < 1000 * y.min() else (1,)
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps))
+        axes.yaxis.set_minor_locator(ticker.NullLocator())
+    else:
+        axes.yaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(lambda value, _: short(value))
+    axes.set_xlim(0, 1.04 * x.max() or 1)
 
 
 def points(lines: Sequence[Mapping[str, Any]], name: str, along: str) -> np.ndarray:

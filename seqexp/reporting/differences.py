@@ -9,7 +9,14 @@ import numpy as np
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics import metric
 from seqexp.reporting.comparison import Arm, Comparison
-from seqexp.reporting.intervals import Interval, between_seeds, percentiles, resampled
+from seqexp.reporting.intervals import (
+    FEWEST_SEEDS,
+    Interval,
+    between_seeds,
+    limits,
+    percentiles,
+    resampled,
+)
 from seqexp.reporting.keys import assignments, format_values, loss_of, means
 
 
@@ -22,6 +29,26 @@ class Difference:
     metric: str
     over_sequences: Interval
     over_seeds: Interval
+
+    @property
+    def each_seed(self) -> list[float]:
+        """The paired differences, if both sides have the same seeds."""
+        if [job.seed for job in self.arm.jobs] != [job.seed for job in self.baseline.jobs]:
+            return []
+        return np.subtract(*self._scores).tolist()
+
+    @property
+    def shown_over_seeds(self) -> Interval:
+        """Without ends if the seeds are too few, or if the ends are no possible differences."""
+        (own, base), interval = self._scores, self.over_seeds
+        low, high = limits(self.metric, own + base)
+        possible = max(-interval.low, interval.high) <= high - low
+        enough = min(len(own), len(base)) >= FEWEST_SEEDS
+        return interval if enough and possible else Interval(interval.mean)
+
+    @property
+    def _scores(self) -> tuple[list[float], list[float]]:
+        return self.arm.scores("test", self.metric), self.baseline.scores("test", self.metric)
 
     @property
     def verdict(self) -> str:

@@ -12,6 +12,9 @@ from seqexp.randomness import generator
 RESAMPLES = 2000
 FEWEST_ROWS = 10
 """The bootstrap of fewer is much too narrow, and that of one has no width at all."""
+FEWEST_SEEDS = 3
+"""For a table to show an interval. That of two seeds is 12.7 times as wide as the gap between them,
+and says no more than they do."""
 _BLOCK = 1 << 22
 """The most counts of rows to hold at once."""
 
@@ -65,6 +68,26 @@ def over_seeds(values: Sequence[float]) -> Interval:
     if len(values) < 2:
         return Interval(float(values[0]))
     return _student(np.mean(values), np.var(values, ddof=1) / len(values), len(values) - 1)
+
+
+def limits(name: str, values: Sequence[float]) -> tuple[float, float]:
+    """The range of a metric that took these values.
+
+    Some metrics can pass their usual ends, as the loss of a density does 0 and a word error rate
+    does 100%. So an end counts only if no value lies beyond it.
+    """
+    low = 1 if name == "perplexity" else 0
+    capped = (metric(name).rate or metric(name).higher_is_better) and max(values) <= 1
+    return low if min(values) >= low else -np.inf, 1 if capped else np.inf
+
+
+def is_informative(name: str, values: Sequence[float]) -> bool:
+    """Whether the seeds' interval is worth showing.
+
+    If it leaves the metric's range, the seeds are too few or too skewed for Student's t.
+    """
+    interval, (low, high) = over_seeds(values), limits(name, values)
+    return len(values) >= FEWEST_SEEDS and low <= interval.low and interval.high <= high
 
 
 def between_seeds(arm: Mapping[int, float], baseline: Mapping[int, float]) -> Interval:

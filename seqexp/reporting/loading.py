@@ -21,6 +21,10 @@ Figure = Annotated[float, Field(allow_inf_nan=False)] | None
 """A run writes null for a figure that is not finite."""
 Whole = Annotated[int, Field(ge=0, lt=2**63)]
 
+# For results from before `stale_gradients` was recorded.
+_WINDOWED = ("seqexp.batching.chunked.Chunked", "seqexp.batching.stateful.Stateful")
+_SEQUENCE_TASKS = ("CTC", "Seq2Seq", "Classification", "Regression", "Multilabel", "Hierarchical")
+
 
 class Outcome(BaseModel):
     """The part of `result.json` that any run has."""
@@ -79,6 +83,7 @@ class Result(BaseModel):
     notes: dict[str, dict[str, int]] = {}
     parameters: Whole = 0
     training_length: Whole = 0
+    stale_gradients: bool | None = None
     best_step: Whole = 0
     weights_sha256: str = ""
     padding: Figure = None
@@ -113,6 +118,8 @@ class Environment(BaseModel):
     processes: int | None = None
     git: Git | None = None
     code_sha256: str = ""
+    seqexp_sha256: str = ""
+    own_code_sha256: dict[str, str] = {}
     data_source: str = ""
     data_grouped_by: str | None = None
     data_identity: str = ""
@@ -209,6 +216,16 @@ class Run(Job):
     @property
     def joined(self) -> bool:
         return bool(self.result.test.get("joined"))
+
+    @property
+    def stale_gradients(self) -> bool:
+        """Whether it trained a loss over whole sequences on windows of them."""
+        if self.result.stale_gradients is not None:
+            return self.result.stale_gradients
+        task = str(self.settings.get("task._target_")).rpartition(".")[2]
+        windowed = self.settings.get("batching._target_") in _WINDOWED
+        cut = self.result.training_length in (0, self.settings.get("batching.window"))
+        return windowed and cut and task in _SEQUENCE_TASKS
 
     @property
     def reset_every(self) -> int | None:

@@ -1,4 +1,4 @@
-"""One HTML page that needs no other file, no network and no script."""
+"""One HTML page that shows whole without another file, a network or a script."""
 
 import base64
 import os
@@ -14,8 +14,8 @@ from markupsafe import Markup
 from seqexp.reporting import tables
 from seqexp.reporting.cautions import machines
 from seqexp.reporting.comparison import Arm, Comparison
-from seqexp.reporting.curves import AXES, draw_curves, pen
 from seqexp.reporting.differences import Difference
+from seqexp.reporting.figures import pen
 from seqexp.reporting.formats import printable
 from seqexp.reporting.keys import format_value
 from seqexp.reporting.loading import Job
@@ -45,32 +45,23 @@ def render_page(name: str, jobs: Sequence[Job], sections: Sequence[Section]) -> 
 def _context(section: Section) -> dict[str, Any]:
     comparison, arms = section.comparison, section.comparison.arms
     every = [section, *section.test_sets]
-    plots = [
-        (f"{split} {name} by {AXES[along]}", _embedded("image/svg+xml", image))
-        for split, name in (("valid", comparison.monitor), ("train", "loss"))
-        for along in AXES
-        if (image := draw_curves(arms, split, name, along))
-    ]
+    made = section.tables()
     return {
         "title": comparison.title,
         "data": section.data,
         "cautions": section.cautions,
-        "tables": section.tables(),
+        "tables": made,
         "strips": {
-            key: [_strip(difference, each) for difference in each]
-            for own in every
-            for key, each in own.compared.items()
+            key: [_strip(difference, table.differences) for difference in table.differences]
+            for key, table in made.items()
         },
         "unit": comparison.sample.unit,
         "folded": bool(comparison.folds),
-        "calibration": section.calibration
-        and _embedded("image/svg+xml", section.calibration.encode()),
         "pens": {arm: pen(index) for index, arm in enumerate(arms)},
         "row_pens": {arm: pen(i) for own in every for i, arm in enumerate(own.comparison.arms)},
-        "plots": plots,
-        "lengths": {
-            name.replace("_", " "): _embedded("image/svg+xml", image.encode())
-            for name, image in section.length_curves.items()
+        "figures": {
+            kind: [(own, _embedded("image/svg+xml", own.files["svg"])) for own in drawings]
+            for kind, drawings in section.figures.items()
         },
         "pictures": {arm: found for arm in arms if (found := list(_pictures(arm)))},
         "provenance": _provenance(comparison),
@@ -94,11 +85,11 @@ def _pictures(arm: Arm) -> Iterator[tuple[str, Markup]]:
 def _strip(difference: Difference, every: Sequence[Difference]) -> list[list[float]]:
     """Each interval's ends and mean, if known, from -1 to 1 on a scale that each metric shares."""
     peers = [d for d in every if d.metric == difference.metric]
-    intervals = [i for d in peers for i in (d.over_sequences, d.over_seeds) if i.known]
+    intervals = [i for d in peers for i in (d.over_sequences, d.shown_over_seeds) if i.known]
     reach = max((max(-i.low, i.high) for i in intervals), default=0) or 1
     return [
         [round(x / reach, 3) for x in (i.low, i.mean, i.high)] if i.known else []
-        for i in (difference.over_sequences, difference.over_seeds)
+        for i in (difference.over_sequences, difference.shown_over_seeds)
     ]
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from seqexp.atomic import write_text
+from seqexp.atomic import replacing, write_text
+from seqexp.errors import SeqexpError
 from seqexp.reporting import formats, sheets, tables
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import parse_baseline
@@ -12,11 +13,13 @@ from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.page import render_page
 from seqexp.reporting.section import Section
 
+_LISTING = ".report-files"
+
 
 def write_report(
     folder: Path, baseline: str | None = None, select: Sequence[str] = (), out: Path | None = None
 ) -> str:
-    """Write the page and the tables into `folder/report`, and return the comparison as text.
+    """Write the page, tables and figures into `folder/report`. Returns the comparison as text.
 
     Args:
         baseline: The arm from which differences are taken, as `key=value`.
@@ -26,7 +29,10 @@ def write_report(
     jobs = find_jobs(folder)
     comparisons = compare(jobs, select)
     wanted = parse_baseline(baseline, comparisons)
-    sections = [Section.of(comparison, wanted) for comparison in comparisons]
+    sections = [
+        Section.of(comparison, wanted, f"-{number}" * (len(comparisons) > 1))
+        for number, comparison in enumerate(comparisons, 1)
+    ]
     unfinished = tables.unfinished(jobs)
     files = {
         "index.html": render_page(folder.resolve().name, jobs, sections),
@@ -43,15 +49,32 @@ def write_report(
     }
     if folds := list(sheets.fold_rows(sections)):
         files["folds.csv"] = formats.csv_sheet(folds)
-    for number, section in enumerate(sections, 1):
-        suffix = f"-{number}" * (len(sections) > 1)
-        files |= {f"{name}{suffix}.svg": svg for name, svg in section.length_curves.items()}
-        files |= {f"calibration{suffix}.svg": section.calibration} if section.calibration else {}
+    contents = {name: text.encode() for name, text in files.items()}
+    for drawing in (d for section in sections for own in section.figures.values() for d in own):
+        contents |= {f"{drawing.name}.{kind}": file for kind, file in drawing.files.items()}
     out = out or folder / "report"
-    for name, text in files.items():
-        write_text(out / name, text)
+    _write(out, contents)
     closing = f"The report is {formats.printable(out / 'index.html')}"
     return "\n\n".join([*_plain(sections, unfinished), closing])
+
+
+def _write(out: Path, contents: dict[str, bytes]) -> None:
+    """Files that only an earlier report had are removed. The folder may hold the user's own too."""
+    listing = out / _LISTING
+    try:
+        earlier = listing.read_text("utf-8", "replace").split("\n") if listing.is_file() else []
+        for path in list(out.iterdir()) if earlier else []:
+            if path.name in earlier and path.name not in contents and path.is_file():
+                path.unlink()
+    except OSError as error:
+        raise SeqexpError(
+            f"Cannot clear the earlier report from {out}: {error.strerror or error}. Check the "
+            "permissions there, or name another folder with --out."
+        ) from error
+    write_text(listing, "".join(f"{name}\n" for name in contents))
+    for name, content in contents.items():
+        with replacing(out / name) as scratch:
+            scratch.write_bytes(content)
 
 
 def _plain(sections: Sequence[Section], unfinished: tables.Table) -> Iterator[str]:
@@ -85,7 +108,7 @@ def _latex(sections: Sequence[Section], unfinished: tables.Table) -> Iterator[st
     for section in sections:
         yield from (formats.printable(f"% Warning: {caution}") for caution in section.cautions)
         # A caption travels with its table, so it is what has to own up to a stand-in.
-        data = "; ".join(dict.fromkeys(job.result.data for job in section.comparison.jobs))
+        title, data = section.comparison.title, section.comparison.data
         for table in section.tables().values():
-            caption = f"{table.title}: {section.comparison.title} ({data}). {table.note}"
+            caption = f"{table.title}: {title} ({data}). {table.note}"
             yield formats.latex_table(table, caption)

@@ -24,7 +24,11 @@ def arm_rows(sections: Sequence[Section]) -> Iterator[Row]:
                     row |= _ends(f"test/{own}_{name}", arm.on(own).score("test", name))
             for name in comparison.costs[arm.jobs[0]]:
                 row |= _ends(name, comparison.cost(arm, name))
-            yield row | {"goal": comparison.goal}
+            yield row | {
+                "goal": comparison.goal,
+                "parameters": arm.parameters,
+                "stale_gradients": format_value(arm.stale_gradients),
+            }
 
 
 def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
@@ -46,6 +50,8 @@ def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
                     },
                     **comparison.costs[job],
                     "weights_sha256": job.result.weights_sha256,
+                    "parameters": job.result.parameters or "",
+                    "stale_gradients": format_value(job.stale_gradients),
                 }
     for other in jobs:
         if other.status != "finished":
@@ -70,6 +76,9 @@ def difference_rows(sections: Sequence[Section], kind: str) -> Iterator[Row]:
                 "seeds_high": difference.over_seeds.high,
                 "verdict": difference.verdict,
                 "resampled": section.comparison.sample.unit,
+                "stale_gradients": format_value(
+                    difference.arm.stale_gradients or (base.stale_gradients and not base.simple)
+                ),
             }
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from seqexp.metrics import decimals, metric, show
+from seqexp.metrics import metric
+from seqexp.reporting import columns
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference
-from seqexp.reporting.intervals import RESAMPLES, Interval
-from seqexp.reporting.keys import assignments, varied_keys
+from seqexp.reporting.intervals import RESAMPLES
+from seqexp.reporting.keys import ShortPaths, assignments, varied_keys
 from seqexp.reporting.loading import Job
 from seqexp.reporting.spread import Spread
 
@@ -34,25 +35,27 @@ class Table:
     rows: list[list[str]]
     names: int = 1
     arms: Sequence[Arm | None] = field(default_factory=list)
+    differences: Sequence[Difference] = field(default_factory=list)
+    """Each row's, if the table is one of differences."""
 
 
 def overview(comparison: Comparison) -> Table:
     arms, monitor = comparison.arms, comparison.monitor
     costs = {name: [comparison.cost(arm, name).mean for arm in arms] for name in _COSTS}
     shown = [name for name, means in costs.items() if np.isfinite(means).any()]
-    goal = _figure(monitor, comparison.goal)
+    (goal,) = columns.figures(monitor, [comparison.goal])
     tests = comparison.test_sets or [comparison]
+    scores = [
+        columns.estimates(monitor, [a.scores("test", monitor) for a in t.arms]) for t in tests
+    ]
+    sizes = [f"{arm.parameters:,.0f}" if np.isfinite(arm.parameters) else "-" for arm in arms]
     rows = [
-        [arm.label, str(len(arm.jobs))]
-        + [_estimate(monitor, test.arms[row].score("test", monitor)) for test in tests]
+        [arm.label, str(len(arm.jobs)), *(column[row] for column in scores), sizes[row]]
         + [_COSTS[n][1](costs[n][row]) if np.isfinite(costs[n][row]) else "-" for n in shown]
         for row, arm in enumerate(arms)
     ]
-    header = [_corner(comparison), "seeds", *(f"{t.test_set or 'test'} {monitor}" for t in tests)]
-    note = (
-        "Means over seeds; ± is a 95% interval. " * any(len(arm.jobs) > 1 for arm in arms)
-        + "Tokens exclude padding, and times exclude evaluation."
-    )
+    header = [comparison.varied, "seeds", *(f"{t.test_set or 'test'} {monitor}" for t in tests)]
+    note = columns.explain(scores) + "Tokens exclude padding, and times exclude evaluation."
     if comparison.folds:
         note += " The test figure pools the folds, and the costs are those of one fold."
     if "peak_memory_bytes" in shown:
@@ -62,17 +65,19 @@ def overview(comparison: Comparison) -> Table:
             f" The last column is the time until a validation {monitor} of {goal}, the best that "
             "every run reached."
         )
-    header += [_COSTS[name][0].format(goal=goal) for name in shown]
+    header += ["parameters", *(_COSTS[name][0].format(goal=goal) for name in shown)]
     return Table("Quality and cost", note, header, rows, arms=arms)
 
 
 def quality(comparison: Comparison) -> Table:
     names, arms = comparison.metrics, comparison.arms
-    rows = [[arm.label, *(_estimate(n, arm.score("test", n)) for n in names)] for arm in arms]
-    for simple in comparison.simple_baselines:
-        rows.append([simple.label, *(_figure(n, simple.score("test", n).mean) for n in names)])
+    simple, scores = comparison.simple_baselines, []
+    for name in names:
+        means = [[own.score("test", name).mean] for own in simple]
+        scores.append(columns.estimates(name, [arm.scores("test", name) for arm in arms] + means))
+    rows = [[arm.label, *cells] for arm, *cells in zip([*arms, *simple], *scores, strict=True)]
     higher = [name for name in names if metric(name).higher_is_better]
-    note = "Each run's best checkpoint by validation. Lower is better"
+    note = columns.explain(scores) + "Each run's best checkpoint by validation. Lower is better"
     note += f", except for {', '.join(higher)}." if higher else "."
     note += "".join(
         f" The {n} is best at its nominal level." for n in names if metric(n).has_nominal
@@ -81,28 +86,29 @@ def quality(comparison: Comparison) -> Table:
     for name, sentences in first.result.baseline_notes.items():
         note += f' Baseline "{name}"{", in the first run" * bool(others)}: {" ".join(sentences)}'
     return Table(
-        f"Test metrics{_on(comparison)}", note, [_corner(comparison), *names], rows, arms=arms
+        f"Test metrics{_on(comparison)}", note, [comparison.varied, *names], rows, arms=arms
     )
 
 
 def over_folds(comparison: Comparison, spreads: Sequence[Spread]) -> Table:
-    def span(name: str, low: float, high: float) -> str:
-        return f"{_figure(name, low)} to {_figure(name, high)}" if np.isfinite(low) else "-"
-
+    """The metrics must be all rates or all not."""
+    style = columns.Style.of(
+        (own.metric, x) for own in spreads for x in (own.pooled.mean, own.mean)
+    )
     rows = [
         [
             own.arm.label,
             own.metric,
-            _figure(own.metric, own.pooled.mean),
-            span(own.metric, own.pooled.low, own.pooled.high),
-            _figure(own.metric, own.mean),
-            _figure(own.metric, own.deviation),
-            span(own.metric, *np.sort(own.defined)[[0, -1]]) if len(own.defined) else "-",
+            style.figure(own.pooled.mean),
+            style.span(own.pooled.low, own.pooled.high),
+            style.figure(own.mean),
+            style.figure(own.deviation),
+            style.span(min(own.defined), max(own.defined)) if len(own.defined) else "-",
         ]
         for own in spreads
     ]
     sample = comparison.sample
-    header = [_corner(comparison), "metric", "pooled", f"95% over {sample.unit}s"]
+    header = [comparison.varied, "metric", "pooled", f"95% over {sample.unit}s"]
     header += ["mean of folds", "s.d.", "range of folds"]
     note = (
         "A pooled figure is worked out from the test outputs of all folds at once. Its interval "
@@ -110,21 +116,30 @@ def over_folds(comparison: Comparison, spreads: Sequence[Spread]) -> Table:
         "share training data, so their standard deviation (s.d.) gives no interval."
     )
     note += " All are means over seeds." * any(len(arm.jobs) > 1 for arm in comparison.arms)
-    return Table("Cross-validation", note, header, rows, 2, [own.arm for own in spreads])
+    title = "Cross-validation" + ", in percent" * style.rate
+    return Table(title, note, header, rows, 2, [own.arm for own in spreads])
 
 
 def each_seed(comparison: Comparison) -> Table:
     names, monitor = comparison.metrics, comparison.monitor
     runs = [(arm, run) for arm in comparison.arms for j in arm.jobs for run in (*j.folds, j)]
     folded = bool(comparison.folds)
-    rows = [
-        [arm.label, str(job.seed), *[str(job.fold or "pooled")] * folded]
-        + [_figure(monitor, job.score("valid", monitor))]
-        + [_figure(name, job.score("test", name)) for name in names]
-        + [f"{job.result.best_step:,}", f"{job.result.parameters:,}"]
-        for arm, job in runs
+    scores = [
+        columns.figures(name, [job.score(split, name) for _, job in runs])
+        for split, name in [("valid", monitor), *(("test", name) for name in names)]
     ]
-    header = [_corner(comparison), "seed", *["fold"] * folded, f"valid {monitor}"]
+    rows = [
+        [
+            arm.label,
+            str(job.seed),
+            *[str(job.fold or "pooled")] * folded,
+            *cells,
+            f"{job.result.best_step:,}",
+            f"{job.result.parameters:,}",
+        ]
+        for (arm, job), *cells in zip(runs, *scores, strict=True)
+    ]
+    header = [comparison.varied, "seed", *["fold"] * folded, f"valid {monitor}"]
     header += [*(f"test {name}" for name in names), "best step", "parameters"]
     title = "Each seed and fold" if folded else f"Each seed{_on(comparison)}"
     note = "Only the test figures are pooled. The others in those rows are means." * folded
@@ -133,55 +148,80 @@ def each_seed(comparison: Comparison) -> Table:
 
 def selection(comparison: Comparison) -> Table:
     arms, monitor = comparison.candidates, comparison.monitor
+    scores = columns.estimates(monitor, [arm.scores("valid", monitor) for arm in arms])
     rows = [
-        [
-            arm.label,
-            str(len(arm.jobs)),
-            _estimate(monitor, arm.score("valid", monitor)),
-            "picked" if arm in comparison.arms else "",
-        ]
-        for arm in arms
+        [arm.label, str(len(arm.jobs)), score, "picked" if arm in comparison.arms else ""]
+        for arm, score in zip(arms, scores, strict=True)
     ]
     title = f"Picking {', '.join(comparison.selected)} on validation"
-    note = "The test figures of the settings that were not picked are shown nowhere."
-    header = [_corner(comparison), "seeds", f"valid {monitor}", "choice"]
+    note = columns.explain([scores])
+    note += "The test figures of the settings that were not picked are shown nowhere."
+    header = [comparison.varied, "seeds", f"valid {monitor}", "choice"]
     return Table(title, note, header, rows, arms=arms)
 
 
 def against_baseline(comparison: Comparison, differences: Sequence[Difference]) -> Table:
-    bases = list(dict.fromkeys(d.baseline.label for d in differences))
+    """The metrics must be all rates or all not."""
+    style, bases = _style(differences), list(dict.fromkeys(d.baseline.label for d in differences))
     several, sample, simple = len(bases) > 1, comparison.sample, differences[0].baseline.simple
     rows = [
-        [d.arm.label, *[d.baseline.simple or d.baseline.label] * several, d.metric]
-        + [_signed(d.metric, d.over_seeds.mean)]
-        + [_ends(d.metric, interval) for interval in (d.over_sequences, d.over_seeds)]
-        + [d.verdict]
+        [
+            d.arm.label,
+            *[d.baseline.simple or d.baseline.label] * several,
+            d.metric,
+            style.figure(d.over_seeds.mean),
+            style.span(d.over_sequences.low, d.over_sequences.high),
+            _over_seeds(d, style),
+            d.verdict,
+        ]
         for d in differences
     ]
-    header = [_corner(comparison), *["baseline"] * several, "metric", "difference"]
-    header += [f"95% over {sample.unit}s", "95% over seeds", "verdict"]
+    header = [comparison.varied, *["baseline"] * several, "metric", "difference"]
+    listed = [d for d in differences if d.over_seeds.known and not d.shown_over_seeds.known]
+    seeds = "each seed" if len(listed) == len(differences) else "95% over seeds"
+    header += [f"95% over {sample.unit}s", seeds, "verdict"]
     note = (
         f"Over {sample.unit}s: a paired bootstrap of the {sample.count:,} test {sample.unit}s "
         f"({RESAMPLES:,} draws). Over seeds: Student's t. A verdict needs both to exclude zero."
     )
-    if any(metric(d.metric).rate for d in differences):
-        note += " Rates differ in percentage points."
+    if listed:
+        note += (
+            " Where the seeds are too few for a useful interval, it is not shown. Brackets then "
+            "hold each seed's difference, if the seeds are paired."
+        )
     if simple:
         note += " The baseline is the one with the best test figure for that metric."
         against = "the best simple baselines" if several else f'the baseline "{simple}"'
     else:
         against = "the baselines" if several else bases[0]
-    title = f"Differences from {against}{_on(comparison)}"
-    return Table(title, note, header, rows, 2 + several, [d.arm for d in differences])
+    title = f"Differences from {against}{_on(comparison)}" + ", in percentage points" * style.rate
+    return Table(title, note, header, rows, 2 + several, [d.arm for d in differences], differences)
+
+
+def _style(differences: Sequence[Difference]) -> columns.Style:
+    """Each metric's largest figure counts, since an end may lie at any distance from zero."""
+    largest: dict[str, float] = {}
+    for d in differences:
+        own = np.abs([d.over_seeds.mean, d.over_sequences.low, d.over_sequences.high])
+        largest[d.metric] = np.nanmax([*own, largest.get(d.metric, 0)])
+    return columns.Style.of(largest.items(), signed=True)
+
+
+def _over_seeds(difference: Difference, style: columns.Style) -> str:
+    interval = difference.shown_over_seeds
+    if difference.over_seeds.known and not interval.known and difference.each_seed:
+        return style.seeds(difference.each_seed)
+    return style.span(interval.low, interval.high)
 
 
 def unfinished(jobs: Sequence[Job]) -> Table:
     """Those of a folder's `jobs` that are not finished."""
     keys = [*varied_keys([job for job in jobs if job.settings]), "seed"]
+    paths = ShortPaths.of(jobs)
     rows = [
         [
             job.name,
-            assignments(job.settings, keys) if job.settings else " ".join(job.overrides),
+            assignments(paths.settings(job), keys) if job.settings else " ".join(job.overrides),
             job.status,
             job.reason,
         ]
@@ -199,33 +239,3 @@ def _on(comparison: Comparison) -> str:
     if comparison.folds:
         return ", pooled over the folds"
     return f" on {comparison.test_set}" if comparison.test_set else ""
-
-
-def _corner(comparison: Comparison) -> str:
-    return " / ".join(comparison.keys)
-
-
-def _figure(name: str, value: float) -> str:
-    return show(name, value if np.isfinite(value) else None)
-
-
-def _estimate(name: str, interval: Interval) -> str:
-    mean = _figure(name, interval.mean)
-    if not interval.known:
-        return mean
-    places = len(mean.rstrip("%").partition(".")[2])
-    half = (interval.high - interval.mean) * (100 if metric(name).rate else 1)
-    return f"{mean} ± {half:.{places}f}"
-
-
-def _signed(name: str, value: float) -> str:
-    if not np.isfinite(value):
-        return "-"
-    if metric(name).rate:
-        return f"{100 * value:+.2f}"
-    return f"{value:+.{metric(name).decimals or decimals(name, value)}f}"
-
-
-def _ends(name: str, interval: Interval) -> str:
-    ends = f"{_signed(name, interval.low)} to {_signed(name, interval.high)}"
-    return ends if interval.known else "-"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from seqexp.metrics import summarise
+from seqexp.reporting import figures
 from seqexp.runs.directory import RunDirectory, write_rows
 
 
@@ -19,6 +20,20 @@ def _config(settings):
         else:
             (config if key == "seed" else config["choices"])[key] = value
     return config
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """Each figure of a report by name, as Matplotlib holds it. Only its SVG is made."""
+    render, found = figures.render, {}
+
+    def watched(figure, name, description):
+        found[name] = figure
+        return render(figure, name, description)
+
+    monkeypatch.setattr(figures, "render", watched)
+    monkeypatch.setattr(figures, "_FORMATS", {"svg": figures._FORMATS["svg"]})
+    return found
 
 
 @pytest.fixture

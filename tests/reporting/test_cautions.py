@@ -1,8 +1,11 @@
 import pytest
 
-from seqexp.reporting.cautions import cautions
+from seqexp.metrics import summarise
+from seqexp.reporting.cautions import cautions, stale_note
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.loading import find_jobs
+from seqexp.reporting.section import Section
+from seqexp.runs.directory import write_baseline_rows
 
 GPU = {"hardware": {"cpu": "Z80", "gpu": "H100"}}
 
@@ -21,6 +24,8 @@ GPU = {"hardware": {"cpu": "Z80", "gpu": "H100"}}
         ({"environment": {"threads": 8}}, "differ in hardware"),
         ({"environment": {"resumed": [GPU | {"threads": 2}]}}, "differ in hardware"),
         ({"environment": {"code_sha256": "ff"}}, "differ in software"),
+        ({"environment": {"versions": {"torch": "3"}}}, "differ in software"),
+        ({"result": {"stale_gradients": True}}, "The chunked arm trained a whole-sequence loss"),
     ],
 )
 def test_each_unfairness_gives_its_one_warning(write_run, tmp_path, change, expected):
@@ -53,3 +58,85 @@ def test_unpicked_rates_point_to_select(write_run, tmp_path):
     for select in ([], ["optim.lr"]):
         found = cautions(*compare(find_jobs(tmp_path), select))
         assert any("--select optim.lr" in text for text in found) != bool(select)
+
+
+def said(folder, words):
+    return [text for text in Section.of(*compare(find_jobs(folder)), {}).cautions if words in text]
+
+
+@pytest.mark.parametrize(
+    ("count", "asked", "expected"),
+    [
+        (1100, (None, None), None),
+        (0, (None, None), None),
+        (1101, (None, None), "from 1,000 [lstm] to 1,101 [gru]. Set model.parameters=N"),
+        (1200, (1000, 1000), "model.num_layers"),
+        (2000, (1000, 2000), None),
+    ],
+)
+def test_unequal_parameters_are_pointed_out(write_run, tmp_path, count, asked, expected):
+    for model, own, wanted in zip(("lstm", "gru"), (1000, count), asked, strict=True):
+        write_run({"model": model, "model.parameters": wanted}, result={"parameters": own})
+    assert [expected in text for text in said(tmp_path, "in parameters")] == [True] * bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ([500] * 20, "is at least as good"),
+        ([499] * 20, "sits at"),
+        ([100, 800] * 10, "sits at"),
+        ([450] * 20, None),
+    ],
+)
+def test_an_arm_at_its_baseline_is_pointed_out(write_run, tmp_path, errors, expected):
+    simple = {"id": [f"u{i}" for i in range(20)], "word_errors": [500] * 20, "words": [1000] * 20}
+    result = {"baselines": [{"name": "constant", **summarise(["wer"], simple)}]}
+    run = write_run(outputs=simple | {"word_errors": errors}, result=result)
+    write_baseline_rows(run.baseline_outputs, {"constant": simple})
+    assert [expected in text for text in said(tmp_path, '"constant"')] == [True] * bool(expected)
+
+
+def code(whole, seqexp=None, own=None):
+    """Without `seqexp`, as a run from before the hashes were kept apart has it."""
+    apart = {"seqexp_sha256": seqexp, "own_code_sha256": {"mine.Net": own} if own else {}}
+    return {"code_sha256": whole, **(apart if seqexp else {})}
+
+
+@pytest.mark.parametrize(
+    ("built_in", "own", "expected"),
+    [
+        (code("a", "a"), [code("b", "a", "x")] * 2, None),
+        (code("a"), [code("b"), code("b", "a", "x")], None),
+        (code("a", "a"), [code("b", "a", "x"), code("c", "a", "y")], "mine.Net at y [mine]"),
+        (code("a"), [code("b"), code("c")], "seqexp with mine.Net at c [mine]"),
+        (code("a"), [code("b", "z", "x")], "seqexp at a [lstm]; the code of seqexp at z [mine]"),
+    ],
+)
+def test_a_users_code_is_compared_only_with_itself(write_run, tmp_path, built_in, own, expected):
+    write_run({"model._target_": "seqexp.models.lstm.LSTM"}, environment=built_in)
+    for seed, environment in enumerate(own):
+        write_run(
+            {"model": "mine", "model._target_": "mine.Net", "seed": seed}, environment=environment
+        )
+    assert [expected in text for text in said(tmp_path, "software")] == [True] * bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("stale", "who"),
+    [
+        ((True, True, True), "All arms"),
+        ((False, True, True), "The chunked arms"),
+        ((False, True, False), "The arms [chunked / 4]"),
+        ((False, False, False), ""),
+    ],
+)
+def test_the_stale_arms_are_named_exactly(write_run, tmp_path, stale, who):
+    for (batching, window), own in zip(
+        [("padded", 4), ("chunked", 4), ("chunked", 8)], stale, strict=True
+    ):
+        write_run(
+            {"batching": batching, "batching.window": window}, result={"stale_gradients": own}
+        )
+    arms = compare(find_jobs(tmp_path))[0].arms
+    assert (stale_note(arms).partition(" trained")[0], stale_note(arms[1:2])) == (who, "")

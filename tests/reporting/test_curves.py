@@ -1,6 +1,8 @@
 import pytest
 
-from seqexp.reporting.curves import points
+from seqexp.reporting.comparison import compare
+from seqexp.reporting.curves import arm_curves, points
+from seqexp.reporting.loading import find_jobs
 
 
 def lines(losses, targets):
@@ -17,3 +19,12 @@ def test_a_long_run_keeps_its_end_and_its_mean():
     found = points(lines(range(30_000), [5] * 30_000), "loss", "step")
     assert len(found) == 300 and found[-1, 0] == 30_000
     assert found[:, 1].mean() == pytest.approx(14_999.5)
+
+
+def test_an_arms_runs_share_their_mean_clock(write_run, tmp_path):
+    write_run({"seed": 0}, valid=[0.5, 0.25])
+    slow = write_run({"seed": 1}, valid=[0.5])
+    slow.metrics.write_text(slow.metrics.read_text().replace("2.0", "10.0"))
+    (arm,) = compare(find_jobs(tmp_path))[0].arms
+    curves = arm_curves(arm, "valid", "wer", "seconds")
+    assert [curve.tolist() for curve in curves] == [[[6, 50], [12, 25]], [[6, 50]]]

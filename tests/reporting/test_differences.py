@@ -5,6 +5,7 @@ from seqexp.reporting.cautions import cautions
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import baselines, differences, parse_baseline
 from seqexp.reporting.loading import find_jobs
+from seqexp.reporting.tables import against_baseline
 
 
 @pytest.mark.parametrize(
@@ -85,3 +86,24 @@ def test_each_arm_meets_the_baseline_that_shares_its_other_keys(write_run, tmp_p
     for wrong in ("batching=paded", "padded", "batchin=padded", ""):
         with pytest.raises(SeqexpError, match=r"batching=padded optim\.lr=0\.001"):
             pairs(wrong)
+
+
+@pytest.mark.parametrize(
+    ("errors", "header", "cell"),
+    [
+        ({0: 4, 1: 5, 2: 6}, "95% over seeds", "-4.84 to +44.84"),
+        ({0: 0, 1: 9, 2: 9}, "each seed", "(-30.00, +60.00, +60.00)"),
+        ({0: 4, 1: 5}, "each seed", "-"),
+        ({0: 4}, "95% over seeds", "-"),
+    ],
+)
+def test_a_useless_interval_gives_way_to_each_seeds_difference(
+    write_run, tmp_path, errors, header, cell
+):
+    for seed in range(3):
+        write_run({"batching": "padded", "seed": seed}, [3] * 10)
+    for seed, count in errors.items():
+        write_run({"batching": "chunked", "seed": seed}, [count] * 10)
+    (comparison,) = compare(find_jobs(tmp_path))
+    table = against_baseline(comparison, differences(comparison, {})[:1])
+    assert (table.header[-2], table.rows[0][-2]) == (header, cell)

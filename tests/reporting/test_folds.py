@@ -52,7 +52,7 @@ def write_fold(write_run):
     return write
 
 
-def test_folds_are_pooled_for_each_arm_and_seed_beside_their_spread(write_fold, tmp_path):
+def test_folds_are_pooled_for_each_arm_and_seed_beside_their_spread(write_fold, tmp_path, drawn):
     for fold in (1, 2, 3):
         for model, seed in [("lstm", 0), ("lstm", 1), ("gru", 0), ("gru", 1)]:
             # A default may follow from the fold's data, and a sweep may end on another machine.
@@ -85,6 +85,7 @@ def test_folds_are_pooled_for_each_arm_and_seed_beside_their_spread(write_fold, 
     assert "The folds differ in model.size." in words
     assert len((tmp_path / "report/runs.csv").read_text().splitlines()) == 13
     assert "probability of 'yes'" in (tmp_path / "report/calibration.svg").read_text()
+    assert "mean of 2 seeds" in drawn["calibration"].texts[0].get_text()
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,7 @@ def test_a_fold_that_was_run_again_counts_once(write_fold, tmp_path):
     assert (len(comparison.jobs[0].ids), [j.name for j in comparison.repeats]) == (60, ["job03"])
 
 
+@pytest.mark.usefixtures("without_pictures")
 def test_an_auroc_without_probabilities_is_not_passed_off_as_pooled(write_fold, tmp_path):
     for fold in (1, 2, 3):
         write_fold(fold, without="probabilities")
@@ -208,6 +210,7 @@ def test_sets_of_labels_are_pooled():
 
 
 @pytest.mark.parametrize(("speakers", "unit"), [(12, "speaker"), (3, "sequence")])
+@pytest.mark.usefixtures("without_pictures")
 def test_the_bootstrap_draws_whole_speakers_where_there_are_enough(
     write_run, tmp_path, speakers, unit
 ):

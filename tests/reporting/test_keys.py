@@ -1,5 +1,9 @@
-from seqexp.reporting.keys import means, varied_keys
-from seqexp.reporting.loading import find_jobs
+from pathlib import Path
+
+import pytest
+
+from seqexp.reporting.keys import ShortPaths, means, varied_keys
+from seqexp.reporting.loading import Job, find_jobs
 
 
 def test_keys_that_follow_from_others_are_not_named(write_run, tmp_path):
@@ -27,3 +31,19 @@ def test_values_match_however_they_are_spelled():
     assert means("1e-3", 0.001) and means("False", False) and means("null", None)
     assert means("[1,2]", [1, 2]) and means("1", 1.0)
     assert not means("0.01", 0.001) and not means("padded", "bucketed")
+
+
+@pytest.mark.parametrize(
+    ("values", "shown"),
+    [
+        (["/x/a", "/y/b/", None], ["a", "b", None]),
+        (["/x/a/best", "/x/b/best", "/x/b/best"], ["a/best", "b/best", "b/best"]),
+        (["/x/a", "a", "y/b"], ["x/a", "a", "y/b"]),
+        ([["/x/a", "/x/b"], "C:\\data\\c", "//host/share/d"], [["a", "b"], "c", "d"]),
+        (["/", "\\s+"], ["/", "\\s+"]),
+        (["/a", "a"], ["/a", "a"]),
+    ],
+)
+def test_paths_are_cut_to_what_tells_them_apart(values, shown):
+    jobs = [Job("", Path(), "failed", settings={"key": value}) for value in values]
+    assert [ShortPaths.of(jobs).settings(job)["key"] for job in jobs] == shown

@@ -1,10 +1,9 @@
 from itertools import product
 
 import pytest
-from matplotlib.axes import Axes
 
 from seqexp.reporting.comparison import compare
-from seqexp.reporting.lengths import panels
+from seqexp.reporting.figures import panels
 from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.report import write_report
 from tests.reporting.test_report import ODD, Page, read, sheet
@@ -15,27 +14,16 @@ def bins(name, *values):
     return [{"first": a, "last": b, name: v} for (a, b), v in zip(ends, values, strict=False)]
 
 
-def test_a_curve_has_its_seeds_and_their_mean(write_run, tmp_path, monkeypatch):
-    plot, drawn = Axes.plot, []
-
-    def watched(self, x, y, **style):
-        drawn.append((list(x), list(y)))
-        return plot(self, x, y, **style)
-
-    monkeypatch.setattr(Axes, "plot", watched)
+def test_a_curve_has_the_mean_of_its_seeds(write_run, tmp_path, drawn):
     for seed, losses in enumerate([(3, 2, None), (5, 3, 1)]):
         result = {"by_position": bins("loss", *losses), "by_length": bins("accuracy", 1, 0.5)}
         write_run({"seed": seed, "batching": ODD}, result=result)
     write_report(tmp_path)
-    for curve in [
-        ([1, 4], [3, 2]),
-        ([1, 4, 12], [5, 3, 1]),
-        ([1, 4], [4, 2.5]),
-        ([1, 4], [100, 50]),
-    ]:
-        assert curve in drawn
-    pictures = {path.stem for path in (tmp_path / "report").glob("*.svg")}
-    assert pictures == {"loss_by_position", "accuracy_by_length"}
+    alone, mean = drawn["loss_by_position"].axes[0].lines
+    assert mean.get_xydata().tolist() == [[1, 4], [4, 2.5]]
+    assert alone.get_xydata().tolist() == [[4, 3], [12, 1]]
+    assert drawn["accuracy_by_length"].axes[0].lines[0].get_ydata().tolist() == [100, 50]
+    assert "loss_by_length" not in drawn
     assert "<b " not in read(tmp_path, "loss_by_position.svg")
     assert "By position and by length" in Page(tmp_path).text
     rows = [row for row in sheet(tmp_path, "lengths.csv") if row["by"] == "position"]

@@ -1,5 +1,6 @@
 import base64
 import csv
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -36,35 +37,36 @@ def sheet(folder, name):
     return list(csv.DictReader(read(folder, name).splitlines()))
 
 
+@pytest.mark.usefixtures("without_pictures")
 def test_every_format_has_the_figures(write_run, tmp_path):
     for seed in range(3):
-        memory = {"result": {"peak_memory_bytes": 300e6}}
-        write_run({"batching": "padded", "seed": seed}, [1 + seed] * 10, **memory)
-        write_run({"batching": "chunked", "seed": seed}, [3 + seed] * 10, valid=[0.2, 0.1])
+        memory = {"result": {"peak_memory_bytes": 300e6, "parameters": 1234}}
+        write_run({"batching": "padded", "seed": seed}, [3 + seed] * 10, **memory)
+        write_run({"batching": "chunked", "seed": seed}, [5 + seed] * 10, valid=[0.2, 0.1])
     write_run({"batching": "stateful"}, result={"status": "failed", "error": "Out of memory."})
     text = write_report(tmp_path, "batching=chunked")
 
     # The seeds' deviation is 0.1, and t is 4.303 at two degrees of freedom.
     words = " ".join(text.split())
-    assert "padded 3 20.00% ± 24.84 25.0% 20 100 500 300 MB 4.0 s 4.0 s" in words
-    assert "chunked 3 40.00% ± 24.84 25.0% 20 100 500 - 4.0 s 2.0 s" in words
+    assert "padded 3 40.00% ± 24.84 1,234 25.0% 20 100 500 300 MB 4.0 s 4.0 s" in words
+    assert "chunked 3 60.00% ± 24.84 - 25.0% 20 100 500 - 4.0 s 2.0 s" in words
     assert "padded wer -20.00 -20.00 to -20.00 -20.00 to -20.00 better" in words
     page = Page(tmp_path)
     for output in (text, page.text, read(tmp_path, "tables.md")):
-        assert "20.00% ± 24.84" in output and "Out of memory." in output
-    assert r"20.00\% $\pm$ 24.84" in read(tmp_path, "tables.tex")
-    assert float(sheet(tmp_path, "arms.csv")[0]["test_wer_high"]) == pytest.approx(0.4484, abs=1e-4)
+        assert "40.00% ± 24.84" in output and "Out of memory." in output
+    assert r"40.00\% $\pm$ 24.84" in read(tmp_path, "tables.tex")
+    assert float(sheet(tmp_path, "arms.csv")[0]["test_wer_high"]) == pytest.approx(0.6484, abs=1e-4)
     assert float(sheet(tmp_path, "differences.csv")[0]["difference"]) == pytest.approx(-0.2)
     runs = sheet(tmp_path, "runs.csv")
-    assert [run["test_wer"] for run in runs] == ["0.1", "0.2", "0.3", "0.3", "0.4", "0.5", ""]
-    assert sum(source.startswith("data:image/svg") for source in page.sources) == 6
-    assert all(source.startswith(("data:", "#")) for source in page.sources)
+    assert [run["test_wer"] for run in runs] == ["0.3", "0.4", "0.5", "0.5", "0.6", "0.7", ""]
+    assert [arm["parameters"] for arm in sheet(tmp_path, "arms.csv")] == ["1234.0", ""]
 
     before = read(tmp_path, "index.html")
     assert write_report(tmp_path, "batching=chunked") == text
     assert read(tmp_path, "index.html") == before
 
 
+@pytest.mark.usefixtures("without_pictures")
 def test_settings_that_were_not_picked_show_no_test_figure(write_run, tmp_path):
     write_run({"optim.lr": 1}, valid=[0.3], result={"test": {"wer": 0.7777}})
     write_run({"optim.lr": 2}, valid=[0.2], result={"test": {"wer": 0.8888}})
@@ -74,6 +76,7 @@ def test_settings_that_were_not_picked_show_no_test_figure(write_run, tmp_path):
     assert "77.77" not in text and "0.7777" not in text
 
 
+@pytest.mark.usefixtures("drawn")
 def test_users_text_stays_text(write_run, tmp_path):
     for value in (ODD, "plain"):
         own = {"outputs": {ODD: [1.0, 2.0]}, "monitor": ODD, "result": {"data": ODD}}
@@ -83,13 +86,14 @@ def test_users_text_stays_text(write_run, tmp_path):
     page = Page(tmp_path)
     assert ODD in page.text and "b" not in page.tags
     plot = base64.b64decode(next(s for s in page.sources if "svg" in s).partition(",")[2])
-    assert "$\\frac$ | 50% &amp;" in plot.decode()
+    assert "$\\frac$" in plot.decode() and "<b " not in plot.decode()
     assert sheet(tmp_path, "arms.csv")[0]["model.name"] == f"'{ODD}"
     assert "<b " not in read(tmp_path, "tables.md").replace("\\<", "")
     typeset = [x for x in read(tmp_path, "tables.tex").splitlines() if not x.startswith("%")]
     assert "\\frac" not in "".join(typeset) and "50\\%" in "".join(typeset)
 
 
+@pytest.mark.usefixtures("without_pictures")
 def test_only_a_runs_own_pictures_are_embedded(write_run, tmp_path):
     run = write_run()
     run.pictures.mkdir()
@@ -102,16 +106,18 @@ def test_only_a_runs_own_pictures_are_embedded(write_run, tmp_path):
     assert list(map(base64.b64decode, embedded)) == [PNG]
 
 
+@pytest.mark.usefixtures("drawn")
 def test_undefined_figures_are_dashes(write_run, tmp_path):
     for seed in (0, 1):
         write_run({"model": "gru", "seed": seed}, valid=[None], errors=[1, 1])
         empty = {"word_errors": [0, 0], "words": [0, 0], "loss": [float("nan"), 1.0]}
         write_run({"model": "lstm", "seed": seed}, valid=[None], outputs=empty)
     text = write_report(tmp_path)
-    assert "lstm 2 - 25.0%" in " ".join(text.split())
+    assert "lstm 2 - - 25.0%" in " ".join(text.split())
     assert "nan" not in (text + Page(tmp_path).text).replace(str(tmp_path), "").lower()
 
 
+@pytest.mark.usefixtures("without_pictures")
 def test_a_sweep_with_no_finished_job_still_says_why(write_run, tmp_path):
     write_run(result={"status": "failed", "error": "No such file."})
     assert "failed: No such file.\n  seed=0" in write_report(tmp_path, "batching=padded")
@@ -127,3 +133,48 @@ def test_the_command_imports_neither_torch_nor_what_a_run_names(write_run, tmp_p
     command = [sys.executable, "-c", code, tmp_path, "--out", tmp_path / "elsewhere" / "report"]
     subprocess.run(command, check=True, capture_output=True, cwd=Path(seqexp.__file__).parents[1])
     assert "model.name=${oc.env:HOME}" in Page(tmp_path / "elsewhere").text
+
+
+@pytest.mark.usefixtures("drawn")
+def test_no_caption_or_name_has_an_absolute_path(write_run, tmp_path):
+    for start in ("/home/ann/a/best", "/home/ann/b/best"):
+        write_run(
+            {"task.start": start, "dataset.root": "/home/ann/an4"}, result={"data": "/home/ann/an4"}
+        )
+    write_run({"dataset.root": "/home/ann/x"}, result={"status": "failed", "error": "No."})
+    write_report(tmp_path)
+    for name in ("tables.tex", "tables.md", "train_loss_by_step.svg"):
+        assert "/home" not in read(tmp_path, name) and "b/best" in read(tmp_path, name)
+    assert "Quality and cost: dataset=speech dataset.root=an4 (an4)." in read(
+        tmp_path, "tables.tex"
+    )
+    assert sheet(tmp_path, "arms.csv")[0]["task.start"] == "/home/ann/a/best"
+
+
+def test_every_caption_and_figure_says_which_arms_had_stale_gradients(write_run, tmp_path, drawn):
+    for batching in ("padded", "chunked", "stateful"):
+        write_run({"batching": batching}, result={"stale_gradients": batching != "padded"})
+    note = "The chunked and stateful arms trained a whole-sequence loss in windows, on stale"
+    assert note in " ".join(write_report(tmp_path).split())
+    captions = [x for x in read(tmp_path, "tables.tex").splitlines() if x.startswith("\\caption")]
+    markdown = read(tmp_path, "tables.md").split("### ")
+    page = Page(tmp_path).text.partition("Quality and cost")[2]
+    figures = [" ".join(figure.texts[0].get_text().split()) for figure in drawn.values()]
+    assert (len(captions), len(figures)) == (5, 6)
+    assert all(note in text for text in [*captions, *markdown, page, *figures])
+    stale = [arm["stale_gradients"] for arm in sheet(tmp_path, "arms.csv")]
+    assert stale == ["false", "true", "true"]
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_each_column_has_one_precision(write_run, tmp_path):
+    for model, loss in [("lstm", 95), ("gru", 250)]:
+        outputs = {"word_errors": [1] * 10, "words": [10] * 10, "loss": [loss] * 10}
+        write_run({"model": model}, outputs=outputs)
+    write_report(tmp_path)
+    text = read(tmp_path, "tables.md")
+    assert "9.5000" in text and "25.0000" in text and "+15.50 " in text
+    for table in text.split("### ")[1:]:
+        rows = [line.split("|") for line in table.splitlines() if line.startswith("|")][2:]
+        for column in zip(*rows, strict=True):
+            assert len({len(d) for d in re.findall(r"\.(\d+)", " ".join(column))}) <= 1

@@ -1,0 +1,80 @@
+"""A table's columns of numbers. Each has one precision, and one way of showing the seeds."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqexp.metrics import decimals, metric
+from seqexp.reporting.intervals import is_informative, over_seeds
+
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a column's numbers are written. A `rate` is in percent, and a difference is `signed`."""
+
+    places: int
+    rate: bool
+    signed: bool = False
+
+    @classmethod
+    def of(cls, values: Iterable[tuple[str, float]], signed: bool = False) -> "Style":
+        """With the decimals that the smallest needs. Each value comes with its metric's name."""
+        named = list(values)
+        if metric(named[0][0]).rate:
+            return cls(2, True, signed)
+        telling = [(name, x) for name, x in named if x and np.isfinite(x)] or named
+        places = ((signed and metric(name).decimals) or decimals(name, x) for name, x in telling)
+        return cls(max(places), False, signed)
+
+    def number(self, value: float) -> str:
+        sign = "+" if self.signed else "z"
+        return f"{value * (100 if self.rate else 1):{sign}.{self.places}f}"
+
+    def figure(self, value: float) -> str:
+        unit = "%" if self.rate and not self.signed else ""
+        return self.number(value) + unit if np.isfinite(value) else "-"
+
+    def span(self, low: float, high: float) -> str:
+        known = np.isfinite([low, high]).all()
+        return f"{self.figure(low)} to {self.figure(high)}" if known else "-"
+
+    def seeds(self, values: Sequence[float]) -> str:
+        if len(values) > _MOST_LISTED:
+            return f"(seeds {self.number(min(values))} to {self.number(max(values))})"
+        return f"({', '.join(map(self.number, values))})"
+
+
+def figures(name: str, values: Sequence[float]) -> list[str]:
+    style = Style.of((name, value) for value in values)
+    return [style.figure(value) for value in values]
+
+
+def estimates(name: str, rows: Sequence[Sequence[float]]) -> list[str]:
+    """The mean of each row's seeds, with its interval if every row has a useful one.
+
+    Otherwise the whole column shows the seeds' own values, so that its rows read alike.
+    """
+    intervals = [over_seeds(seeds) for seeds in rows]
+    style = Style.of((name, interval.mean) for interval in intervals)
+    useful = all(is_informative(name, s) for s, i in zip(rows, intervals, strict=True) if i.known)
+    cells = []
+    for seeds, interval in zip(rows, intervals, strict=True):
+        spread = (
+            f"± {style.number(interval.high - interval.mean)}" if useful else style.seeds(seeds)
+        )
+        cells.append(style.figure(interval.mean) + f" {spread}" * interval.known)
+    return cells
+
+
+def explain(columns: Sequence[Sequence[str]]) -> str:
+    """The sentences that these columns of `estimates` need, each with a space after it."""
+    cells = "".join(cell for column in columns for cell in column)
+    intervals, seeds = "±" in cells, "(" in cells
+    return (
+        "Figures are means over seeds. " * (intervals or seeds)
+        + "± is a 95% confidence interval. " * intervals
+        + "Brackets hold the seeds' values, which are too few for a useful interval. " * seeds
+    )

@@ -1,0 +1,267 @@
+"""What a report's figures share: pens, panels, a band over seeds, a legend, and their files.
+
+The layout is fixed in inches, since Matplotlib's own engines draw a figure again for each format.
+"""
+
+import io
+import logging
+import textwrap
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
+
+from seqexp.metrics import metric
+from seqexp.pictures import FAINT, INK, house_style
+from seqexp.reporting.cautions import stale_note
+from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.formats import printable
+from seqexp.reporting.keys import assignments
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#333333")
+_DASHES = ("solid", "dashed", "dotted")
+_MARKERS = "os^vDP<X"
+"""They tell arms apart in grey print, and are drawn open so that curves which coincide show."""
+_MOST_IN_A_PANEL, _MOST_COLUMNS, _MARKS = 5, 4, 6
+
+WIDTH = 3.4
+"""In inches, of a figure with one panel. That is a column of a two-column paper."""
+_PANEL, _LEFT, _BELOW, _EDGE, _DPI = (1.9, 1.85), 0.55, 0.42, 0.06, 300
+_CHARACTER = 0.068
+"""The width of a wide-ish character of the legend, in inches."""
+_STYLE: dict[Any, Any] = {
+    # Publishers refuse Matplotlib's default, Type 3.
+    "pdf.fonttype": 42,
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.edgecolor": FAINT,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+}
+_FORMATS: dict[str, dict[str, Any]] = {
+    "pdf": {"metadata": {"CreationDate": None}},
+    "png": {"dpi": _DPI},
+    "svg": {"metadata": {"Date": None}},
+}
+
+# It logs some forty lines at INFO for each font that it embeds.
+logging.getLogger("fontTools").setLevel(logging.WARNING)
+
+Panels = dict[str, dict[str, Arm]]
+"""Each panel's title, and its arms under their names in the legend."""
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A finished figure. `files` has its bytes in each format, and `name` is their stem."""
+
+    name: str
+    description: str
+    inches: float
+    files: dict[str, bytes]
+
+
+class Band(NamedTuple):
+    """The mean and the range of several curves. `loose` are their stretches outside it."""
+
+    x: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    loose: list[np.ndarray]
+
+
+def paper_style() -> AbstractContextManager[Any]:
+    with ExitStack() as stack:
+        stack.enter_context(house_style())
+        stack.enter_context(rc_context(_STYLE))
+        return stack.pop_all()
+
+
+def pen(index: int) -> tuple[str, str]:
+    """The colour and the dashes of the arm in this place."""
+    turn, colour = divmod(index, len(_COLOURS))
+    return _COLOURS[colour], _DASHES[turn % len(_DASHES)]
+
+
+def line_style(index: int) -> dict[str, Any]:
+    (colour, dashes), marker = pen(index), _MARKERS[index % len(_MARKERS)]
+    marks = {"marker": marker, "ms": 3.6, "mfc": "none", "mew": 0.8}
+    return {"color": colour, "ls": dashes, "lw": 1.2, **marks}
+
+
+def band(curves: Sequence[np.ndarray]) -> Band:
+    """Each curve is (points, 2), and is interpolated linearly at the points of the densest.
+
+    The band covers only what all curves cover. A mean of the runs that are left after one has
+    stopped would jump, and would favour them.
+    """
+    start, stop = max(c[0, 0] for c in curves), min(c[-1, 0] for c in curves)
+    if start > stop:
+        # Such as one validation each, after different numbers of steps.
+        places, firsts = np.array([c[0] for c in curves]).T
+        x, values = places.mean(keepdims=True), firsts[:, None]
+        loose = [c for c in curves if len(c) > 1]
+    else:
+        x = max((np.unique(c[:, 0].clip(start, stop)) for c in curves), key=len)
+        values = np.array([np.interp(x, *c.T) for c in curves])
+        loose = []
+        for c, own in zip(curves, values, strict=True):
+            head = np.vstack([c[c[:, 0] < start], (start, own[0])])
+            tail = np.vstack([(stop, own[-1]), c[c[:, 0] > stop]])
+            # Less than half the way to a next point comes only of the runs' unequal steps.
+            least = np.ptp(c[:, 0]) / max(1, len(c) - 1) / 2
+            loose += [part for part in (head, tail) if np.ptp(part[:, 0]) > least]
+    return Band(x, values.mean(0), values.min(0), values.max(0), loose)
+
+
+def panels(comparison: Comparison) -> Panels:
+    """Many arms get a panel for each value of the first key, such as the model."""
+    keys = [key for key in comparison.keys if key not in comparison.selected]
+    if len(comparison.arms) <= _MOST_IN_A_PANEL or len(keys) < 2:
+        return {"": {arm.label: arm for arm in comparison.arms}}
+    found: Panels = defaultdict(dict)
+    for arm in comparison.arms:
+        given = [key for key in keys[1:] if arm.settings.get(key) is not None]
+        label = assignments(arm.shown, given or keys[1:]) + arm.marks
+        found[assignments(arm.shown, keys[:1])][label] = arm
+    return found
+
+
+def axis_label(split: str, name: str) -> str:
+    word = {"valid": "validation", "train": "training"}.get(split, split)
+    return f"{word} {name}" + " (%)" * metric(name).rate
+
+
+class Chart:
+    """Each arm's mean and band, in one panel or several. It must be made under `paper_style`.
+
+    Attributes:
+        panels: Each pair of axes with its arms. All pairs share their scales.
+    """
+
+    def __init__(
+        self,
+        comparison: Comparison,
+        curves: Mapping[Arm, Sequence[np.ndarray]],
+        labels: tuple[str, str],
+        runs: str = "seeds",
+    ) -> None:
+        groups = panels(comparison)
+        names = dict.fromkeys(name for arms in groups.values() for name in arms)
+        places = {name: place for place, name in enumerate(names)}
+        self.comparison, self.heading = comparison, comparison.varied if "" in groups else ""
+        self.figure, grid = _grid(list(groups), labels)
+        self.panels = [
+            (a, list(own.values())) for a, own in zip(grid, groups.values(), strict=True)
+        ]
+        shown, loose = set(), False
+        for axes, arms in zip(grid, groups.values(), strict=True):
+            for name, arm in ((name, arm) for name, arm in arms.items() if curves[arm]):
+                own = band(curves[arm])
+                _plot(axes, own, places[name], len(places))
+                shown.add(name)
+                loose |= bool(own.loose)
+        self.legend = {name: line_style(i) for name, i in places.items() if name in shown}
+        self.notes = [band_note([len(own) for own in curves.values() if own], runs)]
+        self.notes += ["Thin lines: single runs."] * loose
+
+    def finish(self, name: str, description: str) -> Drawing:
+        notes = [*self.notes, stale_note(self.comparison.arms)]
+        add_legend(self.figure, self.legend, self.heading, notes)
+        return render(self.figure, name, description)
+
+
+def band_note(counts: Sequence[int], runs: str = "seeds") -> str:
+    """What the lines and the bands are, given how many runs each arm has."""
+    least, most = min(counts), max(counts)
+    if most == 1:
+        return "Each line is one run."
+    return f"Line: mean of {f'{least} to ' * (least < most)}{most} {runs}. Band: their range."
+
+
+def _grid(titles: Sequence[str], labels: tuple[str, str]) -> tuple[Figure, list[Axes]]:
+    rows = -(-len(titles) // _MOST_COLUMNS)
+    columns = -(-len(titles) // rows)
+    width = max(WIDTH, _LEFT + columns * _PANEL[0])
+    wrapped = [_wrapped(title, (width - _LEFT) / columns - 0.15) for title in titles]
+    above = _EDGE + max(0.06 + 0.14 * (title.count("\n") + 1) for title in wrapped) * any(titles)
+    height = rows * (above + _PANEL[1] + _BELOW)
+    figure = Figure((width, height))
+    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+    figure.subplots_adjust(
+        _LEFT / width, _BELOW / height, 1 - 0.16 / width, 1 - above / height,
+        wspace=0.14, hspace=(above + _BELOW) / _PANEL[1],
+    )  # fmt: skip
+    for axes in grid[:, 0]:
+        axes.set_ylabel(_wrapped(labels[1], _PANEL[1]))
+    for axes, title in zip(grid.flat, wrapped, strict=False):
+        axes.set_title(title, y=1)
+        axes.set_xlabel(labels[0])
+        axes.tick_params(labelbottom=True)
+        axes.grid(axis="y")
+        axes.set_axisbelow(True)
+    for axes in grid.flat[len(titles) :]:
+        axes.remove()
+    return figure, list(grid.flat[: len(titles)])
+
+
+def _plot(axes: Axes, own: Band, place: int, count: int) -> None:
+    style = line_style(place)
+    colour, apart = style["color"], len(own.x) // _MARKS
+    if len(own.x) == 1:
+        axes.vlines(own.x, own.low, own.high, color=colour, lw=3, alpha=0.3)
+    elif (own.high > own.low).any():
+        axes.fill_between(own.x, own.low, own.high, color=colour, lw=0, alpha=0.18)
+    for curve in own.loose:
+        axes.plot(*curve.T, color=colour, ls=style["ls"], lw=0.5, alpha=0.7)
+    # On a long curve, each arm's few markers are offset from the others'.
+    marked = (apart * place // count, apart) if apart > 2 else None
+    axes.plot(own.x, own.mean, markevery=marked, **style)
+
+
+def _wrapped(text: str, inches: float, character: float = _CHARACTER) -> str:
+    return textwrap.fill(printable(text), int(inches / character))
+
+
+def add_legend(
+    figure: Figure, lines: Mapping[str, Mapping[str, Any]], heading: str, notes: Sequence[str]
+) -> None:
+    """Below the figure, in as many columns as fit. `lines` has each name's style."""
+    width, renderer = figure.get_figwidth(), FigureCanvasAgg(figure).get_renderer()
+    names = [_wrapped(name, width - 0.6) for name in lines]
+    longest = max(len(line) for name in names for line in name.split("\n"))
+    rows = -(-len(names) // max(1, int(width / (0.45 + _CHARACTER * longest))))
+    legend = figure.legend(
+        [Line2D([], [], **style) for style in lines.values()], ["-"] * len(names),
+        title=_wrapped(heading, width - 0.2), ncols=-(-len(names) // rows), frameon=False,
+        loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=0, columnspacing=1.2,
+        handletextpad=0.5, labelspacing=0.35,
+    )  # fmt: skip
+    # Before 3.10, Matplotlib drops an entry that is given with a leading underscore.
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)
+    below = legend.get_window_extent(renderer).y0 / figure.bbox.height
+    note = _wrapped(" ".join(notes), width - 0.1, 0.052)
+    figure.text(0.5, below, note, ha="center", va="top", size=6.5, color=FAINT, linespacing=1.3)
+
+
+def render(figure: Figure, name: str, description: str) -> Drawing:
+    """The same figure always gives the same bytes. The page grows to hold its legend."""
+    drawn = figure.get_tightbbox().padded(0.03)
+    page, files = Bbox.union([figure.bbox_inches, drawn]), {}
+    for kind, options in _FORMATS.items():
+        file = io.BytesIO()
+        figure.savefig(file, format=kind, bbox_inches=page, **options)
+        files[kind] = file.getvalue()
+    return Drawing(name, description, page.width, files)
