@@ -69,18 +69,21 @@ def _starts(job: Run) -> list[Environment]:
 
 
 def _fingerprint(jobs: Sequence[Run], job: Run) -> list[str]:
-    """Runs with the same files and settings share one, though their CPUs may round differently."""
+    """Runs with the same files and settings share one, though their CPUs may round differently.
 
-    def alike(own: Run) -> list[Run]:
-        identity, fingerprint = own.environment.data_identity, own.environment.data_fingerprint
-        return [
-            other
-            for other in jobs
-            if other.environment.data_fingerprint == fingerprint
-            or (identity and other.environment.data_identity == identity)
-        ]
+    An older run knows the identity of its data only from a later start, or from a run like it.
+    """
 
-    first = alike(alike(job)[0])[0]
+    def hashes(run: Run) -> set[str]:
+        starts = [run.environment, *run.environment.resumed]
+        known = {own for e in starts for own in (e.data_fingerprint, e.data_identity) if own}
+        return known or {"?"}
+
+    known, size = hashes(job), 0
+    while len(known) > size:
+        size = len(known)
+        known = known.union(*(own for own in map(hashes, jobs) if own & known))
+    first = next(other for other in jobs if hashes(other) & known)
     return [f"fingerprint {first.environment.data_fingerprint[:8] or '?'}"]
 
 
