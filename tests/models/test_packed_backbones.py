@@ -137,7 +137,15 @@ def test_outputs_states_and_gradients_are_those_of_each_sequence_alone(
     inputs = [x, *floats(state), *model.parameters()]
     got = gradients(actual, inputs)
     if sum(lengths):
-        torch.testing.assert_close(got, gradients(expected, inputs))
+        wanted, tolerance = gradients(expected, inputs), {}
+        if carried and isinstance(model, Transformer) and model.context is None:
+            # The zeros in front of a growing state are padding, which a call may keep or drop.
+            # They also shift the rotary angles, which are in float32.
+            tolerance = {"rtol": 1e-5, "atol": 1e-5}
+            for place in range(1, 1 + len(floats(state))):
+                for gradient in (got[place], wanted[place]):
+                    gradient.mul_(inputs[place] != 0)
+        torch.testing.assert_close(got, wanted, **tolerance)
     else:
         assert not any(gradient.any() for gradient in got[-len(list(model.parameters())) :])
 

@@ -20,7 +20,7 @@ def trained(tmp_path_factory):
     write_hdf5(folder / "lines.h5", lines)
     settings = ["model.hidden_size=24", "model.num_layers=1", "model.dropout=0", "optim.lr=0.02"]
     settings += ["batching=stateful", "batching.window=3", "batching.batch_size=16"]
-    settings += ["task.components=3", "task.scale_floor=0.3", "trainer.epochs=6"]
+    settings += ["task.components=3", "task.scale_floor=0.3", "trainer.epochs=10"]
     experiment = harness.experiment("handwriting", f"dataset.root={folder}", *settings)
     return folder / "run", run(experiment, folder / "run")
 
