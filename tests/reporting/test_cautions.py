@@ -140,3 +140,14 @@ def test_the_stale_arms_are_named_exactly(write_run, tmp_path, stale, who):
         )
     arms = compare(find_jobs(tmp_path))[0].arms
     assert (stale_note(arms).partition(" trained")[0], stale_note(arms[1:2])) == (who, "")
+
+
+@pytest.mark.parametrize(("identity", "warned"), [("same", False), ("other", True)])
+def test_a_resumed_run_ties_an_older_fingerprint_to_its_files(
+    write_run, tmp_path, identity, warned
+):
+    later = {"data_fingerprint": "aa", "data_identity": "same"}
+    write_run({"seed": 0})
+    write_run({"seed": 1}, environment={"resumed": [later]})
+    write_run({"seed": 2}, environment={"data_fingerprint": "bb", "data_identity": identity})
+    assert bool(said(tmp_path, "differ in data")) == warned
