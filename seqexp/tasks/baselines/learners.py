@@ -110,7 +110,9 @@ class _Classifier(Learner):
             found = Linear(np.zeros((x.shape[1], size)), np.full(size, _ABSENT))
             found.bias[present] = 0
             if len(present) > 1:
-                model.set_params(C=c).fit(x, y, sample_weight=weights)
+                # From scikit-learn 1.10, logistic regression takes the inverse of C.
+                strength = {"alpha": 1 / c} if "alpha" in model.get_params() else {"C": c}
+                model.set_params(**strength).fit(x, y, sample_weight=weights)
                 # Two classes get one margin, which is that of the second.
                 own = present[-len(model.coef_) :]
                 found.weights[:, own], found.bias[own] = model.coef_.T, model.intercept_
