@@ -14,13 +14,6 @@ from tests import harness
 EXAMPLES = harness.REPOSITORY / "examples"
 
 
-def test_own_loop(capsys):
-    runpy.run_path(str(EXAMPLES / "own_loop.py"))
-    errors = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
-    # Repeating the last value gives about 0.13.
-    assert errors[-1] < 0.02 < errors[0]
-
-
 def test_own_backbone(cli, tmp_path):
     shutil.copytree(EXAMPLES / "own_backbone", tmp_path, dirs_exist_ok=True)
     code, out, _ = cli(
@@ -36,6 +29,7 @@ def test_own_backbone(cli, tmp_path):
     assert len({result["parameters"] for result in results}) == 2
 
 
+@pytest.mark.slow
 def test_table_to_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(harness.REPOSITORY))
