@@ -14,6 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 from seqexp import SeqexpError
 from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose, parse_override
@@ -108,6 +110,18 @@ def cases():
     missing = {f"task={task}" for task in options("task")} - used
     assert not missing, f"Add {missing} to the VARIANTS of a module in tests/samples."
     return found
+
+
+def each_case(named=None):
+    """Parametrises `case`. Each dataset runs as it comes, and the other cases are `slow`."""
+    usual = options("dataset")
+    return pytest.mark.parametrize(
+        "case",
+        [
+            pytest.param(case, id=name, marks=() if name in usual else pytest.mark.slow)
+            for name, case in (named or cases()).items()
+        ],
+    )
 
 
 def suits(dataset, *choices):

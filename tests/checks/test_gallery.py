@@ -14,11 +14,13 @@ def broken(kind, **run):
     return {f.claim: f.gap for f in check_backbone(kind, window=8, **run) if not f.holds}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "claim"), gallery.FAULTY.items(), ids=name)
 def test_a_fault_is_caught_under_its_claim(kind, claim):
     assert claim in broken(kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", gallery.SOUND, ids=name)
 def test_a_sound_model_passes(kind):
     assert broken(kind) == {}

@@ -166,6 +166,7 @@ def broken(out):
     return {m[1]: float(m[2]) for m in re.finditer(r"BROKEN +\S+ +\S+ +(.*?)  +(\S+)", out)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", harness.options("model"))
 def test_built_in_backbones_pass(cli, model):
     code, out, _ = cli("check", *harness.arguments("tidigits", f"model={model}"))
@@ -188,6 +189,7 @@ def test_faults_are_named_with_their_size(own, name, claim):
     assert broken(out)[claim] > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Subsampling", "RoundingDown"])
 def test_a_subsampling_backbone_passes_and_trains_under_windows(own, name):
     arguments = harness.arguments("tidigits", f"model._target_=mine.{name}", "dataset.stride=1")

@@ -13,7 +13,7 @@ def trained(tmp_path_factory):
     return folder, run(harness.experiment("text"), folder)
 
 
-@pytest.mark.parametrize("case", harness.cases().values(), ids=harness.cases())
+@harness.each_case()
 def test_it_prints_the_runs_test_object(cli, tmp_path, case):
     run(harness.experiment(*case, "trainer.max_steps=1"), tmp_path)
     code, out, err = cli("evaluate", tmp_path, "trainer.device=cpu", "--outputs", "rows.jsonl")

@@ -44,6 +44,7 @@ def test_folds_alone_are_a_sweep_that_resumes_and_is_pooled(cli):
     )
 
 
+@pytest.mark.slow
 def test_folds_in_a_config_file_are_a_sweep_too(cli):
     Path("own/experiment").mkdir(parents=True)
     Path("own/experiment/cv.yaml").write_text("# @package _global_\ndataset: {folds: 2}\n")

@@ -64,6 +64,7 @@ def test_a_refused_job_says_why_and_the_rest_go_on(cli, tmp_path, monkeypatch):
     assert list((tmp_path / "sweep" / "report").glob("*.html"))
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_killed_in_every_job_ends_as_if_it_never_was(tmp_path):
     settings = ["trainer.checkpoint_every=1", "trainer.log_every=1", "trainer.epochs=5"]
     sweep = ["batching=" + ",".join(STRATEGIES), "hydra.sweep.dir=sweep"]
@@ -101,6 +102,7 @@ def test_sigterm_saves_and_ends_the_sweep_with_its_own_code(tmp_path):
     assert [result["interrupted_by"] for result in results(tmp_path / "s").values()] == ["SIGTERM"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_launchers_share_a_new_cache_and_give_the_same_weights(launcher, tmp_path, monkeypatch):
     pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
@@ -114,6 +116,7 @@ def test_launchers_share_a_new_cache_and_give_the_same_weights(launcher, tmp_pat
     assert len(list((tmp_path / "cache").glob("*.h5"))) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victim", "number", "code"),
     [("job", signal.SIGTERM, 75), ("job", signal.SIGKILL, 1), ("driver", signal.SIGTERM, 75)],
@@ -138,6 +141,7 @@ def test_under_submitit_a_signal_ends_in_a_report(victim, number, code, tmp_path
     assert (tmp_path / "s" / "report" / "index.html").exists()
 
 
+@pytest.mark.slow
 def test_under_joblib_a_signal_lets_the_running_jobs_save_and_starts_no_more(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     settings = ["trainer.log_every=1", "trainer.epochs=9999", "trainer.patience=null"]

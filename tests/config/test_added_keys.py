@@ -69,6 +69,7 @@ def test_a_repeated_command_goes_on_as_the_run_began(cli, upgrade):
     assert whole == run != new
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_its_jobs_and_gives_new_ones_the_same_settings(cli, upgrade):
     arguments = ["-m", *harness.arguments("ptb", "trainer.max_steps=2"), "hydra.sweep.dir=s"]
     cli(*arguments, "seed=0")

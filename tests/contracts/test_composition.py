@@ -73,6 +73,7 @@ def pairings():
 PAIRINGS = list(pairings())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dataset", "task", "encoder"), PAIRINGS)
 def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task, encoder, tmp_path):
     case = dataset, f"task={task}", encoder, *harness.labels_for(dataset, task)

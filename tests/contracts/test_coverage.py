@@ -45,7 +45,7 @@ def times_trained(monkeypatch, folder, *case):
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize("case", harness.cases().values(), ids=harness.cases())
+@harness.each_case()
 def test_every_dataset_trains_on_each_token_once(case, strategy, monkeypatch, tmp_path):
     counts, result = times_trained(monkeypatch, tmp_path, *case, f"batching={strategy}")
     assert (counts == 1).all()

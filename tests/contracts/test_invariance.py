@@ -34,7 +34,10 @@ def broken(experiment):
 
 @pytest.mark.parametrize(
     "model",
-    [*((f"model={name}",) for name in harness.options("model")), FULL_ATTENTION],
+    [
+        pytest.param(model, marks=() if model == ("model=lstm",) else pytest.mark.slow)
+        for model in [*((f"model={name}",) for name in harness.options("model")), FULL_ATTENTION]
+    ],
     ids=" ".join,
 )
 def test_backbone(model):
@@ -43,7 +46,7 @@ def test_backbone(model):
     assert [finding for finding in findings if not finding.holds] == []
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@harness.each_case(CASES)
 def test_task(case):
     assert broken(harness.experiment(*case)) == {}
 

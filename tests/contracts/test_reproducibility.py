@@ -40,7 +40,7 @@ def run_with_snapshots(experiment, folder, monkeypatch):
 
 @pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
-@pytest.mark.parametrize("case", harness.cases().values(), ids=harness.cases())
+@harness.each_case()
 def test_same_seed_same_weights_whatever_ran_before(case, strategy, tmp_path):
     experiment = harness.experiment(*case, f"batching={strategy}", "trainer.epochs=1")
 

@@ -56,6 +56,7 @@ def test_accumulation(dataset, strategy, tmp_path):
     agree(parts, alone(tmp_path / "whole", dataset, strategy))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("processes", "dataset"), [(2, "tidigits"), (3, "ptb")])
 def test_processes(processes, dataset, tmp_path):
     arguments = harness.arguments(dataset, DATASETS[dataset], *SWEEP, "hydra.sweep.dir=sweep")
@@ -66,6 +67,7 @@ def test_processes(processes, dataset, tmp_path):
         agree(outcome(job), alone(tmp_path / strategy, dataset, strategy))
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_another_number_of_processes(tmp_path):
     """Each stop falls where lanes hold state and pending gradients."""
     case = ["tidigits", DATASETS["tidigits"], *SWEEP, "batching=stateful"]

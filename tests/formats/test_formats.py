@@ -128,6 +128,7 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
     assert "differ in data" not in out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("archive", SWEEPS, ids=lambda archive: archive.stem)
 def test_a_released_key_keeps_its_default(archive):
     """Another default would give finished jobs another hash. A new key brings new behaviour."""

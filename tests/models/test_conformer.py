@@ -28,6 +28,7 @@ def test_two_way_attention_equals_its_definition(context):
         torch.testing.assert_close(attended[row, :length], expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [

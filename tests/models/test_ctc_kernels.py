@@ -195,6 +195,7 @@ def test_an_error_on_another_thread_is_raised(monkeypatch):
         ctc(*example(*LONG_CASES["many rows"]))
 
 
+@pytest.mark.slow
 @needs_triton
 def test_the_triton_kernels_in_their_interpreter():
     program = """

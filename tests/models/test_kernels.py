@@ -66,6 +66,7 @@ def test_every_kernel_has_a_signature():
     assert set(find_kernels()) == set(SIGNATURES)
 
 
+@pytest.mark.slow
 @needs_triton
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize(

@@ -116,6 +116,7 @@ TARGETS = {
 }
 
 
+@pytest.mark.slow
 @each_kind
 @pytest.mark.parametrize("target", TARGETS)
 def test_other_processors_vectors_give_the_same(kind, target, monkeypatch):

@@ -81,6 +81,7 @@ def test_packed_sequences(lengths, plain, device, monkeypatch):
     compare_packed_with_each_alone(lengths, device)
 
 
+@pytest.mark.slow
 @needs_triton
 def test_the_triton_kernel_in_its_interpreter():
     program = """

@@ -19,7 +19,7 @@ from seqexp.training.compilation import Compiled, Shape, choose_shapes
 from seqexp.training.run import run
 from tests import harness
 
-pytestmark = pytest.mark.usefixtures("without_pictures")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_pictures")]
 
 SGD = "optim=sgd", "optim.lr=0.1", "trainer.epochs=1", "model.num_layers=1"
 COMPILED = "trainer.compile=true"

@@ -43,6 +43,7 @@ def faults(experiment, room=1e12):
     return used & (RAISE | SORT) | {"uploads" for step in steps if step.uploads > 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", [WHOLE, "batching=packed", WINDOWS])
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_a_step_uploads_twice_at_most_and_neither_waits_nor_sorts(case, strategy):

@@ -95,6 +95,7 @@ class Shapes(TorchDispatchMode):
 MEMORY_CASES = harness.cases() | MODELS | {"own backbone": None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", MEMORY_CASES.values(), ids=MEMORY_CASES)
 def test_memory_follows_real_tokens(case):
     """The same tokens in even rows set the scale, and padding to the longest is 100 times that."""

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,7 @@ def test_the_run_directory(whole):
     assert result["data"] == directory.read_config()["dataset"]["root"]
     assert "${" not in directory.config.read_text()
     assert "perplexity" in (folder / "train.log").read_text()
-    assert directory.read_json(directory.environment)["versions"]["torch"] == torch.__version__
+    assert directory.read_json(directory.environment)["versions"]["torch"] == version("torch")
 
     outputs = directory.read_lines(directory.outputs)
     assert [row["id"] for row in outputs] == [f"ptb.test.txt:{line}" for line in range(1, 7)]

@@ -94,6 +94,7 @@ def test_it_changes_the_weights_and_survives_a_resume(strategy, tmp_path, monkey
         scale.agree(*(Checkpoints(tmp_path / n).load_last()["weights"] for n in ("whole", "fresh")))
 
 
+@pytest.mark.slow
 def test_accumulation_and_processes_change_no_result(tmp_path):
     """The processes take over lanes that hold state."""
     scale.alone(tmp_path / "whole", "ptb", "packed", PASSING)
