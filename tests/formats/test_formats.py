@@ -8,7 +8,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from numpy._core._multiarray_umath import __cpu_dispatch__, __cpu_features__
 from omegaconf import OmegaConf
 
 from seqexp.config.added_keys import _without_added
@@ -103,8 +102,9 @@ def test_a_sampler_resumes(archive):
 
 def test_a_cold_cache_without_numpys_avx512():
     """Those kernels round logarithms differently. The archives were made without them."""
-    found = [name for name in __cpu_dispatch__ if "512" in name or name == "X86_V4"]
-    if not any(__cpu_features__[name] for name in found):
+    umath = pytest.importorskip("numpy._core._multiarray_umath")
+    found = [name for name in umath.__cpu_dispatch__ if "512" in name or name == "X86_V4"]
+    if not any(umath.__cpu_features__[name] for name in found):
         pytest.skip("NumPy uses no AVX-512 here")
     tests = [f"{__file__}::test_a_run_scores_and_resumes", "-k", "cold", "-p", "no:cacheprovider"]
     environment = harness.subprocess_environment() | {"NPY_DISABLE_CPU_FEATURES": " ".join(found)}
