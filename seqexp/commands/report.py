@@ -7,14 +7,14 @@ from pathlib import Path
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="seqexp report",
-        description="Compare the runs in a folder, and write a page and CSV, Markdown and LaTeX "
-        "tables.",
+        description="Compare the runs in a folder, and write a page, figures, and tables in CSV, "
+        "Markdown and LaTeX.",
     )
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run, or a folder of runs")
     parser.add_argument(
         "--baseline",
         metavar="KEY=VALUE",
-        help="the arm from which differences are taken (default: the first)",
+        help="the arm from which differences are taken (default: the first in the sweep's list)",
     )
     parser.add_argument(
         "--select",

@@ -33,13 +33,13 @@ class Style:
         sign = "+" if self.signed else "z"
         return f"{value * (100 if self.rate else 1):{sign}.{self.places}f}"
 
-    def figure(self, value: float) -> str:
+    def cell(self, value: float) -> str:
         unit = "%" if self.rate and not self.signed else ""
         return self.number(value) + unit if np.isfinite(value) else "-"
 
     def span(self, low: float, high: float) -> str:
         known = np.isfinite([low, high]).all()
-        return f"{self.figure(low)} to {self.figure(high)}" if known else "-"
+        return f"{self.cell(low)} to {self.cell(high)}" if known else "-"
 
     def seeds(self, values: Sequence[float]) -> str:
         if len(values) > _MOST_LISTED:
@@ -47,9 +47,9 @@ class Style:
         return f"({', '.join(map(self.number, values))})"
 
 
-def figures(name: str, values: Sequence[float]) -> list[str]:
+def cells(name: str, values: Sequence[float]) -> list[str]:
     style = Style.of((name, value) for value in values)
-    return [style.figure(value) for value in values]
+    return [style.cell(value) for value in values]
 
 
 def estimates(name: str, rows: Sequence[Sequence[float]]) -> list[str]:
@@ -60,21 +60,21 @@ def estimates(name: str, rows: Sequence[Sequence[float]]) -> list[str]:
     intervals = [over_seeds(seeds) for seeds in rows]
     style = Style.of((name, interval.mean) for interval in intervals)
     useful = all(is_informative(name, s) for s, i in zip(rows, intervals, strict=True) if i.known)
-    cells = []
+    column = []
     for seeds, interval in zip(rows, intervals, strict=True):
         spread = (
             f"± {style.number(interval.high - interval.mean)}" if useful else style.seeds(seeds)
         )
-        cells.append(style.figure(interval.mean) + f" {spread}" * interval.known)
-    return cells
+        column.append(style.cell(interval.mean) + f" {spread}" * interval.known)
+    return column
 
 
 def explain(columns: Sequence[Sequence[str]]) -> str:
     """The sentences that these columns of `estimates` need, each with a space after it."""
-    cells = "".join(cell for column in columns for cell in column)
-    intervals, seeds = "±" in cells, "(" in cells
+    text = "".join(cell for column in columns for cell in column)
+    intervals, seeds = "±" in text, "(" in text
     return (
-        "Figures are means over seeds. " * (intervals or seeds)
+        "Values are means over seeds. " * (intervals or seeds)
         + "± is a 95% confidence interval. " * intervals
         + "Brackets hold the seeds' values, which are too few for a useful interval. " * seeds
     )

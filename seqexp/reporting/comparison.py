@@ -11,10 +11,14 @@ from seqexp.errors import SeqexpError, alternatives
 from seqexp.metrics import badness, metric
 from seqexp.reporting.folds import FOLD, pool_folds
 from seqexp.reporting.intervals import Interval, Sample, over_seeds
-from seqexp.reporting.keys import ShortPaths, assignments, format_values, grouped, rank, varied_keys
+from seqexp.reporting.keys import assignments, format_values, grouped, varied_keys
 from seqexp.reporting.loading import Job, Run, number
+from seqexp.reporting.order import ranks, typed_lists
+from seqexp.reporting.paths import ShortPaths
 
 _RECORDED = ("padding", "steps", "tokens_per_second", "train_seconds", "peak_memory_bytes")
+_HEADLINES = ("span_f1", "accuracy", "micro_f1", "rmse")
+"""The metrics that papers quote for tasks whose checkpoints are picked by their loss."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +124,7 @@ class Comparison:
 
     @cached_property
     def monitor(self) -> str:
-        """The metric that leads the tables."""
+        """The metric that picked the runs' checkpoints, or the loss if they differ in that."""
         monitors = {job.result.monitor for arm in self.candidates for job in arm.jobs}
         return monitors.pop() if len(monitors) == 1 else "loss"
 
@@ -182,6 +186,12 @@ class Comparison:
         """The monitored one comes first, and a metric's parts come straight after it."""
         names = dict.fromkeys([self.monitor, *(m for j in self.jobs for m in j.metrics)])
         return [name for own in grouped(names, lambda n: metric(n).part_of or n) for name in own]
+
+    @property
+    def main_metrics(self) -> list[str]:
+        """The monitored metric. If that is the loss, the task's best-known metric follows it."""
+        headlines = [name for name in _HEADLINES if name in self.metrics and self.monitor == "loss"]
+        return [self.monitor, *headlines[:1]]
 
     @cached_property
     def goal(self) -> float:
@@ -251,5 +261,7 @@ def _comparison(
         repeats += [job for job in same if job is not latest[job.seed]]
         repeats += [fold for job in same for fold in job.repeats]
         arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)], paths))
-    arms.sort(key=lambda arm: [rank(arm.settings.get(key)) for key in keys])
+    sweeps = typed_lists(jobs)
+    each_key = [ranks(key, [arm.settings.get(key) for arm in arms], sweeps) for key in keys]
+    arms.sort(key=dict(zip(arms, zip(*each_key, strict=True), strict=True)).__getitem__)
     return Comparison(data_keys, keys, [key for key in keys if key in select], arms, repeats)

@@ -22,10 +22,10 @@ from matplotlib.transforms import Bbox
 
 from seqexp.metrics import metric
 from seqexp.pictures import FAINT, INK, house_style
-from seqexp.reporting.cautions import stale_note
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.formats import printable
 from seqexp.reporting.keys import assignments
+from seqexp.reporting.warnings import stale_note
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#333333")
@@ -38,7 +38,7 @@ WIDTH = 3.4
 """In inches, of a figure with one panel. That is a column of a two-column paper."""
 _PANEL, _LEFT, _BELOW, _EDGE, _DPI = (1.9, 1.85), 0.55, 0.42, 0.06, 300
 _CHARACTER = 0.068
-"""The width of a wide-ish character of the legend, in inches."""
+"""A generous width for one character of the legend, in inches."""
 _STYLE: dict[Any, Any] = {
     # Publishers refuse Matplotlib's default, Type 3.
     "pdf.fonttype": 42,
@@ -52,6 +52,11 @@ _FORMATS: dict[str, dict[str, Any]] = {
     "pdf": {"metadata": {"CreationDate": None}},
     "png": {"dpi": _DPI},
     "svg": {"metadata": {"Date": None}},
+}
+_IN_PRINT = {
+    **{n: n.upper() for n in ("wer", "cer", "ser", "auroc", "auprc", "mae", "rmse", "mase", "qwk")},
+    **{f"{kind}_f1": f"{kind} F1" for kind in ("macro", "micro", "span")},
+    "bits_per_byte": "bits per byte",
 }
 
 # It logs some forty lines at INFO for each font that it embeds.
@@ -138,9 +143,16 @@ def panels(comparison: Comparison) -> Panels:
     return found
 
 
+def places(comparison: Comparison) -> dict[Arm, int]:
+    """The number of each arm's pen. Arms with one name in different panels share theirs."""
+    named = [own for arms in panels(comparison).values() for own in arms.items()]
+    names = list(dict.fromkeys(name for name, _ in named))
+    return {arm: names.index(name) for name, arm in named}
+
+
 def axis_label(split: str, name: str) -> str:
     word = {"valid": "validation", "train": "training"}.get(split, split)
-    return f"{word} {name}" + " (%)" * metric(name).rate
+    return f"{word} {_IN_PRINT.get(name, name)}" + " (%)" * metric(name).rate
 
 
 class Chart:
@@ -157,22 +169,20 @@ class Chart:
         labels: tuple[str, str],
         runs: str = "seeds",
     ) -> None:
-        groups = panels(comparison)
-        names = dict.fromkeys(name for arms in groups.values() for name in arms)
-        places = {name: place for place, name in enumerate(names)}
+        groups, pens = panels(comparison), places(comparison)
         self.comparison, self.heading = comparison, comparison.varied if "" in groups else ""
         self.figure, grid = _grid(list(groups), labels)
         self.panels = [
             (a, list(own.values())) for a, own in zip(grid, groups.values(), strict=True)
         ]
-        shown, loose = set(), False
+        shown, loose = {}, False
         for axes, arms in zip(grid, groups.values(), strict=True):
             for name, arm in ((name, arm) for name, arm in arms.items() if curves[arm]):
                 own = band(curves[arm])
-                _plot(axes, own, places[name], len(places))
-                shown.add(name)
+                _plot(axes, own, pens[arm], 1 + max(pens.values()))
+                shown[pens[arm]] = name
                 loose |= bool(own.loose)
-        self.legend = {name: line_style(i) for name, i in places.items() if name in shown}
+        self.legend = {name: line_style(place) for place, name in sorted(shown.items())}
         self.notes = [band_note([len(own) for own in curves.values() if own], runs)]
         self.notes += ["Thin lines: single runs."] * loose
 
@@ -240,8 +250,8 @@ def add_legend(
     """Below the figure, in as many columns as fit. `lines` has each name's style."""
     width, renderer = figure.get_figwidth(), FigureCanvasAgg(figure).get_renderer()
     names = [_wrapped(name, width - 0.6) for name in lines]
-    longest = max(len(line) for name in names for line in name.split("\n"))
-    rows = -(-len(names) // max(1, int(width / (0.45 + _CHARACTER * longest))))
+    widths = [0.45 + _CHARACTER * max(map(len, name.split("\n"))) for name in names]
+    rows = 1 if sum(widths) <= width else -(-len(names) // max(1, int(width / max(widths))))
     legend = figure.legend(
         [Line2D([], [], **style) for style in lines.values()], ["-"] * len(names),
         title=_wrapped(heading, width - 0.2), ncols=-(-len(names) // rows), frameon=False,

@@ -11,7 +11,8 @@ import numpy as np
 from seqexp.metrics import metric
 from seqexp.reporting.items import Items
 from seqexp.reporting.keys import GROUPS, IGNORED, format_value, format_values, grouped, varied_keys
-from seqexp.reporting.loading import Bin, Job, Run, Split, number
+from seqexp.reporting.loading import Job, Run, number
+from seqexp.reporting.schemas import Bin, Split
 from seqexp.runs.directory import plain
 from seqexp.runs.resume import is_under
 

@@ -1,4 +1,4 @@
-"""Tables for a terminal, Markdown, LaTeX and spreadsheets. In each, text stays text."""
+"""Tables for a terminal, Markdown and spreadsheets. In each, text stays text."""
 
 import csv
 import io
@@ -6,26 +6,15 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tabulate import tabulate
 
 from seqexp.reporting.tables import Table
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    "±": r"$\pm$",
-    # The \\ that ends a row would take either of these as its own argument.
-    "[": "{[}",
-    "*": "{*}",
-}
+_WIDEST, _LEAST_ROOM = 120, 60
+"""In characters: of a table, and of its columns of numbers however long the names beside them."""
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
@@ -51,16 +40,47 @@ def wrapped(text: str, indent: str = "") -> str:
     )  # fmt: skip
 
 
-def _alignment(table: Table) -> list[str]:
+def alignment(table: Table) -> list[str]:
     return ["left"] * table.names + ["right"] * (len(table.header) - table.names)
 
 
+def blocks(table: Table) -> list[Table]:
+    """A wide table as several narrow ones, each of which repeats the columns of names."""
+    widths = [2 + max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
+    room = max(_LEAST_ROOM, 2 + _WIDEST - sum(widths[: table.names]))
+    if sum(widths[table.names :]) <= room:
+        return [table]
+    cut, found = table.split_at or table.names, []
+    for part in (range(table.names, cut), range(cut, len(widths))):
+        # The first of the splits with the fewest groups is the most even one.
+        splits = (_filled(part, widths, limit) for limit in range(1, room + 1))
+        for group in min(splits, key=len):
+            kept = [*range(table.names), *group]
+            header, *rows = ([row[c] for c in kept] for row in [table.header, *table.rows])
+            found.append(replace(table, header=header, rows=rows))
+    return found
+
+
+def _filled(columns: range, widths: Sequence[int], limit: int) -> list[list[int]]:
+    """The columns in groups, each filled up to a width of `limit`."""
+    groups: list[list[int]] = []
+    for column in columns:
+        if not groups or sum(widths[c] for c in (*groups[-1], column)) > limit:
+            groups.append([])
+        groups[-1].append(column)
+    return groups
+
+
 def plain_table(table: Table) -> str:
+    return "\n\n".join(map(_plain_block, blocks(table)))
+
+
+def _plain_block(table: Table) -> str:
     """The header goes in as a row, since tabulate would widen every column for it."""
     header, *rows = ([printable(cell) for cell in row] for row in [table.header, *table.rows])
     rule = ["-" * max(map(len, column)) for column in zip(header, *rows, strict=True)]
     grid = [header, rule, *rows]
-    return tabulate(grid, (), "plain", colalign=_alignment(table), disable_numparse=True)
+    return tabulate(grid, (), "plain", colalign=alignment(table), disable_numparse=True)
 
 
 def markdown(text: str) -> str:
@@ -70,39 +90,8 @@ def markdown(text: str) -> str:
 
 def markdown_table(table: Table) -> str:
     header, *rows = ([markdown(cell) for cell in row] for row in [table.header, *table.rows])
-    grid = tabulate(rows, header, "pipe", colalign=_alignment(table), disable_numparse=True)
+    grid = tabulate(rows, header, "pipe", colalign=alignment(table), disable_numparse=True)
     return f"### {markdown(table.title)}\n\n{grid}\n\n{markdown(table.note)}".rstrip()
-
-
-def latex(text: str) -> str:
-    escaped = "".join(_LATEX.get(character, character) for character in printable(text))
-    return re.sub(r"-(?=-)", "-{}", escaped)
-
-
-def latex_table(table: Table, caption: str) -> str:
-    """Needs booktabs and graphicx. A table that is wider than the text is shrunk to fit."""
-
-    def line(row: Sequence[str]) -> str:
-        figures = (re.sub(r"-(?=\d)", "$-$", latex(cell)) for cell in row[table.names :])
-        return " & ".join([*map(latex, row[: table.names]), *figures]) + r" \\"
-
-    columns = "".join(side[0] for side in _alignment(table))
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{latex(caption)}}}\smallskip",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            line(table.header),
-            r"\midrule",
-            *map(line, table.rows),
-            r"\bottomrule",
-            r"\end{tabular}}",
-            r"\end{table}",
-        ]
-    )
 
 
 def csv_sheet(rows: Sequence[Mapping[str, Any]], spell: Callable[[Any], str] = printable) -> str:

@@ -1,10 +1,8 @@
-"""Which config keys tell runs apart, and how their values are written and ordered."""
+"""Which config keys tell runs apart, and how their values are written."""
 
 import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import PureWindowsPath
 from typing import Any, TypeVar
 
 from seqexp.reporting.loading import Job, Run
@@ -16,8 +14,6 @@ T = TypeVar("T")
 # A group's defaults may read those of the groups before it.
 GROUPS = ("dataset", "model", "batching", "optim", "trainer", "task", "encoder")
 STRATEGIES = ("padded", "packed", "bucketed", "chunked", "stateful")
-_DEEPEST = 32
-_USUAL = (*STRATEGIES, "lstm")
 IGNORED = (
     "seed",
     "logger",
@@ -91,61 +87,9 @@ def assignments(settings: Mapping[str, Any], keys: Iterable[str]) -> str:
     return " ".join(f"{key}={format_value(settings.get(key))}" for key in keys)
 
 
-@dataclass(frozen=True)
-class ShortPaths:
-    """Cuts each absolute path to the fewest last names that tell a setting's values apart."""
-
-    depths: Mapping[str, int]
-    data_depth: int
-
-    @classmethod
-    def of(cls, jobs: Sequence[Job]) -> "ShortPaths":
-        values = defaultdict(list)
-        for key, value in (setting for job in jobs for setting in job.settings.items()):
-            values[key].append(value)
-        data = [job.result.data for job in jobs if isinstance(job, Run)]
-        return cls({key: _depth(own) for key, own in values.items()}, _depth(data))
-
-    def settings(self, job: Job) -> dict[str, Any]:
-        return {key: _tail(value, self.depths[key]) for key, value in job.settings.items()}
-
-    def data(self, run: Run) -> str:
-        return _tail(run.result.data, self.data_depth)
-
-
-def _depth(values: Sequence[Any]) -> int:
-    """0 if only the whole paths differ."""
-    distinct = {format_value(value): value for value in values}.values()
-    for depth in range(1, _DEEPEST):
-        if len({format_value(_tail(value, depth)) for value in distinct}) == len(distinct):
-            return depth
-    return 0
-
-
-def _tail(value: Any, depth: int) -> Any:
-    if isinstance(value, list):
-        return [_tail(entry, depth) for entry in value]
-    if not (depth and isinstance(value, str) and (value[:1] == "/" or value[1:3] in (":\\", ":/"))):
-        return value
-    # This flavour splits at either slash, and a run may come from another system.
-    names = PureWindowsPath("/" + value.lstrip("/") if value[0] == "/" else value).parts[1:]
-    return "/".join(names[-depth:]) or value
-
-
 def means(text: str, value: Any) -> bool:
     """Whether the user's `text` names this value: 1e-3 names 0.001."""
     try:
         return format_value(value) in (text, text.lower()) or float(text) == value
     except ValueError:
         return False
-
-
-def rank(value: Any) -> tuple[int, float, str]:
-    """Unset first, then numbers, the options that make the usual baselines, and other text."""
-    if value is None:
-        return 0, 0, ""
-    if isinstance(value, int | float):
-        return 1, value, ""
-    if value in _USUAL:
-        return 2, _USUAL.index(value), ""
-    return 3, 0, format_value(value)

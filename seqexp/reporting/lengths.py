@@ -1,4 +1,4 @@
-"""Test figures by position and by sequence length, as curves."""
+"""Test metrics by position and by sequence length, as curves."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ def draw_lengths(comparison: Comparison) -> Iterator[Drawing]:
 
 
 def points(job: Run, by: str, name: str) -> np.ndarray:
-    """(points, 2). A bin's figure lies at the geometric mean of its ends."""
+    """(points, 2). A bin's value lies at the geometric mean of its ends."""
     scale = 100 if metric(name).rate else 1
     found = [
         ((own.first * own.last) ** 0.5, scale * number(own.model_extra.get(name)))
@@ -47,8 +47,9 @@ def _draw(comparison: Comparison, by: str, name: str) -> Drawing:
             spans = {job.result.training_length for arm in arms for job in arm.jobs}
             for span in sorted(spans - {0}):
                 axes.axvline(span, color=FAINT, ls="dotted", lw=0.8)
-        if any(job.result.training_length for job in comparison.jobs):
-            chart.notes.append("Dotted vertical: training length.")
+        if spans := {job.result.training_length for job in comparison.jobs} - {0}:
+            listed = " or ".join(f"{span:,}" for span in sorted(spans))
+            chart.notes.append(f"Dotted: training length ({listed} tokens).")
         _scale(chart.panels[0][0], name)
         return chart.finish(f"{name}_by_{by}", f"{labels[1]} by {by}")
 
@@ -57,7 +58,8 @@ def _scale(axes: Axes, name: str) -> None:
     axes.set_xscale("log", base=2)
     low, high = axes.get_xlim()
     wide = ticker.LogLocator(2, numticks=6)
-    axes.xaxis.set_major_locator(wide if high > 4 * low else ticker.MaxNLocator(4, integer=True))
+    narrow = ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True)
+    axes.xaxis.set_major_locator(wide if high > 8 * low else narrow)
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.yaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))

@@ -1,155 +1,23 @@
-"""The runs under a folder, read as plain data and checked, since they may have been edited."""
+"""The runs under a folder, finished or not, read as plain data."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from seqexp.errors import SeqexpError
 from seqexp.metrics import metric
 from seqexp.reporting.items import Items
-from seqexp.runs.directory import LABELS, RunDirectory
+from seqexp.reporting.schemas import Environment, Line, Number, Outcome, Result, Split, checked
+from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten
-
-T = TypeVar("T")
-
-Figure = Annotated[float, Field(allow_inf_nan=False)] | None
-"""A run writes null for a figure that is not finite."""
-Whole = Annotated[int, Field(ge=0, lt=2**63)]
 
 # For results from before `stale_gradients` was recorded.
 _WINDOWED = ("seqexp.batching.chunked.Chunked", "seqexp.batching.stateful.Stateful")
 _SEQUENCE_TASKS = ("CTC", "Seq2Seq", "Classification", "Regression", "Multilabel", "Hierarchical")
-
-
-class Outcome(BaseModel):
-    """The part of `result.json` that any run has."""
-
-    status: str = "interrupted"
-    error: str | None = None
-    interrupted_by: str | None = None
-    steps: Whole = 0
-    overrides: list[str] = []
-
-
-class Split(BaseModel):
-    sequences: Whole
-
-
-class Baseline(BaseModel, extra="allow"):
-    __pydantic_extra__: dict[str, Figure]
-    name: str
-
-
-class SetResult(BaseModel, extra="allow"):
-    """The figures of one of several test sets."""
-
-    __pydantic_extra__: dict[str, Figure]
-    sequences: Whole
-    baseline: Baseline | None = None
-
-
-class Bin(BaseModel, extra="allow"):
-    """The test figures of the positions, or of the sequence lengths, from `first` to `last`."""
-
-    __pydantic_extra__: dict[str, Figure]
-    first: Annotated[Whole, Field(gt=0)]
-    last: Annotated[Whole, Field(gt=0)]
-
-
-class Result(BaseModel):
-    """A finished run's `result.json`."""
-
-    data: str
-    monitor: str
-    steps: Annotated[Whole, Field(gt=0)]
-    tokens: Whole
-    valid: dict[str, Figure]
-    test: dict[str, Figure]
-    loss: tuple[str | None, list[str]] | None = Field(None, alias="loss_measures")
-    baseline: Baseline | None = None
-    baselines: list[Baseline] = []
-    baseline_notes: dict[str, list[str]] = {}
-    warnings: list[str] = []
-    test_sets: dict[Annotated[str, Field(pattern=r"^[^/\\\x00]+$")], SetResult] = {}
-    by_position: list[Bin] = []
-    by_length: list[Bin] = []
-    splits: dict[str, Split] = {}
-    held_out: dict[str, str] = {}
-    notes: dict[str, dict[str, int]] = {}
-    parameters: Whole = 0
-    training_length: Whole = 0
-    stale_gradients: bool | None = None
-    best_step: Whole = 0
-    weights_sha256: str = ""
-    padding: Figure = None
-    train_seconds: Figure = None
-    tokens_per_second: Figure = None
-    peak_memory_bytes: Figure = None
-
-    @property
-    def metrics(self) -> list[str]:
-        return [name for name in self.test if name not in ("targets", *LABELS)]
-
-
-class Hardware(BaseModel):
-    cpu: str = "unknown hardware"
-    gpu: str | None = None
-
-
-class Git(BaseModel):
-    commit: str
-    dirty: bool
-
-
-class Environment(BaseModel):
-    """`environment.json`. Each later start of a resumed run is in `resumed`."""
-
-    command: list[str] = []
-    overrides: list[str] = []
-    started: str = ""
-    versions: dict[str, str | None] = {}
-    hardware: Hardware = Hardware()
-    threads: int | None = None
-    processes: int | None = None
-    git: Git | None = None
-    code_sha256: str = ""
-    seqexp_sha256: str = ""
-    own_code_sha256: dict[str, str] = {}
-    data_source: str = ""
-    data_grouped_by: str | None = None
-    data_identity: str = ""
-    data_fingerprint: str = ""
-    resumed: list["Environment"] = []
-
-
-class Line(BaseModel, extra="allow"):
-    """One of `metrics.jsonl`."""
-
-    __pydantic_extra__: dict[str, Figure]
-    split: str
-    step: Whole
-    tokens: Whole
-    seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
-    targets: Whole = 0
-
-
-def checked(path: Path, content: Any, kind: type[T], key: str = "") -> T:
-    """`content` as a `kind`. A list is the file's lines, or their values of `key`."""
-    try:
-        return TypeAdapter(kind).validate_python(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        keys, place = [*first["loc"], key], ""
-        if isinstance(content, list) and first["loc"]:
-            place = f", line {int(keys.pop(0)) + 1}"
-        name = ".".join(str(part) for part in keys if part != "") or "it"
-        fault = "is missing" if first["type"] == "missing" else "is not as seqexp writes it"
-        raise SeqexpError(f"{path}{place}: {name} {fault}. Restore the file.") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -345,7 +213,7 @@ def _with_rows(run: Run, path: Path, rows: Sequence[dict[str, Any]]) -> Run:
         )
     wanted = {c for name in run.metrics for c in metric(name).columns}
     outputs = {
-        key: np.array(checked(path, [row.get(key, "") for row in rows], list[Figure], key), float)
+        key: np.array(checked(path, [row.get(key, "") for row in rows], list[Number], key), float)
         for key in sorted(wanted & rows[0].keys() if rows else ())
     }
     grouped = run.environment.data_grouped_by

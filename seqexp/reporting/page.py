@@ -2,7 +2,6 @@
 
 import base64
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
@@ -12,13 +11,12 @@ import jinja2
 from markupsafe import Markup
 
 from seqexp.reporting import tables
-from seqexp.reporting.cautions import machines
-from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.comparison import Arm
 from seqexp.reporting.differences import Difference
-from seqexp.reporting.figures import pen
+from seqexp.reporting.figures import pen, places
 from seqexp.reporting.formats import printable
-from seqexp.reporting.keys import format_value
 from seqexp.reporting.loading import Job
+from seqexp.reporting.provenance import provenance, shared_settings
 from seqexp.reporting.section import Section
 from seqexp.runs.directory import RunDirectory
 
@@ -43,29 +41,28 @@ def render_page(name: str, jobs: Sequence[Job], sections: Sequence[Section]) -> 
 
 
 def _context(section: Section) -> dict[str, Any]:
-    comparison, arms = section.comparison, section.comparison.arms
-    every = [section, *section.test_sets]
-    made = section.tables()
+    comparison, made = section.comparison, section.tables()
+    every = [comparison, *comparison.test_sets]
     return {
         "title": comparison.title,
         "data": section.data,
-        "cautions": section.cautions,
+        "warnings": section.warnings,
         "tables": made,
+        "table_file": section.table_file,
         "strips": {
             key: [_strip(difference, table.differences) for difference in table.differences]
             for key, table in made.items()
         },
         "unit": comparison.sample.unit,
         "folded": bool(comparison.folds),
-        "pens": {arm: pen(index) for index, arm in enumerate(arms)},
-        "row_pens": {arm: pen(i) for own in every for i, arm in enumerate(own.comparison.arms)},
+        "pens": {arm: pen(place) for own in every for arm, place in places(own).items()},
         "figures": {
             kind: [(own, _embedded("image/svg+xml", own.files["svg"])) for own in drawings]
             for kind, drawings in section.figures.items()
         },
-        "pictures": {arm: found for arm in arms if (found := list(_pictures(arm)))},
-        "provenance": _provenance(comparison),
-        "settings": _shared_settings(comparison),
+        "pictures": {arm: found for arm in comparison.arms if (found := list(_pictures(arm)))},
+        "provenance": provenance(comparison),
+        "settings": shared_settings(comparison),
     }
 
 
@@ -90,34 +87,4 @@ def _strip(difference: Difference, every: Sequence[Difference]) -> list[list[flo
     return [
         [round(x / reach, 3) for x in (i.low, i.mean, i.high)] if i.known else []
         for i in (difference.over_sequences, difference.shown_over_seeds)
-    ]
-
-
-def _provenance(comparison: Comparison) -> dict[str, list[str]]:
-    facts: dict[str, dict[str, None]] = {}
-    for job in comparison.trainings:
-        environment, git = job.environment, job.environment.git
-        versions = environment.versions.items()
-        own = {
-            "Command": shlex.join(environment.command),
-            "Hardware": "; ".join(dict.fromkeys(machines(job))),
-            "Versions": ", ".join(f"{name} {version}" for name, version in versions if version),
-            "Commit": git.commit[:12] + " with uncommitted changes" * git.dirty if git else "",
-            "Data fingerprint": environment.data_fingerprint[:16],
-        }
-        for name, fact in own.items():
-            if fact:
-                facts.setdefault(name, {})[fact] = None
-    return {name: list(found) for name, found in facts.items()}
-
-
-def _shared_settings(comparison: Comparison) -> list[str]:
-    first, *others = (job.settings for job in comparison.trainings)
-    return [
-        f"{key}={format_value(value)}"
-        for key, value in first.items()
-        if value is not None
-        and not key.endswith("_target_")
-        and ".suggests." not in key
-        and all(other.get(key) == value for other in others)
     ]

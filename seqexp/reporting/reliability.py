@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from seqexp.calibration import Bins, Calibration, draw_calibration
 from seqexp.reporting import figures
-from seqexp.reporting.cautions import stale_note
 from seqexp.reporting.comparison import Comparison
+from seqexp.reporting.warnings import stale_note
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ def draw_reliability(comparison: Comparison) -> Iterator[figures.Drawing]:
         draw_calibration(figure, list(zip(curves, pens, strict=True)), "")
         upper, lower = figure.axes
         upper.set_ylabel(upper.get_ylabel().removesuffix(", with 95% interval"))
+        for bars in [*upper.collections] * several:
+            bars.remove()  # The bands take their place.
         lower.set_ylabel("count" + ", all seeds" * several)
         for line, curve, style in zip(upper.lines[1:], curves, styles.values(), strict=True):
             line.set(**style)

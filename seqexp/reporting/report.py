@@ -9,6 +9,7 @@ from seqexp.errors import SeqexpError
 from seqexp.reporting import formats, sheets, tables
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import parse_baseline
+from seqexp.reporting.latex import latex_files
 from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.page import render_page
 from seqexp.reporting.section import Section
@@ -33,23 +34,23 @@ def write_report(
         Section.of(comparison, wanted, f"-{number}" * (len(comparisons) > 1))
         for number, comparison in enumerate(comparisons, 1)
     ]
-    unfinished = tables.unfinished(jobs)
+    name, unfinished = folder.resolve().name, tables.unfinished(jobs)
     files = {
-        "index.html": render_page(folder.resolve().name, jobs, sections),
+        "index.html": render_page(name, jobs, sections),
         "tables.md": "\n\n".join(_markdown(sections, unfinished)) + "\n",
-        "tables.tex": "\n\n".join(_latex(sections, unfinished)) + "\n",
+        **latex_files(name, sections, unfinished),
         "arms.csv": formats.csv_sheet(list(sheets.arm_rows(sections))),
         "runs.csv": formats.csv_sheet(list(sheets.run_rows(sections, jobs))),
-        "differences.csv": formats.csv_sheet(list(sheets.difference_rows(sections, "differences"))),
+        "differences.csv": formats.csv_sheet(list(sheets.difference_rows(sections))),
         "baseline_differences.csv": formats.csv_sheet(
-            list(sheets.difference_rows(sections, "baselines"))
+            list(sheets.difference_rows(sections, from_simple=True))
         ),
         "baselines.csv": formats.csv_sheet(list(sheets.baseline_rows(sections))),
         "lengths.csv": formats.csv_sheet(list(sheets.length_rows(sections))),
     }
     if folds := list(sheets.fold_rows(sections)):
         files["folds.csv"] = formats.csv_sheet(folds)
-    contents = {name: text.encode() for name, text in files.items()}
+    contents = {file: text.encode() for file, text in files.items()}
     for drawing in (d for section in sections for own in section.figures.values() for d in own):
         contents |= {f"{drawing.name}.{kind}": file for kind, file in drawing.files.items()}
     out = out or folder / "report"
@@ -80,11 +81,11 @@ def _write(out: Path, contents: dict[str, bytes]) -> None:
 def _plain(sections: Sequence[Section], unfinished: tables.Table) -> Iterator[str]:
     for section in sections:
         yield "\n".join(map(formats.wrapped, [f"== {section.comparison.title} ==", *section.data]))
-        for table in section.tables(brief=True).values():
-            lines = [formats.printable(table.title), formats.plain_table(table)]
-            yield "\n".join([*lines, formats.wrapped(table.note)])
-        if section.cautions:
-            yield "\n".join(formats.wrapped(f"warning: {c}", "  ") for c in section.cautions)
+        for note, alike in groupby(section.tables(brief=True).values(), lambda table: table.note):
+            texts = (f"{formats.printable(t.title)}\n{formats.plain_table(t)}" for t in alike)
+            yield "\n\n".join(texts) + f"\n{formats.wrapped(note)}"
+        if section.warnings:
+            yield "\n".join(formats.wrapped(f"warning: {w}", "  ") for w in section.warnings)
     if unfinished.rows:
         yield f"== {unfinished.title} =="
     for (status, reason), rows in groupby(unfinished.rows, key=lambda row: row[2:]):
@@ -96,19 +97,7 @@ def _markdown(sections: Sequence[Section], unfinished: tables.Table) -> Iterator
     for section in sections:
         yield f"## {formats.markdown(section.comparison.title)}"
         yield " ".join(map(formats.markdown, section.data))
-        yield from (f"> **Warning.** {formats.markdown(caution)}" for caution in section.cautions)
+        yield from (f"> **Warning.** {formats.markdown(warning)}" for warning in section.warnings)
         yield from map(formats.markdown_table, section.tables().values())
     if unfinished.rows:
         yield formats.markdown_table(unfinished)
-
-
-def _latex(sections: Sequence[Section], unfinished: tables.Table) -> Iterator[str]:
-    yield r"% These tables need \usepackage{booktabs,graphicx}."
-    yield from (formats.printable(f"% Left out: {' | '.join(row)}") for row in unfinished.rows)
-    for section in sections:
-        yield from (formats.printable(f"% Warning: {caution}") for caution in section.cautions)
-        # A caption travels with its table, so it is what has to own up to a stand-in.
-        title, data = section.comparison.title, section.comparison.data
-        for table in section.tables().values():
-            caption = f"{table.title}: {title} ({data}). {table.note}"
-            yield formats.latex_table(table, caption)

@@ -1,4 +1,4 @@
-"""A report's figures in full, a row for each arm, run or difference."""
+"""A report's numbers in full, a row for each arm, run or difference."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -58,11 +58,11 @@ def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
             yield {"job": other.name, "status": other.status, "reason": other.reason}
 
 
-def difference_rows(sections: Sequence[Section], kind: str) -> Iterator[Row]:
-    """`kind` is that of one of `Section.compared`."""
+def difference_rows(sections: Sequence[Section], from_simple: bool = False) -> Iterator[Row]:
+    """Those from the baseline arms, or else from the simple baselines."""
     for section in (own for whole in sections for own in (whole, *whole.test_sets)):
         test_set = section.comparison.test_set
-        for difference in section.compared[section.key(kind)]:
+        for difference in section.from_simple if from_simple else section.differences:
             base = difference.baseline
             yield {
                 **_names(section.comparison, difference.arm),

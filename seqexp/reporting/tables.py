@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from seqexp.reporting import columns
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference
 from seqexp.reporting.intervals import RESAMPLES
-from seqexp.reporting.keys import ShortPaths, assignments, varied_keys
+from seqexp.reporting.keys import assignments, varied_keys
 from seqexp.reporting.loading import Job
+from seqexp.reporting.paths import ShortPaths
 from seqexp.reporting.spread import Spread
 
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -27,7 +29,7 @@ _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 @dataclass(frozen=True)
 class Table:
-    """The first `names` columns hold text, and the rest figures. `arms` has each row's arm."""
+    """The first `names` columns hold text, and the rest numbers. `arms` has each row's arm."""
 
     title: str
     note: str
@@ -37,27 +39,27 @@ class Table:
     arms: Sequence[Arm | None] = field(default_factory=list)
     differences: Sequence[Difference] = field(default_factory=list)
     """Each row's, if the table is one of differences."""
+    split_at: int = 0
+    """The column that should begin a new block, if the table is too wide for one."""
 
 
-def overview(comparison: Comparison) -> Table:
+def main_table(comparison: Comparison) -> Table:
     arms, monitor = comparison.arms, comparison.monitor
     costs = {name: [comparison.cost(arm, name).mean for arm in arms] for name in _COSTS}
     shown = [name for name, means in costs.items() if np.isfinite(means).any()]
-    (goal,) = columns.figures(monitor, [comparison.goal])
-    tests = comparison.test_sets or [comparison]
-    scores = [
-        columns.estimates(monitor, [a.scores("test", monitor) for a in t.arms]) for t in tests
-    ]
+    (goal,) = columns.cells(monitor, [comparison.goal])
+    tests = list(product(comparison.main_metrics, comparison.test_sets or [comparison]))
+    scores = [columns.estimates(m, [arm.scores("test", m) for arm in t.arms]) for m, t in tests]
     sizes = [f"{arm.parameters:,.0f}" if np.isfinite(arm.parameters) else "-" for arm in arms]
     rows = [
         [arm.label, str(len(arm.jobs)), *(column[row] for column in scores), sizes[row]]
         + [_COSTS[n][1](costs[n][row]) if np.isfinite(costs[n][row]) else "-" for n in shown]
         for row, arm in enumerate(arms)
     ]
-    header = [comparison.varied, "seeds", *(f"{t.test_set or 'test'} {monitor}" for t in tests)]
+    header = [comparison.varied, "seeds", *(f"{t.test_set or 'test'} {m}" for m, t in tests)]
     note = columns.explain(scores) + "Tokens exclude padding, and times exclude evaluation."
     if comparison.folds:
-        note += " The test figure pools the folds, and the costs are those of one fold."
+        note += " The test metrics pool the folds, and the costs are those of one fold."
     if "peak_memory_bytes" in shown:
         note += " Memory is the GPU's peak, or else the process's, with what earlier jobs left."
     if "seconds_to_goal" in shown:
@@ -66,10 +68,11 @@ def overview(comparison: Comparison) -> Table:
             "every run reached."
         )
     header += ["parameters", *(_COSTS[name][0].format(goal=goal) for name in shown)]
-    return Table("Quality and cost", note, header, rows, arms=arms)
+    split_at = len(header) - len(shown)
+    return Table("Quality and cost", note, header, rows, arms=arms, split_at=split_at)
 
 
-def quality(comparison: Comparison) -> Table:
+def all_metrics(comparison: Comparison) -> Table:
     names, arms = comparison.metrics, comparison.arms
     simple, scores = comparison.simple_baselines, []
     for name in names:
@@ -77,7 +80,8 @@ def quality(comparison: Comparison) -> Table:
         scores.append(columns.estimates(name, [arm.scores("test", name) for arm in arms] + means))
     rows = [[arm.label, *cells] for arm, *cells in zip([*arms, *simple], *scores, strict=True)]
     higher = [name for name in names if metric(name).higher_is_better]
-    note = columns.explain(scores) + "Each run's best checkpoint by validation. Lower is better"
+    note = columns.explain(scores) + "Each run is tested at its best checkpoint by validation."
+    note += " Lower is better"
     note += f", except for {', '.join(higher)}." if higher else "."
     note += "".join(
         f" The {n} is best at its nominal level." for n in names if metric(n).has_nominal
@@ -99,10 +103,10 @@ def over_folds(comparison: Comparison, spreads: Sequence[Spread]) -> Table:
         [
             own.arm.label,
             own.metric,
-            style.figure(own.pooled.mean),
+            style.cell(own.pooled.mean),
             style.span(own.pooled.low, own.pooled.high),
-            style.figure(own.mean),
-            style.figure(own.deviation),
+            style.cell(own.mean),
+            style.cell(own.deviation),
             style.span(min(own.defined), max(own.defined)) if len(own.defined) else "-",
         ]
         for own in spreads
@@ -111,7 +115,7 @@ def over_folds(comparison: Comparison, spreads: Sequence[Spread]) -> Table:
     header = [comparison.varied, "metric", "pooled", f"95% over {sample.unit}s"]
     header += ["mean of folds", "s.d.", "range of folds"]
     note = (
-        "A pooled figure is worked out from the test outputs of all folds at once. Its interval "
+        "A pooled value is worked out from the test outputs of all folds at once. Its interval "
         f"is a bootstrap of the {sample.count:,} {sample.unit}s ({RESAMPLES:,} draws). The folds "
         "share training data, so their standard deviation (s.d.) gives no interval."
     )
@@ -125,7 +129,7 @@ def each_seed(comparison: Comparison) -> Table:
     runs = [(arm, run) for arm in comparison.arms for j in arm.jobs for run in (*j.folds, j)]
     folded = bool(comparison.folds)
     scores = [
-        columns.figures(name, [job.score(split, name) for _, job in runs])
+        columns.cells(name, [job.score(split, name) for _, job in runs])
         for split, name in [("valid", monitor), *(("test", name) for name in names)]
     ]
     rows = [
@@ -142,7 +146,7 @@ def each_seed(comparison: Comparison) -> Table:
     header = [comparison.varied, "seed", *["fold"] * folded, f"valid {monitor}"]
     header += [*(f"test {name}" for name in names), "best step", "parameters"]
     title = "Each seed and fold" if folded else f"Each seed{_on(comparison)}"
-    note = "Only the test figures are pooled. The others in those rows are means." * folded
+    note = "Only the test metrics are pooled. The others in those rows are means." * folded
     return Table(title, note, header, rows, arms=[arm for arm, _ in runs])
 
 
@@ -155,7 +159,7 @@ def selection(comparison: Comparison) -> Table:
     ]
     title = f"Picking {', '.join(comparison.selected)} on validation"
     note = columns.explain([scores])
-    note += "The test figures of the settings that were not picked are shown nowhere."
+    note += "The test results of the settings that were not picked are shown nowhere."
     header = [comparison.varied, "seeds", f"valid {monitor}", "choice"]
     return Table(title, note, header, rows, arms=arms)
 
@@ -169,7 +173,7 @@ def against_baseline(comparison: Comparison, differences: Sequence[Difference]) 
             d.arm.label,
             *[d.baseline.simple or d.baseline.label] * several,
             d.metric,
-            style.figure(d.over_seeds.mean),
+            style.cell(d.over_seeds.mean),
             style.span(d.over_sequences.low, d.over_sequences.high),
             _over_seeds(d, style),
             d.verdict,
@@ -190,7 +194,7 @@ def against_baseline(comparison: Comparison, differences: Sequence[Difference]) 
             "hold each seed's difference, if the seeds are paired."
         )
     if simple:
-        note += " The baseline is the one with the best test figure for that metric."
+        note += " The baseline is the one with the best test result for that metric."
         against = "the best simple baselines" if several else f'the baseline "{simple}"'
     else:
         against = "the baselines" if several else bases[0]
@@ -199,7 +203,7 @@ def against_baseline(comparison: Comparison, differences: Sequence[Difference]) 
 
 
 def _style(differences: Sequence[Difference]) -> columns.Style:
-    """Each metric's largest figure counts, since an end may lie at any distance from zero."""
+    """Each metric's largest number counts, since an end may lie at any distance from zero."""
     largest: dict[str, float] = {}
     for d in differences:
         own = np.abs([d.over_seeds.mean, d.over_sequences.low, d.over_sequences.high])

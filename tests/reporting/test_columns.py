@@ -1,6 +1,6 @@
 import pytest
 
-from seqexp.reporting.columns import estimates, explain, figures
+from seqexp.reporting.columns import cells, estimates, explain
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ from seqexp.reporting.columns import estimates, explain, figures
     ],
 )
 def test_a_column_has_the_decimals_that_its_smallest_figure_needs(name, values, shown):
-    assert figures(name, values) == shown
+    assert cells(name, values) == shown
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from seqexp import SeqexpError
 from seqexp.reporting.comparison import compare
@@ -62,3 +63,48 @@ def test_a_repeated_run_is_not_another_seed(write_run, tmp_path):
     (comparison,) = compare(find_jobs(tmp_path))
     assert [job.name for job in comparison.jobs + comparison.repeats] == ["job00", "job01"]
     assert len(comparison.jobs) == 1
+
+
+def multirun(command=(), **params):
+    return yaml.safe_dump(
+        {"hydra": {"overrides": {"task": [*command]}, "sweeper": {"params": params}}}
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "stored", "values"),
+    [
+        ("model", multirun(["model=gru,lstm,average"]), ["gru", "lstm", "average"]),
+        ("model", multirun(["model=gru,failed,lstm"], model="lstm,gru"), ["gru", "lstm"]),
+        ("carry", multirun(carry="true,false", seed=0), [True, False]),
+        ("optim.lr", multirun(["++optim.lr=1e-2, 0.001"]), [0.01, 0.001]),
+        ("model.sizes", multirun(["model.sizes=[8,4],'a,b',[2,1]"]), [[8, 4], "a,b", [2, 1]]),
+        # Where no list has every value, the order does not depend on the sweep.
+        ("model", multirun(["model=gru,average"]), ["lstm", "average", "gru"]),
+        ("optim.lr", multirun(["optim.lr=range(3,0,-1)"]), [1, 2, 3]),
+        ("model", "hydra: [", ["lstm", "gru"]),
+        ("model", "hydra: {overrides: {task: 5}}", ["lstm", "gru"]),
+    ],
+)
+def test_arms_come_in_the_order_that_the_sweep_listed(write_run, tmp_path, key, stored, values):
+    for value in reversed(values):
+        write_run({key: value})
+    (tmp_path / "multirun.yaml").write_text(stored)
+    (comparison,) = compare(find_jobs(tmp_path))
+    assert [arm.settings[key] for arm in comparison.arms] == values
+
+
+@pytest.mark.parametrize(
+    ("monitor", "others", "main"),
+    [
+        ("loss", ["accuracy", "auroc"], ["loss", "accuracy"]),
+        ("loss", ["accuracy", "span_f1"], ["loss", "span_f1"]),
+        ("loss", ["time_loss"], ["loss"]),
+        ("auroc", ["accuracy", "auroc"], ["auroc"]),
+    ],
+)
+def test_a_monitored_loss_is_joined_by_the_best_known_metric(
+    write_run, tmp_path, monitor, others, main
+):
+    write_run(result={"monitor": monitor, "test": dict.fromkeys(["loss", *others], 0.5)})
+    assert compare(find_jobs(tmp_path))[0].main_metrics == main

@@ -1,11 +1,11 @@
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.reporting.cautions import cautions
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import baselines, differences, parse_baseline
 from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.tables import against_baseline
+from seqexp.reporting.warnings import warnings_of
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_one_test_sequence_gives_no_interval_over_sequences(write_run, tmp_path,
     (comparison,) = compare(find_jobs(tmp_path))
     wer = differences(comparison, {})[0]
     assert (wer.over_sequences.known, wer.verdict) == (False, verdict)
-    assert "only 1 test sequence" in next(cautions(comparison))
+    assert "only 1 test sequence" in next(warnings_of(comparison))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_only_losses_of_one_kind_are_subtracted(write_run, tmp_path, key, values
         write_run({key: value})
     (comparison,) = compare(find_jobs(tmp_path))
     assert [d.metric for d in differences(comparison, {})] == ["wer", *["loss"] * comparable]
-    assert any("losses do not compare" in text for text in cautions(comparison)) != comparable
+    assert any("losses do not compare" in text for text in warnings_of(comparison)) != comparable
 
 
 def test_each_arm_meets_the_baseline_that_shares_its_other_keys(write_run, tmp_path):

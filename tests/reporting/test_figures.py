@@ -1,4 +1,5 @@
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -55,6 +56,8 @@ def test_a_figure_is_linked_as_pdf_and_png_and_repeats_byte_for_byte(write_run, 
         files.append({path.name: path.read_bytes() for path in (tmp_path / out).iterdir()})
     assert files[0] == files[1] and not caplog.records
     links = [s for s in Page(tmp_path).sources if not s.startswith(("data:", "#"))]
+    assert set(links) <= set(files[0]) and "table_main.tex" in links
+    links = [link for link in links if not link.endswith(".tex")]
     assert links == [f"loss_by_position.{kind}" for kind in ("pdf", "png", "svg")]
     pdf, png, _ = map(files[0].get, links)
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf and b"/CreationDate" not in pdf
@@ -68,7 +71,7 @@ def test_each_figure_has_its_axes_named_and_its_own_legend(write_run, tmp_path, 
             write_run({"model": name, "seed": seed}, valid=[0.5, 0.1 + 0.2 * seed])
     write_report(tmp_path)
     axes = drawn["valid_wer_by_step"].axes[0]
-    assert (axes.get_xlabel(), axes.get_ylabel()) == ("training steps", "validation wer (%)")
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("training steps", "validation WER (%)")
     assert axes.lines[0].get_ydata() == pytest.approx([50, 20])
     corners = axes.collections[0].get_paths()[0].vertices.round(6)
     assert set(map(tuple, corners)) == {(10, 50), (20, 10), (20, 30)}
@@ -93,3 +96,13 @@ def test_a_report_removes_its_old_figures_and_nothing_else(write_run, tmp_path):
     one_figure(write_run({"dataset": "text"}))
     write_report(tmp_path)
     assert pictures() == ["loss_by_position-1.svg", "mine_by_length.svg"]
+
+
+def test_the_pages_swatches_have_the_colours_of_the_panels_lines(write_run, tmp_path, drawn):
+    for model, batching in product(["lstm", "gru"], ["padded", "bucketed", "chunked"]):
+        one_figure(write_run({"model": model, "batching": batching}, result=LOSSES))
+    write_report(tmp_path)
+    lines = [line.get_color() for axes in drawn["loss_by_position"].axes for line in axes.lines]
+    page = (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
+    assert re.findall(r'class="pen".*?(#\w+)', page)[:6] == lines
+    assert lines[:3] == lines[3:]

@@ -5,12 +5,13 @@ import pytest
 from sklearn import metrics
 
 from seqexp.metrics import summarise
-from seqexp.reporting.cautions import cautions, describe_data
 from seqexp.reporting.comparison import compare
+from seqexp.reporting.description import describe_data
 from seqexp.reporting.differences import differences, from_simple_baselines
 from seqexp.reporting.items import Items
 from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.report import write_report
+from seqexp.reporting.warnings import warnings_of
 from seqexp.runs.directory import write_baseline_rows
 
 TRUE = np.arange(60) % 4 == 0
@@ -104,7 +105,7 @@ def test_a_fold_that_is_missing_or_of_another_experiment_is_not_pooled(
     write_fold(3)
     comparison = compare(find_jobs(tmp_path))[0]
     assert comparison.title == "dataset=speech dataset.folds=3 dataset.fold=[1,3]"
-    assert any("fold(s) 1, 3 of 3 alone" in text for text in cautions(comparison))
+    assert any("fold(s) 1, 3 of 3 alone" in text for text in warnings_of(comparison))
     assert not any("tested once" in line for line in describe_data(comparison))
 
 
@@ -130,8 +131,8 @@ def test_the_runs_warnings_are_given_once(write_fold, tmp_path):
     for fold in (1, 2, 3):
         late = [f"It was still improving: by {fold}."] * (fold > 1)
         write_fold(fold, result={"warnings": ['It does not beat "linear".', *late]})
-    found = [text for text in cautions(*compare(find_jobs(tmp_path))) if " It " in f" {text}"]
-    assert found == ["2 of 3 runs [padded] warn as this one does. It was still improving: by 2."]
+    found = [text for text in warnings_of(*compare(find_jobs(tmp_path))) if " It " in f" {text}"]
+    assert found == ["2 of 3 runs [padded] gave a warning like this. It was still improving: by 2."]
 
 
 def test_a_baseline_that_only_some_folds_have_is_named(write_fold, tmp_path):
@@ -139,14 +140,14 @@ def test_a_baseline_that_only_some_folds_have_is_named(write_fold, tmp_path):
         write_fold(fold, result={"baselines": []} if fold == 2 else {})
     (comparison,) = compare(find_jobs(tmp_path))
     assert comparison.simple_baselines == []
-    assert any("only some folds have them: linear." in text for text in cautions(comparison))
+    assert any("only some folds have them: linear." in text for text in warnings_of(comparison))
 
 
 @pytest.mark.parametrize("first", ["yes", "no"])
 def test_folds_that_disagree_on_the_positive_class_are_pointed_out(write_fold, tmp_path, first):
     for fold, positive in enumerate([first, "yes", "yes"], 1):
         write_fold(fold, positive=positive)
-    found = " ".join(cautions(*compare(find_jobs(tmp_path))))
+    found = " ".join(warnings_of(*compare(find_jobs(tmp_path))))
     assert ("The pooled one takes 'yes'. Set task.positive." in found) == (first == "no")
 
 

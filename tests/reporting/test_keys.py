@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from seqexp.reporting.keys import ShortPaths, means, varied_keys
+from seqexp.reporting.keys import means, varied_keys
 from seqexp.reporting.loading import Job, find_jobs
+from seqexp.reporting.paths import ShortPaths
 
 
 def test_keys_that_follow_from_others_are_not_named(write_run, tmp_path):

@@ -178,3 +178,40 @@ def test_each_column_has_one_precision(write_run, tmp_path):
         rows = [line.split("|") for line in table.splitlines() if line.startswith("|")][2:]
         for column in zip(*rows, strict=True):
             assert len({len(d) for d in re.findall(r"\.(\d+)", " ".join(column))}) <= 1
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_classifiers_accuracy_is_printed_and_compared(write_run, tmp_path):
+    for model, right in [("lstm", 6), ("gru", 9)]:
+        outputs = {"correct": [1] * right + [0] * (12 - right), "labelled": [1] * 12}
+        write_run({"model": model}, outputs=outputs, monitor="accuracy", result={"monitor": "loss"})
+    words = " ".join(write_report(tmp_path).split())
+    assert "test loss test accuracy parameters" in words and "gru 1 0.1000 75.00%" in words
+    assert "gru accuracy +25.00" in words
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_each_latex_table_has_its_own_file_with_a_label_and_the_warnings(write_run, tmp_path):
+    for model in ("lstm", "gru"):
+        write_run({"model": model}, name=f"50% #1/{model}")
+    write_report(folder := tmp_path / "50% #1")
+    names = ["main", "metrics", "differences_percent", "differences", "seeds"]
+    files = [f"table_{name}.tex" for name in names]
+    assert {path.name for path in (folder / "report").glob("table_*")} == set(files)
+    together = re.findall(r"(?s)\\begin\{table\}.*?\\end\{table\}\n", read(folder, "tables.tex"))
+    for name, file, table in zip(names, files, together, strict=True):
+        comments, found, rest = read(folder, file).partition(table)
+        assert found and not rest and rf"\label{{tab:50-1:{name}}}" in table
+        assert "% Warning: One seed" in comments
+        assert all(line.startswith("%") for line in comments.splitlines())
+
+
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize(
+    ("sets", "endings"), [(["a.b", "c-d"], ["a.b", "c-d"]), (["a", "A", "50%"], ["1", "2", "3"])]
+)
+def test_each_test_sets_tables_have_files_of_their_own(write_run, tmp_path, sets, endings):
+    write_run(result={"test_sets": {name: {"sequences": 4, "wer": 0.1} for name in sets}})
+    write_report(tmp_path)
+    found = sorted(path.name for path in (tmp_path / "report").glob("*_on_*"))
+    assert found == [f"table_metrics_on_{ending}.tex" for ending in endings]

@@ -1,8 +1,7 @@
-"""What a reader must know before trusting a comparison."""
+"""A report's warnings: what a reader must know before trusting a comparison."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 import numpy as np
@@ -11,111 +10,14 @@ from seqexp.errors import some
 from seqexp.metrics import badness, metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference, judged
-from seqexp.reporting.folds import differing_keys
 from seqexp.reporting.intervals import FEWEST_ROWS
-from seqexp.reporting.keys import format_value, grouped, loss_of, rank
-from seqexp.reporting.loading import Environment, Run
+from seqexp.reporting.keys import format_value, grouped
+from seqexp.reporting.provenance import unequal_conditions
 
 # Rows and widths come in whole numbers, so a wanted step or model size is met only roughly.
 _TOLERANCE = 1.1
 _LEAST_GAIN = 0.01
-"""Over a simple baseline, as a share of its figure or of its distance from a perfect 1."""
-_COMPONENTS = ("dataset", "model", "task", "encoder")
-
-
-def describe_data(comparison: Comparison) -> list[str]:
-    lines = []
-    for job in comparison.jobs:
-        result, data = job.result, comparison.arms[0].paths.data(job)
-        sizes = [f"{split.sequences:,} {name}" for name, split in result.splits.items()]
-        lines.append(f"Data: {data} ({', '.join(sizes)} sequences).")
-        if job.folds:
-            lines += _describe_folds(job)
-        else:
-            lines += [
-                f"The files have no {s} split: it is {h}." for s, h in result.held_out.items()
-            ]
-        for place, counts in result.notes.items():
-            counted = "; ".join(f"{count:,} {what}" for what, count in counts.items())
-            lines.append(f"In {'the files' if place == 'files' else place}: {counted}.")
-    if (sample := comparison.sample).groups is not None:
-        lines.append(
-            f"The test sequences come from {sample.count:,} {sample.unit}s, and the bootstrap "
-            "draws those whole."
-        )
-    return list(dict.fromkeys(lines))
-
-
-def _describe_folds(job: Run) -> Iterator[str]:
-    if len(job.folds) == job.settings["dataset.folds"]:
-        yield f"Each sequence is tested once, in one of {len(job.folds)} folds."
-    if (how := job.folds[0].result.held_out).keys() >= {"test", "valid"}:
-        yield f"The first run tests {how['test']}, and validates on {how['valid']}."
-    if keys := differing_keys(job):
-        yield f"The folds differ in {some(keys, 8)}."
-
-
-def machines(job: Run) -> list[str]:
-    """A resumed run may have had several."""
-    return [
-        f"{e.hardware.gpu or e.hardware.cpu}, {e.threads or '?'} thread(s), "
-        f"{e.processes or '?'} process(es)"
-        for e in _starts(job)
-    ]
-
-
-def _starts(job: Run) -> list[Environment]:
-    return [e for run in job.trainings for e in (run.environment, *run.environment.resumed)]
-
-
-def _fingerprint(jobs: Sequence[Run], job: Run) -> list[str]:
-    """Runs with the same files and settings share one, though their CPUs may round differently.
-
-    An older run knows the identity of its data only from a later start, or from a run like it.
-    """
-
-    def hashes(run: Run) -> set[str]:
-        starts = [run.environment, *run.environment.resumed]
-        known = {own for e in starts for own in (e.data_fingerprint, e.data_identity) if own}
-        return known or {"?"}
-
-    known, size = hashes(job), 0
-    while len(known) > size:
-        size = len(known)
-        known = known.union(*(own for own in map(hashes, jobs) if own & known))
-    first = next(other for other in jobs if hashes(other) & known)
-    return [f"fingerprint {first.environment.data_fingerprint[:8] or '?'}"]
-
-
-def _software(start: Environment, job: Run, mixed: bool) -> dict[str, str]:
-    """The version of each piece of software that a run used.
-
-    An older run has only one hash, of seqexp's code and the user's together. Beside such a run
-    (`mixed`), that hash is compared between the runs that use the same classes.
-    """
-    targets = (job.settings.get(f"{group}._target_") for group in _COMPONENTS)
-    own = [str(target) for target in targets if target and not str(target).startswith("seqexp.")]
-    hashes = {"seqexp": start.seqexp_sha256 or ("" if own else start.code_sha256 or "?")}
-    if own and mixed:
-        hashes[f"seqexp with {', '.join(own)}"] = start.code_sha256
-    hashes |= start.own_code_sha256
-    return {
-        "seqexp": start.versions.get("seqexp") or "",
-        "torch": start.versions.get("torch") or "?",
-        **{f"the code of {name} at": value[:8] for name, value in hashes.items()},
-    }
-
-
-def _differing_software(comparison: Comparison) -> str:
-    """Each piece is compared only between the runs that use it."""
-    mixed = not all(e.seqexp_sha256 for job in comparison.jobs for e in _starts(job))
-    used = {job: [_software(e, job, mixed) for e in _starts(job)] for job in comparison.jobs}
-
-    def versions(piece: str, job: Run) -> list[str]:
-        return [f"{piece} {start[piece]}" for start in used[job] if start.get(piece)]
-
-    pieces = dict.fromkeys(piece for starts in used.values() for start in starts for piece in start)
-    return "; ".join(filter(None, (_differing(comparison, partial(versions, p)) for p in pieces)))
+"""The least lead over a simple baseline that counts, as a share of the baseline's error."""
 
 
 def stale_note(arms: Sequence[Arm]) -> str:
@@ -133,7 +35,7 @@ def stale_note(arms: Sequence[Arm]) -> str:
     return f"{who} trained a whole-sequence loss in windows, on stale gradients."
 
 
-def cautions(comparison: Comparison, from_simple: Sequence[Difference] = ()) -> Iterator[str]:
+def warnings_of(comparison: Comparison, from_simple: Sequence[Difference] = ()) -> Iterator[str]:
     """`from_simple` are the arms' differences from the simple baselines."""
     jobs = comparison.jobs
     if any(job.result.data.startswith("stand-in") for job in jobs):
@@ -170,19 +72,7 @@ def cautions(comparison: Comparison, from_simple: Sequence[Difference] = ()) -> 
     yield from _unbeaten(comparison)
     yield from _barely_ahead(comparison, from_simple)
     yield from _own_warnings(comparison)
-    differing = partial(_differing, comparison)
-    for what, listed, consequence in [
-        ("data", differing(partial(_fingerprint, jobs)), "Check that this is meant."),
-        ("hardware", differing(machines), "Their times and memory do not compare."),
-        ("software", _differing_software(comparison), "A difference may come from that."),
-        (
-            "what their loss measures",
-            differing(lambda j: [loss_of(j)]),
-            "Their losses do not compare.",
-        ),
-    ]:
-        if listed:
-            yield f"The runs differ in {what}: {listed}. {consequence}"
+    yield from unequal_conditions(comparison)
     yield from _seeds(comparison)
     yield from _tuning(comparison)
 
@@ -230,7 +120,7 @@ def _pooling(comparison: Comparison) -> Iterator[str]:
 
 
 def _unbeaten(comparison: Comparison) -> Iterator[str]:
-    """By the means over seeds, and with the folds pooled."""
+    """Simple baselines that match or beat an arm's mean over seeds, with the folds pooled."""
     lost: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for arm, name in product(comparison.arms, judged(comparison)):
         best, own = arm.best_baseline(name), arm.score("test", name).mean
@@ -270,7 +160,7 @@ def _is_as_good(name: str, value: float, other: float) -> bool:
 
 
 def _own_warnings(comparison: Comparison) -> Iterator[str]:
-    """The first of each kind that the runs gave. `_unbeaten` speaks for all about baselines."""
+    """One example of each kind that the runs gave, except those that `_unbeaten` replaces."""
     given = [
         (arm.label, text)
         for arm in comparison.arms
@@ -281,20 +171,11 @@ def _own_warnings(comparison: Comparison) -> Iterator[str]:
     runs = len(comparison.trainings)
     for same in grouped(given, lambda own: own[1].partition(":")[0]):
         labels = some(dict.fromkeys(label for label, _ in same), 4)
-        count = f"{len(same)} of {runs} runs [{labels}] warn as this one does. " * (runs > 1)
+        count = f"{len(same)} of {runs} runs [{labels}] gave a warning like this. " * (runs > 1)
         yield count + same[0][1]
 
 
-def _differing(comparison: Comparison, kinds: Callable[[Run], Iterable[str]]) -> str:
-    labels: dict[str, dict[str, None]] = defaultdict(dict)
-    for arm in comparison.arms:
-        for kind in (kind for job in arm.jobs for kind in kinds(job)):
-            labels[kind][arm.label] = None
-    listed = [f"{kind} [{some(arms, 4)}]" for kind, arms in labels.items()]
-    return "; ".join(listed) if len(listed) > 1 else ""
-
-
-def _spread(values: Mapping[str, float]) -> str:
+def _far_apart(values: Mapping[str, float]) -> str:
     """The least and the greatest of the arms' values, if they are too far apart."""
     least, most = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
     ends = f"from {values[least]:,.0f} [{least}] to {values[most]:,.0f} [{most}]"
@@ -307,7 +188,7 @@ def _unequal_sizes(comparison: Comparison) -> Iterator[str]:
     asked = {arm: arm.settings.get("model.parameters") for arm in known}
     swept = all(asked.values())
     for arms in grouped(known, lambda arm: format_value(asked[arm]) * swept):
-        if ends := _spread({arm.label: arm.parameters for arm in arms}):
+        if ends := _far_apart({arm.label: arm.parameters for arm in arms}):
             fix = (
                 "No width comes nearer to model.parameters, so change another size, such as "
                 "model.num_layers."
@@ -320,12 +201,13 @@ def _unequal_sizes(comparison: Comparison) -> Iterator[str]:
 
 def _unequal_training(comparison: Comparison) -> Iterator[str]:
     arms = comparison.arms
-    if ends := _spread({a.label: comparison.cost(a, "tokens_per_step").mean for a in arms}):
+    if ends := _far_apart({a.label: comparison.cost(a, "tokens_per_step").mean for a in arms}):
         yield (
             f"The arms differ in tokens per step, {ends}, so they differ in the number and the "
             "noise of their updates too. Set batching.tokens_per_step to make them equal."
         )
-    if ends := _spread({a.label: sum(j.result.tokens for j in a.jobs) / len(a.jobs) for a in arms}):
+    tokens = {arm.label: float(np.mean([job.result.tokens for job in arm.jobs])) for arm in arms}
+    if ends := _far_apart(tokens):
         yield (
             f"The arms differ in the tokens trained on, {ends}. Early stopping does that, unless "
             "trainer.patience=null."
@@ -347,15 +229,15 @@ def _seeds(comparison: Comparison) -> Iterator[str]:
 def _tuning(comparison: Comparison) -> Iterator[str]:
     if "optim.lr" in comparison.keys and "optim.lr" not in comparison.selected:
         yield (
-            "A rate picked by these test figures would flatter them. `seqexp report DIR --select "
-            "optim.lr` picks it on validation."
+            "A learning rate picked by these test results would flatter them. "
+            "`seqexp report DIR --select optim.lr` picks it on validation."
         )
     for key in comparison.selected:
         ends = []
         for arm, rivals in zip(comparison.arms, comparison.rivals, strict=True):
-            tried = sorted((rival.settings.get(key) for rival in rivals), key=rank)
+            tried = [rival.settings.get(key, "") for rival in rivals]
             numeric = all(type(value) in (int, float) for value in tried)
-            if numeric and arm.settings[key] in (tried[0], tried[-1]):
+            if numeric and arm.settings[key] in (min(tried), max(tried)):
                 ends.append(f"[{arm.label}]")
         if ends:
             yield (

@@ -1,10 +1,10 @@
 import pytest
 
 from seqexp.metrics import summarise
-from seqexp.reporting.cautions import cautions, stale_note
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.section import Section
+from seqexp.reporting.warnings import stale_note, warnings_of
 from seqexp.runs.directory import write_baseline_rows
 
 GPU = {"hardware": {"cpu": "Z80", "gpu": "H100"}}
@@ -32,23 +32,23 @@ def test_each_unfairness_gives_its_one_warning(write_run, tmp_path, change, expe
     for seed in (0, 1):
         write_run({"batching": "padded", "seed": seed})
         write_run({"batching": "chunked", "seed": seed}, **change)
-    found = list(cautions(*compare(find_jobs(tmp_path))))
+    found = list(warnings_of(*compare(find_jobs(tmp_path))))
     assert [expected in text for text in found] == ([True] if expected else [])
 
 
 def test_missing_seeds_are_pointed_out(write_run, tmp_path):
     write_run({"batching": "padded"})
     write_run({"batching": "chunked"})
-    assert "One seed" in next(cautions(*compare(find_jobs(tmp_path))))
+    assert "One seed" in next(warnings_of(*compare(find_jobs(tmp_path))))
     write_run({"batching": "padded", "seed": 1})
-    assert "chunked has 1" in next(cautions(*compare(find_jobs(tmp_path))))
+    assert "chunked has 1" in next(warnings_of(*compare(find_jobs(tmp_path))))
 
 
 @pytest.mark.parametrize(("best", "warned"), [(1, True), (2, False), (3, True)])
 def test_a_pick_at_the_end_of_its_range_is_pointed_out(write_run, tmp_path, best, warned):
     for lr in (1, 2, 3):
         write_run({"optim.lr": lr}, valid=[0.1 if lr == best else 0.2])
-    found = cautions(*compare(find_jobs(tmp_path), ["optim.lr"]))
+    found = warnings_of(*compare(find_jobs(tmp_path), ["optim.lr"]))
     assert any("wider range" in text for text in found) == warned
 
 
@@ -56,12 +56,12 @@ def test_unpicked_rates_point_to_select(write_run, tmp_path):
     write_run({"optim.lr": 1})
     write_run({"optim.lr": 2})
     for select in ([], ["optim.lr"]):
-        found = cautions(*compare(find_jobs(tmp_path), select))
+        found = warnings_of(*compare(find_jobs(tmp_path), select))
         assert any("--select optim.lr" in text for text in found) != bool(select)
 
 
 def said(folder, words):
-    return [text for text in Section.of(*compare(find_jobs(folder)), {}).cautions if words in text]
+    return [text for text in Section.of(*compare(find_jobs(folder)), {}).warnings if words in text]
 
 
 @pytest.mark.parametrize(
