@@ -68,14 +68,6 @@ class OutsideRecording(SeqexpError):
     """A part does not lie within its recording. The caller knows where it was asked for."""
 
 
-def read_audio(path: Path) -> tuple[np.ndarray, int]:
-    """Float32 samples, averaged over channels, and their rate."""
-    audio = decode(path)
-    if not audio.length:
-        raise damaged(path, "audio file", "it is empty")
-    return audio.samples.mean(axis=1), audio.rate
-
-
 def decode(path: Path, data: bytes | None = None) -> Audio:
     """A whole recording: the file's, or else `data` that was found inside the file."""
     with reading(path, "audio file"):

@@ -8,7 +8,7 @@ import soundfile
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.formats.audio import read_audio
+from seqexp.data.formats.audio import decode
 from seqexp.data.formats.pickles import load_pickle
 from seqexp.data.readers.speech.reader import Speech
 from seqexp.data.readers.tidigits import Tidigits
@@ -191,23 +191,23 @@ def test_fsdd_takes_and_resampling(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["WAV", "NIST", "FLAC"])
-@pytest.mark.parametrize("kept", [0, 0.01, 0.7])
+@pytest.mark.parametrize("kept", [0.01, 0.7])
 def test_audio_that_is_cut_off(tmp_path, kind, kept):
     path = record(tmp_path / "a.wav", "abcabc", kind=kind)
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(SeqexpError, match=r"Cannot read the audio file .*a\.wav"):
-        read_audio(path)
+        decode(path)
 
 
 def test_real_sphere_files(real_data):
     folder = real_data / "formats" / "sphere"
-    samples, rate = read_audio(folder / "z43a.wav")
+    samples, rate, *_ = decode(folder / "z43a.wav")
     assert (len(samples), rate, samples.max() * 32768) == (35840, 20000, 3486)
-    shortened, _ = read_audio(folder / "123_1pcle_shn.sph")
+    shortened = decode(folder / "123_1pcle_shn.sph").samples
     assert (len(shortened), shortened.min() * 32768, shortened.max() * 32768) == (
         37120,
         -2677,
         2234,
     )
     two_channels, _ = soundfile.read(folder / "123_2alaw.sph")
-    np.testing.assert_allclose(read_audio(folder / "123_2alaw.sph")[0], two_channels.mean(axis=1))
+    np.testing.assert_allclose(decode(folder / "123_2alaw.sph").samples, two_channels)

@@ -286,7 +286,7 @@ def test_the_sides_of_a_call(tmp_path):
 @pytest.mark.parametrize("suffix", [".wav", ".flac", ".sph", ".ogg", ".mp3"])
 def test_parts_equal_the_whole_and_decode_it_once_at_most(tmp_path, monkeypatch, suffix):
     signal = np.random.default_rng(0).uniform(-0.5, 0.5, 10 * RATE)
-    whole, _ = audio.read_audio(write_audio(tmp_path / f"a{suffix}", signal))
+    whole = audio.decode(write_audio(tmp_path / f"a{suffix}", signal)).samples[:, 0]
     starts = [7, 2, 9, 0, 4]
     rows = [{"path": f"a{suffix}", "text": "x", "start": n, "end": n + 0.5} for n in starts]
     decoded, original = [], soundfile.SoundFile.read
@@ -325,7 +325,7 @@ def test_a_part_of_a_recording_that_is_cut_off(tmp_path, suffix):
 def test_a_part_of_a_shortened_recording(tmp_path, real_data):
     path = real_data / "formats/sphere/123_1pcle_shn.sph"
     (record,), _ = read(kaldi_folder(tmp_path, f"sph2pipe -f wav -s 500:9000 {path} |"))
-    np.testing.assert_array_equal(record.data.signal, audio.read_audio(path)[0][500:9000])
+    np.testing.assert_array_equal(record.data.signal, audio.decode(path).samples[500:9000, 0])
 
 
 @pytest.mark.parametrize(
