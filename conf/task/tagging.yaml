@@ -3,3 +3,4 @@ _target_: seqexp.tasks.tagging.Tagging
 embedding_size: ${oc.select:dataset.suggests.embedding_size,16}
 class_weights: null  # balanced, or weights by label, as in {sepsis:5}
 positive: null       # the class for AUROC and AUPRC; of two, null is 1, true, yes or the rarer
+positive_names: [pos, positive]  # with positive=null, a class of such a name comes before those

@@ -5,7 +5,7 @@ from seqexp.data.targets import Class
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count, Share
 from seqexp.tasks.composed import EncoderChoice, PooledPreset, make_backbone, make_encoder
-from seqexp.tasks.heads.class_scoring import Name, Weights
+from seqexp.tasks.heads.class_scoring import Name, Weights, named_positive
 from seqexp.tasks.heads.classes import ClassHead
 
 
@@ -24,11 +24,13 @@ class Classification(PooledPreset):
         encoder: EncoderChoice = None,
         shortcut: bool = False,
         input_dropout: Share = 0.0,
+        positive_names: list[str] | None = None,
     ) -> None:
         target = codec.target_of(Class)
         first = make_encoder(
             codec, backbone, encoder, embedding_size=embedding_size, input_dropout=input_dropout
         )
         body = make_backbone(backbone, first)
+        positive = named_positive(target, positive, positive_names)
         head = ClassHead(target, body.output_size, class_weights, positive)
         super().__init__(codec, first, body, head, shortcut)

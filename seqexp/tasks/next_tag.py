@@ -5,7 +5,7 @@ from seqexp.data.targets import NextClass
 from seqexp.models.backbone import BackboneFactory
 from seqexp.settings import Count
 from seqexp.tasks.composed import EncoderChoice, TokenPreset, make_backbone, make_encoder
-from seqexp.tasks.heads.class_scoring import Name, Weights
+from seqexp.tasks.heads.class_scoring import Name, Weights, named_positive
 from seqexp.tasks.heads.classes import NextTagHead
 
 
@@ -22,9 +22,11 @@ class NextTag(TokenPreset):
         class_weights: Weights = None,
         positive: Name | None = None,
         encoder: EncoderChoice = None,
+        positive_names: list[str] | None = None,
     ) -> None:
         target = codec.target_of(NextClass)
         first = make_encoder(codec, backbone, encoder, embedding_size=embedding_size)
         body = make_backbone(backbone, first, feedback=embedding_size)
+        positive = named_positive(target, positive, positive_names)
         head = NextTagHead(target, body.output_size, embedding_size, class_weights, positive)
         super().__init__(codec, first, body, head)

@@ -21,6 +21,7 @@ from seqexp.models.lstm import LSTM
 from seqexp.tasks.baselines.markov import Markov
 from seqexp.tasks.classification import Classification
 from seqexp.tasks.forecasting import Forecasting
+from seqexp.tasks.heads.class_scoring import ClassScorer
 from seqexp.tasks.next_tag import NextTag
 from seqexp.tasks.regression import Regression
 from seqexp.tasks.tagging import Tagging
@@ -104,6 +105,23 @@ def test_the_majority_baseline_and_the_positive_class(positive, share):
     assert [summary[name] for name in ("accuracy", "auroc", "auprc")] == pytest.approx(
         [0.75, 0.5, share]
     )
+
+
+@pytest.mark.parametrize("kind", [Classification, Tagging, NextTag])
+@pytest.mark.parametrize("labels", [["neg", "pos"], ["Positive", "Negative", "Positive"]])
+def test_a_class_named_positive_is_positive_but_not_in_an_older_run(kind, labels):
+    series = [Series.of("", np.ones((3, 2)), label, [label] * 3) for label in labels]
+    name = kind.__module__.rpartition(".")[2]
+    today = {"positive_names": harness.config("table", f"task={name}")["task"]["positive_names"]}
+
+    def positive(**settings):
+        modules = build(kind, series, **settings).modules()
+        scorer = next(module for module in modules if isinstance(module, ClassScorer))
+        return scorer.classes[scorer.positive]
+
+    negative, expected = sorted({*labels})
+    assert positive(**today) == expected
+    assert positive() == positive(**today, positive=negative) == negative
 
 
 @pytest.mark.parametrize("weights", ["balanced", {"1": 3}, {True: 3}])

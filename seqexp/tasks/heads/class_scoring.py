@@ -32,6 +32,14 @@ _LIKELIEST = 10
 _YES, _NO = (1.0, "true", "yes"), (0.0, "false", "no")
 
 
+def named_positive(target: Class, positive: Name | None, names: list[str] | None) -> Name | None:
+    """`positive`, or else the one of two classes that has one of the `names`."""
+    if positive is not None or len(target.classes) != 2:
+        return positive
+    keys = set(map(key_of, names or ()))
+    return next((name for name in target.classes if key_of(name) in keys), None)
+
+
 class ClassScorer(nn.Module):
     """Items are sequences or tokens. Their `true` classes may be `UNSEEN` or `UNLABELLED`."""
 
