@@ -41,10 +41,7 @@ class Logger(ABC):
 def require_package(name: str) -> None:
     # A mere folder of that name, such as the one that wandb makes, has a spec without an origin.
     if getattr(find_spec(name), "origin", None) is None:
-        raise SeqexpError(
-            f"logger={name} needs a package that is not installed. In seqexp's folder, run: "
-            f'pip install -e ".[{name}]"'
-        )
+        raise SeqexpError(f"logger={name} needs {name}, which is not installed: pip install {name}")
 
 
 def scalars(values: Mapping[str, Any], prefix: str = "") -> dict[str, float]:

@@ -77,7 +77,7 @@ def test_only_the_leading_process_has_a_logger(tmp_path, calls, monkeypatch):
 @pytest.mark.parametrize("name", harness.options("logger"))
 def test_a_missing_package_is_refused_before_any_data_is_read(name, monkeypatch):
     monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(SeqexpError, match=rf'pip install -e "\.\[{name}\]"'):
+    with pytest.raises(SeqexpError, match=f"pip install {name}$"):
         harness.experiment("ptb", f"logger={name}", "dataset.root=nowhere")
 
 
