@@ -53,6 +53,10 @@ hydra:
   job:
     name: seqexp
   output_subdir: null
+  hydra_logging:
+    loggers:  # These HTTP clients log every request, such as those for a tokenizer.
+      httpx: {level: WARNING}
+      httpx2: {level: WARNING}
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${job_name:}
   sweep:

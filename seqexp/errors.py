@@ -1,7 +1,10 @@
 """The error that users see as a message, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_REGULAR_PLURAL = re.compile(r"^((?:\S+ )?[a-z]{2,})(?<![su])(?<!ie|se)s\b")
 
 
 class SeqexpError(ValueError):
@@ -13,6 +16,11 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest
+
+
+def counted(count: int, things: str) -> str:
+    """As in "2 test sequences" and "1 test sequence". The noun is the first or second word."""
+    return f"{count:,} " + (_REGULAR_PLURAL.sub(r"\1", things) if count == 1 else things)
 
 
 def alternatives(wrong: str, known: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqexp.atomic import write_text
 from seqexp.commands.arguments import run_parser
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, counted
 
 if TYPE_CHECKING:
     from seqexp.data.cache import Data
@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> int:
         raise SeqexpError(f"There is no split {options.split}. Choose from: {', '.join(splits)}.")
     corpus, experiment = splits[options.split], trained.experiment
     split = options.split if options.split in data.splits else "test"
-    log.info("Scoring %s %s sequences of %s.", f"{len(corpus):,}", options.split, data.name)
+    log.info("Scoring %s of %s.", counted(len(corpus), f"{options.split} sequences"), data.title)
     counts = {**data.notes.get(split, {}), **trained.task.inspect(data.splits[split], split)}
     for line in describe_notes({"files": data.notes.get("files", {}), split: counts}):
         log.info("%s", line)

@@ -58,7 +58,7 @@ def compare_plans(overrides: list[str], config_dir: Path | None, out: Path | Non
 
     dataset = config["choices"]["dataset"]
     out = out or Path("outputs") / ("plan-" + re.sub(r"\W+", "_", dataset) + ".png")
-    title = printable(f"dataset={dataset}, {data.name}")
+    title = printable(f"dataset={dataset}, {data.title}")
     draw_layouts(title, data.splits["train"].lengths, layouts, out)
     figures = table([_row(layout) for layout in layouts], _HEADER)
     notes = "\n".join([*map(wrapped, [_KEY, *remarks]), f"The picture is {printable(out)}"])

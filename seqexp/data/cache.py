@@ -71,7 +71,8 @@ class Data:
     """A prepared dataset.
 
     Attributes:
-        name: The root's absolute path, or the stand-in's name.
+        name: The root's absolute path, or the stand-in's name. A run stores it.
+        title: The name for messages, in which generated data is not called a stand-in.
         source: A hash of the files' contents alone.
         identity: A hash of the files and of how they are read. It is the same on any machine.
         fingerprint: A hash of the arrays and the codec. The last digit of a computed number
@@ -85,6 +86,7 @@ class Data:
     splits: dict[str, Corpus]
     codec: Codec
     name: str
+    title: str
     path: Path
     source: str
     identity: str
@@ -96,7 +98,7 @@ class Data:
 
     @property
     def is_stand_in(self) -> bool:
-        return self.name.startswith("stand-in")
+        return self.title.startswith("stand-in")
 
     @property
     def grouped_by(self) -> str | None:
@@ -183,7 +185,7 @@ def _cached(
                     store = read_store(path)
     except MemoryError as error:
         raise SeqexpError(
-            f"There is too little memory to prepare {reader.root or 'the stand-in'}. Give the "
+            f"There is too little memory to prepare {reader.root or 'the data'}. Give the "
             "job more. docs/limits.md says how much of each format is held in memory at once."
         ) from error
     except OSError as error:
@@ -203,10 +205,12 @@ def _data(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
     }
     if groups := about.get("groups"):
         splits["test"] = _with_groups(splits["test"], store.splits["test"]["offsets"], groups)
+    name = f"stand-in: {reader.stand_in}" if root is None else str(root.resolve())
     return Data(
         splits=splits,
         codec=reader.codec_type(**about["codec"]),
-        name=f"stand-in: {reader.stand_in}" if root is None else str(root.resolve()),
+        name=name,
+        title=name.removeprefix("stand-in: ") if reader.generates_data else name,
         path=path,
         source=sources.contents,
         identity=hash_of([recipe(reader), sources.hashes, *about.get("packages", {}).items()]),

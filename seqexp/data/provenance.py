@@ -122,7 +122,7 @@ def reopen(
 
     if not same_input or sequences or (edited and values):
         raise SeqexpError(
-            f"The data ({data.name}) has changed since the run trained on it, so it is not what "
+            f"The data ({data.title}) has changed since the run trained on it, so it is not what "
             f"the run was trained on. {cause}{found} `evaluate` scores other files if you name "
             "them with dataset.root, and init_from=RUN trains on from the run's best weights."
         )

@@ -62,6 +62,8 @@ class Reader(ABC):
     """What the records' `label` or `tags` can be read as, beside the codec's `target_kinds`."""
     stand_in: ClassVar[str | None] = None
     """Names the built-in data in logs and results."""
+    generates_data: ClassVar[bool] = False
+    """Whether `read_stand_in` gives the dataset itself, as a simulation does."""
     stand_in_packages: ClassVar[tuple[str, ...]] = ()
     """The packages from which the stand-in is made. Their versions are part of the cache key."""
     shipped_versions: ClassVar[dict[str, str]] = {}
@@ -197,7 +199,7 @@ class Reader(ABC):
         if not self.root or not path.exists():
             raise SeqexpError(
                 f"dataset.root={self.root} does not exist (looked for {path.absolute()}). "
-                "Give the folder or file that holds the data, or leave it unset for the stand-in."
+                "Give the folder or file that holds the data, or leave it unset for built-in data."
             )
         return path
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from seqexp.data.corpus import Corpus, Ragged
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, counted
 
 
 def corpus(
@@ -31,7 +31,8 @@ def corpus(
     per_sequence = {name: _whole(name, items) for name, items in (sequences or {}).items()}
     for name, field in [*per_token.items(), *per_sequence.items()]:
         if len(field) != len(reference):
-            raise SeqexpError(f"{name} has {len(field)} sequences, and {first} {len(reference)}.")
+            size = counted(len(field), "sequences")
+            raise SeqexpError(f"{name} has {size}, and {first} {len(reference):,}.")
     for name, field in per_token.items():
         if len(wrong := np.flatnonzero(field.lengths != reference.lengths)):
             raise SeqexpError(f"{name} and {first} differ in length in sequence {wrong[0]}.")

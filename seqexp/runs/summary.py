@@ -6,6 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from seqexp.data.cache import Data
+from seqexp.errors import counted
 from seqexp.metrics import show
 from seqexp.runs.directory import LABELS
 
@@ -25,7 +26,7 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
     ]
     header = ["split", "sequences", "tokens", "shortest", "mean", "longest"]
     sizes = ", ".join(f"{name}: {size:,.8g}" for name, size in data.codec.describe().items())
-    lines = [f"Data: {data.name}" + (f" ({sizes})" if sizes else "")]
+    lines = [f"Data: {data.title}" + (f" ({sizes})" if sizes else "")]
     if data.is_stand_in:
         lines.append(
             "This is built-in data, not a published corpus. Set dataset.root to use your own files."
@@ -38,7 +39,7 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
     return "\n".join(lines + describe_notes(notes))
 
 
-def describe_result(result: Mapping[str, Any]) -> str:
+def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
     sets = {
         name if "test" in name.lower() else f"test: {name}": figures
         for name, figures in result.get("test_sets", {}).items()
@@ -57,9 +58,9 @@ def describe_result(result: Mapping[str, Any]) -> str:
         table(rows, ["", *columns]),
         "",
         *_describe_baselines(result),
-        f"Data: {result['data']}",
+        f"Data: {data.title if data else result['data']}",
         *describe_notes(result["notes"]),
-        f"{result['steps']:,} steps in {result['train_seconds']:.1f} s, "
+        f"{counted(result['steps'], 'steps')} in {result['train_seconds']:.1f} s, "
         f"{result['tokens_per_second']:,.0f} tokens/s, {result['padding']:.1%} padding. "
         f"The best checkpoint is from step {result['best_step']:,}.",
     ]
@@ -99,7 +100,7 @@ def table(rows: list[list[str]], header: list[str]) -> str:
 def describe_notes(notes: Mapping[str, Mapping[str, int]]) -> list[str]:
     return [
         f"In {'the files' if place == 'files' else place}: "
-        + "; ".join(f"{count:,} {what}" for what, count in counts.items())
+        + "; ".join(counted(count, what) for what, count in counts.items())
         + "."
         for place, counts in notes.items()
         if counts

@@ -110,7 +110,7 @@ class _Run:
             data, record = reopen(experiment.reader, stored["codec"], then)
             warn_of_other_packages(experiment.reader, record)
         if earlier.done:
-            summary = describe_result(earlier.result)
+            summary = describe_result(earlier.result, data if stored else None)
             log.info("%s is finished already.\n%s", self.directory.path, summary)
             self.world.on_leader(self._complete_record)
         elif earlier.last:
@@ -226,7 +226,7 @@ class _Run:
             self._test(data, task)
         self.result.pop("finished_before", None)
         self._record(status="finished")
-        log.info("%s\nThe run is in %s", describe_result(self.result), self.directory.path)
+        log.info("%s\nThe run is in %s", describe_result(self.result, data), self.directory.path)
 
     def _test(self, data: Data, task: Task) -> None:
         best = self.world.on_leader(self.checkpoints.load_best)
@@ -266,7 +266,7 @@ def check_and_describe(
         if counts := task.inspect(corpus, split):
             notes.setdefault(split, {}).update(counts)
         if not task.targets(corpus).sum():
-            raise SeqexpError(f"The {split} split of {data.name} has nothing to predict.")
+            raise SeqexpError(f"The {split} split of {data.title} has nothing to predict.")
     if (misfit := strategy.misfit(train.lengths)) is not None:
         raise SeqexpError(
             f"Training sequence {train.name(misfit[0])} {misfit[1]}, drop such sequences with "

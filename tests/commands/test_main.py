@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -97,11 +98,42 @@ def test_a_sweep_over_long_and_awkward_paths(cli, tmp_path):
     assert sorted(used) == [str(tmp_path / root) for root in roots]
 
 
-def test_a_stand_in_is_named_at_the_start_in_the_summary_and_in_the_result(cli, tmp_path):
+def test_a_stand_in_is_named_at_the_start_at_the_end_and_in_the_result(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("seqexp.data.readers.hawkes.Hawkes.generates_data", False)  # It is small.
     tiny = [f"dataset.{split}_sequences=4" for split in ("train", "valid", "test")]
     code, _, err = cli("dataset=hawkes", *tiny, "trainer.max_steps=1", "hydra.run.dir=run")
-    assert (code, err.count("Data: stand-in: ")) == (0, 2)
+    assert (code, err.count("Data: stand-in: "), err.count("Set dataset.root")) == (0, 2, 1)
     assert json.loads((tmp_path / "run" / "result.json").read_text())["data"].startswith("stand-in")
+
+
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize(
+    ("dataset", "name"),
+    [("hawkes", "a simulated Hawkes process"), ("synthetic", "generated sequences")],
+)
+def test_generated_data_is_not_called_a_stand_in(cli, tmp_path, dataset, name):
+    tiny = [f"dataset.{split}_sequences=4" for split in ("train", "valid", "test")]
+    _, _, err = cli(f"dataset={dataset}", *tiny, "trainer.max_steps=1", "hydra.run.dir=run")
+    err += cli("resume=run").err + cli("evaluate", "run").err
+    assert (err.count(f"Data: {name}"), err.count(f"4 test sequences of {name}")) == (3, 1)
+    assert "stand-in" not in err
+    assert "dataset.root" not in err
+    assert json.loads((tmp_path / "run" / "result.json").read_text())["data"] == f"stand-in: {name}"
+
+
+@pytest.mark.parametrize("client", ["httpx", "httpx2"])
+def test_a_downloads_requests_are_not_printed(cli, monkeypatch, client):
+    http = pytest.importorskip(client)
+    mock = http.MockTransport(lambda _: http.Response(404))
+
+    def download(name):
+        status = http.Client(transport=mock).get(f"https://hub.invalid/{name}").status_code
+        raise OSError(f"status {status}")
+
+    monkeypatch.setattr("tokenizers.Tokenizer", SimpleNamespace(from_pretrained=download))
+    _, out, err = cli(*harness.arguments("ptb", "dataset.tokenizer=no/such", "hydra.run.dir=run"))
+    assert "status 404" in err
+    assert "HTTP Request" not in out + err
 
 
 def test_prepare_describes_the_data(cli):

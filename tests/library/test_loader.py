@@ -114,7 +114,7 @@ def test_fields_and_devices():
             None,
             "y and x differ in length in sequence 1",
         ),
-        ({"x": [[1], [2]]}, {"label": [1]}, "label has 1 sequences, and x 2"),
+        ({"x": [[1], [2]]}, {"label": [1]}, "label has 1 sequence, and x 2"),
         ({"x": [np.ones((2, 3)), np.ones((2, 4))]}, None, "first dimension at most"),
         ({"x": [["a"]]}, None, "must hold numbers"),
         ({"x": [[1], []]}, None, "Sequence 1 is empty"),

@@ -26,6 +26,7 @@ class Hawkes(Reader):
 
     codec_type = EventCodec
     stand_in = "a simulated Hawkes process"
+    generates_data = True
 
     @property
     def _process(self) -> Process:

@@ -17,7 +17,7 @@ from seqexp.data.formats.split_names import split_named
 from seqexp.data.readers.arrays.files import Parts, Role
 from seqexp.data.readers.table.series import text_of
 from seqexp.data.record import Record
-from seqexp.errors import SeqexpError, some
+from seqexp.errors import SeqexpError, counted, some
 
 _PER_SEQUENCE = ("labels", "ids", "groups", "splits")
 _PER_TOKEN = ("values", "tags", "times")
@@ -112,8 +112,8 @@ def read_arrays(
     for role, array in each.items():
         if array.shape[:1] != (len(lengths),):
             raise SeqexpError(
-                f"{path} has {len(lengths):,} sequences, but {role} of the shape {array.shape}. "
-                "Give one for each sequence. Labels for each token are called tags."
+                f"{path} has {counted(len(lengths), 'sequences')}, but {role} of the shape "
+                f"{array.shape}. Give one for each sequence. Labels for each token are called tags."
             )
     prefix = ":".join(filter(None, [str(path) if predicting else path.name, part]))
     noun = f"{part} sequence" if part else "sequence"

@@ -46,6 +46,7 @@ class Synthetic(Reader):
     codec_type = SyntheticCodec
     label_kinds = (TokenClass,)
     stand_in = "generated sequences"
+    generates_data = True
     grouped_by = "distinct sequence"
 
     def __post_init__(self) -> None:
