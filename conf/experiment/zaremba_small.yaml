@@ -30,3 +30,4 @@ optim:
 trainer:
   epochs: 13
   patience: null
+  validate_every: 1000000  # the tutorial tests the last weights, so only they are validated
