@@ -64,6 +64,9 @@ def follow(cli, capsys, monkeypatch):
                 assert language == "latex", f"Nothing tests a block of {language!r}."
                 for path in re.findall(r"\\(?:input|includegraphics).*?\{(.*?)\}", text):
                     assert Path(path).is_file()
+                inputs = [Path(p).read_text("utf-8") for p in re.findall(r"\\input\{(.*?)\}", text)]
+                for label in re.findall(r"\\ref(\{.*?\})", text):
+                    assert f"\\label{label}" in "".join(inputs)
         return outcomes, variables
 
     return run
@@ -93,7 +96,7 @@ def test_new_layer(follow, without_pictures):
     assert broken.out.splitlines()[-1] in page and fixed.out.splitlines()[-1] in page
     assert "true_loss" in sweep.out + sweep.err
     runs = pd.read_csv("outputs/layers/report/runs.csv")
-    assert runs["model"].value_counts().to_dict() == {"lstm": 3, "gru": 3, "average": 3}
+    assert runs["model"].tolist() == ["lstm"] * 3 + ["gru"] * 3 + ["average"] * 3
     assert runs["parameters"].between(4800, 5200).all()
 
 
