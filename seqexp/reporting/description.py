@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from seqexp.errors import some
+from seqexp.errors import counted, some
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.folds import differing_keys
 from seqexp.reporting.loading import Run
@@ -21,8 +21,8 @@ def describe_data(comparison: Comparison) -> list[str]:
                 f"The files have no {s} split: it is {h}." for s, h in result.held_out.items()
             ]
         for place, counts in result.notes.items():
-            counted = "; ".join(f"{count:,} {what}" for what, count in counts.items())
-            lines.append(f"In {'the files' if place == 'files' else place}: {counted}.")
+            listed = "; ".join(counted(count, what) for what, count in counts.items())
+            lines.append(f"In {'the files' if place == 'files' else place}: {listed}.")
     if (sample := comparison.sample).groups is not None:
         lines.append(
             f"The test sequences come from {sample.count:,} {sample.unit}s, and the bootstrap "
