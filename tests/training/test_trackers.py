@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -219,6 +220,19 @@ def test_an_interrupted_run_continues_its_record(store, folder, cli):
     (record,) = store.records()
     assert_complete(record, folder)
     assert (record.config["trainer.epochs"], record.steps("valid/loss")) == ("3", [6, 12, 18])
+
+
+def test_the_released_form_of_trackers_json_is_continued(store, folder):
+    """No archive holds this file, since it names a record in another program's store."""
+    with at_step(3, lambda: os.kill(os.getpid(), signal.SIGTERM)):
+        train(store, folder)
+    path = folder / "trackers.json"
+    record_id = re.search(r'"id": "(\w+)"', path.read_text())[1]
+    entry = {"id": record_id, "folder": str(folder), "sent": [4, 0], "status": "interrupted"}
+    path.write_text(json.dumps({"format": 1, store.name: entry}))
+    train(store, folder)
+    (record,) = store.records()
+    assert_complete(record, folder)
 
 
 def test_steps_after_the_last_checkpoint_are_recorded_once(store, folder):
