@@ -118,7 +118,8 @@ def test_a_compact_cache_gives_the_same_tokens_in_half_precision(root):
     settings = {"root": str(root), "lookahead": 12, "stride": 2, "delay": 3, "features": "mfcc"}
     compact, full = (prepare(Speech(**settings, compact=c)) for c in (True, False))
     for one, other in zip(frames_of(compact), frames_of(full), strict=True):
-        np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-3, strict=True)
+        assert (one.shape, one.dtype) == (other.shape, other.dtype)
+        np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-3)
     with pytest.raises(SeqexpError, match=r"loud has a feature.*half precision.*compact=false"):
         codec = replace(compact.codec, sample_rate=None)
         codec.encode(seqexp.Record("loud", codec.accept(np.full((3, 39), 1e9))), Counter())
