@@ -18,6 +18,7 @@ from seqexp import BatchSampler, Bucketed, SeqexpError
 from seqexp.config.assembly import assemble
 from seqexp.config.saved import reconfigure
 from seqexp.runs.directory import RunDirectory
+from seqexp.runs.resume import flatten
 from seqexp.training.run import run
 from tests import harness
 
@@ -35,19 +36,22 @@ def sampler():
 
 
 def experiments():
-    """One for each task, taking the models, strategies and optimisers in turn."""
+    """One for each case of the contracts, taking the models, strategies and optimisers in turn."""
     turns = [cycle(harness.options(group)) for group in ("model", "batching", "optim")]
-    by_task = {harness.config(*c)["choices"]["task"]: c for c in reversed(harness.cases().values())}
-    for task, case in sorted(by_task.items()):
-        sizes = [f"task.{key}=4" for key in harness.config(*case)["task"] if key.endswith("_size")]
+    cases = harness.cases() | {
+        "fold": ("table", "dataset.folds=3", "dataset.fold=2"),
+        "average": ("text", "optim.ema=0.9"),
+        "state-passing": ("text", "trainer.state_passing=0.9", "batching=packed"),
+    }
+    for name, case in cases.items():
+        keys = flatten({group: harness.config(*case).get(group) for group in ("task", "encoder")})
+        sizes = [f"{key}=4" for key in keys if key.endswith("_size")]
         while True:
             model, batching, optim = map(next, turns)
             parts = [f"model={model}", f"batching={batching}", f"optim={optim}", "optim.lr=0.02"]
+            stop = f"trainer.max_steps={STOPPED}"
             try:
-                yield (
-                    task,
-                    harness.experiment(*case, *sizes, *parts, f"trainer.max_steps={STOPPED}"),
-                )
+                yield name, harness.experiment(case[0], *sizes, *parts, *case[1:], stop)
                 break
             except SeqexpError:
                 continue

@@ -67,7 +67,7 @@ def make(folder):
         "defaults": defaults(),
     }
     Path("expected.json").write_text(json.dumps(expected, indent=2))
-    for name in ("whole", "cache", "outputs"):
+    for name in ("whole", "cache", "outputs", "sweep/report"):
         shutil.rmtree(name, ignore_errors=True)
     # These hold paths of the machine that made them.
     for pattern in ("multirun.yaml", "*/train.log", "*/.lock", "*/pictures/*"):

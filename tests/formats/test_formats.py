@@ -64,8 +64,9 @@ def test_a_run_scores_and_resumes(archive, name, cache, unpack, cli, monkeypatch
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
 def test_a_report_reads_a_run(archive, unpack, cli):
     unpack(archive)
-    assert cli("report", "runs/lm").code == 0
-    assert "perplexity" in Path("runs/lm/report/index.html").read_text(encoding="utf-8")
+    run = Path("runs", "lm" if archive.stem == "1" else "text")
+    assert cli("report", run).code == 0
+    assert "perplexity" in (run / "report/index.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["ctc", "seq2seq"])
