@@ -139,7 +139,8 @@ def reset(state: State, rows: Tensor) -> State:
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     """Switch autocast off on the tensor's device."""
     kind = like.device.type
-    active = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    # torch 2.6 cannot compile `is_autocast_available`.
+    active = kind != "meta" and torch.is_autocast_enabled(kind)
     return torch.autocast(kind, enabled=False) if active else nullcontext()
 
 

@@ -198,6 +198,8 @@ def test_an_error_on_another_thread_is_raised(monkeypatch):
 @pytest.mark.slow
 @needs_triton
 def test_the_triton_kernels_in_their_interpreter():
+    # Triton 3.2 compiles them, but its interpreter cannot mix a Python bool with a tensor.
+    pytest.importorskip("triton", minversion="3.3")
     program = """
 from tests.models.test_ctc_kernels import *
 compare_with_pytorch(CASES["usual"], dtype=torch.float32, tolerance=1e-4)

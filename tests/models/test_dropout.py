@@ -126,6 +126,8 @@ def test_checkpoints_and_the_compiler_give_the_plain_gradient(reentrant, compile
     def plain(dropout, x):
         return dropout(dropout(x).sin()).sin()
 
+    if compiled and reentrant is not None and torch.__version__ < (2, 7):
+        pytest.skip("torch 2.6 compiles no checkpoint whose function has a side effect")
     torch.compiler.reset()
     use = plain if reentrant is None else partial(recomputed, reentrant=reentrant)
     torch.testing.assert_close(gradient(use, compiled), gradient(plain))
