@@ -104,6 +104,14 @@ def test_every_page_can_be_reached_from_the_readme():
     assert [page for page in manual.PAGES if page not in reached] == []
 
 
+def test_the_readme_has_the_scoreboard_of_the_results():
+    readme, results = (
+        re.search(r"\| corpus \| metric .*?\n\n", (REPOSITORY / name).read_text("utf-8"), re.S)[0]
+        for name in ("README.md", "docs/results.md")
+    )
+    assert readme == results
+
+
 def test_pages_that_the_source_names_exist():
     sources = [*REPOSITORY.glob("seqexp/**/*.py"), *REPOSITORY.glob("conf/**/*.yaml")]
     text = "\n".join(source.read_text(encoding="utf-8") for source in sources)
