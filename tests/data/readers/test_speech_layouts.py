@@ -485,14 +485,16 @@ def test_empty_transcripts_and_recordings_are_counted(tmp_path, task):
     assert np.isfinite(result["test"]["loss"])
 
 
-@pytest.mark.parametrize(("strays", "rate"), [(1, 16000), (6, 8000)])
-def test_a_stray_clip_does_not_set_the_sample_rate(tmp_path, cli, strays, rate):
+@pytest.mark.parametrize(
+    ("strays", "rate", "resampled"), [(1, 16000, "1 utterance"), (6, 8000, "6 utterances")]
+)
+def test_a_stray_clip_does_not_set_the_sample_rate(tmp_path, cli, strays, rate, resampled):
     root = write("plain", tmp_path / "corpus")
     for path in sorted(root.glob("audio/*"))[strays:]:
         write_audio(path, soundfile.read(path)[0], 16000)
     out = cli("prepare", "dataset=speech", f"dataset.root={root}").out
     assert f"sample rate in Hz: {rate:,}" in out
-    assert f"In train: {strays} utterances resampled from {24000 - rate:,} Hz" in out
+    assert f"In train: {resampled} resampled from {24000 - rate:,} Hz" in out
 
 
 @pytest.mark.parametrize(
