@@ -11,6 +11,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from seqexp.config.added_keys import _without_added
+from seqexp.config.auto import leave_to_data
 from seqexp.config.compose import compose
 from seqexp.config.settings import _size_step
 from seqexp.data.reader import Reader
@@ -129,16 +130,23 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
     assert "differ in data" not in out
 
 
+def as_a_run_stores(printed):
+    """`--cfg job` prints a config before a step is sized and settings are left to the data."""
+    composed = OmegaConf.create(printed)
+    config = OmegaConf.to_container(composed, resolve=True)
+    _size_step(config)
+    if config["dataset"]["suggests"].get("min_steps"):
+        leave_to_data(config, composed, given=(), usual=printed)
+    return config
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("archive", SWEEPS, ids=lambda archive: archive.stem)
 def test_a_released_key_keeps_its_default(archive):
     """Another default would give finished jobs another hash. A new key brings new behaviour."""
     for choice, released in expected(archive)["defaults"].items():
-        then, today = (
-            OmegaConf.to_container(OmegaConf.create(released), resolve=True),
-            compose([choice]),
-        )
-        _size_step(then)
+        then, today = as_a_run_stores(released), compose([choice])
         # This takes the new keys away again, with what follows from them, as in an older folder.
         today, _ = _without_added(today, [then | {"choices": today["choices"]}], [choice])
-        assert flatten(then).items() <= flatten(today).items(), choice
+        then, today = flatten(then), flatten(today)
+        assert {key: today[key] for key in then if key in today} == then, choice
