@@ -11,7 +11,6 @@ import pytest
 from omegaconf import OmegaConf
 
 from seqexp.config.added_keys import _without_added
-from seqexp.config.auto import leave_to_data
 from seqexp.config.compose import compose
 from seqexp.config.settings import _size_step
 from seqexp.data.reader import Reader
@@ -132,11 +131,14 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
 
 def as_a_run_stores(printed):
     """`--cfg job` prints a config before a step is sized and settings are left to the data."""
-    composed = OmegaConf.create(printed)
-    config = OmegaConf.to_container(composed, resolve=True)
+    config = OmegaConf.to_container(OmegaConf.create(printed), resolve=True)
     _size_step(config)
+    # The released rule is spelled out, so that a change to `leave_to_data` fails the test.
     if config["dataset"]["suggests"].get("min_steps"):
-        leave_to_data(config, composed, given=(), usual=printed)
+        config["batching"]["tokens_per_step"] = "auto"
+        config["trainer"] |= {"epochs": "auto", "patience": None}
+        if "min_count" in config["dataset"]["suggests"]:
+            config["dataset"]["min_count"] = "auto"
     return config
 
 
