@@ -77,12 +77,14 @@ def broken(kind, fault):
     return {f.claim for f in check_backbone(partial(kind, fault=fault)) if not f.holds}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Recurrent, Convolution, Attention])
 def test_what_crosses_a_boundary_is_caught(kind):
     assert broken(kind, None) == set()
     assert broken(kind, "joined") - {STATE} == {CROSSES, EQUAL}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "claim"),
     [

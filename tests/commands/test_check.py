@@ -174,6 +174,7 @@ def test_built_in_backbones_pass(cli, model):
     assert "checks hold" in out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "claim"),
     [

@@ -13,6 +13,7 @@ def trained(tmp_path_factory):
     return folder, run(harness.experiment("text"), folder)
 
 
+@pytest.mark.slow
 @harness.each_case()
 def test_it_prints_the_runs_test_object(cli, tmp_path, case):
     run(harness.experiment(*case, "trainer.max_steps=1"), tmp_path)

@@ -91,6 +91,7 @@ def test_a_sweep_that_is_killed_in_every_job_ends_as_if_it_never_was(tmp_path):
         assert len(steps) == len(set(steps))
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_ends_the_sweep_with_its_own_code(tmp_path):
     settings = ["trainer.log_every=1", "trainer.epochs=999", "trainer.patience=null"]
     process = start(

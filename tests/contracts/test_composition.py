@@ -35,6 +35,7 @@ def refusal(*case):
     return str(error.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", harness.options("batching"))
 @pytest.mark.parametrize("model", harness.options("model"))
 def test_every_model_trains_or_names_a_pairing_that_does(model, strategy, tmp_path):

@@ -44,7 +44,13 @@ def times_trained(monkeypatch, folder, *case):
     return counts, result
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        pytest.param(name, marks=() if name in ("bucketed", "stateful") else pytest.mark.slow)
+        for name in STRATEGIES
+    ],
+)
 @harness.each_case()
 def test_every_dataset_trains_on_each_token_once(case, strategy, monkeypatch, tmp_path):
     counts, result = times_trained(monkeypatch, tmp_path, *case, f"batching={strategy}")

@@ -38,6 +38,7 @@ def run_with_snapshots(experiment, folder, monkeypatch):
         return run(experiment, folder / "whole"), snapshots
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
 @harness.each_case()

@@ -34,6 +34,7 @@ def unpack(tmp_path, monkeypatch):
     return shutil.unpack_archive
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize(
     ("archive", "name"),
@@ -101,6 +102,7 @@ def test_a_sampler_resumes(archive):
     assert list(batches) == stored["batches"]
 
 
+@pytest.mark.slow
 def test_a_cold_cache_without_numpys_avx512():
     """Those kernels round logarithms differently. The archives were made without them."""
     umath = pytest.importorskip("numpy._core._multiarray_umath")
@@ -109,11 +111,12 @@ def test_a_cold_cache_without_numpys_avx512():
         pytest.skip("NumPy uses no AVX-512 here")
     tests = [f"{__file__}::test_a_run_scores_and_resumes", "-k", "cold", "-p", "no:cacheprovider"]
     environment = harness.subprocess_environment() | {"NPY_DISABLE_CPU_FEATURES": " ".join(found)}
-    command = [sys.executable, "-m", "pytest", "-q", *tests]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "slow", *tests]
     done = subprocess.run(command, env=environment, cwd=harness.REPOSITORY, capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize("archive", SWEEPS, ids=lambda archive: archive.stem)
 def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):

@@ -27,7 +27,7 @@ def untrained(*case):
     return experiment.build_task(data.codec).eval(), data.splits["test"]
 
 
-@pytest.mark.parametrize("case", harness.cases().values(), ids=harness.cases())
+@harness.each_case()
 def test_batching_does_not_change_an_embedding(case):
     task, corpus = untrained(*case)
     singly = embed(task, corpus, seqexp.Padded(batch_size=1), Machine())
