@@ -12,7 +12,6 @@ from omegaconf import OmegaConf
 
 from seqexp.config.added_keys import _without_added
 from seqexp.config.compose import compose
-from seqexp.config.settings import _size_step
 from seqexp.data.reader import Reader
 from seqexp.runs.resume import flatten
 from tests import harness
@@ -135,8 +134,10 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
 def as_a_run_stores(printed):
     """`--cfg job` prints a config before a step is sized and settings are left to the data."""
     config = OmegaConf.to_container(OmegaConf.create(printed), resolve=True)
-    _size_step(config)
-    # The released rule is spelled out, so that a change to `leave_to_data` fails the test.
+    # The released rules are spelled out, so that a change to today's rules fails the test.
+    sizes = ("batch_size", "max_tokens", "tokens_per_step")
+    if all(config["batching"].get(key) is None for key in sizes):
+        config["batching"]["tokens_per_step"] = config["dataset"]["suggests"]["tokens_per_step"]
     if config["dataset"]["suggests"].get("min_steps"):
         config["batching"]["tokens_per_step"] = "auto"
         config["trainer"] |= {"epochs": "auto", "patience": None}
