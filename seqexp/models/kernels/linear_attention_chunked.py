@@ -64,8 +64,9 @@ def _over_chunks(
     chunks: Inputs, state: Tensor, delta: bool, counts: Sequence[int]
 ) -> tuple[Tensor, Tensor]:
     """Step i takes the next `counts[i]` chunks, which continue that many of the first rows."""
-    query, key, value = (x.transpose(1, 2) for x in chunks[:3])
-    log_decay, rate = (x.mT[..., None] for x in chunks[3:])
+    # The fields are named, since PyTorch 2.6 cannot compile a slice of a named tuple.
+    query, key, value = (x.transpose(1, 2) for x in (chunks.query, chunks.key, chunks.value))
+    log_decay, rate = (x.mT[..., None] for x in (chunks.log_decay, chunks.rate))
     ones = value.new_ones(value.shape[2], value.shape[2]).tril()
     # Each stretch is summed by itself. A difference of running sums would lose digits.
     between = (ones @ (log_decay * ones.tril(-1))).exp() * ones
