@@ -9,8 +9,8 @@ from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile, schedule
 
 from benchmarks.timing import Row, Setup
-from seqexp import cublas
 from seqexp.training.journal import Journal
+from seqexp.utils import cublas
 
 SHOWN = 8
 

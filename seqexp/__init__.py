@@ -7,7 +7,7 @@ batch, D input features, H hidden units, V vocabulary entries, L labels in a row
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from seqexp.cublas import choose_workspace
+from seqexp.utils.cublas import choose_workspace
 
 if TYPE_CHECKING:
     from seqexp import kinds, readers
@@ -28,13 +28,13 @@ if TYPE_CHECKING:
     from seqexp.library.fit import fit
     from seqexp.library.loader import Loader
     from seqexp.library.model import Model, load
+    from seqexp.loggers.logger import Logger
     from seqexp.models.backbone import Backbone
     from seqexp.models.dropout import Dropout
     from seqexp.models.packing import Packing
     from seqexp.tasks.encoders.encoder import Encoder
     from seqexp.tasks.heads.head import SequenceHead, TokenHead
     from seqexp.tasks.task import Baseline, SequenceTask, TokenTask
-    from seqexp.training.loggers import Logger
 
 choose_workspace()
 
@@ -85,7 +85,7 @@ _LAZY = {
     "Encoder": "tasks.encoders.encoder",
     "Example": "data.corpus",
     "Loader": "library.loader",
-    "Logger": "training.loggers",
+    "Logger": "loggers.logger",
     "Model": "library.model",
     "Packed": "batching.packed",
     "Packing": "models.packing",

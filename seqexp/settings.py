@@ -1,7 +1,6 @@
 """Types for constructor arguments. The command line checks config values against them."""
 
-from dataclasses import field, fields
-from typing import Annotated, Any
+from typing import Annotated
 
 from annotated_types import Ge, Gt, Lt, Predicate
 
@@ -30,17 +29,3 @@ def _is_encoding(setting: str) -> bool:
 
 
 Encoding = Annotated[str, Predicate(_is_encoding)]
-
-
-def added(default: Any, init: bool = True) -> Any:
-    """A reader's or codec's field that is newer than the first release.
-
-    At its default it is left out of hashes and stored files, so older ones stay valid.
-    """
-    return field(default=default, init=init, metadata={"added": True})
-
-
-def at_added_default(instance: Any) -> set[str]:
-    """The names of the `added` fields that a dataclass has at their defaults."""
-    newer = (f for f in fields(instance) if f.metadata.get("added"))
-    return {f.name for f in newer if getattr(instance, f.name) == f.default}

@@ -1,2 +1,2 @@
 # Needs the tensorboard extra. Writes into the run's tensorboard/ folder.
-_target_: seqexp.training.loggers.TensorBoard
+_target_: seqexp.loggers.logger.TensorBoard

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from seqexp.batching.placement import upload, upload_together
 from seqexp.batching.plan import Rows
-from seqexp.randomness import derive, draws
+from seqexp.utils.randomness import derive, draws
 
 HostWork = Callable[["Batch"], Mapping[Any, np.ndarray]]
 """Works out arrays, such as masks or indices, from what a batch knows on the host."""
@@ -54,11 +54,6 @@ class Batch:
     def sequences(self) -> "Batch":
         """The batch that has a row for each sequence."""
         return self if self.whole is None else self.whole
-
-    @property
-    def occasion(self) -> tuple[int, int]:
-        """The first release's name for the seed and the epoch."""
-        return self.seed, self.epoch
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.fields:

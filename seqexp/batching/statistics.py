@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqexp.batching.plan import Plan
-from seqexp.randomness import generator
+from seqexp.utils.randomness import generator
 
 _MOST_PAIRS = 500_000
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from seqexp.batching.plan import Plan
 from seqexp.errors import SeqexpError
-from seqexp.randomness import generator
 from seqexp.settings import SIZES, Count
+from seqexp.utils.randomness import generator
 
 
 @dataclass(frozen=True, kw_only=True)

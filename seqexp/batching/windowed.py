@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from seqexp.batching.plan import Plan, windows_in
 from seqexp.batching.strategy import Strategy
 from seqexp.errors import SeqexpError
-from seqexp.randomness import generator
 from seqexp.settings import Count
+from seqexp.utils.randomness import generator
 
 _TRIAL_SEQUENCES = 20_000
 _TRIAL_LENGTH = 30

@@ -12,7 +12,7 @@ from seqexp.checks.finding import gradients, relative_gap
 from seqexp.models.backbone import Backbone, State, map_state, own_losses, require_one_a_token
 from seqexp.models.dropout import keyed, replaying
 from seqexp.models.packing import Packing
-from seqexp.randomness import draws
+from seqexp.utils.randomness import draws
 
 Run = Callable[[Backbone, list[Tensor], State], tuple[list[Tensor], State]]
 

@@ -1,7 +1,7 @@
 """Hold a backbone, a task and a reader to the promises, and say which broke and by how much."""
 
 from seqexp.commands.arguments import config_parser
-from seqexp.console import FAILED
+from seqexp.utils.console import FAILED
 
 _SEQUENCES = 12
 

@@ -4,9 +4,9 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqexp.atomic import write_text
 from seqexp.commands.arguments import run_parser
 from seqexp.errors import SeqexpError, counted
+from seqexp.utils.atomic import write_text
 
 if TYPE_CHECKING:
     from seqexp.data.cache import Data
@@ -90,13 +90,12 @@ def _write_outputs(path: Path, columns: dict[str, Any]) -> None:
 def _data(trained: "Trained", run: Path, other_root: bool) -> "Data":
     """The run's own data, wherever it lies now, or else new files under the run's codec."""
     from seqexp.data.cache import prepare
-    from seqexp.data.provenance import reopen
+    from seqexp.data.provenance import Provenance, reopen
     from seqexp.data.sources import Sources
-    from seqexp.runs.checkpoints import provenance
     from seqexp.runs.directory import RunDirectory
 
     directory, reader = RunDirectory(run), trained.experiment.reader
-    then = provenance(trained.checkpoint, directory)
+    then = Provenance(**trained.checkpoint["data"])
     if other_root and Sources.of(reader).contents != then.source:
         return prepare(reader, trained.codec)
     settings = (directory.read_config()["dataset"], trained.experiment.config["dataset"])

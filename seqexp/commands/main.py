@@ -5,9 +5,9 @@ import os
 import sys
 from importlib import import_module
 
-from seqexp.console import FAILED, INTERRUPTED, start_logging
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.training.interruption import Interruption
+from seqexp.utils.console import FAILED, INTERRUPTED, start_logging
 
 COMMANDS = ("prepare", "plan", "evaluate", "predict", "report", "check")
 

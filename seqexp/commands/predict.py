@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from seqexp.commands.arguments import run_parser
-from seqexp.console import FAILED
-from seqexp.data.formats.files import open_text
+from seqexp.data.io.files import open_text
 from seqexp.errors import SeqexpError
+from seqexp.utils.console import FAILED
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from seqexp.commands.arguments import add_trust
-from seqexp.console import INTERRUPTED
+from seqexp.utils.console import INTERRUPTED
 
 
 def main(arguments: list[str]) -> int:

@@ -14,9 +14,9 @@ from seqexp.config.compose import compose, quoted, run_app
 from seqexp.config.folds import EveryFold
 from seqexp.config.jobs import Sweep, job, outcomes_in
 from seqexp.config.settings import GROUPS, OPTIONAL, conf_folder, first_line
-from seqexp.console import FAILED, INTERRUPTED, leads
 from seqexp.errors import SeqexpError
 from seqexp.training.interruption import Interrupted
+from seqexp.utils.console import FAILED, INTERRUPTED, leads
 
 log = logging.getLogger(__name__)
 _LAUNCHERS = ("submitit", "joblib")

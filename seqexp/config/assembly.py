@@ -18,7 +18,8 @@ from seqexp.data.cache import prepare
 from seqexp.data.kinds import Input
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
-from seqexp.metrics import metric
+from seqexp.loggers.logger import Logger
+from seqexp.metrics.definitions import metric
 from seqexp.models.backbone import Backbone
 from seqexp.settings import AUTO, Count, Positive
 from seqexp.tasks.composed import Composed, task_around, usual_encoder
@@ -28,7 +29,6 @@ from seqexp.tasks.task import Objective, Task, TokenTask
 from seqexp.training.budget import AutoBudget
 from seqexp.training.experiment import Experiment
 from seqexp.training.fine_tuning import Transfer
-from seqexp.training.loggers import Logger
 from seqexp.training.optim import Optim
 from seqexp.training.options import TrainerOptions
 

@@ -33,14 +33,3 @@ def leave_to_data(
     kept = trainer.get("patience") == usual["trainer"]["patience"]
     if trainer["epochs"] == AUTO and kept and "trainer.patience" not in given:
         trainer["patience"] = None
-
-
-def as_suggested(config: dict[str, Any], given: Collection[str], usual: Mapping[str, Any]) -> bool:
-    """Undo `leave_to_data`, for a run that is older than it. Says whether anything changed."""
-    trainer = config["trainer"]
-    if trainer["epochs"] == AUTO and "trainer.patience" not in given:
-        trainer["patience"] = trainer["patience"] or usual["trainer"]["patience"]
-    left = [(s, k) for s, k in _SUGGESTED if config[s].get(k) == AUTO and f"{s}.{k}" not in given]
-    for section, key in left:
-        config[section][key] = config["dataset"]["suggests"][key]
-    return bool(left)

@@ -18,11 +18,11 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, Node, OmegaConf
 
-from seqexp.config.added_keys import folder_in_sweep
 from seqexp.config.errors import short_errors
 from seqexp.config.job_name import job_name
 from seqexp.config.open_width import resolve_with_open_width
 from seqexp.config.own_files import searched_first
+from seqexp.config.repeated import folder_in_sweep
 from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder
 from seqexp.errors import SeqexpError
 

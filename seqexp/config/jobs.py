@@ -18,15 +18,15 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, read_write
 
-from seqexp.atomic import write_text
-from seqexp.config.added_keys import without_newer_keys
 from seqexp.config.folds import EveryFold, folds_to_sweep
 from seqexp.config.open_width import is_open, resolve_with_open_width, with_width
-from seqexp.console import FAILED, INTERRUPTED, leads, start_logging
+from seqexp.config.repeated import with_earlier_defaults
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten
 from seqexp.training.interruption import SIGNALS, Interrupted
+from seqexp.utils.atomic import write_text
+from seqexp.utils.console import FAILED, INTERRUPTED, leads, start_logging
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def train(
     from seqexp.config.assembly import assemble
     from seqexp.training.run import run
 
-    config = without_newer_keys(config, overrides, path, in_sweep)
+    config = with_earlier_defaults(config, overrides, path, in_sweep)
     if is_open(config) and (width := _trained_width(path)):
         config = with_width(config, width)
     return run(assemble(config, overrides), path)

@@ -12,7 +12,6 @@ from seqexp.config.compose import compose_over, parse_override
 from seqexp.config.settings import GROUPS, OPTIONAL, absolute_paths, built_in_defaults, check_shape
 from seqexp.errors import SeqexpError, some
 from seqexp.runs.directory import RunDirectory
-from seqexp.runs.resume import flatten
 from seqexp.settings import SIZES
 
 
@@ -70,10 +69,7 @@ def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
             "window"
         ):
             config["batching"]["window"] = old["window"]
-    # Today's files may have keys that the run is older than.
-    newer = flatten(built_in_defaults(config["choices"])).keys() - flatten(config).keys()
-    overrides = [f"++{o}" if o.partition("=")[0] in newer else o for o in overrides]
-    config = compose_over(config, overrides)
+    config = compose_over(config, list(overrides))
     absolute_paths(config)
     return config
 

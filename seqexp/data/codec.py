@@ -13,7 +13,6 @@ from seqexp.data.kinds import Input, Target
 from seqexp.data.record import Record
 from seqexp.data.targets import LabelTarget
 from seqexp.errors import SeqexpError
-from seqexp.settings import added, at_added_default
 
 T = TypeVar("T", bound=Target)
 
@@ -22,7 +21,7 @@ T = TypeVar("T", bound=Target)
 class Codec(ABC):
     """Vocabularies, statistics and feature settings. The fields must be plain JSON values."""
 
-    labelling: dict[str, Any] | None = added(None)
+    labelling: dict[str, Any] | None = None
     """The target that seqexp fitted to the records' labels or tags, if the task needs one."""
 
     input_kind: ClassVar[type[Input] | None] = None
@@ -78,8 +77,7 @@ class Codec(ABC):
 
     def stored(self) -> dict[str, Any]:
         """The fields, as caches and checkpoints hold them."""
-        implied = at_added_default(self)
-        return {name: value for name, value in asdict(self).items() if name not in implied}
+        return asdict(self)
 
     def describe(self) -> Mapping[str, float]:
         """Figures worth showing, such as the size of the vocabulary."""

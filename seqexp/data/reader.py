@@ -16,7 +16,7 @@ from seqexp.data.kinds import Target
 from seqexp.data.record import Record
 from seqexp.data.targets import LABEL_TARGETS, LabelOptions, Transcript
 from seqexp.errors import SeqexpError
-from seqexp.settings import Count, Share, added
+from seqexp.settings import Count, Share
 
 
 class Division(Protocol):
@@ -47,11 +47,11 @@ class Reader(ABC):
     max_length: Count | None = None
     truncate: bool = False
     holdout: Share = 0.1
-    folds: Annotated[int, Ge(2)] | None = added(None)
-    fold: Count | None = added(None)
-    label_separator: str | None = added(None)
+    folds: Annotated[int, Ge(2)] | None = None
+    fold: Count | None = None
+    label_separator: str | None = None
     notes: Counter[str] = field(default_factory=Counter, init=False)
-    target_kind: str | None = added(None, init=False)
+    target_kind: str | None = field(default=None, init=False)
     """The name of the kind of target that the task needs, if it is one of `label_kinds`."""
 
     _untrainable: SeqexpError | None = field(default=None, init=False)

@@ -16,7 +16,6 @@ from seqexp.data.reader import Reader
 from seqexp.data.stamps import Stamp
 from seqexp.data.store import FORMAT
 from seqexp.errors import SeqexpError, some
-from seqexp.settings import at_added_default
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Sources:
 def recipe(reader: Reader) -> list[Any]:
     """All but the files that decides what the cache holds."""
     names = {f.name for f in fields(reader) if f.init or f.name == "target_kind"}
-    names -= {*at_added_default(reader), *reader.after_cache}
+    names -= set(reader.after_cache)
     settings = {name: getattr(reader, name) for name in names}
     settings["root"] = reader.root is not None
     return [FORMAT, type(reader).__name__, reader.version, users_code(reader), settings]

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from seqexp.atomic import replacing
 from seqexp.data import stamps
 from seqexp.data.corpus import ColumnWriter
 from seqexp.data.stamps import Stamp
+from seqexp.utils.atomic import replacing
 
 FORMAT = 1
 _BLOCK_BYTES = 1 << 22

@@ -21,7 +21,6 @@ from seqexp.data.record import Record
 from seqexp.data.sets import SEPARATORS, flags_in, items_of, listed, text_of
 from seqexp.data.vocabulary import Vocabulary, rank_symbols, tokenize, unit_for
 from seqexp.errors import SeqexpError, some
-from seqexp.settings import added, at_added_default
 
 BOUNDARY = ""
 """Id 0 of a transcript: CTC's blank, and a decoder's start and end. Nothing is spelled so."""
@@ -80,9 +79,7 @@ class LabelTarget(Target, ABC):
         return self
 
     def stored(self) -> dict[str, Any]:
-        implied = at_added_default(self)
-        fields = {name: value for name, value in asdict(self).items() if name not in implied}
-        return {"kind": type(self).__name__, **fields}
+        return {"kind": type(self).__name__, **asdict(self)}
 
     @staticmethod
     def from_stored(stored: Mapping[str, Any]) -> "LabelTarget":
@@ -376,7 +373,7 @@ class Transcript(LabelTarget):
     delay: int = 0
     item: str = "sequence"
     advice: str = "Use task=seq2seq"
-    token_seconds: float | None = added(None)
+    token_seconds: float | None = None
 
     noun = "a string of labels for each sequence"
 

@@ -9,10 +9,10 @@ from seqexp.config.compose import compose
 from seqexp.config.job_name import job_name
 from seqexp.config.jobs import train
 from seqexp.config.settings import given_keys
-from seqexp.console import start_logging
 from seqexp.errors import SeqexpError
 from seqexp.library.in_memory import dataset_for, saved_in
 from seqexp.library.model import Model
+from seqexp.utils.console import start_logging
 
 
 def fit(

@@ -10,8 +10,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from seqexp.data.formats.frames import is_frame, write_frame
-from seqexp.data.formats.split_names import SPLIT_NAMES
+from seqexp.data.io.frames import is_frame, write_frame
+from seqexp.data.io.split_names import SPLIT_NAMES
 from seqexp.data.readers.arrays.files import Role
 from seqexp.data.sources import hash_of
 from seqexp.errors import SeqexpError, some

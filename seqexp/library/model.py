@@ -13,13 +13,13 @@ from torch import nn
 from seqexp.config.assembly import assemble
 from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
 from seqexp.data.codec import Codec
-from seqexp.data.formats.frames import is_frame
-from seqexp.data.provenance import warn_of_other_packages
+from seqexp.data.io.frames import is_frame
+from seqexp.data.provenance import Provenance, warn_of_other_packages
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.library.in_memory import is_collection
 from seqexp.library.stream import Stream
-from seqexp.runs.checkpoints import Checkpoints, provenance
+from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.directory import RunDirectory, plain
 from seqexp.tasks.task import Sampling, Task
 from seqexp.training.device import Machine, configured, find_device
@@ -50,7 +50,7 @@ def open_trained(path: Path, overrides: Sequence[str] = (), trust: bool = False)
     for key in checkpoint["codec"]:
         if config["dataset"].get(key) != saved["dataset"].get(key):
             raise SeqexpError(f"dataset.{key} is part of the trained model, so it cannot change.")
-    warn_of_other_packages(experiment.reader, provenance(checkpoint, RunDirectory(path)))
+    warn_of_other_packages(experiment.reader, Provenance(**checkpoint["data"]))
     codec = experiment.reader.codec_type(**checkpoint["codec"])
     task = experiment.rebuild_task(codec, checkpoint)
     try:

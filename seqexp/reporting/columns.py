@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqexp.metrics import decimals, metric
+from seqexp.metrics.definitions import decimals, metric
 from seqexp.reporting.intervals import is_informative, over_seeds
 
 _MOST_LISTED = 5

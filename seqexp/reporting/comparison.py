@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.errors import SeqexpError, alternatives
-from seqexp.metrics import badness, metric
+from seqexp.metrics.definitions import badness, metric
 from seqexp.reporting.folds import FOLD, pool_folds
 from seqexp.reporting.intervals import Interval, Sample, over_seeds
 from seqexp.reporting.keys import assignments, format_values, grouped, varied_keys

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from seqexp.metrics import metric
-from seqexp.pictures import short
+from seqexp.metrics.definitions import metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.figures import Chart, Drawing, axis_label, paper_style
+from seqexp.utils.pictures import short
 
 _AXES = {"step": "training steps", "tokens": "training tokens", "seconds": "seconds of training"}
 _MOST_POINTS = 300

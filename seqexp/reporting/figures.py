@@ -20,12 +20,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
-from seqexp.metrics import metric
-from seqexp.pictures import FAINT, INK, house_style
+from seqexp.metrics.definitions import metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.formats import printable
 from seqexp.reporting.keys import assignments
 from seqexp.reporting.warnings import stale_note
+from seqexp.utils.pictures import FAINT, INK, house_style
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#333333")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.metrics import metric
+from seqexp.metrics.definitions import metric
 from seqexp.reporting.items import Items
 from seqexp.reporting.keys import GROUPS, IGNORED, format_value, format_values, grouped, varied_keys
 from seqexp.reporting.loading import Job, Run, number

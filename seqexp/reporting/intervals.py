@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from seqexp.metrics import Table, metric
-from seqexp.randomness import generator
+from seqexp.metrics.definitions import Table, metric
+from seqexp.utils.randomness import generator
 
 RESAMPLES = 2000
 FEWEST_ROWS = 10

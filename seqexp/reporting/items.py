@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
-from seqexp.calibration import Calibration
 from seqexp.data.labels import Key, code_of
-from seqexp.pseudovalues import Influence, auprc, auroc, pseudovalues
+from seqexp.metrics.calibration import Calibration
+from seqexp.metrics.pseudovalues import Influence, auprc, auroc, pseudovalues
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

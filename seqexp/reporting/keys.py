@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from seqexp.reporting.loading import Job, Run
-from seqexp.runs.directory import loss_in_format_1
 from seqexp.runs.resume import is_under
 
 T = TypeVar("T")
@@ -50,7 +49,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 def loss_of(job: Run) -> str:
     """The settings that fix what a run's loss measures."""
-    name, names = job.result.loss or loss_in_format_1(job.settings["task"])
+    name, names = job.result.loss
     keys = [k for k, v in job.settings.items() if v is not None and is_under(k, tuple(names))]
     return f"{name or job.settings['task']} {assignments(job.settings, keys)}".rstrip()
 

@@ -13,7 +13,7 @@ from matplotlib.collections import PolyCollection
 
 from seqexp.batching.plan import Plan
 from seqexp.batching.statistics import PlanStatistics
-from seqexp.pictures import FAINT, picture, short
+from seqexp.utils.pictures import FAINT, picture, short
 
 _PADDING = "#d9dde3"
 _BY_LENGTH = colors.LinearSegmentedColormap.from_list(

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from seqexp.metrics import metric
-from seqexp.pictures import FAINT
+from seqexp.metrics.definitions import metric
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.figures import Chart, Drawing, axis_label, paper_style
 from seqexp.reporting.loading import Run, number
+from seqexp.utils.pictures import FAINT
 
 _AXES = {"position": "position in the sequence", "length": "length of the sequence"}
 

@@ -9,15 +9,11 @@ from typing import Any
 import numpy as np
 
 from seqexp.errors import SeqexpError
-from seqexp.metrics import metric
+from seqexp.metrics.definitions import metric
 from seqexp.reporting.items import Items
 from seqexp.reporting.schemas import Environment, Line, Number, Outcome, Result, Split, checked
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten
-
-# For results from before `stale_gradients` was recorded.
-_WINDOWED = ("seqexp.batching.chunked.Chunked", "seqexp.batching.stateful.Stateful")
-_SEQUENCE_TASKS = ("CTC", "Seq2Seq", "Classification", "Regression", "Multilabel", "Hierarchical")
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +84,7 @@ class Run(Job):
     @property
     def stale_gradients(self) -> bool:
         """Whether it trained a loss over whole sequences on windows of them."""
-        if self.result.stale_gradients is not None:
-            return self.result.stale_gradients
-        task = str(self.settings.get("task._target_")).rpartition(".")[2]
-        windowed = self.settings.get("batching._target_") in _WINDOWED
-        cut = self.result.training_length in (0, self.settings.get("batching.window"))
-        return windowed and cut and task in _SEQUENCE_TASKS
+        return self.result.stale_gradients
 
     @property
     def reset_every(self) -> int | None:

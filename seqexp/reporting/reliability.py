@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
-from seqexp.calibration import Bins, Calibration, draw_calibration
+from seqexp.metrics.calibration import Bins, Calibration, draw_calibration
 from seqexp.reporting import figures
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.warnings import stale_note

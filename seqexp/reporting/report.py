@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from seqexp.atomic import replacing, write_text
 from seqexp.errors import SeqexpError
 from seqexp.reporting import formats, sheets, tables
 from seqexp.reporting.comparison import compare
@@ -13,6 +12,7 @@ from seqexp.reporting.latex import latex_files
 from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.page import render_page
 from seqexp.reporting.section import Section
+from seqexp.utils.atomic import replacing, write_text
 
 _LISTING = ".report-files"
 

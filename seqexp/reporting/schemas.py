@@ -59,7 +59,7 @@ class Result(BaseModel):
     tokens: Whole
     valid: dict[str, Number]
     test: dict[str, Number]
-    loss: tuple[str | None, list[str]] | None = Field(None, alias="loss_measures")
+    loss: tuple[str | None, list[str]] = Field((None, []), alias="loss_measures")
     baseline: Baseline | None = None
     baselines: list[Baseline] = []
     baseline_notes: dict[str, list[str]] = {}
@@ -72,7 +72,7 @@ class Result(BaseModel):
     notes: dict[str, dict[str, int]] = {}
     parameters: Whole = 0
     training_length: Whole = 0
-    stale_gradients: bool | None = None
+    stale_gradients: bool = False
     best_step: Whole = 0
     weights_sha256: str = ""
     padding: Number = None

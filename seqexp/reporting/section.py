@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from seqexp.metrics import metric
+from seqexp.metrics.definitions import metric
 from seqexp.reporting import tables
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.curves import draw_curves

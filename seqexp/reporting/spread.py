@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqexp.metrics import metric
+from seqexp.metrics.definitions import metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.intervals import Interval, percentiles, resampled
 

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from seqexp.metrics import metric
+from seqexp.metrics.definitions import metric
 from seqexp.reporting import columns
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference

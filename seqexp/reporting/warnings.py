@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from seqexp.errors import some
-from seqexp.metrics import badness, metric
+from seqexp.metrics.definitions import badness, metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference, judged
 from seqexp.reporting.intervals import FEWEST_ROWS

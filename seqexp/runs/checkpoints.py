@@ -12,14 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqexp.atomic import replacing
-from seqexp.data.provenance import Provenance
 from seqexp.errors import SeqexpError
+from seqexp.migrations import FORMAT
 from seqexp.runs.directory import DamagedFile, RunDirectory
+from seqexp.utils.atomic import replacing
 
 log = logging.getLogger(__name__)
-
-FORMAT = 2
 
 
 class DamagedCheckpoint(SeqexpError):
@@ -30,6 +28,7 @@ class Checkpoints:
     """`best.pt` has the best weights. `last.pt`, and `previous.pt` before it, can be resumed."""
 
     def __init__(self, run: Path) -> None:
+        self._directory = RunDirectory(run)
         self.best, self.last, self.previous = (
             run / "checkpoints" / f"{name}.pt" for name in ("best", "last", "previous")
         )
@@ -37,13 +36,13 @@ class Checkpoints:
     def save_best(self, content: Mapping[str, Any], provisional: bool = False) -> None:
         """A provisional best carries the one that it displaces, for `withdraw_provisional`."""
         if provisional and self.best.exists():
-            earlier = _read(self.best)
+            earlier = self._read(self.best)
             content = {**content, "displaced": earlier.get("displaced", earlier)}
         with replacing(self.best) as scratch:
             _write(scratch, content)
 
     def withdraw_provisional(self) -> None:
-        if self.best.exists() and (displaced := _read(self.best).get("displaced")):
+        if self.best.exists() and (displaced := self._read(self.best).get("displaced")):
             self.save_best(displaced)
 
     def save_last(self, content: Mapping[str, Any]) -> None:
@@ -58,33 +57,50 @@ class Checkpoints:
                 f"There is no {self.best}. It was removed, or the run has not reached its first "
                 "validation."
             )
-        return _read(self.best)
+        return self._read(self.best)
 
     def load_last(self) -> dict[str, Any] | None:
         """The newest sound checkpoint, or None if the run has none yet."""
         if self.last.exists():
             try:
-                return _read(self.last)
+                return self._read(self.last)
             except DamagedCheckpoint:
                 if not self.previous.exists():
                     raise
                 log.warning("%s is damaged. Falling back to %s.", self.last, self.previous.name)
-                content = _read(self.previous)
+                content = self._read(self.previous)
                 self.last.replace(self.last.with_suffix(".damaged"))
                 return content
-        return _read(self.previous) if self.previous.exists() else None
+        return self._read(self.previous) if self.previous.exists() else None
+
+    def upgrade(self) -> None:
+        """Write the checkpoints in today's format. A damaged one is left as it is."""
+        for path in filter(Path.exists, (self.best, self.last, self.previous)):
+            with suppress(DamagedCheckpoint), replacing(path) as scratch:
+                _write(scratch, self._read(path))
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        """The checkpoint in today's format."""
+        content = _load(path)
+        for checkpoint in filter(None, (content, content.get("displaced"))):
+            if checkpoint["format"] < FORMAT:
+                result: dict[str, Any] = {}
+                with suppress(DamagedFile):
+                    result = self._directory.read_stored(self._directory.result)
+                self._directory.migrated(checkpoint=checkpoint, result=result)
+        return content
 
 
 def _write(path: Path, content: Mapping[str, Any]) -> None:
     with path.open("wb") as file:
         try:
-            torch.save({"format": FORMAT, **content}, file)
+            torch.save({**content, "format": FORMAT}, file)
         except RuntimeError as error:
             # torch.save wraps the operating system's error, such as that of a full disk.
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _load(path: Path) -> dict[str, Any]:
     try:
         # torch.load does not look at the archive's checksums.
         with zipfile.ZipFile(path) as archive:
@@ -99,17 +115,6 @@ def _read(path: Path) -> dict[str, Any]:
     if version > FORMAT:
         raise SeqexpError(f"{path} has format {version}, from a later seqexp. Upgrade seqexp.")
     return content
-
-
-def provenance(checkpoint: Mapping[str, Any], run: RunDirectory) -> Provenance:
-    """The record of a checkpoint's data. Format 1 left part of it to the run's result."""
-    if "data" in checkpoint:
-        return Provenance(**checkpoint["data"])
-    result: dict[str, Any] = {}
-    with suppress(DamagedFile):
-        result = run.read_json(run.result)
-    sizes, notes = result.get("splits", {}), result.get("notes", {})
-    return Provenance(checkpoint["source"], checkpoint["fingerprint"], sizes, notes)
 
 
 def weights_sha256(weights: Mapping[str, Tensor]) -> str:

@@ -13,12 +13,11 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
-from seqexp.atomic import replacing, write_text
 from seqexp.errors import SeqexpError
+from seqexp.migrations import FORMAT, StoredRun, migrate
+from seqexp.utils.atomic import replacing, write_text
 
 log = logging.getLogger(__name__)
-
-FORMAT = 1
 
 LABELS = ("joined", "reset_every")
 """The entries among an evaluation's figures that say how it was made."""
@@ -26,13 +25,6 @@ LABELS = ("joined", "reset_every")
 
 class DamagedFile(SeqexpError):
     pass
-
-
-def loss_in_format_1(task: str) -> tuple[str | None, list[str]]:
-    """What a result now records as `loss_measures`, for a run from before it did."""
-    names = {"lognormal": "event", "rmtpp": "event", "pen": "pen", "synthesis": "pen"}
-    name = f"{names[task]} likelihood" if task in names else None
-    return name, ["task.class_weights", "task.scale_floor"]
 
 
 def plain(item: Any) -> Any:
@@ -102,7 +94,7 @@ class RunDirectory:
         self.baseline_outputs = path / "baseline_outputs.jsonl"
         """For each entry of the result's `baselines`, the rows of `outputs` in the same order, with
         its name under `baseline`. A baseline lacks the columns that it cannot give, which may
-        include `loss`. Older runs, and tasks without a baseline, have no such file."""
+        include `loss`. A task without a baseline has no such file."""
         self.pictures = path / "pictures"
         self.trackers = path / "trackers.json"
 
@@ -159,17 +151,43 @@ class RunDirectory:
 
     def read_config(self) -> dict[str, Any]:
         """As plain YAML, so that no `${...}` in someone else's run is ever resolved."""
-        if not self.config.is_file():
-            raise SeqexpError(f"{self.path} is not a run directory: it has no config.yaml.")
-        config = self._load(self.config, _parse_yaml)
+        config = self.migrated().config
         del config["format"]
         return config
 
+    def is_outdated(self) -> bool:
+        """Whether it holds a run of an earlier format."""
+        with suppress(DamagedFile):
+            return bool(self._load(self.config, _parse_yaml)["format"] < FORMAT)
+        return False
+
+    def migrated(self, **files: dict[str, Any]) -> StoredRun:
+        """The run's config, and the contents of these other files of it, in today's format."""
+        if not self.config.is_file():
+            raise SeqexpError(f"{self.path} is not a run directory: it has no config.yaml.")
+        run = StoredRun(self._load(self.config, _parse_yaml), **files)
+        try:
+            migrate(run)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise DamagedFile(
+                f"{self.path} has an earlier format, and its files are not as seqexp wrote them "
+                f"({error!r}). Restore them."
+            ) from error
+        return run
+
     def write_json(self, path: Path, content: Mapping[str, Any]) -> None:
-        write_text(path, to_json({"format": FORMAT, **content}, indent=2) + "\n")
+        write_text(path, to_json({**content, "format": FORMAT}, indent=2) + "\n")
 
     def read_json(self, path: Path) -> dict[str, Any]:
-        """An empty dict where the file does not exist."""
+        """The file in today's format, or an empty dict if it does not exist."""
+        content = self.read_stored(path)
+        part = {self.result: "result", self.environment: "environment"}.get(path)
+        if part and content.get("format", FORMAT) < FORMAT and self.config.exists():
+            self.migrated(**{part: content})
+        return content
+
+    def read_stored(self, path: Path) -> dict[str, Any]:
+        """A JSON file in the format in which it was written."""
         return self._load(path, json.loads) if path.exists() else {}
 
     def append_metrics(self, line: Mapping[str, Any]) -> None:

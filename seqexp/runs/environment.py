@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from seqexp import cublas
 from seqexp.data.cache import Data
 from seqexp.runs.directory import RunDirectory
+from seqexp.utils import cublas
 
 log = logging.getLogger(__name__)
 

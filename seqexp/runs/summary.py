@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from seqexp.data.cache import Data
 from seqexp.errors import counted
-from seqexp.metrics import show
+from seqexp.metrics.definitions import show
 from seqexp.runs.directory import LABELS
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from seqexp.metrics import badness, metric, show
+from seqexp.metrics.definitions import badness, metric, show
 
 _LATE = 0.25
 """The share of the steps that counts as the end of training."""

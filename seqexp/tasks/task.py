@@ -16,7 +16,7 @@ from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
-from seqexp.metrics import metric
+from seqexp.metrics.definitions import metric
 from seqexp.models.backbone import State
 
 Scores = dict[str, np.ndarray]
@@ -65,7 +65,7 @@ class Objective(nn.Module, ABC):
     """Whether `batching=stateful` may join lines of text into one sequence for each lane. That
     suits only a `TokenTask` whose batches need nothing but token fields."""
     metrics: ClassVar[tuple[str, ...]] = ()
-    """Besides the loss. `seqexp/metrics.py` has the known names and the columns that each needs.
+    """Besides the loss. `seqexp.metrics` has the known names and the columns that each needs.
     Any other name is a column whose sum is divided by the target count, and lower is better."""
     monitor: ClassVar[str] = "loss"
     """The metric that picks the best checkpoint, unless `trainer.monitor` is set."""

@@ -9,7 +9,7 @@ from typing import Any
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
-from seqexp.metrics import badness, summarise
+from seqexp.metrics.definitions import badness, summarise
 from seqexp.runs.directory import RunDirectory, write_baseline_rows
 from seqexp.tasks.task import Scores, Task, TokenTask
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.corpus import Corpus
-from seqexp.metrics import metric, summarise
+from seqexp.metrics.definitions import metric, summarise
 from seqexp.runs.directory import plain
 from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.evaluation import Evaluation

@@ -17,7 +17,7 @@ from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError, some
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.tasks.task import Scores, SequenceTask, Task, TokenTask
 from seqexp.training.device import Machine
 from seqexp.training.forward import Pass

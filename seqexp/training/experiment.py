@@ -13,13 +13,13 @@ from seqexp.batching.strategy import Strategy
 from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError
+from seqexp.loggers.logger import Logger
 from seqexp.models.backbone import Backbone
-from seqexp.randomness import derive
 from seqexp.tasks.task import Task, TokenTask
 from seqexp.training.budget import AutoBudget
-from seqexp.training.loggers import Logger
 from seqexp.training.optim import Optim, parameters_of
 from seqexp.training.options import TrainerOptions
+from seqexp.utils.randomness import derive
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,5 @@ class Experiment:
     def rebuild_task(self, codec: Codec, checkpoint: Mapping[str, Any]) -> Task:
         """As `build_task`, for a stored run. It joins running text if that run did."""
         task = self.build_task(codec)
-        # Format 1 joined text for every token task.
-        task.joins = checkpoint.get("joins", isinstance(task, TokenTask))
+        task.joins = checkpoint["joins"] and isinstance(task, TokenTask)
         return task

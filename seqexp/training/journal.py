@@ -10,9 +10,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from seqexp.metrics import show
+from seqexp.loggers.logger import Logger
+from seqexp.metrics.definitions import show
 from seqexp.runs.directory import LABELS, RunDirectory
-from seqexp.training.loggers import Logger
 from seqexp.training.progress import Progress
 
 log = logging.getLogger(__name__)

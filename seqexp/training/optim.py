@@ -34,12 +34,12 @@ class Optim(ABC):
 
     lr: Positive
     weight_decay: NonNegative = 0.0
-    clip: Positive | None = None
+    clip: Positive | None = 1.0
     schedule: Literal["cosine", "linear", "constant", "exponential"] = "cosine"
     warmup: Share = 0.0
     decay: Positive = 0.5
     decay_after: Natural = 4
-    decay_weights_only: bool = False
+    decay_weights_only: bool = True
     groups: dict[str, Group] | None = None
     ema: Share | None = None
 
@@ -79,7 +79,9 @@ class Optim(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Optim):
-    betas: tuple[Share, Share] = (0.9, 0.999)
+    betas: tuple[Share, Share] = (0.9, 0.99)
+    weight_decay: NonNegative = 0.05
+    warmup: Share = 0.05
 
     def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.AdamW(
@@ -89,7 +91,9 @@ class AdamW(Optim):
 
 @dataclass(frozen=True, kw_only=True)
 class SGD(Optim):
-    momentum: Share = 0.0
+    lr: Positive = 1.0
+    momentum: Share = 0.9
+    clip: Positive | None = 0.25
 
     def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
         optimiser = torch.optim.SGD(

@@ -11,7 +11,7 @@ import numpy as np
 
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError, alternatives, some
-from seqexp.metrics import badness
+from seqexp.metrics.definitions import badness
 from seqexp.runs.directory import LABELS
 from seqexp.training.distributed import World
 from seqexp.training.optim import Update

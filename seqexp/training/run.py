@@ -17,7 +17,7 @@ from seqexp.data.cache import Data, prepare
 from seqexp.data.corpus import Corpus
 from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
 from seqexp.errors import SeqexpError
-from seqexp.runs.checkpoints import Checkpoints, provenance, weights_sha256
+from seqexp.runs.checkpoints import Checkpoints, weights_sha256
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.environment import describe_environment, record_environment
 from seqexp.runs.resume import Earlier
@@ -106,7 +106,7 @@ class _Run:
     def _go_on(self) -> None:
         experiment, earlier = self.experiment, self.earlier
         if stored := earlier.last or earlier.best:
-            then = provenance(stored, self.directory)
+            then = Provenance(**stored["data"])
             data, record = reopen(experiment.reader, stored["codec"], then)
             warn_of_other_packages(experiment.reader, record)
         if earlier.done:
@@ -140,11 +140,20 @@ class _Run:
     def _take_over(self) -> None:
         """From here on the directory describes this command. Should it be killed, this stays."""
         if self.world.leads:
+            if self.directory.is_outdated():
+                self._upgrade()
             self.directory.write_config(self.experiment.config)
         earlier = self.earlier.result
         if before := earlier if self.earlier.finished else earlier.get("finished_before"):
             self.result["finished_before"] = before
         self._record(status="interrupted")
+
+    def _upgrade(self) -> None:
+        """Write out the files that are migrated with the help of the config, before it changes."""
+        self.checkpoints.upgrade()
+        for path in (self.directory.environment, self.directory.result):
+            if content := self.directory.salvage_json(path):
+                self.directory.write_json(path, content)
 
     def _stopped(self) -> dict[str, Any]:
         cause = self.interruption.signal.name if self.interruption.signal else "trainer.max_time"

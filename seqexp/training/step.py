@@ -190,7 +190,7 @@ class TrainingPass(Pass):
         device, world = self.machine.device, self.machine.world
         for share in shares:
             state = share["state"]
-            if share.get("device", "cpu") != device.type:
+            if share["device"] != device.type:
                 # Autocast chooses half precision differently on each kind of device.
                 state = map_state(_at_least_single, state)
             self.lanes.restore(share["lanes"].numpy(), map_state(lambda t: t.to(device), state))

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from seqexp import cublas
 from seqexp.training.options import TrainerOptions
 from seqexp.training.tf32 import tf32
+from seqexp.utils import cublas
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,6 @@ from seqexp.batching.placement import resident_fields
 from seqexp.batching.plan import Plan
 from seqexp.data.cache import Data
 from seqexp.errors import SeqexpError
-from seqexp.randomness import derive
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.tasks.task import Task
 from seqexp.training.compilation import Compiled, compile_for
@@ -28,6 +27,7 @@ from seqexp.training.optim import Updater
 from seqexp.training.progress import Meter, Progress
 from seqexp.training.state_passing import PassingState
 from seqexp.training.step import TrainingPass, try_largest_step
+from seqexp.utils.randomness import derive
 
 log = logging.getLogger(__name__)
 

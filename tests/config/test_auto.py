@@ -1,19 +1,15 @@
 """The step, the epochs and the vocabulary that are left to the data."""
 
 import json
-import shutil
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from seqexp.config import compose as composing
-from seqexp.config import settings
 from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose
 from seqexp.data.vocabulary import covering_count
-from seqexp.runs.directory import RunDirectory
 from tests import harness
 
 
@@ -84,22 +80,3 @@ def test_the_choice_is_printed_stored_and_can_be_raised(cli):
     assert cli("resume=run", "trainer.epochs=5").code == 1
     code, _, err = cli("resume=run", "trainer.epochs=7", "trainer.max_steps=3")
     assert (code, "From 6 epochs to 7" in err) == (0, True)
-
-
-@pytest.mark.usefixtures("without_pictures")
-def test_a_sweep_that_is_older_than_the_rules_keeps_its_sizes(cli, tmp_path, monkeypatch):
-    conf = shutil.copytree(settings.conf_folder(), tmp_path / "conf")
-    for module in (settings, composing):
-        monkeypatch.setattr(module, "conf_folder", lambda: conf)
-    file = conf / "dataset" / "documents.yaml"
-    today = file.read_text()
-    file.write_text(today.replace("min_steps: 1000, ", ""))
-    arguments = *harness.sample("documents"), "model.hidden_size=4", "trainer.max_steps=1"
-    cli("-m", *arguments, "seed=0", "hydra.sweep.dir=s")
-    file.write_text(today)
-
-    code, _, err = cli("-m", *arguments, "seed=1,0", "hydra.sweep.dir=s")
-    assert (code, err.count("is finished already")) == (0, 1)
-    configs = [RunDirectory(path).read_config() for path in Path("s").glob("documents-*")]
-    assert list(map(left, configs)) == [(160, 6, 10)] * 2
-    assert "auto" not in [config["dataset"]["min_count"] for config in configs]

@@ -15,7 +15,7 @@ import torch
 from seqexp import Bucketed, Chunked, Padded, SeqexpError, Stateful
 from seqexp.checks.task import check_task
 from seqexp.data.cache import prepare
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.models.bilstm import BiLSTM
 from seqexp.runs.directory import to_json
 from seqexp.training.baselines import Baselines

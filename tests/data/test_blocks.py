@@ -7,9 +7,9 @@ import pytest
 from seqexp import SeqexpError
 from seqexp.data import blocks
 from seqexp.data.cache import prepare
-from seqexp.data.formats import columnar, shelf
-from seqexp.data.formats.table_files import Part
-from seqexp.data.formats.tables import table_rows
+from seqexp.data.io import columnar, shelf
+from seqexp.data.io.table_files import Part
+from seqexp.data.io.tables import table_rows
 from seqexp.data.readers.arrays.reader import Arrays
 from seqexp.data.readers.events.reader import Events
 from seqexp.data.readers.table.columns import TableColumns

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data.formats.tables import table_rows
-from seqexp.data.formats.vectors import read_vectors
+from seqexp.data.io.tables import table_rows
+from seqexp.data.io.vectors import read_vectors
 from tests.data.formats import FORMATS, LENGTHS, encoded
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")

@@ -8,7 +8,7 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.formats.split_names import by_split, split_of_cell
+from seqexp.data.io.split_names import by_split, split_of_cell
 from seqexp.data.readers.documents.reader import Documents
 from seqexp.data.readers.events.reader import Events
 from seqexp.data.readers.table.reader import Table

@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from seqexp.config.added_keys import _without_added
+from seqexp.config import repeated
 from seqexp.config.compose import compose
+from seqexp.config.job_name import job_name
 from seqexp.data.reader import Reader
+from seqexp.migrations import StoredRun, migrate
 from seqexp.runs.resume import flatten
 from tests import harness
 from tests.formats.make import RESUMED, resume, sampler
@@ -124,9 +126,10 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
     code, out, err = cli(*stored["command"], "hydra.sweep.dir=sweep")
     assert code == 0, err
     assert (err.count("is finished already"), err.count("Resuming after step")) == (1, 1)
-    results = {p.parent.name: json.loads(p.read_text()) for p in Path().glob("sweep/*/result.json")}
-    losses = {name: result["test"]["loss"] for name, result in results.items()}
-    assert losses == pytest.approx(stored["test_losses"], rel=1e-4)
+    results = sorted(Path().glob("sweep/*/result.json"))
+    assert [path.parent.name for path in results[:2]] == list(stored["test_losses"])[:2]
+    losses = [json.loads(path.read_text())["test"]["loss"] for path in results]
+    assert losses == pytest.approx(list(stored["test_losses"].values()), rel=1e-4)
     assert len(Path("sweep/report/arms.csv").read_text().splitlines()) == 2
     assert "differ in data" not in out
 
@@ -148,11 +151,14 @@ def as_a_run_stores(printed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("archive", SWEEPS, ids=lambda archive: archive.stem)
-def test_a_released_key_keeps_its_default(archive):
-    """Another default would give finished jobs another hash. A new key brings new behaviour."""
+def test_a_released_command_finds_its_job_again(archive):
+    """A migration must record each key that is new, and each default that has changed."""
     for choice, released in expected(archive)["defaults"].items():
-        then, today = as_a_run_stores(released), compose([choice])
-        # This takes the new keys away again, with what follows from them, as in an older folder.
-        today, _ = _without_added(today, [then | {"choices": today["choices"]}], [choice])
-        then, today = flatten(then), flatten(today)
-        assert {key: today[key] for key in then if key in today} == then, choice
+        today = compose([choice])
+        stored = {"format": 1, "choices": today["choices"], **as_a_run_stores(released)}
+        migrate(run := StoredRun(stored, environment={"format": 1}))
+        del stored["format"]
+        then = repeated._EarlierRun("", flatten(stored), run.environment.get("kept_defaults", []))
+        again = repeated._keep_defaults(today, [choice], [then])
+        assert flatten(again) == flatten(stored), choice
+        assert job_name(again) == job_name(stored), choice

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import seqexp
-from seqexp import cublas
+from seqexp.utils import cublas
 from tests import harness
 from tests.gpu.card import DEVICE, WIDE, train
 

@@ -3,7 +3,7 @@ from itertools import count
 import numpy as np
 import pytest
 
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.reporting import figures
 from seqexp.runs.directory import RunDirectory, write_rows
 

@@ -4,7 +4,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from seqexp.calibration import Calibration
+from seqexp.metrics.calibration import Calibration
 from seqexp.reporting.figures import band, line_style
 from seqexp.reporting.reliability import OverSeeds
 from seqexp.reporting.report import write_report

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.description import describe_data
 from seqexp.reporting.differences import differences, from_simple_baselines

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from seqexp.metrics import metric
-from seqexp.randomness import generator
+from seqexp.metrics.definitions import metric
 from seqexp.reporting import intervals
 from seqexp.reporting.intervals import between_seeds, over_seeds, percentiles, resampled
+from seqexp.utils.randomness import generator
 
 A, B = [0.31, 0.35, 0.30], [0.20, 0.29, 0.22]
 

@@ -2,14 +2,9 @@
 
 import importlib.util
 import sys
-from dataclasses import replace
 
 import pytest
-import yaml
-from hydra.utils import get_class
 
-from seqexp.config.settings import conf_folder
-from seqexp.reporting import loading
 from seqexp.reporting.loading import find_jobs
 from seqexp.runs import environment
 from seqexp.tasks.task import SequenceTask
@@ -33,16 +28,8 @@ def test_gradients_are_stale_where_windows_cut_a_whole_sequence_loss(
 ):
     run(harness.experiment(dataset, *overrides, "trainer.max_steps=1"), tmp_path)
     (job,) = find_jobs(tmp_path)
-    older = replace(job, result=job.result.model_copy(update={"stale_gradients": None}))
-    assert job.result.stale_gradients is older.stale_gradients is stale
+    assert job.result.stale_gradients is stale
     assert job.environment.seqexp_sha256 == job.environment.code_sha256
-
-
-def test_an_older_runs_task_is_known_by_its_class():
-    files = (conf_folder() / "task").glob("*.yaml")
-    classes = {get_class(yaml.safe_load(file.read_text("utf-8"))["_target_"]) for file in files}
-    whole = {kind.__name__ for kind in classes if issubclass(kind, SequenceTask)}
-    assert whole == set(loading._SEQUENCE_TASKS)
 
 
 def test_a_users_class_has_a_hash_of_its_own_file(tmp_path, monkeypatch):

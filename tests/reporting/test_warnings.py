@@ -1,6 +1,6 @@
 import pytest
 
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.section import Section

@@ -12,7 +12,7 @@ from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose
 from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.runs.directory import RunDirectory
 from seqexp.tasks.baselines import linear
 from seqexp.tasks.baselines.features import TfIdf

@@ -1,6 +1,5 @@
 """Pairings that no single dataset was written for, and parts that users add."""
 
-import importlib
 import json
 import pickle
 import re
@@ -206,18 +205,6 @@ def test_a_users_format_extends_a_built_in_reader(own):
     reader = ["dataset._target_=parts.Slashes", "dataset.root=brown.txt", "hydra.run.dir=run"]
     own(*harness.arguments("tagged", *LEARNING, *reader))
     assert json.loads(Path("run/result.json").read_text())["test"]["accuracy"] == 1
-
-
-def test_the_first_releases_paths_to_codecs_still_import():
-    names = {
-        "text": "TextCodec",
-        "speech": "Utterance",
-        "series": "SeriesCodec",
-        "events": "Timeline",
-    }
-    for module, name in (names | {"documents": "Document", "handwriting": "Ink"}).items():
-        assert hasattr(importlib.import_module(f"seqexp.data.codecs.{module}"), name)
-    assert importlib.import_module("seqexp.data.series").Series is seqexp.readers.Series
 
 
 @pytest.mark.parametrize("layout", ["folders", "split folders", "lists", "manifest"])

@@ -12,7 +12,7 @@ from seqexp.batching.plan import Rows
 from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.targets import Transcript
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.tasks.encoders.augmentation import Masking
 from seqexp.tasks.encoders.frames import FrameEncoder
 from seqexp.tasks.heads.ctc import CTCHead

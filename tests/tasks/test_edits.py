@@ -3,7 +3,7 @@ from itertools import product
 
 import pytest
 
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.tasks.heads.transcripts import errors
 
 KINDS = ("substitutions", "deletions", "insertions")

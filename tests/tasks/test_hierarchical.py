@@ -11,7 +11,7 @@ from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus
 from seqexp.data.readers.documents.codec import Document
 from seqexp.data.record import Record
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate

@@ -14,7 +14,7 @@ import seqexp
 from seqexp import SeqexpError
 from seqexp.batching.padded import Padded
 from seqexp.data.cache import prepare
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.tasks.heads.horizon import HorizonLayer
 from seqexp.training.baselines import Baselines
 from seqexp.training.device import Machine

@@ -13,7 +13,7 @@ import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.targets import LabelOptions, LabelSet
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.tasks.heads import label_sets
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate

@@ -20,7 +20,7 @@ from seqexp.data.readers.events.codec import fit_events
 from seqexp.data.readers.events.stand_in import Process, simulate
 from seqexp.data.readers.events.timeline import Timeline
 from seqexp.data.record import Record
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.models.lstm import LSTM
 from seqexp.tasks.baselines.poisson import median_gap_and_last_mark, poisson_times
 from seqexp.tasks.heads.event_outputs import rescaled_gaps

@@ -16,7 +16,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.series import Series
 from seqexp.data.record import Record
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.models.lstm import LSTM
 from seqexp.tasks.baselines.markov import Markov
 from seqexp.tasks.classification import Classification

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.tasks.heads.spans import marks_spans, span_counts, spans, stray_tags
 from seqexp.training.run import run
 from tests import harness

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import seqexp
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 
 CORPUS = seqexp.corpus({"x": [[1, 2, 3], [4]]})
 SCORES = {"loss": np.ones(4), "distance": np.arange(4.0), "correct": np.array([1, 0, 1, 1]) > 0}

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import seqexp
-from seqexp import cublas
 from seqexp.models.transformer import Transformer
 from seqexp.runs import environment
 from seqexp.training import switches
@@ -16,6 +15,7 @@ from seqexp.training.distributed import World
 from seqexp.training.options import TrainerOptions
 from seqexp.training.run import run
 from seqexp.training.tf32 import tf32
+from seqexp.utils import cublas
 from tests import harness
 
 NEWER = hasattr(torch.backends, "fp32_precision")

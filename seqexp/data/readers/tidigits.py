@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqexp.data.formats.files import files_in
+from seqexp.data.io.files import files_in
 from seqexp.data.readers.speech.digit_files import DIGITS, list_tidigits
 from seqexp.data.readers.speech.reader import Speech
 from seqexp.data.readers.speech.supervision import Listing, Options

@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 from filelock import FileLock
 
-from seqexp.atomic import replacing
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.data.sources import hash_of
 from seqexp.data.stamps import cache_folder
 from seqexp.errors import SeqexpError
-from seqexp.randomness import generator
 from seqexp.tasks.baselines.features import Features
 from seqexp.tasks.baselines.learners import Learner, Linear, Link
+from seqexp.utils.atomic import replacing
+from seqexp.utils.randomness import generator
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqexp.data.corpus import Corpus
-from seqexp.randomness import generator
+from seqexp.utils.randomness import generator
 
 _LONGEST_SEASON = 1024
 _MOST_VALUES = 30_000

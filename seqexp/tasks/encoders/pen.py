@@ -15,8 +15,8 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import PenPoints
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory, State
-from seqexp.pictures import middling, picture
 from seqexp.tasks.encoders.encoder import Encoder
+from seqexp.utils.pictures import middling, picture
 
 _FEATURES = 5
 _CONTEXT = 3

@@ -12,12 +12,12 @@ from seqexp.batching.edges import optimal_edges
 from seqexp.data.kinds import Sentences
 from seqexp.models.backbone import BackboneFactory, State
 from seqexp.models.dropout import Dropout, keyed
-from seqexp.randomness import draws
 from seqexp.settings import Count, Share
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.shortcuts import BagOfWords
 from seqexp.tasks.encoders.symbols import embedding, load_vectors
 from seqexp.tasks.pooling import Attention
+from seqexp.utils.randomness import draws
 
 _MOST_GROUPS = 4
 _SENTENCES_IN_A_GROUP = 32

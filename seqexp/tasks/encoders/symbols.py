@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, HostWork, mask_of, real_places
-from seqexp.data.formats.vectors import read_vectors
+from seqexp.data.io.vectors import read_vectors
 from seqexp.data.kinds import Sentences, Symbols, Words
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory, State

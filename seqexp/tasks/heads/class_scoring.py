@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.calibration import Calibration, draw_calibration
 from seqexp.data.labels import UNLABELLED, UNSEEN, key_of
 from seqexp.data.targets import Class
 from seqexp.errors import SeqexpError, some
-from seqexp.pictures import picture
-from seqexp.pseudovalues import auprc, auroc, macro_f1, pseudovalues
+from seqexp.metrics.calibration import Calibration, draw_calibration
+from seqexp.metrics.pseudovalues import auprc, auroc, macro_f1, pseudovalues
 from seqexp.settings import Positive
 from seqexp.tasks.baselines.markov import Markov
 from seqexp.tasks.task import Scores
+from seqexp.utils.pictures import picture
 
 Name = str | bool
 """A class, as a config gives it."""

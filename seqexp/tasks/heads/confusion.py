@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.pictures import caption, picture
+from seqexp.utils.pictures import caption, picture
 
 _MOST_SHOWN = 40
 _MOST_COUNTED = 20

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.corpus import Corpus
-from seqexp.data.formats.times import format_time
+from seqexp.data.io.times import format_time
 from seqexp.data.kinds import NextEvent
-from seqexp.pictures import picture
-from seqexp.randomness import generator
 from seqexp.tasks.baselines.poisson import poisson_times
 from seqexp.tasks.task import Scores
+from seqexp.utils.pictures import picture
+from seqexp.utils.randomness import generator
 
 _QUANTILES = {"10%": 0.1, "50%": 0.5, "90%": 0.9}
 _MARKS_SHOWN = 5

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqexp.data.corpus import Corpus
-from seqexp.data.formats.times import format_time
+from seqexp.data.io.times import format_time
 from seqexp.data.kinds import NextEvent
-from seqexp.randomness import derive
 from seqexp.tasks.task import Sampling
+from seqexp.utils.randomness import derive
 
 _USUAL_LENGTH = 10
 _MOST_TOKENS = 100_000

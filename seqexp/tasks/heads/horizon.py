@@ -20,7 +20,7 @@ from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextNumbers
 from seqexp.errors import SeqexpError
-from seqexp.metrics import summarise
+from seqexp.metrics.definitions import summarise
 from seqexp.tasks.baselines.seasonal import find_season, seasonal_errors, seasonal_naive
 from seqexp.tasks.heads.head import lacks_past
 from seqexp.tasks.heads.horizon_pictures import draw_bands, draw_steps

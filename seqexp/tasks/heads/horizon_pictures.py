@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.pictures import FAINT, INK, caption, picture
+from seqexp.utils.pictures import FAINT, INK, caption, picture
 
 _MOST_COLUMNS = 5
 _MOST_FORECASTS = 12

@@ -13,11 +13,11 @@ from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.data.kinds import Target
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet
-from seqexp.pictures import caption, picture
-from seqexp.pseudovalues import auprc, auroc, pseudovalues
+from seqexp.metrics.pseudovalues import auprc, auroc, pseudovalues
 from seqexp.tasks.heads.class_scoring import MOST_RANKED, MOST_WRITTEN
 from seqexp.tasks.heads.head import PooledHead, TokenHead, lacks_past, places_of
 from seqexp.tasks.task import Scores
+from seqexp.utils.pictures import caption, picture
 
 _MOST_DRAWN, _MOST_TOKENS = 30, 160
 

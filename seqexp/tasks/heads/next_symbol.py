@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextSymbol
-from seqexp.metrics import metric
-from seqexp.randomness import derive
+from seqexp.metrics.definitions import metric
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.heads.sampling import Continuation
 from seqexp.tasks.heads.softmax import softmax_loss, softmax_scores
 from seqexp.tasks.task import Sampling, Scores
+from seqexp.utils.randomness import derive
 
 _LONGEST_SAMPLE = 400
 

@@ -19,10 +19,10 @@ from seqexp.data.corpus import Corpus, Ragged
 from seqexp.data.kinds import NextNumbers
 from seqexp.data.targets import Number, TokenNumber
 from seqexp.errors import some
-from seqexp.pictures import caption, picture
 from seqexp.tasks.baselines.seasonal import find_season, seasonal_naive
 from seqexp.tasks.heads.head import PooledHead, TokenHead, lacks_past, places_of
 from seqexp.tasks.task import Baseline, Scores
+from seqexp.utils.pictures import caption, picture
 
 log = logging.getLogger(__name__)
 

@@ -17,13 +17,13 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import DONE, DOWN, PEN_STATES, NextPoint
 from seqexp.errors import SeqexpError, some
 from seqexp.models.backbone import full_precision
-from seqexp.pictures import middling
-from seqexp.randomness import derive
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.heads.mixture import PARAMETERS, Mixture
 from seqexp.tasks.heads.pen_pictures import draw_lines
 from seqexp.tasks.heads.sampling import Continuation, choose
 from seqexp.tasks.task import Sampling, Scores
+from seqexp.utils.pictures import middling
+from seqexp.utils.randomness import derive
 
 _BIASES = (0.0, 1.0, 3.0)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.pictures import caption, picture
+from seqexp.utils.pictures import caption, picture
 
 Line = tuple[str, list[np.ndarray]]
 """A caption, and each stroke's (points, 2) positions."""

@@ -258,17 +258,3 @@ def test_an_unknown_speaker_is_not_taken_for_another_in_the_same_recording(root)
     (root / "all.csv").write_text("path,start,end,speaker,split,text\n" + ",a\n".join([*rows, ""]))
     found, alone = (prepare(Speech(root=str(root), normalise=n)) for n in ("speaker", "utterance"))
     np.testing.assert_equal(frames_of(found), frames_of(alone))
-
-
-def test_code_for_the_first_release_can_spell_and_decode(root):
-    from seqexp.data.codecs import speech
-
-    class Pairs(speech.SpeechCodec):
-        def spell(self, text):
-            return [text[n : n + 2] for n in range(0, len(text), 2)]
-
-    stored = prepare(Speech(root=str(root))).codec.stored()
-    codec = Pairs(**stored | {"symbols": [speech.BOUNDARY, "<unk>", "ab", "c"]})
-    example = codec.encode(seqexp.Record("", Utterance(tones("abc"), 8000, "abc")), Counter())
-    assert example.ragged["labels"].tolist() == [2, 3]
-    assert codec.decode([2, 3]) == "abc"

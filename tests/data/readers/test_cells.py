@@ -5,9 +5,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from seqexp.data.formats.cells import Cells, is_number, label, numbers
-from seqexp.data.formats.column import Column
-from seqexp.data.formats.times import times as times_of_cells
+from seqexp.data.io.cells import Cells, is_number, label, numbers
+from seqexp.data.io.column import Column
+from seqexp.data.io.times import times as times_of_cells
 from seqexp.errors import SeqexpError
 
 PATH = Path("t.csv")

@@ -8,8 +8,8 @@ import soundfile
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.formats.audio import decode
-from seqexp.data.formats.pickles import load_pickle
+from seqexp.data.io.audio import decode
+from seqexp.data.io.pickles import load_pickle
 from seqexp.data.readers.speech.reader import Speech
 from seqexp.data.readers.tidigits import Tidigits
 from tests.samples.speech import tones

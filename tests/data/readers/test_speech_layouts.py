@@ -10,7 +10,7 @@ import soundfile
 
 from seqexp import Bucketed, Loader, SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.formats import audio
+from seqexp.data.io import audio
 from seqexp.data.readers.speech import huggingface
 from seqexp.data.readers.speech.reader import Speech
 from seqexp.training.run import run

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from seqexp import SeqexpError
-from seqexp.data.formats.audio import PartReader, Span, decode
+from seqexp.data.io.audio import PartReader, Span, decode
 from tests import harness
 
 FRAMES = 256

@@ -1,6 +1,6 @@
 import pytest
 
-from seqexp.data.formats.tables import table_rows
+from seqexp.data.io.tables import table_rows
 from seqexp.errors import SeqexpError
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data.formats.vectors import read_vectors
+from seqexp.data.io.vectors import read_vectors
 
 CLEAN = "The 9 9\n. . . 7 7\nthe 1 2\n. 3 4\nParis 5 6\nother 0 0\nthe 8 8\n"
 

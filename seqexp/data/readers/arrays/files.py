@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from seqexp.data.formats.arrays import load_npy
-from seqexp.data.formats.files import files_in
-from seqexp.data.formats.split_names import SPLIT_NAMES, split_named
-from seqexp.data.formats.tables import table_rows
+from seqexp.data.io.arrays import load_npy
+from seqexp.data.io.files import files_in
+from seqexp.data.io.split_names import SPLIT_NAMES, split_named
+from seqexp.data.io.tables import table_rows
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 

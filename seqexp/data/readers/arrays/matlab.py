@@ -9,8 +9,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from seqexp.data.formats.arrays import load_matlab
-from seqexp.data.formats.split_names import SPLIT_NAMES
+from seqexp.data.io.arrays import load_matlab
+from seqexp.data.io.split_names import SPLIT_NAMES
 from seqexp.data.readers.arrays.files import Role
 from seqexp.data.readers.arrays.packs import Pack, read_arrays
 from seqexp.errors import SeqexpError, some

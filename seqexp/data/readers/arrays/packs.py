@@ -12,8 +12,8 @@ import numpy as np
 
 from seqexp.data import blocks, limits
 from seqexp.data.categorical import Categorical
-from seqexp.data.formats.arrays import open_arrays
-from seqexp.data.formats.split_names import split_named
+from seqexp.data.io.arrays import open_arrays
+from seqexp.data.io.split_names import split_named
 from seqexp.data.readers.arrays.files import Parts, Role
 from seqexp.data.readers.table.series import text_of
 from seqexp.data.record import Record

@@ -11,8 +11,8 @@ import numpy as np
 
 from seqexp.data.blocks import BlockReader, Encoded
 from seqexp.data.codec import Codec
-from seqexp.data.formats.files import COMPRESSED, files_in, uncompressed, warn_of_unread
-from seqexp.data.formats.split_names import by_split, split_in
+from seqexp.data.io.files import COMPRESSED, files_in, uncompressed, warn_of_unread
+from seqexp.data.io.split_names import by_split, split_in
 from seqexp.data.kinds import NextSymbol
 from seqexp.data.labels import Labels, given, withheld_labels
 from seqexp.data.readers.arrays.bulk import block_of, masked
@@ -31,7 +31,7 @@ from seqexp.data.record import Record, role_of
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
-from seqexp.settings import Encoding, Natural, added
+from seqexp.settings import Encoding, Natural
 
 _PACKED = (".npz", ".h5", ".hdf5", ".hdf")
 _TEXT_READERS = {".ts": read_ts, ".tsv": read_ucr, ".txt": read_ucr}
@@ -45,7 +45,7 @@ class Arrays(BlockReader):
     forecast: list[Natural] | None = None
     unlabelled: float | None = -100
     encoding: Encoding = "utf-8-sig"
-    symbols: bool = added(False)
+    symbols: bool = False
 
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet, NextSymbol)
     stand_in = "simulated vibration of machines"

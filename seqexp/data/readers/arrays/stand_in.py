@@ -6,7 +6,7 @@ import numpy as np
 
 from seqexp.data.readers.table.series import Series
 from seqexp.data.record import Record
-from seqexp.randomness import generator
+from seqexp.utils.randomness import generator
 
 
 def recordings(sizes: Mapping[str, int]) -> Iterator[Record]:

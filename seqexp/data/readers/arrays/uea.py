@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.formats.files import lines_of, uncompressed
+from seqexp.data.io.files import lines_of, uncompressed
 from seqexp.data.labels import key_of
 from seqexp.data.readers.arrays.files import Parts
 from seqexp.data.record import Record

@@ -20,7 +20,6 @@ from seqexp.data.record import Record
 from seqexp.data.targets import Class
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError, some
-from seqexp.settings import added
 
 Breaks = Literal["line", "blank_line", "none"]
 """What ends a paragraph."""
@@ -77,11 +76,11 @@ class DocumentCodec(Codec):
     """The training documents with each label."""
     ordinal: bool
     order: list[str] | None
-    cuts_unspaced: bool = added(False)
+    cuts_unspaced: bool = False
     """Whether scripts such as Thai are cut into letters. An older run took each run as a word."""
-    spellings: bool = added(False)
+    spellings: bool = False
     """Whether the text `words` has a line for each word, so that baselines need no vocabulary."""
-    codes: bool = added(False)
+    codes: bool = False
     """Whether training has labels such as both 042 and 42, which then are two classes."""
 
     input_kind = Sentences

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqexp.data.formats.cells import Cells, Decimal, is_number, is_total, numbers
-from seqexp.data.formats.files import lines_of
-from seqexp.data.formats.split_names import split_named
-from seqexp.data.formats.tables import table_rows
+from seqexp.data.io.cells import Cells, Decimal, is_number, is_total, numbers
+from seqexp.data.io.files import lines_of
+from seqexp.data.io.split_names import split_named
+from seqexp.data.io.tables import table_rows
 from seqexp.data.labels import key_of
 from seqexp.data.readers.documents.codec import Document
 from seqexp.data.record import Record

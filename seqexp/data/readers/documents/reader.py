@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.files import files_in, suffix_of, warn_of_unread
-from seqexp.data.formats.frames import records_in
-from seqexp.data.formats.split_names import class_files, split_in
-from seqexp.data.formats.table_files import splits_of_files, tables_at, tables_in
-from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
-from seqexp.data.formats.workbooks import WORKBOOK_SUFFIXES
+from seqexp.data.io.cells import Decimal
+from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
+from seqexp.data.io.frames import records_in
+from seqexp.data.io.split_names import class_files, split_in
+from seqexp.data.io.table_files import splits_of_files, tables_at, tables_in
+from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
+from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.labels import code_of, key_of, rank_of, tally, withheld_labels
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader

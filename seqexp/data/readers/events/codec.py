@@ -16,7 +16,6 @@ from seqexp.data.kinds import Events, NextEvent, Target
 from seqexp.data.moments import moments
 from seqexp.data.readers.events.tick import tick_of
 from seqexp.data.readers.events.timeline import SECONDS, EventBlock
-from seqexp.data.readers.events.timeline import Timeline as Timeline  # the first release's path
 from seqexp.data.record import Record
 from seqexp.data.vocabulary import Vocabulary, rank_symbols
 from seqexp.errors import SeqexpError

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.files import files_in, lines_of, open_text
-from seqexp.data.formats.json_lines import TOO_DEEP
-from seqexp.data.formats.times import WHOLE_FLOATS, remainders_of
+from seqexp.data.io.cells import Decimal
+from seqexp.data.io.files import files_in, lines_of, open_text
+from seqexp.data.io.json_lines import TOO_DEEP
+from seqexp.data.io.times import WHOLE_FLOATS, remainders_of
 from seqexp.data.readers.events.timeline import Timeline
 from seqexp.errors import SeqexpError, some
 

@@ -12,13 +12,13 @@ from annotated_types import Predicate
 
 from seqexp.data import limits
 from seqexp.data.blocks import BlockReader, Encoded
-from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.files import files_in, suffix_of, warn_of_unread
-from seqexp.data.formats.frames import as_file
-from seqexp.data.formats.table_files import Part, parts_by_split, tables_in, tables_to_predict
-from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
-from seqexp.data.formats.times import format_time, is_time_format, moment
-from seqexp.data.formats.workbooks import WORKBOOK_SUFFIXES
+from seqexp.data.io.cells import Decimal
+from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
+from seqexp.data.io.frames import as_file
+from seqexp.data.io.table_files import Part, parts_by_split, tables_in, tables_to_predict
+from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
+from seqexp.data.io.times import format_time, is_time_format, moment
+from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.readers.events.codec import EventCodec, fit_events
 from seqexp.data.readers.events.lines import (
     is_easytpp,

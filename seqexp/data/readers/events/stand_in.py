@@ -9,7 +9,7 @@ import numpy as np
 
 from seqexp.data.readers.events.timeline import Timeline
 from seqexp.data.record import Record
-from seqexp.randomness import derive, draws
+from seqexp.utils.randomness import derive, draws
 
 _ECHO = 0.6
 """The chance that a mark copies the one before the last. Otherwise it is drawn evenly."""

@@ -7,12 +7,12 @@ import numpy as np
 
 from seqexp.data import blocks
 from seqexp.data.categorical import Categorical
-from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.column import Column
-from seqexp.data.formats.columnar import ColumnTable, read_columns
-from seqexp.data.formats.sequences import Clock, Sequences, ids_in, splits_in
-from seqexp.data.formats.table_files import Part
-from seqexp.data.formats.times import Times
+from seqexp.data.io.cells import Decimal
+from seqexp.data.io.column import Column
+from seqexp.data.io.columnar import ColumnTable, read_columns
+from seqexp.data.io.sequences import Clock, Sequences, ids_in, splits_in
+from seqexp.data.io.table_files import Part
+from seqexp.data.io.times import Times
 from seqexp.data.readers.events.timeline import EventBlock
 from seqexp.errors import SeqexpError
 

@@ -15,7 +15,6 @@ from seqexp.data.kinds import DONE, NextPoint, PenPoints, Target
 from seqexp.data.record import Record
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
-from seqexp.settings import added
 
 END = ""
 """Id 0, which follows every text. No character can be spelled so."""
@@ -56,7 +55,7 @@ class HandwritingCodec(Codec):
     """Characters for each token."""
     longest: int
     symbols: list[str]
-    stride: int = added(1)
+    stride: int = 1
 
     input_kind = PenPoints
     target_kinds = (NextPoint,)

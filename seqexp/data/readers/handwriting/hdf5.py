@@ -8,10 +8,10 @@ import h5py
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.formats.arrays import checked, open_hdf5
-from seqexp.data.formats.files import files_in
-from seqexp.data.formats.pickles import load_pickle
-from seqexp.data.formats.split_names import by_split
+from seqexp.data.io.arrays import checked, open_hdf5
+from seqexp.data.io.files import files_in
+from seqexp.data.io.pickles import load_pickle
+from seqexp.data.io.split_names import by_split
 from seqexp.data.readers.handwriting.codec import Ink
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some

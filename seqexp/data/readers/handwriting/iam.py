@@ -13,7 +13,7 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
 from seqexp.data import limits
-from seqexp.data.formats.files import files_in, lines_of, reading
+from seqexp.data.io.files import files_in, lines_of, reading
 from seqexp.data.readers.handwriting.codec import Ink
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError

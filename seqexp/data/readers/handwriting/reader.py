@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from seqexp.data.formats.files import warn_of_unread
+from seqexp.data.io.files import warn_of_unread
 from seqexp.data.kinds import Target
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
@@ -22,7 +22,7 @@ from seqexp.data.record import Record
 from seqexp.data.targets import Class, LabelOptions, Transcript
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
-from seqexp.settings import Count, Encoding, added
+from seqexp.settings import Count, Encoding
 
 _TOKENS_A_CHARACTER = 4
 """CTC needs two at most. With many more, it spends long giving nothing but blanks."""
@@ -34,7 +34,7 @@ class Handwriting(Reader):
 
     encoding: Encoding = "utf-8-sig"
     untranscribed: Literal["skip", "keep"] = "skip"
-    stride: Count | None = added(None)
+    stride: Count | None = None
 
     codec_type = HandwritingCodec
     label_kinds = (Transcript, Class)

@@ -11,7 +11,7 @@ import numpy as np
 
 from seqexp.data.readers.handwriting.codec import Ink
 from seqexp.data.record import Record
-from seqexp.randomness import derive, draws
+from seqexp.utils.randomness import derive, draws
 
 WRITERS = {"train": 400, "valid": 30, "test": 50}
 

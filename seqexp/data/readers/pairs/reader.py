@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from seqexp.data.formats.files import lines_of, suffix_of, warn_of_unread
-from seqexp.data.formats.frames import records_in
-from seqexp.data.formats.headers import locate
-from seqexp.data.formats.split_names import split_named
-from seqexp.data.formats.table_files import splits_of_files, tables_at, tables_in
-from seqexp.data.formats.tables import TABLE_SUFFIXES, table_header, table_rows
+from seqexp.data.io.files import lines_of, suffix_of, warn_of_unread
+from seqexp.data.io.frames import records_in
+from seqexp.data.io.headers import locate
+from seqexp.data.io.split_names import split_named
+from seqexp.data.io.table_files import splits_of_files, tables_at, tables_in
+from seqexp.data.io.tables import TABLE_SUFFIXES, table_header, table_rows
 from seqexp.data.labels import key_of, withheld_labels
 from seqexp.data.reader import Reader
 from seqexp.data.readers.pairs.stand_in import spoken_numbers

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from seqexp.data.record import Record
-from seqexp.randomness import generator
+from seqexp.utils.randomness import generator
 
 _SMALL = (
     *("", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven"),

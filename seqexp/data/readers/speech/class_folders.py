@@ -3,9 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
-from seqexp.data.formats.audio import AUDIO_SUFFIXES
-from seqexp.data.formats.files import lines_of
-from seqexp.data.formats.split_names import SPLIT_NAMES, class_files
+from seqexp.data.io.audio import AUDIO_SUFFIXES
+from seqexp.data.io.files import lines_of
+from seqexp.data.io.split_names import SPLIT_NAMES, class_files
 from seqexp.data.readers.speech.supervision import Listing, Source, Supervision
 from seqexp.errors import some
 

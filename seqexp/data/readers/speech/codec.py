@@ -23,7 +23,6 @@ from seqexp.data.targets import BOUNDARY, Transcript  # noqa: F401  Users import
 from seqexp.data.text_normalisation import normalise_text
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
-from seqexp.settings import added
 
 _MOST_CHANNELS = 32
 
@@ -64,16 +63,16 @@ class SpeechCodec(Codec):
     mean: list[float]
     deviation: list[float]
     symbols: list[str]
-    normalise: str | None = added(None)
+    normalise: str | None = None
     """By "utterance" or "speaker". None is by `mean` and `deviation`."""
-    text_steps: list[str] | None = added(None)
+    text_steps: list[str] | None = None
     """How transcripts are normalised."""
-    merges: list[list[str]] | None = added(None)
+    merges: list[list[str]] | None = None
     """Of the subwords, where those are the unit."""
-    bpe_size: int | None = added(None)
-    unit_reason: str | None = added(None)
+    bpe_size: int | None = None
+    unit_reason: str | None = None
     """Why the unit suits the corpus, unless the user or the format gave it."""
-    compact: bool = added(False)
+    compact: bool = False
     """Whether frames are rounded to half precision, and stacked only when they are read."""
 
     input_kind = Frames

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.formats.files import files_in
-from seqexp.data.formats.pickles import load_pickle
-from seqexp.data.formats.split_names import by_split, split_in
+from seqexp.data.io.files import files_in
+from seqexp.data.io.pickles import load_pickle
+from seqexp.data.io.split_names import by_split, split_in
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some

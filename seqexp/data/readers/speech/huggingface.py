@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from seqexp.data.formats.parquet import open_parquet
-from seqexp.data.formats.split_names import SHARD, split_in, without_shard
+from seqexp.data.io.parquet import open_parquet
+from seqexp.data.io.split_names import SHARD, split_in, without_shard
 from seqexp.errors import SeqexpError, some
 
 _BATCH_ROWS = 16

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from seqexp.data.formats.files import folders_in, lines_of
+from seqexp.data.io.files import folders_in, lines_of
 from seqexp.data.readers.speech.pipes import source_of_command
 from seqexp.data.readers.speech.supervision import (
     AudioPaths,

@@ -7,16 +7,16 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from seqexp.data.formats.audio import AUDIO_SUFFIXES
-from seqexp.data.formats.files import files_in, folders_in, lines_of, without_paperwork
-from seqexp.data.formats.split_names import (
+from seqexp.data.io.audio import AUDIO_SUFFIXES
+from seqexp.data.io.files import files_in, folders_in, lines_of, without_paperwork
+from seqexp.data.io.split_names import (
     SPLIT_NAMES,
     name_test_sets,
     split_in,
     two_for_one_split,
     warn_of_other_kinds,
 )
-from seqexp.data.formats.tables import PARQUET_SUFFIXES, TABLE_SUFFIXES
+from seqexp.data.io.tables import PARQUET_SUFFIXES, TABLE_SUFFIXES
 from seqexp.data.readers.speech import huggingface
 from seqexp.data.readers.speech.kaldi import find_kaldi
 from seqexp.data.readers.speech.lhotse import find_lhotse

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seqexp.data.formats.files import files_in, folders_in, lines_of
-from seqexp.data.formats.json_lines import json_objects
-from seqexp.data.formats.split_names import split_in
+from seqexp.data.io.files import files_in, folders_in, lines_of
+from seqexp.data.io.json_lines import json_objects
+from seqexp.data.io.split_names import split_in
 from seqexp.data.readers.speech.pipes import source_of_command
 from seqexp.data.readers.speech.supervision import (
     AudioPaths,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from seqexp.data.formats.audio import AUDIO_SUFFIXES
-from seqexp.data.formats.files import files_in
+from seqexp.data.io.audio import AUDIO_SUFFIXES
+from seqexp.data.io.files import files_in
 from seqexp.data.readers.speech.kaldi import read_keyed
 from seqexp.data.readers.speech.supervision import Options, Source, Subset, Supervision, transcript
 from seqexp.errors import SeqexpError, some

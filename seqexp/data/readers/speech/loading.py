@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.formats.audio import OVERSHOOT, Audio, OutsideRecording, PartReader, decode
-from seqexp.data.formats.files import damaged
+from seqexp.data.io.audio import OVERSHOOT, Audio, OutsideRecording, PartReader, decode
+from seqexp.data.io.files import damaged
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.readers.speech.huggingface import AudioCells
 from seqexp.data.readers.speech.supervision import Source, Supervision

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from seqexp.data.formats.headers import Columns, locate
-from seqexp.data.formats.split_names import split_named
-from seqexp.data.formats.tables import PARQUET_SUFFIXES, table_header, table_rows
+from seqexp.data.io.headers import Columns, locate
+from seqexp.data.io.split_names import split_named
+from seqexp.data.io.tables import PARQUET_SUFFIXES, table_header, table_rows
 from seqexp.data.readers.speech import huggingface
 from seqexp.data.readers.speech.manifest_parts import PART_NAMES, with_parts
 from seqexp.data.readers.speech.supervision import (

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.formats.audio import Span
-from seqexp.data.formats.cells import Cells, numbers
-from seqexp.data.formats.tables import decimal_in
+from seqexp.data.io.audio import Span
+from seqexp.data.io.cells import Cells, numbers
+from seqexp.data.io.tables import decimal_in
 from seqexp.data.readers.speech.supervision import Options, Source, TimeUnit, span_of
 from seqexp.errors import SeqexpError
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import PurePosixPath
 
-from seqexp.data.formats.audio import Span
+from seqexp.data.io.audio import Span
 from seqexp.data.readers.speech.supervision import AudioPaths, Source, seconds, span_of
 from seqexp.errors import SeqexpError
 

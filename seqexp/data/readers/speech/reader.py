@@ -12,9 +12,9 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.codec import Codec
-from seqexp.data.formats.audio import AUDIO_SUFFIXES
-from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.files import files_in
+from seqexp.data.io.audio import AUDIO_SUFFIXES
+from seqexp.data.io.cells import Decimal
+from seqexp.data.io.files import files_in
 from seqexp.data.moments import moments
 from seqexp.data.parallel import in_parallel
 from seqexp.data.reader import Reader
@@ -45,7 +45,7 @@ from seqexp.data.text_normalisation import TEXT_STEPS, TextStep, normalise_text
 from seqexp.data.units import choose_unit
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
-from seqexp.settings import Count, Encoding, Natural, SampleRate, added
+from seqexp.settings import Count, Encoding, Natural, SampleRate
 
 log = logging.getLogger(__name__)
 
@@ -73,16 +73,16 @@ class Speech(Reader):
     max_label_length: Count | None = None
     columns: dict[Role, Literal[False] | str | None] = field(default_factory=dict)
     encoding: Encoding = "utf-8-sig"
-    train_sets: list[str] | str | None = added(None)
-    valid_sets: list[str] | str | None = added(None)
-    test_sets: list[str] | str | None = added(None)
-    audio_root: str | None = added(None)
-    time_unit: TimeUnit | None = added(None)
-    decimal: Decimal | None = added(None)
-    choose_unit: bool = added(False)
-    bpe_size: Count = added(500)
-    normalise_text: list[TextStep] | bool = added(False)
-    compact: bool = added(False)
+    train_sets: list[str] | str | None = None
+    valid_sets: list[str] | str | None = None
+    test_sets: list[str] | str | None = None
+    audio_root: str | None = None
+    time_unit: TimeUnit | None = None
+    decimal: Decimal | None = None
+    choose_unit: bool = False
+    bpe_size: Count = 500
+    normalise_text: list[TextStep] | bool = False
+    compact: bool = False
 
     codec_type = SpeechCodec
     label_kinds = (Class, Number, LabelSet)

@@ -8,7 +8,7 @@ import numpy as np
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.readers.speech.digit_files import DIGITS
 from seqexp.data.record import Record
-from seqexp.randomness import derive
+from seqexp.utils.randomness import derive
 
 # As in TIDIGITS: two sevenths are single digits, and no string has six.
 _DIGITS_IN_A_STRING = (1, 1, 2, 3, 4, 5, 7)

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Literal
 
 from seqexp.data import limits
-from seqexp.data.formats.audio import Span
-from seqexp.data.formats.cells import Decimal
+from seqexp.data.io.audio import Span
+from seqexp.data.io.cells import Decimal
 from seqexp.errors import SeqexpError
 
 TimeUnit = Literal["seconds", "milliseconds", "samples"]

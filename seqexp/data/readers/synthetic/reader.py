@@ -10,16 +10,16 @@ from random import Random
 from typing import Literal
 
 from seqexp.data import limits
-from seqexp.data.formats.files import files_in, lines_of, warn_of_unread, without_paperwork
-from seqexp.data.formats.split_names import by_split
+from seqexp.data.io.files import files_in, lines_of, warn_of_unread, without_paperwork
+from seqexp.data.io.split_names import by_split
 from seqexp.data.reader import Reader
 from seqexp.data.readers.synthetic.codec import SyntheticCodec
 from seqexp.data.readers.synthetic.problems import BLANK, Copy, Parity, Problem, Recall, below
 from seqexp.data.record import SPLITS, Record
 from seqexp.data.targets import LabelOptions, TokenClass
 from seqexp.errors import SeqexpError
-from seqexp.randomness import derive
 from seqexp.settings import Count
+from seqexp.utils.randomness import derive
 
 Lengths = Count | tuple[Count, Count] | None
 """One length, or the shortest and the longest."""

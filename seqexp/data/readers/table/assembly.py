@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.formats.cells import Decimal, is_number
-from seqexp.data.formats.column import Column
-from seqexp.data.formats.columnar import ColumnTable, read_columns
-from seqexp.data.formats.files import uncompressed
-from seqexp.data.formats.headers import Columns, locate
-from seqexp.data.formats.sequences import Clock, Sequences, ids_in, names_in
-from seqexp.data.formats.table_files import Part
-from seqexp.data.formats.tables import table_header
+from seqexp.data.io.cells import Decimal, is_number
+from seqexp.data.io.column import Column
+from seqexp.data.io.columnar import ColumnTable, read_columns
+from seqexp.data.io.files import uncompressed
+from seqexp.data.io.headers import Columns, locate
+from seqexp.data.io.sequences import Clock, Sequences, ids_in, names_in
+from seqexp.data.io.table_files import Part
+from seqexp.data.io.tables import table_header
 from seqexp.data.readers.table.columns import FILE_NAME, Layout, TableColumns
 from seqexp.errors import SeqexpError, some
 

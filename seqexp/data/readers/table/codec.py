@@ -32,7 +32,6 @@ from seqexp.data.targets import (
 )
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError, some
-from seqexp.settings import added
 
 _FOR_TOKENS = (
     "For a label in each row, use task=tagging or task=token_regression, and for the next row's, "
@@ -76,7 +75,7 @@ class SeriesCodec(Codec):
     """The tokens' labels, likewise."""
     forecast: list[str]
     """Some of `numeric`, or the label column."""
-    ids: bool = added(False)
+    ids: bool = False
     """Whether a plain array holds ids, with a column for each of `categorical`."""
 
     input_kind = TableRows

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from seqexp.data.formats.headers import Columns, locate
+from seqexp.data.io.headers import Columns, locate
 from seqexp.errors import SeqexpError, alternatives
 
 USUAL_NAMES = {

@@ -9,9 +9,9 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.categorical import Categorical
-from seqexp.data.formats.cells import Cells, Decimal, is_number, label, numbers
-from seqexp.data.formats.column import Column
-from seqexp.data.formats.columnar import ColumnTable
+from seqexp.data.io.cells import Cells, Decimal, is_number, label, numbers
+from seqexp.data.io.column import Column
+from seqexp.data.io.columnar import ColumnTable
 from seqexp.data.labels import LabelColumn
 from seqexp.errors import some
 

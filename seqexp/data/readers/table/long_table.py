@@ -10,8 +10,8 @@ import numpy as np
 
 from seqexp.data import blocks, limits
 from seqexp.data.categorical import Categorical
-from seqexp.data.formats.columnar import ColumnTable
-from seqexp.data.formats.sequences import (
+from seqexp.data.io.columnar import ColumnTable
+from seqexp.data.io.sequences import (
     Clock,
     Sequences,
     ids_in,
@@ -19,8 +19,8 @@ from seqexp.data.formats.sequences import (
     sequences_in,
     splits_in,
 )
-from seqexp.data.formats.shelf import Shelf
-from seqexp.data.formats.times import Times, moment
+from seqexp.data.io.shelf import Shelf
+from seqexp.data.io.times import Times, moment
 from seqexp.data.labels import LabelColumn, given
 from seqexp.data.readers.table.block import SeriesBlock, changes
 from seqexp.data.readers.table.columns import Layout

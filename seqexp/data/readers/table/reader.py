@@ -10,19 +10,19 @@ import numpy as np
 from annotated_types import MaxLen, Predicate
 
 from seqexp.data.blocks import BlockReader, Encoded
-from seqexp.data.formats.cells import Decimal
-from seqexp.data.formats.files import is_paperwork, warn_of_unread
-from seqexp.data.formats.frames import as_file
-from seqexp.data.formats.split_names import split_in
-from seqexp.data.formats.table_files import (
+from seqexp.data.io.cells import Decimal
+from seqexp.data.io.files import is_paperwork, warn_of_unread
+from seqexp.data.io.frames import as_file
+from seqexp.data.io.split_names import split_in
+from seqexp.data.io.table_files import (
     Part,
     parts_by_split,
     tables_at,
     tables_in,
     tables_to_predict,
 )
-from seqexp.data.formats.tables import TABLE_SUFFIXES, decimal_in
-from seqexp.data.formats.times import is_time_format
+from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
+from seqexp.data.io.times import is_time_format
 from seqexp.data.labels import Label, Labels, given, withheld_labels
 from seqexp.data.readers.table.block import SeriesBlock
 from seqexp.data.readers.table.codec import SeriesCodec, SeriesEncoder
@@ -34,7 +34,7 @@ from seqexp.data.readers.table.stand_in import stays
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.targets import LabelOptions, LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.errors import SeqexpError, some
-from seqexp.settings import Count, Encoding, added
+from seqexp.settings import Count, Encoding
 
 if TYPE_CHECKING:
     from seqexp.data.readers.table.long_table import LongTable
@@ -59,7 +59,7 @@ class Table(BlockReader):
     time_format: Annotated[str, Predicate(is_time_format)] | None = None
     decimal: Decimal | None = None
     encoding: Encoding = "utf-8-sig"
-    labels: str | None = added(None)
+    labels: str | None = None
 
     _fitter: SeriesFitter = field(default=SeriesFitter(), init=False)
 

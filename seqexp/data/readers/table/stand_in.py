@@ -6,7 +6,7 @@ import numpy as np
 
 from seqexp.data.readers.table.series import Series
 from seqexp.data.record import Record
-from seqexp.randomness import generator
+from seqexp.utils.randomness import generator
 
 _NAMES = ("heart_rate", "pressure", "temperature", "lactate", "age")
 _RESTING = np.array([78, 88, 36.9, 1.2])

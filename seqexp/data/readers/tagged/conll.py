@@ -12,7 +12,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from seqexp.data.formats.files import lines_of
+from seqexp.data.io.files import lines_of
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, alternatives
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from seqexp.data.formats.files import files_in, lines_of, warn_of_unread
-from seqexp.data.formats.split_names import SPLIT_NAMES, by_split, split_in
+from seqexp.data.io.files import files_in, lines_of, warn_of_unread
+from seqexp.data.io.split_names import SPLIT_NAMES, by_split, split_in
 from seqexp.data.reader import Reader
 from seqexp.data.readers.tagged.conll import Column, ConllFile, has_columns
 from seqexp.data.readers.text.stand_in import named_spans

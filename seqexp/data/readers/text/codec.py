@@ -19,7 +19,6 @@ from seqexp.data.readers.text.units import END, Bytes, Characters, Encoded, Unit
 from seqexp.data.record import Record
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
-from seqexp.settings import added
 
 __all__ = ["END", "TextCodec"]
 
@@ -39,10 +38,10 @@ class TextCodec(Codec):
 
     unit: str
     symbols: list[str]
-    tokenizer: str | None = added(None)
-    definition: str | None = added(None)
-    lossless: bool = added(False)
-    endless: bool = added(False)
+    tokenizer: str | None = None
+    definition: str | None = None
+    lossless: bool = False
+    endless: bool = False
 
     input_kind = Symbols
     target_kinds = (NextSymbol,)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from seqexp.data.formats.files import lines_of, open_text, reading, uncompressed, zero_byte
-from seqexp.data.formats.headers import locate
-from seqexp.data.formats.json_lines import json_objects, refuse_surrogates
-from seqexp.data.formats.parquet import parquet_batches, parquet_header
-from seqexp.data.formats.split_names import split_named
+from seqexp.data.io.files import lines_of, open_text, reading, uncompressed, zero_byte
+from seqexp.data.io.headers import locate
+from seqexp.data.io.json_lines import json_objects, refuse_surrogates
+from seqexp.data.io.parquet import parquet_batches, parquet_header
+from seqexp.data.io.split_names import split_named
 from seqexp.data.readers.text import passages
 from seqexp.data.readers.text.layout import WIKITEXT
 from seqexp.data.readers.text.passages import Passage, in_parts

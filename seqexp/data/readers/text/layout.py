@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from seqexp.data.formats.files import (
+from seqexp.data.io.files import (
     COMPRESSED,
     files_in,
     is_paperwork,
@@ -17,8 +17,8 @@ from seqexp.data.formats.files import (
     open_text,
     uncompressed,
 )
-from seqexp.data.formats.split_names import SPLIT_NAMES, by_split, name_test_sets, split_in
-from seqexp.data.formats.tables import PARQUET_SUFFIXES
+from seqexp.data.io.split_names import SPLIT_NAMES, by_split, name_test_sets, split_in
+from seqexp.data.io.tables import PARQUET_SUFFIXES
 from seqexp.errors import SeqexpError, some
 
 log = logging.getLogger(__name__)

@@ -37,7 +37,7 @@ from seqexp.data.readers.text.units import END, Bytes, Characters, Words
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.vocabulary import UNKNOWN, rank_symbols
 from seqexp.errors import SeqexpError
-from seqexp.settings import Count, Encoding, Share, added
+from seqexp.settings import Count, Encoding, Share
 
 _WHOLE_CORPUS = 10_000
 """A lone line with more characters than this is a corpus, as text8 is."""
@@ -53,16 +53,16 @@ class Text(Reader):
     max_vocabulary: Count | None = None
     skip_blank_lines: bool = False
     encoding: Encoding = "utf-8-sig"
-    bpe_size: Count = added(8192)
-    tokenizer: str | None = added(None)
-    format: Format | None = added(None)
-    document: Literal["line", "file"] = added("line")
-    text_column: str = added("text")
-    token_dtype: Literal["uint8", "uint16", "uint32", "uint64"] = added("uint16")
-    split_at: list[Share] | None = added(None)
-    context: Count | None = added(None)
-    valid_context: Count | None = added(None)
-    test_context: Count | None = added(None)
+    bpe_size: Count = 8192
+    tokenizer: str | None = None
+    format: Format | None = None
+    document: Literal["line", "file"] = "line"
+    text_column: str = "text"
+    token_dtype: Literal["uint8", "uint16", "uint32", "uint64"] = "uint16"
+    split_at: list[Share] | None = None
+    context: Count | None = None
+    valid_context: Count | None = None
+    test_context: Count | None = None
 
     codec_type = TextCodec
     stand_in = "State of the Union addresses, 1961-2000"

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from seqexp.data.corpus import Ragged
-from seqexp.data.formats.pickles import load_pickle
+from seqexp.data.io.pickles import load_pickle
 from seqexp.data.readers.text.passages import Passage
 from seqexp.data.readers.text.units import END, Encoded, Unit, lengths_of
 from seqexp.data.vocabulary import UNKNOWN

@@ -1,0 +1,204 @@
+"""The rows of a long table, in any order, as sequences in order of time."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from seqexp.data.categorical import Categorical
+from seqexp.data.io.cells import Decimal, is_total
+from seqexp.data.io.column import Column
+from seqexp.data.io.columnar import ColumnTable
+from seqexp.data.io.split_names import split_of_cell
+from seqexp.data.io.times import Times
+from seqexp.data.record import role_of
+from seqexp.errors import SeqexpError
+
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d").match
+_LAST_CLOCK = 240_000
+"""Midnight, as HHMMSS."""
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Sequence i has the rows `order[offsets[i]:offsets[i + 1]]`."""
+
+    order: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray, times: Times | None) -> "Sequences":
+        """In the order of the rows' keys, which count from 0. Ties keep the file's order."""
+        offsets = np.concatenate([[0], np.bincount(keys).cumsum()])
+        found = cls(_stable_order(keys), offsets)
+        if times is None or (times.remainders is None and not found.falls(times.values).any()):
+            return found
+        if times.remainders is not None:
+            return cls(np.lexsort([times.remainders, times.values, keys]), offsets)
+        by_time = _stable_order(np.unique(times.values, return_inverse=True)[1])
+        return cls(by_time[_stable_order(keys[by_time])], offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def follows(self) -> np.ndarray:
+        """For each place in `order`, whether the place before is of the same sequence."""
+        follows = np.ones(len(self.order), bool)
+        follows[self.offsets[:-1]] = False
+        return follows
+
+    def owner(self, place: int | np.ndarray) -> np.ndarray:
+        """The sequence of a place in `order`."""
+        return self.offsets.searchsorted(place, "right") - 1
+
+    def owners(self) -> np.ndarray:
+        """The sequence of every place in `order`."""
+        return np.arange(len(self)).repeat(self.lengths)
+
+    def falls(self, values: np.ndarray) -> np.ndarray:
+        """For each place in `order`, whether its row has a lower value than the one before it."""
+        ordered = values[self.order]
+        return np.append(False, ordered[1:] < ordered[:-1]) & self.follows
+
+    def first(self, chosen: np.ndarray) -> np.ndarray:
+        """Each sequence's first chosen place in `order`, or its first place if none is."""
+        places = np.append(np.flatnonzero(chosen), len(chosen))
+        found = places[places.searchsorted(self.offsets[:-1])]
+        return np.where(found < self.offsets[1:], found, self.offsets[:-1])
+
+
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable `argsort` of keys from 0. NumPy's plain sort is several times faster than that."""
+    packed = keys.astype(np.int64) << 32
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= (1 << 32) - 1
+    return packed
+
+
+def sequences_in(table: ColumnTable, keys: np.ndarray, times: Times | None) -> Sequences:
+    """As `Sequences.of`, but an id that two files may use for different sequences is refused.
+
+    Files such as `site1.csv` and `site2.csv` may each count their ids from 1. So outside one
+    export's shards, a sequence goes on in another file only if that file begins after the first
+    has ended, as `2024.csv` does after `2023.csv`, or if the table was cut between these two rows.
+    """
+    sequences, parts = Sequences.of(keys, times), list(table.files.values())
+    origins = Categorical.of([part.origin for part in parts])
+    if len(origins.values) < 2:
+        return sequences
+    edges = np.array([*table.files, len(keys)])
+    files = edges.searchsorted(sequences.order, "right") - 1
+    own = origins.codes[files]
+    places = np.flatnonzero((own[1:] != own[:-1]) & sequences.follows[1:])
+    before, after = sequences.order[places], sequences.order[places + 1]
+    sound = np.isin(before + 1, edges) & np.isin(after, edges)
+    if times is not None:
+        first, last = (f.reduceat(times.values, edges[:-1]) for f in (np.fmin, np.fmax))
+        sound |= last[files[places]] <= first[files[places + 1]]
+    for place in places[~sound][:1]:
+        one, other = (parts[file].path for file in files[place : place + 2])
+        rows = table.numbers()[sequences.order[place : place + 2]]
+        raise SeqexpError(
+            f"{one}, row {rows[0]} and {other}, row {rows[1]} have the same id, and the second "
+            "file does not begin after the first ends, so they may be of different sequences. If "
+            "they are, make the ids differ between the files. If the files are one table, name "
+            "them as its parts, as in part-1.csv and part-2.csv."
+        )
+    return sequences
+
+
+def names_in(column: Column, role: str) -> Categorical:
+    """A column of ids or groups. An empty cell is refused."""
+    names = column.names()
+    if (empty := names.values == "").any():
+        column.refuse(empty[names.codes], f"is no {role}. Fill it in or remove the row")
+    return names
+
+
+def ids_in(column: Column, by_name: bool) -> Categorical:
+    """Each row's id. The distinct ids are sorted if `by_name`, or else in order of appearance."""
+    ids = names_in(column, "id")
+    if is_total(ids.values[ids.codes[-1]]) and (ids.codes == ids.codes[-1]).sum() == 1:
+        column.refuse(len(ids) - 1, "looks like a row of totals. Remove it")
+    if not by_name:
+        return ids
+    names = ids.values.tolist()
+    order = np.array(sorted(range(len(names)), key=names.__getitem__))
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    return Categorical(ids.values[order], ranks[ids.codes])
+
+
+def splits_in(column: Column, of_file: str, fix: str = "Fix it") -> Categorical:
+    """Each row's split. A file's name may say which test set its test rows are."""
+    splits = column.texts.map(split_of_cell)
+    if (unknown := ~splits.values.astype(bool)).any():
+        column.refuse(unknown[splits.codes], f"is not train, valid or test. {fix}")
+    return splits.map(lambda split: of_file if split == role_of(of_file) else split)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Where a table's times are, and how they are spelled.
+
+    Attributes:
+        parts: The column of times, or that of dates and that of the time of day.
+        date: A column called date, where the times were found only by their usual name.
+    """
+
+    parts: Sequence[str]
+    date: str | None
+    time_format: str | None
+    decimal: Decimal | None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.parts, *filter(None, [self.date])]
+
+    def takes_date(self, table: ColumnTable) -> bool:
+        """Whether the times are plainly times of day, on the days in `date`."""
+        return bool(self.date and _TIME_OF_DAY(table[self.parts[0]].cell(0).texts[0]))
+
+    def column(self, table: ColumnTable) -> Column:
+        column, *clock = (
+            table[n] for n in (self.names[::-1] if self.takes_date(table) else self.parts)
+        )
+        return column.at_clock(*clock) if clock else column
+
+    def sequences(self, table: ColumnTable, keys: np.ndarray, times: Times) -> Sequences:
+        """Times that may be times of day are refused where that would give another order."""
+        sequences, latest = sequences_in(table, keys, times), np.fmax.reduce(times.values)
+        if times.kind == "elapsed" and self.time_format is None and latest < 24 * 3600:
+            written = Sequences.of(keys, None)
+            problem = (
+                "is earlier than the row before it, so it may be on the next day. Give dates too, "
+                "or set dataset.time_format=elapsed"
+            )
+            for place in np.flatnonzero(written.falls(times.values))[:1]:
+                table[self.parts[0]].refuse(written.order[place], problem)
+        if self.date and not times.dated and latest <= _LAST_CLOCK:
+            problem = (
+                "puts the row after one with a later date. If it is the time of day, set "
+                "dataset.columns.time=date dataset.columns.clock=time. If it gives the order "
+                "alone, set dataset.columns.time=time"
+            )
+            for place in np.flatnonzero(sequences.falls(_days(table[self.date])))[:1]:
+                table[self.parts[0]].refuse(sequences.order[place], problem)
+        return sequences
+
+
+def _days(dates: Column) -> np.ndarray:
+    """The dates in the first format that fits, which is enough to check an order, or else zeros."""
+    for spelling in (None, "number", "day_first", "month_first"):
+        with suppress(SeqexpError):
+            return dates.times(spelling, "point").values
+    return np.zeros(len(dates))

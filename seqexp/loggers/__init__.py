@@ -1,0 +1,1 @@
+"""Destinations for a run's metrics, beside its own `metrics.jsonl`."""

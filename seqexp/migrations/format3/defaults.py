@@ -1,0 +1,31 @@
+"""The constructors' defaults that differed from the files in `conf/`.
+
+A run has these values if a user's own YAML file left the keys out.
+"""
+
+from typing import Any
+
+from seqexp.migrations.stored import StoredRun
+
+_SPEECH = {"compact": False, "lookahead": 0, "stride": 1}
+_OPTIM = {"clip": None, "decay_weights_only": False}
+_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
+    "dataset": {
+        "Documents": {"min_count": 1},
+        "Speech": {**_SPEECH, "choose_unit": False, "mels": 40, "delay": 0},
+        "Table": {"missing": ["NA", "N/A", "#N/A", "NaN", "null"]},
+        "Tagged": {"lowercase": False},
+        "Text": {"min_count": 1},
+        "Tidigits": {**_SPEECH, "features": "logmel"},
+    },
+    "model": {"Conformer": {"expansion": 4}, "QRNN": {"zoneout": 0.0}},
+    "optim": {
+        "AdamW": {**_OPTIM, "betas": [0.9, 0.999], "weight_decay": 0.0, "warmup": 0.0},
+        "SGD": {**_OPTIM, "momentum": 0.0},
+    },
+}
+
+
+def migrate(run: StoredRun) -> None:
+    for section, classes in _DEFAULTS.items():
+        run.fill(section, classes.get(run.class_of(section), {}))
