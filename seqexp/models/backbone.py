@@ -11,18 +11,23 @@ from torch.nn.parameter import is_lazy
 
 from seqexp.errors import SeqexpError
 from seqexp.models.packing import Packing
+from seqexp.utils.declarations import declares, reset_undeclared
 
-_own_losses: list[list[Tensor]] = []
-"""A list for each open block. `torch.compile` could not trace a context variable."""
+_aux_losses: list[list[Tensor]] = []
+"""A list for each open `aux_losses` block. `torch.compile` could not trace a context variable."""
 
 State: TypeAlias = Any
 
 
 class Backbone(nn.Module, ABC):
-    """Maps `(x, lengths, state)` to `(y, lengths, state)`, and knows no task.
+    """The network that mixes information along a sequence. It knows no data and no task.
 
-    The constructor takes `input_size` first, then the model's config keys, and sets
-    `output_size`. Padding in `x` may hold anything, and must not reach a real token's output.
+    The constructor takes `input_size` (D) first, then the model's config keys, and sets
+    `output_size` (H).
+
+    `forward_packed`, `merges_windows`, `keeps_length` and `batch_first_dropout` open fast paths. A
+    subclass inherits them unless it defines a method, `__init__` included, since its new layers
+    may break their promises. It then declares them again: `forward_packed = LSTM.forward_packed`.
     """
 
     output_size: int
@@ -30,67 +35,94 @@ class Backbone(nn.Module, ABC):
     causal: ClassVar[bool] = True
     """Whether an output depends on no later token."""
     carries_state: ClassVar[bool] = True
-    """Whether running a sequence in pieces, handing the state on, equals running it whole."""
+    """Whether running a sequence in windows, handing the state on, equals running it at once."""
     merges_windows: ClassVar[bool] = False
     """Whether a pass without gradients may take many windows in one call. Its memory must then
     grow only in proportion to T, and its dropout must not depend on where windows are cut."""
+    keeps_length: ClassVar[bool | None] = None
+    """Whether there is one output for each input token. With None, a trial pass finds out."""
+    batch_first_dropout: ClassVar[bool] = False
+    """Whether each `seqexp.Dropout` gets (B, T, features), with the B and T of the input. If not,
+    trial passes find each call's dimensions."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        reset_undeclared(cls, merges_windows=False, keeps_length=None, batch_first_dropout=False)
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> "type[Backbone]":
-        """The class for these config keys, where they change one of the declarations above."""
+        """The class to build for these config keys, where they change one of its declarations."""
         return cls
 
     @abstractmethod
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        """(B, T, D) to (B, T, H). A backbone that subsamples returns shorter `y` and `lengths`.
+        """Run a padded batch.
 
-        A state of `None` and one of zeros both mean that the rows start afresh. The state
-        returned for a row that is shorter than T is undefined, since its sequence has ended.
-        A tensor of the state may grow in dimension 1, and may come back with zeros at its front.
+        Args:
+            x: (B, T, D), padded at the end. Padding may hold anything, and must not reach a real
+                token's output.
+            lengths: (B,) the real tokens in each row.
+            state: What the call before returned: tensors of B rows in plain tuples, lists and
+                dicts. `None` and zeros both mean that the rows start afresh.
+
+        Returns:
+            y: (B, T, H), or shorter in a backbone that subsamples.
+            lengths: (B,) the real outputs in each row.
+            state: It is undefined for a row that is shorter than T, whose sequence has ended. A
+                tensor may grow in dimension 1, and may come back with zeros at its front.
         """
 
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        """Optional: (N, D) sequences that lie end to end, to (N, H), as `forward` would give them.
+        """Optional: compute what `forward` does, for B sequences that lie end to end.
 
-        The state has a row for each sequence, and the one returned is that after its last token.
-        It may be `None` unless `packing.wants_state`.
+        Args:
+            x: (N, D) the tokens of all sequences.
+            packing: Where each sequence lies in `x`.
+            state: As in `forward`, with a row for each sequence.
+
+        Returns:
+            y: (N, H).
+            state: After each sequence's last token. It may be `None` unless `packing.wants_state`.
         """
         raise NotImplementedError
 
     @classmethod
     def packs(cls) -> bool:
-        """Whether it has a `forward_packed`. One inherited past a new `forward` does not count.
-
-        Nor does seqexp's in a user's subclass, whose own layers may expect padded rows.
-        """
-        first = next(c for c in cls.__mro__ if vars(c).keys() & {"forward", "forward_packed"})
-        offered = "forward_packed" in vars(first) and first is not Backbone
-        return offered and (is_built_in_class(cls) or not is_built_in_class(first))
+        """Whether the class declares a `forward_packed`."""
+        return declares(cls, "forward_packed") and cls.forward_packed is not Backbone.forward_packed
 
     def no_weight_decay(self) -> Iterable[str]:
         """The names of parameters to spare from weight decay, besides biases and norms."""
         return ()
 
     def add_loss(self, losses: Tensor, lengths: Tensor) -> None:
-        """Call it in `forward` to train on (B, T) losses of the backbone's own, such as a penalty.
+        """Train on an auxiliary loss too, such as a penalty. Call this in `forward`.
 
-        Each real token's weighs as much as one of the task's targets. No reported loss has them.
+        No reported loss includes it.
+
+        Args:
+            losses: (B, T). Each real token's loss weighs as much as one of the task's targets.
+            lengths: (B,) the real tokens in each row.
         """
-        if _own_losses:
-            real = torch.arange(losses.shape[1], device=losses.device) < lengths[:, None]
-            add_own_losses([losses.where(real, 0).sum(dim=1)])
+        if _aux_losses:
+            add_aux_losses([losses.where(real_tokens(losses, lengths), 0).sum(dim=1)])
 
 
-def is_built_in_class(kind: type) -> bool:
-    return kind.__module__.startswith("seqexp.")
+BackboneFactory = Callable[[int], Backbone]
+"""Builds a backbone of the configured kind for an input size."""
 
 
-def require_one_a_token(backbone: Backbone, y: Any, tokens: int) -> Tensor:
-    """The outputs of `forward_packed`, which may not subsample."""
+def real_tokens(x: Tensor, lengths: Tensor) -> Tensor:
+    """The (B, T) mask of the tokens in (B, T, ...) that are not padding."""
+    return torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+
+
+def validate_packed_output(backbone: Backbone, y: Any, tokens: int) -> Tensor:
+    """Return the `y` of `forward_packed`, after checking that it has one row for each token."""
     if not isinstance(y, Tensor) or y.shape != (tokens, backbone.output_size):
         raise SeqexpError(
             f"{type(backbone).__name__}.forward_packed must return (y, state), with y of the shape "
@@ -99,36 +131,35 @@ def require_one_a_token(backbone: Backbone, y: Any, tokens: int) -> Tensor:
     return y
 
 
-def add_own_losses(sums: Iterable[Tensor]) -> None:
-    if _own_losses:
-        _own_losses[-1].extend(sums)
-
-
 @contextmanager
-def own_losses() -> Iterator[list[Tensor]]:
-    """Collect each row's sum of what backbones pass to `add_loss` within the block."""
-    _own_losses.append([])
+def aux_losses() -> Iterator[list[Tensor]]:
+    """Collect a (B,) sum for each call of `Backbone.add_loss` within the block."""
+    _aux_losses.append([])
     try:
-        yield _own_losses[-1]
+        yield _aux_losses[-1]
     finally:
-        _own_losses.pop()
+        _aux_losses.pop()
 
 
-BackboneFactory = Callable[[int], Backbone]
-"""Builds a backbone of the configured kind for an input size."""
+def add_aux_losses(sums: Iterable[Tensor]) -> None:
+    """Hand (B,) sums to the innermost `aux_losses` block, if one is open."""
+    if _aux_losses:
+        _aux_losses[-1].extend(sums)
 
 
 def map_state(function: Callable[..., Any], state: State, *others: State) -> State:
-    """Apply `function` to each tensor, with its counterparts in `others`."""
+    """Apply `function` to each tensor of a state, with its counterparts in `others`."""
     if state is None:
         return None
     if isinstance(state, Tensor):
         return function(state, *others)
-    if type(state) is dict:
+    container = type(state)
+    # A checkpoint holds no classes, so it could not restore a named tuple or the like.
+    if container not in (tuple, list, dict):
+        raise TypeError(f"State holds tensors in plain tuples, lists and dicts, not {container}.")
+    if isinstance(state, dict):
         return {key: map_state(function, state[key], *(o[key] for o in others)) for key in state}
-    if type(state) in (tuple, list):
-        return type(state)(map_state(function, *part) for part in zip(state, *others, strict=True))
-    raise TypeError(f"State holds tensors in plain tuples, lists and dicts, not {type(state)}.")
+    return container(map_state(function, *part) for part in zip(state, *others, strict=True))
 
 
 def reset(state: State, rows: Tensor) -> State:
@@ -150,5 +181,15 @@ def keeping_buffers(model: nn.Module) -> Iterator[None]:
     before = {name: buffer.clone() for name, buffer in model.named_buffers() if not is_lazy(buffer)}
     yield
     for name, values in before.items():
-        if (buffer := model.get_buffer(name)).shape == values.shape:
+        buffer = model.get_buffer(name)
+        if buffer.shape == values.shape:
             buffer.data.copy_(values)
+
+
+def is_built_in_class(kind: type) -> bool:
+    return kind.__module__.startswith("seqexp.")
+
+
+own_losses = aux_losses
+add_own_losses = add_aux_losses
+require_one_a_token = validate_packed_output

@@ -21,6 +21,8 @@ class BiLSTM(Backbone):
 
     causal = False
     carries_state = False
+    keeps_length = True
+    batch_first_dropout = True
 
     def __init__(
         self, input_size: int, hidden_size: Count = 128, num_layers: Count = 2, dropout: Share = 0.0

@@ -49,8 +49,6 @@ class Block(nn.Module):
 class Blocks(Backbone):
     """A linear layer, a block for each mixer, and a norm. The state is a list of the mixers'."""
 
-    merges_windows = True
-
     def __init__(
         self, input_size: int, size: int, mixers: Iterable[Callable[[], Mixer]],
         feed_forward: int, dropout: float,

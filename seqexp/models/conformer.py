@@ -27,6 +27,7 @@ from seqexp.models.packed_attention import (
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostPlaces
 from seqexp.settings import Count, Share
+from seqexp.utils.declarations import declares
 
 _CAUSAL_CONTEXT = 64
 _FIRST_SCALE = 0.1
@@ -40,10 +41,15 @@ class Conformer(Backbone):
 
     causal = False
     carries_state = False
+    keeps_length = True
+    batch_first_dropout = True
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> type[Backbone]:
-        return CausalConformer if cls is Conformer and settings.get("causal") else cls
+        # To replace a subclass that defines methods would lose them.
+        if settings.get("causal") and declares(cls, "variant"):
+            return CausalConformer
+        return cls
 
     def __init__(
         self,
@@ -54,7 +60,7 @@ class Conformer(Backbone):
         heads: Count = 4,
         context: Count | None = None,
         kernel_size: Count = 15,
-        expansion: Count = 4,
+        expansion: Count = 2,
         causal: StrictBool | None = None,
     ) -> None:
         super().__init__()
@@ -117,6 +123,8 @@ class CausalConformer(Conformer):
     causal = True
     carries_state = True
     merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
 
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None

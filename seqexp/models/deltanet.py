@@ -63,6 +63,11 @@ def _scaled(x: Tensor, length: float) -> Tensor:
 
 
 class DeltaNet(Blocks):
+    forward_packed = Blocks.forward_packed
+    merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
+
     def __init__(
         self,
         input_size: int,

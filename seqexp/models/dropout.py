@@ -11,7 +11,7 @@ object, because `torch.compile` cannot trace a context variable.
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -37,13 +37,13 @@ class Layout:
     Attributes:
         rows: The dimension of size B, or of size B * T' if it is among `time` too.
         time: The dimensions that grow with T. The first holds the tokens.
-        rate: The places in T' for each token, which is 1/2 after a stride of 2.
-        spare: T' may have so many more places than its rate says, as for a class token.
+        ratio: The positions in T' for each token, which is 1/2 after a stride of 2.
+        spare: T' may have so many more positions than its ratio says, as for a class token.
     """
 
     rows: int = 0
     time: tuple[int, ...] = (1,)
-    rate: Fraction = Fraction(1)
+    ratio: Fraction = Fraction(1)
     spare: int = 0
 
 
@@ -85,7 +85,7 @@ def keyed(keys: Tensor, expected: Sequence[tuple[Layout, Tensor]] = ()) -> Itera
     """Within the block, `Dropout` takes its masks from (B, T) random integers below 2**31.
 
     Args:
-        expected: The layout of each call, with keys at its own rate. Any further call is taken
+        expected: The layout of each call, with keys at its ratio. Any further call is taken
             to be on (B, T, ...), or on (B, H) with a mask for each row.
     """
     # An inner block's calls have their own count, so `find_layouts` must not see them.
@@ -109,23 +109,28 @@ def replaying() -> Iterator[None]:
         yield
 
 
-def key_places(
+def key_positions(
     start: np.ndarray, width: int, layouts: Sequence[Layout]
 ) -> dict[tuple[Fraction, int], np.ndarray]:
-    """For each rate, the places that need a key in rows that hold `width` tokens from `start`."""
-    rates = dict.fromkeys((layout.rate, layout.spare) for layout in (Layout(), *layouts))
-    return {
-        (rate, spare): (start * rate.numerator // rate.denominator)[:, None]
-        + np.arange(width * math.ceil(rate) + spare)
-        for rate, spare in rates
-    }
+    """The (B, T') positions that need a key, for each ratio and spare among the layouts.
+
+    The rows hold `width` tokens each, from their (B,) `start`.
+    """
+    positions = {}
+    for ratio, spare in dict.fromkeys((each.ratio, each.spare) for each in (Layout(), *layouts)):
+        first = start * ratio.numerator // ratio.denominator
+        positions[ratio, spare] = first[:, None] + np.arange(width * math.ceil(ratio) + spare)
+    return positions
+
+
+key_places = key_positions
 
 
 def keyed_at(
     keys: Mapping[tuple[Fraction, int], Tensor], layouts: Sequence[Layout]
 ) -> AbstractContextManager[None]:
-    """`keyed`, with the keys of `key_places`."""
-    expected = [(layout, keys[layout.rate, layout.spare]) for layout in layouts]
+    """Open a `keyed` block, with a key for each of the `key_positions`."""
+    expected = [(layout, keys[layout.ratio, layout.spare]) for layout in layouts]
     return keyed(keys[Fraction(1), 0], expected)
 
 
@@ -141,27 +146,30 @@ def with_keys(change: Callable[[Tensor], Tensor]) -> AbstractContextManager[None
 def find_layouts(
     model: nn.Module, forward: Callable[[int, int], object], width: int
 ) -> list[Layout]:
-    """The layout of each call in `forward(rows, tokens)`, from how three trials' shapes differ.
+    """The layout of each call of `Dropout`, from how the shapes of three trial passes differ.
 
-    None has more than `width` tokens in all, which should be a multiple of any stride. They leave
-    no trace in the model's buffers or in PyTorch's generators.
+    The trials leave no trace in the model's buffers or in PyTorch's generators. A model that
+    declares `batch_first_dropout` needs none, and has no layouts but the usual one.
+
+    Args:
+        forward: Runs the model in a `keyed` block, on so many rows and tokens.
+        width: The most tokens in a trial. It should be a multiple of any stride.
     """
-    if not any(isinstance(module, Dropout) and module.p for module in model.modules()):
+    drops = any(isinstance(module, Dropout) and module.p for module in model.modules())
+    if not drops or getattr(model, "batch_first_dropout", False):
         return []
-    width, half = max(2, width), max(1, width // 2)
-    trials: list[list[torch.Size]] = [[], [], []]
+    width = max(2, width)
+    half = width // 2
     gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
     # Asking for the stance would import the compiler, which takes seconds.
     compiled = "torch._dynamo" in sys.modules
     eager: Any = torch.compiler.set_stance("force_eager") if compiled else nullcontext()
-    # A model that takes only some widths has the usual layouts. Its real steps show any error.
-    with eager, keeping_buffers(model), torch.no_grad(), fork_rng(gpus), suppress(Exception):
-        for shapes, size in zip(trials, [(1, half), (2, half), (1, width)], strict=True):
-            with _setting(shapes=shapes, replaying=False):
-                forward(*size)
+    with eager, keeping_buffers(model), torch.no_grad(), fork_rng(gpus):
+        trials = [_trial(forward, *size) for size in [(1, half), (2, half), (1, width)]]
     layouts = []
     for base, taller, wider in zip(*trials, strict=False):
-        rows, time = (_differing(base, other) for other in (taller, wider))
+        rows = _differing(base, taller)
+        time = _differing(base, wider)
         if len(rows) != 1:
             layouts.append(Layout())
         elif not time:
@@ -171,6 +179,22 @@ def find_layouts(
             spare = 0 if (base[time[0]], size) == (half, width) else size
             layouts.append(Layout(rows[0], time, Fraction(size, width), spare))
     return layouts
+
+
+def _trial(forward: Callable[[int, int], object], rows: int, tokens: int) -> list[torch.Size]:
+    """The shape of each call's input."""
+    shapes: list[torch.Size] = []
+    try:
+        with _setting(shapes=shapes, replaying=False):
+            forward(rows, tokens)
+    except Exception as error:
+        error.add_note(
+            f"This was a trial pass on a batch of {rows} x {tokens} tokens, to find the dimensions "
+            "of each seqexp.Dropout. If the model cannot take that shape, and its dropout is on "
+            "(rows, tokens, features), set batch_first_dropout = True in its class."
+        )
+        raise
+    return shapes
 
 
 def _differing(one: torch.Size, other: torch.Size) -> tuple[int, ...]:

@@ -15,6 +15,8 @@ class GRU(Backbone):
     """Runs on cuDNN where there is a GPU, and on a recurrence of its own on a CPU."""
 
     merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
 
     def __init__(
         self, input_size: int, hidden_size: Count = 128, num_layers: Count = 2, dropout: Share = 0.0

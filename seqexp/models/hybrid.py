@@ -44,6 +44,11 @@ class AttentionMixer(Mixer):
 class Hybrid(Blocks):
     """The list of `mixers` is repeated up to `num_layers`. Each takes the keys that concern it."""
 
+    forward_packed = Blocks.forward_packed
+    merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
+
     def __init__(
         self,
         input_size: int,

@@ -18,6 +18,8 @@ class LSTM(Backbone):
     """
 
     merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
 
     def __init__(
         self, input_size: int, hidden_size: Count = 128, num_layers: Count = 2, dropout: Share = 0.0

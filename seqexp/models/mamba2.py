@@ -53,6 +53,11 @@ class Mamba2Mixer(Mixer):
 
 
 class Mamba2(Blocks):
+    forward_packed = Blocks.forward_packed
+    merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
+
     def __init__(
         self,
         input_size: int,

@@ -34,6 +34,11 @@ class MinGRUMixer(Mixer):
 
 
 class MinGRU(Blocks):
+    forward_packed = Blocks.forward_packed
+    merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
+
     def __init__(
         self,
         input_size: int,

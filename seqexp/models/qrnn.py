@@ -16,6 +16,8 @@ class QRNN(Backbone):
     """A layer's state is its cells, and the `width - 1` inputs that its convolution still needs."""
 
     merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
 
     def __init__(
         self,
@@ -24,7 +26,7 @@ class QRNN(Backbone):
         num_layers: Count = 2,
         dropout: Share = 0.0,
         width: Count = 2,
-        zoneout: Share = 0.0,
+        zoneout: Share = 0.1,
     ) -> None:
         super().__init__()
         sizes = [input_size] + [hidden_size] * (num_layers - 1)

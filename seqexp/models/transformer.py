@@ -25,6 +25,8 @@ class Transformer(Backbone):
     """
 
     merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
 
     def __init__(
         self,
@@ -75,6 +77,8 @@ class BiTransformer(Backbone):
 
     causal = False
     carries_state = False
+    keeps_length = True
+    batch_first_dropout = True
 
     def __init__(
         self,

@@ -51,15 +51,25 @@ def test_only_the_causal_conformer_takes_windows():
         harness.experiment("tidigits", "model=conformer", "batching=stateful")
 
 
-class Mine(Conformer):
+class Empty(Conformer):
     pass
+
+
+class Mine(Conformer):
+    def no_weight_decay(self):
+        return ["embed.weight"]
 
 
 class MineCausal(CausalConformer):
     pass
 
 
-def test_the_causal_switch_never_replaces_a_users_subclass():
+def test_an_empty_subclass_has_the_causal_switch():
+    experiment = harness.experiment("tidigits", *CAUSAL, f"model._target_={__name__}.Empty")
+    assert experiment.backbone.func is CausalConformer
+
+
+def test_the_causal_switch_never_replaces_a_subclass_that_has_methods():
     own = f"model._target_={__name__}.Mine"
     assert harness.experiment("tidigits", *CAUSAL, f"{own}Causal").backbone.func is MineCausal
     with pytest.raises(SeqexpError, match="extend CausalConformer"):

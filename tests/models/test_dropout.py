@@ -11,7 +11,7 @@ import seqexp
 from seqexp import Chunked, Padded
 from seqexp.checks.task import check_task
 from seqexp.data.cache import prepare
-from seqexp.models.dropout import Dropout, keyed, replaying
+from seqexp.models.dropout import Dropout, find_layouts, keyed, replaying
 from seqexp.tasks.lm import LanguageModel
 from seqexp.training.device import Machine
 from seqexp.training.lanes import Lanes
@@ -108,6 +108,19 @@ def test_a_token_has_the_same_mask_in_windows_whatever_the_layout(use):
         torch.testing.assert_close(pieces[sequence], y[sequence, :length])
     whole.task.backbone.dropout.p = 0
     assert not whole.forward(batch)[0].allclose(y)
+
+
+def test_a_trial_that_fails_names_the_declaration_that_skips_it():
+    def refuse(rows, tokens):
+        raise RuntimeError("too short")
+
+    class Declared(Using):
+        batch_first_dropout = True
+
+    with pytest.raises(RuntimeError, match="too short") as caught:
+        find_layouts(Using(3, None), refuse, 8)
+    assert "batch_first_dropout = True" in caught.value.__notes__[0]
+    assert find_layouts(Declared(3, None), refuse, 8) == []
 
 
 def gradient(use, compiled=False):

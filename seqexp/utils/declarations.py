@@ -1,0 +1,31 @@
+"""The rule by which a subclass inherits a fast path.
+
+A fast path is a promise about what a class's methods do. A subclass keeps its parent's promises
+unless it defines a method, `__init__` included. It must then declare them again.
+"""
+
+import inspect
+
+
+def declares(cls: type, name: str) -> bool:
+    """Whether `cls` sets the attribute, or inherits it through classes that define no method."""
+    for base in cls.__mro__:
+        if name in vars(base):
+            return True
+        if any(map(_is_method, vars(base).values())):
+            return False
+    return False
+
+
+def reset_undeclared(cls: type, **defaults: object) -> None:
+    """Give each of these attributes its default, unless `cls` declares it.
+
+    A base class calls this from `__init_subclass__`.
+    """
+    for name, default in defaults.items():
+        if not declares(cls, name):
+            setattr(cls, name, default)
+
+
+def _is_method(member: object) -> bool:
+    return inspect.isroutine(member) or isinstance(member, property)
