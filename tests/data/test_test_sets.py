@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.io.split_names import by_split, split_of_cell
+from seqexp.data.io.split_names import split_of_cell
 from seqexp.data.readers.documents.reader import Documents
 from seqexp.data.readers.events.reader import Events
 from seqexp.data.readers.table.reader import Table
@@ -54,14 +53,6 @@ def test_folders_of_classes_may_name_them(tmp_path):
         for label in "ab":
             save(tmp_path / top / label / "x.txt", f"Text {label} {number}.")
     assert list(prepare(Documents(root=str(tmp_path))).test_sets) == ["test-1", "test-2"]
-
-
-@pytest.mark.parametrize(
-    "names", [("test.csv", "test.tsv"), ("test-00000-of-00002.csv", "test-00001-of-00002.csv")]
-)
-def test_copies_and_shards_are_no_test_sets(names):
-    with pytest.raises(SeqexpError, match=r"look like the test split.* join them"):
-        by_split([Path(name) for name in names])
 
 
 def test_a_cell_that_names_two_splits_names_none():

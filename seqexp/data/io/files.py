@@ -42,31 +42,28 @@ def files_in(root: Path, suffixes: Iterable[str], deep: bool = False) -> list[Pa
             elif deep and (path := folder / entry.name).resolve() not in above:
                 yield from walk(path, above | {path.resolve()})
 
-    try:
-        return list(walk(root, frozenset({root.resolve()})))
-    except OSError as error:
-        raise SeqexpError(f"Cannot list {error.filename}: {error.strerror}.") from error
+    return list(walk(root, frozenset({root.resolve()})))
 
 
 def folders_in(root: Path) -> list[Path]:
     """The folders directly below `root`, in order of name, and without litter."""
-    try:
-        entries = _entries(root) if root.is_dir() else []
-    except OSError as error:
-        raise SeqexpError(f"Cannot list {root}: {error.strerror}.") from error
+    entries = _entries(root) if root.is_dir() else []
     return [root / entry.name for entry in entries if _is_folder(entry)]
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     """In order, and without litter. A folder may hold a million clips, and paths are slow."""
-    with os.scandir(folder) as entries:
-        kept = (entry for entry in entries if not _LITTER.match(entry.name))
-        return sorted(kept, key=lambda entry: os.path.normcase(entry.name))
+    try:
+        with os.scandir(folder) as entries:
+            kept = [entry for entry in entries if not _LITTER.match(entry.name)]
+    except OSError as error:
+        raise SeqexpError(f"Cannot list {folder}: {error.strerror}.") from error
+    return sorted(kept, key=lambda entry: os.path.normcase(entry.name))
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     """Unlike a path, an entry raises an error for a link that leads in a circle."""
-    return Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
 
 
 def is_paperwork(path: Path) -> bool:
@@ -88,17 +85,18 @@ def warn_of_unread(root: Path, read: Iterable[Path]) -> None:
     """Name what else is in `root`, and in its folders from which something is read."""
     if not root.is_dir():
         return
-    root, *paths = (Path(os.path.abspath(path)) for path in (root, *read))  # noqa: PTH100
-    used = set(paths)
-    folders = {
-        folder for parent in {p.parent for p in used} for folder in (parent, *parent.parents)
-    }
-    unread = [
-        path.relative_to(root).as_posix() + "/" * path.is_dir()
-        for folder in sorted(folder for folder in folders if folder.is_relative_to(root))
-        for path in (*files_in(folder, [""]), *folders_in(folder))
-        if not (path in used or path in folders or is_paperwork(path) or _MARKER(path.name))
-    ]
+    root = Path(os.path.abspath(root))  # noqa: PTH100
+    used = set(map(os.path.abspath, read))
+    parents = {Path(parent) for parent in set(map(os.path.dirname, used))}
+    folders = {folder for parent in parents for folder in (parent, *parent.parents)}
+    used.update(map(str, folders))
+    unread = []
+    for folder in sorted(folder for folder in folders if folder.is_relative_to(root)):
+        others = [entry for entry in _entries(folder) if entry.path not in used]
+        for entry in sorted(others, key=_is_folder):
+            if not (_PAPERWORK.match(entry.name) or _MARKER(entry.name)):
+                name = Path(entry).relative_to(root).as_posix()
+                unread.append(f"{name}/" if _is_folder(entry) else name)
     if unread:
         warn_once(f"In {root}, these are not read: {some(unread)}.")
 

@@ -1,6 +1,5 @@
-"""Which files in a folder make up each split's table: one, or its shards or partitions."""
+"""Which files in a folder are tables, and what their paths add to their rows."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -12,19 +11,13 @@ from seqexp.data.io.files import (
     files_in,
     is_paperwork,
     uncompressed,
-    warn_once,
     without_paperwork,
 )
-from seqexp.data.io.split_names import SHARD, name_test_sets, split_in, two_for_one_split
+from seqexp.data.io.finder import SHARD, UUID, find_splits, series_of, without_shard
+from seqexp.data.io.split_names import split_in
 from seqexp.data.io.tables import TABLE_SUFFIXES
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
-from seqexp.errors import SeqexpError
 
-_PIECE = re.compile(r"(?i)[-_. ]*(\d+-of-\d+|(part|shard|chunk)[-_. ]?\d+).*")
-_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
-_SERIAL = re.compile(rf"{_UUID.pattern}|\d+")
-_VERSION = re.compile(r"(?<![a-z])(v|version|rev|fold|copy)[-_ ]?\d|\(\d+\)")
-"""Numbers that tell copies apart, not pieces."""
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -44,6 +37,8 @@ class Part:
 
     @classmethod
     def under(cls, root: Path, path: Path) -> "Part":
+        if path == root:
+            return cls(path)
         *folders, file = path.relative_to(root).parts
         pairs = [name.split("=", 1) for name in folders if "=" in name]
         constants = {
@@ -51,8 +46,8 @@ class Part:
             for key, value in pairs
             if not split_in(value)
         }
-        own = "" if _UUID.search(file) else _PIECE.sub("", file)
-        origin = [*(name.split("=")[0] for name in folders), "" if constants else own]
+        origin = [name.split("=")[0] for name in folders]
+        origin.append("" if constants or UUID.search(file) else without_shard(file))
         return cls(path, constants, "/".join(origin))
 
 
@@ -83,7 +78,7 @@ def tables_at(
         if path in plain
         or not plain
         or (roles != {None} and split_in(path.name) not in {None, *roles})
-        or ((deep or _PIECE.search(path.name)) and uncompressed(path) not in plain)
+        or ((deep or SHARD.search(path.name)) and uncompressed(path) not in plain)
     ]
 
 
@@ -96,36 +91,9 @@ def _is_private(name: str) -> bool:
 
 
 def parts_by_split(root: Path, paths: list[Path], unrelated: bool = False) -> dict[str, list[Part]]:
-    """Each split's files, by the names of their folders or their own. Unnamed ones are training.
-
-    Files are one table if their names differ only in serial numbers or partitions, or if they are
-    `unrelated`, as where each is a sequence.
-    """
-    if not root.is_dir():
-        return {"train": [Part(root)]}
-    tables: dict[tuple[str, str], list[Path]] = defaultdict(list)
-    for path in paths:
-        tables[_table_of(path.relative_to(root), unrelated)].append(path)
-    splits = name_test_sets({name: split_in(name) or "" for name, _ in tables if name})
-    if not splits and len(tables) > 1:
-        one, other, *_ = (own[0].relative_to(root) for own in tables.values())
-        raise SeqexpError(
-            f"None of the {len(paths):,} files in {root} is named for a split, and {one} and "
-            f"{other} are not named as parts of one table. Put train, valid or test in their "
-            "names, number them alike, as in part-1 and part-2, or set dataset.root to one file."
-        )
-    found: dict[str, list[Path]] = {}
-    for (name, _), own in tables.items():
-        if name or not splits:
-            if found.setdefault(split := splits.get(name, "train"), own) is not own:
-                raise two_for_one_split(found[split][0], own[0], split, numbered=True)
-            _warn_of_missing_shards(own)
-    return {split: [Part.under(root, path) for path in own] for split, own in found.items()}
-
-
-def splits_of_files(root: Path, paths: list[Path]) -> dict[Path, str]:
-    """As `parts_by_split`, for a reader whose rows are sequences, so that it takes files singly."""
-    return {p.path: split for split, own in parts_by_split(root, paths).items() for p in own}
+    """`find_splits`, with each file as a part of its table. `unrelated` is its `file_each`."""
+    splits = find_splits(root, paths, file_each=unrelated)
+    return {split: [Part.under(root, path) for path in files] for split, files in splits.items()}
 
 
 def tables_to_predict(root: Path, paths: list[Path]) -> list[list[Part]]:
@@ -138,30 +106,6 @@ def tables_to_predict(root: Path, paths: list[Path]) -> list[list[Part]]:
         return [[Part(path)] for path in paths]
     tables: dict[object, list[Part]] = defaultdict(list)
     for path in paths:
-        is_piece = path.parent != root or _PIECE.search(path.name)
-        key = _table_of(path.relative_to(root), unrelated=False) if is_piece else path
-        tables[key].append(Part.under(root, path))
+        is_piece = path.parent != root or SHARD.search(path.name)
+        tables[series_of(root, path) if is_piece else path].append(Part.under(root, path))
     return list(tables.values())
-
-
-def _table_of(path: Path, unrelated: bool) -> tuple[str, str]:
-    """The name that gives the file's split, if any, and what its table's files have in common."""
-    *folders, file = uncompressed(path).parts
-    stem = _PIECE.sub("", Path(file).stem)
-    named = (name.split("=")[-1].removesuffix(Path(file).suffix) for name in folders)
-    name = next(filter(split_in, named), stem if split_in(stem) else "")
-    if split_in(name) not in (None, "test"):
-        name = _without_serial(name)
-    if unrelated:
-        return (name if split_in(name) == "test" and name != stem else split_in(name) or ""), ""
-    common = [*(folder.split("=")[0] for folder in folders), stem, Path(file).suffix]
-    return name, "/".join(map(_without_serial, common))
-
-
-def _without_serial(name: str) -> str:
-    return name if _VERSION.search(name.lower()) else _SERIAL.sub("", name.lower())
-
-
-def _warn_of_missing_shards(paths: list[Path]) -> None:
-    if (shard := SHARD.search(uncompressed(paths[0]).stem)) and len(paths) < int(shard[2]):
-        warn_once(f"Only {len(paths)} of the {int(shard[2])} shards like {paths[0]} are there.")

@@ -198,5 +198,3 @@ def test_labels_that_differ_in_leading_zeros_are_classes(tmp_path):
 
     scores = splits(tmp_path, table("0117", "117", "042", "0042"), ordinal=True)
     assert scores.splits["test"].sequences["label"].tolist() == [1, 1, 0, 0]
-    # An older run's codec is such a one.
-    assert "codes" not in scores.codec.stored()

@@ -154,7 +154,8 @@ def test_no_word_of_an_input_is_lost_and_no_tag_becomes_one(tmp_path, name, text
 
 def test_a_split_in_another_format_is_not_passed_over_in_silence(tmp_path, caplog):
     read(tmp_path, {"train.conll": "a X O\n", "test.txt.gz": ""})
-    assert f"not read, unlike the .conll files in {tmp_path}: test.txt.gz." in caplog.text
+    Tagged().sources(tmp_path)
+    assert f"In {tmp_path}, these are not read: test.txt.gz." in caplog.text
     with pytest.raises(SeqexpError, match="need the same columns"):
         read(tmp_path, {"test.conll": "a X\n"})
 

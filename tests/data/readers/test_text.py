@@ -66,7 +66,7 @@ def test_a_file_that_is_not_read_is_named(tmp_path, caplog):
     for name in ("extra.txt", "README.txt"):
         (tmp_path / name).write_text("more")
     load(tmp_path)
-    assert caplog.text.count("give no split: extra.txt.") == 1
+    assert caplog.text.count("these are not read: extra.txt.") == 1
 
 
 def test_an_empty_file_is_named(tmp_path):

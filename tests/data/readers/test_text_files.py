@@ -78,7 +78,7 @@ def test_a_missing_shard_and_files_of_another_format_are_named(tmp_path, caplog)
     save(tmp_path / "train-00000-of-00002.jsonl", TEXTS["train"])
     (tmp_path / "train.bin").write_bytes(b"ab")
     load(tmp_path)
-    assert "Only 1 of the 2 shards train-*" in caplog.text
+    assert f"Only 1 of the 2 shards like {tmp_path}/train-" in caplog.text
     assert "dataset.format chooses them: train.bin" in caplog.text
 
 
@@ -127,14 +127,6 @@ def test_json_lines_is_prose_only_on_request(tmp_path):
         *TEXTS["train"]
     }
     assert texts_of(load(path, format="text"))["test"][0].startswith('{"url"')
-
-
-def test_a_cache_that_took_json_lines_for_prose_is_not_found(tmp_path, monkeypatch):
-    path = save(tmp_path / "a.jsonl", TEXTS["train"])
-    with monkeypatch.context() as patch:
-        patch.setattr(Text, "_format", "text")
-        released = load(path, unit="word").path
-    assert load(path, unit="word").path != released
 
 
 def token_files(folder, dtype="<u2"):

@@ -10,9 +10,10 @@ import numpy as np
 
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
+from seqexp.data.io.finder import by_file, find_splits
 from seqexp.data.io.frames import records_in
 from seqexp.data.io.split_names import class_files, split_in
-from seqexp.data.io.table_files import splits_of_files, tables_at, tables_in
+from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.labels import code_of, key_of, rank_of, tally, withheld_labels
@@ -80,7 +81,7 @@ class Documents(Reader):
                 "one with a folder of .txt files for each class."
             )
         named = any(split_in(path.name) for path in tables)
-        return splits_of_files(root, tables) if named or len(classes) < 2 else {}
+        return by_file(find_splits(root, tables)) if named or len(classes) < 2 else {}
 
     def _table(self, path: Path) -> DocumentTable:
         named = {str(role): name for role, name in self.columns.items() if name}

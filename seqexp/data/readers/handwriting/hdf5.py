@@ -9,10 +9,10 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.io.arrays import checked, open_hdf5
-from seqexp.data.io.files import files_in
+from seqexp.data.io.finder import by_file, data_files, find_splits, name_under
 from seqexp.data.io.pickles import load_pickle
-from seqexp.data.io.split_names import by_split
 from seqexp.data.readers.handwriting.codec import Ink
+from seqexp.data.readers.handwriting.iam import find_forms
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some
 
@@ -26,22 +26,24 @@ _ARRAYS = {
 }
 
 
-def find_hdf5(root: Path) -> dict[str, Path]:
-    """Each split's file. A root that is one file is training data, whatever its name."""
-    if root.is_dir():
-        return by_split(files_in(root, _SUFFIXES))
-    return {"train": root} if root.suffix.lower() in _SUFFIXES else {}
+def find_hdf5(root: Path) -> dict[Path, str]:
+    """Each file's split. Files in folders beside IAM-OnDB's own are taken for copies of those."""
+    paths = [path for path in data_files(root, _SUFFIXES) if path.suffix.lower() in _SUFFIXES]
+    if paths and root not in (paths[0], paths[0].parent) and find_forms(root):
+        return {}
+    return by_file(find_splits(root, paths))
 
 
-def dictionary_for(path: Path) -> Path:
-    dictionary = path.with_name("char_dict.pkl")
-    if not dictionary.is_file():
-        raise SeqexpError(f"{path} needs the char_dict.pkl that spells its text. Put it beside it.")
-    return dictionary
+def dictionary_for(root: Path, path: Path) -> Path:
+    for folder in (path.parent, root):
+        if (folder / "char_dict.pkl").is_file():
+            return folder / "char_dict.pkl"
+    raise SeqexpError(f"{path} needs the char_dict.pkl that spells its text. Put it beside it.")
 
 
-def read_hdf5(path: Path, split: str, notes: Counter[str]) -> Iterator[Record]:
-    characters = _characters(dictionary_for(path))
+def read_hdf5(root: Path, path: Path, split: str, notes: Counter[str]) -> Iterator[Record]:
+    characters = _characters(dictionary_for(root, path))
+    name = name_under(root, path)
     with open_hdf5(path) as file:
         _check_arrays(file, path)
         paths, texts = _spans(file, "pt", path), _spans(file, "str", path)
@@ -56,7 +58,7 @@ def read_hdf5(path: Path, split: str, notes: Counter[str]) -> Iterator[Record]:
             points, ids = all_points[slice(*span)], all_ids[slice(*text_span)].tolist()
             _check_line(points, set(ids) - characters.keys(), f"{path}, row {row}")
             text = "".join(characters[index] for index in ids)
-            yield Record(f"{path.name}:{row}", Ink(points, text, standardised=True), split)
+            yield Record(f"{name}:{row}", Ink(points, text, standardised=True), split)
 
 
 def _characters(path: Path) -> dict[int, str]:

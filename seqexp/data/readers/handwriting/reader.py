@@ -57,9 +57,12 @@ class Handwriting(Reader):
             )
 
     def sources(self, root: Path) -> list[Path]:
-        if files := list(find_hdf5(root).values()):
-            paths = [*files, dictionary_for(files[0])]
-        elif not (paths := [path for form in find_forms(root) for path in form.sources()]):
+        paths = list(find_hdf5(root))
+        if paths:
+            paths += dict.fromkeys(dictionary_for(root, path) for path in paths)
+        else:
+            paths = [path for form in find_forms(root) for path in form.sources()]
+        if not paths:
             raise SeqexpError(
                 f"Found no handwriting in {root}. Point dataset.root at a folder with "
                 "hand_training.hdf5 and char_dict.pkl, or above IAM-OnDB's lineStrokes and ascii."
@@ -93,7 +96,7 @@ class Handwriting(Reader):
 
     def _lines(self, root: Path) -> Iterator[Record]:
         if files := find_hdf5(root):
-            parts = [read_hdf5(path, split, self.notes) for split, path in files.items()]
+            parts = [read_hdf5(root, path, split, self.notes) for path, split in files.items()]
         else:
             parts = [form.records(self.encoding) for form in find_forms(root)]
         for record in chain.from_iterable(parts):

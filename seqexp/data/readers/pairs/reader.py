@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from seqexp.data.io.files import lines_of, suffix_of, warn_of_unread
+from seqexp.data.io.finder import by_file, find_splits
 from seqexp.data.io.frames import records_in
 from seqexp.data.io.headers import locate
 from seqexp.data.io.split_names import split_named
-from seqexp.data.io.table_files import splits_of_files, tables_at, tables_in
+from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import TABLE_SUFFIXES, table_header, table_rows
 from seqexp.data.labels import key_of, withheld_labels
 from seqexp.data.reader import Reader
@@ -69,7 +70,7 @@ class Pairs(Reader):
                 f"Found no table in {root}. Point dataset.root at a table with the columns source "
                 "and target, or at a folder with train.tsv, dev.tsv and test.tsv."
             )
-        return splits_of_files(root, paths)
+        return by_file(find_splits(root, paths))
 
     def sources(self, root: Path) -> list[Path]:
         warn_of_unread(root, paths := list(self._files(root)))

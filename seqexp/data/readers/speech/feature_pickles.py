@@ -8,8 +8,9 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.io.files import files_in
+from seqexp.data.io.finder import by_file, find_splits
 from seqexp.data.io.pickles import load_pickle
-from seqexp.data.io.split_names import by_split, split_in
+from seqexp.data.io.split_names import split_in
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some
@@ -17,20 +18,22 @@ from seqexp.errors import SeqexpError, some
 CHARACTERS = tuple("abcdefghijklmnopqrstuvwxyz ")
 
 
-def find_pickles(root: Path) -> dict[str, tuple[Path, Path]]:
-    """The features and labels files of each split."""
+def find_pickles(root: Path) -> list[tuple[str, Path, Path]]:
+    """Each pair's split, its file of features and its file of labels."""
     features = [p for p in files_in(root, [".pkl"]) if p.name.lower().startswith("mfcc_")]
-    pairs = {}
-    for split, path in by_split(features).items():
+    if not features:
+        return []
+    folder = features[0].parent
+    beside = {path.name.lower(): path for path in files_in(folder, [".pkl"])}
+    pairs = []
+    for path, split in by_file(find_splits(folder, features)).items():
         name = "labels_" + path.name[len("mfcc_") :]
-        beside = [p for p in files_in(path.parent, [".pkl"]) if p.name.lower() == name.lower()]
-        if not beside:
+        if name.lower() not in beside:
             raise SeqexpError(f"{path} has no labels. Put {name} beside it.")
-        pairs[split] = path, beside[0]
-    used = [labels for _, labels in pairs.values()]
-    for path in files_in(root, [".pkl"]) if pairs else ():
-        role = split_in(path.name) if path.name.lower().startswith("labels_") else None
-        if role not in (None, *pairs) and path not in used:
+        pairs.append((split, path, beside.pop(name.lower())))
+    found = {split for split, _, _ in pairs}
+    for path in beside.values() if root.is_dir() else ():
+        if path.name.lower().startswith("labels_") and split_in(path.name) not in (None, *found):
             name = "mfcc_" + path.name[len("labels_") :]
             raise SeqexpError(f"{path} has no features. Put {name} beside it.")
     return pairs
@@ -38,7 +41,7 @@ def find_pickles(root: Path) -> dict[str, tuple[Path, Path]]:
 
 def read_pickles(root: Path, alphabet: Sequence[str]) -> Iterator[Record]:
     unit, gap = ("char", "") if alphabet == CHARACTERS else ("word", " ")
-    for split, (features_path, labels_path) in find_pickles(root).items():
+    for split, features_path, labels_path in find_pickles(root):
         features, labels = read_features(features_path), _by_id(labels_path)
         if unmatched := sorted(features.keys() ^ labels.keys()):
             raise SeqexpError(

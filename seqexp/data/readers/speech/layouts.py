@@ -9,13 +9,14 @@ from pathlib import Path
 
 from seqexp.data.io.audio import AUDIO_SUFFIXES
 from seqexp.data.io.files import files_in, folders_in, lines_of, without_paperwork
-from seqexp.data.io.split_names import (
-    SPLIT_NAMES,
-    name_test_sets,
-    split_in,
+from seqexp.data.io.finder import (
+    data_files,
+    find_splits,
+    series_of,
     two_for_one_split,
-    warn_of_other_kinds,
+    without_shard,
 )
+from seqexp.data.io.split_names import SPLIT_NAMES, name_test_sets, split_in, warn_of_other_kinds
 from seqexp.data.io.tables import PARQUET_SUFFIXES, TABLE_SUFFIXES
 from seqexp.data.readers.speech import huggingface
 from seqexp.data.readers.speech.kaldi import find_kaldi
@@ -51,7 +52,20 @@ def other_documents(root: Path, options: Options) -> list[Subset]:
     """Where nothing else is found, the attempt to read these says what is wrong with them."""
     if not root.is_dir():
         return []
-    return _nearest(root, options) or _tables(files_in(root, [".json"]), options)
+    paths = data_files(root, (*TABLE_SUFFIXES, ".json"), deep=True)
+    paths = [p for p in paths if p.parent != root and Manifest(p, options).lists_audio()]
+    in_folders = [
+        Subset(split.removeprefix("test/"), files, partial(_read_manifests, files, options))
+        for split, files in find_splits(root, paths).items()
+    ]
+    return _nearest(root, options) or in_folders or _tables(files_in(root, [".json"]), options)
+
+
+def _read_manifests(
+    paths: list[Path], options: Options, split: str, notes: Counter[str]
+) -> Iterator[Supervision]:
+    for path in paths:
+        yield from Manifest(path, options).supervisions(split, notes)
 
 
 def input_subsets(path: Path, options: Options) -> list[Subset]:
@@ -153,7 +167,10 @@ def list_subsets(
     Args:
         chosen: For some splits, the names of their sets. The others go by the sets' names.
     """
-    splits = name_test_sets(_roles(root, subsets, chosen, options))
+    roles = _roles(root, subsets, chosen, options)
+    sets = {s.name: without_shard(s.name) if s.is_table else s.name for s in subsets}
+    named = name_test_sets({sets[name]: role for name, role in roles.items()})
+    splits = {name: named[sets[name]] for name in roles}
     used = [subset for subset in subsets if subset.name in splits]
     if root.is_dir() and not chosen and all(subset.is_table for subset in used):
         warn_of_other_kinds({splits[subset.name]: subset.files[0] for subset in used})
@@ -199,6 +216,9 @@ def _roles(
         return {names[0]: (subsets[0].is_table and spelled[names[0]]) or "train"}
     unnamed = [s for s in subsets if not spelled[s.name] and s.name not in roles]
     roles |= {n: r for n, r in spelled.items() if r and r not in chosen and n not in roles}
+    are_tables = all(subset.is_table for subset in subsets)
+    if not roles and are_tables and len({series_of(root, s.files[0]) for s in subsets}) == 1:
+        return dict.fromkeys(names, "train")
     if not roles:
         raise SeqexpError(
             f"None of the {len(names)} sets in {root} is named for a split: {some(names)}. Put "
@@ -211,7 +231,7 @@ def _roles(
     for name, count in Counter(names).items():
         if count > 1 and name in roles:
             one, other, *_ = (subset.files[0] for subset in subsets if subset.name == name)
-            raise two_for_one_split(one, other, roles[name], numbered=False)
+            raise two_for_one_split(one, other, roles[name])
     return roles
 
 

@@ -14,7 +14,7 @@ from seqexp.data import limits
 from seqexp.data.codec import Codec
 from seqexp.data.io.audio import AUDIO_SUFFIXES
 from seqexp.data.io.cells import Decimal
-from seqexp.data.io.files import files_in
+from seqexp.data.io.files import files_in, warn_of_unread
 from seqexp.data.moments import moments
 from seqexp.data.parallel import in_parallel
 from seqexp.data.reader import Reader
@@ -118,7 +118,9 @@ class Speech(Reader):
 
     def sources(self, root: Path) -> list[Path]:
         if pickles := find_pickles(root):
-            return [path for pair in pickles.values() for path in pair]
+            paths = [path for _, *pair in pickles for path in pair]
+            warn_of_unread(root, paths)
+            return paths
         return self._listing(root, replace(self._options(), files_only=True)).sources()
 
     def read(self, root: Path) -> Iterator[Record]:

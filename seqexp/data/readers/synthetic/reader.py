@@ -10,8 +10,8 @@ from random import Random
 from typing import Literal
 
 from seqexp.data import limits
-from seqexp.data.io.files import files_in, lines_of, warn_of_unread, without_paperwork
-from seqexp.data.io.split_names import by_split
+from seqexp.data.io.files import lines_of, warn_of_unread
+from seqexp.data.io.finder import by_file, data_files, find_splits, name_under
 from seqexp.data.reader import Reader
 from seqexp.data.readers.synthetic.codec import SyntheticCodec
 from seqexp.data.readers.synthetic.problems import BLANK, Copy, Parity, Problem, Recall, below
@@ -102,21 +102,24 @@ class Synthetic(Reader):
                 yield Record(f"{split}-{number}", tokens, split, tags=tags)
             earlier = sorted(earlier + own)
 
-    def _files(self, root: Path) -> dict[str, Path]:
-        if not (paths := without_paperwork(files_in(root, [".txt"]))):
+    def _files(self, root: Path) -> dict[Path, str]:
+        paths = data_files(root, [".txt"])
+        if not paths:
             raise SeqexpError(
                 f"Found no .txt file in {root}. Leave dataset.root unset to generate the sequences."
             )
-        return by_split(paths) if root.is_dir() else {"train": root}
+        return by_file(find_splits(root, paths))
 
     def sources(self, root: Path) -> list[Path]:
-        warn_of_unread(root, paths := list(self._files(root).values()))
+        paths = list(self._files(root))
+        warn_of_unread(root, paths)
         return paths
 
     def read(self, root: Path) -> Iterator[Record]:
         codec = self.fit(())
-        for split, path in self._files(root).items():
-            if not (records := list(_lines(path))):
+        for path, split in self._files(root).items():
+            records = list(_lines(root, path))
+            if not records:
                 raise SeqexpError(f"{path} holds no sequences. Write one on each line.")
             for record in records:
                 codec.encode(record, Counter())  # It refuses a symbol that the problem lacks.
@@ -127,8 +130,8 @@ class Synthetic(Reader):
                 yield replace(record, split=split, group=_text(record.data), tags=tags)
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        for file in without_paperwork(files_in(path, [".txt"])):
-            yield from _lines(file)
+        for file in data_files(path, [".txt"]):
+            yield from _lines(path, file)
 
     def label_options(self) -> LabelOptions:
         return LabelOptions(name="answer", exact=True)
@@ -137,9 +140,11 @@ class Synthetic(Reader):
         return SyntheticCodec(alphabet=self._problem.alphabet)
 
 
-def _lines(path: Path) -> Iterator[Record]:
-    lines = enumerate(lines_of(path, "utf-8-sig"), 1)
-    return (Record(f"{path.name}:{n}", line.split(), "test") for n, line in lines if line.strip())
+def _lines(root: Path, path: Path) -> Iterator[Record]:
+    name = name_under(root, path)
+    for number, line in enumerate(lines_of(path, "utf-8-sig"), 1):
+        if line.strip():
+            yield Record(f"{name}:{number}", line.split(), "test")
 
 
 def _text(tokens: list[str]) -> str:

@@ -157,10 +157,10 @@ class ConllFile:
                 "not. Choose with dataset.columns.tag=NUMBER and dataset.columns.word=NUMBER."
             )
 
-    def records(self, split: str, notes: Counter[str]) -> Iterator[Record]:
+    def records(self, name: str, split: str, notes: Counter[str]) -> Iterator[Record]:
         """A record's data is its words. A tag of `_`, which CoNLL-U has for none, is empty."""
         word, tag = self._columns()
-        name, none = (self.path.name if self.labelled else self.path), "_" * bool(self._names)
+        none = "_" if self._names else ""
         for number, (rows, settings, document) in enumerate(self._sentences(notes), 1):
             if tag is not None:
                 notes[f"words from column {word + 1}, with tags from column {tag + 1}"] += len(rows)
