@@ -45,7 +45,7 @@ def _compare(setup: Setup) -> Iterator[Row]:
         full = torch.full((rows,), window, device=setup.device)
         models = {
             f"lstm, {size} units": LSTM(size, size, 2),
-            f"qrnn, {size} units": QRNN(size, size, 2),
+            f"qrnn, {size} units": QRNN(size, size, 2, zoneout=0),
         }
         contenders = {
             name: rate(lambda m=model.to(setup.device), x=x, n=full: m(x, n)[0], rows * window)  # noqa: B008

@@ -131,7 +131,7 @@ def test_a_qrnn_compiles_to_one_graph_that_does_not_grow_with_time(device):
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     torch.compiler.reset()
-    model = QRNN(3, 4).to(device)
+    model = QRNN(3, 4, zoneout=0).to(device)
     compiled = torch.compile(model, fullgraph=True, dynamic=False, backend=backend)
     for width in (5, 9):
         x, lengths = torch.rand(2, width, 3, device=device), torch.full([2], width, device=device)
