@@ -1,2 +1,2 @@
 # Needs the tensorboard extra. Writes into the run's tensorboard/ folder.
-_target_: seqexp.loggers.logger.TensorBoard
+_target_: seqexp.loggers.tensorboard.TensorBoard

@@ -1,5 +1,5 @@
 # Needs the wandb extra. A key that is null takes the environment variable that is named beside it.
-_target_: seqexp.loggers.trackers.Wandb
+_target_: seqexp.loggers.wandb.Wandb
 project: null   # WANDB_PROJECT, or else seqexp
 entity: null    # WANDB_ENTITY, or else your default team
 run_name: null  # WANDB_NAME, or else the name of the run's folder

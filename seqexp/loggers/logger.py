@@ -11,10 +11,18 @@ from typing import Any
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import LABELS, plain
 
+_TOTALS = (
+    "parameters", "steps", "best_step", "epochs", "tokens", "padding", "train_seconds",
+    "tokens_per_second",
+)  # fmt: skip
+
 
 class Logger(ABC):
-    """The constructor takes the run's `folder` and the `step` after which the run starts or
-    resumes, then the logger's config keys. Only the leading process has one."""
+    """A destination for a run's metrics. Only the leading process has one.
+
+    The constructor takes the run's `folder`, the `step` after which the run starts or resumes, and
+    then the logger's config keys.
+    """
 
     @classmethod  # noqa: B027
     def check_setup(cls, settings: Mapping[str, Any]) -> None:
@@ -26,13 +34,20 @@ class Logger(ABC):
         return False
 
     def on_run_start(self, config: Mapping[str, Any]) -> None:  # noqa: B027
-        """Gets the resolved config, each time that the run starts or resumes."""
+        """Called with the resolved config, each time that the run starts or resumes."""
 
     @abstractmethod
-    def log(self, split: str, step: int, values: Mapping[str, Any]) -> None: ...
+    def log(self, split: str, step: int, values: Mapping[str, Any]) -> None:
+        """Record a line of `metrics.jsonl`.
+
+        Args:
+            split: "train" or "valid".
+            step: The training steps so far.
+            values: Each metric by its name.
+        """
 
     def on_run_end(self, result: Mapping[str, Any]) -> None:  # noqa: B027
-        """Gets what `result.json` holds, even if the run failed or was interrupted."""
+        """Called with the contents of `result.json`, even if the run failed or was interrupted."""
 
     def close(self) -> None:  # noqa: B027
         """Write out what is still buffered."""
@@ -59,30 +74,6 @@ def final_metrics(result: Mapping[str, Any]) -> dict[str, float]:
     """The figures of a finished run. Any other run has none."""
     if result["status"] != "finished":
         return {}
-    totals = ("parameters", "steps", "best_step", "epochs", "tokens", "padding", "train_seconds")
     parts = {name: result[name] for name in ("test", "test_sets", "baseline") if name in result}
-    run = {name: result[name] for name in (*totals, "tokens_per_second") if name in result}
+    run = {name: result[name] for name in _TOTALS if name in result}
     return scalars({**parts, "best_valid": result["valid"], "run": run})
-
-
-class TensorBoard(Logger):
-    def __init__(self, folder: Path, step: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        # Purging hides what a killed run logged after its last checkpoint.
-        self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
-
-    @classmethod
-    def check_setup(cls, settings: Mapping[str, Any]) -> None:
-        require_package("tensorboard")
-
-    def log(self, split: str, step: int, values: Mapping[str, Any]) -> None:
-        for name, value in values.items():
-            self._writer.add_scalar(f"{split}/{name}", float(value), step)
-
-    def on_run_end(self, result: Mapping[str, Any]) -> None:
-        for name, value in final_metrics(result).items():
-            self._writer.add_scalar(name, value, result["steps"])
-
-    def close(self) -> None:
-        self._writer.close()

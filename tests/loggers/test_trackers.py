@@ -10,12 +10,15 @@ import subprocess
 from collections import defaultdict
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 
 from seqexp import SeqexpError
 from seqexp.config.saved import refuse_stored_uri
-from seqexp.loggers import trackers
+from seqexp.loggers import tracker
+from seqexp.loggers.mlflow import MLflow
+from seqexp.loggers.wandb import Wandb
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten
 from seqexp.training.run import run
@@ -46,7 +49,7 @@ class Record:
     config: dict = field(default_factory=dict)
     summary: dict = field(default_factory=dict)
     history: dict = field(default_factory=lambda: defaultdict(list))
-    own: object = None
+    native: object = None
     """As the library has it."""
 
     def steps(self, name):
@@ -54,7 +57,7 @@ class Record:
 
 
 class WandbStore:
-    name, kind = "wandb", trackers.Wandb
+    name, kind = "wandb", Wandb
 
     def __init__(self, root, monkeypatch):
         self.root, self.wandb = root, pytest.importorskip("wandb")
@@ -77,7 +80,7 @@ class WandbStore:
             assert start["resume"]
             record = records[start["run_id"]]
             record.name, record.group = start["display_name"], start.get("run_group")
-            record.own, record.status = start, "running"
+            record.native, record.status = start, "running"
             for entry in entries:
                 self.apply(record, entry["type"], entry.get(entry["type"], {}))
         return list(records.values())
@@ -98,9 +101,13 @@ class WandbStore:
     def sender(self):
         return self.wandb.Run, "log"
 
+    def delete(self):
+        for folder in list(self.root.rglob("offline-run-*")):
+            shutil.rmtree(folder)
+
 
 class MLflowStore:
-    name, kind = "mlflow", trackers.MLflow
+    name, kind = "mlflow", MLflow
 
     def __init__(self, root, monkeypatch):
         self.mlflow = pytest.importorskip("mlflow")
@@ -123,11 +130,15 @@ class MLflowStore:
         for name in record.summary:
             history = self.client.get_metric_history(info.run_id, name)
             record.history[name] = sorted((metric.step, metric.value) for metric in history)
-        record.own = stored
+        record.native = stored
         return record
 
     def sender(self):
         return self.mlflow.MlflowClient, "log_batch"
+
+    def delete(self):
+        for record in self.records():
+            self.client.delete_run(record.native.info.run_id)
 
 
 @pytest.fixture(autouse=True)
@@ -167,10 +178,11 @@ def train(store, folder, *overrides):
     return run(harness.experiment("ptb", *logger, "trainer.log_every=2", *overrides), folder)
 
 
-def assert_complete(record, folder):
-    """The record holds each line of metrics.jsonl once, and the result."""
+def assert_complete(record, folder, after=0):
+    """The record holds each line of metrics.jsonl after that step once, and the result."""
     directory = RunDirectory(folder)
     lines, result = directory.read_lines(directory.metrics), directory.read_json(directory.result)
+    lines = [line for line in lines if line["step"] > after]
     for split in ("train", "valid"):
         expected = [(line["step"], line["loss"]) for line in lines if line["split"] == split]
         assert record.history[f"{split}/loss"] == expected != []
@@ -246,19 +258,6 @@ def test_steps_after_the_last_checkpoint_are_recorded_once(store, folder):
     assert_complete(record, folder)
 
 
-def test_a_kill_loses_no_line_that_was_still_buffered(store, folder, tmp_path):
-    def kill():
-        shutil.copytree(folder, tmp_path / "as-killed")
-        fail()
-
-    with at_step(11, kill), pytest.raises(OSError, match="No answer"):
-        train(store, folder)
-    shutil.rmtree(folder)
-    train(store, (tmp_path / "as-killed").rename(folder))
-    (record,) = store.records()
-    assert set(record.steps("train/loss")) == {2, 4, 6, 8, 10, 12}
-
-
 def test_a_run_that_starts_again_from_nothing_gets_a_new_record(store, folder):
     with at_step(3, fail), pytest.raises(OSError, match="No answer"):
         train(store, folder)
@@ -268,55 +267,61 @@ def test_a_run_that_starts_again_from_nothing_gets_a_new_record(store, folder):
     assert_complete(finished, folder)
 
 
-def test_a_moved_run_keeps_its_record_and_a_copy_gets_its_own(store, folder, tmp_path):
+def test_a_moved_run_keeps_its_record(store, folder, tmp_path):
     train(store, folder, "trainer.max_steps=2")
     moved = folder.rename(tmp_path / "moved")
     train(store, moved, "trainer.max_steps=3")
-    copy = shutil.copytree(moved, tmp_path / "copy")
-    train(store, copy, "trainer.max_steps=5")
-    original, copied = store.records()
-    assert_complete(original, moved)
-    assert_complete(copied, copy)
-    assert copied.name == "copy"
-
-
-@pytest.mark.parametrize("steps", [3, 5], ids=["finished", "trained-on"])
-def test_a_logger_that_joins_later_gets_the_whole_run(store, folder, steps):
-    train(None, folder, "trainer.max_steps=3")
-    train(store, folder, f"trainer.max_steps={steps}")
     (record,) = store.records()
-    assert_complete(record, folder)
+    assert_complete(record, moved)
 
 
-def test_a_record_catches_up_on_steps_that_were_trained_without_it(store, folder):
-    train(store, folder, "trainer.max_steps=2")
-    train(None, folder, "trainer.max_steps=5")
+def test_a_tracker_that_joins_later_gets_the_later_steps(store, folder):
+    train(None, folder, "trainer.max_steps=3")
     train(store, folder, "trainer.max_steps=5")
     (record,) = store.records()
-    assert_complete(record, folder)
+    assert_complete(record, folder, after=3)
 
 
-def test_an_outage_delays_the_metrics_and_not_the_training(store, folder, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    ("pause", "steps", "warnings"), [(60, [2], 1), (-1, [2, 10, 12], 4)], ids=["paused", "retried"]
+)
+def test_an_outage_costs_metrics_and_not_the_training(
+    store, folder, monkeypatch, caplog, pause, steps, warnings
+):
+    monkeypatch.setattr(tracker, "_SHORTEST_PAUSE", pause)
+    monkeypatch.setattr(tracker, "time", SimpleNamespace(monotonic=lambda: 0.0))
     with (
         monkeypatch.context() as outage,
         at_step(3, lambda: outage.setattr(*store.sender(), fail)),
         at_step(9, outage.undo),
     ):
-        assert train(store, folder)["status"] == "finished"
+        result = train(store, folder)
     (record,) = store.records()
-    assert_complete(record, folder)
-    assert caplog.text.count("Training goes on") == 1
+    assert (result["status"], record.status) == ("finished", "finished")
+    assert record.steps("train/loss") == steps
+    assert record.summary["test/loss"] == result["test"]["loss"]
+    assert caplog.text.count("Training goes on") == warnings
     assert "hunter2" not in caplog.text
 
 
-def test_a_resume_completes_a_record_after_an_outage_at_the_end(store, folder, monkeypatch, caplog):
+def test_an_outage_that_lasts_to_the_end_does_not_fail_the_run(store, folder, monkeypatch, caplog):
     with monkeypatch.context() as outage, at_step(3, lambda: outage.setattr(*store.sender(), fail)):
         assert train(store, folder)["status"] == "finished"
-    assert f"resume={folder}" in caplog.text
+    assert "did not get the result" in caplog.text
     assert store.records()[0].steps("train/loss") == [2]
-    train(store, folder)
+
+
+def test_a_record_that_is_deleted_during_the_run_does_not_stop_it(store, folder):
+    with at_step(3, store.delete):
+        assert train(store, folder)["status"] == "finished"
+
+
+def test_a_record_that_was_deleted_before_a_resume_is_replaced(store, folder):
+    train(store, folder, "trainer.max_steps=1")
+    store.delete()
+    train(store, folder, "trainer.max_steps=2")
     (record,) = store.records()
-    assert_complete(record, folder)
+    assert_complete(record, folder, after=1)
 
 
 def test_a_sweeps_jobs_are_grouped_and_each_has_its_own_record(store, cli, tmp_path, monkeypatch):
@@ -344,7 +349,7 @@ def test_no_name_or_value_is_refused(store, folder, caplog):
         sets = {name: {"loss": 100.0 + i} for i, name in enumerate(names)}
         logger.on_run_end({"status": "finished", "steps": 1, "valid": {}, "test_sets": sets})
     (record,) = store.records()
-    assert "failed" not in caplog.text
+    assert "Training goes on" not in caplog.text
     losses = [value for name, value in record.summary.items() if name.startswith("test_sets/")]
     assert sorted(losses) == list(range(100, 100 + len(names)))
     assert all(math.isnan(record.history[f"valid/{name}"][0][1]) for name in ("nan", "inf", "none"))
@@ -362,18 +367,34 @@ def test_wandbs_keys_win_over_its_variables(wandb, folder, tmp_path, monkeypatch
     train(wandb, folder, "trainer.max_steps=2", *(f"logger.{key}" for key in keys))
     fields = ("project", "entity", "display_name", "run_group", "tags")
     first, second = wandb.records()
-    assert [first.own[name] for name in fields] == ["p", "e", "n", "g", ["a", "b"]]
-    assert [second.own[name] for name in fields] == ["P", "E", "N", "G", ["A"]]
-    assert_complete(second, folder)
+    assert [first.native[name] for name in fields] == ["p", "e", "n", "g", ["a", "b"]]
+    assert [second.native[name] for name in fields] == ["P", "E", "N", "G", ["A"]]
+    assert_complete(second, folder, after=1)
 
 
 @pytest.mark.slow
-def test_a_disabled_wandb_takes_no_lines_from_the_record(wandb, folder):
+def test_a_disabled_wandb_leaves_the_record_to_be_continued(wandb, folder):
     train(wandb, folder, "trainer.max_steps=1")
     train(wandb, folder, "trainer.max_steps=2", "logger.mode=disabled")
     train(wandb, folder, "trainer.max_steps=3")
     (record,) = wandb.records()
-    assert_complete(record, folder)
+    assert record.steps("train/loss") == [1, 3]
+
+
+@pytest.mark.slow
+def test_an_id_that_wandb_refuses_is_replaced(wandb, folder, monkeypatch):
+    """Its server refuses the id of a deleted run, which the offline store cannot do."""
+    train(wandb, folder, "trainer.max_steps=1")
+    deleted, init = wandb.records()[0].native["run_id"], wandb.wandb.init
+
+    def refusing(**arguments):
+        if arguments["id"] == deleted:
+            raise wandb.wandb.errors.CommError("run was previously created and deleted")
+        return init(**arguments)
+
+    monkeypatch.setattr(wandb.wandb, "init", refusing)
+    train(wandb, folder, "trainer.max_steps=2")
+    assert_complete(wandb.records()[1], folder, after=1)
 
 
 @pytest.mark.slow
@@ -384,8 +405,8 @@ def test_mlflows_keys_win_over_its_variables(mlflow, folder, monkeypatch):
     keys = [f"tracking_uri={uri}", "experiment=E", "run_name=N", "group=G", "tags={stage:1}"]
     train(mlflow, folder, "trainer.max_steps=2", *(f"logger.{key}" for key in keys))
     (record,) = mlflow.records("E")
-    assert (record.name, record.group, record.own.data.tags["stage"]) == ("N", "G", "1")
-    assert_complete(record, folder)
+    assert (record.name, record.group, record.native.data.tags["stage"]) == ("N", "G", "1")
+    assert_complete(record, folder, after=1)
 
 
 @pytest.mark.slow
@@ -393,17 +414,23 @@ def test_mlflow_follows_a_key_back_to_its_first_value(mlflow, folder):
     for steps, every in [(1, 2), (2, 3), (3, 2)]:
         train(mlflow, folder, f"trainer.max_steps={steps}", f"trainer.log_every={every}")
     (record,) = mlflow.records()
-    assert record.own.data.params["trainer.max_steps"] == "1"
+    assert record.native.data.params["trainer.max_steps"] == "1"
     assert (record.config["trainer.max_steps"], record.config["trainer.log_every"]) == ("3", "2")
 
 
 @pytest.mark.slow
-def test_a_deleted_mlflow_record_is_replaced(mlflow, folder):
+@pytest.mark.parametrize("loss", ["experiment", "store"])
+def test_a_resume_goes_on_without_a_tracker_that_is_gone(mlflow, folder, monkeypatch, caplog, loss):
     train(mlflow, folder, "trainer.max_steps=1")
-    mlflow.client.delete_run(mlflow.records()[0].own.info.run_id)
-    train(mlflow, folder, "trainer.max_steps=2")
-    (record,) = mlflow.records()
-    assert_complete(record, folder)
+    before = (folder / "trackers.json").read_text()
+    if loss == "experiment":
+        mlflow.client.delete_experiment(mlflow.records()[0].native.info.experiment_id)
+    else:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", "unknown-scheme://me:hunter2@store")
+    assert train(mlflow, folder, "trainer.max_steps=2")["steps"] == 2
+    assert "Training goes on without it" in caplog.text
+    assert "hunter2" not in caplog.text
+    assert (folder / "trackers.json").read_text() == before
 
 
 @pytest.mark.slow
@@ -427,7 +454,7 @@ def test_a_password_is_refused_in_the_config(uri):
 def test_a_stored_tracking_uri_needs_trust(folder, cli, monkeypatch):
     train(None, folder, "trainer.max_steps=1")
     directory, uri = RunDirectory(folder), "sqlite:///theirs.db"
-    logger = {"_target_": "seqexp.loggers.trackers.MLflow", "tracking_uri": uri}
+    logger = {"_target_": "seqexp.loggers.mlflow.MLflow", "tracking_uri": uri}
     directory.write_config(config := directory.read_config() | {"logger": logger})
     refused = cli(f"resume={folder}")
     assert refused.code == 1

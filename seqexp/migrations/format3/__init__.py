@@ -4,9 +4,9 @@ from seqexp.migrations.format3 import corpora, defaults, tables
 from seqexp.migrations.stored import StoredRun
 
 _MOVED = {
-    "seqexp.training.loggers.TensorBoard": "seqexp.loggers.logger.TensorBoard",
-    "seqexp.training.trackers.MLflow": "seqexp.loggers.trackers.MLflow",
-    "seqexp.training.trackers.Wandb": "seqexp.loggers.trackers.Wandb",
+    "seqexp.training.loggers.TensorBoard": "seqexp.loggers.tensorboard.TensorBoard",
+    "seqexp.training.trackers.MLflow": "seqexp.loggers.mlflow.MLflow",
+    "seqexp.training.trackers.Wandb": "seqexp.loggers.wandb.Wandb",
 }
 
 
