@@ -29,7 +29,7 @@ from seqexp.training.device import Machine
 from seqexp.training.evaluation import presented
 from seqexp.training.experiment import Experiment
 from seqexp.training.journal import Journal
-from seqexp.training.trainer import Trainer
+from seqexp.training.trainer import Trainer, try_largest_step
 
 META = torch.device("meta")
 CASES = (
@@ -75,7 +75,7 @@ def count(experiment: Experiment, steps: int, room: float = 1e12) -> list[Step]:
     """The first steps, each with its update. `room` is the bytes for a resident corpus."""
     data = prepare(experiment.reader)
     task = experiment.build_task(data.codec)
-    data, task, found = presented(data, task), task.to(META), []
+    data, task, found = presented(data, task.objective), task.to(META), []
     with (
         patch.object(recurrent, "_run", torch.ops.seqexp.recurrence),
         patch("torch.optim.optimizer._get_fused_kernels_supported_devices", lambda: [META.type]),
@@ -85,11 +85,11 @@ def count(experiment: Experiment, steps: int, room: float = 1e12) -> list[Step]:
         trainer = Trainer(experiment, data, task, Machine(META), *nowhere)
         trainer._resident = resident_fields(trainer.corpus, META, room)
         # As on a GPU, a trial comes first, which also uploads the constants.
-        trainer._try_largest_step()
+        try_largest_step(trainer._begin_epoch())
         epoch = trainer._begin_epoch()
         for _ in range(min(steps, len(epoch.plan))):
             with Counting() as counting:
-                trainer._step(epoch)
+                trainer._update(epoch)
             found.append(counting.step)
     return found
 

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from seqexp.models.packing import Packing
     from seqexp.tasks.encoders.encoder import Encoder
     from seqexp.tasks.heads.head import SequenceHead, TokenHead
-    from seqexp.tasks.task import Baseline, SequenceTask, TokenTask
+    from seqexp.tasks.protocols import Baseline
+    from seqexp.tasks.task import SequenceTask, TokenTask
 
 choose_workspace()
 
@@ -74,7 +75,7 @@ __all__ = [
 # Each is imported on first use, so that the command line answers at once.
 _LAZY = {
     "Backbone": "models.backbone",
-    "Baseline": "tasks.task",
+    "Baseline": "tasks.protocols",
     "Batch": "batching.batch",
     "BatchSampler": "batching.sampler",
     "Bucketed": "batching.bucketed",

@@ -37,7 +37,7 @@ def without_pictures(monkeypatch):
 
     def build_task(self, codec):
         task = build(self, codec)
-        task.draw = lambda *_: None
+        task.draw_pictures = lambda *_: None
         return task
 
     monkeypatch.setattr(Experiment, "build_task", build_task)

@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import yaml
 
 from seqexp import SeqexpError
 from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose, parse_override
 from seqexp.config.settings import conf_folder
+from seqexp.config.tasks import assemble_task
 
 SCRATCH = Path()  # conftest.py sets it
 REPOSITORY = Path(__file__).parents[1]
@@ -89,6 +91,12 @@ def config(dataset, *overrides):
 
 def experiment(dataset, *overrides):
     return assemble(config(dataset, *overrides))
+
+
+def task(name, codec, backbone, **keys):
+    """The built-in task of that name, with its constructors' defaults for the other keys."""
+    target = yaml.safe_load((conf_folder() / "task" / f"{name}.yaml").read_text())["_target_"]
+    return assemble_task({"task": {"_target_": target, **keys}, "dataset": {}})(codec, backbone)
 
 
 def subprocess_environment():

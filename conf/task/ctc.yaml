@@ -1,4 +1,4 @@
-_target_: seqexp.tasks.ctc.CTC
+_target_: seqexp.tasks.heads.ctc.CTCHead
 infeasible: refuse  # or skip: training utterances with too few tokens for their labels
 beam: null          # prefixes kept by a beam search, such as 8; null or 1 is greedy search
 embedding_size: ${oc.select:dataset.suggests.embedding_size,null}  # where the input has symbols

@@ -1,4 +1,4 @@
-_target_: seqexp.tasks.forecasting.Forecasting
+_target_: seqexp.tasks.heads.horizon.HorizonHead
 # Of a word, or at most of a categorical column.
 embedding_size: ${oc.select:dataset.suggests.embedding_size,16}
 # With none of these three, the next row alone is forecast, and there is no MASE.

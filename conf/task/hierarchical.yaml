@@ -1,4 +1,4 @@
-_target_: seqexp.tasks.hierarchical.Hierarchical
+_target_: seqexp.tasks.heads.documents.DocumentHead
 embedding_size: 64
 embedding_dropout: ${oc.select:model.dropout,0.0}
 word_dropout: 0.1      # the share of training words that become <unk>, anew in each epoch

@@ -1,3 +1,3 @@
 # A set of labels for the next token, such as the notes of a piano roll.
-_target_: seqexp.tasks.multilabel.NextMultilabel
+_target_: seqexp.tasks.heads.label_sets.NextMultilabelHead
 embedding_size: ${oc.select:dataset.suggests.embedding_size,16}  # as in classification.yaml

@@ -1,2 +1,2 @@
-_target_: seqexp.tasks.rmtpp.RMTPP
+_target_: seqexp.tasks.heads.events.RMTPPHead
 mark_size: 32  # of the marks' embedding

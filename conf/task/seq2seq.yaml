@@ -1,4 +1,4 @@
-_target_: seqexp.tasks.seq2seq.Seq2Seq
+_target_: seqexp.tasks.heads.decoder.DecoderHead
 decoder_size: ${oc.select:dataset.suggests.decoder_size,64}
 attention_size: 64
 beam: 4                # 1 is greedy search

@@ -1,4 +1,4 @@
-_target_: seqexp.tasks.tagging.Tagging
+_target_: seqexp.tasks.heads.classes.TagHead
 # Of a word, or at most of a categorical column.
 embedding_size: ${oc.select:dataset.suggests.embedding_size,16}
 class_weights: null  # balanced, or weights by label, as in {sepsis:5}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -45,15 +45,8 @@ class Batch:
     """(B,) whether the row's sequence ends here."""
     seed: int
     epoch: int
-    whole: "Batch | None" = None
-    """In a packed step each token is a row of its own, and this is the batch of their sequences."""
-    wants_state: bool = False
-    """In a packed step, whether each sequence's final state is needed."""
 
-    @property
-    def sequences(self) -> "Batch":
-        """The batch that has a row for each sequence."""
-        return self if self.whole is None else self.whole
+    layout: ClassVar[Literal["padded", "packed"]] = "padded"
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.fields:
@@ -69,15 +62,14 @@ class Batch:
         return self.rows.start == 0
 
     @cached_property
-    def _keys(self) -> np.ndarray:
-        """(B,) a random key for the row's sequence, the same in all its windows in this epoch."""
-        key = np.array([derive(self.seed, self.epoch, "sequences")], np.uint64)
-        return draws(key, self.rows.sequence)
-
-    @cached_property
     def mask(self) -> Tensor:
         """(B, T) true at real tokens."""
         return mask_of(self.lengths, self.width)
+
+    @property
+    def host_mask(self) -> np.ndarray:
+        """`mask`, on the host."""
+        return self.positions < self.rows.stop[:, None]
 
     @cached_property
     def offsets(self) -> Tensor:
@@ -102,24 +94,36 @@ class Batch:
     def real(self, padded: Tensor | str) -> Tensor:
         """The real tokens (N, ...) of a (B, T, ...) tensor or of a named field, row by row."""
         flat = (self[padded] if isinstance(padded, str) else padded).flatten(0, 1)
-        places = self.derived(real_places)
-        return _move(flat, places, True) if places else flat
+        indices = self.derived(real_indices)
+        return _move(flat, indices, True) if indices else flat
 
     def padded(self, real: Tensor) -> Tensor:
         """The inverse of `real`: (N, ...) to (B, T, ...), with zeros as padding."""
-        places = self.derived(real_places)
-        flat = _move(real, places, False) if places else real.clone()
+        indices = self.derived(real_indices)
+        flat = _move(real, indices, False) if indices else real.clone()
         return flat.unflatten(0, (len(self), self.width))
 
-    def random(self, purpose: str, counters: np.ndarray) -> np.ndarray:
+    def random(
+        self, purpose: str, counters: np.ndarray, sequences: np.ndarray | None = None
+    ) -> np.ndarray:
         """(B, K) random integers below 2**31, fixed by the sequence, the epoch and the counter.
 
         Args:
             purpose: Keeps one use's numbers apart from another's.
             counters: (K,), or (B, K) such as `positions`.
+            sequences: The sequence of each row of `counters`, if those are not the batch's rows.
         """
-        bits = draws(self._keys[:, None] ^ np.uint64(derive(purpose)), counters)
+        keys = self._row_keys if sequences is None else self._keys_of(sequences)
+        bits = draws(keys[:, None] ^ np.uint64(derive(purpose)), counters)
         return (bits >> np.uint64(33)).astype(np.int64)
+
+    @cached_property
+    def _row_keys(self) -> np.ndarray:
+        return self._keys_of(self.rows.sequence)
+
+    def _keys_of(self, sequences: np.ndarray) -> np.ndarray:
+        """A random key for each sequence, the same in all its windows in this epoch."""
+        return draws(np.array([derive(self.seed, self.epoch, "sequences")], np.uint64), sequences)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
         """`non_blocking` applies to CUDA alone, since elsewhere it can corrupt the data."""
@@ -135,6 +139,8 @@ class Batch:
 class PackedBatch(Batch):
     """Its per-token fields are (N, ...), with row i at `offsets[i] : offsets[i + 1]`."""
 
+    layout = "packed"
+
     def real(self, padded: Tensor | str) -> Tensor:
         """A field, and any tensor that is not (B, T, ...), has only real tokens already."""
         if isinstance(padded, str):
@@ -142,8 +148,39 @@ class PackedBatch(Batch):
         return super().real(padded) if padded.shape[:2] == (len(self), self.width) else padded
 
 
+class PackedStep(Batch):
+    """A packed batch as the trainer holds it, which a loss can read as it would a padded one.
+
+    `real(name)` costs nothing, and `batch[name]` pads a per-token field when it is asked for.
+    """
+
+    layout = "packed"
+    tokens: Batch
+    """The per-token fields, with each token as a row of its own."""
+
+    @classmethod
+    def of(cls, sequences: Batch, tokens: Batch) -> Self:
+        """`sequences` has the same rows, and may lack any per-token field."""
+        step = cls.__new__(cls)
+        vars(step).update(vars(sequences), tokens=tokens)
+        return step
+
+    def __getitem__(self, name: str) -> Tensor:
+        fields = self.tokens.fields
+        if name in fields and name not in self.fields:
+            stem = name.removesuffix("_lengths")
+            is_ragged = stem in fields and f"{stem}_lengths" in fields
+            self.fields[name] = fields[name] if is_ragged else self.padded(fields[name][:, 0])
+        return super().__getitem__(name)
+
+    def real(self, padded: Tensor | str) -> Tensor:
+        return (
+            self.tokens[padded].flatten(0, 1) if isinstance(padded, str) else super().real(padded)
+        )
+
+
 def mask_of(lengths: Tensor, width: int) -> Tensor:
-    """(B, width) true in the first `lengths` places of each row."""
+    """(B, width) true in the first `lengths` columns of each row."""
     return torch.arange(width, device=lengths.device) < lengths[:, None]
 
 
@@ -163,23 +200,23 @@ def send(jobs: Sequence[tuple[Batch, Iterable[HostWork]]], device: torch.device)
     return sent
 
 
-def real_places(batch: Batch) -> dict[str, np.ndarray]:
+def real_indices(batch: Batch) -> dict[str, np.ndarray]:
     """The indices that `Batch.real` and `Batch.padded` need, which are none without padding."""
-    real = (batch.positions < batch.rows.stop[:, None]).ravel()
+    real = batch.host_mask.ravel()
     if real.all():
         return {}
     return {"real": np.flatnonzero(real), "padded": (real.cumsum() - 1) * real, "padding": ~real}
 
 
-def _move(values: Tensor, places: dict[str, Tensor], to_real: bool) -> Tensor:
+def _move(values: Tensor, indices: dict[str, Tensor], to_real: bool) -> Tensor:
     if values.requires_grad and torch.is_grad_enabled():
-        return _Move.apply(values, places, to_real)
+        return _Move.apply(values, indices, to_real)
     if to_real:
-        return values.index_select(0, places["real"])
+        return values.index_select(0, indices["real"])
     if not len(values):
-        return values.new_zeros(len(places["padding"]), *values.shape[1:])
-    padding = places["padding"].view(-1, *[1] * (values.ndim - 1))
-    return values.index_select(0, places["padded"]).masked_fill_(padding, 0)
+        return values.new_zeros(len(indices["padding"]), *values.shape[1:])
+    padding = indices["padding"].view(-1, *[1] * (values.ndim - 1))
+    return values.index_select(0, indices["padded"]).masked_fill_(padding, 0)
 
 
 class _Move(torch.autograd.Function):
@@ -189,17 +226,17 @@ class _Move(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(values: Tensor, places: dict[str, Tensor], to_real: bool) -> Tensor:
-        return _move(values, places, to_real)
+    def forward(values: Tensor, indices: dict[str, Tensor], to_real: bool) -> Tensor:
+        return _move(values, indices, to_real)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        _, ctx.places, ctx.to_real = inputs
+        _, ctx.indices, ctx.to_real = inputs
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _move(gradient, ctx.places, not ctx.to_real), None, None
+        return _move(gradient, ctx.indices, not ctx.to_real), None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
-        return _move(tangent, ctx.places, ctx.to_real)
+        return _move(tangent, ctx.indices, ctx.to_real)

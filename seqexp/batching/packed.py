@@ -36,7 +36,7 @@ def _fill(lengths: np.ndarray, budget: int) -> np.ndarray:
     return np.diff(bounds)
 
 
-def by_length(rows: Rows, padding: float, free: int) -> list[Rows]:
+def group_by_length(rows: Rows, padding: float, free: int) -> list[Rows]:
     """Groups of similar length, in which memory follows the tokens although they are padded.
 
     A group is padded by at most `padding` times its tokens, and by `free` positions besides.

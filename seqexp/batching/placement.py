@@ -61,12 +61,12 @@ class Resident:
 
     tokens: Tensor
 
-    def places(self, index: np.ndarray) -> np.ndarray:
+    def indices(self, index: np.ndarray) -> np.ndarray:
         """On the host: where in `tokens` these tokens of the corpus lie."""
         return index
 
-    def gather(self, places: Tensor) -> Tensor:
-        return self.tokens[places]
+    def gather(self, indices: Tensor) -> Tensor:
+        return self.tokens[indices]
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,12 @@ class ResidentFrames(Resident):
         frames = _copy(field.frames, device, zeros=field.count)
         return cls(frames.flatten().unfold(0, field.shape[1], frames.shape[1]), field.offsets)
 
-    def places(self, index: np.ndarray) -> np.ndarray:
+    def indices(self, index: np.ndarray) -> np.ndarray:
         # The last offset is where the zeros begin.
         return self.offsets[index]
 
-    def gather(self, places: Tensor) -> Tensor:
-        return self.tokens[places].float()
+    def gather(self, indices: Tensor) -> Tensor:
+        return self.tokens[indices].float()
 
 
 def resident_fields(

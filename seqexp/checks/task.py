@@ -1,7 +1,7 @@
 """A task with its backbone, on some of its data."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -13,6 +13,7 @@ from torch import Tensor
 from seqexp.batching.batch import Batch, mask_of
 from seqexp.batching.bucketed import Bucketed
 from seqexp.batching.chunked import Chunked
+from seqexp.batching.collate import collate
 from seqexp.batching.packed import Packed
 from seqexp.batching.padded import Padded
 from seqexp.batching.plan import Rows
@@ -30,12 +31,12 @@ from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone
-from seqexp.tasks.task import SequenceTask, Task
+from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, score, view
 from seqexp.training.experiment import Experiment
-from seqexp.training.forward import Pass
-from seqexp.training.step import TrainingPass
+from seqexp.training.loading import BatchLoader
+from seqexp.training.steps import WindowedSequenceStep, make_step
 
 _ROWS = 5
 
@@ -53,17 +54,18 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
     whole = Padded(batch_size=_ROWS)
     window = window_of(experiment)
     others: list[Strategy] = [Padded(batch_size=1), Bucketed(batch_size=3), Packed(batch_size=4)]
-    if windows := experiment.carries_state:
+    windows = experiment.carries_state
+    if windows:
         others += [
             Chunked(batch_size=3, window=window),
             Stateful(batch_size=2, window=window, join=False),
         ]
     task = fresh()
-    corpus = task.presented(corpus)
-    joined = view(corpus, codec, experiment.strategy, task) is not corpus
+    corpus = task.objective.presented(corpus)
+    joined = view(corpus, codec, experiment.strategy, task.objective) is not corpus
     if not joined:
         others.append(experiment.strategy)
-    if not task.targets(corpus).sum():
+    if not task.objective.targets(corpus).sum():
         raise SeqexpError(
             f"The first {len(corpus)} training sequences have nothing to predict, so the task "
             "cannot be checked on them. Check on data that begins with labelled sequences."
@@ -78,32 +80,32 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
         claim = "joined text has the same loss in windows as whole"
         yield measure("invariance", claim, lambda: _joined_gaps(fresh(), corpus, window))
 
-    if task.predicts_next:
+    if task.objective.predicts_next:
         claim = "no output of the whole task depends on a later token"
         yield measure("invariance", claim, lambda: _prefix_gaps(fresh(), corpus))
 
     @cache
     def plain() -> list[list[Tensor]]:
-        return _step(TrainingPass, fresh(), corpus, whole)
+        return _step(fresh(), corpus, whole)
 
-    def against(kind: type[TrainingPass], parts: int = 1) -> Iterator[float]:
-        gaps = map(relative_gap, plain(), _step(kind, fresh(), corpus, whole, parts))
+    def against(parts: int = 1, refill: bool = False) -> Iterator[float]:
+        gaps = map(relative_gap, plain(), _step(fresh(), corpus, whole, parts, refill))
         return gaps if parts == 1 else islice(gaps, 1)
 
     claim = "padding changes no loss, gradient or statistic"
-    yield measure("invariance", claim, lambda: against(_Refilling))
+    yield measure("invariance", claim, lambda: against(refill=True))
     claim = "a step in parts has the gradient of the whole step"
-    yield measure("scale", claim, lambda: against(TrainingPass, parts=3), 1e-4)
+    yield measure("scale", claim, lambda: against(parts=3), 1e-4)
 
     def packed() -> Iterator[float]:
-        step = _step(TrainingPass, fresh(), corpus, Packed(batch_size=_ROWS))
+        step = _step(fresh(), corpus, Packed(batch_size=_ROWS))
         return map(relative_gap, plain()[:2], step)
 
     yield measure("invariance", "a packed step has the padded one's gradient", packed, 1e-4)
     claim = "the same seed gives the same gradient"
-    yield measure("reproducibility", claim, lambda: against(TrainingPass), 0.0)
+    yield measure("reproducibility", claim, against, 0.0)
 
-    if windows and isinstance(task, SequenceTask):
+    if windows and not experiment.has_token_loss:
         chunked = Chunked(batch_size=_ROWS, window=window)
         claim = "in training, windows see the noise that the whole saw"
         yield measure(
@@ -122,17 +124,16 @@ def _joined_gaps(task: Task, corpus: Corpus, window: int) -> Iterator[float]:
     lanes, stateful = corpus.joined(2), Stateful(batch_size=2, window=window)
     scores = (score(task, lanes, s, Machine())["loss"] for s in (Padded(batch_size=2), stateful))
     yield _spread([float(each.mean(dtype=np.float64)) for each in scores])
-    _step(TrainingPass, task, lanes, stateful)
+    _step(task, lanes, stateful)
 
 
 @torch.no_grad()
 def _prefix_gaps(task: Task, corpus: Corpus) -> Iterator[float]:
     """The longest sequence's first outputs, with and without the tokens that follow."""
-    run = Pass(task.eval(), corpus, Padded(batch_size=1).plan(corpus.lengths), Machine())
-    batch = run.whole(np.array([corpus.lengths.argmax()]))
-    whole, _ = run.forward(batch)
-    for count in {1, 2, (batch.width + 1) // 2}:
-        y, lengths = run.forward(run.collate(next(iter(batch.rows.windows(count)))))
+    rows = Rows.whole(np.array([corpus.lengths.argmax()]), corpus.lengths)
+    whole, _, _ = task.eval()(collate(corpus, rows), None)
+    for count in {1, 2, (int(rows.lengths[0]) + 1) // 2}:
+        y, lengths, _ = task(collate(corpus, next(rows.windows(count))), None)
         yield relative_gap([whole[:, : lengths[0]]], [y[:, : lengths[0]]])
 
 
@@ -154,10 +155,10 @@ def window_of(experiment: Experiment) -> int:
     return config["batching"].get("window") or config["dataset"]["suggests"]["window"]
 
 
-class _Refilling(TrainingPass):
+class _RefillingLoader(BatchLoader):
     """Fills all padding with values from elsewhere in the corpus."""
 
-    def gather(self, rows: Rows, omit: Iterable[str] = ()) -> Batch:
+    def gather(self, rows: Rows, omit: Collection[str] = ()) -> Batch:
         batch, random = super().gather(rows, omit), np.random.default_rng(0)
         for name, field in (self.corpus.tokens | self.corpus.sequences).items():
             ragged = isinstance(field, Ragged)
@@ -171,21 +172,25 @@ class _Refilling(TrainingPass):
 
 
 def _step(
-    kind: type[TrainingPass], task: Task, corpus: Corpus, strategy: Strategy, parts: int = 1
+    task: Task, corpus: Corpus, strategy: Strategy, parts: int = 1, refill: bool = False
 ) -> list[list[Tensor]]:
     """The gradients, the loss and the buffers after the first step's backward pass."""
     torch.manual_seed(0)
     plan = strategy.plan(corpus.lengths)
     rows = replace(plan[0], pad_to=int(plan.widths[0]) + 3)
-    run = kind(task.train(), corpus, plan, Machine(accumulate=parts), seed=0, epoch=0)
-    loss = torch.cat([run.backward(part).values for part in run.parts(rows)]).sum()
+    step = make_step(task.train(), corpus, plan, Machine(accumulate=parts))
+    if refill:
+        step.loader = _RefillingLoader(**vars(step.loader))
+    loss = torch.cat([step.backward(part).values for part in step.loader.parts(rows)]).sum()
     return [gradients(task), [loss], list(task.buffers())]
 
 
 @torch.no_grad()
 def _two_pass_gap(task: Task, corpus: Corpus, strategy: Strategy) -> float:
-    run = Pass(task.train(), corpus, strategy.plan(corpus.lengths), Machine())
-    batch = run.whole(run.plan[0].sequence)
-    whole = [row[:length] for row, length in zip(*run.forward(batch), strict=True)]
-    windows = dict(run.finished(map(run.collate, batch.rows.windows(run.plan.window))))
+    step = make_step(task.train(), corpus, strategy.plan(corpus.lengths), Machine())
+    assert isinstance(step, WindowedSequenceStep)
+    batch = step.loader.whole_sequences(step.plan[0].sequence)
+    y, lengths, _ = step.forward.padded(batch, None)
+    whole = [row[:length] for row, length in zip(y, lengths, strict=True)]
+    windows = dict(step.whole_outputs(batch.rows.windows(step.plan.window)))
     return relative_gap(whole, (windows[sequence] for sequence in batch.rows.sequence))

@@ -27,8 +27,8 @@ def main(arguments: list[str]) -> int:
     data = prepare(experiment.reader)
     sample = data.splits["train"].head(_SEQUENCES)
     size = input_size_of(experiment, data.codec)
-    strategy, task = experiment.strategy, experiment.task.func
-    seen = (view(c, data.codec, strategy, task) for c in data.splits.values())  # type: ignore[arg-type]
+    strategy, objective = experiment.strategy, experiment.task.objective
+    seen = (view(corpus, data.codec, strategy, objective) for corpus in data.splits.values())
     longest = max(int(corpus.lengths.max()) for corpus in seen)
     checks = {
         "model": check_backbone(

@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
 
     trained = open_trained(options.run, options.overrides, options.trust)
     other_root = any(override.startswith("dataset.root=") for override in options.overrides)
-    data = presented(_data(trained, options.run, other_root), trained.task)
+    data = presented(_data(trained, options.run, other_root), trained.task.objective)
     if options.split not in (splits := data.test_sets | data.splits):
         if "train" not in splits and not data.test_sets:
             raise SeqexpError("New files are scored as a test split. Leave --split out.")
@@ -55,12 +55,12 @@ def main(arguments: list[str]) -> int:
     corpus, experiment = splits[options.split], trained.experiment
     split = options.split if options.split in data.splits else "test"
     log.info("Scoring %s of %s.", counted(len(corpus), f"{options.split} sequences"), data.title)
-    counts = {**data.notes.get(split, {}), **trained.task.inspect(data.splits[split], split)}
-    for line in describe_notes({"files": data.notes.get("files", {}), split: counts}):
-        log.info("%s", line)
 
     with configured(experiment.trainer, join_world()) as machine:
         task = trained.task.to(machine.device)
+        counts = {**data.notes.get(split, {}), **task.inspect_split(data.splits[split], split)}
+        for line in describe_notes({"files": data.notes.get("files", {}), split: counts}):
+            log.info("%s", line)
         how = experiment.strategy, machine, experiment.trainer.eval_reset_every
         if options.split == "test":
             tested = Tested.of(task, data, *how)
@@ -70,7 +70,7 @@ def main(arguments: list[str]) -> int:
     if machine.world.leads:
         if options.outputs:
             _write_outputs(options.outputs, result.outputs)
-        bins = by_length_and_position(task, corpus, result) if options.by_length else {}
+        bins = by_length_and_position(task.objective, corpus, result) if options.by_length else {}
         print(to_json(result.summary | bins | ({"test_sets": sets} if sets else {})))
     result.require_finite(options.split)
     return 0

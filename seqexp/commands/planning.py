@@ -5,15 +5,16 @@ from pathlib import Path
 
 from seqexp.batching.statistics import measure
 from seqexp.batching.strategy import Strategy
-from seqexp.config.assembly import assemble_reader, assemble_strategy, auto_budget, task_type
+from seqexp.config.assembly import assemble_reader, assemble_strategy, auto_budget
 from seqexp.config.compose import compose
+from seqexp.config.tasks import assemble_task
 from seqexp.data.cache import Data, prepare
 from seqexp.errors import SeqexpError
 from seqexp.reporting.formats import printable, wrapped
 from seqexp.reporting.keys import STRATEGIES
 from seqexp.reporting.layout import Layout, draw_layouts
 from seqexp.runs.summary import describe_data, table
-from seqexp.tasks.task import Task, TokenTask
+from seqexp.tasks.objective import Objective, TokenObjective
 from seqexp.training.evaluation import view
 
 _HEADER = [
@@ -40,15 +41,15 @@ def compare_plans(overrides: list[str], config_dir: Path | None, out: Path | Non
     configs = {name: compose([*rest, f"batching={name}"], config_dir) for name in names}
     config = configs[names[0]]
     strategies = {name: assemble_strategy(config) for name, config in configs.items()}
-    task = task_type(config)
+    objective = assemble_task(config).objective
     data = prepare(assemble_reader(config))
 
     layouts, remarks = [], []
     for name, strategy in strategies.items():
-        per_token = issubclass(task, TokenTask)
+        per_token = issubclass(objective, TokenObjective)
         strategy = auto_budget(config).strategy(strategy, data.splits["train"].lengths, per_token)
         try:
-            layouts.append(_lay_out(name, strategy, data, task, config["seed"]))
+            layouts.append(_lay_out(name, strategy, data, objective, config["seed"]))
         except SeqexpError as error:
             remarks.append(f"batching={name} is refused. {error}")
     if not layouts:
@@ -65,11 +66,14 @@ def compare_plans(overrides: list[str], config_dir: Path | None, out: Path | Non
     return "\n\n".join([describe_data(data, data.notes), figures, notes])
 
 
-def _lay_out(name: str, strategy: Strategy, data: Data, task: type[Task], seed: int) -> Layout:
+def _lay_out(
+    name: str, strategy: Strategy, data: Data, objective: type[Objective], seed: int
+) -> Layout:
     train = data.splits["train"]
-    if (misfit := strategy.misfit(train.lengths)) is not None:
+    misfit = strategy.misfit(train.lengths)
+    if misfit is not None:
         raise SeqexpError(f"Training sequence {train.name(misfit[0])} {misfit[1]}.")
-    corpus = view(train, data.codec, strategy, task)
+    corpus = view(train, data.codec, strategy, objective)
     first, second = (strategy.plan(corpus.lengths, seed, epoch) for epoch in (0, 1))
     return Layout(name, first, measure(first, second), joined=corpus is not train)
 
@@ -78,7 +82,7 @@ def _row(layout: Layout) -> list[str]:
     figures = layout.statistics
     rows, width = figures.largest
     return [
-        layout.name + " (joined text)" * layout.joined,
+        f"{layout.name} (joined text)" if layout.joined else layout.name,
         f"{figures.steps:,}",
         f"{figures.tokens_per_step:,.0f}",
         f"{figures.padding:.1%}",

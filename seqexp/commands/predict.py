@@ -43,17 +43,24 @@ def main(arguments: list[str]) -> int:
 
     from seqexp.library.model import open_trained
     from seqexp.runs.directory import to_json
-    from seqexp.tasks.task import Sampling
+    from seqexp.tasks.protocols import Sampling
     from seqexp.training.device import configured
     from seqexp.training.distributed import World
-    from seqexp.training.prediction import predict, read_inputs, sample, sample_after
+    from seqexp.training.prediction import (
+        continues_sequences,
+        predict,
+        read_inputs,
+        sample,
+        sample_after,
+    )
 
     trained = open_trained(options.run, overrides, options.trust)
     reader, strategy = trained.experiment.reader, trained.experiment.strategy
     failures, held = 0, []
     with configured(trained.experiment.trainer, World()) as machine:
         task = trained.task.to(machine.device)
-        if options.sample or options.text or task.generative or not files:
+        generative = getattr(task.objective, "generative", False)
+        if options.sample or options.text or generative or not files:
             sampling = Sampling(
                 options.seed,
                 options.count,
@@ -62,7 +69,7 @@ def main(arguments: list[str]) -> int:
                 options.max_length,
                 options.out,
             )
-            if task.continues and files and not options.text:
+            if continues_sequences(task) and files and not options.text:
                 histories = read_inputs(reader, files)
                 lines = sample_after(task, trained.codec, histories, sampling, machine)
             else:

@@ -3,8 +3,8 @@
 import inspect
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, fields, is_dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import is_dataclass
 from datetime import timedelta
 from functools import cache, partial
 from importlib import import_module
@@ -58,24 +58,39 @@ def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
 
 def bind(section: str, kind: type[T], config: Mapping[str, Any], later: int = 0) -> partial[T]:
     """`kind` with its checked settings. The first `later` arguments are left to the caller."""
-    parameters = dict(list(inspect.signature(kind).parameters.items())[later:])
-    hints = _hints(kind)
-    named = {k: p for k, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    hints, keys = _hints(kind), keys_of(kind, later)
     settings = {}
     for key, value in config.items():
         if key == "_target_":
             continue
-        if key not in named and not takes_any:
-            known = [f"{section}.{name}" for name in named if name != "encoder"]
-            raise SeqexpError(
-                f"Unknown key {section}.{key}. {alternatives(f'{section}.{key}', known)}"
-            )
+        if key not in keys and not _takes_any_key(kind):
+            raise unknown_key(section, key, keys)
         settings[key] = checked(f"{section}.{key}", value, hints.get(key, Any))
-    for key, parameter in named.items():
+    for key, parameter in keys.items():
         if parameter.default is parameter.empty and key not in settings:
             raise SeqexpError(f"{section}.{key} must be set.")
     return partial(kind, **settings)
+
+
+def keys_of(kind: type[Any], later: int = 0) -> dict[str, inspect.Parameter]:
+    """The constructor's config keys: its named arguments, less those that seqexp passes."""
+    parameters = list(inspect.signature(kind).parameters.values())[later:]
+    named = (p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
+    return {parameter.name: parameter for parameter in named if parameter.name != "upstream"}
+
+
+def _takes_any_key(kind: type[Any]) -> bool:
+    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(kind).parameters.values())
+
+
+def unknown_key(section: str, key: str, known: Iterable[str]) -> SeqexpError:
+    others = alternatives(f"{section}.{key}", (f"{section}.{name}" for name in known))
+    return SeqexpError(f"Unknown key {section}.{key}. {others}")
+
+
+def checked_key(section: str, kind: type[Any], key: str, value: Any) -> Any:
+    """A value for one of the constructor's arguments."""
+    return checked(f"{section}.{key}", value, _hints(kind).get(key, Any))
 
 
 def build(section: str, kind: type[T], config: Mapping[str, Any]) -> T:
@@ -86,25 +101,13 @@ def build(section: str, kind: type[T], config: Mapping[str, Any]) -> T:
         raise SeqexpError(f"In {section}: {error}") from error
 
 
-def default_of(kind: type[Any], names: Sequence[str]) -> Any:
-    """The constructor's default for a key, which may be nested. An unknown key's is None."""
-    name, *rest = names
-    if rest:
-        hint = _hints(kind).get(name)
-        return default_of(hint, rest) if isinstance(hint, type) and is_dataclass(hint) else None
-    for field in fields(kind) if is_dataclass(kind) else ():
-        if field.name == name and field.default_factory is not MISSING:
-            return field.default_factory()
-    parameter = inspect.signature(kind).parameters.get(name)
-    return None if parameter is None else parameter.default
-
-
 def _hints(kind: type[Any]) -> dict[str, Any]:
     return get_type_hints(kind if is_dataclass(kind) else kind.__init__, include_extras=True)
 
 
-def accepts(kind: type[Any], key: str) -> bool:
-    return key in inspect.signature(kind).parameters
+def accepts(kind: type[Any], key: str, or_any: bool = False) -> bool:
+    """Whether the constructor names the key or, with `or_any`, takes `**kwargs`."""
+    return key in inspect.signature(kind).parameters or (or_any and _takes_any_key(kind))
 
 
 def checked(key: str, value: Any, hint: Any) -> Any:

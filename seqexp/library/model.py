@@ -21,11 +21,19 @@ from seqexp.library.in_memory import is_collection
 from seqexp.library.stream import Stream
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.directory import RunDirectory, plain
-from seqexp.tasks.task import Sampling, Task
+from seqexp.tasks.protocols import Sampling
+from seqexp.tasks.task import Task
 from seqexp.training.device import Machine, configured, find_device
 from seqexp.training.distributed import World
 from seqexp.training.experiment import Experiment
-from seqexp.training.prediction import embeddings, predict, read_inputs, sample, sample_after
+from seqexp.training.prediction import (
+    continues_sequences,
+    embeddings,
+    predict,
+    read_inputs,
+    sample,
+    sample_after,
+)
 
 
 @dataclass(frozen=True)
@@ -53,12 +61,6 @@ def open_trained(path: Path, overrides: Sequence[str] = (), trust: bool = False)
     warn_of_other_packages(experiment.reader, Provenance(**checkpoint["data"]))
     codec = experiment.reader.codec_type(**checkpoint["codec"])
     task = experiment.rebuild_task(codec, checkpoint)
-    try:
-        task.load_state_dict(checkpoint["weights"])
-    except RuntimeError as error:
-        raise SeqexpError(
-            f"The weights in {path} do not fit this model. Leave its sizes as they were trained."
-        ) from error
     return Trained(experiment, codec, task.eval(), checkpoint)
 
 
@@ -123,7 +125,7 @@ class Model:
         with self._configured() as machine:
             if isinstance(prompt, str):
                 lines = sample(task, [("text:1", prompt)], sampling, machine)
-            elif task.continues:
+            elif continues_sequences(task):
                 lines = sample_after(task, codec, self._records([prompt]), sampling, machine)
             else:
                 raise SeqexpError("sample takes one prompt, as a str.")
@@ -140,7 +142,8 @@ class Model:
                 f"{next(whole)} needs each sequence whole, so this run cannot stream. Use predict, "
                 "or train with parts that carry state, such as model=lstm."
             )
-        return Stream(self._trained.task, self._trained.codec, self._configured)
+        probe = experiment.probe(self._trained.task)
+        return Stream(probe, self._trained.codec, self._configured)
 
     @contextmanager
     def _configured(self) -> Iterator[Machine]:

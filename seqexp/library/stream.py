@@ -19,8 +19,8 @@ from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State
 from seqexp.runs.directory import plain
-from seqexp.tasks.heads.output_lengths import OutputLengths
-from seqexp.tasks.task import SequenceTask, Task, TokenTask
+from seqexp.tasks.objective import TokenObjective
+from seqexp.tasks.probe import Probe
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import to_array
 
@@ -31,11 +31,12 @@ class Stream:
     """Each token passes through the model once. `Model.stream` makes one."""
 
     def __init__(
-        self, task: Task, codec: Codec, configured: Callable[[], AbstractContextManager[Machine]]
+        self, probe: Probe, codec: Codec, configured: Callable[[], AbstractContextManager[Machine]]
     ) -> None:
         """`configured` sets the run's switches, which hold only while a call lasts."""
         self._configured = configured
-        self._task, self._codec, self._streamer = task, codec, codec.streamer()
+        self._probe, self._task = probe, probe.task
+        self._codec, self._streamer = codec, codec.streamer()
         self._pieces: list[Example] = []
         self._ys: list[Tensor] = []
         self._state: State = None
@@ -65,7 +66,7 @@ class Stream:
         """A short piece would not show it, so its first token is repeated."""
         tokens: Any = {name: np.repeat(v[:1], _TRIAL, axis=0) for name, v in example.tokens.items()}
         trial, _ = self._batch(replace(example, tokens=tokens))
-        if OutputLengths(self._task, built_in=False).subsamples(trial):
+        if self._probe.subsamples(trial):
             raise SeqexpError(
                 "This backbone subsamples, so the lengths of the pieces would change its outputs. "
                 "Use predict on whole sequences."
@@ -82,17 +83,15 @@ class Stream:
         }
         with self._configured() as machine:
             corpus, batch = self._batch(replace(self._pieces[-1], tokens=tokens))
-            y, task = torch.cat(self._ys, dim=1), self._task
-            if isinstance(task, TokenTask):
+            y = torch.cat(self._ys, dim=1)
+            objective: Any = self._task.objective
+            if isinstance(objective, TokenObjective):
                 with machine.autocast():
-                    scores = task.score(y[0], batch)
+                    scores = objective.score(y[0], batch)
             else:
-                assert isinstance(task, SequenceTask)
-                scores = task.score(y.float(), batch.tensor(np.array([y.shape[1]])), batch)
+                scores = objective.score(y.float(), batch.tensor(np.array([y.shape[1]])), batch)
             arrays = {name: to_array(values) for name, values in scores.items()}
-            # CTC runs the model once more here, to time its words.
-            with machine.autocast():
-                (line,) = task.predict(corpus, lambda: arrays)
+            (line,) = objective.predict(corpus, lambda: arrays)
         if "error" in line:
             raise SeqexpError(line["error"])
         return plain(line)
@@ -102,12 +101,13 @@ class Stream:
         if not self._ended:
             self._run(self._streamer(None))
         self._ended = True
-        if (result := self.result()) is None:
+        result = self.result()
+        if result is None:
             raise SeqexpError("The stream was empty.")
         return result
 
     def _batch(self, example: Example) -> tuple[Corpus, Batch]:
         corpus = Corpus.from_examples([replace(example, texts={**example.texts, "id": "stream"})])
-        corpus = self._task.presented(corpus)
+        corpus = self._task.objective.presented(corpus)
         device = next(self._task.parameters()).device
         return corpus, collate(corpus, Rows.whole(np.zeros(1, int), corpus.lengths), device)

@@ -5,7 +5,11 @@ imports no live class, so that it means the same however the rest of seqexp chan
 """
 
 from seqexp.migrations import format2, format3
+from seqexp.migrations.format3.optimiser import name_optimiser_state
+from seqexp.migrations.format3.tasks import settle_head
 from seqexp.migrations.stored import StoredRun
+
+__all__ = ["FORMAT", "StoredRun", "migrate", "name_optimiser_state", "settle_head"]
 
 FORMAT = 3
 """The format that seqexp writes. Each stored file records its own."""

@@ -11,7 +11,10 @@ from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import badness, summarise
 from seqexp.runs.directory import RunDirectory, write_baseline_rows
-from seqexp.tasks.task import Scores, Task, TokenTask
+from seqexp.tasks.objective import Objective, Scores
+from seqexp.tasks.protocols import Baseline, HasBaselines, HasTrivialBaseline
+from seqexp.tasks.standard_baselines import standard_baselines
+from seqexp.training.evaluation import scored_items
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +33,11 @@ class Baselines:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, task: Task, data: Data) -> "Baselines":
+    def of(cls, objective: Objective, data: Data) -> "Baselines":
         """The model is trained by now, so a baseline's failure costs only a warning."""
-        found = cls(task.metrics, {}, {name: {} for name in data.test_sets})
+        found = cls(objective.metrics, {}, {name: {} for name in data.test_sets})
         try:
-            found._add(task, data)
+            found._add(objective, data)
         except Exception as error:
             cause = str(error)
             if not isinstance(error, SeqexpError):
@@ -43,21 +46,23 @@ class Baselines:
             found.warnings.append(f"Some baselines are left out: {cause}")
         return found
 
-    def _add(self, task: Task, data: Data) -> None:
+    def _add(self, objective: Objective, data: Data) -> None:
         corpora = [data.splits["test"], *data.test_sets.values()]
-        shared = [{"id": c.all_texts("id"), "targets": task.targets(c)} for c in corpora]
+        shared = [{"id": c.all_texts("id"), "targets": objective.targets(c)} for c in corpora]
 
         def add(name: str, outputs: list[dict[str, Any]]) -> None:
             tables = [self.whole, *self.sets.values()]
             for table, columns, own in zip(tables, shared, outputs, strict=True):
                 table[name] = columns | own
 
-        each = (task.baseline(data.splits["train"], corpus) for corpus in corpora)
-        if len(trivial := list(filter(None, each))) == len(corpora):
-            add(trivial[0][0], [outputs for _, outputs in trivial])
-        for baseline in task.baselines(data):
-            parts = [baseline.scores, *_by_set(task, baseline.scores, corpora[1:])]
-            add(baseline.name, list(map(task.outputs, corpora, parts)))
+        if isinstance(objective, HasTrivialBaseline):
+            each = (objective.baseline(data.splits["train"], corpus) for corpus in corpora)
+            trivial = [found for found in each if found]
+            if len(trivial) == len(corpora):
+                add(trivial[0][0], [outputs for _, outputs in trivial])
+        for baseline in _fitted_baselines(objective, data):
+            parts = [baseline.scores, *_by_set(objective, baseline.scores, corpora[1:])]
+            add(baseline.name, list(map(objective.outputs, corpora, parts)))
             if baseline.notes:
                 self.notes[baseline.name] = list(baseline.notes)
 
@@ -87,9 +92,15 @@ class Baselines:
                 write_baseline_rows(directory.baseline_outputs_of(name), own)
 
 
-def _by_set(task: Task, scores: Scores, sets: list[Corpus]) -> Iterator[Scores]:
+def _fitted_baselines(objective: Objective, data: Data) -> Iterator[Baseline]:
+    yield from standard_baselines(objective, data)
+    if isinstance(objective, HasBaselines):
+        yield from objective.baselines(data)
+
+
+def _by_set(objective: Objective, scores: Scores, sets: list[Corpus]) -> Iterator[Scores]:
     """The test sets lie end to end in the test split."""
     stop = 0
     for corpus in sets:
-        start, stop = stop, stop + (corpus.size if isinstance(task, TokenTask) else len(corpus))
+        start, stop = stop, stop + scored_items(objective, corpus)
         yield {name: values[start:stop] for name, values in scores.items()}

@@ -7,7 +7,8 @@ import numpy as np
 from seqexp.data.corpus import Corpus
 from seqexp.metrics.definitions import metric, summarise
 from seqexp.runs.directory import plain
-from seqexp.tasks.task import Task, TokenTask
+from seqexp.tasks.objective import Objective, TokenObjective
+from seqexp.tasks.protocols import HasBreakdowns
 from seqexp.training.evaluation import Evaluation
 
 Bins = list[dict[str, float]]
@@ -16,17 +17,21 @@ _LASTS = np.unique(np.round(2 ** (np.arange(100) / 2))).astype(np.int64)
 """Where the bins end: 1, 2, 3, 4, 6, 8, 11, 16 and so on, with every power of two."""
 
 
-def by_length_and_position(task: Task, corpus: Corpus, evaluation: Evaluation) -> dict[str, Bins]:
+def by_length_and_position(
+    objective: Objective, corpus: Corpus, evaluation: Evaluation
+) -> dict[str, Bins]:
     """Only a task with a loss for each token has one by position."""
-    bins = {"by_length": _by_length(task, corpus.lengths, evaluation.outputs)}
-    if isinstance(task, TokenTask):
-        bins["by_position"] = _by_position(task, corpus, evaluation.scores["loss"])
-    return plain(bins | task.breakdowns(corpus, evaluation.scores))
+    bins = {"by_length": _by_length(objective, corpus.lengths, evaluation.outputs)}
+    if isinstance(objective, TokenObjective):
+        bins["by_position"] = _by_position(objective, corpus, evaluation.scores["loss"])
+    if isinstance(objective, HasBreakdowns):
+        bins |= objective.breakdowns(corpus, evaluation.scores)
+    return plain(bins)
 
 
-def _by_length(task: Task, lengths: np.ndarray, outputs: dict[str, Any]) -> Bins:
+def _by_length(objective: Objective, lengths: np.ndarray, outputs: dict[str, Any]) -> Bins:
     # A pseudovalue depends on all the other sequences, so it says nothing of a bin alone.
-    names = [n for n in task.metrics if not metric(n).columns[0].endswith("_pseudovalue")]
+    names = [n for n in objective.metrics if not metric(n).columns[0].endswith("_pseudovalue")]
     needed = {column for name in ("loss", *names) for column in metric(name).columns}
     table = {name: np.asarray(outputs[name]) for name in needed & outputs.keys()}
     places, bins = _LASTS.searchsorted(lengths), []
@@ -40,11 +45,13 @@ def _by_length(task: Task, lengths: np.ndarray, outputs: dict[str, Any]) -> Bins
     return bins
 
 
-def _by_position(task: TokenTask, corpus: Corpus, losses: np.ndarray) -> Bins:
+def _by_position(objective: TokenObjective, corpus: Corpus, losses: np.ndarray) -> Bins:
     """Positions count from 1."""
     positions = np.arange(1, corpus.size + 1) - np.repeat(corpus.offsets[:-1], corpus.lengths)
     places = _LASTS.searchsorted(positions)
-    targets = np.bincount(places, None if task.counted is None else corpus.tokens[task.counted])
+    targets = np.bincount(
+        places, None if objective.counted is None else corpus.tokens[objective.counted]
+    )
     lasts = np.minimum(_LASTS[: len(targets)], corpus.lengths.max()).tolist()
     sums = zip([0, *lasts], lasts, np.bincount(places, losses), targets, strict=False)
     return [

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from seqexp.batching.plan import Plan, Rows
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, State, add_own_losses, map_state, own_losses
+from seqexp.models.backbone import Backbone, State, add_aux_losses, aux_losses, map_state
 from seqexp.models.dropout import with_keys
 from seqexp.models.kernels.choice import triton_works
 from seqexp.models.recurrent import Layer
@@ -141,9 +141,9 @@ class Compiled:
             return tensor[: len(tensor) * real // count].clone()
 
         given = filled(lengths)
-        with torch._dynamo.config.patch(self._settings), with_keys(filled), own_losses() as own:
+        with torch._dynamo.config.patch(self._settings), with_keys(filled), aux_losses() as aux:
             y, after, state = self._compiled(filled(x), given, map_state(filled, state))
-        add_own_losses(map(kept, own))
+        add_aux_losses(map(kept, aux))
         return kept(y), lengths if after is given else kept(after), map_state(kept, state)
 
 
@@ -156,7 +156,8 @@ def _main_backbone(task: nn.Module) -> Backbone:
 
 def compile_for(task: nn.Module, plans: Sequence[Plan], machine: Machine) -> Compiled | None:
     """None, with a warning, where the steps or the machine do not allow it."""
-    if obstacle := _obstacle(plans[0], machine.device):
+    obstacle = _obstacle(plans[0], machine.device)
+    if obstacle:
         log.warning("trainer.compile is ignored, since %s", obstacle)
         return None
     shapes = choose_shapes(plans, machine.accumulate * machine.world.size)

@@ -18,7 +18,7 @@ from seqexp.training.distributed import World
 from seqexp.training.options import TrainerOptions
 from seqexp.training.switches import switches
 
-_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 # On a CPU, PyTorch raises a plain RuntimeError, from its allocator or from C++'s.
 _CPU_EXHAUSTED = re.compile("DefaultCPUAllocator|std::bad_alloc")
@@ -43,7 +43,7 @@ class Machine:
         return rows.share(self.world.rank, self.world.size).split(self.accumulate)
 
     def autocast(self) -> AbstractContextManager[Any]:
-        half = _HALF.get(self.precision)
+        half = HALF_TYPES.get(self.precision)
         return nullcontext() if half is None else torch.autocast(self.device.type, half)
 
 

@@ -1,46 +1,46 @@
 """One vector for each sequence, which does not depend on the batching."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from seqexp.batching.batch import Batch, mask_of
 from seqexp.batching.strategy import Strategy
 from seqexp.data.corpus import Corpus
 from seqexp.models.backbone import State
-from seqexp.tasks.composed import Composed, PooledPreset
-from seqexp.tasks.task import Task
+from seqexp.tasks.composed import ComposedTask
+from seqexp.tasks.heads.labelled import SequenceLabelHead
+from seqexp.tasks.task import SequenceTask, Task
 from seqexp.training.device import Machine
-from seqexp.training.evaluation import Piece, collect, whole_outputs
-from seqexp.training.forward import Pass
+from seqexp.training.evaluation import score
 
 
-class _BelowHead(Pass):
-    """Padded passes that end at the backbone's output. A task of one piece runs whole."""
-
-    def __init__(self, task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> None:
-        super().__init__(task.eval(), corpus, strategy.evaluation_plan(corpus.lengths), machine)
-        self.packs = False
-
-    def run_task(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        run = self.task.below_head if isinstance(self.task, Composed) else self.task
-        with self.machine.autocast():
-            return run(batch, state)
-
-
-@torch.no_grad()
 def embed(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> np.ndarray:
-    """(sequences, H) what a pooled head's last layer reads, or else the outputs' mean."""
+    """(sequences, H) what a pooled head's output layer reads, or else the outputs' mean."""
+    return score(_Embedder(task), corpus, strategy, machine)["vectors"]
 
-    def pieces() -> Iterator[Piece]:
-        for y, lengths, batch in whole_outputs(_BelowHead(task, corpus, strategy, machine)):
-            if isinstance(task, PooledPreset):
-                vectors = task.parts.head.vector(y, lengths, batch)
-            else:
-                real = mask_of(lengths, y.shape[1])[..., None]
-                vectors = y.reshape(*y.shape[:2], -1).where(real, 0).sum(dim=1) / lengths[:, None]
-            yield batch.rows.sequence, {"vectors": vectors}
 
-    return collect(pieces(), len(corpus))[1]["vectors"]
+class _Embedder(SequenceTask):
+    """Another task up to its backbone's output, with each sequence's vector as its score."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        if isinstance(self.task, ComposedTask):
+            return self.task.hidden_states(batch, state)
+        return self.task(batch, state)
+
+    def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
+        if isinstance(self.task.objective, SequenceLabelHead):
+            return {"vectors": self.task.objective.vector(y, lengths, batch)}
+        real = mask_of(lengths, y.shape[1])[..., None]
+        return {"vectors": y.reshape(*y.shape[:2], -1).where(real, 0).sum(1) / lengths[:, None]}
+
+    def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        return y.new_zeros(len(y))
+
+    def targets(self, corpus: Corpus) -> np.ndarray:
+        return np.zeros(len(corpus), np.int64)

@@ -1,6 +1,5 @@
 """The parts of a run, chosen but not yet started."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,11 +13,18 @@ from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError
 from seqexp.loggers.logger import Logger
+from seqexp.migrations import settle_head
 from seqexp.models.backbone import Backbone
-from seqexp.tasks.task import Task, TokenTask
+from seqexp.tasks.composed import ComposedTask
+from seqexp.tasks.objective import TokenObjective
+from seqexp.tasks.probe import Probe
+from seqexp.tasks.recipe import Recipe
+from seqexp.tasks.task import Task
 from seqexp.training.budget import AutoBudget
-from seqexp.training.optim import Optim, parameters_of
+from seqexp.training.device import HALF_TYPES
+from seqexp.training.optim import Optim
 from seqexp.training.options import TrainerOptions
+from seqexp.training.parameters import parameters_of
 from seqexp.utils.randomness import derive
 
 
@@ -31,7 +37,7 @@ class Experiment:
     reader: Reader
     strategy: Strategy
     backbone: partial[Backbone]
-    task: partial[Task]
+    task: Recipe
     optim: Optim
     trainer: TrainerOptions
     monitor: str
@@ -44,8 +50,7 @@ class Experiment:
     budget: AutoBudget
 
     def __post_init__(self) -> None:
-        kind: Any = self.task.func
-        if self.trainer.eval_reset_every and not issubclass(kind, TokenTask):
+        if self.trainer.eval_reset_every and not self.has_token_loss:
             raise SeqexpError(
                 "trainer.eval_reset_every scores a sequence piece by piece, and the loss of "
                 f"task={self.config['choices']['task']} needs it whole. Set it to null, or use a "
@@ -54,9 +59,17 @@ class Experiment:
 
     @property
     def classes(self) -> tuple[Any, ...]:
-        """Those that a user may have written."""
-        encoder = getattr(self.task.keywords.get("encoder"), "func", None)
-        return type(self.reader), self.backbone.func, self.task.func, encoder
+        """The reader, backbone, head or task, and encoder classes. The last may be None."""
+        return type(self.reader), self.backbone.func, self.task.objective, self.task.encoder
+
+    @property
+    def has_token_loss(self) -> bool:
+        """Whether the loss is a sum over tokens, and so needs no whole sequences."""
+        return issubclass(self.task.objective, TokenObjective)
+
+    @property
+    def window(self) -> int | None:
+        return getattr(self.strategy, "window", None)
 
     @property
     def carries_state(self) -> bool:
@@ -65,8 +78,7 @@ class Experiment:
 
     def sized(self, lengths: np.ndarray) -> Self:
         """With the step and the epochs that are `auto` chosen for these training sequences."""
-        kind: Any = self.task.func
-        strategy = self.budget.strategy(self.strategy, lengths, issubclass(kind, TokenTask))
+        strategy = self.budget.strategy(self.strategy, lengths, self.has_token_loss)
         epochs = self.budget.epoch_count(self.trainer.epochs, strategy, lengths)
         return replace(self, strategy=strategy, trainer=replace(self.trainer, epochs=epochs))
 
@@ -92,10 +104,28 @@ class Experiment:
                     torch.nn.init.uniform_(parameter, -self.init_uniform, self.init_uniform)
             for parameter in parameters_of(task, self.init_zero, "init_zero"):
                 torch.nn.init.zeros_(parameter)
+        if isinstance(task, ComposedTask):
+            task.head.probe = self.probe(task)
         return task
 
-    def rebuild_task(self, codec: Codec, checkpoint: Mapping[str, Any]) -> Task:
-        """As `build_task`, for a stored run. It joins running text if that run did."""
+    def probe(self, task: Task) -> Probe:
+        """Trial passes of the task, in this run's precision and within its window."""
+        return Probe(task, HALF_TYPES.get(self.trainer.precision), self.window)
+
+    def rebuild_task(self, codec: Codec, checkpoint: dict[str, Any]) -> Task:
+        """A stored run's model, with the checkpoint's weights. It joins text if that run did."""
         task = self.build_task(codec)
-        task.joins = checkpoint["joins"] and isinstance(task, TokenTask)
+        task.objective.joins = checkpoint["joins"] and self.has_token_loss
+        try:
+            task.load_state_dict(weights_for(task, checkpoint))
+        except RuntimeError as error:
+            raise SeqexpError(
+                "The run's weights do not fit this model. Leave its sizes as they were trained."
+            ) from error
         return task
+
+
+def weights_for(task: Task, checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """The checkpoint's weights, under the names that the task has for them."""
+    settle_head(checkpoint, has_head=isinstance(task, ComposedTask))
+    return checkpoint["weights"]

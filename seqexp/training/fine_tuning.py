@@ -13,7 +13,8 @@ from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import is_under
 from seqexp.tasks.task import Task
-from seqexp.training.optim import parameters_of
+from seqexp.training.experiment import weights_for
+from seqexp.training.parameters import parameters_of
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class Transfer:
 
     def load(self, task: Task, codec: Codec, config: Mapping[str, Any]) -> None:
         """Copy the old weights, except those that stand for labels that have changed."""
-        old, new = self.checkpoint["weights"], task.state_dict()
+        old, new = weights_for(task, self.checkpoint), task.state_dict()
         keys = ("_target_", *task.target_keys)
         same_task = all(config["task"].get(key) == self.config["task"].get(key) for key in keys)
         before = type(codec)(**self.checkpoint["codec"])

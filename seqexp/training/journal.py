@@ -70,14 +70,14 @@ class Journal:
     def step(self) -> None:
         self._bar.update()
 
-    def training(self, progress: Progress, rate: float) -> None:
+    def training(self, progress: Progress, lr: float) -> None:
         """Record the mean loss and gradient norm since the last record, if there were targets."""
         if not progress.targets:
             return
         loss = progress.loss / progress.targets
         skipped = {"skipped_steps": progress.skipped_steps} if progress.skipped_steps else {}
         norm = {"grad_norm": progress.norms / progress.updates} if progress.updates else {}
-        values = {"loss": loss, "targets": progress.targets, "lr": rate, **norm, **skipped}
+        values = {"loss": loss, "targets": progress.targets, "lr": lr, **norm, **skipped}
         self._record(progress, "train", values)
         progress.loss, progress.targets, progress.norms, progress.updates = 0.0, 0, 0.0, 0
         self._bar.set_postfix_str(f"loss {show('loss', loss)}", refresh=False)

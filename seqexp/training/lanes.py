@@ -1,6 +1,6 @@
-"""What a lane holds from one window to the next: its state, and its sequence's gradient.
+"""What a lane holds from one window to the next: its state.
 
-The state is detached between windows, which is truncated backpropagation through time.
+That is detached between windows, which is truncated backpropagation through time.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,6 @@ from torch import Tensor
 
 from seqexp.batching.batch import Batch, HostWork
 from seqexp.models.backbone import State, map_state, reset
-from seqexp.tasks.task import Task
 
 Fresh = Callable[[Batch], np.ndarray]
 """(B,) which of a batch's rows start afresh."""
@@ -32,9 +31,12 @@ class Lanes:
         self.count, self._fresh = count, fresh
         self.state: State = None
 
-    @property
-    def host_work(self) -> HostWork:
+    def host_work(self) -> list[HostWork]:
         """What `take` and `keep` ask of `batch.derived`."""
+        return [self._indices]
+
+    @property
+    def _indices(self) -> HostWork:
         return _Indices(self.count, self._fresh)
 
     def take(self, batch: Batch) -> State:
@@ -42,7 +44,7 @@ class Lanes:
         fresh = self._fresh(batch)
         if fresh.all():
             return None
-        indices = batch.derived(self.host_work)
+        indices = batch.derived(self._indices)
         state = self.select(indices["lane"])
         return reset(state, indices["fresh"]) if fresh.any() else state
 
@@ -59,7 +61,7 @@ class Lanes:
 
     def keep(self, batch: Batch, state: State) -> None:
         """Keep a copy of the state with which the batch ended, cut off from the graph."""
-        self._merge(batch.derived(self.host_work)["source"], state)
+        self._merge(batch.derived(self._indices)["source"], state)
 
     def restore(self, lanes: np.ndarray, state: State) -> None:
         self._merge(torch.from_numpy(_sources(lanes, self.count)), state)
@@ -80,12 +82,17 @@ class Lanes:
         self.state = map_state(merged, state, self.state)
 
 
-@torch.no_grad()
-def state_grows(task: Task, batch: Batch) -> bool:
-    """Whether the state after the batch has other shapes when the batch comes a second time."""
-    first = task.eval()(batch, None)[2]
-    second = task(batch, first)[2]
-    return bool(map_state(Tensor.size, first) != map_state(Tensor.size, second))
+class FreshLanes(Lanes):
+    """For a plan that carries nothing, so that every row starts afresh."""
+
+    def host_work(self) -> list[HostWork]:
+        return []
+
+    def take(self, batch: Batch) -> State:
+        return None
+
+    def keep(self, batch: Batch, state: State) -> None:
+        pass
 
 
 def _as_long_as(tensor: Tensor, other: Tensor) -> Tensor:
@@ -109,50 +116,3 @@ def _sources(lanes: np.ndarray, count: int) -> np.ndarray:
     source = np.arange(count)
     source[lanes] = count + np.arange(len(lanes))
     return source
-
-
-class Pending:
-    """For each lane, the gradient with respect to the outputs that its sequence has yet to give.
-
-    All lie end to end in one tensor, so that one gather serves a whole window. That tensor begins
-    with a token of zeros, which is the gradient of padding.
-    """
-
-    def __init__(self, lanes: int) -> None:
-        self._start, self._stop = np.zeros((2, lanes), np.int64)
-        self._pool, self._used = torch.empty(0), 0
-
-    def add(self, lanes: np.ndarray, gradient: Tensor, lengths: np.ndarray) -> None:
-        """(B, T, ...) for the sequences that enter these lanes."""
-        flat = gradient.flatten(0, 1)
-        if self._used + len(flat) > len(self._pool) or not self._used:
-            self._make_room(flat)
-        self._pool[self._used : self._used + len(flat)] = flat
-        self._start[lanes] = self._used + gradient.shape[1] * np.arange(len(lanes))
-        self._stop[lanes] = self._start[lanes] + lengths
-        self._used += len(flat)
-
-    def places(self, lanes: np.ndarray, lengths: np.ndarray, width: int) -> np.ndarray:
-        """(B, width) where the gradient of the lanes' next `lengths` outputs lies."""
-        start, ahead = self._start[lanes, None], np.arange(width)
-        real = (ahead < lengths[:, None]) & (start + ahead < self._stop[lanes, None])
-        return (start + ahead) * real
-
-    def take(self, places: Tensor, batch: Batch, lengths: np.ndarray) -> Tensor:
-        """The (B, T, ...) gradient at those `places`. The lanes then move on."""
-        lanes = batch.rows.lane
-        self._start[lanes] = np.where(batch.last, self._stop[lanes], self._start[lanes] + lengths)
-        return self._pool.index_select(0, places.flatten()).unflatten(0, places.shape)
-
-    def by_lane(self) -> dict[int, Tensor]:
-        busy = np.flatnonzero(self._start < self._stop).tolist()
-        return {lane: self._pool[self._start[lane] : self._stop[lane]] for lane in busy}
-
-    def _make_room(self, new: Tensor) -> None:
-        """Close the gaps, and leave so much room that this is rarely needed."""
-        lengths = np.maximum(0, self._stop - self._start)
-        waiting, self._used = self.by_lane().values(), 1 + int(lengths.sum())
-        spare = new.new_zeros(self._used + 2 * len(new), *new.shape[1:])
-        self._pool = torch.cat([new.new_zeros(1, *new.shape[1:]), *waiting, spare])
-        self._stop = 1 + lengths.cumsum()
-        self._start = self._stop - lengths

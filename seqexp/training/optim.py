@@ -6,16 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from seqexp.errors import SeqexpError, alternatives
 from seqexp.settings import Natural, NonNegative, Positive, Share
-from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
+from seqexp.training.parameters import parameters_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +56,14 @@ class Optim(ABC):
         for parameter in (p for p in model.parameters() if p.requires_grad):
             group = owners.get(parameter, Group())
             decay = self.weight_decay if group.weight_decay is None else group.weight_decay
-            rate = self.lr if group.lr is None else group.lr
-            found[rate, 0.0 if parameter in spared else decay].append(parameter)
-        return [{"params": own, "lr": lr, "weight_decay": d} for (lr, d), own in found.items()]
+            lr = self.lr if group.lr is None else group.lr
+            found[lr, 0.0 if parameter in spared else decay].append(parameter)
+        return [
+            {"params": members, "lr": lr, "weight_decay": decay}
+            for (lr, decay), members in found.items()
+        ]
 
-    def rate(self, done: float, epochs: float) -> float:
+    def lr_at(self, done: float, epochs: float) -> float:
         """The learning rate once the share `done` of all the run's real tokens is consumed."""
         ramp = min(1.0, done / self.warmup) if self.warmup else 1.0
         rest = max(0.0, done - self.warmup) / (1 - self.warmup)
@@ -106,26 +108,14 @@ class SGD(Optim):
         return optimiser
 
 
-def parameters_of(model: nn.Module, names: Sequence[str], key: str) -> list[nn.Parameter]:
-    """Those of the named modules or parameters. A name may hold `*`. `key` is for messages."""
-    parts = model.named_parts() if isinstance(model, Task) else dict(model.named_modules())
-    known = {name: list(part.parameters()) for name, part in parts.items()}
-    known |= {name: [parameter] for name, parameter in model.named_parameters()}
-    found = []
-    for name in names:
-        if not (matches := [own for own in known if fnmatchcase(own, name)]):
-            raise SeqexpError(f"{key}: the model has no part {name}. {alternatives(name, parts)}")
-        found += [parameter for match in matches for parameter in known[match]]
-    return found
-
-
 def _spared(model: nn.Module) -> set[nn.Parameter]:
     """Biases, norms, and what a module marks: by timm's method, or by Mamba's attribute."""
     spared = {p for p in model.parameters() if p.ndim < 2 or getattr(p, "_no_weight_decay", False)}
     for module in model.modules():
         if isinstance(module, nn.LayerNorm | nn.RMSNorm):
             spared.update(module.parameters())
-        if names := list(getattr(module, "no_weight_decay", list)()):
+        names = list(getattr(module, "no_weight_decay", list)())
+        if names:
             spared.update(parameters_of(module, names, f"{type(module).__name__}.no_weight_decay"))
     return spared
 
@@ -134,9 +124,10 @@ class Average:
     """An exponential moving average of the weights. As in Adam, the first steps are corrected for
     its short history, so the initial weights play no part."""
 
-    def __init__(self, parameters: list[nn.Parameter], decay: float) -> None:
-        self._parameters, self._decay, self._steps = parameters, decay, 0
-        self._means = [parameter.detach().clone() for parameter in parameters]
+    def __init__(self, parameters: dict[str, nn.Parameter], decay: float) -> None:
+        self._names, self._parameters = list(parameters), list(parameters.values())
+        self._decay, self._steps = decay, 0
+        self._means = [parameter.detach().clone() for parameter in self._parameters]
 
     @torch.no_grad()
     def update(self) -> None:
@@ -154,11 +145,11 @@ class Average:
             self._copy(self._parameters, kept)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self._steps, "means": self._means}
+        return {"steps": self._steps, "means": dict(zip(self._names, self._means, strict=True))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._steps = state["steps"]
-        self._copy(self._means, state["means"])
+        self._copy(self._means, [state["means"][name] for name in self._names])
 
     @staticmethod
     @torch.no_grad()
@@ -182,15 +173,19 @@ class Updater:
     """
 
     def __init__(self, model: nn.Module, optim: Optim, machine: Machine) -> None:
-        parameters = [p for p in model.parameters() if p.requires_grad]
+        named = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        parameters = list(named.values())
         sizes = [p.numel() for p in parameters]
         self.gradient = torch.zeros(sum(sizes), device=machine.device)
         for parameter, part in zip(parameters, self.gradient.split(sizes), strict=True):
             parameter.grad = part.view_as(parameter)
         groups = optim.grouped(model)
+        name_of = {parameter: name for name, parameter in named.items()}
+        self.groups = [[name_of[parameter] for parameter in group["params"]] for group in groups]
+        """The names of the parameters in each of the optimiser's groups."""
         self._factors = [group["lr"] / optim.lr for group in groups]
         self._optimiser = optim.build(groups)
-        self._average = Average(parameters, optim.ema) if optim.ema else None
+        self._average = Average(named, optim.ema) if optim.ema else None
         # Autocast may run cuDNN's recurrences in fp16 even under bf16, so that is scaled too.
         scaled = ("fp16", "bf16") if machine.device.type == "cuda" else ("fp16",)
         self._scaler = torch.GradScaler(machine.device.type, enabled=machine.precision in scaled)
@@ -202,7 +197,7 @@ class Updater:
         scaled = self._scaler.is_enabled()
         return self._scaler.scale(self.gradient.new_ones(())) if scaled else 1.0
 
-    def step(self, rate: float) -> Update:
+    def step(self, lr: float) -> Update:
         self._world.sum_(self.gradient)
         scaled = self._scaler.is_enabled()
         skipped = ~self.gradient.isfinite().all() if scaled else False
@@ -211,7 +206,7 @@ class Updater:
         if self._clip is not None:
             self.gradient *= (self._clip / (norm + 1e-6)).clamp(max=1.0)
         for group, factor in zip(self._optimiser.param_groups, self._factors, strict=True):
-            group["lr"] = rate * factor
+            group["lr"] = lr * factor
         self._scaler.step(self._optimiser)
         self._scaler.update()
         if self._average is not None:
@@ -223,14 +218,19 @@ class Updater:
         return nullcontext() if self._average is None else self._average.applied()
 
     def state_dict(self) -> dict[str, Any]:
+        """Each parameter's state is under its name. The optimiser's settings are the config's."""
+        names = list(chain.from_iterable(self.groups))
+        states = self._optimiser.state_dict()["state"]
         return {
-            "optimiser": self._optimiser.state_dict(),
+            "optimiser": {names[index]: state for index, state in states.items()},
             "scaler": self._scaler.state_dict(),
             "average": self._average and self._average.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._optimiser.load_state_dict(state["optimiser"])
+        index_of = {name: index for index, name in enumerate(chain.from_iterable(self.groups))}
+        states = {index_of[name]: values for name, values in state["optimiser"].items()}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": states})
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
         if self._average is not None:

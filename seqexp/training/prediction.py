@@ -17,7 +17,8 @@ from seqexp.data.corpus import Corpus, Example
 from seqexp.data.reader import Reader
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
-from seqexp.tasks.task import Sampling, Task
+from seqexp.tasks.protocols import ContinuesSequences, Samples, Sampling
+from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
 from seqexp.training.embedding import embed
 from seqexp.training.evaluation import score
@@ -56,9 +57,9 @@ def predict(
     for block in _blocks(records, codec, notes):
         examples = [item for item in block if isinstance(item, Example)]
         if examples:
-            corpus = task.presented(Corpus.from_examples(examples))
+            corpus = task.objective.presented(Corpus.from_examples(examples))
             scorer = partial(score, task, corpus, strategy, machine)
-            predictions = iter(task.predict(corpus, scorer))
+            predictions = iter(task.objective.predict(corpus, scorer))
         for item in block:
             if isinstance(item, Record):
                 yield {"id": item.id, "error": str(item.data)}
@@ -74,10 +75,11 @@ def embeddings(
     notes: Counter[str] = Counter()
     found = []
     for block in filter(None, _blocks(records, codec, notes)):
-        for unread in (item for item in block if isinstance(item, Record)):
-            raise unread.data
+        for item in block:
+            if isinstance(item, Record):
+                raise item.data
         examples = [item for item in block if isinstance(item, Example)]
-        corpus = task.presented(Corpus.from_examples(examples))
+        corpus = task.objective.presented(Corpus.from_examples(examples))
         found.append(embed(task, corpus, strategy, machine))
     if not found:
         raise SeqexpError("There is nothing to embed. Give at least one sequence.")
@@ -114,24 +116,38 @@ def sample(
     task: Task, prompts: Sequence[tuple[str, str]], sampling: Sampling, machine: Machine
 ) -> Iterator[dict[str, Any]]:
     """`prompts` are pairs of id and text."""
+    objective = task.eval().objective
+    if isinstance(objective, ContinuesSequences) and not isinstance(objective, Samples):
+        raise SeqexpError(
+            "Samples of events continue the sequences of a file. Give one to predict with "
+            "--sample, or to `sample` as a pathlib.Path."
+        )
+    if not isinstance(objective, Samples):
+        raise SeqexpError("This run's task does not draw samples. Give it files to predict for.")
     asked = [prompt for prompt in prompts for _ in range(sampling.count)]
-    drawn = _autocast(partial(task.eval().sample, [t for _, t in prompts], sampling), machine)
+    drawn = _autocast(partial(objective.sample, [t for _, t in prompts], sampling), machine)
     for (id_, text), line in zip(asked, drawn, strict=True):
         yield {"id": id_, "prompt": text, **line}
+
+
+def continues_sequences(task: Task) -> bool:
+    return isinstance(task.objective, ContinuesSequences)
 
 
 @torch.no_grad()
 def sample_after(
     task: Task, codec: Codec, records: Iterable[Record], sampling: Sampling, machine: Machine
 ) -> Iterator[dict[str, Any]]:
-    """Futures of each record, for a task that `continues` sequences."""
+    """Futures of each record, for a task that `continues_sequences`."""
+    objective = task.eval().objective
+    assert isinstance(objective, ContinuesSequences)
     notes: Counter[str] = Counter()
     for item in chain.from_iterable(_blocks(records, codec, notes)):
         if isinstance(item, Record):
             yield {"id": item.id, "error": str(item.data)}
             continue
-        history = task.presented(Corpus.from_examples([item]))
-        draw = partial(task.eval().sample_after, history, sampling)
+        history = task.objective.presented(Corpus.from_examples([item]))
+        draw = partial(objective.sample_after, history, sampling)
         yield from ({"id": item.texts["id"], **line} for line in _autocast(draw, machine))
     _log_notes(notes)
 

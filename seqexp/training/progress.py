@@ -15,7 +15,7 @@ from seqexp.metrics.definitions import badness
 from seqexp.runs.directory import LABELS
 from seqexp.training.distributed import World
 from seqexp.training.optim import Update
-from seqexp.training.step import Losses
+from seqexp.training.steps.step import Losses
 
 _ACTIVITIES = ("data", "compute", "evaluation", "checkpoints")
 

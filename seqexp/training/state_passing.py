@@ -6,50 +6,39 @@ neither accumulation nor the number of processes changes which sequence that is.
 
 import logging
 from functools import partial
-from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from seqexp.batching.batch import Batch
-from seqexp.batching.plan import Plan, Rows
+from seqexp.batching.plan import Plan
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State
 from seqexp.tasks.task import Task
 from seqexp.training.experiment import Experiment
 from seqexp.training.lanes import Lanes
-from seqexp.training.step import TrainingPass
 
 log = logging.getLogger(__name__)
 
 
-class PassingState(TrainingPass):
-    """A padded row's final state is undefined, so rows run packed or in groups of one length."""
+class PassingLanes(Lanes):
+    """A sequence starts from its lane's last state with the probability `prob`, or else afresh."""
 
-    def __init__(self, *arguments: Any, chance: float) -> None:
-        super().__init__(*arguments)
-        self.carries, self.lanes = True, Lanes(self.plan.lanes, partial(_fresh, chance))
+    def __init__(self, count: int, task: Task, prob: float) -> None:
+        super().__init__(count, partial(_starts_afresh, prob))
+        self._task = task
 
-    def _groups(self, rows: Rows) -> list[Rows]:
-        if self.packs:
-            return super()._groups(rows)
-        return [rows[rows.lengths == length] for length in np.unique(rows.lengths)]
-
-    def positions(self, step: int) -> int:
-        return int(self.plan.tokens[step])
-
-    def run_task(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        y, lengths, state = super().run_task(batch, state)
-        if (state := self.task.passed_state(state)) is None:
+    def keep(self, batch: Batch, state: State) -> None:
+        state = self._task.passed_state(state)
+        if state is None:
             raise SeqexpError(
                 "This model returns no state, so trainer.state_passing has nothing to pass. Set "
                 "it to null, or use model=lstm."
             )
-        return y, lengths, state
+        super().keep(batch, state)
 
 
-def _fresh(chance: float, batch: Batch) -> np.ndarray:
-    return batch.random("state passing", np.zeros(1, np.int64))[:, 0] >= chance * 2**31
+def _starts_afresh(prob: float, batch: Batch) -> np.ndarray:
+    return batch.random("state passing", np.zeros(1, np.int64))[:, 0] >= prob * 2**31
 
 
 def check_pairing(experiment: Experiment) -> None:
@@ -80,7 +69,7 @@ def check_steps(task: Task, plan: Plan) -> None:
         )
     packs = task.needs_padding() is None
     if not (packs and plan.packed) and len(np.unique(plan.lengths)) > 2:
+        advice = " batching=packed runs it at once." if packs else ""
         log.info(
-            "State passing allows no padding, so a step runs in groups of equal length.%s",
-            " batching=packed runs it at once." * packs,
+            "State passing allows no padding, so a step runs in groups of equal length.%s", advice
         )

@@ -8,7 +8,8 @@ import numpy as np
 from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data
 from seqexp.runs.directory import LABELS, RunDirectory, write_rows
-from seqexp.tasks.task import Scores, Task
+from seqexp.tasks.objective import Objective, Scores
+from seqexp.tasks.task import Task
 from seqexp.training.by_length import by_length_and_position
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import Evaluation, evaluate, from_scores
@@ -40,18 +41,18 @@ class Tested:
         for column in first.scores:
             scores[column] = np.concatenate([own.scores[column] for own in each.values()])
         labels = {name: value for name, value in first.summary.items() if name in LABELS}
-        whole = from_scores(task, corpus, scores, labels)
+        whole = from_scores(task.objective, corpus, scores, labels)
         names = [name for name, own in sets.items() for _ in range(len(own))]
         return cls(replace(whole, outputs={**whole.outputs, "test_set": names}), each)
 
-    def figures(self, task: Task, data: Data) -> dict[str, Any]:
+    def figures(self, objective: Objective, data: Data) -> dict[str, Any]:
         """The part of `result.json` that testing gives."""
         sets = {
             name: {**self.sets[name].summary, "sequences": len(own)}
             for name, own in data.test_sets.items()
         }
         whole: dict[str, Any] = {"test": self.whole.summary}
-        whole |= by_length_and_position(task, data.splits["test"], self.whole)
+        whole |= by_length_and_position(objective, data.splits["test"], self.whole)
         return whole | ({"test_sets": sets} if sets else {})
 
     def write_outputs(self, directory: RunDirectory) -> None:

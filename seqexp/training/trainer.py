@@ -6,15 +6,17 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
-from seqexp.batching.batch import Batch
-from seqexp.batching.collate import collate
 from seqexp.batching.placement import resident_fields
-from seqexp.batching.plan import Plan
+from seqexp.batching.plan import Plan, Rows
 from seqexp.data.cache import Data
 from seqexp.errors import SeqexpError
+from seqexp.migrations import name_optimiser_state
+from seqexp.models.backbone import keeping_buffers
 from seqexp.runs.checkpoints import Checkpoints
+from seqexp.tasks.protocols import HasExamples
 from seqexp.tasks.task import Task
 from seqexp.training.compilation import Compiled, compile_for
 from seqexp.training.device import Machine
@@ -22,11 +24,9 @@ from seqexp.training.evaluation import evaluate, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
-from seqexp.training.lanes import state_grows
 from seqexp.training.optim import Updater
 from seqexp.training.progress import Meter, Progress
-from seqexp.training.state_passing import PassingState
-from seqexp.training.step import TrainingPass, try_largest_step
+from seqexp.training.steps import Step, make_step
 from seqexp.utils.randomness import derive
 
 log = logging.getLogger(__name__)
@@ -48,10 +48,11 @@ class Trainer:
         self.experiment, self.options, self.data = experiment, experiment.trainer, data
         self.task, self.machine, self.world = task, machine, machine.world
         self.checkpoints, self.journal = checkpoints, journal
-        self.corpus = view(data.splits["train"], data.codec, experiment.strategy, task)
+        self.corpus = view(data.splits["train"], data.codec, experiment.strategy, task.objective)
         self.updater = Updater(task, experiment.optim, machine)
         self.meter = Meter(self.world, self.corpus.name)
-        self.progress, self.rate = Progress(), 0.0
+        self.progress = Progress()
+        self.lr = 0.0
         self._lanes: list[dict[str, Any]] = []
         self._resident = resident_fields(self.corpus, machine.device)
         self._compiled = self._compile() if self.options.compile else None
@@ -63,54 +64,59 @@ class Trainer:
         """Train to the end and return True, or save when interrupted and return False."""
         progress = self.progress
         if self.machine.device.type == "cuda":
-            self._try_largest_step()
+            try_largest_step(self._begin_epoch())
         while not self._finished():
             with progress.timing("data"):
-                run = self._begin_epoch()
+                step = self._begin_epoch()
             if progress.position:
-                run.load_state_dict(self._lanes)
-            if not self._train_epoch(run, interruption):
+                step.load_state_dict(self._lanes)
+            if not self._train_epoch(step, interruption):
                 return False
         # A signal during the last validation still stops the run, and the sweep that it is in.
         return not self.world.any(interruption.signal is not None)[0]
 
-    def _train_epoch(self, run: TrainingPass, interruption: Interruption) -> bool:
+    def _train_epoch(self, step: Step, interruption: Interruption) -> bool:
         """Train to the end of the epoch or of the run. False means interrupted."""
         progress, epoch = self.progress, self.progress.epoch
         while progress.epoch == epoch and not self._finished():
             self.task.train()
-            self.journal.show_epoch(progress, len(run.plan))
-            while progress.position < len(run.plan) and not self._validation_due():
+            self.journal.show_epoch(progress, len(step.plan))
+            while progress.position < len(step.plan) and not self._validation_due():
                 with progress.timing("compute"):
-                    self._step(run)
+                    self._update(step)
                 if progress.steps % self.options.log_every == 0:
-                    self._log(run)
+                    self._log(step)
                 stop, due = self.world.any(interruption.requested(), self._checkpoint_due())
                 if stop or due:
-                    self._save(run)
+                    self._save(step)
                 if stop:
                     return False
-            self._log(run)
-            if progress.position == len(run.plan):
+            self._log(step)
+            if progress.position == len(step.plan):
                 progress.epoch, progress.position = progress.epoch + 1, 0
             if self._validation_due():
                 with self.updater.averaged():
                     self._validate()
-            self._save(run)
+            self._save(step)
         return True
 
-    def _try_largest_step(self) -> None:
-        try_largest_step(self._begin_epoch())
-
-    def _begin_epoch(self) -> TrainingPass:
+    def _begin_epoch(self) -> Step:
         seed, epoch = self.experiment.seed, self.progress.epoch
         plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch)
-        chance = self.options.state_passing
-        kind = partial(PassingState, chance=chance) if chance else TrainingPass
-        run = kind(self.task.train(), self.corpus, plan, self.machine, seed, epoch)
-        run.resident, run.compiled = self._resident, self._compiled
-        _ = run.layouts  # Finding them takes trial passes, which are no part of a step.
-        return run
+        step = make_step(
+            self.task.train(),
+            self.corpus,
+            plan,
+            self.machine,
+            seed,
+            epoch,
+            state_passing=self.options.state_passing,
+            resident=self._resident,
+            compiled=self._compiled,
+        )
+        # These may take trial passes, which are no part of a step.
+        _ = step.forward.layouts, step.weight
+        return step
 
     def _compile(self) -> Compiled | None:
         experiment, machine = self.experiment, self.machine
@@ -118,32 +124,29 @@ class Trainer:
         plans = [plan(epoch) for epoch in range(_SHAPE_EPOCHS)]
         if self.options.state_passing:
             log.warning("trainer.compile is ignored, since state passing allows no padding.")
-        elif plans[0].carries and state_grows(self.task, self._first_row(plans[0])):
+        elif plans[0].carries and experiment.probe(self.task).state_grows(self.corpus):
             log.warning("trainer.compile is ignored, since the state grows with each window.")
         else:
             return compile_for(self.task, plans, machine)
         return None
 
-    def _first_row(self, plan: Plan) -> Batch:
-        return collate(self.corpus, plan[0][:1], self.machine.device)
-
-    def _step(self, run: TrainingPass) -> None:
+    def _update(self, step: Step) -> None:
         progress, world = self.progress, self.world
-        rows = run.plan[progress.position]
-        tokens = int(run.plan.tokens[progress.position])
+        rows = step.plan[progress.position]
+        tokens = int(step.plan.tokens[progress.position])
         # seqexp's own layers draw nothing from this. It is for a user's nn.Dropout and the like.
         _reseed(derive(self.experiment.seed, progress.steps, world.rank), self.machine.device)
 
         scale = self.updater.begin()
-        losses = [run.backward(part, scale) for part in run.parts(rows)]
+        losses = [step.backward(part, scale) for part in step.loader.parts(rows)]
         # The last step is taken whole, so it may reach past the budget.
         budget = self.options.budget(self.corpus.size)
         done = (progress.tokens + min(tokens, budget - progress.tokens) / 2) / budget
-        self.rate = self.experiment.optim.rate(done, budget / self.corpus.size)
-        self.meter.add(progress.steps + 1, rows, losses, self.updater.step(self.rate))
+        self.lr = self.experiment.optim.lr_at(done, budget / self.corpus.size)
+        self.meter.add(progress.steps + 1, rows, losses, self.updater.step(self.lr))
 
         progress.tokens += tokens
-        progress.positions += run.positions(progress.position)
+        progress.positions += step.loader.positions(progress.position)
         progress.position += 1
         progress.steps += 1
         self.journal.step()
@@ -178,17 +181,17 @@ class Trainer:
             minutes and time.monotonic() - self._saved_at > 60 * minutes
         )
 
-    def _flush(self, run: TrainingPass) -> None:
+    def _flush(self, step: Step) -> None:
         """Wait for the device to catch up, and book the steps' collation as data time."""
         with self.progress.timing("compute"):
             self.meter.flush(self.progress)
-        self.progress.spent["compute"] -= run.collating
-        self.progress.spent["data"] += run.collating
-        run.collating = 0.0
+        self.progress.spent["compute"] -= step.loader.seconds
+        self.progress.spent["data"] += step.loader.seconds
+        step.loader.seconds = 0.0
 
-    def _log(self, run: TrainingPass) -> None:
-        self._flush(run)
-        self.journal.training(self.progress, self.rate)
+    def _log(self, step: Step) -> None:
+        self._flush(step)
+        self.journal.training(self.progress, self.lr)
 
     def _validate(self) -> None:
         data, strategy, progress = self.data, self.experiment.strategy, self.progress
@@ -205,32 +208,54 @@ class Trainer:
             with progress.timing("checkpoints"):
                 content = self._model() | {"valid": valid.summary}
                 self.checkpoints.save_best(content, provisional=not scheduled)
-        self.journal.validation(progress, valid.summary, best, self.task.examples(valid.outputs))
+        objective = self.task.objective
+        examples = objective.examples(valid.outputs) if isinstance(objective, HasExamples) else []
+        self.journal.validation(progress, valid.summary, best, examples)
 
     def _model(self) -> dict[str, Any]:
         return {
             "weights": self.task.state_dict(),
             "codec": self.data.codec.stored(),
             "data": self.provenance,
-            "joins": self.task.joins,
+            "joins": self.task.objective.joins,
             "progress": asdict(self.progress),
         }
 
-    def _save(self, run: TrainingPass) -> None:
-        self._flush(run)
-        rest = {"updater": self.updater.state_dict(), "lanes": run.state_dict(), "rate": self.rate}
+    def _save(self, step: Step) -> None:
+        self._flush(step)
+        lanes = self.world.gather(step.state_dict())
+        rest = {"updater": self.updater.state_dict(), "lanes": lanes, "rate": self.lr}
         if self.world.leads:
             with self.progress.timing("checkpoints"):
                 self.checkpoints.save_last(self._model() | rest)
         self._saved_at = time.monotonic()
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.task.load_state_dict(checkpoint["weights"])
+        """Go on from a checkpoint whose weights the task has already."""
+        name_optimiser_state(checkpoint, self.updater.groups)
         self.updater.load_state_dict(checkpoint["updater"])
         self.progress = Progress(**checkpoint["progress"])
-        self._lanes, self.rate = checkpoint["lanes"], checkpoint["rate"]
+        self._lanes, self.lr = checkpoint["lanes"], checkpoint["rate"]
         if self.world.leads and not self._finished():
             self.checkpoints.withdraw_provisional()
+
+
+def try_largest_step(step: Step) -> None:
+    """Fail now if memory is short, with room set aside for the optimiser's two moments."""
+    trained = [parameter for parameter in step.task.parameters() if parameter.requires_grad]
+    moments = [torch.empty_like(parameter) for parameter in 2 * trained]
+    with keeping_buffers(step.task):
+        for part in step.loader.parts(largest_step(step.plan)):
+            step.backward(part)
+    del moments
+
+
+def largest_step(plan: Plan) -> Rows:
+    """The step with the most positions or, under windows, the longest sequences entering."""
+    if plan.windowed:
+        longest = np.argsort(plan.lengths)[-plan.lanes :]
+        return next(Rows.whole(longest, plan.lengths).windows(plan.window))
+    return plan[int(plan.positions.argmax())]
 
 
 def _reseed(seed: int, device: torch.device) -> None:

@@ -45,6 +45,8 @@ class OneByOne(seqexp.Backbone):
 
 
 class Recurrent(OneByOne):
+    forward_packed = OneByOne.forward_packed
+
     def make(self, size):
         return nn.RNN(size, size, batch_first=True)
 
@@ -54,6 +56,7 @@ class Recurrent(OneByOne):
 
 
 class Convolution(OneByOne):
+    forward_packed = OneByOne.forward_packed
     carries_state = False
 
     def make(self, size):
@@ -64,6 +67,7 @@ class Convolution(OneByOne):
 
 
 class Attention(OneByOne):
+    forward_packed = OneByOne.forward_packed
     carries_state = False
 
     def make(self, size):

@@ -17,7 +17,7 @@ from torch import nn
 
 import seqexp
 from seqexp.models.lstm import LSTM
-from seqexp.tasks.lm import LanguageModel
+from seqexp.tasks.heads.next_symbol import NextSymbolHead
 
 
 class Base(LSTM):
@@ -103,7 +103,7 @@ class Counting(seqexp.TokenTask):
 
 
 class LineLength(seqexp.SequenceTask):
-    codec_type = LanguageModel.codec_type
+    codec_type = seqexp.Codec
 
     def __init__(self, codec, backbone, **_):
         super().__init__()

@@ -22,7 +22,7 @@ from seqexp.training.baselines import Baselines
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, score
 from seqexp.training.run import run
-from seqexp.training.step import TrainingPass
+from seqexp.training.steps import make_step
 from tests import harness
 
 REFUSED = set(product(("bilstm", "bitransformer", "conformer"), ("chunked", "stateful")))
@@ -88,16 +88,19 @@ def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task,
             experiment.build_task(data.codec).train(),
             strategy(batch_size=4).plan(train.lengths),
         )
-        epoch = TrainingPass(model, train, plan, Machine(), seed=0, epoch=0)
-        assert sum(int(epoch.backward(rows).targets) for rows in plan) == model.targets(train).sum()
+        epoch = make_step(model, train, plan, Machine(), seed=0, epoch=0)
+        assert (
+            sum(int(epoch.backward(rows).targets) for rows in plan)
+            == model.objective.targets(train).sum()
+        )
         assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
 
     result = evaluate(model, test, data.codec, experiment.strategy, Machine())
-    _, baseline = model.baseline(data.splits["train"], test)
+    _, baseline = model.objective.baseline(data.splits["train"], test)
     assert experiment.monitor in summarise(
-        model.metrics, {"targets": model.targets(test), **baseline}
+        model.objective.metrics, {"targets": model.objective.targets(test), **baseline}
     )
-    baselines = Baselines.of(model, data)
+    baselines = Baselines.of(model.objective, data)
     assert baselines.warnings == []
     for outputs in baselines.whole.values():
         assert {len(column) for column in outputs.values()} == {len(test)}

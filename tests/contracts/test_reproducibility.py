@@ -13,7 +13,7 @@ from seqexp.data.cache import prepare
 from seqexp.runs.checkpoints import Checkpoints, weights_sha256
 from seqexp.runs.directory import RunDirectory
 from seqexp.training.run import run
-from seqexp.training.step import TrainingPass
+from seqexp.training.steps.token import TokenStep
 from tests import harness
 
 STRATEGIES = harness.options("batching")
@@ -68,13 +68,13 @@ def test_each_seed_is_its_own_and_zero_is_one_of_them(tmp_path):
 
 
 def test_the_trainer_draws_new_batches_for_each_epoch_and_seed(tmp_path, monkeypatch):
-    backward, orders = TrainingPass.backward, defaultdict(list)
+    backward, orders = TokenStep.backward, defaultdict(list)
 
     def watched(self, rows, scale):
-        orders[self.seed, self.epoch] += rows.sequence.tolist()
+        orders[self.loader.seed, self.loader.epoch] += rows.sequence.tolist()
         return backward(self, rows, scale)
 
-    monkeypatch.setattr(TrainingPass, "backward", watched)
+    monkeypatch.setattr(TokenStep, "backward", watched)
     for seed in (0, 1):
         run(harness.experiment("ptb", f"seed={seed}"), tmp_path / str(seed))
     assert len(set(map(tuple, orders.values()))) == 4
@@ -110,7 +110,7 @@ def test_resume_from_every_step(dataset, strategy, tmp_path, monkeypatch):
 def test_a_resume_that_forgets_the_lanes_is_caught(tmp_path, monkeypatch):
     experiment = harness.experiment("ptb", "batching=stateful", "trainer.checkpoint_every=4")
     whole, snapshots = run_with_snapshots(experiment, tmp_path, monkeypatch)
-    monkeypatch.setattr(TrainingPass, "load_state_dict", lambda self, shares: None)
+    monkeypatch.setattr(TokenStep, "load_state_dict", lambda self, shares: None)
     assert run(experiment, snapshots[0])["weights_sha256"] != whole["weights_sha256"]
 
 

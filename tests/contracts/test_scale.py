@@ -9,9 +9,8 @@ import torch
 
 from seqexp.batching.plan import Rows
 from seqexp.runs.checkpoints import Checkpoints
-from seqexp.training.forward import Pass
 from seqexp.training.run import run
-from seqexp.training.step import TrainingPass
+from seqexp.training.steps.token import TokenStep
 from tests import harness
 
 STRATEGIES = harness.options("batching")
@@ -81,13 +80,13 @@ def test_a_run_resumes_on_another_number_of_processes(tmp_path):
 
 
 def test_a_mean_of_means_is_caught(tmp_path, monkeypatch):
-    backward = TrainingPass.backward
+    backward = TokenStep.backward
 
-    def mean_of_means(self: Pass, rows: Rows, scale):
+    def mean_of_means(self, rows: Rows, scale):
         self.weight = 1 / rows.lengths.sum()
         return backward(self, rows, scale)
 
-    monkeypatch.setattr(TrainingPass, "backward", mean_of_means)
+    monkeypatch.setattr(TokenStep, "backward", mean_of_means)
     parts = alone(tmp_path / "parts", "ptb", "padded", "trainer.accumulate=2")
     whole = alone(tmp_path / "whole", "ptb", "padded")
     with pytest.raises(AssertionError):

@@ -33,7 +33,7 @@ def test_batching_does_not_change_an_embedding(case):
     singly = embed(task, corpus, seqexp.Padded(batch_size=1), Machine())
     assert len(singly) == len(corpus)
     assert np.isfinite(singly).all() and np.ptp(singly, axis=0).any()
-    carries = task.parts.head.carries_state
+    carries = task.head.carries_state
     for strategy in (own for own in STRATEGIES if carries or not own.windowed):
         np.testing.assert_allclose(embed(task, corpus, strategy, Machine()), singly, atol=1e-5)
 

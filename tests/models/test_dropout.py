@@ -12,10 +12,10 @@ from seqexp import Chunked, Padded
 from seqexp.checks.task import check_task
 from seqexp.data.cache import prepare
 from seqexp.models.dropout import Dropout, find_layouts, keyed, replaying
-from seqexp.tasks.lm import LanguageModel
+from seqexp.tasks.heads.next_symbol import NextSymbolHead
 from seqexp.training.device import Machine
 from seqexp.training.lanes import Lanes
-from seqexp.training.step import TrainingPass
+from seqexp.training.steps import make_step
 from tests import harness
 
 # The trial passes compute no gradient, and a reentrant checkpoint warns of that.
@@ -91,7 +91,7 @@ def training_pass(use, strategy):
     experiment = replace(harness.experiment("tidigits"), backbone=partial(Using, use=use))
     data = prepare(experiment.reader)
     corpus, task = data.splits["train"], experiment.build_task(data.codec).train()
-    return TrainingPass(task, corpus, strategy.plan(corpus.lengths), Machine(), seed=0, epoch=0)
+    return make_step(task, corpus, strategy.plan(corpus.lengths), Machine(), seed=0, epoch=0)
 
 
 @pytest.mark.parametrize(
@@ -100,14 +100,15 @@ def training_pass(use, strategy):
 @torch.no_grad()
 def test_a_token_has_the_same_mask_in_windows_whatever_the_layout(use):
     whole, windowed = (training_pass(use, s) for s in (WHOLE, Chunked(batch_size=3, window=8)))
-    batch = whole.whole(np.arange(5))
-    y, lengths = whole.forward(batch)
-    pieces = dict(windowed.finished(map(windowed.collate, batch.rows.windows(8)), Lanes(5)))
+    batch = whole.loader.whole_sequences(np.arange(5))
+    y, lengths, _ = whole.forward.padded(batch, None)
+    windowed.lanes = Lanes(5)
+    pieces = dict(windowed.whole_outputs(batch.rows.windows(8)))
     assert batch.width > 8
     for sequence, length in enumerate(lengths):
         torch.testing.assert_close(pieces[sequence], y[sequence, :length])
     whole.task.backbone.dropout.p = 0
-    assert not whole.forward(batch)[0].allclose(y)
+    assert not whole.forward.padded(batch, None)[0].allclose(y)
 
 
 def test_a_trial_that_fails_names_the_declaration_that_skips_it():
@@ -153,12 +154,16 @@ def test_a_compiled_module_inside_a_checkpoint_is_refused():
 
 
 def test_dropout_in_a_loss_does_not_depend_on_accumulation():
-    class Regularised(LanguageModel):
+    class Regularised(NextSymbolHead):
+        def __init__(self, target, size, upstream, tied):
+            super().__init__(target, size, upstream, tied)
+            self.dropout = seqexp.Dropout(0.3)
+
         def loss(self, y, batch):
             return super().loss(self.dropout(y), batch)
 
     experiment = harness.experiment("ptb")
-    experiment = replace(experiment, task=partial(Regularised, **experiment.task.keywords))
+    experiment = replace(experiment, task=replace(experiment.task, objective=Regularised))
     data = prepare(experiment.reader)
     assert all(f.holds for f in check_task(experiment, data.codec, data.splits["train"]))
 

@@ -39,8 +39,10 @@ def opened(dataset, root, *overrides):
 
 
 def figures(task, data):
-    found = Baselines.of(task, data)
-    return {name: summarise(task.metrics, own) for name, own in found.whole.items()}, found.notes
+    found = Baselines.of(task.objective, data)
+    return {
+        name: summarise(task.objective.metrics, own) for name, own in found.whole.items()
+    }, found.notes
 
 
 def table(folder, label, per_row=False):
@@ -165,7 +167,7 @@ def test_a_word_gets_its_commonest_tag_by_its_spelling(tmp_path):
     for name, text in {"train": known, "dev": known, "test": test}.items():
         (tmp_path / f"{name}.conll").write_text(text)
     task, data = opened("tagged", tmp_path, "dataset.max_vocabulary=2")
-    outputs = Baselines.of(task, data).whole["each word's commonest tag"]
+    outputs = Baselines.of(task.objective, data).whole["each word's commonest tag"]
     assert outputs["prediction"] == [["N", "C", "V", "N", "V"]]
 
 
@@ -232,7 +234,7 @@ def test_the_test_labels_change_no_prediction(tmp_path):
     test = data.splits["test"]
     flipped = replace(test, sequences=test.sequences | {"label": 1 - test.sequences["label"]})
     other = replace(data, splits=data.splits | {"test": flipped}, fingerprint="other")
-    ((first,), (second,)) = task.baselines(data), task.baselines(other)
+    ((first,), (second,)) = task.objective.baselines(data), task.objective.baselines(other)
     np.testing.assert_array_equal(first.scores["probabilities"], second.scores["probabilities"])
 
 
@@ -281,7 +283,7 @@ def test_one_that_fails_does_not_cost_the_run_or_those_before_it(tmp_path, monke
         yield seqexp.Baseline("ones", {"standard": np.ones(len(data.splits["test"]))})
         raise ValueError("Input X contains infinity")
 
-    monkeypatch.setattr(NumberHead, "baselines", baselines)
+    monkeypatch.setattr(NumberHead, "baselines", baselines, raising=False)
     settings = "dataset=table", f"dataset.root={table(tmp_path, float)}", "task=regression"
     model = seqexp.fit(*settings, "trainer.max_steps=1", run_dir=tmp_path / "run")
     assert [own["name"] for own in model.result["baselines"]][::2] == ["training mean", "ones"]

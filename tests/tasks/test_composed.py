@@ -164,7 +164,7 @@ def test_a_users_head_for_the_next_token_refuses_to_look_ahead_and_can_be_pickle
 )
 def test_a_tasks_keys_reach_a_chosen_encoder(case, expected):
     experiment, (part, name, value) = harness.experiment(*case), expected
-    encoder = experiment.build_task(prepare(experiment.reader).codec).parts.encoder
+    encoder = experiment.build_task(prepare(experiment.reader).codec).encoder
     assert getattr(getattr(encoder, part), name) == value
 
 

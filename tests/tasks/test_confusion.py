@@ -2,7 +2,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from seqexp.tasks.heads.confusion import confusion, draw_confusion
+from seqexp.tasks.plots.confusion import confusion, draw_confusion
 
 
 def test_rows_are_true_labels_in_order_of_rank():

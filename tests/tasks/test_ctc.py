@@ -38,7 +38,7 @@ def test_loss_and_decoding_against_all_paths():
     paths = product(range(size), repeat=4)
     spelling = [path for path in paths if [i for i, _ in groupby(path) if i] == [2, 2]]
     chance = sum(y[0, codec.delay + torch.arange(4), list(path)].sum().exp() for path in spelling)
-    scores = task.score(y, batch.lengths, batch)
+    scores = task.objective.score(y, batch.lengths, batch)
     assert scores["prediction"] == [2 * codec.symbols[2]]
     assert scores["loss"].item() == pytest.approx(-chance.log().item(), rel=1e-5)
     assert scores["log_probability"].item() == pytest.approx(chance.log().item(), rel=1e-5)

@@ -65,13 +65,13 @@ def test_skip_is_no_fix_where_nothing_would_remain(tmp_path):
 
 def test_an_input_of_one_token_does_not_hide_subsampling_from_a_later_one():
     _, data, task = built(*subsampling(Guarded, 3))
-    lengths, train = task.parts.head.output_lengths, data.splits["train"]
+    lengths, train = task.head.probe, data.splits["train"]
     one = Example(tokens={"frames": np.zeros((1, data.codec.input_size), np.float32)})
     passes = []
     task.backbone.register_forward_hook(lambda _, given, __: passes.append(given[0].shape[1]))
-    assert lengths.factor(Corpus.from_examples([one])) == 1
+    assert lengths.stride(Corpus.from_examples([one])) == 1
     assert passes == [1]
-    assert lengths.factor(train) == 3
+    assert lengths.stride(train) == 3
 
 
 def test_a_delay_is_refused_before_the_lengths_are(tmp_path):
@@ -86,8 +86,10 @@ def test_lengths_that_depend_on_the_batch_are_refused(tmp_path, monkeypatch):
         run(built(*subsampling(Strided, 1))[0], tmp_path)
 
 
-@pytest.mark.parametrize(("case", "most"), [((), 1), (subsampling(Strided, 3), 12)])
-def test_trial_passes_are_few_and_change_no_mode_or_generator(case, most):
+@pytest.mark.parametrize(
+    ("case", "allowed"), [((), range(1)), (subsampling(Strided, 3), range(1, 13))]
+)
+def test_trial_passes_are_few_and_change_no_mode_or_generator(case, allowed):
     _, data, task = built(*case)
     modes = []
 
@@ -98,8 +100,8 @@ def test_trial_passes_are_few_and_change_no_mode_or_generator(case, most):
     task.backbone.register_forward_pre_hook(draw)
     before = torch.get_rng_state()
     for corpus in 3 * [*data.splits.values()]:
-        task.targets(corpus)
-    assert 0 < len(modes) <= most
+        task.objective.targets(corpus)
+    assert len(modes) in allowed
     assert not any(modes)
     assert task.backbone.training
     assert torch.get_rng_state().equal(before)

@@ -102,6 +102,6 @@ def test_frequency_is_warped_only_in_a_spectrum(features):
         data = prepare(experiment.reader)
         train = data.splits["train"]
         batch = collate(train, Rows.whole(np.arange(2), train.lengths))
-        return experiment.build_task(data.codec).train().parts.encoder(batch, None)[0]
+        return experiment.build_task(data.codec).train().encoder(batch, None)[0]
 
     assert encode(0.2).equal(encode(0)) == (features == "mfcc")

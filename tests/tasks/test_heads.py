@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from seqexp.tasks.heads.classes import Softmax
+from seqexp.tasks.heads.class_scoring import Softmax
 from seqexp.tasks.heads.documents import Ordinal
 
 

@@ -36,7 +36,7 @@ def labelled(task, labels):
 
 def scored(task, probabilities):
     log_p = torch.tensor(probabilities).log()
-    scores = task.parts.head.scorer.score(log_p, torch.zeros(len(log_p), dtype=torch.long))
+    scores = task.head.scorer.score(log_p, lambda _: torch.zeros(len(log_p), dtype=torch.long))
     return {name: values.numpy() for name, values in scores.items()}
 
 
@@ -44,7 +44,10 @@ def summary(true, predicted):
     task, _ = untrained()
     corpus = labelled(task, true)
     scores = scored(task, np.eye(3)[np.array(predicted) - 1]) | {"loss": np.zeros(len(true))}
-    return summarise(task.metrics, task.outputs(corpus, scores) | {"targets": task.targets(corpus)})
+    return summarise(
+        task.objective.metrics,
+        task.objective.outputs(corpus, scores) | {"targets": task.objective.targets(corpus)},
+    )
 
 
 @pytest.mark.parametrize(
@@ -96,7 +99,9 @@ def test_metrics_agree_with_scikit_learn():
 def test_a_score_is_the_median_and_a_class_the_likeliest(ordinal, expected):
     task, _ = untrained(f"dataset.ordinal={ordinal}")
     scores = scored(task, [[0.45, 0.15, 0.4]])
-    assert next(task.predict(labelled(task, [1]), lambda: scores))["prediction"] == expected
+    assert (
+        next(task.objective.predict(labelled(task, [1]), lambda: scores))["prediction"] == expected
+    )
 
 
 def test_an_unseen_label_adds_no_loss():
@@ -109,8 +114,8 @@ def test_an_unseen_label_adds_no_loss():
 
 
 def test_there_is_a_paragraph_level_only_where_there_are_paragraphs():
-    assert "paragraphs" in untrained()[0].named_parts()
-    assert "paragraphs" not in untrained("dataset.columns.text=text1")[0].named_parts()
+    assert untrained()[0].head.pooling.paragraphs is not None
+    assert untrained("dataset.columns.text=text1")[0].head.pooling.paragraphs is None
 
 
 def test_a_run_predicts_every_document_without_its_vectors_file(cli, tmp_path):
@@ -119,7 +124,9 @@ def test_a_run_predicts_every_document_without_its_vectors_file(cli, tmp_path):
     overrides = (f"task.vectors={glove}", "task.freeze_vectors=true", "trainer.epochs=1")
     run(harness.experiment("documents", *overrides), tmp_path / "run")
     best = Checkpoints(tmp_path / "run").load_best()
-    cat = best["weights"]["sentences.embedding.weight"][best["codec"]["symbols"].index("cat")]
+    cat = best["weights"]["encoder.sentences.embedding.weight"][
+        best["codec"]["symbols"].index("cat")
+    ]
     assert cat.tolist() == [1, 2, 3, 4]
 
     glove.unlink()
@@ -142,4 +149,4 @@ def test_vectors_for_other_words_are_refused(tmp_path):
     (tmp_path / "glove.txt").write_text("chat 1 2 3 4\n")
     task, _ = untrained(f"task.vectors={tmp_path / 'glove.txt'}")
     with pytest.raises(SeqexpError, match="none of the training words"):
-        task.initialise()
+        task.initialise_parts()

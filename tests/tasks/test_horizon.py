@@ -49,7 +49,7 @@ def opened(*overrides, dataset="table"):
     experiment = harness.experiment(dataset, *overrides)
     data = prepare(experiment.reader)
     task = experiment.build_task(data.codec)
-    return task, presented(data, task)
+    return task, presented(data, task.objective)
 
 
 def scored(task, data):
@@ -65,7 +65,7 @@ def cases(x):
 @pytest.mark.parametrize("column", ["x", "label"])
 def test_a_split_has_its_own_rows_as_targets_and_no_others(table, column):
     task, data = opened(*table({"a": np.arange(END), "b": np.arange(END)}, column))
-    mean, deviation = task.parts.head.target.scale[:, 0]
+    mean, deviation = task.head.target.scale[:, 0]
     spans = {"train": (1, VALID), "valid": (VALID, TEST), "test": (TEST, END)}
     for split, (first, stop) in spans.items():
         origin = np.arange(stop)[:, None]
@@ -78,7 +78,7 @@ def test_a_split_has_its_own_rows_as_targets_and_no_others(table, column):
 @pytest.mark.parametrize("column", ["x", "label"])
 def test_the_metrics_follow_their_definitions(table, column):
     task, data = opened(*table(column=column), QUANTILES)
-    result, (mean, deviation) = scored(task, data), task.parts.head.target.scale[:, 0]
+    result, (mean, deviation) = scored(task, data), task.head.target.scale[:, 0]
     forecasts = result.scores["standard"].reshape(2, END, H, 3) * deviation + mean
     items = [
         (x[t + h], np.nanmean(np.abs(x[SEASON:TEST] - x[: TEST - SEASON])), h, *own[t, h - 1])
@@ -103,14 +103,17 @@ def test_the_metrics_follow_their_definitions(table, column):
 
     assert result.summary == pytest.approx(figures(items), rel=1e-4)
     assert result.scores["loss"].sum() == pytest.approx(result.outputs["loss"].sum(), rel=1e-5)
-    steps = task.breakdowns(data.splits["test"], result.scores)["by_step_ahead"]
+    steps = task.objective.breakdowns(data.splits["test"], result.scores)["by_step_ahead"]
     for h, found in zip(range(1, H + 1), steps, strict=True):
         expected = {"step": h, **figures([item for item in items if item[2] == h])}
         assert found == pytest.approx(expected, rel=1e-4)
 
 
 def baselines(task, data):
-    return {n: summarise(task.metrics, own) for n, own in Baselines.of(task, data).whole.items()}
+    return {
+        n: summarise(task.objective.metrics, own)
+        for n, own in Baselines.of(task.objective, data).whole.items()
+    }
 
 
 def test_the_naive_baselines_use_nothing_after_the_origin(table):
@@ -139,7 +142,7 @@ def test_a_new_series_takes_the_training_scale_and_a_flat_one_is_left_out(table)
     assert outputs["scaled_error"][2] == pytest.approx(outputs["absolute_error"][2] / pooled, 1e-5)
     assert outputs["scaled_targets"].tolist() == (outputs["targets"] * [1, 0, 1]).tolist()
     assert outputs["scaled_error"][1] == 0 < outputs["absolute_error"][1]
-    assert list(task.inspect(data.splits["test"], "test").values()) == [1, 1]
+    assert list(task.inspect_split(data.splits["test"], "test").values()) == [1, 1]
 
 
 @pytest.mark.parametrize("levels", [[0.05, 0.1, 0.5, 0.6, 0.99], [0.5, 0.9], [0.1, 0.5]])
@@ -158,10 +161,10 @@ def test_one_step_is_the_plain_task_with_mase():
 
 def test_other_files_keep_the_season_that_the_run_measured(table):
     task, data = opened(*table())
-    task.parts.head.season = 2
+    task.head.season = 2
     new = presented(replace(data, splits={"test": data.splits["test"]}), task)
     with pytest.raises(SeqexpError, match="has a season of 3"):
-        task.inspect(new.splits["test"], "test")
+        task.inspect_split(new.splits["test"], "test")
 
 
 @pytest.mark.parametrize(
@@ -202,7 +205,7 @@ def test_from_a_table_to_the_rows_that_follow_it(cli, table, tmp_path):
     pd.read_csv(tmp_path / "rows.csv").query(f"time < {TEST}").to_csv("past.csv", index=False)
     line = json.loads(cli("predict", "run", "past.csv").out.splitlines()[0])
     task, data = seqexp.load("run").module, opened(*table(), QUANTILES)[1]
-    mean, deviation = task.parts.head.target.scale[:, 0]
+    mean, deviation = task.head.target.scale[:, 0]
     expected = scored(task, data).scores["standard"][TEST - 1, :, 0].T * deviation + mean
     found = [line["quantiles"][str(level)]["x"] for level in LEVELS]
     np.testing.assert_allclose(found, expected, rtol=1e-5)

@@ -31,20 +31,20 @@ def test_the_loss_is_the_weighted_sum_under_padding_and_windows(case):
     joint, corpus = experiment.build_task(data.codec).eval(), data.splits["train"]
     plain = harness.experiment("tidigits", "task=seq2seq", *case).build_task(data.codec).eval()
     unused = plain.load_state_dict(joint.state_dict(), strict=False).unexpected_keys
-    assert sorted(unused) == ["ctc.bias", "ctc.weight"]
+    assert sorted(unused) == ["head.ctc.bias", "head.ctc.weight"]
 
     wanted, short = [], 0
     for i in range(len(corpus)):
         batch = collate(corpus, Rows.whole(np.array([i]), corpus.lengths))
         y, lengths, _ = plain(batch, None)
-        log_p, labels = joint.ctc(y[0, data.codec.delay :]).log_softmax(-1), batch["labels"][0]
+        log_p, labels = joint.head.ctc(y[0, data.codec.delay :]).log_softmax(-1), batch["labels"][0]
         ctc = torch.nn.functional.ctc_loss(log_p, labels, [len(log_p)], [len(labels)], 0, "sum")
         short += bool(ctc.isinf())
-        wanted.append(0.3 * ctc.nan_to_num(posinf=0) + 0.7 * plain.loss(y, lengths, batch)[0])
+        wanted.append(0.3 * ctc.nan_to_num(posinf=0) + 0.7 * plain.head.loss(y, lengths, batch)[0])
     for strategy in (Padded(batch_size=5), Stateful(batch_size=3, window=3)):
         found = score(joint, corpus, strategy, Machine())["loss"]
         np.testing.assert_allclose(found, wanted, rtol=1e-5)
-    assert joint.inspect(corpus, "train").total() == short
+    assert joint.head.inspect(corpus, "train").total() == short
     assert (short > 0) == (data.codec.delay == 0)
 
 
@@ -52,7 +52,7 @@ def test_windows_give_both_heads_their_whole_gradient():
     case = "tidigits", *JOINT, "dataset.delay=3"
     whole = epoch_gradient(Padded(batch_size=5), *case)
     windows = epoch_gradient(Stateful(batch_size=3, window=2), *case)
-    for name in ("ctc.weight", "decoder.head.weight", "decoder.key.weight"):
+    for name in ("head.ctc.weight", "head.decoder.head.weight", "head.decoder.key.weight"):
         assert whole[name].any()
         torch.testing.assert_close(windows[name], whole[name], atol=1e-6, rtol=1e-4)
 
@@ -74,7 +74,11 @@ def test_fine_tuning_may_add_keep_renew_or_drop_the_ctc_layer(tmp_path):
         torch.testing.assert_close(own, {name: source[name] for name in own})
     write_pickles(tmp_path, 4)
     letters = weights("letters", "speech", *JOINT, *later, f"dataset.root={tmp_path}")
-    assert len(letters["ctc.bias"]) == len(letters["decoder.head.bias"]) != len(joint["ctc.bias"])
+    assert (
+        len(letters["head.ctc.bias"])
+        == len(letters["head.decoder.head.bias"])
+        != len(joint["head.ctc.bias"])
+    )
 
 
 def test_a_report_compares_error_rates_but_not_losses_of_other_weights(cli, tmp_path):

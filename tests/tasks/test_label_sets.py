@@ -71,8 +71,10 @@ def test_metrics_agree_with_scikit_learn():
     corpus = data.splits["train"]
     true = corpus.sequences["label_set"]
     p = (random.random(true.shape) + 0.4 * true) / 1.4
-    outputs = task.outputs(corpus, {"loss": np.zeros(len(p)), "probabilities": p})
-    assert summarise(task.metrics, outputs | {"targets": task.targets(corpus)}) == pytest.approx(
+    outputs = task.objective.outputs(corpus, {"loss": np.zeros(len(p)), "probabilities": p})
+    assert summarise(
+        task.objective.metrics, outputs | {"targets": task.objective.targets(corpus)}
+    ) == pytest.approx(
         {
             "loss": 0,
             "targets": len(p),
@@ -92,7 +94,9 @@ def test_too_many_probabilities_are_scored_but_not_written(monkeypatch):
     columns = []
     for limit in (p.size, p.size - 1):
         monkeypatch.setattr(label_sets, "MOST_WRITTEN", limit)
-        columns.append(task.outputs(corpus, {"loss": np.zeros(len(p)), "probabilities": p}).keys())
+        columns.append(
+            task.objective.outputs(corpus, {"loss": np.zeros(len(p)), "probabilities": p}).keys()
+        )
     assert columns[0] - columns[1] == {"probabilities"}
 
 
@@ -123,7 +127,7 @@ def music(tmp_path):
 def test_the_loss_is_summed_over_all_keys_and_leaves_out_first_frames(music):
     task, data, strategy = built("arrays", *music[1])
     with torch.no_grad():
-        task.head.weight.zero_(), task.head.bias.fill_(-1)
+        task.head.output.weight.zero_(), task.head.output.bias.fill_(-1)
     summary = evaluate(task, data.splits["test"], data.codec, strategy, Machine()).summary
     assert summary["targets"] == sum(len(roll) - 1 for roll in music[0]["test"])
     assert summary["loss"] == pytest.approx(2 * np.log1p(np.e) + 4 * np.log1p(1 / np.e))

@@ -11,7 +11,7 @@ from tests import harness
 def test_tying_with_an_embedding_of_another_size(tied):
     experiment = harness.experiment("ptb", f"task.tied={tied}", "task.embedding_size=5")
     task = experiment.build_task(prepare(experiment.reader).codec)
-    assert (task.head.weight is task.embedding.weight) == tied
+    assert (task.head.output.weight is task.encoder.embedding.weight) == tied
     assert task.head.in_features == (5 if tied else 8)
 
 

@@ -32,5 +32,5 @@ def test_the_baseline_on_real_data_is_as_strong_as_the_known_one(real_data):
     experiment = harness.experiment("handwriting", f"dataset.root={real_data / 'handwriting'}")
     data = prepare(experiment.reader)
     train, valid = data.splits["train"], data.splits["valid"]
-    _, outputs = experiment.build_task(data.codec).baseline(train, valid)
+    _, outputs = experiment.build_task(data.codec).objective.baseline(train, valid)
     assert outputs["loss"].sum() / valid.size == pytest.approx(0.64, abs=0.03)

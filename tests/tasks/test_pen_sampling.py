@@ -22,12 +22,12 @@ REQUESTS = [Request("abc", 0.0, 4), Request("a", 2.0, 2), Request("cab ba", floa
 def task():
     experiment = harness.experiment("handwriting")
     task = experiment.build_task(prepare(experiment.reader).codec).eval().requires_grad_(False)
-    task.head.bias[DONE] = -1
+    task.head.output.bias[DONE] = -1
     return task
 
 
 def test_a_samples_probability_is_what_evaluation_gives_it(task):
-    for request, written in zip(REQUESTS, write(task.parts.head, REQUESTS, 200), strict=True):
+    for request, written in zip(REQUESTS, write(task.head, REQUESTS, 200), strict=True):
         points = Ink.of_strokes(written.strokes, "").points
         example = task.codec.encode(Record("", Ink(points, request.text, True)), Counter())
         loss = score(task, Corpus.from_examples([example]), Padded(batch_size=1), Machine())["loss"]
@@ -36,14 +36,14 @@ def test_a_samples_probability_is_what_evaluation_gives_it(task):
 
 
 def test_a_sample_depends_on_neither_its_company_nor_carried_state(task, monkeypatch):
-    together = write(task.parts.head, REQUESTS)
-    monkeypatch.setattr(task.parts.head, "carries_state", False)
+    together = write(task.head, REQUESTS)
+    monkeypatch.setattr(task, "carries_state", False)
     for request, expected in zip(REQUESTS, together, strict=True):
-        (alone,) = write(task.parts.head, [request])
+        (alone,) = write(task.head, [request])
         assert np.vstack(alone.strokes) == pytest.approx(np.vstack(expected.strokes), abs=1e-4)
 
 
 def test_a_line_that_never_ends_is_cut_and_says_so(task):
-    task.head.bias[DONE] = -torch.inf
-    (written,) = write(task.parts.head, REQUESTS[:1], 7)
+    task.head.output.bias[DONE] = -torch.inf
+    (written,) = write(task.head, REQUESTS[:1], 7)
     assert (len(np.vstack(written.strokes)), written.finished) == (8, False)

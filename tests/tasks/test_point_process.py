@@ -23,11 +23,11 @@ from seqexp.data.record import Record
 from seqexp.metrics.definitions import summarise
 from seqexp.models.lstm import LSTM
 from seqexp.tasks.baselines.poisson import median_gap_and_last_mark, poisson_times
-from seqexp.tasks.heads.event_outputs import rescaled_gaps
-from seqexp.tasks.lognormal import LogNormal
-from seqexp.tasks.rmtpp import RMTPP
-from seqexp.tasks.task import Sampling
+from seqexp.tasks.plots.events import rescaled_gaps
+from seqexp.tasks.protocols import Sampling
+from tests import harness
 
+LogNormal, RMTPP = (partial(harness.task, name) for name in ("lognormal", "rmtpp"))
 BACKBONE = partial(LSTM, hidden_size=8, num_layers=1)
 TRAIN = [r.data for r in simulate(Process(end=20), {"train": 20})]
 MARKED = [r.data for r in simulate(Process(end=20, marks=3), {"train": 20})]
@@ -35,7 +35,7 @@ MARKED = [r.data for r in simulate(Process(end=20, marks=3), {"train": 20})]
 
 def rmtpp(slope, codec, backbone):
     task = RMTPP(codec, backbone)
-    task.slope.data.fill_(slope)
+    task.head.slope.data.fill_(slope)
     return task
 
 
@@ -62,7 +62,7 @@ def run(task, corpus):
 
 @torch.no_grad()
 def score(task, corpus):
-    return {name: value.numpy() for name, value in task.score(*run(task, corpus)).items()}
+    return {name: value.numpy() for name, value in task.objective.score(*run(task, corpus)).items()}
 
 
 def next_chances(task, gaps, horizon):
@@ -95,9 +95,7 @@ def test_the_log_normal_agrees_with_scipy_into_both_tails(width):
     exact = lognorm(scale, scale=np.exp(task.codec.log_mean + 0.2 * task.codec.log_deviation))
     for low in (0.01, 0.5, 30.0):
         grid = np.linspace(0, width * low, 4001)
-        mass = task.parts.head.log_mass(
-            parameters, torch.tensor([low]).double(), torch.tensor(grid[-1:])
-        )
+        mass = task.head.log_mass(parameters, torch.tensor([low]).double(), torch.tensor(grid[-1:]))
         assert mass.item() == pytest.approx(np.log(simpson(exact.pdf(low + grid), x=grid)), 1e-6)
 
 
@@ -112,10 +110,12 @@ def test_scaling_time_by_c_moves_the_time_loss_by_log_c(kind, tick, c):
         corpus, optimiser = corpus_of(task, lines), torch.optim.SGD(task.parameters(), 0.1)
         for _ in range(3):
             optimiser.zero_grad()
-            task.loss(*run(task, corpus)).mean().backward()
+            task.objective.loss(*run(task, corpus)).mean().backward()
             optimiser.step()
-        outputs = task.outputs(corpus, score(task, corpus)) | {"targets": task.targets(corpus)}
-        return summarise(task.metrics, outputs)
+        outputs = task.objective.outputs(corpus, score(task, corpus)) | {
+            "targets": task.objective.targets(corpus)
+        }
+        return summarise(task.objective.metrics, outputs)
 
     plain, scaled = trained(1), trained(c)
     assert plain["targets"] == sum(len(line.times) for line in MARKED)
@@ -130,7 +130,7 @@ def test_training_on_ties_cannot_pass_the_bound():
     corpus, optimiser = corpus_of(task, lines), torch.optim.Adam(task.parameters(), 0.2)
     for _ in range(40):
         optimiser.zero_grad()
-        task.loss(*run(task, corpus)).sum().backward()
+        task.objective.loss(*run(task, corpus)).sum().backward()
         optimiser.step()
     assert np.log(0.5) - 1e-9 <= score(task, corpus)["loss"].min() < np.log(0.5) + 0.1
 
@@ -139,7 +139,7 @@ def test_training_on_ties_cannot_pass_the_bound():
 def test_ties_and_vast_gaps_have_finite_gradients(kind):
     task = build(kind)
     corpus = corpus_of(task, [Timeline(np.array([0, 0, 1e-12, 1e9]), start=0, end=1e12)])
-    task.loss(*run(task, corpus)).sum().backward()
+    task.objective.loss(*run(task, corpus)).sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in task.parameters())
 
 
@@ -147,7 +147,7 @@ def test_ties_and_vast_gaps_have_finite_gradients(kind):
 def test_a_lone_event_without_a_window_costs_nothing(kind):
     task = build(kind, MARKED)
     corpus = corpus_of(task, [Timeline(np.array([3.0]), ["1"])])
-    assert task.targets(corpus) == 0
+    assert task.objective.targets(corpus) == 0
     assert score(task, corpus)["loss"] == pytest.approx(0, abs=1e-12)
 
 
@@ -155,7 +155,7 @@ def test_the_baseline_is_a_poisson_process_with_markov_marks():
     lines = [Timeline(np.array([1.0, 2, 4, 5]), list("abab"), 0, 8)]
     task = build(LogNormal, lines, resolution=1e-9)
     corpus = corpus_of(task, lines)
-    _, outputs = task.baseline(corpus, corpus)
+    _, outputs = task.objective.baseline(corpus, corpus)
     assert outputs["time_loss"] == pytest.approx(0.5 * 8 - 4 * np.log(0.5))
     once, twice = (1 + 3 / 7) / 2, (2 + 3 / 7) / 3
     assert outputs["mark_loss"] == pytest.approx(-2 * np.log(once * twice))
@@ -173,13 +173,13 @@ def test_rescaling_passes_a_true_model_with_short_windows_and_a_coarse_clock(tmp
         return kstest(rescaled_gaps(corpus, scores), "expon").pvalue
 
     assert fit(1.0) > 0.01 > fit(1.2)
-    task.draw(corpus, score(task, corpus), tmp_path / "pictures")
+    task.objective.draw(corpus, score(task, corpus), tmp_path / "pictures")
     assert (tmp_path / "pictures" / "rescaling.png").read_bytes().startswith(b"\x89PNG")
 
 
 def predictions(task, lines):
     corpus = corpus_of(task, lines)
-    return json.loads(json.dumps(list(task.predict(corpus, lambda: score(task, corpus)))))
+    return json.loads(json.dumps(list(task.objective.predict(corpus, lambda: score(task, corpus)))))
 
 
 @pytest.mark.parametrize("waited", [0.0, 1.5])
@@ -211,23 +211,31 @@ def test_the_predicted_time_is_the_median_given_that_an_event_comes(kind):
     median = scores["median"][0]
     later, never = (next_chances(task, [], horizon)[1] for horizon in (median, 1e4))
     assert later - never == pytest.approx((1 - never) / 2, abs=1e-5)
-    assert task.outputs(corpus, scores)["absolute_error"] == pytest.approx([abs(median - 3)])
+    assert task.objective.outputs(corpus, scores)["absolute_error"] == pytest.approx(
+        [abs(median - 3)]
+    )
 
 
 def test_the_median_gap_and_the_last_mark():
     lines = [Timeline(np.array([1.0, 2, 4, 4, 14]), list("abbaa"), 0, 20)]
     task = build(LogNormal, lines, resolution=1.0)
     corpus = corpus_of(task, lines)
-    outputs = task.outputs(corpus, median_gap_and_last_mark(task.parts.head.target, corpus, corpus))
+    outputs = task.objective.outputs(
+        corpus, median_gap_and_last_mark(task.head.target, corpus, corpus)
+    )
     # The gaps are 1, 1, 2, 0 and 10. The first mark has none before it, so it gets the commonest.
-    found = summarise(task.metrics, {"targets": task.targets(corpus), **outputs})
+    found = summarise(
+        task.objective.metrics, {"targets": task.objective.targets(corpus), **outputs}
+    )
     assert found == pytest.approx({"accuracy": 3 / 5, "mae": (1 + 1 + 9) / 5})
 
 
 @torch.no_grad()
 def futures(task, line, count, length, seed=0, temperature=1.0):
     history = Corpus.from_examples([encode(Record("h", line), task.codec, Counter())])
-    return list(task.sample_after(history, Sampling(seed, count, temperature, 0, length, None)))
+    return list(
+        task.objective.sample_after(history, Sampling(seed, count, temperature, 0, length, None))
+    )
 
 
 @every_kind
@@ -244,7 +252,7 @@ def test_sampled_waits_follow_the_likelihood(kind, waited):
 @pytest.mark.parametrize("carries_state", [True, False])
 def test_each_sampled_event_is_drawn_given_the_sampled_ones_before(carries_state, monkeypatch):
     task = build(LogNormal, MARKED, resolution=0.25)
-    head, seen = task.parts.head, []
+    head, seen = task.head, []
     head.carries_state, draw = carries_state, head.draw_wait
     monkeypatch.setattr(head, "draw_wait", lambda p, *rest: seen.append(p[1]) or draw(p, *rest))
     line = Timeline(np.array([1.0, 2.0]), ["1", "2"], end=2.5)
@@ -253,13 +261,13 @@ def test_each_sampled_event_is_drawn_given_the_sampled_ones_before(carries_state
     assert not (future["waits"] % 0.25).any()
     whole = Timeline(np.append(line.times, future["times"]), line.marks + future["marks"])
     y, _ = run(task, corpus_of(task, [whole]))
-    torch.testing.assert_close(torch.stack(seen).float(), task.gap_head(y)[1:-1])
+    torch.testing.assert_close(torch.stack(seen).float(), task.head.gap_head(y)[1:-1])
 
 
 @pytest.mark.parametrize("temperature", [1.0, 0.2])
 def test_sampled_marks_follow_their_probabilities(temperature):
     task, line = build(LogNormal, MARKED), Timeline(np.array([1.0]), ["2"])
-    task.mark_head.bias.data = torch.tensor([3.0, 1, 0, 0.5])
+    task.head.mark_head.bias.data = torch.tensor([3.0, 1, 0, 0.5])
     chances = predictions(task, [line])[0]["probabilities"]
     counts = Counter(own["marks"][0] for own in futures(task, line, 2000, 1, 0, temperature))
     weights = np.array(list(chances.values())) ** (1 / temperature)

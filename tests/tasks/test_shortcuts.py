@@ -30,7 +30,7 @@ def test_each_epoch_drops_the_backbone_for_another_half_of_the_sequences(classif
     def vectors(epoch):
         batch = batch_of(corpus, epoch)
         y = torch.ones(len(batch), batch.width, task.backbone.output_size)
-        return task.parts.head.vector(y, batch.lengths, batch)
+        return task.head.vector(y, batch.lengths, batch)
 
     kept = torch.stack([vectors(epoch).mean(dim=1) for epoch in range(30)]).detach()
     assert kept.unique().tolist() == [0, 1]
@@ -42,7 +42,7 @@ def test_each_epoch_drops_the_backbone_for_another_half_of_the_sequences(classif
 
 def test_a_classifier_drops_a_fifth_of_its_inputs_in_training_alone(classifier):
     task, corpus = classifier
-    batch, encoder = batch_of(corpus), task.parts.encoder
+    batch, encoder = batch_of(corpus), task.encoder
     with torch.random.fork_rng():
         torch.manual_seed(0)
         dropped = encoder(batch, None)[0]

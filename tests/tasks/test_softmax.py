@@ -49,7 +49,7 @@ def test_a_large_vocabulary_never_needs_all_logits_at_once(training, device, row
     size = 250_000
     monkeypatch.setattr(softmax, "_CPU_LOGITS", 4 * size)
     with torch.device(device):
-        head = NextSymbolHead(NextSymbol(size, list, str), 1)
+        head = NextSymbolHead(NextSymbol(size, list, str), 1, None, tied=False)
         y, targets = torch.ones(rows, 1, requires_grad=True), torch.ones(rows, dtype=torch.long)
     batch = SimpleNamespace(real=lambda _: targets)
     with PeakMemory() as memory, torch.set_grad_enabled(training):
@@ -68,7 +68,10 @@ def test_blocks_of_rows_under_autocast(monkeypatch):
 
 
 def test_blocks_of_rows_change_no_score(monkeypatch):
-    head, targets = NextSymbolHead(NextSymbol(9, list, str), 4), torch.randint(9, (7,))
+    head, targets = (
+        NextSymbolHead(NextSymbol(9, list, str), 4, None, tied=False),
+        torch.randint(9, (7,)),
+    )
     arguments = torch.randn(7, 4), SimpleNamespace(real=lambda _: targets)
     at_once = head.score(*arguments)
     monkeypatch.setattr(softmax, "_CPU_LOGITS", 27)

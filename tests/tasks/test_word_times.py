@@ -53,7 +53,7 @@ def planted(dataset, value, path, *overrides):
             logits[:, output : output + 1, codec.symbols.index(label)] = 20
         return logits
 
-    task.head.register_forward_hook(follow)
+    task.head.output.register_forward_hook(follow)
     record = Record("planted", codec.accept(value))
     (line,) = predict(task, codec, [record], experiment.strategy, Machine())
     return [tuple(word.values()) for word in line["words"]], line["time_unit"]

@@ -39,14 +39,14 @@ def test_each_bin_has_the_mean_over_its_own_targets():
     task = untrained("tagged")[0]
     counted = np.array([1, 0, 1, 1, 0, 1, 1, 1, 1, 1, 0, 1, 1, 1])
     losses = np.array([1, 0, 2, 3, 0, 4, 5, 6, 7, 8, 0, 9, 10, 11.0])
-    corpus = Corpus(np.array([0, 3, 9, 14]), {task.counted: counted})
+    corpus = Corpus(np.array([0, 3, 9, 14]), {task.objective.counted: counted})
     outputs = {
         "loss": [3, 25, 38],
         "targets": [2, 5, 4],
         "correct": [2, 1, 2],
         "labelled": [2, 5, 4],
     }
-    bins = by_length_and_position(task, corpus, Evaluation({"loss": losses}, outputs, {}))
+    bins = by_length_and_position(task.objective, corpus, Evaluation({"loss": losses}, outputs, {}))
     assert [tuple(own.values()) for own in bins["by_position"]] == [
         (1, 1, 4, 3),
         (2, 2, None, 0),
@@ -66,7 +66,7 @@ def test_the_bins_make_up_the_loss_under_every_strategy(dataset):
     first = None
     for strategy in STRATEGIES:
         evaluation = evaluate(task, corpus, codec, strategy, Machine())
-        bins = by_length_and_position(task, corpus, evaluation)
+        bins = by_length_and_position(task.objective, corpus, evaluation)
         assert ("by_position" in bins) == isinstance(task, TokenTask)
         for name, own in bins.items():
             total = sum((each["loss"] or 0) * each["targets"] for each in own)
@@ -83,7 +83,7 @@ def test_a_reset_scores_each_piece_from_fresh_state_under_every_strategy(case):
     for sequence in range(len(corpus)):
         for rows in Rows.whole(np.array([sequence]), corpus.lengths).windows(3):
             batch = collate(corpus, rows)
-            expected += task.score(task(batch, None)[0][0], batch)["loss"].tolist()
+            expected += task.objective.score(task(batch, None)[0][0], batch)["loss"].tolist()
     for strategy in STRATEGIES:
         found = evaluate(task, corpus, codec, strategy, Machine(), reset_every=3)
         np.testing.assert_allclose(found.scores["loss"], expected, rtol=1e-4, atol=1e-5)

@@ -14,7 +14,9 @@ from seqexp.models.lstm import LSTM
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
 from seqexp.training.run import run
-from seqexp.training.step import TrainingPass, largest_step, try_largest_step
+from seqexp.training.steps import make_step
+from seqexp.training.steps.token import TokenStep
+from seqexp.training.trainer import largest_step, try_largest_step
 from tests import harness
 
 
@@ -22,10 +24,10 @@ def training_pass(*case):
     experiment = harness.experiment(*case)
     data = prepare(experiment.reader)
     task = experiment.build_task(data.codec)
-    corpus = task.presented(data.splits["train"])
+    corpus = task.objective.presented(data.splits["train"])
     plan = experiment.strategy.plan(corpus.lengths)
-    epoch = TrainingPass(task, corpus, plan, Machine(), seed=0, epoch=0)
-    epoch.resident = resident_fields(corpus, torch.device("cpu"), room=1e9)
+    epoch = make_step(task, corpus, plan, Machine(), seed=0, epoch=0)
+    epoch.loader.resident = resident_fields(corpus, torch.device("cpu"), room=1e9)
     return epoch
 
 
@@ -48,7 +50,7 @@ def test_a_step_through_one_buffer_has_the_same_gradient(case, monkeypatch):
         return [parameter.grad for parameter in epoch.task.parameters()]
 
     plain, packed = (training_pass(*case, "batching=stateful") for _ in range(2))
-    plain.resident = {}
+    plain.loader.resident = {}
     expected = gradients(plain)
     monkeypatch.setattr("seqexp.batching.batch.upload_together", placement._through_one_buffer)
     torch.testing.assert_close(gradients(packed), expected)
@@ -56,9 +58,11 @@ def test_a_step_through_one_buffer_has_the_same_gradient(case, monkeypatch):
 
 def test_a_resident_corpus_gives_the_same_batches_and_a_large_one_stays_on_the_host():
     epoch = training_pass("tidigits", "batching=chunked")
-    assert list(epoch.resident) == ["frames"]
+    assert list(epoch.loader.resident) == ["frames"]
     for rows in epoch.plan:
-        torch.testing.assert_close(epoch.collate(rows).fields, collate(epoch.corpus, rows).fields)
+        torch.testing.assert_close(
+            epoch.loader.padded(rows).fields, collate(epoch.corpus, rows).fields
+        )
     assert resident_fields(epoch.corpus, torch.device("cpu"), room=100) == {}
 
 
@@ -76,7 +80,7 @@ def test_running_out_of_memory_comes_with_advice(tmp_path, monkeypatch):
     def exhausted(*_):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(TrainingPass, "backward", exhausted)
+    monkeypatch.setattr(TokenStep, "backward", exhausted)
     with pytest.raises(SeqexpError, match=r"trainer\.accumulate=2 halves"):
         run(harness.experiment("ptb"), tmp_path)
 

@@ -11,7 +11,7 @@ def test_no_steps_scores_are_kept_in_blocks_of_their_own(monkeypatch):
     experiment = harness.experiment("ptb", "batching.batch_size=1")
     data = prepare(experiment.reader)
     task, blocks, alive = experiment.build_task(data.codec), [], []
-    scorer = task.score
+    scorer = task.objective.score
 
     def watched(y, batch):
         scores = scorer(y, batch)
@@ -19,6 +19,6 @@ def test_no_steps_scores_are_kept_in_blocks_of_their_own(monkeypatch):
         alive.append(sum(not block.expired() for block in blocks))
         return scores
 
-    monkeypatch.setattr(task, "score", watched)
+    monkeypatch.setattr(task.head, "score", watched)
     score(task, data.splits["train"], experiment.strategy, Machine())
     assert (len(alive), max(alive)) == (22, 2)

@@ -20,16 +20,16 @@ from tests import harness
 )
 def test_schedules_over_five_epochs(settings, rates):
     optim = SGD(lr=1.0, **settings)
-    assert [optim.rate(done, 5) for done in (0.1, 0.3, 0.5, 0.9)] == pytest.approx(rates, abs=1e-4)
+    assert [optim.lr_at(done, 5) for done in (0.1, 0.3, 0.5, 0.9)] == pytest.approx(rates, abs=1e-4)
 
 
 def test_clipping_scales_the_whole_gradient():
     model = torch.nn.ParameterList([torch.zeros(1), torch.zeros(1)])
-    updater = Updater(model, SGD(lr=1.0, clip=1.0), Machine())
+    updater = Updater(model, SGD(lr=1.0, clip=1.0, momentum=0), Machine())
     for _ in range(2):
         updater.begin()
         (3 * model[0] + 4 * model[1]).backward()
-        assert updater.step(rate=0.5).norm == 5
+        assert updater.step(lr=0.5).norm == 5
     assert [p.item() for p in model] == pytest.approx([-0.6, -0.8])
 
 
@@ -62,12 +62,14 @@ def test_only_weights_decay(kind):
         "first.weight": 0.9,
         "second.weight": 0.9,
     }
-    assert set(after_a_step(kind(lr=1.0, weight_decay=0.2), 0).values()) == {0.9}
+    assert set(
+        after_a_step(kind(weight_decay=0.2, lr=1.0, decay_weights_only=False), 0).values()
+    ) == {0.9}
 
 
 def test_a_group_has_its_own_rate_and_decay_under_the_one_schedule():
     groups = {"first": Group(lr=0.2), "biases": Group(parts=["*.bias"], weight_decay=1.0)}
-    values = after_a_step(SGD(lr=1.0, groups=groups), 1)
+    values = after_a_step(SGD(groups=groups, clip=None, decay_weights_only=False), 1)
     assert [values[f"{n}.{k}"] for n in ("first", "second") for k in ("weight", "bias")] == [
         0.9,
         0.9,
@@ -105,7 +107,7 @@ def test_the_average_is_what_is_evaluated_and_it_resumes_exactly(tmp_path, monke
         whole = train("whole")
     shares = 0.8 ** torch.arange(whole["best_step"]).flip(0)
     mean = torch.tensordot(shares / shares.sum(), torch.stack(history[: len(shares)]), 1)
-    best = Checkpoints(tmp_path / "whole").load_best()["weights"]["embedding.weight"]
+    best = Checkpoints(tmp_path / "whole").load_best()["weights"]["encoder.embedding.weight"]
     torch.testing.assert_close(best, mean)
 
     train("resumed", "trainer.max_steps=8")

@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from seqexp import Packed, Padded, TokenTask
+from seqexp import Packed, Padded
 from seqexp.batching.placement import resident_fields
 from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Ragged
@@ -18,7 +18,7 @@ from seqexp.models.lstm import LSTM
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import score
 from seqexp.training.run import run
-from seqexp.training.step import TrainingPass
+from seqexp.training.steps import make_step
 from tests import harness
 
 CASES = harness.cases() | {
@@ -39,11 +39,10 @@ def with_own(experiment):
 def first_step(experiment, strategy, corpus=None, resident=False):
     data = prepare(experiment.reader)
     task = experiment.build_task(data.codec).train()
-    corpus = task.presented(corpus or data.splits["train"])
-    epoch = TrainingPass(task, corpus, strategy.plan(corpus.lengths), Machine(), seed=0, epoch=0)
-    if resident:
-        epoch.resident = resident_fields(corpus, torch.device("cpu"), room=1e9)
-    for part in epoch.parts(epoch.plan[0]):
+    corpus = task.objective.presented(corpus or data.splits["train"])
+    fields = resident_fields(corpus, torch.device("cpu"), room=1e9) if resident else {}
+    epoch = make_step(task, corpus, strategy.plan(corpus.lengths), Machine(), resident=fields)
+    for part in epoch.loader.parts(epoch.plan[0]):
         epoch.backward(part)
     return epoch
 
@@ -57,7 +56,7 @@ def assert_same_gradient(one, other, atol=2e-6):
 def test_the_gradient_is_the_padded_one_with_dropout_and_augmentation(case):
     experiment = harness.experiment(*case)
     packed = first_step(experiment, Packed(batch_size=7), resident=True)
-    assert packed.packs == ("task=synthesis" not in case and case != ("handwriting",))
+    assert packed.loader.packs == ("task=synthesis" not in case and case != ("handwriting",))
     # DeltaNet normalises each head's output, and in a head of two units that magnifies rounding.
     atol = 5e-5 if "model=deltanet" in case else 2e-6
     assert_same_gradient(packed, first_step(experiment, Padded(batch_size=7)), atol)
@@ -107,8 +106,8 @@ def test_memory_follows_real_tokens(case):
         with Shapes() as shapes:
             task = first_step(experiment, strategy, corpus).task
             # Decoding a transcript of this length would take minutes.
-            if isinstance(task, TokenTask):
-                score(task, task.presented(corpus), strategy, Machine())
+            if experiment.has_token_loss:
+                score(task, task.objective.presented(corpus), strategy, Machine())
         return shapes.largest
 
     assert largest([4000] + [20] * 200) < 10 * largest([40] * 200)
@@ -126,8 +125,8 @@ def test_a_backbone_without_a_packed_path_runs_in_groups_with_the_same_gradient(
     experiment = with_own(harness.experiment("ptb"))
     corpus = stretched(prepare(experiment.reader).splits["train"], [300, 3, 90, 7, 1, 280, 5, 4])
     packed = first_step(experiment, Packed(batch_size=8), corpus)
-    assert [len(part) for part in packed.parts(packed.plan[0])] == [4, 4]
-    assert packed.positions(0) == 4 * 300 + 4 * 5
+    assert [len(part) for part in packed.loader.parts(packed.plan[0])] == [4, 4]
+    assert packed.loader.positions(0) == 4 * 300 + 4 * 5
     assert_same_gradient(packed, first_step(experiment, Padded(batch_size=8), corpus))
 
 
@@ -136,10 +135,10 @@ def test_only_a_very_uneven_step_is_divided_for_a_whole_sequence_loss(dataset):
     experiment, strategy = harness.experiment(dataset), Packed(batch_size=60)
     train = prepare(experiment.reader).splits["train"]
     usual = first_step(experiment, strategy, stretched(train, [150] + [20] * 59))
-    assert len(usual.parts(usual.plan[0])) == 1
+    assert len(usual.loader.parts(usual.plan[0])) == 1
     corpus = stretched(train, [600] + [20] * 59)
     packed = first_step(experiment, strategy, corpus)
-    assert (packed.packs, len(packed.parts(packed.plan[0]))) == (True, 2)
+    assert (packed.loader.packs, len(packed.loader.parts(packed.plan[0]))) == (True, 2)
     assert_same_gradient(packed, first_step(experiment, Padded(batch_size=60), corpus))
 
 

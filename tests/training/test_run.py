@@ -15,10 +15,11 @@ import torch
 
 from seqexp import SeqexpError
 from seqexp.data.readers.text.reader import Text
+from seqexp.migrations import FORMAT
 from seqexp.runs import checkpoints, environment
 from seqexp.runs.checkpoints import Checkpoints, weights_sha256
 from seqexp.runs.directory import RunDirectory
-from seqexp.tasks.lm import LanguageModel
+from seqexp.tasks.heads.next_symbol import NextSymbolHead
 from seqexp.training import trainer
 from seqexp.training.evaluation import Evaluation
 from seqexp.training.journal import Journal
@@ -45,7 +46,7 @@ def whole(tmp_path_factory):
 def test_the_run_directory(whole):
     folder, result = whole
     directory = RunDirectory(folder)
-    assert json.loads((folder / "result.json").read_text()) == {"format": 1, **result}
+    assert json.loads((folder / "result.json").read_text()) == {"format": FORMAT, **result}
     assert result["weights_sha256"] == weights_sha256(Checkpoints(folder).load_last()["weights"])
     assert result["data"] == directory.read_config()["dataset"]["root"]
     assert "${" not in directory.config.read_text()
@@ -155,7 +156,7 @@ def test_a_folder_with_someone_elses_config_is_left_alone(tmp_path):
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(whole, tmp_path, caplog):
     train(tmp_path, "trainer.max_steps=8")
     last = Checkpoints(tmp_path).last
-    weight = torch.load(last)["weights"]["head.bias"].numpy().tobytes()
+    weight = torch.load(last)["weights"]["head.output.bias"].numpy().tobytes()
     last.write_bytes(last.read_bytes().replace(weight, bytes(len(weight))))
     assert train(tmp_path)["weights_sha256"] == whole[1]["weights_sha256"]
     assert "Falling back to previous.pt" in caplog.text
@@ -180,7 +181,7 @@ def test_a_loss_that_is_not_finite_names_its_sequence_and_spoils_no_checkpoint(
     tmp_path, monkeypatch
 ):
     experiment = harness.experiment("ptb", "trainer.checkpoint_every=2")
-    loss, calls, poisoned = LanguageModel.loss, iter(range(1, 99)), []
+    loss, calls, poisoned = NextSymbolHead.loss, iter(range(1, 99)), []
 
     def planted(self, y, batch):
         values = loss(self, y, batch)
@@ -189,7 +190,7 @@ def test_a_loss_that_is_not_finite_names_its_sequence_and_spoils_no_checkpoint(
             return values * torch.cat([torch.tensor([torch.nan]), torch.ones(len(y) - 1)])
         return values
 
-    monkeypatch.setattr(LanguageModel, "loss", planted)
+    monkeypatch.setattr(NextSymbolHead, "loss", planted)
     with pytest.raises(SeqexpError) as error:
         run(experiment, tmp_path)
     assert f"not finite at step 3, for ptb.train.txt:{poisoned[0] + 1}." in str(error.value)
@@ -271,7 +272,7 @@ def test_a_damaged_record_does_not_block_a_resume(whole, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
-@pytest.mark.parametrize("during", [(Text, "fit"), (LanguageModel, "baseline")])
+@pytest.mark.parametrize("during", [(Text, "fit"), (NextSymbolHead, "baseline")])
 def test_a_signal_outside_training_exits_with_75(whole, cli, tmp_path, monkeypatch, name, during):
     monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
     arguments = [*harness.arguments("ptb"), "hydra.run.dir=run"]
@@ -292,7 +293,7 @@ def test_a_signal_ends_prepare_with_75(cli, tmp_path, monkeypatch):
 
 def spoil_the_loss(monkeypatch, when):
     """Of the first line of a split, at the evaluations for which `when(split, number)` holds."""
-    outputs, numbers = LanguageModel.outputs, itertools.count(1)
+    outputs, numbers = NextSymbolHead.outputs, itertools.count(1)
 
     def planted(self, corpus, scores):
         columns = outputs(self, corpus, scores)
@@ -300,7 +301,7 @@ def spoil_the_loss(monkeypatch, when):
             columns["loss"][0] = math.inf
         return columns
 
-    monkeypatch.setattr(LanguageModel, "outputs", planted)
+    monkeypatch.setattr(NextSymbolHead, "outputs", planted)
 
 
 @pytest.mark.parametrize("split", ["valid", "test"])
@@ -336,7 +337,7 @@ def test_steps_that_loss_scaling_skips_are_counted_across_a_resume(tmp_path, mon
 
 @pytest.mark.parametrize("allocate", [torch.empty, np.empty])
 def test_running_out_of_cpu_memory_gets_advice(tmp_path, monkeypatch, allocate):
-    monkeypatch.setattr(LanguageModel, "loss", lambda *_: allocate(2**58))
+    monkeypatch.setattr(NextSymbolHead, "loss", lambda *_: allocate(2**58))
     with pytest.raises(SeqexpError, match=r"CPU ran out of memory\. trainer\.accumulate=2"):
         train(tmp_path)
     assert "ran out of memory" in json.loads((tmp_path / "result.json").read_text())["error"]

@@ -13,7 +13,7 @@ from seqexp.models.backbone import map_state
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
 from seqexp.training.run import run
-from seqexp.training.state_passing import PassingState
+from seqexp.training.steps import make_step
 from tests import harness
 from tests.contracts import test_scale as scale
 from tests.contracts.test_reproducibility import run_with_snapshots
@@ -26,12 +26,12 @@ def first_epoch(experiment, chance, seed=0):
     data = prepare(experiment.reader)
     task, corpus = experiment.build_task(data.codec), data.splits["train"]
     plan = experiment.strategy.plan(corpus.lengths)
-    return PassingState(task, corpus, plan, Machine(accumulate=2), seed, 0, chance=chance)
+    return make_step(task, corpus, plan, Machine(accumulate=2), seed, state_passing=chance)
 
 
 def fresh_sequences(epoch):
-    batches = (collate(epoch.corpus, rows, seed=epoch.seed) for rows in epoch.plan)
-    return {s for b in batches for s in b.rows.sequence[epoch.lanes.host_work(b)["fresh"]]}
+    batches = (collate(epoch.corpus, rows, seed=epoch.loader.seed) for rows in epoch.plan)
+    return {s for b in batches for s in b.rows.sequence[epoch.lanes.host_work()[0](b)["fresh"]]}
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_the_gradient_is_that_of_each_sequence_alone_from_its_lanes_last_state(c
     assert 0 < len(fresh) < len(corpus) / 2
 
     for rows in epoch.plan:
-        for part in epoch.parts(rows):
+        for part in epoch.loader.parts(rows):
             epoch.backward(part)
     found = [parameter.grad for parameter in task.parameters()]
     task.zero_grad()
@@ -61,7 +61,11 @@ def test_the_gradient_is_that_of_each_sequence_alone_from_its_lanes_last_state(c
         for sequence, lane in zip(rows.sequence, rows.lane, strict=True):
             batch = collate(corpus, Rows.whole(np.array([sequence]), corpus.lengths))
             y, lengths, state = task(batch, None if sequence in fresh else states.get(lane))
-            loss = task.loss(y[0], batch) if case[0] == "ptb" else task.loss(y, lengths, batch)
+            loss = (
+                task.objective.loss(y[0], batch)
+                if case[0] == "ptb"
+                else task.objective.loss(y, lengths, batch)
+            )
             (loss.sum() * epoch.weight).backward()
             states[lane] = map_state(torch.Tensor.detach, state)
     torch.testing.assert_close(found, [p.grad for p in task.parameters()], rtol=1e-3, atol=1e-4)
@@ -77,9 +81,9 @@ def test_the_seed_picks_the_sequences_that_start_afresh():
 def test_an_encoders_state_stays_with_its_sequence():
     epoch = first_epoch(harness.experiment("handwriting", "task=synthesis"), 1)
     for rows in (epoch.plan[0], epoch.plan[1]):
-        for part in epoch.parts(rows):
+        for part in epoch.loader.parts(rows):
             epoch.backward(part)
-    (_, place_in_the_text), (hidden, *_) = epoch.task.split_state(epoch.lanes.state)
+    (_, place_in_the_text), (hidden, *_) = epoch.lanes.state.values()
     assert not place_in_the_text.any() and hidden[0].any()
 
 

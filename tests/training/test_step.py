@@ -7,12 +7,12 @@ from seqexp.batching.padded import Padded
 from seqexp.batching.stateful import Stateful
 from seqexp.data.cache import prepare
 from seqexp.models.lstm import LSTM
-from seqexp.tasks.ctc import CTC
-from seqexp.tasks.lm import LanguageModel
+from seqexp.tasks.heads.ctc import CTCHead
+from seqexp.tasks.heads.next_symbol import NextSymbolHead
 from seqexp.tasks.pooling import mean_and_last
 from seqexp.training.device import Machine
 from seqexp.training.run import run
-from seqexp.training.step import TrainingPass
+from seqexp.training.steps import make_step
 from tests import harness
 
 
@@ -22,10 +22,10 @@ def epoch_gradient(strategy, *case):
     data = prepare(experiment.reader)
     task, corpus = experiment.build_task(data.codec), data.splits["train"]
     plan = strategy.plan(corpus.lengths)
-    epoch = TrainingPass(task, corpus, plan, Machine(), seed=0, epoch=0)
+    epoch = make_step(task, corpus, plan, Machine(), seed=0, epoch=0)
     targets = sum(epoch.backward(rows).targets for rows in plan)
-    assert targets == task.targets(corpus).sum()
-    assert epoch.pending.by_lane() == {}
+    assert targets == task.objective.targets(corpus).sum()
+    assert not epoch.state_dict().get("pending")
     return {name: parameter.grad / len(plan) for name, parameter in task.named_parameters()}
 
 
@@ -42,7 +42,9 @@ def test_a_target_weighs_the_same_in_any_batch(case, strategy):
 def test_short_windows_cut_only_the_gradient_through_time(kind):
     whole = epoch_gradient(Padded(batch_size=5), "tidigits")
     windows = epoch_gradient(kind(batch_size=3, window=2), "tidigits")
-    torch.testing.assert_close(windows["head.weight"], whole["head.weight"], atol=1e-6, rtol=1e-4)
+    torch.testing.assert_close(
+        windows["head.output.weight"], whole["head.output.weight"], atol=1e-6, rtol=1e-4
+    )
     recurrent = "backbone.layers.0.weight_hh_l0"
     assert windows[recurrent].abs().max() > 0
     assert not torch.allclose(windows[recurrent], whole[recurrent], rtol=0.05)
@@ -58,14 +60,14 @@ def test_a_ctc_window_moves_its_present_outputs_towards_the_alignment_found_on_e
 
     def second_gradient(bias):
         task = experiment.build_task(data.codec)
-        task.head.weight.data.zero_()
-        task.head.bias.data.zero_()
-        epoch = TrainingPass(task, corpus, plan, Machine(), seed=0, epoch=0)
+        task.head.output.weight.data.zero_()
+        task.head.output.bias.data.zero_()
+        epoch = make_step(task, corpus, plan, Machine(), seed=0, epoch=0)
         epoch.backward(first)
         task.zero_grad()
-        task.head.bias.data += bias
+        task.head.output.bias.data += bias
         epoch.backward(second)
-        return task.head.bias.grad / (epoch.weight * second.lengths.sum())
+        return task.head.output.bias.grad / (epoch.weight * second.lengths.sum())
 
     bias = torch.linspace(-1, 1, len(data.codec.symbols))
     moved = second_gradient(bias) - second_gradient(0)
@@ -74,7 +76,7 @@ def test_a_ctc_window_moves_its_present_outputs_towards_the_alignment_found_on_e
 
 @pytest.mark.parametrize("spoil", [torch.mean, lambda losses: losses + losses[:, None]])
 @pytest.mark.parametrize("strategy", [Padded(batch_size=5), Stateful(batch_size=3, window=2)])
-@pytest.mark.parametrize(("dataset", "task"), [("ptb", LanguageModel), ("tidigits", CTC)])
+@pytest.mark.parametrize(("dataset", "task"), [("ptb", NextSymbolHead), ("tidigits", CTCHead)])
 def test_a_loss_of_the_wrong_shape_is_refused(dataset, task, strategy, spoil, monkeypatch):
     loss = task.loss
     monkeypatch.setattr(task, "loss", lambda *arguments: spoil(loss(*arguments)))
@@ -99,10 +101,14 @@ class Thinning(LSTM):
 def test_each_window_gets_its_own_part_of_the_gradient(backbone, size, monkeypatch):
     """A weight after the recurrence has the whole sequence's gradient, whatever the windows."""
     case = "tidigits", f"model._target_={backbone.__module__}.{backbone.__name__}"
-    monkeypatch.setattr(CTC, "loss", lambda _, y, n, batch: mean_and_last(y, n).sin().sum(dim=1))
+    monkeypatch.setattr(
+        CTCHead, "loss", lambda _, y, n, batch: mean_and_last(y, n).sin().sum(dim=1)
+    )
     whole = epoch_gradient(Padded(batch_size=5), *case, "model.dropout=0")
     windows = epoch_gradient(Stateful(window=4, **size), *case, "model.dropout=0")
-    torch.testing.assert_close(windows["head.weight"], whole["head.weight"], atol=1e-6, rtol=1e-4)
+    torch.testing.assert_close(
+        windows["head.output.weight"], whole["head.output.weight"], atol=1e-6, rtol=1e-4
+    )
 
 
 def test_no_pass_of_a_whole_sequence_loss_exceeds_the_budget(tmp_path, monkeypatch):
@@ -159,9 +165,9 @@ def test_a_process_that_has_had_no_rows_leaves_the_saved_state_of_the_others():
     data = prepare(experiment.reader)
     task, corpus = experiment.build_task(data.codec), data.splits["train"]
     plan = Stateful(batch_size=1, window=2).plan(corpus.lengths)
-    busy, idle, resumed = (TrainingPass(task, corpus, plan, Machine(), 0, 0) for _ in range(3))
+    busy, idle, resumed = (make_step(task, corpus, plan, Machine(), 0, 0) for _ in range(3))
     busy.backward(plan[0])
-    resumed.load_state_dict(busy.state_dict() + idle.state_dict())
+    resumed.load_state_dict([busy.state_dict(), idle.state_dict()])
     torch.testing.assert_close(resumed.lanes.state, busy.lanes.state)
 
 
@@ -194,7 +200,7 @@ def test_a_backbones_own_loss_counts_each_real_token_once(dataset, strategy, mon
     experiment = harness.experiment(dataset)
     data = prepare(experiment.reader)
     corpus = data.splits["train"]
-    expected = corpus.size / experiment.build_task(data.codec).targets(corpus).sum()
+    expected = corpus.size / experiment.build_task(data.codec).objective.targets(corpus).sum()
     assert (epoch_gradient(strategy, dataset)[name][0] - plain).item() == pytest.approx(
         expected, 1e-4
     )

@@ -41,7 +41,7 @@ def test_other_labels_get_a_new_head_and_the_run_outlives_the_old_one(old, tmp_p
     copy = shutil.copytree(old, tmp_path / "copy")
     case = ["speech", f"dataset.root={tmp_path}", f"init_from={copy}", *STILL]
     run(harness.experiment(*case), tmp_path / "new")
-    assert changed(old, tmp_path / "new") == {"head"}
+    assert changed(old, tmp_path / "new") == {"head.output"}
     before, after = (Checkpoints(folder).load_best()["codec"] for folder in (old, tmp_path / "new"))
     assert (after["mean"], after["unit"]) == (before["mean"], "char")
 
@@ -71,12 +71,12 @@ def test_the_same_classes_in_other_numbers_keep_the_head(tmp_path, caplog):
 def test_another_task_keeps_the_backbone_and_freezing_holds_it_still(old, tmp_path):
     settings = ["task=seq2seq", f"init_from={old}", "freeze=backbone", "batching=stateful"]
     run(harness.experiment("tidigits", *settings, "trainer.max_steps=4"), tmp_path)
-    assert {name.split(".")[0] for name in changed(old, tmp_path)} == {"decoder"}
+    assert {name.split(".")[1] for name in changed(old, tmp_path)} == {"decoder"}
 
 
 def test_freezing_one_layer_trains_the_rest(old, tmp_path):
     run(harness.experiment("tidigits", f"init_from={old}", "freeze=[backbone.layers.0]"), tmp_path)
-    assert changed(old, tmp_path) == {"backbone.layers.1", "head"}
+    assert changed(old, tmp_path) == {"backbone.layers.1", "head.output"}
 
 
 @pytest.mark.parametrize(

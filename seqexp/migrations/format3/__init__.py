@@ -1,6 +1,6 @@
 """From format 2 to format 3."""
 
-from seqexp.migrations.format3 import corpora, defaults, tables
+from seqexp.migrations.format3 import corpora, defaults, tables, tasks
 from seqexp.migrations.stored import StoredRun
 
 _MOVED = {
@@ -14,5 +14,6 @@ def migrate(run: StoredRun) -> None:
     defaults.migrate(run)
     tables.migrate(run)
     corpora.migrate(run)
+    tasks.migrate(run)
     if logger := run.config.get("logger"):
         logger["_target_"] = _MOVED.get(logger["_target_"], logger["_target_"])

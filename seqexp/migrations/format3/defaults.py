@@ -18,7 +18,11 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
         "Text": {"min_count": 1},
         "Tidigits": {**_SPEECH, "features": "logmel"},
     },
-    "model": {"Conformer": {"expansion": 4}, "QRNN": {"zoneout": 0.0}},
+    "model": {
+        "Conformer": {"expansion": 4},
+        "CausalConformer": {"expansion": 4},
+        "QRNN": {"zoneout": 0.0},
+    },
     "optim": {
         "AdamW": {**_OPTIM, "betas": [0.9, 0.999], "weight_decay": 0.0, "warmup": 0.0},
         "SGD": {**_OPTIM, "momentum": 0.0},

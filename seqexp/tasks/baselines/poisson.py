@@ -5,7 +5,7 @@ import numpy as np
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextEvent
 from seqexp.tasks.baselines.markov import Markov
-from seqexp.tasks.task import Scores
+from seqexp.tasks.objective import Scores
 
 
 def poisson(target: NextEvent, train: Corpus, corpus: Corpus) -> Scores:

@@ -12,7 +12,7 @@ from seqexp.tasks.encoders.encoder import Encoder
 
 class EventEncoder(Encoder):
     reads = Events
-    inline = True
+    tokenwise = True
 
     def __init__(self, source: Events, backbone: BackboneFactory, mark_size: Count = 32) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ class FrameEncoder(Encoder):
     """The settings are described in `conf/encoder/frames.yaml`."""
 
     reads = Frames
-    inline = True
+    tokenwise = True
 
     def __init__(
         self,

@@ -1,8 +1,9 @@
 """Pen points, alone or with a window that moves along their text (Graves, 2013)."""
 
 import math
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +16,10 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import PenPoints
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory, State
+from seqexp.settings import Count
 from seqexp.tasks.encoders.encoder import Encoder
-from seqexp.utils.pictures import middling, picture
+from seqexp.tasks.plots.pen import draw_window
+from seqexp.utils.pictures import middling
 
 _FEATURES = 5
 _CONTEXT = 3
@@ -24,7 +27,11 @@ _CONTEXT = 3
 
 class PenEncoder(Encoder):
     reads = PenPoints
-    inline = True
+    tokenwise = True
+
+    @classmethod
+    def variant(cls, settings: Mapping[str, Any]) -> type[Encoder]:
+        return PenAndTextEncoder if settings.get("window_components") else cls
 
     def __init__(self, source: PenPoints, backbone: BackboneFactory) -> None:
         super().__init__()
@@ -45,24 +52,20 @@ class PenAndTextEncoder(Encoder):
     """A backbone of its own tracks the pen and moves the window. The output has all three."""
 
     reads = PenPoints
-    tokenwise = False
-    inline = True
+    keeps_length = True
 
     def __init__(
         self,
         source: PenPoints,
         backbone: BackboneFactory,
-        window_components: int,
-        embedding_size: int,
+        window_components: Count = 3,
+        embedding_size: Count = 64,
     ) -> None:
         super().__init__()
         self.tracker = backbone(_FEATURES)
         sizes = self.tracker.output_size, source.characters, embedding_size, window_components
-        self._make_window = partial(TextWindow, *sizes, source.pace)
+        self.window = TextWindow(*sizes, source.pace)
         self.output_size = _FEATURES + self.tracker.output_size + embedding_size
-
-    def finish(self) -> None:
-        self.window = self._make_window()
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         tracking, position = state or (None, None)
@@ -82,7 +85,7 @@ class PenAndTextEncoder(Encoder):
         batch = collate(corpus, Rows.whole(line, corpus.lengths), self.window.context.bias.device)
         tracked, _, _ = self.tracker(_features(batch["points"]), batch.lengths)
         weights, _ = self.window.weights(tracked, batch["text_lengths"], batch["text"].shape[1])
-        _draw_window(weights[0].cpu().numpy(), corpus.text("text", line[0]), folder / "window.png")
+        draw_window(weights[0].cpu().numpy(), corpus.text("text", line[0]), folder / "window.png")
 
 
 class TextWindow(nn.Module):
@@ -127,14 +130,3 @@ class TextWindow(nn.Module):
         characters = self.embedding(text) * mask_of(lengths, text.shape[1])[..., None]
         neighbours = nn.functional.pad(characters, (0, 0, 1, 1)).unfold(1, _CONTEXT, 1)
         return weights @ self.context(neighbours.flatten(2)), position
-
-
-def _draw_window(weights: np.ndarray, text: str, path: Path) -> None:
-    """The (T, L) weights that the window gives each character, and the end, at each token."""
-    height = 1.6 + 0.15 * min(weights.shape[1], 100)
-    title = "Where the window reads along a test line (darker is more)"
-    with picture(path, (7, height), dpi=100, layout=None) as figure:
-        axes = figure.add_axes((0.08, 0.5 / height, 0.89, 1 - 0.9 / height))
-        axes.imshow(weights.T, aspect="auto", origin="lower", cmap="Blues", vmin=0)
-        axes.set_yticks(range(len(text) + 1), [*text, "end"], fontsize=9)
-        axes.set(xlabel="pen point", title=title)

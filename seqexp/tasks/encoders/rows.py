@@ -16,7 +16,7 @@ class RowEncoder(Encoder):
     """Each categorical column has an embedding, of `embedding_size` at most."""
 
     reads = TableRows
-    inline = True
+    tokenwise = True
 
     def __init__(
         self,

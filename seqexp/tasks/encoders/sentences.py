@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch, HostWork, real_places
+from seqexp.batching.batch import Batch, HostWork, real_indices
 from seqexp.batching.edges import optimal_edges
 from seqexp.data.kinds import Sentences
 from seqexp.models.backbone import BackboneFactory, State
@@ -27,7 +27,7 @@ class SentenceEncoder(Encoder):
     """The settings are described in `conf/task/hierarchical.yaml`."""
 
     reads = Sentences
-    inline = True
+    tokenwise = True
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class SentenceEncoder(Encoder):
         return batch.padded(self.sentences(batch)), batch.lengths, None
 
     def forward_host_work(self) -> list[HostWork]:
-        return [self.sentences.noise, real_places]
+        return [self.sentences.noise, real_indices]
 
 
 class WordLevel(nn.Module):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch, HostWork, mask_of, real_places
+from seqexp.batching.batch import Batch, HostWork, mask_of, real_indices
 from seqexp.data.io.vectors import read_vectors
 from seqexp.data.kinds import Sentences, Symbols, Words
 from seqexp.errors import SeqexpError
@@ -26,7 +26,7 @@ class SymbolEncoder(Encoder):
     """The settings are described in `conf/encoder/words.yaml`."""
 
     reads = Symbols
-    inline = True
+    tokenwise = True
 
     def __init__(
         self,
@@ -43,13 +43,15 @@ class SymbolEncoder(Encoder):
         self.source, self.word_dropout, self.vectors = source, word_dropout, vectors
         self.embedding = embedding(source, embedding_size or _SIZE, vectors, freeze_vectors)
         self.dropout = Dropout(embedding_dropout)
-        self.output_size, self.embedding_std = self.embedding.embedding_dim, embedding_std
-
-    def finish(self) -> None:
-        if self.embedding_std is None:
+        self.output_size = self.embedding.embedding_dim
+        if embedding_std is None:
             nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
         else:
-            nn.init.normal_(self.embedding.weight, std=self.embedding_std)
+            nn.init.normal_(self.embedding.weight, std=embedding_std)
+
+    @property
+    def shared_embedding(self) -> nn.Embedding:
+        return self.embedding
 
     def initialise(self) -> None:
         load_vectors(self.embedding, self.source, self.vectors)
@@ -74,7 +76,7 @@ class CharacterEncoder(Encoder):
     """Words by their spelling alone, so that no word is unknown."""
 
     reads = Words
-    inline = True
+    tokenwise = True
 
     def __init__(
         self,
@@ -91,13 +93,14 @@ class CharacterEncoder(Encoder):
         return self.dropout(self.spelling(batch)), batch.lengths, None
 
     def forward_host_work(self) -> list[HostWork]:
-        return [real_places]
+        return [real_indices]
 
 
 class WordAndCharacterEncoder(SymbolEncoder):
     """A word's embedding beside its spelling's."""
 
     reads = Words
+    tokenwise = True
 
     def __init__(
         self,
@@ -105,7 +108,7 @@ class WordAndCharacterEncoder(SymbolEncoder):
         backbone: BackboneFactory,
         embedding_size: Count | None = None,
         embedding_dropout: Share = 0.0,
-        word_dropout: Share = 0.0,
+        word_dropout: Share = 0.2,
         vectors: str | None = None,
         freeze_vectors: bool = False,
         character_size: Count = 64,
@@ -119,7 +122,7 @@ class WordAndCharacterEncoder(SymbolEncoder):
         return torch.cat([super().embed(batch), self.spelling(batch)], dim=-1)
 
     def forward_host_work(self) -> list[HostWork]:
-        return [*super().forward_host_work(), real_places]
+        return [*super().forward_host_work(), real_indices]
 
 
 class _Spelling(nn.Module):

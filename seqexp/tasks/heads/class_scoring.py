@@ -1,6 +1,7 @@
-"""The loss, the metrics and the baselines of classes, for sequences and tokens alike."""
+"""The output layer, the loss, the metrics and the baselines of classes."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -9,205 +10,307 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.data.labels import UNLABELLED, UNSEEN, key_of
+from seqexp.data.labels import UNLABELLED, UNSEEN, Key, key_of
 from seqexp.data.targets import Class
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics.calibration import Calibration, draw_calibration
 from seqexp.metrics.pseudovalues import auprc, auroc, macro_f1, pseudovalues
 from seqexp.settings import Positive
+from seqexp.tasks.baselines.learners import Classes, Learner, Ordinal
 from seqexp.tasks.baselines.markov import Markov
-from seqexp.tasks.task import Scores
+from seqexp.tasks.heads.scorer import (
+    MOST_RANKED,
+    MOST_WRITTEN,
+    Fields,
+    Items,
+    Scorer,
+    unlabelled_note,
+)
+from seqexp.tasks.objective import Scores
+from seqexp.tasks.plots.confusion import draw_confusion
 from seqexp.utils.pictures import picture
 
 Name = str | bool
 """A class, as a config gives it."""
 Weights = Literal["balanced"] | dict[Name, Positive] | None
 
+POSITIVE_NAMES = ("pos", "positive")
 UNSEEN_NOTE = "labels unseen in training, scored as wrong and left out of the loss"
-MOST_RANKED = 256
-"""With more classes or labels there is no AUROC or AUPRC, and not all probabilities are given."""
-MOST_WRITTEN = 5_000_000
-"""The outputs leave out probabilities that are more than this many numbers, or about 100 MB."""
-_LIKELIEST = 10
+_TOP_K = 10
+_BLOCK_VALUES = 1 << 22
 _YES, _NO = (1.0, "true", "yes"), (0.0, "false", "no")
 
 
-def named_positive(target: Class, positive: Name | None, names: list[str] | None) -> Name | None:
-    """`positive`, or else the one of two classes that has one of the `names`."""
-    if positive is not None or len(target.classes) != 2:
-        return positive
-    keys = set(map(key_of, names or ()))
-    return next((name for name in target.classes if key_of(name) in keys), None)
+class Softmax(nn.Module):
+    """From a vector to each class's log-probability. It starts from the training split's shares."""
+
+    def __init__(self, size: int, counts: Sequence[float]) -> None:
+        super().__init__()
+        self.logits = nn.Linear(size, len(counts))
+        prior = torch.tensor(counts).log()
+        self.logits.bias = nn.Parameter(prior - prior.mean())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.logits(x).log_softmax(dim=-1)
 
 
-class ClassScorer(nn.Module):
-    """Items are sequences or tokens. Their `true` classes may be `UNSEEN` or `UNLABELLED`."""
+class ClassScorer(Scorer):
+    """An item's class is an id in the field named `field`, or `UNSEEN` or `UNLABELLED`."""
 
-    def __init__(self, target: Class, weights: Weights, positive: Name | None) -> None:
+    target: Class
+    weights: Tensor
+    trivial_name = "majority class"
+    ranks_items = True
+    """Whether it computes AUROC and AUPRC."""
+
+    def __init__(
+        self,
+        target: Class,
+        field: str,
+        weights: Weights = None,
+        positive: Name | None = None,
+        positive_names: Sequence[str] | None = None,
+    ) -> None:
         super().__init__()
         if len(target.classes) == 1:
             raise SeqexpError(
                 f"Every training label is {target.classes[0]!r}. An empty cell means unlabelled, "
                 "so write the other class out."
             )
-        self.target, self.classes = target, target.classes
+        self.target, self.classes, self.field = target, target.classes, field
         self.shares = np.array(target.counts) / sum(target.counts)
-        self.keeps_all = len(self.classes) <= MOST_RANKED or target.ranks is not None
-        """Whether evaluation keeps every class's probability."""
-        self.positive = self._positive(positive)
-        own = 1 / self.shares if weights == "balanced" else np.ones(len(self.classes))
-        for name, weight in weights.items() if isinstance(weights, dict) else ():
-            own[self._id("class_weights", name)] = weight
-        # The weights have a mean of 1, so that they do not scale the learning rate.
-        self.host_weights = own / (own @ self.shares)
-        self.prior = (self.shares * self.host_weights).tolist()
+        self.has_few_classes = len(self.classes) <= MOST_RANKED
+        self.keeps_all_probs = self.has_few_classes or target.ranks is not None
+        self.positive = self._positive(positive, positive_names or ())
+        self.host_weights = self._class_weights(weights)
+        self.prior = self.shares * self.host_weights
         """The constant probabilities with the least loss."""
-        self.weights: Tensor
         self.register_buffer("weights", torch.tensor(self.host_weights).float(), persistent=False)
+
+    def _class_weights(self, given: Weights) -> np.ndarray:
+        weights = 1 / self.shares if given == "balanced" else np.ones(len(self.classes))
+        if isinstance(given, dict):
+            for name, weight in given.items():
+                weights[self._id("class_weights", name)] = weight
+        # The weights have a mean of 1, so that they do not scale the learning rate.
+        return weights / (weights @ self.shares)
 
     def _id(self, key: str, name: Name) -> int:
         spellings = [name] if isinstance(name, str) else _YES if name else _NO
-        if (index := max(self.target.id_of(str(each)) for each in spellings)) < 0:
+        index = max(self.target.id_of(str(spelling)) for spelling in spellings)
+        if index < 0:
             raise SeqexpError(
                 f"task.{key} names {name!r}, which is no training label: {some(self.classes, 12)}."
             )
         return index
 
-    def _positive(self, name: Name | None) -> int | None:
+    def _positive(self, name: Name | None, usual_names: Sequence[str]) -> int | None:
         """The class that AUROC and AUPRC look for. With None they are means over all classes."""
         if name is not None:
             return self._id("positive", name)
         if len(self.classes) > 2:
             return None
+        keys = set(map(key_of, usual_names))
+        for index, label in enumerate(self.classes):
+            if key_of(label) in keys:
+                return index
         return 1 if key_of(self.classes[1]) in _YES else int(self.shares.argmin())
 
     def describe(self) -> str:
-        if len(self.classes) > MOST_RANKED:
+        if not self.has_few_classes:
             return f"With over {MOST_RANKED} classes there is no AUROC, AUPRC or Brier score."
         if self.positive is None:
             return "AUROC and AUPRC are means over the classes, each against the rest."
         return f"AUROC and AUPRC take {self.classes[self.positive]!r} as positive (task.positive)."
 
-    def loss(self, log_p: Tensor, true: Tensor) -> Tensor:
+    def make_layer(self, size: int) -> nn.Module:
+        return Softmax(size, self.prior.tolist())
+
+    def loss(self, output: Tensor, fields: Fields) -> Tensor:
+        true = fields(self.field)
         known = true.clamp(min=0)
-        picked = nn.functional.nll_loss(log_p.float(), known, self.weights, reduction="none")
-        return picked * (true >= 0)
+        losses = nn.functional.nll_loss(output.float(), known, self.weights, reduction="none")
+        return losses * (true >= 0)
 
-    def score(self, log_p: Tensor, true: Tensor) -> dict[str, Any]:
-        p = log_p.float().exp()
-        chances, likeliest = p.topk(min(_LIKELIEST, len(self.classes)))
-        scores = {"loss": self.loss(log_p, true), "likeliest": likeliest, "chances": chances}
-        return scores | ({"probabilities": p} if self.keeps_all else {})
-
-    def chosen(self, scores: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The likeliest class, or the median score, which has the least expected distance."""
-        if self.target.ranks is None or "chances" not in scores:
-            return scores["likeliest"][:, 0]
-        return (scores["probabilities"].cumsum(axis=1) < 0.5).sum(axis=1)
-
-    def majority(self, true: np.ndarray) -> Scores:
-        """As `score`, for the training split's commonest class and the best constant loss."""
-        p = np.array(self.prior)
-        losses = (-np.log(p) * self.host_weights)[true.clip(0)] * (true >= 0)
-        scores = {"loss": losses, "likeliest": np.full((len(true), 1), self.shares.argmax())}
-        ranked = len(self.classes) <= MOST_RANKED
-        return scores | (
-            {"probabilities": np.broadcast_to(p, (len(true), len(p)))} if ranked else {}
-        )
-
-    def markov(self, chain: Markov, before: np.ndarray, true: np.ndarray) -> Scores:
-        """As `majority`, for a chain whose last id stands for an unknown label."""
-        weights, known = np.append(self.host_weights, 0), true.clip(0)
-        totals = chain.mean(weights)
-        p = chain.chance(before, known) * weights[known] / totals[before]
-        losses = -np.log(p) * weights[known] * (true >= 0)
-        scores = {"loss": losses, "likeliest": chain.likeliest(before)[:, None]}
-        if len(self.classes) <= MOST_RANKED:
-            table = chain.table() * weights / totals[:, None]
-            scores["probabilities"] = table[:, :-1].astype(np.float32)[before]
+    def score(self, output: Tensor, fields: Fields) -> dict[str, Tensor]:
+        probs = output.float().exp()
+        top_probs, top_ids = probs.topk(min(_TOP_K, len(self.classes)))
+        scores = {"loss": self.loss(output, fields), "top_ids": top_ids, "top_probs": top_probs}
+        if self.keeps_all_probs:
+            scores["probabilities"] = probs
         return scores
 
-    def numbered(self, true: np.ndarray) -> np.ndarray:
-        """Unseen labels as one class after the known ones."""
-        return np.where(true == UNSEEN, len(self.classes), true)
+    def labels(self, items: Items) -> tuple[np.ndarray, np.ndarray]:
+        return items.fields[self.field], items.fields[self.field] >= 0
+
+    def left_out(self, items: Items) -> Counter[str]:
+        true = items.fields[self.field]
+        unlabelled, unseen = int((true == UNLABELLED).sum()), int((true == UNSEEN).sum())
+        return +Counter({unlabelled_note(items): unlabelled, UNSEEN_NOTE: unseen})
+
+    def chosen(self, scores: Scores) -> np.ndarray:
+        """The likeliest class, or the median score, which has the least expected distance."""
+        if self.target.ranks is None or "top_probs" not in scores:
+            return scores["top_ids"][:, 0]
+        return (scores["probabilities"].cumsum(axis=1) < 0.5).sum(axis=1)
 
     def names(self, ids: np.ndarray) -> np.ndarray:
         # UNLABELLED and UNSEEN count from the end.
         return np.array([*self.classes, None, "(unseen)"], object)[ids]
 
-    def columns(
-        self,
-        true: np.ndarray,
-        scores: Scores,
-        sequence: np.ndarray,
-        count: int,
-        ranked: bool = True,
-    ) -> dict[str, np.ndarray]:
-        """What the loss and the metrics need, for `count` sequences. `sequence` is each item's.
+    def predictions(self, scores: Scores) -> list[dict[str, Any]]:
+        """Each item's chosen class, and the probabilities of the likeliest few."""
+        chosen = self.names(self.chosen(scores))
+        top_names, top_probs = self.names(scores["top_ids"]).tolist(), scores["top_probs"].tolist()
+        return [
+            {"prediction": name, "probabilities": dict(zip(names, probs, strict=True))}
+            for name, names, probs in zip(chosen, top_names, top_probs, strict=True)
+        ]
 
-        Without `ranked`, AUROC and AUPRC are left out.
-        """
-        labelled = true != UNLABELLED
-        true, chosen = self.numbered(true[labelled]), self.chosen(scores)[labelled]
+    def outputs(self, items: Items, scores: Scores) -> dict[str, Any]:
+        true, references = self._truth(items)
+        chosen = self.chosen(scores)
+        names = {"reference": references, "prediction": self.names(chosen)}
+        columns = self._probability_columns(items, scores) | self._sums(items, true, scores)
+        if self.target.per_token:
+            spans = list(pairwise(items.offsets))
+            return {k: [v[a:b].tolist() for a, b in spans] for k, v in names.items()} | columns
+        columns |= {"true_class": true, "predicted_class": chosen}
+        if self.target.ranks is not None:
+            columns["true_rank"] = items.fields["rank"]
+            columns["predicted_rank"] = np.array(self.target.ranks)[chosen]
+        return names | columns
+
+    def _truth(self, items: Items) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's class and its name. Unseen labels are classes that follow the known ones."""
+        corpus, true = items.corpus, items.fields[self.field]
+        names = self.names(true)
+        unseen = true == UNSEEN
+        true = np.where(unseen, len(self.classes), true)
+        if self.target.per_token and "unseen" in corpus.texts:
+            for sequence in np.unique(items.sequence[unseen]).tolist():
+                within = corpus.by_sequence(unseen)[sequence]
+                spellings = corpus.text("unseen", sequence).split("\n")
+                corpus.by_sequence(names)[sequence][within] = spellings[: within.sum()]
+        elif not self.target.per_token and "reference" in corpus.texts:
+            numbers: dict[Key, int] = {}
+            for index in np.flatnonzero(unseen).tolist():
+                names[index] = corpus.text("reference", index)
+                true[index] += numbers.setdefault(self.target.key(names[index]), len(numbers))
+        return true, names
+
+    def _sums(self, items: Items, true: np.ndarray, scores: Scores) -> dict[str, np.ndarray]:
+        """What the loss and the metrics need of each sequence."""
+        count, labelled = len(items.corpus), true != UNLABELLED
+        sequence = items.sequence[labelled]
+        true, chosen = true[labelled], self.chosen(scores)[labelled]
+        sums = {
+            "loss": np.bincount(items.sequence, scores["loss"], count),
+            "correct": np.bincount(sequence[true == chosen], minlength=count),
+            "labelled": np.bincount(sequence, minlength=count),
+        }
         measures = {"macro_f1": iter([macro_f1(true, chosen)] if len(true) else [])}
-        if ranked and len(self.classes) <= MOST_RANKED:
-            p = scores["probabilities"][labelled]
+        if self.has_few_classes:
+            probs = scores["probabilities"][labelled]
+            sums["brier"] = np.bincount(sequence, self._brier(true, probs), count)
+        if self.has_few_classes and self.ranks_items:
             sought = range(len(self.classes)) if self.positive is None else [self.positive]
             defined = [c for c in sought if 0 < (true == c).sum() < len(true)]
-            measures["auroc"] = (auroc(true == c, p[:, c]) for c in defined)
-            measures["auprc"] = (auprc(true == c, p[:, c]) for c in defined)
-        own, brier = sequence[labelled], {}
-        if len(self.classes) <= MOST_RANKED and "probabilities" in scores:
-            each = self._brier(true, scores["probabilities"][labelled])
-            brier["brier"] = np.bincount(own, each, count)
-        return {
-            "loss": np.bincount(sequence, scores["loss"], count),
-            "correct": np.bincount(own[true == chosen], minlength=count),
-            "labelled": np.bincount(own, minlength=count),
-            **brier,
-            **{f"{name}_pseudovalue": pseudovalues(m, own, count) for name, m in measures.items()},
-        }
+            measures["auroc"] = (auroc(true == c, probs[:, c]) for c in defined)
+            measures["auprc"] = (auprc(true == c, probs[:, c]) for c in defined)
+        for name, measure in measures.items():
+            sums[f"{name}_pseudovalue"] = pseudovalues(measure, sequence, count)
+        return sums
 
-    def _brier(self, true: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def _brier(self, true: np.ndarray, probs: np.ndarray) -> np.ndarray:
         """The squared errors of an item's probabilities. Of two classes only one counts, by custom.
 
         An unseen label was given a probability of 0.
         """
         known = true < len(self.classes)
-        right = np.where(known, p[np.arange(len(p)), np.where(known, true, 0)], 0.0)
-        errors = np.einsum("ic,ic->i", p, p, dtype=np.float64) - 2 * right.astype(np.float64) + 1
+        of_truth = np.where(known, probs[np.arange(len(probs)), np.where(known, true, 0)], 0.0)
+        squares = np.einsum("ic,ic->i", probs, probs, dtype=np.float64)
+        errors = squares - 2 * of_truth.astype(np.float64) + 1
         return errors.clip(0) / (2 if len(self.classes) == 2 else 1)
 
-    def probabilities(self, scores: Scores, offsets: np.ndarray | None = None) -> dict[str, Any]:
-        """Columns with each class's probability, and with the class that AUROC looks for.
-
-        With `offsets` the items are tokens, and a sequence has a list for each class.
-        """
-        p = scores.get("probabilities")
-        if p is None or p.size > MOST_WRITTEN:
+    def _probability_columns(self, items: Items, scores: Scores) -> dict[str, Any]:
+        """Each class's probability, or a list of them over tokens, and the class for AUROC."""
+        probs = scores.get("probabilities")
+        if probs is None or probs.size > MOST_WRITTEN:
             return {}
-        rows = p.tolist() if offsets is None else [p[a:b].T for a, b in pairwise(offsets)]
-        columns = {"probabilities": [dict(zip(self.classes, row, strict=True)) for row in rows]}
-        if self.positive is None:
-            return columns
-        return columns | {"positive": [self.classes[self.positive]] * len(rows)}
-
-    def draw_calibration(self, true: np.ndarray, scores: Scores, path: Path, noun: str) -> None:
-        labelled = true != UNLABELLED
-        if self.positive is not None and self.keeps_all:
-            p = scores["probabilities"][labelled]
-            curve = Calibration.of(true[labelled], p, self.classes, self.positive)
+        if self.target.per_token:
+            rows = [probs[start:stop].T for start, stop in pairwise(items.offsets)]
         else:
-            right = scores["likeliest"][:, 0] == true
-            curve = Calibration(scores["chances"][labelled, 0], right[labelled], None)
-        with picture(path, (5.2, 6)) as figure:
-            title = f"Calibration on {labelled.sum():,} test {noun}"
-            draw_calibration(figure, [(curve, {"color": "#0072b2"})], title)
+            rows = probs.tolist()
+        columns: dict[str, Any] = {}
+        columns["probabilities"] = [dict(zip(self.classes, row, strict=True)) for row in rows]
+        if self.positive is not None:
+            columns["positive"] = [self.classes[self.positive]] * len(rows)
+        return columns
 
-    def predictions(self, scores: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
-        """Each item's chosen class, and the probabilities of the likeliest few."""
-        names, chances = self.names(scores["likeliest"]).tolist(), scores["chances"].tolist()
-        return [
-            {"prediction": chosen, "probabilities": dict(zip(own, p, strict=True))}
-            for chosen, own, p in zip(self.names(self.chosen(scores)), names, chances, strict=True)
-        ]
+    def trivial_scores(self, items: Items) -> Scores:
+        """The training split's commonest class, with the best constant loss."""
+        true = items.fields[self.field]
+        losses = (-np.log(self.prior) * self.host_weights)[true.clip(0)] * (true >= 0)
+        scores = {"loss": losses, "top_ids": np.full((len(true), 1), self.shares.argmax())}
+        if self.has_few_classes:
+            scores["probabilities"] = np.broadcast_to(self.prior, (len(true), len(self.prior)))
+        return scores
+
+    def markov_scores(self, chain: Markov, before: np.ndarray, true: np.ndarray) -> Scores:
+        """As `score`, for a chain whose last id stands for an unknown label."""
+        weights, known = np.append(self.host_weights, 0), true.clip(0)
+        totals = chain.mean(weights)
+        probs = chain.chance(before, known) * weights[known] / totals[before]
+        losses = -np.log(probs) * weights[known] * (true >= 0)
+        scores = {"loss": losses, "top_ids": chain.likeliest(before)[:, None]}
+        if self.has_few_classes:
+            table = chain.table() * weights / totals[:, None]
+            scores["probabilities"] = table[:, :-1].astype(np.float32)[before]
+        return scores
+
+    def learners(self, sparse: bool) -> list[Learner]:
+        learners: list[Learner] = [Classes(sparse, self.host_weights.tolist())]
+        if self.target.ranks is not None and not self.target.per_token:
+            learners.append(Ordinal(sparse, self.target.ranks))
+        return learners
+
+    def baseline_scores(self, items: Items, predicted: np.ndarray) -> Scores:
+        return self.scores_in_blocks(items, predicted.__getitem__)
+
+    def scores_in_blocks(self, items: Items, probs_of: Callable[[slice], np.ndarray]) -> Scores:
+        """As `score`, a block of items at a time, since there may be very many classes."""
+        true, device = items.fields[self.field], self.weights.device
+        size = 1 + _BLOCK_VALUES // len(self.classes)
+        blocks = []
+        for start in range(0, len(true), size):
+            block = slice(start, start + size)
+            log_probs = torch.tensor(probs_of(block), dtype=torch.float32, device=device).log()
+            fields = {self.field: torch.tensor(true[block], dtype=torch.int64, device=device)}
+            scores = self.score(log_probs, fields.__getitem__)
+            blocks.append({name: values.cpu().numpy() for name, values in scores.items()})
+        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+    def draw(self, items: Items, scores: Scores, folder: Path) -> None:
+        true, references = self._truth(items)
+        labelled = true != UNLABELLED
+        true, chosen = true[labelled], self.chosen(scores)[labelled]
+        if self.target.per_token:  # All unseen tags are one class.
+            references[items.fields[self.field] == UNSEEN] = "(unseen)"
+        pairs = {
+            "reference": references[labelled],
+            "prediction": self.names(chosen),
+            "true_class": true,
+            "predicted_class": chosen,
+        }
+        draw_confusion(pairs, folder / "confusion.png", items.noun)
+
+        if self.positive is not None and self.keeps_all_probs:
+            probs = scores["probabilities"][labelled]
+            curve = Calibration.of(true, probs, self.classes, self.positive)
+        else:
+            correct = scores["top_ids"][labelled, 0] == true
+            curve = Calibration(scores["top_probs"][labelled, 0], correct, None)
+        with picture(folder / "calibration.png", (5.2, 6)) as figure:
+            title = f"Calibration on {len(true):,} test {items.noun}"
+            draw_calibration(figure, [(curve, {"color": "#0072b2"})], title)

@@ -14,6 +14,7 @@ from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
 from seqexp.data.targets import Transcript
 from seqexp.errors import SeqexpError, some
+from seqexp.settings import Count
 from seqexp.tasks.heads.ctc_loss import (
     BLANK,
     after_delay,
@@ -23,7 +24,7 @@ from seqexp.tasks.heads.ctc_loss import (
 )
 from seqexp.tasks.heads.transcripts import TranscriptHead
 from seqexp.tasks.heads.word_times import timed_words, word_spans
-from seqexp.tasks.task import Scores
+from seqexp.tasks.objective import Scores
 
 
 class CTCHead(TranscriptHead):
@@ -39,14 +40,14 @@ class CTCHead(TranscriptHead):
         target: Transcript,
         size: int,
         infeasible: Literal["refuse", "skip"] = "refuse",
-        beam: int | None = None,
+        beam: Count | None = None,
     ) -> None:
         super().__init__(target)
         self.infeasible, self.beam = infeasible, beam or 1
-        self.head = nn.Linear(size, len(target.symbols))
+        self.output = nn.Linear(size, len(target.symbols))
 
     def per_token(self, y: Tensor) -> Tensor:
-        return self.head(y).float().log_softmax(dim=-1)
+        return self.output(y).float().log_softmax(dim=-1)
 
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         return ctc_loss(*after_delay(y, lengths, batch, self.target.delay), batch)[0]
@@ -79,12 +80,12 @@ class CTCHead(TranscriptHead):
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         scores = score()
-        factor = self.output_lengths.factor(corpus)
+        stride = self.probe.stride(corpus)
         for i, line in enumerate(super().predict(corpus, lambda: scores)):
             # A subclass with a search of its own may give no spans, or those of other words.
             words, spans = line["prediction"].split(), scores.get("word_spans")
             if spans is not None and len(spans[i]) == len(words):
-                line |= timed_words(words, spans[i], self.target, factor, int(corpus.lengths[i]))
+                line |= timed_words(words, spans[i], self.target, stride, int(corpus.lengths[i]))
             yield line
 
     def targets(self, corpus: Corpus) -> np.ndarray:
@@ -92,7 +93,8 @@ class CTCHead(TranscriptHead):
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
         expected = self._feasible(corpus)
-        if len(others := np.flatnonzero(scores.get("feasible", expected) != expected)):
+        others = np.flatnonzero(scores.get("feasible", expected) != expected)
+        if len(others):
             raise SeqexpError(
                 f"The model gave {some(map(corpus.name, others.tolist()))} another number of "
                 "outputs than trial passes led CTC to expect, so its targets are miscounted. The "
@@ -107,16 +109,17 @@ class CTCHead(TranscriptHead):
         some_remain = len(short) < len(corpus)
         if len(short) and split == "train" and (self.infeasible == "refuse" or not some_remain):
             cause, advice = "", self.target.advice
-            if self.output_lengths.subsamples(corpus):
-                factor = self.output_lengths.factor(corpus)
-                cause = f", once the model has subsampled them by {factor:.3g}"
+            if self.probe.subsamples(corpus):
+                stride = self.probe.stride(corpus)
+                cause = f", once the model has subsampled them by {stride:.3g}"
                 advice = f"Subsample less, or {advice[0].lower()}{advice[1:]}"
-            skip = ", or leave them out of the loss with task.infeasible=skip" * some_remain
+            if some_remain:
+                advice += ", or leave them out of the loss with task.infeasible=skip"
             raise SeqexpError(
                 f"{len(short):,} training {item}(s) have fewer tokens than CTC needs for their "
-                f"labels{cause}: {some(map(corpus.name, short.tolist()))}. {advice}{skip}."
+                f"labels{cause}: {some(map(corpus.name, short.tolist()))}. {advice}."
             )
         return +Counter({f"{item}s too short for CTC, left out of the loss": len(short)})
 
     def _feasible(self, corpus: Corpus) -> np.ndarray:
-        return feasible(corpus, self.target.delay, self.output_lengths)
+        return feasible(corpus, self.target.delay, self.probe)

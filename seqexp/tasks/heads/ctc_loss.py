@@ -12,7 +12,7 @@ from seqexp.batching.batch import Batch, mask_of
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError
 from seqexp.models.kernels.ctc import ctc
-from seqexp.tasks.heads.output_lengths import OutputLengths
+from seqexp.tasks.probe import Probe
 
 BLANK = 0
 _NO_DELAY = "A backbone or encoder that subsamples needs dataset.delay=0."
@@ -33,14 +33,15 @@ def ctc_loss(log_p: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, Tens
     return negative_log_likelihood(log_p, lengths, labels, counts * fits) * fits, fits
 
 
-def feasible(corpus: Corpus, delay: int, outputs: OutputLengths) -> np.ndarray:
+def feasible(corpus: Corpus, delay: int, probe: Probe) -> np.ndarray:
     """Whether the model gives each sequence enough outputs for its labels."""
-    if delay and outputs.subsamples(corpus):
+    if delay and probe.subsamples(corpus):
         raise SeqexpError(_NO_DELAY)
     labels: Ragged = corpus.sequences["labels"]
     repeats = np.diff(labels.values, prepend=-1) == 0
     repeats[labels.offsets[:-1][labels.lengths > 0]] = False
-    return outputs.reach(corpus, delay + labels.lengths + Ragged(repeats, labels.offsets).sums())
+    needed = delay + labels.lengths + Ragged(repeats, labels.offsets).sums()
+    return probe.has_outputs(corpus, needed)
 
 
 def negative_log_likelihood(y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor) -> Tensor:

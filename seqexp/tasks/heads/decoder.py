@@ -1,6 +1,7 @@
 """A GRU decoder with location-aware attention (Chorowski et al., 2015), and its beam search."""
 
-from typing import Any, ClassVar, NamedTuple
+from collections import Counter
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from seqexp.batching.batch import Batch, mask_of
 from seqexp.data.corpus import Corpus
 from seqexp.data.targets import Transcript
+from seqexp.settings import Count, Positive, Share
+from seqexp.tasks.heads.ctc_loss import after_delay, ctc_loss, feasible
 from seqexp.tasks.heads.transcripts import TranscriptHead
 
 BOUNDARY = 0
@@ -18,24 +21,40 @@ _LOCATION_REACH = 15
 
 
 class DecoderHead(TranscriptHead):
-    """The end token is a target like any label. The settings are in `conf/task/seq2seq.yaml`."""
+    """The end token is a target like any label. The settings are in `conf/task/seq2seq.yaml`.
 
-    label_parts: ClassVar[tuple[str, ...]] = ("decoder.embedding", "decoder.head")
+    With `ctc_weight`, that share of the loss is CTC's (Watanabe et al., 2017). A sequence that is
+    too short for CTC is counted, and has only the decoder's part. The decoder alone searches.
+    """
+
+    label_parts = ("decoder.embedding", "decoder.head", "ctc")
+    optional_parts = ("ctc",)
 
     def __init__(
         self,
         target: Transcript,
         size: int,
-        decoder_size: int,
-        attention_size: int,
-        beam: int,
-        labels_per_token: float,
+        decoder_size: Count = 64,
+        attention_size: Count = 64,
+        beam: Count = 4,
+        labels_per_token: Positive = 1.0,
+        ctc_weight: Share = 0.0,
     ) -> None:
         super().__init__(target)
-        self.beam, self.labels_per_token = beam, labels_per_token
+        self.beam, self.labels_per_token, self.ctc_weight = beam, labels_per_token, ctc_weight
         self.decoder = Decoder(len(target.symbols), size, decoder_size, attention_size)
+        self.ctc = nn.Linear(size, len(target.symbols)) if ctc_weight else None
+        self.loss_keys = ("task.ctc_weight",) if ctc_weight else ()
 
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        if self.ctc is None:
+            return self._attention_loss(y, lengths, batch)
+        outputs, counts = after_delay(y, lengths, batch, self.target.delay)
+        ctc, _ = ctc_loss(self.ctc(outputs).log_softmax(dim=-1), counts, batch)
+        attention = self._attention_loss(y, lengths, batch)
+        return self.ctc_weight * ctc + (1 - self.ctc_weight) * attention
+
+    def _attention_loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         counts = batch["labels_lengths"]
         real = mask_of(counts, batch["labels"].shape[1])
         labels = nn.functional.pad(batch["labels"].where(real, BOUNDARY), (1, 1), value=BOUNDARY)
@@ -56,6 +75,13 @@ class DecoderHead(TranscriptHead):
 
     def targets(self, corpus: Corpus) -> np.ndarray:
         return corpus.sequences["labels"].lengths + 1
+
+    def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
+        if self.ctc is None:
+            return Counter()
+        short = int((~feasible(corpus, self.target.delay, self.probe)).sum())
+        note = f"{self.target.item}s too short for CTC, with the attention loss alone"
+        return +Counter({note: short})
 
 
 class Memory(NamedTuple):
@@ -106,7 +132,8 @@ class Decoder(nn.Module):
         """(B, L, V) `forward` along (B, L) known labels. Only the recurrence goes step by step."""
         states = []
         for embedded in self.embedding(previous).unbind(dim=1):
-            states.append(state := self._advance(embedded, memory, state))
+            state = self._advance(embedded, memory, state)
+            states.append(state)
         hidden, context, _ = zip(*states, strict=True)
         return self._log_p(torch.stack(hidden, dim=1), torch.stack(context, dim=1))
 

@@ -1,6 +1,6 @@
 """The upper levels of a hierarchical attention network (Yang et al., 2016)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,57 +9,86 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, pad
 
 from seqexp.batching.batch import Batch, HostWork, mask_of
-from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Sentences
 from seqexp.data.targets import Class
 from seqexp.models.backbone import BackboneFactory
 from seqexp.models.dropout import keyed
-from seqexp.tasks.heads.classes import ClassHead, Softmax
+from seqexp.tasks.heads.class_scoring import ClassScorer, Softmax
+from seqexp.tasks.heads.head import Upstream
+from seqexp.tasks.heads.labelled import Pooling, SequenceLabelHead
+from seqexp.tasks.objective import Scores
 from seqexp.tasks.pooling import Attention
-from seqexp.tasks.task import Scores
 
 
-class DocumentHead(ClassHead):
-    """Pools sentences into paragraphs and those into the document. Scores get an ordinal output."""
+class DocumentHead(SequenceLabelHead):
+    """The settings are described in `conf/task/hierarchical.yaml`."""
 
+    predicts = Class
+    reads = Sentences
     metrics = ("accuracy", "macro_f1", "brier", "qwk")
-    items = "documents"
+    loss_keys = ("task.class_weights",)
+    noun = "documents"
 
     def __init__(
-        self, target: Class, size: int, source: Sentences, backbone: BackboneFactory, sizes: bool
+        self,
+        target: Class,
+        size: int,
+        upstream: Upstream,
+        sizes: bool = True,
+        shortcut: bool = False,
     ) -> None:
-        self._source, self._backbone, self._sizes = source, backbone, sizes
-        super().__init__(target, size)
-        self.scorer.keeps_all = True
+        assert isinstance(upstream.source, Sentences)
+        pooling = HierarchicalPooling(upstream.source, size, upstream.make_backbone, sizes)
+        super().__init__(DocumentScorer(target), size, upstream, shortcut, pooling)
 
-    def add_layers(self, size: int) -> None:
-        self.paragraphs = Paragraphs(size, self._backbone) if self._source.has_paragraphs else None
-        size = size if self.paragraphs is None else self.paragraphs.backbone.output_size
+
+class DocumentScorer(ClassScorer):
+    """Scores get an ordinal output. A prediction has the probability of every class."""
+
+    ranks_items = False
+
+    def __init__(self, target: Class) -> None:
+        super().__init__(target, "label")
+        self.keeps_all_probs = True
+
+    def make_layer(self, size: int) -> nn.Module:
+        layer = Softmax if self.target.ranks is None else Ordinal
+        return layer(size, self.target.counts)
+
+    def predictions(self, scores: Scores) -> list[dict[str, Any]]:
+        predictions = []
+        for chosen, probs in zip(self.chosen(scores), scores["probabilities"], strict=True):
+            prediction: dict[str, Any] = {"prediction": self.classes[chosen]}
+            if self.target.ranks is not None:
+                prediction["score"] = probs @ np.array(self.target.ranks)
+            prediction["probabilities"] = dict(zip(self.classes, probs.tolist(), strict=True))
+            predictions.append(prediction)
+        return predictions
+
+
+class HierarchicalPooling(Pooling):
+    """Pools sentences into paragraphs, and those into the document."""
+
+    def __init__(
+        self, source: Sentences, size: int, backbone: BackboneFactory, with_sizes: bool
+    ) -> None:
+        super().__init__()
+        self.with_sizes = with_sizes
+        self.paragraphs = Paragraphs(size, backbone) if source.has_paragraphs else None
+        if self.paragraphs is not None:
+            size = self.paragraphs.backbone.output_size
         self.attention = Attention(size)
-        size += self._source.sizes if self._sizes else 0
-        self.pooled_size = size
-        self.head = (Softmax if self.target.ranks is None else Ordinal)(size, self.target.counts)
+        self.output_size = size + source.sizes if with_sizes else size
 
-    def loss_host_work(self) -> list[HostWork]:
-        return super().loss_host_work() + ([] if self.paragraphs is None else [_paragraphs])
+    def host_work(self) -> list[HostWork]:
+        return [] if self.paragraphs is None else [_paragraphs]
 
-    def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+    def forward(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         if self.paragraphs is not None:
             y, lengths = self.paragraphs(y, lengths, batch)
         document = self.attention.pool(y, lengths)
         # Attention takes means, which hide how much text there was.
-        return torch.cat([document, batch["sizes"]], dim=1) if self._sizes else document
-
-    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
-        scores, labels, ranks = score(), self.target.classes, self.target.ranks
-        for chosen, chances in zip(
-            self.scorer.chosen(scores), scores["probabilities"], strict=True
-        ):
-            yield {
-                "prediction": labels[chosen],
-                **({} if ranks is None else {"score": chances @ np.array(ranks)}),
-                "probabilities": dict(zip(labels, chances.tolist(), strict=True)),
-            }
+        return torch.cat([document, batch["sizes"]], dim=1) if self.with_sizes else document
 
 
 class Paragraphs(nn.Module):

@@ -9,7 +9,7 @@ import numpy as np
 from seqexp.data.corpus import Corpus
 from seqexp.data.io.times import format_time
 from seqexp.data.kinds import NextEvent
-from seqexp.tasks.task import Sampling
+from seqexp.tasks.protocols import Sampling
 from seqexp.utils.randomness import derive
 
 _USUAL_LENGTH = 10

@@ -15,13 +15,15 @@ from torch.special import log_ndtr, ndtr
 from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextEvent
-from seqexp.errors import SeqexpError
-from seqexp.tasks.baselines.poisson import gaps_of, poisson
-from seqexp.tasks.heads.event_outputs import draw_rescaling, forecasts
+from seqexp.settings import Count, Positive
+from seqexp.tasks.baselines.poisson import gaps_of, poisson, poisson_times
+from seqexp.tasks.heads.event_outputs import forecasts
 from seqexp.tasks.heads.event_sampling import Draw, Drawn, continuations
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.heads.sampling import Continuation, choose
-from seqexp.tasks.task import Sampling, Scores
+from seqexp.tasks.objective import Scores
+from seqexp.tasks.plots.events import draw_rescaling
+from seqexp.tasks.protocols import Sampling
 
 _NARROW = 1e-4
 """Within so few deviations the normal density is as good as constant."""
@@ -36,9 +38,8 @@ class EventHead(TokenHead):
     """
 
     predicts = NextEvent
-    inline = True
     counted = "event"
-    continues = True
+    label_parts = ()
     metrics = ("time_loss", "mark_loss", "accuracy", "mae", "true_loss")
     loss_name = "event likelihood"
 
@@ -111,7 +112,7 @@ class EventHead(TokenHead):
         return "Poisson with Markov marks" if self.target.marks else "Poisson", outputs
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
-        draw_rescaling(corpus, scores, self.target, folder / "rescaling.png")
+        draw_rescaling(corpus, scores, poisson_times(self.target, corpus), folder / "rescaling.png")
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         self._forecasting = True
@@ -129,17 +130,11 @@ class EventHead(TokenHead):
         marks = np.exp(scores["marks"][last]) if "marks" in scores else None
         return forecasts(corpus, self.target, log_survival, marks)
 
-    def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
-        raise SeqexpError(
-            "Samples of events continue the sequences of a file. Give one to predict with "
-            "--sample, or to `sample` as a pathlib.Path."
-        )
-
     def sample_after(self, history: Corpus, sampling: Sampling) -> Iterator[dict[str, Any]]:
         return continuations(history, self.target, sampling, lambda: self._drawer(sampling))
 
     def _drawer(self, sampling: Sampling) -> Draw:
-        run = Continuation(self, "previous")
+        run = Continuation(self.probe.task, "previous")
         tensor = partial(torch.as_tensor, device=self.gap_head.weight.device)
 
         def draw(inputs: dict[str, np.ndarray], waited: float, uniform: np.ndarray) -> Drawn:
@@ -161,7 +156,9 @@ class LogNormalHead(EventHead):
     Means and scales are those of the standardised log gap, so no weight depends on the unit.
     """
 
-    def __init__(self, target: NextEvent, size: int, components: int, min_scale: float) -> None:
+    def __init__(
+        self, target: NextEvent, size: int, components: Count = 8, min_scale: Positive = 0.01
+    ) -> None:
         super().__init__(target, size, 3 * components)
         self.min_scale = min_scale
         with torch.no_grad():

@@ -6,13 +6,14 @@ step ahead, column and quantile. A point forecast has Q = 1.
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from annotated_types import Gt, Lt
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
@@ -21,11 +22,13 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextNumbers
 from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import summarise
+from seqexp.settings import Count
 from seqexp.tasks.baselines.seasonal import find_season, seasonal_errors, seasonal_naive
-from seqexp.tasks.heads.head import lacks_past
-from seqexp.tasks.heads.horizon_pictures import draw_bands, draw_steps
-from seqexp.tasks.heads.numbers import ForecastHead
-from seqexp.tasks.task import Baseline, Scores
+from seqexp.tasks.heads.forecast import ForecastHead
+from seqexp.tasks.heads.labelled import no_history
+from seqexp.tasks.objective import Scores
+from seqexp.tasks.plots.horizon import draw_bands, draw_steps
+from seqexp.tasks.protocols import Baseline
 
 log = logging.getLogger(__name__)
 
@@ -79,27 +82,35 @@ def _require_same_levels(layer: HorizonLayer, _: Any) -> None:
 
 
 class HorizonHead(ForecastHead):
-    """A target is one known value, at one step from one origin."""
+    """A target is one known value, at one step from one origin.
+
+    The settings are described in `conf/task/forecasting.yaml`.
+    """
 
     metrics = ("rmse", "mae", "mase", "pinball", "coverage")
     loss_keys = ("task.horizon", "task.quantiles")
-    head: HorizonLayer
+    output: HorizonLayer
+
+    @classmethod
+    def variant(cls, settings: Mapping[str, Any]) -> type[ForecastHead]:
+        """Without any of its settings, the next row alone is forecast."""
+        return cls if any(map(settings.get, cls.target_keys)) else ForecastHead
 
     def __init__(
         self,
         target: NextNumbers,
         size: int,
-        horizon: int,
-        quantiles: Sequence[float] | None,
-        season: int | None,
+        horizon: Count | None = None,
+        quantiles: list[Annotated[float, Gt(0), Lt(1)]] | None = None,
+        season: Count | None = None,
     ) -> None:
         if quantiles and 0.5 not in quantiles:
             raise SeqexpError("task.quantiles needs 0.5, which is the point forecast. Add it.")
-        self.horizon, self.season, self.has_quantiles = horizon, season, bool(quantiles)
+        self.horizon, self.season, self.has_quantiles = horizon or 1, season, bool(quantiles)
         self.levels = sorted(set(quantiles or [0.5]))
         super().__init__(target, size)
 
-    def layer(self, size: int, columns: int) -> nn.Linear:
+    def make_layer(self, size: int, columns: int) -> nn.Linear:
         return HorizonLayer(size, self.horizon, columns, self.levels)
 
     def fit_scoring(self, train: Corpus) -> None:
@@ -113,8 +124,8 @@ class HorizonHead(ForecastHead):
             naive_season = find_season(train, self.last_values(train), train.tokens["next"]) or 1
         season = self.season or naive_season
         sums, counts = seasonal_errors(train, self._observed(train), season)
-        self.head.seasons.copy_(torch.tensor([season, naive_season]))
-        self.head.naive_error.copy_(torch.tensor(sums.sum(axis=0) / counts.sum(axis=0).clip(1)))
+        self.output.seasons.copy_(torch.tensor([season, naive_season]))
+        self.output.naive_error.copy_(torch.tensor(sums.sum(axis=0) / counts.sum(axis=0).clip(1)))
         how = "task.season" if self.season else "from the training split; task.season sets it"
         log.info("MASE has a season of %s row(s) (%s).", f"{season:,}", how)
 
@@ -153,12 +164,12 @@ class HorizonHead(ForecastHead):
 
     def _scales(self, corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
         """(S, K) each series' scale for MASE, and whether that is its own."""
-        sums, counts = seasonal_errors(corpus, self._history(corpus), int(self.head.seasons[0]))
-        pooled = self.head.naive_error.cpu().numpy()
+        sums, counts = seasonal_errors(corpus, self._history(corpus), int(self.output.seasons[0]))
+        pooled = self.output.naive_error.cpu().numpy()
         return np.where(counts > 0, sums / counts.clip(1), pooled), counts > 0
 
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
-        if self.season not in (None, stored := int(self.head.seasons[0])):
+        if self.season not in (None, stored := int(self.output.seasons[0])):
             raise SeqexpError(
                 f"This run's MASE has a season of {stored}, and another needs its training data. "
                 "Leave task.season as it was."
@@ -176,10 +187,10 @@ class HorizonHead(ForecastHead):
         return +Counter({what: int((which & scored).sum()) for what, which in kinds.items()})
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
-        last = batch.real(self.source).index_select(1, self.head.get_buffer("places"))
-        standard = last[:, None, :, None] + self.head(torch.cat([y, last], dim=1))
+        last = batch.real(self.source).index_select(1, self.columns)
+        standard = last[:, None, :, None] + self.output(torch.cat([y, last], dim=1))
         true = batch.real("ahead")[..., None]
-        losses = self._losses(true.nan_to_num() - standard, self.head.levels) * ~true.isnan()
+        losses = self._losses(true.nan_to_num() - standard, self.output.levels) * ~true.isnan()
         return {"loss": losses.mean(dim=3).sum(dim=(1, 2)), "standard": standard}
 
     def _losses(self, errors: Any, levels: Any) -> Any:
@@ -197,7 +208,7 @@ class HorizonHead(ForecastHead):
             origin, column = np.nonzero(~np.isnan(true))
             own, scale = owner[origin], scales[owner[origin], column]
             errors = true[origin, column, None].astype(float) - forecast(step)[origin, column]
-            absolute = np.abs(errors[:, self.head.median])
+            absolute = np.abs(errors[:, self.output.median])
             terms = {
                 "targets": np.ones(len(own)),
                 "loss": self._losses(errors, np.array(self.levels)).mean(axis=1),
@@ -227,7 +238,7 @@ class HorizonHead(ForecastHead):
             "last value": lambda own, _: self.last_values(own),
             "training mean": lambda own, _: np.zeros_like(own.tokens["next"]),
         }
-        if (season := int(self.head.seasons[1])) > 1:
+        if (season := int(self.output.seasons[1])) > 1:
             guesses["seasonal naive"] = lambda own, step: seasonal_naive(
                 own, self.last_values(own), season, step
             )
@@ -235,7 +246,7 @@ class HorizonHead(ForecastHead):
 
     def _with_quantiles(self, guess: Guess, train: Corpus, corpus: Corpus) -> np.ndarray:
         """The guess is the median. The rest add quantiles of its training errors at that step."""
-        forecasts = np.empty((corpus.size, *self.head.shape), np.float32)
+        forecasts = np.empty((corpus.size, *self.output.shape), np.float32)
         side = np.sign(np.array(self.levels) - 0.5)
         for step in range(self.horizon):
             forecasts[:, step] = guess(corpus, step + 1)[..., None]
@@ -254,16 +265,16 @@ class HorizonHead(ForecastHead):
         return "last value", self.outputs(corpus, {"standard": standard})
 
     def baselines(self, data: Data) -> Iterator[Baseline]:
-        season = int(self.head.seasons[1])
+        season = int(self.output.seasons[1])
         how = "is task.season" if season == self.season else "was found in the training split"
         notes = {"seasonal naive": [f"The season of {season:,} rows {how}."]}
         for name, guess in list(self._guesses().items())[1:]:
             standard = self._with_quantiles(guess, data.splits["train"], data.splits["test"])
             yield Baseline(name, {"standard": standard}, notes.get(name, ()))
 
-    def _in_units(self, forecasts: np.ndarray) -> np.ndarray:
+    def _by_quantile(self, forecasts: np.ndarray) -> np.ndarray:
         """From (..., K, Q) to (..., Q, K), in the data's units."""
-        return self._restored(forecasts.swapaxes(-1, -2))
+        return self.in_units(forecasts.swapaxes(-1, -2))
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         sequence, standard = int(self.targets(corpus).argmax()), scores["standard"]
@@ -272,8 +283,8 @@ class HorizonHead(ForecastHead):
             for values in (self._observed(corpus), corpus.tokens["next_count"], standard)
         )
         draw_bands(
-            self._restored(true),
-            lambda origin: self._in_units(forecasts[origin]),
+            self.in_units(true),
+            lambda origin: self._by_quantile(forecasts[origin]),
             np.flatnonzero(counts),
             self.levels if self.has_quantiles else [],
             self.target.names,
@@ -296,14 +307,14 @@ class HorizonHead(ForecastHead):
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """Lists of the values that follow each sequence's last token."""
-        forecasts = self._in_units(score()["standard"][corpus.offsets[1:] - 1])
+        forecasts = self._by_quantile(score()["standard"][corpus.offsets[1:] - 1])
         observed, names = corpus.by_sequence(self._observed(corpus)), self.target.names
         for sequence, own in enumerate(forecasts):
             if not self.target.is_input and np.isnan(observed[sequence]).all():
-                yield lacks_past(corpus, sequence, names[0])
+                yield no_history(corpus, sequence, names[0])
                 continue
             each = [dict(zip(names, q, strict=True)) for q in own.transpose(1, 2, 0).tolist()]
-            line: dict[str, Any] = {"prediction": each[self.head.median]}
+            line: dict[str, Any] = {"prediction": each[self.output.median]}
             if self.has_quantiles:
                 line["quantiles"] = dict(zip(map(str, self.levels), each, strict=True))
             yield line

@@ -10,45 +10,51 @@ from torch import Tensor, nn
 from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextSymbol
+from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import metric
-from seqexp.tasks.heads.head import TokenHead
+from seqexp.tasks.heads.head import TokenHead, Upstream
 from seqexp.tasks.heads.sampling import Continuation
 from seqexp.tasks.heads.softmax import softmax_loss, softmax_scores
-from seqexp.tasks.task import Sampling, Scores
+from seqexp.tasks.objective import Scores
+from seqexp.tasks.protocols import Sampling
 from seqexp.utils.randomness import derive
 
 _LONGEST_SAMPLE = 400
 
 
 class NextSymbolHead(TokenHead):
-    """Given an `embedding`, that is the softmax's weight too (Press and Wolf, 2017)."""
+    """If `tied`, the encoder's embedding is the softmax's weight too (Press and Wolf, 2017)."""
 
     predicts = NextSymbol
-    inline = True
     joins = True
+    label_parts = ("output",)
     metrics = ("perplexity", "bits_per_byte")
     monitor = "perplexity"
     loss_keys = ("dataset.tokenizer", "dataset.test_context")
 
     def __init__(
-        self, target: NextSymbol, size: int, embedding: nn.Embedding | None = None
+        self, target: NextSymbol, size: int, upstream: Upstream, tied: bool = True
     ) -> None:
         super().__init__()
-        self.target, width = target, size if embedding is None else embedding.embedding_dim
+        if tied and upstream.embedding is None:
+            raise SeqexpError("This encoder has no embedding to share. Set task.tied=false.")
+        embedding = upstream.embedding if tied else None
+        width = size if embedding is None else embedding.embedding_dim
+        self.target = target
         self.projection = nn.Identity() if width == size else nn.Linear(size, width)
-        self.head = nn.Linear(width, target.size)
-        nn.init.zeros_(self.head.bias)
+        self.output = nn.Linear(width, target.size)
+        nn.init.zeros_(self.output.bias)
         if embedding is not None:
-            self.head.weight = embedding.weight
+            self.output.weight = embedding.weight
 
     def _logits(self, y: Tensor) -> Tensor:
-        return self.head(self.projection(y))
+        return self.output(self.projection(y))
 
     def loss(self, y: Tensor, batch: Batch) -> Tensor:
-        return softmax_loss(self.head, self.projection(y), batch.real("targets"))
+        return softmax_loss(self.output, self.projection(y), batch.real("targets"))
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
-        loss, best = softmax_scores(self.head, self.projection(y), batch.real("targets"))
+        loss, best = softmax_scores(self.output, self.projection(y), batch.real("targets"))
         return {"loss": loss, "best": best}
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
@@ -77,7 +83,8 @@ class NextSymbolHead(TokenHead):
                 "tokens": len(losses[line]),
                 "perplexity": np.exp(losses[line].mean()),
             }
-            if size := _bytes(corpus.between(line, line + 1)):
+            size = _bytes(corpus.between(line, line + 1))
+            if size:
                 found["bits_per_byte"] = metric("bits_per_byte")({"loss": losses[line], **size})
             yield found
 
@@ -92,9 +99,9 @@ class NextSymbolHead(TokenHead):
         self, ids: list[int], sampling: Sampling, random: torch.Generator
     ) -> tuple[list[int], float]:
         """Extend `ids` to the end of the line. Also gives the added tokens' log-probability."""
-        run, new, total = Continuation(self, "inputs"), list(ids), 0.0
+        run, new, total = Continuation(self.probe.task, "inputs"), list(ids), 0.0
         for _ in range(sampling.max_length or _LONGEST_SAMPLE):
-            y = run(torch.tensor([new], device=self.head.bias.device))
+            y = run(torch.tensor([new], device=self.output.bias.device))
             log_p = self._logits(y[0]).float().log_softmax(dim=-1).cpu()
             weights = (log_p / sampling.temperature).softmax(dim=-1)
             new = [int(torch.multinomial(weights, 1, generator=random))]

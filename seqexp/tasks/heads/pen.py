@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,11 +17,13 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import DONE, DOWN, PEN_STATES, NextPoint
 from seqexp.errors import SeqexpError, some
 from seqexp.models.backbone import full_precision
+from seqexp.settings import Count, Positive
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.heads.mixture import PARAMETERS, Mixture
-from seqexp.tasks.heads.pen_pictures import draw_lines
 from seqexp.tasks.heads.sampling import Continuation, choose
-from seqexp.tasks.task import Sampling, Scores
+from seqexp.tasks.objective import Scores
+from seqexp.tasks.plots.pen import draw_lines
+from seqexp.tasks.protocols import Sampling
 from seqexp.utils.pictures import middling
 from seqexp.utils.randomness import derive
 
@@ -46,31 +48,28 @@ class Written:
 
 
 class PenHead(TokenHead):
-    """The loss is that of the next offset, plus that of the pen's state after it.
-
-    It `writes_text` if the encoder reads the line's text.
-    """
+    """The loss is that of the next offset, plus that of the pen's state after it."""
 
     predicts = NextPoint
-    inline = True
     generative = True
+    writes_text = False
     metrics = ("loss_per_sequence", "move_loss", "pen_loss")
     loss_name = "pen likelihood"
     loss_keys = ("task.scale_floor",)
 
     def __init__(
-        self, target: NextPoint, size: int, components: int, scale_floor: float, writes_text: bool
+        self, target: NextPoint, size: int, components: Count = 20, scale_floor: Positive = 0.05
     ) -> None:
         super().__init__()
-        self.target, self.writes_text = target, writes_text
+        self.target = target
         self.components, self.scale_floor = components, scale_floor
-        self.head = nn.Linear(size, len(PEN_STATES) + PARAMETERS * components)
+        self.output = nn.Linear(size, len(PEN_STATES) + PARAMETERS * components)
 
     def next_point(self, y: Tensor) -> tuple[Mixture, Tensor]:
         """The offset's density and the (N, 3) log-probabilities of the pen's states."""
         # Half precision cannot place a mean to within a small scale.
         with full_precision(y):
-            pen, rest = self.head(y.float()).tensor_split([len(PEN_STATES)], dim=-1)
+            pen, rest = self.output(y.float()).tensor_split([len(PEN_STATES)], dim=-1)
         return Mixture.of_outputs(rest, self.scale_floor), pen.log_softmax(dim=-1)
 
     def loss(self, y: Tensor, batch: Batch) -> Tensor:
@@ -113,7 +112,7 @@ class PenHead(TokenHead):
             yield {"log_probability": -loss, "tokens": tokens}
 
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
-        model = self.head.bias.tolist()
+        model = self.output.bias.tolist()
         for text in [self._text_of(prompt) for prompt in prompts]:
             seeds = [derive(sampling.seed, ascii(text), n) for n in range(sampling.count)]
             requests = [Request(text, sampling.bias, seed) for seed in seeds]
@@ -137,7 +136,8 @@ class PenHead(TokenHead):
             raise SeqexpError("task=pen cannot write a given text. Train with task=synthesis.")
         if not text and self.writes_text:
             raise SeqexpError("task=synthesis needs a text to write. Give one with --text.")
-        if unknown := sorted(set(text) - set(self.target.characters)):
+        unknown = sorted(set(text) - set(self.target.characters))
+        if unknown:
             known = "".join(sorted(symbol for symbol in self.target.characters if len(symbol) == 1))
             raise SeqexpError(
                 f"Cannot write {text!r}: the training text has no {some(map(repr, unknown))}. "
@@ -146,11 +146,18 @@ class PenHead(TokenHead):
         return text
 
 
+class SynthesisHead(PenHead):
+    """For an encoder that reads the line's text, so that a sample writes a given text."""
+
+    writes_text = True
+    encoder_defaults: ClassVar = {"window_components": 3}
+
+
 def write(
     head: PenHead, requests: list[Request], limit: int | None = None, temperature: float = 1.0
 ) -> list[Written]:
     """All the lines at once, each from its own noise, and of `limit` tokens at most."""
-    target, device, rows = head.target, head.head.weight.device, len(requests)
+    target, device, rows = head.target, head.output.weight.device, len(requests)
     limit = limit or max(target.longest, *(round(2 * len(r.text) / target.pace) for r in requests))
     texts = [torch.from_numpy(target.encode_text(r.text)).long() for r in requests]
     text = pad_sequence(texts, batch_first=True).to(device)
@@ -162,7 +169,7 @@ def write(
     points = [torch.tensor([[*target.rest, 0.0]] * rows, device=device)]
     lengths, totals = torch.zeros(rows, dtype=torch.long, device=device), torch.zeros_like(bias)
     writing = torch.ones(rows, dtype=torch.bool, device=device)
-    run = Continuation(head, "points", text=text, text_lengths=text_lengths)
+    run = Continuation(head.probe.task, "points", text=text, text_lengths=text_lengths)
     while len(points) <= limit and writing.any():
         mixture, log_pen = head.next_point(run(points[-1][:, None]))
         uniform = torch.stack([torch.rand(2, generator=g) for g in generators]).to(device)

@@ -7,14 +7,14 @@ from torch import Tensor
 from seqexp.batching.batch import Batch
 from seqexp.batching.plan import Rows
 from seqexp.models.backbone import State
-from seqexp.tasks.heads.head import Head
+from seqexp.tasks.task import Task
 
 
 class Continuation:
-    """Runs a head's model over sequences as they grow, each token once if it carries state."""
+    """Runs a model over sequences as they grow, each token once if it carries state."""
 
-    def __init__(self, head: Head, field: str, **per_sequence: Tensor) -> None:
-        self._head, self._field, self._per_sequence = head, field, per_sequence
+    def __init__(self, task: Task, field: str, **per_sequence: Tensor) -> None:
+        self._task, self._field, self._per_sequence = task, field, per_sequence
         self._earlier: list[dict[str, Tensor]] = []
         self._state: State = None
 
@@ -22,9 +22,11 @@ class Continuation:
         """From the next (B, T, ...) values of the field, and of any other token fields, to the
         (B, H) output after the last."""
         fields = {self._field: tokens, **others}
-        if not self._head.carries_state:
+        if not self._task.carries_state:
             self._earlier.append(fields)
-            fields = {name: torch.cat([own[name] for own in self._earlier], 1) for name in fields}
+            fields = {
+                name: torch.cat([piece[name] for piece in self._earlier], 1) for name in fields
+            }
             self._state = None
         count, width = fields[self._field].shape[:2]
         batch = Batch(
@@ -37,7 +39,7 @@ class Continuation:
             seed=0,
             epoch=0,
         )
-        y, _, self._state = self._head.model(batch, self._state)
+        y, _, self._state = self._task(batch, self._state)
         return y[:, -1]
 
 

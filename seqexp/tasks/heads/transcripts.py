@@ -11,14 +11,13 @@ from rapidfuzz.distance import Levenshtein
 from seqexp.data.corpus import Corpus
 from seqexp.data.targets import Transcript
 from seqexp.tasks.heads.head import SequenceHead
-from seqexp.tasks.task import Scores
+from seqexp.tasks.objective import Scores
 
 
 class TranscriptHead(SequenceHead):
     """A subclass's `score` gives `prediction`, and its `log_probability`."""
 
     predicts = Transcript
-    inline = True
     metrics = ("wer", "sub", "del", "ins", "cer", "ser")
     monitor = "wer"
 

@@ -30,17 +30,17 @@ def word_spans(path: Sequence[int], target: Transcript) -> list[Span]:
 
 
 def timed_words(
-    words: Sequence[str], spans: Sequence[Span], target: Transcript, factor: float, length: int
+    words: Sequence[str], spans: Sequence[Span], target: Transcript, stride: float, length: int
 ) -> dict[str, Any]:
     """Times are in seconds where the target knows a token's duration, and otherwise in tokens.
 
     Args:
-        factor: The tokens from one output to the next.
+        stride: The tokens from one output to the next.
         length: The input's tokens, those of the delay included. No word ends after the input.
     """
 
     def time(output: int) -> float:
-        token = max(0, min((output + target.delay) * factor, length) - target.delay)
+        token = max(0, min((output + target.delay) * stride, length) - target.delay)
         if target.token_seconds:
             return round(token * target.token_seconds, 3)
         return int(token) if token == int(token) else round(token, 3)

@@ -39,3 +39,14 @@ def _fitted(strokes: list[np.ndarray], room: np.ndarray) -> np.ndarray:
     points = np.vstack([part for stroke in strokes for part in (stroke, [np.nan, np.nan])])
     points -= np.nanmin(points, axis=0)
     return points / ((np.nanmax(points, axis=0) / room).max() or 1)
+
+
+def draw_window(weights: np.ndarray, text: str, path: Path) -> None:
+    """The (T, L) weights that the window gives each character, and the end, at each token."""
+    height = 1.6 + 0.15 * min(weights.shape[1], 100)
+    title = "Where the window reads along a test line (darker is more)"
+    with picture(path, (7, height), dpi=100, layout=None) as figure:
+        axes = figure.add_axes((0.08, 0.5 / height, 0.89, 1 - 0.9 / height))
+        axes.imshow(weights.T, aspect="auto", origin="lower", cmap="Blues", vmin=0)
+        axes.set_yticks(range(len(text) + 1), [*text, "end"], fontsize=9)
+        axes.set(xlabel="pen point", title=title)

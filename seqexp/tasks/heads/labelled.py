@@ -1,0 +1,182 @@
+"""Where a head's labels lie: one for a sequence, for each token, or for each next token.
+
+The kind of label is the other axis, which a `Scorer` holds. A concrete head names one of each.
+"""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from seqexp.batching.batch import Batch, HostWork, real_indices
+from seqexp.data.corpus import Corpus
+from seqexp.tasks.heads.head import Head, SequenceHead, TokenHead, Upstream
+from seqexp.tasks.heads.scorer import Items, Scorer
+from seqexp.tasks.objective import Scores
+from seqexp.tasks.pooling import mean_and_last
+
+
+class LabelHead(Head):
+    label_parts: ClassVar[tuple[str, ...]] = ("output",)
+
+    def __init__(self, scorer: Scorer, size: int) -> None:
+        super().__init__()
+        self.scorer = scorer
+        self.output = scorer.make_layer(size)
+
+    @abstractmethod
+    def items(self, corpus: Corpus) -> Items: ...
+
+    def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
+        return self.scorer.left_out(self.items(corpus))
+
+    def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
+        return self.scorer.outputs(self.items(corpus), scores)
+
+    def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
+        scores = self.scorer.trivial_scores(self.items(corpus))
+        return self.scorer.trivial_name, self.outputs(corpus, scores)
+
+    def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
+        self.scorer.draw(self.items(corpus), scores, folder)
+
+
+class SequenceLabelHead(LabelHead, SequenceHead):
+    """Predicts from one vector for each sequence.
+
+    Args:
+        shortcut: Whether the encoder's linear path is added to that vector, if it has one.
+        pooling: Makes the vector from `(y, lengths, batch)`. By default it is a `MeanAndLast`.
+    """
+
+    optional_parts = ("shortcut",)
+    noun = "sequences"
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        size: int,
+        upstream: Upstream,
+        shortcut: bool,
+        pooling: "Pooling | None" = None,
+    ) -> None:
+        pooling = pooling or MeanAndLast(size)
+        super().__init__(scorer, pooling.output_size)
+        self.pooling = pooling
+        self.shortcut = upstream.make_shortcut(pooling.output_size) if shortcut else None
+
+    def items(self, corpus: Corpus) -> Items:
+        return Items(corpus, corpus.sequences, np.arange(len(corpus) + 1), self.noun)
+
+    def vector(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        """(B, H) what the output layer reads."""
+        pooled = self.pooling(y, lengths, batch)
+        if self.shortcut is None:
+            return pooled
+        if self.training:
+            pooled = pooled * batch.derived(_backbone_kept)["kept"]
+        return pooled + self.shortcut(batch)
+
+    def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        return self.scorer.loss(self.output(self.vector(y, lengths, batch)), batch.__getitem__)
+
+    def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
+        return self.scorer.score(self.output(self.vector(y, lengths, batch)), batch.__getitem__)
+
+    def loss_host_work(self) -> list[HostWork]:
+        for_shortcut = [] if self.shortcut is None else [real_indices, _backbone_kept]
+        return [*for_shortcut, *self.pooling.host_work()]
+
+    def targets(self, corpus: Corpus) -> np.ndarray:
+        _, is_target = self.scorer.labels(self.items(corpus))
+        return is_target.astype(np.int64)
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        return iter(self.scorer.predictions(score()))
+
+
+class Pooling(nn.Module):
+    """From whole sequences' `(y, lengths, batch)` to a (B, output_size) vector for each."""
+
+    output_size: int
+
+    def host_work(self) -> list[HostWork]:
+        return []
+
+
+class MeanAndLast(Pooling):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.output_size = 2 * size
+
+    def forward(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        return mean_and_last(y, lengths)
+
+
+def _backbone_kept(batch: Batch) -> dict[str, np.ndarray]:
+    """(B, 1) is 0 for a random half of the sequences, which train the shortcut alone.
+
+    Otherwise the shortcut would stop learning once the backbone had memorised the training labels.
+    Unlike in stochastic depth nothing is rescaled, so evaluation sees what the other half saw.
+    """
+    return {"kept": (batch.random("shortcut", np.zeros(1, np.int64)) % 2).astype(np.float32)}
+
+
+class TokenLabelHead(LabelHead, TokenHead):
+    """Predicts a label from each token's output."""
+
+    def items(self, corpus: Corpus) -> Items:
+        return Items(corpus, corpus.tokens, corpus.offsets, "tokens")
+
+    def loss(self, y: Tensor, batch: Batch) -> Tensor:
+        return self.scorer.loss(self.output(y), batch.real)
+
+    def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
+        return self.scorer.score(self.output(y), batch.real)
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        """For each sequence, lists in order of time."""
+        predictions = self.scorer.predictions(score())
+        for sequence, (start, stop) in enumerate(pairwise(corpus.offsets)):
+            tokens = predictions[start:stop]
+            columns = {name: [token[name] for token in tokens] for name in tokens[0]}
+            yield _token_names(corpus, sequence) | columns
+
+
+def _token_names(corpus: Corpus, sequence: int) -> dict[str, list[Any]]:
+    """What tells a user which token a prediction is for: its row in a table, or its word."""
+    if "row" in corpus.tokens:
+        return {"rows": corpus.by_sequence(corpus.tokens["row"])[sequence].tolist()}
+    if "words" in corpus.texts:
+        return {"words": corpus.text("words", sequence).split("\n")}
+    return {}
+
+
+class NextLabelHead(TokenLabelHead):
+    """Predicts the next token's label. A sequence's first label is given, and is not scored."""
+
+    @abstractmethod
+    def has_history(self, corpus: Corpus, sequence: int) -> bool:
+        """Whether the sequence has any labels from which to predict."""
+
+    def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
+        """The label that follows each sequence's last token."""
+        last = {name: values[corpus.offsets[1:] - 1] for name, values in score().items()}
+        for sequence, prediction in enumerate(self.scorer.predictions(last)):
+            if self.has_history(corpus, sequence):
+                yield prediction
+            else:
+                yield no_history(corpus, sequence, self.scorer.target.name)
+
+
+def no_history(corpus: Corpus, sequence: int, name: str) -> dict[str, str]:
+    """What stands in place of the next label, where the input has none of the earlier ones."""
+    return {
+        "error": f"Sequence {corpus.name(sequence)} has no {name}, and this run predicts the next "
+        "from those so far. Add them."
+    }

@@ -1,0 +1,1 @@
+"""The pictures that heads and encoders draw of the test split."""

@@ -1,0 +1,64 @@
+"""One kind of step for each case of loss and strategy, which is chosen once for an epoch."""
+
+from collections.abc import Mapping
+
+from seqexp.batching.placement import Resident
+from seqexp.batching.plan import Plan
+from seqexp.data.corpus import Corpus
+from seqexp.tasks.objective import TokenObjective
+from seqexp.tasks.task import Task
+from seqexp.training.compilation import Compiled
+from seqexp.training.device import Machine
+from seqexp.training.forward import Forward
+from seqexp.training.lanes import FreshLanes, Lanes
+from seqexp.training.loading import BatchLoader
+from seqexp.training.state_passing import PassingLanes
+from seqexp.training.steps.sequence import SequenceStep
+from seqexp.training.steps.step import Step
+from seqexp.training.steps.token import TokenStep
+from seqexp.training.steps.windowed import WindowedSequenceStep
+
+
+def make_step(
+    task: Task,
+    corpus: Corpus,
+    plan: Plan,
+    machine: Machine,
+    seed: int = 0,
+    epoch: int = 0,
+    *,
+    state_passing: float | None = None,
+    resident: Mapping[str, Resident] | None = None,
+    compiled: Compiled | None = None,
+) -> Step:
+    """The step that runs this task over the plan's rows, which must come in order."""
+    kind: type[Step]
+    if isinstance(task.objective, TokenObjective):
+        kind = TokenStep
+    elif plan.windowed:
+        kind = WindowedSequenceStep
+    else:
+        kind = SequenceStep
+
+    lanes: Lanes
+    if state_passing:
+        lanes = PassingLanes(plan.lanes, task, state_passing)
+    elif plan.carries:
+        lanes = Lanes(plan.lanes)
+    else:
+        lanes = FreshLanes(plan.lanes)
+
+    loader = BatchLoader(
+        corpus,
+        plan,
+        machine,
+        seed,
+        epoch,
+        packs=plan.packed and task.needs_padding() is None,
+        pads_loss=kind is not TokenStep,
+        # A padded row's final state is undefined, so it could not be passed on.
+        equal_lengths=bool(state_passing),
+        resident=resident or {},
+    )
+    wants_state = plan.carries or bool(state_passing)
+    return kind(Forward(task, loader, wants_state, compiled), lanes)

@@ -1,0 +1,45 @@
+"""The step for a loss over whole sequences, where a row holds its whole sequence."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor
+
+from seqexp.batching.batch import Batch, HostWork, real_indices
+from seqexp.batching.plan import Rows
+from seqexp.models.backbone import aux_losses
+from seqexp.models.dropout import replaying
+from seqexp.tasks.objective import SequenceObjective
+from seqexp.training.steps.step import Losses, Scored, Step, backpropagate
+
+
+class SequenceStep(Step):
+    objective: SequenceObjective
+
+    @replaying()
+    def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
+        batch = self.load(rows, [*self._padding(), *self.loss_work()])
+        with aux_losses() as aux:
+            y, lengths, state = self.forward.by_row(batch, self.lanes.take(batch))
+            losses = self.sequence_losses(y.float(), lengths, batch)
+        self.lanes.keep(batch, state)
+        backpropagate([losses, *aux], self.weight * scale)
+        return Losses(losses.detach(), rows.sequence, int(self.targets[rows.sequence].sum()))
+
+    def sequence_losses(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        with self.loss_noise(batch):
+            losses = self.objective.loss(y, lengths, batch)
+        self.validate_losses(losses, "sequence", len(batch))
+        return losses
+
+    def scores(self) -> Iterator[Scored]:
+        for rows in self.parts():
+            batch = self.load(rows, self._padding())
+            y, lengths, _ = self.forward.by_row(batch, None)
+            yield rows.sequence, self.objective.score(y.float(), lengths, batch)
+
+    def _padding(self) -> list[HostWork]:
+        return [real_indices] if self.loader.packs else []
+
+    def loss_keys(self, batch: Batch) -> dict[str, np.ndarray]:
+        return {"keys": batch.random("head", batch.positions)}

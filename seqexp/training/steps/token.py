@@ -1,0 +1,50 @@
+"""The step for a loss that is a sum over tokens, under any strategy."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor
+
+from seqexp.batching.batch import Batch, HostWork, real_indices
+from seqexp.batching.plan import Rows
+from seqexp.models.backbone import aux_losses
+from seqexp.models.dropout import replaying
+from seqexp.tasks.objective import TokenObjective
+from seqexp.training.steps.step import Losses, Scored, Step, backpropagate
+
+
+class TokenStep(Step):
+    objective: TokenObjective
+
+    @replaying()
+    def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
+        batch = self.load(rows, [*self._unpadding(), *self.loss_work()])
+        with aux_losses() as aux:
+            y, state = self.forward.by_token(batch, self.lanes.take(batch))
+            with self.machine.autocast(), self.loss_noise(batch):
+                losses = self.objective.loss(y, batch)
+        self.validate_losses(losses, "real token", len(y))
+        self.lanes.keep(batch, state)
+        backpropagate([losses, *aux], self.weight * scale)
+
+        counted = self.objective.counted
+        targets = len(losses) if counted is None else batch.real(counted).sum()
+        return Losses(losses.detach(), np.repeat(rows.sequence, rows.lengths), targets)
+
+    def scores(self) -> Iterator[Scored]:
+        for rows in self.parts():
+            batch = self.load(rows, self._unpadding())
+            y, state = self.forward.by_token(batch, self.lanes.take(batch))
+            with self.machine.autocast():
+                scores = self.objective.score(y, batch)
+            self.lanes.keep(batch, state)
+            tokens = rows.by_token()
+            yield self.corpus.offsets[tokens.sequence] + tokens.start, scores
+
+    def _unpadding(self) -> list[HostWork]:
+        return [] if self.loader.packs else [real_indices]
+
+    def loss_keys(self, batch: Batch) -> dict[str, np.ndarray]:
+        """(N, 1), since the loss sees each real token as a row."""
+        tokens = batch.rows.by_token()
+        return {"keys": batch.random("head", tokens.start[:, None], tokens.sequence)}
