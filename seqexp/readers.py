@@ -10,6 +10,7 @@ from seqexp.data.readers.handwriting.codec import Ink
 from seqexp.data.readers.pairs import Pairs
 from seqexp.data.readers.speech import Speech
 from seqexp.data.readers.speech.codec import Utterance
+from seqexp.data.readers.table import Table
 from seqexp.data.readers.table.series import Series
 from seqexp.data.readers.tagged import Tagged
 from seqexp.data.readers.text import Text
@@ -24,6 +25,7 @@ __all__ = [
     "Pairs",
     "Series",
     "Speech",
+    "Table",
     "Tagged",
     "Text",
     "Timeline",

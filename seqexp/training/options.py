@@ -18,7 +18,7 @@ class TrainerOptions:
     max_steps: Count | None = None
     max_time: Annotated[timedelta, Gt(timedelta(0))] | None = None
     validate_every: Count | None = None
-    patience: Count | None = None
+    patience: Count | None = 10
     monitor: str | None = None
     eval_reset_every: Count | None = None
     state_passing: Annotated[float, Gt(0), Le(1)] | None = None

@@ -20,6 +20,7 @@ from seqexp.tasks.baselines.learners import Classes
 from seqexp.tasks.baselines.seasonal import find_season
 from seqexp.tasks.baselines.statistics import summary_statistics
 from seqexp.tasks.heads.numbers import NumberHead
+from seqexp.tasks.standard_baselines import standard_baselines
 from seqexp.training.baselines import Baselines
 
 STATISTICS, SVM = "summary statistics, logistic regression", "TF-IDF, linear SVM"
@@ -29,6 +30,10 @@ SPLITS = ["train"] * 3 + ["valid", "test"]
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
+
+
+def baselines_of(task, data):
+    return Baselines.of(task.objective, data)
 
 
 def opened(dataset, root, *overrides):
@@ -181,7 +186,7 @@ def test_the_last_label_is_carried_over_gaps_but_not_between_sequences(tmp_path)
     pd.DataFrame(rows, columns=["id", "time", "x", "label", "split"]).to_csv(
         tmp_path / "t.csv", index=False
     )
-    outputs = Baselines.of(*opened("table", tmp_path / "t.csv", "task=next_tag")).whole
+    outputs = baselines_of(*opened("table", tmp_path / "t.csv", "task=next_tag")).whole
     assert outputs["last label"]["prediction"] == [list("bbba"), list("abb")]
 
 
@@ -234,7 +239,7 @@ def test_the_test_labels_change_no_prediction(tmp_path):
     test = data.splits["test"]
     flipped = replace(test, sequences=test.sequences | {"label": 1 - test.sequences["label"]})
     other = replace(data, splits=data.splits | {"test": flipped}, fingerprint="other")
-    ((first,), (second,)) = task.objective.baselines(data), task.objective.baselines(other)
+    ((first,), (second,)) = (standard_baselines(task.head, d) for d in (data, other))
     np.testing.assert_array_equal(first.scores["probabilities"], second.scores["probabilities"])
 
 
@@ -270,7 +275,7 @@ def test_a_large_corpus_is_sampled_and_says_so(tmp_path, monkeypatch):
 
 def test_one_that_is_too_large_is_left_out_and_named(tmp_path, monkeypatch):
     monkeypatch.setattr(linear, "_MOST_PREDICTIONS", 39)
-    found = Baselines.of(*opened("table", table(tmp_path, sign)))
+    found = baselines_of(*opened("table", table(tmp_path, sign)))
     assert list(found.whole) == ["majority class"]
     assert found.warnings == [
         f'Some baselines are left out: "{STATISTICS}" would make over 39 test predictions.'

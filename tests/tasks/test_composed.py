@@ -12,10 +12,13 @@ import torch
 
 import seqexp
 from seqexp import SeqexpError
+from seqexp.batching.collate import collate
+from seqexp.batching.plan import Rows
 from seqexp.data.cache import prepare
 from seqexp.training.run import run
 from tests import harness
 from tests.samples.speech import tones
+from tests.training.test_packed import assert_same_gradient, first_step
 
 LEARNING = ("optim.lr=0.05", "model.dropout=0", "model.num_layers=1", "trainer.epochs=8")
 OWN_CODE = """
@@ -285,3 +288,81 @@ def test_a_language_model_over_ids(ids, tmp_path):
         seqexp.load(tmp_path).sample("1000", max_length=2, temperature=0.01)[0]["sample"]
         == "1000 1000 1000"
     )
+
+
+def any_head(kind):
+    class Mine(seqexp.TokenHead):
+        predicts = kind
+
+        def __init__(self, target, size):
+            super().__init__()
+            self.out = torch.nn.Linear(size, 7)
+
+        def loss(self, y, batch):
+            return self.out(y).square().sum(dim=1)
+
+    return Mine
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *((name,) for name in ("text", "ptb", "tagged", "pairs", "documents", "events", "speech")),
+        ("tidigits",),
+        ("synthetic",),
+        ("speech", "model=conformer", "dataset.lookahead=18", "dataset.mels=12"),
+        ("table", "task.input_dropout=0"),
+    ],
+    ids=" ".join,
+)
+def test_swapping_the_head_leaves_the_encoder_as_it_was(case, monkeypatch):
+    # The samples set sizes through the task's keys, which a user's file would not have.
+    arguments = [a for a in harness.arguments(case[0]) if not a.startswith("task.")]
+    config = harness.compose([*arguments, *case[1:]])
+    usual = harness.assemble(config)
+    monkeypatch.setitem(globals(), "Mine", any_head(usual.task.objective.predicts))
+    custom = harness.assemble(config | {"task": {"_target_": f"{__name__}.Mine"}})
+
+    data = prepare(usual.reader)
+    train = data.splits["train"]
+    batch = collate(train, Rows.whole(np.arange(4), train.lengths))
+    outputs = []
+    for experiment in (usual, custom):
+        encoder = experiment.build_task(data.codec).encoder.train()
+        torch.manual_seed(0)
+        outputs.append(encoder(batch, None)[0])
+    assert torch.equal(*outputs)
+
+
+def test_a_users_head_is_packed_and_may_read_padded_fields(monkeypatch):
+    class Padding(any_head(seqexp.kinds.TokenClass)):
+        def loss(self, y, batch):
+            rows = self.out(batch.padded(y))[..., 0] * batch["tag"] / batch.lengths[:, None]
+            return batch.real(rows).square()
+
+    monkeypatch.setitem(globals(), "Mine", Padding)
+    config = harness.config("tagged") | {"task": {"_target_": f"{__name__}.Mine"}}
+    strategies = seqexp.Packed(batch_size=7), seqexp.Padded(batch_size=7)
+    packed, padded = (first_step(harness.assemble(config), strategy) for strategy in strategies)
+    assert packed.loader.packs
+    assert_same_gradient(packed, padded)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_users_encoder_is_packed_if_it_declares_itself_tokenwise(declared, monkeypatch):
+    class OneHot(seqexp.Encoder):
+        reads, tokenwise = seqexp.kinds.Symbols, declared
+
+        def __init__(self, source, backbone):
+            super().__init__()
+            self.output_size = len(source.symbols)
+
+        def forward(self, batch, state):
+            return torch.eye(self.output_size)[batch["inputs"]], batch.lengths, None
+
+    monkeypatch.setitem(globals(), "Mine", OneHot)
+    config = harness.config("tagged") | {"encoder": {"_target_": f"{__name__}.Mine"}}
+    strategies = seqexp.Packed(batch_size=7), seqexp.Padded(batch_size=7)
+    packed, padded = (first_step(harness.assemble(config), strategy) for strategy in strategies)
+    assert packed.loader.packs == declared
+    assert_same_gradient(packed, padded)

@@ -162,7 +162,7 @@ def test_one_step_is_the_plain_task_with_mase():
 def test_other_files_keep_the_season_that_the_run_measured(table):
     task, data = opened(*table())
     task.head.season = 2
-    new = presented(replace(data, splits={"test": data.splits["test"]}), task)
+    new = presented(replace(data, splits={"test": data.splits["test"]}), task.head)
     with pytest.raises(SeqexpError, match="has a season of 3"):
         task.inspect_split(new.splits["test"], "test")
 

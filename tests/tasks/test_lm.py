@@ -12,7 +12,7 @@ def test_tying_with_an_embedding_of_another_size(tied):
     experiment = harness.experiment("ptb", f"task.tied={tied}", "task.embedding_size=5")
     task = experiment.build_task(prepare(experiment.reader).codec)
     assert (task.head.output.weight is task.encoder.embedding.weight) == tied
-    assert task.head.in_features == (5 if tied else 8)
+    assert task.head.output.in_features == (5 if tied else 8)
 
 
 def test_it_learns_a_fixed_sentence_and_the_unigram_does_not(tmp_path):

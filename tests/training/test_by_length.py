@@ -15,7 +15,7 @@ from seqexp.batching.plan import Rows
 from seqexp.batching.stateful import Stateful
 from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus
-from seqexp.tasks.task import TokenTask
+from seqexp.tasks.objective import TokenObjective
 from seqexp.training.by_length import by_length_and_position
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import Evaluation, evaluate
@@ -67,7 +67,7 @@ def test_the_bins_make_up_the_loss_under_every_strategy(dataset):
     for strategy in STRATEGIES:
         evaluation = evaluate(task, corpus, codec, strategy, Machine())
         bins = by_length_and_position(task.objective, corpus, evaluation)
-        assert ("by_position" in bins) == isinstance(task, TokenTask)
+        assert ("by_position" in bins) == isinstance(task.objective, TokenObjective)
         for name, own in bins.items():
             total = sum((each["loss"] or 0) * each["targets"] for each in own)
             assert total == pytest.approx(evaluation.outputs["loss"].sum(), rel=1e-5)

@@ -31,5 +31,6 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def migrate(run: StoredRun) -> None:
+    run.fill("trainer", {"patience": None})
     for section, classes in _DEFAULTS.items():
         run.fill(section, classes.get(run.class_of(section), {}))
