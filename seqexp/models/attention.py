@@ -18,20 +18,24 @@ def check_heads(size: int, heads: int) -> None:
         )
 
 
-def unfilled(
+def trim_caches(
     pasts: list[Any], filled: Tensor | None, context: int | None
 ) -> tuple[list[Any], Tensor | None]:
-    """The `past` and `missing` of `attend_back`, where each row has `filled` of the last places."""
+    """Each layer's `past` for `attend_back`, and the (B,) `missing` that they share.
+
+    Each row of the (B, S, 2H) caches holds keys and values in its last (B,) `filled` slots.
+    """
     if filled is None:
         return pasts, None
     if context is None:
-        # This waits for the device. Without it, lanes would keep ended sequences' places for ever.
+        # This waits for the device. Without it, lanes would keep ended sequences' slots for ever.
         used = max(filled.tolist(), default=0)
         pasts = [past[:, past.shape[1] - used :] for past in pasts]
     return pasts, pasts[0].shape[1] - filled
 
 
 def filled_after(filled: Tensor | None, lengths: Tensor, context: int | None) -> Tensor:
+    """The (B,) slots of a cache that are filled after so many more tokens."""
     filled = lengths.clone() if filled is None else filled + lengths
     return filled if context is None else filled.clamp(max=context - 1)
 
@@ -47,7 +51,7 @@ def attend_back(
         projected: (B, T, 3H) queries, keys and values, side by side.
         past: (B, context - 1, 2H) the keys and values before them, if any are carried. Without
             a context it has any length, and grows by T.
-        missing: (B,) how many of the first places in `past` are empty.
+        missing: (B,) how many of the first slots in `past` are empty.
     """
     attended, seen = attend_with_past(projected, past, missing, heads, context)
     if context is None:
@@ -71,11 +75,15 @@ def attend_with_past(
 
 
 def attend_around(projected: Tensor, real: Tensor, heads: int, context: int | None) -> Tensor:
-    """Each token attends to all the (B, T) `real` ones, or to those less than `context` away."""
+    """Each token attends to all the (B, T) `real` ones, or to those less than `context` away.
+
+    From (B, T, 3H) queries, keys and values, side by side, to (B, T, H).
+    """
     query, key, value = (_by_head(part, heads) for part in projected.chunk(3, dim=-1))
     tokens = real.shape[1]
     reach = tokens if context is None else context
-    block, outputs = max(reach, _SHORTEST_BLOCK), []
+    block = max(reach, _SHORTEST_BLOCK)
+    outputs = []
     for start in range(0, tokens, block):
         first, stop = max(0, start - reach + 1), min(start + block + reach - 1, tokens)
         mask = real[:, None, None, first:stop]
@@ -105,9 +113,10 @@ def attend(
     """(B, heads, T, size) outputs, in memory that grows with T and not with its square.
 
     Args:
-        query: For the T new tokens.
-        key: Not yet rotated. Like `value`, it may start with carried tokens.
-        missing: (B,) how many of the carried places are empty, if there are such places.
+        query: (B, heads, T, size), not yet rotated.
+        key: (B, heads, carried + T, size), not yet rotated.
+        value: The same shape as `key`.
+        missing: (B,) how many of the carried slots are empty, if any are carried.
     """
     tokens, carried = query.shape[2], key.shape[2] - query.shape[2]
     block = max(context, _SHORTEST_BLOCK)
@@ -141,5 +150,6 @@ def _rotate(x: Tensor, position: int) -> Tensor:
     tokens, half = x.shape[2], x.shape[3] // 2
     speeds = _ROTARY_BASE ** (-torch.arange(half, device=x.device) / half)
     angles = torch.arange(position, position + tokens, device=x.device)[:, None] * speeds
-    cos, sin, (real, imaginary) = angles.cos(), angles.sin(), x.chunk(2, dim=-1)
+    cos, sin = angles.cos(), angles.sin()
+    real, imaginary = x.chunk(2, dim=-1)
     return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).to(x.dtype)

@@ -13,7 +13,7 @@ from seqexp.settings import Count, Share
 
 
 class BiLSTM(Backbone):
-    """`hidden_size` is the size of each direction.
+    """A stack of two-way LSTM layers, with `hidden_size` units in each direction.
 
     Where the vendor's kernel runs over padding, the backward direction is a one-way LSTM over rows
     reversed within their own lengths, so that its padding too comes after the data.
@@ -39,10 +39,12 @@ class BiLSTM(Backbone):
     ) -> tuple[Tensor, Tensor, State]:
         mirror = None
         for layers in zip(self.forwards, self.backwards, strict=True):
-            if (ragged := run_without_padding(layers, x, lengths, None)) is not None:
+            ragged = run_without_padding(layers, x, lengths, None)
+            if ragged is not None:
                 x = ragged[0]
             else:
-                mirror = _mirror(x, lengths) if mirror is None else mirror
+                if mirror is None:
+                    mirror = _mirror(x, lengths)
                 behind = _Reverse.apply(layers[1].run(_Reverse.apply(x, mirror))[0], mirror)
                 x = torch.cat([layers[0].run(x)[0], behind], dim=-1)
             x = self.dropout(x)
@@ -57,7 +59,7 @@ class BiLSTM(Backbone):
 
 
 def _mirror(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """For each of the B * T places, its counterpart when rows are reversed within their lengths."""
+    """The (B * T,) indices that reverse each row within its length."""
     rows, width = x.shape[:2]
     time = torch.arange(width, device=x.device)
     end = width if lengths is None else lengths[:, None]

@@ -4,14 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, State
+from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces
+from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
 
 
@@ -19,11 +18,15 @@ class Mixer(nn.Module, ABC):
     """The part of a block in which a token sees earlier ones. It keeps the width."""
 
     @abstractmethod
-    def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]: ...
+    def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
+        """Mix padded (B, T, H) or packed (N, H) tokens, by the operations of `sequences`.
+
+        Returns the same shape, and the state with B rows. A state of None starts afresh.
+        """
 
     @abstractmethod
-    def places(self, packing: Packing) -> HostPlaces:
-        """What the operations that it uses read, when sequences are packed."""
+    def indices(self, packing: Packing) -> HostIndices:
+        """The indices that its operations need on packed sequences."""
 
 
 class Block(nn.Module):
@@ -31,9 +34,12 @@ class Block(nn.Module):
 
     def __init__(self, mixer: Mixer, size: int, feed_forward: int, dropout: float) -> None:
         super().__init__()
-        self.norm, self.mixer, self.dropout = nn.LayerNorm(size), mixer, Dropout(dropout)
+        self.norm = nn.LayerNorm(size)
+        self.mixer = mixer
+        self.dropout = Dropout(dropout)
         self.feed_forward = None
-        if inner := feed_forward * size:
+        if feed_forward:
+            inner = feed_forward * size
             self.feed_forward = nn.Sequential(
                 nn.LayerNorm(size), nn.Linear(size, inner), nn.GELU(), nn.Linear(inner, size)
             )
@@ -56,32 +62,36 @@ class Blocks(Backbone):
         super().__init__()
         self.embed = nn.Linear(input_size, size)
         self.blocks: Any = nn.ModuleList(Block(m(), size, feed_forward, dropout) for m in mixers)
-        self.norm, self.dropout, self.output_size = nn.LayerNorm(size), Dropout(dropout), size
+        self.norm = nn.LayerNorm(size)
+        self.dropout = Dropout(dropout)
+        self.output_size = size
 
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
         # A masked product would still pass on a NaN from the padding.
-        real = torch.arange(x.shape[1], device=x.device) < lengths[:, None]
-        y, state = self._run(x.where(real[..., None], 0), PaddedSequences(lengths), state)
+        x = x.where(real_tokens(x, lengths)[..., None], 0)
+        y, state = self._run(x, PaddedSequences(lengths), state)
         return y, lengths, state
 
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        y, state = self._run(x, PackedSequences(packing, packing.derived(self._places)), state)
+        y, state = self._run(x, PackedSequences(packing, packing.derived(self._indices)), state)
         return y, state if packing.wants_state else None
 
-    def _places(self, packing: Packing) -> HostPlaces:
-        kinds = {type(block.mixer): block.mixer for block in self.blocks}
-        return {k: v for mixer in kinds.values() for k, v in mixer.places(packing).items()}
+    def _indices(self, packing: Packing) -> HostIndices:
+        # Mixers of one class have the same settings, and so the same indices.
+        mixers = {type(block.mixer): block.mixer for block in self.blocks}
+        return {k: v for mixer in mixers.values() for k, v in mixer.indices(packing).items()}
 
     def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
-        x, after = self.embed(x), []
-        for block, own in zip(self.blocks, state or [None] * len(self.blocks), strict=True):
-            x, own = block(x, sequences, own)
-            after.append(own)
-        return self.dropout(self.norm(x)), after
+        x = self.embed(x)
+        states = []
+        for block, before in zip(self.blocks, state or [None] * len(self.blocks), strict=True):
+            x, after = block(x, sequences, before)
+            states.append(after)
+        return self.dropout(self.norm(x)), states
 
 
 def check_divides(size: int, heads: int) -> None:

@@ -14,30 +14,23 @@ from torch import Tensor, nn
 from torch.nn.functional import glu, pad, silu
 
 from seqexp.errors import SeqexpError
-from seqexp.models.attention import attend_around, attend_back, check_heads
-from seqexp.models.backbone import Backbone, State
+from seqexp.models.attention import attend_around, check_heads, filled_after
+from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
-from seqexp.models.history import convolution_places, convolve, latest, latest_places
-from seqexp.models.packed_attention import (
-    around_places,
-    attend_around_packed,
-    attend_back_packed,
-    back_places,
-)
+from seqexp.models.history import convolution_indices, convolve, latest_indices
+from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces
+from seqexp.models.selection import HostIndices
+from seqexp.models.sequences import Convolution, PackedSequences, PaddedSequences, Sequences
 from seqexp.settings import Count, Share
 from seqexp.utils.declarations import declares
 
 _CAUSAL_CONTEXT = 64
 _FIRST_SCALE = 0.1
 
-_Convolution = Callable[[Tensor], Tensor]
-_Pair = tuple[Tensor, Tensor]
-
 
 class Conformer(Backbone):
-    """The settings are described in `conf/model/conformer.yaml`."""
+    """A two-way Conformer. `conf/model/conformer.yaml` describes the settings."""
 
     causal = False
     carries_state = False
@@ -70,39 +63,45 @@ class Conformer(Backbone):
                 f"extend {'CausalConformer' if causal else 'Conformer'} for that."
             )
         check_heads(hidden_size, heads)
-        self.embed, self.dropout = nn.Linear(input_size, hidden_size), Dropout(dropout)
+        self.embed = nn.Linear(input_size, hidden_size)
+        self.dropout = Dropout(dropout)
         self.layers: Any = nn.ModuleList(
             _Block(hidden_size, expansion, kernel_size, dropout) for _ in range(num_layers)
         )
-        self.heads, self.context, self.history = heads, context, kernel_size - 1
+        self.heads, self.context = heads, context
+        self.history = kernel_size - 1
         self.output_size = hidden_size
 
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        real = torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+        real = real_tokens(x, lengths)
         around = self.history // 2, (self.history + 1) // 2
 
-        def convolve_around(convolution: _Convolution, gated: Tensor) -> Tensor:
+        def convolve_around(convolution: Convolution, gated: Tensor) -> Tensor:
             return convolution(pad(gated * real[..., None], (0, 0, *around)))
 
-        x, attend = x.where(real[..., None], 0), partial(attend_around, real=real)
-        return self._run_around(x, attend, convolve_around), lengths, None
+        x = x.where(real[..., None], 0)
+        return (
+            self._run_around(x, partial(attend_around, real=real), convolve_around),
+            lengths,
+            None,
+        )
 
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        places = packing.derived(self._places)
+        indices = packing.derived(self._indices)
 
-        def convolve_around(convolution: _Convolution, gated: Tensor) -> Tensor:
+        def convolve_around(convolution: Convolution, gated: Tensor) -> Tensor:
             gaps = gated.new_zeros(len(packing), self.history, self.output_size)
-            return convolve(places, convolution, gated, gaps)
+            return convolve(indices, convolution, gated, gaps)
 
-        return self._run_around(x, partial(attend_around_packed, places), convolve_around), None
+        return self._run_around(x, partial(attend_around_packed, indices), convolve_around), None
 
-    def _places(self, packing: Packing) -> HostPlaces:
+    def _indices(self, packing: Packing) -> HostIndices:
         ahead = (self.history + 1) // 2
-        return around_places(packing) | convolution_places(packing, self.history, ahead)
+        return around_indices(packing) | convolution_indices(packing, self.history, ahead)
 
     def _run_around(
         self, x: Tensor, attend: Callable[..., Tensor], convolve_around: Callable[..., Tensor]
@@ -117,8 +116,11 @@ class Conformer(Backbone):
 
 
 class CausalConformer(Conformer):
-    """The state is how many places of the carried keys are filled, and for each layer its last keys
-    and values and its convolution's last inputs."""
+    """A Conformer that looks only back.
+
+    The state is how many slots of the carried keys are filled, and for each layer its last keys
+    and values and its convolution's last inputs.
+    """
 
     causal = True
     carries_state = True
@@ -129,46 +131,36 @@ class CausalConformer(Conformer):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        def convolve_back(convolution: _Convolution, gated: Tensor, past: Tensor) -> _Pair:
-            inputs = torch.cat([past, gated], dim=1)
-            return convolution(inputs), inputs[:, gated.shape[1] :]
-
-        y, state = self._run_back(x, lengths, state, attend_back, convolve_back)
+        y, state = self._run_back(x, PaddedSequences(lengths), state)
         return y, lengths, state
 
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        places = packing.derived(self._places)
-
-        def convolve_back(convolution: _Convolution, gated: Tensor, past: Tensor) -> _Pair:
-            convolved = convolve(places, convolution, gated, past)
-            return convolved, latest(places, gated, past, self.history)
-
-        lengths, attend = packing.offsets.diff().long(), partial(attend_back_packed, places)
-        y, state = self._run_back(x, lengths, state, attend, convolve_back)
+        sequences = PackedSequences(packing, packing.derived(self._indices))
+        y, state = self._run_back(x, sequences, state)
         return y, state if packing.wants_state else None
 
-    def _places(self, packing: Packing) -> HostPlaces:
-        inputs = convolution_places(packing, self.history) | latest_places(packing, self.history)
-        return back_places(packing, self.context or _CAUSAL_CONTEXT) | inputs
+    def _indices(self, packing: Packing) -> HostIndices:
+        inputs = convolution_indices(packing, self.history) | latest_indices(packing, self.history)
+        return back_indices(packing, self.context or _CAUSAL_CONTEXT) | inputs
 
-    def _run_back(
-        self, x: Tensor, lengths: Tensor, state: State,
-        attend: Callable[..., tuple[Tensor, Tensor | None]], convolve_back: Callable[..., _Pair],
-    ) -> tuple[Tensor, State]:  # fmt: skip
-        x, after, context = self.embed(x), [], self.context or _CAUSAL_CONTEXT
-        fresh = None, x.new_zeros(len(lengths), self.history, self.output_size)
-        filled, pasts = state or (torch.zeros_like(lengths), [fresh] * len(self.layers))
-        missing = None if state is None else context - 1 - filled
+    def _run_back(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
+        context = self.context or _CAUSAL_CONTEXT
+        x = self.embed(x)
+        fresh = None, x.new_zeros(len(sequences.lengths), self.history, self.output_size)
+        filled, pasts = state or (None, [fresh] * len(self.layers))
+        missing = None if filled is None else context - 1 - filled
+        after = []
         for layer, (keys, inputs) in zip(self.layers, pasts, strict=True):
             x, projected = layer.before_attention(x)
-            attended, keys = attend(projected, keys, missing, self.heads, context)
+            attended, keys = sequences.attend(projected, keys, missing, self.heads, context)
             x, gated = layer.before_convolution(x, attended)
-            convolved, inputs = convolve_back(layer.convolution, gated, inputs.to(gated.dtype))
+            inputs = inputs.to(gated.dtype)
+            convolved, inputs = sequences.convolve_with(layer.convolution, gated, inputs)
             x = layer.finish(x, convolved)
             after.append((keys, inputs))
-        return self.dropout(x), ((filled + lengths).clamp(max=context - 1), after)
+        return self.dropout(x), (filled_after(filled, sequences.lengths, context), after)
 
 
 class _Block(nn.Module):
@@ -193,8 +185,10 @@ class _Block(nn.Module):
         self.gate = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 2 * size))
         # In two dimensions with the channels last, a CPU has a much faster kernel for this.
         self.depthwise = nn.Conv2d(size, size, (1, kernel_size), groups=size)
-        self.inner_norm, self.pointwise = nn.LayerNorm(size), nn.Linear(size, size)
-        self.norm, self.dropout = nn.LayerNorm(size), Dropout(dropout)
+        self.inner_norm = nn.LayerNorm(size)
+        self.pointwise = nn.Linear(size, size)
+        self.norm = nn.LayerNorm(size)
+        self.dropout = Dropout(dropout)
         # A block that starts near the identity lets CTC find its first alignments much sooner.
         with torch.no_grad():
             for output in (self.first[-1], self.merge, self.pointwise, self.last[-1]):

@@ -1,4 +1,4 @@
-"""The decay of Mamba-2, which gated DeltaNet shares: `exp(-A * step)`, for each token and head."""
+"""The decay `exp(-A * step)` of Mamba-2 (Dao and Gu, 2024), which gated DeltaNet shares."""
 
 import math
 
@@ -11,7 +11,7 @@ _FIRST_STEPS = 0.001, 0.1
 
 
 class Decay(nn.Module):
-    """It starts as in Dao and Gu (2024), with memories from under a token to a thousand."""
+    """A learned decay, which starts with memories of under a token up to a thousand tokens."""
 
     def __init__(self, heads: int) -> None:
         super().__init__()
@@ -20,6 +20,6 @@ class Decay(nn.Module):
         self.step_bias = nn.Parameter(step.expm1().log())
 
     def forward(self, projected: Tensor) -> tuple[Tensor, Tensor]:
-        """The logarithm of the decay, and the step."""
+        """From (..., heads), the logarithm of the decay and the step, each of that shape."""
         step = softplus(projected + self.step_bias)
         return -self.log_rate.exp() * step, step

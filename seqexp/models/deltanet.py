@@ -10,10 +10,10 @@ from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer, check_divides
 from seqexp.models.decay import Decay
 from seqexp.models.kernels.linear_attention import Inputs
-from seqexp.models.kernels.linear_attention_chunked import chunk_places
+from seqexp.models.kernels.linear_attention_chunked import chunk_indices
 from seqexp.models.norm import RMSNorm, normalise
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces
+from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences, ShortConvolution
 from seqexp.settings import Count, Natural, Share
 
@@ -31,7 +31,8 @@ class DeltaNetMixer(Mixer):
     ) -> None:
         super().__init__()
         check_divides(size, heads)
-        self.heads, self.greatest_beta = heads, 2 if negative_eigenvalues else 1
+        self.heads = heads
+        self.greatest_beta = 2 if negative_eigenvalues else 1
         self.projected = [3 * size, size, heads, heads if gated else 0]
         self.project = nn.Linear(size, sum(self.projected), bias=False)
         self.convolution = ShortConvolution(3 * size, kernel_size, silu=True, bias=False)
@@ -51,12 +52,12 @@ class DeltaNetMixer(Mixer):
         y = self.norm(y).flatten(-2) * silu(gate)
         return self.merge(y.to(gate.dtype)), (past, memory)
 
-    def places(self, packing: Packing) -> HostPlaces:
-        return self.convolution.places(packing) | chunk_places(packing)
+    def indices(self, packing: Packing) -> HostIndices:
+        return self.convolution.indices(packing) | chunk_indices(packing)
 
 
 def _scaled(x: Tensor, length: float) -> Tensor:
-    """In float32 at least, since a reflection along a key that is too long would grow the state."""
+    """Scale vectors to this length, in float32 at least: too long a key would grow the state."""
     size = x.shape[-1]
     dtype = torch.promote_types(x.dtype, torch.float32)
     return normalise(x, x.new_full((size,), length * size**-0.5, dtype=dtype), _EPSILON / size)

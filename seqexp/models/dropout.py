@@ -103,8 +103,10 @@ def replaying() -> Iterator[None]:
     from that generator's state, and one that draws a known ticket repeats the earlier call.
     """
     # A compiled checkpoint replays its graph, so the count of calls may advance just once.
-    dynamo, switch = sys.modules.get("torch._dynamo.config"), _ONCE_UNDER_CHECKPOINT
-    once = dynamo.patch({switch: True}) if dynamo and hasattr(dynamo, switch) else nullcontext()
+    dynamo = sys.modules.get("torch._dynamo.config")
+    once = nullcontext()
+    if dynamo and hasattr(dynamo, _ONCE_UNDER_CHECKPOINT):
+        once = dynamo.patch({_ONCE_UNDER_CHECKPOINT: True})
     with once, _setting(replaying=True, tickets={}, compiled=False):
         yield
 
@@ -202,8 +204,14 @@ def _differing(one: torch.Size, other: torch.Size) -> tuple[int, ...]:
 
 
 class Dropout(nn.Module):
-    """Dropout on a tensor of any shape. It is PyTorch's own outside seqexp's trainer, and for a
-    tensor that has no dimension for the batch's rows."""
+    """Dropout on a tensor of any shape, whose masks do not depend on the batching.
+
+    It is PyTorch's dropout outside seqexp's trainer, and for a tensor that has no dimension for
+    the batch's rows.
+
+    Args:
+        p: The probability that a unit is dropped.
+    """
 
     def __init__(self, p: float) -> None:
         super().__init__()
@@ -257,17 +265,25 @@ def _next_call(x: Tensor) -> _Call | None:
 def _mask(x: Tensor, p: float, call: _Call) -> Tensor | None:
     """The scaled mask in the shape of `x`, or None where `x` does not fit the call's keys."""
     keys, layout, number = call
-    rows, time = (0, (1,) if x.ndim > 2 else ()) if layout is None else (layout.rows, layout.time)
+    if layout is not None:
+        rows, time = layout.rows, layout.time
+    else:
+        rows = 0
+        time = (1,) if x.ndim > 2 else ()
     # Any further dimension of time comes early too, so that padding it only extends the mask.
     first = [rows, *(d for d in time if d != rows)]
     if max(first) >= x.ndim:
         return None
     order = first + [d for d in range(x.ndim) if d not in first]
     shape = [x.shape[d] for d in order]
-    merged = rows in time
-    tokens = shape[0] // len(keys) if merged else shape[1] if time else 1
-    size = math.prod(shape[1 if merged or not time else 2 :])
-    if shape[0] != len(keys) * (tokens if merged else 1) or tokens > keys.shape[1] or size > _MASKS:
+    if rows in time:  # The rows and the tokens are flattened into one dimension.
+        tokens, size = shape[0] // len(keys), math.prod(shape[1:])
+        fits = shape[0] == len(keys) * tokens
+    else:
+        tokens = shape[1] if time else 1
+        size = math.prod(shape[2:] if time else shape[1:])
+        fits = shape[0] == len(keys)
+    if not fits or tokens > keys.shape[1] or size > _MASKS:
         return None
 
     # Each call within a block scrambles the keys by its own odd multiplier.

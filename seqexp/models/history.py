@@ -1,7 +1,7 @@
 """What precedes a token among packed sequences: earlier tokens, and before those a carried past.
 
-`x` is (N, D), and `past` is (B, history, D) with the latest last. Each function reads the places
-that the one before it makes on the host.
+`x` is (N, D), and `past` is (B, history, D) with the latest last. Each operation on the device
+reads the indices that the function above it makes on the host.
 """
 
 from collections.abc import Callable
@@ -11,44 +11,44 @@ import torch
 from torch import Tensor
 
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces, Places, select, selection, shape_of
+from seqexp.models.selection import HostIndices, Indices, select, selection, shape_of
 
 
-def latest_places(packing: Packing, history: int) -> HostPlaces:
+def latest_indices(packing: Packing, history: int) -> HostIndices:
     ends = packing.lengths[:, None] + np.arange(-history, 0)
     return _selection(("latest", history), packing, history, np.arange(len(packing))[:, None], ends)
 
 
-def latest_wanted(places: Places, history: int) -> bool:
-    return (("latest", history), "there", "index") in places
+def latest_wanted(indices: Indices, history: int) -> bool:
+    return (("latest", history), "there", "index") in indices
 
 
-def latest(places: Places, x: Tensor, past: Tensor | None, history: int) -> Tensor:
-    """The past that follows each sequence's last token. One of None is zeros."""
+def latest(indices: Indices, x: Tensor, past: Tensor | None, history: int) -> Tensor:
+    """(B, history, D) the past after each sequence's last token. A `past` of None is zeros."""
     name = "latest", history
-    past = x.new_zeros(*shape_of(places, name), x.shape[1]) if past is None else past
-    return select(_joined(x, past), places, name)
+    past = x.new_zeros(*shape_of(indices, name), x.shape[1]) if past is None else past
+    return select(_joined(x, past), indices, name)
 
 
-def tap_places(packing: Packing, history: int) -> HostPlaces:
-    places: HostPlaces = {}
+def tap_indices(packing: Packing, history: int) -> HostIndices:
+    indices: HostIndices = {}
     for lag in range(1, history + 1):
         positions = packing.positions - lag
-        places |= _selection(("tap", lag), packing, history, packing.sequences, positions)
-    return places
+        indices |= _selection(("tap", lag), packing, history, packing.sequences, positions)
+    return indices
 
 
-def taps(places: Places, x: Tensor, past: Tensor) -> Tensor:
+def taps(indices: Indices, x: Tensor, past: Tensor) -> Tensor:
     """(N, (history + 1) * D): each token after those that precede it, side by side."""
-    joined, lags = _joined(x, past), range(past.shape[1], 0, -1)
-    earlier = [select(joined, places, ("tap", lag)) for lag in lags]
+    joined = _joined(x, past)
+    earlier = [select(joined, indices, ("tap", lag)) for lag in range(past.shape[1], 0, -1)]
     return torch.cat([*earlier, joined[len(joined) - len(x) :]], dim=1)
 
 
-def convolution_places(packing: Packing, history: int, ahead: int = 0) -> HostPlaces:
-    """For a kernel of `history + 1` tokens, of which `ahead` come after the output's own.
+def convolution_indices(packing: Packing, history: int, ahead: int = 0) -> HostIndices:
+    """The indices for a kernel of `history + 1` tokens, of which `ahead` follow the output's.
 
-    Such a kernel reads the next sequence's past too, so all pasts must then be zeros.
+    A kernel that looks ahead reads the next sequence's past too, so all pasts must then be zeros.
     """
     rows, tokens = len(packing), len(packing.sequences)
     past_at = (packing.starts + history * np.arange(rows))[:, None] + np.arange(history)
@@ -62,11 +62,11 @@ def convolution_places(packing: Packing, history: int, ahead: int = 0) -> HostPl
 
 
 def convolve(
-    places: Places, convolution: Callable[[Tensor], Tensor], x: Tensor, past: Tensor
+    indices: Indices, convolution: Callable[[Tensor], Tensor], x: Tensor, past: Tensor
 ) -> Tensor:
     """Run an unpadded convolution on one (1, T, D) row, where each sequence follows its past."""
-    spaced = select(_joined(x, past), places, "spaced")
-    return select(convolution(spaced).squeeze(0), places, "convolved")
+    spaced = select(_joined(x, past), indices, "spaced")
+    return select(convolution(spaced).squeeze(0), indices, "convolved")
 
 
 def _joined(x: Tensor, past: Tensor) -> Tensor:
@@ -75,8 +75,8 @@ def _joined(x: Tensor, past: Tensor) -> Tensor:
 
 def _selection(
     name: object, packing: Packing, history: int, sequences: np.ndarray, positions: np.ndarray
-) -> HostPlaces:
-    """From `_joined`. A negative position lies in the past."""
+) -> HostIndices:
+    """Select these positions from the rows of `_joined`. A negative one lies in the past."""
     carried = len(packing) * history
     first = np.where(positions < 0, (sequences + 1) * history, carried + packing.starts[sequences])
     return selection(name, first + positions, carried + len(packing.sequences))

@@ -7,15 +7,15 @@ from typing import Literal
 from torch import Tensor, nn
 
 from seqexp.errors import SeqexpError
-from seqexp.models.attention import check_heads, filled_after, unfilled
+from seqexp.models.attention import check_heads, filled_after, trim_caches
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer
 from seqexp.models.deltanet import DeltaNetMixer
 from seqexp.models.mamba2 import Mamba2Mixer
 from seqexp.models.mingru import MinGRUMixer
-from seqexp.models.packed_attention import back_places
+from seqexp.models.packed_attention import back_indices
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces
+from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences
 from seqexp.settings import Count, Natural, Share
 
@@ -28,17 +28,18 @@ class AttentionMixer(Mixer):
     def __init__(self, size: int, heads: int, context: int | None) -> None:
         super().__init__()
         check_heads(size, heads)
-        self.project, self.merge = nn.Linear(size, 3 * size), nn.Linear(size, size)
+        self.project = nn.Linear(size, 3 * size)
+        self.merge = nn.Linear(size, size)
         self.heads, self.context = heads, context
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         filled, past = state or (None, None)
-        (past,), missing = unfilled([past], filled, self.context)
+        (past,), missing = trim_caches([past], filled, self.context)
         y, past = sequences.attend(self.project(x), past, missing, self.heads, self.context)
         return self.merge(y), (filled_after(filled, sequences.lengths, self.context), past)
 
-    def places(self, packing: Packing) -> HostPlaces:
-        return back_places(packing, self.context)
+    def indices(self, packing: Packing) -> HostIndices:
+        return back_indices(packing, self.context)
 
 
 class Hybrid(Blocks):
@@ -65,7 +66,8 @@ class Hybrid(Blocks):
         gated: bool = True,
         feed_forward: Natural = 4,
     ) -> None:
-        size, count = hidden_size, num_layers or len(mixers)
+        size = hidden_size
+        count = num_layers or len(mixers)
         if not 0 < len(mixers) <= count:
             raise SeqexpError(
                 f"model.mixers names {len(mixers)} mixers and model.num_layers is {num_layers}. "

@@ -9,10 +9,10 @@ from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer, check_divides
 from seqexp.models.decay import Decay
 from seqexp.models.kernels.linear_attention import Inputs
-from seqexp.models.kernels.linear_attention_chunked import chunk_places
+from seqexp.models.kernels.linear_attention_chunked import chunk_indices
 from seqexp.models.norm import RMSNorm
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces
+from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences, ShortConvolution
 from seqexp.settings import Count, Natural, Share
 
@@ -29,11 +29,13 @@ class Mamba2Mixer(Mixer):
         super().__init__()
         check_divides(size, heads)
         inner = expand * size
-        self.heads, self.convolved = heads, [inner, state_size, state_size]
+        self.heads = heads
+        self.convolved = [inner, state_size, state_size]
         self.projected = [inner, sum(self.convolved), heads]
         self.project = nn.Linear(size, sum(self.projected), bias=False)
         self.convolution = ShortConvolution(sum(self.convolved), kernel_size, silu=True)
-        self.decay, self.skip = Decay(heads), nn.Parameter(torch.ones(heads))
+        self.decay = Decay(heads)
+        self.skip = nn.Parameter(torch.ones(heads))
         self.norm = RMSNorm(inner, 1e-5)
         self.merge = nn.Linear(inner, size, bias=False)
 
@@ -48,8 +50,8 @@ class Mamba2Mixer(Mixer):
         y = torch.addcmul(y, self.skip[:, None], x).flatten(-2)
         return self.merge(self.norm(y, gate).to(gate.dtype)), (past, memory)
 
-    def places(self, packing: Packing) -> HostPlaces:
-        return self.convolution.places(packing) | chunk_places(packing)
+    def indices(self, packing: Packing) -> HostIndices:
+        return self.convolution.indices(packing) | chunk_indices(packing)
 
 
 class Mamba2(Blocks):

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer
-from seqexp.models.history import latest_places
+from seqexp.models.history import latest_indices
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces
+from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences, ShortConvolution
 from seqexp.settings import Count, Natural, Share
 
@@ -29,8 +29,8 @@ class MinGRUMixer(Mixer):
         y, h = sequences.scan(z.sigmoid(), candidate, h)
         return self.merge(y.to(z.dtype)), (past, h)
 
-    def places(self, packing: Packing) -> HostPlaces:
-        return self.convolution.places(packing) | latest_places(packing, 1)
+    def indices(self, packing: Packing) -> HostIndices:
+        return self.convolution.indices(packing) | latest_indices(packing, 1)
 
 
 class MinGRU(Blocks):

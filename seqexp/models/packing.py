@@ -19,7 +19,10 @@ def _one_by_one(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tens
 
 @dataclass(frozen=True, eq=False)
 class Packing:
-    """Sequence i is `x[offsets[i] : offsets[i + 1]]`. They come in any order, and may be empty."""
+    """Where B sequences lie among N tokens that are laid end to end.
+
+    Sequence i is `x[offsets[i] : offsets[i + 1]]`. They come in any order, and may be empty.
+    """
 
     lengths: np.ndarray
     """(B,) on the host, where reading them does not wait for the device."""
@@ -36,6 +39,7 @@ class Packing:
     def of(
         cls, lengths: Sequence[int] | np.ndarray, device: torch.device | str = "cpu"
     ) -> "Packing":
+        """The packing of sequences of these (B,) lengths, for tokens on `device`."""
         lengths = np.asarray(lengths, np.int64)
         return cls(lengths, torch.from_numpy(offsets_of(lengths)).to(device))
 
@@ -54,11 +58,11 @@ class Packing:
 
     @cached_property
     def positions(self) -> np.ndarray:
-        """(N,) each token's place in its sequence."""
+        """(N,) each token's position in its sequence."""
         return np.arange(len(self.sequences)) - self.starts[self.sequences]
 
     def derived(self, work: HostWork) -> dict[Any, Tensor]:
-        """The arrays of `work` on the device. Each function runs once, and costs one upload."""
+        """The dict of arrays from `work(packing)`, on the device, made and uploaded only once."""
         if work not in self._derived:
             arrays = work(self)
             tensors = self.upload(list(arrays.values()), self.offsets.device)

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
-from seqexp.models.history import latest, latest_places, tap_places, taps
+from seqexp.models.history import latest, latest_indices, tap_indices, taps
 from seqexp.models.kernels.scan import scan
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces
+from seqexp.models.selection import HostIndices
 from seqexp.settings import Count, Share
 
 
@@ -31,13 +31,16 @@ class QRNN(Backbone):
         super().__init__()
         sizes = [input_size] + [hidden_size] * (num_layers - 1)
         self.layers = nn.ModuleList(nn.Linear(width * size, 3 * hidden_size) for size in sizes)
-        self.dropout, self.zoneout = Dropout(dropout), Dropout(zoneout)
-        self.width, self.output_size = width, hidden_size
+        self.dropout = Dropout(dropout)
+        self.zoneout = Dropout(zoneout)
+        self.width = width
+        self.output_size = hidden_size
 
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        tokens, after = x.shape[1], []
+        tokens = x.shape[1]
+        after = []
         for layer, (past, cell) in zip(self.layers, state or self._fresh(x, len(x)), strict=True):
             seen = torch.cat([past, x], dim=1)
             inputs = torch.cat([seen[:, k : k + tokens] for k in range(self.width)], dim=-1)
@@ -48,17 +51,19 @@ class QRNN(Backbone):
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        places, after = packing.derived(self._places), []
+        indices = packing.derived(self._indices)
+        after = []
         state = state or self._fresh(x, len(packing))
         for layer, (past, cell) in zip(self.layers, state, strict=True):
-            inputs, past = taps(places, x, past), latest(places, x, past, self.width - 1)
+            inputs = taps(indices, x, past)
+            past = latest(indices, x, past, self.width - 1)
             x, cells = self._pool(layer(inputs), cell, packing.offsets)
-            after.append((past, latest(places, cells, cell[:, None], 1)[:, 0]))
+            after.append((past, latest(indices, cells, cell[:, None], 1)[:, 0]))
         return x, after
 
-    def _places(self, packing: Packing) -> HostPlaces:
-        inputs = tap_places(packing, self.width - 1) | latest_places(packing, self.width - 1)
-        return inputs | latest_places(packing, 1)
+    def _indices(self, packing: Packing) -> HostIndices:
+        inputs = tap_indices(packing, self.width - 1) | latest_indices(packing, self.width - 1)
+        return inputs | latest_indices(packing, 1)
 
     def _fresh(self, x: Tensor, rows: int) -> State:
         sizes = [x.shape[-1]] + [self.output_size] * (len(self.layers) - 1)

@@ -1,25 +1,28 @@
-"""One layer of an LSTM or a GRU, padded or packed, and which kernel runs it."""
+"""Layers of an LSTM or a GRU, padded or packed, and which kernel runs them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from seqexp.models.backbone import full_precision
+from seqexp.models.backbone import Backbone, State, full_precision
+from seqexp.models.dropout import Dropout
 from seqexp.models.kernels import rnn, rnn_vendor
+from seqexp.models.kernels.choice import cpu_kernels_accept
 from seqexp.models.kernels.rnn_vendor import PackedCall, Tensors
 from seqexp.models.packing import Packing
+from seqexp.settings import Count, Share
 
 _FEWEST_STEPS = 4
 """In fewer, the ragged kernel does not earn back the time in which it rearranges the weights."""
 
 
 class Layer(nn.RNNBase):
-    """Its state is a list of (B, H) tensors: the last outputs and, in an LSTM, the cells."""
+    """One layer. Its state is a list of (B, H) tensors: the last outputs, and an LSTM's cells."""
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(input_size, hidden_size, batch_first=True)  # type: ignore[call-arg, arg-type]
@@ -28,7 +31,8 @@ class Layer(nn.RNNBase):
         self, x: Tensor, state: Sequence[Tensor] | None = None, lengths: Tensor | None = None
     ) -> tuple[Tensor, Tensors]:
         """(B, T, D) to (B, T, H). With `lengths`, a CPU may leave the padding out."""
-        if (ragged := run_without_padding([self], x, lengths, state)) is not None:
+        ragged = run_without_padding([self], x, lengths, state)
+        if ragged is not None:
             return ragged
         x, half = self._cast(x)
         if state is None:
@@ -63,16 +67,15 @@ class Layer(nn.RNNBase):
 
     def _packed_call(self) -> PackedCall:
         def as_module(data: Tensor, sizes: Tensor, state: Tensors) -> Tensors:
-            y, after = self(PackedSequence(data, sizes), tuple(state) if state[1:] else state[0])
-            return [y.data, *(after if state[1:] else [after])]
+            y, after = self(PackedSequence(data, sizes), _as_pytorch(state))
+            return [y.data, *_as_list(after)]
 
         return as_module if self._hooked else rnn_vendor.call_with(self._weights)
 
     def _as_module(self, x: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
         """Only PyTorch's own call runs hooks, by which pruning makes the weights, for example."""
-        before = tuple(part.contiguous()[None] for part in state)
-        y, after = self(x, before if self.mode == "LSTM" else before[0])
-        return y, [part.view_as(state[0]) for part in after]
+        y, after = self(x, _as_pytorch([part.contiguous()[None] for part in state]))
+        return y, [part.squeeze(0) for part in _as_list(after)]
 
 
 class LSTMLayer(Layer, nn.LSTM):
@@ -88,10 +91,66 @@ class GRULayer(Layer, nn.GRU):
     pass
 
 
+class Recurrent(Backbone):
+    """A one-way stack of `layer_type`. The state is a list with an entry for each layer.
+
+    Padding comes after the data, so a kernel may run over it or leave it out. The layers are
+    separate because cuDNN's own dropout keeps state that cannot be restored.
+    """
+
+    layer_type: ClassVar[type[Layer]]
+
+    merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
+
+    def __init__(
+        self, input_size: int, hidden_size: Count = 128, num_layers: Count = 2, dropout: Share = 0.0
+    ) -> None:
+        super().__init__()
+        sizes = [input_size] + [hidden_size] * (num_layers - 1)
+        self.layers: Any = nn.ModuleList(self.layer_type(size, hidden_size) for size in sizes)
+        self.dropout = Dropout(dropout)
+        self.output_size = hidden_size
+
+    def forward(
+        self, x: Tensor, lengths: Tensor, state: State = None
+    ) -> tuple[Tensor, Tensor, State]:
+        y, state = self._run(lambda layer, x, before: layer.run(x, before, lengths), x, state)
+        return y, lengths, state
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        return self._run(lambda layer, x, before: run_packed([layer], x, packing, before), x, state)
+
+    def _run(
+        self, run_layer: Callable[..., tuple[Tensor, Tensors]], x: Tensor, state: State
+    ) -> tuple[Tensor, State]:
+        states = []
+        for index, layer in enumerate(self.layers):
+            x, after = run_layer(layer, x, None if state is None else _as_list(state[index]))
+            x = self.dropout(x)
+            states.append(_as_pytorch(after))
+        return x, states
+
+
+def _as_pytorch(state: Tensors) -> Tensor | tuple[Tensor, ...]:
+    """A layer's state as PyTorch has it: a GRU's one tensor, or an LSTM's tuple."""
+    return state[0] if len(state) == 1 else tuple(state)
+
+
+def _as_list(state: Tensor | Sequence[Tensor]) -> Tensors:
+    return [state] if isinstance(state, Tensor) else list(state)
+
+
 def run_packed(
     layers: Sequence[Layer], x: Tensor, packing: Packing, state: Sequence[Tensor] | None = None
 ) -> tuple[Tensor, Tensors]:
-    """(N, D) to (N, H). A second layer reads each sequence backwards, and doubles H."""
+    """(N, D) to (N, H), with the state in and out as in `Layer`.
+
+    A second layer reads each sequence backwards, and doubles H.
+    """
     if torch.compiler.is_dynamo_compiling():
         # The lengths differ at each step, and a graph would be compiled for each.
         return torch.compiler.disable(run_packed)(layers, x, packing, state)
@@ -99,7 +158,8 @@ def run_packed(
     x, half = first._cast(x)
     before = None if state is None else [part.to(x.dtype) for part in state]
     with _precision(x, half):
-        if weights := _ragged_weights(layers, x, *(before or ())):
+        weights = _ragged_weights(layers, x, *(before or ()))
+        if weights is not None:
             y, *after = rnn.run_ragged(x, packing, before, weights)
         else:
             calls = [layer._packed_call() for layer in layers]
@@ -112,23 +172,25 @@ def run_packed(
 def run_without_padding(
     layers: Sequence[Layer], x: Tensor, lengths: Tensor | None, state: Sequence[Tensor] | None
 ) -> tuple[Tensor, Tensors] | None:
-    """`run_packed` on the real tokens of (B, T, D), with zeros for the rest, if that is faster."""
-    first, (rows, width, size) = layers[0], x.shape
+    """(B, T, D) to (B, T, H) with zeros for the padding, or None if skipping it is no faster."""
+    first = layers[0]
+    rows, width, size = x.shape
     if not x.is_cpu or torch.compiler.is_compiling() or width < _FEWEST_STEPS:
         return None
     x = first._cast(x)[0]
     if not _ragged_weights(layers, x, *(part.to(x.dtype) for part in state or ())):
         return None
     real = np.full(rows, width) if lengths is None else lengths.numpy().clip(0, width)
-    packing, tokens = Packing.of(real), int(real.sum())
+    tokens = int(real.sum())
     if not _ragged_is_faster(first._parts, first.hidden_size, rows, width, tokens):
         return None
+    packing = Packing.of(real)
     if tokens == rows * width:
         y, after = run_packed(layers, x.reshape(tokens, size), packing, state)
     else:
-        places = torch.from_numpy(np.flatnonzero(np.arange(width) < real[:, None]))
-        y, after = run_packed(layers, x.flatten(0, 1).index_select(0, places), packing, state)
-        y = y.new_zeros(rows * width, y.shape[1]).index_copy_(0, places, y)
+        indices = torch.from_numpy(np.flatnonzero(np.arange(width) < real[:, None]))
+        y, after = run_packed(layers, x.flatten(0, 1).index_select(0, indices), packing, state)
+        y = y.new_zeros(rows * width, y.shape[1]).index_copy_(0, indices, y)
     return y.unflatten(0, (rows, width)), after
 
 
@@ -151,7 +213,7 @@ def _ragged_weights(layers: Sequence[Layer], *inputs: Tensor) -> Tensors | None:
     if any(layer._hooked for layer in layers):
         return None
     weights = [weight for layer in layers for weight in layer._weights]
-    return weights if rnn.takes(*inputs, *weights) else None
+    return weights if cpu_kernels_accept(*inputs, *weights) else None
 
 
 def _autocast_dtype(kind: str) -> torch.dtype | None:
@@ -183,11 +245,11 @@ def _run(x: Tensor, state: Tensors, weights: Tensors, half: torch.dtype | None) 
 def _kernel(x: Tensor, state: Tensors, weights: Tensors) -> Tensors:
     # A compiled graph knows no lengths, but its operator may still take the ragged kernel.
     rows, width, size = x.shape
-    if rnn.takes(x, *state, *weights) and _ragged_is_faster(
+    if cpu_kernels_accept(x, *state, *weights) and _ragged_is_faster(
         len(state), state[0].shape[1], rows, width, rows * width
     ):
-        whole = Packing.of(np.full(rows, width))
-        y, *after = rnn.run_ragged(x.reshape(-1, size), whole, state, weights)
+        packing = Packing.of(np.full(rows, width))
+        y, *after = rnn.run_ragged(x.reshape(-1, size), packing, state, weights)
         return [y.unflatten(0, (rows, width)), *after]
     before = [part.contiguous()[None] for part in state]
     # With biases, one layer and no dropout; ready for a backward pass; one-way and batch-first.
@@ -233,7 +295,8 @@ def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def _with_autograd() -> ExitStack:
     """PyTorch switches autograd off inside an operator, below the level of `enable_grad`."""
     internals: Any = torch._C
-    stack, keys = ExitStack(), internals.DispatchKey
+    keys = internals.DispatchKey
+    stack = ExitStack()
     for key in (keys.AutogradFunctionality, keys.ADInplaceOrView):
         stack.enter_context(internals._SetExcludeDispatchKeyGuard(key, False))
     stack.enter_context(torch.enable_grad())

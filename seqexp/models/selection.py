@@ -1,7 +1,7 @@
 """Gathers whose gradients are gathers too, since deterministic CUDA sorts to do a scatter.
 
 `selection` works out a gather's indices on the host, under a name. They reach the device through
-`Packing.derived`, as the `places` in which `select` finds them.
+`Packing.derived`, as the `indices` in which `select` finds them.
 """
 
 from collections.abc import Mapping
@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Places = Mapping[Any, Tensor]
-HostPlaces = dict[Any, np.ndarray]
+Indices = Mapping[Any, Tensor]
+HostIndices = dict[Any, np.ndarray]
 
 
 class _Gather(NamedTuple):
@@ -21,39 +21,40 @@ class _Gather(NamedTuple):
     """The rows of the result that come from nowhere."""
 
 
-def selection(name: Any, index: np.ndarray, size: int) -> HostPlaces:
+def selection(name: Any, index: np.ndarray, size: int) -> HostIndices:
     """Of `size` rows, take those at `index`, and zeros where it is -1. None may be taken twice."""
-    places = {}
+    indices = {}
     for way, rows in (("there", index), ("back", inverse(index, size))):
-        places[name, way, "index"] = np.maximum(rows, 0)
-        places[name, way, "zeros"] = np.flatnonzero(rows < 0)
-    return places
+        indices[name, way, "index"] = np.maximum(rows, 0)
+        indices[name, way, "zeros"] = np.flatnonzero(rows < 0)
+    return indices
 
 
 def inverse(index: np.ndarray, size: int) -> np.ndarray:
     """Where `index` puts each of `size` rows, or -1."""
-    taken, back = np.flatnonzero(index >= 0), np.full(size, -1)
+    taken = np.flatnonzero(index >= 0)
+    back = np.full(size, -1)
     back[index.ravel()[taken]] = taken
     return back
 
 
-def select(values: Tensor, places: Places, name: Any) -> Tensor:
+def select(values: Tensor, indices: Indices, name: Any) -> Tensor:
     """Rows of `values`, laid out in the shape of the selection's index."""
-    return _gather(values, places, name, "there", "back").unflatten(0, shape_of(places, name))
+    return _gather(values, indices, name, "there", "back").unflatten(0, shape_of(indices, name))
 
 
-def put_back(values: Tensor, places: Places, name: Any) -> Tensor:
+def put_back(values: Tensor, indices: Indices, name: Any) -> Tensor:
     """Undo a selection whose index has one dimension. Rows that it did not take are zeros."""
-    return _gather(values, places, name, "back", "there")
+    return _gather(values, indices, name, "back", "there")
 
 
-def shape_of(places: Places, name: Any) -> torch.Size:
-    return places[name, "there", "index"].shape
+def shape_of(indices: Indices, name: Any) -> torch.Size:
+    return indices[name, "there", "index"].shape
 
 
-def _gather(values: Tensor, places: Places, name: Any, *ways: str) -> Tensor:
+def _gather(values: Tensor, indices: Indices, name: Any, *ways: str) -> Tensor:
     there, back = (
-        _Gather(places[name, way, "index"].flatten(), places[name, way, "zeros"]) for way in ways
+        _Gather(indices[name, way, "index"].flatten(), indices[name, way, "zeros"]) for way in ways
     )
     if len(values) != len(back.rows):
         raise ValueError(

@@ -5,6 +5,7 @@ also gives what is to be carried on.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,17 +13,19 @@ from torch import Tensor, nn
 
 from seqexp.models.attention import attend_back
 from seqexp.models.backbone import full_precision
-from seqexp.models.history import convolution_places, convolve, latest, latest_places
+from seqexp.models.history import convolution_indices, convolve, latest, latest_indices
 from seqexp.models.kernels import linear_attention_chunked as chunked
-from seqexp.models.kernels.choice import kernels_for, takes
+from seqexp.models.kernels.choice import cpu_kernels_accept, kernels_for
 from seqexp.models.kernels.linear_attention import Inputs
 from seqexp.models.kernels.scan import scan
 from seqexp.models.kernels.spans import Spans
 from seqexp.models.packed_attention import all_seen, attend_back_packed
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces, Places
+from seqexp.models.selection import HostIndices, Indices
 
 Pair = tuple[Tensor, Tensor]
+Convolution = Callable[[Tensor], Tensor]
+"""From (B, history + T, D) to (B, T, D)."""
 
 
 class ShortConvolution(nn.Conv2d):
@@ -31,50 +34,57 @@ class ShortConvolution(nn.Conv2d):
     def __init__(self, size: int, kernel_size: int, silu: bool = False, bias: bool = True) -> None:
         # In two dimensions the channels may stay last, which spares two copies.
         super().__init__(size, size, (1, kernel_size), groups=size, bias=bias)
-        self.history, self.silu = kernel_size - 1, silu
+        self.history = kernel_size - 1
+        self.silu = silu
 
     def forward(self, x: Tensor) -> Tensor:
         y = super().forward(x[:, None].permute(0, 3, 1, 2)).squeeze(2).mT
         return nn.functional.silu(y) if self.silu else y
 
-    def places(self, packing: Packing) -> HostPlaces:
-        return convolution_places(packing, self.history) | latest_places(packing, self.history)
+    def indices(self, packing: Packing) -> HostIndices:
+        return convolution_indices(packing, self.history) | latest_indices(packing, self.history)
 
 
 class Sequences(ABC):
-    """Tensors of tokens start with (B, T) or with (N,). A carried value of None is zeros."""
+    """B sequences, whose tensors start with (B, T) or with (N,). A carried None is zeros."""
 
     lengths: Tensor
 
     def convolve(self, convolution: ShortConvolution, x: Tensor, past: Tensor | None) -> Pair:
-        """A causal convolution, whose `past` is the (B, history, D) inputs before the first."""
+        """A causal convolution of (..., D), whose `past` is the (B, history, D) inputs before."""
         shape = len(self.lengths), convolution.history, x.shape[-1]
         past = x.new_zeros(shape) if past is None else past.to(x.dtype)
         weight, bias = convolution.weight, convolution.bias
         # A hook, such as pruning's, only runs when the module is called.
         hooked = convolution._forward_hooks or convolution._forward_pre_hooks
-        if hooked or torch.is_autocast_enabled("cpu") or not takes(x, past, weight):
-            return self._convolve(convolution, x, past)
-        weights = weight.flatten(1).t(), x.new_zeros(shape[-1]) if bias is None else bias
+        if hooked or torch.is_autocast_enabled("cpu") or not cpu_kernels_accept(x, past, weight):
+            return self.convolve_with(convolution, x, past)
+        if bias is None:
+            bias = x.new_zeros(x.shape[-1])
+        taps = weight.flatten(1).t()
         fused = kernels_for("convolution", x.device).convolve
-        y, past = fused(x.flatten(0, -2), past, *weights, convolution.silu, self._spans(x))
+        y, past = fused(x.flatten(0, -2), past, taps, bias, convolution.silu, self._spans(x))
         return y.view(x.shape), past
 
     def scan(self, gate: Tensor, value: Tensor, cell: Tensor | None) -> Pair:
-        """`cell = cell + gate * (value - cell)` at each token."""
+        """`cell = cell + gate * (value - cell)` over (..., H) tokens, from (B, H) cells."""
         if cell is None:
             cell = value.new_zeros(len(self.lengths), value.shape[-1])
         return self._scan(gate, value, cell)
 
     def attend_linearly(self, inputs: Inputs, state: Tensor | None, delta: bool) -> Pair:
-        """The `definition` in `kernels/linear_attention.py`. It runs in float32 at least."""
+        """The (..., heads, V) outputs of linear attention, and its (B, heads, K, V) state.
+
+        It is the `definition` in `kernels/linear_attention.py`, and runs in float32 at least.
+        """
         dtype = torch.promote_types(inputs.value.dtype, torch.float32)
         inputs = inputs.map(lambda x: x.to(dtype))
-        value, (*tokens, heads, size) = inputs.value, inputs.value.shape
+        value = inputs.value
+        *tokens, heads, size = value.shape
         shape = len(self.lengths), heads, inputs.key.shape[-1], size
         state = value.new_zeros(shape) if state is None else state.to(dtype)
         with full_precision(state):
-            if not takes(*inputs, state):
+            if not cpu_kernels_accept(*inputs, state):
                 return self._attend_linearly(inputs, state, delta)
             flat = inputs.map(lambda x: x.flatten(0, len(tokens) - 1))
             loop = kernels_for("linear_attention", state.device).attend
@@ -89,11 +99,12 @@ class Sequences(ABC):
         """Causal softmax attention, as `attend_back` describes it."""
 
     @abstractmethod
-    def _spans(self, x: Tensor) -> Spans:
-        """Where the sequences lie among the tokens of `x`, which is on a CPU."""
+    def convolve_with(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
+        """`convolve` by any function, with no fused kernel."""
 
     @abstractmethod
-    def _convolve(self, convolution: ShortConvolution, x: Tensor, past: Tensor) -> Pair: ...
+    def _spans(self, x: Tensor) -> Spans:
+        """Where the sequences lie among the tokens of `x`, which is on a CPU."""
 
     @abstractmethod
     def _scan(self, gate: Tensor, value: Tensor, cell: Tensor) -> Pair: ...
@@ -103,7 +114,7 @@ class Sequences(ABC):
 
 
 class PaddedSequences(Sequences):
-    """The padding must be finite. What a shorter row carries on is undefined."""
+    """(B, T) rows, whose padding must be finite. What a shorter row carries on is undefined."""
 
     def __init__(self, lengths: Tensor) -> None:
         self.lengths = lengths
@@ -120,7 +131,7 @@ class PaddedSequences(Sequences):
             raise ValueError(f"The lengths {self.lengths.tolist()} do not fit {rows} rows.")
         return Spans(np.arange(rows) * width, self.lengths.numpy().astype(np.int64).clip(0, width))
 
-    def _convolve(self, convolution: ShortConvolution, x: Tensor, past: Tensor) -> Pair:
+    def convolve_with(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
         seen = torch.cat([past, x], dim=1)
         return convolution(seen), seen[:, x.shape[1] :]
 
@@ -133,16 +144,18 @@ class PaddedSequences(Sequences):
 
 
 class PackedSequences(Sequences):
-    """`places` holds what each operation that is used reads, so that one upload serves them all."""
+    """(N,) tokens. `indices` holds those of every operation that is used, from one upload."""
 
-    def __init__(self, packing: Packing, places: Places) -> None:
-        self.packing, self.places, self.lengths = packing, places, packing.offsets.diff().long()
+    def __init__(self, packing: Packing, indices: Indices) -> None:
+        self.packing = packing
+        self.indices = indices
+        self.lengths = packing.offsets.diff().long()
 
     def attend(
         self, projected: Tensor, past: Tensor | None, missing: Tensor | None,
         heads: int, context: int | None,
     ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
-        attended, after = attend_back_packed(self.places, projected, past, missing, heads, context)
+        attended, after = attend_back_packed(self.indices, projected, past, missing, heads, context)
         if context is None and self.packing.wants_state:
             after = all_seen(self.packing, projected, past)
         return attended, after
@@ -152,13 +165,13 @@ class PackedSequences(Sequences):
             raise ValueError(f"{len(x)} tokens do not fit the packing.")
         return Spans(self.packing.starts, self.packing.lengths)
 
-    def _convolve(self, convolution: ShortConvolution, x: Tensor, past: Tensor) -> Pair:
-        convolved = convolve(self.places, convolution, x, past)
-        return convolved, latest(self.places, x, past, convolution.history)
+    def convolve_with(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
+        convolved = convolve(self.indices, convolution, x, past)
+        return convolved, latest(self.indices, x, past, past.shape[1])
 
     def _scan(self, gate: Tensor, value: Tensor, cell: Tensor) -> Pair:
         cells = scan(gate, value, cell, self.packing.offsets)
-        return cells, latest(self.places, cells, cell[:, None].to(cells.dtype), 1)[:, 0]
+        return cells, latest(self.indices, cells, cell[:, None].to(cells.dtype), 1)[:, 0]
 
     def _attend_linearly(self, inputs: Inputs, state: Tensor, delta: bool) -> Pair:
-        return chunked.packed(inputs, state, delta, self.packing, self.places)
+        return chunked.packed(inputs, state, delta, self.packing, self.indices)

@@ -4,15 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from seqexp.models.attention import attend_around, check_heads, filled_after, unfilled
-from seqexp.models.backbone import Backbone, State
+from seqexp.models.attention import attend_around, check_heads, filled_after, trim_caches
+from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
-from seqexp.models.packed_attention import around_places, attend_around_packed, back_places
+from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces
+from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
 from seqexp.settings import Count, Share
 
@@ -21,7 +20,7 @@ class Transformer(Backbone):
     """In each layer a token attends to the last `context` tokens, itself included, or to all.
 
     That holds under every strategy. The state is each layer's last `context - 1` keys and values,
-    and how many of those places are filled. Without a context it grows with the sequence.
+    and how many of those slots are filled. Without a context it grows with the sequence.
     """
 
     merges_windows = True
@@ -41,8 +40,10 @@ class Transformer(Backbone):
         check_heads(hidden_size, heads)
         self.embed = nn.Linear(input_size, hidden_size)
         self.layers: Any = nn.ModuleList(_Layer(hidden_size, dropout) for _ in range(num_layers))
-        self.norm, self.dropout = nn.LayerNorm(hidden_size), Dropout(dropout)
-        self.heads, self.context, self.output_size = heads, context, hidden_size
+        self.norm = nn.LayerNorm(hidden_size)
+        self.dropout = Dropout(dropout)
+        self.heads, self.context = heads, context
+        self.output_size = hidden_size
 
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
@@ -53,16 +54,17 @@ class Transformer(Backbone):
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        y, state = self._run(x, PackedSequences(packing, packing.derived(self._places)), state)
+        y, state = self._run(x, PackedSequences(packing, packing.derived(self._indices)), state)
         return y, state if packing.wants_state else None
 
-    def _places(self, packing: Packing) -> HostPlaces:
-        return back_places(packing, self.context)
+    def _indices(self, packing: Packing) -> HostIndices:
+        return back_indices(packing, self.context)
 
     def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         filled, pasts = state or (None, [None] * len(self.layers))
-        (pasts, missing), after = unfilled(pasts, filled, self.context), []
+        pasts, missing = trim_caches(pasts, filled, self.context)
         x = self.embed(x)
+        after = []
         for layer, past in zip(self.layers, pasts, strict=True):
             projected = layer.project(x)
             attended, past = sequences.attend(projected, past, missing, self.heads, self.context)
@@ -93,20 +95,22 @@ class BiTransformer(Backbone):
         check_heads(hidden_size, heads)
         self.embed = nn.Linear(input_size, hidden_size)
         self.layers: Any = nn.ModuleList(_Layer(hidden_size, dropout) for _ in range(num_layers))
-        self.norm, self.dropout = nn.LayerNorm(hidden_size), Dropout(dropout)
-        self.heads, self.context, self.output_size = heads, context, hidden_size
+        self.norm = nn.LayerNorm(hidden_size)
+        self.dropout = Dropout(dropout)
+        self.heads, self.context = heads, context
+        self.output_size = hidden_size
 
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        real = torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+        real = real_tokens(x, lengths)
         y = self._run(x.where(real[..., None], 0), partial(attend_around, real=real))
         return y, lengths, None
 
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        return self._run(x, partial(attend_around_packed, packing.derived(around_places))), None
+        return self._run(x, partial(attend_around_packed, packing.derived(around_indices))), None
 
     def _run(self, x: Tensor, attend: Callable[..., Tensor]) -> Tensor:
         x = self.embed(x)

@@ -26,7 +26,7 @@ def leads() -> bool:
 
 
 def start_logging() -> None:
-    """Call it in each process."""
+    """Send seqexp's log to the terminal. Each process must call this."""
     logger = logging.getLogger("seqexp")
     logger.setLevel(logging.INFO if leads() else logging.ERROR)
     logger.propagate = False

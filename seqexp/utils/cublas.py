@@ -7,8 +7,9 @@ VARIABLE, WORKSPACE = "CUBLAS_WORKSPACE_CONFIG", ":4096:8"
 
 
 def choose_workspace() -> None:
-    """Before 2.10, PyTorch reads it once, at the first product, and deterministic mode needs it.
+    """Set the variable, unless that would change a workspace that is in use.
 
+    Before 2.10, PyTorch reads it once, at the first product, and deterministic mode needs it.
     Later versions only size their workspace by it, and that must not change once it is in use.
     """
     torch = sys.modules.get("torch")

@@ -59,7 +59,7 @@ def picture(
 
 
 def short(value: float) -> str:
-    """A tick's label."""
+    """A tick's label, such as 2.5k."""
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if value >= size:
             return f"{value / size:g}{suffix}"
@@ -73,6 +73,6 @@ def caption(text: str, most: int) -> str:
 
 
 def middling(lengths: np.ndarray) -> list[int]:
-    """A few sequences to draw, of middling length or a little more."""
+    """The indices of a few sequences to draw, of middling length or a little more."""
     order = np.argsort(lengths, kind="stable")
     return list(dict.fromkeys(int(order[len(order) * share // 10]) for share in (8, 7, 6, 5)))

@@ -2,7 +2,7 @@
 
 An operator `name` has the modules `name_triton`, `name_numba` and `name_plain`. Each
 has `forward` and `backward`, which fill the last of their arguments. A kernel that only a CPU has
-is used on the tensors that `takes` accepts, and its caller has the PyTorch code for the rest.
+is used where `cpu_kernels_accept` says so, and its caller has the PyTorch code for the rest.
 
 Operators are declared with `torch.library.define`, because the first call of a `custom_op` imports
 the compiler, which takes seconds.
@@ -26,12 +26,16 @@ log = logging.getLogger(__name__)
 
 
 def kernels_for(name: str, device: torch.device) -> ModuleType:
-    fast = device.type == "cuda" and triton_works()
-    kind = "triton" if fast else "numba" if device.type == "cpu" else "plain"
+    if device.type == "cpu":
+        kind = "numba"
+    elif device.type == "cuda" and triton_works():
+        kind = "triton"
+    else:
+        kind = "plain"
     return import_module(f"{__package__}.{name}_{kind}")
 
 
-def takes(*tensors: Tensor) -> bool:
+def cpu_kernels_accept(*tensors: Tensor) -> bool:
     """Whether these are plain float32 tensors in memory, which nothing traces or transforms."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or forward_ad._current_level >= 0:
         return False
@@ -41,6 +45,7 @@ def takes(*tensors: Tensor) -> bool:
         not internals._are_functorch_transforms_active()
         and not any(internals._get_dispatch_mode(key) for key in (modes.FAKE, modes.PROXY))
         and all(
+            # A subclass, such as a distributed tensor, may not hold its values in its storage.
             type(tensor) in (Tensor, torch.nn.Parameter)
             and tensor.is_cpu
             and tensor.dtype == torch.float32

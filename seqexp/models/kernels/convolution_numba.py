@@ -20,7 +20,7 @@ from seqexp.models.kernels.vectors import WIDTH, ahead, at, kernel, load_some, s
 def convolve(
     x: Tensor, past: Tensor, weight: Tensor, bias: Tensor, silu: bool, spans: Spans
 ) -> tuple[Tensor, Tensor]:
-    """The (N, D) outputs, and the next past. Other tokens' outputs are zeros.
+    """From (N, D), the (N, D) outputs and the next past. Tokens outside the spans give zeros.
 
     Args:
         past: (B, history, D) the inputs before each sequence.
@@ -38,7 +38,7 @@ class _Convolution(torch.autograd.Function):
         x, past, _, _ = inputs = [tensor.contiguous() for tensor in tensors]
         outputs = spans.empty_like(x), torch.empty_like(past)
         _run(_forward, silu, spans, *inputs, *outputs)
-        ctx.how = silu, spans
+        ctx.silu, ctx.spans = silu, spans
         ctx.save_for_backward(*inputs)
         return outputs
 
@@ -48,7 +48,8 @@ class _Convolution(torch.autograd.Function):
         x, past, weight, _ = inputs = ctx.saved_tensors
         d_x, d_past = torch.zeros_like(x), torch.zeros_like(past)
         shares = x.new_zeros(len(past), len(weight) + 1, x.shape[1])
-        _run(_backward, *ctx.how, *inputs, *(d.contiguous() for d in given), d_x, d_past, shares)
+        d_outputs = (gradient.contiguous() for gradient in given)
+        _run(_backward, ctx.silu, ctx.spans, *inputs, *d_outputs, d_x, d_past, shares)
         d_weight = shares.sum(0)
         return None, None, d_x, d_past, d_weight[:-1], d_weight[-1]
 

@@ -9,7 +9,6 @@ bits, which the compiler vectorises, and nothing underflows.
 Arrays of such numbers have the mantissas at index 0 and the exponents at index 1.
 """
 
-import ctypes
 import math
 from functools import partial
 from typing import Any
@@ -21,7 +20,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from seqexp.models.kernels.jit import jit
-from seqexp.models.kernels.threads import run_on_threads
+from seqexp.models.kernels.threads import share_out
 
 SAVES_PATHS = False
 
@@ -29,12 +28,12 @@ _LOG_2 = math.log(2)
 _FRACTION_BITS, _BIAS = 52, 1023
 _FRACTION = (1 << _FRACTION_BITS) - 1
 _ONE = _BIAS << _FRACTION_BITS
-_WHOLE = float(1 << _FRACTION_BITS)
+_INTEGER = float(1 << _FRACTION_BITS)
 """Adding it to a whole number leaves that number in the float's lowest bits."""
-_WHOLE_BITS = (_BIAS + _FRACTION_BITS) << _FRACTION_BITS
+_INTEGER_BITS = (_BIAS + _FRACTION_BITS) << _FRACTION_BITS
 _NEGLIGIBLE = -1000.0
-_TASK = 20_000
-"""About how many states and frames are worth a thread's while."""
+_STATE_WORK = 26
+"""About how many multiplications take as long as one state at one frame."""
 
 # Python never calls these, and leaving out its way in shortens the compilation.
 _NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -46,32 +45,10 @@ def forward(
 ) -> None:
     tensors = y.contiguous(), lengths, labels, counts, losses, shares.zero_()
     arrays = [tensor.detach().numpy() for tensor in tensors]
-    tasks = min(len(y), y.shape[:2].numel() * (2 * labels.shape[1] + 1) // _TASK)
-    if min(tasks, torch.get_num_threads()) > 1:
-        _on_threads(arrays, len(y), tasks)
-    else:
-        _forward(*arrays, 0, len(y))
-
-
-def _on_threads(arrays: list[ndarray], rows: int, tasks: int) -> None:
-    """Each row is summed by one thread, so their number changes no result."""
-    left, errors = iter(range(tasks)), []
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-    def work(_: int) -> None:
-        # ctypes would print an exception and go on.
-        try:
-            for task in left:
-                _forward(*arrays, rows * task // tasks, rows * (task + 1) // tasks)
-        except BaseException as error:
-            errors.append(error)
-
-    # This compiles the kernel, for which the other threads may have too small a stack.
-    _forward(*arrays, 0, 0)
-    address = ctypes.cast(work, ctypes.c_void_p).value or 0
-    run_on_threads(address, 0, min(tasks, torch.get_num_threads()))
-    if errors:
-        raise errors[0]
+    longest_first = np.argsort(-lengths.numpy(), kind="stable")
+    work = _STATE_WORK * y.shape[:2].numel() * (2 * labels.shape[1] + 1)
+    # Each row is summed by one thread, so their number changes no result.
+    share_out(lambda rows: _forward(rows, *arrays), longest_first, work)
 
 
 def backward(
@@ -83,20 +60,21 @@ def backward(
 
 @jit
 def _forward(
-    y: ndarray, lengths: ndarray, labels: ndarray, counts: ndarray,
-    losses: ndarray, shares: ndarray, first: int, stop: int,
+    rows: ndarray, y: ndarray, lengths: ndarray, labels: ndarray, counts: ndarray,
+    losses: ndarray, shares: ndarray,
 ) -> None:  # fmt: skip
     _, width, size = y.shape
-    for row in range(first, stop):
-        frames, count = min(max(lengths[row], 0), width), min(max(counts[row], 0), labels.shape[1])
+    for row in rows:
+        frames = min(max(lengths[row], 0), width)
+        count = min(max(counts[row], 0), labels.shape[1])
         symbols, columns = _states(labels[row, :count], size)
-        heard = np.empty((frames, len(symbols)))
+        log_probs = np.empty((frames, len(symbols)))
         for t in range(frames):
             for column in range(len(symbols)):
                 symbol = symbols[column]
-                heard[t, column] = y[row, t, symbol] if symbol < size else -math.inf
+                log_probs[t, column] = y[row, t, symbol] if symbol < size else -math.inf
         passing = np.zeros((frames if len(shares) else 0, len(symbols)))
-        losses[row] = _align(heard, columns, passing)
+        losses[row] = _align(log_probs, columns, passing)
         for t in range(len(passing)):
             for column in range(len(symbols)):
                 symbol = symbols[column]
@@ -106,30 +84,31 @@ def _forward(
 
 @_inner
 def _states(labels: ndarray, size: int) -> tuple[ndarray, ndarray]:
-    """The row's different symbols, and each state's place among them. `size` stands for a label
+    """The row's different symbols, and each state's index among them. `size` stands for a label
     that is no symbol."""
-    places, symbols = np.empty(size + 1, np.int64), np.empty(len(labels) + 1, np.int64)
-    columns, found = np.empty(2 * len(labels) + 1, np.uint64), 0
-    places[:] = -1
+    indices, symbols = np.empty(size + 1, np.int64), np.empty(len(labels) + 1, np.int64)
+    columns = np.empty(2 * len(labels) + 1, np.uint64)
+    indices[:] = -1
+    found = 0
     for state in range(len(columns)):
         symbol = labels[state // 2] if state % 2 else 0
         symbol = symbol if 0 <= symbol < size else size
-        if places[symbol] < 0:
-            places[symbol], symbols[found] = found, symbol
+        if indices[symbol] < 0:
+            indices[symbol], symbols[found] = found, symbol
             found += 1
-        columns[state] = places[symbol]
+        columns[state] = indices[symbol]
     return symbols[:found], columns
 
 
 @_inner
-def _align(heard: ndarray, columns: ndarray, shares: ndarray) -> float:
+def _align(log_probs: ndarray, columns: ndarray, shares: ndarray) -> float:
     """The loss of (T, K) log-probabilities. It adds to `shares`, unless that is empty."""
-    frames, size = heard.shape
+    frames, size = log_probs.shape
     states = len(columns)
     emitted = np.empty((frames, 2, size))
     for t in range(frames):
         for column in range(size):
-            power = heard[t, column] * (1 / _LOG_2)
+            power = log_probs[t, column] * (1 / _LOG_2)
             if not power < math.inf:
                 shares[:] = math.nan
                 return math.nan
@@ -203,12 +182,12 @@ def _sum(a: float, i: float, b: float, j: float, c: float, k: float) -> tuple[fl
     top = top if top > k else k
     total = a * _two_to(i - top) + b * _two_to(j - top) + c * _two_to(k - top)
     bits = np.float64(total).view(np.int64)
-    carry = np.int64(bits >> _FRACTION_BITS | _WHOLE_BITS).view(np.float64) - (_WHOLE + _BIAS)
+    carry = np.int64(bits >> _FRACTION_BITS | _INTEGER_BITS).view(np.float64) - (_INTEGER + _BIAS)
     return np.int64(bits & _FRACTION | _ONE).view(np.float64), top + carry
 
 
 @_inner
 def _two_to(power: float) -> float:
     """For a whole number. It is 0 for a very small one, and for the NaN of `-inf - -inf`."""
-    biased = (power if power > _NEGLIGIBLE else -_BIAS) + (_WHOLE + _BIAS)
+    biased = (power if power > _NEGLIGIBLE else -_BIAS) + (_INTEGER + _BIAS)
     return np.int64(np.float64(biased).view(np.int64) << _FRACTION_BITS).view(np.float64)

@@ -97,15 +97,15 @@ def _backward(
     loss, d_loss = tl.load(losses + row), tl.load(d_losses + row)
     alpha = paths + (row * width + t) * (2 * columns + 1)
     beta = paths + ((rows + row) * width + t) * (2 * columns + 1)
-    heard = y + row * row_stride + t * frame_stride
-    d_heard = d_y + (row * width + t) * symbols
+    log_probs = y + row * row_stride + t * frame_stride
+    d_log_probs = d_y + (row * width + t) * symbols
 
     for state in range(states):
         symbol = tl.load(labels + row * columns + state // 2, state % 2 == 1, 0)
         known = t < tl.where((symbol >= 0) & (symbol < symbols), width, 0)
         through = tl.load(alpha + state, known, float("-inf")) + tl.load(beta + state, known, 0.0)
         passed = through != float("-inf")
-        share = tl.exp(through - tl.load(heard + symbol * symbol_stride, passed, 0.0) + loss)
-        total = tl.load(d_heard + symbol, passed, 0.0)
-        tl.store(d_heard + symbol, total - d_loss * share, passed)
+        share = tl.exp(through - tl.load(log_probs + symbol * symbol_stride, passed, 0.0) + loss)
+        total = tl.load(d_log_probs + symbol, passed, 0.0)
+        tl.store(d_log_probs + symbol, total - d_loss * share, passed)
         tl.debug_barrier()

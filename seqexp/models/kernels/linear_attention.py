@@ -12,7 +12,7 @@ from torch import Tensor
 
 
 class Inputs(NamedTuple):
-    """Each starts with (B, T), or with (N,) if sequences are packed."""
+    """Tensors that start with (B, T), or with (N,) if sequences are packed. H is the heads."""
 
     query: Tensor
     """(..., G, K). Like the key, it is for each head, or with G = 1 for them all."""
@@ -21,7 +21,7 @@ class Inputs(NamedTuple):
     """(..., H, V)"""
     log_decay: Tensor
     """(..., H), zero or less."""
-    rate: Tensor
+    beta: Tensor
     """(..., H): how strongly the token is written."""
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
@@ -29,12 +29,15 @@ class Inputs(NamedTuple):
 
 
 def definition(inputs: Inputs, state: Tensor, delta: bool) -> tuple[Tensor, Tensor]:
-    """The (B, T, H, V) outputs, and the (B, H, K, V) state after the last token."""
+    """The (B, T, H, V) outputs, and the (B, H, K, V) state after the last token.
+
+    With `delta`, a token writes its value less what the state already recalls for its key.
+    """
     outputs = []
-    for query, key, value, log_decay, rate in zip(*(x.unbind(1) for x in inputs), strict=True):
+    for query, key, value, log_decay, beta in zip(*(x.unbind(1) for x in inputs), strict=True):
         state = log_decay.exp()[..., None, None] * state
         if delta:
             value = value - (key[..., None] * state).sum(-2)
-        state = state + key[..., None] * (rate[..., None] * value)[..., None, :]
+        state = state + key[..., None] * (beta[..., None] * value)[..., None, :]
         outputs.append((query[..., None] * state).sum(-2))
     return torch.stack(outputs, dim=1), state

@@ -13,13 +13,13 @@ from torch.nn.functional import pad
 
 from seqexp.models.kernels.linear_attention import Inputs
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces, Places, put_back, select, selection
+from seqexp.models.selection import HostIndices, Indices, put_back, select, selection
 
 CHUNK = 64
 
 
 def padded(inputs: Inputs, state: Tensor, delta: bool) -> tuple[Tensor, Tensor]:
-    """What `definition` gives."""
+    """`definition` on (B, T, ...) inputs and a (B, H, K, V) state."""
     rows, tokens = inputs.value.shape[:2]
     steps = -(-tokens // CHUNK)
     size = -(-tokens // steps)
@@ -32,7 +32,7 @@ def padded(inputs: Inputs, state: Tensor, delta: bool) -> tuple[Tensor, Tensor]:
     return output.unflatten(0, (steps, rows)).transpose(0, 1).flatten(1, 2)[:, :tokens], state
 
 
-def chunk_places(packing: Packing) -> HostPlaces:
+def chunk_indices(packing: Packing) -> HostIndices:
     """All sequences' first chunks, then their second ones, and so on, longest sequence first."""
     size, order, counts = _schedule(packing.lengths)
     rows = np.concatenate([order[:count] for count in counts])[:, None]
@@ -43,13 +43,14 @@ def chunk_places(packing: Packing) -> HostPlaces:
 
 
 def packed(
-    inputs: Inputs, state: Tensor, delta: bool, packing: Packing, places: Places
+    inputs: Inputs, state: Tensor, delta: bool, packing: Packing, indices: Indices
 ) -> tuple[Tensor, Tensor]:
+    """`definition` for each sequence of (N, ...) inputs, given the `chunk_indices`."""
     size, _, counts = _schedule(packing.lengths)
-    inputs = inputs.map(lambda x: select(x, places, "chunked").unflatten(0, (sum(counts), size)))
-    output, state = _over_chunks(inputs, select(state, places, "longest first"), delta, counts)
-    output = put_back(output.flatten(0, 1), places, "chunked")
-    return output, put_back(state, places, "longest first")
+    inputs = inputs.map(lambda x: select(x, indices, "chunked").unflatten(0, (sum(counts), size)))
+    output, state = _over_chunks(inputs, select(state, indices, "longest first"), delta, counts)
+    output = put_back(output.flatten(0, 1), indices, "chunked")
+    return output, put_back(state, indices, "longest first")
 
 
 def _schedule(lengths: np.ndarray) -> tuple[int, np.ndarray, list[int]]:
@@ -66,16 +67,16 @@ def _over_chunks(
     """Step i takes the next `counts[i]` chunks, which continue that many of the first rows."""
     # The fields are named, since PyTorch 2.6 cannot compile a slice of a named tuple.
     query, key, value = (x.transpose(1, 2) for x in (chunks.query, chunks.key, chunks.value))
-    log_decay, rate = (x.mT[..., None] for x in (chunks.log_decay, chunks.rate))
+    log_decay, beta = (x.mT[..., None] for x in (chunks.log_decay, chunks.beta))
     ones = value.new_ones(value.shape[2], value.shape[2]).tril()
     # Each stretch is summed by itself. A difference of running sums would lose digits.
     between = (ones @ (log_decay * ones.tril(-1))).exp() * ones
     since_start = (ones @ log_decay).exp()
-    written, erased = rate * value, key
+    written, erased = beta * value, key
     if delta:
         # A token's update depends on the earlier ones in its chunk, which is a triangular system.
-        overlap = rate * (key @ key.mT) * between
-        both = torch.cat([written, rate * since_start * key], dim=-1)
+        overlap = beta * (key @ key.mT) * between
+        both = torch.cat([written, beta * since_start * key], dim=-1)
         both = torch.linalg.solve_triangular(overlap, both, upper=False, unitriangular=True)
         written, erased = both.split([value.shape[-1], key.shape[-1]], dim=-1)
 

@@ -55,15 +55,17 @@ def attend(inputs: Inputs, state: Tensor, delta: bool, spans: Spans) -> tuple[Te
 class _Loop(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, delta: bool, spans: Spans, trains: bool, *tensors: Tensor) -> Any:
-        query, key, value, log_decay, rate, state = (tensor.contiguous() for tensor in tensors)
-        (_, heads, keys, size), decay, state = state.shape, log_decay.exp(), state.clone()
+        query, key, value, log_decay, beta, state = (tensor.contiguous() for tensor in tensors)
+        _, heads, keys, size = state.shape
+        decay = log_decay.exp()
+        state = state.clone()
         output = spans.empty_like(value)
         errors = value.new_empty(len(value) if trains and delta else 0, heads, size)
         stretches = int(_stretches(spans).sum()) if trains else 0
         kept = value.new_empty(stretches, heads, -(-size // WIDTH), keys, WIDTH)
-        _run(_forward, delta, spans, query, key, value, decay, rate, state, output, errors, kept)
-        ctx.how = delta, spans
-        ctx.save_for_backward(query, key, errors if delta else value, decay, rate, kept)
+        _run(_forward, delta, spans, query, key, value, decay, beta, state, output, errors, kept)
+        ctx.delta, ctx.spans = delta, spans
+        ctx.save_for_backward(query, key, errors if delta else value, decay, beta, kept)
         return output, state
 
     @staticmethod
@@ -72,8 +74,9 @@ class _Loop(torch.autograd.Function):
         _, key, errors, decay, _, _ = saved = ctx.saved_tensors
         d_state = d_state.clone(memory_format=torch.contiguous_format)
         d_query, d_key = key.new_zeros(2, *key.shape)
-        rest = ctx.how[1].empty_like(errors), torch.zeros_like(decay), torch.zeros_like(decay)
-        _run(_backward, *ctx.how, *saved, d_output.contiguous(), d_state, d_query, d_key, *rest)
+        rest = ctx.spans.empty_like(errors), torch.zeros_like(decay), torch.zeros_like(decay)
+        gradients = d_output.contiguous(), d_state, d_query, d_key, *rest
+        _run(_backward, ctx.delta, ctx.spans, *saved, *gradients)
         return None, None, None, d_query, d_key, *rest, d_state
 
 
@@ -94,11 +97,12 @@ def _run(loop: Callable[..., None], delta: bool, spans: Spans, *tensors: Tensor)
 @kernel
 def _forward(
     tasks: ndarray, delta: bool, sequences: ndarray, query: ndarray, key: ndarray, value: ndarray,
-    decay: ndarray, rate: ndarray, states: ndarray, output: ndarray, errors: ndarray, kept: ndarray,
+    decay: ndarray, beta: ndarray, states: ndarray, output: ndarray, errors: ndarray, kept: ndarray,
 ) -> None:  # fmt: skip
     """`states` is updated in place. `errors` and `kept` are filled unless they are empty."""
     _, heads, keys, size = states.shape
-    state, blocks = scratch(keys), heads // key.shape[1] * kept.shape[2]
+    state = scratch(keys)
+    blocks = heads // key.shape[1] * kept.shape[2]
     for task in tasks:
         row, group = divmod(task, key.shape[1])
         start, length, first_kept = sequences[row]
@@ -109,9 +113,9 @@ def _forward(
                 store(state, i, load_some(at(states, (row, head, i, column)), left))
             for t in range(start, start + length):
                 if len(kept) and (t - start) % _STRETCH == 0:
-                    place = _place(kept, first_kept + (t - start) // _STRETCH, head, column)
+                    index = _kept_index(kept, first_kept + (t - start) // _STRETCH, head, column)
                     for i in range(keys):
-                        store(kept, place + i, load(state, i))
+                        store(kept, index + i, load(state, i))
                 q, k, a = at(query, (t, group, 0)), at(key, (t, group, 0)), decay[t, head]
                 error = load_some(at(value, (t, head, column)), left)
                 prefetch(at(query, (t + _EARLY, group, 0)))
@@ -125,7 +129,8 @@ def _forward(
                     error = error - a * recalled
                     if len(errors):
                         store_some(at(errors, (t, head, column)), left, error)
-                update, y = rate[t, head] * error, zeros()
+                update = beta[t, head] * error
+                y = zeros()
                 for i in range(keys):
                     s = a * load(state, i) + k[i] * update
                     y = y + q[i] * s
@@ -138,12 +143,13 @@ def _forward(
 @kernel
 def _backward(
     tasks: ndarray, delta: bool, sequences: ndarray, query: ndarray, key: ndarray, errors: ndarray,
-    decay: ndarray, rate: ndarray, kept: ndarray, d_output: ndarray, d_states: ndarray,
-    d_query: ndarray, d_key: ndarray, d_value: ndarray, d_log_decay: ndarray, d_rate: ndarray,
+    decay: ndarray, beta: ndarray, kept: ndarray, d_output: ndarray, d_states: ndarray,
+    d_query: ndarray, d_key: ndarray, d_value: ndarray, d_log_decay: ndarray, d_beta: ndarray,
 ) -> None:  # fmt: skip
     """`d_states` is updated in place. The other gradients but `d_value` start as zeros."""
     _, heads, keys, size = d_states.shape
-    state, d_state, blocks = scratch(keys), scratch(keys), heads // key.shape[1] * kept.shape[2]
+    state, d_state = scratch(keys), scratch(keys)
+    blocks = heads // key.shape[1] * kept.shape[2]
     written = np.empty(_STRETCH, np.float32)
     for task in tasks:
         row, group = divmod(task, key.shape[1])
@@ -163,31 +169,34 @@ def _backward(
                     prefetch(at(errors, (t - _EARLY, head, column)))
                     prefetch(at(d_output, (t - _EARLY, head, column)))
                     prefetch(at(d_value, (t - _EARLY, head, column)))
-                    d_k, update, d_update = at(d_key, (t, group, 0)), rate[t, head] * error, zeros()
+                    d_k = at(d_key, (t, group, 0))
+                    update = beta[t, head] * error
+                    d_update = zeros()
                     for i in range(keys):
                         d_s = load(d_state, i) + q[i] * d_y
                         d_update = d_update + k[i] * d_s
                         store(d_state, i, d_s if delta else a * d_s)
                         d_k[i] += dot(d_s, update)
-                    d_error = rate[t, head] * d_update
+                    d_error = beta[t, head] * d_update
                     for i in range(keys if delta else 0):
                         store(d_state, i, a * (load(d_state, i) - k[i] * d_error))
                     store_some(at(d_value, (t, head, column)), left, d_error)
-                    d_rate[t, head] += dot(d_update, error)
+                    d_beta[t, head] += dot(d_update, error)
                     written[t - first] = dot(d_update, update)
 
                 # A log decay's gradient is the product of the state before it with that state's
                 # gradient. Each token adds to this what it wrote, and takes away what was read.
                 # Its error is thus 1e-7 of those terms, which hides it at a decay below 1e-7.
-                place, d_decay = _place(kept, first_kept + stretch, head, column), 0.0
+                index = _kept_index(kept, first_kept + stretch, head, column)
+                d_decay = 0.0
                 for i in range(keys):
-                    store(state, i, load(kept, place + i))
+                    store(state, i, load(kept, index + i))
                     d_decay += dot(load(state, i), load(d_state, i))
                     store(d_state, i, load(d_state, i) + _TINY - _TINY)
                 for t in range(first, stop):
                     q, k, a = at(query, (t, group, 0)), at(key, (t, group, 0)), decay[t, head]
                     d_q, d_k = at(d_query, (t, group, 0)), at(d_key, (t, group, 0))
-                    update = rate[t, head] * load_some(at(errors, (t, head, column)), left)
+                    update = beta[t, head] * load_some(at(errors, (t, head, column)), left)
                     d_y = load_some(at(d_output, (t, head, column)), left)
                     d_error = load_some(at(d_value, (t, head, column)), left)
                     change = written[t - first]
@@ -208,7 +217,7 @@ def _backward(
 
 
 @numba.njit(inline="always")
-def _place(kept: ndarray, stretch: int, head: int, column: int) -> int:
-    """The number of the first vector of a kept state."""
+def _kept_index(kept: ndarray, stretch: int, head: int, column: int) -> int:
+    """The index of the first vector of a kept state."""
     _, heads, blocks, keys, _ = kept.shape
     return ((stretch * heads + head) * blocks + column // WIDTH) * keys

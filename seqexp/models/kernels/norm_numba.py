@@ -74,18 +74,18 @@ def _forward(
         for row in range(task * _ROWS, min((task + 1) * _ROWS, rows)):
             squares = 0.0
             for block in range(len(gated)):
-                place, left = (row, block * WIDTH), size - block * WIDTH
-                part = load_some(at(x, place), left)
+                index, left = (row, block * WIDTH), size - block * WIDTH
+                part = load_some(at(x, index), left)
                 if len(gate):
-                    g = load_some(at(gate, place), left)
+                    g = load_some(at(gate, index), left)
                     part = part * g * sigmoid(g)
                 store(gated, block, part)
                 squares += dot(part, part)
             scale = scales[row] = 1 / np.sqrt(squares / size + scales[row])
             for block in range(len(gated)):
-                place, left = (row, block * WIDTH), size - block * WIDTH
+                index, left = (row, block * WIDTH), size - block * WIDTH
                 w = load_some(at(weight, (block * WIDTH,)), left)
-                store_some(at(y, place), left, scale * load(gated, block) * w)
+                store_some(at(y, index), left, scale * load(gated, block) * w)
 
 
 @kernel
@@ -101,11 +101,11 @@ def _backward(
         for row in range(task * _ROWS, min((task + 1) * _ROWS, rows)):
             along = 0.0
             for block in range(blocks):
-                place, left = (row, block * WIDTH), size - block * WIDTH
-                part = scales[row] * load_some(at(x, place), left)
-                d = load_some(at(d_y, place), left)
+                index, left = (row, block * WIDTH), size - block * WIDTH
+                part = scales[row] * load_some(at(x, index), left)
+                d = load_some(at(d_y, index), left)
                 if len(gate):
-                    g = load_some(at(gate, place), left)
+                    g = load_some(at(gate, index), left)
                     store(opened, block, sigmoid(g))
                     part = part * g * load(opened, block)
                 d_w = at(d_weight, (task, block * WIDTH))
@@ -115,11 +115,11 @@ def _backward(
                 store(d_normed, block, d)
                 along += dot(part, d)
             for block in range(blocks):
-                place, left = (row, block * WIDTH), size - block * WIDTH
+                index, left = (row, block * WIDTH), size - block * WIDTH
                 d = scales[row] * (load(d_normed, block) - along / size * load(normed, block))
                 if len(gate):
-                    g, s = load_some(at(gate, place), left), load(opened, block)
+                    g, s = load_some(at(gate, index), left), load(opened, block)
                     slope = s * (1 + g * (1 - s))
-                    store_some(at(d_gate, place), left, d * load_some(at(x, place), left) * slope)
+                    store_some(at(d_gate, index), left, d * load_some(at(x, index), left) * slope)
                     d = d * g * s
-                store_some(at(d_x, place), left, d)
+                store_some(at(d_x, index), left, d)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from seqexp.models.backbone import full_precision
-from seqexp.models.kernels.choice import takes
+from seqexp.models.kernels.choice import cpu_kernels_accept
 from seqexp.models.kernels.rnn_vendor import Tensors, call_with, run_packed
 from seqexp.models.packing import Packing
 
@@ -42,8 +42,10 @@ def run_ragged(x: Tensor, packing: Packing, state: Tensors | None, weights: Tens
 class _Ragged(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, packing: Packing, parts: int, x: Tensor, *rest: Tensor) -> Any:
-        loop, weights = _loop(), rest[parts:]
-        directions, (width, size) = len(weights) // 4, weights[1].shape
+        loop = _loop()
+        weights = rest[parts:]
+        directions = len(weights) // 4
+        width, size = weights[1].shape
         gates = x.new_empty(directions, len(x), width)
         for projected, weight in zip(gates, weights[::4], strict=True):
             torch.mm(x, weight.t(), out=projected)
@@ -64,22 +66,22 @@ class _Ragged(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor, *d_state: Tensor) -> tuple[Tensor | None, ...]:
-        differentiable = torch.is_grad_enabled() or not takes(d_y, *d_state)
+        differentiable = torch.is_grad_enabled() or not cpu_kernels_accept(d_y, *d_state)
         with full_precision(d_y):
             return None, None, *(_by_autograd if differentiable else _by_hand)(ctx, d_y, d_state)
 
 
 def _by_hand(ctx: Any, d_y: Tensor, d_state: Sequence[Tensor]) -> Sequence[Tensor | None]:
-    """It leaves what was saved as it is, for a second backward pass."""
+    """The compiled backward pass. It leaves what was saved as it is, for a second one."""
     gates, h_before, kept, x, *rest = ctx.saved_tensors
-    loop, weights, count = _loop(), rest[len(d_state) :], len(ctx.packing)
-    directions, (width, size) = len(gates), weights[1].shape
+    loop = _loop()
+    weights = rest[len(d_state) :]
+    directions, count = len(gates), len(ctx.packing)
+    width, size = weights[1].shape
     d_h = _widened(_by_direction(d_state[0], directions), loop.padded(size))
     d_c = [part.clone(memory_format=torch.contiguous_format) for part in d_state[1:]]
-    d_sums, d_biases = (
-        x.new_empty(directions, count, width),
-        x.new_zeros(directions, count, 4 * size),
-    )
+    d_sums = x.new_empty(directions, count, width)
+    d_biases = x.new_zeros(directions, count, 4 * size)
     d_gates = torch.empty_like(gates)
     d_recurrent = d_gates if d_c else torch.empty_like(gates)
     d_y = d_y.contiguous()
@@ -109,7 +111,9 @@ def _by_hand(ctx: Any, d_y: Tensor, d_state: Sequence[Tensor]) -> Sequence[Tenso
 
 def _by_autograd(ctx: Any, d_y: Tensor, d_state: Sequence[Tensor]) -> Sequence[Tensor | None]:
     """For gradients of gradients and for `vmap`, PyTorch's own layer runs forwards again."""
-    create_graph, parts, needed = torch.is_grad_enabled(), len(d_state), ctx.needs_input_grad[2:]
+    create_graph = torch.is_grad_enabled()
+    parts = len(d_state)
+    needed = ctx.needs_input_grad[2:]
     with torch.enable_grad():
         # Views, so that a tensor which is passed twice gets each of its gradients once.
         inputs = [tensor.view_as(tensor) for tensor in ctx.saved_tensors[3:]]
@@ -140,5 +144,5 @@ def _widened(tensor: Tensor, width: int) -> Tensor:
 
 
 def _loop() -> Any:
-    """A run on a GPU does not wait for numba to load."""
+    """Import the compiled loop late, so that a run on a GPU does not wait for numba to load."""
     return import_module(f"{__package__}.rnn_numba")

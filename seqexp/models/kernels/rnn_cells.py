@@ -21,10 +21,10 @@ class Row:
     """The distance to the next token's row, which is fetched while the product runs."""
 
     def __getitem__(self, part: int) -> Vector:
-        return self._place(part).load()
+        return self._pointer(part).load()
 
     def __setitem__(self, part: int, vector: Vector) -> None:
-        self._place(part).store(vector)
+        self._pointer(part).store(vector)
 
     def fill(self, vectors: Iterable[Vector]) -> None:
         for part, vector in enumerate(vectors):
@@ -33,11 +33,11 @@ class Row:
     def add(self, vectors: Iterable[Vector]) -> None:
         self.fill(self[part] + vector for part, vector in enumerate(vectors))
 
-    def _place(self, part: int) -> Pointer:
-        place = self.units + self.units.builder.mul(self.size, INT64(part))
+    def _pointer(self, part: int) -> Pointer:
+        pointer = self.units + self.units.builder.mul(self.size, INT64(part))
         if self.ahead is not None:
-            (place + self.ahead).prefetch()
-        return place
+            (pointer + self.ahead).prefetch()
+        return pointer
 
 
 def lstm_forward(

@@ -51,7 +51,8 @@ def recur(cell: str, packing: Packing, weights: Sequence[Tensor], *arrays: Tenso
         arrays: The cell's arguments, as (directions, sequences or tokens, units) in float32, with
             adjacent units.
     """
-    directions, (depth, width) = len(weights), weights[0].shape
+    directions = len(weights)
+    depth, width = weights[0].shape
     work = directions * int(packing.lengths.sum()) * depth * width
     if not work:
         return
@@ -72,13 +73,14 @@ def recur(cell: str, packing: Packing, weights: Sequence[Tensor], *arrays: Tenso
 
 
 def _panels(weights: Sequence[Tensor]) -> Tensor:
-    (depth, width), panel = weights[0].shape, REGISTERS.panel
+    depth, width = weights[0].shape
+    panel = REGISTERS.panel
     panels = weights[0].new_empty(len(weights), padded(width) // panel, depth, panel)
-    whole, rest = divmod(width, panel)
+    full, rest = divmod(width, panel)
     for target, matrix in zip(panels, weights, strict=True):
-        target[:whole] = matrix[:, : width - rest].view(depth, whole, panel).transpose(0, 1)
+        target[:full] = matrix[:, : width - rest].view(depth, full, panel).transpose(0, 1)
         if rest:
-            target[whole] = torch.nn.functional.pad(matrix[:, -rest:], (0, panel - rest))
+            target[full] = torch.nn.functional.pad(matrix[:, -rest:], (0, panel - rest))
     return panels
 
 
@@ -109,8 +111,8 @@ def _compiled(cell: str, lanes: int, rows: int) -> Any:
                 if not backward:
                     _add_product(lanes, rows, job, direction, first, running)
                 for r in range(running):
-                    place = order[lengths + r] - 1 - time if direction else time
-                    token = order[starts + r] + place
+                    position = order[lengths + r] - 1 - time if direction else time
+                    token = order[starts + r] + position
                     _apply_cell(cell, lanes, job, direction, order[first + r], token, onward)
                 if backward:
                     _add_product(lanes, rows, job, direction, first, running)
@@ -145,7 +147,8 @@ def _write_cell(
     builder: ir.IRBuilder, cell: Callable[..., None], lanes: int,
     job: ir.Value, direction: ir.Value, sequence: ir.Value, token: ir.Value, onward: ir.Value,
 ) -> None:  # fmt: skip
-    size, rows = _read(builder, job, _SIZE), {}
+    size = _read(builder, job, _SIZE)
+    rows = {}
     for number, (name, argument) in enumerate(inspect.signature(cell).parameters.items(), 1):
         array = _array(builder, lanes, job, direction, number)
         if argument.kind is argument.KEYWORD_ONLY:
@@ -154,11 +157,11 @@ def _write_cell(
             rows[name] = array.row(sequence), None
 
     rest = builder.urem(size, INT64(lanes))
-    whole = builder.sub(size, rest)
-    with cgutils.for_range_slice(builder, INT64(0), whole, INT64(lanes)) as (unit, _):
+    full = builder.sub(size, rest)
+    with cgutils.for_range_slice(builder, INT64(0), full, INT64(lanes)) as (unit, _):
         cell(**{name: Row(row + unit, size, ahead) for name, (row, ahead) in rows.items()})
     with builder.if_then(builder.icmp_signed("!=", rest, INT64(0))):
-        cell(**{name: Row((row + whole).first(rest), size) for name, (row, _) in rows.items()})
+        cell(**{name: Row((row + full).first(rest), size) for name, (row, _) in rows.items()})
 
 
 @intrinsic(prefer_literal=True)

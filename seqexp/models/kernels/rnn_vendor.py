@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostPlaces, inverse, put_back, select, selection
+from seqexp.models.selection import HostIndices, inverse, put_back, select, selection
 
 LONGEST = 65_535
 """The most steps that cuDNN takes in one call."""
@@ -21,46 +21,49 @@ PackedCall = Callable[[Tensor, Tensor, Tensors], Sequence[Tensor]]
 """From the data, the batch sizes and a (1, B, H) state, to the outputs and then the state."""
 
 
-def _orders(packing: Packing) -> HostPlaces:
+def _orders(packing: Packing) -> HostIndices:
     """The sequences with the longest first, and for each direction the tokens step by step."""
-    sequences, sizes = np.argsort(-packing.lengths, kind="stable"), _batch_sizes(packing)
-    step_starts, rank = (
-        np.cumsum(sizes) - sizes,
-        inverse(sequences, len(packing))[packing.sequences],
-    )
+    sequences = np.argsort(-packing.lengths, kind="stable")
+    sizes = _batch_sizes(packing)
+    step_starts = np.cumsum(sizes) - sizes
+    rank = inverse(sequences, len(packing))[packing.sequences]
     from_end = packing.lengths[packing.sequences] - 1 - packing.positions
-    places = selection("sequences", sequences, len(packing))
+    indices = selection("sequences", sequences, len(packing))
     for name, steps in [("forwards", packing.positions), ("backwards", from_end)]:
-        places |= selection(name, inverse(step_starts[steps] + rank, len(rank)), len(rank))
-    return places
+        indices |= selection(name, inverse(step_starts[steps] + rank, len(rank)), len(rank))
+    return indices
 
 
 def run_packed(
     calls: Sequence[PackedCall], x: Tensor, packing: Packing, state: Tensors | None, size: int,
     parts: int,
 ) -> Tensors:  # fmt: skip
-    """The outputs and then the state, each with the directions side by side."""
-    places, sizes = packing.derived(_orders), _batch_sizes(packing)
+    """From (N, D), the (N, H) outputs and then the `parts` of the state, each (B, H).
+
+    There is a call for each direction, and H holds the directions' `size` units side by side.
+    """
+    indices = packing.derived(_orders)
+    sizes = _batch_sizes(packing)
     if state is None:
         state = [x.new_zeros(len(packing), len(calls) * size)] * parts
     else:
-        state = [select(part, places, "sequences") for part in state]
+        state = [select(part, indices, "sequences") for part in state]
     outputs, states = [], []
     for index, (call, name) in enumerate(zip(calls, ("forwards", "backwards"), strict=False)):
-        own = state if len(calls) == 1 else [part.chunk(2, dim=1)[index] for part in state]
-        y, *after = _in_pieces(call, select(x, places, name), sizes, own)
-        outputs.append(put_back(y, places, name))
+        before = state if len(calls) == 1 else [part.chunk(2, dim=1)[index] for part in state]
+        y, *after = _in_pieces(call, select(x, indices, name), sizes, before)
+        outputs.append(put_back(y, indices, name))
         states.append(after)
     ended = (_joined(part, dim=1) for part in zip(*states, strict=True))
-    return [_joined(outputs, dim=1), *(put_back(part, places, "sequences") for part in ended)]
+    return [_joined(outputs, dim=1), *(put_back(part, indices, "sequences") for part in ended)]
 
 
 def call_with(weights: Sequence[Tensor]) -> PackedCall:
     def call(data: Tensor, sizes: Tensor, state: Tensors) -> Sequence[Tensor]:
         # With biases, one layer and no dropout; ready for a backward pass; one-way.
         settings = True, 1, 0.0, torch.is_grad_enabled(), False
-        layer: Any = torch.lstm if state[1:] else torch.gru
-        before = state if state[1:] else state[0]
+        layer: Any = torch.lstm if len(state) == 2 else torch.gru
+        before = state if len(state) == 2 else state[0]
         if not _transforming():
             return layer(data, sizes, before, list(weights), *settings)
         steps = data.unflatten(0, (len(sizes), -1))
@@ -79,7 +82,7 @@ def _in_pieces(call: PackedCall, data: Tensor, sizes: np.ndarray, state: Tensors
     if _transforming():
         cuts.update(1 + np.flatnonzero(np.diff(sizes)))
     pieces = np.split(sizes, sorted(cuts))
-    inputs = data.split([int(piece.sum()) for piece in pieces]) if pieces[1:] else [data]
+    inputs = data.split([int(piece.sum()) for piece in pieces]) if len(pieces) > 1 else [data]
     outputs = []
     for piece, x in zip(pieces, inputs, strict=True):
         rows = int(piece[0])

@@ -35,7 +35,8 @@ def _empty_gradients(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 def _forward(gate: Tensor, value: Tensor, initial: Tensor, offsets: Tensor | None) -> Tensor:
-    cells, tensors = _empty_cells(gate, value), (gate, value, initial)
+    tensors = gate, value, initial
+    cells = _empty_cells(gate, value)
     with torch.cuda.device_of(cells):
         kernels = kernels_for("scan", cells.device)
         kernels.forward(*(tensor.contiguous() for tensor in tensors), cells, offsets=offsets)

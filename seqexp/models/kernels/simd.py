@@ -124,14 +124,15 @@ class Pointer:
     mask: ir.Value | None = None
 
     def __add__(self, floats: "int | ir.Value") -> "Pointer":
-        address = self.builder.gep(self.address, [INT64(floats) if type(floats) is int else floats])
+        offset = INT64(floats) if isinstance(floats, int) else floats
+        address = self.builder.gep(self.address, [offset])
         return Pointer(self.builder, address, self.lanes, self.mask)
 
     def first(self, count: ir.Value) -> "Pointer":
-        """The same place, with a mask for the first `count` lanes."""
-        places = ir.Constant(ir.VectorType(INT32, self.lanes), list(range(self.lanes)))
+        """The same address, with a mask for the first `count` lanes."""
+        indices = ir.Constant(ir.VectorType(INT32, self.lanes), list(range(self.lanes)))
         counts = self._spread(self.builder.trunc(count, INT32))
-        mask = self.builder.icmp_signed("<", places, counts)
+        mask = self.builder.icmp_signed("<", indices, counts)
         return Pointer(self.builder, self.address, self.lanes, mask)
 
     def load(self) -> Vector:
@@ -204,16 +205,16 @@ def add_product(
             builder.store(builder.add(first, height), done)
             for size in range(1, registers.rows + 1):
                 with builder.if_then(builder.icmp_signed("==", height, INT64(size))):
-                    places = (builder.add(first, INT64(r)) for r in range(size))
-                    tile = [builder.load(builder.gep(rows, [place])) for place in places]
+                    indices = (builder.add(first, INT64(r)) for r in range(size))
+                    tile = [builder.load(builder.gep(rows, [index])) for index in indices]
                     outputs = [sums.row(r) + column for r in tile]
                     _add_tile(outputs, [left.row(r) + k for r in tile], right, terms)
 
 
 def _add_tile(sums: list[Pointer], left: list[Pointer], right: Pointer, terms: ir.Value) -> None:
     builder, lanes = right.builder, right.lanes
-    places = [[row + j * lanes for j in range(_PANEL_VECTORS)] for row in sums]
-    held = [[cgutils.alloca_once_value(builder, p.load().value) for p in row] for row in places]
+    pointers = [[row + j * lanes for j in range(_PANEL_VECTORS)] for row in sums]
+    held = [[cgutils.alloca_once_value(builder, p.load().value) for p in row] for row in pointers]
     with cgutils.for_range(builder, terms) as loop:
         line = right + builder.mul(loop.index, INT64(_PANEL_VECTORS * lanes))
         factors = [(row + loop.index).broadcast() for row in left]
@@ -222,9 +223,9 @@ def _add_tile(sums: list[Pointer], left: list[Pointer], right: Pointer, terms: i
             for factor, row in zip(factors, held, strict=True):
                 total = factor.multiply_add(weights, Vector(builder, builder.load(row[j])))
                 builder.store(total.value, row[j])
-    for place_row, held_row in zip(places, held, strict=True):
-        for place, total in zip(place_row, held_row, strict=True):
-            place.store(Vector(builder, builder.load(total)))
+    for pointer_row, held_row in zip(pointers, held, strict=True):
+        for pointer, total in zip(pointer_row, held_row, strict=True):
+            pointer.store(Vector(builder, builder.load(total)))
 
 
 def _least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:

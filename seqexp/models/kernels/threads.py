@@ -45,7 +45,10 @@ def share_out(function: Callable[[np.ndarray], None], tasks: np.ndarray, work: i
     count = max(1, min(torch.get_num_threads(), len(tasks), work // THREAD_WORK))
     if count == 1:
         return function(tasks)
-    shares, errors = iter([tasks[first::count].copy() for first in range(count)]), []
+    # An empty share compiles a kernel, for which the other threads may have too small a stack.
+    function(tasks[:0])
+    shares = iter([tasks[first::count].copy() for first in range(count)])
+    errors = []
 
     def take(_: object) -> None:
         try:

@@ -107,8 +107,9 @@ def load_some(typing: Any, pointer: Any, count: Any) -> Any:
     """At most `count` floats, and then zeros."""
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        (address, floats), found = values, cgutils.alloca_once(builder, _VECTOR)
-        _whole_or_masked(builder, address, floats, lambda p: builder.store(p.load().value, found))
+        address, floats = values
+        found = cgutils.alloca_once(builder, _VECTOR)
+        _full_or_masked(builder, address, floats, lambda p: builder.store(p.load().value, found))
         return builder.load(found)
 
     return _vector(pointer, types.int64), write
@@ -118,7 +119,7 @@ def load_some(typing: Any, pointer: Any, count: Any) -> Any:
 def store_some(typing: Any, pointer: Any, count: Any, vector: Any) -> Any:
     def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
         address, floats, value = values
-        _whole_or_masked(builder, address, floats, lambda p: p.store(simd.Vector(builder, value)))
+        _full_or_masked(builder, address, floats, lambda p: p.store(simd.Vector(builder, value)))
 
     return types.void(pointer, types.int64, vector), write
 
@@ -142,8 +143,8 @@ def dot(typing: Any, left: Any, right: Any) -> Any:
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         def part(value: ir.Value, start: int, size: int) -> ir.Value:
-            places = ir.VectorType(INT32, size)(list(range(start, start + size)))
-            return builder.shuffle_vector(value, value, places)
+            indices = ir.VectorType(INT32, size)(list(range(start, start + size)))
+            return builder.shuffle_vector(value, value, indices)
 
         sums = None
         for start in range(0, WIDTH, 8):
@@ -163,13 +164,13 @@ def _vector_at(
     return Pointer(builder, data, WIDTH) + builder.mul(number, INT64(WIDTH))
 
 
-def _whole_or_masked(
+def _full_or_masked(
     builder: ir.IRBuilder, address: ir.Value, count: ir.Value, access: Callable[[Pointer], object]
 ) -> None:
     """A masked access is slow on some processors, even if the mask is full."""
     pointer = Pointer(builder, address, WIDTH)
-    with builder.if_else(builder.icmp_signed(">=", count, INT64(WIDTH)), True) as (whole, masked):
-        with whole:
+    with builder.if_else(builder.icmp_signed(">=", count, INT64(WIDTH)), True) as (full, masked):
+        with full:
             access(pointer)
         with masked:
             access(pointer.first(count))

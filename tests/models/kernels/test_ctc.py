@@ -5,6 +5,7 @@ from torch import inf
 from seqexp.models.kernels import ctc as module
 from seqexp.models.kernels import ctc_numba, ctc_plain
 from seqexp.models.kernels.ctc import ctc
+from seqexp.models.kernels.threads import THREAD_WORK
 from tests.models.kernel_tools import CUDA, Operations, interpret, needs_triton
 
 # Each has the size of the vocabulary, and the frames and labels of each row.
@@ -172,7 +173,7 @@ def test_a_rows_bits_depend_on_neither_its_batch_nor_the_threads(dtype):
     rows = [(300 - 40 * b, [1 + (n * n + b) % 8 for n in range(70 - 13 * b)]) for b in range(5)]
     logits, lengths, labels, counts = example(9, rows)
     y, before = logits.detach().log_softmax(-1).to(dtype), torch.get_num_threads()
-    assert y.shape[:2].numel() * 2 * labels.shape[1] > 3 * ctc_numba._TASK
+    assert y.shape[:2].numel() * 2 * labels.shape[1] * ctc_numba._STATE_WORK > 3 * THREAD_WORK
     torch.set_num_threads(3)
     try:
         losses, d_y = results(y.clone(), lengths, labels, counts)
@@ -185,8 +186,8 @@ def test_a_rows_bits_depend_on_neither_its_batch_nor_the_threads(dtype):
 
 
 def test_an_error_on_another_thread_is_raised(monkeypatch):
-    def failing(*arguments):
-        if arguments[-2]:
+    def failing(rows, *arrays):
+        if len(rows):
             raise MemoryError
 
     monkeypatch.setattr(ctc_numba, "_forward", failing)
@@ -201,7 +202,7 @@ def test_the_triton_kernels_in_their_interpreter():
     # Triton 3.2 compiles them, but its interpreter cannot mix a Python bool with a tensor.
     pytest.importorskip("triton", minversion="3.3")
     program = """
-from tests.models.test_ctc_kernels import *
+from tests.models.kernels.test_ctc import *
 compare_with_pytorch(CASES["usual"], dtype=torch.float32, tolerance=1e-4)
 check_extreme_values()
 check_a_batch_without_frames()

@@ -22,9 +22,9 @@ def problem(lengths, groups=3, keys=5, size=7, fading=0.1):
     torch.manual_seed(0)
     tokens, heads = sum(lengths), 3
     query, key = normalize(torch.randn(2, tokens, groups, keys), dim=-1)
-    decay, rate = -fading * torch.rand(tokens, heads), 2 * torch.rand(tokens, heads)
+    decay, beta = -fading * torch.rand(tokens, heads), 2 * torch.rand(tokens, heads)
     value, state = torch.randn(tokens, heads, size), torch.randn(len(lengths), heads, keys, size)
-    return query, key, value, decay, rate, state
+    return query, key, value, decay, beta, state
 
 
 def by_definition(inputs, state, delta, lengths):
@@ -43,7 +43,7 @@ def by_loop(inputs, state, delta, lengths):
 
 def by_packed_chunks(inputs, state, delta, lengths):
     packing = Packing.of(lengths, state.device)
-    return chunked.packed(inputs, state, delta, packing, packing.derived(chunked.chunk_places))
+    return chunked.packed(inputs, state, delta, packing, packing.derived(chunked.chunk_indices))
 
 
 def by_padded_chunks(inputs, state, delta, lengths):
@@ -129,7 +129,9 @@ def test_threads_change_no_bit(delta, monkeypatch):
 def test_an_error_on_a_thread_is_raised(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     with pytest.raises(ZeroDivisionError):
-        threads.share_out(lambda share: 1 / int(share[0]), np.array([1, 0]), 1 << 30)
+        threads.share_out(
+            lambda share: [1 / int(task) for task in share], np.array([1, 0]), 1 << 30
+        )
 
 
 @pytest.mark.parametrize("lengths", [[3, 3], [5], [6, -1]], ids=str)
@@ -141,5 +143,5 @@ def test_the_loop_refuses_what_it_would_read_beyond(lengths):
 
 def test_chunks_pad_to_less_than_twice_the_tokens():
     lengths = [3] * 500 + [900] + [0] * 100
-    places = chunked.chunk_places(Packing.of(lengths))
-    assert len(places["chunked", "there", "index"]) < 2 * sum(lengths)
+    indices = chunked.chunk_indices(Packing.of(lengths))
+    assert len(indices["chunked", "there", "index"]) < 2 * sum(lengths)

@@ -85,7 +85,7 @@ def test_packed_sequences(lengths, plain, device, monkeypatch):
 @needs_triton
 def test_the_triton_kernel_in_its_interpreter():
     program = """
-from tests.models.test_scan import *
+from tests.models.kernels.test_scan import *
 for shape in SHAPES:
     compare_with_a_float64_loop(shape)
 for lengths in LENGTHS:
