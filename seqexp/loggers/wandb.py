@@ -39,8 +39,8 @@ class Wandb(Tracker):
         environment = wandb.setup().settings
         project = self._project or environment.project or earlier.get("project") or "seqexp"
         entity = self._entity or environment.entity or earlier.get("entity")
-        moved = (earlier.get("project") or project) != project
-        moved |= (earlier.get("entity") or entity) != entity
+        wanted = {"project": project, "entity": entity}
+        moved = any(earlier.get(key) and earlier[key] != value for key, value in wanted.items())
         settings = {k: v for k, v in _DEFAULTS.items() if f"WANDB_{k.upper()}" not in os.environ}
         try:
             self._run = wandb.init(

@@ -26,9 +26,12 @@ class Bins(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    """The event is that an item is of the `positive` class, or else that its likeliest is right."""
+    """Each item's probability of an event, and whether the event came about.
 
-    chances: np.ndarray
+    The event is that the item is of the `positive` class, or else that its likeliest is right.
+    """
+
+    probs: np.ndarray
     events: np.ndarray
     positive: str | None
 
@@ -42,31 +45,41 @@ class Calibration:
         return cls(p[:, positive], true == positive, classes[positive])
 
     def bins(self) -> Bins:
-        """They hold equally many items, except that equal probabilities share one."""
-        count = min(_MOST_BINS, max(1, len(self.chances) // _FEWEST_IN_A_BIN))
-        edges = np.quantile(self.chances, np.arange(1, count) / count)
+        """Bins of equally many items, except that equal probabilities share one."""
+        count = min(_MOST_BINS, max(1, len(self.probs) // _FEWEST_IN_A_BIN))
+        edges = np.quantile(self.probs, np.arange(1, count) / count)
         _, bins, sizes = np.unique(
-            edges.searchsorted(self.chances), return_inverse=True, return_counts=True
+            edges.searchsorted(self.probs), return_inverse=True, return_counts=True
         )
-        share, added = np.bincount(bins, self.events) / sizes, _Z**2 / sizes
+        share = np.bincount(bins, self.events) / sizes
+        added = _Z**2 / sizes
         centre = (share + added / 2) / (1 + added)
         half = np.sqrt(added * share * (1 - share) + added**2 / 4) / (1 + added)
-        return Bins(np.bincount(bins, self.chances) / sizes, share, centre - half, centre + half)
+        return Bins(np.bincount(bins, self.probs) / sizes, share, centre - half, centre + half)
 
 
 def draw_calibration(
-    figure: "Figure", curves: Sequence[tuple[Calibration, Mapping[str, Any]]], title: str
-) -> None:
-    """Each curve comes with the style of its line. Below them, how the probabilities are spread."""
+    figure: "Figure", curves: Sequence[tuple[Calibration, Mapping[str, Any]]], title: str,
+    bands: bool = False,
+) -> None:  # fmt: skip
+    """Draw each curve in the style that comes with it, above a histogram of its probabilities.
+
+    The ends of the bins are shown as bars, or else as `bands`.
+    """
     upper, lower = figure.subplots(2, sharex=True, height_ratios=[4, 1])
     upper.plot([0, 1], [0, 1], color=FAINT, ls="dotted", lw=1)
     for curve, style in curves:
-        bins, colour = curve.bins(), style["color"]
-        upper.vlines(bins.predicted, bins.low, bins.high, color=colour, lw=1, alpha=0.5)
-        upper.plot(bins.predicted, bins.observed, marker="o", ms=4, lw=1.4, **style)
-        counts, edges = np.histogram(curve.chances.clip(0, 1), 40, (0, 1))
+        x, y, low, high = curve.bins()
+        colour = style["color"]
+        if bands:
+            upper.fill_between(x, low, high, color=colour, lw=0, alpha=0.18)
+        else:
+            upper.vlines(x, low, high, color=colour, lw=1, alpha=0.5)
+        upper.plot(x, y, **{"marker": "o", "ms": 4, "lw": 1.4, **style})
+        counts, edges = np.histogram(curve.probs.clip(0, 1), 40, (0, 1))
         lower.stairs(counts, edges, color=colour, ls=style.get("ls", "solid"), lw=1.2)
-    if (positive := curves[0][0].positive) is None:
+    positive = curves[0][0].positive
+    if positive is None:
         predicted, observed = "probability of the likeliest class", "share that is right"
     else:
         name = repr(caption(positive, 24))

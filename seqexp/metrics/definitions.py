@@ -13,8 +13,8 @@ import numpy as np
 Table = Mapping[str, Any]
 
 
-def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return np.where(whole > 0, part / whole, np.nan)
+def _ratio(part: np.ndarray, total: np.ndarray) -> np.ndarray:
+    return np.where(total > 0, part / total, np.nan)
 
 
 @dataclass(frozen=True)
@@ -130,13 +130,15 @@ _METRICS = {
 
 
 def metric(name: str) -> Metric:
-    """Any name without a definition here is the sum of that column, over the targets."""
+    """The metric of this name. One without a definition is that column's sum over the targets."""
     return _METRICS.get(name) or Metric((name, "targets"))
 
 
 def badness(name: str, value: float) -> float:
-    """Lower is better, whatever the metric, and an undefined value is the worst."""
-    return math.inf if math.isnan(value) else -value if metric(name).higher_is_better else value
+    """A sort key for a metric's values: the best is lowest, and an undefined one is highest."""
+    if math.isnan(value):
+        return math.inf
+    return -value if metric(name).higher_is_better else value
 
 
 def summarise(names: Iterable[str], table: Table) -> dict[str, float]:
@@ -149,7 +151,7 @@ def summarise(names: Iterable[str], table: Table) -> dict[str, float]:
 
 
 def decimals(name: str, value: float) -> int:
-    """How many to show of a figure that is no rate."""
+    """How many decimals to show of a metric that is not in percent."""
     if metric(name).has_unit and 0 < abs(value) < 0.01:
         return min(15, 2 - math.floor(math.log10(abs(value))))
     return 4 if abs(value) < 10 else 2

@@ -36,7 +36,7 @@ def auprc(positive: np.ndarray, scores: np.ndarray) -> Influence:
 
 
 def macro_f1(true: np.ndarray, predicted: np.ndarray) -> Influence:
-    """The mean over the classes that occur on either side."""
+    """The mean F1 of the classes that occur among the (N,) true or predicted ones."""
     right, both = true == predicted, np.bincount(np.concatenate([true, predicted]))
     f1 = 2 * np.bincount(true[right], minlength=len(both)) / np.maximum(1, both)
     slopes = (2 * right - f1[true]) / both[true] - f1[predicted] / both[predicted]
@@ -44,12 +44,15 @@ def macro_f1(true: np.ndarray, predicted: np.ndarray) -> Influence:
 
 
 def pseudovalues(influences: Iterable[Influence], sequence: np.ndarray, count: int) -> np.ndarray:
-    """(count,) for the mean of some metrics, or NaN for none. `sequence` is each item's."""
-    own = [value + count * np.bincount(sequence, slopes, count) for value, slopes in influences]
-    return np.mean(own, axis=0) if own else np.full(count, np.nan)
+    """The (count,) pseudo-values of the mean of some metrics, or NaN if there are none.
+
+    `sequence` holds the index of each item's sequence.
+    """
+    each = [value + count * np.bincount(sequence, slopes, count) for value, slopes in influences]
+    return np.mean(each, axis=0) if each else np.full(count, np.nan)
 
 
 def _levels(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each item's place among the distinct scores, highest first, and each place's two counts."""
+    """Each item's rank among the distinct scores, highest first, and each rank's two counts."""
     _, level = np.unique(-scores, return_inverse=True)
     return level, np.bincount(level, positive), np.bincount(level, ~positive)

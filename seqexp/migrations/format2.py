@@ -104,6 +104,8 @@ def _result(run: StoredRun) -> None:
     name = _LOSS_NAMES.get(run.config["choices"]["task"])
     keys = ["task.class_weights", "task.scale_floor"]
     result.setdefault("loss_measures", [name and f"{name} likelihood", keys])
+    if result.get("baseline"):
+        result.setdefault("baselines", [result["baseline"]])
 
     windowed = run.class_of("batching") in ("Chunked", "Stateful")
     cut = result.get("training_length") in (None, batching.get("window"))

@@ -15,23 +15,24 @@ _MOST_LISTED = 5
 class Style:
     """How a column's numbers are written. A `rate` is in percent, and a difference is `signed`."""
 
-    places: int
+    decimals: int
     rate: bool
     signed: bool = False
 
     @classmethod
     def of(cls, values: Iterable[tuple[str, float]], signed: bool = False) -> "Style":
-        """With the decimals that the smallest needs. Each value comes with its metric's name."""
+        """The style for these pairs of a metric and a value, with decimals for the smallest."""
         named = list(values)
         if metric(named[0][0]).rate:
             return cls(2, True, signed)
         telling = [(name, x) for name, x in named if x and np.isfinite(x)] or named
-        places = ((signed and metric(name).decimals) or decimals(name, x) for name, x in telling)
-        return cls(max(places), False, signed)
+        if signed:
+            return cls(max(metric(n).decimals or decimals(n, x) for n, x in telling), False, True)
+        return cls(max(decimals(name, x) for name, x in telling), False)
 
     def number(self, value: float) -> str:
         sign = "+" if self.signed else "z"
-        return f"{value * (100 if self.rate else 1):{sign}.{self.places}f}"
+        return f"{value * (100 if self.rate else 1):{sign}.{self.decimals}f}"
 
     def cell(self, value: float) -> str:
         unit = "%" if self.rate and not self.signed else ""
@@ -62,19 +63,21 @@ def estimates(name: str, rows: Sequence[Sequence[float]]) -> list[str]:
     useful = all(is_informative(name, s) for s, i in zip(rows, intervals, strict=True) if i.known)
     column = []
     for seeds, interval in zip(rows, intervals, strict=True):
-        spread = (
-            f"± {style.number(interval.high - interval.mean)}" if useful else style.seeds(seeds)
-        )
-        column.append(style.cell(interval.mean) + f" {spread}" * interval.known)
+        cell = style.cell(interval.mean)
+        if interval.known and useful:
+            cell += f" ± {style.number(interval.high - interval.mean)}"
+        elif interval.known:
+            cell += f" {style.seeds(seeds)}"
+        column.append(cell)
     return column
 
 
-def explain(columns: Sequence[Sequence[str]]) -> str:
-    """The sentences that these columns of `estimates` need, each with a space after it."""
+def explain(columns: Iterable[Sequence[str]]) -> list[str]:
+    """The sentences that these columns of `estimates` need."""
     text = "".join(cell for column in columns for cell in column)
-    intervals, seeds = "±" in text, "(" in text
-    return (
-        "Values are means over seeds. " * (intervals or seeds)
-        + "± is a 95% confidence interval. " * intervals
-        + "Brackets hold the seeds' values, which are too few for a useful interval. " * seeds
-    )
+    notes = []
+    if "±" in text:
+        notes.append("± is a 95% confidence interval.")
+    if "(" in text:
+        notes.append("Brackets hold the seeds' values, which are too few for a useful interval.")
+    return ["Values are means over seeds.", *notes] if notes else []

@@ -10,10 +10,10 @@ import numpy as np
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.metrics.definitions import badness, metric
 from seqexp.reporting.folds import FOLD, pool_folds
-from seqexp.reporting.intervals import Interval, Sample, over_seeds
+from seqexp.reporting.intervals import Interval, Sample, over_seeds, resampled
 from seqexp.reporting.keys import assignments, format_values, grouped, varied_keys
 from seqexp.reporting.loading import Job, Run, number
-from seqexp.reporting.order import ranks, typed_lists
+from seqexp.reporting.order import sweep_order
 from seqexp.reporting.paths import ShortPaths
 
 _RECORDED = ("padding", "steps", "tokens_per_second", "train_seconds", "peak_memory_bytes")
@@ -51,21 +51,25 @@ class Arm:
     @property
     def marks(self) -> str:
         """What sets its evaluation apart."""
-        every = self.jobs[0].reset_every
-        reset = f" (state reset every {every:,})" if every else ""
-        return (" (joined text)" if self.jobs[0].joined else "") + reset
+        run = self.jobs[0]
+        joined = " (joined text)" if run.joined else ""
+        reset = f" (state reset every {run.reset_every:,})" if run.reset_every else ""
+        return joined + reset
 
     @property
     def parameters(self) -> float:
-        """NaN if a run did not record them."""
-        return float(np.mean([job.result.parameters or np.nan for job in self.jobs]))
+        return float(np.mean([job.result.parameters for job in self.jobs]))
 
     @property
     def stale_gradients(self) -> bool:
-        return any(run.stale_gradients for run in self.trainings)
+        """Whether a run trained a loss over whole sequences on windows of them."""
+        return any(run.result.stale_gradients for run in self.trainings)
+
+    def can_resample(self, name: str) -> bool:
+        return all(name in job.metrics and job.has_columns(name) for job in self.jobs)
 
     def scores(self, split: str, name: str) -> list[float]:
-        """Each seed's."""
+        """Each seed's value of a metric."""
         return [job.score(split, name) for job in self.jobs]
 
     def score(self, split: str, name: str) -> Interval:
@@ -80,7 +84,7 @@ class Arm:
 
     @cached_property
     def simple_baselines(self) -> list["Arm"]:
-        """Those that every seed has."""
+        """The simple baselines that every seed has, each as an arm."""
         names = [n for n in self.jobs[0].baselines if all(n in j.baselines for j in self.jobs)]
         return [replace(self, jobs=[j.baselines[n] for j in self.jobs], simple=n) for n in names]
 
@@ -151,26 +155,32 @@ class Comparison:
 
     @property
     def folds(self) -> list[Run]:
-        """Those of the first run, if the runs are cross-validations. All have the same."""
+        """The first run's folds, if the runs are cross-validations. All have the same."""
         return self.candidates[0].jobs[0].folds
 
     @cached_property
     def sample(self) -> Sample:
-        """A run from an older cache knows no groups, so the one that knows most is asked."""
+        """What the bootstrap draws. One run that names the groups is enough for all the arms."""
         job = max(self.jobs, key=lambda job: len(set(job.groups)))
-        units = (run.environment.data_grouped_by for run in job.trainings)
-        return Sample.of(job.groups, next(filter(None, units), "group"))
+        return Sample.of(job.groups, job.environment.data_grouped_by or "group")
+
+    def bootstrap(self, wanted: Sequence[tuple[str, Arm]]) -> dict[tuple[str, Arm], np.ndarray]:
+        """(RESAMPLES,) means over the seeds, for each metric and arm, all from the same draws."""
+        needed = dict.fromkeys((name, job) for name, arm in wanted for job in arm.jobs)
+        each = resampled([(name, job.outputs) for name, job in needed], self.sample.groups)
+        draws = dict(zip(needed, each, strict=True))
+        return {(n, arm): np.mean([draws[n, job] for job in arm.jobs], axis=0) for n, arm in wanted}
 
     @cached_property
     def simple_baselines(self) -> list[Arm]:
-        """Each once, unless the arms' settings change its figures."""
-        every = [own for arm in self.arms for own in arm.simple_baselines]
-        figures = [{"": own.simple, **own.jobs[0].result.test}.items() for own in every]
-        # An older run may have recorded fewer of the same model's metrics.
+        """The arms' simple baselines, each once unless the arms' settings change its figures."""
+        every = [baseline for arm in self.arms for baseline in arm.simple_baselines]
+        figures = [{"": each.simple, **each.jobs[0].result.test}.items() for each in every]
+        # One task may score the same baseline in fewer metrics than another does.
         return [
-            own
-            for place, (own, its) in enumerate(zip(every, figures, strict=True))
-            if its not in figures[:place] and not any(its < other for other in figures)
+            baseline
+            for index, (baseline, its) in enumerate(zip(every, figures, strict=True))
+            if its not in figures[:index] and not any(its < other for other in figures)
         ]
 
     @cached_property
@@ -183,9 +193,9 @@ class Comparison:
 
     @property
     def metrics(self) -> list[str]:
-        """The monitored one comes first, and a metric's parts come straight after it."""
+        """The metrics' names: the monitored one first, and a metric's parts straight after it."""
         names = dict.fromkeys([self.monitor, *(m for j in self.jobs for m in j.metrics)])
-        return [name for own in grouped(names, lambda n: metric(n).part_of or n) for name in own]
+        return [name for kin in grouped(names, lambda n: metric(n).part_of or n) for name in kin]
 
     @property
     def main_metrics(self) -> list[str]:
@@ -200,15 +210,11 @@ class Comparison:
         key = partial(badness, self.monitor)
         return max((min(curve, key=key) for curve in curves if curve), key=key, default=np.nan)
 
-    @cached_property
-    def costs(self) -> dict[Run, dict[str, float]]:
-        """NaN for what a run did not record. A cross-validation has those of its mean fold."""
-        jobs = (job for arm in self.candidates for job in arm.jobs)
-        return {run: self._costs(run) for job in jobs for run in (job, *job.folds)}
-
-    def _costs(self, job: Run) -> dict[str, float]:
-        if each := list(map(self._costs, job.folds)):
-            return {name: float(np.mean([own[name] for own in each])) for name in each[0]}
+    def costs(self, job: Run) -> dict[str, float]:
+        """What a run cost, with NaN for what is unknown. A cross-validation has its mean fold's."""
+        if job.folds:
+            each = [self.costs(fold) for fold in job.folds]
+            return {name: float(np.mean([costs[name] for costs in each])) for name in each[0]}
         limit = badness(self.monitor, self.goal)
         curve = job.curve("valid", self.monitor)
         reached = next((x for x in curve if badness(self.monitor, x[self.monitor]) <= limit), {})
@@ -220,7 +226,7 @@ class Comparison:
         }
 
     def cost(self, arm: Arm, name: str) -> Interval:
-        return over_seeds([self.costs[job][name] for job in arm.jobs])
+        return over_seeds([self.costs(job)[name] for job in arm.jobs])
 
 
 def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]:
@@ -229,8 +235,8 @@ def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]
     finished = [job for job in jobs if isinstance(job, Run)]
     # A setting that was tried in vain still belongs to the sweep.
     every = varied_keys([job for job in jobs if job.settings])
-    groups, paths = grouped(finished, _test_set), ShortPaths.of(jobs)
-    comparisons = [_comparison(group, every, select, paths) for group in groups]
+    paths = ShortPaths.of(jobs)
+    comparisons = [_comparison(same, every, select, paths) for same in grouped(finished, _test_set)]
     known = {*every, *(key for comparison in comparisons for key in comparison.keys)}
     for key in select:
         if key not in known:
@@ -261,7 +267,5 @@ def _comparison(
         repeats += [job for job in same if job is not latest[job.seed]]
         repeats += [fold for job in same for fold in job.repeats]
         arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)], paths))
-    sweeps = typed_lists(jobs)
-    each_key = [ranks(key, [arm.settings.get(key) for arm in arms], sweeps) for key in keys]
-    arms.sort(key=dict(zip(arms, zip(*each_key, strict=True), strict=True)).__getitem__)
+    arms = [arms[index] for index in sweep_order([arm.jobs[0] for arm in arms], keys, jobs)]
     return Comparison(data_keys, keys, [key for key in keys if key in select], arms, repeats)

@@ -17,7 +17,7 @@ _MOST_POINTS = 300
 
 
 def draw_curves(comparison: Comparison) -> Iterator[Drawing]:
-    """Those of the monitored metric and of the training loss, if any run logged them."""
+    """The figures of the monitored metric and of the training loss, if any run logged them."""
     for split, name in (("valid", comparison.monitor), ("train", "loss")):
         if any(run.curve(split, name) for run in comparison.trainings):
             yield from (_draw(comparison, split, name, along) for along in _AXES)
@@ -31,9 +31,9 @@ def _draw(comparison: Comparison, split: str, name: str, along: str) -> Drawing:
     stem = f"{split}_{name if name.isidentifier() else 'metric'}_by_{along}"
     with paper_style():
         chart = Chart(comparison, curves, labels, runs)
-        if along == "seconds" and any(len(own) > 1 for own in curves.values()):
+        if along == "seconds" and any(len(each) > 1 for each in curves.values()):
             chart.notes.append("Each step is at its mean time.")
-        _scale(chart.panels[0][0], *np.vstack([c for own in curves.values() for c in own]).T)
+        _scale(chart.panels[0][0], *np.vstack([c for each in curves.values() for c in each]).T)
         return chart.finish(stem, f"{axis_label(split, name)} by {along}")
 
 
@@ -43,7 +43,7 @@ def arm_curves(arm: Arm, split: str, name: str, along: str) -> list[np.ndarray]:
     The runs share one clock, their mean. A run that waited for a kernel to compile may otherwise
     have no second in common with the others.
     """
-    logged = [lines for run in arm.trainings if (lines := run.curve(split, name))]
+    logged = list(filter(None, (run.curve(split, name) for run in arm.trainings)))
     scale = 100 if metric(name).rate else 1
     if along != "seconds":
         return [points(lines, name, along) * (1, scale) for lines in logged]

@@ -3,20 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 import numpy as np
 
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics.definitions import metric
 from seqexp.reporting.comparison import Arm, Comparison
-from seqexp.reporting.intervals import (
-    FEWEST_SEEDS,
-    Interval,
-    between_seeds,
-    limits,
-    percentiles,
-    resampled,
-)
+from seqexp.reporting.intervals import FEWEST_SEEDS, Interval, between_seeds, limits, percentiles
 from seqexp.reporting.keys import assignments, format_values, loss_of, means
 
 
@@ -33,26 +28,21 @@ class Difference:
     @property
     def each_seed(self) -> list[float]:
         """The paired differences, if both sides have the same seeds."""
-        if [job.seed for job in self.arm.jobs] != [job.seed for job in self.baseline.jobs]:
-            return []
-        return np.subtract(*self._scores).tolist()
+        ours, theirs = _by_seed(self.arm, self.metric), _by_seed(self.baseline, self.metric)
+        return [ours[seed] - theirs[seed] for seed in ours] if ours.keys() == theirs.keys() else []
 
     @property
     def shown_over_seeds(self) -> Interval:
-        """Without ends if the seeds are too few, or if the ends are no possible differences."""
-        (own, base), interval = self._scores, self.over_seeds
-        low, high = limits(self.metric, own + base)
-        possible = max(-interval.low, interval.high) <= high - low
-        enough = min(len(own), len(base)) >= FEWEST_SEEDS
-        return interval if enough and possible else Interval(interval.mean)
-
-    @property
-    def _scores(self) -> tuple[list[float], list[float]]:
-        return self.arm.scores("test", self.metric), self.baseline.scores("test", self.metric)
+        """`over_seeds`, without its ends if the seeds are too few or the ends are impossible."""
+        ours, theirs = (arm.scores("test", self.metric) for arm in (self.arm, self.baseline))
+        low, high = limits(self.metric, ours + theirs)
+        possible = max(-self.over_seeds.low, self.over_seeds.high) <= high - low
+        enough = min(len(ours), len(theirs)) >= FEWEST_SEEDS
+        return self.over_seeds if enough and possible else Interval(self.over_seeds.mean)
 
     @property
     def verdict(self) -> str:
-        """Another test set or another seed could each undo a difference, so both must agree."""
+        """Better or worse only if both intervals agree, since either chance could undo it."""
         if self.over_sequences == Interval(0, 0, 0):
             return "same"
         signs = {i.sign for i in (self.over_sequences, self.over_seeds) if i.known}
@@ -97,29 +87,28 @@ def baselines(comparison: Comparison, wanted: dict[str, str]) -> dict[Arm, Arm]:
         fitting = fitting[:1]
     keys = [key for key in comparison.keys if key not in comparison.selected]
 
-    def nearest(arm: Arm) -> Arm:
-        own = format_values(arm.settings, keys)
-        return max(
-            fitting, key=lambda b: sum(map(str.__eq__, own, format_values(b.settings, keys)))
-        )
+    def in_common(arm: Arm, other: Arm) -> int:
+        pairs = zip(*(format_values(each.settings, keys) for each in (arm, other)), strict=True)
+        return sum(ours == theirs for ours, theirs in pairs)
 
-    return {arm: nearest(arm) for arm in comparison.arms if fitting and arm not in fitting}
+    others = [arm for arm in comparison.arms if fitting and arm not in fitting]
+    return {arm: max(fitting, key=partial(in_common, arm)) for arm in others}
 
 
 def differences(comparison: Comparison, wanted: dict[str, str]) -> list[Difference]:
+    """Each arm against its baseline arm, in each metric."""
     pairs = baselines(comparison, wanted).items()
-    return _measured(comparison, [(name, pair) for name in judged(comparison) for pair in pairs])
+    return _measured(comparison, [(name, *pair) for name in judged(comparison) for pair in pairs])
 
 
 def from_simple_baselines(comparison: Comparison) -> list[Difference]:
     """Each arm against the simple baseline that is best at each metric."""
-    compared = [
-        (name, (arm, best))
-        for name in judged(comparison)
-        for arm in comparison.arms
-        if (best := arm.best_baseline(name))
-    ]
-    return _measured(comparison, compared)
+    asked = []
+    for name, arm in product(judged(comparison), comparison.arms):
+        best = arm.best_baseline(name)
+        if best is not None:
+            asked.append((name, arm, best))
+    return _measured(comparison, asked)
 
 
 def judged(comparison: Comparison) -> list[str]:
@@ -128,24 +117,25 @@ def judged(comparison: Comparison) -> list[str]:
     return [name for name in names if name == comparison.monitor or not metric(name).part_of]
 
 
-def _measured(
-    comparison: Comparison, asked: Sequence[tuple[str, tuple[Arm, Arm]]]
-) -> list[Difference]:
-    compared = [(name, pair) for name, pair in asked if _comparable(name, *pair)]
-    needed = dict.fromkeys((n, job) for n, pair in compared for arm in pair for job in arm.jobs)
-    each = resampled([(name, job.outputs) for name, job in needed], comparison.sample.groups)
-    draws, found = dict(zip(needed, each, strict=True)), []
-    for name, pair in compared:
-        seeds = between_seeds(*({j.seed: j.score("test", name) for j in a.jobs} for a in pair))
-        own, base = (np.mean([draws[name, job] for job in arm.jobs], axis=0) for arm in pair)
+def _measured(comparison: Comparison, asked: Sequence[tuple[str, Arm, Arm]]) -> list[Difference]:
+    """The difference for each metric, arm and baseline that can be compared."""
+    compared = [each for each in asked if _comparable(*each)]
+    draws = comparison.bootstrap([(name, arm) for name, *pair in compared for arm in pair])
+    found = []
+    for name, arm, baseline in compared:
+        seeds = between_seeds(_by_seed(arm, name), _by_seed(baseline, name))
+        ours, theirs = draws[name, arm], draws[name, baseline]
         # A matrix product may round equal columns differently.
-        gaps = np.where(np.isclose(own, base, rtol=1e-12, atol=0), 0, own - base)
-        found.append(Difference(*pair, name, percentiles(seeds.mean, gaps), seeds))
+        gaps = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=0), 0, ours - theirs)
+        found.append(Difference(arm, baseline, name, percentiles(seeds.mean, gaps), seeds))
     return found
 
 
+def _by_seed(arm: Arm, name: str) -> dict[int, float]:
+    return {job.seed: job.score("test", name) for job in arm.jobs}
+
+
 def _comparable(name: str, arm: Arm, baseline: Arm) -> bool:
-    columns, jobs = set(metric(name).columns), [*arm.jobs, *baseline.jobs]
-    if metric(name).in_loss and len(set(map(loss_of, jobs))) > 1:
+    if metric(name).in_loss and len({loss_of(job) for job in (*arm.jobs, *baseline.jobs)}) > 1:
         return False
-    return all(name in job.metrics and columns <= job.outputs.keys() for job in jobs)
+    return arm.can_resample(name) and baseline.can_resample(name)

@@ -7,8 +7,8 @@ import io
 import logging
 import textwrap
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -86,27 +86,26 @@ class Band(NamedTuple):
     loose: list[np.ndarray]
 
 
-def paper_style() -> AbstractContextManager[Any]:
-    with ExitStack() as stack:
-        stack.enter_context(house_style())
-        stack.enter_context(rc_context(_STYLE))
-        return stack.pop_all()
+@contextmanager
+def paper_style() -> Iterator[None]:
+    with house_style(), rc_context(_STYLE):
+        yield
 
 
 def pen(index: int) -> tuple[str, str]:
-    """The colour and the dashes of the arm in this place."""
+    """The colour and the dashes of the arm with this index."""
     turn, colour = divmod(index, len(_COLOURS))
     return _COLOURS[colour], _DASHES[turn % len(_DASHES)]
 
 
 def line_style(index: int) -> dict[str, Any]:
-    (colour, dashes), marker = pen(index), _MARKERS[index % len(_MARKERS)]
-    marks = {"marker": marker, "ms": 3.6, "mfc": "none", "mew": 0.8}
+    colour, dashes = pen(index)
+    marks = {"marker": _MARKERS[index % len(_MARKERS)], "ms": 3.6, "mfc": "none", "mew": 0.8}
     return {"color": colour, "ls": dashes, "lw": 1.2, **marks}
 
 
 def band(curves: Sequence[np.ndarray]) -> Band:
-    """Each curve is (points, 2), and is interpolated linearly at the points of the densest.
+    """The band of (points, 2) curves, which are interpolated at the points of the densest.
 
     The band covers only what all curves cover. A mean of the runs that are left after one has
     stopped would jump, and would favour them.
@@ -114,16 +113,16 @@ def band(curves: Sequence[np.ndarray]) -> Band:
     start, stop = max(c[0, 0] for c in curves), min(c[-1, 0] for c in curves)
     if start > stop:
         # Such as one validation each, after different numbers of steps.
-        places, firsts = np.array([c[0] for c in curves]).T
-        x, values = places.mean(keepdims=True), firsts[:, None]
+        positions, firsts = np.array([c[0] for c in curves]).T
+        x, values = positions.mean(keepdims=True), firsts[:, None]
         loose = [c for c in curves if len(c) > 1]
     else:
         x = max((np.unique(c[:, 0].clip(start, stop)) for c in curves), key=len)
         values = np.array([np.interp(x, *c.T) for c in curves])
         loose = []
-        for c, own in zip(curves, values, strict=True):
-            head = np.vstack([c[c[:, 0] < start], (start, own[0])])
-            tail = np.vstack([(stop, own[-1]), c[c[:, 0] > stop]])
+        for c, y in zip(curves, values, strict=True):
+            head = np.vstack([c[c[:, 0] < start], (start, y[0])])
+            tail = np.vstack([(stop, y[-1]), c[c[:, 0] > stop]])
             # Less than half the way to a next point comes only of the runs' unequal steps.
             least = np.ptp(c[:, 0]) / max(1, len(c) - 1) / 2
             loose += [part for part in (head, tail) if np.ptp(part[:, 0]) > least]
@@ -143,16 +142,17 @@ def panels(comparison: Comparison) -> Panels:
     return found
 
 
-def places(comparison: Comparison) -> dict[Arm, int]:
-    """The number of each arm's pen. Arms with one name in different panels share theirs."""
-    named = [own for arms in panels(comparison).values() for own in arms.items()]
+def pen_indices(comparison: Comparison) -> dict[Arm, int]:
+    """The index of each arm's pen. Arms with one name in different panels share theirs."""
+    named = [pair for arms in panels(comparison).values() for pair in arms.items()]
     names = list(dict.fromkeys(name for name, _ in named))
     return {arm: names.index(name) for name, arm in named}
 
 
 def axis_label(split: str, name: str) -> str:
     word = {"valid": "validation", "train": "training"}.get(split, split)
-    return f"{word} {_IN_PRINT.get(name, name)}" + " (%)" * metric(name).rate
+    unit = " (%)" if metric(name).rate else ""
+    return f"{word} {_IN_PRINT.get(name, name)}{unit}"
 
 
 class Chart:
@@ -169,22 +169,23 @@ class Chart:
         labels: tuple[str, str],
         runs: str = "seeds",
     ) -> None:
-        groups, pens = panels(comparison), places(comparison)
-        self.comparison, self.heading = comparison, comparison.varied if "" in groups else ""
+        groups = panels(comparison)
+        pens = pen_indices(comparison)
+        self.comparison = comparison
+        self.heading = comparison.varied if "" in groups else ""
         self.figure, grid = _grid(list(groups), labels)
-        self.panels = [
-            (a, list(own.values())) for a, own in zip(grid, groups.values(), strict=True)
-        ]
-        shown, loose = {}, False
-        for axes, arms in zip(grid, groups.values(), strict=True):
-            for name, arm in ((name, arm) for name, arm in arms.items() if curves[arm]):
-                own = band(curves[arm])
-                _plot(axes, own, pens[arm], 1 + max(pens.values()))
-                shown[pens[arm]] = name
-                loose |= bool(own.loose)
-        self.legend = {name: line_style(place) for place, name in sorted(shown.items())}
-        self.notes = [band_note([len(own) for own in curves.values() if own], runs)]
-        self.notes += ["Thin lines: single runs."] * loose
+        self.panels = list(zip(grid, groups.values(), strict=True))
+        bands = {arm: band(curves[arm]) for arm in comparison.arms if curves[arm]}
+        names = {}
+        for axes, arms in self.panels:
+            for name, arm in arms.items():
+                if arm in bands:
+                    _plot(axes, bands[arm], pens[arm], 1 + max(pens.values()))
+                    names[pens[arm]] = name
+        self.legend = {name: line_style(index) for index, name in sorted(names.items())}
+        self.notes = [band_note([len(curves[arm]) for arm in bands], runs)]
+        if any(each.loose for each in bands.values()):
+            self.notes.append("Thin lines: single runs.")
 
     def finish(self, name: str, description: str) -> Drawing:
         notes = [*self.notes, stale_note(self.comparison.arms)]
@@ -197,7 +198,8 @@ def band_note(counts: Sequence[int], runs: str = "seeds") -> str:
     least, most = min(counts), max(counts)
     if most == 1:
         return "Each line is one run."
-    return f"Line: mean of {f'{least} to ' * (least < most)}{most} {runs}. Band: their range."
+    count = f"{least} to {most}" if least < most else most
+    return f"Line: mean of {count} {runs}. Band: their range."
 
 
 def _grid(titles: Sequence[str], labels: tuple[str, str]) -> tuple[Figure, list[Axes]]:
@@ -205,7 +207,9 @@ def _grid(titles: Sequence[str], labels: tuple[str, str]) -> tuple[Figure, list[
     columns = -(-len(titles) // rows)
     width = max(WIDTH, _LEFT + columns * _PANEL[0])
     wrapped = [_wrapped(title, (width - _LEFT) / columns - 0.15) for title in titles]
-    above = _EDGE + max(0.06 + 0.14 * (title.count("\n") + 1) for title in wrapped) * any(titles)
+    above = _EDGE
+    if any(titles):
+        above += max(0.06 + 0.14 * (title.count("\n") + 1) for title in wrapped)
     height = rows * (above + _PANEL[1] + _BELOW)
     figure = Figure((width, height))
     grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
@@ -226,18 +230,21 @@ def _grid(titles: Sequence[str], labels: tuple[str, str]) -> tuple[Figure, list[
     return figure, list(grid.flat[: len(titles)])
 
 
-def _plot(axes: Axes, own: Band, place: int, count: int) -> None:
-    style = line_style(place)
-    colour, apart = style["color"], len(own.x) // _MARKS
-    if len(own.x) == 1:
-        axes.vlines(own.x, own.low, own.high, color=colour, lw=3, alpha=0.3)
-    elif (own.high > own.low).any():
-        axes.fill_between(own.x, own.low, own.high, color=colour, lw=0, alpha=0.18)
-    for curve in own.loose:
+def _plot(axes: Axes, curves: Band, index: int, count: int) -> None:
+    """Draw a band with the pen of that index, among `count` pens."""
+    x, mean, low, high, loose = curves
+    style = line_style(index)
+    colour = style["color"]
+    if len(x) == 1:
+        axes.vlines(x, low, high, color=colour, lw=3, alpha=0.3)
+    elif (high > low).any():
+        axes.fill_between(x, low, high, color=colour, lw=0, alpha=0.18)
+    for curve in loose:
         axes.plot(*curve.T, color=colour, ls=style["ls"], lw=0.5, alpha=0.7)
     # On a long curve, each arm's few markers are offset from the others'.
-    marked = (apart * place // count, apart) if apart > 2 else None
-    axes.plot(own.x, own.mean, markevery=marked, **style)
+    apart = len(x) // _MARKS
+    marked = (apart * index // count, apart) if apart > 2 else None
+    axes.plot(x, mean, markevery=marked, **style)
 
 
 def _wrapped(text: str, inches: float, character: float = _CHARACTER) -> str:
@@ -247,8 +254,9 @@ def _wrapped(text: str, inches: float, character: float = _CHARACTER) -> str:
 def add_legend(
     figure: Figure, lines: Mapping[str, Mapping[str, Any]], heading: str, notes: Sequence[str]
 ) -> None:
-    """Below the figure, in as many columns as fit. `lines` has each name's style."""
-    width, renderer = figure.get_figwidth(), FigureCanvasAgg(figure).get_renderer()
+    """Put a legend and notes below the figure. `lines` has each name's style."""
+    width = figure.get_figwidth()
+    renderer = FigureCanvasAgg(figure).get_renderer()
     names = [_wrapped(name, width - 0.6) for name in lines]
     widths = [0.45 + _CHARACTER * max(map(len, name.split("\n"))) for name in names]
     rows = 1 if sum(widths) <= width else -(-len(names) // max(1, int(width / max(widths))))
@@ -267,9 +275,10 @@ def add_legend(
 
 
 def render(figure: Figure, name: str, description: str) -> Drawing:
-    """The same figure always gives the same bytes. The page grows to hold its legend."""
+    """Save a figure in each format, always as the same bytes, on a page that holds its legend."""
     drawn = figure.get_tightbbox().padded(0.03)
-    page, files = Bbox.union([figure.bbox_inches, drawn]), {}
+    page = Bbox.union([figure.bbox_inches, drawn])
+    files = {}
     for kind, options in _FORMATS.items():
         file = io.BytesIO()
         figure.savefig(file, format=kind, bbox_inches=page, **options)

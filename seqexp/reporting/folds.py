@@ -33,7 +33,7 @@ def pool_folds(jobs: Sequence[Job]) -> list[Job]:
     pooled: list[Run] = []
     for same in grouped(folds, _command):
         # A config file may have been edited between two sweeps.
-        keys = [key for own in grouped(same, lambda run: run.fold) for key in varied_keys(own)]
+        keys = [key for runs in grouped(same, lambda run: run.fold) for key in varied_keys(runs)]
         values = partial(_values, [key for key in keys if not is_under(key, _FREE)])
         pooled += map(_latest, grouped(same, values))
     return [*(job for job in jobs if job not in folds), *pooled]
@@ -69,7 +69,8 @@ def _latest(runs: list[Run]) -> Run:
 
 
 def _pool(folds: list[Run]) -> Run:
-    first, results = folds[0], [fold.result for fold in folds]
+    first = folds[0]
+    results = [fold.result for fold in folds]
     settings = {key: value for key, value in first.settings.items() if key != FOLD}
     if len(folds) < settings["dataset.folds"]:
         settings[FOLD] = [fold.fold for fold in folds]
@@ -82,29 +83,27 @@ def _pool(folds: list[Run]) -> Run:
     }
     each = [fold.items for fold in folds if fold.items]
     items = Items.pooled(each) if len(each) == len(folds) else None
-    outputs |= items.columns() if items else {}
+    if items:
+        outputs |= items.columns()
     test = first.result.test | {"targets": sum(number(r.test.get("targets")) for r in results)}
     for name in first.metrics:
         test[name] = metric(name)(outputs) if outputs.keys() >= {*metric(name).columns} else None
 
     sequences = sum(result.splits["test"].sequences for result in results)
-    result = first.result.model_copy(
-        update={
-            "test": plain(test),
-            "valid": {n: np.mean([f.score("valid", n) for f in folds]) for n in first.result.valid},
-            "splits": {"test": Split(sequences=sequences)},
-            "notes": _notes(folds),
-            "by_length": _merged([own for result in results for own in result.by_length]),
-            "by_position": _merged([own for result in results for own in result.by_position]),
-            "training_length": max(result.training_length for result in results),
-            **{n: round(np.mean([getattr(result, n) for result in results])) for n in _COUNTS},
-        }
+    pooled = first.with_result(
+        test=plain(test),
+        valid={n: np.mean([f.score("valid", n) for f in folds]) for n in first.result.valid},
+        splits={"test": Split(sequences=sequences)},
+        notes=_notes(folds),
+        by_length=_merged([bin_ for result in results for bin_ in result.by_length]),
+        by_position=_merged([bin_ for result in results for bin_ in result.by_position]),
+        training_length=max(result.training_length for result in results),
+        **{n: round(np.mean([getattr(result, n) for result in results])) for n in _COUNTS},
     )
     names = [name for name in first.baselines if all(name in fold.baselines for fold in folds)]
     return replace(
-        first,
+        pooled,
         settings=settings,
-        result=result,
         lines=[],
         ids=tuple(id_ for fold in folds for id_ in fold.ids),
         groups=tuple(group for fold in folds for group in fold.groups),
@@ -117,29 +116,30 @@ def _pool(folds: list[Run]) -> Run:
 
 def _notes(folds: list[Run]) -> dict[str, Any]:
     notes: dict[str, Counter[str]] = defaultdict(Counter)
-    for place, counts in (own for fold in folds for own in fold.result.notes.items()):
-        if place == "files":
-            notes[place] |= Counter(counts)
-        else:
-            notes[f"{place}, summed over the folds"].update(counts)
+    for fold in folds:
+        for where, counts in fold.result.notes.items():
+            if where == "files":
+                notes[where] |= Counter(counts)
+            else:
+                notes[f"{where}, summed over the folds"].update(counts)
     return dict(notes)
 
 
 def _merged(bins: list[Bin]) -> list[Bin]:
     """Overlapping bins as one, with the figures that are means over the targets."""
-    runs: list[list[Bin]] = []
-    for own in sorted(bins, key=lambda own: own.first):
-        if not runs or own.first > max(other.last for other in runs[-1]):
-            runs.append([])
-        runs[-1].append(own)
+    groups: list[list[Bin]] = []
+    for bin_ in sorted(bins, key=lambda bin_: bin_.first):
+        if not groups or bin_.first > max(other.last for other in groups[-1]):
+            groups.append([])
+        groups[-1].append(bin_)
     merged = []
-    for same in runs:
-        figures = [own for own in map(dict, same) if own.get("targets")]
-        weights = [number(own["targets"]) for own in figures]
+    for group in groups:
+        rows = [row for row in map(dict, group) if row.get("targets")]
+        weights = [row["targets"] for row in rows]
         means: dict[str, Any] = {
-            name: float(np.average([number(own[name]) for own in figures], weights=weights))
+            name: float(np.average([row[name] for row in rows], weights=weights))
             for name in ("loss", "accuracy")
-            if figures and all(own.get(name) is not None for own in figures)
+            if rows and all(row.get(name) is not None for row in rows)
         }
-        merged.append(Bin(first=same[0].first, last=max(own.last for own in same), **means))
+        merged.append(Bin(first=group[0].first, last=max(bin_.last for bin_ in group), **means))
     return merged

@@ -50,7 +50,8 @@ def blocks(table: Table) -> list[Table]:
     room = max(_LEAST_ROOM, 2 + _WIDEST - sum(widths[: table.names]))
     if sum(widths[table.names :]) <= room:
         return [table]
-    cut, found = table.split_at or table.names, []
+    cut = table.split_at or table.names
+    found = []
     for part in (range(table.names, cut), range(cut, len(widths))):
         # The first of the splits with the fewest groups is the most even one.
         splits = (_filled(part, widths, limit) for limit in range(1, room + 1))
@@ -84,7 +85,7 @@ def _plain_block(table: Table) -> str:
 
 
 def markdown(text: str) -> str:
-    """An underscore inside a word marks nothing up, so it is left readable."""
+    """Escape the text. An underscore inside a word marks nothing up, so it is left readable."""
     return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
@@ -95,7 +96,7 @@ def markdown_table(table: Table) -> str:
 
 
 def csv_sheet(rows: Sequence[Mapping[str, Any]], spell: Callable[[Any], str] = printable) -> str:
-    """Numbers in full, and an empty cell for what is missing."""
+    """The rows as CSV, with numbers in full and an empty cell for what is missing."""
     header = list(dict.fromkeys(key for row in rows for key in row))
     sheet = io.StringIO()
     lines: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]

@@ -54,14 +54,14 @@ class Sample:
 
     @classmethod
     def of(cls, groups: Sequence[str], unit: str) -> "Sample":
-        """A sequence whose group is "" is one of its own."""
+        """The sample for each sequence's group. A sequence with "" is a group by itself."""
         numbers: dict[str | int, int] = {}
-        own = [numbers.setdefault(name or row, len(numbers)) for row, name in enumerate(groups)]
+        ids = [numbers.setdefault(name or row, len(numbers)) for row, name in enumerate(groups)]
         if len(numbers) == len(groups):
             return cls("sequence", len(groups))
         if len(numbers) < FEWEST_ROWS:
             return cls("sequence", len(groups), too_few=f"{len(numbers)} {unit}(s)")
-        return cls(unit, len(numbers), np.array(own))
+        return cls(unit, len(numbers), np.array(ids))
 
 
 def over_seeds(values: Sequence[float]) -> Interval:
@@ -86,7 +86,8 @@ def is_informative(name: str, values: Sequence[float]) -> bool:
 
     If it leaves the metric's range, the seeds are too few or too skewed for Student's t.
     """
-    interval, (low, high) = over_seeds(values), limits(name, values)
+    interval = over_seeds(values)
+    low, high = limits(name, values)
     return len(values) >= FEWEST_SEEDS and low <= interval.low and interval.high <= high
 
 
@@ -99,7 +100,8 @@ def between_seeds(arm: Mapping[int, float], baseline: Mapping[int, float]) -> In
     if arm.keys() == baseline.keys():
         return over_seeds([arm[seed] - baseline[seed] for seed in arm])
     sides = [np.array(list(side.values())) for side in (arm, baseline)]
-    difference, counts = sides[0].mean() - sides[1].mean(), np.array([len(arm), len(baseline)])
+    difference = sides[0].mean() - sides[1].mean()
+    counts = np.array([len(arm), len(baseline)])
     if counts.min() < 2:
         return Interval(float(difference))
     parts = np.array([side.var(ddof=1) for side in sides]) / counts
@@ -124,18 +126,19 @@ def resampled(
         return []
     terms = [metric(name).terms(table) for name, table in wanted]
     stacked = np.array([t if groups is None else np.bincount(groups, t) for o in terms for t in o])
-    rows, random = stacked.shape[1], generator(0, 0, "bootstrap")
+    rows = stacked.shape[1]
+    random = generator(0, 0, "bootstrap")
     sums = np.full((len(stacked), RESAMPLES), np.nan)
     if rows >= FEWEST_ROWS:
         for block in np.array_split(sums, min(RESAMPLES, 1 + rows * RESAMPLES // _BLOCK), axis=1):
             drawn = (random.integers(rows, size=rows) for _ in range(block.shape[1]))
             block[:] = stacked @ np.array([np.bincount(d, minlength=rows) for d in drawn], float).T
-    parts = np.split(sums, np.cumsum([len(own) for own in terms])[:-1])
+    parts = np.split(sums, np.cumsum([len(each) for each in terms])[:-1])
     return [metric(name).of_sums(part) for (name, _), part in zip(wanted, parts, strict=True)]
 
 
 def percentiles(mean: float, draws: np.ndarray) -> Interval:
-    """A draw may leave a metric undefined, as a single class does kappa. It is left out."""
+    """The 95% interval of the draws in which the metric is defined, if most of them are."""
     defined = draws[np.isfinite(draws)]
     if not np.isfinite(mean) or len(defined) < len(draws) / 2:
         return Interval(mean)

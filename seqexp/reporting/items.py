@@ -6,6 +6,7 @@ A fold's AUROC ranks its own items alone, so that of several folds is worked out
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from statistics import mode
 from typing import TYPE_CHECKING, Any
 
@@ -46,43 +47,52 @@ class _Row(BaseModel):
 
 @dataclass(frozen=True)
 class Items:
-    """`sequence` is each item's, of `count`. `p` is (items, classes), and may have no classes."""
+    """The labelled items of `count` test sequences.
+
+    Attributes:
+        sequence: (items,) the index of each item's sequence.
+        probs: (items, classes), which may have no classes.
+    """
 
     count: int
     sequence: np.ndarray
     true: Labels
     chosen: Labels
     classes: list[str]
-    p: np.ndarray
+    probs: np.ndarray
     positive: str | None
     are_sets: bool
 
     @classmethod
     def of(cls, lines: Sequence[Mapping[str, Any]]) -> "Items | None":
-        """None for outputs of another form, such as those of a user's own task."""
+        """The items of test outputs, or None for another form, such as a user's task may have."""
         try:
             rows = TypeAdapter(list[_Row]).validate_python(lines)
-            each, classes = [row.items() for row in rows], list(rows[0].probabilities)
-            items = [item for own in each for item in own]
+            classes = list(rows[0].probabilities)
+            each = [row.items() for row in rows]
+            items = list(chain.from_iterable(each))
             columns = [np.hstack([row.probabilities[name] for row in rows]) for name in classes]
-            p = np.array(columns, float).reshape(len(classes), len(items)).T
+            probs = np.array(columns, float).reshape(len(classes), len(items)).T
         except (ValueError, KeyError, IndexError):
             return None
         labelled = np.array([true is not None for true, _ in items], bool)
         sequence = np.repeat(np.arange(len(rows)), list(map(len, each)))[labelled]
         true, chosen = ([item[side] for item in items if item[0] is not None] for side in (0, 1))
-        positive, are_sets = rows[0].positive, rows[0].sets_right is not None
-        return cls(len(rows), sequence, true, chosen, classes, p[labelled], positive, are_sets)
+        are_sets = rows[0].sets_right is not None
+        return cls(
+            len(rows), sequence, true, chosen, classes, probs[labelled], rows[0].positive, are_sets
+        )
 
     @classmethod
     def pooled(cls, folds: Sequence["Items"]) -> "Items":
-        """A class that a fold's training part lacks has a probability of 0 there."""
+        """All the folds' items. A class that a fold never trained on has probability 0 there."""
         folds = _spelled_alike(folds)
         ranked = all(fold.classes for fold in folds)
         classes = list(dict.fromkeys(name for fold in folds for name in fold.classes if ranked))
         blocks = [np.zeros((len(fold.true), len(classes))) for fold in folds]
-        for fold, block in zip(folds, blocks, strict=True) if ranked else ():
-            block[:, list(map(classes.index, fold.classes))] = fold.p
+        if ranked:
+            for fold, block in zip(folds, blocks, strict=True):
+                block[:, list(map(classes.index, fold.classes))] = fold.probs
         starts = np.cumsum([0, *(fold.count for fold in folds)])
         return cls(
             count=int(starts[-1]),
@@ -90,17 +100,17 @@ class Items:
             true=[labels for fold in folds for labels in fold.true],
             chosen=[labels for fold in folds for labels in fold.chosen],
             classes=classes,
-            p=np.concatenate(blocks),
+            probs=np.concatenate(blocks),
             positive=mode(fold.positive for fold in folds) if ranked else None,
             are_sets=folds[0].are_sets,
         )
 
     def _respelled(self, spell: Callable[[str], str]) -> "Items":
-        known = {own: tuple(map(spell, own)) for own in {*self.true, *self.chosen}}
+        known = {labels: tuple(map(spell, labels)) for labels in {*self.true, *self.chosen}}
         return replace(
             self,
-            true=[known[own] for own in self.true],
-            chosen=[known[own] for own in self.chosen],
+            true=[known[labels] for labels in self.true],
+            chosen=[known[labels] for labels in self.chosen],
             classes=list(map(spell, self.classes)),
             positive=self.positive and spell(self.positive),
         )
@@ -108,16 +118,16 @@ class Items:
     @cached_property
     def names(self) -> list[str]:
         """The classes, and then any other labels."""
-        others = {name for own in {*self.true, *self.chosen} for name in own} - {*self.classes}
+        others = set().union(*self.true, *self.chosen) - set(self.classes)
         return [*self.classes, *sorted(others)]
 
     def _matrix(self, labels: Labels) -> "csr_array":
         from scipy.sparse import csr_array
 
-        places = {name: place for place, name in enumerate(self.names)}
-        columns = np.array([places[name] for own in labels for name in own], np.int64)
+        indices = {name: index for index, name in enumerate(self.names)}
+        columns = np.array([indices[name] for item in labels for name in item], np.int64)
         content = np.ones(len(columns)), columns, np.cumsum([0, *map(len, labels)])
-        return csr_array(content, (len(labels), len(places)))
+        return csr_array(content, (len(labels), len(indices)))
 
     def columns(self) -> dict[str, np.ndarray]:
         """Each sequence's pseudo-values. Without probabilities, only those of `macro_f1`."""
@@ -126,19 +136,19 @@ class Items:
         if self.classes:
             sought = [c for c, name in enumerate(self.classes) if self.positive in (None, name)]
             flags = {c: true[:, [c]].toarray()[:, 0] > 0 for c in sought}
-            defined = {c: own for c, own in flags.items() if own.any() and not own.all()}
+            defined = {c: has for c, has in flags.items() if has.any() and not has.all()}
             for name, measure in {"auroc": auroc, "auprc": auprc}.items():
-                measures[name] = [measure(own, self.p[:, c]) for c, own in defined.items()]
+                measures[name] = [measure(has, self.probs[:, c]) for c, has in defined.items()]
         return {
             f"{name}_pseudovalue": pseudovalues(influences, self.sequence, self.count)
             for name, influences in measures.items()
         }
 
     def calibration(self) -> Calibration | None:
-        if self.are_sets or not self.p.size:
+        if self.are_sets or not self.probs.size:
             return None
         positive = self.classes.index(self.positive) if self.positive in self.classes else None
-        return Calibration.of(self._matrix(self.true).indices, self.p, self.classes, positive)
+        return Calibration.of(self._matrix(self.true).indices, self.probs, self.classes, positive)
 
 
 def _spelled_alike(folds: Sequence[Items]) -> Sequence[Items]:

@@ -32,12 +32,13 @@ def varied_keys(jobs: Sequence[Job]) -> list[str]:
     given = {override.partition("=")[0].lstrip("+~") for job in jobs for override in job.overrides}
     given |= set(GROUPS) - {"task", "encoder"}
     every = dict.fromkeys(key for job in jobs for key in job.settings)
-    differing = [k for k in every if not is_under(k, IGNORED) and _differs(jobs, k)]
+    differing = [key for key in every if not is_under(key, IGNORED) and _kinds(jobs, [key]) > 1]
     keys = [key for key in differing if key in given]
-    for key in sorted(differing, key=lambda key: (".suggests." in key, _place(key))):
-        if _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
+    for key in sorted(differing, key=_rank):
+        # A suggestion counts through the keys that follow it.
+        if ".suggests." not in key and _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
             keys.append(key)
-    return sorted(keys, key=_place)
+    return sorted(keys, key=_rank)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -54,19 +55,17 @@ def loss_of(job: Run) -> str:
     return f"{name or job.settings['task']} {assignments(job.settings, keys)}".rstrip()
 
 
-def _differs(jobs: Sequence[Job], key: str) -> bool:
-    """A key that is switched off does not set a run apart from those that are older than it."""
-    having = [job for job in jobs if key in job.settings]
-    return _kinds(jobs if any(job.settings[key] for job in having) else having, [key]) > 1
-
-
 def _kinds(jobs: Sequence[Job], keys: Sequence[str]) -> int:
     return len({format_values(job.settings, keys) for job in jobs})
 
 
-def _place(key: str) -> tuple[bool, int]:
+def _rank(key: str) -> tuple[bool, int]:
     group = key.partition(".")[0]
     return "." in key, GROUPS.index(group) if group in GROUPS else len(GROUPS)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def format_value(value: Any) -> str:

@@ -30,7 +30,8 @@ def latex_files(name: str, sections: Sequence[Section], unfinished: Table) -> di
     """The text of each file. The report's `name` keeps its labels apart from another report's."""
     prefix = re.sub(r"[^A-Za-z0-9_-]+", "-", name)
     opening = [_PACKAGES, *(_comment(f"Left out: {' | '.join(row)}") for row in unfinished.rows)]
-    files, together = {}, [*opening]
+    files = {}
+    together = [*opening]
     for section in sections:
         warnings = [_comment(f"Warning: {warning}") for warning in section.warnings]
         together += warnings
@@ -49,22 +50,24 @@ def _comment(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """Doubled dashes, commas and apostrophes are kept from becoming ligatures."""
+    """The text as LaTeX, in which doubled dashes, commas and apostrophes make no ligature."""
     text = "".join(_ESCAPES.get(character, character) for character in printable(text))
     text = re.sub(r"([-,'])(?=\1)", r"\1{}", text)
     return re.sub(r'"([^"]*)"', r"{``}\1{''}", text)
 
 
 def latex_table(table: Table, caption: str, label: str) -> str:
-    """A long table goes on in further floats, since LaTeX would let it run off the page."""
+    """The table as one float, or as several if it would run off the page."""
     parts = blocks(table)
     step = max(1, _LINES_ON_A_PAGE // len(parts) - 3)
     floats = []
     for start in range(0, len(table.rows), step):
-        heading = rf"\caption{{{'Continued. ' * (start > 0)}{escaped(caption)}}}"
-        heading += rf"\label{{{label}}}" * (start == 0)
-        own = [replace(part, rows=part.rows[start : start + step]) for part in parts]
-        floats.append("\n".join(_float(heading, own)))
+        if start == 0:
+            heading = rf"\caption{{{escaped(caption)}}}\label{{{label}}}"
+        else:
+            heading = rf"\caption{{Continued. {escaped(caption)}}}"
+        shown = [replace(part, rows=part.rows[start : start + step]) for part in parts]
+        floats.append("\n".join(_float(heading, shown)))
     return "\n\n".join(floats)
 
 

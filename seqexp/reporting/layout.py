@@ -21,6 +21,7 @@ _BY_LENGTH = colors.LinearSegmentedColormap.from_list(
 )
 _FEWEST_STEPS, _MOST_STEPS, _MOST_ROWS, _BINS = 4, 40, 320, 70
 _WIDTH, _TALLEST, _DPI = 10, 2, 160
+_OFFSET: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
 _KEY = (
     "A block is a step: time across, rows down (longest first where the order is free). "
     "Grey is padding."
@@ -38,7 +39,7 @@ class Layout:
 
 
 def draw_layouts(title: str, lengths: np.ndarray, layouts: Sequence[Layout], path: Path) -> None:
-    """All strategies are drawn to one scale, so that areas compare."""
+    """Draw a histogram of the lengths, and each strategy's first steps, all to one scale."""
     reach = max(1, *(int(_widths(layout.plan)[:_FEWEST_STEPS].sum()) for layout in layouts))
     gap = reach / 130
     reach_with_gaps = reach + gap * (_FEWEST_STEPS - 1)
@@ -76,12 +77,12 @@ def _lefts(plan: Plan, gap: float, reach: float) -> np.ndarray:
 
 
 def _widths(plan: Plan) -> np.ndarray:
-    """Of the first steps. A packed one is wrapped onto as many lines as it has sequences."""
+    """The first steps' widths. A packed step is wrapped onto a line for each sequence."""
     return (plan.positions / plan.rows)[:_MOST_STEPS]
 
 
 def _histogram(axes: Axes, lengths: np.ndarray) -> ScalarMappable:
-    """Its bars are the key to the colours."""
+    """Draw the histogram, whose bars are the key to the colours that are returned."""
     least, most = int(lengths.min()), int(lengths.max())
     low, high = np.quantile(lengths, [0.005, 0.995])
     if most > 20 * max(1, np.median(lengths)):
@@ -127,22 +128,24 @@ def _steps(axes: Axes, layout: Layout, lefts: np.ndarray, palette: ScalarMappabl
         stride = -(-len(rows) // _MOST_ROWS) or 1
         rows, top = rows[::stride], top[::stride]
         start = np.full(len(rows), left)
-        whole = _boxes(start, start + plan.widths[step], top, top + stride)
+        padded = _boxes(start, start + plan.widths[step], top, top + stride)
         real = _boxes(start, start + rows.lengths, top, top + stride)
         shades = _BY_LENGTH(0.6) if layout.joined else palette.to_rgba(plan.lengths[rows.sequence])
-        for boxes, colour in ((whole, _PADDING), (real, shades)):
+        for boxes, colour in ((padded, _PADDING), (real, shades)):
             axes.add_collection(PolyCollection(boxes, facecolors=colour, lw=0, antialiased=False))
 
 
 def _wrapped(lengths: np.ndarray, left: float) -> tuple[list[np.ndarray], np.ndarray]:
     """The boxes of sequences that run on from line to line, and the sequence of each."""
-    lines, ends = min(len(lengths), _MOST_ROWS), np.cumsum(lengths)
+    lines = min(len(lengths), _MOST_ROWS)
+    ends = np.cumsum(lengths)
     width, height = ends[-1] / len(lengths), len(lengths) / lines
     # In units of lines, a box lies between two cuts: the ends of sequences and those of lines.
     ends = ends / max(1, ends[-1]) * lines
     cuts = np.union1d(ends, np.arange(lines + 1))
     first, last = cuts[:-1], cuts[1:]
-    line, owners = np.floor(first), np.searchsorted(ends, first, side="right")
+    line = np.floor(first)
+    owners = np.searchsorted(ends, first, side="right")
     x = [left + (side - line) * width for side in (first, last)]
     return _boxes(x[0], x[1], line * height, (line + 1) * height), owners.clip(max=len(ends) - 1)
 
@@ -155,21 +158,18 @@ def _boxes(
 
 
 def _heading(axes: Axes, heading: str, line: str) -> None:
-    place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
     fitting = line if len(line) <= 105 else f"{line[:40]} ... {line[-55:]}"
-    axes.annotate(heading, (0, 1), (0, 28), fontsize=12, fontweight="bold", **place)
-    axes.annotate(fitting, (0, 1), (0, 12), color=FAINT, **place)
+    axes.annotate(heading, (0, 1), (0, 28), fontsize=12, fontweight="bold", **_OFFSET)
+    axes.annotate(fitting, (0, 1), (0, 12), color=FAINT, **_OFFSET)
 
 
 def _label(axes: Axes, layout: Layout) -> None:
     figures = layout.statistics
     lines = [f"{figures.padding:.1%} padding", f"{figures.steps:,} steps"]
-    lines += ["joined text"] * layout.joined + ["one row, wrapped"] * layout.plan.packed
-    place: dict[str, Any] = {
-        "xycoords": "axes fraction",
-        "textcoords": "offset points",
-        "va": "top",
-        "ha": "right",
-    }
-    axes.annotate(layout.name, (0, 1), (-12, 0), fontsize=12, fontweight="bold", **place)
-    axes.annotate("\n".join(lines), (0, 1), (-12, -17), color=FAINT, linespacing=1.35, **place)
+    if layout.joined:
+        lines.append("joined text")
+    if layout.plan.packed:
+        lines.append("one row, wrapped")
+    anchor = {**_OFFSET, "va": "top", "ha": "right"}
+    axes.annotate(layout.name, (0, 1), (-12, 0), fontsize=12, fontweight="bold", **anchor)
+    axes.annotate("\n".join(lines), (0, 1), (-12, -17), color=FAINT, linespacing=1.35, **anchor)

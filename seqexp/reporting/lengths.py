@@ -29,25 +29,26 @@ def points(job: Run, by: str, name: str) -> np.ndarray:
     """(points, 2). A bin's value lies at the geometric mean of its ends."""
     scale = 100 if metric(name).rate else 1
     found = [
-        ((own.first * own.last) ** 0.5, scale * number(own.model_extra.get(name)))
-        for own in getattr(job.result, f"by_{by}")
+        ((bin_.first * bin_.last) ** 0.5, scale * number(bin_.model_extra.get(name)))
+        for bin_ in getattr(job.result, f"by_{by}")
     ]
     return np.array(sorted(point for point in found if not np.isnan(point[1])))
 
 
 def _draw(comparison: Comparison, by: str, name: str) -> Drawing:
-    curves = {
-        arm: [own for job in arm.jobs if len(own := points(job, by, name))]
-        for arm in comparison.arms
-    }
+    curves = {}
+    for arm in comparison.arms:
+        each = (points(job, by, name) for job in arm.jobs)
+        curves[arm] = [curve for curve in each if len(curve)]
     labels = _AXES[by], axis_label("test", name)
     with paper_style():
         chart = Chart(comparison, curves, labels)
         for axes, arms in chart.panels:
-            spans = {job.result.training_length for arm in arms for job in arm.jobs}
+            spans = {job.result.training_length for arm in arms.values() for job in arm.jobs}
             for span in sorted(spans - {0}):
                 axes.axvline(span, color=FAINT, ls="dotted", lw=0.8)
-        if spans := {job.result.training_length for job in comparison.jobs} - {0}:
+        spans = {job.result.training_length for job in comparison.jobs} - {0}
+        if spans:
             listed = " or ".join(f"{span:,}" for span in sorted(spans))
             chart.notes.append(f"Dotted: training length ({listed} tokens).")
         _scale(chart.panels[0][0], name)

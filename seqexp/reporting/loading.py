@@ -11,8 +11,8 @@ import numpy as np
 from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import metric
 from seqexp.reporting.items import Items
-from seqexp.reporting.schemas import Environment, Line, Number, Outcome, Result, Split, checked
-from seqexp.runs.directory import RunDirectory
+from seqexp.reporting.schemas import Environment, Line, Number, Outcome, Result, Split, validate
+from seqexp.runs.directory import LABELS, RunDirectory
 from seqexp.runs.resume import flatten
 
 
@@ -39,7 +39,7 @@ class Run(Job):
     """A finished job.
 
     Attributes:
-        lines: Those of `metrics.jsonl`.
+        lines: The lines of `metrics.jsonl`.
         ids: The test sequences, whose figures are in the columns of `outputs`.
         groups: Each one's speaker or the like, or "" if it shares none.
         items: Of a fold, what the metrics that are no sums need in order to be pooled.
@@ -52,8 +52,8 @@ class Run(Job):
     result: Result
     environment: Environment
     lines: list[dict[str, Any]]
-    ids: tuple[str, ...]
-    outputs: dict[str, np.ndarray]
+    ids: tuple[str, ...] = ()
+    outputs: dict[str, np.ndarray] = field(default_factory=dict)
     groups: tuple[str, ...] = ()
     items: Items | None = None
     test_sets: dict[str, "Run"] = field(default_factory=dict)
@@ -66,12 +66,18 @@ class Run(Job):
         """Its number, if seqexp made its folds. A user's reader may have keys of those names."""
         folds, fold = (self.settings.get(f"dataset.{key}") for key in ("folds", "fold"))
         made = "test" in self.result.splits and "test" in self.result.held_out
-        return fold if type(folds) is type(fold) is int and made else None
+        return fold if made and isinstance(folds, int) and isinstance(fold, int) else None
 
     @property
     def trainings(self) -> list["Run"]:
         """The runs that were really trained: its folds, or else itself."""
         return self.folds or [self]
+
+    @property
+    def starts(self) -> list[Environment]:
+        """The environment in which each of its trainings began or resumed."""
+        firsts = [run.environment for run in self.trainings]
+        return [start for first in firsts for start in (first, *first.resumed)]
 
     @property
     def seed(self) -> int:
@@ -82,20 +88,22 @@ class Run(Job):
         return bool(self.result.test.get("joined"))
 
     @property
-    def stale_gradients(self) -> bool:
-        """Whether it trained a loss over whole sequences on windows of them."""
-        return self.result.stale_gradients
-
-    @property
     def reset_every(self) -> int | None:
         return int(self.result.test.get("reset_every") or 0) or None
 
     @property
     def metrics(self) -> list[str]:
-        return self.result.metrics
+        return [name for name in self.result.test if name not in ("targets", *LABELS)]
+
+    def has_columns(self, name: str) -> bool:
+        """Whether a metric can be worked out from the test outputs."""
+        return self.outputs.keys() >= set(metric(name).columns)
+
+    def with_result(self, **changes: Any) -> "Run":
+        return replace(self, result=self.result.model_copy(update=changes))
 
     def score(self, split: str, name: str) -> float:
-        """NaN where the run has no such figure."""
+        """A metric on a split, or NaN where the run has no such figure."""
         return number(getattr(self.result, split).get(name))
 
     def curve(self, split: str, name: str) -> list[dict[str, Any]]:
@@ -110,9 +118,10 @@ def find_jobs(folder: Path) -> list[Job]:
     """The run that `folder` is, or else the runs at any depth below it."""
     if not folder.is_dir():
         raise SeqexpError(f"{folder} is not a folder. Give the directory of a run or a sweep.")
-    jobs, seen = [], set()
-    for place, children, files in os.walk(folder, followlinks=True):
-        path = Path(place)
+    jobs = []
+    seen = set()
+    for parent, children, files in os.walk(folder, followlinks=True):
+        path = Path(parent)
         children[:] = sorted(child for child in children if not child.startswith("."))
         if path.resolve() in seen:
             children.clear()
@@ -130,7 +139,7 @@ def find_jobs(folder: Path) -> list[Job]:
 
 
 def _read(name: str, directory: RunDirectory) -> Job:
-    """One damaged run must not cost the report of all the others."""
+    """The job in a directory. A damaged one must not cost the report of all the others."""
     try:
         return _parse(name, directory)
     except (SeqexpError, OSError) as error:
@@ -141,10 +150,12 @@ def _read(name: str, directory: RunDirectory) -> Job:
 
 def _parse(name: str, directory: RunDirectory) -> Job:
     content = directory.read_json(directory.result)
-    outcome = checked(directory.result, content, Outcome)
-    place = directory.environment
-    environment = checked(place, directory.read_json(place), Environment)
-    overrides, status, settings = environment.overrides or outcome.overrides, outcome.status, {}
+    outcome = validate(directory.result, content, Outcome)
+    stored = directory.read_json(directory.environment)
+    environment = validate(directory.environment, stored, Environment)
+    overrides = environment.overrides or outcome.overrides
+    status = outcome.status
+    settings = {}
     if status == "finished" or directory.config.exists():
         flat = flatten(directory.read_config())
         settings = {key.removeprefix("choices."): value for key, value in flat.items()}
@@ -154,57 +165,55 @@ def _parse(name: str, directory: RunDirectory) -> Job:
         return Job(name, directory.path, status, _reason(outcome), settings, overrides)
 
     for key, kind in {"dataset": str, "task": str, "seed": int}.items():
-        settings[key] = checked(directory.config, settings.get(key), kind, key)
-    result = checked(directory.result, content, Result)
-    lines = checked(directory.metrics, directory.read_lines(directory.metrics), list[Line])
+        settings[key] = validate(directory.config, settings.get(key), kind, key)
+    result = validate(directory.result, content, Result)
+    lines = validate(directory.metrics, directory.read_lines(directory.metrics), list[Line])
     run = Run(
-        name, directory.path, status, "", settings, overrides, result=result, ids=(),
-        environment=environment, lines=[dict(line) for line in lines], outputs={},
+        name, directory.path, status, "", settings, overrides,
+        result=result, environment=environment, lines=[dict(line) for line in lines],
     )  # fmt: skip
-    sets = {name: _on_set(run, name) for name in result.test_sets}
-    return replace(_tested(run, directory.outputs, directory.baseline_outputs), test_sets=sets)
+    test_sets = {name: _on_set(run, name) for name in result.test_sets}
+    run = _with_outputs(run, directory.outputs, directory.baseline_outputs)
+    return replace(run, test_sets=test_sets)
 
 
 def _on_set(run: Run, name: str) -> Run:
-    own, directory = run.result.test_sets[name], RunDirectory(run.path)
-    splits = {**run.result.splits, "test": Split(sequences=own.sequences)}
-    result = run.result.model_copy(
-        update={
-            "test": own.model_extra,
-            "baseline": own.baseline,
-            "baselines": [],
-            "splits": splits,
-        }
+    """The run as if this had been its only test set."""
+    scores = run.result.test_sets[name]
+    run = run.with_result(
+        test=scores.model_extra,
+        baselines=[scores.baseline] if scores.baseline else [],
+        splits={**run.result.splits, "test": Split(sequences=scores.sequences)},
     )
-    files = directory.outputs_of(name), directory.baseline_outputs_of(name)
-    return _tested(replace(run, result=result), *files)
+    directory = RunDirectory(run.path)
+    return _with_outputs(run, directory.outputs_of(name), directory.baseline_outputs_of(name))
 
 
-def _tested(run: Run, own: Path, of_baselines: Path) -> Run:
-    """With its outputs, and those of its baselines. Either file may be left out."""
-    directory, result = RunDirectory(run.path), run.result
-    rows, others = (
-        checked(path, directory.read_lines(path), list[dict[str, Any]])
-        for path in (own, of_baselines)
+def _with_outputs(run: Run, path: Path, baseline_path: Path) -> Run:
+    """The run with its test outputs and its baselines. Either file may be missing."""
+    rows, baseline_rows = (
+        validate(file, RunDirectory(run.path).read_lines(file), list[dict[str, Any]])
+        for file in (path, baseline_path)
     )
     baselines = {}
-    for baseline in result.baselines or filter(None, [result.baseline]):
-        simple = replace(run, result=result.model_copy(update={"test": baseline.model_extra}))
-        its = [row for row in others if row.get("baseline") == baseline.name]
-        baselines[baseline.name] = _with_rows(simple, of_baselines, its) if its else simple
-    return replace(_with_rows(run, own, rows) if own.exists() else run, baselines=baselines)
+    for baseline in run.result.baselines:
+        simple = run.with_result(test=baseline.model_extra)
+        its = [row for row in baseline_rows if row.get("baseline") == baseline.name]
+        baselines[baseline.name] = _with_rows(simple, baseline_path, its) if its else simple
+    return replace(_with_rows(run, path, rows) if path.exists() else run, baselines=baselines)
 
 
 def _with_rows(run: Run, path: Path, rows: Sequence[dict[str, Any]]) -> Run:
-    """Keeps the sequences' names, and the columns that the metrics need."""
-    if (split := run.result.splits.get("test")) and len(rows) != split.sequences:
+    """The run with the sequences' names, and the columns that its metrics need."""
+    split = run.result.splits.get("test")
+    if split and len(rows) != split.sequences:
         raise SeqexpError(
             f"{path} has {len(rows):,} whole line(s) for {split.sequences:,} test sequences. "
             "Restore the file."
         )
     wanted = {c for name in run.metrics for c in metric(name).columns}
     outputs = {
-        key: np.array(checked(path, [row.get(key, "") for row in rows], list[Number], key), float)
+        key: np.array(validate(path, [row.get(key, "") for row in rows], list[Number], key), float)
         for key in sorted(wanted & rows[0].keys() if rows else ())
     }
     grouped = run.environment.data_grouped_by
@@ -212,8 +221,8 @@ def _with_rows(run: Run, path: Path, rows: Sequence[dict[str, Any]]) -> Run:
     needs_items = run.fold and any(name.endswith("_pseudovalue") for name in outputs)
     return replace(
         run,
-        ids=tuple(checked(path, [row.get("id") for row in rows], list[str], "id")),
-        groups=tuple(checked(path, groups, list[str], "group")),
+        ids=tuple(validate(path, [row.get("id") for row in rows], list[str], "id")),
+        groups=tuple(validate(path, groups, list[str], "group")),
         outputs=outputs,
         items=Items.of(rows) if needs_items else None,
     )

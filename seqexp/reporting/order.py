@@ -1,7 +1,7 @@
 """The order of a comparison's arms. The first is the baseline, unless the user names another."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +25,18 @@ class _Multirun(BaseModel):
     )
 
 
-def typed_lists(runs: Iterable[Run]) -> list[dict[str, list[str]]]:
-    """For each sweep that these runs are in, each key's values as its last command listed them."""
-    return [_read(folder) for folder in dict.fromkeys(run.path.resolve().parent for run in runs)]
+def sweep_order(firsts: Sequence[Run], keys: Sequence[str], runs: Iterable[Run]) -> list[int]:
+    """The indices that sort arms by these keys, as the sweeps of `runs` listed their values.
+
+    `firsts` has a run of each arm.
+    """
+    sweeps = [_read(folder) for folder in dict.fromkeys(run.path.resolve().parent for run in runs)]
+    ranks = [_ranks(key, [run.settings.get(key) for run in firsts], sweeps) for key in keys]
+    return sorted(range(len(firsts)), key=lambda arm: [of_key[arm] for of_key in ranks])
 
 
 def _read(sweep: Path) -> dict[str, list[str]]:
-    """Empty if the file is missing or damaged, since a report needs it for nothing else."""
+    """Each key's values as the sweep's last command listed them, or nothing if that is unknown."""
     try:
         stored = _Multirun.model_validate(yaml.safe_load((sweep / "multirun.yaml").read_bytes()))
     except (OSError, ValueError, RecursionError, yaml.YAMLError):
@@ -44,12 +49,12 @@ def _read(sweep: Path) -> dict[str, list[str]]:
     }
 
 
-def ranks(key: str, values: Sequence[Any], sweeps: Sequence[Mapping[str, list[str]]]) -> list[Any]:
-    """A sort key for each of a key's values: its place in a sweep's list that has them all."""
+def _ranks(key: str, values: Sequence[Any], sweeps: list[dict[str, list[str]]]) -> list[Any]:
+    """A sort key for each of a key's values: its index in a sweep's list that has them all."""
     for typed in (sweep.get(key, []) for sweep in sweeps):
-        places = [[i for i, text in enumerate(typed) if means(text, value)] for value in values]
-        if all(places):
-            return places
+        indices = [[i for i, text in enumerate(typed) if means(text, value)] for value in values]
+        if all(indices):
+            return indices
     return list(map(_usual_rank, values))
 
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from seqexp.reporting import tables
 from seqexp.reporting.comparison import Arm
 from seqexp.reporting.differences import Difference
-from seqexp.reporting.figures import pen, places
+from seqexp.reporting.figures import pen, pen_indices
 from seqexp.reporting.formats import printable
 from seqexp.reporting.loading import Job
 from seqexp.reporting.provenance import provenance, shared_settings
@@ -41,7 +41,9 @@ def render_page(name: str, jobs: Sequence[Job], sections: Sequence[Section]) -> 
 
 
 def _context(section: Section) -> dict[str, Any]:
-    comparison, made = section.comparison, section.tables()
+    comparison = section.comparison
+    made = section.tables()
+    pictures = {arm: list(_pictures(arm)) for arm in comparison.arms}
     every = [comparison, *comparison.test_sets]
     return {
         "title": comparison.title,
@@ -55,12 +57,12 @@ def _context(section: Section) -> dict[str, Any]:
         },
         "unit": comparison.sample.unit,
         "folded": bool(comparison.folds),
-        "pens": {arm: pen(place) for own in every for arm, place in places(own).items()},
+        "pens": {arm: pen(index) for each in every for arm, index in pen_indices(each).items()},
         "figures": {
-            kind: [(own, _embedded("image/svg+xml", own.files["svg"])) for own in drawings]
+            kind: [(each, _embedded("image/svg+xml", each.files["svg"])) for each in drawings]
             for kind, drawings in section.figures.items()
         },
-        "pictures": {arm: found for arm in comparison.arms if (found := list(_pictures(arm)))},
+        "pictures": {arm: found for arm, found in pictures.items() if found},
         "provenance": provenance(comparison),
         "settings": shared_settings(comparison),
     }
@@ -71,12 +73,15 @@ def _embedded(kind: str, content: bytes) -> Markup:
 
 
 def _pictures(arm: Arm) -> Iterator[tuple[str, Markup]]:
-    """Those of the first seed. A link could put any of the reader's own files into the page."""
+    """The first seed's pictures, but no link, which could put any of the reader's files here."""
     folder = RunDirectory(arm.jobs[0].path).pictures
-    for path in [] if folder.is_symlink() else sorted(folder.glob("*.png")):
-        readable = path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
-        if readable and (png := path.read_bytes())[:8] == _PNG:
-            yield path.stem, _embedded("image/png", png)
+    if folder.is_symlink():
+        return
+    for path in sorted(folder.glob("*.png")):
+        if path.is_file() and not path.is_symlink() and os.access(path, os.R_OK):
+            content = path.read_bytes()
+            if content.startswith(_PNG):
+                yield path.stem, _embedded("image/png", content)
 
 
 def _strip(difference: Difference, every: Sequence[Difference]) -> list[list[float]]:

@@ -22,10 +22,11 @@ class ShortPaths:
     @classmethod
     def of(cls, jobs: Sequence[Job]) -> "ShortPaths":
         values = defaultdict(list)
-        for key, value in (setting for job in jobs for setting in job.settings.items()):
-            values[key].append(value)
+        for job in jobs:
+            for key, value in job.settings.items():
+                values[key].append(value)
         data = [job.result.data for job in jobs if isinstance(job, Run)]
-        return cls({key: _depth(own) for key, own in values.items()}, _depth(data))
+        return cls({key: _depth(each) for key, each in values.items()}, _depth(data))
 
     def settings(self, job: Job) -> dict[str, Any]:
         return {key: _tail(value, self.depths[key]) for key, value in job.settings.items()}
@@ -35,7 +36,7 @@ class ShortPaths:
 
 
 def _depth(values: Sequence[Any]) -> int:
-    """0 if only the whole paths differ."""
+    """How many last names tell the values apart, or 0 if only the full paths do."""
     distinct = {format_value(value): value for value in values}.values()
     for depth in range(1, _DEEPEST):
         if len({format_value(_tail(value, depth)) for value in distinct}) == len(distinct):

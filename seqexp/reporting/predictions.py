@@ -9,7 +9,7 @@ from seqexp.runs.resume import flatten
 
 
 def prediction_sheet(lines: Iterable[Mapping[str, Any]]) -> str:
-    """A nested key is a dotted column, and a list that is left is a cell of JSON."""
+    """The lines as CSV. A nested key is a dotted column, and any list that is left is JSON."""
     rows = (row for line in lines for row in _rows(flatten(plain(line))))
     cells = [{k: to_json(v) if isinstance(v, list) else v for k, v in row.items()} for row in rows]
     return csv_sheet(cells, verbatim)
@@ -23,5 +23,5 @@ def _rows(line: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield line
         return
     for position, entries in enumerate(zip(*lists.values(), strict=True), 1):
-        own = flatten(dict(zip(lists, entries, strict=True)))
-        yield {"id": line["id"], "position": position, **own}
+        cells = flatten(dict(zip(lists, entries, strict=True)))
+        yield {"id": line["id"], "position": position, **cells}

@@ -4,37 +4,36 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from seqexp.errors import some
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.keys import format_value, loss_of
 from seqexp.reporting.loading import Run
-from seqexp.reporting.schemas import Environment
-
-_COMPONENTS = ("dataset", "model", "task", "encoder")
+from seqexp.runs.resume import is_under
 
 
 def provenance(comparison: Comparison) -> dict[str, list[str]]:
     """The distinct commands, machines and versions of the runs, under their headings."""
-    facts: dict[str, dict[str, None]] = {}
-    for job in comparison.trainings:
-        environment, git = job.environment, job.environment.git
+    facts: dict[str, list[str]] = defaultdict(list)
+    for run in comparison.trainings:
+        environment = run.environment
         versions = environment.versions.items()
-        own = {
+        described = {
             "Command": shlex.join(environment.command),
-            "Hardware": "; ".join(dict.fromkeys(_machines(job))),
+            "Hardware": "; ".join(dict.fromkeys(_machines(run))),
             "Versions": ", ".join(f"{name} {version}" for name, version in versions if version),
-            "Commit": git.commit[:12] + " with uncommitted changes" * git.dirty if git else "",
+            "Commit": str(environment.git or ""),
             "Data fingerprint": environment.data_fingerprint[:16],
         }
-        for name, fact in own.items():
-            if fact:
-                facts.setdefault(name, {})[fact] = None
-    return {name: list(found) for name, found in facts.items()}
+        for heading, fact in described.items():
+            if fact and fact not in facts[heading]:
+                facts[heading].append(fact)
+    return facts
 
 
 def shared_settings(comparison: Comparison) -> list[str]:
-    first, *others = (job.settings for job in comparison.trainings)
+    first, *others = (run.settings for run in comparison.trainings)
     return [
         f"{key}={format_value(value)}"
         for key, value in first.items()
@@ -49,85 +48,75 @@ def unequal_conditions(comparison: Comparison) -> Iterator[str]:
     """A warning for each condition that the runs should share and do not."""
     differing = partial(_differing, comparison)
     data = differing(partial(_fingerprint, comparison.jobs))
-    losses = differing(lambda job: [loss_of(job)])
+    losses = differing(lambda run: [loss_of(run)])
+    # Each piece of software is compared only between the runs that use it.
+    pieces = dict.fromkeys(piece for run in comparison.jobs for piece, _ in _software(run))
+    software = "; ".join(filter(None, (differing(partial(_versions, piece)) for piece in pieces)))
     for what, listed, consequence in [
         ("data", data, "Check that this is meant."),
         ("hardware", differing(_machines), "Their times and memory do not compare."),
-        ("software", _differing_software(comparison), "A difference may come from that."),
+        ("software", software, "A difference may come from that."),
         ("what their loss measures", losses, "Their losses do not compare."),
     ]:
         if listed:
             yield f"The runs differ in {what}: {listed}. {consequence}"
 
 
-def _differing(comparison: Comparison, kinds: Callable[[Run], Iterable[str]]) -> str:
+def _differing(comparison: Comparison, kinds_of: Callable[[Run], Iterable[str]]) -> str:
     """Each kind with the arms that have it, or "" if there is only one kind."""
-    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    labels = defaultdict(list)
     for arm in comparison.arms:
-        for kind in (kind for job in arm.jobs for kind in kinds(job)):
-            labels[kind][arm.label] = None
+        for kind in dict.fromkeys(kind for run in arm.jobs for kind in kinds_of(run)):
+            labels[kind].append(arm.label)
     listed = [f"{kind} [{some(arms, 4)}]" for kind, arms in labels.items()]
     return "; ".join(listed) if len(listed) > 1 else ""
 
 
-def _machines(job: Run) -> list[str]:
-    """A resumed run may have had several."""
-    return [
-        f"{e.hardware.gpu or e.hardware.cpu}, {e.threads or '?'} thread(s), "
-        f"{e.processes or '?'} process(es)"
-        for e in _starts(job)
-    ]
+def _machines(run: Run) -> Iterator[str]:
+    for start in run.starts:
+        processor = start.hardware.gpu or start.hardware.cpu
+        yield f"{processor}, {start.threads or '?'} thread(s), {start.processes or '?'} process(es)"
 
 
-def _starts(job: Run) -> list[Environment]:
-    return [e for run in job.trainings for e in (run.environment, *run.environment.resumed)]
+def _software(run: Run) -> Iterator[tuple[str, str | None]]:
+    """Each piece of software and its version, at each of the run's starts."""
+    for start in run.starts:
+        yield "seqexp", start.versions.get("seqexp")
+        yield "torch", start.versions.get("torch") or "?"
+        for name, digest in {"seqexp": start.seqexp_sha256, **start.own_code_sha256}.items():
+            yield f"the code of {name} at", digest[:8]
 
 
-def _fingerprint(jobs: Sequence[Run], job: Run) -> list[str]:
-    """Runs with the same files and settings share one, though their CPUs may round differently.
+def _versions(piece: str, run: Run) -> list[str]:
+    return [f"{piece} {version}" for name, version in _software(run) if name == piece and version]
 
-    An older run knows the identity of its data only from a later start, or from a run like it.
-    """
 
-    def hashes(run: Run) -> set[str]:
-        starts = [run.environment, *run.environment.resumed]
-        known = {own for e in starts for own in (e.data_fingerprint, e.data_identity) if own}
-        return known or {"?"}
-
-    known, size = hashes(job), 0
-    while len(known) > size:
-        size = len(known)
-        known = known.union(*(own for own in map(hashes, jobs) if own & known))
-    first = next(other for other in jobs if hashes(other) & known)
+def _fingerprint(runs: Sequence[Run], run: Run) -> list[str]:
+    """A name for the run's data: the fingerprint of the first of `runs` that has the same."""
+    first = next(other for other in runs if _same_data(run, other))
     return [f"fingerprint {first.environment.data_fingerprint[:8] or '?'}"]
 
 
-def _software(start: Environment, job: Run, mixed: bool) -> dict[str, str]:
-    """The version of each piece of software that a run used.
+def _same_data(run: Run, other: Run) -> bool:
+    mine, theirs = run.environment, other.environment
+    if mine.data_fingerprint == theirs.data_fingerprint:
+        return True
+    # Two CPUs may round the arrays differently, but they agree on the identity.
+    if mine.data_identity and mine.data_identity == theirs.data_identity:
+        return True
+    # Both hashes depend on how seqexp encodes data, so between two versions they prove nothing.
+    if mine.seqexp_sha256 == theirs.seqexp_sha256:
+        return False
+    files = {start.data_source for start in (*run.starts, *other.starts) if start.data_source}
+    return len(files) <= 1 and _how_read(run) == _how_read(other)
 
-    An older run has only one hash, of seqexp's code and the user's together. Beside such a run
-    (`mixed`), that hash is compared between the runs that use the same classes.
-    """
-    targets = (job.settings.get(f"{group}._target_") for group in _COMPONENTS)
-    own = [str(target) for target in targets if target and not str(target).startswith("seqexp.")]
-    hashes = {"seqexp": start.seqexp_sha256 or ("" if own else start.code_sha256 or "?")}
-    if own and mixed:
-        hashes[f"seqexp with {', '.join(own)}"] = start.code_sha256
-    hashes |= start.own_code_sha256
-    return {
-        "seqexp": start.versions.get("seqexp") or "",
-        "torch": start.versions.get("torch") or "?",
-        **{f"the code of {name} at": value[:8] for name, value in hashes.items()},
+
+def _how_read(run: Run) -> tuple[dict[str, Any], list[Any]]:
+    """The dataset's settings, and the sizes of the splits that they gave."""
+    settings = {
+        key: value
+        for key, value in run.settings.items()
+        if key.startswith("dataset.") and value is not None
+        if not is_under(key, ("dataset.root", "dataset.suggests"))
     }
-
-
-def _differing_software(comparison: Comparison) -> str:
-    """Each piece is compared only between the runs that use it."""
-    mixed = not all(e.seqexp_sha256 for job in comparison.jobs for e in _starts(job))
-    used = {job: [_software(e, job, mixed) for e in _starts(job)] for job in comparison.jobs}
-
-    def versions(piece: str, job: Run) -> list[str]:
-        return [f"{piece} {start[piece]}" for start in used[job] if start.get(piece)]
-
-    pieces = dict.fromkeys(piece for starts in used.values() for start in starts for piece in start)
-    return "; ".join(filter(None, (_differing(comparison, partial(versions, p)) for p in pieces)))
+    return settings, [training.result.splits for training in run.trainings]

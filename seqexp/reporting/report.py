@@ -1,17 +1,18 @@
 """A run's or a sweep's report. Nothing here imports PyTorch, or runs code that a run names."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
 from seqexp.errors import SeqexpError
-from seqexp.reporting import formats, sheets, tables
+from seqexp.reporting import formats, tables
 from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import parse_baseline
 from seqexp.reporting.latex import latex_files
 from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.page import render_page
 from seqexp.reporting.section import Section
+from seqexp.reporting.sheets import csv_files
 from seqexp.utils.atomic import replacing, write_text
 
 _LISTING = ".report-files"
@@ -31,28 +32,21 @@ def write_report(
     comparisons = compare(jobs, select)
     wanted = parse_baseline(baseline, comparisons)
     sections = [
-        Section.of(comparison, wanted, f"-{number}" * (len(comparisons) > 1))
+        Section(comparison, wanted, f"-{number}" if len(comparisons) > 1 else "")
         for number, comparison in enumerate(comparisons, 1)
     ]
-    name, unfinished = folder.resolve().name, tables.unfinished(jobs)
+    name = folder.resolve().name
+    unfinished = tables.unfinished(jobs)
     files = {
         "index.html": render_page(name, jobs, sections),
         "tables.md": "\n\n".join(_markdown(sections, unfinished)) + "\n",
         **latex_files(name, sections, unfinished),
-        "arms.csv": formats.csv_sheet(list(sheets.arm_rows(sections))),
-        "runs.csv": formats.csv_sheet(list(sheets.run_rows(sections, jobs))),
-        "differences.csv": formats.csv_sheet(list(sheets.difference_rows(sections))),
-        "baseline_differences.csv": formats.csv_sheet(
-            list(sheets.difference_rows(sections, from_simple=True))
-        ),
-        "baselines.csv": formats.csv_sheet(list(sheets.baseline_rows(sections))),
-        "lengths.csv": formats.csv_sheet(list(sheets.length_rows(sections))),
+        **csv_files(sections, jobs),
     }
-    if folds := list(sheets.fold_rows(sections)):
-        files["folds.csv"] = formats.csv_sheet(folds)
     contents = {file: text.encode() for file, text in files.items()}
-    for drawing in (d for section in sections for own in section.figures.values() for d in own):
-        contents |= {f"{drawing.name}.{kind}": file for kind, file in drawing.files.items()}
+    for section in sections:
+        for drawing in chain.from_iterable(section.figures.values()):
+            contents |= {f"{drawing.name}.{kind}": file for kind, file in drawing.files.items()}
     out = out or folder / "report"
     _write(out, contents)
     closing = f"The report is {formats.printable(out / 'index.html')}"
@@ -60,13 +54,14 @@ def write_report(
 
 
 def _write(out: Path, contents: dict[str, bytes]) -> None:
-    """Files that only an earlier report had are removed. The folder may hold the user's own too."""
+    """Write the files, and remove those that only an earlier report had. A user's files stay."""
     listing = out / _LISTING
     try:
-        earlier = listing.read_text("utf-8", "replace").split("\n") if listing.is_file() else []
-        for path in list(out.iterdir()) if earlier else []:
-            if path.name in earlier and path.name not in contents and path.is_file():
-                path.unlink()
+        if listing.is_file():
+            stale = set(listing.read_text("utf-8", "replace").split("\n")) - contents.keys()
+            for path in list(out.iterdir()):
+                if path.name in stale and path.is_file():
+                    path.unlink()
     except OSError as error:
         raise SeqexpError(
             f"Cannot clear the earlier report from {out}: {error.strerror or error}. Check the "

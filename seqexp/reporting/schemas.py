@@ -6,13 +6,12 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from seqexp.errors import SeqexpError
-from seqexp.runs.directory import LABELS
 
 T = TypeVar("T")
 
 Number = Annotated[float, Field(allow_inf_nan=False)] | None
 """A run writes null for a number that is not finite."""
-Whole = Annotated[int, Field(ge=0, lt=2**63)]
+Natural = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Outcome(BaseModel):
@@ -21,12 +20,13 @@ class Outcome(BaseModel):
     status: str = "interrupted"
     error: str | None = None
     interrupted_by: str | None = None
-    steps: Whole = 0
+    steps: Natural = 0
     overrides: list[str] = []
 
 
 class Split(BaseModel):
-    sequences: Whole
+    sequences: Natural
+    tokens: Natural = 0
 
 
 class Baseline(BaseModel, extra="allow"):
@@ -38,7 +38,7 @@ class SetResult(BaseModel, extra="allow"):
     """The metrics of one of several test sets."""
 
     __pydantic_extra__: dict[str, Number]
-    sequences: Whole
+    sequences: Natural
     baseline: Baseline | None = None
 
 
@@ -46,8 +46,8 @@ class Bin(BaseModel, extra="allow"):
     """The test metrics of the positions, or of the sequence lengths, from `first` to `last`."""
 
     __pydantic_extra__: dict[str, Number]
-    first: Annotated[Whole, Field(gt=0)]
-    last: Annotated[Whole, Field(gt=0)]
+    first: Annotated[Natural, Field(gt=0)]
+    last: Annotated[Natural, Field(gt=0)]
 
 
 class Result(BaseModel):
@@ -55,12 +55,12 @@ class Result(BaseModel):
 
     data: str
     monitor: str
-    steps: Annotated[Whole, Field(gt=0)]
-    tokens: Whole
+    steps: Annotated[Natural, Field(gt=0)]
+    tokens: Natural
+    parameters: Natural
     valid: dict[str, Number]
     test: dict[str, Number]
     loss: tuple[str | None, list[str]] = Field((None, []), alias="loss_measures")
-    baseline: Baseline | None = None
     baselines: list[Baseline] = []
     baseline_notes: dict[str, list[str]] = {}
     warnings: list[str] = []
@@ -70,19 +70,14 @@ class Result(BaseModel):
     splits: dict[str, Split] = {}
     held_out: dict[str, str] = {}
     notes: dict[str, dict[str, int]] = {}
-    parameters: Whole = 0
-    training_length: Whole = 0
+    training_length: Natural = 0
     stale_gradients: bool = False
-    best_step: Whole = 0
+    best_step: Natural = 0
     weights_sha256: str = ""
     padding: Number = None
     train_seconds: Number = None
     tokens_per_second: Number = None
     peak_memory_bytes: Number = None
-
-    @property
-    def metrics(self) -> list[str]:
-        return [name for name in self.test if name not in ("targets", *LABELS)]
 
 
 class Hardware(BaseModel):
@@ -93,6 +88,9 @@ class Hardware(BaseModel):
 class Git(BaseModel):
     commit: str
     dirty: bool
+
+    def __str__(self) -> str:
+        return self.commit[:12] + (" with uncommitted changes" if self.dirty else "")
 
 
 class Environment(BaseModel):
@@ -106,7 +104,6 @@ class Environment(BaseModel):
     threads: int | None = None
     processes: int | None = None
     git: Git | None = None
-    code_sha256: str = ""
     seqexp_sha256: str = ""
     own_code_sha256: dict[str, str] = {}
     data_source: str = ""
@@ -121,21 +118,22 @@ class Line(BaseModel, extra="allow"):
 
     __pydantic_extra__: dict[str, Number]
     split: str
-    step: Whole
-    tokens: Whole
+    step: Natural
+    tokens: Natural
     seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
-    targets: Whole = 0
+    targets: Natural = 0
 
 
-def checked(path: Path, content: Any, kind: type[T], key: str = "") -> T:
-    """`content` as a `kind`. A list is the file's lines, or their values of `key`."""
+def validate(path: Path, content: Any, kind: type[T], key: str = "") -> T:
+    """Return a file's content as a `kind`. A list is the file's lines, or their `key` values."""
     try:
         return TypeAdapter(kind).validate_python(content)
     except ValidationError as error:
         first = error.errors()[0]
-        keys, place = [*first["loc"], key], ""
+        keys = [*first["loc"], key]
+        line = ""
         if isinstance(content, list) and first["loc"]:
-            place = f", line {int(keys.pop(0)) + 1}"
+            line = f", line {int(keys.pop(0)) + 1}"
         name = ".".join(str(part) for part in keys if part != "") or "it"
         fault = "is missing" if first["type"] == "missing" else "is not as seqexp writes it"
-        raise SeqexpError(f"{path}{place}: {name} {fault}. Restore the file.") from error
+        raise SeqexpError(f"{path}{line}: {name} {fault}. Restore the file.") from error

@@ -22,48 +22,50 @@ from seqexp.reporting.warnings import stale_note, warnings_of
 @dataclass(frozen=True)
 class Section:
     comparison: Comparison
-    data: list[str]
-    warnings: list[str]
-    differences: list[Difference]
-    from_simple: list[Difference]
-    """The arms' differences from the simple baselines."""
-    test_sets: list["Section"]
-    """Where the test split has several sets, a section with the differences on each."""
+    baseline: dict[str, str]
+    """The settings of the arm from which differences are taken, if the user named one."""
     suffix: str = ""
-    """Of its files' names, to tell them from those of the report's other sections."""
+    """The ending of its files' names, which tells them from those of other sections."""
 
-    @classmethod
-    def of(cls, comparison: Comparison, baseline: dict[str, str], suffix: str = "") -> "Section":
-        simple = from_simple_baselines(comparison)
-        warnings = list(warnings_of(comparison, simple))
-        if len(comparison.arms) > 1 and not baselines(comparison, baseline):
+    @cached_property
+    def data(self) -> list[str]:
+        return describe_data(self.comparison)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        comparison = self.comparison
+        warnings = list(warnings_of(comparison, self.from_simple))
+        if len(comparison.arms) > 1 and not baselines(comparison, self.baseline):
             warnings.append("No finished arm here fits the baseline, so there are no differences.")
         elif len(comparison.arms) > 1 and not comparison.jobs[0].ids:
             warnings.append("The runs have no test_outputs.jsonl, so there are no differences.")
-        data, sets = describe_data(comparison), comparison.test_sets
-        if sets:
-            sizes = (f"{s.test_set} ({s.jobs[0].result.splits['test'].sequences:,})" for s in sets)
-            data.append(f"The test sets are {', '.join(sizes)}.")
-        each = [
-            cls(own, [], [], differences(own, baseline), from_simple_baselines(own), [])
-            for own in sets
-        ]
-        return cls(
-            comparison, data, warnings, differences(comparison, baseline), simple, each, suffix
-        )
+        return warnings
 
     @cached_property
-    def figures(self) -> dict[str, list[Drawing]]:
-        """By the part of the page that shows them."""
-        drawers = {"curves": draw_curves, "calibration": draw_reliability, "lengths": draw_lengths}
-        return {
-            kind: [replace(own, name=own.name + self.suffix) for own in draw(self.comparison)]
-            for kind, draw in drawers.items()
-        }
+    def differences(self) -> list[Difference]:
+        return differences(self.comparison, self.baseline)
+
+    @cached_property
+    def from_simple(self) -> list[Difference]:
+        return from_simple_baselines(self.comparison)
 
     @cached_property
     def spreads(self) -> list[Spread]:
         return spreads(self.comparison)
+
+    @cached_property
+    def test_sets(self) -> list["Section"]:
+        """Where the test split has several sets, a section for each."""
+        return [Section(comparison, self.baseline) for comparison in self.comparison.test_sets]
+
+    @cached_property
+    def figures(self) -> dict[str, list[Drawing]]:
+        """The figures, under the part of the page that shows them."""
+        drawers = {"curves": draw_curves, "calibration": draw_reliability, "lengths": draw_lengths}
+        return {
+            part: [replace(each, name=each.name + self.suffix) for each in draw(self.comparison)]
+            for part, draw in drawers.items()
+        }
 
     def tables(self, brief: bool = False) -> dict[str, Table]:
         """Each table under a name that suits a file.
@@ -72,12 +74,16 @@ class Section:
         arms only in the main metrics, and leaves stale gradients to the warnings that follow it.
         """
         comparison = self.comparison
-        few = brief and len(comparison.arms) > 1
-        names = comparison.main_metrics if few else comparison.metrics
-        made = {"selection": tables.selection(comparison)} if comparison.selected else {}
+        names = comparison.metrics
+        if brief and len(comparison.arms) > 1:
+            names = comparison.main_metrics
+        made = {}
+        if comparison.selected:
+            made["selection"] = tables.selection(comparison)
         made["main"] = tables.main_table(comparison)
         for ending, section in zip(_endings(comparison), self.test_sets, strict=True):
-            made |= {key + ending: own for key, own in section._test_tables(names, brief).items()}
+            for key, table in section._test_tables(names, brief).items():
+                made[key + ending] = table
         made |= self._test_tables(names, brief)
         if brief:
             return made
@@ -91,9 +97,9 @@ class Section:
         return f"table_{name}{self.suffix}.tex"
 
     def _test_tables(self, names: list[str], brief: bool) -> dict[str, Table]:
-        """Where a row is a metric, rates get a table of their own, so that each column has one
-        unit and one precision."""
-        comparison, made = self.comparison, {}
+        """Where a row is a metric, rates get a separate table, so that a column has one unit."""
+        comparison = self.comparison
+        made = {}
         if not brief or comparison.folds:
             made["metrics"] = tables.all_metrics(comparison)
         pooled = [s for s in self.spreads if s.metric in names and not (brief and s.arm.simple)]
@@ -111,7 +117,7 @@ def _unit(name: str) -> str:
 
 
 def _endings(comparison: Comparison) -> list[str]:
-    """Of each test set's tables. The sets are numbered if a name would trouble LaTeX or a disk."""
-    names = [own.test_set for own in comparison.test_sets]
+    """The ending of each test set's tables: a number if any name would trouble LaTeX or a disk."""
+    names = [each.test_set for each in comparison.test_sets]
     plain = all(re.fullmatch(r"[a-z0-9._-]{1,60}", name) for name in names)
     return [f"_on_{name if plain else number}" for number, name in enumerate(names, 1)]

@@ -1,127 +1,143 @@
-"""A report's numbers in full, a row for each arm, run or difference."""
+"""A report's numbers in full, as CSV files with a row for each arm, run or difference."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
 from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.formats import csv_sheet
 from seqexp.reporting.intervals import Interval
-from seqexp.reporting.keys import assignments, format_value
+from seqexp.reporting.keys import assignments, format_value, is_number
 from seqexp.reporting.loading import Job, Run
 from seqexp.reporting.section import Section
 
 Row = dict[str, Any]
 
 
-def arm_rows(sections: Sequence[Section]) -> Iterator[Row]:
-    for comparison in (section.comparison for section in sections):
-        for arm in comparison.arms:
-            row = _names(comparison, arm) | {"seeds": len(arm.jobs)}
-            for name in comparison.metrics:
-                row |= _ends(f"test_{name}", arm.score("test", name))
-            for own in arm.jobs[0].test_sets:
-                for name in comparison.metrics:
-                    row |= _ends(f"test/{own}_{name}", arm.on(own).score("test", name))
-            for name in comparison.costs[arm.jobs[0]]:
-                row |= _ends(name, comparison.cost(arm, name))
-            yield row | {
-                "goal": comparison.goal,
-                "parameters": arm.parameters,
-                "stale_gradients": format_value(arm.stale_gradients),
-            }
+def csv_files(sections: Sequence[Section], jobs: Sequence[Job]) -> dict[str, str]:
+    """The text of each file, by its name."""
+    makers: dict[str, Callable[[Section], Iterator[Row]]] = {
+        "arms": _arms,
+        "runs": _runs,
+        "differences": _differences,
+        "baseline_differences": partial(_differences, from_simple=True),
+        "baselines": _baselines,
+        "lengths": _lengths,
+        "folds": _folds,
+    }
+    sheets = {name: [row for s in sections for row in make(s)] for name, make in makers.items()}
+    for job in jobs:
+        if job.status != "finished":
+            sheets["runs"].append({"job": job.name, "status": job.status, "reason": job.reason})
+    if not sheets["folds"]:
+        del sheets["folds"]
+    return {f"{name}.csv": csv_sheet(rows) for name, rows in sheets.items()}
 
 
-def run_rows(sections: Sequence[Section], jobs: Sequence[Job]) -> Iterator[Row]:
-    for comparison in (section.comparison for section in sections):
-        for arm in comparison.candidates:
-            splits = ("valid", "test") if arm in comparison.arms else ("valid",)
-            for job in arm.trainings:
-                yield {
-                    "job": job.name,
-                    "status": job.status,
-                    **_names(comparison, arm),
-                    **_run(job),
-                    **{f"{s}_{name}": job.score(s, name) for s in splits for name in job.metrics},
-                    **{
-                        f"test/{own}_{name}": run.score("test", name)
-                        for own, run in job.test_sets.items()
-                        for name in job.metrics
-                        if "test" in splits
-                    },
-                    **comparison.costs[job],
-                    "weights_sha256": job.result.weights_sha256,
-                    "parameters": job.result.parameters or "",
-                    "stale_gradients": format_value(job.stale_gradients),
-                }
-    for other in jobs:
-        if other.status != "finished":
-            yield {"job": other.name, "status": other.status, "reason": other.reason}
+def _arms(section: Section) -> Iterator[Row]:
+    comparison = section.comparison
+    for arm in comparison.arms:
+        row = _names(comparison, arm) | {"seeds": len(arm.jobs)}
+        for name in comparison.metrics:
+            row |= _ends(f"test_{name}", arm.score("test", name))
+        for test_set, name in product(arm.jobs[0].test_sets, comparison.metrics):
+            row |= _ends(f"test/{test_set}_{name}", arm.on(test_set).score("test", name))
+        for name in comparison.costs(arm.jobs[0]):
+            row |= _ends(name, comparison.cost(arm, name))
+        yield row | {
+            "goal": comparison.goal,
+            "parameters": arm.parameters,
+            "stale_gradients": format_value(arm.stale_gradients),
+        }
 
 
-def difference_rows(sections: Sequence[Section], from_simple: bool = False) -> Iterator[Row]:
-    """Those from the baseline arms, or else from the simple baselines."""
-    for section in (own for whole in sections for own in (whole, *whole.test_sets)):
-        test_set = section.comparison.test_set
-        for difference in section.from_simple if from_simple else section.differences:
-            base = difference.baseline
+def _runs(section: Section) -> Iterator[Row]:
+    comparison = section.comparison
+    for arm in comparison.candidates:
+        for run in arm.trainings:
+            scores = {f"valid_{name}": run.score("valid", name) for name in run.metrics}
+            if arm in comparison.arms:
+                scores |= {f"test_{name}": run.score("test", name) for name in run.metrics}
+                for test_set, name in product(run.test_sets, run.metrics):
+                    scores[f"test/{test_set}_{name}"] = run.test_sets[test_set].score("test", name)
             yield {
-                **_names(section.comparison, difference.arm),
-                "baseline": base.simple or assignments(base.settings, section.comparison.keys),
-                **({"test_set": test_set} if test_set else {}),
-                "metric": difference.metric,
-                "difference": difference.over_seeds.mean,
-                "sequences_low": difference.over_sequences.low,
-                "sequences_high": difference.over_sequences.high,
-                "seeds_low": difference.over_seeds.low,
-                "seeds_high": difference.over_seeds.high,
-                "verdict": difference.verdict,
-                "resampled": section.comparison.sample.unit,
-                "stale_gradients": format_value(
-                    difference.arm.stale_gradients or (base.stale_gradients and not base.simple)
-                ),
+                "job": run.name,
+                "status": run.status,
+                **_names(comparison, arm),
+                **_seed_and_fold(run),
+                **scores,
+                **comparison.costs(run),
+                "weights_sha256": run.result.weights_sha256,
+                "parameters": run.result.parameters,
+                "stale_gradients": format_value(run.result.stale_gradients),
             }
 
 
-def baseline_rows(sections: Sequence[Section]) -> Iterator[Row]:
-    for comparison in (section.comparison for section in sections):
-        for simple in (own for arm in comparison.arms for own in arm.simple_baselines):
-            figures = {f"test_{n}": simple.score("test", n).mean for n in comparison.metrics}
-            yield {**_names(comparison, simple), "baseline": simple.simple, **figures}
+def _differences(section: Section, from_simple: bool = False) -> Iterator[Row]:
+    comparison = section.comparison
+    for difference in section.from_simple if from_simple else section.differences:
+        arm, base = difference.arm, difference.baseline
+        row = _names(comparison, arm)
+        row["baseline"] = base.simple or assignments(base.settings, comparison.keys)
+        if comparison.test_set:
+            row["test_set"] = comparison.test_set
+        stale = arm.stale_gradients or (base.stale_gradients and not base.simple)
+        yield row | {
+            "metric": difference.metric,
+            "difference": difference.over_seeds.mean,
+            "sequences_low": difference.over_sequences.low,
+            "sequences_high": difference.over_sequences.high,
+            "seeds_low": difference.over_seeds.low,
+            "seeds_high": difference.over_seeds.high,
+            "verdict": difference.verdict,
+            "resampled": comparison.sample.unit,
+            "stale_gradients": format_value(stale),
+        }
+    for test_set in section.test_sets:
+        yield from _differences(test_set, from_simple)
 
 
-def fold_rows(sections: Sequence[Section]) -> Iterator[Row]:
-    for section in sections:
-        comparison = section.comparison
-        for own in section.spreads:
-            each = zip(comparison.folds, own.folds.tolist(), strict=True)
-            yield {
-                **_names(comparison, own.arm),
-                "baseline": own.arm.simple,
-                "metric": own.metric,
-                **_ends("pooled", own.pooled),
-                "resampled": comparison.sample.unit,
-                "mean": own.mean,
-                "standard_deviation": own.deviation,
-                **{f"fold_{run.fold}": value for run, value in each},
-            }
+def _baselines(section: Section) -> Iterator[Row]:
+    comparison = section.comparison
+    for arm in comparison.arms:
+        for baseline in arm.simple_baselines:
+            scores = {f"test_{n}": baseline.score("test", n).mean for n in comparison.metrics}
+            yield {**_names(comparison, baseline), "baseline": baseline.simple, **scores}
 
 
-def length_rows(sections: Sequence[Section]) -> Iterator[Row]:
-    for comparison in (section.comparison for section in sections):
-        for arm in comparison.arms:
-            for job, by in product(arm.trainings, ("position", "length")):
-                for own in getattr(job.result, f"by_{by}"):
-                    yield {**_names(comparison, arm), **_run(job), "by": by, **dict(own)}
+def _lengths(section: Section) -> Iterator[Row]:
+    for arm in section.comparison.arms:
+        names = _names(section.comparison, arm)
+        for run, by in product(arm.trainings, ("position", "length")):
+            for bin_ in getattr(run.result, f"by_{by}"):
+                yield {**names, **_seed_and_fold(run), "by": by, **dict(bin_)}
 
 
-def _run(job: Run) -> Row:
-    return {"seed": job.seed} | ({"fold": job.fold} if job.fold else {})
+def _folds(section: Section) -> Iterator[Row]:
+    comparison = section.comparison
+    for spread in section.spreads:
+        each_fold = zip(comparison.folds, spread.folds.tolist(), strict=True)
+        yield {
+            **_names(comparison, spread.arm),
+            "baseline": spread.arm.simple,
+            "metric": spread.metric,
+            **_ends("pooled", spread.pooled),
+            "resampled": comparison.sample.unit,
+            "mean": spread.mean,
+            "standard_deviation": spread.deviation,
+            **{f"fold_{run.fold}": value for run, value in each_fold},
+        }
+
+
+def _seed_and_fold(run: Run) -> Row:
+    return {"seed": run.seed, "fold": run.fold} if run.fold else {"seed": run.seed}
 
 
 def _names(comparison: Comparison, arm: Arm) -> Row:
     values = {key: arm.settings.get(key) for key in [*comparison.data_keys, *comparison.keys]}
     return {
-        **{k: v if type(v) in (int, float) else format_value(v) for k, v in values.items()},
+        **{k: v if is_number(v) else format_value(v) for k, v in values.items()},
         "data": arm.jobs[0].result.data,
         "joined": format_value(arm.jobs[0].joined),
         "reset_every": arm.jobs[0].reset_every or "",

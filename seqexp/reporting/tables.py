@@ -1,7 +1,7 @@
 """A comparison's tables, as text for people to read."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -36,182 +36,179 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     names: int = 1
-    arms: Sequence[Arm | None] = field(default_factory=list)
-    differences: Sequence[Difference] = field(default_factory=list)
-    """Each row's, if the table is one of differences."""
+    arms: Sequence[Arm] = ()
+    differences: Sequence[Difference] = ()
+    """Each row's difference, if the table is one of differences."""
     split_at: int = 0
     """The column that should begin a new block, if the table is too wide for one."""
 
 
+def _table(
+    comparison: Comparison, title: str, notes: Sequence[str],
+    arms: Sequence[Arm], cells: Mapping[str, Sequence[str]], names: int = 1,
+) -> Table:  # fmt: skip
+    """A row for each of `arms`, with its label and then the `cells` under each heading."""
+    rows = [[arm.label, *row] for arm, *row in zip(arms, *cells.values(), strict=True)]
+    return Table(title, " ".join(notes), [comparison.varied, *cells], rows, names, arms)
+
+
 def main_table(comparison: Comparison) -> Table:
-    arms, monitor = comparison.arms, comparison.monitor
-    costs = {name: [comparison.cost(arm, name).mean for arm in arms] for name in _COSTS}
-    shown = [name for name, means in costs.items() if np.isfinite(means).any()]
-    (goal,) = columns.cells(monitor, [comparison.goal])
-    tests = list(product(comparison.main_metrics, comparison.test_sets or [comparison]))
-    scores = [columns.estimates(m, [arm.scores("test", m) for arm in t.arms]) for m, t in tests]
-    sizes = [f"{arm.parameters:,.0f}" if np.isfinite(arm.parameters) else "-" for arm in arms]
-    rows = [
-        [arm.label, str(len(arm.jobs)), *(column[row] for column in scores), sizes[row]]
-        + [_COSTS[n][1](costs[n][row]) if np.isfinite(costs[n][row]) else "-" for n in shown]
-        for row, arm in enumerate(arms)
-    ]
-    header = [comparison.varied, "seeds", *(f"{t.test_set or 'test'} {m}" for m, t in tests)]
-    note = columns.explain(scores) + "Tokens exclude padding, and times exclude evaluation."
+    arms = comparison.arms
+    scores = {}
+    for name, tested in product(comparison.main_metrics, comparison.test_sets or [comparison]):
+        seeds = [arm.scores("test", name) for arm in tested.arms]
+        scores[f"{tested.test_set or 'test'} {name}"] = columns.estimates(name, seeds)
+    cells = {
+        "seeds": [str(len(arm.jobs)) for arm in arms],
+        **scores,
+        "parameters": [f"{arm.parameters:,.0f}" for arm in arms],
+    }
+    split_at = 1 + len(cells)
+    (goal,) = columns.cells(comparison.monitor, [comparison.goal])
+    for name, (heading, show) in _COSTS.items():
+        means = [comparison.cost(arm, name).mean for arm in arms]
+        if np.isfinite(means).any():
+            cells[heading.format(goal=goal)] = [show(x) if np.isfinite(x) else "-" for x in means]
+
+    notes = columns.explain(scores.values())
+    notes.append("Tokens exclude padding, and times exclude evaluation.")
     if comparison.folds:
-        note += " The test metrics pool the folds, and the costs are those of one fold."
-    if "peak_memory_bytes" in shown:
-        note += " Memory is the GPU's peak, or else the process's, with what earlier jobs left."
-    if "seconds_to_goal" in shown:
-        note += (
-            f" The last column is the time until a validation {monitor} of {goal}, the best that "
-            "every run reached."
+        notes.append("The test metrics pool the folds, and the costs are those of one fold.")
+    if "memory" in cells:
+        notes.append(
+            "Memory is the GPU's peak, or else the process's, with what earlier jobs left."
         )
-    header += ["parameters", *(_COSTS[name][0].format(goal=goal) for name in shown)]
-    split_at = len(header) - len(shown)
-    return Table("Quality and cost", note, header, rows, arms=arms, split_at=split_at)
+    if f"time to {goal}" in cells:
+        notes.append(
+            f"The last column is the time until a validation {comparison.monitor} of {goal}, the "
+            "best that every run reached."
+        )
+    return replace(_table(comparison, "Quality and cost", notes, arms, cells), split_at=split_at)
 
 
 def all_metrics(comparison: Comparison) -> Table:
-    names, arms = comparison.metrics, comparison.arms
-    simple, scores = comparison.simple_baselines, []
-    for name in names:
-        means = [[own.score("test", name).mean] for own in simple]
-        scores.append(columns.estimates(name, [arm.scores("test", name) for arm in arms] + means))
-    rows = [[arm.label, *cells] for arm, *cells in zip([*arms, *simple], *scores, strict=True)]
-    higher = [name for name in names if metric(name).higher_is_better]
-    note = columns.explain(scores) + "Each run is tested at its best checkpoint by validation."
-    note += " Lower is better"
-    note += f", except for {', '.join(higher)}." if higher else "."
-    note += "".join(
-        f" The {n} is best at its nominal level." for n in names if metric(n).has_nominal
-    )
+    arms, simple = comparison.arms, comparison.simple_baselines
+    cells = {}
+    for name in comparison.metrics:
+        seeds = [arm.scores("test", name) for arm in arms]
+        means = [[baseline.score("test", name).mean] for baseline in simple]
+        cells[name] = columns.estimates(name, seeds + means)
+
+    higher = ", ".join(name for name in cells if metric(name).higher_is_better)
+    notes = columns.explain(cells.values())
+    notes.append("Each run is tested at its best checkpoint by validation.")
+    notes.append(f"Lower is better, except for {higher}." if higher else "Lower is better.")
+    notes += [f"The {n} is best at its nominal level." for n in cells if metric(n).has_nominal]
     first, *others = comparison.trainings
+    where = ", in the first run" if others else ""
     for name, sentences in first.result.baseline_notes.items():
-        note += f' Baseline "{name}"{", in the first run" * bool(others)}: {" ".join(sentences)}'
-    return Table(
-        f"Test metrics{_on(comparison)}", note, [comparison.varied, *names], rows, arms=arms
-    )
+        notes.append(f'Baseline "{name}"{where}: {" ".join(sentences)}')
+    return _table(comparison, f"Test metrics{_on(comparison)}", notes, [*arms, *simple], cells)
 
 
 def over_folds(comparison: Comparison, spreads: Sequence[Spread]) -> Table:
-    """The metrics must be all rates or all not."""
-    style = columns.Style.of(
-        (own.metric, x) for own in spreads for x in (own.pooled.mean, own.mean)
-    )
-    rows = [
-        [
-            own.arm.label,
-            own.metric,
-            style.cell(own.pooled.mean),
-            style.span(own.pooled.low, own.pooled.high),
-            style.cell(own.mean),
-            style.cell(own.deviation),
-            style.span(min(own.defined), max(own.defined)) if len(own.defined) else "-",
-        ]
-        for own in spreads
-    ]
+    """Pooled metrics beside those of the folds. They must be all rates or all not."""
+    style = columns.Style.of((s.metric, x) for s in spreads for x in (s.pooled.mean, s.mean))
     sample = comparison.sample
-    header = [comparison.varied, "metric", "pooled", f"95% over {sample.unit}s"]
-    header += ["mean of folds", "s.d.", "range of folds"]
-    note = (
+    cells = {
+        "metric": [s.metric for s in spreads],
+        "pooled": [style.cell(s.pooled.mean) for s in spreads],
+        f"95% over {sample.unit}s": [style.span(s.pooled.low, s.pooled.high) for s in spreads],
+        "mean of folds": [style.cell(s.mean) for s in spreads],
+        "s.d.": [style.cell(s.deviation) for s in spreads],
+        "range of folds": [style.span(*s.range) for s in spreads],
+    }
+    notes = [
         "A pooled value is worked out from the test outputs of all folds at once. Its interval "
         f"is a bootstrap of the {sample.count:,} {sample.unit}s ({RESAMPLES:,} draws). The folds "
         "share training data, so their standard deviation (s.d.) gives no interval."
-    )
-    note += " All are means over seeds." * any(len(arm.jobs) > 1 for arm in comparison.arms)
-    title = "Cross-validation" + ", in percent" * style.rate
-    return Table(title, note, header, rows, 2, [own.arm for own in spreads])
+    ]
+    if any(len(arm.jobs) > 1 for arm in comparison.arms):
+        notes.append("All are means over seeds.")
+    title = "Cross-validation, in percent" if style.rate else "Cross-validation"
+    return _table(comparison, title, notes, [s.arm for s in spreads], cells, names=2)
 
 
 def each_seed(comparison: Comparison) -> Table:
-    names, monitor = comparison.metrics, comparison.monitor
-    runs = [(arm, run) for arm in comparison.arms for j in arm.jobs for run in (*j.folds, j)]
-    folded = bool(comparison.folds)
-    scores = [
-        columns.cells(name, [job.score(split, name) for _, job in runs])
-        for split, name in [("valid", monitor), *(("test", name) for name in names)]
-    ]
-    rows = [
-        [
-            arm.label,
-            str(job.seed),
-            *[str(job.fold or "pooled")] * folded,
-            *cells,
-            f"{job.result.best_step:,}",
-            f"{job.result.parameters:,}",
-        ]
-        for (arm, job), *cells in zip(runs, *scores, strict=True)
-    ]
-    header = [comparison.varied, "seed", *["fold"] * folded, f"valid {monitor}"]
-    header += [*(f"test {name}" for name in names), "best step", "parameters"]
-    title = "Each seed and fold" if folded else f"Each seed{_on(comparison)}"
-    note = "Only the test metrics are pooled. The others in those rows are means." * folded
-    return Table(title, note, header, rows, arms=[arm for arm, _ in runs])
+    rows = [(arm, run) for arm in comparison.arms for j in arm.jobs for run in (*j.folds, j)]
+    arms, runs = zip(*rows, strict=True)
+    title = f"Each seed{_on(comparison)}"
+    notes = []
+    cells = {"seed": [str(run.seed) for run in runs]}
+    if comparison.folds:
+        title = "Each seed and fold"
+        notes.append("Only the test metrics are pooled. The others in those rows are means.")
+        cells["fold"] = [str(run.fold or "pooled") for run in runs]
+    for split, name in [("valid", comparison.monitor), *product(["test"], comparison.metrics)]:
+        cells[f"{split} {name}"] = columns.cells(name, [run.score(split, name) for run in runs])
+    cells["best step"] = [f"{run.result.best_step:,}" for run in runs]
+    cells["parameters"] = [f"{run.result.parameters:,}" for run in runs]
+    return _table(comparison, title, notes, arms, cells)
 
 
 def selection(comparison: Comparison) -> Table:
     arms, monitor = comparison.candidates, comparison.monitor
     scores = columns.estimates(monitor, [arm.scores("valid", monitor) for arm in arms])
-    rows = [
-        [arm.label, str(len(arm.jobs)), score, "picked" if arm in comparison.arms else ""]
-        for arm, score in zip(arms, scores, strict=True)
-    ]
+    cells = {
+        "seeds": [str(len(arm.jobs)) for arm in arms],
+        f"valid {monitor}": scores,
+        "choice": ["picked" if arm in comparison.arms else "" for arm in arms],
+    }
+    notes = columns.explain([scores])
+    notes.append("The test results of the settings that were not picked are shown nowhere.")
     title = f"Picking {', '.join(comparison.selected)} on validation"
-    note = columns.explain([scores])
-    note += "The test results of the settings that were not picked are shown nowhere."
-    header = [comparison.varied, "seeds", f"valid {monitor}", "choice"]
-    return Table(title, note, header, rows, arms=arms)
+    return _table(comparison, title, notes, arms, cells)
 
 
 def against_baseline(comparison: Comparison, differences: Sequence[Difference]) -> Table:
-    """The metrics must be all rates or all not."""
-    style, bases = _style(differences), list(dict.fromkeys(d.baseline.label for d in differences))
-    several, sample, simple = len(bases) > 1, comparison.sample, differences[0].baseline.simple
-    rows = [
-        [
-            d.arm.label,
-            *[d.baseline.simple or d.baseline.label] * several,
-            d.metric,
-            style.cell(d.over_seeds.mean),
-            style.span(d.over_sequences.low, d.over_sequences.high),
-            _over_seeds(d, style),
-            d.verdict,
-        ]
-        for d in differences
-    ]
-    header = [comparison.varied, *["baseline"] * several, "metric", "difference"]
-    listed = [d for d in differences if d.over_seeds.known and not d.shown_over_seeds.known]
-    seeds = "each seed" if len(listed) == len(differences) else "95% over seeds"
-    header += [f"95% over {sample.unit}s", seeds, "verdict"]
-    note = (
+    """Differences with their intervals and verdicts. The metrics must be all rates or all not."""
+    style = _style(differences)
+    sample = comparison.sample
+    first = differences[0].baseline
+    against = f'the baseline "{first.simple}"' if first.simple else first.label
+    cells = {}
+    if any(d.baseline.label != first.label for d in differences):
+        against = "the best simple baselines" if first.simple else "the baselines"
+        cells["baseline"] = [d.baseline.simple or d.baseline.label for d in differences]
+    cells["metric"] = [d.metric for d in differences]
+    names = 1 + len(cells)
+    listed = [d.over_seeds.known and not d.shown_over_seeds.known for d in differences]
+    bootstraps = [d.over_sequences for d in differences]
+    cells |= {
+        "difference": [style.cell(d.over_seeds.mean) for d in differences],
+        f"95% over {sample.unit}s": [style.span(each.low, each.high) for each in bootstraps],
+        "each seed" if all(listed) else "95% over seeds": [_seeds(d, style) for d in differences],
+        "verdict": [d.verdict for d in differences],
+    }
+
+    notes = [
         f"Over {sample.unit}s: a paired bootstrap of the {sample.count:,} test {sample.unit}s "
         f"({RESAMPLES:,} draws). Over seeds: Student's t. A verdict needs both to exclude zero."
-    )
-    if listed:
-        note += (
-            " Where the seeds are too few for a useful interval, it is not shown. Brackets then "
+    ]
+    if any(listed):
+        notes.append(
+            "Where the seeds are too few for a useful interval, it is not shown. Brackets then "
             "hold each seed's difference, if the seeds are paired."
         )
-    if simple:
-        note += " The baseline is the one with the best test result for that metric."
-        against = "the best simple baselines" if several else f'the baseline "{simple}"'
-    else:
-        against = "the baselines" if several else bases[0]
-    title = f"Differences from {against}{_on(comparison)}" + ", in percentage points" * style.rate
-    return Table(title, note, header, rows, 2 + several, [d.arm for d in differences], differences)
+    if first.simple:
+        notes.append("The baseline is the one with the best test result for that metric.")
+    title = f"Differences from {against}{_on(comparison)}"
+    if style.rate:
+        title += ", in percentage points"
+    table = _table(comparison, title, notes, [d.arm for d in differences], cells, names)
+    return replace(table, differences=differences)
 
 
 def _style(differences: Sequence[Difference]) -> columns.Style:
-    """Each metric's largest number counts, since an end may lie at any distance from zero."""
+    """The style for each metric's largest number, since an end may lie at any distance from 0."""
     largest: dict[str, float] = {}
     for d in differences:
-        own = np.abs([d.over_seeds.mean, d.over_sequences.low, d.over_sequences.high])
-        largest[d.metric] = np.nanmax([*own, largest.get(d.metric, 0)])
+        sizes = np.abs([d.over_seeds.mean, d.over_sequences.low, d.over_sequences.high])
+        largest[d.metric] = np.nanmax([*sizes, largest.get(d.metric, 0)])
     return columns.Style.of(largest.items(), signed=True)
 
 
-def _over_seeds(difference: Difference, style: columns.Style) -> str:
+def _seeds(difference: Difference, style: columns.Style) -> str:
     interval = difference.shown_over_seeds
     if difference.over_seeds.known and not interval.known and difference.each_seed:
         return style.seeds(difference.each_seed)
@@ -219,7 +216,7 @@ def _over_seeds(difference: Difference, style: columns.Style) -> str:
 
 
 def unfinished(jobs: Sequence[Job]) -> Table:
-    """Those of a folder's `jobs` that are not finished."""
+    """The table of the jobs that are not finished, each with its reason."""
     keys = [*varied_keys([job for job in jobs if job.settings]), "seed"]
     paths = ShortPaths.of(jobs)
     rows = [

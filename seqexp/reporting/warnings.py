@@ -11,7 +11,7 @@ from seqexp.metrics.definitions import badness, metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference, judged
 from seqexp.reporting.intervals import FEWEST_ROWS
-from seqexp.reporting.keys import format_value, grouped
+from seqexp.reporting.keys import format_value, grouped, is_number
 from seqexp.reporting.provenance import unequal_conditions
 
 # Rows and widths come in whole numbers, so a wanted step or model size is met only roughly.
@@ -29,14 +29,14 @@ def stale_note(arms: Sequence[Arm]) -> str:
     if len(stale) == len(arms):
         who = "All arms"
     elif len(stale) == sum(format_value(a.settings.get("batching")) in strategies for a in arms):
-        who = f"The {' and '.join(strategies)} arms" if stale[1:] else f"The {strategies[0]} arm"
+        who = f"The {' and '.join(strategies)} {'arms' if len(stale) > 1 else 'arm'}"
     else:
         who = f"The arms [{', '.join(arm.label for arm in stale)}]"
     return f"{who} trained a whole-sequence loss in windows, on stale gradients."
 
 
 def warnings_of(comparison: Comparison, from_simple: Sequence[Difference] = ()) -> Iterator[str]:
-    """`from_simple` are the arms' differences from the simple baselines."""
+    """A comparison's warnings. `from_simple` are its differences from the simple baselines."""
     jobs = comparison.jobs
     if any(job.result.data.startswith("stand-in") for job in jobs):
         yield "The data is a built-in stand-in, so these are not results on a published corpus."
@@ -50,7 +50,8 @@ def warnings_of(comparison: Comparison, from_simple: Sequence[Difference] = ()) 
             "Arms marked with a state reset were validated and tested in pieces of that many "
             "tokens, each from fresh state. trainer.eval_reset_every=null scores sequences whole."
         )
-    if note := stale_note(comparison.arms):
+    note = stale_note(comparison.arms)
+    if note:
         yield (
             f"{note} The loss is differentiated once, when a sequence begins, and the weights move "
             "on before its later windows use that gradient. A difference may come from that, and "
@@ -71,41 +72,34 @@ def warnings_of(comparison: Comparison, from_simple: Sequence[Difference] = ()) 
     yield from _pooling(comparison)
     yield from _unbeaten(comparison)
     yield from _barely_ahead(comparison, from_simple)
-    yield from _own_warnings(comparison)
+    yield from _run_warnings(comparison)
     yield from unequal_conditions(comparison)
     yield from _seeds(comparison)
     yield from _tuning(comparison)
 
 
 def _pooling(comparison: Comparison) -> Iterator[str]:
-    if not (folds := comparison.folds):
+    folds, jobs = comparison.folds, comparison.jobs
+    if not folds:
         return
-    if len(folds) < (every := folds[0].settings["dataset.folds"]):
+    every = folds[0].settings["dataset.folds"]
+    if len(folds) < every:
         yield (
             f"These figures are of fold(s) {some(str(fold.fold) for fold in folds)} of {every} "
             "alone. The others have not finished with the same files and command."
         )
-    lacking = {
-        name: None
-        for job in comparison.jobs
-        for name in job.metrics
-        if not job.outputs.keys() >= {*metric(name).columns}
-    }
+    lacking = dict.fromkeys(n for job in jobs for n in job.metrics if not job.has_columns(n))
     if lacking:
         yield (
             f"The test outputs lack what is needed to pool {some(lacking, 8)}. The mean over the "
             "folds is given."
         )
-    partly = {
-        name: None
-        for job in comparison.jobs
-        for fold in job.folds
-        for name in fold.baselines
-        if name not in job.baselines
-    }
+    partly = dict.fromkeys(
+        n for job in jobs for fold in job.folds for n in fold.baselines if n not in job.baselines
+    )
     if partly:
         yield f"These baselines are left out, since only some folds have them: {some(partly)}."
-    for job in comparison.jobs:
+    for job in jobs:
         if job.items and len({fold.items.positive for fold in job.folds if fold.items}) > 1:
             yield (
                 "Each fold takes its own rarer class as positive, so their AUPRCs do not compare. "
@@ -123,8 +117,9 @@ def _unbeaten(comparison: Comparison) -> Iterator[str]:
     """Simple baselines that match or beat an arm's mean over seeds, with the folds pooled."""
     lost: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for arm, name in product(comparison.arms, judged(comparison)):
-        best, own = arm.best_baseline(name), arm.score("test", name).mean
-        if best and np.isfinite(own) and _is_as_good(name, best.score("test", name).mean, own):
+        best = arm.best_baseline(name)
+        score = arm.score("test", name).mean
+        if best and np.isfinite(score) and _is_as_good(name, best.score("test", name).mean, score):
             lost[best.simple][arm.label].append(name)
     for baseline, arms in lost.items():
         alike = grouped(arms.items(), lambda arm: tuple(arm[1]))
@@ -137,15 +132,18 @@ def _unbeaten(comparison: Comparison) -> Iterator[str]:
 
 def _barely_ahead(comparison: Comparison, from_simple: Sequence[Difference]) -> Iterator[str]:
     """Arms whose lead in the monitored metric is tiny, or within the chance of the test set."""
-    name, level = comparison.monitor, defaultdict(list)
+    name = comparison.monitor
+    level = defaultdict(list)
     intervals = {d.arm: d.over_sequences for d in from_simple if d.metric == name}
     for arm in comparison.arms:
-        if not (best := arm.best_baseline(name)):
+        best = arm.best_baseline(name)
+        if best is None:
             continue
-        own, base = arm.score("test", name).mean, best.score("test", name).mean
+        score, base = arm.score("test", name).mean, best.score("test", name).mean
         room = abs(1 - base if metric(name).higher_is_better else base)
         by_chance = arm in intervals and intervals[arm].known and not intervals[arm].sign
-        if not _is_as_good(name, base, own) and (by_chance or abs(own - base) < _LEAST_GAIN * room):
+        tiny = abs(score - base) < _LEAST_GAIN * room
+        if not _is_as_good(name, base, score) and (by_chance or tiny):
             level[best.simple].append(arm.label)
     for baseline, labels in level.items():
         yield (
@@ -159,7 +157,7 @@ def _is_as_good(name: str, value: float, other: float) -> bool:
     return badness(name, value) <= badness(name, other) or bool(np.isclose(value, other, 1e-9, 0))
 
 
-def _own_warnings(comparison: Comparison) -> Iterator[str]:
+def _run_warnings(comparison: Comparison) -> Iterator[str]:
     """One example of each kind that the runs gave, except those that `_unbeaten` replaces."""
     given = [
         (arm.label, text)
@@ -169,10 +167,11 @@ def _own_warnings(comparison: Comparison) -> Iterator[str]:
         if not any(f'"{name}"' in text for name in run.baselines)
     ]
     runs = len(comparison.trainings)
-    for same in grouped(given, lambda own: own[1].partition(":")[0]):
+    for same in grouped(given, lambda pair: pair[1].partition(":")[0]):
         labels = some(dict.fromkeys(label for label, _ in same), 4)
-        count = f"{len(same)} of {runs} runs [{labels}] gave a warning like this. " * (runs > 1)
-        yield count + same[0][1]
+        count = f"{len(same)} of {runs} runs [{labels}] gave a warning like this."
+        example = same[0][1]
+        yield f"{count} {example}" if runs > 1 else example
 
 
 def _far_apart(values: Mapping[str, float]) -> str:
@@ -183,12 +182,12 @@ def _far_apart(values: Mapping[str, float]) -> str:
 
 
 def _unequal_sizes(comparison: Comparison) -> Iterator[str]:
-    """Arms that asked for different numbers of parameters are meant to differ."""
-    known = [arm for arm in comparison.arms if np.isfinite(arm.parameters)]
-    asked = {arm: arm.settings.get("model.parameters") for arm in known}
+    """Warn of unequal parameter counts, unless the arms asked for different ones."""
+    asked = {arm: arm.settings.get("model.parameters") for arm in comparison.arms}
     swept = all(asked.values())
-    for arms in grouped(known, lambda arm: format_value(asked[arm]) * swept):
-        if ends := _far_apart({arm.label: arm.parameters for arm in arms}):
+    for arms in grouped(asked, lambda arm: format_value(asked[arm]) if swept else ""):
+        ends = _far_apart({arm.label: arm.parameters for arm in arms})
+        if ends:
             fix = (
                 "No width comes nearer to model.parameters, so change another size, such as "
                 "model.num_layers."
@@ -201,13 +200,14 @@ def _unequal_sizes(comparison: Comparison) -> Iterator[str]:
 
 def _unequal_training(comparison: Comparison) -> Iterator[str]:
     arms = comparison.arms
-    if ends := _far_apart({a.label: comparison.cost(a, "tokens_per_step").mean for a in arms}):
+    ends = _far_apart({arm.label: comparison.cost(arm, "tokens_per_step").mean for arm in arms})
+    if ends:
         yield (
             f"The arms differ in tokens per step, {ends}, so they differ in the number and the "
             "noise of their updates too. Set batching.tokens_per_step to make them equal."
         )
-    tokens = {arm.label: float(np.mean([job.result.tokens for job in arm.jobs])) for arm in arms}
-    if ends := _far_apart(tokens):
+    ends = _far_apart({a.label: float(np.mean([j.result.tokens for j in a.jobs])) for a in arms})
+    if ends:
         yield (
             f"The arms differ in the tokens trained on, {ends}. Early stopping does that, unless "
             "trainer.patience=null."
@@ -216,8 +216,9 @@ def _unequal_training(comparison: Comparison) -> Iterator[str]:
 
 def _seeds(comparison: Comparison) -> Iterator[str]:
     seeds = {arm.label: [job.seed for job in arm.jobs] for arm in comparison.candidates}
-    every = {seed for own in seeds.values() for seed in own}
-    if short := [f"{label} has {len(own)}" for label, own in seeds.items() if set(own) != every]:
+    every = {seed for each in seeds.values() for seed in each}
+    short = [f"{label} has {len(each)}" for label, each in seeds.items() if set(each) != every]
+    if short:
         yield f"Not every arm has all {len(every)} seeds: {some(short)}."
     elif len(every) == 1 and len(seeds) > 1:
         yield "One seed cannot show how much reruns vary. Add seed=0,1,2 to the sweep."
@@ -236,7 +237,7 @@ def _tuning(comparison: Comparison) -> Iterator[str]:
         ends = []
         for arm, rivals in zip(comparison.arms, comparison.rivals, strict=True):
             tried = [rival.settings.get(key, "") for rival in rivals]
-            numeric = all(type(value) in (int, float) for value in tried)
+            numeric = all(is_number(value) for value in tried)
             if numeric and arm.settings[key] in (min(tried), max(tried)):
                 ends.append(f"[{arm.label}]")
         if ends:

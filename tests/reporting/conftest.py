@@ -64,6 +64,7 @@ def write_run(tmp_path):
             "monitor": monitor,
             "steps": 10 * len(valid),
             "tokens": 1000 * len(valid),
+            "parameters": 1000,
             "padding": 0.25,
             "train_seconds": 2.0 * len(valid),
             "tokens_per_second": 500.0,
@@ -72,8 +73,10 @@ def write_run(tmp_path):
         }
         directory.write_json(directory.result, recorded | (result or {}))
         machine = {"hardware": {"cpu": "Z80", "gpu": None}, "threads": 2, "processes": 1}
+        code = {"seqexp_sha256": "a"}
         directory.write_json(
-            directory.environment, {**machine, "data_fingerprint": "aa", **(environment or {})}
+            directory.environment,
+            {**machine, "data_fingerprint": "aa", **code, **(environment or {})},
         )
         return directory
 

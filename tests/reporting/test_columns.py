@@ -43,5 +43,5 @@ def test_a_column_shows_all_its_rows_alike_and_says_how():
     intervals, seeds = estimates("wer", [good, one]), estimates("wer", [good, few])
     assert intervals == ["50.00% ± 24.84", "30.00%"]
     assert seeds == ["50.00% (40.00, 50.00, 60.00)", "15.00% (10.00, 20.00)"]
-    notes = [explain([column]) for column in (intervals, seeds, ["30.00%"])]
+    notes = [" ".join(explain([column])) for column in (intervals, seeds, ["30.00%"])]
     assert [("95%" in n, "Brackets" in n) for n in notes] == [(1, 0), (0, 1), (0, 0)]

@@ -64,7 +64,9 @@ def test_one_test_sequence_gives_no_interval_over_sequences(write_run, tmp_path,
 )
 def test_only_losses_of_one_kind_are_subtracted(write_run, tmp_path, key, values, comparable):
     for value in values:
-        write_run({key: value})
+        name = "event likelihood" if value in ("lognormal", "rmtpp") else None
+        measures = [name, ["task.class_weights", "task.scale_floor"]]
+        write_run({key: value}, result={"loss_measures": measures})
     (comparison,) = compare(find_jobs(tmp_path))
     assert [d.metric for d in differences(comparison, {})] == ["wer", *["loss"] * comparable]
     assert any("losses do not compare" in text for text in warnings_of(comparison)) != comparable

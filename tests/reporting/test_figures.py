@@ -41,8 +41,8 @@ def test_many_arms_differ_without_their_colours():
 
 
 def test_a_calibration_bin_has_the_mean_and_the_range_of_its_seeds():
-    chances = np.repeat([0.2, 0.8], 20)
-    seeds = [Calibration(chances, np.arange(40) >= first, "yes") for first in (10, 30)]
+    probs = np.repeat([0.2, 0.8], 20)
+    seeds = [Calibration(probs, np.arange(40) >= first, "yes") for first in (10, 30)]
     expected = [[0.2, 0.8], [0.25, 0.75], [0, 0.5], [0.5, 1]]
     np.testing.assert_allclose(OverSeeds.together(seeds).bins(), expected)
 

@@ -28,6 +28,12 @@ def test_the_overridden_key_is_named_and_not_its_echo(write_run, tmp_path):
     assert varied_keys(find_jobs(tmp_path)) == ["task.size"]
 
 
+def test_a_suggestion_that_no_setting_follows_sets_no_run_apart(write_run, tmp_path):
+    write_run({"seed": 0})
+    write_run({"seed": 1, "dataset.suggests": {"shortcut": False}})
+    assert varied_keys(find_jobs(tmp_path)) == []
+
+
 def test_values_match_however_they_are_spelled():
     assert means("1e-3", 0.001) and means("False", False) and means("null", None)
     assert means("[1,2]", [1, 2]) and means("1", 1.0)

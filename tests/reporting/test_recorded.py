@@ -29,7 +29,7 @@ def test_gradients_are_stale_where_windows_cut_a_whole_sequence_loss(
     run(harness.experiment(dataset, *overrides, "trainer.max_steps=1"), tmp_path)
     (job,) = find_jobs(tmp_path)
     assert job.result.stale_gradients is stale
-    assert job.environment.seqexp_sha256 == job.environment.code_sha256
+    assert job.environment.seqexp_sha256 and not job.environment.own_code_sha256
 
 
 def test_a_users_class_has_a_hash_of_its_own_file(tmp_path, monkeypatch):

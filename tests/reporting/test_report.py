@@ -49,7 +49,7 @@ def test_every_format_has_the_figures(write_run, tmp_path):
     # The seeds' deviation is 0.1, and t is 4.303 at two degrees of freedom.
     words = " ".join(text.split())
     assert "padded 3 40.00% ± 24.84 1,234 25.0% 20 100 500 300 MB 4.0 s 4.0 s" in words
-    assert "chunked 3 60.00% ± 24.84 - 25.0% 20 100 500 - 4.0 s 2.0 s" in words
+    assert "chunked 3 60.00% ± 24.84 1,000 25.0% 20 100 500 - 4.0 s 2.0 s" in words
     assert "padded wer -20.00 -20.00 to -20.00 -20.00 to -20.00 better" in words
     page = Page(tmp_path)
     for output in (text, page.text, read(tmp_path, "tables.md")):
@@ -59,7 +59,7 @@ def test_every_format_has_the_figures(write_run, tmp_path):
     assert float(sheet(tmp_path, "differences.csv")[0]["difference"]) == pytest.approx(-0.2)
     runs = sheet(tmp_path, "runs.csv")
     assert [run["test_wer"] for run in runs] == ["0.3", "0.4", "0.5", "0.5", "0.6", "0.7", ""]
-    assert [arm["parameters"] for arm in sheet(tmp_path, "arms.csv")] == ["1234.0", ""]
+    assert [arm["parameters"] for arm in sheet(tmp_path, "arms.csv")] == ["1234.0", "1000.0"]
 
     before = read(tmp_path, "index.html")
     assert write_report(tmp_path, "batching=chunked") == text
@@ -113,7 +113,7 @@ def test_undefined_figures_are_dashes(write_run, tmp_path):
         empty = {"word_errors": [0, 0], "words": [0, 0], "loss": [float("nan"), 1.0]}
         write_run({"model": "lstm", "seed": seed}, valid=[None], outputs=empty)
     text = write_report(tmp_path)
-    assert "lstm 2 - - 25.0%" in " ".join(text.split())
+    assert "lstm 2 - 1,000 25.0%" in " ".join(text.split())
     assert "nan" not in (text + Page(tmp_path).text).replace(str(tmp_path), "").lower()
 
 

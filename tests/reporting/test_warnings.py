@@ -23,7 +23,7 @@ GPU = {"hardware": {"cpu": "Z80", "gpu": "H100"}}
         ({"environment": GPU}, "H100"),
         ({"environment": {"threads": 8}}, "differ in hardware"),
         ({"environment": {"resumed": [GPU | {"threads": 2}]}}, "differ in hardware"),
-        ({"environment": {"code_sha256": "ff"}}, "differ in software"),
+        ({"environment": {"seqexp_sha256": "ff"}}, "differ in software"),
         ({"environment": {"versions": {"torch": "3"}}}, "differ in software"),
         ({"result": {"stale_gradients": True}}, "The chunked arm trained a whole-sequence loss"),
     ],
@@ -61,14 +61,13 @@ def test_unpicked_rates_point_to_select(write_run, tmp_path):
 
 
 def said(folder, words):
-    return [text for text in Section.of(*compare(find_jobs(folder)), {}).warnings if words in text]
+    return [text for text in Section(*compare(find_jobs(folder)), {}).warnings if words in text]
 
 
 @pytest.mark.parametrize(
     ("count", "asked", "expected"),
     [
         (1100, (None, None), None),
-        (0, (None, None), None),
         (1101, (None, None), "from 1,000 [lstm] to 1,101 [gru]. Set model.parameters=N"),
         (1200, (1000, 1000), "model.num_layers"),
         (2000, (1000, 2000), None),
@@ -97,20 +96,16 @@ def test_an_arm_at_its_baseline_is_pointed_out(write_run, tmp_path, errors, expe
     assert [expected in text for text in said(tmp_path, '"constant"')] == [True] * bool(expected)
 
 
-def code(whole, seqexp=None, own=None):
-    """Without `seqexp`, as a run from before the hashes were kept apart has it."""
-    apart = {"seqexp_sha256": seqexp, "own_code_sha256": {"mine.Net": own} if own else {}}
-    return {"code_sha256": whole, **(apart if seqexp else {})}
+def code(seqexp, users=None):
+    return {"seqexp_sha256": seqexp, "own_code_sha256": {"mine.Net": users} if users else {}}
 
 
 @pytest.mark.parametrize(
     ("built_in", "own", "expected"),
     [
-        (code("a", "a"), [code("b", "a", "x")] * 2, None),
-        (code("a"), [code("b"), code("b", "a", "x")], None),
-        (code("a", "a"), [code("b", "a", "x"), code("c", "a", "y")], "mine.Net at y [mine]"),
-        (code("a"), [code("b"), code("c")], "seqexp with mine.Net at c [mine]"),
-        (code("a"), [code("b", "z", "x")], "seqexp at a [lstm]; the code of seqexp at z [mine]"),
+        (code("a"), [code("a", "x")] * 2, None),
+        (code("a"), [code("a", "x"), code("a", "y")], "mine.Net at y [mine]"),
+        (code("a"), [code("z", "x")], "seqexp at a [lstm]; the code of seqexp at z [mine]"),
     ],
 )
 def test_a_users_code_is_compared_only_with_itself(write_run, tmp_path, built_in, own, expected):
@@ -143,11 +138,33 @@ def test_the_stale_arms_are_named_exactly(write_run, tmp_path, stale, who):
 
 
 @pytest.mark.parametrize(("identity", "warned"), [("same", False), ("other", True)])
-def test_a_resumed_run_ties_an_older_fingerprint_to_its_files(
+def test_arrays_that_were_rounded_otherwise_are_the_same_data(
     write_run, tmp_path, identity, warned
 ):
-    later = {"data_fingerprint": "aa", "data_identity": "same"}
-    write_run({"seed": 0})
-    write_run({"seed": 1}, environment={"resumed": [later]})
-    write_run({"seed": 2}, environment={"data_fingerprint": "bb", "data_identity": identity})
+    write_run({"seed": 0}, environment={"data_identity": "same"})
+    write_run({"seed": 1}, environment={"data_fingerprint": "bb", "data_identity": identity})
+    assert bool(said(tmp_path, "differ in data")) == warned
+
+
+@pytest.mark.parametrize(
+    ("settings", "source", "tokens", "warned"),
+    [
+        ({}, "files", 99, False),
+        ({"dataset.root": "/moved", "dataset.unset": None}, "files", 99, False),
+        ({}, "", 99, False),
+        ({}, "other files", 99, True),
+        ({"dataset.mels": 80}, "files", 99, True),
+        ({}, "files", 98, True),
+    ],
+)
+def test_between_versions_the_data_is_told_by_its_files_settings_and_splits(
+    write_run, tmp_path, settings, source, tokens, warned
+):
+    write_run({"dataset.mels": 40}, environment={"data_identity": "i", "data_source": "files"})
+    hashes = {"seqexp_sha256": "b", "data_fingerprint": "bb", "data_identity": "j"}
+    write_run(
+        {"seed": 1, "dataset.mels": 40, **settings},
+        environment={**hashes, "data_source": source},
+        result={"splits": {"test": {"sequences": 12, "tokens": tokens}}},
+    )
     assert bool(said(tmp_path, "differ in data")) == warned
