@@ -1,13 +1,18 @@
 """A dictionary-encoded column, so that each distinct value is handled once."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from seqexp.data.vocabulary import Vocabulary
+
+
+def object_array(items: Collection[Any]) -> np.ndarray:
+    """(N,) Python objects. `np.array` would make further axes of items that are sequences."""
+    return np.fromiter(items, object, len(items))
 
 
 @dataclass(frozen=True)
@@ -18,19 +23,27 @@ class Categorical:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, entries: "Sequence[Any] | np.ndarray | Categorical") -> "Categorical":
+    def of(cls, entries: Iterable[Any]) -> "Categorical":
+        """Floats come out sorted, and other values in order of first appearance."""
         if isinstance(entries, Categorical):
             return entries
         if isinstance(entries, np.ndarray):
             if entries.dtype.kind == "f":
                 return cls(*np.unique(entries, return_inverse=True))
             entries = entries.tolist()
-        numbers: dict[Any, int] = {}
-        codes = [numbers.setdefault(entry, len(numbers)) for entry in entries]
-        return cls(np.fromiter(numbers, object, len(numbers)), np.array(codes, np.int32))
+        code_of: dict[Any, int] = {}
+        codes = [code_of.setdefault(entry, len(code_of)) for entry in entries]
+        return cls(object_array(code_of), np.array(codes, np.int32))
+
+    @classmethod
+    def full(cls, count: int, value: Any) -> "Categorical":
+        return cls(object_array([value]), np.zeros(count, np.int8))
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.to_numpy().tolist())
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Categorical":
         """Where there are fewer rows than values, the values that do not occur are dropped."""
@@ -41,27 +54,31 @@ class Categorical:
         return Categorical(self.values[used], codes.astype(np.int32))
 
     def map(self, function: Callable[[Any], Any]) -> "Categorical":
-        """Values that come out alike are merged."""
+        """Apply a function to each value. Values that come out alike are merged."""
         before = self.values.tolist()
-        if (after := list(map(function, before))) == before:
+        after = list(map(function, before))
+        if after == before:
             return self
         merged = Categorical.of(after)
         return Categorical(merged.values, merged.codes[self.codes])
 
-    def entries(self) -> np.ndarray:
+    def apply(self, function: Callable[[Any], Any], dtype: type) -> np.ndarray:
+        """The function's result for each entry."""
+        return np.fromiter(map(function, self.values.tolist()), dtype, len(self.values))[self.codes]
+
+    def to_numpy(self) -> np.ndarray:
         return self.values[self.codes]
 
     def counts(self) -> Counter[Any]:
         counts = np.bincount(self.codes, minlength=len(self.values))
-        return Counter(
-            dict(zip(self.values[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True))
-        )
+        used = counts > 0
+        return Counter(dict(zip(self.values[used].tolist(), counts[used].tolist(), strict=True)))
 
-    def ids(self, vocabulary: Vocabulary, notes: Counter[str], noun: str) -> np.ndarray:
+    def encode(self, vocabulary: Vocabulary, notes: Counter[str], noun: str) -> np.ndarray:
         """As `Vocabulary.encode`."""
-        ids = np.array([vocabulary.ids.get(value, -1) for value in self.values], np.int32)
-        ids = ids[self.codes]
-        if (unknown := ids < 0).any():
+        ids = self.apply(lambda value: vocabulary.ids.get(value, -1), np.int32)
+        unknown = ids < 0
+        if unknown.any():
             notes[f"{noun} outside the vocabulary"] += int(unknown.sum())
             ids[unknown] = vocabulary.unknown
         return ids

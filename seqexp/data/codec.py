@@ -7,10 +7,13 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar, cast
 
+import numpy as np
+
 from seqexp.data import limits
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import Input, Target
 from seqexp.data.record import Record
+from seqexp.data.record_batch import RecordBatch, RecordList
 from seqexp.data.targets import LabelTarget
 from seqexp.errors import SeqexpError
 
@@ -36,14 +39,20 @@ class Codec(ABC):
 
     @abstractmethod
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        """Do all that needs the whole sequence, such as shifting targets or stacking frames.
+        """Turn one record into arrays, with all that needs the whole sequence, such as shifts.
 
-        Count in `notes` whatever the user should know of, such as unknown words.
+        Args:
+            record: As the reader gave it. Its `label` and `tags` are left to `label_target`.
+            notes: Count here whatever the user should know of, such as unknown words.
         """
 
     def in_context(self, records: Iterable[Record]) -> Iterable[Record]:
-        """A corpus's records, each with what `encode` needs of the others, such as its speaker's
-        statistics. `records` can be iterated more than once. Prediction does without this step."""
+        """Add to each record what `encode` needs of others, such as its speaker's statistics.
+
+        Args:
+            records: Those of one split or test set. They can be iterated more than once.
+                Prediction does without this step.
+        """
         return records
 
     def declare_input(self) -> Input:
@@ -53,7 +62,7 @@ class Codec(ABC):
         )
 
     def declare_target(self, kind: type[Target]) -> Target:
-        """One of `target_kinds`, or a refusal that says why this data has none."""
+        """Describe the target of one of `target_kinds`, or raise why this data has none."""
         raise SeqexpError(f"This data does not have {kind.noun}.")
 
     @cached_property
@@ -62,18 +71,26 @@ class Codec(ABC):
 
     def target_of(self, kind: type[T]) -> T:
         """What a head must know of its target."""
-        found = self.label_target if type(self.label_target) is kind else self.declare_target(kind)
-        return cast(T, found)
+        if self.labelling and self.labelling["kind"] == kind.__name__:
+            return cast(T, self.label_target)
+        return cast(T, self.declare_target(kind))
 
     def inspect(self, corpus: Corpus, split: str, kind: type[Target]) -> None:
         """Refuse a split whose labels are not of the kind that the task needs."""
         return None
 
     def with_labels(self, example: Example, record: Record, notes: Counter[str]) -> Example:
+        """Add the fields of `label_target` to the record's example."""
         if self.label_target is None:
             return example
-        more = self.label_target.encode(record, len(example), notes)
-        return Example(*(vars(example)[name] | fields for name, fields in vars(more).items()))
+        lengths = np.array([len(example)])
+        labels = self.label_target.encode(RecordList.of([record]), lengths, notes).as_example()
+        return Example(
+            example.tokens | labels.tokens,
+            example.static | labels.static,
+            example.ragged | labels.ragged,
+            example.texts | labels.texts,
+        )
 
     def stored(self) -> dict[str, Any]:
         """The fields, as caches and checkpoints hold them."""
@@ -96,7 +113,7 @@ class Codec(ABC):
         return self == other
 
     def accept(self, value: Any) -> Any:
-        """A record's data, from what a program passes to `predict`."""
+        """Turn what a program passes to `predict` into a record's data."""
         return value
 
     def streamer(self) -> Callable[[Any], Example | None]:
@@ -107,11 +124,27 @@ class Codec(ABC):
         raise SeqexpError("This kind of data cannot be streamed. Use predict on whole sequences.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class BatchCodec(Codec):
+    """A codec that encodes many records at once. It does without that if `encode` is overridden."""
+
+    @abstractmethod
+    def encode_batch(self, batch: RecordBatch, notes: Counter[str]) -> Corpus:
+        """As `encode`, with a sequence for each record. The batch may be a `RecordList`."""
+
+    def encode(self, record: Record, notes: Counter[str]) -> Example:
+        return self.encode_batch(RecordList.of([record]), notes).as_example()
+
+
 def encode(record: Record, codec: Codec, notes: Counter[str]) -> Example:
-    """The record's example, with its id."""
+    """The record's example, with its id and the fields of the codec's `label_target`."""
     example = codec.encode(record, notes)
-    if not len(example):
-        raise SeqexpError(f"Sequence {record.id} is empty. Remove it from the data.")
-    limits.check_count(f"Sequence {record.id}", len(example), limits.TOKENS, "tokens")
+    check_length(record.place or f"Sequence {record.id}", len(example))
     example = codec.with_labels(example, record, notes)
     return replace(example, texts={**example.texts, "id": record.id})
+
+
+def check_length(name: str, length: int) -> None:
+    if not length:
+        raise SeqexpError(f"{name} is empty. Remove it from the data.")
+    limits.check_count(name, length, limits.TOKENS, "tokens")

@@ -1,10 +1,10 @@
 """Ragged data as flat arrays plus offsets."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from io import BytesIO
+from io import SEEK_CUR, BytesIO
 from typing import IO, Any
 
 import numpy as np
@@ -14,12 +14,30 @@ from seqexp.data.stacked import Stacked
 _BLOCK_BYTES = 1 << 24
 
 
+def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    """(N + 1,) where each of N items starts when they lie end to end, and where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
 @dataclass(frozen=True)
 class Ragged:
     """Item i is `values[offsets[i]:offsets[i + 1]]`."""
 
     values: np.ndarray
     offsets: np.ndarray
+
+    @classmethod
+    def of(cls, items: Sequence[np.ndarray]) -> "Ragged":
+        return cls(np.concatenate(items), offsets_of([len(item) for item in items]))
+
+    @classmethod
+    def of_texts(cls, texts: Iterable[str]) -> "Ragged":
+        """Each text's bytes of UTF-8."""
+        # File names that are not UTF-8 reach Python as lone surrogates.
+        encoded = [text.encode(errors="backslashreplace") for text in texts]
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(list(map(len, encoded))))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -35,9 +53,13 @@ class Ragged:
         offsets = self.offsets[start : stop + 1]
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
+    def select(self, mask: np.ndarray) -> "Ragged":
+        return Ragged(self.values[mask.repeat(self.lengths)], offsets_of(self.lengths[mask]))
+
     def sums(self) -> np.ndarray:
         """Each item's sum, in float64."""
-        sums, filled = np.zeros(len(self)), self.lengths > 0
+        sums = np.zeros(len(self))
+        filled = self.lengths > 0
         if filled.any():
             sums[filled] = np.add.reduceat(self.values, self.offsets[:-1][filled], dtype=np.float64)
         return sums
@@ -64,41 +86,14 @@ class Example:
         return len(next(iter(self.tokens.values())))
 
     def columns(self) -> dict[str, np.ndarray]:
-        """What this example adds to each stored column. Columns named `offsets` get lengths."""
-        columns = {"offsets": np.array([len(self)])}
-
-        def add_ragged(path: str, items: list[np.ndarray]) -> None:
-            columns[f"{path}/values"] = items[0] if len(items) == 1 else np.concatenate(items)
-            columns[f"{path}/offsets"] = np.array([len(item) for item in items])
-
-        for name, values in self.tokens.items():
-            if len(values) != len(self):
-                raise ValueError(f"Token field {name} has {len(values)} entries, not {len(self)}.")
-            if isinstance(values, list):
-                add_ragged(f"tokens/{name}", values)
-            elif isinstance(values, Stacked):
-                columns[f"tokens/{name}/frames"] = values.frames
-                columns[f"tokens/{name}/offsets"] = np.diff(values.offsets)
-                columns[f"tokens/{name}/count"] = np.array([values.count], np.int32)
-            else:
-                columns[f"tokens/{name}"] = values
-        for name, value in self.static.items():
-            columns[f"sequences/{name}"] = np.asarray(value)[None]
-        for name, values in self.ragged.items():
-            add_ragged(f"sequences/{name}", [values])
-        for name, text in self.texts.items():
-            columns |= text_columns(name, [text])
-        return columns
+        """What this example adds to each stored column, as in `Corpus.columns`."""
+        return Corpus.from_examples([self]).columns()
 
 
 def text_columns(name: str, texts: Iterable[str]) -> dict[str, np.ndarray]:
     """What these sequences' texts add to the stored columns, as in `Example.columns`."""
-    # File names that are not UTF-8 reach Python as lone surrogates.
-    encoded = [text.encode(errors="backslashreplace") for text in texts]
-    return {
-        f"texts/{name}/values": np.frombuffer(b"".join(encoded), np.uint8),
-        f"texts/{name}/offsets": np.fromiter(map(len, encoded), np.int64, len(encoded)),
-    }
+    ragged = Ragged.of_texts(texts)
+    return {f"texts/{name}/values": ragged.values, f"texts/{name}/offsets": ragged.lengths}
 
 
 @dataclass(frozen=True)
@@ -129,13 +124,81 @@ class Corpus:
 
     @classmethod
     def from_examples(cls, examples: Iterable[Example]) -> "Corpus":
-        """A corpus held in memory."""
+        """A corpus held in memory. There must be at least one example."""
+        examples = list(examples)
+        lengths = [len(example) for example in examples]
+        tokens = {
+            name: _join_tokens(f"tokens/{name}", parts, lengths)
+            for name, parts in _by_field([example.tokens for example in examples]).items()
+        }
+        sequences: dict[str, Any] = {}
+        for name, parts in _by_field([example.static for example in examples]).items():
+            sequences[name] = _join(f"sequences/{name}", [np.asarray(part)[None] for part in parts])
+        for name, parts in _by_field([example.ragged for example in examples]).items():
+            offsets = offsets_of([len(part) for part in parts])
+            sequences[name] = Ragged(_join(f"sequences/{name}", parts), offsets)
+        texts = {
+            name: Ragged.of_texts(parts)
+            for name, parts in _by_field([example.texts for example in examples]).items()
+        }
+        return cls(offsets_of(lengths), tokens, sequences, texts)
+
+    @classmethod
+    def concatenate(cls, corpora: Sequence["Corpus"]) -> "Corpus":
+        if len(corpora) == 1:
+            return corpora[0]
         writer = ColumnWriter(BytesIO)
-        for example in examples:
-            writer.append(example.columns())
+        for corpus in corpora:
+            writer.append(corpus.columns())
         return cls.from_columns(
             {path: np.concatenate(list(column.blocks())) for path, column in writer.items()}
         )
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """What this corpus adds to each stored column. Columns named `offsets` get lengths."""
+        columns = {"offsets": self.lengths}
+        for kind in ("tokens", "sequences", "texts"):
+            for name, values in getattr(self, kind).items():
+                path = f"{kind}/{name}"
+                if isinstance(values, Ragged):
+                    columns[f"{path}/values"] = values.values
+                    columns[f"{path}/offsets"] = values.lengths
+                elif isinstance(values, Stacked):
+                    columns[f"{path}/frames"] = values.frames
+                    columns[f"{path}/offsets"] = np.diff(values.offsets)
+                    columns[f"{path}/count"] = np.full(len(self), values.count, np.int32)
+                else:
+                    columns[path] = values
+        return columns
+
+    def as_example(self) -> Example:
+        """The example of a corpus that has only one sequence."""
+        example = Example({**self.tokens}, texts={name: self.text(name, 0) for name in self.texts})
+        for name, values in self.tokens.items():
+            if isinstance(values, Ragged):
+                example.tokens[name] = np.split(values.values, values.offsets[1:-1])
+        for name, values in self.sequences.items():
+            fields = example.ragged if isinstance(values, Ragged) else example.static
+            fields[name] = values[0]
+        return example
+
+    def merged(self, other: "Corpus") -> "Corpus":
+        """These sequences, with the fields that the other corpus has for them too."""
+        return Corpus(
+            self.offsets,
+            self.tokens | other.tokens,
+            self.sequences | other.sequences,
+            self.texts | other.texts,
+        )
+
+    def truncated(self, length: int) -> "Corpus":
+        """A copy with only the first tokens of each sequence."""
+        kept = np.arange(self.size) - self.offsets[:-1].repeat(self.lengths) < length
+        tokens = {
+            name: values.select(kept) if isinstance(values, Ragged) else values[kept]
+            for name, values in self.tokens.items()
+        }
+        return replace(self, offsets=offsets_of(self.lengths.clip(max=length)), tokens=tokens)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -154,9 +217,9 @@ class Corpus:
 
     def name(self, sequence: int) -> str:
         """What to call a sequence in a message."""
-        return (
-            self.text("id", sequence) if "id" in self.texts else f"lane {sequence} of joined text"
-        )
+        if "id" in self.texts:
+            return self.text("id", sequence)
+        return f"lane {sequence} of joined text"
 
     def all_texts(self, name: str) -> list[str]:
         return [self.text(name, sequence) for sequence in range(len(self))]
@@ -192,11 +255,53 @@ class Corpus:
         return Corpus(np.arange(lanes + 1) * self.size // lanes, self.tokens)
 
 
+def _by_field(examples: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    for fields in examples:
+        _require_same_fields(examples[0], fields)
+    return {name: [fields[name] for fields in examples] for name in examples[0]}
+
+
+def _join(path: str, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    for array in arrays:
+        _require_same_type(path, arrays[0], array)
+    return np.concatenate(arrays)
+
+
+def _join_tokens(path: str, parts: list[Any], lengths: list[int]) -> np.ndarray | Ragged | Stacked:
+    for part, length in zip(parts, lengths, strict=True):
+        if len(part) != length:
+            raise ValueError(f"The field {path} has {len(part)} entries, not {length}.")
+    if isinstance(parts[0], list):
+        values = _join(path, [np.concatenate(part) for part in parts])
+        return Ragged(values, offsets_of([len(item) for part in parts for item in part]))
+    if isinstance(parts[0], Stacked):
+        frames = _join(path, [part.frames for part in parts])
+        steps = np.concatenate([np.diff(part.offsets) for part in parts])
+        return Stacked(frames, offsets_of(steps), parts[0].count)
+    return _join(path, parts)
+
+
+def _require_same_fields(first: Mapping[str, Any], other: Mapping[str, Any]) -> None:
+    if first.keys() != other.keys():
+        raise ValueError(f"Examples differ in {sorted(first.keys() ^ other.keys())}.")
+
+
+def _require_same_type(path: str, first: "np.ndarray | Column", other: np.ndarray) -> None:
+    if first.dtype != other.dtype or first.shape[1:] != other.shape[1:]:
+        raise ValueError(
+            f"{path} is {other.dtype}{other.shape[1:]} in one example "
+            f"and {first.dtype}{first.shape[1:]} in another."
+        )
+
+
 class Column:
     """An array that is appended to, then read back in blocks."""
 
     def __init__(self, file: IO[bytes], like: np.ndarray) -> None:
-        self.file, self.dtype, self.entry, self.count = file, like.dtype, like.shape[1:], 0
+        self.file = file
+        self.dtype = like.dtype
+        self.entry = like.shape[1:]
+        self.count = 0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -205,6 +310,10 @@ class Column:
     def append(self, array: np.ndarray) -> None:
         self.file.write(array.tobytes())
         self.count += len(array)
+
+    def remove_last(self) -> None:
+        self.file.seek(-self.dtype.itemsize * math.prod(self.entry), SEEK_CUR)
+        self.count -= 1
 
     def blocks(self) -> Iterator[np.ndarray]:
         """At least one block, which is empty for an empty column. Closes the scratch file."""
@@ -233,19 +342,24 @@ class ColumnWriter:
                 if path.endswith("offsets"):
                     self._columns[path].append(np.zeros(1, array.dtype))
                     self._ends[path] = 0
-        if arrays.keys() != self._columns.keys():
-            raise ValueError(f"Examples differ in {sorted(arrays.keys() ^ self._columns.keys())}.")
+        _require_same_fields(self._columns, arrays)
         for path, array in arrays.items():
             column = self._columns[path]
-            if (array.dtype, array.shape[1:]) != (column.dtype, column.entry):
-                raise ValueError(
-                    f"{path} is {array.dtype}{array.shape[1:]} in one example "
-                    f"and {column.dtype}{column.entry} in another."
-                )
+            _require_same_type(path, column, array)
             if path in self._ends and len(array):
                 array = self._ends[path] + array.cumsum()
                 self._ends[path] = int(array[-1])
             column.append(array)
+
+    def extend_last(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Add the tokens of one sequence to the sequence before it."""
+        self._columns["offsets"].remove_last()
+        self.append(
+            {
+                path: array[:0] if path.startswith(("sequences/", "texts/")) else array
+                for path, array in arrays.items()
+            }
+        )
 
     def items(self) -> list[tuple[str, Column]]:
         return sorted(self._columns.items())

@@ -1,55 +1,65 @@
-"""Which spellings count as one label, and the training labels as classes or as numbers."""
+"""Which spellings count as one label, and columns of labels. `targets.py` fits targets to them."""
 
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from seqexp.data.categorical import Categorical
-from seqexp.data.moments import moments
-from seqexp.errors import SeqexpError, some
+from seqexp.errors import SeqexpError
 
 Key = str | float
+LabelColumn = np.ndarray | Categorical
+"""Floats, of which NaN is missing, or texts, of which "" is."""
 
 LONGEST_NUMBER = 1e15
 """A longer run of digits is a code, which a float would round into its neighbours."""
-
-Label = str | float
-LabelColumn = np.ndarray | Categorical
-"""Numbers, of which NaN is missing, or texts, of which "" is."""
-
 UNSEEN = -1
 """The class of a label that the training split lacks."""
 UNLABELLED = -2
 
-_MOST_FRACTIONS = 50
-"""More distinct numbers than this are a measurement, unless all are whole."""
+
+def text_of(cell: Any) -> str:
+    """The cell as stripped text, which is empty for None and NaN. HDF5 gives texts as bytes."""
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="backslashreplace")
+    return "" if cell is None or cell != cell else str(cell).strip()
+
+
+def spell_number(number: float) -> str:
+    """The shortest spelling, in which 2.0 is "2"."""
+    return repr(number).removesuffix(".0")
 
 
 @lru_cache(maxsize=4096)
 def key_of(label: str) -> Key:
-    """The same for "Low" and "low". For "2" and "2.0" it is their number."""
+    """A key that is the same for "Low" and "low". For "2" and "2.0" it is their number."""
     label = unicodedata.normalize("NFKC", label)
-    with suppress(ValueError):
-        if abs(number := float(label)) < LONGEST_NUMBER and "_" not in label:
-            return number
+    number = _number(label)
+    if abs(number) < LONGEST_NUMBER and "_" not in label:
+        return number
     return " ".join(label.casefold().split())
 
 
 def code_of(label: str) -> Key:
     """As `key_of`, but "042" is not "42", nor "250.10" "250.1", since they may be codes."""
     key = key_of(label)
-    plain = isinstance(key, str) or label in (repr(key), repr(key).removesuffix(".0"))
-    return key if plain else label
+    if isinstance(key, str) or label in (repr(key), spell_number(key)):
+        return key
+    return label
+
+
+def number_of(label: str) -> float:
+    """The label's number, or NaN if it is none."""
+    key = key_of(label)
+    return key if isinstance(key, float) else np.nan
 
 
 def rank_of(label: str, order: Sequence[str] | None) -> float | None:
-    """Its place in `order`, from 1, or without an order its own number. None if it has none."""
+    """The label's position in `order`, from 1, or else its own number. None if it has none."""
     key = key_of(label)
     if order is None:
         return key if isinstance(key, float) else None
@@ -60,7 +70,7 @@ def rank_of(label: str, order: Sequence[str] | None) -> float | None:
 def tally(
     labels: Iterable[str], notes: Counter[str], match: Callable[[str], Key] = key_of
 ) -> dict[str, int]:
-    """Each label's count, under its commonest spelling. Numbers come first, in rising order."""
+    """Count each label under its commonest spelling. Numbers come first, in rising order."""
     spellings: dict[Key, Counter[str]] = defaultdict(Counter)
     for label, count in Counter(labels).items():
         spellings[match(label)][label] += count
@@ -68,10 +78,60 @@ def tally(
     for key in sorted(spellings, key=lambda key: (isinstance(key, str), key)):
         found = spellings[key]
         usual = max(sorted(found), key=found.__getitem__)
-        name = repr(key).removesuffix(".0") if isinstance(key, float) else usual
+        is_plain_number = isinstance(key, float) and code_of(usual) == key
+        name = spell_number(float(key)) if is_plain_number else usual
         notes[f"other spellings of the label {name!r} merged"] += found.total() - found[usual]
         counts[name] = found.total()
     return counts
+
+
+def label_column(cells: Iterable[Any]) -> LabelColumn:
+    """Labels of any type as a column. One that is a column already stays as it is."""
+    if isinstance(cells, Categorical | np.ndarray):
+        return cells
+    return Categorical.of(map(text_of, cells))
+
+
+def label_texts(labels: LabelColumn) -> Categorical:
+    if isinstance(labels, Categorical):
+        return labels
+    return Categorical.of(labels).map(text_of)
+
+
+def label_numbers(labels: LabelColumn) -> np.ndarray:
+    """The labels as floats: NaN where one is missing, and infinite where one is no number."""
+    return labels.apply(_number, float) if isinstance(labels, Categorical) else labels
+
+
+def numbers_among(labels: LabelColumn) -> np.ndarray:
+    """The labels as floats, with NaN also where one is a word or a long code."""
+    return labels.apply(number_of, float) if isinstance(labels, Categorical) else labels
+
+
+def to_array(labels: LabelColumn) -> np.ndarray:
+    return labels.to_numpy() if isinstance(labels, Categorical) else labels
+
+
+def is_present(labels: LabelColumn) -> np.ndarray:
+    """A mask that is true where a number or a text is not missing."""
+    if isinstance(labels, Categorical):
+        return (labels.values != "")[labels.codes]
+    return ~np.isnan(labels)
+
+
+def masked(labels: LabelColumn, kept: np.ndarray) -> LabelColumn:
+    """The labels, which become missing where `kept` is false."""
+    if kept.all():
+        return labels
+    if isinstance(labels, Categorical):
+        with_blank = Categorical.of([*labels.values, ""])
+        return Categorical(with_blank.values, np.where(kept, labels.codes, with_blank.codes[-1]))
+    return np.where(kept, labels, np.nan)
+
+
+def minus_one_flags(labels: LabelColumn) -> set[bool]:
+    """The set of `label == -1` over the labels that are present, for `withheld_labels`."""
+    return set(np.unique(numbers_among(labels)[is_present(labels)] == -1).tolist())
 
 
 def withheld_labels(files: Mapping[Any, tuple[str, set[bool]]]) -> SeqexpError | None:
@@ -80,103 +140,19 @@ def withheld_labels(files: Mapping[Any, tuple[str, set[bool]]]) -> SeqexpError |
     Args:
         files: For each file, its split and the set of `label == -1` over its labels.
     """
-    trained = [are for split, are in files.values() if split == "train"]
-    if trained and not any(map(any, trained)):
-        for path in (path for path, (_, are) in files.items() if are == {True}):
-            return SeqexpError(
-                f"Every label in {path} is -1, and none in training is, so its labels are "
-                "withheld and it cannot be scored. Keep it in another folder, and give it to the "
-                "predict command. A split is then held out of the training data."
-            )
-    return None
+    trained = [flags for split, flags in files.values() if split == "train"]
+    withheld = [path for path, (_, flags) in files.items() if flags == {True}]
+    if not trained or any(map(any, trained)) or not withheld:
+        return None
+    return SeqexpError(
+        f"Every label in {withheld[0]} is -1, and none in training is, so its labels are withheld "
+        "and it cannot be scored. Keep it in another folder, and give it to the predict command. "
+        "A split is then held out of the training data."
+    )
 
 
-def given(labels: LabelColumn) -> np.ndarray:
-    """A mask that is true where a number or a text is not missing."""
-    if isinstance(labels, Categorical):
-        return given(labels.values)[labels.codes]
-    return ~np.isnan(labels) if labels.dtype.kind == "f" else labels != ""
-
-
-@dataclass(frozen=True)
-class Labels:
-    """The training split's labels.
-
-    Attributes:
-        classes: Empty if the labels are a continuous measurement.
-        scale: Their mean and standard deviation, or None if some are not numbers.
-        codes: Whether training has labels such as both 042 and 42, which then are two classes.
-    """
-
-    classes: list[str]
-    counts: list[int]
-    scale: list[float] | None
-    codes: bool = False
-
-    @classmethod
-    def fit(cls, columns: Sequence[LabelColumn], notes: Counter[str]) -> "Labels":
-        found: Counter[str] = Counter()
-        numeric, fractions, measured = True, False, False
-        for column in columns:
-            if measured and isinstance(column, np.ndarray) and column.dtype.kind == "f":
-                column = column[np.abs(column) >= LONGEST_NUMBER]
-            for label, count in Categorical.of(column[given(column)]).counts().items():
-                key = key_of(str(label))
-                numeric &= isinstance(key, float)
-                fractions |= isinstance(key, float) and not key.is_integer()
-                if not (measured := numeric and fractions and len(found) > _MOST_FRACTIONS):
-                    found[str(label)] += count
-        scale = None
-        if found and numeric:
-            scale = [part for (part,) in moments(cls.numbers(own)[:, None] for own in columns)]
-        if numeric and fractions and len(found) > _MOST_FRACTIONS:
-            return cls([], [], scale)
-        codes = len(set(map(code_of, found))) > len(set(map(key_of, found)))
-        counts = tally(found, notes, code_of if codes else key_of)
-        return cls(list(counts), list(counts.values()), scale, codes)
-
-    def stored(self) -> dict[str, Any]:
-        return {name: own for name, own in asdict(self).items() if name != "codes" or own}
-
-    @property
-    def exists(self) -> bool:
-        return bool(self.classes or self.scale)
-
-    def _key(self, label: Label) -> Key:
-        return (code_of if self.codes else key_of)(str(label))
-
-    @cached_property
-    def _ids(self) -> dict[Key, int]:
-        return {self._key(name): index for index, name in enumerate(self.classes)}
-
-    def ids(self, labels: LabelColumn) -> np.ndarray:
-        ids = np.full(len(labels), UNSEEN, np.int32)
-        if self.classes:
-            coded = Categorical.of(labels)
-            known = [self._ids.get(self._key(x), UNSEEN) for x in coded.values.tolist()]
-            ids = np.array(known, np.int32)[coded.codes]
-        ids[~given(labels)] = UNLABELLED
-        return ids
-
-    @classmethod
-    def numbers(cls, labels: LabelColumn) -> np.ndarray:
-        """NaN where a label is missing or is no number."""
-        if isinstance(labels, Categorical):
-            return cls.numbers(labels.values)[labels.codes]
-        if labels.dtype.kind == "f":
-            return labels
-        return np.array([k if isinstance(k, float) else np.nan for k in map(key_of, labels)])
-
-    def standardised(self, labels: LabelColumn) -> np.ndarray:
-        assert self.scale is not None
-        return (self.numbers(labels) - self.scale[0]) / self.scale[1]
-
-    def words(self) -> str:
-        """Some of the labels that are no numbers."""
-        return some((repr(c[:40]) for c in self.classes if isinstance(key_of(c), str)), 3)
-
-    def summary(self) -> str:
-        if self.scale and not 0 < len(self.classes) <= 10:
-            return f"numbers with mean {self.scale[0]:.4g} and deviation {self.scale[1]:.4g}"
-        ranked = Counter(dict(zip(self.classes, self.counts, strict=True))).most_common()
-        return some(f"{name[:40]} ({count / sum(self.counts):.1%})" for name, count in ranked)
+def _number(text: str) -> float:
+    try:
+        return float(text or "nan")
+    except ValueError:
+        return np.inf

@@ -46,7 +46,10 @@ def check_claim(path: Path, what: str, shape: Iterable[int], item_bytes: int) ->
     """Refuse an array whose header claims too large a size, before any memory is allocated."""
     # An empty axis must not hide a huge one, for which a reader may make an index.
     size = math.prod(max(1, int(extent)) for extent in (*shape, item_bytes))
-    if size > UNPACKED_BYTES and size > EXPANSION * (stored := path.stat().st_size):
+    if size <= UNPACKED_BYTES:
+        return
+    stored = path.stat().st_size
+    if size > EXPANSION * stored:
         raise SeqexpError(
             f"{path} claims {size:,} bytes for {what}, and has {stored:,}. The limit is "
             f"{UNPACKED_BYTES >> 30} GiB or {EXPANSION} times the file's size. If the file is "

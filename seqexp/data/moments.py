@@ -15,9 +15,11 @@ def moments(arrays: Iterable[np.ndarray]) -> tuple[list[float], list[float]]:
         # Merging centred sums stays exact where a large mean would swamp raw sums of squares.
         values = array.astype(np.float64)
         missing = np.isnan(values)
-        added, total = len(values) - missing.sum(axis=0), np.nansum if missing.any() else np.sum
+        added = len(values) - missing.sum(axis=0)
+        total = np.nansum if missing.any() else np.sum
         centre = total(values, axis=0) / np.maximum(1, added)
-        shift, share = centre - mean, added / np.maximum(1, count + added)
+        shift = centre - mean
+        share = added / np.maximum(1, count + added)
         squares = squares + total((values - centre) ** 2, axis=0) + shift**2 * count * share
         mean = mean + shift * share
         count = count + added

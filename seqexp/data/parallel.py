@@ -21,7 +21,8 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     It uses threads, which need no guard in a user's script and leave nothing behind a kill. So
     `function` should spend its time in code that frees Python's lock, as decoders and FFTs do.
     """
-    if (threads := cores()) == 1:
+    threads = cores()
+    if threads == 1:
         yield from map(function, items)
         return
     pending: deque[Future[R]] = deque()

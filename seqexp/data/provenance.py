@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from seqexp.data.cache import Data, find_cached, fingerprint_of, prepare_again
+from seqexp.data.cache import Data, find_cached, prepare_again
 from seqexp.data.reader import Reader
 from seqexp.data.sources import Sources, package_versions, users_code
 from seqexp.errors import SeqexpError, some
@@ -21,10 +21,10 @@ _ROUNDING = 1e-5
 
 @dataclass(frozen=True)
 class Provenance:
-    """Plain values only, since a checkpoint stores them. Format 1 has just the first four.
+    """Plain values only, since a checkpoint stores them.
 
     Attributes:
-        sizes: Each split's number of sequences and of tokens.
+        sizes: Each cached split's number of sequences and of tokens.
         version: The reader's version.
         code: Hashes of the user's own reader and codec.
         checksums: For each column, under the name `SPLIT/COLUMN`.
@@ -36,11 +36,11 @@ class Provenance:
     fingerprint: str
     sizes: dict[str, dict[str, int]]
     notes: dict[str, dict[str, int]]
-    version: int = 0
-    code: list[str] | None = None
-    checksums: dict[str, str] = field(default_factory=dict)
-    samples: dict[str, list[float]] = field(default_factory=dict)
-    packages: dict[str, str] = field(default_factory=dict)
+    version: int
+    code: list[str]
+    checksums: dict[str, str]
+    samples: dict[str, list[float]]
+    packages: dict[str, str]
 
     @classmethod
     def of(cls, reader: Reader, data: Data) -> "Provenance":
@@ -50,16 +50,20 @@ class Provenance:
             for name, array in columns.items()
             if array.dtype.kind == "f" and array.size
         }
+        sizes = {
+            split: {"sequences": len(columns["offsets"]) - 1, "tokens": int(columns["offsets"][-1])}
+            for split, columns in data.store.splits.items()
+        }
         return cls(
             source=data.source,
             fingerprint=data.fingerprint,
-            sizes={s: {"sequences": len(c), "tokens": c.size} for s, c in data.splits.items()},
+            sizes={split: sizes[split] for split in data.splits},
             notes=data.notes,
             version=reader.version,
             code=users_code(reader),
             checksums=data.store.about["checksums"],
             samples=samples,
-            packages=data.store.about.get("packages", {}),
+            packages=data.store.about["packages"],
         )
 
 
@@ -82,65 +86,61 @@ def reopen(
         same_settings: Whether the reader has the run's settings, its root aside.
     """
     sources = Sources.of(reader)
-    same_input = same_settings and sources.contents == then.source
-    # Format 1 did not record a user's code, so only reading the files again shows an edit.
-    edited = users_code(reader) != (then.code or [])
+    same_files = sources.contents == then.source
+    same_input = same_files and same_settings
+    edited = users_code(reader) != then.code
     data = find_cached(reader, sources, then.fingerprint) if same_input and not edited else None
     data = data or prepare_again(reader, sources, reader.codec_type(**codec))
-    # The notes of fitting the codec are not made again, and the codec may have gained fields.
+    # The notes of fitting the codec are not made again.
     if same_settings:
         data = replace(data, notes=then.notes or data.notes)
     elif "files" in then.notes:
         data = replace(data, notes=data.notes | {"files": then.notes["files"]})
     now = Provenance.of(reader, data)
-    if fingerprint_of({**data.store.about, "codec": codec}) == then.fingerprint:
-        # Cached arrays may be older than the reader's corrections, or than its packages.
+    if then.checksums and then.checksums.items() <= now.checksums.items():
+        # Cached arrays may be older than the reader, or than its packages.
         return data, replace(now, version=then.version, packages=then.packages or now.packages)
 
-    corrections = [text for version, text in reader.corrections.items() if version > then.version]
-    packages = list(_other_packages(reader, then))
     sequences = list(_other_sequences(then, now))
-    exactly = bool(corrections) or not same_input
+    exactly = now.version != then.version or not same_input
     values = list(dict.fromkeys(_other_values(then, now, data, exactly)))
-    # Without a record of the columns, a difference is at least no rounding if none holds floats.
-    if not (then.checksums or now.samples or corrections):
-        values = ["some values"]
+    if same_files and not sequences and not values:
+        return data, now
+    account = _cause(reader, then, now, same_settings)
+    if sequences or values:
+        account += f" What differs: {some(sequences or values, 6)}."
+    if not same_input or sequences or edited:
+        raise SeqexpError(
+            f"The data ({data.title}) has changed since the run trained on it, so it is not what "
+            f"the run was trained on. {account} `evaluate` scores other files if you name "
+            "them with dataset.root, and init_from=RUN trains on from the run's best weights."
+        )
+    log.warning("The run's data is not quite as it was. %s", account)
+    return data, now
+
+
+def _cause(reader: Reader, then: Provenance, now: Provenance, same_settings: bool) -> str:
+    packages = list(_other_packages(reader, then))
     if not same_settings:
         cause = "It is read with other settings."
-    elif not same_input:
+    elif now.source != then.source:
         cause = "Its files have other contents."
-    elif edited:
+    elif now.code != then.code:
         cause = "The code of its reader or codec has been edited, or may have been."
-    elif corrections:
-        cause = f"Its files are the same, but its reader has changed. {' '.join(corrections)}"
+    elif now.version != then.version:
+        cause = "Its files are the same, but its reader has changed, as the changelog describes."
     elif packages:
         cause = "Its files are the same."
     else:
         cause = "Its files have the same contents, so their names or a library must have changed."
-    cause = " ".join([cause, *packages])
-    found = f" What differs: {some(sequences or values, 6)}." if sequences or values else ""
-
-    if not same_input or sequences or (edited and values):
-        raise SeqexpError(
-            f"The data ({data.title}) has changed since the run trained on it, so it is not what "
-            f"the run was trained on. {cause}{found} `evaluate` scores other files if you name "
-            "them with dataset.root, and init_from=RUN trains on from the run's best weights."
-        )
-    if values or (corrections and not then.checksums):
-        log.warning("The run's data is not quite as it was. %s%s", cause, found)
-    elif not then.checksums:
-        log.warning(
-            "The run's data has the same files and sizes as before, but not the same bits. "
-            "Rounding on another CPU does that%s. This run is too old to have recorded more.",
-            ", and so does an edit to your reader" * edited,
-        )
-    return data, now
+    return " ".join([cause, *packages])
 
 
 def _other_packages(reader: Reader, then: Provenance) -> Iterator[str]:
-    """A sentence on each package that has another version. An older run recorded none."""
+    """A sentence on each package that has another version than the run recorded."""
     for name, installed in package_versions(reader).items():
-        if (used := then.packages.get(name, installed)) != installed:
+        used = then.packages.get(name, installed)
+        if used != installed:
             yield (
                 f"The run's data was prepared with {name} {used}, but {installed} is installed "
                 f"(`pip install {name}=={used}` brings the run's version back)."
@@ -168,7 +168,8 @@ def _other_values(then: Provenance, now: Provenance, data: Data, exactly: bool) 
         if key not in then.samples or key not in now.samples:
             yield f"{name} in {split}"
             continue
-        before, after = np.array(then.samples[key]), np.array(now.samples[key])
+        before = np.array(then.samples[key])
+        after = np.array(now.samples[key])
         scale = np.abs(before[np.isfinite(before)]).max(initial=0)
         # The least difference can tip a half-precision number over to its neighbour.
         step = np.finfo(data.store.splits[split]["/".join(column)].dtype).eps

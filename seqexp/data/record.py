@@ -25,6 +25,7 @@ class Record:
         tags: Likewise, a class, number or set of labels for each token.
         part_of: The recording or the like from which several records are cut. They stay together
             even where there are too few groups to hold out.
+        place: Where it is in the files, such as "train.csv, row 7". Messages then name that.
     """
 
     id: str
@@ -34,3 +35,4 @@ class Record:
     label: Any = None
     tags: Any = None
     part_of: str | None = None
+    place: str | None = None

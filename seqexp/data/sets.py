@@ -3,13 +3,16 @@
 import ast
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-SEPARATORS = "|;,"
+from seqexp.data.labels import text_of
+from seqexp.errors import SeqexpError
 
+_SEPARATORS = "|;,"
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _MISSING = {"null", "None", "nan", "NaN", "<NA>"}
 _ITEM = re.compile(rf"{_STRING.pattern}|[^\s,]+")
@@ -17,14 +20,48 @@ _PLAIN = re.compile(r"-?[\d.]+(e[-+]?\d+)?|[Tt]rue|[Ff]alse")
 _BRACKETS = {"[": "]", "(": ")", "{": "}"}
 
 
-def text_of(cell: Any) -> str:
-    """Empty for a missing value. HDF5 gives texts as bytes."""
-    if isinstance(cell, bytes):
-        cell = cell.decode(errors="backslashreplace")
-    return "" if cell is None or cell != cell else str(cell).strip()
+def find_separator(cells: Iterable[Any]) -> str | None:
+    """The first of the usual separators that occurs in a cell which is no list."""
+    texts = {text_of(cell) for cell in cells if isinstance(cell, str | bytes)}
+    joined = "".join(text for text in texts if _listed(text) is None)
+    return next((mark for mark in _SEPARATORS if mark in joined), None)
 
 
-def listed(text: str) -> list[str] | None:
+def find_flag_count(cells: Iterable[Any], separator: str | None) -> int | None:
+    """The length of the rows of zeros and ones, if the sets are written so.
+
+    Numeric arrays are such rows. So are lists of 0 and 1 that make no sense as sets.
+    """
+    lengths = set()
+    repeats = False
+    for cell in cells:
+        if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf":
+            return cell.shape[-1] if cell.ndim else 1
+        flags = _flags(_items(cell, separator))
+        if flags is None:
+            return None
+        lengths.add(len(flags))
+        repeats |= len(set(flags)) < len(flags)
+    return max(lengths) if repeats or lengths - {0} == {2} else None
+
+
+def members_of(cell: Any, separator: str | None, flag_count: int | None, name: str) -> list[str]:
+    """The labels in a cell, each once. `name` is its sequence's, for messages."""
+    if flag_count is not None and isinstance(cell, np.ndarray):
+        row = cell
+    else:
+        items = _items(cell, separator)
+        if flag_count is None or not items:
+            return list(dict.fromkeys(items))
+        row = np.array(_flags(items))
+    if row.shape != (flag_count,) or not np.isin(row, (0, 1)).all():
+        raise SeqexpError(
+            f"{name} has a set of labels that is not a row of {flag_count} zeros and ones."
+        )
+    return list(map(str, np.flatnonzero(row)))
+
+
+def _listed(text: str) -> list[str] | None:
     """The items of a list, tuple or set as JSON, Python or NumPy prints one, or else None."""
     text = re.sub(r"np\.\w+\(('[^']*'|[\w.+-]+)\)", r"\1", text.strip())
     if text == "set()":
@@ -32,8 +69,9 @@ def listed(text: str) -> list[str] | None:
     if not text or _BRACKETS.get(text[0]) != text[-1]:
         return None
     inner = text[1:-1].strip()
+    items = _ITEM.findall(inner)
     # NumPy prints no commas between items, and Python prints one in any tuple.
-    items, is_list = _ITEM.findall(inner), text[0] == "[" or "," in inner
+    is_list = text[0] == "[" or "," in inner
     present = [item for item in items if not (is_list and item in _MISSING)]
     bare = [item for item in present if not _STRING.fullmatch(item)]
     if bare != items and all(map(_PLAIN.fullmatch, bare)):
@@ -51,16 +89,17 @@ def _unquoted(item: str) -> str:
     return json.loads(item) if item[0] == '"' and "\\u" in item else ast.literal_eval(item)
 
 
-def items_of(cell: Any, separator: str | None) -> list[str]:
-    """In their order, and with any repeats."""
+def _items(cell: Any, separator: str | None) -> list[str]:
+    """The cell's items in their order, and with any repeats."""
     if not isinstance(cell, list | tuple | np.ndarray):
         text = text_of(cell)
-        items = listed(text)
-        cell = items if items is not None else text.split(separator) if separator else [text]
+        cell = _listed(text)
+        if cell is None:
+            cell = text.split(separator) if separator else [text]
     return list(filter(None, map(text_of, cell)))
 
 
-def flags_in(items: list[str]) -> list[bool] | None:
+def _flags(items: list[str]) -> list[bool] | None:
     """The items as a row of zeros and ones, if they are one."""
     if not all(re.fullmatch(r"[01](\.0*)?|[Tt]rue|[Ff]alse", item) for item in items):
         return None

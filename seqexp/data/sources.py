@@ -12,9 +12,8 @@ from typing import Any
 
 from seqexp.data import stamps
 from seqexp.data.parallel import in_parallel
-from seqexp.data.reader import Reader
+from seqexp.data.reader import PresentsSplits, Reader
 from seqexp.data.stamps import Stamp
-from seqexp.data.store import FORMAT
 from seqexp.errors import SeqexpError, some
 
 
@@ -33,11 +32,13 @@ class Sources:
 
     @classmethod
     def of(cls, reader: Reader) -> "Sources":
-        if (root := reader.location()) is None:
-            shipped, packages = reader.shipped_versions, reader.stand_in_packages
-            versions = [(name, shipped.get(name) or version(name)) for name in packages]
+        root = reader.location()
+        if root is None:
+            shipped = reader.shipped_versions
+            versions = [(n, shipped.get(n) or version(n)) for n in reader.stand_in_packages]
             return cls(versions, [0] * len(versions))
-        folder, paths = root if root.is_dir() else root.parent, reader.sources(root)
+        folder = root if root.is_dir() else root.parent
+        paths = reader.sources(root)
         # A long recording is listed once for each of its parts.
         names = {p: os.path.relpath(p, folder).replace(os.sep, "/") for p in dict.fromkeys(paths)}
         found = {path: _stamp(path) for path in names}
@@ -51,8 +52,11 @@ class Sources:
 
     def require_unchanged(self, reader: Reader) -> None:
         """What was read from files that have changed since must not be stored under their hash."""
-        then, now = (set(zip(s.hashes, s.modified, strict=True)) for s in (self, self.of(reader)))
-        if changed := sorted({name for (name, _), _ in then ^ now}):
+        current = self.of(reader)
+        then = set(zip(self.hashes, self.modified, strict=True))
+        now = set(zip(current.hashes, current.modified, strict=True))
+        changed = sorted({name for (name, _), _ in then ^ now})
+        if changed:
             raise SeqexpError(
                 f"{some(changed)} in {reader.root} changed while the data was being prepared, so "
                 "nothing was cached. Run the command again once the files are complete."
@@ -62,10 +66,11 @@ class Sources:
 def recipe(reader: Reader) -> list[Any]:
     """All but the files that decides what the cache holds."""
     names = {f.name for f in fields(reader) if f.init or f.name == "target_kind"}
-    names -= set(reader.after_cache)
+    if isinstance(reader, PresentsSplits):
+        names -= set(reader.after_cache)
     settings = {name: getattr(reader, name) for name in names}
     settings["root"] = reader.root is not None
-    return [FORMAT, type(reader).__name__, reader.version, users_code(reader), settings]
+    return [type(reader).__name__, reader.version, users_code(reader), settings]
 
 
 def package_versions(reader: Reader) -> dict[str, str]:
@@ -92,9 +97,11 @@ def _digests(root: Path, names: dict[Path, str], found: dict[Path, Stamp]) -> di
     if sum(stamp.size for stamp in found.values()) <= stamps.SMALL:
         return {path: _digest(path) for path in names}
     subject = f"sources {root.resolve()}"
-    known, digests = stamps.recall(subject), {}
+    known = stamps.recall(subject)
+    digests = {}
     for path, name in names.items():
-        if (entry := known.get(name)) and tuple(entry[:-1]) == found[path]:
+        entry = known.get(name)
+        if entry and tuple(entry[:-1]) == found[path]:
             digests[path] = entry[-1]
     unknown = [path for path in names if path not in digests]
     settled = [path for path in unknown if found[path].unsettled() <= 0]

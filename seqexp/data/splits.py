@@ -5,178 +5,249 @@ The choice depends on names and labels alone, so neither the seed nor the files'
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+from seqexp.data.categorical import Categorical
 from seqexp.data.labels import key_of
-from seqexp.data.reader import Reader
 from seqexp.data.record import SPLITS, Record, role_of
+from seqexp.data.record_batch import Batched, RecordBatch, batches_of
 from seqexp.errors import SeqexpError
 
 
 @dataclass(frozen=True)
-class Listing:
-    """The fields of `Record` that decide a split, as columns with an entry for each sequence.
+class SplitOptions:
+    """A reader's settings for splits, and its words for messages.
 
-    Only cross-validation reads `labels`. A column that the data lacks may be left empty.
+    Attributes:
+        folds: None unless the data is cross-validated.
+        group: What `Record.group` names, such as "speaker".
+        source: What `Record.part_of` names, such as "recording".
+        advice: Ends the message that there are too few sequences to hold a split out.
+        cut_by: The setting, if one is set, that divides sequences by time or position.
     """
 
-    ids: Sequence[str]
-    splits: Sequence[str]
-    groups: Sequence[str | None] = ()
-    parts_of: Sequence[str | None] = ()
-    labels: Sequence[Any] = ()
+    holdout: float
+    folds: int | None
+    fold: int | None
+    group: str
+    source: str
+    advice: str = ""
+    cut_by: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.folds is None:
+            return
+        if self.cut_by:
+            raise SeqexpError(
+                f"dataset.{self.cut_by} tests on what comes last, and dataset.folds would train on "
+                "that. Leave one of them out."
+            )
+        if self.fold is None or not 1 <= self.fold <= self.folds:
+            raise SeqexpError(
+                f"One run tests one fold, so set dataset.fold to a number from 1 to {self.folds}. "
+                f"`python -m seqexp dataset.folds={self.folds}` without it trains them all."
+            )
+
+
+class Division(NamedTuple):
+    """The records in their final splits, and how each split that the files lack was made."""
+
+    records: Iterable[Record]
+    description: dict[str, str]
+
+
+def divide(records: Iterable[Record], options: SplitOptions) -> Division:
+    """Hold out the missing splits, or make the fold. The result can be iterated once."""
+    listing = _Listing.of(records, with_labels=options.folds is not None)
+    assign = _hold_out if options.folds is None else _fold
+    splits, description = assign(listing, options)
+    return Division(Batched(_reassigned(records, Categorical.of(splits))), description)
+
+
+def as_test_data(records: Iterable[Record]) -> Iterator[Record]:
+    """The records of the test split if there is one, or else all of them as that split."""
+    has_test = "test" not in missing_splits(split_sizes(records))
+    return Batched(_test_batches(records, has_test))
+
+
+def split_sizes(records: Iterable[Record]) -> Counter[str]:
+    """The number of sequences in each split and test set."""
+    sizes: Counter[str] = Counter()
+    for batch in batches_of(records):
+        if not batch.continues:
+            sizes.update(batch.splits.counts())
+    return sizes
+
+
+def missing_splits(present: Iterable[str]) -> list[str]:
+    """Those of `SPLITS` that are not among the given splits, with test first."""
+    roles = set(map(role_of, set(present)))
+    return [split for split in reversed(SPLITS) if split not in roles]
+
+
+def _test_batches(records: Iterable[Record], has_test: bool) -> Iterator[RecordBatch]:
+    for batch in batches_of(records):
+        if has_test:
+            yield batch.select(batch.splits.apply(lambda split: role_of(split) == "test", bool))
+        else:
+            yield replace(batch, splits=Categorical.full(len(batch), "test"))
+
+
+def _reassigned(records: Iterable[Record], splits: Categorical) -> Iterator[RecordBatch]:
+    start = 0
+    for batch in batches_of(records):
+        yield replace(batch, splits=splits[start : start + len(batch)])
+        start += len(batch)
+
+
+@dataclass
+class _Listing:
+    """What decides a split, with an entry for each record.
+
+    Attributes:
+        sources: The name of what is never divided: the record's `part_of`, or else its id.
+        groups: The record's group, or else its source.
+        cut: The splits in which some record has a `part_of`.
+    """
+
+    splits: list[str] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    labels: list[Any] = field(default_factory=list)
+    cut: set[str] = field(default_factory=set)
+    has_groups: bool = False
 
     @classmethod
-    def of(cls, records: Iterable[Record], reader: Reader) -> "Listing":
-        fields, rows, labels = attrgetter("id", "split", "group", "part_of"), [], []
-        for record in records:
-            rows.append(fields(record))
-            if reader.cross_validates:
-                labels.append(reader.label_of(record))
-        ids, splits, groups, parts_of = zip(*rows, strict=True) if rows else [()] * 4
-        return cls(ids, splits, groups, parts_of, labels)
+    def of(cls, records: Iterable[Record], with_labels: bool) -> Self:
+        listing = cls()
+        for batch in batches_of(records):
+            sources = groups = batch.ids.tolist()
+            if batch.parts_of is not None:
+                pairs = zip(batch.parts_of, batch.ids, strict=True)
+                sources = groups = [part_of or id_ for part_of, id_ in pairs]
+                listing.cut.update(batch.splits[batch.parts_of.astype(bool)])
+            if batch.groups is not None:
+                pairs = zip(batch.groups, sources, strict=True)
+                groups = [source if group is None else group for group, source in pairs]
+                listing.has_groups = True
+            listing.splits += batch.splits
+            listing.sources += sources
+            listing.groups += groups
+            if with_labels:
+                listing.labels += list(batch.sequence_labels())
+        return listing
 
-    def names(self) -> tuple[Sequence[str], Sequence[str]]:
-        """For each sequence, the name of what is never divided, and that of its group."""
-        wholes = groups = self.ids
-        if any(self.parts_of):
-            wholes = groups = [p or id_ for p, id_ in zip(self.parts_of, self.ids, strict=True)]
-        if any(group is not None for group in self.groups):
-            groups = [w if g is None else g for g, w in zip(self.groups, wholes, strict=True)]
-        return wholes, groups
-
-
-Assignment = tuple[Sequence[str], dict[str, str]]
-"""Each sequence's split, and how each split that is not the files' own was made."""
-
-
-def assign(listing: Listing, reader: Reader) -> Assignment:
-    """A reader whose records hold many sequences calls this from its own `divided`."""
-    return (_fold if reader.cross_validates else _hold_out)(listing, reader)
+    def in_training(self, names: list[str]) -> set[str]:
+        return {name for name, split in zip(names, self.splits, strict=True) if split == "train"}
 
 
-class Holdout:
-    """The records in the splits that `assign` gives them. They can be iterated more than once."""
-
-    def __init__(self, records: Iterable[Record], reader: Reader) -> None:
-        listing = Listing.of(records, reader)
-        missing = _missing(listing)
-        if missing and listing.splits.count("train") == 1 and not reader.cross_validates:
-            only = next(record for record in records if record.split == "train")
-            if pieces := reader.cut_into_splits(only, missing):
-                self._records: Iterable[Record] = [
-                    *pieces,
-                    *(record for record in records if record.split != "train"),
-                ]
-                self._splits: Sequence[str] = [record.split for record in self._records]
-                how = f"{reader.holdout:.0%} of the one sequence, from its end"
-                self.description = dict.fromkeys(missing, how)
-                return
-        self._records = records
-        self._splits, self.description = assign(listing, reader)
-
-    def __iter__(self) -> Iterator[Record]:
-        for record, split in zip(self._records, self._splits, strict=True):
-            yield record if split == record.split else replace(record, split=split)
-
-
-def _missing(listing: Listing) -> list[str]:
-    present = set(map(role_of, set(listing.splits)))
-    return [split for split in reversed(SPLITS) if split not in present]
+_Assignment = tuple[Sequence[str], dict[str, str]]
+"""Each record's split, and how each split that is not the files' own was made."""
 
 
 def _hash(name: str) -> bytes:
     return sha256(f"holdout\0{name!a}".encode()).digest()
 
 
-def _hold_out(listing: Listing, reader: Reader) -> Assignment:
-    """Moves the training groups or ids with the lowest hashes into the missing splits."""
-    missing = _missing(listing)
+def _hold_out(listing: _Listing, options: SplitOptions) -> _Assignment:
+    """Move the training groups or ids with the lowest hashes into the missing splits."""
+    missing = missing_splits(listing.splits)
     if "train" in missing:
-        present = " and ".join(sorted({*SPLITS} - {*missing}))
+        present = " and ".join(sorted(set(SPLITS) - set(missing)))
         found = f"only {present} data" if present else "no sequences"
         raise SeqexpError(f"There is no training data: found {found}.")
     if not missing:
         return listing.splits, {}
 
-    def in_training(column: Sequence[Any]) -> set[Any]:
-        return {own for own, split in zip(column, listing.splits, strict=False) if split == "train"}
-
-    wholes, groups = listing.names()
-    single = reader.cut_from if in_training(listing.parts_of) - {None} else "sequence"
-    few = in_training(wholes)
-    if len(few) <= len(missing):
+    names = listing.sources
+    candidates = listing.in_training(names)
+    unit = options.source if "train" in listing.cut else "sequence"
+    if len(candidates) <= len(missing):
         raise SeqexpError(
-            f"There is no {' or '.join(missing)} split, and {len(few)} training {single}(s) "
-            f"are too few to hold one out. Add {single}s, or files for those splits."
-            + reader.splitting_advice
+            f"There is no {' or '.join(missing)} split, and {len(candidates)} training {unit}(s) "
+            f"are too few to hold one out. Add {unit}s, or files for those splits.{options.advice}"
         )
-    grouped = few if groups is wholes else in_training(groups)
-    by_group = len(grouped) > len(missing) and grouped != few
-    ranked = sorted(grouped if by_group else few, key=_hash)
-    each = min(max(1, round(reader.holdout * len(ranked))), (len(ranked) - 1) // len(missing))
-    moved = {
-        name: split
-        for turn, split in enumerate(missing)
-        for name in ranked[turn * each : (turn + 1) * each]
-    }
+    if listing.has_groups:
+        groups = listing.in_training(listing.groups)
+        if len(groups) > len(missing) and groups != candidates:
+            names, candidates, unit = listing.groups, groups, options.group
+
+    ranked = sorted(candidates, key=_hash)
+    size = min(max(1, round(options.holdout * len(ranked))), (len(ranked) - 1) // len(missing))
+    moved: dict[str, str] = {}
+    for turn, split in enumerate(missing):
+        moved |= dict.fromkeys(ranked[turn * size : (turn + 1) * size], split)
     splits = [
         moved.get(name, split) if split == "train" else split
-        for name, split in zip(groups if by_group else wholes, listing.splits, strict=True)
+        for name, split in zip(names, listing.splits, strict=True)
     ]
-    unit = reader.grouped_by if by_group else single
-    how = f"{each:,} of {len(ranked):,} training {unit}s, chosen by hash"
-    return splits, dict.fromkeys(missing, how)
+    description = f"{size:,} of {len(ranked):,} training {unit}s, chosen by hash"
+    return splits, dict.fromkeys(missing, description)
 
 
-def _fold(listing: Listing, reader: Reader) -> Assignment:
-    """Tests one fold of all the sequences, and validates on a share of the other folds' groups."""
-    assert reader.folds is not None and reader.fold is not None
-    wholes, names = listing.names()
-    unit = reader.grouped_by
-    # A corpus of one speaker has nothing to keep apart.
-    if len(set(names)) == 1 or names is wholes:
-        single = "sequence" if len(set(wholes)) == len(wholes) else "id"
-        names, unit = wholes, reader.cut_from if any(listing.parts_of) else single
-    strata = _strata(listing.labels) or [0] * len(names)
+def _fold(listing: _Listing, options: SplitOptions) -> _Assignment:
+    """Test one fold of all the sequences, and validate on a share of the other folds' groups."""
+    assert options.folds is not None and options.fold is not None
+    names, unit = _fold_units(listing, options)
+    strata = _strata(listing.labels)
     members: dict[str, list[int]] = defaultdict(list)
     for name, stratum in zip(names, strata, strict=True):
         members[name].append(stratum)
-    if len(members) < max(reader.folds, 3):
-        advice = f"dataset.folds={len(members)}" if len(members) > 2 else "dataset.folds=null"
+    if len(members) < max(options.folds, 3):
+        advice = len(members) if len(members) > 2 else "null"
         raise SeqexpError(
-            f"{len(members):,} {unit}(s) are too few for {reader.folds} folds, each of which needs "
-            f"some for training, validation and the test. Add {unit}s, or set {advice}."
+            f"{len(members):,} {unit}(s) are too few for {options.folds} folds, each of which "
+            f"needs some for training, validation and the test. Add {unit}s, or set "
+            f"dataset.folds={advice}."
         )
 
-    by_label = sorted(sorted(members.items(), key=lambda g: _hash(g[0])), key=lambda g: min(g[1]))
-    by_size = sorted(by_label, key=lambda group: -len(group[1]))
-    folds = zip(by_size, _deal([own for _, own in by_size], reader.folds), strict=True)
-    moved = {name: "test" for (name, _), fold in folds if fold == reader.fold - 1}
-    rest = [name for name, _ in by_label if name not in moved]
+    by_label = sorted(members, key=lambda name: (min(members[name]), _hash(name)))
+    by_size = sorted(by_label, key=lambda name: -len(members[name]))
+    folds = _deal([members[name] for name in by_size], options.folds)
+    moved = {
+        name: "test" for name, fold in zip(by_size, folds, strict=True) if fold == options.fold
+    }
+    rest = [name for name in by_label if name not in moved]
     if len(rest) < 2:
         raise SeqexpError(
-            f"Fold {reader.fold} leaves one {unit} for both training and validation. Add {unit}s, "
+            f"Fold {options.fold} leaves one {unit} for both training and validation. Add {unit}s, "
             "or raise dataset.folds."
         )
-    each = min(max(1, round(reader.holdout * len(rest))), len(rest) - 1)
+    size = min(max(1, round(options.holdout * len(rest))), len(rest) - 1)
     # Even steps through the groups in order of label keep the labels' shares.
-    moved |= {rest[(2 * step + 1) * len(rest) // (2 * each)]: "valid" for step in range(each)}
+    for step in range(size):
+        moved[rest[(2 * step + 1) * len(rest) // (2 * size)]] = "valid"
 
-    how = f"fold {reader.fold} of {reader.folds}, with {len(members) - len(rest):,} of the "
-    how += f"{len(members):,} {unit}s" + ", stratified by label" * any(strata)
+    test = (
+        f"fold {options.fold} of {options.folds}, with {len(members) - len(rest):,} of the "
+        f"{len(members):,} {unit}s"
+    )
+    if any(strata):
+        test += ", stratified by label"
     if set(listing.splits) != {"train"}:
-        how += ", once the files' own splits are merged"
-    valid = f"{each:,} of the {len(rest):,} {unit}s in the other folds"
-    return [moved.get(name, "train") for name in names], {"test": how, "valid": valid}
+        test += ", once the files' own splits are merged"
+    valid = f"{size:,} of the {len(rest):,} {unit}s in the other folds"
+    return [moved.get(name, "train") for name in names], {"test": test, "valid": valid}
+
+
+def _fold_units(listing: _Listing, options: SplitOptions) -> tuple[list[str], str]:
+    """For each record, the name of what stays in one fold, and the word for that."""
+    # A corpus of one speaker has nothing to keep apart.
+    if listing.has_groups and len(set(listing.groups)) > 1:
+        return listing.groups, options.group
+    if listing.cut:
+        return listing.sources, options.source
+    distinct = len(set(listing.sources)) == len(listing.sources)
+    return listing.sources, "sequence" if distinct else "id"
 
 
 def _strata(labels: Sequence[Any]) -> list[int]:
-    """A number for each label, rarest first. Labels that are equally rare are in order of value,
-    so that dealing them in turn stratifies measurements too."""
+    """Number the labels, rarest first.
+
+    Equally rare ones are in order of value, so that dealing them in turn stratifies numbers too.
+    """
     keys = [key_of("" if label is None else str(label)) for label in labels]
     counts = Counter(keys)
     ranked = sorted(counts, key=lambda key: (counts[key], isinstance(key, str), key))
@@ -185,22 +256,26 @@ def _strata(labels: Sequence[Any]) -> list[int]:
 
 
 def _deal(groups: Sequence[list[int]], folds: int) -> list[int]:
-    """Each group in turn joins the fold that has the least share of its strata and of all items.
+    """Each group's fold, from 1: the one with the least share of its strata and of all items.
 
     scikit-learn's StratifiedGroupKFold has the same aim. But a run must find its fold again under
     any version of the libraries, and among a million groups.
     """
     totals = Counter(stratum for group in groups for stratum in group)
-    total, sizes, chosen = totals.total(), [0] * folds, []
-    held = {stratum: [0] * folds for stratum, count in totals.items() if count > 1}
+    total = totals.total()
+    sizes = [0] * folds
+    dealt = {stratum: [0] * folds for stratum, count in totals.items() if count > 1}
+    chosen = []
     for group in groups:
-        own = Counter(sorted(group)).items() if len(group) > 1 else [(group[0], 1)]
-        shared = [(held[s], count, count / totals[s]) for s, count in own if s in held]
+        counts = Counter(sorted(group)) if len(group) > 1 else {group[0]: 1}
+        shared = [stratum for stratum in counts if stratum in dealt]
         costs = [size * len(group) / total for size in sizes]
-        for counts, _, share in shared:
-            costs = [cost + count * share for cost, count in zip(costs, counts, strict=True)]
-        chosen.append(fold := costs.index(min(costs)))
+        for stratum in shared:
+            share = counts[stratum] / totals[stratum]
+            costs = [cost + n * share for cost, n in zip(costs, dealt[stratum], strict=True)]
+        fold = costs.index(min(costs))
+        chosen.append(fold + 1)
         sizes[fold] += len(group)
-        for counts, count, _ in shared:
-            counts[fold] += count
+        for stratum in shared:
+            dealt[stratum][fold] += counts[stratum]
     return chosen

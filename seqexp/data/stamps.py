@@ -54,11 +54,13 @@ def recall(subject: str) -> dict[str, Any]:
 
 def remember(subject: str, facts: dict[str, Any]) -> None:
     """Several processes may do this at once. In a read-only cache it does nothing."""
-    path, text = _path(subject), json.dumps(facts).encode()
+    path = _path(subject)
+    text = json.dumps(facts).encode()
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            (scratch := Path(folder, path.name)).write_bytes(_checksum(text) + b"\n" + text)
+            scratch = Path(folder, path.name)
+            scratch.write_bytes(_checksum(text) + b"\n" + text)
             scratch.replace(path)
 
 

@@ -16,7 +16,8 @@ from seqexp.data.corpus import ColumnWriter
 from seqexp.data.stamps import Stamp
 from seqexp.utils.atomic import replacing
 
-FORMAT = 1
+FORMAT = 2
+"""Part of a cache's name, so that a cache of another format is never opened."""
 _BLOCK_BYTES = 1 << 22
 _TRUSTED_SECONDS = 7 * 24 * 3600
 """A failing disk changes no stamp, so even an untouched file is checked again after this long."""
@@ -39,11 +40,11 @@ def write_store(path: Path, splits: Mapping[str, ColumnWriter], about: Mapping[s
     # HDF5 would start an array at any byte, and NumPy copies a misaligned one at every gather.
     aligned = {"alignment_threshold": 1, "alignment_interval": 64}
     with replacing(path) as scratch, h5py.File(scratch, "w", locking=False, **aligned) as file:
-        file.attrs["format"] = FORMAT
         for split, writer in splits.items():
             for name, column in writer.items():
                 dataset = file.create_dataset(f"{split}/{name}", column.shape, column.dtype)
-                digest, start = _digest(column.dtype, column.shape), 0
+                digest = _digest(column.dtype, column.shape)
+                start = 0
                 for block in column.blocks():
                     dataset[start : start + len(block)] = block
                     digest.update(block.tobytes())
@@ -55,7 +56,7 @@ def write_store(path: Path, splits: Mapping[str, ColumnWriter], about: Mapping[s
 
 
 def read_store(path: Path) -> Store:
-    """No HDF5 handle stays open, so forking is safe.
+    """Map a cache's columns and check them. No HDF5 handle stays open, so forking is safe.
 
     Large columns are not checked again while the file's stamp is that of a recent check.
     """
@@ -84,7 +85,8 @@ def _verify(arrays: Mapping[str, np.ndarray], checksums: Mapping[str, str]) -> N
 
 def _bytes_of(array: np.ndarray) -> Iterator[bytes]:
     """Read from its file, since pages that are read through the map stay with the process."""
-    if isinstance(mapped := array.base, np.memmap):
+    mapped = array.base
+    if isinstance(mapped, np.memmap):
         with Path(str(mapped.filename)).open("rb") as file:
             file.seek(mapped.offset)
             for start in range(0, array.nbytes, _BLOCK_BYTES):
@@ -94,7 +96,8 @@ def _bytes_of(array: np.ndarray) -> Iterator[bytes]:
 def _verify_unless_trusted(
     path: Path, arrays: Mapping[str, np.ndarray], checksums: Mapping[str, str]
 ) -> None:
-    stamp, subject = Stamp.of(path), f"cache {path.resolve()}"
+    stamp = Stamp.of(path)
+    subject = f"cache {path.resolve()}"
     known = stamps.recall(subject)
     if known.get("stamp") == list(stamp) and 0 <= time.time() - known["at"] < _TRUSTED_SECONDS:
         return

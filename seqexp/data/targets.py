@@ -5,20 +5,35 @@ So any reader offers them by filling in those two. Each class names the fields t
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from seqexp.data.corpus import Corpus, Example
+from seqexp.data.corpus import Corpus, Ragged, offsets_of
 from seqexp.data.kinds import Target
-from seqexp.data.labels import UNLABELLED, UNSEEN, Key, Labels, code_of, key_of, tally
+from seqexp.data.labels import (
+    UNLABELLED,
+    UNSEEN,
+    Key,
+    LabelColumn,
+    code_of,
+    key_of,
+    label_column,
+    label_numbers,
+    label_texts,
+    rank_of,
+    spell_number,
+    tally,
+    text_of,
+)
 from seqexp.data.limits import BOUNDED, MAGNITUDE
 from seqexp.data.moments import moments
 from seqexp.data.record import Record
-from seqexp.data.sets import SEPARATORS, flags_in, items_of, listed, text_of
+from seqexp.data.record_batch import LabelCells, RecordBatch, RecordList, batches_of
+from seqexp.data.sets import find_flag_count, find_separator, members_of
 from seqexp.data.vocabulary import Vocabulary, rank_symbols, tokenize, unit_for
 from seqexp.errors import SeqexpError, some
 
@@ -37,12 +52,16 @@ class LabelOptions:
         exact: Whether labels that differ only in letter case, or as 2 and 2.0 do, are different.
         separator: Between the labels of a set. By default it is the first of `|;,` that occurs.
         unit: Of a transcript, word or char. By default it is word if most have several.
+        ordinal: Whether classes are scores. With None they are if most are numbers.
+        order: The scores from low to high, where they are not their own numbers.
     """
 
     name: str = "label"
     exact: bool = False
     separator: str | None = None
     unit: str | None = None
+    ordinal: bool | None = False
+    order: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,20 +74,26 @@ class LabelTarget(Target, ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, train: Iterable[Record], options: LabelOptions, notes: Counter[str]) -> Self: ...
+    def fit(cls, train: Iterable[Record], options: LabelOptions, notes: Counter[str]) -> Self:
+        """Learn the target from the training records, which can be iterated more than once."""
 
     @abstractmethod
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        """The target's fields for a sequence of `length` tokens, which may have no labels."""
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        """The target's fields for records of `lengths` (B,) tokens, which may have no labels."""
 
-    def for_training(self, record: Record) -> list[Record]:
-        return [record]
+    def for_training(self, batch: RecordBatch) -> RecordBatch:
+        """The records as training sees them."""
+        return batch
 
     def inspect(self, corpus: Corpus, split: str) -> None:
         """Refuse a split that cannot be scored."""
 
+    @abstractmethod
+    def summary(self) -> str:
+        """A few words on the training labels, for the log."""
+
     def explain(self) -> list[str]:
-        return []
+        return [f"{self.name}: {self.summary()}"]
 
     def covers(self, other: "LabelTarget") -> bool:
         """Whether a head that was trained on this target can learn the other one as it is."""
@@ -87,29 +112,37 @@ class LabelTarget(Target, ABC):
         return LABEL_TARGETS[fields.pop("kind")](**fields)
 
     @classmethod
-    def _cells(cls, record: Record, length: int | None = None) -> Sequence[Any]:
-        """The record's label in a list, or its tags. None is a missing one."""
-        if not cls.per_token:
-            return [record.label]
-        if record.tags is not None and length not in (None, len(record.tags)):
-            raise SeqexpError(
-                f"Sequence {record.id} has {length:,} tokens and {len(record.tags):,} tags. Give "
-                "one tag for each token."
-            )
-        return [None] * (length or 0) if record.tags is None else record.tags
+    def _cells(
+        cls, batch: RecordBatch, lengths: np.ndarray | None = None
+    ) -> tuple[LabelCells, np.ndarray]:
+        """The records' labels or their tags, and how many each record has."""
+        if cls.per_token:
+            return batch.token_labels(lengths)
+        return batch.sequence_labels(), np.ones(len(batch), np.int64)
 
 
-def _nothing(options: LabelOptions) -> SeqexpError:
+def _no_labels(options: LabelOptions) -> SeqexpError:
     return SeqexpError(f"No training sequence has a {options.name}. Fill it in.")
+
+
+def _of_next_token(values: np.ndarray, offsets: np.ndarray, at_end: int) -> np.ndarray:
+    shifted = np.roll(values, -1, axis=0)
+    shifted[offsets[1:] - 1] = at_end
+    return shifted
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Named(LabelTarget):
+    """A target whose labels are names.
+
+    Attributes:
+        counts: How often training has each of `classes`.
+        match: Which spellings are one label: one of `_MATCHES`.
+    """
+
     classes: list[str]
     counts: list[int]
-    """How often training has each."""
     match: str = "value"
-    """Which spellings are one label: one of `_MATCHES`."""
 
     @cached_property
     def _ids(self) -> dict[Key, int]:
@@ -122,19 +155,9 @@ class _Named(LabelTarget):
         return self._ids.get(self.key(label), UNSEEN) if label else UNLABELLED
 
     def covers(self, other: LabelTarget) -> bool:
-        return type(other) is type(self) and all(self.id_of(c) >= 0 for c in other.classes)
-
-    def explain(self) -> list[str]:
-        return [f"{self.name}: {Labels(self.classes, self.counts, None).summary()}"]
-
-    @staticmethod
-    def _tally(labels: Iterable[str], options: LabelOptions, notes: Counter[str]) -> dict[str, Any]:
-        match = "exact" if options.exact else "code"
-        counts = tally(labels, notes, _MATCHES[match])
-        if not counts:
-            raise _nothing(options)
-        shared = {"name": options.name, "match": match}
-        return {"classes": list(counts), "counts": list(counts.values()), **shared}
+        if not isinstance(other, _Named) or other.noun != self.noun:
+            return False
+        return all(self.id_of(name) >= 0 for name in other.classes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,22 +165,113 @@ class Class(_Named):
     """`label` holds each sequence's id, or `UNSEEN` or `UNLABELLED`.
 
     The text `reference` may hold its spelling. Classes that have `ranks` are ordinal, and `rank`
-    then holds each sequence's.
+    then holds each sequence's. The ranks are positions in `order`, or else the labels' numbers.
     """
 
     ranks: list[float] | None = None
+    order: list[str] | None = None
 
     noun = "a class for each sequence"
 
     @classmethod
     def fit(cls, train: Iterable[Record], options: LabelOptions, notes: Counter[str]) -> Self:
-        labels = (text for record in train for text in map(text_of, cls._cells(record)) if text)
-        return cls(**cls._tally(labels, options, notes))
+        columns = (label_column(cls._cells(batch)[0]) for batch in batches_of(train))
+        return cls.from_labels(columns, options, notes)
 
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        index = self.id_of(label := text_of(record.label))
-        reference = self.classes[index] if index >= 0 else label
-        return Example({}, {"label": np.int32(index)}, texts={"reference": reference})
+    @classmethod
+    def from_labels(
+        cls, columns: Iterable[LabelColumn], options: LabelOptions, notes: Counter[str]
+    ) -> Self:
+        """As `fit`. "042" and "42" are one class, unless training has both."""
+        found: Counter[str] = Counter()
+        for column in columns:
+            found.update(label_texts(column).counts())
+        del found[""]
+        if not found:
+            raise _no_labels(options)
+        if _are_scores(found, options, notes):
+            return cls._ordinal(found, options, notes)
+        has_codes = len(set(map(code_of, found))) > len(set(map(key_of, found)))
+        match = "code" if has_codes else "value"
+        if options.exact:
+            match = "exact"
+        counts = tally(found, notes, _MATCHES[match])
+        return cls(name=options.name, classes=[*counts], counts=[*counts.values()], match=match)
+
+    @classmethod
+    def _ordinal(cls, found: Counter[str], options: LabelOptions, notes: Counter[str]) -> Self:
+        """A label without a rank is refused when it is encoded, where its record is known."""
+        counts = tally(found, notes)
+        ranks = {label: rank_of(label, options.order) or 0.0 for label in counts}
+        labels = sorted(counts, key=ranks.__getitem__)
+        keys = zip(labels, map(key_of, labels), strict=True)
+        return cls(
+            name=options.name,
+            classes=[spell_number(key) if isinstance(key, float) else label for label, key in keys],
+            counts=[counts[label] for label in labels],
+            ranks=[ranks[label] for label in labels],
+            order=options.order,
+        )
+
+    def ids(self, labels: LabelColumn) -> np.ndarray:
+        """Each label's int32 id, or `UNSEEN` or `UNLABELLED`."""
+        return label_texts(labels).apply(self.id_of, np.int32)
+
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        labels = label_texts(label_column(batch.sequence_labels()))
+        sequences = {"label": self.ids(labels)}
+        if self.ranks is not None:
+            sequences["rank"] = labels.apply(self._rank, float)
+            self._require_ranks(batch, sequences["rank"])
+        references = Ragged.of_texts(labels.map(self._usual_spelling))
+        return Corpus(offsets_of(lengths), {}, sequences, {"reference": references})
+
+    def summary(self) -> str:
+        ranked = Counter(dict(zip(self.classes, self.counts, strict=True))).most_common()
+        total = sum(self.counts)
+        return some(f"{name[:40]} ({count / total:.1%})" for name, count in ranked)
+
+    def covers(self, other: LabelTarget) -> bool:
+        if not isinstance(other, Class) or other.order != self.order:
+            return False
+        return (other.ranks is None) == (self.ranks is None) and super().covers(other)
+
+    def _usual_spelling(self, label: str) -> str:
+        index = self.id_of(label)
+        return self.classes[index] if index >= 0 else label
+
+    def _rank(self, label: str) -> float:
+        rank = rank_of(label, self.order) if label else 0.0
+        return np.nan if rank is None else rank
+
+    def _require_ranks(self, batch: RecordBatch, ranks: np.ndarray) -> None:
+        if not np.isnan(ranks).any():
+            return
+        index = int(np.isnan(ranks).argmax())
+        label = text_of(list(batch.sequence_labels())[index])
+        cause = f"is not in dataset.order ({some(self.order)})" if self.order else "is no number"
+        raise SeqexpError(
+            f"{batch.name(index)}: the label {label[:40]!r} {cause}, so it has no place among "
+            "ordinal scores. Fix it, list all labels from low to high in dataset.order=[...], or "
+            "make them classes with dataset.ordinal=false."
+        )
+
+
+def _are_scores(found: Counter[str], options: LabelOptions, notes: Counter[str]) -> bool:
+    if options.order is not None or options.ordinal is not None:
+        return options.ordinal is not False
+    digits = Counter(key_of(label) for label in found if label.isascii() and label.isdecimal())
+    if alike := sum(count for count in digits.values() if count > 1):
+        note = "labels that differ only in leading zeros, kept apart as classes"
+        notes[f"{note} (dataset.ordinal=true gives scores)"] = alike
+        return False
+    # Most, not all: a slip among scores is then refused, and does not make them classes.
+    numbers = sum(count for label, count in found.items() if isinstance(key_of(label), float))
+    if 2 * numbers <= found.total():
+        return False
+    note = "numeric labels taken as ordinal scores (dataset.ordinal=false gives classes)"
+    notes[note] = len(set(map(key_of, found)))
+    return True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,11 +284,19 @@ class TokenClass(Class):
     noun = "a class for each token"
     per_token = True
 
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        tags = list(map(text_of, self._cells(record, length)))
-        ids = np.array(list(map(self.id_of, tags)), np.int32)
-        unseen = "\n".join(" ".join(tags[place].split()) for place in np.flatnonzero(ids == UNSEEN))
-        return Example({"tag": ids, "tagged": ids >= 0}, texts={"unseen": unseen})
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        tags = label_texts(label_column(batch.token_labels(lengths)[0]))
+        ids = self.ids(tags)
+        offsets = offsets_of(lengths)
+        rows = np.flatnonzero(ids == UNSEEN)
+        unseen: dict[int, list[str]] = {}
+        for sequence, tag in zip(offsets.searchsorted(rows, "right") - 1, tags[rows], strict=True):
+            unseen.setdefault(sequence, []).append(" ".join(tag.split()))
+        texts = [""] * len(lengths)
+        for sequence, spellings in unseen.items():
+            texts[sequence] = "\n".join(spellings)
+        tokens = {"tag": ids, "tagged": ids >= 0}
+        return Corpus(offsets, tokens, texts={"unseen": Ragged.of_texts(texts)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,10 +306,12 @@ class NextClass(TokenClass):
     noun = "the next token's class"
     is_next = True
 
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        past = np.asarray(super().encode(record, length, notes).tokens["tag"])
-        ahead = np.append(past[1:], np.int32(UNLABELLED))
-        return Example({"past_tag": past, "next_tag": ahead, "next_tagged": ahead >= 0})
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        ids = self.ids(label_column(batch.token_labels(lengths)[0]))
+        offsets = offsets_of(lengths)
+        following = _of_next_token(ids, offsets, UNLABELLED)
+        tokens = {"past_tag": ids, "next_tag": following, "next_tagged": following >= 0}
+        return Corpus(offsets, tokens)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,31 +325,38 @@ class Number(LabelTarget):
 
     @classmethod
     def fit(cls, train: Iterable[Record], options: LabelOptions, notes: Counter[str]) -> Self:
-        if all(np.isnan(cls._numbers(record)).all() for record in train):
-            raise _nothing(options)
-        (mean,), (deviation,) = moments(cls._numbers(record)[:, None] for record in train)
-        return cls(name=options.name, mean=mean, deviation=deviation)
-
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        return Example({}, {"amount": self._numbers(record)[0]})
-
-    def explain(self) -> list[str]:
-        return [f"{self.name}: {Labels([], [], [self.mean, self.deviation]).summary()}"]
+        return cls.from_numbers([cls._numbers(batch) for batch in batches_of(train)], options)
 
     @classmethod
-    def _numbers(cls, record: Record, length: int | None = None) -> np.ndarray:
-        numbers = []
-        for text in map(text_of, cls._cells(record, length)):
-            try:
-                numbers.append(float(text or "nan"))
-            except ValueError:
-                numbers.append(np.inf)
-            if abs(numbers[-1]) > MAGNITUDE:
-                raise SeqexpError(
-                    f"Sequence {record.id} has the label {text[:40]!r}, and this task needs "
-                    f"numbers such as 1.5, {BOUNDED}. Fix it, or use a task for classes."
-                )
-        return np.array(numbers, np.float64)
+    def from_numbers(cls, columns: list[np.ndarray], options: LabelOptions) -> Self:
+        """As `fit`, from floats with NaN where a label is missing."""
+        if all(np.isnan(column).all() for column in columns):
+            raise _no_labels(options)
+        (mean,), (deviation,) = moments(column[:, None] for column in columns)
+        return cls(name=options.name, mean=mean, deviation=deviation)
+
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        return Corpus(offsets_of(lengths), {}, {"amount": self._numbers(batch)})
+
+    def standardised(self, numbers: np.ndarray) -> np.ndarray:
+        return (numbers - self.mean) / self.deviation
+
+    def summary(self) -> str:
+        return f"numbers with mean {self.mean:.4g} and deviation {self.deviation:.4g}"
+
+    @classmethod
+    def _numbers(cls, batch: RecordBatch, lengths: np.ndarray | None = None) -> np.ndarray:
+        cells, counts = cls._cells(batch, lengths)
+        numbers = label_numbers(label_column(cells))
+        faulty = np.abs(numbers) > MAGNITUDE
+        if faulty.any():
+            index = faulty.argmax()
+            name = batch.name(int(counts.cumsum().searchsorted(index, "right")))
+            raise SeqexpError(
+                f"{name} has the label {text_of(list(cells)[index])[:40]!r}, and this task needs "
+                f"numbers such as 1.5, {BOUNDED}. Fix it, or use a task for classes."
+            )
+        return numbers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -235,9 +366,10 @@ class TokenNumber(Number):
     noun = "a number for each token"
     per_token = True
 
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        standard = (self._numbers(record, length) - self.mean) / self.deviation
-        return Example({"measure": standard.astype(np.float32), "measured": ~np.isnan(standard)})
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        standard = self.standardised(self._numbers(batch, lengths))
+        tokens = {"measure": standard.astype(np.float32), "measured": ~np.isnan(standard)}
+        return Corpus(offsets_of(lengths), tokens)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,82 +378,84 @@ class LabelSet(_Named):
     that training lacks. `has_set` is false where nothing is known.
 
     A label is a text with separators, a list of texts, or a row of zeros and ones.
+
+    Attributes:
+        total: The number of sets in training.
+        flags: The length of the rows of zeros and ones, if the sets are written so.
     """
 
     total: int
-    """The number of sets in training."""
     separator: str | None = field(default=None, compare=False)
     flags: int | None = field(default=None, compare=False)
-    """The length of the rows of zeros and ones, if the sets are written so."""
 
     noun = "a set of labels for each sequence"
 
     @classmethod
     def fit(cls, train: Iterable[Record], options: LabelOptions, notes: Counter[str]) -> Self:
-        def cells() -> Iterator[tuple[Record, Any]]:
-            return ((r, cell) for r in train for cell in cls._cells(r) if cell is not None)
+        def named_cells() -> Iterator[tuple[str, Any]]:
+            for batch in batches_of(train):
+                yield from (pair for pair in cls._named_cells(batch) if pair[1] is not None)
 
-        texts = {text_of(cell) for _, cell in cells() if isinstance(cell, str | bytes)}
-        texts = {text for text in texts if listed(text) is None}
-        found = (mark for mark in SEPARATORS if any(mark in text for text in texts))
-        separator = options.separator or next(found, None)
-        flags = _length_of_flags((cell for _, cell in cells()), separator)
-        labels = (name for r, cell in cells() for name in _members(cell, separator, flags, r))
-        fields = cls._tally(labels, options, notes)
-        return cls(**fields, total=sum(1 for _ in cells()), separator=separator, flags=flags)
+        separator = options.separator or find_separator(cell for _, cell in named_cells())
+        flags = find_flag_count((cell for _, cell in named_cells()), separator)
+        found: Counter[str] = Counter()
+        total = 0
+        for name, cell in named_cells():
+            found.update(members_of(cell, separator, flags, name))
+            total += 1
+        if not found:
+            raise _no_labels(options)
+        match = "exact" if options.exact else "code"
+        counts = tally(found, notes, _MATCHES[match])
+        return cls(
+            name=options.name,
+            classes=list(counts),
+            counts=list(counts.values()),
+            match=match,
+            total=total,
+            separator=separator,
+            flags=flags,
+        )
 
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        sets = self._sets(record, length, notes)
-        return Example({}, {name: values[0] for name, values in sets.items()})
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        return Corpus(offsets_of(lengths), {}, self._sets(batch, lengths, notes))
 
     def written_as(self, other: Self) -> Self:
         return replace(self, separator=other.separator, flags=other.flags)
 
-    def explain(self) -> list[str]:
-        how = (
-            f", separated by {self.separator!r} (dataset.label_separator)" if self.separator else ""
-        )
-        mean = sum(self.counts) / self.total
-        return [f"{self.name}: {len(self.classes):,} labels{how}, {mean:.2f} in a set on average"]
+    def summary(self) -> str:
+        labels = f"{len(self.classes):,} labels"
+        if self.separator:
+            labels += f", separated by {self.separator!r} (dataset.label_separator)"
+        return f"{labels}, {sum(self.counts) / self.total:.2f} in a set on average"
 
-    def _sets(self, record: Record, length: int, notes: Counter[str]) -> dict[str, np.ndarray]:
-        cells = self._cells(record, length)
-        hot, unseen = np.zeros((len(cells), len(self.classes)), np.uint8), np.zeros(len(cells))
-        for place, cell in enumerate(cells):
-            ids = np.array(
-                [*map(self.id_of, _members(cell, self.separator, self.flags, record))], int
-            )
-            hot[place, ids[ids >= 0]], unseen[place] = 1, (ids < 0).sum()
-        notes["labels unseen in training, scored as missed and left out of the loss"] += int(
-            unseen.sum()
-        )
-        known = np.array([cell is not None for cell in cells], bool)
-        notes["sets without any label"] += int((known & (hot.sum(axis=1) + unseen == 0)).sum())
-        return {"label_set": hot, "unseen_labels": unseen.astype(np.int32), "has_set": known}
+    @classmethod
+    def _named_cells(
+        cls, batch: RecordBatch, lengths: np.ndarray | None = None
+    ) -> list[tuple[str, Any]]:
+        """Each set as it is written, after its record's name."""
+        cells, counts = cls._cells(batch, lengths)
+        names = np.array([batch.name(index) for index in range(len(batch))], object)
+        return list(zip(names.repeat(counts), cells, strict=True))
 
-
-def _length_of_flags(cells: Iterable[Any], separator: str | None) -> int | None:
-    """Numeric arrays are rows of flags. So are lists of 0 and 1 that make no sense as sets."""
-    lengths, repeats = set(), False
-    for cell in cells:
-        if isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf":
-            return cell.shape[-1] if cell.ndim else 1
-        if (flags := flags_in(items_of(cell, separator))) is None:
-            return None
-        lengths.add(len(flags))
-        repeats |= len(set(flags)) < len(flags)
-    return max(lengths) if repeats or lengths - {0} == {2} else None
-
-
-def _members(cell: Any, separator: str | None, flags: int | None, record: Record) -> list[str]:
-    if flags is None or not (isinstance(cell, np.ndarray) or items_of(cell, separator)):
-        return list(dict.fromkeys(items_of(cell, separator)))
-    row = cell if isinstance(cell, np.ndarray) else np.array(flags_in(items_of(cell, separator)))
-    if row.shape != (flags,) or not np.isin(row, (0, 1)).all():
-        raise SeqexpError(
-            f"Sequence {record.id} has a set of labels that is not a row of {flags} zeros and ones."
-        )
-    return list(map(str, np.flatnonzero(row)))
+    def _sets(
+        self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]
+    ) -> dict[str, np.ndarray]:
+        cells = self._named_cells(batch, lengths)
+        hot = np.zeros((len(cells), len(self.classes)), np.uint8)
+        unseen = np.zeros(len(cells), np.int32)
+        for row, (name, cell) in enumerate(cells):
+            for index in map(self.id_of, members_of(cell, self.separator, self.flags, name)):
+                if index >= 0:
+                    hot[row, index] = 1
+                else:
+                    unseen[row] += 1
+        known = np.array([cell is not None for _, cell in cells], bool)
+        empty = known & ~hot.any(axis=1) & (unseen == 0)
+        note = "labels unseen in training, scored as missed and left out of the loss"
+        notes[note] += int(unseen.sum())
+        notes["sets without any label"] += int(empty.sum())
+        return {"label_set": hot, "unseen_labels": unseen, "has_set": known}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -331,27 +465,32 @@ class TokenLabelSet(LabelSet):
     noun = "a set of labels for each token"
     per_token = True
 
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        return Example({**self._sets(record, length, notes)})
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        return Corpus(offsets_of(lengths), self._sets(batch, lengths, notes))
 
 
 @dataclass(frozen=True, kw_only=True)
 class NextLabelSet(TokenLabelSet):
-    """The fields of `TokenLabelSet` are about the next token, and `past_set` about this one."""
+    """The fields of `TokenLabelSet` are about the next token, and `past_set` about this one.
+
+    Attributes:
+        is_input: Whether the sets are the input already, as a piano roll's are.
+    """
 
     is_input: bool = False
-    """Whether the sets are the input already, as a piano roll's are."""
 
     noun = "the next token's set of labels"
     is_next = True
 
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        return Example({**self.shifted(self._sets(record, length, notes))})
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        offsets = offsets_of(lengths)
+        return Corpus(offsets, self.shifted(self._sets(batch, lengths, notes), offsets))
 
     @staticmethod
-    def shifted(sets: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        ahead = {name: np.concatenate([v[1:], np.zeros_like(v[:1])]) for name, v in sets.items()}
-        return {**ahead, "past_set": sets["label_set"]}
+    def shifted(sets: dict[str, np.ndarray], offsets: np.ndarray) -> dict[str, np.ndarray]:
+        """This target's fields, from those of `TokenLabelSet`."""
+        following = {name: _of_next_token(values, offsets, 0) for name, values in sets.items()}
+        return {**following, "past_set": sets["label_set"]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -383,41 +522,48 @@ class Transcript(LabelTarget):
 
     @classmethod
     def fit(cls, train: Iterable[Record], options: LabelOptions, notes: Counter[str]) -> Self:
-        def texts() -> Iterator[str]:
-            return (text for record in train for text in _references(record))
-
-        unit = options.unit or unit_for(texts())
-        counts = Counter(symbol for text in texts() for symbol in tokenize(text, unit))
+        texts = [text for record in train for text in _references(record.label)]
+        unit = options.unit or unit_for(texts)
+        counts = Counter(symbol for text in texts for symbol in tokenize(text, unit))
         if not counts:
-            raise _nothing(options)
-        longest = max(len(tokenize(text, unit)) for text in texts())
+            raise _no_labels(options)
+        longest = max(len(tokenize(text, unit)) for text in texts)
         symbols = rank_symbols(counts, [BOUNDARY])
         return cls(name=options.name, symbols=symbols, unit=unit, longest=longest)
 
-    def encode(self, record: Record, length: int, notes: Counter[str]) -> Example:
-        references = _references(record)
-        notes["sequences with several references"] += len(references) > 1
-        labels = self.vocabulary.encode(tokenize(references[0], self.unit), notes, "labels")
-        return Example({}, ragged={"labels": labels}, texts={"reference": "\n".join(references)})
+    def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
+        references = [_references(record.label) for record in batch]
+        notes["sequences with several references"] += sum(len(texts) > 1 for texts in references)
+        symbols = [tokenize(texts[0], self.unit) for texts in references]
+        labels = Ragged.of([self.vocabulary.encode(each, notes, "labels") for each in symbols])
+        texts = {"reference": Ragged.of_texts(map("\n".join, references))}
+        return Corpus(offsets_of(lengths), {}, {"labels": labels}, texts)
 
     def inspect(self, corpus: Corpus, split: str) -> None:
-        if len(empty := np.flatnonzero(corpus.sequences["labels"].lengths == 0)):
+        empty = np.flatnonzero(corpus.sequences["labels"].lengths == 0)
+        if len(empty):
             raise SeqexpError(
                 f"{len(empty):,} {split} sequence(s) have no {self.name}: "
                 f"{some(map(corpus.name, empty.tolist()))}. Fill it in, or remove them."
             )
 
-    def for_training(self, record: Record) -> list[Record]:
-        first, *others = _references(record)
-        more = [replace(record, id=f"{record.id}#{n}", label=t) for n, t in enumerate(others, 2)]
-        return [replace(record, label=first), *more]
+    def for_training(self, batch: RecordBatch) -> RecordBatch:
+        """Each right answer becomes a record of its own."""
+        records = []
+        for record in batch:
+            first, *others = _references(record.label)
+            records.append(replace(record, label=first) if others else record)
+            for number, text in enumerate(others, 2):
+                records.append(replace(record, id=f"{record.id}#{number}", label=text))
+        return RecordList.of(records)
 
-    def explain(self) -> list[str]:
-        return [f"{self.name}: {len(self.symbols) - 2:,} different labels, a {self.unit} each"]
+    def summary(self) -> str:
+        return f"{len(self.symbols) - 2:,} different labels, a {self.unit} each"
 
     def covers(self, other: LabelTarget) -> bool:
-        same = isinstance(other, Transcript) and other.unit == self.unit
-        return same and set(other.symbols) <= set(self.symbols)  # type: ignore[attr-defined]
+        if not isinstance(other, Transcript) or other.unit != self.unit:
+            return False
+        return set(other.symbols) <= set(self.symbols)
 
     def pieces(self, ids: list[int]) -> list[str]:
         """What each label adds to the text."""
@@ -428,16 +574,20 @@ class Transcript(LabelTarget):
         return " ".join("".join(self.pieces(ids)).split())
 
 
-def _references(record: Record) -> list[str]:
-    labels = record.label if isinstance(record.label, list) else [record.label]
-    return list(dict.fromkeys(" ".join(text_of(label).split()) for label in labels)) or [""]
+def _references(label: Any) -> list[str]:
+    labels = label if isinstance(label, list) else [label]
+    references = dict.fromkeys(" ".join(text_of(each).split()) for each in labels)
+    return list(references) or [""]
 
 
 LABEL_TARGETS: dict[str, type[LabelTarget]] = {
-    kind.__name__: kind
-    for kinds in (
-        (Class, Number, LabelSet, Transcript),
-        (TokenClass, TokenNumber, TokenLabelSet, NextClass, NextLabelSet),
-    )
-    for kind in kinds
+    "Class": Class,
+    "Number": Number,
+    "LabelSet": LabelSet,
+    "Transcript": Transcript,
+    "TokenClass": TokenClass,
+    "TokenNumber": TokenNumber,
+    "TokenLabelSet": TokenLabelSet,
+    "NextClass": NextClass,
+    "NextLabelSet": NextLabelSet,
 }

@@ -130,6 +130,11 @@ def _checkpoint(run: StoredRun) -> None:
         "fingerprint": checkpoint.pop("fingerprint"),
         "sizes": run.result.get("splits", {}),
         "notes": run.result.get("notes", {}),
+        # Format 1 recorded nothing more, so its data is checked by its files and sizes alone.
+        "version": 0,
+        "code": [],
+        "checksums": {},
+        "samples": {},
     }
     checkpoint.pop("base_codec", None)
     # Every task with a loss for each token joined running text. Other tasks ignore this.

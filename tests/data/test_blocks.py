@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data import blocks
+from seqexp.data import record_batch
 from seqexp.data.cache import prepare
-from seqexp.data.io import columnar, shelf
+from seqexp.data.io import columnar, row_batches, spill
 from seqexp.data.io.table_files import Part
 from seqexp.data.io.tables import table_rows
 from seqexp.data.readers.arrays.reader import Arrays
@@ -18,9 +18,9 @@ from seqexp.data.readers.table.reader import Table
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "CELLS", 200)
-    monkeypatch.setattr(shelf, "IN_MEMORY", 500)
-    monkeypatch.setattr(columnar, "_BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(record_batch, "BATCH_VALUES", 200)
+    monkeypatch.setattr(spill, "IN_MEMORY", 500)
+    monkeypatch.setattr(row_batches, "_BATCH_CHARACTERS", 300)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_arrow_reads_the_rows_that_the_csv_module_does(tmp_path, small_blocks, o
     path, names = tmp_path / "t.csv", {"a": ["a"], "b": ["b"]}
     path.write_bytes(("Title\na,b\n" + ("1, é \r\n" * 49 + odd) * 3 + "2,end").encode())
     table = columnar.read_columns([Part(path)], names, {}, "utf-8")
-    found = zip(table.numbers(), *(table[name].texts.entries() for name in names), strict=True)
+    found = zip(table.numbers(), *(table[name].texts.to_numpy() for name in names), strict=True)
     assert list(found) == [(n, *row.values()) for n, row in table_rows(path, names, {}, "utf-8")]
 
 

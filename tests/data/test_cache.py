@@ -10,10 +10,7 @@ from filelock import FileLock
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.readers.speech import Speech
 from seqexp.data.readers.text.reader import Text
-from seqexp.data.record import Record
-from seqexp.data.splits import Holdout
 from tests.samples import ptb
 
 
@@ -97,21 +94,6 @@ def test_running_out_of_memory_names_the_data(root, monkeypatch):
     monkeypatch.setattr(Text, "fit", lambda *_: np.empty(2**62, np.uint8))
     with pytest.raises(SeqexpError, match=f"too little memory to prepare {root}"):
         prepare(Text(root=str(root)))
-
-
-def test_holdout_takes_whole_groups_whatever_the_order():
-    records = [Record(str(i), None, group=f"s{i % 10}") for i in range(100)]
-    splits = {r.id: (r.group, r.split) for r in Holdout(records, Speech(holdout=0.2))}
-    assert splits == {r.id: (r.group, r.split) for r in Holdout(records[::-1], Speech(holdout=0.2))}
-    counted = sorted(split for _, split in set(splits.values()))
-    assert counted == ["test"] * 2 + ["train"] * 6 + ["valid"] * 2
-
-
-def test_holdout_falls_back_to_sequences_and_says_so():
-    records = [Record(str(i), None, group="only") for i in range(10)]
-    assert "1 of 10 training sequences" in Holdout(records, Speech(holdout=0.1)).description["test"]
-    with pytest.raises(SeqexpError, match="too few"):
-        Holdout(records[:2], Speech(holdout=0.1))
 
 
 @pytest.mark.parametrize("change", ["edited", "edited and restored", "added"])

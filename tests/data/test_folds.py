@@ -12,14 +12,13 @@ from seqexp.data.readers.speech import Speech
 from seqexp.data.readers.table import Table
 from seqexp.data.readers.text import Text
 from seqexp.data.record import Record
-from seqexp.data.splits import Holdout
 from tests import harness
 
 
 def folds_of(records, count=5):
     """For each fold, each id's split."""
     readers = (Speech(folds=count, fold=fold) for fold in range(1, count + 1))
-    return [{r.id: r.split for r in Holdout(records, reader)} for reader in readers]
+    return [{r.id: r.split for r in reader.divide(records).records} for reader in readers]
 
 
 def held(records, fold, split):
@@ -71,9 +70,9 @@ def test_measurements_are_spread_over_the_folds():
 
 def test_one_speaker_is_divided_by_recording_and_a_few_are_refused():
     records = [Record(str(i), None, group="only", part_of=f"r{i // 3}") for i in range(30)]
-    division = Holdout(records, Speech(folds=5, fold=1))
+    division = Speech(folds=5, fold=1).divide(records)
     assert "2 of the 10 recordings" in division.description["test"]
-    assert len({(record.part_of, record.split) for record in division}) == 10
+    assert len({(record.part_of, record.split) for record in division.records}) == 10
     few = [replace(record, group=str(int(record.id) % 4)) for record in records]
     with pytest.raises(SeqexpError, match=r"4 speaker\(s\) are too few.*dataset\.folds=4"):
         folds_of(few)
@@ -101,9 +100,8 @@ def test_a_readers_own_keys_of_these_names_keep_their_meaning():
         folds: int = 10
         fold: int = 0
 
-    Own().check_folds()
     records = [Record(split, None, split) for split in ("train", "valid", "test")]
-    assert list(Holdout(records, Own())) == records
+    assert list(Own().divide(records).records) == records
 
 
 # The sample of `text` is too short, and `ptb` has the same reader.
@@ -141,7 +139,7 @@ def test_the_test_split_knows_its_groups_and_the_fingerprint_does_not(tmp_path, 
     assert (data.grouped_by, len(lines), len(pairs)) == ("passage", 2 * 140, 7)
     assert len({group for _, group in pairs}) == 7
 
-    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "older"))
-    monkeypatch.setattr(Text, "groups_in", lambda *_: [])
-    older = prepare(reader)
-    assert (older.grouped_by, older.fingerprint) == (None, data.fingerprint)
+    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "ungrouped"))
+    monkeypatch.setattr("seqexp.data.building._EncodedSplits._groups", lambda _: None)
+    ungrouped = prepare(reader)
+    assert (ungrouped.grouped_by, ungrouped.fingerprint) == (None, data.fingerprint)

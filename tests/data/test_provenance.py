@@ -39,9 +39,7 @@ def change_features(monkeypatch, change):
 
 
 def correct(monkeypatch):
-    corrections = {Speech.version: "This is older.", Speech.version + 1: "Energies are larger."}
     monkeypatch.setattr(Speech, "version", Speech.version + 1)
-    monkeypatch.setattr(Speech, "corrections", corrections)
 
 
 def test_other_last_digits_are_the_same_data(cold, monkeypatch, caplog):
@@ -68,8 +66,7 @@ def test_without_them_it_is_told_what_differs(cold, monkeypatch, caplog, announc
         correct(monkeypatch)
     change_features(monkeypatch, lambda values: values + 0.5)
     assert train(cold, "trainer.max_steps=4")["steps"] == 4
-    assert ("Energies are larger." in caplog.text) == announced
-    assert "This is older." not in caplog.text
+    assert ("its reader has changed" in caplog.text) == announced
     assert "frames in train (a value of" in caplog.text
 
 
@@ -77,7 +74,7 @@ def test_other_sequences_are_refused_with_the_difference(cold, monkeypatch):
     correct(monkeypatch)
     change_features(monkeypatch, lambda values: values[2:])
     tokens = json.loads((cold / "result.json").read_text())["splits"]["train"]["tokens"]
-    with pytest.raises(SeqexpError, match=f"Energies are larger.*train had {tokens} tokens and"):
+    with pytest.raises(SeqexpError, match=f"its reader has changed.*train had {tokens} tokens and"):
         train(cold, "trainer.max_steps=4")
 
 
@@ -118,4 +115,4 @@ def test_cached_arrays_that_a_resume_used_stay_older_than_the_correction(
     train(stopped, "trainer.max_steps=3")
     shutil.rmtree(tmp_path / "cache")
     train(stopped, "trainer.max_steps=4")
-    assert "Energies are larger." in caplog.text
+    assert "its reader has changed" in caplog.text

@@ -13,7 +13,6 @@ from omegaconf import OmegaConf
 from seqexp.config import repeated
 from seqexp.config.compose import compose
 from seqexp.config.job_name import job_name
-from seqexp.data.reader import Reader
 from seqexp.migrations import StoredRun, migrate
 from seqexp.runs.resume import flatten
 from tests import harness
@@ -45,16 +44,13 @@ def unpack(tmp_path, monkeypatch):
         for n in expected(a)["resumed_losses"]
     ],
 )
-@pytest.mark.parametrize("cache", ["own", "cold"])
-def test_a_run_scores_and_resumes(archive, name, cache, unpack, cli, monkeypatch):
+def test_a_run_scores_and_resumes(archive, name, unpack, cli):
+    """The archive's own caches are there, and must be passed over."""
     unpack(archive)
-    if cache == "own":
-        monkeypatch.setattr(Reader, "records", None)
-    else:
-        shutil.rmtree("cache")
     path = Path("runs", name)
     recorded, outcome = json.loads((path / "result.json").read_text()), cli("evaluate", path)
     assert outcome.code == 0, outcome.err
+    assert "not quite as it was" not in outcome.err
     assert json.loads(outcome.out)["loss"] == pytest.approx(recorded["test"]["loss"], rel=1e-5)
 
     result = resume(path)
@@ -110,7 +106,7 @@ def test_a_cold_cache_without_numpys_avx512():
     found = [name for name in umath.__cpu_dispatch__ if "512" in name or name == "X86_V4"]
     if not any(umath.__cpu_features__[name] for name in found):
         pytest.skip("NumPy uses no AVX-512 here")
-    tests = [f"{__file__}::test_a_run_scores_and_resumes", "-k", "cold", "-p", "no:cacheprovider"]
+    tests = [f"{__file__}::test_a_run_scores_and_resumes", "-p", "no:cacheprovider"]
     environment = harness.subprocess_environment() | {"NPY_DISABLE_CPU_FEATURES": " ".join(found)}
     command = [sys.executable, "-m", "pytest", "-q", "-m", "slow", *tests]
     done = subprocess.run(command, env=environment, cwd=harness.REPOSITORY, capture_output=True)

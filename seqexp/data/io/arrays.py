@@ -57,7 +57,8 @@ def load_matlab(path: Path) -> dict[str, Any]:
         found = whosmat(path)
         for name, shape, _ in found:
             limits.check_claim(path, name, shape, 8)
-        content, variables = loadmat(path), dict[str, Any]()
+        content = loadmat(path)
+        variables: dict[str, Any] = {}
         for name, _, kind in found:
             if kind == "cell":
                 variables[name] = [dense(name, cell) for cell in content[name].ravel(order="F")]
@@ -73,8 +74,10 @@ def _member(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
 
 
 def _array(file: IO[bytes], name: str, path: Path) -> np.ndarray:
-    old = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    if npy.read_magic(file) == (1, 0):
+        shape, _, dtype = npy.read_array_header_1_0(file)
+    else:
+        shape, _, dtype = npy.read_array_header_2_0(file)
     if dtype.hasobject:
         raise SeqexpError(
             f"{path} holds Python objects, which are unsafe to load. Save plain arrays, as in "
@@ -96,7 +99,8 @@ def open_hdf5(path: Path) -> Iterator[dict[str, h5py.Dataset]]:
     with reading(path, "HDF5 file"), h5py.File(path, "r", locking=False) as file:
         names: list[str] = []
         file.visit(names.append)
-        yield {name: item for name in names if isinstance(item := file[name], h5py.Dataset)}
+        items = {name: file[name] for name in names}
+        yield {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}
 
 
 def checked(array: h5py.Dataset, name: str, path: Path) -> h5py.Dataset:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import Literal
 
 import numpy as np
 
@@ -23,7 +23,7 @@ Decimal = Literal["point", "comma"]
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _SPACERS = " \u00a0\u202f\u2009'\u2019"
 _TOTALS = ("total", "totals", "grand total", "sum")
-_WHOLE = re.compile(r"-?\d+[.,]0").fullmatch
+_INTEGER = re.compile(r"-?\d+[.,]0").fullmatch
 
 
 @dataclass(frozen=True)
@@ -53,28 +53,32 @@ class Cells:
     def test(self, predicate: Callable[[str], object]) -> np.ndarray:
         return np.fromiter(map(bool, map(predicate, self.texts)), bool, len(self))
 
-    def where(self, chosen: np.ndarray) -> "Cells":
-        kept, place = np.flatnonzero(chosen), self.place
+    def select(self, mask: np.ndarray) -> "Cells":
+        kept = np.flatnonzero(mask)
+        place = self.place
         return Cells([self.texts[i] for i in kept.tolist()], lambda i: place(int(kept[i])))
 
-    def refuse(self, bad: np.ndarray, problem: str) -> NoReturn:
-        """Name the first cell at which `bad` is true."""
-        first = int(np.argmax(bad))
-        value = repr(self.texts[first][:40]) if self.texts[first] else "an empty cell"
-        raise SeqexpError(f"{self.place(first)}: {value} {problem}.")
+    def error(self, index: int, problem: str) -> SeqexpError:
+        value = repr(self.texts[index][:40]) if self.texts[index] else "an empty cell"
+        return SeqexpError(f"{self.place(index)}: {value} {problem}.")
+
+    def refuse(self, faulty: np.ndarray, problem: str) -> None:
+        """Raise for the first faulty cell, if there is one."""
+        if faulty.any():
+            raise self.error(int(faulty.argmax()), problem)
 
 
 def numbers(cells: Cells, decimal: Decimal | None = None) -> np.ndarray:
     """Finite float64 values, whichever decimal mark and thousands separator the column uses."""
-    marks, texts = [decimal] if decimal else list(_MARKS), cells.texts
-    fitting = [name for name in marks if all(map(_number_pattern(name).fullmatch, texts))]
+    marks = [decimal] if decimal else list(_MARKS)
+    fitting = [name for name in marks if all(map(_number_pattern(name).fullmatch, cells.texts))]
     # Where none fits, all are read, to find the cell to blame.
-    readings = {name: _numbers(texts, name, bool(fitting)) for name in fitting or marks}
+    readings = {name: _numbers(cells.texts, name, bool(fitting)) for name in fitting or marks}
     return only_reading(cells, readings, "a number", "decimal")
 
 
 def is_number(cell: str) -> bool:
-    """Whether it is one under either decimal mark."""
+    """Whether the cell is a number under either decimal mark."""
     return bool(
         _number_pattern("point").fullmatch(cell) or _number_pattern("comma").fullmatch(cell)
     )
@@ -83,11 +87,11 @@ def is_number(cell: str) -> bool:
 def label(cell: str) -> str:
     """An id or a class in one spelling: accents composed, and 3.0 as 3."""
     cell = unicodedata.normalize("NFC", cell)
-    return cell[:-2] if cell.endswith((".0", ",0")) and _WHOLE(cell) else cell
+    return cell[:-2] if cell.endswith((".0", ",0")) and _INTEGER(cell) else cell
 
 
 def is_total(cell: str) -> bool:
-    """Whether it is how a spreadsheet's last row, of sums, begins."""
+    """Whether the cell is a word that begins a spreadsheet's last row, of sums."""
     return cell.lower().rstrip(":") in _TOTALS
 
 
@@ -98,23 +102,23 @@ def only_reading(
     misfits = {name: ~np.isfinite(values) for name, values in readings.items()}
     fitting = [name for name in readings if not misfits[name].any()]
     if not fitting:
-        if (hopeless := np.all(list(misfits.values()), axis=0)).any():
-            fix = f"Fix or remove the row, or give the spelling with dataset.{setting}"
-            cells.refuse(hopeless, f"is not {what}. {fix}")
+        fix = f"Fix or remove the row, or give the spelling with dataset.{setting}"
+        cells.refuse(np.all(list(misfits.values()), axis=0), f"is not {what}. {fix}")
         problem = f"is not {what} as the other rows spell one. Spell them all alike"
         cells.refuse(min(misfits.values(), key=np.sum), problem)
+    choices = " or ".join(f"dataset.{setting}={name}" for name in fitting)
     for other in fitting[1:]:
-        if (differ := readings[other] != readings[fitting[0]]).any():
-            choices = " or ".join(f"dataset.{setting}={name}" for name in fitting)
-            cells.refuse(differ, f"can be read in more than one way. Set {choices}")
+        differ = readings[other] != readings[fitting[0]]
+        cells.refuse(differ, f"can be read in more than one way. Set {choices}")
     return readings[fitting[0]]
 
 
 @cache
 def _number_pattern(decimal: str) -> re.Pattern[str]:
     point, spacer = _MARKS[decimal]
-    whole = rf"[1-9]\d{{0,2}}(?:[{spacer}{_SPACERS}]\d{{3}})+|\d+"
-    return re.compile(rf"[-+\u2212]?(?:(?:{whole})(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d+)?")
+    digits = rf"[1-9]\d{{0,2}}(?:[{spacer}{_SPACERS}]\d{{3}})+|\d+"
+    mantissa = rf"(?:{digits})(?:[{point}]\d*)?|[{point}]\d+"
+    return re.compile(rf"[-+\u2212]?(?:{mantissa})(?:[eE][-+]?\d+)?")
 
 
 def _numbers(texts: list[str], decimal: str, all_fit: bool) -> np.ndarray:

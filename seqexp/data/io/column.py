@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,9 @@ import pyarrow.compute as pc
 
 from seqexp.data.categorical import Categorical
 from seqexp.data.io.cells import Cells, Decimal, label
-from seqexp.data.io.parquet import as_text
-from seqexp.data.io.times import TOO_LONG, WHOLE_FLOATS, Times, compact_pattern, times
+from seqexp.data.io.row_batches import as_text
+from seqexp.data.io.times import EXACT_INTEGERS, TOO_LONG, Times, compact_pattern, times
+from seqexp.errors import SeqexpError
 
 _MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -44,7 +45,8 @@ class Column:
     @classmethod
     def joined(cls, parts: Sequence["Column"]) -> "Column":
         """Columns of one length, one after another."""
-        size, places = len(parts[0]), [part.place for part in parts]
+        size = len(parts[0])
+        places = [part.place for part in parts]
         chunks = [chunk for part in parts for chunk in part.values.chunks]
         return cls.of(chunks, lambda row: places[row // size](row % size))
 
@@ -60,13 +62,14 @@ class Column:
         return pa.chunked_array(map(as_text, self.values.chunks), pa.string())
 
     def take(self, rows: np.ndarray) -> "Column":
-        """Row -1 is an empty cell."""
+        """The cells in these rows. Row -1 gives an empty cell."""
         # Arrow would join the chunks, in which 32-bit offsets can overflow.
         wide = self.values.cast(pa.large_string()) if self.is_text else self.values
-        whole, place = wide.combine_chunks(), self.place
+        joined = wide.combine_chunks()
         parts = np.array_split(rows, len(rows) // 2**20 + 1)
-        chunks = [whole.take(pa.array(part, mask=part < 0)) for part in parts]
+        chunks = [joined.take(pa.array(part, mask=part < 0)) for part in parts]
         chunks = [chunk.cast(self.values.type) for chunk in chunks]
+        place = self.place
         return Column.of(chunks, lambda row: place(max(0, int(rows[row]))))
 
     def cell(self, row: int) -> Cells:
@@ -74,10 +77,13 @@ class Column:
         where = self.place(row)
         return Cells([text.strip()], lambda _: where)
 
-    def refuse(self, rows: np.ndarray | int, problem: str) -> NoReturn:
-        """Name a row, or the first at which `rows` is true."""
-        row = int(np.argmax(rows) if isinstance(rows, np.ndarray) else rows)
-        self.cell(row).refuse(np.ones(1, bool), problem)
+    def error(self, row: int | np.integer, problem: str) -> SeqexpError:
+        return self.cell(int(row)).error(0, problem)
+
+    def refuse(self, faulty: np.ndarray, problem: str) -> None:
+        """Raise for the first faulty row, if there is one."""
+        if faulty.any():
+            raise self.error(faulty.argmax(), problem)
 
     def filled(self) -> np.ndarray:
         if self.is_text:
@@ -99,7 +105,8 @@ class Column:
     @property
     def distinct(self) -> Cells:
         """The values of `texts`, each at its first row."""
-        place, codes = self.place, self.texts.codes
+        place = self.place
+        codes = self.texts.codes
         return Cells(self.texts.values.tolist(), lambda i: place(int(np.argmax(codes == i))))
 
     def names(self) -> Categorical:
@@ -133,25 +140,26 @@ class Column:
 
     def _shows(self, mark: str, values: np.ndarray) -> Cells | None:
         """A cell in which the mark cannot separate thousands. None if it always could."""
-        start, doubtful = 0, False
-        for chunk in self.values.chunks:
-            marked = pc.match_substring(chunk := as_text(chunk), mark).to_numpy(
-                zero_copy_only=False
-            )
-            if (marked := marked & ~np.isnan(values[start : start + len(chunk)])).any():
-                thousands = rf"^\s*[-+]?[1-9]\d?\d?[{mark}]\d\d\d([eE].*)?\s*$"
+        thousands = rf"^\s*[-+]?[1-9]\d?\d?[{mark}]\d\d\d([eE].*)?\s*$"
+        start = 0
+        doubtful = False
+        for chunk in map(as_text, self.values.chunks):
+            marked = pc.match_substring(chunk, mark).to_numpy(zero_copy_only=False)
+            marked = marked & ~np.isnan(values[start : start + len(chunk)])
+            if marked.any():
                 either = pc.match_substring_regex(chunk, thousands).to_numpy(zero_copy_only=False)
-                if (clear := marked & ~either).any():
+                clear = marked & ~either
+                if clear.any():
                     return self.cell(start + int(clear.argmax()))
                 doubtful = True
             start += len(chunk)
         return None if doubtful else Cells([], self.place)
 
     def has_leading_zeros(self, values: np.ndarray) -> bool:
-        """Whether one of its `plain_numbers` is whole, and is written with one."""
-        return self.is_text and _any(
-            self.values.filter(values == np.floor(values)), r"^\s*0\d+\s*$"
-        )
+        """Whether an integer among its `plain_numbers` is written with a leading zero."""
+        if not self.is_text:
+            return False
+        return _any(self.values.filter(values == np.floor(values)), r"^\s*0\d+\s*$")
 
     def times(self, time_format: str | None, decimal: Decimal | None) -> Times:
         """The cells as times. None of them may be empty."""
@@ -167,15 +175,18 @@ class Column:
     def _number_times(self, time_format: str | None, decimal: Decimal | None) -> Times | None:
         if time_format is None and compact_pattern(self.cell(0).texts):
             return None
-        if (plain := self.plain_numbers(decimal)) is None or np.isnan(values := plain[0]).any():
+        plain = self.plain_numbers(decimal)
+        if plain is None or np.isnan(plain[0]).any():
             return None
-        if (largest := np.abs(values).max()) < WHOLE_FLOATS or self.values.type == "double":
+        values = plain[0]
+        largest = np.abs(values).max()
+        if largest < EXACT_INTEGERS or self.values.type == "double":
             is_fine = self.is_text and largest >= 1e6 and _any(self.values, TOO_LONG)
             return None if is_fine else Times(values, "number")
         with suppress(pa.ArrowInvalid):
             if largest < 2.0**63:
-                whole = self.values.cast(pa.int64()).to_numpy()
-                return Times(values, "number", (whole - values.astype(np.int64)).astype(float))
+                exact = self.values.cast(pa.int64()).to_numpy()
+                return Times(values, "number", (exact - values.astype(np.int64)).astype(float))
         return None
 
     def _iso_times(self) -> Times | None:
@@ -191,9 +202,9 @@ class Column:
         """These dates with the times of day in another column, such as 9:30 or 930."""
         days: Any = pc.utf8_trim_whitespace(self.text)
         days = pc.replace_substring_regex(days, r"[ T]00:00(:00(\.0+)?)?$", "")
-        hours, timed = pc.utf8_trim_whitespace(clock.text), clock.filled()
-        if (untimed := self.filled() & ~timed).any():
-            clock.refuse(untimed, "is no time of day. Fill it in or remove the row")
+        hours = pc.utf8_trim_whitespace(clock.text)
+        timed = clock.filled()
+        clock.refuse(self.filled() & ~timed, "is no time of day. Fill it in or remove the row")
         if pc.all(pc.ascii_is_decimal(hours.filter(timed))).as_py():
             width = pc.max(pc.binary_length(hours)).as_py()
             hours = pc.if_else(timed, pc.utf8_lpad(hours, width + width % 2, "0"), "")
@@ -201,17 +212,19 @@ class Column:
 
 
 def _floats(texts: pa.ChunkedArray, decimal: Decimal, missing: pa.Array | None) -> np.ndarray:
-    """Without `missing`, no time goes into looking for those marks or for white space."""
-    values, start = np.empty(len(texts)), 0
+    """The texts as float64. Without `missing` marks, white space is not looked for either."""
+    values = np.empty(len(texts))
+    start = 0
     for chunk in texts.chunks:
         if missing is not None:
             chunk = pc.utf8_trim_whitespace(chunk)
             chunk = pc.if_else(pc.is_in(chunk, missing), None, chunk)
         if decimal == "comma":
             chunk = pc.replace_substring(pc.replace_substring(chunk, ".", "?"), ",", ".")
-        own = values[start : (start := start + len(chunk))]
-        own[:] = chunk.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        if np.count_nonzero(np.isfinite(own)) < len(chunk) - chunk.null_count:
+        numbers = chunk.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        values[start : start + len(chunk)] = numbers
+        start += len(chunk)
+        if np.count_nonzero(np.isfinite(numbers)) < len(chunk) - chunk.null_count:
             raise pa.ArrowInvalid("Arrow reads inf and nan as numbers.")
     return values
 

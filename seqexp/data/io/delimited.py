@@ -36,48 +36,56 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Header:
-    """It is the spreadsheet's `row`, and the data begins after `lines` lines.
+    """A table's row of names.
 
-    It is `bare` if it has no quotation marks.
+    Attributes:
+        row: Its number, as a spreadsheet shows it.
+        lines: How many lines come before the data.
+        keeps_quotes: Whether quotation marks around a cell are text, as in Common Voice.
     """
 
     cells: list[str]
     separator: str
     row: int
     lines: int
-    bare: bool
+    keeps_quotes: bool
 
 
 def find_header(path: Path, required: Columns, encoding: str) -> Header:
     """The first row that holds the required names, under any separator."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE))
     lines = list(islice(_lines(path, encoding), _TITLE_ROWS))
-    nearest: tuple[tuple[int, bool], list[str]] = (-1, False), []
-    for above in (number for number, line in enumerate(lines) if not line.isspace()):
+    usual = "\t" if suffix_of(path) == ".tsv" else ","
+    tried: list[tuple[int, list[str]]] = []
+    for above, line in enumerate(lines):
+        if line.isspace():
+            continue
         complete = []
         for separator in _SEPARATORS:
-            # A name may be wrapped over several lines.
-            parser = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
-            cells = next(parser)
-            limits.check_count(f"{path}, row {above + 1},", len(cells), limits.FEATURES, "cells")
-            roles = len(locate(path, cells, required))
+            header = _header_at(path, lines, above, separator)
+            roles = len(locate(path, header.cells, required))
+            tried.append((roles, header.cells))
             if roles == len(required):
-                bare = '"' not in lines[above]
-                complete.append(Header(cells, separator, above + 1, above + parser.line_num, bare))
-            if (roles, len(cells) > 1) > nearest[0]:
-                nearest = (roles, len(cells) > 1), cells
+                complete.append(header)
         if complete:
-            usual = "\t" if suffix_of(path) == ".tsv" else ","
-            header = max(
-                complete, key=lambda header: (len(header.cells), header.separator == usual)
-            )
+            header = max(complete, key=lambda found: (len(found.cells), found.separator == usual))
             if header.lines > header.row or header.cells[-1].endswith("\n"):
                 # A stray quotation mark would take rows into a name. Strict parsing refuses it.
                 next(_numbered(path, _parse(lines[above:], header.separator), header.row))
             return header
-    if nearest[1]:
-        require(path, nearest[1], required)
+    if tried:
+        _, nearest = max(tried, key=lambda attempt: (attempt[0], len(attempt[1]) > 1))
+        require(path, nearest, required)
     raise SeqexpError(f"{path} is empty. Fill it or remove it.")
+
+
+def _header_at(path: Path, lines: list[str], above: int, separator: str) -> Header:
+    # A name may be wrapped over several lines.
+    parser = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
+    cells = next(parser)
+    limits.check_count(f"{path}, row {above + 1},", len(cells), limits.FEATURES, "cells")
+    is_common_voice = separator == "\t" and cells[:1] == ["client_id"] and '"' not in lines[above]
+    return Header(cells, separator, above + 1, above + parser.line_num, is_common_voice)
 
 
 def delimited_rows(
@@ -92,11 +100,10 @@ def delimited_rows(
             yield last_line
 
     quoted = header.separator != "\t" or (multiline and not _is_row_a_line(path, header, encoding))
-    # Common Voice quotes nothing, so a sentence in quotation marks keeps them.
-    is_bare = header.cells[0] == "client_id" and header.bare
-    tabbed = partial(_bare if is_bare else _tabbed, len(header.cells))
-    rows = _parse(lines(), header.separator) if quoted else map(tabbed, lines())
-    width, ragged = len(header.cells), False
+    width = len(header.cells)
+    split_line = partial(_keeping_quotes if header.keeps_quotes else _tabbed, width)
+    rows = _parse(lines(), header.separator) if quoted else map(split_line, lines())
+    ragged = False
     for number, cells in _numbered(path, rows, header.row + 1):
         # Files joined end to end repeat their header.
         if not any(map(str.strip, cells)) or cells == header.cells:
@@ -124,12 +131,13 @@ def delimited_rows(
 
 def _is_row_a_line(path: Path, header: Header, encoding: str) -> bool:
     """Whether each line has a whole row's tabs, so that a quotation mark cannot have joined two."""
-    tabs, lines = len(header.cells) - 1, islice(_lines(path, encoding), header.lines, None)
+    tabs = len(header.cells) - 1
+    lines = islice(_lines(path, encoding), header.lines, None)
     return tabs > 0 and all(line.count("\t") == tabs or line.isspace() for line in lines)
 
 
 def _holds_rows(cell: str, width: int) -> bool:
-    """Whether it has the tabs of a whole row for each of its line breaks."""
+    """Whether the cell has the tabs of a whole row for each of its line breaks."""
     return "\n" in cell and cell.count("\t") == cell.count("\n") * (width - 1) > 0
 
 
@@ -152,7 +160,7 @@ def _parse(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def _tabbed(width: int, line: str) -> list[str]:
-    """In a line with just a row's tabs, quotation marks around one of them are text."""
+    """Split a line. If it has just a row's tabs, quotation marks around one of them are text."""
     plain = line.split("\t")
     try:
         cells = next(_parse([line], "\t"))
@@ -161,7 +169,7 @@ def _tabbed(width: int, line: str) -> list[str]:
     return plain if len(cells) < len(plain) == width else cells
 
 
-def _bare(width: int, line: str) -> list[str]:
+def _keeping_quotes(width: int, line: str) -> list[str]:
     """A cell was quoted only if it doubles the marks inside it, as pandas and spreadsheets do."""
     if line.count("\t") >= width:
         return _tabbed(width, line)

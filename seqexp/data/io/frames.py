@@ -21,7 +21,8 @@ def is_frame(value: Any) -> bool:
 @contextmanager
 def as_file(frame: Any, name: str, ids: Sequence[str]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        write_frame(frame, name, path := Path(folder, f"{name}.parquet"), ids)
+        path = Path(folder, f"{name}.parquet")
+        write_frame(frame, name, path, ids)
         try:
             yield path
         except SeqexpError as error:
@@ -29,13 +30,13 @@ def as_file(frame: Any, name: str, ids: Sequence[str]) -> Iterator[Path]:
 
 
 def records_in(frame: Any, name: str, read: Callable[[Path], Iterable[Record]]) -> list[Record]:
-    """For a table with a row for each sequence. Rows without an id are named after the frame."""
+    """Read a frame with a row for each sequence. Rows without an id are named after the frame."""
     with as_file(frame, name, ()) as path:
-        return [replace(own, id=own.id.replace(str(path), name)) for own in read(path)]
+        return [replace(record, id=record.id.replace(str(path), name)) for record in read(path)]
 
 
 def write_frame(frame: Any, name: str, path: Path, ids: Sequence[str] = ()) -> None:
-    """A frame without a column of one of these `ids` is one sequence, which is called `name`."""
+    """Save a frame. Without a column of one of these `ids`, it is one sequence called `name`."""
     frame = frame.reset_index([n for n in frame.index.names if n not in (None, *frame.columns)])
     frame = frame.rename(columns=str)
     if frame.columns.has_duplicates:

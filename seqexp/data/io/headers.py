@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from seqexp.errors import SeqexpError, some
 
@@ -29,13 +29,24 @@ def locate(place: object, header: Sequence[str], columns: Columns) -> dict[str, 
     return found
 
 
+def names_of(place: object, header: Sequence[str], columns: Columns) -> dict[str, str]:
+    """As `locate`, with each role's name as the header spells it."""
+    return {role: header[index] for role, index in locate(place, header, columns).items()}
+
+
+def by_name(names: Iterable[str]) -> Columns:
+    """Columns whose roles are their own names."""
+    return {name: (name,) for name in names}
+
+
 def require(place: object, header: Sequence[str], required: Columns) -> None:
     found = locate(place, header, required)
-    for role in (role for role in required if role not in found):
+    absent = [role for role in required if role not in found]
+    if absent:
         raise SeqexpError(
-            f"{place} has no column named {' or '.join(required[role])}; found "
+            f"{place} has no column named {' or '.join(required[absent[0]])}; found "
             f"{some((repr(cell[:40]) for cell in header), 12) or 'no header'}. "
-            f"Name the right one with dataset.columns.{role}=NAME."
+            f"Name the right one with dataset.columns.{absent[0]}=NAME."
         )
 
 

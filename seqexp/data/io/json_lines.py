@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from seqexp.data.io.files import lines_of
-from seqexp.data.io.headers import Columns, locate, require
+from seqexp.data.io.headers import Columns, names_of, require
 from seqexp.errors import SeqexpError
 
 TOO_DEEP = "is nested beyond the limit, which is Python's for recursion"
@@ -31,17 +31,11 @@ def json_rows(
     @lru_cache
     def names_in(keys: tuple[str, ...]) -> dict[str, str]:
         require(f"{path}, row {number},", keys, required)
-        return {role: keys[position] for role, position in locate(path, keys, columns).items()}
+        return names_of(path, keys, columns)
 
     for number, item in json_objects(path, encoding):
-        names = names_in(tuple(item))
-        yield (
-            number,
-            {
-                role: _text(item[name], name, path, number, role in lists)
-                for role, name in names.items()
-            },
-        )
+        names = names_in(tuple(item)).items()
+        yield number, {r: _text(item[n], n, path, number, r in lists) for r, n in names}
 
 
 def _text(value: object, name: str, path: Path, number: int, lists: bool) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from seqexp.data.categorical import Categorical
+from seqexp.data.corpus import offsets_of
 from seqexp.data.io.cells import Decimal, is_total
 from seqexp.data.io.column import Column
 from seqexp.data.io.columnar import ColumnTable
@@ -24,20 +25,20 @@ _LAST_CLOCK = 240_000
 
 @dataclass(frozen=True)
 class Sequences:
-    """Sequence i has the rows `order[offsets[i]:offsets[i + 1]]`."""
+    """Sequence i has the rows `order[offsets[i]:offsets[i + 1]]`. A position indexes `order`."""
 
     order: np.ndarray
     offsets: np.ndarray
 
     @classmethod
     def of(cls, keys: np.ndarray, times: Times | None) -> "Sequences":
-        """In the order of the rows' keys, which count from 0. Ties keep the file's order."""
-        offsets = np.concatenate([[0], np.bincount(keys).cumsum()])
-        found = cls(_stable_order(keys), offsets)
-        if times is None or (times.remainders is None and not found.falls(times.values).any()):
-            return found
-        if times.remainders is not None:
+        """Sort the rows by their keys, which count from 0, then by time, then by file order."""
+        offsets = offsets_of(np.bincount(keys))
+        if times is not None and times.remainders is not None:
             return cls(np.lexsort([times.remainders, times.values, keys]), offsets)
+        by_key = cls(_stable_order(keys), offsets)
+        if times is None or not by_key.falls(times.values).any():
+            return by_key
         by_time = _stable_order(np.unique(times.values, return_inverse=True)[1])
         return cls(by_time[_stable_order(keys[by_time])], offsets)
 
@@ -50,29 +51,35 @@ class Sequences:
 
     @cached_property
     def follows(self) -> np.ndarray:
-        """For each place in `order`, whether the place before is of the same sequence."""
+        """For each position, whether the one before is of the same sequence."""
         follows = np.ones(len(self.order), bool)
         follows[self.offsets[:-1]] = False
         return follows
 
-    def owner(self, place: int | np.ndarray) -> np.ndarray:
-        """The sequence of a place in `order`."""
-        return self.offsets.searchsorted(place, "right") - 1
+    def sequence_at(self, position: int | np.ndarray) -> np.ndarray:
+        return self.offsets.searchsorted(position, "right") - 1
 
-    def owners(self) -> np.ndarray:
-        """The sequence of every place in `order`."""
+    def indices(self) -> np.ndarray:
+        """The sequence at every position."""
         return np.arange(len(self)).repeat(self.lengths)
 
     def falls(self, values: np.ndarray) -> np.ndarray:
-        """For each place in `order`, whether its row has a lower value than the one before it."""
+        """For each position, whether its row has a lower value than the one before it."""
         ordered = values[self.order]
         return np.append(False, ordered[1:] < ordered[:-1]) & self.follows
 
-    def first(self, chosen: np.ndarray) -> np.ndarray:
-        """Each sequence's first chosen place in `order`, or its first place if none is."""
-        places = np.append(np.flatnonzero(chosen), len(chosen))
-        found = places[places.searchsorted(self.offsets[:-1])]
+    def first(self, mask: np.ndarray) -> np.ndarray:
+        """Each sequence's first position at which `mask` is true, or else its very first."""
+        positions = np.append(np.flatnonzero(mask), len(mask))
+        found = positions[positions.searchsorted(self.offsets[:-1])]
         return np.where(found < self.offsets[1:], found, self.offsets[:-1])
+
+    def refuse(self, column: Column, faulty: np.ndarray, problem: str, ids: np.ndarray) -> None:
+        """Raise for the first faulty position, if any. `{id}` in `problem` stands for its id."""
+        if faulty.any():
+            position = int(faulty.argmax())
+            problem = problem.replace("{id}", ids[self.sequence_at(position)])
+            raise column.error(self.order[position], problem)
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
@@ -91,36 +98,37 @@ def sequences_in(table: ColumnTable, keys: np.ndarray, times: Times | None) -> S
     export's shards, a sequence goes on in another file only if that file begins after the first
     has ended, as `2024.csv` does after `2023.csv`, or if the table was cut between these two rows.
     """
-    sequences, parts = Sequences.of(keys, times), list(table.files.values())
+    sequences = Sequences.of(keys, times)
+    parts = list(table.files.values())
     origins = Categorical.of([part.origin for part in parts])
     if len(origins.values) < 2:
         return sequences
     edges = np.array([*table.files, len(keys)])
     files = edges.searchsorted(sequences.order, "right") - 1
-    own = origins.codes[files]
-    places = np.flatnonzero((own[1:] != own[:-1]) & sequences.follows[1:])
-    before, after = sequences.order[places], sequences.order[places + 1]
-    sound = np.isin(before + 1, edges) & np.isin(after, edges)
+    crossings = np.flatnonzero((np.diff(origins.codes[files]) != 0) & sequences.follows[1:])
+    sound = np.isin(sequences.order[crossings] + 1, edges)
+    sound &= np.isin(sequences.order[crossings + 1], edges)
     if times is not None:
-        first, last = (f.reduceat(times.values, edges[:-1]) for f in (np.fmin, np.fmax))
-        sound |= last[files[places]] <= first[files[places + 1]]
-    for place in places[~sound][:1]:
-        one, other = (parts[file].path for file in files[place : place + 2])
-        rows = table.numbers()[sequences.order[place : place + 2]]
-        raise SeqexpError(
-            f"{one}, row {rows[0]} and {other}, row {rows[1]} have the same id, and the second "
-            "file does not begin after the first ends, so they may be of different sequences. If "
-            "they are, make the ids differ between the files. If the files are one table, name "
-            "them as its parts, as in part-1.csv and part-2.csv."
-        )
-    return sequences
+        earliest = np.fmin.reduceat(times.values, edges[:-1])
+        latest = np.fmax.reduceat(times.values, edges[:-1])
+        sound |= latest[files[crossings]] <= earliest[files[crossings + 1]]
+    if sound.all():
+        return sequences
+    pair = crossings[sound.argmin()] + np.array([0, 1])
+    one, other = (parts[file].path for file in files[pair])
+    rows = table.numbers()[sequences.order[pair]]
+    raise SeqexpError(
+        f"{one}, row {rows[0]} and {other}, row {rows[1]} have the same id, and the second "
+        "file does not begin after the first ends, so they may be of different sequences. If "
+        "they are, make the ids differ between the files. If the files are one table, name "
+        "them as its parts, as in part-1.csv and part-2.csv."
+    )
 
 
 def names_in(column: Column, role: str) -> Categorical:
     """A column of ids or groups. An empty cell is refused."""
     names = column.names()
-    if (empty := names.values == "").any():
-        column.refuse(empty[names.codes], f"is no {role}. Fill it in or remove the row")
+    column.refuse((names.values == "")[names.codes], f"is no {role}. Fill it in or remove the row")
     return names
 
 
@@ -128,7 +136,7 @@ def ids_in(column: Column, by_name: bool) -> Categorical:
     """Each row's id. The distinct ids are sorted if `by_name`, or else in order of appearance."""
     ids = names_in(column, "id")
     if is_total(ids.values[ids.codes[-1]]) and (ids.codes == ids.codes[-1]).sum() == 1:
-        column.refuse(len(ids) - 1, "looks like a row of totals. Remove it")
+        raise column.error(len(ids) - 1, "looks like a row of totals. Remove it")
     if not by_name:
         return ids
     names = ids.values.tolist()
@@ -141,8 +149,7 @@ def ids_in(column: Column, by_name: bool) -> Categorical:
 def splits_in(column: Column, of_file: str, fix: str = "Fix it") -> Categorical:
     """Each row's split. A file's name may say which test set its test rows are."""
     splits = column.texts.map(split_of_cell)
-    if (unknown := ~splits.values.astype(bool)).any():
-        column.refuse(unknown[splits.codes], f"is not train, valid or test. {fix}")
+    column.refuse(~splits.apply(bool, bool), f"is not train, valid or test. {fix}")
     return splits.map(lambda split: of_file if split == role_of(of_file) else split)
 
 
@@ -162,38 +169,42 @@ class Clock:
 
     @property
     def names(self) -> list[str]:
-        return [*self.parts, *filter(None, [self.date])]
+        return [*self.parts, self.date] if self.date else list(self.parts)
 
-    def takes_date(self, table: ColumnTable) -> bool:
+    def uses_date(self, table: ColumnTable) -> bool:
         """Whether the times are plainly times of day, on the days in `date`."""
         return bool(self.date and _TIME_OF_DAY(table[self.parts[0]].cell(0).texts[0]))
 
     def column(self, table: ColumnTable) -> Column:
-        column, *clock = (
-            table[n] for n in (self.names[::-1] if self.takes_date(table) else self.parts)
-        )
-        return column.at_clock(*clock) if clock else column
+        names = self.names[::-1] if self.uses_date(table) else self.parts
+        column = table[names[0]]
+        return column.at_clock(table[names[1]]) if len(names) > 1 else column
 
     def sequences(self, table: ColumnTable, keys: np.ndarray, times: Times) -> Sequences:
-        """Times that may be times of day are refused where that would give another order."""
-        sequences, latest = sequences_in(table, keys, times), np.fmax.reduce(times.values)
+        """Sort the rows. Times that may be times of day are refused if the order depends on it."""
+        sequences = sequences_in(table, keys, times)
+        latest = np.fmax.reduce(times.values)
         if times.kind == "elapsed" and self.time_format is None and latest < 24 * 3600:
-            written = Sequences.of(keys, None)
             problem = (
                 "is earlier than the row before it, so it may be on the next day. Give dates too, "
                 "or set dataset.time_format=elapsed"
             )
-            for place in np.flatnonzero(written.falls(times.values))[:1]:
-                table[self.parts[0]].refuse(written.order[place], problem)
+            self._require_rising(table, Sequences.of(keys, None), times.values, problem)
         if self.date and not times.dated and latest <= _LAST_CLOCK:
             problem = (
                 "puts the row after one with a later date. If it is the time of day, set "
                 "dataset.columns.time=date dataset.columns.clock=time. If it gives the order "
                 "alone, set dataset.columns.time=time"
             )
-            for place in np.flatnonzero(sequences.falls(_days(table[self.date])))[:1]:
-                table[self.parts[0]].refuse(sequences.order[place], problem)
+            self._require_rising(table, sequences, _days(table[self.date]), problem)
         return sequences
+
+    def _require_rising(
+        self, table: ColumnTable, sequences: Sequences, values: np.ndarray, problem: str
+    ) -> None:
+        falls = sequences.falls(values)
+        if falls.any():
+            raise table[self.parts[0]].error(sequences.order[falls.argmax()], problem)
 
 
 def _days(dates: Column) -> np.ndarray:

@@ -90,9 +90,9 @@ def _is_private(name: str) -> bool:
     return name.startswith("_") and "=" not in name
 
 
-def parts_by_split(root: Path, paths: list[Path], unrelated: bool = False) -> dict[str, list[Part]]:
-    """`find_splits`, with each file as a part of its table. `unrelated` is its `file_each`."""
-    splits = find_splits(root, paths, file_each=unrelated)
+def parts_by_split(root: Path, paths: list[Path], file_each: bool = False) -> dict[str, list[Part]]:
+    """`find_splits`, with each file as a part of its table."""
+    splits = find_splits(root, paths, file_each=file_each)
     return {split: [Part.under(root, path) for path in files] for split, files in splits.items()}
 
 

@@ -1,22 +1,58 @@
-"""The header and the rows of a CSV, TSV, JSON Lines, Parquet or Excel table, as text."""
+"""A CSV, TSV, JSON Lines, Parquet or Excel table: its header, and its rows in batches or singly."""
 
 from collections.abc import Container, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from seqexp.data.io.cells import Decimal
-from seqexp.data.io.delimited import delimited_rows, find_header
-from seqexp.data.io.files import suffix_of
-from seqexp.data.io.headers import Columns, locate, require
+from seqexp.data.io.delimited import find_header
+from seqexp.data.io.files import reading, suffix_of
+from seqexp.data.io.headers import Columns, locate, names_of, require
 from seqexp.data.io.json_lines import json_header, json_rows
-from seqexp.data.io.parquet import parquet_header, parquet_rows
+from seqexp.data.io.parquet import parquet_header
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.errors import SeqexpError
+
+if TYPE_CHECKING:
+    from seqexp.data.io.row_batches import RowBatch
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *PARQUET_SUFFIXES)
 
 JSON_LINES = (".jsonl", ".json")
 """NeMo gives JSON Lines the second suffix."""
+
+
+def table_batches(
+    path: Path,
+    required: Columns,
+    optional: Columns,
+    encoding: str,
+    multiline: bool = True,
+    lists: Container[str] = (),
+) -> Iterator["RowBatch"]:
+    """A table's rows below its header, which is the first row that holds the required names.
+
+    Blank rows are left out.
+
+    Args:
+        multiline: False says that no cell spans lines, which a tab-separated file may also show by
+            having a row's tabs on each line. A line of it whose quoting is not valid is then taken
+            as it stands, since such files are often written without any quoting.
+        lists: The roles whose cells may be lists, which are then given as JSON.
+    """
+    # Arrow is imported only if a table is read.
+    from seqexp.data.io import row_batches
+
+    columns = {**required, **optional}
+    if suffix_of(path) in PARQUET_SUFFIXES:
+        names = names_of(path, table_header(path, required, encoding), columns)
+        return row_batches.from_parquet(path, names, lists)
+    if suffix_of(path) in JSON_LINES:
+        return row_batches.from_rows(json_rows(path, required, columns, encoding, lists))
+    header = find_header(path, required, encoding)
+    indices = locate(path, header.cells, columns)
+    return row_batches.from_delimited(path, header, indices, encoding, multiline)
 
 
 def table_rows(
@@ -27,36 +63,15 @@ def table_rows(
     multiline: bool = True,
     lists: Container[str] = (),
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's number as a spreadsheet shows it, and the stripped text of each role that it has.
-
-    The header is the first row that holds the required names. Blank rows are left out, and a table
-    with no others is refused.
-
-    `multiline=False` says that no cell spans lines, which a tab-separated file may also show by
-    having a row's tabs on each line. A line of it whose quoting is not valid is then taken as it
-    stands, since such files are often written without any quoting.
-
-    The cells of the roles in `lists` may be lists, which are then given as JSON.
-    """
-    columns, suffix = {**required, **optional}, suffix_of(path)
-    if suffix in PARQUET_SUFFIXES:
-        names = table_header(path, required, encoding)
-        rows = parquet_rows(
-            path, {r: names[i] for r, i in locate(path, names, columns).items()}, lists
-        )
-    elif suffix in JSON_LINES:
-        rows = json_rows(path, required, columns, encoding, lists)
-    else:
-        header = find_header(path, required, encoding)
-        places = locate(path, header.cells, columns).items()
-        rows = (
-            (number, {role: cells[place].strip() for role, place in places})
-            for number, cells in delimited_rows(path, header, encoding, multiline)
-        )
-    if (first := next(rows, None)) is None:
+    """As `table_batches`, with each row's number and texts. A table without rows is refused."""
+    is_empty = True
+    for batch in table_batches(path, required, optional, encoding, multiline, lists):
+        with reading(path, "table"):
+            rows = batch.rows()
+        is_empty = is_empty and not rows
+        yield from rows
+    if is_empty:
         raise no_rows(path)
-    yield first
-    yield from rows
 
 
 def no_rows(path: Path) -> SeqexpError:

@@ -11,17 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
 
+from seqexp.data.categorical import Categorical
 from seqexp.data.io.cells import Cells, Decimal, is_number, numbers, only_reading
 from seqexp.errors import SeqexpError
 
 TOO_LONG = r"^[-+]?[1-9](?:\.?[0-9]){17,}$"
 """A number with more digits than any float64 is written with."""
-WHOLE_FLOATS = 2.0**53
+EXACT_INTEGERS = 2.0**53
 """Above this, float64 skips whole numbers."""
 
 _ORDERS = {"day_first": (2, 1, 0), "month_first": (2, 0, 1), "year_first": (0, 1, 2)}
@@ -87,7 +88,7 @@ class Times:
 
 
 def times(cells: Cells, time_format: str | None = None, decimal: Decimal | None = None) -> Times:
-    """`time_format` is number, elapsed, one of `_ORDERS` or a `strptime` pattern."""
+    """Parse a column. `time_format` is number, elapsed, one of `_ORDERS` or a pattern."""
     time_format = time_format or usual_format(cells)
     if time_format == "number":
         values = numbers(cells, decimal)
@@ -110,25 +111,27 @@ def usual_format(cells: Cells) -> str | None:
         return None
     if pattern := compact_pattern(cells.texts):
         fix = f"Set dataset.time_format={pattern} or dataset.time_format=number"
-        cells.refuse(np.ones(1, bool), f"may be a date or a number. {fix}")
+        raise cells.error(0, f"may be a date or a number. {fix}")
     return "number"
 
 
 def compact_pattern(texts: list[str]) -> str | None:
     """The `strptime` pattern of dates such as 20130102, if all the numbers could be such dates."""
     width = len(texts[0])
-    if width in _COMPACT and all(map(re.compile(rf"(19|20)\d{{{width - 2}}}").fullmatch, texts)):
-        return (
-            _COMPACT[width] if np.isfinite(_by_pattern(texts, _COMPACT[width])[0]).all() else None
-        )
-    return None
+    if width not in _COMPACT:
+        return None
+    if not all(map(re.compile(rf"(19|20)\d{{{width - 2}}}").fullmatch, texts)):
+        return None
+    seconds, _ = _by_pattern(texts, _COMPACT[width])
+    return _COMPACT[width] if np.isfinite(seconds).all() else None
 
 
 def remainders_of(texts: Sequence[str], values: np.ndarray) -> np.ndarray | None:
     """The digits that float64 loses of numbers such as nanoseconds since 1970."""
-    if not len(values) or not np.isfinite(values).all() or (top := np.abs(values).max()) < 1e6:
+    largest = np.abs(values).max(initial=0)
+    if not 1e6 <= largest < np.inf:
         return None
-    if top < WHOLE_FLOATS and not any(map(re.compile(TOO_LONG).match, texts)):
+    if largest < EXACT_INTEGERS and not any(map(re.compile(TOO_LONG).match, texts)):
         return None
     if not all(map(re.compile(r"[-+]?\d{1,40}(\.\d{1,40})?").fullmatch, texts)):
         return None
@@ -149,9 +152,10 @@ def _elapsed(cells: Cells) -> np.ndarray:
     if len({match[5] is None for match in filter(None, found)}) > 1:
         short = cells.test(lambda text: text.count(":") == 1)
         cells.refuse(short, "has no seconds, though other rows have. Write all as H:MM:SS")
-    days = np.array([own[0] for own in parts], float)
-    signs = np.array([-1 if own[1] == "-" else 1 for own in parts])
-    return 86_400 * days + signs * (np.array([own[2:] for own in parts], float) @ [3600, 60, 1])
+    days = np.array([part[0] for part in parts], float)
+    signs = np.array([-1 if part[1] == "-" else 1 for part in parts])
+    seconds = np.array([part[2:] for part in parts], float) @ [3600, 60, 1]
+    return 86_400 * days + signs * seconds
 
 
 def _dates(cells: Cells, orders: list[str]) -> Times:
@@ -159,14 +163,13 @@ def _dates(cells: Cells, orders: list[str]) -> Times:
         days = np.array(list(map(_period, cells.texts)))
         only_reading(cells, {"": days}, "a month, quarter or week like the first", "time_format")
         return Times(days * 86_400, "date")
-    spellings: dict[str, int] = {}
-    parts = [(spellings.setdefault(d, len(spellings)), *c) for d, c in map(_split, cells.texts)]
-    which, clock, nanoseconds, zoned = np.array(parts).T
-    readings = {
-        order: np.array([_day(text, order, len(orders) == 1) for text in spellings]) * 86_400
-        for order in orders
-    }
-    readings = {order: days[which.astype(int)] + clock for order, days in readings.items()}
+    dates, clocks = zip(*map(_split, cells.texts), strict=True)
+    distinct = Categorical.of(dates)
+    clock, nanoseconds, zoned = np.array(clocks).T
+    readings = {}
+    for order in orders:
+        days = distinct.apply(partial(_day, order=order, chosen=len(orders) == 1), float)
+        readings[order] = days * 86_400 + clock
     seconds = only_reading(cells, readings, "a date", "time_format")
     if zoned.any() and not zoned.all():
         problem = "has no time zone, though other rows have. Give one in all rows or in none"
@@ -185,7 +188,8 @@ def _split(text: str) -> tuple[str, _Clock]:
     if numeric := _NUMERIC(text):
         clock, rest = _clock(numeric[2])
         return numeric[1], _NO_CLOCK if rest else clock
-    start = found.start() if (found := _BEFORE_CLOCK(text)) else len(text)
+    found = _BEFORE_CLOCK(text)
+    start = found.start() if found else len(text)
     clock, rest = _clock(text[start:])
     return (text[:start] + rest).strip(" ,"), clock
 
@@ -193,13 +197,16 @@ def _split(text: str) -> tuple[str, _Clock]:
 @lru_cache(maxsize=1 << 17)
 def _clock(text: str) -> tuple[_Clock, str]:
     """The clock with which the text begins, and what follows it."""
-    if not (found := _CLOCK(text)) or (found["sign"] and not (found["hour"] or found["zone"])):
+    found = _CLOCK(text)
+    if not found or (found["sign"] and not (found["hour"] or found["zone"])):
         return _NO_CLOCK, ""
     hour, minute, second, hours, minutes = (
         int(found[part] or 0) for part in ("hour", "minute", "second", "hours", "minutes")
     )
     if found["half"]:
-        hour = 99 if hour > 12 else hour % 12 + 12 * (found["half"] in "pP")
+        if hour > 12:
+            return _NO_CLOCK, ""
+        hour = hour % 12 + (12 if found["half"] in "pP" else 0)
     seconds = 3600 * hour + 60 * minute + second
     if max(minute, second) > 59 or seconds > 86_400 or hours > 23:
         return _NO_CLOCK, ""
@@ -212,12 +219,13 @@ def _day(text: str, order: str, chosen: bool) -> float:
     """The days since 1970, or NaN. A month's name settles an order that is not `chosen`."""
     words = [w for w in re.findall(r"\d+|[^\W\d]+", text.lower()) if not _FILLERS(w)]
     digits = [word for word in words if word.isdecimal()]
+    names = [word for word in words if word not in digits]
     month: str | int
     if words == digits and list(map(len, words)) == [8]:
         year, month, day = words[0][:4], words[0][4:6], words[0][6:]
     elif words == digits and len(words) == 3:
-        year, month, day = (words[place] for place in _ORDERS[order])
-    elif len(names := [word for word in words if word not in digits]) != 1:
+        year, month, day = (words[index] for index in _ORDERS[order])
+    elif len(names) != 1:
         return math.nan
     elif len(digits) in (1, 2) and 4 in map(len, digits):
         year, day = [*sorted(digits, key=len, reverse=True), "1"][:2]
@@ -237,13 +245,16 @@ def _day(text: str, order: str, chosen: bool) -> float:
 
 def _period(text: str) -> float:
     """The first day of a month, a quarter or an ISO week, or NaN."""
+    found = _PERIOD(text)
+    if not found:
+        return math.nan
+    year = int(found[1] or found[6])
+    number = int(found[3] or found[5])
+    unit = (found[2] or found[4] or "M").upper()
     with suppress(ValueError):
-        if found := _PERIOD(text):
-            year, number = int(found[1] or found[6]), int(found[3] or found[5])
-            unit = (found[2] or found[4] or "M").upper()
-            if unit == "W":
-                return _since_1970(date.fromisocalendar(year, number, 1))
-            return _since_1970(date(year, 3 * number - 2 if unit == "Q" else number, 1))
+        if unit == "W":
+            return _since_1970(date.fromisocalendar(year, number, 1))
+        return _since_1970(date(year, 3 * number - 2 if unit == "Q" else number, 1))
     return math.nan
 
 
@@ -262,9 +273,9 @@ def _by_pattern(texts: list[str], pattern: str) -> tuple[np.ndarray, np.ndarray]
     except (ValueError, re.error) as error:
         raise SeqexpError(f"dataset.time_format={pattern} is not a pattern: {error}.") from error
     exact = dates.tz_localize(None).to_numpy()
-    whole = exact.astype("datetime64[s]")
-    seconds = (whole - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return seconds, (exact - whole).astype("timedelta64[ns]").astype(np.int64)
+    floored = exact.astype("datetime64[s]")
+    seconds = (floored - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return seconds, (exact - floored).astype("timedelta64[ns]").astype(np.int64)
 
 
 def format_time(time: float, dated: bool) -> float | str:
@@ -275,20 +286,16 @@ def format_time(time: float, dated: bool) -> float | str:
     return float(time)
 
 
-def moment(key: str, text: str | None, dated: bool) -> float | None:
+def parse_setting(key: str, text: str, dated: bool) -> float:
     """The time that the setting `dataset.KEY` gives, in the units of `Times.values`."""
-    if text is None:
-        return None
-    if dated and math.isfinite(day := _period(text)):
-        return day * 86_400
-    try:
+    if dated and math.isfinite(_period(text)):
+        return _period(text) * 86_400
+    with suppress(ValueError):
         if dated:
             given = datetime.fromisoformat(text)
             return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
         if math.isfinite(float(text)):
             return float(text)
-    except ValueError:
-        pass
     kind = "numbers. Elapsed times count in seconds, so write 1:30 as 5400"
     if dated:
         kind = "dates, so write it as YYYY-MM-DD or YYYY-MM-DDTHH:MM"

@@ -37,9 +37,11 @@ def _converted(path: Path, _: Stamp) -> str:
             sheets[sheet.title] = [list(map(_text, r)) for r in sheet.iter_rows(values_only=True)]
     sizes = {name: sum(sum(map(bool, row)) for row in rows) for name, rows in sheets.items()}
     chosen = max(sizes, key=sizes.__getitem__)
-    if unread := [name for name, size in sizes.items() if size and name != chosen]:
+    unread = [name for name, size in sizes.items() if size and name != chosen]
+    if unread:
         warn_once(f"Only the largest sheet of {path}, {chosen}, is read, and not {some(unread)}.")
-    text, width = io.StringIO(), max(map(len, sheets[chosen]), default=0)
+    text = io.StringIO()
+    width = max(map(len, sheets[chosen]), default=0)
     full = (row + [""] * (width - len(row)) for row in sheets[chosen])
     csv.writer(text, lineterminator="\n").writerows(full)
     return text.getvalue()
@@ -48,5 +50,6 @@ def _converted(path: Path, _: Stamp) -> str:
 def _text(cell: object) -> str:
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(abs(cell.total_seconds()), 60)
-        return f"{'-' * (cell.days < 0)}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+        sign = "-" if cell.days < 0 else ""
+        return f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
     return "" if cell is None else str(cell)

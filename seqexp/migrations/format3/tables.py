@@ -1,7 +1,35 @@
-"""The settings and codecs of tables, arrays and events, and the record of a run's data."""
+"""The codec of tables and arrays, and the record of a run's data."""
+
+from typing import Any
 
 from seqexp.migrations.stored import StoredRun
 
+_SERIES_FIELDS = {"numeric", "categorical", "gap_scale", "label_column", "labels", "tags"}
+
 
 def migrate(run: StoredRun) -> None:
-    pass
+    if not run.checkpoint:
+        return
+    run.checkpoint["data"].setdefault("packages", {})
+    # A user's reader may have a built-in codec, so that is known by its fields.
+    codec = run.checkpoint["codec"]
+    if codec.keys() >= _SERIES_FIELDS:
+        codec.setdefault("ids", False)
+        codec["targets"] = [
+            *_targets(codec.pop("labels"), "", codec["label_column"] or "label"),
+            *_targets(codec.pop("tags"), "Token", codec["label_column"] or "tag"),
+        ]
+
+
+def _targets(labels: dict[str, Any], prefix: str, name: str) -> list[dict[str, Any]]:
+    """Format 2 kept the labels' classes and their scale in one record."""
+    targets = []
+    if labels["classes"]:
+        match = "code" if labels.get("codes") else "value"
+        fields = {"classes": labels["classes"], "counts": labels["counts"], "match": match}
+        targets.append({"kind": f"{prefix}Class", "name": name, **fields})
+    if labels["scale"]:
+        mean, deviation = labels["scale"]
+        fields = {"mean": mean, "deviation": deviation}
+        targets.append({"kind": f"{prefix}Number", "name": name, **fields})
+    return targets

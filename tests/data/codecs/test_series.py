@@ -12,6 +12,7 @@ from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.series import Series
 from seqexp.data.record import Record
+from seqexp.data.targets import Class, Number, TokenClass
 
 NAN = np.nan
 FIRST = Series.of("", [[NAN, 1], [2, 1], [NAN, 1]], "b", ["x", None, "Y"], times=[0, 1, 9])
@@ -39,7 +40,8 @@ def test_a_missing_value_is_masked_and_repeats_the_last_known_one():
 
 def test_labels_have_one_spelling_and_may_be_absent_or_unseen():
     codec = fit(FIRST, SECOND)
-    assert (codec.tag.classes, codec.tag.counts) == (["x", "Y"], [1, 2])
+    tags = codec.target_of(TokenClass)
+    assert (tags.classes, tags.counts) == (["x", "Y"], [1, 2])
     example = encode(codec, replace(FIRST, tags=np.array(["y", "z", ""]), label="B"))
     assert example.tokens["tag"].tolist() == [1, UNSEEN, UNLABELLED]
     assert example.tokens["next_tag"].tolist() == [UNSEEN, UNLABELLED, UNLABELLED]
@@ -56,8 +58,10 @@ def test_context_is_no_target():
 def test_many_fractions_are_a_measurement_and_no_classes():
     amounts = np.arange(200) / 7
     codec = fit(*(Series.of("", [1.0], amount) for amount in amounts))
-    assert codec.label.classes == []
-    assert codec.label.scale == pytest.approx([amounts.mean(), amounts.std()])
+    with pytest.raises(SeqexpError, match="measurements, not classes"):
+        codec.target_of(Class)
+    number = codec.target_of(Number)
+    assert [number.mean, number.deviation] == pytest.approx([amounts.mean(), amounts.std()])
 
 
 def test_a_plain_array_is_a_records_data():
@@ -85,7 +89,8 @@ def test_relabelled_keeps_the_inputs_and_takes_the_labels():
     old = fit(FIRST, SECOND)
     other = replace(FIRST, values=FIRST.values * 10, label="c", tags=np.array(["p", "q", "r"]))
     codec = old.relabelled(fit(other))
-    assert (codec.label.classes, codec.tag.classes) == (["c"], ["p", "q", "r"])
+    assert codec.target_of(Class).classes == ["c"]
+    assert codec.target_of(TokenClass).classes == ["p", "q", "r"]
     np.testing.assert_equal(*(encode(c, other).tokens["values"] for c in (codec, old)))
     with pytest.raises(SeqexpError, match="0 is an input of the run"):
         old.relabelled(fit(other, label_column="0"))

@@ -9,6 +9,7 @@ from seqexp import SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.readers.table.columns import TableColumns
 from seqexp.data.readers.table.reader import Table
+from seqexp.data.targets import Class
 
 NAN = np.nan
 CLEAN = """id,time,pulse,ward,age,label
@@ -108,9 +109,10 @@ def test_codes_that_are_one_number_are_different_classes_and_categories(table, t
     codes = ["0117", "0117", "117", "042", "0042"]
     reader = table(many(lambda i, t: f"{i},{t},{codes[(i + t) % 5]},{codes[i % 5]}"))
     data = prepare(reader)
-    assert sorted(data.codec.label.classes) == sorted(set(codes))
+    classes = data.codec.target_of(Class).classes
+    assert sorted(classes) == sorted(set(codes))
     for corpus in data.splits.values():
-        found = [data.codec.label.classes[label] for label in corpus.sequences["label"]]
+        found = [classes[label] for label in corpus.sequences["label"]]
         assert found == [codes[int(id_) % 5] for id_ in corpus.all_texts("id")]
     (tmp_path / "new.csv").write_text("id,time,x\nn,0,117\n")
     (record,) = reader.read_inputs(tmp_path / "new.csv")

@@ -10,10 +10,11 @@ import numpy as np
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
 from seqexp.data.kinds import Frames, Target
-from seqexp.data.readers.table.series import Series
-from seqexp.data.readers.text.codec import TextCodec
+from seqexp.data.readers.table.series import series_of, validate_ids
+from seqexp.data.readers.text.codec import END, TextCodec
 from seqexp.data.record import Record
 from seqexp.data.targets import NextLabelSet
+from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
 
 
@@ -54,20 +55,25 @@ class RollCodec(Codec):
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         roll = _roll(record, len(self.counts))
-        unseen, known = np.zeros(len(roll), np.int32), np.ones(len(roll), bool)
-        sets = {"label_set": roll, "unseen_labels": unseen, "has_set": known}
-        return Example({"frames": roll.astype(np.float32), **NextLabelSet.shifted(sets)})
+        sets = {
+            "label_set": roll,
+            "unseen_labels": np.zeros(len(roll), np.int32),
+            "has_set": np.ones(len(roll), bool),
+        }
+        targets = NextLabelSet.shifted(sets, offsets=np.array([0, len(roll)]))
+        return Example({"frames": roll.astype(np.float32), **targets})
 
 
 def _roll(record: Record, width: int) -> np.ndarray:
-    place, data = f"Sequence {record.id}", record.data
-    values = (data if isinstance(data, Series) else Series.of(place, data)).values
+    place = f"Sequence {record.id}"
+    values = series_of(record).values
     if values.shape[1] != width:
         raise SeqexpError(
             f"{place} has {values.shape[1]} columns, and the first training sequence has {width}. "
             "Give each as (tokens, labels)."
         )
-    if (other := (values != 0) & (values != 1)).any():
+    other = (values != 0) & (values != 1)
+    if other.any():
         raise SeqexpError(
             f"{place} has the value {values[other][0]:g}, and task=next_multilabel needs zeros and "
             "ones. Save a roll of velocities as roll > 0, or use task=forecasting."
@@ -81,21 +87,25 @@ class IdCodec(TextCodec):
 
     running = False
 
+    @classmethod
+    def fit(cls, train: Iterable[Record]) -> Self:
+        counts = Counter(word for record in train for word in _as_words(record).split())
+        return cls(unit="word", symbols=rank_symbols(counts, [END]))
+
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        return super().encode(replace(record, data=as_words(record)), notes)
+        return super().encode(replace(record, data=_as_words(record)), notes)
 
     def accept(self, value: Any) -> Any:
         return value
 
 
-def as_words(record: Record) -> str:
+def _as_words(record: Record) -> str:
     """A prompt is a text of ids already."""
-    place, data = f"Sequence {record.id}", record.data
-    if isinstance(data, str):
-        return data
-    series = data if isinstance(data, Series) else Series.of(place, data)
-    if series.values.shape[1] != 1:
-        raise SeqexpError(
-            f"{place} has {series.values.shape[1]} columns. task=lm needs one, of ids."
-        )
-    return " ".join(series.as_ids(place).categories["0"])
+    if isinstance(record.data, str):
+        return record.data
+    place = f"Sequence {record.id}"
+    values = series_of(record).values
+    if values.shape[1] != 1:
+        raise SeqexpError(f"{place} has {values.shape[1]} columns. task=lm needs one, of ids.")
+    validate_ids(values, lambda row: place)
+    return " ".join(values[:, 0].astype(np.int64).astype(str))

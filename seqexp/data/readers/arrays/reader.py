@@ -1,35 +1,32 @@
 """`dataset=arrays`: .npz, HDF5, MATLAB, UEA or UCR files, or an .npy file for each sequence."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from seqexp.data.blocks import BlockReader, Encoded
 from seqexp.data.codec import Codec
-from seqexp.data.io.files import COMPRESSED, files_in, uncompressed, warn_of_unread
-from seqexp.data.io.split_names import by_split, split_in
+from seqexp.data.io.files import COMPRESSED, files_in, suffix_of, uncompressed, warn_of_unread
+from seqexp.data.io.finder import by_file, data_files, find_splits, name_under
+from seqexp.data.io.split_names import split_in
 from seqexp.data.kinds import NextSymbol
-from seqexp.data.labels import Labels, given, withheld_labels
-from seqexp.data.readers.arrays.bulk import block_of, masked
-from seqexp.data.readers.arrays.codecs import IdCodec, RollCodec, as_words
-from seqexp.data.readers.arrays.files import Parts, Role, folder_sources, read_folder
+from seqexp.data.labels import minus_one_flags, text_of, withheld_labels
+from seqexp.data.reader import Reader
+from seqexp.data.readers.arrays.codecs import IdCodec, RollCodec
+from seqexp.data.readers.arrays.files import RawSeries, Role, folder_sources, read_folder
 from seqexp.data.readers.arrays.matlab import read_matlab
-from seqexp.data.readers.arrays.packs import Pack, read_pack
+from seqexp.data.readers.arrays.packs import Pack, PackFile
 from seqexp.data.readers.arrays.stand_in import recordings
 from seqexp.data.readers.arrays.uea import read_ts, read_ucr
-from seqexp.data.readers.table.block import SeriesBlock
-from seqexp.data.readers.table.codec import SeriesCodec, SeriesEncoder
+from seqexp.data.readers.table.batch import SeriesBatch
+from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
-from seqexp.data.readers.table.series import Series, text_of
-from seqexp.data.readers.text.codec import END
 from seqexp.data.record import Record, role_of
+from seqexp.data.record_batch import Batched
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet, Transcript
-from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
 from seqexp.settings import Encoding, Natural
 
@@ -38,8 +35,8 @@ _TEXT_READERS = {".ts": read_ts, ".tsv": read_ucr, ".txt": read_ucr}
 
 
 @dataclass(kw_only=True)
-class Arrays(BlockReader):
-    """The settings are described in `conf/dataset/arrays.yaml`."""
+class Arrays(Reader):
+    """A record's data is a `Series`. The settings are described in `conf/dataset/arrays.yaml`."""
 
     names: dict[Role, str | None] = field(default_factory=dict)
     forecast: list[Natural] | None = None
@@ -50,7 +47,6 @@ class Arrays(BlockReader):
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet, NextSymbol)
     stand_in = "simulated vibration of machines"
     version = 4
-    corrections: ClassVar = {4: "New runs take labels such as 0117 and 117 as two classes."}
 
     @property
     def codec_type(self) -> type[Codec]:  # type: ignore[override]
@@ -58,23 +54,9 @@ class Arrays(BlockReader):
             return RollCodec
         return IdCodec if self.needs(NextSymbol) else SeriesCodec
 
-    def _packed(self, root: Path) -> list[Path]:
-        paths = [path for path in files_in(root, _PACKED) if path.suffix.lower() != ".npy"]
-        if paths or folder_sources(root):
-            return paths
-        # A download from the time series archives has the same data in several formats.
-        ts, tsv, txt = (
-            files_in(root, [suffix + end for end in ("", *COMPRESSED)]) for suffix in _TEXT_READERS
-        )
-        tsv, txt = ([path for path in own if split_in(path.name)] for own in (tsv, txt))
-        return files_in(root, [".mat"]) or ts or tsv or txt
-
-    def _files(self, root: Path) -> dict[str, Path]:
-        paths = self._packed(root)
-        return by_split(paths) if root.is_dir() else dict.fromkeys(["train"] * len(paths), root)
-
     def sources(self, root: Path) -> list[Path]:
-        if not (paths := list(self._files(root).values()) or folder_sources(root)):
+        paths = list(_files(root)) or folder_sources(root)
+        if not paths:
             raise SeqexpError(
                 f"Found no arrays in {root}. Point dataset.root at an .npz, HDF5, MATLAB or .ts "
                 "file, or at a folder with train.npz, with NAME_TRAIN.ts or NAME_TRAIN.tsv, or "
@@ -84,30 +66,12 @@ class Arrays(BlockReader):
         return paths
 
     def read(self, root: Path) -> Iterator[Record]:
-        groups: dict[str, str] = {}
-        files = [(path, split) for split, path in self._files(root).items()]
-        for record in chain.from_iterable(map(self._singly, self._found(root, files, False))):
-            _keep_apart(root, groups, [(record.group, record.split)])
-            yield record
-
-    def blocks(self) -> Iterator[SeriesBlock] | None:
-        """A subclass may expect a record to be one sequence, as the other kinds of label do."""
-        if (root := self.location()) is None or self.target_kind or type(self) is not Arrays:
-            return None
-        return self._blocks(root)
-
-    def extracted(self, codec: Codec | None) -> Iterator[Record]:
-        # Such a codec turns the values into ids itself, one sequence at a time.
-        if isinstance(codec, SeriesCodec) and codec.ids and not self.symbols:
-            return self.records()
-        return super().extracted(codec)
-
-    def encode_block(self, block: SeriesBlock, codec: SeriesCodec, notes: Counter[str]) -> Encoded:
-        return SeriesEncoder(codec)(block, "Sequence {}", notes)
+        return Batched(self._batches(root)) if self.target_kind is None else self._singly(root)
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        found = self._found(path, [(file, "test") for file in self._packed(path)], True)
-        return chain.from_iterable(map(self._singly, found))
+        files = dict.fromkeys(_packed_files(path), "test")
+        for source in self._sources_of_records(path, files, predicting=True):
+            yield from map(self._validated, source)
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.target_kind or self.symbols:
@@ -115,76 +79,77 @@ class Arrays(BlockReader):
         return recordings({"train": 1000, "valid": 200, "test": 400})
 
     def fit(self, train: Iterable[Record]) -> Codec:
-        self._require_trainable()
         if self.needs(NextLabelSet):
             return RollCodec.fit(train)
         if self.needs(NextSymbol):
-            counts = Counter(word for record in train for word in as_words(record).split())
-            return IdCodec(unit="word", symbols=rank_symbols(counts, [END]))
+            return IdCodec.fit(train)
         forecast = None if self.forecast is None else list(map(str, self.forecast))
-        columns = list(next(iter(train)).data.categories)
-        codec = SeriesFitter(forecast=forecast, listed=columns).fit(train, self.notes)
-        return replace(codec, ids=self.symbols)
+        return SeriesFitter(forecast=forecast, ids=self.symbols).fit(train, self.notes)
 
-    def _found(
-        self, root: Path, files: list[tuple[Path, str]], predicting: bool
-    ) -> Iterator[Pack | Record]:
+    def _batches(self, root: Path) -> Iterator[SeriesBatch]:
+        files = _files(root)
+        split_of_group: dict[str, str] = {}
+        flags: dict[str, set[bool]] = {split: set() for split in files.values()}
+        sources = self._sources_of_records(root, files, predicting=False)
+        for batch in chain.from_iterable(map(self._batches_in, sources)):
+            if batch.groups is not None:
+                for group, split in dict.fromkeys(zip(batch.groups, batch.splits, strict=True)):
+                    _require_one_split(root, split_of_group, group, split)
+            for split in flags:
+                flags[split] |= minus_one_flags(batch.label[batch.splits.to_numpy() == split])
+            yield batch
+        self.training_error = withheld_labels({p: (s, flags[s]) for p, s in files.items()})
+
+    def _batches_in(self, source: Iterable[Record]) -> Iterable[SeriesBatch]:
+        if isinstance(source, Pack) and (batch := source.as_batch(self.unlabelled)):
+            self._note_integers(source.arrays["values"], len(batch))
+            return [batch]
+        return SeriesBatch.gather(map(self._validated, source))
+
+    def _singly(self, root: Path) -> Iterator[Record]:
+        """Sets, transcripts, piano rolls and ids for a language model go record by record."""
+        split_of_group: dict[str, str] = {}
+        for source in self._sources_of_records(root, _files(root), predicting=False):
+            for record in map(self._validated, source):
+                _require_one_split(root, split_of_group, record.group, record.split)
+                yield record
+
+    def _sources_of_records(
+        self, root: Path, files: dict[Path, str], predicting: bool
+    ) -> Iterator[Iterable[Record]]:
+        """A folder's or a text file's records, or a `Pack`. Their data is a `RawSeries`."""
         if not files:
-            yield from read_folder(root, self.encoding, predicting, self.notes)
-        for path, split in files:
-            yield from self._read_file(path, split, predicting)
-
-    def _singly(self, found: Pack | Record) -> Iterator[Record]:
-        return map(self._checked, found.records() if isinstance(found, Pack) else [found])
-
-    def _in_bulk(self, found: Pack | Record) -> Iterable[Record]:
-        if isinstance(found, Pack) and (block := block_of(found, self.unlabelled, self.symbols)):
-            self._note_integers(found.arrays["values"], len(block))
-            return [Record(block.ids[0], block)]
-        return self._singly(found)
-
-    def _blocks(self, root: Path) -> Iterator[SeriesBlock]:
-        files, groups = self._files(root), dict[str, str]()
-        labels = {path: (split, set[bool]()) for split, path in files.items()}
-        found = self._found(root, [(path, split) for split, path in files.items()], False)
-        for block in SeriesBlock.all_of(chain.from_iterable(map(self._in_bulk, found))):
-            if block.groups is not None:
-                _keep_apart(root, groups, zip(block.groups, block.splits.entries(), strict=True))
-            for split, path in files.items():
-                own = (block.splits.entries() == split) & given(block.label)
-                labels[path][1].update(np.unique(Labels.numbers(block.label)[own] == -1).tolist())
-            yield block
-        self._untrainable = withheld_labels(labels)
-
-    def _read_file(self, path: Path, split: str, predicting: bool) -> Iterator[Pack | Record]:
-        if read_text := _TEXT_READERS.get(uncompressed(path).suffix.lower()):
-            return read_text(path, split, self.encoding, self.notes)
+            yield read_folder(root, self.encoding, predicting, self.notes)
         names: dict[str, str] = {role: name for role, name in self.names.items() if name}
-        read = read_matlab if path.suffix.lower() == ".mat" else read_pack
-        return read(path, names, split, predicting, self.notes)
+        for path, split in files.items():
+            name = name_under(root, path)
+            if suffix_of(path) in _TEXT_READERS:
+                read_cases = _TEXT_READERS[suffix_of(path)]
+                yield _numbered(path, name, split, read_cases(path, self.encoding, self.notes))
+                continue
+            file = PackFile(path, str(path) if predicting else name, split, predicting, self.notes)
+            yield from read_matlab(file, names) if suffix_of(path) == ".mat" else file.read(names)
 
-    def _checked(self, record: Record) -> Record:
-        """From a file's `Parts` to a `Series`. Sets and transcripts go beside it as they are."""
-        parts: Parts = record.data
-        if self.target_kind is None:
-            series = masked(Series.of(*parts), self.unlabelled)
-        else:
-            series = Series.of(*parts._replace(label=None, tags=None))
-            record = replace(record, label=self._label(parts.label), tags=parts.tags)
+    def _validated(self, record: Record) -> Record:
+        """From a `RawSeries` to a `Series`. Sets and transcripts go beside it as they are."""
+        raw: RawSeries = record.data
+        if self.target_kind is not None:
+            record = replace(record, label=self._set_or_transcript(raw.label), tags=raw.tags)
+            raw = raw._replace(label=None, tags=None)
+        series = raw.validated(self.unlabelled)
         if self.codec_type is SeriesCodec:
-            series = series.as_ids(parts.place) if self.symbols else series
-            self._note_integers(parts.values, 1)
+            self._note_integers(raw.values, 1)
         return replace(record, data=series)
 
-    def _label(self, label: Any) -> Any:
-        """A set or a transcript. A row of ids may be padded with `unlabelled`."""
+    def _set_or_transcript(self, label: Any) -> Any:
+        """A transcript's row of ids may be padded with `unlabelled`."""
         if label is None or (np.ndim(label) and not self.needs(Transcript)):
             return label
-        items = (item for item in np.ravel(label).tolist() if item != self.unlabelled)
+        items = [item for item in np.ravel(label).tolist() if item != self.unlabelled]
         return " ".join(
             f"{item:.15g}" if isinstance(item, float) else text_of(item)
             for item in items
-            if item == item
+            if text_of(item)
         )
 
     def _note_integers(self, values: Any, count: int) -> None:
@@ -193,11 +158,41 @@ class Arrays(BlockReader):
             self.notes[note] += count
 
 
-def _keep_apart(root: Path, seen: dict[str, str], pairs: Iterable[tuple[str | None, str]]) -> None:
-    """`pairs` has sequences' groups and splits, which are added to those `seen`."""
-    for group, split in dict.fromkeys(pairs):
-        if group is not None and seen.setdefault(group, role_of(split)) != role_of(split):
-            raise SeqexpError(
-                f"In {root}, the group {group} is in {seen[group]} and in {role_of(split)}. Give "
-                "each group one split."
-            )
+def _files(root: Path) -> dict[Path, str]:
+    """Each file's split. There are none if the root has a file for each sequence."""
+    return by_file(find_splits(root, _packed_files(root)))
+
+
+def _packed_files(root: Path) -> list[Path]:
+    """The files that each hold many sequences."""
+    paths = [path for path in files_in(root, _PACKED) if path.suffix.lower() != ".npy"]
+    if paths or folder_sources(root):
+        return paths
+    # A download from the time series archives has the same data in several formats.
+    ts, tsv, txt = ([suffix + end for end in ("", *COMPRESSED)] for suffix in _TEXT_READERS)
+    for suffixes in ([".mat"], ts, tsv, txt):
+        paths = files_in(root, suffixes)
+        if suffixes in (tsv, txt):
+            paths = [path for path in paths if split_in(path.name)]
+        if paths:
+            return paths
+    return data_files(root, _PACKED, [".mat"], ts)
+
+
+def _numbered(path: Path, name: str, split: str, cases: Iterable[RawSeries]) -> Iterator[Record]:
+    """An id leaves out the suffix, so that each format of one dataset gives the same splits."""
+    stem = uncompressed(Path(name)).with_suffix("").as_posix()
+    index = None
+    for index, case in enumerate(cases):
+        yield Record(f"{stem}:{index}", case, split)
+    if index is None:
+        raise SeqexpError(f"{path} has no sequences. Fill it or remove it.")
+
+
+def _require_one_split(root: Path, seen: dict[str, str], group: str | None, split: str) -> None:
+    """`seen` has the split of each group so far, and this one is added to it."""
+    if group is not None and seen.setdefault(group, role_of(split)) != role_of(split):
+        raise SeqexpError(
+            f"In {root}, the group {group} is in {seen[group]} and in {role_of(split)}. Give each "
+            "group one split."
+        )

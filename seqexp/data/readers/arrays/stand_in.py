@@ -18,7 +18,8 @@ def recordings(sizes: Mapping[str, int]) -> Iterator[Record]:
 
 
 def _recording(random: np.random.Generator) -> Series:
-    length, gear = int(np.clip(random.lognormal(3.6, 0.5), 8, 200)), int(random.integers(1, 4))
+    length = int(np.clip(random.lognormal(3.6, 0.5), 8, 200))
+    gear = int(random.integers(1, 4))
     pitch = 0.25 * (gear + 1) + random.normal(0, 0.08)
     angle = random.uniform(0, 2 * np.pi) + pitch * np.arange(length)
     rattle = np.convolve(random.random(length) < 0.025, np.ones(6))[:length] > 0

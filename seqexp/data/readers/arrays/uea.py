@@ -10,51 +10,47 @@ from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.io.files import lines_of, uncompressed
+from seqexp.data.io.files import lines_of
 from seqexp.data.labels import key_of
-from seqexp.data.readers.arrays.files import Parts
-from seqexp.data.record import Record
+from seqexp.data.readers.arrays.files import RawSeries
 from seqexp.errors import SeqexpError, some
 
 _MISSING = "?"
 _OBSERVATION = re.compile(r"\(([^(),]*),([^(),]*)\)")
 _COLON_OUTSIDE_BRACKETS = re.compile(r":(?![^(]*\))")
+_UCR_ADVICE = (
+    " A UCR file has no header, and each line is a label and then a series. For a table with a "
+    "row for each token, use dataset=table."
+)
 
 Lines = Iterator[tuple[str, str]]
 """Each line's place, for messages, and its text."""
 
 
-def read_ts(path: Path, split: str, encoding: str, notes: Counter[str]) -> Iterator[Record]:
+def read_ts(path: Path, encoding: str, notes: Counter[str]) -> Iterator[RawSeries]:
     """After the header, a line is a case: its channels and then its label, between colons."""
     lines = _lines(path, encoding)
     header = _Header.read(path, lines)
-    return _records(path, split, (header.case(place, line, notes) for place, line in lines))
+    return (header.case(place, line, notes) for place, line in lines)
 
 
-def read_ucr(path: Path, split: str, encoding: str, notes: Counter[str]) -> Iterator[Record]:
+def read_ucr(path: Path, encoding: str, notes: Counter[str]) -> Iterator[RawSeries]:
     """A line is a label and then one channel. Shorter series are padded with NaN."""
-
-    def case(first: bool, place: str, line: str) -> Parts:
-        label, *cells = line.split("\t" if "\t" in line else "," if "," in line else None)
-        advice = (
-            " A UCR file has no header, and each line is a label and then a series. For a table "
-            "with a row for each token, use dataset=table."
-        )
-        values = _numbers(place, cells, advice)
-        if first and _is_header(label, cells):
+    for index, (place, line) in enumerate(_lines(path, encoding)):
+        separator = next((mark for mark in "\t," if mark in line), None)
+        label, *cells = line.split(separator)
+        values = _numbers(place, cells, _UCR_ADVICE)
+        if index == 0 and _is_header(label, cells):
             raise SeqexpError(
                 f"{place} counts the columns, as a header does. Remove it, or write its values "
-                f"with a decimal point if it is a series.{advice}"
+                f"with a decimal point if it is a series.{_UCR_ADVICE}"
             )
-        if not len(known := np.flatnonzero(~np.isnan(values))):
-            raise SeqexpError(f"{place} has no values.{advice}")
-        notes["missing values at the ends of series, taken as padding"] += (
-            len(values) - int(known[-1]) - 1
-        )
-        return Parts(place, values[: known[-1] + 1], _label(label))
-
-    lines = enumerate(_lines(path, encoding))
-    return _records(path, split, (case(not index, *line) for index, line in lines))
+        known = np.flatnonzero(~np.isnan(values))
+        if not len(known):
+            raise SeqexpError(f"{place} has no values.{_UCR_ADVICE}")
+        length = int(known[-1]) + 1
+        notes["missing values at the ends of series, taken as padding"] += len(values) - length
+        yield RawSeries(place, values[:length], _label(label))
 
 
 def _is_header(label: str, cells: list[str]) -> bool:
@@ -86,24 +82,24 @@ class _Header:
         classes = tags["@classlabel"][1:] if "@classlabel" in true else []
         return cls("@timestamps" in true, bool(true & {"@classlabel", "@targetlabel"}), classes)
 
-    def case(self, place: str, line: str, notes: Counter[str]) -> Parts:
+    def case(self, place: str, line: str, notes: Counter[str]) -> RawSeries:
         channels = _COLON_OUTSIDE_BRACKETS.split(line) if self.timed else line.split(":")
-        label = self._checked(place, channels.pop(), bool(channels)) if self.labelled else None
+        label = self._label_of(place, channels.pop(), bool(channels)) if self.labelled else None
         if self.timed:
             observed = [_observations(place, channel) for channel in channels]
         else:
             series = [_numbers(place, c.split(",") if c.strip() else []) for c in channels]
-            observed = [(np.arange(len(own)), own) for own in series]
-        times = np.unique(np.concatenate([own for own, _ in observed]))
+            observed = [(np.arange(len(numbers)), numbers) for numbers in series]
+        every_time = np.concatenate([times for times, _ in observed])
+        times = np.unique(every_time)
         values = np.full((len(times), len(observed)), np.nan)
-        for column, (own, numbers) in enumerate(observed):
-            values[np.searchsorted(times, own), column] = numbers
-        notes["values taken as missing where only other channels have one"] += values.size - sum(
-            len(own) for own, _ in observed
-        )
-        return Parts(place, values, label, times=times if self.timed else None)
+        for column, (channel_times, numbers) in enumerate(observed):
+            values[np.searchsorted(times, channel_times), column] = numbers
+        note = "values taken as missing where only other channels have one"
+        notes[note] += values.size - len(every_time)
+        return RawSeries(place, values, label, times=times if self.timed else None)
 
-    def _checked(self, place: str, text: str, has_channels: bool) -> str | float | None:
+    def _label_of(self, place: str, text: str, has_channels: bool) -> str | float | None:
         """A line that was cut off ends in numbers, which must not become a class."""
         if not has_channels or (not self.classes and "," in text):
             raise SeqexpError(f"{place} has no label after a colon, as the header says it should.")
@@ -121,15 +117,6 @@ def _lines(path: Path, encoding: str) -> Lines:
     for number, line in enumerate(lines_of(path, encoding), 1):
         if line.strip() and not line.lstrip().startswith(("#", "%")):
             yield f"{path}, line {number}", line.strip(" \r\n")
-
-
-def _records(path: Path, split: str, cases: Iterator[Parts]) -> Iterator[Record]:
-    """An id leaves out the suffix, so that each format of one dataset gives the same splits."""
-    index, name = None, uncompressed(path).stem
-    for index, parts in enumerate(cases):
-        yield Record(f"{name}:{index}", parts, split)
-    if index is None:
-        raise SeqexpError(f"{path} has no sequences. Fill it or remove it.")
 
 
 def _label(text: str) -> str | float | None:

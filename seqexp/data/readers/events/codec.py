@@ -8,15 +8,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from seqexp.data.blocks import Encoded
-from seqexp.data.categorical import Categorical
-from seqexp.data.codec import Codec
-from seqexp.data.corpus import Example
+from seqexp.data.codec import BatchCodec
+from seqexp.data.corpus import Corpus, offsets_of
 from seqexp.data.kinds import Events, NextEvent, Target
 from seqexp.data.moments import moments
 from seqexp.data.readers.events.tick import tick_of
-from seqexp.data.readers.events.timeline import SECONDS, EventBlock
+from seqexp.data.readers.events.timeline import SECONDS, EventBatch
 from seqexp.data.record import Record
+from seqexp.data.record_batch import Batched, RecordBatch
 from seqexp.data.vocabulary import Vocabulary, rank_symbols
 from seqexp.errors import SeqexpError
 
@@ -24,7 +23,7 @@ _GAPS_COMPARED = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class EventCodec(Codec):
+class EventCodec(BatchCodec):
     """A sequence with n scored events has n + 1 tokens.
 
     Where `event` is 1, the next event came after a gap between `low` and `low + width`, with
@@ -59,8 +58,9 @@ class EventCodec(Codec):
         return Events(len(self.symbols))
 
     def declare_target(self, kind: type[Target]) -> NextEvent:
-        scales = self.mean_gap, self.tie, self.log_mean, self.log_deviation
-        return NextEvent(self.symbols, *scales, self.date_unit)
+        return NextEvent(
+            self.symbols, self.mean_gap, self.tie, self.log_mean, self.log_deviation, self.date_unit
+        )
 
     def describe(self) -> dict[str, float]:
         unit = f" in {self.date_unit}" if self.date_unit else ""
@@ -68,21 +68,23 @@ class EventCodec(Codec):
         marks = {"marks": len(self.symbols) - 1} if self.symbols else {}
         return {**marks, **{name: float(f"{time:.3g}") for name, time in clock.items()}}
 
-    def encode(self, record: Record, notes: Counter[str]) -> Example:
-        return self.encode_block(EventBlock.of([record]), notes).example()
+    def encode_batch(self, batch: RecordBatch, notes: Counter[str]) -> Corpus:
+        parts = EventBatch.gather(Batched([batch]))
+        return Corpus.concatenate([self._encode(part, notes) for part in parts])
 
-    def encode_block(self, block: EventBlock, notes: Counter[str]) -> Encoded:
-        self._check_kind(block)
-        gaps, event, lengths = block.gaps(self.date_unit), block.scored(), block.tokens
-        last = lengths.cumsum() - 1
+    def _encode(self, batch: EventBatch, notes: Counter[str]) -> Corpus:
+        self._require_same_kind(batch)
+        gaps = batch.gaps(self.date_unit)
+        event = batch.scored()
+        offsets = offsets_of(batch.token_counts)
         tied = event & (gaps < self.tie)
         notes["tied events"] += int((tied & (gaps == 0)).sum())
         notes["gaps so short that they are scored as ties"] += int((tied & (gaps > 0)).sum())
-        notes["sequences with no event to score"] += int((lengths == 1).sum())
+        notes["sequences with no event to score"] += int((batch.token_counts == 1).sum())
 
         previous = np.zeros((len(gaps), 2), np.float32)
         previous[1:, 0] = (np.log(gaps[:-1].clip(self.tie)) - self.log_mean) / self.log_deviation
-        previous[last + 1 - lengths] = 0, 1
+        previous[offsets[:-1]] = 0, 1
         tokens = {
             "previous": previous,
             "low": np.where(tied, 0, gaps - event * self.resolution / 2),
@@ -90,71 +92,84 @@ class EventCodec(Codec):
             "event": event.astype(np.uint8),
         }
         if self.symbols:
-            marks = block.marks or Categorical.of([])
-            tokens["previous_mark"] = block.by_token(marks.ids(self.vocabulary, notes, "marks"), 0)
+            marks = np.zeros(0, np.int32)
+            if batch.marks is not None:
+                marks = batch.marks.encode(self.vocabulary, notes, "marks")
+            tokens["previous_mark"] = batch.by_token(marks, 0)
             tokens["mark"] = np.roll(tokens["previous_mark"], -1) * event
-        elif block.marks:
-            notes["marks ignored, since the training data has none"] += len(block.marks)
+        elif batch.marks is not None:
+            notes["marks ignored, since the training data has none"] += len(batch.marks)
 
-        seen_until = block.by_token(block.times, block.start)[last]
-        static = {"until": np.where(np.isnan(block.end), seen_until, block.end)}
-        if block.true_loss is not None:
-            static["true_loss"] = block.true_loss
-        return Encoded(lengths, tokens, static)
+        last_times = batch.by_token(batch.times, batch.start)[offsets[1:] - 1]
+        sequences = {"until": np.where(np.isnan(batch.end), last_times, batch.end)}
+        if batch.true_loss is not None:
+            sequences["true_loss"] = batch.true_loss
+        return Corpus(offsets, tokens, sequences)
 
     def accept(self, value: Any) -> NoReturn:
         # Only the reader knows the window, and how times are spelled.
         raise SeqexpError("Give events in a DataFrame, or in a file as a pathlib.Path.")
 
-    def _check_kind(self, block: EventBlock) -> None:
-        if block.dated != bool(self.date_unit):
-            kinds = ["numbers", "dates"]
+    def _require_same_kind(self, batch: EventBatch) -> None:
+        if batch.dated != bool(self.date_unit):
+            found, trained = ("dates", "numbers") if batch.dated else ("numbers", "dates")
             raise SeqexpError(
-                f"The times of {block.ids[0]} are {kinds[block.dated]}, but in the training data "
-                f"they are {kinds[not block.dated]}. Give the same kind."
+                f"The times of {batch.ids[0]} are {found}, but in the training data they are "
+                f"{trained}. Give the same kind."
             )
-        if self.symbols and block.marks is None and len(block.times):
+        if self.symbols and batch.marks is None and len(batch.times):
             raise SeqexpError(
-                f"{block.id_at(0)} has no marks, but the training data has. Add them, or train "
-                "with dataset.marked=false."
+                f"{batch.ids[batch.sequence_at(0)]} has no marks, but the training data has. Add "
+                "them, or train with dataset.marked=false."
             )
 
 
 def fit_events(train: Iterable[Record], date_unit: str, resolution: float | None) -> EventCodec:
-    """The records are sequences, or blocks of them."""
+    """Without a `resolution`, the clock's tick is found from the first gaps."""
     unit = date_unit if next(iter(train)).data.dated else None
+    seconds = SECONDS[unit or "seconds"]
     marks: Counter[str] = Counter()
-    observed, events, largest, shortest, sample, times = 0.0, 0, 0.0, np.inf, [], []
-    for block in EventBlock.all_of(train):
-        gaps, scored, counts = block.gaps(unit), block.scored(), block.tokens - 1
+    observed = 0.0
+    events = 0
+    largest = 0.0
+    shortest = np.inf
+    first_gaps = []
+    first_times = []
+    for batch in EventBatch.gather(train):
+        gaps = batch.gaps(unit)
+        scored = batch.scored()
+        lengths = batch.token_counts
+        starts = offsets_of(lengths)[:-1]
         if events < _GAPS_COMPARED:
-            sample.append(
-                gaps[scored][(events + counts.cumsum() - counts < _GAPS_COMPARED).repeat(counts)]
-            )
-            times.append(block.times)
-        marks.update(block.marks.counts() if block.marks else ())
-        observed, events = observed + gaps.sum(), events + counts.sum()
-        # With their remainders, times are exact, and only the gaps are rounded.
-        sizes = gaps * scored
-        if block.remainders is None:
-            sizes = np.abs(block.by_token(block.times, 0)) / SECONDS[unit or "seconds"]
-        sizes = np.maximum.reduceat(sizes, block.tokens.cumsum() - block.tokens)
-        apart = scored & (gaps > 2 * np.spacing(sizes).repeat(block.tokens))
-        largest, shortest = max(largest, sizes.max()), gaps.min(initial=shortest, where=apart)
+            events_before = events + starts - np.arange(len(batch))
+            first_gaps.append(gaps[scored & (events_before < _GAPS_COMPARED).repeat(lengths)])
+            first_times.append(batch.times)
+        if batch.marks is not None:
+            marks.update(batch.marks.counts())
+        observed += gaps.sum()
+        events += scored.sum()
+        if batch.remainders is None:
+            magnitudes = np.abs(batch.by_token(batch.times, 0)) / seconds
+        else:
+            # With their remainders, times are exact, and only the gaps are rounded.
+            magnitudes = gaps * scored
+        magnitudes = np.maximum.reduceat(magnitudes, starts)
+        largest = max(largest, magnitudes.max())
+        beyond_rounding = scored & (gaps > 2 * np.spacing(magnitudes).repeat(lengths))
+        shortest = gaps.min(initial=shortest, where=beyond_rounding)
     if shortest == np.inf:
         raise SeqexpError(
             "No training sequence has two events at different times. Check dataset.columns.id and "
             "dataset.columns.time, or give a window with dataset.start and dataset.end."
         )
     if resolution is None:
-        seconds = SECONDS[unit or "seconds"]
-        tick = tick_of(np.concatenate(sample), np.concatenate(times), largest, seconds)
+        tick = tick_of(np.concatenate(first_gaps), np.concatenate(first_times), largest, seconds)
         resolution = min(shortest, tick)
         tie = shortest / 2
     else:
         tie = resolution / 2
-    every = (block.gaps(unit)[block.scored(), None] for block in EventBlock.all_of(train))
-    (mean,), (deviation,) = moments(np.log(gaps.clip(tie)) for gaps in every)
+    scored_gaps = (batch.gaps(unit)[batch.scored(), None] for batch in EventBatch.gather(train))
+    (mean,), (deviation,) = moments(np.log(gaps.clip(tie)) for gaps in scored_gaps)
     return EventCodec(
         date_unit=unit,
         resolution=float(resolution),

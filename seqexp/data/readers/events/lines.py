@@ -13,7 +13,7 @@ from seqexp.data import limits
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import files_in, lines_of, open_text
 from seqexp.data.io.json_lines import TOO_DEEP
-from seqexp.data.io.times import WHOLE_FLOATS, remainders_of
+from seqexp.data.io.times import EXACT_INTEGERS, remainders_of
 from seqexp.data.readers.events.timeline import Timeline
 from seqexp.errors import SeqexpError, some
 
@@ -21,12 +21,14 @@ _PAIRED = re.compile(r"(time|event)(?:[-_](\d+))?(?:[-_][a-z]+)?\.txt(\.\w+)?", 
 _NUMBERED = re.compile(r"(time|event)-\d+-[a-z]+\.txt", re.IGNORECASE).match
 _OTHER = {"time": "event", "event": "time"}
 
-_TIMES, _MARKS = "time_since_start", "type_event"
+_TIMES = "time_since_start"
+_MARKS = "type_event"
 
 
 def is_paired(path: Path) -> bool:
     """A name such as `event-train.txt` may be any file's, unless its partner is there."""
-    if not (match := _PAIRED.fullmatch(path.name)):
+    match = _PAIRED.fullmatch(path.name)
+    if not match:
         return False
     return bool(_NUMBERED(path.name) or _beside(path, _OTHER[match[1].lower()]))
 
@@ -42,14 +44,15 @@ def _beside(path: Path, kind: str) -> Path | None:
 
 def partner(path: Path, kind: str) -> Path:
     """The "time" or the "event" file of the pair to which `path` belongs."""
-    if found := _beside(path, kind):
+    found = _beside(path, kind)
+    if found:
         return found
     hint = ", or set dataset.marked=false" if kind == "event" else ""
     raise SeqexpError(f"{path} is one of a pair. Put {_name_for(path, kind)} beside it{hint}.")
 
 
 def time_files(paths: list[Path], fold: int | None) -> list[Path]:
-    """The times of each of the fold's pairs among `paths`. The default is the first fold."""
+    """The files of times of one fold's RMTPP pairs among `paths`, by default the first fold's."""
     matches = {path: _PAIRED.fullmatch(path.name) for path in filter(is_paired, paths)}
     folds = {path: int(match[2]) for path, match in matches.items() if match and match[2]}
     if folds and fold is not None and fold not in folds.values():
@@ -63,11 +66,12 @@ def time_files(paths: list[Path], fold: int | None) -> list[Path]:
 
 def read_lines(
     path: Path, marks: Path | None, encoding: str, decimal: Decimal | None
-) -> Iterator[tuple[int, Timeline]]:
-    """Each line's number and events. A blank line has no times."""
-    pairs = zip_longest(_words(path, encoding), _words(marks, encoding) if marks else ())
-    for number, (words, symbols) in enumerate(pairs, 1):
-        words, symbols = words or [], symbols or []
+) -> Iterator[Timeline]:
+    """Each line's events. A blank line has no times."""
+    lines_of_marks = lines_of(marks, encoding) if marks else iter(())
+    pairs = zip_longest(lines_of(path, encoding), lines_of_marks, fillvalue="")
+    for number, pair in enumerate(pairs, 1):
+        words, symbols = map(str.split, pair)
         if marks and len(words) != len(symbols):
             raise SeqexpError(
                 f"Line {number} has {len(words)} times in {path} and {len(symbols)} marks in "
@@ -76,11 +80,7 @@ def read_lines(
         place = f"{path}, line {number}"
         times = np.array([_time(word, place, decimal) for word in words], np.float64)
         remainders = remainders_of(words, times)
-        yield number, Timeline(times, symbols if marks else None, remainders=remainders)
-
-
-def _words(path: Path, encoding: str) -> Iterator[list[str]]:
-    return map(str.split, lines_of(path, encoding))
+        yield Timeline(times, symbols if marks else None, remainders=remainders)
 
 
 def _time(word: str, place: str, decimal: Decimal | None) -> float:
@@ -99,8 +99,8 @@ def is_easytpp(path: Path, encoding: str) -> bool:
     return f'"{_TIMES}":[' in "".join(first.split())
 
 
-def read_easytpp(path: Path, encoding: str) -> Iterator[tuple[int, Timeline]]:
-    """Each record's number, counted from 1, and its events."""
+def read_easytpp(path: Path, encoding: str) -> Iterator[Timeline]:
+    """Each record's events."""
     for number, record in enumerate(_records(path, encoding), 1):
         times = record.get(_TIMES) if isinstance(record, dict) else None
         if not _is_list_of(times, int, float):
@@ -119,9 +119,9 @@ def read_easytpp(path: Path, encoding: str) -> Iterator[tuple[int, Timeline]]:
             raise SeqexpError(
                 f"{path}, record {number}: a time is not {limits.BOUNDED}."
             ) from error
-        is_fine = np.abs(values).max(initial=0) >= WHOLE_FLOATS
+        is_fine = np.abs(values).max(initial=0) >= EXACT_INTEGERS
         remainders = remainders_of(list(map(str, record[_TIMES])), values) if is_fine else None
-        yield number, Timeline(values, marks, remainders=remainders)
+        yield Timeline(values, marks, remainders=remainders)
 
 
 def _is_list_of(value: Any, *kinds: type) -> bool:
@@ -131,7 +131,8 @@ def _is_list_of(value: Any, *kinds: type) -> bool:
 def _records(path: Path, encoding: str) -> Iterator[Any]:
     with open_text(path, encoding) as file:
         text = file.read().rstrip()
-    decoder, position = json.JSONDecoder(), 0
+    decoder = json.JSONDecoder()
+    position = 0
     while position < len(text):
         if text[position].isspace():
             position += 1

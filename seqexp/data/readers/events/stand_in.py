@@ -12,7 +12,7 @@ from seqexp.data.record import Record
 from seqexp.utils.randomness import derive, draws
 
 _ECHO = 0.6
-"""The chance that a mark copies the one before the last. Otherwise it is drawn evenly."""
+"""The probability that a mark copies the one before the last. Otherwise it is drawn evenly."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Process:
             needed = -math.log(next(uniform)) * self.decay
             if needed < excitation:
                 gap = min(gap, -math.log1p(-needed / excitation) / self.decay)
-            if (now := now + gap) > self.end:
+            now += gap
+            if now > self.end:
                 return np.array(times, np.float64)
             times.append(now)
             excitation = excitation * math.exp(-self.decay * gap) + self.branching * self.decay

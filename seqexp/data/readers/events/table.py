@@ -1,19 +1,19 @@
-"""A long table: a row an event, in any order."""
+"""A long table of events, with a row for each, in any order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from seqexp.data import blocks
-from seqexp.data.categorical import Categorical
+from seqexp.data.categorical import Categorical, object_array
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.column import Column
-from seqexp.data.io.columnar import ColumnTable, read_columns
+from seqexp.data.io.columnar import ColumnTable
 from seqexp.data.io.sequences import Clock, Sequences, ids_in, splits_in
-from seqexp.data.io.table_files import Part
 from seqexp.data.io.times import Times
-from seqexp.data.readers.events.timeline import EventBlock
+from seqexp.data.readers.events.timeline import EventBatch
+from seqexp.data.record_batch import batch_ranges
 from seqexp.errors import SeqexpError
 
 
@@ -22,108 +22,104 @@ class EventTable:
     """Its few columns are held in memory, since any row may belong to any sequence.
 
     Attributes:
-        columns: The user's names for columns, which must exist unless they are `optional`.
-        windowed: Whether a window is known, so that a row with no time is an empty sequence.
+        table: Has its columns under their roles.
+        windowed: Whether a start is known, so that a row with no time is an empty sequence.
     """
 
-    parts: Sequence[Part]
-    usual_names: Mapping[str, Sequence[str]]
-    columns: Mapping[str, str]
-    optional: tuple[str, ...]
-    marked: bool
+    table: ColumnTable
     windowed: bool
-    encoding: str
     time_format: str | None
     decimal: Decimal | None
 
-    def blocks(self, split: str, by_name: bool) -> Iterator[EventBlock]:
+    def batches(self, split: str, by_name: bool) -> Iterator[EventBatch]:
         """The sequences in order of first appearance, or `by_name`."""
-        table = self._table()
+        table = self.table
         ids = ids_in(table["id"], by_name)
-        splits, keys = Categorical.of([split])[np.zeros(len(ids), np.int8)], ids.codes
+        keys = ids.codes
+        splits = Categorical.full(len(ids), split)
         if "split" in table:
             splits = splits_in(table["split"], split)
             keys = np.unique(keys.astype(np.int64) << 32 | splits.codes, return_inverse=True)[1]
-        marks = table["mark"].names() if "mark" in table else None
-        marked = None if marks is None else (marks.values != "")[marks.codes]
-        parts = [role for role in ("time", "clock") if role in table]
-        clock = Clock(parts, "date" if "date" in table else None, self.time_format, self.decimal)
-        times = self._times(table, clock, marked)
-        empty = np.isnan(times["time"].values)
-        if marked is not None and (unmarked := ~marked & ~empty).any():
-            table["mark"].refuse(unmarked, "is no mark. Fill it in, or set dataset.marked=false")
+        times = self._times["time"]
+        timeless = np.isnan(times.values)
+        if self._marks is not None:
+            problem = "is no mark. Fill it in, or set dataset.marked=false"
+            table["mark"].refuse(~self._has_mark & ~timeless, problem)
 
-        sequences = clock.sequences(table, keys, times["time"])
+        sequences = self._clock.sequences(table, keys, times)
         first_rows = sequences.order[sequences.offsets[:-1]]
-        names = ids[first_rows].entries()
-        window = dict.fromkeys(("start", "end"), Times(np.full(len(names), np.nan), "number"))
-        for edge in window.keys() & times:
-            window[edge] = _edge(table, edge, times[edge], sequences, names)
-        blank = np.flatnonzero(empty[sequences.order])
-        for place in blank[sequences.lengths[sequences.owner(blank)] > 1][:1]:
-            id_ = names[sequences.owner(place)]
-            problem = f"is no time, though {id_} has other rows. Fill it in or remove the row"
-            table["time"].refuse(sequences.order[place], problem)
+        names = ids[first_rows].to_numpy()
+        start = self._edge("start", sequences, names)
+        end = self._edge("end", sequences, names)
+        faulty = timeless[sequences.order] & (sequences.lengths > 1).repeat(sequences.lengths)
+        problem = "is no time, though {id} has other rows. Fill it in or remove the row"
+        sequences.refuse(table["time"], faulty, problem, names)
 
-        for first, stop in blocks.spans(sequences.offsets, blocks.CELLS // 4):
+        for first, stop in batch_ranges(sequences.offsets, 4):
+            span = slice(first, stop)
             rows = sequences.order[sequences.offsets[first] : sequences.offsets[stop]]
-            own, start = times["time"][rows := rows[~empty[rows]]], window["start"][first:stop]
-            lengths = sequences.lengths[first:stop] - empty[first_rows[first:stop]]
-            remainders = own.remainders
+            rows = rows[~timeless[rows]]
+            lengths = sequences.lengths[span] - timeless[first_rows[span]]
+            events = times[rows]
+            remainders = events.remainders
             if remainders is not None and start.remainders is not None:
-                remainders = remainders - start.remainders.repeat(lengths)
-            yield EventBlock(
-                ids=names[first:stop],
-                splits=splits[first_rows[first:stop]],
+                remainders = remainders - start.remainders[span].repeat(lengths)
+            yield EventBatch(
+                ids=names[span],
+                splits=splits[first_rows[span]],
+                places=object_array([f"{table.name}, id {name}" for name in names[span]]),
                 lengths=lengths,
-                times=own.values,
+                times=events.values,
                 remainders=remainders,
-                marks=None if marks is None else marks[rows],
-                start=start.values,
-                end=window["end"].values[first:stop],
-                dated=own.dated,
+                marks=None if self._marks is None else self._marks[rows],
+                start=start.values[span],
+                end=end.values[span],
+                dated=times.dated,
             )
 
-    def _table(self) -> ColumnTable:
-        names = {**self.usual_names, **{role: (name,) for role, name in self.columns.items()}}
-        if not self.marked:
-            del names["mark"]
-        if not self.columns.keys() & {"time", "clock"}:
-            names["date"] = ("date",)
-        needed = {"id", "time", *self.columns} - set(self.optional)
-        required = {role: names[role] for role in names if role in needed}
-        return read_columns(self.parts, required, names, self.encoding)
+    @cached_property
+    def _marks(self) -> Categorical | None:
+        return self.table["mark"].names() if "mark" in self.table else None
 
-    def _times(
-        self, table: ColumnTable, clock: Clock, marked: np.ndarray | None
-    ) -> dict[str, Times]:
+    @cached_property
+    def _has_mark(self) -> np.ndarray:
+        return np.zeros(1, bool) if self._marks is None else self._marks.apply(bool, bool)
+
+    @cached_property
+    def _clock(self) -> Clock:
+        parts = [role for role in ("time", "clock") if role in self.table]
+        return Clock(
+            parts, "date" if "date" in self.table else None, self.time_format, self.decimal
+        )
+
+    @cached_property
+    def _times(self) -> dict[str, Times]:
         """Each column of times, with NaN where a cell may be empty and is."""
-        columns = {"time": clock.column(table)}
-        columns |= {edge: table[edge] for edge in ("start", "end") if edge in table}
+        columns = {"time": self._clock.column(self.table)}
+        columns |= {edge: self.table[edge] for edge in ("start", "end") if edge in self.table}
         if len(columns) == 1 and not self.windowed:
             return {"time": columns["time"].times(self.time_format, self.decimal)}
         # Read as one column, they settle each other's spelling.
-        cells, size = Column.joined(list(columns.values())), len(columns["time"])
-        filled = cells.filled().copy()
-        filled[:size] |= not self.windowed or (False if marked is None else marked)
-        if not filled.any():
-            raise SeqexpError(f"{self.parts[0].path} has no times. Fill it or remove it.")
-        found = cells.take(np.flatnonzero(filled)).times(self.time_format, self.decimal)
-        found = found[filled.cumsum() - 1]
-        found.values[~filled] = np.nan
-        return {role: found[n * size : (n + 1) * size] for n, role in enumerate(columns)}
+        cells = Column.joined(list(columns.values()))
+        size = len(columns["time"])
+        parsed = cells.filled().copy()
+        parsed[:size] |= self._has_mark if self.windowed else True
+        if not parsed.any():
+            raise SeqexpError(f"{self.table.name} has no times. Fill it or remove it.")
+        times = cells.take(np.flatnonzero(parsed)).times(self.time_format, self.decimal)
+        times = times[parsed.cumsum() - 1]
+        times.values[~parsed] = np.nan
+        return {role: times[n * size : (n + 1) * size] for n, role in enumerate(columns)}
 
-
-def _edge(
-    table: ColumnTable, edge: str, times: Times, sequences: Sequences, ids: np.ndarray
-) -> Times:
-    """One end of each sequence's window, which at least one of its rows must give."""
-    times = times[sequences.order]
-    given = ~np.isnan(times.values)
-    found = times[sequences.first(given)]
-    expected = found.values.repeat(sequences.lengths)
-    for place in np.flatnonzero(np.isnan(expected) | (given & (times.values != expected)))[:1]:
-        id_ = ids[sequences.owner(place)]
-        problem = f"cannot be the {edge} of the window of {id_}. Give each id one {edge}"
-        table[edge].refuse(sequences.order[place], problem)
-    return found
+    def _edge(self, edge: str, sequences: Sequences, ids: np.ndarray) -> Times:
+        """One end of each sequence's window, which at least one of its rows must give."""
+        if edge not in self.table:
+            return Times(np.full(len(ids), np.nan), "number")
+        times = self._times[edge][sequences.order]
+        present = ~np.isnan(times.values)
+        found = times[sequences.first(present)]
+        expected = found.values.repeat(sequences.lengths)
+        faulty = np.isnan(expected) | (present & (times.values != expected))
+        problem = f"cannot be the {edge} of the window of {{id}}. Give each id one {edge}"
+        sequences.refuse(self.table[edge], faulty, problem, ids)
+        return found

@@ -46,14 +46,17 @@ def _common_measure(spans: np.ndarray, error: float) -> float | None:
 
     Each multiple that is certain narrows the bounds, and so makes larger multiples certain.
     """
-    if not len(spans) or (least := spans.min()) < 4 * error:
+    least = spans.min() if len(spans) else 0.0
+    if least < 4 * error:
         return None
-    low, high, certain = least - error, least + error, np.zeros(0)
+    low, high = least - error, least + error
+    certain = np.zeros(0)
     while True:
         fewest, most = (spans - error) / high, (spans + error) / low
         if (np.ceil(fewest) > most).any():
             return None
-        if (chosen := most - fewest < 0.75).sum() <= len(certain):
+        chosen = most - fewest < 0.75
+        if chosen.sum() <= len(certain):
             break
         certain = np.ceil(fewest[chosen])
         low = max(low, ((spans[chosen] - error) / certain).max())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from seqexp.data.io.headers import Columns, locate
+from seqexp.data.io.headers import Columns, by_name, names_of
 from seqexp.errors import SeqexpError, alternatives
 
 USUAL_NAMES = {
@@ -19,7 +19,6 @@ USUAL_NAMES = {
 FILE_NAME = "each file's name"
 """The column of ids that a folder with a table for each sequence is given."""
 _LISTS = ("numeric", "categorical", "static", "ignore")
-_ONLY_FOR_TRAINING = ("label", "split", "group")
 
 Name = str | Literal[False] | None
 Names = list[str] | str
@@ -63,7 +62,8 @@ class TableColumns:
             if getattr(self, role) in ("false", "False"):
                 setattr(self, role, False)
         for kind in _LISTS:
-            if isinstance(text := getattr(self, kind), str):
+            text = getattr(self, kind)
+            if isinstance(text, str):
                 bare = text[1:-1] if text.startswith("[") and text.endswith("]") else text
                 setattr(self, kind, list(filter(None, (n.strip(" '\"") for n in bare.split(",")))))
         if bool(self.name) != bool(self.value):
@@ -84,9 +84,11 @@ class TableColumns:
 
     def required(self, labelled: bool) -> Columns:
         """The columns that the files must have."""
-        names = self.names() | {r: (n,) for r in ("name", "value") if (n := getattr(self, r))}
-        spared = set(_ONLY_FOR_TRAINING) - {"label" if self.label and labelled else ""}
-        return {role: own for role, own in names.items() if own and role not in spared}
+        names = self.names()
+        if self.name and self.value:
+            names |= {"name": (self.name,), "value": (self.value,)}
+        optional = ("split", "group") if self.label and labelled else ("label", "split", "group")
+        return {role: names[role] for role in names if names[role] and role not in optional}
 
     def inputs(self) -> list[str]:
         """The inputs that the user listed."""
@@ -94,8 +96,8 @@ class TableColumns:
 
     def layout(self, path: Path, header: Sequence[str], predicting: bool) -> Layout:
         given = {role: getattr(self, role) for role in USUAL_NAMES}
-        names, required = self.names(), self.required(labelled=not predicting)
-        found = {role: header[place] for role, place in locate(path, header, names).items()}
+        required = self.required(labelled=not predicting)
+        found = names_of(path, header, self.names())
         # A column that the user gave one role does not take another by its usual name.
         named = {found[role] for role in found if given[role]}
         lists = {kind: self._listed(kind, path, header, predicting) for kind in _LISTS}
@@ -122,11 +124,11 @@ class TableColumns:
 
     def _listed(self, kind: str, path: Path, header: Sequence[str], predicting: bool) -> list[str]:
         names = getattr(self, kind)
-        places = locate(path, header, {name: (name,) for name in names})
+        found = names_of(path, header, by_name(names))
         for name in names:
-            if name not in places and not (predicting and (kind == "ignore" or self.name)):
+            if name not in found and not (predicting and (kind == "ignore" or self.name)):
                 raise _unknown(path, kind, name, header)
-        return [header[place] for place in places.values()]
+        return list(found.values())
 
 
 def _is_row_number(name: str) -> bool:
@@ -144,7 +146,8 @@ def _unknown(path: Path, key: str, name: str, header: Sequence[str]) -> SeqexpEr
 def _refuse_overlaps(roles: dict[str, str], lists: dict[str, list[str]]) -> None:
     uses = {**{role: [column] for role, column in roles.items()}, **lists}
     inputs = ("numeric", "categorical", "static")
-    if (label := roles.get("label")) and any(label in lists[kind] for kind in inputs):
+    label = roles.get("label")
+    if any(label in lists[kind] for kind in inputs):
         raise SeqexpError(
             f"{label} is the label, so as an input it would give the answer away. Take it out of "
             "the list. task=next_tag and task=forecasting see its past values without that."
@@ -153,7 +156,9 @@ def _refuse_overlaps(roles: dict[str, str], lists: dict[str, list[str]]) -> None
     clashes += [("label", role) for role in ("id", "time", "split")]
     clashes += [("ignore", kind) for kind in inputs]
     for one, other in clashes:
-        for name in set(uses.get(one, ())) & set(uses.get(other, ())):
+        both = set(uses.get(one, ())) & set(uses.get(other, ()))
+        if both:
             raise SeqexpError(
-                f"{name} is both dataset.columns.{one} and dataset.columns.{other}. Choose one."
+                f"{min(both)} is both dataset.columns.{one} and dataset.columns.{other}. "
+                "Choose one."
             )

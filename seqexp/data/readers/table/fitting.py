@@ -1,20 +1,23 @@
 """What the training split's measurements fix: scales, vocabularies, labels and what to forecast."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from seqexp.data.labels import LabelColumn, Labels, given
+from seqexp.data.labels import LabelColumn, is_present, numbers_among
 from seqexp.data.moments import moments
-from seqexp.data.readers.table.block import SeriesBlock, changes
+from seqexp.data.readers.table.batch import SeriesBatch, changes
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.record import Record
+from seqexp.data.targets import Class, LabelOptions, LabelTarget, Number, TokenClass, TokenNumber
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError, alternatives, some
 
 _MOST_ONE_OFFS = 50
+_MOST_FRACTIONS = 50
+"""More distinct numbers than this are a measurement, unless all are whole."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +28,7 @@ class SeriesFitter:
         roles: Lines on the columns that are not inputs.
         listed: Categorical columns that the user named, which are inputs whatever they hold.
         forecast: The user's choice of columns.
+        ids: Whether the values are ids to embed.
     """
 
     roles: Sequence[str] = ()
@@ -33,119 +37,179 @@ class SeriesFitter:
     forecast: Sequence[str] | None = None
     min_count: int = 1
     cycles: bool = False
+    ids: bool = False
 
     def fit(self, train: Iterable[Record], notes: Counter[str]) -> SeriesCodec:
-        """The records are sequences, or blocks of them."""
-        first = next(SeriesBlock.all_of(train))
-        width = first.values.shape[1]
-        moving, known = np.zeros((2, width), bool)
-        tags_move, gaps = False, []
-        every_label: list[LabelColumn] = []
-        every_tag: list[LabelColumn] = []
-        counts: dict[str, Counter[str]] = {}
-        runs: Counter[str] = Counter()
-        for block in SeriesBlock.all_of(train):
-            values, starts = block.values, block.offsets[:-1]
-            if values.shape[1] != width:
-                raise SeqexpError(
-                    f"Sequence {block.ids[0]} has the shape {_shape(block)}, and {first.ids[0]} "
-                    f"has {_shape(first)}. Give all as (tokens, features), with the same features."
-                )
-            unsure = values[:, ~moving]
-            highest = np.fmax.reduceat(unsure, starts)
-            known[~moving] |= ~np.isnan(highest).all(axis=0)
-            moving[~moving] = (highest > np.fmin.reduceat(unsure, starts)).any(axis=0)
-            every_label.append(block.label)
-            if block.tags is not None:
-                every_tag.append(block.tags)
-                tags_move = tags_move or bool(changes(block.tags, block.offsets).any())
-            if block.times is not None:
-                gaps.append(np.delete(block.gaps(), starts)[:, None])
-            for name, texts in block.categories.items():
-                filled = given(texts)
-                counts.setdefault(name, Counter()).update(texts[filled].counts())
-                owners = np.arange(len(block)).repeat(block.lengths)[filled]
-                new = np.diff(texts.codes[filled], prepend=-1) | np.diff(owners, prepend=-1)
-                runs[name] += int(np.count_nonzero(new))
-        names = np.array(first.names or list(map(str, range(width))), object)
-        mean, deviation = map(np.array, moments(b.values for b in SeriesBlock.all_of(train)))
+        first = next(self._batches(train))
+        survey = _Survey(first)
+        for batch in self._batches(train):
+            survey.add(batch)
+        names = np.array(first.names or list(map(str, range(len(survey.known)))), object)
+        mean, deviation = moments(batch.values for batch in self._batches(train))
         # An array's columns go by position, so all of them stay.
-        kept = known | (first.names is None)
-        symbols, one_offs = self._symbols(counts, runs)
-        for name, own in symbols.items():
-            alike = len(own) - len(set(map(str.casefold, own)))
+        kept = survey.known | (first.names is None)
+        one_offs = [name for name in survey.one_offs() if not (self.ids or name in self.listed)]
+        symbols = {
+            name: rank_symbols(counts, [""], self.min_count)
+            for name, counts in survey.counts.items()
+            if name not in one_offs
+        }
+        for name, values in symbols.items():
+            alike = len(values) - len(set(map(str.casefold, values)))
             notes[f"values of {name} that differ from another only in letter case"] += alike
-        gap_scale = _gap_scale(gaps)
+        gap_scale = _gap_scale(survey.gaps)
+        if not (kept.any() or symbols or gap_scale or survey.tags_change):
+            raise SeqexpError("The data has no inputs. Add a column of numbers or categories.")
+
         cycles = self.cycles and first.dated and gap_scale is not None
-        clock = ["the gap since the row before"] + ["the time of day and of the week"] * cycles
+        from_time = ["the gap since the row before"] if gap_scale else []
+        if cycles:
+            from_time.append("the time of day and of the week")
         taken = {
-            "numeric": names[kept & moving].tolist(),
-            "numeric, constant within a sequence": names[kept & ~moving].tolist(),
-            "categorical": [f"{name} ({len(own) - 2:,} values)" for name, own in symbols.items()],
-            "from the time": clock if gap_scale else [],
+            "numeric": names[kept & survey.changing].tolist(),
+            "numeric, constant within a sequence": names[kept & ~survey.changing].tolist(),
+            "categorical": [f"{name} ({len(v) - 2:,} values)" for name, v in symbols.items()],
+            "from the time": from_time,
             "not used, being empty in training": names[~kept].tolist(),
             "not used, as values seldom recur (dataset.columns.categorical keeps one)": one_offs,
         }
-        if not (kept.any() or symbols or gap_scale or tags_move):
-            raise SeqexpError("The data has no inputs. Add a column of numbers or categories.")
-        labels, tags = Labels.fit(every_label, notes), Labels.fit(every_tag, notes)
-        forecast = names[moving].tolist()
+        targets = [
+            *self._targets(survey.labels, Class, Number, notes),
+            *self._targets(survey.tags, TokenClass, TokenNumber, notes),
+        ]
+        forecast = names[survey.changing].tolist()
         if self.label_column is not None:
-            forecast = [self.label_column] if tags_move and tags.scale else []
+            has_numbers = any(isinstance(target, TokenNumber) for target in targets)
+            forecast = [self.label_column] if survey.tags_change and has_numbers else []
         return SeriesCodec(
             numeric=names[kept].tolist(),
-            mean=mean[kept].tolist(),
-            deviation=deviation[kept].tolist(),
+            mean=np.array(mean)[kept].tolist(),
+            deviation=np.array(deviation)[kept].tolist(),
             categorical=list(symbols),
             symbols=list(symbols.values()),
+            ids=self.ids,
             gap_scale=gap_scale,
             dated=first.dated,
             cycles=cycles,
-            taken=[f"{how}: {some(own, 40)}" for how, own in taken.items() if own],
+            taken=[f"{how}: {some(columns, 40)}" for how, columns in taken.items() if columns],
             roles=list(self.roles),
             label_column=self.label_column,
-            labels=labels.stored(),
-            tags=tags.stored(),
+            targets=[target.stored() for target in targets],
             forecast=self._chosen(forecast, names[kept].tolist()),
         )
+
+    def _batches(self, train: Iterable[Record]) -> Iterator[SeriesBatch]:
+        return (batch.as_ids() if self.ids else batch for batch in SeriesBatch.gather(train))
+
+    def _targets(
+        self,
+        columns: list[LabelColumn],
+        classes: type[Class],
+        numbers: type[Number],
+        notes: Counter[str],
+    ) -> Iterator[LabelTarget]:
+        """The labels as classes, unless they are a measurement, and as numbers if all are."""
+        options = LabelOptions(self.label_column or ("tag" if classes.per_token else "label"))
+        labelled = sum(is_present(column).sum() for column in columns)
+        if not labelled:
+            return
+        amounts = [numbers_among(column) for column in columns]
+        numeric = labelled == sum(is_present(column).sum() for column in amounts)
+        if not (numeric and _is_measurement(amounts)):
+            yield classes.from_labels(columns, options, notes)
+        if numeric:
+            yield numbers.from_numbers(amounts, options)
 
     def _chosen(self, usual: list[str], numeric: list[str]) -> list[str]:
         if self.forecast is None or list(self.forecast) == usual:
             return usual
         for name in self.forecast:
             if name not in numeric:
+                advice = alternatives(name, numeric) if numeric else "There are none."
                 raise SeqexpError(
-                    f"dataset.forecast names {name}, which is no numeric input. "
-                    + (alternatives(name, numeric) if numeric else "There are none.")
+                    f"dataset.forecast names {name}, which is no numeric input. {advice}"
                 )
         return list(dict.fromkeys(self.forecast))
 
-    def _symbols(
-        self, counts: dict[str, Counter[str]], runs: Counter[str]
-    ) -> tuple[dict[str, list[str]], list[str]]:
-        """Each column's vocabulary, and the columns that hold names, dates or free text.
 
-        Args:
-            runs: How often each column takes a value that the row before did not have.
-        """
-        one_offs = [
+class _Survey:
+    """What one pass over the training split shows.
+
+    Attributes:
+        known: (D,) which numeric columns have any value.
+        changing: (D,) which of them change within some sequence.
+        counts: Of the values of each categorical column.
+        runs: How often each of those takes a value that the row before did not have.
+    """
+
+    def __init__(self, first: SeriesBatch) -> None:
+        self._first = first
+        self.known = np.zeros(first.values.shape[1], bool)
+        self.changing = self.known.copy()
+        self.counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self.runs: Counter[str] = Counter()
+        self.gaps: list[np.ndarray] = []
+        self.labels: list[LabelColumn] = []
+        self.tags: list[LabelColumn] = []
+        self.tags_change = False
+
+    def add(self, batch: SeriesBatch) -> None:
+        if batch.values.shape[1] != len(self.known):
+            raise SeqexpError(
+                f"Sequence {batch.ids[0]} has the shape {_shape(batch)}, and {self._first.ids[0]} "
+                f"has {_shape(self._first)}. Give all as (tokens, features), with the same "
+                "features."
+            )
+        starts = batch.offsets[:-1]
+        unsure = ~self.changing
+        values = batch.values[:, unsure]
+        highest = np.fmax.reduceat(values, starts)
+        self.known[unsure] |= ~np.isnan(highest).all(axis=0)
+        self.changing[unsure] = (highest > np.fmin.reduceat(values, starts)).any(axis=0)
+
+        self.labels.append(batch.label)
+        if batch.tagged.any():
+            self.tags.append(batch.tags)
+            self.tags_change = self.tags_change or bool(changes(batch.tags, batch.offsets).any())
+        if batch.times is not None:
+            self.gaps.append(np.delete(batch.gaps(), starts)[:, None])
+        for name, texts in batch.categories.items():
+            present = is_present(texts)
+            self.counts[name].update(texts[present].counts())
+            sequences = np.arange(len(batch)).repeat(batch.lengths)[present]
+            is_new = np.diff(texts.codes[present], prepend=-1) | np.diff(sequences, prepend=-1)
+            self.runs[name] += int(np.count_nonzero(is_new))
+
+    def one_offs(self) -> list[str]:
+        """The columns whose values seldom recur, as names, dates and free text do."""
+        return [
             name
-            for name, own in counts.items()
-            if len(own) > max(_MOST_ONE_OFFS, runs[name] / 2) and name not in self.listed
+            for name, counts in self.counts.items()
+            if len(counts) > max(_MOST_ONE_OFFS, self.runs[name] / 2)
         ]
-        kept = [name for name in counts if name not in one_offs]
-        return {name: rank_symbols(counts[name], [""], self.min_count) for name in kept}, one_offs
 
 
-def _shape(block: SeriesBlock) -> tuple[int, int]:
+def _shape(batch: SeriesBatch) -> tuple[int, int]:
     """The shape of its first sequence."""
-    return int(block.lengths[0]), block.values.shape[1]
+    return int(batch.lengths[0]), batch.values.shape[1]
+
+
+def _is_measurement(columns: list[np.ndarray]) -> bool:
+    if not any((column % 1 > 0).any() for column in columns):
+        return False
+    distinct: set[float] = set()
+    for column in columns:
+        distinct.update(np.unique(column[is_present(column)]).tolist())
+        if len(distinct) > _MOST_FRACTIONS:
+            return True
+    return False
 
 
 def _gap_scale(gaps: list[np.ndarray]) -> list[float] | None:
-    if not any(own.any() for own in gaps):
+    if not any(part.any() for part in gaps):
         return None
-    usual = float(np.exp(moments(np.log(own[own > 0])[:, None] for own in gaps)[0][0]))
-    (mean,), (deviation,) = moments(np.log1p(own / usual) for own in gaps)
+    (log_mean,), _ = moments(np.log(part[part > 0])[:, None] for part in gaps)
+    usual = float(np.exp(log_mean))
+    (mean,), (deviation,) = moments(np.log1p(part / usual) for part in gaps)
     # Evenly spaced rows differ by rounding alone, which must not be magnified.
     return [usual, mean, max(deviation, 0.3)]

@@ -40,26 +40,27 @@ class Inference:
 
         Columns settle each other's decimal mark, so those that are not plain numbers come last.
         """
-        shown, waiting = [], {}
+        shown = []
+        waiting = {}
         for name in names:
             column = table[name]
-            if plain := self._plain(name, column):
+            if name in self.categorical:
+                yield name, self._categories(name, column.texts)
+            elif plain := self._plain(name, column):
                 shown.append(plain[1])
                 yield name, plain[0]
-            elif (found := self._numeric(name, column)) is None:
-                yield name, self._categories(name, column.texts)
-            else:
+            elif found := self._numeric(name, column):
                 waiting[name] = found
+            else:
+                yield name, self._categories(name, column.texts)
         spelled = [cells for cells, _ in waiting.values()]
-        values = numbers(Cells.joined([*spelled, *shown]), self.decimal)
-        parts = np.split(values, np.cumsum([len(cells) for cells in spelled], dtype=int))
-        for (name, (cells, filled)), own in zip(waiting.items(), parts, strict=False):
+        values = self._without_sentinels(numbers(Cells.joined([*spelled, *shown]), self.decimal))
+        for name, (cells, filled) in waiting.items():
+            parsed, values = np.split(values, [len(cells)])
+            problem = f"is not {limits.BOUNDED}. Fix it, or add it to dataset.missing"
+            cells.refuse(np.abs(parsed) > limits.MAGNITUDE, problem)
             distinct = np.full(len(filled), np.nan)
-            distinct[filled] = own = self._without_sentinels(own)
-            if (beyond := np.abs(own) > limits.MAGNITUDE).any():
-                cells.refuse(
-                    beyond, f"is not {limits.BOUNDED}. Fix it, or add it to dataset.missing"
-                )
+            distinct[filled] = parsed
             yield name, distinct[table[name].texts.codes]
 
     def _marks(self, name: str) -> list[str]:
@@ -67,9 +68,8 @@ class Inference:
 
     def _plain(self, name: str, column: Column) -> tuple[np.ndarray, Cells] | None:
         """As `Column.plain_numbers`, where there is nothing more to decide or to refuse."""
-        if name in self.categorical:
-            return None
-        if (plain := column.plain_numbers(self.decimal, _spellings(self._marks(name)))) is None:
+        plain = column.plain_numbers(self.decimal, _spellings(self._marks(name)))
+        if plain is None:
             return None
         values = self._without_sentinels(plain[0])
         largest = max(np.fmax.reduce(values), -np.fmin.reduce(values))
@@ -80,32 +80,32 @@ class Inference:
 
     def _numeric(self, name: str, column: Column) -> tuple[Cells, np.ndarray] | None:
         """The distinct cells as bare numbers, and which ones they are. None is for categories."""
-        if name in self.categorical:
-            return None
         marks = {mark.casefold() for mark in self._marks(name)}
         filled = column.distinct.test(lambda text: text.casefold() not in marks)
-        bare = cells = column.distinct.where(filled)
-        if len(units := set(re.findall(_UNIT, "".join(cells.texts)))) == 1:
+        bare = cells = column.distinct.select(filled)
+        units = set(re.findall(_UNIT, "".join(cells.texts)))
+        if len(units) == 1:
             bare = replace(cells, texts=[re.sub(rf"\s?{_UNIT}\s?", "", t) for t in cells.texts])
-        odd, rows = ~bare.test(is_number), np.bincount(column.texts.codes)[filled]
+        odd = ~bare.test(is_number)
+        rows = np.bincount(column.texts.codes)[filled]
         if name not in self.numeric:
             if odd.any() and (name == self.label or rows[odd].sum() >= rows[~odd].sum()):
                 return None
             if not units and self._are_codes(name, cells, rows):
                 return None
-        if odd.any():
-            problem = (
-                f"is not a number, as the rest of {name} is. Fix it, add it to dataset.missing, "
-                f"or set dataset.columns.categorical=[{name}]"
-            )
-            cells.refuse(odd, problem)
+        problem = (
+            f"is not a number, as the rest of {name} is. Fix it, add it to dataset.missing, or set "
+            f"dataset.columns.categorical=[{name}]"
+        )
+        cells.refuse(odd, problem)
         return bare, filled
 
     def _are_codes(self, name: str, cells: Cells, rows: np.ndarray) -> bool:
         """A postcode's zeros and a barcode's last digits would be lost in a number."""
         if cells.test(_LONG).any():
             return True
-        if not (padded := int(rows[cells.test(_PADDED)].sum())):
+        padded = int(rows[cells.test(_PADDED)].sum())
+        if not padded:
             return False
         widths = set(map(len, cells.texts))
         is_fixed = len(widths) == 1 and min(widths) > 3
@@ -119,7 +119,8 @@ class Inference:
     def _categories(self, name: str, texts: Categorical) -> Categorical:
         """Na is sodium and Nan a name, so a mark must be as listed, or all in one letter case."""
         marks = _spellings(self.missing) - {""}
-        if found := {text: count for text, count in texts.counts().items() if text in marks}:
+        found = {text: count for text, count in texts.counts().items() if text in marks}
+        if found:
             note = f"cells of {name.strip()} that say {some(sorted(found))}, taken as missing"
             self.notes[f"{note} (dataset.missing=[] keeps them as text)"] += sum(found.values())
 

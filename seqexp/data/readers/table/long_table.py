@@ -1,31 +1,23 @@
-"""A table with a row for each token, in any order, as blocks of sequences."""
+"""A table with a row for each token, in any order, as batches of sequences."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from seqexp.data import blocks, limits
+from seqexp.data import limits
 from seqexp.data.categorical import Categorical
-from seqexp.data.io.columnar import ColumnTable
-from seqexp.data.io.sequences import (
-    Clock,
-    Sequences,
-    ids_in,
-    names_in,
-    sequences_in,
-    splits_in,
-)
-from seqexp.data.io.shelf import Shelf
-from seqexp.data.io.times import Times, moment
-from seqexp.data.labels import LabelColumn, given
-from seqexp.data.readers.table.block import SeriesBlock, changes
-from seqexp.data.readers.table.columns import Layout
+from seqexp.data.io.sequences import Sequences, ids_in, names_in, sequences_in, splits_in
+from seqexp.data.io.spill import Spill
+from seqexp.data.io.times import Times, parse_setting
+from seqexp.data.labels import LabelColumn, is_present, masked, to_array
+from seqexp.data.readers.table.assembly import Assembled
+from seqexp.data.readers.table.batch import SeriesBatch, changes
 from seqexp.data.readers.table.inference import Inference
 from seqexp.data.record import SPLITS, role_of
+from seqexp.data.record_batch import batch_ranges
 from seqexp.errors import SeqexpError
 
 
@@ -34,210 +26,194 @@ class Pieces:
     """Each sequence's rows in each of its splits. A later piece has the earlier ones as context.
 
     Attributes:
-        owners: Each piece's sequence.
+        sequences: Each piece's sequence.
         context: How many of that sequence's rows come before the piece's own.
-        lengths: How many it has with those.
+        lengths: How many rows it has with those.
     """
 
-    owners: np.ndarray
+    sequences: np.ndarray
     context: np.ndarray
     lengths: np.ndarray
     splits: Categorical
 
 
-@dataclass(frozen=True)
 class LongTable:
     """Arrays with an entry for each row are in the order of `sequences`, not of the file.
 
+    For training the sequences are in order of name, so that a corpus does not depend on the order
+    of the rows. For prediction they are in the file's order.
+
     Attributes:
-        name: Of the one sequence, if there are no ids.
-        training: Whether the sequences are in order of name, so that a corpus does not depend on
-            the order of the rows. If not, they are input for prediction, in the file's order.
+        inputs: Each input column, with the static ones filled in. They can only be sliced.
+        tags: The label column, if there is one.
+        groups: Each sequence's group, if there is a column of them.
     """
 
-    table: ColumnTable
-    layout: Layout
-    clock: Clock | None
-    inference: Inference
-    name: str
-    training: bool
-    sparse: bool
-    notes: Counter[str]
+    def __init__(self, source: Assembled, inference: Inference, predicting: bool) -> None:
+        self._source = source
+        self._table = source.table
+        self._predicting = predicting
+        self.layout = source.layout
+        self.ids, self.sequences, self.times = self._sorted()
+        self.inputs = self._typed(inference)
+        label = self.layout.roles.get("label")
+        self.tags: LabelColumn | None = None if label is None else self.inputs.pop(label)[:]
+        self.groups = None if predicting else self._groups()
 
-    @cached_property
     def _sorted(self) -> tuple[np.ndarray, Sequences, Times | None]:
-        if (id_ := self.layout.roles.get("id")) is None:
-            ids = Categorical.of([self.name])[np.zeros(len(self.table.numbers()), np.int32)]
+        table, clock = self._table, self._source.clock
+        if "id" in self.layout.roles:
+            ids = ids_in(table[self.layout.roles["id"]], by_name=not self._predicting)
         else:
-            ids = ids_in(self.table[id_], by_name=self.training)
-        if self.clock is None:
-            return ids.values, sequences_in(self.table, ids.codes, None), None
-        column = self.clock.column(self.table)
-        times = column.times(self.clock.time_format, self.clock.decimal)
-        if (beyond := ~limits.bounded(times.values)).any():
-            column.refuse(beyond, f"is not {limits.BOUNDED}. Fix or remove the row")
-        sequences = self.clock.sequences(self.table, ids.codes, times)
+            ids = Categorical.full(len(table.numbers()), self._source.path.stem)
+        if clock is None:
+            return ids.values, sequences_in(table, ids.codes, None), None
+        column = clock.column(table)
+        times = column.times(clock.time_format, clock.decimal)
+        problem = f"is not {limits.BOUNDED}. Fix or remove the row"
+        column.refuse(~limits.bounded(times.values), problem)
+        sequences = clock.sequences(table, ids.codes, times)
         return ids.values, sequences, times[sequences.order]
 
-    @property
-    def ids(self) -> np.ndarray:
-        return self._sorted[0]
-
-    @property
-    def sequences(self) -> Sequences:
-        return self._sorted[1]
-
-    @property
-    def times(self) -> Times | None:
-        return self._sorted[2]
-
-    @cached_property
-    def columns(self) -> dict[str, Any]:
-        """The inputs and the label, with each static column filled in. They can only be sliced."""
-        names = [*self.layout.inputs, *filter(None, [self.layout.roles.get("label")])]
-        order, shelf, columns = self.sequences.order, Shelf(), {}
-        for name, unsorted in self.inference.typed(self.table, names):
-            own = unsorted[order]
+    def _typed(self, inference: Inference) -> dict[str, Any]:
+        """The inputs and the label."""
+        names = list(self.layout.inputs)
+        if "label" in self.layout.roles:
+            names.append(self.layout.roles["label"])
+        spill = Spill()
+        columns = {}
+        for name, unsorted in inference.typed(self._table, names):
+            column = unsorted[self.sequences.order]
             if name in self.layout.lists["static"]:
                 fix = "Fix it, or take the column out of dataset.columns.static"
-                own = self._constant(name, own, fix)[self.sequences.owners()]
-            if isinstance(own, Categorical):
-                columns[name] = Categorical(own.values, shelf.put_rows(own.codes))
+                column = self._constant(name, column, fix)[self.sequences.indices()]
+            if isinstance(column, Categorical):
+                columns[name] = Categorical(column.values, spill.put_rows(column.codes))
             else:
-                columns[name] = shelf.put_rows(own)
+                columns[name] = spill.put_rows(column)
         return {name: columns[name] for name in names}
 
-    @cached_property
-    def tags(self) -> LabelColumn | None:
-        label = self.layout.roles.get("label")
-        return None if label is None else self.columns[label][:]
-
-    @cached_property
-    def groups(self) -> np.ndarray | None:
-        """Each sequence's group."""
-        if not self.training or (name := self.layout.roles.get("group")) is None:
+    def _groups(self) -> np.ndarray | None:
+        name = self.layout.roles.get("group")
+        if name is None:
             return None
-        groups = names_in(self.table[name], "group")[self.sequences.order]
-        constant = self._constant(name, groups, "Give each id one group")
-        assert isinstance(constant, Categorical)
-        return constant.entries()
-
-    def pieces(self, cutoffs: Sequence[str], otherwise: str) -> Pieces:
-        sequences = self.sequences
-        if cutoffs:
-            assert self.times is not None
-            splits = Categorical(np.array(SPLITS, object), _by_time(self.times, cutoffs))
-        elif self.training and "split" in self.layout.roles:
-            fix = "Fix it, or set dataset.columns.split=false"
-            splits = splits_in(self.table[self.layout.roles["split"]], otherwise, fix)
-            splits = splits[sequences.order]
-        else:
-            splits = Categorical.of([otherwise])[np.zeros(len(sequences.order), np.int8)]
-        crosses = np.append(False, splits.codes[1:] != splits.codes[:-1]) & sequences.follows
-        places = np.array([SPLITS.index(role_of(split)) for split in splits.values])
-        at = np.flatnonzero(crosses)
-        rise = places[splits.codes[at]] - places[splits.codes[at - 1]]
-        for row in at[rise == 0][:1]:
-            problem = "is one of several test sets of {}. Give each id one test set"
-            self._refuse(self.layout.roles["split"], row - 1, problem)
-        for row in at[rise < 0][:1]:
-            problem = (
-                "comes after a row of a later split in {}, so the model would learn from the "
-                "future. Give each id one split, or order its rows train, valid, test"
-            )
-            self._refuse(self.layout.roles["split"], row, problem)
-        starts = np.flatnonzero(crosses | ~sequences.follows)
-        owners, stops = sequences.owner(starts), np.append(starts[1:], len(crosses))
-        begun = sequences.offsets[owners]
-        return Pieces(owners, starts - begun, stops - begun, splits[starts])
-
-    def blocks(self, pieces: Pieces) -> Iterator[SeriesBlock]:
-        """A sequence's own label is known only once it has ended, so only its last piece has it."""
-        sequences, times, tags = self.sequences, self.times, self.tags
-        self._count(pieces)
-        labels: LabelColumn = np.full(len(sequences), np.nan)
-        mixed = np.zeros(len(sequences), bool)
-        if tags is not None:
-            mixed = changes(tags, sequences.offsets)
-            labels = tags[sequences.first(given(tags))]
-        ends = pieces.lengths == sequences.lengths[pieces.owners]
-        tagged = (ends | mixed.any()) & (tags is not None)
-        numbers = None if self.training else self.table.numbers()[sequences.order]
-        inputs = {name.strip(): self.columns[name] for name in self.layout.inputs}
-        numeric = tuple(name for name, own in inputs.items() if not isinstance(own, Categorical))
-
-        for first, stop in blocks.spans(sequences.offsets, blocks.CELLS // (len(inputs) + 4) + 1):
-            own = slice(*pieces.owners.searchsorted([first, stop]))
-            owners, lengths = pieces.owners[own], pieces.lengths[own]
-            span = slice(sequences.offsets[first], sequences.offsets[stop])
-            rows: np.ndarray | slice = slice(None)
-            if len(owners) > stop - first:
-                shifts = sequences.offsets[owners] - span.start - (lengths.cumsum() - lengths)
-                rows = np.arange(lengths.sum()) + shifts.repeat(lengths)
-            values = np.empty((lengths.sum(), len(numeric)))
-            for place, name in enumerate(numeric):
-                values[:, place] = inputs[name][span][rows]
-            clock = None if times is None else times[span][rows]
-            yield SeriesBlock(
-                ids=self.ids[owners],
-                splits=pieces.splits[own],
-                lengths=lengths,
-                groups=None if self.groups is None else self.groups[owners],
-                values=values,
-                names=numeric,
-                categories={n: c[span][rows] for n, c in inputs.items() if n not in numeric},
-                times=None if clock is None else clock.values,
-                remainders=None if clock is None else clock.remainders,
-                dated=clock is not None and clock.dated,
-                label=_only(labels[owners], ends[own] & ~mixed[owners]),
-                tags=None if tags is None else _only(tags[span][rows], tagged[own].repeat(lengths)),
-                tagged=tagged[own],
-                mixed=mixed[owners],
-                context=pieces.context[own],
-                rows=None if numbers is None else numbers[span][rows],
-                sparse=self.sparse,
-            )
-
-    def _count(self, pieces: Pieces) -> None:
-        if not self.layout.roles.keys() & {"id", "time"}:
-            # Here a blank row may be a token of which nothing is known.
-            skipped = (np.diff(self.table.numbers()) - 1).clip(0).sum()
-            self.notes["blank rows left out (write NA in a row that is missing)"] += int(skipped)
-        if self.times is not None:
-            ties = int((self.times.ties() & self.sequences.follows).sum())
-            self.notes["rows at the time of the row before, kept in the file's order"] += ties
-        crossing = "sequences that cross splits, whose earlier rows are context in the later"
-        self.notes[crossing] += len(np.unique(pieces.owners[pieces.context > 0]))
+        groups = names_in(self._table[name], "group")[self.sequences.order]
+        return to_array(self._constant(name, groups, "Give each id one group"))
 
     def _constant(self, name: str, column: LabelColumn, fix: str) -> LabelColumn:
         """Each sequence's one value."""
-        known = given(column)
-        first = self.sequences.first(known)
+        present = is_present(column)
+        first = self.sequences.first(present)
         keys = column.codes if isinstance(column, Categorical) else column
-        if (other := known & (keys != keys[first].repeat(self.sequences.lengths))).any():
-            name_ = name.replace("{", "{{").replace("}", "}}")
-            problem = f"is not the {name_} that {{}} has in its other rows. {fix}"
-            self._refuse(name, other.argmax(), problem)
+        differs = present & (keys != keys[first].repeat(self.sequences.lengths))
+        self._refuse(name, differs, f"is not the {name} that {{id}} has in its other rows. {fix}")
         return column[first]
 
-    def _refuse(self, name: str, row: Any, problem: str) -> None:
-        """The `problem` has a place for the row's id."""
-        id_ = self.ids[self.sequences.owner(row)]
-        self.table[name].refuse(int(self.sequences.order[row]), problem.format(id_))
+    def _refuse(self, name: str, faulty: np.ndarray, problem: str) -> None:
+        if faulty.any():
+            self.sequences.refuse(self._table[name], faulty, problem, self.ids)
+
+    def pieces(self, cutoffs: Sequence[str], split_of_file: str) -> Pieces:
+        sequences = self.sequences
+        if cutoffs:
+            assert self.times is not None
+            splits = _by_time(self.times, cutoffs)
+        elif "split" in self.layout.roles and not self._predicting:
+            splits = self._by_column(self.layout.roles["split"], split_of_file)
+        else:
+            splits = Categorical.full(len(sequences.order), split_of_file)
+        starts = np.flatnonzero(~sequences.follows | _differs_from_last(splits.codes))
+        stops = np.append(starts[1:], len(splits))
+        indices = sequences.sequence_at(starts)
+        begun = sequences.offsets[indices]
+        return Pieces(indices, starts - begun, stops - begun, splits[starts])
+
+    def _by_column(self, name: str, split_of_file: str) -> Categorical:
+        """Each row's split, which may only rise from train to valid to test in a sequence."""
+        fix = "Fix it, or set dataset.columns.split=false"
+        splits = splits_in(self._table[name], split_of_file, fix)[self.sequences.order]
+        crosses = _differs_from_last(splits.codes) & self.sequences.follows
+        ranks = splits.apply(lambda split: SPLITS.index(role_of(split)), np.int8)
+        rise = np.diff(ranks, prepend=ranks[:1])
+        problem = "is one of several test sets of {id}. Give each id one test set"
+        self._refuse(name, np.roll(crosses & (rise == 0), -1), problem)
+        problem = (
+            "comes after a row of a later split in {id}, so the model would learn from the "
+            "future. Give each id one split, or order its rows train, valid, test"
+        )
+        self._refuse(name, crosses & (rise < 0), problem)
+        return splits
+
+    def batches(self, pieces: Pieces) -> Iterator[SeriesBatch]:
+        """A sequence's own label is known only once it has ended, so only its last piece has it."""
+        sequences = self.sequences
+        tags = np.broadcast_to(np.nan, len(sequences.order)) if self.tags is None else self.tags
+        mixed = changes(tags, sequences.offsets)
+        labels = tags[sequences.first(is_present(tags))]
+        ends = pieces.lengths == sequences.lengths[pieces.sequences]
+        tagged = (ends | mixed.any()) & (self.tags is not None)
+        row_numbers = self._table.numbers()[sequences.order] if self._predicting else None
+        inputs = {name.strip(): column for name, column in self.inputs.items()}
+        texts = {name: column for name, column in inputs.items() if isinstance(column, Categorical)}
+        numeric = tuple(name for name in inputs if name not in texts)
+
+        for first, stop in batch_ranges(sequences.offsets, len(inputs) + 4):
+            chosen = slice(*pieces.sequences.searchsorted([first, stop]))
+            indices = pieces.sequences[chosen]
+            lengths = pieces.lengths[chosen]
+            span = slice(sequences.offsets[first], sequences.offsets[stop])
+            rows: np.ndarray | slice = slice(None)
+            if len(indices) > stop - first:
+                # A sequence's first rows are in each of its pieces.
+                shifts = sequences.offsets[indices] - span.start - (lengths.cumsum() - lengths)
+                rows = np.arange(lengths.sum()) + shifts.repeat(lengths)
+            values = np.empty((lengths.sum(), len(numeric)))
+            for index, name in enumerate(numeric):
+                values[:, index] = inputs[name][span][rows]
+            times = None if self.times is None else self.times[span][rows]
+            yield SeriesBatch(
+                ids=self.ids[indices],
+                splits=pieces.splits[chosen],
+                lengths=lengths,
+                groups=None if self.groups is None else self.groups[indices],
+                values=values,
+                names=numeric,
+                categories={name: column[span][rows] for name, column in texts.items()},
+                times=None if times is None else times.values,
+                remainders=None if times is None else times.remainders,
+                dated=times is not None and times.dated,
+                label=masked(labels[indices], ends[chosen] & ~mixed[indices]),
+                tags=masked(tags[span][rows], tagged[chosen].repeat(lengths)),
+                tagged=tagged[chosen],
+                mixed=mixed[indices],
+                context=pieces.context[chosen],
+                rows=None if row_numbers is None else row_numbers[span][rows],
+                sparse=self._source.sparse,
+            )
+
+    def notes(self, pieces: Pieces) -> Counter[str]:
+        """What the user should know of how the rows became sequences."""
+        notes: Counter[str] = Counter()
+        if not self.layout.roles.keys() & {"id", "time"}:
+            # Here a blank row may be a token of which nothing is known.
+            skipped = (np.diff(self._table.numbers()) - 1).clip(0).sum()
+            notes["blank rows left out (write NA in a row that is missing)"] = int(skipped)
+        if self.times is not None:
+            ties = int((self.times.ties() & self.sequences.follows).sum())
+            notes["rows at the time of the row before, kept in the file's order"] = ties
+        crossing = len(np.unique(pieces.sequences[pieces.context > 0]))
+        notes["sequences that cross splits, whose earlier rows are context in the later"] = crossing
+        return notes
 
 
-def _only(labels: LabelColumn, kept: np.ndarray) -> LabelColumn:
-    if kept.all():
-        return labels
-    if isinstance(labels, Categorical):
-        blank = Categorical.of([*labels.values, ""])
-        return Categorical(blank.values, np.where(kept, labels.codes, blank.codes[-1]))
-    return np.where(kept, labels, np.nan)
+def _differs_from_last(codes: np.ndarray) -> np.ndarray:
+    return np.append(False, codes[1:] != codes[:-1])
 
 
-def _by_time(times: Times, cutoffs: Sequence[str]) -> np.ndarray:
-    """Each row's place in `SPLITS`. The last cut-off begins test, and one before it valid."""
-    edges = np.array([moment("cutoffs", cutoff, times.dated) for cutoff in cutoffs])
+def _by_time(times: Times, cutoffs: Sequence[str]) -> Categorical:
+    """Each row's split. The last cut-off begins test, and one before it valid."""
+    edges = [parse_setting("cutoffs", cutoff, times.dated) for cutoff in cutoffs]
     if edges[0] > edges[-1]:
         raise SeqexpError("dataset.cutoffs must rise: where valid begins, then where test does.")
-    return (times.values >= edges[0]).astype(np.int8) + (times.values >= edges[-1])
+    codes = (times.values >= edges[0]).astype(np.int8) + (times.values >= edges[-1])
+    return Categorical(np.array(SPLITS, object), codes)

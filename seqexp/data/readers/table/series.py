@@ -1,18 +1,21 @@
 """A sequence of measurements, as a table or an array gives it."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from seqexp.data import limits
-from seqexp.data.labels import LONGEST_NUMBER, Label
+from seqexp.data.categorical import object_array
+from seqexp.data.labels import LONGEST_NUMBER, text_of
+from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 
 
 @dataclass(frozen=True)
 class Series:
-    """A missing number is NaN, and missing text is "".
+    """A record's data for `Table` and `Arrays`. A missing number is NaN, and missing text is "".
 
     Attributes:
         values: (T, D) numbers.
@@ -33,7 +36,7 @@ class Series:
     categories: dict[str, np.ndarray] = field(default_factory=dict)
     times: np.ndarray | None = None
     dated: bool = False
-    label: Label | None = None
+    label: str | float | None = None
     tags: np.ndarray | None = None
     mixed: bool = False
     context: int = 0
@@ -45,8 +48,16 @@ class Series:
     def of(
         cls, place: str, values: Any, label: Any = None, tags: Any = None, times: Any = None
     ) -> "Series":
-        """From a user's (T, D) or (T,) array, after checking it. `place` names it in messages."""
-        values = numbers_in(place, "values", values)
+        """Check a user's arrays, and make a series of them.
+
+        Args:
+            place: Names the sequence in messages.
+            values: (T, D) or (T,) numbers, with NaN for what is missing.
+            label: A number or a text.
+            tags: (T,) numbers or texts.
+            times: (T,) numbers that never fall.
+        """
+        values = validated_numbers(place, "values", values)
         if values.ndim not in (1, 2) or not values.size:
             raise SeqexpError(
                 f"{place} has the shape {values.shape}. A sequence is (tokens, features) or "
@@ -54,46 +65,27 @@ class Series:
             )
         limits.check_count(place, values.size // len(values), limits.FEATURES, "features")
         if label is not None:
-            if np.size(label) != 1:
-                raise SeqexpError(
-                    f"{place} has {np.size(label)} labels. Give one for each sequence, or give "
-                    "one for each token as tags."
-                )
-            label = labels_in(place, np.ravel(label))[0]
-            label = None if label == "" or label != label else label
-        tags = None if tags is None else labels_in(place, np.asarray(tags))
-        times = None if times is None else numbers_in(place, "times", times)
-        for name, array in {"tags": tags, "times": times}.items():
-            if array is not None and array.shape != (len(values),):
-                raise SeqexpError(
-                    f"{place} has {len(values):,} tokens, but {name} of the shape {array.shape}. "
-                    "Give one for each token."
-                )
-        if times is not None and not (np.diff(times, prepend=times[0]) >= 0).all():
-            raise SeqexpError(f"{place} has a time that is missing or out of order. Fix it.")
+            label = _one_label(place, label)
+        if tags is not None:
+            tags = validated_labels(place, np.asarray(tags))
+            _require_one_for_each_token(place, "tags", tags, len(values))
+        if times is not None:
+            times = validated_numbers(place, "times", times)
+            _require_one_for_each_token(place, "times", times, len(values))
+            if not (np.diff(times, prepend=times[0]) >= 0).all():
+                raise SeqexpError(f"{place} has a time that is missing or out of order. Fix it.")
         return cls(values.reshape(len(values), -1), times=times, label=label, tags=tags)
 
-    def as_ids(self, place: str, columns: int | None = None) -> "Series":
-        """With each column of whole numbers as a category."""
-        if self.categories:
-            return self
-        if columns not in (None, self.values.shape[1]):
-            raise SeqexpError(
-                f"{place} has {self.values.shape[1]} column(s) of ids, and the training data had "
-                f"{columns}."
-            )
-        whole = (self.values == self.values.round()) & (np.abs(self.values) < LONGEST_NUMBER)
-        if not whole.all():
-            raise SeqexpError(
-                f"{place} has the value {self.values[~whole][0]:g}, and ids must be whole numbers "
-                "of 15 digits at most. Measurements need dataset.symbols=false."
-            )
-        texts = self.values.astype(np.int64).astype(str).astype(object).T
-        categories = {str(column): ids for column, ids in enumerate(texts)}
-        return replace(self, values=self.values[:, :0], categories=categories)
+
+def series_of(record: Record) -> Series:
+    """A record's data, which a program may have given as a plain array."""
+    if isinstance(record.data, Series):
+        return record.data
+    return Series.of(record.place or f"Sequence {record.id}", record.data)
 
 
-def numbers_in(place: str, name: str, array: Any) -> np.ndarray:
+def validated_numbers(place: str, name: str, array: Any) -> np.ndarray:
+    """The array as float64, with NaN where it is masked."""
     try:
         array = np.ma.asarray(array)
     except ValueError as error:
@@ -101,7 +93,8 @@ def numbers_in(place: str, name: str, array: Any) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise SeqexpError(f"{place}: its {name} are {array.dtype}. Give real numbers.")
     numbers = array.astype(np.float64).filled(np.nan)
-    if (beyond := np.abs(numbers) > limits.MAGNITUDE).any():
+    beyond = np.abs(numbers) > limits.MAGNITUDE
+    if beyond.any():
         raise SeqexpError(
             f"{place} has {numbers[beyond][0]:g} among its {name}, which must be {limits.BOUNDED}. "
             "Write NaN for what is missing."
@@ -109,15 +102,38 @@ def numbers_in(place: str, name: str, array: Any) -> np.ndarray:
     return numbers
 
 
-def text_of(item: Any) -> str:
-    """An array's entry, which HDF5 gives as bytes."""
-    return item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)
-
-
-def labels_in(place: str, array: np.ndarray) -> np.ndarray:
+def validated_labels(place: str, array: np.ndarray) -> np.ndarray:
+    """The array as float64, or else as texts."""
     # Whole numbers that long are codes, which floats would round into each other.
-    codes = array.dtype.kind in "iu" and (np.abs(array.astype(float)) >= LONGEST_NUMBER).any()
-    if array.dtype.kind in "biuf" and not codes:
-        return numbers_in(place, "labels", array)
-    texts = ["" if x is None or x != x else text_of(x) for x in array.ravel().tolist()]
-    return np.array(texts, object).reshape(array.shape)
+    are_codes = array.dtype.kind in "iu" and (np.abs(array.astype(float)) >= LONGEST_NUMBER).any()
+    if array.dtype.kind in "biuf" and not are_codes:
+        return validated_numbers(place, "labels", array)
+    return object_array(list(map(text_of, array.ravel().tolist()))).reshape(array.shape)
+
+
+def validate_ids(values: np.ndarray, name_of_row: Callable[[int], str]) -> None:
+    faulty = ~((values == values.round()) & (np.abs(values) < LONGEST_NUMBER))
+    if faulty.any():
+        row, column = np.argwhere(faulty)[0]
+        raise SeqexpError(
+            f"{name_of_row(row)} has the value {values[row, column]:g}, and ids must be whole "
+            "numbers of 15 digits at most. Measurements need dataset.symbols=false."
+        )
+
+
+def _one_label(place: str, label: Any) -> str | float | None:
+    if np.size(label) != 1:
+        raise SeqexpError(
+            f"{place} has {np.size(label)} labels. Give one for each sequence, or give one for "
+            "each token as tags."
+        )
+    label = validated_labels(place, np.ravel(label))[0]
+    return label if text_of(label) else None
+
+
+def _require_one_for_each_token(place: str, name: str, array: np.ndarray, length: int) -> None:
+    if array.shape != (length,):
+        raise SeqexpError(
+            f"{place} has {length:,} tokens, but {name} of the shape {array.shape}. Give one for "
+            "each token."
+        )

@@ -29,8 +29,10 @@ def _stay(random: np.random.Generator) -> Series:
     length = int(np.clip(random.lognormal(3.4, 0.6), 4, 200))
     grade = int(random.choice(3, p=[0.55, 0.3, 0.15]))
     usual = _RESTING + _IN_CRISIS * 0.25 * grade + _SPREAD * random.normal(size=4)
-    crisis, gaps = np.zeros(length, bool), random.exponential(2.0, length)
-    level, signs = usual, np.zeros((length, 4))
+    gaps = random.exponential(2.0, length)
+    crisis = np.zeros(length, bool)
+    signs = np.zeros((length, 4))
+    level = usual
     for row in range(length):
         crisis[row] = random.random() < (0.8 if crisis[row - 1] else (0.01, 0.06, 0.16)[grade])
         gaps[row] *= 0.6 if crisis[row] else 1

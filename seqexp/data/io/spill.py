@@ -13,12 +13,12 @@ import numpy as np
 from seqexp.data.stamps import cache_folder
 
 IN_MEMORY = 1 << 29
-"""The bytes that a shelf keeps in memory. The rest go to a scratch file."""
+"""The bytes that a `Spill` keeps in memory. The rest go to a scratch file."""
 
 T = TypeVar("T")
 
 
-class Shelf:
+class Spill:
     def __init__(self) -> None:
         self._held = 0
 
@@ -57,14 +57,14 @@ class Shelf:
 
 @dataclass(frozen=True)
 class _Rows:
-    """It is read and not mapped, since pages that are read through a map stay with the process."""
+    """A vector on disk. It is not mapped, since pages read through a map stay in memory."""
 
-    shelf: Shelf
+    spill: Spill
     start: int
     dtype: np.dtype
     count: int
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         first, stop, _ = rows.indices(self.count)
-        file = self.shelf.at(self.start + first * self.dtype.itemsize)
+        file = self.spill.at(self.start + first * self.dtype.itemsize)
         return np.frombuffer(file.read((stop - first) * self.dtype.itemsize), self.dtype)
