@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from importlib.util import find_spec
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from seqexp.errors import SeqexpError
@@ -27,11 +26,6 @@ class Logger(ABC):
     @classmethod  # noqa: B027
     def check_setup(cls, settings: Mapping[str, Any]) -> None:
         """Refuse these config keys, or a missing package, before any data is read."""
-
-    @classmethod
-    def lacks_finished_run(cls, folder: Path) -> bool:
-        """Whether resuming the finished run in `folder` should start and end this logger."""
-        return False
 
     def on_run_start(self, config: Mapping[str, Any]) -> None:  # noqa: B027
         """Called with the resolved config, each time that the run starts or resumes."""

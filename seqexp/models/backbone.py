@@ -186,10 +186,5 @@ def keeping_buffers(model: nn.Module) -> Iterator[None]:
             buffer.data.copy_(values)
 
 
-def is_built_in_class(kind: type) -> bool:
-    return kind.__module__.startswith("seqexp.")
-
-
 own_losses = aux_losses
-add_own_losses = add_aux_losses
 require_one_a_token = validate_packed_output
