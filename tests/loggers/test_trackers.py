@@ -196,7 +196,7 @@ def assert_complete(record, folder, after=0):
 @contextmanager
 def at_step(step, action):
     """Acts when so many steps are done and logged."""
-    original = Trainer._step
+    original = Trainer._update
 
     def acting(self, run):
         if self.progress.steps == step:
@@ -204,7 +204,7 @@ def at_step(step, action):
         original(self, run)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trainer, "_step", acting)
+        patch.setattr(Trainer, "_update", acting)
         yield
 
 
