@@ -73,10 +73,11 @@ class Forward:
 
     @cached_property
     def loss_may_drop(self) -> bool:
-        """Whether there is a `Dropout` outside the backbones, which a loss might call."""
-        backbones = (module for module in self.task.modules() if isinstance(module, Backbone))
-        inside = {module for backbone in backbones for module in backbone.modules()}
-        return any(isinstance(m, Dropout) and m.p for m in set(self.task.modules()) - inside)
+        """Whether the objective has a `Dropout` outside any backbone, which its loss might call."""
+        modules = set(self.task.objective.modules())
+        for backbone in [module for module in modules if isinstance(module, Backbone)]:
+            modules -= set(backbone.modules())
+        return any(isinstance(module, Dropout) and module.p for module in modules)
 
     @cached_property
     def layouts(self) -> list[Layout]:
