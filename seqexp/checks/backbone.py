@@ -36,15 +36,15 @@ from seqexp.models.backbone import (
     Backbone,
     BackboneFactory,
     State,
+    aux_losses,
     keeping_buffers,
-    own_losses,
     reset,
 )
 from seqexp.models.dropout import (
     Dropout,
     Layout,
     find_layouts,
-    key_places,
+    key_positions,
     keyed,
     keyed_at,
     replaying,
@@ -176,7 +176,7 @@ class _Trial:
         # Training moves buffers, such as a spectral norm's, and only `train_once` looks at that.
         still = backbone.training and not torch.is_grad_enabled()
         buffers = keeping_buffers(backbone) if still else nullcontext()
-        places = key_places(np.full(len(x), start), x.shape[1], layouts)
+        places = key_positions(np.full(len(x), start), x.shape[1], layouts)
         with buffers, keyed_at({rate: keys(at) for rate, at in places.items()}, layouts):
             returned = backbone(x.clone(), lengths, state)
         name, size = type(backbone).__name__, getattr(backbone, "output_size", None)
@@ -210,9 +210,9 @@ class _Trial:
     def train_once(self, x: Tensor, lengths: Tensor) -> list[list[Tensor]]:
         """The real outputs, the gradients and the buffers after one pass."""
         _, backbone = self.layouts, self.fresh(training=True)
-        with replaying(), own_losses() as own:
+        with replaying(), aux_losses() as aux:
             rows, _ = self.run(backbone, x.requires_grad_(), lengths)
-            if (total := sum(map(torch.sum, own), torch.cat(rows).sin().sum())).requires_grad:
+            if (total := sum(map(torch.sum, aux), torch.cat(rows).sin().sum())).requires_grad:
                 total.backward()
         return [rows, gradients(backbone), list(backbone.buffers())]
 

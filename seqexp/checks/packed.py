@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.checks.finding import gradients, relative_gap
-from seqexp.models.backbone import Backbone, State, map_state, own_losses, require_one_a_token
+from seqexp.models.backbone import Backbone, State, aux_losses, map_state, validate_packed_output
 from seqexp.models.dropout import keyed, replaying
 from seqexp.models.packing import Packing
 from seqexp.utils.randomness import draws
@@ -52,7 +52,7 @@ class PackedTrial:
         packing, x = Packing.of([*map(len, xs)]), torch.cat(xs)
         with keyed(dropout_keys(packing.sequences, packing.positions[:, None])):
             y, state = backbone.forward_packed(x, packing, state)
-        return [*require_one_a_token(backbone, y, len(x)).split([*map(len, xs)])], state
+        return [*validate_packed_output(backbone, y, len(x)).split([*map(len, xs)])], state
 
     @torch.no_grad()
     def boundaries(self) -> Iterator[float]:
@@ -71,9 +71,9 @@ class PackedTrial:
 
     def _step(self, run: Run, training: bool) -> list[list[Tensor]]:
         backbone, xs = self.fresh(training), [x.requires_grad_() for x in self.sequences()]
-        with replaying(), own_losses() as own:
+        with replaying(), aux_losses() as aux:
             ys, _ = run(backbone, xs, None)
-            sum(map(torch.sum, own), torch.cat(ys).sin().sum()).backward()
+            sum(map(torch.sum, aux), torch.cat(ys).sin().sum()).backward()
         inputs = [torch.zeros_like(x) if x.grad is None else x.grad for x in xs]
         return [ys, gradients(backbone), inputs]
 

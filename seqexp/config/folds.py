@@ -18,10 +18,10 @@ def cross_validates(dataset: Mapping[str, Any]) -> bool:
     if not dataset.get("folds"):
         return False
     from seqexp.config.components import target
-    from seqexp.data.reader import Reader
+    from seqexp.data.reader import Reader, inherits
 
     try:
-        return bool(target("dataset", dataset, Reader)._is_inherited("folds"))
+        return inherits(target("dataset", dataset, Reader), "folds")
     except SeqexpError:
         return False
 

@@ -184,7 +184,3 @@ def keeping_buffers(model: nn.Module) -> Iterator[None]:
         buffer = model.get_buffer(name)
         if buffer.shape == values.shape:
             buffer.data.copy_(values)
-
-
-own_losses = aux_losses
-require_one_a_token = validate_packed_output

@@ -125,9 +125,6 @@ def key_positions(
     return positions
 
 
-key_places = key_positions
-
-
 def keyed_at(
     keys: Mapping[tuple[Fraction, int], Tensor], layouts: Sequence[Layout]
 ) -> AbstractContextManager[None]:

@@ -107,7 +107,9 @@ def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task,
         assert np.isfinite(outputs.get("loss", 0)).all()
     to_predict = partial(score, model, test, experiment.strategy, Machine())
     with torch.no_grad():
-        assert len(json.loads(to_json(list(model.predict(test, to_predict))))) == len(test)
+        assert len(json.loads(to_json(list(model.objective.predict(test, to_predict))))) == len(
+            test
+        )
     assert experiment.monitor in result.summary
 
 
