@@ -18,4 +18,4 @@ def write(folder: Path, count: int) -> Data:
         labels = {i: random.integers(11, size=n // 60).tolist() for i, n in lengths.items()}
         (folder / f"mfcc_{split}.pkl").write_bytes(pickle.dumps(features))
         (folder / f"labels_{split}.pkl").write_bytes(pickle.dumps(labels))
-    return prepare(Tidigits(root=str(folder)))
+    return prepare(Tidigits(root=str(folder), lookahead=0, stride=1, compact=False))

@@ -17,8 +17,7 @@ dataset:
   time_unit: null           # of start and end: seconds, milliseconds or samples; null goes by the columns
   decimal: null             # point or comma, where a manifest's times leave it in doubt
   encoding: utf-8-sig       # of manifests and transcripts
-  unit: null                # word, char or bpe; null is word for digit corpora, and otherwise...
-  choose_unit: true         # ...whichever suits the training transcripts, or char if this is false
+  unit: null                # word, char or bpe; null is whichever suits the training transcripts
   bpe_size: 500             # the most subwords, single characters included
   normalise_text: false     # true, or some of [unicode, case, punctuation]; references change too
   sample_rate: null         # resample to this; null is the lowest rate in training, but for strays

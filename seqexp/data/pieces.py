@@ -42,8 +42,8 @@ class _Names(Ragged):
         return len(self.source)
 
     def __getitem__(self, item: int) -> np.ndarray:
-        place = b"" if self.start[item] < 0 else b"@%d" % self.start[item]
-        return np.frombuffer(super().__getitem__(self.source[item]).tobytes() + place, np.uint8)
+        suffix = b"" if self.start[item] < 0 else b"@%d" % self.start[item]
+        return np.frombuffer(super().__getitem__(self.source[item]).tobytes() + suffix, np.uint8)
 
     def between(self, start: int, stop: int) -> Ragged:
         return replace(self, source=self.source[start:stop], start=self.start[start:stop])

@@ -57,9 +57,9 @@ class Stacked(NDArrayOperatorsMixin):
         return replace(self, frames=frames, offsets=offsets - offsets[0])
 
     def stored(self, index: Any) -> np.ndarray:
-        """These tokens, in the frames' own precision."""
-        frames, width = np.ascontiguousarray(self.frames), self.shape[1]
-        shape = max(0, len(frames) - self.count + 1), width
+        """The tokens at `index`, in the frames' own precision."""
+        frames = np.ascontiguousarray(self.frames)
+        shape = max(0, len(frames) - self.count + 1), self.shape[1]
         strides = frames.shape[1] * frames.itemsize, frames.itemsize
         return np.ndarray(shape, frames.dtype, frames, 0, strides)[self.offsets[:-1][index]]
 

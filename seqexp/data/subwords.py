@@ -31,7 +31,8 @@ class Subwords:
         """
         from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-        if size < (needed := len(alphabet(words))):
+        needed = len(alphabet(words))
+        if size < needed:
             raise SeqexpError(
                 f"The training text has {needed:,} different characters, with the space, and each "
                 f"is a subword, so {size:,} are too few. Raise dataset.bpe_size, or set "
@@ -49,7 +50,7 @@ class Subwords:
         return cls(json.loads(tokenizer.to_str())["model"]["merges"])
 
     def pieces(self, words: Iterable[str]) -> set[str]:
-        """All that text in the characters of these words can be split into."""
+        """Every piece that `split` can give for a text in the characters of these words."""
         return alphabet(words) | {a + b for a, b in self.merges}
 
     def split(self, text: str) -> list[str]:

@@ -22,8 +22,8 @@ class Vocabulary:
     def encode(self, symbols: Sequence[str], notes: Counter[str], noun: str) -> np.ndarray:
         """The int32 ids. Symbols without one become `UNKNOWN`, and are counted as `noun`."""
         ids = [self.ids.get(symbol, -1) for symbol in symbols]
-        if missing := ids.count(-1):
-            notes[f"{noun} outside the vocabulary"] += missing
+        if -1 in ids:
+            notes[f"{noun} outside the vocabulary"] += ids.count(-1)
             ids = [self.unknown if index < 0 else index for index in ids]
         return np.array(ids, np.int32)
 
@@ -41,7 +41,9 @@ def rank_symbols(
     fixed = [*reserved, UNKNOWN]
     kept = sorted(s for s, count in counts.items() if count >= min_count and s not in fixed)
     kept.sort(key=counts.__getitem__, reverse=True)
-    return fixed + kept[: None if max_size is None else max(0, max_size - len(fixed))]
+    if max_size is not None:
+        kept = kept[: max(0, max_size - len(fixed))]
+    return fixed + kept
 
 
 def covering_count(counts: Counter[str], share: float = 0.98) -> int:

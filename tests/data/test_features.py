@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from seqexp.data.moments import moments
-from seqexp.data.readers.speech.features import log_mel, mfcc, stack
+from seqexp.data.readers.speech.features import log_mel, mfcc
 
 
 @pytest.mark.parametrize("rate", [8000, 20000])
@@ -28,12 +28,6 @@ def test_one_sample_of_silence_gives_one_finite_frame():
 def test_mfcc_of_a_rising_flat_spectrum():
     frames = mfcc(np.arange(20.0)[:, None] * np.ones(16), 2)
     np.testing.assert_allclose(frames[10], [40, 0, 4, 0, 0, 0], atol=1e-9)
-
-
-def test_stacking_skips_no_frame():
-    frames = np.arange(1, 6)[:, None]
-    assert stack(frames, 2, 2).tolist() == [[1, 2, 3], [3, 4, 5], [5, 0, 0]]
-    assert stack(frames, 0, 2, delay=1).tolist() == [[1, 2], [3, 4], [5, 0], [0, 0]]
 
 
 def test_moments_weigh_tokens_not_sequences_and_survive_a_large_mean():

@@ -8,15 +8,21 @@ from seqexp.batching.collate import collate
 from seqexp.batching.placement import resident_fields
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Example
-from seqexp.data.readers.speech.features import stack, stacked
 from seqexp.data.stacked import Stacked
+
+
+def stack(frames, count, stride, delay):
+    padded = np.pad(frames.astype(np.float32), ((0, count + delay * stride), (0, 0)))
+    starts = range(0, len(frames) + delay * stride, stride)
+    return np.stack([padded[start : start + count].ravel() for start in starts])
 
 
 def corpora(lookahead, stride, delay):
     random = np.random.default_rng(0)
     frames = [random.normal(size=(n, 3)).astype(np.float16) for n in (1, 12, 7, 2, 30)]
-    once = (Stacked.of(f, stacked(lookahead, stride), stride, delay) for f in frames)
-    plain = (stack(f.astype(np.float32), lookahead, stride, delay) for f in frames)
+    count = max(lookahead + 1, stride)
+    once = (Stacked.of(f, count, stride, delay) for f in frames)
+    plain = (stack(f, count, stride, delay) for f in frames)
     return [Corpus.from_examples(Example({"frames": f}) for f in each) for each in (once, plain)]
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from seqexp import SeqexpError
+from seqexp.data.readers.speech.units import choose_unit
 from seqexp.data.subwords import Subwords
 from seqexp.data.text_normalisation import TEXT_STEPS, normalise_text
-from seqexp.data.units import choose_unit
 from tests import harness
 
 

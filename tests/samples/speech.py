@@ -12,6 +12,9 @@ VARIANTS = {
     ],
 }
 
+UNSTACKED = {"lookahead": 0, "stride": 1, "delay": 0, "compact": False}
+"""A reader's settings under which each token is one exact frame."""
+
 
 def labels_for(task, folder):
     """Each recording's number of words."""
@@ -37,5 +40,5 @@ def write(folder):
         soundfile.write(folder / f"{number}.wav", tones(" ".join(words)), 8000)
         lines.append(f"{number}.wav,{' '.join(words)},s{number % 6}")
     (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
-    settings = "lookahead=1", "mels=6", "delay=2", "choose_unit=false"
+    settings = "lookahead=1", "mels=6", "delay=2", "unit=char"
     return [f"dataset.{setting}" for setting in (f"root={folder}", *settings)]

@@ -8,7 +8,7 @@ from seqexp.batching.plan import Rows
 from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Frames
-from seqexp.data.readers.speech.features import stack
+from seqexp.data.stacked import Stacked
 from seqexp.tasks.encoders.augmentation import Masking, Warping
 from seqexp.tasks.encoders.frames import FrameEncoder
 from tests import harness
@@ -16,7 +16,7 @@ from tests import harness
 
 def encoded(frames, stacked, copies=1, training=True, epoch=0, **keys):
     """The encoder, and its output for copies of one utterance at a stride of 4."""
-    tokens = stack(frames.astype(np.float32), stacked - 1, 4)
+    tokens = Stacked.of(frames.astype(np.float32), stacked, 4)[:]
     corpus = Corpus(len(tokens) * np.arange(copies + 1), {"frames": np.tile(tokens, (copies, 1))})
     batch = collate(corpus, Rows.whole(np.arange(copies), corpus.lengths), epoch=epoch)
     encoder = FrameEncoder(Frames(tokens.shape[1], stacked, 4), None, Masking(), **keys)

@@ -71,7 +71,9 @@ class OutsideRecording(SeqexpError):
 def decode(path: Path, data: bytes | None = None) -> Audio:
     """A whole recording: the file's, or else `data` that was found inside the file."""
     with reading(path, "audio file"):
-        if not (data := path.read_bytes() if data is None else data):
+        if data is None:
+            data = path.read_bytes()
+        if not data:
             return Audio(np.zeros((0, 1), np.float32), limits.SAMPLE_RATES[0], 0)
         if data.startswith(sphere.MAGIC):
             file = sphere.open_sphere(path, data)
@@ -99,21 +101,24 @@ class PartReader:
         """Each span counts from the start of the one before it."""
         if not spans:
             return decode(path)
-        if path not in self._decoded and (part := _seek(path, spans)) is not None:
-            return part
-        whole = self._decoded.pop(path) if path in self._decoded else decode(path)
-        self._decoded[path] = whole
+        if path not in self._decoded:
+            part = _seek(path, spans)
+            if part is not None:
+                return part
+        recording = self._decoded.pop(path) if path in self._decoded else decode(path)
+        self._decoded[path] = recording
         held = sum(audio.samples.size for audio in self._decoded.values())
         while held > _KEPT_SAMPLES and len(self._decoded) > 1:
             held -= self._decoded.pop(next(iter(self._decoded))).samples.size
-        start, stop, clipped = _locate(path, spans, whole.length, whole.rate)
-        return whole._replace(samples=whole.samples[start:stop], clipped=clipped)
+        start, stop, clipped = _locate(path, spans, recording.length, recording.rate)
+        return recording._replace(samples=recording.samples[start:stop], clipped=clipped)
 
 
 def _seek(path: Path, spans: tuple[Span, ...]) -> Audio | None:
     """None if the file has to be decoded whole, which also names any damage."""
     with reading(path, "audio file"), path.open("rb") as stream:
-        if not (head := stream.read(_SPHERE_HEADER)):
+        head = stream.read(_SPHERE_HEADER)
+        if not head:
             return None
         if head.startswith(sphere.MAGIC) and not sphere.is_seekable(head, path.stat().st_size):
             return None
@@ -135,17 +140,22 @@ def _seek(path: Path, spans: tuple[Span, ...]) -> Audio | None:
 
 def _locate(path: Path, spans: tuple[Span, ...], length: int, rate: int) -> tuple[int, int, bool]:
     """The part's first sample, the one after its last, and whether it was clipped."""
-    start, stop, clipped = 0, length, False
-    for span in spans if length else ():
+    if not length:
+        return 0, 0, False
+    start, stop = 0, length
+    clipped = False
+    for span in spans:
         first, last = span.samples(rate)
         size = stop - start
         last = max(first, size) if last is None else last
-        if first >= size + (first == last) or last > size + OVERSHOOT * rate:
+        starts_outside = first > size if first == last else first >= size
+        if starts_outside or last > size + OVERSHOOT * rate:
             raise OutsideRecording(
                 f"the part from {first / rate:g} s to {last / rate:g} s is not within the "
                 f"{size / rate:g} s of {path}"
             )
-        start, stop, clipped = start + first, start + min(last, size), clipped or last > size + 1
+        start, stop = start + first, start + min(last, size)
+        clipped |= last > size + 1
     return start, stop, clipped
 
 

@@ -39,8 +39,8 @@ def files_in(root: Path, suffixes: Iterable[str], deep: bool = False) -> list[Pa
             if not _is_folder(entry):
                 if entry.name.lower().endswith(wanted):
                     yield folder / entry.name
-            elif deep and (path := folder / entry.name).resolve() not in above:
-                yield from walk(path, above | {path.resolve()})
+            elif deep and Path(entry).resolve() not in above:
+                yield from walk(folder / entry.name, above | {Path(entry).resolve()})
 
     return list(walk(root, frozenset({root.resolve()})))
 
@@ -52,7 +52,7 @@ def folders_in(root: Path) -> list[Path]:
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    """In order, and without litter. A folder may hold a million clips, and paths are slow."""
+    """Sorted, and without litter. They are no paths, which are slow for a million clips."""
     try:
         with os.scandir(folder) as entries:
             kept = [entry for entry in entries if not _LITTER.match(entry.name)]
@@ -107,7 +107,7 @@ def uncompressed(path: Path) -> Path:
 
 
 def suffix_of(path: Path) -> str:
-    """That of the file's format, in lower case: `.csv` for `a.CSV.gz`."""
+    """The suffix of the file's format, in lower case: `.csv` for `a.CSV.gz`."""
     return uncompressed(path).suffix.lower()
 
 
@@ -181,8 +181,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except MemoryError as error:
         raise SeqexpError(f"{path} does not fit in memory. Divide it, or give it more.") from error
     except Exception as error:
-        told = getattr(error, "error_string", None) or getattr(error, "strerror", None)
-        raise damaged(path, kind, told or str(error) or "it is cut off or damaged") from error
+        cause = getattr(error, "error_string", None) or getattr(error, "strerror", None)
+        raise damaged(path, kind, cause or str(error) or "it is cut off or damaged") from error
 
 
 def damaged(path: Path, kind: str, cause: str) -> SeqexpError:

@@ -5,8 +5,8 @@ Every dataset follows the rule that docs/datasets.md states. A reader lists its 
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +76,45 @@ def find_splits(
     return {split: [file.path for file in parts] for split, parts in found.items()}
 
 
+def class_files(
+    root: Path,
+    suffixes: Sequence[str],
+    kind: str,
+    notes: Counter[str],
+    besides: Collection[Path] = (),
+) -> Iterator[tuple[Path, str, str]]:
+    """Each file with its split and label, from `LABEL/FILE` or from `SPLIT/LABEL/FILE`.
+
+    Other files are counted in `notes` as not being of this `kind`, unless they are in `besides`.
+    """
+    paths = [path for path in files_in(root, [""], deep=True) if path not in besides]
+    wanted = {p: p.relative_to(root).parts[:-1] for p in paths if p.suffix.lower() in suffixes}
+    tops = {folders[0]: split_in(folders[0]) for folders in wanted.values() if folders}
+    nested = {folders[0] for folders in wanted.values() if len(folders) > 1}
+    has_splits = all(tops.values()) or any(tops[top] for top in nested)
+    splits = name_test_sets({top: role for top, role in tops.items() if role})
+    counts: Counter[tuple[str, str]] = Counter()
+    for path, folders in wanted.items():
+        if has_splits and len(folders) > 1 and folders[0] in splits:
+            split, label = splits[folders[0]], folders[1]
+        elif folders and not has_splits:
+            split, label = "train", folders[0]
+        else:
+            continue
+        counts[split, label] += 1
+        yield path, split, label
+    skipped = len(paths) - counts.total()
+    if skipped:
+        notes[f"files skipped that are not {kind} files in a class's folder"] += skipped
+
+    # Such a folder may be no class at all, as IMDB's `unsup` is not.
+    tested = {label for split, label in counts if split != "train"}
+    for (_, label), count in counts.items():
+        if tested and label not in tested:
+            fix = "if they are unlabelled, keep that folder elsewhere"
+            notes[f"files of the class {label}, which only training has ({fix})"] += count
+
+
 def by_file(splits: Mapping[str, list[Path]]) -> dict[Path, str]:
     """Each file's split, for a reader that takes the files of `find_splits` singly."""
     return {path: split for split, paths in splits.items() for path in paths}
@@ -135,7 +174,8 @@ class _File:
         for folder in folders:
             # Hive writes split=test/, and Spark test.parquet/.
             name = folder.split("=")[-1].removesuffix(suffix)
-            if role := split_in(name, words):
+            role = split_in(name, words)
+            if role:
                 return cls(path, folders, stem, suffix, name, role, by_folder=True)
         # In eng.testb, the suffix is what names the split.
         role = split_in(stem + suffix, words) or ""

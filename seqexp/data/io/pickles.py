@@ -33,7 +33,8 @@ def _copying(kind: type) -> Callable[..., Any]:
 
 
 def _plain_dtype(code: str, *_: object) -> np.dtype:
-    if (dtype := np.dtype(code, copy=True)).kind not in "biufSU":
+    dtype = np.dtype(code, copy=True)
+    if dtype.kind not in "biufSU":
         raise ValueError(f"it has an array of {dtype}, and only numbers and text are allowed")
     return dtype
 
@@ -71,8 +72,8 @@ class _PlainUnpickler(pickle._Unpickler):
         if isinstance(target, np.dtype):
             if state[2:5] != (None, None, None):
                 raise ValueError("an array's type is damaged")
-            own: Any = target.__reduce__()
-            self.stack[-1] = (own[2][0], state[1], *own[2][2:])
+            fresh: Any = target.__reduce__()[2]
+            self.stack[-1] = (fresh[0], state[1], *fresh[2:])
         elif not isinstance(target, np.ndarray):
             raise ValueError("only plain containers and NumPy arrays are allowed")
         self.load_build()
@@ -89,7 +90,8 @@ class _PlainUnpickler(pickle._Unpickler):
 
 class _Mapped(mmap.mmap):
     def read(self, size: int | None = None) -> bytes:
-        if size is not None and size > (left := len(self) - self.tell()):
+        left = len(self) - self.tell()
+        if size is not None and size > left:
             raise EOFError(
                 f"it is cut off or damaged: a part claims {size:,} bytes, and the limit is the "
                 f"{left:,} that are left"

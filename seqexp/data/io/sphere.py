@@ -48,8 +48,8 @@ class Header:
             return None
         if not 0 < size <= len(data) or frames < 0 or min(channels, rate, width) < 1:
             return None
-        coding, byte_format = fields.get("sample_coding", "pcm"), fields.get("sample_byte_format")
-        return cls(size, frames, channels, rate, width, str(coding), byte_format)
+        coding = str(fields.get("sample_coding", "pcm"))
+        return cls(size, frames, channels, rate, width, coding, fields.get("sample_byte_format"))
 
     @property
     def end(self) -> int:
@@ -65,7 +65,8 @@ def is_seekable(head: bytes, file_size: int) -> bool:
 
 def open_sphere(path: Path, data: bytes) -> soundfile.SoundFile:
     """The samples that the header declares. libsndfile alone would not miss any that are lost."""
-    if header := Header.of(data):
+    header = Header.of(data)
+    if header:
         limits.check_sample_rate(path, header.rate)
         limits.check_claim(path, "its samples", (header.frames, header.channels), 4)
         subtype = _SUBTYPES.get((header.coding.lower(), header.width))
@@ -83,7 +84,8 @@ def open_sphere(path: Path, data: bytes) -> soundfile.SoundFile:
 
 def _fields(header: str) -> dict[str, Any]:
     """After the magic and the size, each line is `NAME -TYPE VALUE`, up to `end_head`."""
-    lines, fields = [line.strip() for line in header.split("\n")[2:]], {}
+    lines = [line.strip() for line in header.split("\n")[2:]]
+    fields = {}
     for line in filter(None, lines[: lines.index("end_head")]):
         name, kind, *value = line.split(maxsplit=2)
         fields[name] = _FIELD_TYPES[kind[:2]]("".join(value))

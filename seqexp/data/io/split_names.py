@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -128,35 +127,3 @@ def warn_of_other_kinds(found: Mapping[str, Path], names: Mapping[str, str] = SP
                 f"Named for a split but not read, unlike the {kinds} files in {folder}: "
                 f"{some(unread)}."
             )
-
-
-def class_files(
-    root: Path, suffixes: Sequence[str], kind: str, notes: Counter[str]
-) -> Iterator[tuple[Path, str, str]]:
-    """Each file with its split and label, from `LABEL/FILE` or from `SPLIT/LABEL/FILE`."""
-    paths = {path: path.relative_to(root).parts[:-1] for path in files_in(root, [""], deep=True)}
-    wanted = {path: folders for path, folders in paths.items() if path.suffix.lower() in suffixes}
-    tops = {folders[0] for folders in wanted.values() if folders}
-    divided = all(map(split_in, tops)) or any(
-        len(folders) > 1 and split_in(folders[0]) for folders in wanted.values()
-    )
-    splits = name_test_sets({top: role for top in tops if (role := split_in(top))})
-    classed = (folders for folders in wanted.values() if divided and len(folders) > 1)
-    _note_untested(Counter((splits.get(top), label) for top, label, *_ in classed), notes)
-    for path in paths:
-        folders = wanted.get(path, ())
-        if divided and len(folders) > 1 and (split := splits.get(folders[0])):
-            yield path, split, folders[1]
-        elif folders and not divided:
-            yield path, "train", folders[0]
-        else:
-            notes[f"files skipped that are not {kind} files in a class's folder"] += 1
-
-
-def _note_untested(counts: Counter[tuple[str | None, str]], notes: Counter[str]) -> None:
-    """Such a folder may be no class at all, as IMDB's `unsup` is not."""
-    tested = {label for split, label in counts if split not in (None, "train")}
-    for (split, label), count in counts.items():
-        if tested and split == "train" and label not in tested:
-            fix = "if they are unlabelled, keep that folder elsewhere"
-            notes[f"files of the class {label}, which only training has ({fix})"] += count

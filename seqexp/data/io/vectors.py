@@ -27,13 +27,17 @@ def read_vectors(
     lines = ((number, line) for number, line in numbered if not line.isspace())
     first = next(lines, (1, ""))
     # word2vec and fastText put the number of words and their size on the first line.
-    if size > 1 and len(cells := first[1].split()) == 2 and all(map(str.isdecimal, cells)):
+    cells = first[1].split()
+    if size > 1 and len(cells) == 2 and all(map(str.isdecimal, cells)):
         first = next(lines, (2, ""))
-    if (found := len(first[1].split()) - 1) != size:
+    found = len(first[1].split()) - 1
+    if found != size and found > 1:
         raise SeqexpError(
             f"{path} has vectors of {found} numbers. Set task.embedding_size={found}."
-            if found > 1
-            else f"{path}, line {first[0]} is not a word and its numbers, with spaces between."
+        )
+    if found != size:
+        raise SeqexpError(
+            f"{path}, line {first[0]} is not a word and its numbers, with spaces between."
         )
     for number, line in chain([first], lines):
         word = line.split(maxsplit=1)[0]

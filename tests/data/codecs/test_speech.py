@@ -16,7 +16,7 @@ from seqexp.data.readers.speech.features import log_mel
 from seqexp.data.record import SPLITS
 from seqexp.kinds import Class, Transcript
 from tests import harness
-from tests.samples.speech import tones
+from tests.samples.speech import UNSTACKED, tones
 
 ROWS = [
     ("Ab, cab!", "ann", "train"),
@@ -51,7 +51,7 @@ def frames_of(data):
     [("utterance", [[n] for n in range(7)]), ("speaker", [[0, 1], [2], [3], [4], [5, 6]])],
 )
 def test_normalisation_by_utterance_or_by_speaker_within_a_split(root, normalise, groups):
-    data = prepare(Speech(root=str(root), mels=6, normalise=normalise))
+    data = prepare(Speech(root=str(root), mels=6, normalise=normalise, **UNSTACKED))
     found = frames_of(data)
     for group in groups:
         raw = np.concatenate(
@@ -91,7 +91,7 @@ def test_fine_tuning_keeps_labels_that_spell_the_new_text(root):
         return prepare(Speech(root=str(root), **settings), base=base).codec
 
     base = prepare(Speech(root=str(root), unit="bpe", bpe_size=12)).codec
-    assert tuned(choose_unit=True, normalise_text=True).same_labels(base)
+    assert tuned(normalise_text=True).same_labels(base)
     assert tuned(unit="bpe", bpe_size=12, normalise_text=True).same_labels(base)
     assert len(tuned(unit="bpe", bpe_size=9).symbols) == 11
     assert (tuned(unit="char").unit, tuned(unit="char").merges) == ("char", None)
@@ -100,7 +100,7 @@ def test_fine_tuning_keeps_labels_that_spell_the_new_text(root):
 def test_the_chosen_unit_is_printed_with_its_reason(cli):
     outcome = cli("prepare", *harness.sample("speech")[:2])
     assert "The unit is word, since the vocabulary is small and closed" in outcome.out + outcome.err
-    outcome = cli("prepare", *harness.sample("speech"), "dataset.choose_unit=false")
+    outcome = cli("prepare", *harness.sample("speech"), "dataset.unit=char")
     assert "char labels" in outcome.out + outcome.err
 
 
@@ -190,7 +190,7 @@ def test_a_users_reader_may_fill_one_array_again(root):
                 samples[:] = tones(letter)
                 yield seqexp.Record(letter, Utterance(samples, 8000, letter), SPLITS[number])
 
-    found = frames_of(prepare(Refilling(root=str(root), normalise="none")))
+    found = frames_of(prepare(Refilling(root=str(root), normalise="none", mels=40, **UNSTACKED)))
     np.testing.assert_equal(found, [log_mel(tones(letter), 8000, 40) for letter in "abc"])
 
 
@@ -215,7 +215,7 @@ def said(root, *texts):
 )
 def test_old_labels_stay_just_when_they_spell_the_new_text(root, unit, old, new, becomes):
     base = prepare(Speech(root=said(root, *old), unit=unit)).codec
-    data = prepare(Speech(root=said(root, *new), choose_unit=True), base=base)
+    data = prepare(Speech(root=said(root, *new)), base=base)
     assert data.codec.unit == (becomes or unit)
     assert data.codec.same_labels(base) == (becomes is None)
     assert ("init_from" in data.codec.explain()[0]) == (becomes is None)
@@ -258,3 +258,14 @@ def test_an_unknown_speaker_is_not_taken_for_another_in_the_same_recording(root)
     (root / "all.csv").write_text("path,start,end,speaker,split,text\n" + ",a\n".join([*rows, ""]))
     found, alone = (prepare(Speech(root=str(root), normalise=n)) for n in ("speaker", "utterance"))
     np.testing.assert_equal(frames_of(found), frames_of(alone))
+
+
+def test_stacking_skips_no_frame(root):
+    def tokens(**settings):
+        fitted = prepare(Speech(root=str(root))).codec
+        codec = replace(fitted, sample_rate=None, mean=[0], deviation=[1], stride=2, **settings)
+        record = seqexp.Record("", Utterance(np.arange(1.0, 6)[:, None]))
+        return codec.encode(record, Counter()).tokens["frames"].tolist()
+
+    assert tokens(lookahead=2, delay=0) == [[1, 2, 3], [3, 4, 5], [5, 0, 0]]
+    assert tokens(lookahead=0, delay=1) == [[1, 2], [3, 4], [5, 0], [0, 0]]

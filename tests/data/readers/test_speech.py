@@ -12,7 +12,7 @@ from seqexp.data.io.audio import decode
 from seqexp.data.io.pickles import load_pickle
 from seqexp.data.readers.speech.reader import Speech
 from seqexp.data.readers.tidigits import Tidigits
-from tests.samples.speech import tones
+from tests.samples.speech import UNSTACKED, tones
 from tests.samples.tidigits import write_pickles
 
 # {"u": np.array([[1.5, -2.0]], "float32")} as Python 2 pickles it, with the bytes in a str.
@@ -35,7 +35,7 @@ def test_the_tidigits_tree(tmp_path, case):
     for name in [*names, "test/boy/cc/z4oa"]:
         record(tmp_path / case(f"disc 1/tidigits/{name}.wav"), rate=20000, kind="NIST")
     (tmp_path / case("disc 1/tidigits/test/boy/cc") / "._z4oa.wav").write_bytes(b"litter")
-    data = prepare(Tidigits(root=str(tmp_path), features="mfcc"))
+    data = prepare(Tidigits(root=str(tmp_path), features="mfcc", **UNSTACKED))
     said = {split: sorted(c.all_texts("reference")) for split, c in data.splits.items()}
     assert said["test"] == ["zero four oh"]
     assert sorted([said["train"], said["valid"]]) == [["five", "nine three"], ["oh", "one zero"]]
@@ -45,7 +45,7 @@ def test_the_tidigits_tree(tmp_path, case):
 
 def test_pickles_are_transposed_and_normalised_by_the_training_frames(tmp_path):
     write_pickles(tmp_path, 11)
-    data = prepare(Tidigits(root=str(tmp_path), normalise="mean"))
+    data = prepare(Tidigits(root=str(tmp_path), normalise="mean", **UNSTACKED))
     train, dev = (load_pickle(tmp_path / f"mfcc_{split}.pkl") for split in ("train", "dev"))
     mean = np.concatenate(list(train.values()), axis=1).mean(axis=1)
     valid = data.splits["valid"]
@@ -182,7 +182,7 @@ def test_a_second_copy_of_a_recording_is_refused(tmp_path):
 def test_fsdd_takes_and_resampling(tmp_path):
     for take, rate in [(4, 44100), (5, 16000), (10, 8000)]:
         record(tmp_path / "recordings" / f"7_some_one_{take}.wav", rate=rate)
-    data = prepare(Speech(root=str(tmp_path), normalise="none", mels=12))
+    data = prepare(Speech(root=str(tmp_path), normalise="none", mels=12, **UNSTACKED))
     ids = {split: corpus.all_texts("id") for split, corpus in data.splits.items()}
     assert ids == {"train": ["7_some_one_10"], "valid": ["7_some_one_5"], "test": ["7_some_one_4"]}
     peaks = [c.tokens["frames"][[2, 9]].argmax(axis=1).tolist() for c in data.splits.values()]

@@ -8,7 +8,7 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare, prepare_again
-from seqexp.data.io.split_names import class_files
+from seqexp.data.io.finder import class_files
 from seqexp.data.readers.documents.reader import Documents
 from seqexp.data.readers.events.reader import Events
 from seqexp.data.readers.pairs.reader import Pairs

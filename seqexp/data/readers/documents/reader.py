@@ -10,9 +10,9 @@ import numpy as np
 
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
-from seqexp.data.io.finder import by_file, find_splits
+from seqexp.data.io.finder import by_file, class_files, find_splits
 from seqexp.data.io.frames import records_in
-from seqexp.data.io.split_names import class_files, split_in
+from seqexp.data.io.split_names import split_in
 from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES

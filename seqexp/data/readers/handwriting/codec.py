@@ -22,7 +22,13 @@ END = ""
 
 @dataclass(frozen=True)
 class Ink:
-    """`points` (n, 3) are dx, dy and 1 on a stroke's last point. y grows down the page."""
+    """A record's data for `Handwriting`.
+
+    Attributes:
+        points: (n, 3): dx, dy, and 1 on a stroke's last point. y grows down the page.
+        text: What is written.
+        standardised: Whether the offsets are standardised already, and are used as they are.
+    """
 
     points: np.ndarray
     text: str = ""
@@ -31,9 +37,9 @@ class Ink:
     @classmethod
     def of_strokes(cls, strokes: list[np.ndarray], text: str) -> "Ink":
         """From each stroke's (points, 2) positions. The first offset is zero."""
-        places = np.concatenate([np.empty((0, 2)), *strokes])
-        points = np.zeros((len(places), 3))
-        points[1:, :2] = np.diff(places, axis=0)
+        positions = np.concatenate([np.empty((0, 2)), *strokes])
+        points = np.zeros((len(positions), 3))
+        points[1:, :2] = np.diff(positions, axis=0)
         points[np.cumsum([len(stroke) for stroke in strokes if len(stroke)], dtype=int) - 1, 2] = 1
         return cls(points, text)
 
@@ -55,7 +61,7 @@ class HandwritingCodec(Codec):
     """Characters for each token."""
     longest: int
     symbols: list[str]
-    stride: int = 1
+    stride: int
 
     input_kind = PenPoints
     target_kinds = (NextPoint,)
@@ -105,7 +111,7 @@ class HandwritingCodec(Codec):
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         ink: Ink = record.data
         if ink.standardised != self.standardised:
-            kinds = ["raw coordinates", "standardised offsets"]
+            kinds = {False: "raw coordinates", True: "standardised offsets"}
             raise SeqexpError(
                 f"{record.id} has {kinds[ink.standardised]}, but the training data had "
                 f"{kinds[self.standardised]}. Give the same kind of input."
@@ -124,5 +130,5 @@ class HandwritingCodec(Codec):
 
     def strokes(self, points: np.ndarray) -> list[np.ndarray]:
         """Each stroke's (points, 2) positions in the files' units, from standardised (n, 3)."""
-        places = np.cumsum((points[:, :2] - self.rest) * self.deviation, axis=0)
-        return np.split(places, np.flatnonzero(points[:-1, 2]) + 1)
+        positions = np.cumsum((points[:, :2] - self.rest) * self.deviation, axis=0)
+        return np.split(positions, np.flatnonzero(points[:-1, 2]) + 1)

@@ -55,7 +55,8 @@ def read_hdf5(root: Path, path: Path, split: str, notes: Counter[str]) -> Iterat
         notes["points in no row of pt_idx"] += _uncovered(paths, len(file["pt_seq"]))
         all_points, all_ids = file["pt_seq"], file["str_seq"][:]
         for row, (span, text_span) in enumerate(zip(paths, texts, strict=True)):
-            points, ids = all_points[slice(*span)], all_ids[slice(*text_span)].tolist()
+            points = all_points[slice(*span)]
+            ids = all_ids[slice(*text_span)].tolist()
             _check_line(points, set(ids) - characters.keys(), f"{path}, row {row}")
             text = "".join(characters[index] for index in ids)
             yield Record(f"{name}:{row}", Ink(points, text, standardised=True), split)
@@ -88,9 +89,11 @@ def _check_arrays(file: dict[str, h5py.Dataset], path: Path) -> None:
 
 
 def _spans(file: dict[str, h5py.Dataset], prefix: str, path: Path) -> np.ndarray:
-    spans, size = file[f"{prefix}_idx"][:].astype(np.int64), len(file[f"{prefix}_seq"])
+    spans = file[f"{prefix}_idx"][:].astype(np.int64)
+    size = len(file[f"{prefix}_seq"])
     start, end = spans.T
-    if len(wrong := np.flatnonzero((start < 0) | (end < start) | (end > size))):
+    wrong = np.flatnonzero((start < 0) | (end < start) | (end > size))
+    if len(wrong):
         raise SeqexpError(
             f"{path}, row {wrong[0]} of {prefix}_idx is {spans[wrong[0]].tolist()}. It must be a "
             f"start and an end within the {size:,} entries of {prefix}_seq."
@@ -108,7 +111,8 @@ def _uncovered(spans: np.ndarray, size: int) -> int:
 
 def _check_line(points: np.ndarray, unknown_ids: set[int], place: str) -> None:
     sound = limits.bounded(points).all(axis=1) & np.isin(points[:, 2], (0, 1))
-    if len(wrong := np.flatnonzero(~sound)):
+    wrong = np.flatnonzero(~sound)
+    if len(wrong):
         raise SeqexpError(
             f"{place}: point {wrong[0]} is {points[wrong[0]].tolist()}. A point must be a dx and "
             f"a dy, {limits.BOUNDED}, then a pen-up flag of 0 or 1."

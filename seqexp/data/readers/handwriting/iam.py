@@ -38,10 +38,10 @@ class Form:
 
     def records(self, encoding: str) -> Iterator[Record]:
         texts = _texts(self.transcript, encoding) if self.transcript else {}
-        group = (self.original and _writer(self.original)) or self.name
+        writer = _writer(self.original) if self.original else None
         for number, path in self.lines.items():
             ink = Ink.of_strokes(_strokes(path), texts.get(number, ""))
-            yield Record(path.stem, ink, group=group)
+            yield Record(path.stem, ink, group=writer or self.name)
 
 
 def find_forms(root: Path) -> list[Form]:
@@ -100,12 +100,13 @@ def _strokes(path: Path) -> list[np.ndarray]:
         tree = ElementTree.parse(file)
     strokes = []
     for number, stroke in enumerate(tree.iterfind(".//{*}Stroke"), 1):
-        places = [(point.get("x"), point.get("y")) for point in stroke.iterfind("{*}Point")]
-        values = np.array([(_number(x), _number(y)) for x, y in places]).reshape(-1, 2)
-        if len(wrong := np.flatnonzero(~limits.bounded(values).all(axis=1))):
+        points = [(point.get("x"), point.get("y")) for point in stroke.iterfind("{*}Point")]
+        values = np.array([(_number(x), _number(y)) for x, y in points]).reshape(-1, 2)
+        wrong = np.flatnonzero(~limits.bounded(values).all(axis=1))
+        if len(wrong):
             raise SeqexpError(
                 f"{path}, stroke {number}, point {wrong[0] + 1} has x and y of "
-                f"{places[wrong[0]]}. Both must be numbers, {limits.BOUNDED}."
+                f"{points[wrong[0]]}. Both must be numbers, {limits.BOUNDED}."
             )
         strokes.append(values)
     return strokes

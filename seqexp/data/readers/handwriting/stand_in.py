@@ -35,21 +35,23 @@ def lettered_lines() -> Iterator[Record]:
 def letter(text: str, writer: str, line: str) -> list[np.ndarray]:
     """The text's strokes, in the writer's slant, size and spacing, with the line's own jitter."""
     slant, size, width, spacing = _uniform(writer, 4) * [0.25, 0.2, 0.1, 1.0] + [0.1, 1, 1, 0]
-    strokes, left = [], 0.0
+    strokes = []
+    left = 0.0
     for character in text:
         glyph, advance = _glyphs()[character]
         strokes += [stroke + np.array([left, 0]) for stroke in glyph]
         left += advance + spacing
     x, y = np.concatenate(strokes).T
-    places = size * np.stack([width * x - slant * y, y], axis=1)
-    places += _JITTER * _uniform(line, places.size).reshape(places.shape)
-    return np.split(places, np.cumsum([len(stroke) for stroke in strokes])[:-1])
+    points = size * np.stack([width * x - slant * y, y], axis=1)
+    points += _JITTER * _uniform(line, points.size).reshape(points.shape)
+    return np.split(points, np.cumsum([len(stroke) for stroke in strokes])[:-1])
 
 
 def _words(line: str) -> str:
     length = 1 + derive(line, "length") % _MOST_CHARACTERS
-    text = [ascii_lowercase[derive(line, place) % 26] for place in range(length)]
-    if 0 < (gap := derive(line, "gap") % _MOST_CHARACTERS) < length - 1:
+    text = [ascii_lowercase[derive(line, index) % 26] for index in range(length)]
+    gap = derive(line, "gap") % _MOST_CHARACTERS
+    if 0 < gap < length - 1:
         text[gap] = " "
     return "".join(text)
 

@@ -19,7 +19,7 @@ from seqexp.data.readers.speech.normalisation import Statistics
 from seqexp.data.record import Record
 from seqexp.data.stacked import Stacked
 from seqexp.data.subwords import Subwords
-from seqexp.data.targets import BOUNDARY, Transcript  # noqa: F401  Users import it from here.
+from seqexp.data.targets import Transcript
 from seqexp.data.text_normalisation import normalise_text
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
@@ -29,17 +29,23 @@ _MOST_CHANNELS = 32
 
 @dataclass(frozen=True)
 class Utterance:
-    """Mono samples with their `rate`, or ready-made (frames, features) without one."""
+    """A record's data for `Speech`.
+
+    Attributes:
+        signal: Mono samples (samples,) from -1 to 1, or ready-made features (frames, D).
+        rate: The sample rate in Hz. It is None for features.
+        text: The transcript.
+        unit: "word" if its format has a closed vocabulary, as spoken digits have.
+        speaker: For `normalise=speaker`. It is empty if unknown, and None for the record's group.
+        speaker_statistics: Filled in while a corpus is prepared.
+    """
 
     signal: np.ndarray
     rate: int | None = None
     text: str = ""
     unit: str = "char"
-    """How its format spells transcripts, where the user does not say."""
     speaker: str | None = None
-    """For `normalise=speaker`. It is empty if unknown, and None stands for the record's group."""
     speaker_statistics: Statistics | None = None
-    """Filled in while a corpus is prepared."""
 
 
 @dataclass(frozen=True)
@@ -59,21 +65,21 @@ class SpeechCodec(Codec):
     lookahead: int
     stride: int
     delay: int
-    unit: str
+    compact: bool
+    """Whether frames are rounded to half precision, and stacked only when they are read."""
+    normalise: str
+    """By "utterance", by "speaker", or by the `mean` and `deviation` of the "corpus"."""
     mean: list[float]
     deviation: list[float]
-    symbols: list[str]
-    normalise: str | None = None
-    """By "utterance" or "speaker". None is by `mean` and `deviation`."""
-    text_steps: list[str] | None = None
+    text_steps: list[str]
     """How transcripts are normalised."""
+    unit: str
+    symbols: list[str]
     merges: list[list[str]] | None = None
     """Of the subwords, where those are the unit."""
     bpe_size: int | None = None
     unit_reason: str | None = None
     """Why the unit suits the corpus, unless the user or the format gave it."""
-    compact: bool = False
-    """Whether frames are rounded to half precision, and stacked only when they are read."""
 
     input_kind = Frames
     target_kinds = (Transcript,)
@@ -88,7 +94,8 @@ class SpeechCodec(Codec):
 
     @property
     def stacked(self) -> int:
-        return features.stacked(self.lookahead, self.stride)
+        """The frames in a token: never fewer than the stride, so that no frame is skipped."""
+        return max(self.lookahead + 1, self.stride)
 
     @property
     def input_size(self) -> int:
@@ -127,10 +134,11 @@ class SpeechCodec(Codec):
         if not len(signal):
             raise SeqexpError(f"{record.id} is empty.")
         if (rate is None) != (self.sample_rate is None):
-            kinds = ["audio", "ready-made features"]
+            found = "ready-made features" if rate is None else "audio"
+            trained = "audio" if rate is None else "ready-made features"
             raise SeqexpError(
-                f"{record.id} is {kinds[rate is None]}, but the training data was "
-                f"{kinds[self.sample_rate is None]}. Give the same kind of input."
+                f"{record.id} is {found}, but the training data was {trained}. Give the same kind "
+                "of input."
             )
         if self.sample_rate is not None:
             if rate != self.sample_rate:
@@ -157,7 +165,7 @@ class SpeechCodec(Codec):
 
     def text(self, record: Record) -> str:
         """The transcript, as it is learned and as it is scored."""
-        return normalise_text(record.data.text, self.text_steps or ())
+        return normalise_text(record.data.text, self.text_steps)
 
     def spell(self, text: str) -> list[str]:
         if self.unit == "bpe":
@@ -178,21 +186,21 @@ class SpeechCodec(Codec):
 
         totals: dict[tuple[str, str | None], Statistics] = {}
         for record in records:
-            if (speaker := key(record))[1] is not None:
-                own = Statistics.of(self.frames(record))
-                totals[speaker] = totals[speaker] + own if speaker in totals else own
+            speaker = key(record)
+            if speaker[1] is not None:
+                new = Statistics.of(self.frames(record))
+                totals[speaker] = totals[speaker] + new if speaker in totals else new
         return (
-            replace(r, data=replace(r.data, speaker_statistics=totals[key(r)]))
-            if key(r) in totals
-            else r
-            for r in records
+            replace(record, data=replace(record.data, speaker_statistics=totals.get(key(record))))
+            for record in records
         )
 
     def _normalised(self, record: Record, notes: Counter[str]) -> np.ndarray:
         frames = self.frames(record)
-        if self.normalise is None:
+        if self.normalise == "corpus":
             return (frames - self.mean) / self.deviation
-        if (statistics := record.data.speaker_statistics) is None:
+        statistics = record.data.speaker_statistics
+        if statistics is None:
             statistics = Statistics.of(frames)
             if self.normalise == "speaker":
                 notes["utterances normalised alone, without their speaker's statistics"] += 1
@@ -201,10 +209,9 @@ class SpeechCodec(Codec):
     def _tokens(self, record: Record, notes: Counter[str]) -> np.ndarray | Stacked:
         frames = self._normalised(record, notes)
         if not self.compact:
-            return features.stack(
-                frames.astype(np.float32), self.lookahead, self.stride, self.delay
-            )
-        if (largest := np.abs(frames).max()) > np.finfo(np.float16).max:
+            return Stacked.of(frames.astype(np.float32), self.stacked, self.stride, self.delay)[:]
+        largest = np.abs(frames).max()
+        if largest > np.finfo(np.float16).max:
             raise SeqexpError(
                 f"{record.id} has a feature of size {largest:.3g} after normalisation, which half "
                 "precision cannot hold. Check the input, or train with "
@@ -214,7 +221,8 @@ class SpeechCodec(Codec):
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
         tokens = self._tokens(record, notes)
-        text, rate = self.text(record), record.data.rate
+        text = self.text(record)
+        rate = record.data.rate
         if record.data.text and not text:
             notes["transcripts that normalise_text left empty"] += 1
         if rate != self.sample_rate:
@@ -249,11 +257,11 @@ class SpeechCodec(Codec):
         """Takes `(samples, rate)`, with any channels on either axis, or (frames, features).
 
         Args:
-            axis: That of the channels, if it is known.
+            axis: The channels' axis, if it is known.
         """
         audio = isinstance(value, tuple) and len(value) == 2
         signal = np.asarray(value[0] if audio else value)
-        if signal.dtype.kind != "f" or signal.ndim not in (2 - audio, 2):
+        if signal.dtype.kind != "f" or signal.ndim not in ((1, 2) if audio else (2,)):
             raise SeqexpError(
                 "Give speech as a pathlib.Path, as (samples, rate) with floats from -1 to 1, or as "
                 "an array of floats shaped (frames, features)."
@@ -269,7 +277,7 @@ class SpeechCodec(Codec):
         return Utterance(signal)
 
     def streamer(self) -> Callable[[Any], Example | None]:
-        if self.normalise is not None:
+        if self.normalise != "corpus":
             raise SeqexpError(
                 f"This run has dataset.normalise={self.normalise}, so even its first frame depends "
                 "on audio that is yet to come, and it cannot stream. Use predict on whole "
@@ -298,10 +306,11 @@ class SpeechStream:
 
     def __init__(self, codec: SpeechCodec) -> None:
         self._codec = codec
-        self._hop, self._reach = 1, 0
+        self._hop = 1
+        self._reach = 0
         if codec.sample_rate is not None:
             self._hop = round(HOP_SECONDS * codec.sample_rate)
-            self._reach = WINDOW_REACH + MFCC_REACH * (codec.features == "mfcc")
+            self._reach = WINDOW_REACH + (MFCC_REACH if codec.features == "mfcc" else 0)
         self._tail: Utterance | None = None
         self._given = 0
         """How many of the tail's tokens have been given out."""
@@ -311,7 +320,8 @@ class SpeechStream:
         self._resampler: soxr.ResampleStream | None = None
 
     def __call__(self, piece: Any) -> Example | None:
-        codec, end = self._codec, piece is None
+        codec = self._codec
+        end = piece is None
         self._append(None if end else self._accept(piece))
         if self._tail is None or not len(self._tail.signal):
             return None
@@ -332,7 +342,8 @@ class SpeechStream:
         if len(shape) != 2:
             return self._codec.accept(piece)
         if self._channels is None or shape[self._channels[0]] != self._channels[1]:
-            self._channels = (axis := _channel_axis(shape)), shape[axis]
+            axis = _channel_axis(shape)
+            self._channels = axis, shape[axis]
         return self._codec.accept(piece, self._channels[0])
 
     def _append(self, piece: Utterance | None) -> None:
@@ -341,9 +352,10 @@ class SpeechStream:
             if piece is None:
                 return
             self._rate = piece.rate
-            self._tail = Utterance(piece.signal[:0], piece.rate and (wanted or piece.rate))
+            self._tail = replace(piece, signal=piece.signal[:0])
             if piece.rate and wanted and piece.rate != wanted:
                 self._resampler = soxr.ResampleStream(piece.rate, wanted, 1)
+                self._tail = replace(self._tail, rate=wanted)
         if piece is not None and piece.rate != self._rate:
             raise SeqexpError(
                 f"The stream's sample rate changed from {self._rate} to {piece.rate}."

@@ -40,10 +40,12 @@ def find_pickles(root: Path) -> list[tuple[str, Path, Path]]:
 
 
 def read_pickles(root: Path, alphabet: Sequence[str]) -> Iterator[Record]:
-    unit, gap = ("char", "") if alphabet == CHARACTERS else ("word", " ")
+    unit = "char" if alphabet == CHARACTERS else "word"
+    gap = "" if unit == "char" else " "
     for split, features_path, labels_path in find_pickles(root):
         features, labels = read_features(features_path), _by_id(labels_path)
-        if unmatched := sorted(features.keys() ^ labels.keys()):
+        unmatched = sorted(features.keys() ^ labels.keys())
+        if unmatched:
             raise SeqexpError(
                 f"{features_path} and {labels_path} must have the same ids, but only one has "
                 f"{some(unmatched)}."

@@ -1,4 +1,4 @@
-"""Log-mel and MFCC features of audio, and frame stacking."""
+"""Log-mel and MFCC features of audio."""
 
 from functools import cache
 from typing import Any
@@ -28,12 +28,16 @@ def log_mel(samples: np.ndarray, rate: int, bands: int, single: bool = False) ->
     import scipy.fft
 
     single = single and max(samples.max(), -samples.min()) < _LOUDEST
-    dtype, rfft = (np.float32, scipy.fft.rfft) if single else (np.float64, np.fft.rfft)
+    dtype = np.float32 if single else np.float64
+    rfft = scipy.fft.rfft if single else np.fft.rfft
     size, hop = round(WINDOW_SECONDS * rate), round(HOP_SECONDS * rate)
     frames = sliding_window_view(np.pad(samples, (size // 2, size - size // 2 - 1)), size)[::hop]
-    points, hann = 2 << (size - 1).bit_length(), np.hanning(size + 1)[:-1].astype(dtype)
-    filters, step = _mel_filters(rate, points, bands, dtype), _BLOCKS[dtype]
-    buffer, logs = np.zeros((step, points), dtype), np.empty((len(frames), bands), np.float32)
+    points = 2 << (size - 1).bit_length()
+    hann = np.hanning(size + 1)[:-1].astype(dtype)
+    filters = _mel_filters(rate, points, bands, dtype)
+    step = _BLOCKS[dtype]
+    buffer = np.zeros((step, points), dtype)
+    logs = np.empty((len(frames), bands), np.float32)
     for start in range(0, len(frames), step):
         block: np.ndarray = frames[start : start + step].astype(dtype)
         block -= block.mean(axis=1, keepdims=True)
@@ -55,22 +59,6 @@ def mfcc(log_mels: np.ndarray, coefficients: int) -> np.ndarray:
     for _ in range(2):
         orders.append(correlate1d(orders[-1], np.arange(-2, 3) / 10, axis=0, mode="nearest"))
     return np.concatenate(orders, axis=1)
-
-
-def stack(frames: np.ndarray, lookahead: int, stride: int, delay: int = 0) -> np.ndarray:
-    """Token t holds frame `t * stride` and those after it, with zeros past the end.
-
-    It holds `stacked(lookahead, stride)` frames. `delay` more tokens follow the last frame.
-    """
-    size = stacked(lookahead, stride)
-    padded = np.pad(frames, ((0, size - 1 + delay * stride), (0, 0)))
-    windows = sliding_window_view(padded, size, axis=0)[::stride]
-    return windows.transpose(0, 2, 1).reshape(len(windows), -1)
-
-
-def stacked(lookahead: int, stride: int) -> int:
-    """The frames in a token: never fewer than the stride, so that no frame is skipped."""
-    return max(lookahead + 1, stride)
 
 
 @cache

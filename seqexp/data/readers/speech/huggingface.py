@@ -1,7 +1,8 @@
 """Parquet files with the audio inside, in shards, as Hugging Face's `datasets` writes them."""
 
 import json
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -9,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from seqexp.data.io.parquet import open_parquet
-from seqexp.data.io.split_names import SHARD, split_in, without_shard
+from seqexp.data.io.split_names import split_in
 from seqexp.errors import SeqexpError, some
 
 _BATCH_ROWS = 16
+_SHARD = re.compile(r"-(\d+)-of-(\d+)(-[0-9a-f]+)?$")
 
 
 def shards_by_set(root: Path, paths: list[Path]) -> dict[str, list[Path]]:
@@ -22,35 +24,35 @@ def shards_by_set(root: Path, paths: list[Path]) -> dict[str, list[Path]]:
     """
     sets: dict[tuple[Path, str], list[Path]] = defaultdict(list)
     for path in paths:
-        stem, folder = without_shard(path.stem), path.parent
-        by_folder = stem.isdecimal() or (
-            folder != root and split_in(folder.name) and not split_in(stem)
-        )
-        sets[(folder.parent, folder.name) if by_folder else (folder, stem)].append(path)
-    several = len({folder for folder, _ in sets}) > 1
-    return {
-        "-".join([*(folder.parts[len(root.parts) :] if several else ()), name]): files
-        for (folder, name), files in sets.items()
-    }
+        stem = _SHARD.sub("", path.stem)
+        folder = path.parent
+        if stem.isdecimal() or (folder != root and split_in(folder.name) and not split_in(stem)):
+            sets[folder.parent, folder.name].append(path)
+        else:
+            sets[folder, stem].append(path)
+    if len({folder for folder, _ in sets}) == 1:
+        return {name: files for (_, name), files in sets.items()}
+    depth = len(root.parts)
+    return {"-".join([*top.parts[depth:], name]): files for (top, name), files in sets.items()}
 
 
-def refuse_copies(paths: list[Path]) -> None:
-    shards = [shard for path in paths if (shard := SHARD.search(path.stem))]
-    if len(paths) > len({int(shard[1]) for shard in shards}) > 0:
+def check_shards(paths: list[Path], notes: Counter[str]) -> None:
+    """Refuse two shards with one number, and count those that are missing."""
+    shards = list(filter(None, (_SHARD.search(path.stem) for path in paths)))
+    if not shards:
+        return
+    if len({int(shard[1]) for shard in shards}) < len(paths):
         raise SeqexpError(
             f"{some(paths, 3)} are not numbered as the shards of one set. If each is a part of it, "
             "give each its own number, as in -00000-of-00003. If some are a copy, keep those in "
             "another folder."
         )
-
-
-def missing_shards(paths: list[Path]) -> int:
-    counts = (int(shard[2]) for path in paths if (shard := SHARD.search(path.stem)))
-    return max(0, max(counts, default=0) - len(paths))
+    missing = max(int(shard[2]) for shard in shards) - len(paths)
+    notes[f"shards that are missing beside {paths[0].name}"] += max(0, missing)
 
 
 def audio_columns(path: Path) -> list[str]:
-    """The columns whose cells are a struct of `bytes` and `path`."""
+    """The names of the columns whose cells are a struct of `bytes` and `path`."""
     with open_parquet(path) as file:
         import pyarrow as pa
 
@@ -96,7 +98,9 @@ class AudioCells:
     def read(self, path: Path, column: str, row: int) -> bytes:
         """Rows count from 1."""
         if path != self._path or row <= self._row:
-            self._path, self._cells, self._row = path, audio_cells(path, column), 0
+            self._path = path
+            self._cells = audio_cells(path, column)
+            self._row = 0
         cell = next(islice(self._cells, row - self._row - 1, None))
         self._row = row
         return cell.get("bytes") or b""

@@ -1,13 +1,12 @@
 """Kaldi's data folders: `wav.scp` and `text`, with or without `utt2spk` and `segments`."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from seqexp.data.io.files import folders_in, lines_of
+from seqexp.data.io.files import folders_in, lines_of, warn_once
 from seqexp.data.readers.speech.pipes import source_of_command
 from seqexp.data.readers.speech.supervision import (
     AudioPaths,
@@ -31,15 +30,15 @@ Table = dict[str, tuple[str, str]]
 
 def find_kaldi(root: Path, options: Options) -> list[Subset]:
     """The folder that `root` is or is a file of, or else those directly below it."""
-    own = root.parent if root.name in _FILES and root.is_file() else root
-    folders = [own] if (own / "wav.scp").is_file() else folders_in(root)
+    top = root.parent if root.name in _FILES and root.is_file() else root
+    folders = [top] if (top / "wav.scp").is_file() else folders_in(root)
     listed = [folder for folder in folders if (folder / "wav.scp").is_file()]
     unread = [f.name for f in folders if f not in listed and (f / "text").is_file()]
     if listed and unread:
-        options.warn(f"Not read, since they have no wav.scp: {some(unread)}.")
+        warn_once(f"Not read, since they have no wav.scp: {some(unread)} in {root}.")
     return [
         Subset(
-            folder.resolve().name if folder == own else folder.name,
+            folder.resolve().name if folder == top else folder.name,
             [folder / name for name in _FILES if (folder / name).is_file()],
             partial(_read, folder, options),
         )
@@ -50,7 +49,8 @@ def find_kaldi(root: Path, options: Options) -> list[Subset]:
 def read_keyed(path: Path, encoding: str) -> Table:
     table: Table = {}
     for number, line in enumerate(lines_of(path, encoding), 1):
-        if words := line.split(maxsplit=1):
+        words = line.split(maxsplit=1)
+        if words:
             place = f"{path}, line {number}"
             if words[0] in table:
                 raise SeqexpError(f"{place}: {words[0][:80]} is listed twice. Keep one line.")
@@ -60,12 +60,13 @@ def read_keyed(path: Path, encoding: str) -> Table:
     return table
 
 
-def _read(folder: Path, options: Options, split: str, notes: Counter[str]) -> Iterator[Supervision]:
+def _read(folder: Path, options: Options, split: str) -> Iterator[Supervision]:
     recordings, texts, speakers, segments = (
         read_keyed(folder / name, options.encoding) if (folder / name).is_file() else {}
         for name in _FILES
     )
-    utterances, listed = (segments, "segments") if segments else (recordings, "wav.scp")
+    utterances = segments or recordings
+    listed = "segments" if segments else "wav.scp"
     if options.labelled and not texts.keys() & utterances.keys():
         raise SeqexpError(
             f"{folder / 'text'} must give the transcripts of the utterances in {listed}, such as "
@@ -73,33 +74,35 @@ def _read(folder: Path, options: Options, split: str, notes: Counter[str]) -> It
             f"{'names none of them' if texts else 'does not exist'}. Add them, or leave the folder "
             "out with dataset.train_sets, valid_sets or test_sets."
         )
-    paths, used = AudioPaths(folder / "wav.scp", options), dict[str, Source]()
+    paths = AudioPaths(folder / "wav.scp", options)
+    used: dict[str, Source] = {}
     for id_, (place, rest) in utterances.items():
         if options.labelled and id_ not in texts:
             continue
         name = "".join(rest.split()[:1]) if segments else id_
         if name not in recordings:
             raise SeqexpError(f"{place}: wav.scp has no recording {name[:80]!r}. Add it there.")
-        used[name] = source = used.get(name) or _source(*recordings[name], paths)
+        if name not in used:
+            used[name] = _source(*recordings[name], paths)
         yield Supervision(
             id_,
-            _segment(source, rest, place) if segments else source,
+            _segment(used[name], rest, place) if segments else used[name],
             transcript(texts[id_][1]) if id_ in texts else "",
             speaker_named(speakers[id_][1]) if id_ in speakers else None,
             split,
             place,
         )
-    known = {id_ for id_, (_, speaker) in speakers.items() if speaker}
     gaps = {
         "utterances left out, since text lacks them": utterances.keys() - texts.keys(),
         f"transcripts left out, since {listed} lacks them": texts.keys() - utterances.keys(),
-        "recordings with no transcribed segment": recordings.keys() - used.keys()
-        if segments
-        else (),
-        "utterances with no speaker in utt2spk": utterances.keys() - known if speakers else (),
     }
+    if segments:
+        gaps["recordings with no transcribed segment"] = recordings.keys() - used.keys()
+    if speakers:
+        known = {id_ for id_, (_, speaker) in speakers.items() if speaker}
+        gaps["utterances with no speaker in utt2spk"] = utterances.keys() - known
     for what, names in gaps.items():
-        notes[f"{what} ({folder.name}: {some(sorted(names), 2)})"] += len(names)
+        options.notes[f"{what} ({folder.name}: {some(sorted(names), 2)})"] += len(names)
 
 
 def _source(place: str, entry: str, paths: AudioPaths) -> Source:
@@ -122,9 +125,8 @@ def _segment(source: Source, line: str, place: str) -> Source:
             "perhaps the number of a channel. Fix it."
         )
     start, end = (seconds(text, place) for text in fields[:2])
-    source = replace(
-        source, spans=(*source.spans, span_of(start, None if end == -1 else end, place))
-    )
+    span = span_of(start, None if end == -1 else end, place)
+    source = replace(source, spans=(*source.spans, span))
     if len(fields) == 2:
         return source
     if source.channels and int(fields[2]):

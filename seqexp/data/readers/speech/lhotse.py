@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seqexp.data.io.files import files_in, folders_in, lines_of
+from seqexp.data.io.files import files_in, folders_in, lines_of, warn_once
 from seqexp.data.io.json_lines import json_objects
 from seqexp.data.io.split_names import split_in
 from seqexp.data.readers.speech.pipes import source_of_command
@@ -30,41 +30,50 @@ from seqexp.errors import SeqexpError, some
 _SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz")
 _KIND = re.compile(r"(?:^|[_.-])(recordings|supervisions|cuts)(?=$|[_.-])")
 
+_Sets = dict[str, dict[str, Path]]
+"""Each set's files, by their kind."""
+
 
 def find_lhotse(root: Path, options: Options) -> list[Subset]:
     """The manifests in `root` or in a folder for each set. Cuts win over supervisions."""
-    if root.is_dir():
-        sets = _manifests(root, "") or {
-            name: files
-            for folder in folders_in(root)
-            for name, files in _manifests(folder, folder.name).items()
-            if name == folder.name or split_in(folder.name)
-        }
-        # Any corpus may have a file called recordings.json.
-        if all(set(files) == {"recordings"} for files in sets.values()):
-            return []
-    elif root.name.lower().endswith(_SUFFIXES):
-        name, kind = _name_and_kind(root)
-        if (kind := kind or _kind_of_content(root, options)) is None:
-            return []
-        beside = {} if kind == "cuts" else _manifests(root.parent, "").get(name, {})
-        sets = {name: {k: p for k, p in beside.items() if k != "cuts"} | {kind: root}}
-    else:
-        return []
+    sets = _sets_in_folder(root) if root.is_dir() else _set_of_file(root, options)
     subsets = []
     for name, files in zip(_shortened(list(sets)), sets.values(), strict=True):
         if "cuts" in files:
             subsets.append(Subset(name, [files["cuts"]], partial(_cuts, files["cuts"], options)))
             if "supervisions" in files:
-                options.warn(f"Not read, since it has cuts too: {files['supervisions']}.")
+                warn_once(f"Not read, since it has cuts too: {files['supervisions']}.")
         else:
             subsets.append(Subset(name, sorted(files.values()), partial(_pairs, files, options)))
     return subsets
 
 
-def _manifests(folder: Path, prefix: str) -> dict[str, dict[str, Path]]:
-    """Each set's files, by their kind."""
-    sets: dict[str, dict[str, Path]] = defaultdict(dict)
+def _sets_in_folder(root: Path) -> _Sets:
+    sets = _manifests(root, "")
+    if not sets:
+        for folder in folders_in(root):
+            for name, files in _manifests(folder, folder.name).items():
+                if name == folder.name or split_in(folder.name):
+                    sets[name] = files
+    # Any corpus may have a file called recordings.json.
+    return {} if all(set(files) == {"recordings"} for files in sets.values()) else sets
+
+
+def _set_of_file(path: Path, options: Options) -> _Sets:
+    if not path.name.lower().endswith(_SUFFIXES):
+        return {}
+    name, kind = _name_and_kind(path)
+    if kind == "cuts" or (kind is None and _holds_cuts(path, options)):
+        return {name: {"cuts": path}}
+    if kind is None:
+        return {}
+    files = _manifests(path.parent, "").get(name, {})
+    files.pop("cuts", None)
+    return {name: files | {kind: path}}
+
+
+def _manifests(folder: Path, prefix: str) -> _Sets:
+    sets: _Sets = defaultdict(dict)
     for path in files_in(folder, _SUFFIXES):
         name, kind = _name_and_kind(path)
         name = "_".join(filter(None, [prefix, name]))
@@ -83,15 +92,14 @@ def _manifests(folder: Path, prefix: str) -> dict[str, dict[str, Path]]:
 def _name_and_kind(path: Path) -> tuple[str, str | None]:
     stem = re.sub(r"(?i)\.jsonl?(\.gz)?$", "", path.name)
     kind = _KIND.search(stem)
-    return _KIND.sub("", stem, count=1).strip("_.-"), kind and kind[1]
+    return _KIND.sub("", stem, count=1).strip("_.-"), kind[1] if kind else None
 
 
-def _kind_of_content(path: Path, options: Options) -> str | None:
+def _holds_cuts(path: Path, options: Options) -> bool:
     with suppress(SeqexpError, StopIteration, TypeError):
         _, first = next(_items(path, options.encoding))
-        if "supervisions" in first or "tracks" in first:
-            return "cuts"
-    return None
+        return "supervisions" in first or "tracks" in first
+    return False
 
 
 def _shortened(names: list[str]) -> list[str]:
@@ -129,15 +137,15 @@ def _as_lhotse_writes(place: str) -> Iterator[None]:
         raise SeqexpError(f"{place} {fault}. Write the manifest again with lhotse.") from error
 
 
-def _pairs(
-    files: dict[str, Path], options: Options, split: str, notes: Counter[str]
-) -> Iterator[Supervision]:
-    for kind in {"recordings", "supervisions"} - files.keys():
-        raise SeqexpError(
-            f"{next(iter(files.values()))} needs the manifest of its {kind}. Put it beside it, "
-            f"under the same name but for the word {kind}."
-        )
-    recordings, paths = {}, AudioPaths(files["recordings"], options)
+def _pairs(files: dict[str, Path], options: Options, split: str) -> Iterator[Supervision]:
+    for kind in ("recordings", "supervisions"):
+        if kind not in files:
+            raise SeqexpError(
+                f"{next(iter(files.values()))} needs the manifest of its {kind}. Put it beside "
+                f"it, under the same name but for the word {kind}."
+            )
+    paths = AudioPaths(files["recordings"], options)
+    recordings = {}
     for place, recording in _items(files["recordings"], options.encoding):
         with _as_lhotse_writes(place):
             if recording["id"] in recordings:
@@ -146,17 +154,19 @@ def _pairs(
     unused = dict.fromkeys(recordings)
     for place, item in _items(files["supervisions"], options.encoding):
         with _as_lhotse_writes(place):
-            if (name := item["recording_id"]) not in recordings:
+            name = item["recording_id"]
+            if name not in recordings:
                 raise SeqexpError(f"{place}: {files['recordings']} has no {name}. Add it there.")
             unused.pop(name, None)
             source = _source(*recordings[name], item.get("channel", 0), paths)
             yield _supervision(item, source, 0, split, place)
-    notes[f"recordings with no supervision ({some(unused, 2)})"] += len(unused)
+    options.notes[f"recordings with no supervision ({some(unused, 2)})"] += len(unused)
 
 
-def _cuts(path: Path, options: Options, split: str, notes: Counter[str]) -> Iterator[Supervision]:
+def _cuts(path: Path, options: Options, split: str) -> Iterator[Supervision]:
     """Each supervision is an utterance. Its start counts from the cut's."""
-    paths, seen = AudioPaths(path, options), set()
+    paths = AudioPaths(path, options)
+    seen = set()
     for place, cut in _items(path, options.encoding):
         with _as_lhotse_writes(place):
             kind = cut.get("type", "MonoCut")
@@ -166,21 +176,23 @@ def _cuts(path: Path, options: Options, split: str, notes: Counter[str]) -> Iter
                     f"{place} {what}, and seqexp reads only plain cuts of one recording. Give it "
                     "the cuts from before mixing or padding, or the recordings and supervisions."
                 )
-            start, items = seconds(cut["start"], place), cut.get("supervisions") or []
+            start = seconds(cut["start"], place)
+            items = cut.get("supervisions") or []
             if not (items or options.labelled):
                 items = [{"id": cut["id"], "start": 0, "duration": cut["duration"]}]
-            notes["cuts left out, since they have no supervision"] += not items
+            options.notes["cuts left out, since they have no supervision"] += not items
             for item in items:
-                channel = (
-                    item.get("channel", cut["channel"]) if kind == "MultiCut" else cut["channel"]
-                )
+                channel = cut["channel"]
+                if kind == "MultiCut":
+                    channel = item.get("channel", channel)
                 source = _source(place, cut["recording"], channel, paths)
                 found = _supervision(item, source, start, split, place)
                 # Windows of a recording each list the supervisions that they overlap.
-                again = (key := (found.id, source, round(found.source.spans[-1].start, 4))) in seen
-                notes["supervisions that several cuts list, read once"] += again
-                seen.add(key)
-                if not again:
+                key = found.id, source, round(found.source.spans[-1].start, 4)
+                if key in seen:
+                    options.notes["supervisions that several cuts list, read once"] += 1
+                else:
+                    seen.add(key)
                     yield found
 
 
@@ -201,15 +213,16 @@ def _source(place: str, recording: Any, channel: Any, paths: AudioPaths) -> Sour
     """A recording numbers its channels across its files, and each source lists those it has."""
     with _as_lhotse_writes(place):
         # Resampling moves no time, and seqexp resamples by itself.
-        if changes := {step["name"] for step in recording.get("transforms") or ()} - {"Resample"}:
+        changes = {step["name"] for step in recording.get("transforms") or ()} - {"Resample"}
+        if changes:
             raise SeqexpError(
                 f"{place}: the recording is changed on loading by {some(sorted(changes))}, which "
                 "seqexp does not do. Give it the manifests from before that."
             )
         wanted = [int(c) for c in (channel if isinstance(channel, list) else [channel])]
         for entry in recording["sources"]:
-            own = [int(c) for c in entry["channels"]]
-            if set(wanted) <= set(own):
+            channels = [int(c) for c in entry["channels"]]
+            if set(wanted) <= set(channels):
                 break
         else:
             raise SeqexpError(
@@ -225,6 +238,6 @@ def _source(place: str, recording: Any, channel: Any, paths: AudioPaths) -> Sour
                 f"{place}: the audio's source is of the type {entry['type']}, and seqexp reads "
                 "only files. Save it as files, as CutSet.save_audios does."
             )
-        return (
-            source if source.channels else replace(source, channels=tuple(map(own.index, wanted)))
-        )
+        if source.channels:
+            return source
+        return replace(source, channels=tuple(map(channels.index, wanted)))

@@ -9,88 +9,111 @@ import numpy as np
 
 from seqexp.data.io.audio import OVERSHOOT, Audio, OutsideRecording, PartReader, decode
 from seqexp.data.io.files import damaged
+from seqexp.data.parallel import in_parallel
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.readers.speech.huggingface import AudioCells
 from seqexp.data.readers.speech.supervision import Source, Supervision
 from seqexp.data.record import Record, role_of
-from seqexp.data.targets import LabelSet
 from seqexp.errors import SeqexpError, some
 
 
-class Loader:
-    """Decodes utterances in order, and counts in `notes` what the user should know of them.
+class Grouping:
+    """Which training utterances must share a split: those of a speaker, or of a recording.
 
     Attributes:
-        joins_speakers: Whether some speakers share a recording, and so must share a split.
+        joins_speakers: Whether some speakers share a recording, and so form one group.
     """
 
-    def __init__(self, supervisions: list[Supervision], notes: Counter[str]) -> None:
-        self._items, self._notes = supervisions, notes
-        self._parts, self._cells = PartReader(), AudioCells()
-        self._train = [item for item in supervisions if item.split == "train"]
-        self._shared = _shared_recordings(self._train)
-        self._groups = _speaker_groups(self._train, self._shared)
-        self.joins_speakers = any(
-            self._groups.get(item.speaker, item.speaker) != item.speaker
-            for item in self._train
-            if item.speaker
-        )
+    def __init__(self, supervisions: list[Supervision]) -> None:
+        train = [item for item in supervisions if item.split == "train"]
+        self._shared = _shared_recordings(train)
+        self._groups = _speaker_groups(train, self._shared)
+        speakers = {item.speaker for item in train if item.speaker}
+        self.joins_speakers = any(self._groups.get(name, name) != name for name in speakers)
 
-    def records(self, target_kind: str | None) -> Iterator[Record]:
-        """Empty recordings are left out."""
-        self._check_texts(target_kind)
-        trained = {item.source.checksum or _recording(item.source) for item in self._train}
-        empty, kept = defaultdict[str, list[Supervision]](list), set()
-        for item in self._items:
-            utterance, split = self._utterance(item), role_of(item.split)
+    def recording(self, item: Supervision) -> str | None:
+        """The name of its recording, if that has other utterances."""
+        return self._shared.get(_recording(item.source))
+
+    def group(self, item: Supervision) -> str | None:
+        return self._groups.get(item.speaker or self.recording(item) or "", item.speaker)
+
+
+def load_records(
+    items: list[Supervision], grouping: Grouping, notes: Counter[str]
+) -> Iterator[Record]:
+    """Decode the utterances in order. Empty recordings are left out, and counted."""
+    trained = {_content(item.source) for item in items if item.split == "train"}
+    empty: dict[str, list[Supervision]] = defaultdict(list)
+    filled = set()
+    for item, utterance in zip(items, _utterances(items, notes), strict=True):
+        if not len(utterance.signal):
+            empty[item.split].append(item)
+            continue
+        filled.add(item.split)
+        if item.split != "train" and _content(item.source) in trained:
+            notes[f"{role_of(item.split)} utterances from a recording that training has too"] += 1
+        group, recording = grouping.group(item), grouping.recording(item)
+        yield Record(item.id, utterance, item.split, group, item.label, part_of=recording)
+    for split, skipped in empty.items():
+        name = split.removeprefix("test/")
+        if split not in filled:
+            raise SeqexpError(
+                f"Every recording for {name} is empty, as {skipped[0].source.path} is. Copy "
+                "them again."
+            )
+        ids = some((item.id for item in skipped), 3)
+        notes[f"empty recordings left out of {name} ({ids})"] += len(skipped)
+
+
+def load_inputs(items: list[Supervision]) -> Iterator[Record]:
+    """The records for prediction. A broken one holds its error, so that the rest go on."""
+    decoder = _Decoder(Counter())
+    for item in items:
+        try:
+            utterance = decoder.utterance(item)
             if not len(utterance.signal):
-                empty[item.split].append(item)
-                continue
-            kept.add(item.split)
-            if split != "train" and (item.source.checksum or _recording(item.source)) in trained:
-                self._notes[f"{split} utterances from a recording that training has too"] += 1
-            whole = self._shared.get(_recording(item.source))
-            group = self._groups.get(item.speaker or whole or "", item.speaker)
-            yield Record(item.id, utterance, item.split, group, item.label, part_of=whole)
-        for split, items in empty.items():
-            name = split.removeprefix("test/")
-            if split not in kept:
-                raise SeqexpError(
-                    f"Every recording for {name} is empty, as {items[0].source.path} is. Copy "
-                    "them again."
-                )
-            ids = some((item.id for item in items), 3)
-            self._notes[f"empty recordings left out of {name} ({ids})"] += len(items)
+                raise damaged(item.source.path, "audio file", f"{item.id} is empty")
+            yield Record(item.id, Utterance(utterance.signal, utterance.rate))
+        except SeqexpError as error:
+            yield Record(item.id, error)
 
-    def inputs(self) -> Iterator[Record]:
-        """The records for prediction. A broken one holds its error, so that the rest go on."""
-        for item in self._items:
-            try:
-                if not len((utterance := self._utterance(item)).signal):
-                    raise damaged(item.source.path, "audio file", f"{item.id} is empty")
-                yield Record(item.id, Utterance(utterance.signal, utterance.rate))
-            except SeqexpError as error:
-                yield Record(item.id, error)
 
-    def _check_texts(self, target_kind: str | None) -> None:
-        blank = [item for item in self._items if not item.text and item.label is None]
-        if not blank or target_kind == LabelSet.__name__:
-            return
-        if target_kind:
-            raise SeqexpError(
-                f"{blank[0].place}: the label is empty. Fill it in or remove the row."
-            )
-        if not any(item.text for item in self._train or self._items):
-            raise SeqexpError(
-                f"{blank[0].place}: the transcript is empty, and so are all the others of its "
-                "split. Fill them in, or name another column with dataset.columns.text=NAME."
-            )
-        ids = some((item.id for item in blank), 3)
-        note = f"empty transcripts, left out of training and scored as silence elsewhere ({ids})"
-        self._notes[note] += len(blank)
+def _utterances(items: list[Supervision], notes: Counter[str]) -> Iterator[Utterance]:
+    """Recordings with one utterance are decoded ahead of their turn, on all cores.
 
-    def _utterance(self, item: Supervision) -> Utterance:
-        source, place = item.source, item.place or item.id
+    The parts of one recording, and the rows of one Parquet file, share what has been read of it.
+    They are decoded in their turn.
+    """
+    parts = Counter(item.source.path for item in items if item.source.spans)
+
+    def is_alone(item: Supervision) -> bool:
+        return item.source.cell is None and parts[item.source.path] <= 1
+
+    def decode_alone(item: Supervision) -> tuple[Utterance, Counter[str]]:
+        decoder = _Decoder(Counter())
+        return decoder.utterance(item), decoder.notes
+
+    in_turn = _Decoder(notes)
+    ahead = in_parallel(decode_alone, filter(is_alone, items))
+    for item in items:
+        if is_alone(item):
+            utterance, counts = next(ahead)
+            notes.update(counts)
+            yield utterance
+        else:
+            yield in_turn.utterance(item)
+
+
+class _Decoder:
+    def __init__(self, notes: Counter[str]) -> None:
+        self.notes = notes
+        self._parts = PartReader()
+        self._cells = AudioCells()
+
+    def utterance(self, item: Supervision) -> Utterance:
+        source = item.source
+        place = item.place or item.id
         try:
             audio = self._audio(source)
         except OutsideRecording as error:
@@ -99,8 +122,9 @@ class Loader:
             if not item.place:
                 raise
             raise SeqexpError(f"{place}: {error}") from error
-        self._notes["parts that end just after their recording, read to its end"] += audio.clipped
-        samples, count = audio.samples, audio.samples.shape[1]
+        self.notes["parts that end just after their recording, read to its end"] += audio.clipped
+        samples = audio.samples
+        count = samples.shape[1]
         if source.channels and len(samples) and not (source.or_mono and count == 1):
             if max(source.channels) >= count:
                 raise SeqexpError(
@@ -108,7 +132,7 @@ class Loader:
                     f"{source.path} has only {count}. Fix the channel."
                 )
             samples = samples[:, source.channels]
-        self._notes["utterances whose channels were averaged"] += samples.shape[1] > 1
+        self.notes["utterances whose channels were averaged"] += samples.shape[1] > 1
         mono = np.mean(samples, axis=1)
         return Utterance(mono, audio.rate, item.text, item.unit, item.speaker or "")
 
@@ -118,30 +142,36 @@ class Loader:
         if source.rounding is None:
             return self._parts.read(source.path, source.spans)
         # A duration mostly restates the recording's length, in a few digits.
-        whole, (span,) = decode(source.path), source.spans
-        rest = whole.length / whole.rate - (span.end or 0)
+        audio = decode(source.path)
+        (span,) = source.spans
+        rest = audio.length / audio.rate - (span.end or 0)
         if rest > source.rounding:
-            self._notes["recordings read only as far as their duration"] += 1
-            return whole._replace(samples=whole.samples[: span.samples(whole.rate)[1]])
-        if whole.length and rest < -OVERSHOOT:
-            self._notes["durations longer than their recording, which was read whole"] += 1
-        return whole
+            self.notes["recordings read only as far as their duration"] += 1
+            return audio._replace(samples=audio.samples[: span.samples(audio.rate)[1]])
+        if audio.length and rest < -OVERSHOOT:
+            self.notes["durations longer than their recording, which was read whole"] += 1
+        return audio
 
 
 def _recording(source: Source) -> Hashable:
     return source if source.cell else os.path.abspath(source.path)  # noqa: PTH100
 
 
+def _content(source: Source) -> Hashable:
+    return source.checksum or _recording(source)
+
+
 def _shared_recordings(items: list[Supervision]) -> dict[Hashable, str]:
     """Names for the recordings that have several utterances, which moving the corpus keeps."""
-    first: dict[Hashable, str] = {}
-    shared = {
-        key
-        for item in items
-        if first.setdefault(key := _recording(item.source), item.id) != item.id
-    }
-    paths = [key for key in first if isinstance(key, str)]
-    top = Path(os.path.commonpath([Path(path).parent for path in paths])) if shared else Path()
+    first_ids: dict[Hashable, str] = {}
+    shared = set()
+    for item in items:
+        recording = _recording(item.source)
+        if first_ids.setdefault(recording, item.id) != item.id:
+            shared.add(recording)
+    if not shared:
+        return {}
+    top = os.path.commonpath([Path(key).parent for key in first_ids if isinstance(key, str)])
     return {key: f"/{Path(str(key)).relative_to(top).as_posix()}" for key in shared}
 
 
@@ -151,12 +181,15 @@ def _speaker_groups(items: list[Supervision], shared: dict[Hashable, str]) -> di
         return {}
     from scipy.cluster.hierarchy import DisjointSet
 
-    sets, speakers = DisjointSet(), set()
+    sets = DisjointSet()
     for item in items:
-        if item.speaker and (recording := shared.get(_recording(item.source))):
-            speakers.add(item.speaker)
+        recording = shared.get(_recording(item.source))
+        if item.speaker and recording:
             sets.add(item.speaker)
             sets.add(recording)
             sets.merge(item.speaker, recording)
-    firsts = [(members, min(members & speakers)) for members in sets.subsets()]
-    return {name: first for members, first in firsts for name in members}
+    speakers = {item.speaker for item in items}
+    groups: dict[str, str] = {}
+    for members in sets.subsets():
+        groups |= dict.fromkeys(members, min(members & speakers))
+    return groups

@@ -4,17 +4,20 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from seqexp.data.io.headers import Columns, locate
+from seqexp.data.io.files import without_paperwork
+from seqexp.data.io.headers import locate
 from seqexp.data.io.split_names import split_named
 from seqexp.data.io.tables import PARQUET_SUFFIXES, table_header, table_rows
 from seqexp.data.readers.speech import huggingface
-from seqexp.data.readers.speech.manifest_parts import PART_NAMES, with_parts
+from seqexp.data.readers.speech.manifest_parts import PART_NAMES, Rows, with_parts
 from seqexp.data.readers.speech.supervision import (
     AudioPaths,
     Options,
     Source,
+    Subset,
     Supervision,
     speaker_named,
     transcript,
@@ -24,7 +27,13 @@ from seqexp.errors import SeqexpError
 
 _USUAL_NAMES = {
     "path": (
-        *("path", "audio_filepath", "audio", "wav", "wav_filename", "file", "filename"),
+        "path",
+        "audio_filepath",
+        "audio",
+        "wav",
+        "wav_filename",
+        "file",
+        "filename",
         "audio_filename",
     ),
     "text": ("text", "transcript", "transcription", "sentence", "wrd", "words", "normalized_text"),
@@ -35,6 +44,26 @@ _USUAL_NAMES = {
 }
 
 
+def manifest_sets(paths: list[Path], options: Options) -> list[Subset]:
+    """A set for each file."""
+    return [manifest_set(path.stem, [path], options) for path in without_paperwork(paths)]
+
+
+def manifest_set(name: str, paths: list[Path], options: Options) -> Subset:
+    def read(split: str) -> Iterator[Supervision]:
+        if len(paths) > 1 or paths[0].stem != name:
+            huggingface.check_shards(paths, options.notes)
+        for path in paths:
+            yield from Manifest(path, options).supervisions(split)
+
+    return Subset(name, paths, read, is_manifest=paths[0].stem == name)
+
+
+def parquet_sets(root: Path, paths: list[Path], options: Options) -> list[Subset]:
+    sets = huggingface.shards_by_set(root, paths)
+    return [manifest_set(name, shards, options) for name, shards in sets.items()]
+
+
 @dataclass(frozen=True)
 class Manifest:
     path: Path
@@ -43,81 +72,103 @@ class Manifest:
     def lists_audio(self) -> bool:
         """Whether the file is a table with a column of audio, or of paths to it."""
         try:
-            required = {} if self._audio_column() else {"path": self._names()["path"]}
-            table_header(self.path, required, self.options.encoding)
+            return self._has("path") if self._audio_column is None else True
         except SeqexpError:
             return False
-        return True
 
     def is_labelled(self) -> bool:
         """Whether it has a column for the transcripts, or for the labels that the task takes."""
-        role = "label" if self.options.target_kind else "text"
-        try:
-            table_header(self.path, {role: self._names()[role]}, self.options.encoding)
-        except SeqexpError:
-            return False
-        return True
+        return self._has(self._target)
 
-    def supervisions(self, split: str, notes: Counter[str]) -> Iterator[Supervision]:
+    def supervisions(self, split: str) -> Iterator[Supervision]:
         """`split` is that of rows that name none."""
-        options, names, column = self.options, self._names(), self._audio_column()
-        role, other = ("label", "text") if options.target_kind else ("text", "label")
-        needed = {"path", role, *options.columns} - {other} if options.labelled else {"path"}
-        del names[other]
-        if column:
-            # The times in such a table tell where its clips were cut from.
-            names = {r: own for r, own in names.items() if r not in PART_NAMES}
-            names["path"] = tuple(name for name in names["path"] if name.lower() != column.lower())
-            needed -= {"path", *PART_NAMES}
-        required = {r: names[r] for r in names if r in needed}
-        lists = ["label"] * (options.target_kind == LabelSet.__name__)
-        if column:
-            rows = self._beside_audio(required, names, lists)
-        else:
-            rows = dict(table_rows(self.path, required, names, options.encoding, False, lists))
-        places = {number: f"{self.path}, row {number}" for number in rows}
-        located = self._inside(column, rows) if column else self._outside(rows, places)
+        rows = self._rows()
+        column = self._audio_column
+        located = self._in_cells(column, rows) if column else self._in_files(rows)
         for (number, row), (id_, source, advice) in zip(rows.items(), located, strict=True):
+            place = self._place(number)
             yield Supervision(
                 row.get("id") or id_,
                 source,
-                transcript(row.get(role, "")),
+                transcript(row.get(self._target, "")),
                 speaker_named(row.get("speaker", "")),
-                split_named(row.get("split"), places[number], split) if options.labelled else split,
-                places[number],
+                split_named(row.get("split"), place, split) if self.options.labelled else split,
+                place,
                 advice,
             )
 
+    @cached_property
+    def _target(self) -> str:
+        return "label" if self.options.target_kind else "text"
+
+    @cached_property
     def _names(self) -> dict[str, tuple[str, ...]]:
-        chosen = {role: (name,) for role, name in self.options.columns.items()}
-        names = _USUAL_NAMES | PART_NAMES | chosen
+        """The names that each role's column may have."""
+        chosen, unused = self.options.columns, self.options.unused
+        names = _USUAL_NAMES | PART_NAMES | {role: (name,) for role, name in chosen.items()}
         # A label may also come from a column of transcripts.
         if "label" not in chosen:
             names["label"] += names["text"]
-        if "end" in chosen or "end" in self.options.unused:
+        del names["text" if self.options.target_kind else "label"]
+        if "end" in chosen or "end" in unused:
             del names["stop"]
-        if "start" in chosen or "start" in self.options.unused:
+        if "start" in chosen or "start" in unused:
             del names["offset"]
-        return {role: own for role, own in names.items() if role not in self.options.unused}
+        return {role: names[role] for role in names if role not in unused}
 
+    @cached_property
     def _audio_column(self) -> str | None:
-        """The one that holds the audio itself, if there is one and no other is named."""
+        """The column that holds the audio itself, if there is one and no other is named."""
         if self.path.suffix.lower() not in PARQUET_SUFFIXES:
             return None
         found = huggingface.audio_columns(self.path)
-        named = locate(self.path, found, {"path": self._names()["path"]})
-        if not named and len(found) > 1 and "path" not in self.options.columns:
+        named = locate(self.path, found, {"path": self._names["path"]})
+        if named:
+            return found[named["path"]]
+        if not found or "path" in self.options.columns:
+            return None
+        if len(found) > 1:
             raise SeqexpError(
                 f"In {self.path}, the audio could be the column {' or '.join(found)}. Choose with "
                 "dataset.columns.path=NAME."
             )
-        if named or (found and "path" not in self.options.columns):
-            return found[named.get("path", 0)]
-        return None
+        return found[0]
 
-    def _outside(
-        self, rows: dict[int, dict[str, str]], places: dict[int, str]
-    ) -> Iterator[tuple[str, Source, str]]:
+    def _has(self, role: str) -> bool:
+        try:
+            table_header(self.path, {role: self._names[role]}, self.options.encoding)
+        except SeqexpError:
+            return False
+        return True
+
+    def _place(self, number: int) -> str:
+        return f"{self.path}, row {number}"
+
+    def _rows(self) -> Rows:
+        """Each row's cells but for the audio itself, with Hugging Face's classes by their names."""
+        options, names, column = self.options, self._names, self._audio_column
+        needed = {"path", self._target, *options.columns} if options.labelled else {"path"}
+        if column:
+            # The times in such a table tell where its clips were cut from.
+            names = {role: names[role] for role in names if role not in PART_NAMES}
+            names["path"] = tuple(name for name in names["path"] if name.lower() != column.lower())
+            needed.remove("path")
+        required = {role: names[role] for role in names if role in needed}
+        classes = {}
+        if column:
+            header = table_header(self.path, required, options.encoding)
+            found = locate(self.path, header, names)
+            if not found:
+                return {}
+            if "label" in found:
+                classes = huggingface.class_names(self.path, header[found["label"]])
+        lists = ["label"] if options.target_kind == LabelSet.__name__ else []
+        rows = dict(table_rows(self.path, required, names, options.encoding, False, lists))
+        for row in rows.values() if classes else ():
+            row["label"] = classes.get(row["label"], row["label"])
+        return rows
+
+    def _in_files(self, rows: Rows) -> Iterator[tuple[str, Source, str]]:
         """Each row's id where it has none, its source, and advice on its times."""
         paths = AudioPaths(self.path, self.options)
         parts = with_parts(self.path, rows, self.options)
@@ -126,39 +177,25 @@ class Manifest:
             if part.spans and part.spans[0].start:
                 id_ += f"@{part.spans[0].start:.12g}"
             id_ += "".join(f"#{channel}" for channel in part.channels)
-            yield id_, replace(part, path=paths.find(row["path"], places[number])), advice
+            yield id_, replace(part, path=paths.find(row["path"], self._place(number))), advice
 
-    def _beside_audio(
-        self, required: Columns, names: Columns, lists: list[str]
-    ) -> dict[int, dict[str, str]]:
-        """The other cells of a Parquet file that holds its audio, with classes by their names."""
-        header = table_header(self.path, required, self.options.encoding)
-        if not (found := locate(self.path, header, names)):
-            return {}
-        rows = dict(table_rows(self.path, required, names, self.options.encoding, False, lists))
-        if "label" in found:
-            classes = huggingface.class_names(self.path, header[found["label"]])
-            for row in rows.values():
-                row["label"] = classes.get(row["label"], row["label"])
-        return rows
-
-    def _inside(
-        self, column: str, rows: dict[int, dict[str, str]]
-    ) -> list[tuple[str, Source, str]]:
-        """As `_outside`. A cell without bytes may name a file."""
-        paths, found = AudioPaths(self.path, self.options), []
+    def _in_cells(self, column: str, rows: Rows) -> list[tuple[str, Source, str]]:
+        """As `_in_files`. A cell without bytes may name a file."""
+        paths = AudioPaths(self.path, self.options)
         unread = huggingface.filled_rows(self.path, column) if self.options.files_only else 0
         cells = [{}] * unread if unread else huggingface.audio_cells(self.path, column)
+        found = []
         for number, cell in enumerate(cells, 1):
-            row, name = rows.setdefault(number, {}), cell.get("path")
-            checksum = hashlib.sha256(data).digest() if (data := cell.get("bytes")) else None
-            source = Source(self.path, cell=(column, number), checksum=checksum)
+            name, data = cell.get("path"), cell.get("bytes")
             if name and data is None:
-                source = Source(paths.find(name, f"{self.path}, row {number}"))
-            found.append((row.get("path") or name or f"{self.path.stem}:{number}", source, ""))
+                source = Source(paths.find(name, self._place(number)))
+            else:
+                checksum = hashlib.sha256(data).digest() if data else None
+                source = Source(self.path, cell=(column, number), checksum=checksum)
+            found.append((rows.setdefault(number, {}).get("path") or name, source))
         # Some corpora give every clip the same name.
-        uses = Counter(id_ for id_, _, _ in found)
+        uses = Counter(name for name, _ in found)
         return [
-            (id_ if uses[id_] == 1 else f"{self.path.stem}:{number}", source, "")
-            for number, (id_, source, _) in enumerate(found, 1)
+            (name if name and uses[name] == 1 else f"{self.path.stem}:{number}", source, "")
+            for number, (name, source) in enumerate(found, 1)
         ]

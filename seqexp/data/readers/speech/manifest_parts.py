@@ -8,6 +8,7 @@ import numpy as np
 
 from seqexp.data.io.audio import Span
 from seqexp.data.io.cells import Cells, numbers
+from seqexp.data.io.files import warn_once
 from seqexp.data.io.tables import decimal_in
 from seqexp.data.readers.speech.supervision import Options, Source, TimeUnit, span_of
 from seqexp.errors import SeqexpError
@@ -42,15 +43,15 @@ def with_parts(path: Path, rows: Rows, options: Options) -> Iterator[tuple[Sourc
         f"The times were taken as {unit}. Give another dataset.time_unit (seconds, milliseconds or "
         f"samples), or if the files are already cut, set {_UNUSED}."
     )
-    of_parts = any(own.get("offset") for own in times.values())
-    rounding = _rounding([own["duration"] for own in times.values() if "duration" in own])
-    for (number, own), channels in zip(times.items(), _channels(path, rows, options), strict=True):
+    of_parts = any(row.get("offset") for row in times.values())
+    rounding = _rounding([row["duration"] for row in times.values() if "duration" in row])
+    for (number, row), channels in zip(times.items(), _channels(path, rows, options), strict=True):
         place = f"{path}, row {number}"
         source = Source(path, channels=channels, or_mono="channel" not in options.columns)
-        if own.keys() - {"duration", "offset"} or (of_parts and "offset" in own):
-            yield replace(source, spans=(_span(own, unit, place),)), advice
-        elif own.get("duration", 0) > 0:
-            span = span_of(0, own["duration"], place)
+        if row.keys() - {"duration", "offset"} or (of_parts and "offset" in row):
+            yield replace(source, spans=(_span(row, unit, place),)), advice
+        elif row.get("duration", 0) > 0:
+            span = span_of(0, row["duration"], place)
             yield replace(source, spans=(span,), rounding=rounding), ""
         else:
             yield source, ""
@@ -61,17 +62,20 @@ def _rounding(durations: list[float]) -> float:
     return (_LEAST_ROUNDING if any(duration % 1 for duration in durations) else 0.5) + 1e-9
 
 
-def _span(own: dict[str, float], unit: TimeUnit, place: str) -> Span:
-    start, end = own.get("start", own.get("offset", 0)), own.get("end", own.get("stop"))
+def _span(row: dict[str, float], unit: TimeUnit, place: str) -> Span:
+    start = row.get("start", row.get("offset", 0))
+    end = row.get("end", row.get("stop"))
+    scale = _SCALES[unit]
     # SpeechBrain reads to the end where stop equals start, and Kaldi where the end is -1.
-    if end == -1 or own.get("stop") == start:
+    if end == -1 or row.get("stop") == start:
         end = None
-    elif end is None and own.get("duration", 0) > 0:
+    elif end is not None:
+        end /= scale
+    elif row.get("duration", 0) > 0:
         if unit == "samples":
             raise SeqexpError(f"{place} has a start in samples, so it needs an end. Add one.")
-        return span_of(start / _SCALES[unit], start / _SCALES[unit] + own["duration"], place)
-    scale = _SCALES[unit]
-    return span_of(start / scale, end and end / scale, place, unit == "samples")
+        end = start / scale + row["duration"]
+    return span_of(start / scale, end, place, in_samples=unit == "samples")
 
 
 def _times(path: Path, rows: Rows, options: Options) -> dict[int, dict[str, float]]:
@@ -90,7 +94,7 @@ def _times(path: Path, rows: Rows, options: Options) -> dict[int, dict[str, floa
     except SeqexpError as error:
         # Durations alone mostly restate their recordings' lengths, perhaps as 0:03.
         if "duration" not in options.columns and all(role == "duration" for _, role, _ in cells):
-            options.warn(f"The recordings are read whole, and their durations unused: {error}")
+            warn_once(f"The recordings are read whole, and their durations unused: {error}")
             return times
         raise SeqexpError(f"{error} To read whole files, set {_UNUSED}.") from error
     for (number, role, _), value in zip(cells, values, strict=True):
@@ -100,14 +104,14 @@ def _times(path: Path, rows: Rows, options: Options) -> dict[int, dict[str, floa
 
 def _unit(path: Path, times: dict[int, dict[str, float]]) -> TimeUnit:
     """The unit of the starts and ends. A duration is always in seconds."""
-    ended = [own for own in times.values() if own.get("end", own.get("stop", 0)) > 0]
-    ends = np.array([own.get("end", own.get("stop")) for own in ended], float)
-    lengths = ends - [own.get("start", own.get("offset", 0)) for own in ended]
-    durations = np.array([own.get("duration", np.nan) for own in ended])
+    ended = [row for row in times.values() if row.get("end", row.get("stop", 0)) > 0]
+    ends = np.array([row.get("end", row.get("stop")) for row in ended], float)
+    lengths = ends - [row.get("start", row.get("offset", 0)) for row in ended]
+    durations = np.array([row.get("duration", np.nan) for row in ended])
     for unit in ("seconds", "milliseconds"):
         if not ended or np.allclose(lengths / _SCALES[unit], durations, 0, _LEAST_ROUNDING + 1e-9):
             return unit
-    if any("end" in own for own in ended) or (ends % 1).any() or (lengths % 1).any():
+    if any("end" in row for row in ended) or (ends % 1).any() or (lengths % 1).any():
         return "seconds"
     if 0 < lengths.max() < _FEWEST_SAMPLES:
         raise SeqexpError(

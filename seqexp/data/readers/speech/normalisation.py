@@ -19,7 +19,8 @@ class Statistics:
         return cls(len(frames), mean, float(np.square(frames - mean).sum()))
 
     def __add__(self, other: "Statistics") -> "Statistics":
-        count, shift = self.count + other.count, other.mean - self.mean
+        count = self.count + other.count
+        shift = other.mean - self.mean
         between = float(np.square(shift).sum()) * self.count * other.count / count
         mean = self.mean + shift * other.count / count
         return Statistics(count, mean, self.squares + other.squares + between)

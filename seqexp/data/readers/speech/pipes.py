@@ -10,14 +10,15 @@ from seqexp.data.readers.speech.supervision import AudioPaths, Source, seconds, 
 from seqexp.errors import SeqexpError
 
 _FLAC_SWITCHES = ["decode", "stdout", "silent", "totally-silent", "force"]
-_FLAC_POINT = re.compile(r"(\+?)(?:(\d+)|(\d+):(\d+(?:\.\d*)?))")
+_FLAC_POINT = re.compile(r"\+?(?:(\d+)|(\d+):(\d+(?:\.\d*)?))")
 """A sample or `minutes:seconds`, perhaps counted from where reading starts."""
 
 
 def source_of_command(command: str, paths: AudioPaths, place: str) -> Source:
     """What a plain call of `flac` or `sph2pipe` would read."""
     lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace_split = True
+    lexer.commenters = ""
     try:
         program, *words = lexer
         parse = {"flac": _flac, "sph2pipe": _sph2pipe}[PurePosixPath(program).name]
@@ -37,7 +38,8 @@ def source_of_command(command: str, paths: AudioPaths, place: str) -> Source:
 def _sph2pipe(words: list[str], place: str) -> tuple[str, tuple[Span, ...], tuple[int, ...]]:
     """`-c` counts channels from 1, and `-t` and `-s` give a range in seconds and in samples."""
     pairs, (name,) = getopt.gnu_getopt(words, "f:puac:t:s:")
-    options, spans = dict(pairs), []
+    options = dict(pairs)
+    spans = []
     for option in options.keys() & {"-t", "-s"}:
         start, end = (seconds(edge, place) if edge else None for edge in options[option].split(":"))
         spans.append(span_of(start or 0, end, place, in_samples=option == "-s"))
@@ -52,15 +54,22 @@ def _flac(words: list[str], place: str) -> tuple[str, tuple[Span, ...], tuple[in
     if not options.keys() & {"-d", "--decode"}:
         raise ValueError("It encodes.")
     spans = []
-    for option in ("--until", "--skip"):
-        if option not in options:
-            continue
-        if (point := _FLAC_POINT.fullmatch(options[option])) is None:
-            raise ValueError("It counts from the end, or is no time.")
-        in_samples = point[2] is not None
-        at = float(point[2]) if in_samples else 60 * float(point[3]) + float(point[4])
-        start, end = (at, None) if option == "--skip" else (0, at)
-        # A span counts from the one before it, so an end that counts from the start comes last.
-        last = option == "--until" and bool(point[1])
-        spans.append((last, span_of(start, end, place, in_samples)))
-    return name, tuple(span for _, span in sorted(spans, key=lambda pair: pair[0])), ()
+    if "--skip" in options:
+        start, in_samples = _flac_point(options["--skip"])
+        spans.append(span_of(start, None, place, in_samples))
+    if "--until" in options:
+        end, in_samples = _flac_point(options["--until"])
+        # A span counts from the one before it, and an end does so only if it has a plus.
+        index = len(spans) if options["--until"].startswith("+") else 0
+        spans.insert(index, span_of(0, end, place, in_samples))
+    return name, tuple(spans), ()
+
+
+def _flac_point(text: str) -> tuple[float, bool]:
+    """A time, and whether it is in samples."""
+    point = _FLAC_POINT.fullmatch(text)
+    if point is None:
+        raise ValueError("It counts from the end, or is no time.")
+    if point[1]:
+        return float(point[1]), True
+    return 60 * float(point[2]) + float(point[3]), False

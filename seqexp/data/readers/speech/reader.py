@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -18,33 +18,25 @@ from seqexp.data.io.files import files_in, warn_of_unread
 from seqexp.data.moments import moments
 from seqexp.data.parallel import in_parallel
 from seqexp.data.reader import Reader
-from seqexp.data.readers.speech.class_folders import list_class_folders
 from seqexp.data.readers.speech.codec import SpeechCodec, Utterance
-from seqexp.data.readers.speech.digit_files import is_fsdd, list_fsdd
 from seqexp.data.readers.speech.feature_pickles import (
     CHARACTERS,
     find_pickles,
     read_features,
     read_pickles,
 )
-from seqexp.data.readers.speech.layouts import (
-    find_subsets,
-    input_subsets,
-    list_subsets,
-    other_documents,
-)
-from seqexp.data.readers.speech.librispeech import find_librispeech
-from seqexp.data.readers.speech.loading import Loader
-from seqexp.data.readers.speech.prefetch import PrefetchingLoader
+from seqexp.data.readers.speech.layouts import find_subsets, listed_in
+from seqexp.data.readers.speech.loading import Grouping, load_inputs, load_records
+from seqexp.data.readers.speech.sets import read_subsets, refuse_choice
 from seqexp.data.readers.speech.stand_in import digit_strings
-from seqexp.data.readers.speech.supervision import Listing, Options, Source, Supervision, TimeUnit
+from seqexp.data.readers.speech.supervision import Options, Source, Subset, Supervision, TimeUnit
+from seqexp.data.readers.speech.units import choose_unit
 from seqexp.data.record import Record
 from seqexp.data.subwords import Subwords
 from seqexp.data.targets import BOUNDARY, Class, LabelSet, Number
 from seqexp.data.text_normalisation import TEXT_STEPS, TextStep, normalise_text
-from seqexp.data.units import choose_unit
 from seqexp.data.vocabulary import rank_symbols
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, some
 from seqexp.settings import Count, Encoding, Natural, SampleRate
 
 log = logging.getLogger(__name__)
@@ -52,23 +44,26 @@ log = logging.getLogger(__name__)
 Role = Literal[
     "path", "text", "id", "speaker", "split", "label", "start", "end", "duration", "channel"
 ]
-_FIRST_ROLES = ("path", "text", "id", "speaker", "split")
 _GUESS_FROM = 16
 """The first utterances, whose sample rate is taken for the corpus's until all have been read."""
 
 
 @dataclass(kw_only=True)
 class Speech(Reader):
-    """The settings are described in `conf/dataset/speech.yaml`."""
+    """Reads speech corpora. A record's data is an `Utterance`.
+
+    Its target is the utterance's text, or the record's `label` if the task takes labels. The
+    fields are the keys of `conf/dataset/speech.yaml`, which describes them.
+    """
 
     features: Literal["logmel", "mfcc"] = "logmel"
-    mels: Count = 40
+    mels: Count = 24
     mfccs: Count = 13
     sample_rate: SampleRate | None = None
     normalise: Literal["mean_variance", "mean", "none", "utterance", "speaker"] = "mean_variance"
-    lookahead: Natural = 0
-    stride: Count = 1
-    delay: Natural = 0
+    lookahead: Natural = 12
+    stride: Count = 2
+    delay: Natural = 10
     unit: Literal["word", "char", "bpe"] | None = None
     max_label_length: Count | None = None
     columns: dict[Role, Literal[False] | str | None] = field(default_factory=dict)
@@ -79,10 +74,9 @@ class Speech(Reader):
     audio_root: str | None = None
     time_unit: TimeUnit | None = None
     decimal: Decimal | None = None
-    choose_unit: bool = False
     bpe_size: Count = 500
     normalise_text: list[TextStep] | bool = False
-    compact: bool = False
+    compact: bool = True
 
     codec_type = SpeechCodec
     label_kinds = (Class, Number, LabelSet)
@@ -91,23 +85,13 @@ class Speech(Reader):
     """Few enough that the many epochs which short clips need stay quick."""
     grouped_by = "speaker"
     cut_from = "recording"
-    version = 2
-    corrections: ClassVar = {
-        2: "A manifest's times now select a part of the recording, spk_id names the speaker, a "
-        "recording stays in one held-out split, Common Voice's quotation marks are kept, and a "
-        "JSON, Kaldi or lhotse listing is read in place of the folders beside it."
-    }
+    version = 3
     alphabet: ClassVar[tuple[str, ...]] = CHARACTERS
     """What the numbers in label pickles stand for."""
 
     def __post_init__(self) -> None:
-        # A run that lacks the later roles must have the same settings as one that leaves them null.
-        self.columns = {
-            r: name for r, name in self.columns.items() if name is not None or r in _FIRST_ROLES
-        }
         if False in (self.columns.get(role) for role in ("path", "text", "label")):
             raise SeqexpError("The columns path, text and label cannot be false. Name them.")
-        self._warned: set[str] = set()
         self._extracted_at: int | None = None
         if self.truncate:
             raise SeqexpError("A truncated utterance loses its transcript. Set truncate=false.")
@@ -117,25 +101,47 @@ class Speech(Reader):
             raise SeqexpError(f"mfccs={self.mfccs} cannot be more than mels={self.mels}.")
 
     def sources(self, root: Path) -> list[Path]:
-        if pickles := find_pickles(root):
-            paths = [path for _, *pair in pickles for path in pair]
+        paths = [path for _, *pair in find_pickles(root) for path in pair]
+        if paths:
             warn_of_unread(root, paths)
             return paths
-        return self._listing(root, replace(self._options(), files_only=True)).sources()
+        options = replace(self._options(Counter()), files_only=True)
+        items, listings = read_subsets(root, self._subsets(root, options), options)
+        return listings + [item.source.path for item in items if item.source.cell is None]
 
     def read(self, root: Path) -> Iterator[Record]:
+        options = self._options(self.notes)
         if find_pickles(root):
-            self._refuse_choice(root)
+            refuse_choice(root, options)
             return map(self._labelled, read_pickles(root, self.alphabet))
-        listing = self._listing(root, self._options())
-        self.notes.update(listing.notes)
-        items = listing.supervisions
+        items, _ = read_subsets(root, self._subsets(root, options), options)
         if self.cross_validates:
-            # The loader finds the speakers who share a recording among those of training.
+            # Only training utterances are grouped.
             items = [replace(item, split="train") for item in items]
-        loader = PrefetchingLoader(items, self.notes)
-        self.grouped_by = "speaker group" if loader.joins_speakers else "speaker"
-        return map(self._labelled, loader.records(self.target_kind))
+        self._check_texts(items)
+        grouping = Grouping(items)
+        self.grouped_by = "speaker group" if grouping.joins_speakers else "speaker"
+        return map(self._labelled, load_records(items, grouping, self.notes))
+
+    def _subsets(self, root: Path, options: Options) -> list[Subset]:
+        return find_subsets(root, options)
+
+    def _check_texts(self, items: list[Supervision]) -> None:
+        blank = [item for item in items if not item.text and item.label is None]
+        if not blank or self.needs(LabelSet):
+            return
+        place = blank[0].place
+        if self.target_kind:
+            raise SeqexpError(f"{place}: the label is empty. Fill it in or remove the row.")
+        train = [item for item in items if item.split == "train"]
+        if not any(item.text for item in train or items):
+            raise SeqexpError(
+                f"{place}: the transcript is empty, and so are all the others of its split. Fill "
+                "them in, or name another column with dataset.columns.text=NAME."
+            )
+        ids = some((item.id for item in blank), 3)
+        note = f"empty transcripts, left out of training and scored as silence elsewhere ({ids})"
+        self.notes[note] += len(blank)
 
     def _labelled(self, record: Record) -> Record:
         """If the task takes labels, a record that has none takes its transcript as one."""
@@ -147,81 +153,41 @@ class Speech(Reader):
         return replace(record, data=replace(record.data, text=""), label=label)
 
     def read_stand_in(self) -> Iterator[Record]:
-        records = digit_strings(self.stand_in_strings)
-        return (
-            (replace(r, label=self._stand_in_label(r)) for r in records)
-            if self.target_kind
-            else records
-        )
-
-    def _stand_in_label(self, record: Record) -> Any:
-        """Which digits were said, or else how many."""
-        digits = record.data.text.split()
-        return digits if self.needs(LabelSet) else len(digits)
+        """A label says which digits were said, or else how many."""
+        for record in digit_strings(self.stand_in_strings):
+            if self.target_kind:
+                digits = record.data.text.split()
+                record.label = digits if self.needs(LabelSet) else len(digits)
+            yield record
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        options = replace(self._options(), labelled=False)
-        for file in (
-            [path] if (path / "wav.scp").is_file() else files_in(path, AUDIO_SUFFIXES, True)
-        ):
+        options = replace(self._options(Counter()), labelled=False)
+        is_kaldi = (path / "wav.scp").is_file()
+        for file in [path] if is_kaldi else files_in(path, AUDIO_SUFFIXES, deep=True):
             if file.suffix.lower() == ".pkl":
                 yield from (Record(k, Utterance(v)) for k, v in read_features(file).items())
-                continue
-            subsets = input_subsets(file, options)
-            listed = [item for subset in subsets for item in subset.read("test", Counter())]
-            items = listed if subsets else [Supervision(str(file), Source(file))]
-            yield from Loader(items, Counter()).inputs()
+            elif subsets := listed_in(file, options):
+                yield from load_inputs([item for s in subsets for item in s.read("test")])
+            else:
+                yield from load_inputs([Supervision(str(file), Source(file))])
 
-    def _options(self) -> Options:
+    def _options(self, notes: Counter[str]) -> Options:
+        sets = {"train": self.train_sets, "valid": self.valid_sets, "test": self.test_sets}
         return Options(
             columns={str(role): name for role, name in self.columns.items() if name},
             unused={role for role, name in self.columns.items() if name is False},
+            chosen={s: [v] if isinstance(v, str) else v for s, v in sets.items() if v is not None},
+            notes=notes,
             encoding=self.encoding,
             target_kind=self.target_kind,
             audio_root=Path(self.audio_root).expanduser() if self.audio_root else None,
             time_unit=self.time_unit,
             decimal=self.decimal,
-            warn=self._warn,
         )
 
-    def _warn(self, message: str) -> None:
-        """Preparation lists the files more than once."""
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning("%s", message)
-
-    def _chosen(self) -> dict[str, list[str]]:
-        given = {"train": self.train_sets, "valid": self.valid_sets, "test": self.test_sets}
-        return {s: [v] if isinstance(v, str) else v for s, v in given.items() if v is not None}
-
-    def _refuse_choice(self, root: Path) -> None:
-        for split in self._chosen():
-            raise SeqexpError(f"{root} has no sets to choose from. Set dataset.{split}_sets=null.")
-
-    def _listing(self, root: Path, options: Options) -> Listing:
-        subsets = find_subsets(root, options)
-        if not subsets and self.target_kind and (classes := list_class_folders(root)):
-            self._refuse_choice(root)
-            return classes
-        if subsets := subsets or find_librispeech(root, options):
-            return list_subsets(root, subsets, self._chosen(), options)
-        audio = files_in(root, AUDIO_SUFFIXES, deep=True)
-        if not any(map(is_fsdd, audio)):
-            if subsets := other_documents(root, options):
-                return list_subsets(root, subsets, self._chosen(), options)
-            raise SeqexpError(
-                f"Found no speech data in {root}. Point dataset.root at a manifest of paths and "
-                "transcripts (.csv, .tsv, .json, .jsonl or .parquet) or a folder of them, at "
-                "Kaldi folders with wav.scp, at lhotse's manifests, at a LibriSpeech tree, at "
-                "DIGIT_SPEAKER_TAKE.wav files, or at mfcc_train.pkl and labels_train.pkl. A "
-                "folder of recordings for each class needs task=classification, and dataset.root "
-                "directly above those folders."
-            )
-        self._refuse_choice(root)
-        return Listing(list(list_fsdd(audio)))
-
     def extracted(self, codec: Codec | None) -> Iterator[Record]:
-        records, self._extracted_at = iter(self.records()), None
+        records = iter(self.records())
+        self._extracted_at = None
         if self._wants_audio():
             return records
         # A user's reader may fill one array again for each record.
@@ -229,7 +195,8 @@ class Speech(Reader):
         head = list(islice(records, _GUESS_FROM))
         if not head or not all(record.data.rate for record in head):
             return chain(head, records)
-        codec = codec or self._unfitted(head)
+        if codec is None:
+            codec = self._unfitted(head)
         assert isinstance(codec, SpeechCodec)
         self._extracted_at = codec.sample_rate
         return in_parallel(codec.featurised, chain(iter(head), records))
@@ -249,56 +216,50 @@ class Speech(Reader):
 
     def _wants_audio(self) -> bool:
         """Whether a user's subclass has code of its own that gets the records after `read`."""
-        hooks = (
-            "codec_type",
-            "fit",
-            "fit_for_tuning",
-            "fit_labels",
-            "exclusion",
-            "cut_into_splits",
-        )
+        hooks = ("codec_type", "fit", "fit_for_tuning", "exclusion", "divided")
         return any(getattr(type(self), name) is not getattr(Speech, name) for name in hooks)
 
     def _text_steps(self) -> list[str]:
-        chosen = TEXT_STEPS if self.normalise_text is True else self.normalise_text or ()
-        return [step for step in TEXT_STEPS if step in chosen]
+        if isinstance(self.normalise_text, bool):
+            return list(TEXT_STEPS) if self.normalise_text else []
+        return [step for step in TEXT_STEPS if step in self.normalise_text]
 
     def _unfitted(self, train: Iterable[Record]) -> SpeechCodec:
-        first = next(iter(train))
+        first = next(iter(train)).data
         return SpeechCodec(
-            sample_rate=first.data.rate and (self.sample_rate or _usual_rate(train)),
+            sample_rate=(self.sample_rate or _usual_rate(train)) if first.rate else None,
             features=self.features,
             mels=self.mels,
             mfccs=self.mfccs,
             lookahead=self.lookahead,
             stride=self.stride,
             delay=self.delay,
-            unit=self.unit or first.data.unit,
+            # A codec with its own `encode` may edit the array of tokens that it inherits.
+            compact=self.compact and self.codec_type.encode is SpeechCodec.encode,
+            normalise=self.normalise if self.normalise in ("utterance", "speaker") else "corpus",
             mean=[],
             deviation=[],
+            text_steps=self._text_steps(),
+            unit=self.unit or first.unit,
             symbols=[],
-            text_steps=self._text_steps() or None,
-            # A user's codec may edit the array of tokens that it inherits.
-            compact=self.compact and self.codec_type is SpeechCodec,
         )
 
     def fit(self, train: Iterable[Record]) -> SpeechCodec:
         codec = self._unfitted(train)
         size = codec.frames(next(iter(train))).shape[1]
         codec = replace(codec, mean=[0.0] * size, deviation=[1.0] * size)
-        if self.normalise in ("utterance", "speaker"):
-            codec = replace(codec, normalise=self.normalise)
-        elif self.normalise != "none":
+        if self.normalise in ("mean", "mean_variance"):
             mean, deviation = moments(map(codec.frames, train))
-            scaled = self.normalise == "mean_variance"
-            codec = replace(codec, mean=mean, deviation=deviation if scaled else codec.deviation)
+            if self.normalise == "mean":
+                deviation = codec.deviation
+            codec = replace(codec, mean=mean, deviation=deviation)
         return self._with_units(codec, [codec.text(record) for record in train])
 
     def fit_for_tuning(self, train: Iterable[Record], base: Codec) -> SpeechCodec:
         """The rule for units would judge a few new transcripts, and throw a trained head away."""
         assert isinstance(base, SpeechCodec)
         fresh = self.fit(train)
-        if self.choose_unit and self.unit is None and self.target_kind is None:
+        if self.unit is None and self.target_kind is None:
             needed = {symbol for record in train for symbol in base.spell(fresh.text(record))}
             if needed <= set(base.symbols):
                 reason = "the labels of init_from can spell these transcripts"
@@ -308,7 +269,7 @@ class Speech(Reader):
     def _with_units(self, codec: SpeechCodec, texts: list[str]) -> SpeechCodec:
         words = Counter(word for text in texts for word in text.split())
         # A format whose labels are words, as digits are, has a closed vocabulary by definition.
-        if self.choose_unit and self.unit is None and codec.unit == "char" and words:
+        if self.unit is None and codec.unit == "char" and words:
             unit, reason = choose_unit(words, self.bpe_size)
             codec = replace(codec, unit=unit, unit_reason=reason)
         counts: Counter[str] = Counter()

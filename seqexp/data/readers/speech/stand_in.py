@@ -29,11 +29,12 @@ def strings(digits: np.ndarray, train: int) -> Iterator[tuple[str, list[int]]]:
     counts = {"train": train, "valid": 500, "test": 1000}
     pools: dict[str, list[int]] = {split: [] for split in counts}
     for digit in np.unique(digits):
-        own = sorted(np.flatnonzero(digits == digit).tolist(), key=lambda i: derive("digits", i))
-        tenth = len(own) // 10
-        pools["test"] += own[:tenth]
-        pools["valid"] += own[tenth : 2 * tenth]
-        pools["train"] += own[2 * tenth :]
+        indices = np.flatnonzero(digits == digit).tolist()
+        indices.sort(key=lambda index: derive("digits", index))
+        tenth = len(indices) // 10
+        pools["test"] += indices[:tenth]
+        pools["valid"] += indices[tenth : 2 * tenth]
+        pools["train"] += indices[2 * tenth :]
     for split, count in counts.items():
         deck: list[int] = []
         for number in range(count):

@@ -8,7 +8,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -29,10 +30,10 @@ class Source:
 
     Attributes:
         spans: Each lies within the one before it. Without any, the recording is read whole.
-        channels: Those to average, counted from 0. Without any, it is all of them.
+        channels: The channels to average, counted from 0. Without any, it is all of them.
         or_mono: Whether a recording with one channel serves whichever is asked for.
         cell: The column and row of a Parquet file that holds the audio itself.
-        checksum: That of the audio in the cell, by which its copies are known.
+        checksum: A hash of the audio in the cell, by which its copies are known.
         rounding: If the span is only a duration from the beginning, the seconds by which it may
             fall short of the recording and still mean all of it.
     """
@@ -69,31 +70,19 @@ class Supervision:
 
 @dataclass(frozen=True)
 class Subset:
-    """A named set of a corpus, such as train-clean-100.
+    """One of a corpus's sets, such as train-clean-100.
 
     Attributes:
-        files: Those that list its utterances.
-        read: Lists them, given their split and a place to count what it leaves out.
-        is_table: Whether it is a plain manifest, whose name gives a split as any table's does.
+        name: It is empty in a layout that has no sets, and that gives each utterance its split.
+        files: The files that list its utterances.
+        read: Lists the utterances, given their split.
+        is_manifest: Whether it is one table, whose name gives a split as any table's does.
     """
 
     name: str
     files: list[Path]
-    read: Callable[[str, Counter[str]], Iterable[Supervision]]
-    is_table: bool = False
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A corpus's utterances, the files that list them, and counts of what was left out."""
-
-    supervisions: list[Supervision]
-    files: list[Path] = field(default_factory=list)
-    notes: Counter[str] = field(default_factory=Counter)
-
-    def sources(self) -> list[Path]:
-        outside = (item.source.path for item in self.supervisions if item.source.cell is None)
-        return [*self.files, *outside]
+    read: Callable[[str], Iterable[Supervision]]
+    is_manifest: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,20 +92,23 @@ class Options:
     Attributes:
         columns: The user's names for columns, which must then exist.
         unused: The roles for which no column is to be used.
+        chosen: For some splits, the names of their sets. The others go by the sets' names.
+        notes: Counts what the layout leaves out.
         target_kind: The kind of label that the task needs in place of transcripts, if any.
         labelled: False for input to prediction, which needs neither.
-        files_only: Whether only the listing's `sources` will be used, as at every start. Audio
+        files_only: Whether only the paths will be used, as at every start. Audio
             inside a file is then left unread.
     """
 
     columns: Mapping[str, str]
     unused: Collection[str]
+    chosen: Mapping[str, list[str]]
+    notes: Counter[str]
     encoding: str
     target_kind: str | None
     audio_root: Path | None
     time_unit: TimeUnit | None
     decimal: Decimal | None
-    warn: Callable[[str], None]
     labelled: bool = True
     files_only: bool = False
 
@@ -129,13 +121,14 @@ class AudioPaths:
     """
 
     def __init__(self, listing: Path, options: Options) -> None:
-        self._options, here = options, listing.parent
+        self._labelled = options.labelled
+        here = listing.parent
         above = Path(os.path.abspath(here)).parents[:_FOLDERS_ABOVE]  # noqa: PTH100
         usual = [here, here / "clips", *above, Path()]
         self._folders = [options.audio_root] if options.audio_root else usual
 
     def find(self, written: str, place: str) -> Path:
-        if not written and self._options.labelled:
+        if not written and self._labelled:
             raise SeqexpError(f"{place} names no audio file. Fill it in, or remove the entry.")
         # SpeechBrain writes $data_root/ for the corpus's folder.
         name = os.path.expanduser(written.replace("\\", "/"))  # noqa: PTH111
@@ -144,10 +137,11 @@ class AudioPaths:
             for path in (folder / name for name in names):
                 # Path.is_file raises for a name that is too long, as a misplaced transcript is.
                 if os.path.isfile(path):  # noqa: PTH113
-                    self._folders = self._folders if Path(name).is_absolute() else [folder]
+                    if not Path(name).is_absolute():
+                        self._folders = [folder]
                     return path
         path = self._folders[0] / name
-        if not self._options.labelled:
+        if not self._labelled:
             return path
         if Path(name).is_absolute():
             fix = "If the corpus has moved, fix its paths"
@@ -172,11 +166,10 @@ def speaker_named(name: str) -> str | None:
 
 def seconds(text: object, place: str) -> float:
     """A time that a program wrote."""
-    try:
-        if abs(value := float(str(text))) <= limits.MAGNITUDE:
+    with suppress(ValueError):
+        value = float(str(text))
+        if abs(value) <= limits.MAGNITUDE:
             return value
-    except ValueError:
-        pass
     raise SeqexpError(f"{place}: {str(text)[:40]!r} is not a time. Write a number, such as 1.25.")
 
 

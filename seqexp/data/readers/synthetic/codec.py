@@ -32,9 +32,10 @@ class SyntheticCodec(Codec):
         return {"symbols": len(self.alphabet)}
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        if strange := [symbol for symbol in record.data if symbol not in self.vocabulary.ids]:
+        unknown = [symbol for symbol in record.data if symbol not in self.vocabulary.ids]
+        if unknown:
             raise SeqexpError(
-                f"Sequence {record.id} has the symbol {strange[0][:40]!r}, which is none of "
+                f"Sequence {record.id} has the symbol {unknown[0][:40]!r}, which is none of "
                 f"{some(self.alphabet)}. Put spaces between symbols, and check dataset.kind and "
                 "dataset.symbols."
             )

@@ -29,10 +29,10 @@ class Problem(ABC):
 
     @abstractmethod
     def answers(self, tokens: Sequence[str]) -> list[str | None]:
-        """One for each token, which is None where nothing is asked."""
+        """An answer for each token, or None where nothing is asked."""
 
     def prefix_answers(self, tokens: Sequence[str]) -> list[str | None]:
-        """Also those of every prefix, which differ only where the end is what is asked."""
+        """The answers to every prefix too. They differ only if the end is what is asked."""
         return self.answers(tokens)
 
 
@@ -42,13 +42,15 @@ class Parity(Problem):
     item_length = 1
 
     def __init__(self) -> None:
-        self.items, self.alphabet = 1, ["0", "1"]
+        self.items = 1
+        self.alphabet = ["0", "1"]
 
     def draw(self, length: int, random: Random) -> list[str]:
         return _choices(self.alphabet, length, random)
 
     def answers(self, tokens: Sequence[str]) -> list[str | None]:
-        return [*[None] * (len(tokens) - 1), str(tokens.count("1") % 2)]
+        unasked: list[str | None] = [None] * (len(tokens) - 1)
+        return [*unasked, str(tokens.count("1") % 2)]
 
     def prefix_answers(self, tokens: Sequence[str]) -> list[str | None]:
         return [str(total % 2) for total in accumulate(map(int, tokens))]
@@ -62,11 +64,14 @@ class Recall(Problem):
     def __init__(self, items: int, symbols: int) -> None:
         if items > symbols:
             raise SeqexpError(f"items={items} pairs need as many different keys, and {symbols=}.")
-        self.items, self.keys, self.values = items, _named("k", symbols), _named("v", symbols)
+        self.items = items
+        self.keys = _named("k", symbols)
+        self.values = _named("v", symbols)
         self.alphabet = [BLANK, *self.keys, *self.values]
 
     def draw(self, length: int, random: Random) -> list[str]:
-        keys = _sample(self.keys, items := self.fitting(length), random)
+        items = self.fitting(length)
+        keys = _sample(self.keys, items, random)
         # Values may repeat, so that no answer can be found by elimination.
         pairs = zip(keys, _choices(self.values, items, random), strict=True)
         queries = _among_blanks(_sample(keys, items, random), length - 2 * items, random)
@@ -90,12 +95,14 @@ class Copy(Problem):
     item_length = 2
 
     def __init__(self, items: int, symbols: int) -> None:
-        self.items, self.values = items, _named("v", symbols)
+        self.items = items
+        self.values = _named("v", symbols)
         self.alphabet = [BLANK, ASK, *self.values]
 
     def draw(self, length: int, random: Random) -> list[str]:
-        values = _choices(self.values, items := self.fitting(length), random)
-        return [*_among_blanks(values, length - items, random), *[ASK] * items]
+        items = self.fitting(length)
+        values = _choices(self.values, items, random)
+        return _among_blanks(values, length - items, random) + [ASK] * items
 
     def answers(self, tokens: Sequence[str]) -> list[str | None]:
         waiting: deque[str] = deque()
@@ -123,7 +130,7 @@ def _choices(options: Sequence[T], count: int, random: Random) -> list[T]:
 
 
 def _sample(options: Sequence[T], count: int, random: Random) -> list[T]:
-    """Without repeats, in random order."""
+    """Different options, in random order."""
     chosen: dict[T, None] = {}
     while len(chosen) < count:
         chosen[options[below(len(options), random)]] = None
@@ -131,6 +138,9 @@ def _sample(options: Sequence[T], count: int, random: Random) -> list[T]:
 
 
 def _among_blanks(symbols: list[str], length: int, random: Random) -> list[str]:
-    """The symbols at random places, in their order."""
-    places = dict(zip(sorted(_sample(range(length), len(symbols), random)), symbols, strict=True))
-    return [places.get(place, BLANK) for place in range(length)]
+    """The symbols at random positions, in their order."""
+    tokens = [BLANK] * length
+    positions = sorted(_sample(range(length), len(symbols), random))
+    for position, symbol in zip(positions, symbols, strict=True):
+        tokens[position] = symbol
+    return tokens

@@ -84,13 +84,15 @@ class Synthetic(Reader):
         counts = self.train_sequences, self.valid_sequences, self.test_sequences
         earlier: list[str] = []
         for split, count in zip(SPLITS, counts, strict=True):
-            random, own = Random(derive("synthetic", self.seed, split)), []
+            random = Random(derive("synthetic", self.seed, split))
+            texts = []
             shortest, longest = self._lengths[split]
             for number in range(count):
                 length = shortest + below(longest - shortest + 1, random)
                 for _ in range(_REDRAWS):
                     tokens = self._problem.draw(length, random)
-                    if not _begins_any(text := _text(tokens), earlier):
+                    text = _text(tokens)
+                    if not _begins_any(text, earlier):
                         break
                 else:
                     self.notes[f"{split} sequences too short to differ from earlier splits"] += 1
@@ -98,9 +100,9 @@ class Synthetic(Reader):
                     tags = self._problem.prefix_answers(tokens)
                 else:
                     tags = self._problem.answers(tokens)
-                own.append(text)
+                texts.append(text)
                 yield Record(f"{split}-{number}", tokens, split, tags=tags)
-            earlier = sorted(earlier + own)
+            earlier = sorted(earlier + texts)
 
     def _files(self, root: Path) -> dict[Path, str]:
         paths = data_files(root, [".txt"])
@@ -153,5 +155,5 @@ def _text(tokens: list[str]) -> str:
 
 
 def _begins_any(text: str, ordered: list[str]) -> bool:
-    place = bisect_left(ordered, text)
-    return place < len(ordered) and ordered[place].startswith(text)
+    index = bisect_left(ordered, text)
+    return index < len(ordered) and ordered[index].startswith(text)

@@ -34,25 +34,30 @@ def _cells(line: str) -> list[str]:
     """Nothing is quoted. Only tabs or plain spaces divide, so a word may be a no-break space."""
     # Files that were joined end to end keep their byte order marks.
     line = line.removeprefix("\ufeff").rstrip(" \t\r\n")
-    cells = line.split("\t") if "\t" in line else line.split(" ")
-    return [cell.strip(" ") for cell in cells] if "\t" in line else list(filter(None, cells))
+    if "\t" in line:
+        return [cell.strip(" ") for cell in line.split("\t")]
+    return list(filter(None, line.split(" ")))
 
 
 def has_columns(path: Path, encoding: str) -> bool:
     """False for a text with a sentence on each line, unlike one whose lines end in tags."""
     if path.suffix.lower() not in (".txt", ".tsv"):
         return True
-    lines = islice(lines_of(path, encoding), _SAMPLE)
-    rows = [(line, cells) for line in lines if (cells := _cells(line)) and cells[0] != "#"]
-    widths = Counter(
-        0 if len(cells) == 1 or "\t" in line else len(cells)
-        for line, cells in rows
-        if len(cells) == 1 or "\t" in line or re.fullmatch("[A-Z](-.+|[^a-z]*)", cells[-1])
-    )
+    rows = 0
+    certain = 0
+    tagged_widths: Counter[int] = Counter()
+    for line in islice(lines_of(path, encoding), _SAMPLE):
+        cells = _cells(line)
+        if not cells or cells[0] == "#":
+            continue
+        rows += 1
+        if len(cells) == 1 or "\t" in line:
+            certain += 1
+        elif re.fullmatch("[A-Z](-.+|[^a-z]*)", cells[-1]):
+            tagged_widths[len(cells)] += 1
     # One sentence that ends in capitals shows no columns.
-    return any(
-        2 * count > len(rows) and (count > 1 or not width) for width, count in widths.items()
-    )
+    tagged = max((count for count in tagged_widths.values() if count > 1), default=0)
+    return 2 * max(certain, tagged) > rows
 
 
 class Sentence(NamedTuple):
@@ -77,7 +82,8 @@ class ConllFile:
     def _first_rows(self) -> list[list[str]]:
         rows = (_cells(line) for line in lines_of(self.path, self.encoding))
         sure = (row for row in rows if row and not row[0].startswith(("#", "-DOCSTART-")))
-        if not (found := list(islice(sure, _SAMPLE))):
+        found = list(islice(sure, _SAMPLE))
+        if not found:
             raise SeqexpError(f"{self.path} has no words. Fill it or remove it.")
         return found
 
@@ -94,36 +100,39 @@ class ConllFile:
         return None if is_tag or any(map(_SPAN_TAG.fullmatch, first)) else names
 
     @cached_property
-    def width(self) -> int:
-        rows = self._first_rows[self._header is not None :]
-        return Counter(map(len, rows)).most_common(1)[0][0]
+    def _sample(self) -> list[list[str]]:
+        """The first lines that are surely whole rows, since they have the commonest width."""
+        rows = self._first_rows[1:] if self._header else self._first_rows
+        width = Counter(map(len, rows)).most_common(1)[0][0]
+        return [row for row in rows if len(row) == width]
 
     @cached_property
-    def _sample(self) -> list[list[str]]:
-        """The first lines that are surely whole rows."""
-        rows = self._first_rows[self._header is not None :]
-        return [row for row in rows if len(row) == self.width]
+    def width(self) -> int:
+        return len(self._sample[0])
 
     @cached_property
     def _numbered(self) -> bool:
         """Whether the first column numbers each sentence's words."""
-        wide = self.width > 1 + self.labelled and self.word != "1"
+        wide = self.width > (2 if self.labelled else 1) and self.word != "1"
         return wide and all(_ID.fullmatch(row[0]) for row in self._sample)
 
     @cached_property
     def _names(self) -> list[str]:
-        """Of the columns, where the format or the file gives them."""
+        """The columns' names, where the format or the file gives them."""
         setting = _SETTING.match(next(lines_of(self.path, self.encoding), ""))
         if setting and setting[1] == "global.columns":
             return setting[2].lower().split()
-        return self._header or (list(_CONLLU) if self._numbered and self.width == 10 else [])
+        if self._header:
+            return self._header
+        return list(_CONLLU) if self._numbered and self.width == len(_CONLLU) else []
 
-    def _place(self, role: str, given: Column, usual: tuple[str, ...], otherwise: int) -> int:
+    def _index(self, role: str, given: Column, usual: tuple[str, ...], otherwise: int) -> int:
         if given is None:
             return next((self._names.index(n) for n in usual if n in self._names), otherwise)
         if given.lower() in self._names:
             return self._names.index(given.lower())
-        if re.fullmatch(r"-?[0-9]+", given) and 0 < abs(number := int(given)) <= self.width:
+        number = int(given) if re.fullmatch(r"-?[0-9]+", given) else 0
+        if 0 < abs(number) <= self.width:
             return number - 1 if number > 0 else self.width + number
         if role == "tag" and not self.labelled:
             return self.width
@@ -134,10 +143,12 @@ class ConllFile:
         )
 
     def _columns(self) -> tuple[int, int | None]:
-        """The places of the words, and of the tags if there are any."""
-        word = self._place("word", self.word, _WORD_NAMES, self._numbered) if self.width > 1 else 0
-        tag = self._place("tag", self.tag, _TAG_NAMES, self.width - 1)
-        if word < self.width > tag != word:
+        """The indices of the column of words, and of that of tags if there is one."""
+        word = 0
+        if self.width > 1:
+            word = self._index("word", self.word, _WORD_NAMES, 1 if self._numbered else 0)
+        tag = self._index("tag", self.tag, _TAG_NAMES, self.width - 1)
+        if word != tag and max(word, tag) < self.width:
             if self.labelled and self.tag is None and not set(self._names) & set(_TAG_NAMES):
                 self._refuse_other_spans(tag)
             return word, tag
@@ -160,26 +171,29 @@ class ConllFile:
     def records(self, name: str, split: str, notes: Counter[str]) -> Iterator[Record]:
         """A record's data is its words. A tag of `_`, which CoNLL-U has for none, is empty."""
         word, tag = self._columns()
-        none = "_" if self._names else ""
         for number, (rows, settings, document) in enumerate(self._sentences(notes), 1):
+            tags = None
             if tag is not None:
                 notes[f"words from column {word + 1}, with tags from column {tag + 1}"] += len(rows)
+                tags = ["" if self._names and row[tag] == "_" else row[tag] for row in rows]
             yield Record(
                 id=settings.get("sent_id") or f"{name}:{number}",
                 data=[row[word] for row in rows],
                 split=split,
                 group=f"{name}:{document}" if document else None,
-                tags=None if tag is None else [row[tag] * (row[tag] != none) for row in rows],
+                tags=tags,
             )
 
     def _sentences(self, notes: Counter[str]) -> Iterator[Sentence]:
-        document, lines = 0, enumerate(lines_of(self.path, self.encoding), 1)
-        for _, block in groupby(lines, lambda pair: not _cells(pair[1])):
+        document = 0
+        lines = enumerate(lines_of(self.path, self.encoding), 1)
+        split_lines = ((number, line, _cells(line)) for number, line in lines)
+        for is_blank, block in groupby(split_lines, lambda item: not item[2]):
+            if is_blank:
+                continue
             rows: list[list[str]] = []
             settings: dict[str, str] = {}
-            for number, line in block:
-                if not (cells := _cells(line)):
-                    continue
+            for number, line, cells in block:
                 if [cell.lower() for cell in cells] == self._header:
                     notes["header rows passed over"] += 1
                 elif cells[0] == "-DOCSTART-":
@@ -217,7 +231,8 @@ class ConllFile:
                 f"{self.width}. Give each word a line, with tabs between the columns if a word "
                 "holds a space."
             )
-        if '""""' in cells or (self.width > 1 + self._numbered and _QUOTED.fullmatch(cells[-1])):
+        has_tags = self.width > (2 if self._numbered else 1)
+        if '""""' in cells or (has_tags and _QUOTED.fullmatch(cells[-1])):
             return "is quoted, as spreadsheets save it. Save the file without any quoting."
         # A number that every row of a sentence has is the sentence's own.
         shared = len(before) > 1 and before[0][0] == before[-1][0] != cells[0]

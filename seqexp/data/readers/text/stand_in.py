@@ -23,11 +23,11 @@ def address_lines() -> Iterator[Record]:
     Like the Penn Treebank's, the text is in lower case and without punctuation, with N for a
     number and `<unk>` for a word that the training split has fewer than three times.
     """
-    lines = [
-        (name, words, split)
-        for name, text, split in _sentences()
-        if (words := ["N" if w[0].isdigit() else w for w in _WORD.findall(text.lower())])
-    ]
+    lines = []
+    for name, text, split in _sentences():
+        words = ["N" if word[0].isdigit() else word for word in _WORD.findall(text.lower())]
+        if words:
+            lines.append((name, words, split))
     counts = Counter(word for _, words, split in lines if split == "train" for word in words)
     for name, words, split in lines:
         yield Record(name, " ".join(w if counts[w] >= 3 else UNKNOWN for w in words), split)

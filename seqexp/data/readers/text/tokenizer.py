@@ -36,7 +36,8 @@ class Tokenized(Unit):
     def __init__(self, definition: str, lossless: bool = False) -> None:
         from tokenizers import Tokenizer
 
-        self._tokenizer, self._lossless = Tokenizer.from_str(definition), lossless
+        self._tokenizer = Tokenizer.from_str(definition)
+        self._lossless = lossless
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         if getattr(self._tokenizer.model, "dropout", None):

@@ -17,7 +17,8 @@ def choose_unit(words: Counter[str], bpe_size: int) -> tuple[str, str]:
 
     By Good-Turing, the chance that the next word is new is the share of words that occur once.
     """
-    total, once = words.total(), sum(count == 1 for count in words.values())
+    total = words.total()
+    once = sum(count == 1 for count in words.values())
     new = once / max(1, total)
     found = (
         f"{len(words):,} different words in {total:,}, and {once:,} of them once only, so "
