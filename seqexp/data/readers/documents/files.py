@@ -44,10 +44,10 @@ class DocumentTable:
                     f"{place}: the label is missing ({row['label']!r}). Fill it in or remove the "
                     "row. Unlabelled documents are for the predict command."
                 )
-            own = split_named(row.get("split"), place, split)
+            row_split = split_named(row.get("split"), place, split)
             name = row.get("id") or f"{self.path.stem}:{number}"
             document = Document(row["text"], plain.get(row["label"], row["label"]), place)
-            yield Record(name, document, own, row.get("source"))
+            yield document_record(name, document, row_split, row.get("source"))
         if is_total(row["text"]) and is_number(row["label"]):
             raise SeqexpError(f"{place} looks like a row of totals. Remove it.")
 
@@ -75,11 +75,19 @@ class DocumentTable:
         names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
         if "text" not in self.columns:
             names["flat"] = ("text1",)
-        required, lists = {role: names[role] for role in needed}, ["label"] * self.sets
+        required = {role: names[role] for role in needed}
+        lists = ["label"] if self.sets else []
         rows = table_rows(self.path, required, names, self.encoding, lists=lists)
         for number, (line, row) in enumerate(rows, 1):
-            row["text"] = row["text"] or row.get("flat", "")
+            if not row["text"]:
+                row["text"] = row.get("flat", "")
             yield number, line, row
+
+
+def document_record(name: str, document: Document, split: str, source: str | None = None) -> Record:
+    """Copies of one text are one source, so that a held-out split has no training text."""
+    group = source or " ".join(document.text.split())
+    return Record(name, document, split, group, document.label, place=document.place)
 
 
 def read_document(path: Path, label: str | None, encoding: str) -> Document:

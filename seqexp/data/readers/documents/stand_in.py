@@ -19,4 +19,4 @@ def dated_passages() -> Iterator[Record]:
         split = {3: "valid", 7: "test"}.get(number % 10, "train")
         label = str(address["year"] // 50 * 50)
         for name, text in address["passages"].items():
-            yield Record(name, Document(text, label, name), split, source)
+            yield Record(name, Document(text, label, name), split, source, label)

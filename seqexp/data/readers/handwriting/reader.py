@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -30,7 +30,10 @@ _TOKENS_A_CHARACTER = 4
 
 @dataclass(kw_only=True)
 class Handwriting(Reader):
-    """The settings are described in `conf/dataset/handwriting.yaml`."""
+    """Reads pen paths. A record's data is an `Ink`, whose text is also the record's `label`.
+
+    The fields are the keys of `conf/dataset/handwriting.yaml`, which describes them.
+    """
 
     encoding: Encoding = "utf-8-sig"
     untranscribed: Literal["skip", "keep"] = "skip"
@@ -39,8 +42,6 @@ class Handwriting(Reader):
     codec_type = HandwritingCodec
     label_kinds = (Transcript, Class)
     stand_in = "random words lettered in a Hershey stroke font"
-    stand_in_packages = ("hershey-fonts",)
-    shipped_versions: ClassVar = {"hershey-fonts": "2.1.0"}
 
     @property
     def grouped_by(self) -> str:  # type: ignore[override]
@@ -48,8 +49,8 @@ class Handwriting(Reader):
         root = self.location()
         return "writer" if root is None or any(f.original for f in find_forms(root)) else "form"
 
-    def aim_at(self, kind: type[Target]) -> None:
-        super().aim_at(kind)
+    def set_target(self, kind: type[Target]) -> None:
+        super().set_target(kind)
         if self.target_kind is None and self.stride not in (None, 1):
             raise SeqexpError(
                 f"dataset.stride={self.stride} suits tasks that read the text. To predict "
@@ -71,7 +72,8 @@ class Handwriting(Reader):
         return paths
 
     def read(self, root: Path) -> Iterator[Record]:
-        found, kept = Counter[str](), Counter[str]()
+        found: Counter[str] = Counter()
+        kept = set()
         for record in self._lines(root):
             found[record.split] += 1
             if len(record.data.points) < 2:
@@ -82,9 +84,10 @@ class Handwriting(Reader):
                 self.notes["lines without text " + ("skipped" if skip else "kept")] += 1
                 if skip:
                     continue
-            kept[record.split] += 1
+            kept.add(record.split)
             yield record
-        for split in sorted(found.keys() - kept.keys()):
+        if found.keys() != kept:
+            split = min(found.keys() - kept)
             raise SeqexpError(
                 f"None of the {found[split]:,} {split} lines in {root} has both text and two "
                 "points. IAM-OnDB's text is after CSR: in its ascii folder, which must be under "
@@ -95,7 +98,8 @@ class Handwriting(Reader):
         return self._lines(path)
 
     def _lines(self, root: Path) -> Iterator[Record]:
-        if files := find_hdf5(root):
+        files = find_hdf5(root)
+        if files:
             parts = [read_hdf5(root, path, split, self.notes) for path, split in files.items()]
         else:
             parts = [form.records(self.encoding) for form in find_forms(root)]

@@ -27,6 +27,7 @@ from seqexp.settings import Count, Encoding
 Role = Literal["source", "target", "id", "split"]
 Unit = Literal["word", "char"]
 
+_PLAIN = (".tsv", ".txt")
 _USUAL_NAMES = {
     "source": ("source", "src", "input", "text", "sentence", "word"),
     "target": ("target", "tgt", "trg", "output", "label", "labels", "class"),
@@ -37,7 +38,11 @@ _USUAL_NAMES = {
 
 @dataclass(kw_only=True)
 class Pairs(Reader):
-    """The settings are described in `conf/dataset/pairs.yaml`."""
+    """Reads pairs of texts. A record's data is the source, as a `str`.
+
+    Its `label` is the target, or a list of references. The fields are the keys of
+    `conf/dataset/pairs.yaml`, which describes them.
+    """
 
     columns: dict[Role, str | None] = field(default_factory=dict)
     header: bool = True
@@ -54,18 +59,17 @@ class Pairs(Reader):
     grouped_by = "source"
 
     def __post_init__(self) -> None:
-        numbered = (
-            r in ("source", "target") and re.fullmatch("[1-9]", n)
-            for r, n in self.columns.items()
-            if n
-        )
-        if not (self.header or all(numbered)):
-            raise SeqexpError(
-                "Without a header, dataset.columns.source and .target are numbers from 1."
-            )
+        if self.header:
+            return
+        for role, name in self.columns.items():
+            if name and not (role in ("source", "target") and re.fullmatch("[1-9]", name)):
+                raise SeqexpError(
+                    "Without a header, dataset.columns.source and .target are numbers from 1."
+                )
 
     def _files(self, root: Path) -> dict[Path, str]:
-        if not (paths := tables_in(root, TABLE_SUFFIXES if self.header else (".tsv", ".txt"))):
+        paths = tables_in(root, TABLE_SUFFIXES if self.header else _PLAIN)
+        if not paths:
             raise SeqexpError(
                 f"Found no table in {root}. Point dataset.root at a table with the columns source "
                 "and target, or at a folder with train.tsv, dev.tsv and test.tsv."
@@ -73,48 +77,57 @@ class Pairs(Reader):
         return by_file(find_splits(root, paths))
 
     def sources(self, root: Path) -> list[Path]:
-        warn_of_unread(root, paths := list(self._files(root)))
+        paths = list(self._files(root))
+        warn_of_unread(root, paths)
         return paths
 
     def read(self, root: Path) -> Iterator[Record]:
-        """For a target text, the rows of a split that share a source are one record."""
-        merged: dict[tuple[str, str], Record] = {}
-        for record in self._records(root):
-            if self.needs(Transcript):
-                known = merged.setdefault((record.split, record.data), replace(record, label=[]))
-                self.notes["rows that repeat another, read once"] += record.label in known.label
-                known.label.append(record.label)
-            else:
-                merged[record.split, str(len(merged))] = record
-        trained = {record.group for record in merged.values() if record.split == "train"}
-        for record in merged.values():
-            again = record.split != "train" and record.group in trained
-            self.notes[f"{record.split.removeprefix('test/')} sources that training has too"] += (
-                again
-            )
+        records = list(self._records(root))
+        if self.needs(Transcript):
+            records = self._merged(records)
+        trained = {record.group for record in records if record.split == "train"}
+        for record in records:
+            if record.split != "train" and record.group in trained:
+                name = record.split.removeprefix("test/")
+                self.notes[f"{name} sources that training has too"] += 1
             yield record
 
+    def _merged(self, records: list[Record]) -> list[Record]:
+        """The rows of a split that share a source are one record, with several references."""
+        merged: dict[tuple[str, str], Record] = {}
+        for record in records:
+            first = merged.setdefault((record.split, record.data), replace(record, label=[]))
+            self.notes["rows that repeat another, read once"] += record.label in first.label
+            first.label.append(record.label)
+        return list(merged.values())
+
     def _records(self, root: Path) -> Iterator[Record]:
-        named: dict[tuple[str, str], str] = {}
-        labels = {path: (split, set[bool]()) for path, split in self._files(root).items()}
-        for path, (split, withheld) in labels.items():
+        sources: dict[tuple[str, str], str] = {}
+        withheld = {path: (split, set[bool]()) for path, split in self._files(root).items()}
+        for path, (file_split, flags) in withheld.items():
             for number, (place, row) in enumerate(self._rows(path, labelled=True), 1):
-                own, source = split_named(row.get("split"), place, split), row["source"]
+                source, target = row["source"], row["target"]
+                split = split_named(row.get("split"), place, file_split)
                 name = row.get("id") or f"{path.stem}:{number}"
-                if source.startswith('"') and source.count('"') % 2 and not row["target"]:
-                    problem = "a quoted cell runs over several lines. Save the table as CSV"
-                elif not source or not (row["target"] or self.needs(LabelSet)):
-                    role = "target" if source else "source"
-                    problem = f"the {role} is empty. Fill it in or remove the row"
-                elif named.setdefault((own, name), source) != source:
-                    problem = f"another source has the id {name}. Rename the column, or fix it"
-                else:
-                    group = source.lower() if self.lowercase else source
-                    withheld.add(key_of(row["target"]) == -1)
-                    yield Record(name, source, own, group, label=row["target"])
-                    continue
-                raise SeqexpError(f"{place}: {problem}.")
-        self._untrainable = withheld_labels(labels) if self.needs(Class, Number) else None
+                self._check_row(place, source, target)
+                if sources.setdefault((split, name), source) != source:
+                    raise SeqexpError(
+                        f"{place}: another source has the id {name}. Rename the column, or fix it."
+                    )
+                flags.add(key_of(target) == -1)
+                group = source.lower() if self.lowercase else source
+                yield Record(name, source, split, group, label=target)
+        if self.needs(Class, Number):
+            self.training_error = withheld_labels(withheld)
+
+    def _check_row(self, place: str, source: str, target: str) -> None:
+        if source.startswith('"') and source.count('"') % 2 and not target:
+            raise SeqexpError(
+                f"{place}: a quoted cell runs over several lines. Save the table as CSV."
+            )
+        if not source or not (target or self.needs(LabelSet)):
+            role = "target" if source else "source"
+            raise SeqexpError(f"{place}: the {role} is empty. Fill it in or remove the row.")
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         """A table, or a .txt file with a source on each line."""
@@ -129,44 +142,39 @@ class Pairs(Reader):
 
     def _rows(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
         """Each row's place, for messages, and its cells in one spelling."""
-        if not self.header and suffix_of(path) in (".tsv", ".txt"):
+        if not self.header and suffix_of(path) in _PLAIN:
             yield from self._lines(path, labelled)
             return
         chosen = {str(role): (name,) for role, name in self.columns.items() if name}
         names = _USUAL_NAMES | chosen
-        required = {
-            r: names[r] for r in (("source", "target", *chosen) if labelled else ["source"])
-        }
+        roles = ["source", "target", *chosen] if labelled else ["source"]
+        required = {role: names[role] for role in roles}
         try:
             header = table_header(path, required, self.encoding)
         except SeqexpError as error:
-            if (
-                chosen
-                or suffix_of(path) not in (".tsv", ".txt")
-                or "dataset.columns" not in str(error)
-            ):
-                raise
-            raise SeqexpError(
-                f"{error} A file without a header needs dataset.header=false."
-            ) from error
+            if not chosen and suffix_of(path) in _PLAIN and "dataset.columns" in str(error):
+                advice = "A file without a header needs dataset.header=false."
+                raise SeqexpError(f"{error} {advice}") from error
+            raise
         for role in required:
-            if len(fits := locate(path, header, {name: (name,) for name in names[role]})) > 1:
+            fits = locate(path, header, {name: (name,) for name in names[role]})
+            if len(fits) > 1:
                 raise SeqexpError(
                     f"In {path}, the {role} could be the column {' or '.join(fits)}. Choose with "
                     f"dataset.columns.{role}=NAME."
                 )
         if labelled:
-            places = locate(path, header, required)
-            _refuse_one_column(path, places["source"], places["target"])
-        lists = ["target"] * self.needs(LabelSet)
+            indices = locate(path, header, required)
+            _refuse_one_column(path, indices["source"], indices["target"])
+        lists = ["target"] if self.needs(LabelSet) else []
         for number, row in table_rows(path, required, names, self.encoding, False, lists):
             yield f"{path}, row {number}", {role: _plain(cell) for role, cell in row.items()}
 
     def _lines(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
         chosen = [None if self.header else self.columns.get(role) for role in ("source", "target")]
-        places = [int(given or usual) - 1 for usual, given in enumerate(chosen, 1)]
+        indices = [int(given or usual) - 1 for usual, given in enumerate(chosen, 1)]
         if labelled:
-            _refuse_one_column(path, *places)
+            _refuse_one_column(path, *indices)
         for number, line in enumerate(lines_of(path, self.encoding), 1):
             cells = list(map(_plain, line.split("\t")))
             if labelled and any(cells[2:]) and not any(chosen):
@@ -174,8 +182,9 @@ class Pairs(Reader):
                     f"{path}, line {number} has more than a source and a target. Choose them, as "
                     "in dataset.columns.source=1 dataset.columns.target=2."
                 )
-            source, target = ("".join(cells[place : place + 1]) for place in places)
-            source = source if labelled or len(cells) > 1 else cells[0]
+            source, target = ("".join(cells[index : index + 1]) for index in indices)
+            if not labelled and len(cells) == 1:
+                source = cells[0]
             if not line.isspace():
                 yield f"{path}, line {number}", {"source": source, "target": target}
 
@@ -188,7 +197,6 @@ class Pairs(Reader):
         return LabelOptions(name="target", separator=self.label_separator, unit=self.target_unit)
 
     def fit(self, train: Iterable[Record]) -> WordCodec:
-        self._require_trainable()
         unit = self.unit or unit_for(record.data for record in train)
         return WordCodec.fit(train, unit, self.lowercase, self.min_count, self.max_vocabulary)
 

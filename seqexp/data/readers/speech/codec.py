@@ -179,20 +179,15 @@ class SpeechCodec(Codec):
         """A speaker has separate statistics in each split and test set, so none affects another."""
         if self.normalise != "speaker":
             return records
-
-        def key(record: Record) -> tuple[str, str | None]:
-            speaker = record.data.speaker
-            return record.split, record.group if speaker is None else speaker or None
-
-        totals: dict[tuple[str, str | None], Statistics] = {}
+        totals: dict[str | None, Statistics] = {}
         for record in records:
-            speaker = key(record)
-            if speaker[1] is not None:
+            speaker = _speaker(record)
+            if speaker is not None:
                 new = Statistics.of(self.frames(record))
                 totals[speaker] = totals[speaker] + new if speaker in totals else new
         return (
-            replace(record, data=replace(record.data, speaker_statistics=totals.get(key(record))))
-            for record in records
+            replace(r, data=replace(r.data, speaker_statistics=totals.get(_speaker(r))))
+            for r in records
         )
 
     def _normalised(self, record: Record, notes: Counter[str]) -> np.ndarray:
@@ -284,6 +279,12 @@ class SpeechCodec(Codec):
                 "utterances, or train with dataset.normalise=mean_variance."
             )
         return SpeechStream(self)
+
+
+def _speaker(record: Record) -> str | None:
+    if record.data.speaker is None:
+        return record.group
+    return record.data.speaker or None
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int:

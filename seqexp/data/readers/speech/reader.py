@@ -216,7 +216,7 @@ class Speech(Reader):
 
     def _wants_audio(self) -> bool:
         """Whether a user's subclass has code of its own that gets the records after `read`."""
-        hooks = ("codec_type", "fit", "fit_for_tuning", "exclusion", "divided")
+        hooks = ("codec_type", "fit", "fit_for_tuning", "exclusion", "divide")
         return any(getattr(type(self), name) is not getattr(Speech, name) for name in hooks)
 
     def _text_steps(self) -> list[str]:

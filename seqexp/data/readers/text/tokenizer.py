@@ -11,7 +11,7 @@ import numpy as np
 
 from seqexp.data.corpus import Ragged
 from seqexp.data.io.pickles import load_pickle
-from seqexp.data.readers.text.passages import Passage
+from seqexp.data.readers.text.batches import TextBatch
 from seqexp.data.readers.text.units import END, Encoded, Unit, lengths_of
 from seqexp.data.vocabulary import UNKNOWN
 from seqexp.errors import SeqexpError
@@ -59,21 +59,22 @@ class Tokenized(Unit):
         except SeqexpError:
             return False
 
-    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
-        each = self._ids(passage.texts, passage.ids[0])
-        ids, lengths = np.fromiter(chain.from_iterable(each), np.int32) + 1, lengths_of(each)
+    def encode(self, batch: TextBatch, notes: Counter[str]) -> Encoded:
+        each = self._ids(batch.texts.tolist(), batch.ids[0])
+        ids = np.fromiter(chain.from_iterable(each), np.int32) + 1
+        lengths = lengths_of(each)
         notes["tokens outside the vocabulary"] += int((ids == self.unknown).sum())
         if not self._lossless:
             return Encoded(ids, lengths)
         sizes = Ragged(self._sizes[ids], np.append(0, lengths.cumsum()))
-        for number, (text, back) in enumerate(zip(passage.texts, self._texts(each), strict=True)):
-            own = sizes[number]
+        for number, (text, back) in enumerate(zip(batch.texts, self._texts(each), strict=True)):
+            counts = sizes[number]
             if text != back:
                 notes["texts that the tokenizer changes, which rules out bits per byte"] += 1
-                own[:] = -1
-            elif len(own):
+                counts[:] = -1
+            elif len(counts):
                 # SentencePiece begins a text with a space that is no part of it.
-                own[own.argmax()] += len(text.encode()) - own.sum()
+                counts[counts.argmax()] += len(text.encode()) - counts.sum()
         return Encoded(ids, lengths, sizes.values)
 
     def encode_stored(self, ids: np.ndarray, name: str, notes: Counter[str]) -> Encoded:
@@ -83,12 +84,12 @@ class Tokenized(Unit):
                 f"{len(self.symbols) - 1:,} tokens. Check dataset.tokenizer and "
                 "dataset.token_dtype."
             )
-        own = ids.astype(np.int32) + 1
+        shifted = ids.astype(np.int32) + 1
         # A special token such as <|endoftext|> was no text, so it counts as an end token does.
         added = self._tokenizer.get_added_tokens_decoder()
         special = np.isin(ids, [index for index, token in added.items() if token.special])
-        sizes = np.where(special, 1, self._sizes[own]) if self._lossless else None
-        return Encoded(own, lengths_of([ids]), sizes)
+        sizes = np.where(special, 1, self._sizes[shifted]) if self._lossless else None
+        return Encoded(shifted, lengths_of([ids]), sizes)
 
     def decode(self, ids: list[int]) -> str:
         runs = ((real, [index - 1 for index in run]) for real, run in groupby(ids, bool))
@@ -108,21 +109,19 @@ class Tokenized(Unit):
     def _sizes(self) -> np.ndarray:
         """Each token's bytes. A byte-level tokenizer spells each byte as one character."""
         by_byte = "ByteLevel" in repr(self._tokenizer.decoder)
-        sizes = [
-            len(s)
-            if by_byte
-            else 1
-            if _ONE_BYTE.fullmatch(s)
-            else len(s.replace("▁", " ").encode())
-            for s in self.symbols
-        ]
+        sizes = list(map(len if by_byte else _piece_bytes, self.symbols))
         for index, token in self._tokenizer.get_added_tokens_decoder().items():
             if not _ONE_BYTE.fullmatch(token.content):
                 sizes[index + 1] = len(token.content.encode())
         return np.array(sizes, np.int32)
 
 
-def train_bpe(passages: Iterable[Passage], size: int) -> str:
+def _piece_bytes(piece: str) -> int:
+    """The bytes of text that one of SentencePiece's tokens stands for."""
+    return 1 if _ONE_BYTE.fullmatch(piece) else len(piece.replace("▁", " ").encode())
+
+
+def train_bpe(texts: Iterable[str], size: int) -> str:
     """The definition of a tokenizer like GPT-2's, with at most `size` tokens, `END` among them.
 
     A pair must occur twice. The result depends neither on the texts' order nor on threads.
@@ -138,7 +137,7 @@ def train_bpe(passages: Iterable[Passage], size: int) -> str:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator((t for passage in passages for t in passage.texts), trainer)
+    tokenizer.train_from_iterator(texts, trainer)
     return tokenizer.to_str()
 
 

@@ -5,14 +5,14 @@ Id 0 is `END` in all of them, and is left to the codec.
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from seqexp.data.readers.text.passages import Passage
+from seqexp.data.readers.text.batches import TextBatch
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
 
@@ -38,19 +38,24 @@ class Encoded(NamedTuple):
     lengths: np.ndarray
     sizes: np.ndarray | None = None
 
+    @classmethod
+    def concatenate(cls, parts: list["Encoded"]) -> "Encoded":
+        fields = zip(*parts, strict=True)
+        return cls(*(np.concatenate(arrays) for arrays in fields if arrays[0] is not None))
+
 
 class Unit(ABC):
     unknown = 0
     """The id that stands for any token."""
 
     @abstractmethod
-    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded: ...
+    def encode(self, batch: TextBatch, notes: Counter[str]) -> Encoded: ...
 
     @abstractmethod
     def decode(self, ids: list[int]) -> str: ...
 
     def encode_stored(self, ids: np.ndarray, name: str, notes: Counter[str]) -> Encoded:
-        """From the ids of a token file."""
+        """Encode the ids of a token file."""
         raise SeqexpError(f"{name} holds ids, and this run's unit needs text. Give it a text file.")
 
 
@@ -70,7 +75,8 @@ class _Listed(Unit):
         return np.fromiter(map(self.vocabulary.ids.get, symbols, repeat(-1)), np.int32)
 
     def _known(self, ids: np.ndarray, notes: Counter[str]) -> np.ndarray:
-        if (missing := ids < 0).any():
+        missing = ids < 0
+        if missing.any():
             notes["tokens outside the vocabulary"] += int(missing.sum())
             ids[missing] = self.unknown
         return ids
@@ -80,17 +86,19 @@ class Words(_Listed):
     separator = " "
 
     @staticmethod
-    def count(passages: Iterable[Passage]) -> Counter[str]:
-        counts, rest = Counter[str](), iter(passages)
-        for passage in rest:
-            counts.update(chain.from_iterable(map(str.split, passage.texts)))
+    def count(batches: Iterable[TextBatch]) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        rest = iter(batches)
+        for batch in rest:
+            counts.update(chain.from_iterable(map(str.split, batch.texts)))
             if len(counts) > _FEW_WORDS:
                 break
         else:
             return counts
-        table, times = _table_of([*counts]), np.array([*counts.values()])
-        for passage in rest:
-            ids = table.add(passage.texts)
+        table = _table_of(list(counts))
+        times = np.array(list(counts.values()))
+        for batch in rest:
+            ids = table.add(batch.texts)
             times = np.pad(times, (0, table.size - len(times)))
             np.add.at(times, ids, 1)
         return Counter(dict(zip(table.words(), times.tolist(), strict=True)))
@@ -100,19 +108,19 @@ class Words(_Listed):
         """It lacks `END`, which is white space, so its ids are lower by one."""
         return _table_of(self.vocabulary.symbols)
 
-    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
+    def encode(self, batch: TextBatch, notes: Counter[str]) -> Encoded:
         if len(self.vocabulary) > _FEW_WORDS:
-            ids, lengths = self._table.find(passage.texts)
+            ids, lengths = self._table.find(batch.texts)
             return Encoded(self._known(ids + (ids >= 0), notes), lengths)
-        words = [text.split() for text in passage.texts]
+        words = [text.split() for text in batch.texts]
         ids = self._looked_up(chain.from_iterable(words))
         return Encoded(self._known(ids, notes), lengths_of(words))
 
     def encode_stored(self, ids: np.ndarray, name: str, notes: Counter[str]) -> Encoded:
         """Each id is a word."""
-        present, places = np.unique(ids, return_inverse=True)
-        own = self._looked_up(map(str, present.tolist()))[places]
-        return Encoded(self._known(own, notes), lengths_of([ids]))
+        present, inverse = np.unique(ids, return_inverse=True)
+        found = self._looked_up(map(str, present.tolist()))[inverse]
+        return Encoded(self._known(found, notes), lengths_of([ids]))
 
 
 class Characters(_Listed):
@@ -121,20 +129,20 @@ class Characters(_Listed):
     separator = ""
 
     @classmethod
-    def count(cls, passages: Iterable[Passage]) -> Counter[str]:
+    def count(cls, batches: Iterable[TextBatch]) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for passage in passages:
-            times = np.bincount(_code_points(cls._spaced(passage)))
+        for batch in batches:
+            times = np.bincount(_code_points(cls._spaced(batch)))
             counts.update({chr(point): int(times[point]) for point in np.flatnonzero(times)})
         return counts
 
     @staticmethod
-    def _spaced(passage: Passage) -> list[str]:
-        texts = [" ".join(text.split()) for text in passage.texts]
-        return [f" {texts[0]}"] if passage.continues and texts[0] else texts
+    def _spaced(batch: TextBatch) -> list[str]:
+        texts = [" ".join(text.split()) for text in batch.texts]
+        return [f" {texts[0]}"] if batch.continues and texts[0] else texts
 
-    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
-        texts = self._spaced(passage)
+    def encode(self, batch: TextBatch, notes: Counter[str]) -> Encoded:
+        texts = self._spaced(batch)
         points = _code_points(texts)
         present = np.flatnonzero(np.bincount(points))
         table = np.empty(points.max(initial=0) + 1, np.int32)
@@ -147,8 +155,8 @@ class Bytes(Unit):
 
     symbols = (END, *(f"<0x{byte:02X}>" for byte in range(256)))
 
-    def encode(self, passage: Passage, notes: Counter[str]) -> Encoded:
-        texts = [text.encode() for text in passage.texts]
+    def encode(self, batch: TextBatch, notes: Counter[str]) -> Encoded:
+        texts = [text.encode() for text in batch.texts]
         ids = np.frombuffer(b"".join(texts), np.uint8).astype(np.int32) + 1
         return Encoded(ids, lengths_of(texts), np.ones(len(ids), np.int8))
 
@@ -165,7 +173,7 @@ def _table_of(words: Sequence[str]) -> "WordTable":
     return table
 
 
-def lengths_of(items: list[Any]) -> np.ndarray:
+def lengths_of(items: Collection[Any]) -> np.ndarray:
     return np.fromiter(map(len, items), np.int64, len(items))
 
 

@@ -1,10 +1,12 @@
 """Splits texts as `str.split` does and numbers their words, in compiled loops.
 
 A large vocabulary in a dict is scattered over more memory than a processor's cache holds, and each
-word then waits for memory several times. This table keeps its words end to end.
+word then waits for memory several times. This table keeps its words end to end. Arrow's
+hash kernels keep no table between calls, so for a stream of text they take twice as long.
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ class WordTable:
         """Each word's UTF-8, and a space."""
         self._starts = np.zeros(1, np.int64)
 
-    def add(self, texts: list[str]) -> np.ndarray:
+    def add(self, texts: Iterable[str]) -> np.ndarray:
         """The ids of the texts' words. New words get new ids."""
         data, _ = _as_bytes(texts)
         words = _split(data)
@@ -32,7 +34,7 @@ class WordTable:
         ids, self.size = _number(data, words, *self._arrays(), self.size, True)
         return ids
 
-    def find(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    def find(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """The ids of the texts' words, with -1 for new ones, and each text's number of words."""
         data, stops = _as_bytes(texts)
         words = _split(data)
@@ -53,12 +55,14 @@ class WordTable:
         if size > len(self._spellings):
             self._spellings = np.append(self._all(), np.empty(2 * size, np.uint8))
         if words >= len(self._starts):
-            known, room = self._all().copy(), 1 << words.bit_length()
-            self._slots, self._starts = np.full(2 * room, -1, np.int32), np.zeros(room, np.int64)
+            known = self._all().copy()
+            room = 1 << words.bit_length()
+            self._slots = np.full(2 * room, -1, np.int32)
+            self._starts = np.zeros(room, np.int64)
             _number(known, _split(known), *self._arrays(), 0, True)
 
 
-def _as_bytes(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def _as_bytes(texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
     """The texts in UTF-8, each followed by a space, and where each stops."""
     encoded = [
         (text if text.isascii() else _WIDE_SPACE.sub(" ", text)).encode("utf-8", "surrogatepass")
@@ -73,17 +77,18 @@ def _split(data: Any) -> np.ndarray:
     """Each word's start, length and hash."""
     words = np.empty((len(data) // 2, 3), np.int64)
     count = first = digest = 0
-    for place in range(len(data)):
-        byte = data[place]
+    for position in range(len(data)):
+        byte = data[position]
         if byte > 32 or not (9 <= byte <= 13 or byte >= 28):
             digest = (digest + byte + 1) * 0x1E3779B97F4A7C15
             continue
-        if place > first:
+        if position > first:
             words[count, 0] = first
-            words[count, 1] = place - first
+            words[count, 1] = position - first
             words[count, 2] = digest >> 32
             count += 1
-        first, digest = place + 1, 0
+        first = position + 1
+        digest = 0
     return words[:count]
 
 
@@ -92,7 +97,8 @@ def _number(
     data: Any, words: Any, slots: Any, spellings: Any, starts: Any, size: int, add: bool
 ) -> tuple[np.ndarray, int]:
     """The words' ids, and the table's new size."""
-    ids, mask = np.empty(len(words), np.int32), len(slots) - 1
+    ids = np.empty(len(words), np.int32)
+    mask = len(slots) - 1
     for index in range(len(words)):
         if index % _AHEAD == 0:
             # These reads do not wait for each other, and they cache what is needed next.

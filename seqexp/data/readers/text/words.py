@@ -45,7 +45,8 @@ class WordCodec(Codec):
         max_vocabulary: int | None,
     ) -> Self:
         spellings = Counter(token for record in train for token in _tokens(record.data, unit))
-        counts, letters = Counter[str](), Counter[str]()
+        counts: Counter[str] = Counter()
+        letters: Counter[str] = Counter()
         for token, count in spellings.items():
             counts[token.lower() if lowercase else token] += count
             letters.update(dict.fromkeys(token, count))

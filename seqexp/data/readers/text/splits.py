@@ -1,0 +1,142 @@
+"""The splits that the files lack: passages that are chosen by hash, or the end of the text."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from seqexp.data.categorical import Categorical
+from seqexp.data.readers.text.batches import Part, TextBatch, parts_of
+from seqexp.data.record import Record
+from seqexp.data.record_batch import Batched, RecordBatch, batches_of
+from seqexp.data.splits import Division, SplitOptions, divide
+from seqexp.errors import SeqexpError
+
+SINGLES = 1000
+"""So many sequences of each split count singly, since a small corpus is held out by sequence."""
+
+_WORD_END = re.compile(r"\s|\Z")
+
+
+def by_passage(records: Iterable[Record], options: SplitOptions) -> Division:
+    """Split by hash. A passage follows its first line, so that few ids are held in memory."""
+    leaders = [
+        replace(record, data=None)
+        for batch, mask in _with_leaders(records)
+        for record in batch.select(mask)
+    ]
+    assigned, description = divide(leaders, options)
+    splits = Categorical.of([record.split for record in assigned])
+
+    def batches() -> Iterator[RecordBatch]:
+        count = 0
+        for batch, mask in _with_leaders(records):
+            yield replace(batch, splits=splits[count + mask.cumsum() - 1])
+            count += mask.sum()
+
+    return Division(Batched(batches()), description)
+
+
+def _with_leaders(records: Iterable[Record]) -> Iterator[tuple[RecordBatch, np.ndarray]]:
+    """Each batch, with a mask of the sequences that count singly or that begin a passage."""
+    singles: Counter[str] = Counter()
+    passage = None
+    is_single = True
+    for batch in batches_of(records):
+        mask = np.ones(len(batch), bool)
+        if isinstance(batch, TextBatch) and batch.groups is not None:
+            for index, (split, group) in enumerate(zip(batch.splits, batch.groups, strict=True)):
+                if (split, group) != passage:
+                    passage = split, group
+                    is_single = group is None or singles[split] < SINGLES
+                elif not is_single:
+                    mask[index] = False
+                if is_single:
+                    singles[split] += 1
+        yield batch, mask
+
+
+def cut_line(line: Part, missing: Sequence[str], share: float) -> list[Part]:
+    """Each missing split takes a share from the line's end, beginning at a word if it can."""
+    text = line.text
+    size = max(1, min(round(share * len(text)), len(text) // (len(missing) + 1)))
+    parts = []
+    for split in missing:
+        start = len(text) - size
+        space = text.rfind(" ", max(0, start - 100), start)
+        if space >= 0:
+            start = space + 1
+        parts.append(line._replace(text=text[start:], split=split))
+        text = text[:start]
+    return [*parts, line._replace(text=text)]
+
+
+class ByPosition:
+    """The training text, of which the stretch after each of `shares` goes to one of `missing`.
+
+    Positions count characters, or a token file's ids. A sequence that spans one is divided there,
+    or with `between_words` at the next white space.
+    """
+
+    def __init__(
+        self,
+        records: Iterable[Record],
+        missing: Sequence[str],
+        shares: Sequence[float],
+        between_words: bool,
+    ) -> None:
+        self._records = records
+        self._between_words = between_words
+        total = sum(_size(part) for part in parts_of(records) if part.split == "train")
+        self._splits = ["train", *missing]
+        self._stops = [*(int(share * total) for share in shares), total]
+        if len({0, *self._stops}) <= len(self._stops):
+            raise SeqexpError(
+                f"The training text has a length of {total:,}, which leaves nothing for one of "
+                f"{', '.join(self._splits)}. Add text, or change dataset.split_at."
+            )
+        self.description = {
+            split: f"positions {start:,} to {stop:,} of the {total:,} in the training text"
+            for split, start, stop in zip(missing, self._stops, self._stops[1:], strict=False)
+        }
+
+    def __iter__(self) -> Iterator[Part]:
+        position = 0
+        empty = list(self._splits)
+        for part in parts_of(self._records):
+            if part.split != "train":
+                yield part
+                continue
+            for placed in self._placed(part, position):
+                if placed.split in empty:
+                    empty.remove(placed.split)
+                    placed = placed._replace(continues=False)
+                yield placed
+            position += _size(part)
+        if empty:
+            raise SeqexpError(
+                f"No word begins in the {empty[0]} split's stretch of the text. Add text, change "
+                "dataset.split_at, or set dataset.unit=byte."
+            )
+
+    def _placed(self, part: Part, position: int) -> Iterator[Part]:
+        for split, stop in zip(self._splits, self._stops, strict=True):
+            text = part.text
+            cut = stop - position
+            if cut <= 0:
+                continue
+            if self._between_words and isinstance(text, str) and cut < len(text):
+                cut = next(_WORD_END.finditer(text, cut)).start()
+            if cut >= len(text):
+                yield part if split == "train" else part._replace(split=split)
+                return
+            yield part._replace(text=text[:cut], split=split, ends=False)
+            part = part._replace(text=text[cut:], continues=False)
+            position += cut
+
+
+def _size(part: Part) -> int:
+    """An empty line has a size too, or else it could lie in no split."""
+    return max(1, len(part.text))
