@@ -25,4 +25,5 @@ dataset:
   valid_context: ${.context}
   test_context: ${.context}
   suggests:
-    {hidden_size: 128, num_layers: 1, dropout: 0.2, lr: 0.01, epochs: 5, tokens_per_step: 640, window: 20}
+    {hidden_size: 128, num_layers: 1, dropout: 0.2, lr: 0.01, epochs: 5, tokens_per_step: 640, window: 20,
+     embedding_size: "${oc.select:model.hidden_size,128}", embedding_dropout: "${oc.select:model.dropout,0.0}"}

@@ -34,4 +34,5 @@ dataset:
   max_label_length: null    # ...or with more labels
   holdout: 0.1              # the share of training speakers that makes up a missing split
   suggests:
-    {hidden_size: 128, num_layers: 2, dropout: 0.1, lr: 0.005, epochs: 20, tokens_per_step: 1000, window: 48}
+    {hidden_size: 128, num_layers: 2, dropout: 0.1, lr: 0.005, epochs: 20, tokens_per_step: 1000, window: 48,
+     masking: {bands: 1, band_share: 0.15, span_frames: 3, span_every: 20}}

@@ -21,4 +21,5 @@ dataset:
   max_label_length: null
   holdout: 0.1
   suggests:
-    {hidden_size: 128, num_layers: 2, dropout: 0.1, lr: 0.005, epochs: 10, tokens_per_step: 800, window: 16}
+    {hidden_size: 128, num_layers: 2, dropout: 0.1, lr: 0.005, epochs: 10, tokens_per_step: 800, window: 16,
+     masking: {bands: 1, band_share: 0.15, span_frames: 3, span_every: 20}}
