@@ -11,7 +11,7 @@ import numpy as np
 from seqexp.data import limits
 from seqexp.data.categorical import Categorical, object_array
 from seqexp.data.record import Record
-from seqexp.data.record_batch import BATCH_SEQUENCES, Batched, RecordBatch, batches_of
+from seqexp.data.record_batch import LIST_RECORDS, Batched, RecordBatch, batches_of
 
 SIZE = 1 << 20
 """About this many characters, or ids, are worked on at once."""
@@ -46,6 +46,7 @@ class TextBatch(RecordBatch):
     """
 
     texts: np.ndarray
+    groups: np.ndarray
     divisible: bool = False
     last_id: list[int] = field(default_factory=lambda: [0])
 
@@ -76,7 +77,6 @@ class TextBatch(RecordBatch):
         return (Record(part.id, part.text, part.split, part.group) for part in self.parts())
 
     def parts(self) -> Iterator[Part]:
-        assert self.groups is not None
         flags = repeat(self.continues), repeat(self.ends)
         return map(Part, self.ids, self.texts, self.splits, self.groups, *flags)
 
@@ -96,7 +96,7 @@ def _batches(parts: Iterable[Part], divisible: bool) -> Iterator[TextBatch]:
     size = 0
     for part in parts:
         is_alone = part.continues or not part.ends or len(part.text) > SIZE
-        if held and (is_alone or size > SIZE or len(held) == BATCH_SEQUENCES):
+        if held and (is_alone or size > SIZE or len(held) == LIST_RECORDS):
             yield TextBatch.of(held, divisible)
             held = []
             size = 0

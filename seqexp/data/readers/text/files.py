@@ -42,22 +42,26 @@ class TextFile:
         has_text = False
         newline = "\n" if self.verbatim else None
         for number, line in enumerate(lines_of(self.path, self.encoding, newline), 1):
-            if line.isspace():
-                blanks.append(self._line(number, line if self.verbatim else ""))
+            if number % _PASSAGE_LINES == 1:
+                group = self._passage(number)
+            is_blank = line.isspace()
+            if self.verbatim:
+                text = line.removesuffix("\n")
+            else:
+                text = "" if is_blank else unicodedata.normalize("NFC", line)
+            part = Part(f"{self.name}:{number}", text, self.split, group)
+            if is_blank:
+                blanks.append(part)
                 continue
             if blanks:
                 yield from self._kept(blanks, skip_blank)
                 blanks = []
             has_text = True
-            yield self._line(number, line)
+            yield part
         self._require(has_text)
         # Blank lines at the end are an editor's, except that WikiText's counts include them.
         if self.verbatim or suffix_of(self.path) in WIKITEXT:
             yield from self._kept(blanks, skip_blank)
-
-    def _line(self, number: int, line: str) -> Part:
-        text = line.removesuffix("\n") if self.verbatim else unicodedata.normalize("NFC", line)
-        return Part(f"{self.name}:{number}", text, self.split, self._passage(number))
 
     def _kept(self, blanks: list[Part], skip: bool) -> list[Part]:
         self.notes["blank lines skipped" if skip else "blank lines kept"] += len(blanks)

@@ -37,7 +37,6 @@ from seqexp.data.readers.text.tokenizer import (
 )
 from seqexp.data.readers.text.units import END, Bytes, Characters, Words
 from seqexp.data.record import Record
-from seqexp.data.record_batch import batches_of
 from seqexp.data.splits import Division, SplitOptions, missing_splits, split_sizes
 from seqexp.data.vocabulary import UNKNOWN, rank_symbols
 from seqexp.errors import SeqexpError, some
@@ -235,10 +234,10 @@ class Text(Reader):
 
     def fit(self, train: Iterable[Record]) -> TextCodec:
         """There is an end token if a line ends in training, or two documents do."""
-        batches = map(TextBatch.from_batch, batches_of(train))
-        ends = sum(len(batch) for batch in batches if batch.ends)
         has_documents = self.document == "file" and self._format == "text" and self.root
-        return replace(self._fit_unit(train), endless=ends < (2 if has_documents else 1))
+        needed = 2 if has_documents else 1
+        ends = islice((part for part in parts_of(train) if part.ends), needed)
+        return replace(self._fit_unit(train), endless=len(list(ends)) < needed)
 
     def _fit_unit(self, train: Iterable[Record]) -> TextCodec:
         root = self.location()

@@ -22,17 +22,18 @@ _WORD_END = re.compile(r"\s|\Z")
 
 def by_passage(records: Iterable[Record], options: SplitOptions) -> Division:
     """Split by hash. A passage follows its first line, so that few ids are held in memory."""
-    leaders = [
-        replace(record, data=None)
-        for batch, mask in _with_leaders(records)
-        for record in batch.select(mask)
-    ]
+    masks = []
+    leaders = []
+    for batch, mask in _with_leaders(records):
+        masks.append(mask)
+        for record in batch.select(mask):
+            leaders.append(Record(record.id, None, record.split, record.group))
     assigned, description = divide(leaders, options)
     splits = Categorical.of([record.split for record in assigned])
 
     def batches() -> Iterator[RecordBatch]:
         count = 0
-        for batch, mask in _with_leaders(records):
+        for batch, mask in zip(batches_of(records), masks, strict=True):
             yield replace(batch, splits=splits[count + mask.cumsum() - 1])
             count += mask.sum()
 
@@ -45,17 +46,20 @@ def _with_leaders(records: Iterable[Record]) -> Iterator[tuple[RecordBatch, np.n
     passage = None
     is_single = True
     for batch in batches_of(records):
-        mask = np.ones(len(batch), bool)
-        if isinstance(batch, TextBatch) and batch.groups is not None:
-            for index, (split, group) in enumerate(zip(batch.splits, batch.groups, strict=True)):
-                if (split, group) != passage:
-                    passage = split, group
-                    is_single = group is None or singles[split] < SINGLES
-                elif not is_single:
-                    mask[index] = False
-                if is_single:
-                    singles[split] += 1
-        yield batch, mask
+        if not isinstance(batch, TextBatch):
+            yield batch, np.ones(len(batch), bool)
+            continue
+        mask = []
+        for key in zip(batch.splits, batch.groups.tolist(), strict=True):
+            split, group = key
+            begins = key != passage
+            if begins:
+                passage = key
+                is_single = group is None or singles[split] < SINGLES
+            if is_single:
+                singles[split] += 1
+            mask.append(begins or is_single)
+        yield batch, np.array(mask)
 
 
 def cut_line(line: Part, missing: Sequence[str], share: float) -> list[Part]:

@@ -99,9 +99,10 @@ class Words(_Listed):
         times = np.array(list(counts.values()))
         for batch in rest:
             ids = table.add(batch.texts)
-            times = np.pad(times, (0, table.size - len(times)))
+            if table.size > len(times):
+                times = np.pad(times, (0, table.size))
             np.add.at(times, ids, 1)
-        return Counter(dict(zip(table.words(), times.tolist(), strict=True)))
+        return Counter(dict(zip(table.words(), times[: table.size].tolist(), strict=True)))
 
     @cached_property
     def _table(self) -> "WordTable":
