@@ -13,9 +13,9 @@ from seqexp.data.corpus import ColumnWriter
 from seqexp.data.encoding import SplitEncoder
 from seqexp.data.reader import ExtractsFeatures, Reader
 from seqexp.data.record import Record, role_of
-from seqexp.data.record_batch import Batched, batches_of
+from seqexp.data.record_batch import batches_of
 from seqexp.data.sources import Sources, hash_of, package_versions
-from seqexp.data.splits import Division, as_test_data, missing_splits, split_sizes
+from seqexp.data.splits import Division, as_test_data
 from seqexp.data.spool import Spool
 from seqexp.data.store import write_store
 from seqexp.data.targets import LABEL_TARGETS
@@ -63,13 +63,13 @@ class CacheBuilder:
     def _read(self, codec: Codec | None, scratch: Path) -> tuple[dict[str, Spool], dict[str, str]]:
         """The records of each split and test set, and how the missing splits were made."""
         reader = self.reader
-        if hasattr(reader, "extracted"):
+        if isinstance(reader, ExtractsFeatures):
             spool = Spool.write(scratch / "all", reader.extracted(codec))
         else:
             spool = Spool.write(scratch / "all", reader.records())
         division = Division(as_test_data(spool), {}) if self.purpose == "test" else None
         try:
-            division = division or _older_hooks(reader, spool) or reader.divide(spool)
+            division = division or reader.divide(spool)
         except SeqexpError as error:
             raise SeqexpError(f"{reader.root}: {error}") from error
         splits = Spool.write_splits(scratch, division.records)
@@ -89,23 +89,6 @@ class CacheBuilder:
             target = kind.fit(train, reader.label_options(), reader.notes)
             codec = replace(codec, labelling=target.stored())
         return codec if base is None else _tuned(base, codec)
-
-
-def _older_hooks(reader: Any, records: Spool) -> Division | None:
-    if not hasattr(reader, "divided"):
-        return None
-    if division := reader.divided(records):
-        return Division(division, division.description)
-    sizes = split_sizes(records)
-    missing = missing_splits(sizes)
-    if not missing or sizes["train"] != 1 or reader.cross_validates:
-        return None
-    only = next(record for record in records if record.split == "train")
-    if not (pieces := reader.cut_into_splits(only, missing)):
-        return None
-    how = f"{reader.holdout:.0%} of the one sequence, from its end"
-    others = [record for record in records if record.split != "train"]
-    return Division(pieces + others, dict.fromkeys(missing, how))
 
 
 def _tuned(base: Codec, fitted: Codec) -> Codec:
@@ -131,8 +114,6 @@ class _EncodedSplits:
     def add(self, name: str, records: Iterable[Record]) -> None:
         """Encode a split, or one of the test sets."""
         split = role_of(name)
-        if hasattr(self._reader, "groups_in"):
-            records = self._add_by_older_hooks(name, self._reader, records)
         encoder = SplitEncoder(self._reader, self._codec, split == "train", self._notes[split])
         for batch in batches_of(self._codec.in_context(records)):
             for corpus in encoder.encode(batch):
@@ -142,19 +123,6 @@ class _EncodedSplits:
                 self._test_sets[name.removeprefix("test/")] += len(batch)
                 groups = [None] * len(batch) if batch.groups is None else batch.groups
                 self._test_groups.extend(groups)
-
-    def _add_by_older_hooks(self, name: str, reader: Any, records: Iterable[Record]) -> Any:
-        split = role_of(name)
-        encoded = reader.encode_records(records, split, self._codec, self._notes[split])
-        if isinstance(encoded, Batched):
-            return encoded
-        if split == "test":
-            self._test_groups += [group for record in records for group in reader.groups_in(record)]
-        for columns in encoded:
-            self.writers[split].append(columns)
-            if split == "test":
-                self._test_sets[name.removeprefix("test/")] += len(columns["offsets"])
-        return []
 
     def validate(self) -> None:
         if not self.writers:

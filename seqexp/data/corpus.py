@@ -90,12 +90,6 @@ class Example:
         return Corpus.from_examples([self]).columns()
 
 
-def text_columns(name: str, texts: Iterable[str]) -> dict[str, np.ndarray]:
-    """What these sequences' texts add to the stored columns, as in `Example.columns`."""
-    ragged = Ragged.of_texts(texts)
-    return {f"texts/{name}/values": ragged.values, f"texts/{name}/offsets": ragged.lengths}
-
-
 @dataclass(frozen=True)
 class Corpus:
     """One split. Sequence i has the tokens `offsets[i]:offsets[i + 1]` of each token field.

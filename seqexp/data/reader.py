@@ -9,19 +9,14 @@ from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
 
 from annotated_types import Ge
 
-from seqexp.data import splits
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Target
 from seqexp.data.record import Record
-from seqexp.data.record_batch import Batched, batches_of
-from seqexp.data.splits import SplitOptions
+from seqexp.data.splits import Division, SplitOptions, divide
 from seqexp.data.targets import LabelOptions
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Share
-
-Division = Any
-"""The text reader still imports this."""
 
 
 @dataclass(kw_only=True)
@@ -61,8 +56,6 @@ class Reader(ABC):
     """What the records' `label` or `tags` can be read as, beside the codec's `target_kinds`."""
     stand_in: ClassVar[str | None] = None
     """Names the built-in data in logs and results."""
-    shipped_versions: ClassVar[dict[str, str]] = {}
-    """The packages that the stand-in was taken from, and their versions, which identify it."""
     generates_data: ClassVar[bool] = False
     """Whether `read_stand_in` gives the dataset itself, as a simulation does."""
     grouped_by = "group"
@@ -162,37 +155,19 @@ class Reader(ABC):
         if self.fold is not None and not self.cross_validates and inherits(type(self), "fold"):
             raise SeqexpError(f"dataset.fold={self.fold} needs dataset.folds. Set that too.")
         folds = self.folds if self.cross_validates else None
-        cut_by = "split_at" if getattr(self, "split_at", None) else None
-        return SplitOptions(
-            self.holdout, folds, self.fold, self.grouped_by, self.cut_from, cut_by=cut_by
-        )
+        return SplitOptions(self.holdout, folds, self.fold, self.grouped_by, self.cut_from)
 
-    def divide(self, records: Iterable[Record]) -> splits.Division:
+    def divide(self, records: Iterable[Record]) -> Division:
         """Make the missing splits, or the fold. `records` can be iterated more than once."""
-        return splits.divide(records, self.split_options())
+        return divide(records, self.split_options())
 
     @property
     def cross_validates(self) -> bool:
         return self.folds is not None and inherits(type(self), "folds")
 
-    # The readers of corpora and the config still use what follows.
-    stand_in_packages: ClassVar[tuple[str, ...]] = ()
-    corrections: ClassVar[dict[int, str]] = {}
-    fit_labels = None
-    _untrainable = None  # type: SeqexpError | None
-
+    # The config still uses what follows.
     def aim_at(self, kind: type[Target]) -> None:
         self.set_target(kind)
-
-    def cut_into_splits(self, record: Record, missing: list[str]) -> list[Record] | None:
-        return None
-
-    def encode_records(self, records: Iterable[Record], split: str, codec: Any, notes: Any) -> Any:
-        return Batched(batches_of(records))
-
-    def _require_trainable(self) -> None:
-        if self._untrainable is not None:
-            raise self._untrainable
 
     @classmethod
     def _is_inherited(cls, key: str) -> bool:

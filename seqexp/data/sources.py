@@ -22,8 +22,7 @@ class Sources:
     """A reader's files at one moment.
 
     Attributes:
-        hashes: Each file's name under the root, and its hash. For a stand-in, these are the
-            versions of the packages that it is made from.
+        hashes: Each file's name under the root, and its hash. A stand-in has none.
         modified: Each file's time of modification, which shows a change that was undone again.
     """
 
@@ -34,9 +33,7 @@ class Sources:
     def of(cls, reader: Reader) -> "Sources":
         root = reader.location()
         if root is None:
-            shipped = reader.shipped_versions
-            versions = [(n, shipped.get(n) or version(n)) for n in reader.stand_in_packages]
-            return cls(versions, [0] * len(versions))
+            return cls([], [])
         folder = root if root.is_dir() else root.parent
         paths = reader.sources(root)
         # A long recording is listed once for each of its parts.

@@ -34,6 +34,9 @@ def migrate(run: StoredRun) -> None:
     if run.class_of("dataset") in ("Speech", "Tidigits") or dataset.keys() >= _SPEECH_KEYS:
         _speech_settings(run, dataset)
 
+    for start in (run.environment, *run.environment.get("resumed", ())):
+        if start.get("data_source") in _STAND_IN_SOURCES:
+            start["data_source"] = _NO_SOURCES
     if not run.checkpoint:
         return
     codec, data = run.checkpoint["codec"], run.checkpoint["data"]

@@ -13,7 +13,7 @@ import pytest
 import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.readers.text import passages
+from seqexp.data.readers.text import batches, splits
 from seqexp.data.readers.text.reader import Text
 from seqexp.training.run import run
 from tests import harness
@@ -137,7 +137,7 @@ def token_files(folder, dtype="<u2"):
 
 
 def test_token_files_keep_their_ids_and_give_their_end_to_test(tmp_path, monkeypatch):
-    monkeypatch.setattr(passages, "SIZE", 64)
+    monkeypatch.setattr(batches, "SIZE", 64)
     ids = token_files(tmp_path)
     parts = {"train": ids[:270], "valid": ids[300:], "test": ids[270:300]}
     data = load(tmp_path, unit="word", min_count=1000)
@@ -195,7 +195,7 @@ def story(tmp_path):
 
 @pytest.mark.parametrize("size", [7, 10_000])
 def test_one_document_is_split_at_exact_positions(story, monkeypatch, size):
-    monkeypatch.setattr(passages, "SIZE", size)
+    monkeypatch.setattr(batches, "SIZE", size)
     monkeypatch.setenv("SEQEXP_CACHE", str(story.parent / "cache"))
     a, b = int(0.88 * len(STORY)), int(0.9 * len(STORY))
     data = load(story, document="file", split_at=[0.88, 0.9])
@@ -205,7 +205,7 @@ def test_one_document_is_split_at_exact_positions(story, monkeypatch, size):
 
 @pytest.mark.parametrize("document", ["line", "file"])
 def test_a_position_divides_no_word(story, monkeypatch, document):
-    monkeypatch.setattr(passages, "SINGLES", 0)
+    monkeypatch.setattr(splits, "SINGLES", 0)
     found = texts_of(load(story, unit="word", document=document, split_at=[0.503, 0.753]))
     words = [word for texts in found.values() for text in texts for word in text.split()]
     assert len([word for word in words if word != "<eos>"]) == len(STORY.split())

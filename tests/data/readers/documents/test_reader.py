@@ -37,7 +37,12 @@ def test_a_table_becomes_sentences_in_paragraphs(tmp_path):
     assert words == ["yes , it is .", "good .", "more", "no"]
     assert train.lengths.tolist() == [3, 1, 1, 1]
     assert train.tokens["paragraph"].tolist() == [0, 0, 1, 0, 0, 0]
-    assert (codec.labels, codec.counts, codec.ordinal) == (["1.5", "2", "10"], [1, 2, 1], True)
+    target = codec.label_target
+    assert (target.classes, target.counts, target.ranks) == (
+        ["1.5", "2", "10"],
+        [1, 2, 1],
+        [1.5, 2, 10],
+    )
     assert train.sequences["rank"].tolist() == [1.5, 2, 2, 10]
     assert np.allclose(train.sequences["sizes"].mean(axis=0), 0, atol=1e-6)
     assert "dataset.ordinal=false" in str(data.notes["files"])
@@ -59,7 +64,7 @@ def test_a_doubtful_number_needs_its_decimal_mark(tmp_path):
     train = table('"1,250"', "2")
     with pytest.raises(SeqexpError, match=r"row 2: '1,250'.*dataset.decimal=comma"):
         splits(tmp_path, train)
-    assert splits(tmp_path, train, decimal="comma").codec.labels == ["1.25", "2"]
+    assert splits(tmp_path, train, decimal="comma").codec.label_target.classes == ["1.25", "2"]
 
 
 def test_text_par_is_preferred_and_text1_fills_its_gaps(tmp_path):
@@ -107,9 +112,10 @@ def test_class_folders_within_splits(tmp_path):
 
 def test_word_labels_are_classes_until_they_are_given_an_order(tmp_path):
     train = table("low", "High", "mid", "low")
-    assert not splits(tmp_path, train).codec.ordinal
+    assert splits(tmp_path, train).codec.label_target.ranks is None
     codec = splits(tmp_path, train, order=["low", "mid", "good", "high"]).codec
-    assert (codec.labels, codec.ranks.tolist()) == (["low", "mid", "High"], [1, 2, 4])
+    target = codec.label_target
+    assert (target.classes, target.ranks) == (["low", "mid", "High"], [1, 2, 4])
 
 
 def test_a_label_unseen_in_training_is_kept_and_counted(tmp_path):
@@ -192,7 +198,8 @@ def test_onestopenglish(real_data):
 
 def test_labels_that_differ_in_leading_zeros_are_classes(tmp_path):
     data = splits(tmp_path, table("0117", "117", "042", "0042"), table("117", "0042"))
-    assert (data.codec.labels, data.codec.ordinal) == (["117", "0042", "0117", "042"], False)
+    target = data.codec.label_target
+    assert (target.classes, target.ranks) == (["117", "0042", "0117", "042"], None)
     assert data.splits["test"].sequences["label"].tolist() == [0, 1]
     assert "differ only in leading zeros" in str(data.notes["files"])
 

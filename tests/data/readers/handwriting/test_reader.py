@@ -81,7 +81,7 @@ def test_no_input_for_prediction_is_skipped(tmp_path):
 def test_to_read_the_text_points_are_stacked_and_none_is_lost(given, stride, tmp_path):
     write_form(tmp_path, "a01-000", [line(43)] * 10)
     reader = Handwriting(root=str(tmp_path), stride=given)
-    reader.aim_at(Transcript)
+    reader.set_target(Transcript)
     data = prepare(reader)
     train = data.splits["train"]
     assert set(train.lengths) == {-(-43 // stride)}
@@ -93,4 +93,4 @@ def test_to_read_the_text_points_are_stacked_and_none_is_lost(given, stride, tmp
 
 def test_a_stride_is_refused_where_the_next_point_is_the_target():
     with pytest.raises(SeqexpError, match="a token must be one point"):
-        Handwriting(stride=3).aim_at(NextPoint)
+        Handwriting(stride=3).set_target(NextPoint)

@@ -16,7 +16,7 @@ from seqexp.data.readers.speech.reader import Speech
 from seqexp.training.run import run
 from tests import harness
 from tests.data.formats import save, table
-from tests.data.speech_layouts import (
+from tests.data.readers.speech.layouts import (
     LAYOUTS,
     RATE,
     corpus,

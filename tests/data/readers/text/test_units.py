@@ -11,12 +11,11 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
-from seqexp.data.readers.text import passages, units
-from seqexp.data.readers.text.passages import Passage
+from seqexp.data.readers.text import batches, splits, units
 from seqexp.data.readers.text.reader import Text
 from seqexp.data.readers.text.tokenizer import load_tokenizer, train_bpe
 from seqexp.data.readers.text.word_table import WordTable
-from seqexp.data.record import Record
+from seqexp.data.record_batch import batches_of
 from seqexp.training.run import run
 from tests import harness
 
@@ -70,7 +69,7 @@ def test_bpe_learns_from_training_alone_and_in_any_order(tmp_path):
     assert "zq" not in codec.symbols
     assert len(prepare(Text(root=root, unit="bpe", bpe_size=260)).codec.symbols) == 260
     texts = [f"{a}{b} {b}{a}" for a in "abcdef" for b in "uvwxyz"]
-    one, other = (train_bpe([Passage(order, order)], 280) for order in (texts, texts[::-1]))
+    one, other = (train_bpe(order, 280) for order in (texts, texts[::-1]))
     assert one == other
 
 
@@ -163,7 +162,10 @@ def test_refusals(tmp_path, settings, message):
 
 
 class OneByOne(Text):
-    """A subclass takes no short cuts."""
+    """Its records come singly and whole."""
+
+    def read(self, root):
+        yield from super().read(root)
 
 
 @pytest.mark.parametrize("document", ["line", "file"])
@@ -171,16 +173,16 @@ class OneByOne(Text):
 def test_the_short_cuts_change_no_array(tmp_path, monkeypatch, unit, document):
     random = np.random.default_rng(0)
     words = ["a", "é", "the", "\n", "\n\n", " ", "\u2003", *(f"w{n}" for n in range(200))]
-    chances = 1 / np.arange(1, len(words) + 1)
-    text = " ".join(random.choice(words, 1500, p=chances / chances.sum()))
+    probs = 1 / np.arange(1, len(words) + 1)
+    text = " ".join(random.choice(words, 1500, p=probs / probs.sum()))
     (tmp_path / "a.txt").write_text(text + "\n" + "long line " * 30, encoding="utf-8")
     settings = {"root": str(tmp_path), "unit": unit, "document": document, "min_count": 2}
     plain = prepare(OneByOne(**settings))
-    monkeypatch.setattr(passages, "SIZE", 100)
-    monkeypatch.setattr(passages, "SINGLES", 70)
+    monkeypatch.setattr(batches, "SIZE", 100)
+    monkeypatch.setattr(splits, "SINGLES", 70)
     monkeypatch.setattr(units, "_FEW_WORDS", 20)
     fast = prepare(Text(**settings))
-    assert any(isinstance(r.data, Passage) for r in Text(**settings).extracted(None))
+    assert len(list(batches_of(Text(**settings).records()))) > 20
     assert (fast.fingerprint, fast.notes) == (plain.fingerprint, plain.notes)
     assert fast.held_out == plain.held_out
 
@@ -197,17 +199,27 @@ def test_the_word_table_splits_as_python_does():
 
 
 def test_a_text_is_held_only_a_part_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(passages, "SIZE", 50)
+    monkeypatch.setattr(batches, "SIZE", 50)
     (tmp_path / "a.txt").write_text("some words\n" * 100)
-    records = list(Text(root=str(tmp_path), document="file").records())
-    lone = passages.portions([Record("", "some words " * 100)])
-    for parts in ([record.data for record in records], list(lone)):
-        assert max(len(part.texts[0]) for part in parts) < 110
-        assert sum(len(part.texts[0]) for part in parts) == 1100
+    document = Text(root=str(tmp_path), document="file").records()
+    line = batches.batched([batches.Part("", "some words " * 100, "train")], divisible=True)
+    for records in (document, line):
+        sizes = [len(batch.texts[0]) for batch in batches.portions(records)]
+        assert max(sizes) < 110
+        assert sum(sizes) == 1100
+
+
+def test_a_length_limit_and_a_users_code_get_a_long_document_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "SIZE", 50)
+    settings = {"root": folder(tmp_path, train="some words\n" * 100), "document": "file"}
+    (record,) = (r for r in OneByOne(**settings).records() if r.split == "train")
+    assert len(record.data) == 1100
+    data = prepare(Text(**settings, max_length=150, truncate=True))
+    assert data.splits["train"].lengths.tolist() == [150]
 
 
 def test_token_files_with_the_tokenizer_that_made_them(tmp_path):
-    tokenizer = Tokenizer.from_str(train_bpe([Passage([""], ["the é cat " * 9])], 300))
+    tokenizer = Tokenizer.from_str(train_bpe(["the é cat " * 9], 300))
     tokenizer.add_special_tokens(["<|endoftext|>"])
     tokenizer.save(str(tmp_path / "t.json"))
     text = "the é cat ☃<|endoftext|>"

@@ -241,7 +241,7 @@ def test_a_step_of_half_precision_is_rounding_on_another_cpu(root, caplog, steps
 
 def test_a_transcript_that_serves_as_a_class_is_normalised(root):
     reader = Speech(root=said(root, "Yes.", "yes", "No!"), normalise_text=True)
-    reader.aim_at(Class)
+    reader.set_target(Class)
     assert [record.label for record in reader.records()][:3] == ["yes", "yes", "no"]
 
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from seqexp.data.moments import moments
 from seqexp.data.readers.speech.features import log_mel, mfcc
 
 
@@ -28,10 +27,3 @@ def test_one_sample_of_silence_gives_one_finite_frame():
 def test_mfcc_of_a_rising_flat_spectrum():
     frames = mfcc(np.arange(20.0)[:, None] * np.ones(16), 2)
     np.testing.assert_allclose(frames[10], [40, 0, 4, 0, 0, 0], atol=1e-9)
-
-
-def test_moments_weigh_tokens_not_sequences_and_survive_a_large_mean():
-    arrays = [np.array([[1e9 + 1, 0.1]]), np.array([[1e9 + 2, 0.1], [1e9 + 6, 0.1]])]
-    mean, deviation = moments(arrays)
-    assert mean == pytest.approx([1e9 + 3, 0.1], abs=1e-6)
-    assert deviation == pytest.approx([np.std([1, 2, 6]), 1])

@@ -17,7 +17,7 @@ KINDS = ["parity", "recall", "copy"]
 def reader(**keys):
     sizes = {f"{split}_sequences": 200 for split in ("train", "valid", "test")}
     made = build("dataset", Synthetic, sizes | keys)
-    made.aim_at(TokenClass)
+    made.set_target(TokenClass)
     return made
 
 
