@@ -19,7 +19,7 @@ ROWS, WINDOW, SIZE = 20, 35, 200
 
 def measure(setup: Setup) -> Iterator[Row]:
     root = write_text(setup.folder, setup.ptb)
-    data = prepare(Text(root=str(root)))
+    data = prepare(Text(root=str(root), min_count=1))
     warm, steps = (1, 2) if setup.short else (10, 50) if setup.device.type == "cpu" else (100, 1100)
     ids = torch.tensor(data.splits["train"].tokens["targets"]).long()
     columns = ids[: len(ids) // ROWS * ROWS].view(ROWS, -1).t().contiguous().to(setup.device)

@@ -8,6 +8,7 @@ import json
 import pickle
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ from seqexp.data.readers.table.reader import Table
 from seqexp.data.readers.tagged.reader import Tagged
 from seqexp.data.readers.text.reader import Text
 from seqexp.data.readers.tidigits import Tidigits
+from seqexp.data.targets import Class
 from tests.samples.handwriting import write_form, write_hdf5
 
 LENGTHS = [3, 2, 4]
@@ -50,6 +52,9 @@ def encoded(reader, root):
     reader.sources(root)
     records = list(reader.records())
     codec = reader.fit(records)
+    if reader.needs(Class):
+        target = Class.fit(records, reader.label_options(), reader.notes)
+        codec = replace(codec, labelling=target.stored())
     return [encode(record, codec, Counter()).columns() for record in records], +reader.notes
 
 

@@ -36,7 +36,7 @@ def test_batches_on_the_host_and_on_the_device_are_those_of_stacked_arrays(shape
         batch = collate(plain, rows)
         torch.testing.assert_close(collate(once, rows).fields, batch.fields, rtol=0, atol=0)
         index = np.where(batch.mask, plain.offsets[rows.sequence, None] + batch.positions, -1)
-        gathered = resident.gather(torch.from_numpy(resident.places(index)))
+        gathered = resident.gather(torch.from_numpy(resident.indices(index)))
         torch.testing.assert_close(gathered, batch["frames"], rtol=0, atol=0)
 
 

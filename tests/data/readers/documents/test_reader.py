@@ -6,6 +6,7 @@ import pytest
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.readers.documents.reader import Documents
+from tests import harness
 
 CLEAN = 'text,label\n"Yes, it is. Good.\nMore",1.5\nNo,2\nMaybe,2\nNever,10\n'
 
@@ -17,9 +18,9 @@ def write(folder, files):
     return str(folder)
 
 
-def splits(folder, train, test=None, **settings):
+def splits(folder, train, test=None, base=None, **settings):
     files = {"train.csv": train, "dev.csv": train, "test.csv": test or train}
-    return prepare(Documents(root=write(folder, files), **settings))
+    return prepare(Documents(root=write(folder, files), **{"min_count": 1} | settings), base=base)
 
 
 def table(*labels):
@@ -123,14 +124,16 @@ def test_a_label_unseen_in_training_is_kept_and_counted(tmp_path):
     test = data.splits["test"]
     assert test.sequences["label"].tolist() == [1, -1]
     assert test.sequences["rank"].tolist() == [2, 5]
-    assert [n for what, n in data.notes["test"].items() if "unseen" in what] == [1]
+    head = harness.experiment("documents").build_task(data.codec).head
+    assert [n for what, n in head.inspect(test, "test").items() if "unseen" in what] == [1]
 
 
 def test_fine_tuning_keeps_the_words_and_takes_new_labels(tmp_path):
     old = splits(tmp_path / "old", table(1, 2)).codec
-    assert old.relabelled(splits(tmp_path / "same", table(2, 2, 1)).codec) == old
-    new = old.relabelled(splits(tmp_path / "new", table("a", "b", "c")).codec)
-    assert (new.symbols, new.labels, new.ordinal) == (old.symbols, ["a", "b", "c"], False)
+    assert splits(tmp_path / "same", table(2, 2, 1), base=old).codec == old
+    new = splits(tmp_path / "new", table("a", "b", "c"), base=old).codec
+    target = new.label_target
+    assert (new.symbols, target.classes, target.ranks) == (old.symbols, ["a", "b", "c"], None)
 
 
 def test_limits_lose_nothing_uncounted_and_spare_the_test_split(tmp_path):

@@ -178,7 +178,7 @@ def test_a_run_scores_only_the_answers_and_predicts(tmp_path):
 def test_embeddings_start_large(given, std):
     experiment = harness.experiment("synthetic", "task.embedding_size=999", *given)
     task = experiment.build_task(prepare(experiment.reader).codec)
-    assert task.embedding.weight.std().item() == pytest.approx(std, rel=0.1)
+    assert task.encoder.embedding.weight.std().item() == pytest.approx(std, rel=0.1)
 
 
 def test_files_that_are_not_read_are_named(tmp_path, caplog):

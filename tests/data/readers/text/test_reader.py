@@ -11,7 +11,7 @@ def load(folder, train=TRAIN, names="{}.txt", **settings):
     folder.mkdir(exist_ok=True)
     for split, text in [("train", train), ("valid", "a new\n"), ("test", "b\n")]:
         (folder / names.format(split)).write_bytes(text if type(text) is bytes else text.encode())
-    return prepare(Text(root=str(folder), **settings))
+    return prepare(Text(root=str(folder), min_count=1, **settings))
 
 
 @pytest.mark.parametrize("names", ["{}.txt", "ptb.{}.txt", "wiki.{}.tokens", "{}.TXT"])
@@ -82,6 +82,6 @@ def test_joining_keeps_every_token_and_continues_each_lane(tmp_path):
 
 
 def test_the_penn_treebank_has_its_published_counts(real_data):
-    data = prepare(Text(root=str(real_data / "ptb")))
+    data = prepare(Text(root=str(real_data / "ptb"), min_count=1))
     assert [corpus.size for corpus in data.splits.values()] == [929_589, 73_760, 82_430]
     assert len(data.codec.symbols) == 10_000
