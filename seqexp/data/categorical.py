@@ -27,13 +27,14 @@ class Categorical:
         """Floats come out sorted, and other values in order of first appearance."""
         if isinstance(entries, Categorical):
             return entries
-        if isinstance(entries, np.ndarray):
-            if entries.dtype.kind == "f":
-                return cls(*np.unique(entries, return_inverse=True))
-            entries = entries.tolist()
-        code_of: dict[Any, int] = {}
-        codes = [code_of.setdefault(entry, len(code_of)) for entry in entries]
-        return cls(object_array(code_of), np.array(codes, np.int32))
+        if isinstance(entries, np.ndarray) and entries.dtype.kind == "f":
+            return cls(*np.unique(entries, return_inverse=True))
+        entries = entries.tolist() if isinstance(entries, np.ndarray) else list(entries)
+        values = dict.fromkeys(entries)
+        if len(values) == len(entries):
+            return cls(object_array(entries), np.arange(len(entries), dtype=np.int32))
+        code_of = {value: code for code, value in enumerate(values)}
+        return cls(object_array(values), np.fromiter(map(code_of.get, entries), np.int32))
 
     @classmethod
     def full(cls, count: int, value: Any) -> "Categorical":

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from io import SEEK_CUR, BytesIO
 from typing import IO, Any
 
@@ -35,9 +35,12 @@ class Ragged:
     @classmethod
     def of_texts(cls, texts: Iterable[str]) -> "Ragged":
         """Each text's bytes of UTF-8."""
+        texts = list(texts)
+        joined = "".join(texts)
         # File names that are not UTF-8 reach Python as lone surrogates.
-        encoded = [text.encode(errors="backslashreplace") for text in texts]
-        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(list(map(len, encoded))))
+        encode = partial(str.encode, errors="backslashreplace")
+        lengths = np.fromiter(map(len, texts if joined.isascii() else map(encode, texts)), np.int64)
+        return cls(np.frombuffer(encode(joined), np.uint8), offsets_of(lengths))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import TextIO
 
@@ -205,14 +206,10 @@ def _parse_regular(block: str, header: Header) -> pa.Table | None:
 def _blank_or_header(table: pa.Table, header: Header) -> list[int]:
     """The indices of the rows that are blank, or that repeat the header as joined files do."""
     names = [name.strip() for name in header.cells]
-    return _rows_equal_to(table, [""] * len(names)) + _rows_equal_to(table, names)
-
-
-def _rows_equal_to(table: pa.Table, cells: list[str]) -> list[int]:
-    equal = None
-    for column, cell in zip(table.columns, cells, strict=True):
-        same = pc.is_in(pc.utf8_trim_whitespace(column), _strings([cell, cell or None]))
-        equal = same if equal is None else pc.and_(equal, same)
-        if not pc.any(equal).as_py():
-            return []
-    return pc.indices_nonzero(equal).to_pylist()
+    suspects = pc.is_in(pc.utf8_trim_whitespace(table[0]), _strings(["", None, names[0]]))
+    if not pc.any(suspects).as_py():
+        return []
+    trimmed = [pc.utf8_trim_whitespace(column).fill_null("") for column in table.columns]
+    blank = reduce(pc.and_, (pc.equal(column, "") for column in trimmed))
+    repeated = reduce(pc.and_, map(pc.equal, trimmed, names))
+    return pc.indices_nonzero(pc.or_(blank, repeated)).to_pylist()

@@ -16,7 +16,15 @@ from seqexp.data import limits
 from seqexp.data.codec import BatchCodec
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import NextNumbers, TableRows, Target
-from seqexp.data.labels import UNLABELLED, UNSEEN, is_present, key_of, masked, numbers_among
+from seqexp.data.labels import (
+    UNLABELLED,
+    UNSEEN,
+    is_present,
+    key_of,
+    label_texts,
+    masked,
+    numbers_among,
+)
 from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.data.readers.table.series import Series, series_of
 from seqexp.data.record import Record
@@ -301,9 +309,12 @@ class SeriesEncoder:
 
     def _labels(self, batch: SeriesBatch, is_target: np.ndarray, notes: Counter[str]) -> Corpus:
         """The fields of all targets. Only the task knows whether a text among numbers matters."""
-        as_classes = replace(batch, tags=masked(batch.tags, is_target))
+        tags = masked(batch.tags, is_target)
         amounts = numbers_among(batch.label)
-        as_numbers = replace(batch, label=amounts, tags=numbers_among(as_classes.tags))
+        as_numbers = replace(batch, label=amounts, tags=numbers_among(tags))
+        as_classes = batch
+        if TokenClass in self._codec.by_kind:
+            as_classes = replace(batch, tags=label_texts(tags))
         unknown = np.where(is_present(batch.label), UNSEEN, UNLABELLED).astype(np.int32)
         sequences = {"label": unknown, "amount": amounts, "mixed": batch.mixed}
         corpus = Corpus(batch.offsets, {}, sequences)
