@@ -117,8 +117,9 @@ def _prefix(reader: Reader) -> str:
 
 
 def _cached(builder: CacheBuilder) -> Data:
-    reader, sources, codec = builder.reader, builder.sources, builder.codec
-    fitted_from = reader.fitted_from() if codec is None else codec.stored()
+    reader = builder.reader
+    sources = builder.sources
+    fitted_from = reader.fitted_from() if builder.codec is None else builder.codec.stored()
     key = [recipe(reader), sources.hashes, package_versions(reader), builder.purpose, fitted_from]
     folder = cache_folder()
     path = folder / f"{_prefix(reader)}-{hash_of(key)[:24]}.h5"

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from seqexp.data.chunks import chunked
 from seqexp.data.codec import BatchCodec, Codec, check_length
 from seqexp.data.corpus import Corpus, Example, Ragged
 from seqexp.data.reader import FiltersTraining, Reader
@@ -69,33 +70,22 @@ class SplitEncoder:
             yield from self._at_once(batch.select(~dropped))
 
     def _one_by_one(self, batch: RecordBatch) -> Iterator[tuple[RecordBatch, Corpus]]:
-        records: list[Record] = []
-        examples: list[Example] = []
-        size = 0
+        for chunk in chunked(self._examples(batch), _bytes_held, _HELD_BYTES):
+            records, examples = zip(*chunk, strict=True)
+            yield RecordList.of(records), Corpus.from_examples(examples)
+
+    def _examples(self, batch: RecordBatch) -> Iterator[tuple[Record, Example]]:
         for index, record in enumerate(batch):
             notes: Counter[str] = Counter()
             example = self.codec.encode(record, notes)
             check_length(batch.name(index), len(example))
-            setting = self._exclusion(record, example)
-            if setting is not None:
+            if self._filter and (setting := self._filter.exclusion(record, self.codec)):
                 self._count_dropped(setting, 1, len(example))
-                continue
-            self.notes.update(notes)
-            records.append(record)
-            examples.append(example)
-            size += sum(getattr(field, "nbytes", len(field)) for field in example.tokens.values())
-            if size > _HELD_BYTES:
-                yield RecordList.of(records), Corpus.from_examples(examples)
-                records, examples, size = [], [], 0
-        if records:
-            yield RecordList.of(records), Corpus.from_examples(examples)
-
-    def _exclusion(self, record: Record, example: Example) -> str | None:
-        if self._filter is not None:
-            setting = self._filter.exclusion(record, self.codec)
-            if setting is not None:
-                return setting
-        return "max_length" if len(example) > self._longest_kept else None
+            elif len(example) > self._longest_kept:
+                self._count_dropped("max_length", 1, len(example))
+            else:
+                self.notes.update(notes)
+                yield record, example
 
     def _count_dropped(self, setting: str, sequences: int, tokens: int) -> None:
         self.notes[f"sequences dropped by {setting}"] += sequences
@@ -113,3 +103,7 @@ class SplitEncoder:
         self.notes["sequences truncated by max_length"] += int((corpus.lengths > limit).sum())
         self.notes["tokens dropped by max_length"] += corpus.size - truncated.size
         return truncated
+
+
+def _bytes_held(encoded: tuple[Record, Example]) -> int:
+    return sum(getattr(field, "nbytes", len(field)) for field in encoded[1].tokens.values())

@@ -1,15 +1,16 @@
 """Many records at once, stored by column, so that preparing them costs little for each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from seqexp.data.categorical import Categorical, object_array
+from seqexp.data.chunks import chunked
 from seqexp.data.corpus import offsets_of
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
@@ -105,39 +106,31 @@ class RaggedBatch(RecordBatch):
     @classmethod
     @abstractmethod
     def of(cls, records: Sequence[Record]) -> Self:
-        """Join records whose data has one `layout`."""
+        """Join records that have one `layout`."""
 
     @staticmethod
     @abstractmethod
-    def layout(data: Any) -> tuple[Hashable, int]:
-        """What a record's data must share with the others in a batch, and its number of values."""
+    def layout(record: Record) -> object:
+        """What a record must share with the others in a batch."""
+
+    @staticmethod
+    @abstractmethod
+    def size(record: Record) -> int:
+        """About how many values a record holds."""
 
     @classmethod
     def gather(cls, records: Iterable[Record]) -> Iterator[Self]:
         """The records in batches of this class. Those that came in one are left as they are."""
+        least = BATCH_VALUES // BATCH_SEQUENCES
         records = iter(records)
         for run in records.batches() if isinstance(records, Batched) else [records]:
             if isinstance(run, cls):
                 yield run
-            else:
-                yield from map(cls.of, cls._runs(run))
-
-    @classmethod
-    def _runs(cls, records: Iterable[Record]) -> Iterator[list[Record]]:
-        run: list[Record] = []
-        run_layout = None
-        values = 0
-        for record in records:
-            layout, size = cls.layout(record.data)
-            if run and (layout != run_layout or values >= BATCH_VALUES):
-                yield run
-                run = []
-                values = 0
-            run.append(record)
-            run_layout = layout
-            values += max(size, BATCH_VALUES // BATCH_SEQUENCES)
-        if run:
-            yield run
+                continue
+            for _, alike in groupby(run, cls.layout):
+                yield from map(
+                    cls.of, chunked(alike, lambda r: max(least, cls.size(r)), BATCH_VALUES)
+                )
 
     @cached_property
     def offsets(self) -> np.ndarray:

@@ -172,7 +172,9 @@ def _hold_out(listing: _Listing, options: SplitOptions) -> _Assignment:
     if listing.has_groups:
         groups = listing.in_training(listing.groups)
         if len(groups) > len(missing) and groups != candidates:
-            names, candidates, unit = listing.groups, groups, options.group
+            names = listing.groups
+            candidates = groups
+            unit = options.group
 
     ranked = sorted(candidates, key=_hash)
     size = min(max(1, round(options.holdout * len(ranked))), (len(ranked) - 1) // len(missing))

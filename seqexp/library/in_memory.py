@@ -13,11 +13,10 @@ import numpy as np
 from seqexp.data.io.frames import is_frame, write_frame
 from seqexp.data.io.split_names import SPLIT_NAMES
 from seqexp.data.readers.arrays.files import Role
+from seqexp.data.readers.arrays.packs import PER_TOKEN
 from seqexp.data.sources import hash_of
 from seqexp.errors import SeqexpError, some
 from seqexp.runs.directory import RunDirectory
-
-_PER_TOKEN = ("values", "tags", "times")
 
 
 def dataset_for(data: Any) -> str:
@@ -29,16 +28,18 @@ def dataset_for(data: Any) -> str:
 
 
 def is_collection(items: Any) -> bool:
-    """Not one (T, D) array, whose rows would pass for T sequences. A column of texts is one."""
-    ndim, dtype = getattr(items, "ndim", 3), getattr(items, "dtype", None)
+    """Whether the items are sequences. A column of texts is several, and a (T, D) array one."""
+    ndim = getattr(items, "ndim", 3)
+    dtype = getattr(items, "dtype", None)
     return ndim > 2 or (ndim == 1 and getattr(dtype, "kind", None) in ("O", "U"))
 
 
 @contextmanager
 def saved_in(run: Path, data: Any) -> Iterator[Path]:
-    """Gives the root. It is named after its contents, so other data never replaces a run's own.
+    """Save the data in a run's folder, and yield the root to read it from.
 
-    It is removed again if the run does not take it up, as when the run is refused.
+    The root is named after its contents, so other data never replaces a run's. It is removed again
+    if the run does not take it up, as when the run is refused.
     """
     root = None
     try:
@@ -55,15 +56,17 @@ def _save(run: Path, data: Any) -> tuple[Path, bool]:
     try:
         run.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=run, prefix=".data-") as scratch:
-            (folder := Path(scratch, "files")).mkdir()
+            folder = Path(scratch, "files")
+            folder.mkdir()
             for name, part in _by_file(data).items():
                 place = "data" if name == "data" else f"data[{name!r}]"
                 if is_frame(part):
                     write_frame(part, place, folder / f"{name}.parquet")
                 else:
                     np.savez(folder / f"{name}.npz", **_packed(part, place))
-            root = run / f"data-{hash_of(list(map(_stamp, sorted(folder.iterdir()))))[:12]}"
-            if is_new := not root.exists():
+            root = run / f"data-{hash_of(list(map(_named_digest, sorted(folder.iterdir()))))[:12]}"
+            is_new = not root.exists()
+            if is_new:
                 folder.rename(root)
     except OSError as error:
         raise SeqexpError(
@@ -72,7 +75,7 @@ def _save(run: Path, data: Any) -> tuple[Path, bool]:
     return root, is_new
 
 
-def _stamp(path: Path) -> tuple[str, str]:
+def _named_digest(path: Path) -> tuple[str, str]:
     with path.open("rb") as file:
         return path.name, hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -84,8 +87,9 @@ def _trains_on(run: Path, root: Path) -> bool:
 
 
 def _by_file(data: Any) -> Mapping[str, Any]:
-    splits = isinstance(data, Mapping) and data and data.keys() <= SPLIT_NAMES.keys()
-    return data if splits else {"data": data}
+    if isinstance(data, Mapping) and data and data.keys() <= SPLIT_NAMES.keys():
+        return data
+    return {"data": data}
 
 
 def _packed(data: Any, place: str) -> dict[str, Any]:
@@ -97,7 +101,7 @@ def _packed(data: Any, place: str) -> dict[str, Any]:
             f"values and any of {', '.join(get_args(Role)[1:])}, or else train, valid and test."
         )
     if "lengths" not in given:
-        lists = {r: _sequences(given[r], f"the {r} of {place}") for r in _PER_TOKEN if r in given}
+        lists = {r: _sequences(given[r], f"the {r} of {place}") for r in PER_TOKEN if r in given}
         given["lengths"] = lengths = list(map(len, lists["values"]))
         for role, arrays in lists.items():
             if list(map(len, arrays)) != lengths:
@@ -134,7 +138,7 @@ def _sequences(items: Any, place: str) -> list[np.ndarray]:
 
 
 def _array(items: Any, place: str) -> np.ndarray:
-    """Without Python objects, which a file cannot hold. What is missing is NaN, or empty text."""
+    """An array without Python objects, which no file holds. What is missing is NaN or empty."""
     import pandas as pd
 
     try:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from seqexp.data.chunks import chunked
 from seqexp.data.corpus import Ragged
 from seqexp.data.io.delimited import Header, delimited_rows, open_delimited
 from seqexp.data.io.files import reading
@@ -65,27 +66,15 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def from_rows(rows: Iterable[Row]) -> Iterator[RowBatch]:
     """Batches of rows that Python has parsed."""
-    held: dict[int, dict[str, str]] = {}
-    size = 0
-    try:
-        for number, row in rows:
-            held[number] = row
-            size += sum(map(len, row.values())) + _CELL_CHARACTERS * (len(row) + 1)
-            if size > _BATCH_CHARACTERS:
-                yield _batch_of(held)
-                held = {}
-                size = 0
-    except SeqexpError:
-        # A prediction is still made for the rows before a faulty one.
-        yield _batch_of(held)
-        raise
-    yield _batch_of(held)
+    for chunk in chunked(rows, _characters, _BATCH_CHARACTERS):
+        roles = dict.fromkeys(role for _, row in chunk for role in row)
+        columns = {role: _strings([row.get(role) for _, row in chunk]) for role in roles}
+        yield RowBatch(np.array([number for number, _ in chunk]), columns, sparse=True)
 
 
-def _batch_of(rows: Mapping[int, dict[str, str]]) -> RowBatch:
-    roles = dict.fromkeys(role for row in rows.values() for role in row)
-    columns = {role: _strings([row.get(role) for row in rows.values()]) for role in roles}
-    return RowBatch(np.array(list(rows), np.int64), columns, sparse=True)
+def _characters(row: Row) -> int:
+    cells = row[1].values()
+    return sum(map(len, cells)) + _CELL_CHARACTERS * (len(cells) + 1)
 
 
 def _strings(texts: Sequence[str | None]) -> pa.Array:
@@ -148,7 +137,8 @@ def from_delimited(
             skipped = _blank_or_header(table, header)
             if skipped:
                 kept = np.delete(np.arange(len(table)), skipped)
-                numbers, table = kept + numbers[0], table.take(kept)
+                numbers = numbers[0] + kept
+                table = table.take(kept)
             yield RowBatch(numbers, {r: table[i].combine_chunks() for r, i in indices.items()})
         else:
             return

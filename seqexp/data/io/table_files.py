@@ -62,8 +62,11 @@ def tables_in(
 def tables_at(
     root: Path, suffixes: Sequence[str], besides: Collection[Path], deep: bool
 ) -> list[Path]:
-    """A workbook or a compressed file is often the original of a plain one. So beside plain files
-    it counts only if it is a shard, or is named for a split that they lack."""
+    """The tables in `root`, and if `deep` in its folders, other than those `besides`.
+
+    A workbook or a compressed file is often the original of a plain one. So beside plain files it
+    counts only if it is a shard, or is named for a split that they lack.
+    """
     packed = [suffix + end for suffix in suffixes for end in COMPRESSED]
     found = files_in(root, (*suffixes, *packed, *WORKBOOK_SUFFIXES), deep)
     if deep:
@@ -71,15 +74,16 @@ def tables_at(
         found = [p for p in found if not any(map(_is_private, p.relative_to(root).parts))]
     found = without_paperwork([path for path in found if not _is_among(path, besides)])
     plain = {path for path in found if path.name.lower().endswith(tuple(suffixes))}
+    if not plain:
+        return found
     roles = {split_in(path.name) for path in plain}
-    return [
-        path
-        for path in found
-        if path in plain
-        or not plain
-        or (roles != {None} and split_in(path.name) not in {None, *roles})
-        or ((deep or SHARD.search(path.name)) and uncompressed(path) not in plain)
-    ]
+
+    def adds_data(path: Path) -> bool:
+        if roles != {None} and split_in(path.name) not in {None, *roles}:
+            return True
+        return bool(deep or SHARD.search(path.name)) and uncompressed(path) not in plain
+
+    return [path for path in found if path in plain or adds_data(path)]
 
 
 def _is_among(path: Path, others: Collection[Path]) -> bool:

@@ -72,7 +72,8 @@ def read_folder(
     matched: dict[str, Path] = {}
     for path in paths:
         relative = path.relative_to(top).with_suffix("")
-        name, folders = relative.as_posix(), relative.parts[:-1]
+        name = relative.as_posix()
+        folders = relative.parts[:-1]
         splits = [SPLIT_NAMES[part.lower()] for part in folders if part.lower() in SPLIT_NAMES]
         classes = [part for part in folders if part.lower() not in SPLIT_NAMES]
         row = {"label": classes[0]} if classes else {}
@@ -97,8 +98,8 @@ def read_folder(
 def _sequence_files(root: Path) -> list[Path]:
     found = files_in(root, [".npy"], deep=True)
     paths = [path for path in found if Path(path.stem).suffix[1:] not in _PARTNERS]
-    owned = {*paths, *(_partner(path, role) for path in paths for role in _PARTNERS)}
-    strays = [path for path in found if path not in owned]
+    expected = {*paths, *(_partner(path, role) for path in paths for role in _PARTNERS)}
+    strays = [path for path in found if path not in expected]
     if strays:
         sequence = Path(strays[0].stem).stem
         raise SeqexpError(f"{strays[0]} belongs to no sequence. Put {sequence}.npy beside it.")

@@ -56,7 +56,8 @@ class Pack:
 
     def as_batch(self, unlabelled: float | None) -> SeriesBatch | None:
         """Validate all sequences at once. After None they go one by one, which names the fault."""
-        arrays, count = self.arrays, len(self.lengths)
+        arrays = self.arrays
+        count = len(self.lengths)
         labels = arrays.get("labels", np.full(count, np.nan))
         if labels.size != count or (labels.dtype == object and any(map(np.ndim, labels))):
             return None

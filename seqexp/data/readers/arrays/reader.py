@@ -1,5 +1,6 @@
 """`dataset=arrays`: .npz, HDF5, MATLAB, UEA or UCR files, or an .npy file for each sequence."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from seqexp.data.chunks import chunked
 from seqexp.data.codec import Codec
 from seqexp.data.io.files import COMPRESSED, files_in, suffix_of, uncompressed, warn_of_unread
 from seqexp.data.io.finder import by_file, data_files, find_splits, name_under
@@ -25,7 +27,7 @@ from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.record import Record, role_of
-from seqexp.data.record_batch import Batched
+from seqexp.data.record_batch import BATCH_VALUES, Batched, RecordBatch, RecordList
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.errors import SeqexpError
 from seqexp.settings import Encoding, Natural
@@ -66,7 +68,7 @@ class Arrays(Reader):
         return paths
 
     def read(self, root: Path) -> Iterator[Record]:
-        return Batched(self._batches(root)) if self.target_kind is None else self._singly(root)
+        return Batched(self._batches(root))
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
         files = dict.fromkeys(_packed_files(path), "test")
@@ -86,33 +88,29 @@ class Arrays(Reader):
         forecast = None if self.forecast is None else list(map(str, self.forecast))
         return SeriesFitter(forecast=forecast, ids=self.symbols).fit(train, self.notes)
 
-    def _batches(self, root: Path) -> Iterator[SeriesBatch]:
+    def _batches(self, root: Path) -> Iterator[RecordBatch]:
         files = _files(root)
         split_of_group: dict[str, str] = {}
-        flags: dict[str, set[bool]] = {split: set() for split in files.values()}
+        flags: dict[str, set[bool]] = defaultdict(set)
         sources = self._sources_of_records(root, files, predicting=False)
         for batch in chain.from_iterable(map(self._batches_in, sources)):
             if batch.groups is not None:
-                for group, split in dict.fromkeys(zip(batch.groups, batch.splits, strict=True)):
-                    _require_one_split(root, split_of_group, group, split)
-            for split in flags:
-                flags[split] |= minus_one_flags(batch.label[batch.splits.to_numpy() == split])
+                _require_one_split_each(root, split_of_group, batch.groups, batch.splits)
+            if isinstance(batch, SeriesBatch):
+                for split in batch.splits.counts():
+                    flags[split] |= minus_one_flags(batch.label[batch.splits.to_numpy() == split])
             yield batch
         self.training_error = withheld_labels({p: (s, flags[s]) for p, s in files.items()})
 
-    def _batches_in(self, source: Iterable[Record]) -> Iterable[SeriesBatch]:
+    def _batches_in(self, source: Iterable[Record]) -> Iterable[RecordBatch]:
+        records = map(self._validated, source)
+        if self.target_kind is not None:
+            # Sets and transcripts lie beside a record's series, where a SeriesBatch has no room.
+            return map(RecordList.of, chunked(records, SeriesBatch.size, BATCH_VALUES))
         if isinstance(source, Pack) and (batch := source.as_batch(self.unlabelled)):
             self._note_integers(source.arrays["values"], len(batch))
             return [batch]
-        return SeriesBatch.gather(map(self._validated, source))
-
-    def _singly(self, root: Path) -> Iterator[Record]:
-        """Sets, transcripts, piano rolls and ids for a language model go record by record."""
-        split_of_group: dict[str, str] = {}
-        for source in self._sources_of_records(root, _files(root), predicting=False):
-            for record in map(self._validated, source):
-                _require_one_split(root, split_of_group, record.group, record.split)
-                yield record
+        return SeriesBatch.gather(records)
 
     def _sources_of_records(
         self, root: Path, files: dict[Path, str], predicting: bool
@@ -189,10 +187,13 @@ def _numbered(path: Path, name: str, split: str, cases: Iterable[RawSeries]) -> 
         raise SeqexpError(f"{path} has no sequences. Fill it or remove it.")
 
 
-def _require_one_split(root: Path, seen: dict[str, str], group: str | None, split: str) -> None:
-    """`seen` has the split of each group so far, and this one is added to it."""
-    if group is not None and seen.setdefault(group, role_of(split)) != role_of(split):
-        raise SeqexpError(
-            f"In {root}, the group {group} is in {seen[group]} and in {role_of(split)}. Give each "
-            "group one split."
-        )
+def _require_one_split_each(
+    root: Path, seen: dict[str, str], groups: Iterable[str | None], splits: Iterable[str]
+) -> None:
+    """`seen` has the split of each group so far, and these are added to it."""
+    for group, split in dict.fromkeys(zip(groups, map(role_of, splits), strict=True)):
+        if group is not None and seen.setdefault(group, split) != split:
+            raise SeqexpError(
+                f"In {root}, the group {group} is in {seen[group]} and in {split}. Give each group "
+                "one split."
+            )

@@ -6,7 +6,8 @@ import numpy as np
 
 _ROUNDING = 2e-14
 """The relative error of a difference of two gaps, from times that were saved with 15 digits."""
-_CHANCE = 1e-6
+_ACCIDENT = 1e-6
+"""A common measure counts if it is less likely than this to be an accident."""
 _TIMES_READ = 1000
 
 
@@ -63,5 +64,5 @@ def _common_measure(spans: np.ndarray, error: float) -> float | None:
         high = min(high, ((spans[chosen] + error) / certain).min())
         if low > high:
             return None
-    chance = (3 * error / least) ** (len(np.unique(certain)) - 1)
-    return float(low + high) / 2 if chance < _CHANCE else None
+    probability = (3 * error / least) ** (len(np.unique(certain)) - 1)
+    return float(low + high) / 2 if probability < _ACCIDENT else None

@@ -1,6 +1,6 @@
 """Sequences of events, singly and in batches."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, Self
@@ -57,9 +57,13 @@ class EventBatch(RaggedBatch):
     per_record = ("start", "end", "true_loss")
 
     @staticmethod
-    def layout(data: Timeline) -> tuple[Hashable, int]:
-        absent = data.marks is None, data.remainders is None, data.true_loss is None
-        return (data.dated, absent), 4 * len(data.times)
+    def layout(record: Record) -> object:
+        data = record.data
+        return data.dated, data.marks is None, data.remainders is None, data.true_loss is None
+
+    @staticmethod
+    def size(record: Record) -> int:
+        return 4 * len(record.data.times)
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> Self:

@@ -1,6 +1,6 @@
 """Many sequences of measurements, end to end."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -49,10 +49,14 @@ class SeriesBatch(RaggedBatch):
     per_record = ("label", "tagged", "mixed", "context")
 
     @staticmethod
-    def layout(data: Series) -> tuple[Hashable, int]:
-        columns = data.values.shape[1], data.names, tuple(data.categories), data.sparse
+    def layout(record: Record) -> object:
+        data = record.data
         absent = data.times is None, data.remainders is None, data.rows is None
-        return (columns, absent, data.dated), data.values.size + len(data.values)
+        return data.values.shape[1], data.names, [*data.categories], data.sparse, data.dated, absent
+
+    @staticmethod
+    def size(record: Record) -> int:
+        return record.data.values.size + len(record.data.values)
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> Self:

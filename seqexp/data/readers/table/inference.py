@@ -64,7 +64,8 @@ class Inference:
             yield name, distinct[table[name].texts.codes]
 
     def _marks(self, name: str) -> list[str]:
-        return ["", *self.missing, *(_NO_NUMBER if name != self.label else ())]
+        marks = ["", *self.missing]
+        return marks if name == self.label else [*marks, *_NO_NUMBER]
 
     def _plain(self, name: str, column: Column) -> tuple[np.ndarray, Cells] | None:
         """As `Column.plain_numbers`, where there is nothing more to decide or to refuse."""

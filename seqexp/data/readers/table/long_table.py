@@ -61,7 +61,8 @@ class LongTable:
         self.groups = None if predicting else self._groups()
 
     def _sorted(self) -> tuple[np.ndarray, Sequences, Times | None]:
-        table, clock = self._table, self._source.clock
+        table = self._table
+        clock = self._source.clock
         if "id" in self.layout.roles:
             ids = ids_in(table[self.layout.roles["id"]], by_name=not self._predicting)
         else:
