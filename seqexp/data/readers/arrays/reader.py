@@ -135,7 +135,7 @@ class Arrays(Reader):
             record = replace(record, label=self._set_or_transcript(raw.label), tags=raw.tags)
             raw = raw._replace(label=None, tags=None)
         series = raw.validated(self.unlabelled)
-        if self.codec_type is SeriesCodec:
+        if issubclass(self.codec_type, SeriesCodec):
             self._note_integers(raw.values, 1)
         return replace(record, data=series)
 

@@ -126,7 +126,7 @@ class EventCodec(BatchCodec):
 
 def fit_events(train: Iterable[Record], date_unit: str, resolution: float | None) -> EventCodec:
     """Without a `resolution`, the clock's tick is found from the first gaps."""
-    unit = date_unit if next(iter(train)).data.dated else None
+    unit = date_unit if next(EventBatch.gather(train)).dated else None
     seconds = SECONDS[unit or "seconds"]
     marks: Counter[str] = Counter()
     observed = 0.0

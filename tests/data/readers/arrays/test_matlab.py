@@ -20,7 +20,7 @@ def cells(items):
 def read(folder, variables, kind=None, **settings):
     savemat(folder / "a.mat", variables)
     reader = Arrays(root=str(folder), **settings)
-    reader.aim_at(kind)
+    reader.set_target(kind)
     return list(reader.records())
 
 

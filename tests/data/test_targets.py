@@ -1,0 +1,71 @@
+"""Every dataset's labels follow the same rules."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from seqexp import Record, SeqexpError
+from seqexp.data.cache import prepare
+from seqexp.data.readers.table import Table
+from seqexp.data.record_batch import RecordList
+from seqexp.data.targets import Class, LabelOptions, NextClass, TokenNumber
+from seqexp.readers import Arrays, Pairs
+
+
+def write(folder, reader, split, labels):
+    rows = list(enumerate(labels))
+    if reader is Arrays:
+        np.savez(folder / split, values=np.ones(len(rows)), lengths=[1] * len(rows), labels=labels)
+    elif reader is Table:
+        lines = [f"{split}{n},0,{n % 3},{label}" for n, label in rows]
+        (folder / f"{split}.csv").write_text("\n".join(["id,time,x,label", *lines]))
+    else:
+        lines = [f"{split} {n},{label}" for n, label in rows]
+        (folder / f"{split}.csv").write_text("\n".join(["source,target", *lines]))
+
+
+@pytest.mark.parametrize("reader", [Table, Arrays, Pairs])
+@pytest.mark.parametrize(
+    ("train", "test", "references", "unseen"),
+    [
+        (["1", "2"], ["01", "2.0"], ["1", "2"], 0),
+        (["007", "042"], ["42", "007"], ["042", "007"], 0),
+        (["042", "42"], ["42", "042", "0042"], ["42", "042", "0042"], 1),
+        (["low", "low", "Low", "high"], ["LOW", "mid", "top"], ["low", "mid", "top"], 2),
+    ],
+)
+def test_a_label_is_the_same_class_in_any_dataset(
+    tmp_path, reader, train, test, references, unseen
+):
+    for split, labels in {"train": train, "valid": train, "test": test}.items():
+        write(tmp_path, reader, split, labels)
+    dataset = reader(root=str(tmp_path))
+    dataset.set_target(Class)
+    corpus = prepare(dataset).splits["test"]
+    assert corpus.all_texts("reference") == references
+    assert (corpus.sequences["label"] < 0).sum() == unseen
+
+
+def test_scores_follow_their_order_and_one_outside_it_names_its_place():
+    records = [Record(label, None, label=label, place="row 7") for label in ("high", "low", "mid")]
+    options = LabelOptions(ordinal=None, order=["low", "so-so", "high"])
+    target = Class.fit(records[:2], options, Counter())
+    assert (target.classes, target.ranks) == (["low", "high"], [1, 3])
+    encoded = target.encode(RecordList.of(records[:2]), np.ones(2, int), Counter())
+    assert encoded.sequences["rank"].tolist() == [3, 1]
+    with pytest.raises(SeqexpError, match=r"row 7: the label 'mid' is not in dataset\.order"):
+        target.encode(RecordList.of(records), np.ones(3, int), Counter())
+
+
+def test_the_next_tag_does_not_cross_into_the_next_sequence():
+    records = [Record("a", None, tags=["x", "y"]), Record("b", None, tags=["y"])]
+    target = NextClass.fit(records, LabelOptions(), Counter())
+    tokens = target.encode(RecordList.of(records), np.array([2, 1]), Counter()).tokens
+    assert tokens["next_tagged"].tolist() == [True, False, False]
+
+
+def test_a_tag_that_is_no_number_names_its_sequence():
+    records = [Record("a", None, tags=[1, 2]), Record("b", None), Record("c", None, tags=["x"])]
+    with pytest.raises(SeqexpError, match="Sequence c has the label 'x'"):
+        TokenNumber.fit(records, LabelOptions(), Counter())
