@@ -26,7 +26,13 @@ def pen(path, number):
     write_hdf5(path, [(np.ones((3, 3)), "ab")])
 
 
+def pack(path, number):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, values=np.ones(2), lengths=[2])
+
+
 DATASETS = {
+    "arrays": (readers.Arrays, ".npz", pack),
     "text": (readers.Text, ".txt", text("line {n}\n")),
     "tagged": (readers.Tagged, ".conll", text("word{n}\tA\nword\tB\n")),
     "pairs": (readers.Pairs, ".csv", text("id,source,target\n{n},x{n},y\n")),
