@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -94,7 +94,7 @@ class Codec(ABC):
 
     def stored(self) -> dict[str, Any]:
         """The fields, as caches and checkpoints hold them."""
-        return asdict(self)
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def describe(self) -> Mapping[str, float]:
         """Figures worth showing, such as the size of the vocabulary."""

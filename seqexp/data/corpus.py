@@ -17,7 +17,7 @@ _BLOCK_BYTES = 1 << 24
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     """(N + 1,) where each of N items starts when they lie end to end, and where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, out=offsets[1:])
     return offsets
 
 

@@ -95,6 +95,8 @@ def label_column(cells: Iterable[Any]) -> LabelColumn:
 def label_texts(labels: LabelColumn) -> Categorical:
     if isinstance(labels, Categorical):
         return labels
+    if np.isnan(labels).all():
+        return Categorical.full(len(labels), "")
     return Categorical.of(labels).map(text_of)
 
 

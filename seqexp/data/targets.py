@@ -126,7 +126,7 @@ def _no_labels(options: LabelOptions) -> SeqexpError:
 
 
 def _of_next_token(values: np.ndarray, offsets: np.ndarray, at_end: int) -> np.ndarray:
-    shifted = np.roll(values, -1, axis=0)
+    shifted = np.concatenate([values[1:], values[:1]])
     shifted[offsets[1:] - 1] = at_end
     return shifted
 
@@ -288,15 +288,12 @@ class TokenClass(Class):
         tags = label_texts(label_column(batch.token_labels(lengths)[0]))
         ids = self.ids(tags)
         offsets = offsets_of(lengths)
-        rows = np.flatnonzero(ids == UNSEEN)
-        unseen: dict[int, list[str]] = {}
-        for sequence, tag in zip(offsets.searchsorted(rows, "right") - 1, tags[rows], strict=True):
-            unseen.setdefault(sequence, []).append(" ".join(tag.split()))
-        texts = [""] * len(lengths)
-        for sequence, spellings in unseen.items():
-            texts[sequence] = "\n".join(spellings)
+        unseen: list[list[str]] = [[] for _ in lengths]
+        for row in np.flatnonzero(ids == UNSEEN):
+            spelling = " ".join(tags.values[tags.codes[row]].split())
+            unseen[offsets.searchsorted(row, "right") - 1].append(spelling)
         tokens = {"tag": ids, "tagged": ids >= 0}
-        return Corpus(offsets, tokens, texts={"unseen": Ragged.of_texts(texts)})
+        return Corpus(offsets, tokens, texts={"unseen": Ragged.of_texts(map("\n".join, unseen))})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -228,7 +228,7 @@ def test_one_file_in_another_encoding_is_named_and_the_rest_stay_whole(tmp_path)
 def test_pairs_refuse_withheld_labels_and_predict_for_compressed_files(tmp_path):
     frame = pd.DataFrame({"source": list("abcdef"), "target": [0, 1] * 3})
     files = {"train.csv.gz": frame, "test.csv.gz": frame.assign(target=-1)}
-    (reader := Pairs(root=write(tmp_path, files))).aim_at(Class)
+    (reader := Pairs(root=write(tmp_path, files))).set_target(Class)
     with pytest.raises(SeqexpError, match=r"Every label in .*test.csv.gz is -1"):
         prepare(reader)
     assert len(list(reader.read_inputs(tmp_path))) == 12
