@@ -49,15 +49,19 @@ def find_forms(root: Path) -> list[Form]:
     forms: dict[str, Form] = {}
     paths = files_in(root, (".xml", ".txt"), deep=True)
     for path in paths:
-        if line := _LINE.fullmatch(path.name.lower()):
+        line = _LINE.fullmatch(path.name.lower())
+        if line:
             lines = forms.setdefault(line[1], Form(line[1])).lines
             lines[int(line[2])] = _only(lines.get(int(line[2])), path)
     for path in paths:
-        if original := _ORIGINAL.fullmatch(path.name.lower()):
-            if form := forms.get(path.parent.name.lower() + original[1]):
-                form.original = _only(form.original, path)
-        elif path.suffix.lower() == ".txt" and (form := forms.get(path.stem.lower())):
-            form.transcript = _only(form.transcript, path)
+        original = _ORIGINAL.fullmatch(path.name.lower())
+        name = path.parent.name.lower() + original[1] if original else path.stem.lower()
+        if name not in forms:
+            continue
+        if original:
+            forms[name].original = _only(forms[name].original, path)
+        elif path.suffix.lower() == ".txt":
+            forms[name].transcript = _only(forms[name].transcript, path)
     return list(forms.values())
 
 

@@ -14,8 +14,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
 from seqexp.data.kinds import Frames, Target
 from seqexp.data.readers.speech import features
-from seqexp.data.readers.speech.features import HOP_SECONDS, MFCC_REACH, WINDOW_REACH
-from seqexp.data.readers.speech.normalisation import Statistics
+from seqexp.data.readers.speech.features import HOP_SECONDS, MFCC_REACH, WINDOW_REACH, Statistics
 from seqexp.data.record import Record
 from seqexp.data.stacked import Stacked
 from seqexp.data.subwords import Subwords
@@ -171,9 +170,6 @@ class SpeechCodec(Codec):
         if self.unit == "bpe":
             return self.subwords.split(text)
         return text.split() if self.unit == "word" else list(text)
-
-    def decode(self, ids: list[int]) -> str:
-        return self.declare_target(Transcript).decode(ids)
 
     def in_context(self, records: Iterable[Record]) -> Iterable[Record]:
         """A speaker has separate statistics in each split and test set, so none affects another."""

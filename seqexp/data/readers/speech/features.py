@@ -1,5 +1,6 @@
-"""Log-mel and MFCC features of audio."""
+"""Log-mel and MFCC features of audio, and their statistics for normalisation (CMVN)."""
 
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -59,6 +60,33 @@ def mfcc(log_mels: np.ndarray, coefficients: int) -> np.ndarray:
     for _ in range(2):
         orders.append(correlate1d(orders[-1], np.arange(-2, 3) / 10, axis=0, mode="nearest"))
     return np.concatenate(orders, axis=1)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Of `count` frames: each feature's mean, and all the squared deviations from those, summed."""
+
+    count: int
+    mean: np.ndarray
+    squares: float
+
+    @classmethod
+    def of(cls, frames: np.ndarray) -> "Statistics":
+        mean = frames.mean(axis=0, dtype=np.float64)
+        return cls(len(frames), mean, float(np.square(frames - mean).sum()))
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        count = self.count + other.count
+        shift = other.mean - self.mean
+        between = float(np.square(shift).sum()) * self.count * other.count / count
+        mean = self.mean + shift * other.count / count
+        return Statistics(count, mean, self.squares + other.squares + between)
+
+    @property
+    def deviation(self) -> float:
+        """One for all features, so that a quiet band is not amplified. It is 1 for silence."""
+        deviation = (self.squares / (self.count * len(self.mean))) ** 0.5
+        return deviation if deviation > 1e-12 * np.abs(self.mean).max() else 1.0
 
 
 @cache

@@ -234,7 +234,7 @@ class Text(Reader):
 
     def fit(self, train: Iterable[Record]) -> TextCodec:
         """There is an end token if a line ends in training, or two documents do."""
-        has_documents = self.document == "file" and self._format == "text" and self.root
+        has_documents = self.root is not None and (self.document, self._format) == ("file", "text")
         needed = 2 if has_documents else 1
         ends = islice((part for part in parts_of(train) if part.ends), needed)
         return replace(self._fit_unit(train), endless=len(list(ends)) < needed)
@@ -247,9 +247,8 @@ class Text(Reader):
         if meta is not None:
             definition = from_meta(meta)
         elif self.unit == "bpe":
-            definition = train_bpe(
-                (text for batch in batches for text in batch.texts), self.bpe_size
-            )
+            texts = chain.from_iterable(batch.texts for batch in batches)
+            definition = train_bpe(texts, self.bpe_size)
         if definition is not None:
             unit = Tokenized(definition)
             return TextCodec(
