@@ -1,8 +1,8 @@
 """The tensors of some rows."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -151,32 +151,58 @@ class PackedBatch(Batch):
 class PackedStep(Batch):
     """A packed batch as the trainer holds it, which a loss can read as it would a padded one.
 
-    `real(name)` costs nothing, and `batch[name]` pads a per-token field when it is asked for.
+    `real(name)` costs nothing. A per-token field is padded only when it is asked for by name.
     """
 
     layout = "packed"
     tokens: Batch
-    """The per-token fields, with each token as a row of its own."""
+    """The per-token fields, in N rows of one token."""
 
     @classmethod
     def of(cls, sequences: Batch, tokens: Batch) -> Self:
-        """`sequences` has the same rows, and may lack any per-token field."""
+        """`sequences` has a row for each sequence, and may lack any per-token field."""
         step = cls.__new__(cls)
-        vars(step).update(vars(sequences), tokens=tokens)
+        vars(step).update(
+            vars(sequences),
+            tokens=tokens,
+            fields=_PaddedOnDemand(sequences.fields, tokens.fields, sequences.padded),
+            host=_PaddedOnDemand(sequences.host, tokens.host, partial(_pad_on_host, sequences)),
+        )
         return step
 
-    def __getitem__(self, name: str) -> Tensor:
-        fields = self.tokens.fields
-        if name in fields and name not in self.fields:
-            stem = name.removesuffix("_lengths")
-            is_ragged = stem in fields and f"{stem}_lengths" in fields
-            self.fields[name] = fields[name] if is_ragged else self.padded(fields[name][:, 0])
-        return super().__getitem__(name)
-
     def real(self, padded: Tensor | str) -> Tensor:
-        return (
-            self.tokens[padded].flatten(0, 1) if isinstance(padded, str) else super().real(padded)
-        )
+        if isinstance(padded, str):
+            return self.tokens[padded].flatten(0, 1)
+        return super().real(padded)
+
+
+@dataclass
+class _PaddedOnDemand(Mapping[str, Any]):
+    """The fields that are `ready`, and those that `pad` makes from (N, 1, ...) `by_token`."""
+
+    ready: dict[str, Any]
+    by_token: dict[str, Any]
+    pad: Callable[[Any], Any]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.ready:
+            values = self.by_token[name]
+            stem = name.removesuffix("_lengths")
+            is_ragged = {stem, f"{stem}_lengths"} <= self.by_token.keys()
+            self.ready[name] = values if is_ragged else self.pad(values[:, 0])
+        return self.ready[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.by_token | self.ready)
+
+    def __len__(self) -> int:
+        return len(self.by_token | self.ready)
+
+
+def _pad_on_host(batch: Batch, real: np.ndarray) -> np.ndarray:
+    padded = np.zeros((len(batch), batch.width, *real.shape[1:]), real.dtype)
+    padded[batch.host_mask] = real
+    return padded
 
 
 def mask_of(lengths: Tensor, width: int) -> Tensor:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -87,6 +88,10 @@ def check_backbone(
         yield measure("invariance", claim, trial.windows, _LONG_SUMS)
         yield measure("invariance", "a state that is reset to zeros starts afresh", trial.zeros)
         yield measure("invariance", "a row's state goes with it from batch to batch", trial.lanes)
+    if trial.backbone.keeps_length:
+        yield measure("composition", "it gives one output for each token", trial.output_counts)
+    if trial.backbone.batch_first_dropout:
+        yield measure("invariance", "all of its dropout is batch-first", trial.unusual_layouts)
     if trial.backbone.packs():
         packed = PackedTrial(trial.fresh, trial.run, trial.x[0, : trial.long // 2])
         claim = "nothing crosses from one packed sequence to another"
@@ -140,13 +145,14 @@ class _Trial:
 
     @cached_property
     def layouts(self) -> list[Layout]:
-        backbone = self.fresh(training=True)
+        return self._find_layouts(self.fresh(training=True), self.window)
 
+    def _find_layouts(self, backbone: Backbone, tokens: int) -> list[Layout]:
         def forward(rows: int, width: int) -> None:
             with keyed(torch.zeros(rows, width, dtype=torch.long)):
                 backbone(self.x[:rows, :width], torch.full((rows,), width), None)
 
-        return find_layouts(backbone, forward, self.window)
+        return find_layouts(backbone, forward, tokens)
 
     @cached_property
     def modes(self) -> list[Backbone]:
@@ -225,6 +231,19 @@ class _Trial:
         x = self.x[:1].repeat(1, 1 + tokens // self.x.shape[1], 1)[:, : max(tokens, self.window)]
         cuts = range(self.long, tokens, self.long) if windowed else []
         yield 0.0 if self.in_pieces(self.backbone, x, cuts)[0][0].isfinite().all() else math.inf
+
+    @torch.no_grad()
+    def output_counts(self) -> Iterator[float]:
+        for x, _, lengths in self.batches():
+            rows, _ = self.run(self.backbone, x, lengths)
+            yield relative_gap([lengths], [torch.tensor([len(row) for row in rows])])
+
+    def unusual_layouts(self) -> Iterator[float]:
+        """The trial passes that the declaration would skip must find only the usual layout."""
+        backbone: Any = self.fresh(training=True)
+        backbone.batch_first_dropout = False
+        layouts = self._find_layouts(backbone, 4 * self.window)
+        yield float(any(layout != Layout() for layout in layouts))
 
     def other_padding(self) -> Iterator[float]:
         for plain, (x, other, lengths) in zip(self.trained, self.batches(), strict=True):

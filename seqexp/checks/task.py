@@ -19,6 +19,7 @@ from seqexp.batching.padded import Padded
 from seqexp.batching.plan import Rows
 from seqexp.batching.stateful import Stateful
 from seqexp.batching.strategy import Strategy
+from seqexp.checks.declarations import check_declarations
 from seqexp.checks.finding import (
     Finding,
     gradients,
@@ -80,6 +81,7 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
         claim = "joined text has the same loss in windows as whole"
         yield measure("invariance", claim, lambda: _joined_gaps(fresh(), corpus, window))
 
+    yield from check_declarations(fresh(), corpus)
     if task.objective.predicts_next:
         claim = "no output of the whole task depends on a later token"
         yield measure("invariance", claim, lambda: _prefix_gaps(fresh(), corpus))

@@ -142,6 +142,10 @@ def with_keys(change: Callable[[Tensor], Tensor]) -> AbstractContextManager[None
     return _setting(keys=once(_noise.keys), expected=expected, compiled=_noise.compiled)
 
 
+def has_dropout(model: nn.Module) -> bool:
+    return any(isinstance(module, Dropout) and module.p for module in model.modules())
+
+
 def find_layouts(
     model: nn.Module, forward: Callable[[int, int], object], width: int
 ) -> list[Layout]:
@@ -154,8 +158,7 @@ def find_layouts(
         forward: Runs the model in a `keyed` block, on so many rows and tokens.
         width: The most tokens in a trial. It should be a multiple of any stride.
     """
-    drops = any(isinstance(module, Dropout) and module.p for module in model.modules())
-    if not drops or getattr(model, "batch_first_dropout", False):
+    if not has_dropout(model) or getattr(model, "batch_first_dropout", False):
         return []
     width = max(2, width)
     half = width // 2
@@ -190,7 +193,8 @@ def _trial(forward: Callable[[int, int], object], rows: int, tokens: int) -> lis
         error.add_note(
             f"This was a trial pass on a batch of {rows} x {tokens} tokens, to find the dimensions "
             "of each seqexp.Dropout. If the model cannot take that shape, and its dropout is on "
-            "(rows, tokens, features), set batch_first_dropout = True in its class."
+            "(rows, tokens, features), set batch_first_dropout = True in the backbone's class, or "
+            "in the task's if you wrote that."
         )
         raise
     return shapes

@@ -15,6 +15,7 @@ from seqexp.batching.placement import upload_together
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.models.backbone import Backbone, State, map_state, validate_packed_output
+from seqexp.models.dropout import has_dropout
 from seqexp.models.packing import Packing
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.heads.head import Head
@@ -36,12 +37,14 @@ class ComposedTask(Task):
         self.head = head
         self.carries_state = encoder.carries_state and backbone.carries_state
         self.keeps_length = (encoder.tokenwise or encoder.keeps_length) and backbone.keeps_length
-        self.batch_first_dropout = encoder.tokenwise and backbone.batch_first_dropout
+        self.batch_first_dropout = backbone.batch_first_dropout and all(
+            part.tokenwise or not has_dropout(part) for part in (encoder, head)
+        )
         if head.label_parts is not None:
             self.label_parts = tuple(f"head.{part}" for part in head.label_parts)
         self.optional_parts = tuple(f"head.{part}" for part in head.optional_parts)
         self.target_keys = head.target_keys
-        head.probe = Probe(self)
+        head.model_probe = Probe(self)
 
     @property
     def objective(self) -> Head:
@@ -61,7 +64,7 @@ class ComposedTask(Task):
     def forward_packed(
         self, batch: PackedStep, state: State, wants_state: bool
     ) -> tuple[Tensor, State]:
-        """The encoder and the head see each token as a row of its own. Only the backbone is told
+        """The encoder and the head see each token as a separate row. Only the backbone is told
         where the sequences begin and end."""
         state = state or _FRESH
         x, _, _ = self._inputs(batch.tokens, None)
@@ -89,7 +92,7 @@ class ComposedTask(Task):
         return self.encoder.forward_host_work()
 
     def passed_state(self, state: State) -> State:
-        """An encoder's state belongs to its own sequence, as the place reached in a text does."""
+        """An encoder's state belongs to one sequence, as the position reached in a text does."""
         if state["backbone"] is None:
             return None
         return state | {"encoder": map_state(torch.zeros_like, state["encoder"])}

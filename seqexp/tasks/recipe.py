@@ -19,7 +19,9 @@ from seqexp.tasks.encoders.rows import RowEncoder
 from seqexp.tasks.encoders.sentences import SentenceEncoder
 from seqexp.tasks.encoders.symbols import SymbolEncoder
 from seqexp.tasks.heads.head import Head, Upstream
+from seqexp.tasks.heads.pen import SynthesisHead
 from seqexp.tasks.task import CustomTask, Task
+from seqexp.utils.declarations import nearest_nonempty
 
 DEFAULT_ENCODERS: tuple[type[Encoder], ...] = (
     SymbolEncoder,
@@ -30,11 +32,7 @@ DEFAULT_ENCODERS: tuple[type[Encoder], ...] = (
     PenEncoder,
     PenAndTextEncoder,
 )
-"""An input's default is the first that reads it, or the variant of that which the keys call for."""
-
-
-def default_encoder(source: type[Input] | None) -> type[Encoder] | None:
-    return next((encoder for encoder in DEFAULT_ENCODERS if encoder.can_read(source)), None)
+"""An input's default is the first that reads it. The last is for synthesis alone."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +80,8 @@ class ComposedRecipe:
         target = codec.target_of(self.objective.predicts)
         encoder = self._build_encoder(source, backbone)
 
-        measure = self.objective.feedback_size
-        input_size = encoder.output_size + measure(target, **_accepted(measure, self.settings))
+        feedback_keys = _accepted(self.objective.feedback_size, self.settings)
+        input_size = encoder.output_size + self.objective.feedback_size(target, **feedback_keys)
         if not input_size:
             raise SeqexpError("The data has no inputs. Add a column of numbers or categories.")
         body = backbone(input_size)
@@ -94,12 +92,17 @@ class ComposedRecipe:
         head = make_head(target, body.output_size, **settings)
         return ComposedTask(codec, encoder, body, head)
 
+    def _encoder_for(self, source: type[Input] | None) -> type[Encoder] | None:
+        if self.encoder is not None:
+            return self.encoder
+        if issubclass(self.objective, SynthesisHead):
+            return PenAndTextEncoder
+        return next((encoder for encoder in DEFAULT_ENCODERS if encoder.can_read(source)), None)
+
     def _build_encoder(self, source: Input, backbone: BackboneFactory) -> Encoder:
-        kind = self.encoder or default_encoder(type(source))
+        kind = self._encoder_for(type(source))
         assert kind is not None
-        defaults = {**self.objective.encoder_defaults, **self.encoder_defaults}
-        kind = kind.variant(defaults)
-        settings = _accepted(kind, defaults)
+        settings = _accepted(kind, self.encoder_defaults)
         for key, value in self.encoder_settings.items():
             if value is not None or key not in settings:
                 settings[key] = value
@@ -107,16 +110,16 @@ class ComposedRecipe:
 
     def configure(self, reader: Reader) -> None:
         """Tell the reader which kind of target the head needs."""
-        reader.aim_at(self.objective.predicts)
+        reader.set_target(self.objective.predicts)
 
     def lacking(self, reader: Reader) -> str | None:
         """What the task needs and the data does not have, if anything."""
         source = reader.codec_type.input_kind
-        if self.objective.predicts not in reader.offers():
+        if self.objective.predicts not in map(nearest_nonempty, reader.offers()):
             return self.objective.predicts.noun
-        if not (self.encoder or default_encoder(source)):
+        if self._encoder_for(source) is None:
             return "a kind of input that seqexp can encode"
-        if source is not None and not issubclass(source, self.objective.reads):
+        if source is not None and not issubclass(source, nearest_nonempty(self.objective.reads)):
             return self.objective.reads.noun
         return None
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -13,6 +13,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.models.backbone import State
 from seqexp.tasks.objective import Objective, Scores, SequenceObjective, TokenObjective
 from seqexp.tasks.protocols import Draws
+from seqexp.utils.declarations import reset_undeclared
 
 
 class Task(nn.Module, ABC):
@@ -20,6 +21,8 @@ class Task(nn.Module, ABC):
     """Whether running a sequence in pieces, handing the state on, equals running it whole."""
     keeps_length: bool | None = None
     """True declares one output for each token. With None, a `Probe` finds out."""
+    batch_first_dropout: bool = False
+    """Whether each `seqexp.Dropout` in `forward` gets (B, T, features). If not, trials find out."""
     label_parts: tuple[str, ...] = ("head",)
     """The modules that fine-tuning makes anew where the labels differ."""
     optional_parts: tuple[str, ...] = ()
@@ -37,6 +40,7 @@ class Task(nn.Module, ABC):
         """Run the model over a padded batch.
 
         Args:
+            batch: B rows of T tokens, which are whole sequences or windows of them.
             state: What an earlier window returned for these rows, or None for a fresh start.
 
         Returns:
@@ -76,14 +80,18 @@ class Task(nn.Module, ABC):
 
 
 class CustomTask(Task, Objective):
-    """A model that does not divide into an encoder, a backbone and a head, with its own loss.
+    """A model and its loss in one class, for one that is not an encoder, a backbone and a head.
 
-    The constructor takes the codec, a function that builds a backbone for an input size, and then
-    the task's config keys.
+    `__init__(codec, backbone, ...)` gets the fitted codec, a function that builds a backbone for
+    an input size, and then the task's config keys.
     """
 
     codec_type: ClassVar[type[Codec]]
     """The codec whose fields it reads."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        reset_undeclared(cls, keeps_length=None, batch_first_dropout=False)
 
     @property
     def objective(self) -> Objective:
@@ -91,8 +99,16 @@ class CustomTask(Task, Objective):
 
 
 class TokenTask(CustomTask, TokenObjective):
-    """A custom task whose loss is a sum over tokens. Define `forward` and `loss`."""
+    """A custom task whose loss is a sum over tokens.
+
+    A subclass sets `codec_type`, and defines `__init__(codec, backbone, ...)`, `forward` and
+    `loss(y, batch)`, which turns the (N, ...) outputs at the real tokens into (N,) losses.
+    """
 
 
 class SequenceTask(CustomTask, SequenceObjective):
-    """A custom task whose loss needs whole sequences. Define `forward`, `loss` and `targets`."""
+    """A custom task whose loss needs all of a sequence's outputs at once.
+
+    A subclass sets `codec_type`, and defines `__init__(codec, backbone, ...)`, `forward`, `targets`
+    and `loss(y, lengths, batch)`, which turns (B, T, ...) outputs of (B,) lengths into (B,) losses.
+    """

@@ -12,8 +12,7 @@ from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import badness, summarise
 from seqexp.runs.directory import RunDirectory, write_baseline_rows
 from seqexp.tasks.objective import Objective, Scores
-from seqexp.tasks.protocols import Baseline, HasBaselines, HasTrivialBaseline
-from seqexp.tasks.standard_baselines import standard_baselines
+from seqexp.tasks.protocols import HasBaselines, HasTrivialBaseline
 from seqexp.training.evaluation import scored_items
 
 log = logging.getLogger(__name__)
@@ -60,7 +59,9 @@ class Baselines:
             trivial = [found for found in each if found]
             if len(trivial) == len(corpora):
                 add(trivial[0][0], [outputs for _, outputs in trivial])
-        for baseline in _fitted_baselines(objective, data):
+        if not isinstance(objective, HasBaselines):
+            return
+        for baseline in objective.baselines(data):
             parts = [baseline.scores, *_by_set(objective, baseline.scores, corpora[1:])]
             add(baseline.name, list(map(objective.outputs, corpora, parts)))
             if baseline.notes:
@@ -90,12 +91,6 @@ class Baselines:
             write_baseline_rows(directory.baseline_outputs, self.whole)
             for name, own in self.sets.items():
                 write_baseline_rows(directory.baseline_outputs_of(name), own)
-
-
-def _fitted_baselines(objective: Objective, data: Data) -> Iterator[Baseline]:
-    yield from standard_baselines(objective, data)
-    if isinstance(objective, HasBaselines):
-        yield from objective.baselines(data)
 
 
 def _by_set(objective: Objective, scores: Scores, sets: list[Corpus]) -> Iterator[Scores]:

@@ -105,7 +105,7 @@ class Experiment:
             for parameter in parameters_of(task, self.init_zero, "init_zero"):
                 torch.nn.init.zeros_(parameter)
         if isinstance(task, ComposedTask):
-            task.head.probe = self.probe(task)
+            task.head.model_probe = self.probe(task)
         return task
 
     def probe(self, task: Task) -> Probe:

@@ -1,10 +1,13 @@
-"""The rule by which a subclass inherits a fast path.
+"""The rules by which a subclass inherits what its parent declares.
 
 A fast path is a promise about what a class's methods do. A subclass keeps its parent's promises
 unless it defines a method, `__init__` included. It must then declare them again.
 """
 
 import inspect
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def declares(cls: type, name: str) -> bool:
@@ -25,6 +28,15 @@ def reset_undeclared(cls: type, **defaults: object) -> None:
     for name, default in defaults.items():
         if not declares(cls, name):
             setattr(cls, name, default)
+
+
+def nearest_nonempty(cls: type[T]) -> type[T]:
+    """The class itself or, if it adds no public member to its parent, that ancestor which does."""
+    for base in cls.__mro__[:-1]:
+        members = [*vars(base), *inspect.get_annotations(base)]
+        if not all(name.startswith("_") for name in members):
+            return base
+    return cls
 
 
 def _is_method(member: object) -> bool:

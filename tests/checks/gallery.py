@@ -16,6 +16,8 @@ LOOK_AHEAD = "no output depends on a later token"
 WINDOWS = "windows with carried state equal the whole"
 ZEROS = "a state that is reset to zeros starts afresh"
 LANES = "a row's state goes with it from batch to batch"
+ONE_OUTPUT = "it gives one output for each token"
+BATCH_FIRST = "all of its dropout is batch-first"
 
 FAULTY, SOUND = {}, []
 
@@ -405,6 +407,35 @@ class AveragesItsOwnLossOverPadding(Recurrent):
         y, lengths, state = super().forward(x, lengths, state)
         self.add_loss(y.square().mean().expand(y.shape[:2]), lengths)
         return y, lengths, state
+
+
+@breaks(ONE_OUTPUT)
+class SubsamplesAndDeniesIt(Recurrent):
+    keeps_length = True
+
+    def forward(self, x, lengths, state=None):
+        y, lengths, state = super().forward(x, lengths, state)
+        return y[:, ::2], (lengths + 1) // 2, state
+
+
+@breaks(BATCH_FIRST)
+class DropsWithChannelsFirstAndDeniesIt(Recurrent):
+    batch_first_dropout = True
+
+    def __init__(self, input_size, **_):
+        super().__init__(input_size)
+        self.dropout = seqexp.Dropout(0.2)
+
+    def forward(self, x, lengths, state=None):
+        return super().forward(self.dropout(x.mT).mT, lengths, state)
+
+
+@sound
+class DeclaresWhatItDoes(DropsWithChannelsFirstAndDeniesIt):
+    keeps_length = batch_first_dropout = True
+
+    def forward(self, x, lengths, state=None):
+        return Recurrent.forward(self, self.dropout(x), lengths, state)
 
 
 @sound

@@ -136,7 +136,7 @@ def test_those_pairings_cover_every_task_and_encoder():
         (("speech", "task=hierarchical"), "needs sentences, .* task=classification"),
         (("speech", "encoder=words"), "reads symbols, .* Use encoder=frames or encoder=null"),
         (("text", "encoder=characters"), "reads words, .* Use encoder=words or"),
-        (("documents", "encoder=words"), "has an encoder of its own"),
+        (("documents", "encoder=words"), "reads symbols, .* Use encoder=null"),
     ],
 )
 def test_a_pairing_without_a_meaning_is_refused_with_those_that_have_one(case, message):

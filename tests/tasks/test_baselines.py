@@ -20,7 +20,6 @@ from seqexp.tasks.baselines.learners import Classes
 from seqexp.tasks.baselines.seasonal import find_season
 from seqexp.tasks.baselines.statistics import summary_statistics
 from seqexp.tasks.heads.numbers import NumberHead
-from seqexp.tasks.standard_baselines import standard_baselines
 from seqexp.training.baselines import Baselines
 
 STATISTICS, SVM = "summary statistics, logistic regression", "TF-IDF, linear SVM"
@@ -239,7 +238,7 @@ def test_the_test_labels_change_no_prediction(tmp_path):
     test = data.splits["test"]
     flipped = replace(test, sequences=test.sequences | {"label": 1 - test.sequences["label"]})
     other = replace(data, splits=data.splits | {"test": flipped}, fingerprint="other")
-    ((first,), (second,)) = (standard_baselines(task.head, d) for d in (data, other))
+    ((first,), (second,)) = (task.head.baselines(d) for d in (data, other))
     np.testing.assert_array_equal(first.scores["probabilities"], second.scores["probabilities"])
 
 
@@ -284,11 +283,12 @@ def test_one_that_is_too_large_is_left_out_and_named(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("without_pictures")
 def test_one_that_fails_does_not_cost_the_run_or_those_before_it(tmp_path, monkeypatch):
-    def baselines(head, data):
+    def baselines(head, data, usual=NumberHead.baselines):
+        yield from usual(head, data)
         yield seqexp.Baseline("ones", {"standard": np.ones(len(data.splits["test"]))})
         raise ValueError("Input X contains infinity")
 
-    monkeypatch.setattr(NumberHead, "baselines", baselines, raising=False)
+    monkeypatch.setattr(NumberHead, "baselines", baselines)
     settings = "dataset=table", f"dataset.root={table(tmp_path, float)}", "task=regression"
     model = seqexp.fit(*settings, "trainer.max_steps=1", run_dir=tmp_path / "run")
     assert [own["name"] for own in model.result["baselines"]][::2] == ["training mean", "ones"]

@@ -15,6 +15,7 @@ from seqexp import SeqexpError
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.data.cache import prepare
+from seqexp.tasks.encoders.symbols import SymbolEncoder
 from seqexp.training.run import run
 from tests import harness
 from tests.samples.speech import tones
@@ -197,7 +198,7 @@ def test_speech_commands_keeps_its_classes_speakers_and_lists(tmp_path):
         soundfile.write(path, tones("a"), 8000)
     (tmp_path / "validation_list.txt").write_text(".\\no\\b.wav\nno/c.wav\n")
     reader = seqexp.readers.Speech(root=str(tmp_path))
-    reader.aim_at(seqexp.kinds.Class)
+    reader.set_target(seqexp.kinds.Class)
     found = [(record.label, record.split, record.group) for record in reader.records()]
     assert found == [("_silence_", "test", None), ("no", "train", "a"), ("no", "valid", None)]
     assert list((+reader.notes).values()) == [1, 1]
@@ -311,17 +312,21 @@ def any_head(kind):
         ("tidigits",),
         ("synthetic",),
         ("speech", "model=conformer", "dataset.lookahead=18", "dataset.mels=12"),
+        ("speech", "model=conformer", "dataset.lookahead=18", "dataset.mels=12", "encoder=frames"),
         ("table", "task.input_dropout=0"),
     ],
     ids=" ".join,
 )
-def test_swapping_the_head_leaves_the_encoder_as_it_was(case, monkeypatch):
+def test_swapping_the_head_leaves_the_encoder_as_it_was(case, monkeypatch, tmp_path):
     # The samples set sizes through the task's keys, which a user's file would not have.
     arguments = [a for a in harness.arguments(case[0]) if not a.startswith("task.")]
     config = harness.compose([*arguments, *case[1:]])
     usual = harness.assemble(config)
     monkeypatch.setitem(globals(), "Mine", any_head(usual.task.objective.predicts))
-    custom = harness.assemble(config | {"task": {"_target_": f"{__name__}.Mine"}})
+    (tmp_path / "task").mkdir()
+    (tmp_path / "task" / "mine.yaml").write_text(f"_target_: {__name__}.Mine\n")
+    shared = [a for a in [*arguments, *case[1:]] if not a.startswith("task.")]
+    custom = harness.assemble(harness.compose([*shared, "task=mine"], tmp_path))
 
     data = prepare(usual.reader)
     train = data.splits["train"]
@@ -334,18 +339,78 @@ def test_swapping_the_head_leaves_the_encoder_as_it_was(case, monkeypatch):
     assert torch.equal(*outputs)
 
 
-def test_a_users_head_is_packed_and_may_read_padded_fields(monkeypatch):
-    class Padding(any_head(seqexp.kinds.TokenClass)):
-        def loss(self, y, batch):
-            rows = self.out(batch.padded(y))[..., 0] * batch["tag"] / batch.lengths[:, None]
-            return batch.real(rows).square()
-
-    monkeypatch.setitem(globals(), "Mine", Padding)
-    config = harness.config("tagged") | {"task": {"_target_": f"{__name__}.Mine"}}
+def packed_step(monkeypatch, dataset, **parts):
+    """A packed step with these classes, whose gradient must be the padded step's."""
+    config = harness.config(dataset)
+    for group, kind in parts.items():
+        monkeypatch.setitem(globals(), group, kind)
+        config[group] = {"_target_": f"{__name__}.{group}"}
     strategies = seqexp.Packed(batch_size=7), seqexp.Padded(batch_size=7)
     packed, padded = (first_step(harness.assemble(config), strategy) for strategy in strategies)
-    assert packed.loader.packs
     assert_same_gradient(packed, padded)
+    return packed
+
+
+def test_a_users_head_is_packed_and_may_read_padded_fields(monkeypatch):
+    class Padding(any_head(seqexp.kinds.TokenClass)):
+        def __init__(self, target, size):
+            super().__init__(target, size)
+            # A linear probe is a likely name for a user's layer.
+            self.dropout, self.probe = seqexp.Dropout(0.5), torch.nn.Identity()
+
+        def loss(self, y, batch):
+            assert {"tag", "characters_lengths"} <= batch.fields.keys() & batch.host.keys()
+            assert batch["characters"].tolist() == batch.host["characters"].tolist()
+            tags = batch["tag"] + batch.tensor(batch.host["tag"]) * batch.mask
+            rows = self.out(batch.padded(self.dropout(y)))[..., 0] * tags / batch.lengths[:, None]
+            return batch.real(rows).square()
+
+    assert packed_step(monkeypatch, "tagged", task=Padding).loader.packs
+
+
+def test_a_users_sequence_head_is_packed_and_may_read_any_field(monkeypatch):
+    class Reading(seqexp.SequenceHead):
+        predicts = seqexp.kinds.Class
+
+        def __init__(self, target, size):
+            super().__init__()
+            self.out, self.dropout = torch.nn.Linear(size, 1), seqexp.Dropout(0.5)
+
+        def targets(self, corpus):
+            return np.ones(len(corpus), int)
+
+        def loss(self, y, lengths, batch):
+            values = batch["values"] + batch.tensor(batch.host["values"])
+            tokens = self.out(self.dropout(y))[..., 0] * values[..., 0] * batch.mask
+            return (tokens.sum(dim=1) / lengths - batch["label"]).square()
+
+    assert packed_step(monkeypatch, "table", task=Reading).loader.packs
+
+
+def test_a_head_whose_layer_mixes_tokens_is_not_packed(monkeypatch):
+    class Summing:
+        def per_token(self, y):
+            return y.cumsum(dim=1)
+
+    class Head(Summing, any_head(seqexp.kinds.TokenClass)):
+        pass
+
+    assert not packed_step(monkeypatch, "tagged", task=Head).loader.packs
+
+
+def test_an_empty_subclass_of_a_kind_stands_for_its_parent(monkeypatch):
+    class Tags(seqexp.kinds.TokenClass):
+        pass
+
+    class Tokens(seqexp.kinds.Symbols):
+        pass
+
+    class Encoder(SymbolEncoder):
+        reads = Tokens
+
+    step = packed_step(monkeypatch, "tagged", task=any_head(Tags), encoder=Encoder)
+    assert step.loader.packs
+    assert step.task.head.predicts is seqexp.kinds.TokenClass
 
 
 @pytest.mark.parametrize("declared", [False, True])
@@ -360,9 +425,4 @@ def test_a_users_encoder_is_packed_if_it_declares_itself_tokenwise(declared, mon
         def forward(self, batch, state):
             return torch.eye(self.output_size)[batch["inputs"]], batch.lengths, None
 
-    monkeypatch.setitem(globals(), "Mine", OneHot)
-    config = harness.config("tagged") | {"encoder": {"_target_": f"{__name__}.Mine"}}
-    strategies = seqexp.Packed(batch_size=7), seqexp.Padded(batch_size=7)
-    packed, padded = (first_step(harness.assemble(config), strategy) for strategy in strategies)
-    assert packed.loader.packs == declared
-    assert_same_gradient(packed, padded)
+    assert packed_step(monkeypatch, "tagged", encoder=OneHot).loader.packs == declared

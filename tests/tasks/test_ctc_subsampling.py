@@ -65,7 +65,7 @@ def test_skip_is_no_fix_where_nothing_would_remain(tmp_path):
 
 def test_an_input_of_one_token_does_not_hide_subsampling_from_a_later_one():
     _, data, task = built(*subsampling(Guarded, 3))
-    lengths, train = task.head.probe, data.splits["train"]
+    lengths, train = task.head.model_probe, data.splits["train"]
     one = Example(tokens={"frames": np.zeros((1, data.codec.input_size), np.float32)})
     passes = []
     task.backbone.register_forward_hook(lambda _, given, __: passes.append(given[0].shape[1]))

@@ -253,7 +253,7 @@ def test_sampled_waits_follow_the_likelihood(kind, waited):
 def test_each_sampled_event_is_drawn_given_the_sampled_ones_before(carries_state, monkeypatch):
     task = build(LogNormal, MARKED, resolution=0.25)
     head, seen = task.head, []
-    head.carries_state, draw = carries_state, head.draw_wait
+    task.carries_state, draw = carries_state, head.draw_wait
     monkeypatch.setattr(head, "draw_wait", lambda p, *rest: seen.append(p[1]) or draw(p, *rest))
     line = Timeline(np.array([1.0, 2.0]), ["1", "2"], end=2.5)
     _, future = futures(task, line, 2, 6)

@@ -44,9 +44,13 @@ class Features(ABC):
         return []
 
 
-def sequence_features(source: Input) -> list[list[Features]]:
+def features_of(source: Input, per_token: bool) -> list[list[Features]]:
     """For each baseline, the candidates among which validation chooses, the cheapest first."""
     match source:
+        case TableRows() if per_token:
+            return [[Standardised("each row alone", partial(_row_alone, source))]]
+        case _ if per_token:
+            return []
         case Sentences():
             return [_bags(_words, 2, source.unknown, True), [Standardised("length", _lengths)]]
         case Symbols():
@@ -65,12 +69,6 @@ def sequence_features(source: Input) -> list[list[Features]]:
         case PenPoints():
             size = 3 * source.stacked
             return [[_statistics(partial(_measurements, "points", size), size)]]
-    return []
-
-
-def token_features(source: Input) -> list[list[Features]]:
-    if isinstance(source, TableRows):
-        return [[Standardised("each row alone", partial(_row_alone, source))]]
     return []
 
 

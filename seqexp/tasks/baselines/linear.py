@@ -68,8 +68,7 @@ class LinearBaseline:
     candidates: list[Features]
     learner: Learner
     labels: Labels
-    items: str
-    """What has a label: "sequences" or "tokens"."""
+    per_token: bool
 
     @property
     def name(self) -> str:
@@ -96,7 +95,7 @@ class LinearBaseline:
             return fitted
 
     def _count(self, corpus: Corpus) -> int:
-        return len(corpus) if self.items == "sequences" else corpus.size
+        return corpus.size if self.per_token else len(corpus)
 
     def _key(self, data: Data) -> str:
         """Tasks share cached data but not labels, and a reader may present it in several ways."""
@@ -104,7 +103,7 @@ class LinearBaseline:
         for corpus in data.splits.values():
             for array in (corpus.offsets, self.labels(corpus)[0]):
                 digest.update(np.ascontiguousarray(array).data)
-        how = [_VERSION, version("scikit-learn"), self.name, repr(self.learner), self.items]
+        how = [_VERSION, version("scikit-learn"), self.name, repr(self.learner), self.per_token]
         return hash_of([*how, data.fingerprint, digest.hexdigest()])
 
     def _fit(self, data: Data) -> Fitted:
@@ -130,9 +129,10 @@ class LinearBaseline:
         train, learner = data.splits["train"], self.learner
         sample, notes = self._sample(train, features), features.notes(train)
         if len(sample.items) < sample.total:
+            noun = "tokens" if self.per_token else "sequences"
             notes.append(
                 f"To bound its cost, it is fitted to a random {len(sample.items):,} of the "
-                f"{sample.total:,} labelled training {self.items}."
+                f"{sample.total:,} labelled training {noun}."
             )
         x = features.fit(train, sample.items, learner.outputs)
         held_x, least, stale = features.transform(data.splits["valid"], held.items), np.inf, 0

@@ -6,33 +6,33 @@ from seqexp.data.corpus import Corpus
 
 
 class WordTags:
-    """The chances of each test token's tags. A word that training lacks goes by its lower-case
-    form, and failing that by the tags of the words that training has only once.
+    """The probabilities of each test token's tags.
 
-    Args:
-        tags: Of the training tokens. Those below 0 are left out.
-        shares: Each tag's share of the training split.
+    A word that training lacks goes by its lower-case form, and failing that by the tags of the
+    words that training has only once. `shares` holds each tag's share of the training split.
     """
 
-    def __init__(self, train: Corpus, test: Corpus, tags: np.ndarray, shares: np.ndarray) -> None:
+    def __init__(self, train: Corpus, test: Corpus, shares: np.ndarray) -> None:
         from scipy.sparse import csr_array
 
-        known, self._levels = tags >= 0, []
+        tagged = train.tokens["tag"] >= 0
+        tags = train.tokens["tag"][tagged]
+        self._forms = []
         for ids in _forms(train, test):
-            seen, shape = ids[: train.size][known], (ids.max() + 1, len(shares))
-            counts = csr_array((np.ones(len(seen)), (seen, tags[known])), shape=shape)
-            self._levels.append((counts, ids[train.size :]))
+            seen = ids[: train.size][tagged]
+            counts = csr_array((np.ones(len(seen)), (seen, tags)), (ids.max() + 1, len(shares)))
+            self._forms.append((counts, ids[train.size :]))
         once = np.bincount(seen)[seen] == 1
-        rare = np.bincount(tags[known][once], minlength=len(shares))
+        rare = np.bincount(tags[once], minlength=len(shares))
         self._rare = (rare + shares) / (rare.sum() + 1)
 
-    def chances(self, tokens: slice) -> np.ndarray:
-        """Each form's counts get one more, shared out by the chances of the coarser form."""
-        p = self._rare
-        for counts, ids in self._levels:
-            own = counts[ids[tokens]].toarray()
-            p = (own + p) / (own.sum(axis=1, keepdims=True) + 1)
-        return p
+    def probs(self, tokens: slice) -> np.ndarray:
+        """Each form's counts get one more, shared out by the probabilities of the coarser form."""
+        probs = self._rare
+        for table, ids in self._forms:
+            counts = table[ids[tokens]].toarray()
+            probs = (counts + probs) / (counts.sum(axis=1, keepdims=True) + 1)
+        return probs
 
 
 def _forms(*corpora: Corpus) -> list[np.ndarray]:

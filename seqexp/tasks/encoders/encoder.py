@@ -1,7 +1,6 @@
 """What every encoder is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,14 +10,15 @@ from seqexp.batching.batch import Batch, HostWork
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Input
 from seqexp.models.backbone import State
-from seqexp.utils.declarations import reset_undeclared
+from seqexp.utils.declarations import nearest_nonempty, reset_undeclared
 
 
 class Encoder(nn.Module, ABC):
     """Turns a batch's fields into a vector for each token, and knows no target.
 
-    The constructor takes what the codec declares about its input, a function that builds a
-    backbone for an input size, and then the encoder's config keys. It sets `output_size`.
+    A subclass sets `reads`, and defines `forward` and a constructor that sets `output_size`:
+    `__init__(source, backbone, ...)` gets an instance of `reads` that describes the input, a
+    function that builds a backbone for an input size, and then the encoder's config keys.
 
     A subclass that defines a method must declare `tokenwise` and `keeps_length` again.
     """
@@ -32,28 +32,25 @@ class Encoder(nn.Module, ABC):
     carries_state: ClassVar[bool] = True
     """Whether running a sequence in pieces, handing the state on, equals running it whole."""
     tokenwise: ClassVar[bool] = False
-    """Whether an output depends on its own token's fields alone. Such an encoder can take a packed
-    step, in which it sees each token as a row of its own."""
+    """Whether an output depends on one token's fields alone, and each `seqexp.Dropout` gets
+    (B, T, features). A packed step then gives it a batch of N rows, with one token in each."""
     keeps_length: ClassVar[bool | None] = None
     """True declares one output for each token. With None, a trial pass finds out."""
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
         reset_undeclared(cls, tokenwise=False, keeps_length=None)
 
     @classmethod
     def can_read(cls, source: type[Input] | None) -> bool:
-        return source is not None and issubclass(source, cls.reads)
-
-    @classmethod
-    def variant(cls, settings: Mapping[str, Any]) -> "type[Encoder]":
-        """The class to build for the task's config keys, if they call for another one."""
-        return cls
+        return source is not None and issubclass(source, nearest_nonempty(cls.reads))
 
     @abstractmethod
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        """Encode a batch. The docstring of the kind in `reads` lists its fields.
+        """Encode B rows of T tokens.
 
         Args:
+            batch: The docstring of the kind in `reads` lists its fields.
             state: What an earlier window returned for these rows, or None for a fresh start.
 
         Returns:

@@ -1,9 +1,7 @@
 """Pen points, alone or with a window that moves along their text (Graves, 2013)."""
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -28,10 +26,6 @@ _CONTEXT = 3
 class PenEncoder(Encoder):
     reads = PenPoints
     tokenwise = True
-
-    @classmethod
-    def variant(cls, settings: Mapping[str, Any]) -> type[Encoder]:
-        return PenAndTextEncoder if settings.get("window_components") else cls
 
     def __init__(self, source: PenPoints, backbone: BackboneFactory) -> None:
         super().__init__()

@@ -4,24 +4,28 @@ Their settings are described in `conf/task/classification.yaml`.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
+from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
+from seqexp.data.kinds import Symbols, Words
 from seqexp.data.labels import UNLABELLED
 from seqexp.data.targets import Class, NextClass, TokenClass
 from seqexp.errors import some
 from seqexp.settings import Count
 from seqexp.tasks.baselines.markov import Markov
+from seqexp.tasks.baselines.word_tags import WordTags
 from seqexp.tasks.heads.class_scoring import POSITIVE_NAMES, ClassScorer, Name, Weights
 from seqexp.tasks.heads.head import Upstream
 from seqexp.tasks.heads.labelled import NextLabelHead, SequenceLabelHead, TokenLabelHead
 from seqexp.tasks.heads.spans import marks_spans, span_counts, stray_tags
 from seqexp.tasks.objective import Scores
+from seqexp.tasks.protocols import Baseline
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +84,15 @@ class TagHead(TokenLabelHead):
             outputs |= span_counts(outputs["reference"], outputs["prediction"])
         return outputs
 
+    def baselines(self, data: Data) -> Iterator[Baseline]:
+        train, test = data.splits["train"], data.splits["test"]
+        source = data.codec.declare_input()
+        if isinstance(source, Symbols):
+            words = WordTags(train, test, self.scorer.shares)
+            name = f"each {'word' if isinstance(source, Words) else 'symbol'}'s commonest tag"
+            yield Baseline(name, self.scorer.scores_in_blocks(self.items(test), words.probs))
+        yield from super().baselines(data)
+
 
 class NextTagHead(NextLabelHead):
     """A token's own label is known by then, so its embedding is an input."""
@@ -130,3 +143,25 @@ class NextTagHead(NextLabelHead):
         chain = Markov(before[after >= 0], after[after >= 0], unknown + 1)
         scores = self.scorer.markov_scores(chain, *transitions(corpus))
         return "Markov chain", self.outputs(corpus, scores)
+
+    def baselines(self, data: Data) -> Iterator[Baseline]:
+        """The last label, mixed with the classes' shares by how often a label repeats."""
+        train, test = data.splits["train"], data.splits["test"]
+        after = train.tokens["next_tag"]
+        repeats = ((self._last_labels(train) == after).sum() + 1) / ((after >= 0).sum() + 2)
+        last = self._last_labels(test)
+
+        def probs(tokens: slice) -> np.ndarray:
+            same = last[tokens, None] == np.arange(len(self.scorer.classes))
+            return repeats * same + (1 - repeats) * self.scorer.shares
+
+        scores = self.scorer.scores_in_blocks(self.items(test), probs)
+        scores["top_ids"][:, 0] = last
+        yield Baseline("last label", scores)
+
+    def _last_labels(self, corpus: Corpus) -> np.ndarray:
+        """Each token's last known label. Before a sequence has any, it is the commonest class."""
+        past = corpus.tokens["past_tag"]
+        latest = np.maximum.accumulate(np.where(past >= 0, np.arange(corpus.size), -1))
+        in_sequence = latest >= np.repeat(corpus.offsets[:-1], corpus.lengths)
+        return np.where(in_sequence, past[latest], self.scorer.shares.argmax())

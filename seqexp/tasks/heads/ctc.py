@@ -35,6 +35,8 @@ class CTCHead(TranscriptHead):
     adds to the error rates. A `beam` of None or 1 takes each output's likeliest symbol.
     """
 
+    tokenwise = True
+
     def __init__(
         self,
         target: Transcript,
@@ -80,7 +82,7 @@ class CTCHead(TranscriptHead):
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         scores = score()
-        stride = self.probe.stride(corpus)
+        stride = self.model_probe.stride(corpus)
         for i, line in enumerate(super().predict(corpus, lambda: scores)):
             # A subclass with a search of its own may give no spans, or those of other words.
             words, spans = line["prediction"].split(), scores.get("word_spans")
@@ -109,8 +111,8 @@ class CTCHead(TranscriptHead):
         some_remain = len(short) < len(corpus)
         if len(short) and split == "train" and (self.infeasible == "refuse" or not some_remain):
             cause, advice = "", self.target.advice
-            if self.probe.subsamples(corpus):
-                stride = self.probe.stride(corpus)
+            if self.model_probe.subsamples(corpus):
+                stride = self.model_probe.stride(corpus)
                 cause = f", once the model has subsampled them by {stride:.3g}"
                 advice = f"Subsample less, or {advice[0].lower()}{advice[1:]}"
             if some_remain:
@@ -122,4 +124,4 @@ class CTCHead(TranscriptHead):
         return +Counter({f"{item}s too short for CTC, left out of the loss": len(short)})
 
     def _feasible(self, corpus: Corpus) -> np.ndarray:
-        return feasible(corpus, self.target.delay, self.probe)
+        return feasible(corpus, self.target.delay, self.model_probe)

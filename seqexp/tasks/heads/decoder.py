@@ -79,7 +79,7 @@ class DecoderHead(TranscriptHead):
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         if self.ctc is None:
             return Counter()
-        short = int((~feasible(corpus, self.target.delay, self.probe)).sum())
+        short = int((~feasible(corpus, self.target.delay, self.model_probe)).sum())
         note = f"{self.target.item}s too short for CTC, with the attention loss alone"
         return +Counter({note: short})
 

@@ -13,17 +13,18 @@ from torch import Tensor, nn
 from torch.special import log_ndtr, ndtr
 
 from seqexp.batching.batch import Batch
+from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextEvent
 from seqexp.settings import Count, Positive
-from seqexp.tasks.baselines.poisson import gaps_of, poisson, poisson_times
+from seqexp.tasks.baselines.poisson import gaps_of, median_gap_and_last_mark, poisson, poisson_times
 from seqexp.tasks.heads.event_outputs import forecasts
 from seqexp.tasks.heads.event_sampling import Draw, Drawn, continuations
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.heads.sampling import Continuation, choose
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.plots.events import draw_rescaling
-from seqexp.tasks.protocols import Sampling
+from seqexp.tasks.protocols import Baseline, Sampling
 
 _NARROW = 1e-4
 """Within so few deviations the normal density is as good as constant."""
@@ -111,6 +112,10 @@ class EventHead(TokenHead):
         outputs.pop("true_loss", None)
         return "Poisson with Markov marks" if self.target.marks else "Poisson", outputs
 
+    def baselines(self, data: Data) -> Iterator[Baseline]:
+        scores = median_gap_and_last_mark(self.target, data.splits["train"], data.splits["test"])
+        yield Baseline("median gap, last mark" if self.target.marks else "median gap", scores)
+
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         draw_rescaling(corpus, scores, poisson_times(self.target, corpus), folder / "rescaling.png")
 
@@ -134,7 +139,7 @@ class EventHead(TokenHead):
         return continuations(history, self.target, sampling, lambda: self._drawer(sampling))
 
     def _drawer(self, sampling: Sampling) -> Draw:
-        run = Continuation(self.probe.task, "previous")
+        run = Continuation(self.model_probe.task, "previous")
         tensor = partial(torch.as_tensor, device=self.gap_head.weight.device)
 
         def draw(inputs: dict[str, np.ndarray], waited: float, uniform: np.ndarray) -> Drawn:

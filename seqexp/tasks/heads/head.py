@@ -1,6 +1,6 @@
 """What every head is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ from seqexp.data.kinds import Input, Target
 from seqexp.models.backbone import BackboneFactory
 from seqexp.tasks.objective import Objective, SequenceObjective, TokenObjective
 from seqexp.tasks.probe import Probe
+from seqexp.utils.declarations import nearest_nonempty, reset_undeclared
 
 
 @dataclass(frozen=True)
@@ -33,34 +34,34 @@ class Upstream:
 class Head(Objective):
     """An output layer with its loss, metrics and predictions.
 
-    The constructor takes what the codec declares about the target, the size of the backbone's
-    output, and then the head's config keys.
+    `__init__(target, size, ...)` gets an instance of `predicts` that describes the labels, the
+    size H of the backbone's output, and then the head's config keys.
     """
 
     predicts: ClassVar[type[Target]]
-    """The kind of target."""
+    """The kind of target. Its docstring lists the batch's fields."""
     reads: ClassVar[type[Input]] = Input
     """The kind of input, for a head that reads fields of it."""
     tokenwise: ClassVar[bool] = True
-    """Whether `feedback` depends on each token's own fields alone, as a packed step needs."""
+    """As an encoder's, for `feedback` and `per_token`. A head that has neither is tokenwise. One
+    that has either must declare it, and so must its subclasses that define a method."""
     label_parts: ClassVar[tuple[str, ...] | None] = None
     """The modules that fine-tuning makes anew where the labels differ. None means all."""
     optional_parts: ClassVar[tuple[str, ...]] = ()
     """The modules that only some settings have, and that fine-tuning may therefore add or drop."""
     target_keys: ClassVar[tuple[str, ...]] = ()
     """The config keys that shape `label_parts`. Fine-tuning with other values makes those anew."""
-    encoder_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Config keys that it needs of the encoder, unless the config gives other values."""
 
-    probe: Probe
-    """Tells how many outputs the model gives. `probe.task` is the whole model."""
+    model_probe: Probe
+    """Tells how many outputs the model gives. Its `task` is the model, for drawing samples."""
 
-    def __init_subclass__(cls) -> None:
-        if hasattr(cls, "predicts") and cls.predicts.is_next:
-            cls.predicts_next = True
-        # The declaration is about one `feedback`, so a new one has to make its own.
-        if "feedback" in vars(cls):
-            cls.tokenwise = vars(cls).get("tokenwise", False)
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if hasattr(cls, "predicts"):
+            cls.predicts = nearest_nonempty(cls.predicts)
+            cls.predicts_next |= cls.predicts.is_next
+        runs_only_in_loss = cls.feedback is Head.feedback and cls.per_token is Head.per_token
+        reset_undeclared(cls, tokenwise=runs_only_in_loss)
 
     @classmethod
     def feedback_size(cls, target: Any) -> int:
@@ -77,8 +78,16 @@ class Head(Objective):
 
 
 class TokenHead(Head, TokenObjective):
-    """A head whose loss is a sum over tokens. Set `predicts`, and define `loss`."""
+    """A head whose loss is a sum over tokens.
+
+    A subclass sets `predicts`, and defines `__init__(target, size, ...)` and `loss(y, batch)`,
+    which turns the (N, H) outputs at the real tokens into (N,) losses.
+    """
 
 
 class SequenceHead(Head, SequenceObjective):
-    """A head whose loss needs whole sequences. Set `predicts`, and define `loss` and `targets`."""
+    """A head whose loss needs all of a sequence's outputs at once.
+
+    A subclass sets `predicts`, and defines `__init__(target, size, ...)`, `targets(corpus)` and
+    `loss(y, lengths, batch)`, which turns (B, T, H) outputs of (B,) lengths into (B,) losses.
+    """

@@ -89,6 +89,7 @@ class HorizonHead(ForecastHead):
 
     metrics = ("rmse", "mae", "mase", "pinball", "coverage")
     loss_keys = ("task.horizon", "task.quantiles")
+    tokenwise = True
     output: HorizonLayer
 
     @classmethod

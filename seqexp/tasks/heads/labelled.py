@@ -14,11 +14,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, HostWork, real_indices
+from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
+from seqexp.tasks.baselines.features import features_of
+from seqexp.tasks.baselines.linear import LinearBaseline
 from seqexp.tasks.heads.head import Head, SequenceHead, TokenHead, Upstream
 from seqexp.tasks.heads.scorer import Items, Scorer
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.pooling import mean_and_last
+from seqexp.tasks.protocols import Baseline
 
 
 class LabelHead(Head):
@@ -41,6 +45,22 @@ class LabelHead(Head):
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
         scores = self.scorer.trivial_scores(self.items(corpus))
         return self.scorer.trivial_name, self.outputs(corpus, scores)
+
+    def baselines(self, data: Data) -> Iterator[Baseline]:
+        """Linear models, on the features that suit the input."""
+
+        def labels(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
+            return self.scorer.labels(self.items(corpus))
+
+        if self.predicts_next:
+            return
+        per_token = self.scorer.target.per_token
+        test = self.items(data.splits["test"])
+        for candidates in features_of(data.codec.declare_input(), per_token):
+            for learner in self.scorer.learners(candidates[0].sparse):
+                model = LinearBaseline(candidates, learner, labels, per_token)
+                predicted, notes = model.predict(data)
+                yield Baseline(model.name, self.scorer.baseline_scores(test, predicted), notes)
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         self.scorer.draw(self.items(corpus), scores, folder)

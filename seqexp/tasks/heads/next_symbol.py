@@ -99,7 +99,7 @@ class NextSymbolHead(TokenHead):
         self, ids: list[int], sampling: Sampling, random: torch.Generator
     ) -> tuple[list[int], float]:
         """Extend `ids` to the end of the line. Also gives the added tokens' log-probability."""
-        run, new, total = Continuation(self.probe.task, "inputs"), list(ids), 0.0
+        run, new, total = Continuation(self.model_probe.task, "inputs"), list(ids), 0.0
         for _ in range(sampling.max_length or _LONGEST_SAMPLE):
             y = run(torch.tensor([new], device=self.output.bias.device))
             log_p = self._logits(y[0]).float().log_softmax(dim=-1).cpu()

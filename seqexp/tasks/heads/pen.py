@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -150,7 +150,6 @@ class SynthesisHead(PenHead):
     """For an encoder that reads the line's text, so that a sample writes a given text."""
 
     writes_text = True
-    encoder_defaults: ClassVar = {"window_components": 3}
 
 
 def write(
@@ -169,7 +168,7 @@ def write(
     points = [torch.tensor([[*target.rest, 0.0]] * rows, device=device)]
     lengths, totals = torch.zeros(rows, dtype=torch.long, device=device), torch.zeros_like(bias)
     writing = torch.ones(rows, dtype=torch.bool, device=device)
-    run = Continuation(head.probe.task, "points", text=text, text_lengths=text_lengths)
+    run = Continuation(head.model_probe.task, "points", text=text, text_lengths=text_lengths)
     while len(points) <= limit and writing.any():
         mixture, log_pen = head.next_point(run(points[-1][:, None]))
         uniform = torch.stack([torch.rand(2, generator=g) for g in generators]).to(device)
