@@ -165,14 +165,6 @@ class Reader(ABC):
     def cross_validates(self) -> bool:
         return self.folds is not None and inherits(type(self), "folds")
 
-    # The config still uses what follows.
-    def aim_at(self, kind: type[Target]) -> None:
-        self.set_target(kind)
-
-    @classmethod
-    def _is_inherited(cls, key: str) -> bool:
-        return inherits(cls, key)
-
 
 def inherits(reader_type: type[Reader], key: str) -> bool:
     """Whether a config key means what it does in `Reader`. A subclass may declare it anew."""
