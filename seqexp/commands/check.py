@@ -1,28 +1,23 @@
 """Hold a backbone, a task and a reader to the promises, and say which broke and by how much."""
 
-from seqexp.commands.arguments import config_parser
+from argparse import Namespace
+
+from tabulate import tabulate
+
+from seqexp.checks.backbone import check_backbone
+from seqexp.checks.reader import check_reader
+from seqexp.checks.task import check_task, input_size_of, window_of
+from seqexp.config.assembly import assemble
+from seqexp.config.components import is_built_in
+from seqexp.data.cache import prepare
+from seqexp.training.evaluation import view
 from seqexp.utils.console import FAILED
 
 _SEQUENCES = 12
 
 
-def main(arguments: list[str]) -> int:
-    options = config_parser("check", __doc__).parse_intermixed_args(arguments)
-
-    from seqexp.config.compose import compose
-
-    config = compose(options.overrides, options.config_dir)
-
-    from tabulate import tabulate
-
-    from seqexp.checks.backbone import check_backbone
-    from seqexp.checks.reader import check_reader
-    from seqexp.checks.task import check_task, input_size_of, window_of
-    from seqexp.config.assembly import assemble
-    from seqexp.config.components import is_built_in
-    from seqexp.data.cache import prepare
-    from seqexp.training.evaluation import view
-
+def main(options: Namespace) -> int:
+    config = options.config
     experiment = assemble(config)
     data = prepare(experiment.reader)
     sample = data.splits["train"].head(_SEQUENCES)
@@ -43,23 +38,17 @@ def main(arguments: list[str]) -> int:
         return f"{group}={config['choices'][group] if is_built_in(target) else target}"
 
     findings = [(part_of(group), finding) for group in checks for finding in checks[group]]
-    rows = [
-        [
-            "ok" if f.holds else "BROKEN",
-            part,
-            f.promise,
-            f.claim,
-            f"{f.gap:.1e}",
-            f"{f.tolerance:.0e}",
-        ]
-        for part, f in findings
-    ]
+    rows = []
+    for part, f in findings:
+        verdict = "ok" if f.holds else "BROKEN"
+        rows.append([verdict, part, f.promise, f.claim, f"{f.gap:.1e}", f"{f.tolerance:.0e}"])
     print(tabulate(rows, ["", "part", "promise", "claim", "gap", "allowed"], disable_numparse=True))
     for part, finding in findings:
         if finding.error:
             print(f'\n{part} raised an error under "{finding.claim}". {finding.error}')
     broken = sum(not finding.holds for _, finding in findings)
-    print(
-        f"\n{broken} of {len(rows)} checks failed." if broken else f"\nAll {len(rows)} checks hold."
-    )
-    return FAILED if broken else 0
+    if broken:
+        print(f"\n{broken} of {len(rows)} checks failed.")
+        return FAILED
+    print(f"\nAll {len(rows)} checks hold.")
+    return 0

@@ -5,6 +5,7 @@ import os
 import sys
 from importlib import import_module
 
+from seqexp.commands.arguments import parse
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.training.interruption import Interruption
 from seqexp.utils.console import FAILED, INTERRUPTED, start_logging
@@ -45,4 +46,6 @@ def _dispatch(arguments: list[str]) -> int:
         raise SeqexpError(f"There is no command {command}. {alternatives(command, COMMANDS)}")
     if command == "train" and any(argument.startswith("resume=") for argument in arguments):
         command = "resume"
-    return import_module(f"seqexp.commands.{command}").main(arguments)
+    # Importing a command takes seconds, so its arguments are checked first. Hydra parses train's.
+    options = arguments if command == "train" else parse(command, arguments)
+    return import_module(f"seqexp.commands.{command}").main(options)

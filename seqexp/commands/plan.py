@@ -1,29 +1,94 @@
-"""`seqexp plan`: compare batching strategies on some data, without training."""
+"""Compare batching strategies on some data, without training."""
 
+import re
+from argparse import Namespace
 from pathlib import Path
 
-from seqexp.commands.arguments import config_parser
+from seqexp.batching.statistics import measure
+from seqexp.batching.strategy import Strategy
+from seqexp.config.assembly import assemble_reader, assemble_strategy, auto_budget
+from seqexp.config.compose import compose
+from seqexp.config.tasks import assemble_task
+from seqexp.data.cache import Data, prepare
+from seqexp.errors import SeqexpError
+from seqexp.reporting.formats import printable, wrapped
+from seqexp.reporting.keys import STRATEGIES
+from seqexp.reporting.layout import Layout, draw_layouts
+from seqexp.runs.summary import describe_data, table
+from seqexp.tasks.objective import Objective, TokenObjective
+from seqexp.training.evaluation import view
 
-_PICTURES = (".png", ".svg", ".pdf")
+_HEADER = [
+    "batching",
+    "steps",
+    "tokens/step",
+    "padding",
+    "largest batch",
+    "shapes",
+    "repeated mates",
+]
+_KEY = (
+    "These are for one epoch. The largest batch is rows x padded length, and a packed one is one "
+    "row. Repeated mates: of the pairs of sequences that share a step, those that do so again in "
+    "the next epoch."
+)
 
 
-def main(arguments: list[str]) -> int:
-    parser = config_parser(
-        "plan",
-        "Measure and draw how batching strategies lay out the training data. batching= takes one "
-        "strategy or several; without it, all five are compared.",
-    )
-    parser.add_argument(
-        "--out",
-        type=Path,
-        metavar="FILE",
-        help=f"the picture: {', '.join(_PICTURES)} (default: outputs/plan-DATASET.png)",
-    )
-    options = parser.parse_intermixed_args(arguments)
-    if options.out and options.out.suffix.lower() not in _PICTURES:
-        parser.error(f"--out {options.out} must end in one of {', '.join(_PICTURES)}")
+def main(options: Namespace) -> int:
+    overrides = options.overrides
+    chosen = [o.removeprefix("batching=") for o in overrides if o.startswith("batching=")]
+    rest = [o for o in overrides if not o.startswith("batching=")]
+    names = chosen[-1].split(",") if chosen else STRATEGIES
+    configs = {name: compose([*rest, f"batching={name}"], options.config_dir) for name in names}
+    config = configs[names[0]]
+    strategies = {name: assemble_strategy(config) for name, config in configs.items()}
+    objective = assemble_task(config).objective
+    data = prepare(assemble_reader(config))
 
-    from seqexp.commands.planning import compare_plans
+    per_token = issubclass(objective, TokenObjective)
+    layouts, remarks = [], []
+    for name, strategy in strategies.items():
+        strategy = auto_budget(config).strategy(strategy, data.splits["train"].lengths, per_token)
+        try:
+            layouts.append(_lay_out(name, strategy, data, objective, config["seed"]))
+        except SeqexpError as error:
+            remarks.append(f"batching={name} is refused. {error}")
+    if not layouts:
+        raise SeqexpError(remarks[0])
+    if any(layout.joined for layout in layouts):
+        remarks.append("Joined text is one sequence a lane; batching.join=false keeps lines apart.")
 
-    print(compare_plans(options.overrides, options.config_dir, options.out))
+    dataset = config["choices"]["dataset"]
+    out = options.out or Path("outputs") / ("plan-" + re.sub(r"\W+", "_", dataset) + ".png")
+    title = printable(f"dataset={dataset}, {data.title}")
+    draw_layouts(title, data.splits["train"].lengths, layouts, out)
+    figures = table([_row(layout) for layout in layouts], _HEADER)
+    notes = "\n".join([*map(wrapped, [_KEY, *remarks]), f"The picture is {printable(out)}"])
+    print(describe_data(data, data.notes), figures, notes, sep="\n\n")
     return 0
+
+
+def _lay_out(
+    name: str, strategy: Strategy, data: Data, objective: type[Objective], seed: int
+) -> Layout:
+    train = data.splits["train"]
+    misfit = strategy.misfit(train.lengths)
+    if misfit is not None:
+        raise SeqexpError(f"Training sequence {train.name(misfit[0])} {misfit[1]}.")
+    corpus = view(train, data.codec, strategy, objective)
+    first, second = (strategy.plan(corpus.lengths, seed, epoch) for epoch in (0, 1))
+    return Layout(name, first, measure(first, second), joined=corpus is not train)
+
+
+def _row(layout: Layout) -> list[str]:
+    figures = layout.statistics
+    rows, width = figures.largest
+    return [
+        f"{layout.name} (joined text)" if layout.joined else layout.name,
+        f"{figures.steps:,}",
+        f"{figures.tokens_per_step:,.0f}",
+        f"{figures.padding:.1%}",
+        f"{rows:,} x {width:,} = {rows * width:,}",
+        f"{figures.shapes:,}",
+        "-" if figures.repeated_mates is None else f"{figures.repeated_mates:.1%}",
+    ]

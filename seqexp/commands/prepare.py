@@ -1,24 +1,20 @@
 """Build the cache and describe the data."""
 
-from seqexp.commands.arguments import config_parser
+from argparse import Namespace
+
+from seqexp.config.assembly import assemble_reader
+from seqexp.data.cache import prepare
+from seqexp.runs.summary import describe_data
 
 
-def main(arguments: list[str]) -> int:
-    options = config_parser("prepare", __doc__).parse_intermixed_args(arguments)
-
-    from seqexp.config.compose import compose
-
-    config = compose(options.overrides, options.config_dir)
-
-    from seqexp.config.assembly import assemble_reader
-    from seqexp.data.cache import prepare
-    from seqexp.runs.summary import describe_data
-
+def main(options: Namespace) -> int:
+    config = options.config
     reader = assemble_reader(config)
-    wants_all = reader.cross_validates and reader.fold is None
-    every = range(1, (reader.folds or 0) + 1) if wants_all else ()
-    folds = [config | {"dataset": config["dataset"] | {"fold": fold}} for fold in every]
-    for data in map(prepare, map(assemble_reader, folds) if folds else [reader]):
+    readers = [reader]
+    if reader.cross_validates and reader.folds and reader.fold is None:
+        datasets = [config["dataset"] | {"fold": fold + 1} for fold in range(reader.folds)]
+        readers = [assemble_reader(config | {"dataset": dataset}) for dataset in datasets]
+    for data in map(prepare, readers):
         print(describe_data(data, data.notes))
         print(f"Cache: {data.path} ({data.path.stat().st_size / 1e6:,.1f} MB)")
         print(f"Identity of the files and settings: {data.identity}")

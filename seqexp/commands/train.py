@@ -112,12 +112,12 @@ def _conclude(folder: Path, code: int) -> int:
     if code:
         log.warning("Repeat with hydra.sweep.dir=%s to finish the sweep.", folder)
         return code
-    if unfinished := len(statuses) - statuses.count("finished"):
-        log.warning(
-            "%d of %d jobs did not finish. Repeat with hydra.sweep.dir=%s to run just those.",
-            *(unfinished, len(statuses), folder),
-        )
-    return FAILED if "failed" in statuses else INTERRUPTED if unfinished else 0
+    unfinished = len(statuses) - statuses.count("finished")
+    if not unfinished:
+        return 0
+    advice = f"Repeat with hydra.sweep.dir={folder} to run just those."
+    log.warning("%d of %d jobs did not finish. %s", unfinished, len(statuses), advice)
+    return FAILED if "failed" in statuses else INTERRUPTED
 
 
 def describe(arguments: list[str]) -> str:

@@ -38,11 +38,13 @@ _ANY_WIDTH = 64
 
 
 def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experiment:
-    """Only a width that `model.parameters` has left open needs the data, which is read last."""
+    """The experiment for a resolved config. Only a width that is left open needs the data."""
     if is_open(config):
         config = with_width(config, _choose_width(config))
-    recipe, backbone = assemble_task(config), _bind_backbone(config)
-    reader, strategy = assemble_reader(config), assemble_strategy(config)
+    recipe = assemble_task(config)
+    backbone = _bind_backbone(config)
+    reader = assemble_reader(config)
+    strategy = assemble_strategy(config)
     check_pairing(config["choices"], reader, strategy, recipe, backbone.func)
     trainer = build("trainer", TrainerOptions, _suggested_for(config, "trainer", "epochs"))
     return Experiment(
@@ -68,9 +70,8 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
 def _monitor(config: Mapping[str, Any], trainer: TrainerOptions, objective: type[Objective]) -> str:
     """The metric that picks the best checkpoint."""
     suggested = config["dataset"].get("suggests", {}).get("monitor")
-    monitor = trainer.monitor or (
-        suggested if suggested in objective.metrics else objective.monitor
-    )
+    usual = suggested if suggested in objective.metrics else objective.monitor
+    monitor = trainer.monitor or usual
     known = ("loss", *objective.metrics)
     if monitor not in known:
         raise SeqexpError(
@@ -102,7 +103,7 @@ def _parts(config: dict[str, Any], key: str) -> list[str]:
 def _choose_width(config: dict[str, Any]) -> int:
     wanted = checked("model.parameters", config["model"]["parameters"], Count)
     draft = assemble(with_width(config, _ANY_WIDTH))
-    transfer = draft.init_from and Transfer(draft.init_from)
+    transfer = Transfer(draft.init_from) if draft.init_from else None
     # New labels change the head's size, and must not move the width away from the old weights'.
     if transfer and transfer.config["model"].get("parameters") == config["model"]["parameters"]:
         width: int = transfer.config["model"]["hidden_size"]

@@ -17,7 +17,12 @@ _SUGGESTED = (("batching", "tokens_per_step"), ("trainer", "epochs"), ("dataset"
 def leave_to_data(
     config: dict[str, Any], composed: DictConfig, given: Collection[str], usual: Mapping[str, Any]
 ) -> None:
-    """`given` has the command line's keys, and `usual` is what seqexp's own files say."""
+    """Put `auto` in each key that still follows the dataset's built-in suggestion.
+
+    Args:
+        given: The command line's keys.
+        usual: What seqexp's own files say.
+    """
     suggests = config["dataset"]["suggests"]
     for section, key in _SUGGESTED:
         if key not in suggests or config[section].get(key) != suggests[key]:

@@ -38,12 +38,13 @@ def _imported(name: str) -> Any:
 
 def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
     """The class that the section names, which must extend `base`."""
-    if not isinstance(name := config.get("_target_"), str):
+    name = config.get("_target_")
+    if not isinstance(name, str):
         raise SeqexpError(f"{section}._target_ must name a class, as in module.Class.")
     # `python -m` has the working directory on the path, and the console script should too. But
     # only for a user's code: in another's run, a library's optional import could find a file.
-    if not is_built_in(name) and (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+    if not is_built_in(name) and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     try:
         found = _imported(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -58,12 +59,13 @@ def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
 
 def bind(section: str, kind: type[T], config: Mapping[str, Any], later: int = 0) -> partial[T]:
     """`kind` with its checked settings. The first `later` arguments are left to the caller."""
-    hints, keys = _hints(kind), keys_of(kind, later)
+    hints = _hints(kind)
+    keys = keys_of(kind, later)
     settings = {}
     for key, value in config.items():
         if key == "_target_":
             continue
-        if key not in keys and not _takes_any_key(kind):
+        if key not in keys and not _has_kwargs(kind):
             raise unknown_key(section, key, keys)
         settings[key] = checked(f"{section}.{key}", value, hints.get(key, Any))
     for key, parameter in keys.items():
@@ -79,7 +81,16 @@ def keys_of(kind: type[Any], later: int = 0) -> dict[str, inspect.Parameter]:
     return {parameter.name: parameter for parameter in named if parameter.name != "upstream"}
 
 
-def _takes_any_key(kind: type[Any]) -> bool:
+def inherited_defaults(kind: type[Any]) -> tuple[str, list[str]]:
+    """The name of a class's nearest built-in ancestor, and the keys whose default is from there."""
+    parent = next((base for base in kind.__mro__ if base.__module__.startswith("seqexp.")), object)
+    # A constructor with `**kwargs` is taken to pass on the keys that it does not name.
+    keys = keys_of(parent) | keys_of(kind) if _has_kwargs(kind) else keys_of(kind)
+    same = [k for k, p in keys_of(parent).items() if k in keys and keys[k].default == p.default]
+    return parent.__name__, same
+
+
+def _has_kwargs(kind: type[Any]) -> bool:
     return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(kind).parameters.values())
 
 
@@ -107,19 +118,18 @@ def _hints(kind: type[Any]) -> dict[str, Any]:
 
 def accepts(kind: type[Any], key: str, or_any: bool = False) -> bool:
     """Whether the constructor names the key or, with `or_any`, takes `**kwargs`."""
-    return key in inspect.signature(kind).parameters or (or_any and _takes_any_key(kind))
+    return key in inspect.signature(kind).parameters or (or_any and _has_kwargs(kind))
 
 
 def checked(key: str, value: Any, hint: Any) -> Any:
-    if isinstance(hint, type) and is_dataclass(hint) and isinstance(value, Mapping):
-        return build(key, hint, value)
-    for option in get_args(hint) if isinstance(hint, UnionType) else [hint]:
-        if (
-            get_origin(option) is dict
-            and is_dataclass(kind := get_args(option)[1])
-            and isinstance(value, Mapping)
-        ):
-            return {str(name): checked(f"{key}.{name}", own, kind) for name, own in value.items()}
+    """The config value as the type that its annotation names, or a refusal that says why not."""
+    if isinstance(value, Mapping):
+        if isinstance(hint, type) and is_dataclass(hint):
+            return build(key, hint, value)
+        for option in get_args(hint) if isinstance(hint, UnionType) else [hint]:
+            if get_origin(option) is dict and is_dataclass(get_args(option)[1]):
+                kind = get_args(option)[1]
+                return {str(k): checked(f"{key}.{k}", item, kind) for k, item in value.items()}
     try:
         # The tuple lets one config apply to any hint, even to a class that has its own.
         valid = TypeAdapter(tuple[hint], config=_LOOSE).validate_python((value,))[0]
@@ -142,14 +152,17 @@ def _reason(kind: str, message: str) -> str:
 
 
 def _as_typed(value: Any) -> str:
-    return (
-        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    if value is None:
+        return "null"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def is_built_in(name: str) -> bool:
-    """A prefix would not do: `seqexp.a.b.torch` leads through attributes into other packages."""
-    return name in _built_in()
+def is_built_in(name: object) -> bool:
+    """Whether a file in `conf/` names this class.
+
+    A prefix would not do: `seqexp.a.b.torch` leads through attributes into other packages.
+    """
+    return str(name) in _built_in()
 
 
 @cache

@@ -21,9 +21,9 @@ from omegaconf import DictConfig, Node, OmegaConf
 from seqexp.config.errors import short_errors
 from seqexp.config.job_name import job_name
 from seqexp.config.open_width import resolve_with_open_width
-from seqexp.config.own_files import searched_first
 from seqexp.config.repeated import folder_in_sweep
-from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder
+from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder, escaped
+from seqexp.config.user_files import searched_first
 from seqexp.errors import SeqexpError
 
 # With none of these, the arguments are one run of the built-in configs.
@@ -46,7 +46,8 @@ def run_app(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
         check_keys(_without_hydra(_composed(arguments)))
     OmegaConf.register_new_resolver("job_name", _job_name, replace=True)
     sweep = bool({"-m", "--multirun"} & set(arguments))
-    saved, sys.argv = sys.argv, ["seqexp", *(quoted(argument, sweep) for argument in arguments)]
+    saved = sys.argv
+    sys.argv = ["seqexp", *(quoted(argument, sweep) for argument in arguments)]
     try:
         with (
             short_errors(),
@@ -79,18 +80,10 @@ def compose_over(config: dict[str, Any], overrides: list[str]) -> dict[str, Any]
         return config
     defaults = [{"batching": None}, {"logger": None}, "_self_"]
     with short_errors():
-        ConfigStore.instance().store("seqexp_run", {"defaults": defaults, **_escaped(config)})
+        ConfigStore.instance().store("seqexp_run", {"defaults": defaults, **escaped(config)})
         composed = _without_hydra(_composed(overrides, "seqexp_run"))
         changed: Any = OmegaConf.to_container(composed, resolve=True)
     return {key: changed[key] for key in config | changed if key in changed}
-
-
-def _escaped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_escaped, value))
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def parse_override(argument: str) -> tuple[str, Any]:
@@ -116,17 +109,19 @@ def _flags_last(arguments: list[str]) -> list[str]:
 
 
 def _config_dir(arguments: list[str]) -> str | None:
-    words = [word for a in arguments for word in (a.split("=", 1) if a[:1] == "-" else [a])]
+    words = []
+    for argument in arguments:
+        words += argument.split("=", 1) if argument.startswith("-") else [argument]
     return next((word for flag, word in pairwise(words) if flag in _CONFIG_DIR), None)
 
 
 def _composed(overrides: list[str], primary: str = "config") -> DictConfig:
-    with short_errors(), _own_hydra():
+    with short_errors(), _private_hydra():
         return hydra.compose(primary, list(map(quoted, overrides)), return_hydra_config=True)
 
 
 @contextmanager
-def _own_hydra() -> Iterator[None]:
+def _private_hydra() -> Iterator[None]:
     """Hydra has one global instance, and the calling program may be a Hydra app itself."""
     theirs = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
@@ -153,6 +148,7 @@ def _job_name(*, _root_: DictConfig, _node_: Node) -> str:
 
 
 def quoted(argument: str, sweep: bool = False) -> str:
+    """The argument as Hydra's grammar needs it, so that paths need only the shell's quoting."""
     # Hydra takes no null for a group, but can delete it from the defaults.
     if argument in [f"{group}=null" for group in (*OPTIONAL, "suggested")]:
         return f"~{argument.removesuffix('=null')}"

@@ -42,7 +42,8 @@ def _missing(error: MissingConfigException) -> str:
     group, _, name = str(error.missing_cfg_file).rpartition("/")
     if not error.options:
         return first_line(error)
-    if package := _PLUGINS.get(f"{group}={name}"):
+    package = _PLUGINS.get(f"{group}={name}")
+    if package:
         return f"{group}={name} needs a plugin: pip install {package}."
     return f"There is no {group}={name}. {alternatives(name, error.options)}"
 
@@ -79,18 +80,16 @@ def _unknown_key(key: str, error: Exception) -> str:
     if key.startswith("optim.groups."):
         return f"Unknown key {key}. Make a group, as in 'optim.groups={{encoder:{{lr:1e-4}}}}'."
     cause = error.__cause__
-    section, wrong = getattr(cause, "parent_node", None), str(getattr(cause, "full_key", key))
+    section = getattr(cause, "parent_node", None)
+    wrong = str(getattr(cause, "full_key", key))
     parent, dot, _ = wrong.rpartition(".")
     if not isinstance(section, DictConfig):
         return f"Unknown key {key}. {alternatives(wrong, TOP_KEYS)}"
     # A key is often right but for its section, as in `epochs=3` or `trainer.lr=0.1`.
     name = key.rpartition(".")[2]
     for group, keys in section._get_root().items_ex(resolve=False):  # type: ignore[attr-defined]
-        if (
-            isinstance(keys, DictConfig)
-            and group not in ("hydra", "choices")
-            and name in list(keys)
-        ):
+        is_section = isinstance(keys, DictConfig) and group not in ("hydra", "choices")
+        if is_section and name in list(keys):
             return f"Unknown key {key}. Did you mean {group}.{name}?"
     known = [f"{parent}{dot}{name!s}" for name in section if name not in ("_target_", "suggests")]
     return f"Unknown key {key}. {alternatives(wrong, known if parent else TOP_KEYS)}"

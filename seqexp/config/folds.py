@@ -14,7 +14,7 @@ class EveryFold(BaseException):
 
 
 def cross_validates(dataset: Mapping[str, Any]) -> bool:
-    """The reader is imported only where the key is set. Assembly reports one that cannot be."""
+    """Whether `folds` is set and is seqexp's key. Assembly reports a reader that is not found."""
     if not dataset.get("folds"):
         return False
     from seqexp.config.components import target
@@ -27,7 +27,7 @@ def cross_validates(dataset: Mapping[str, Any]) -> bool:
 
 
 def folds_to_sweep(config: DictConfig) -> range:
-    """All of them, where the config has `dataset.folds` and names none."""
+    """Every fold's number if the config sets `dataset.folds` and no `dataset.fold`."""
     dataset = {
         key: OmegaConf.select(config, f"dataset.{key}", throw_on_resolution_failure=False)
         for key in ("_target_", "folds", "fold")
@@ -38,7 +38,7 @@ def folds_to_sweep(config: DictConfig) -> range:
 
 
 def without_unset_folds(reader: type[Any], dataset: Mapping[str, Any]) -> dict[str, Any]:
-    """Every dataset gets both keys as null. A reader's own that takes no null keeps its default."""
+    """Drop the null `folds` and `fold` that every dataset gets, where the reader allows no null."""
     hints = get_type_hints(reader)
     unset = [k for k in ("folds", "fold") if NoneType not in get_args(hints[k])]
     return {k: v for k, v in dataset.items() if v is not None or k not in unset}

@@ -20,5 +20,6 @@ def job_name(config: Mapping[str, Any]) -> str:
     settings = {k: v for k, v in flat.items() if k in varied or not is_under(k, INCIDENTAL)}
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
     words = [choices["dataset"], choices["batching"], choices["model"], f"seed{config['seed']}"]
-    words += [f"fold{flat.get('dataset.fold')}"] if cross_validates(config["dataset"]) else []
+    if cross_validates(config["dataset"]):
+        words.append(f"fold{flat.get('dataset.fold')}")
     return "-".join([*(re.sub(r"\W+", "_", word)[:24] for word in words), digest[:8]])

@@ -21,6 +21,7 @@ from omegaconf import DictConfig, read_write
 from seqexp.config.folds import EveryFold, folds_to_sweep
 from seqexp.config.open_width import is_open, resolve_with_open_width, with_width
 from seqexp.config.repeated import with_earlier_defaults
+from seqexp.config.settings import given_keys
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten
@@ -39,15 +40,14 @@ def job(composed: DictConfig) -> float:
     """Returns the monitored validation metric, for Hydra's sweepers."""
     start_logging()
     hydra = HydraConfig.get()
-    path, overrides = Path(hydra.runtime.output_dir), list(hydra.overrides.task)
     if hydra.mode == RunMode.MULTIRUN:
         return sweep_job(composed, hydra)
+    path = Path(hydra.runtime.output_dir)
     try:
         if folds_to_sweep(composed):
             raise EveryFold
-        if misplaced := misplaced_folder(hydra, "run", "sweep"):
-            raise SeqexpError(misplaced)
-        result = train(resolve_with_open_width(composed, hydra), path, overrides)
+        _refuse_misplaced_folder(hydra, "run", "sweep")
+        result = train(resolve_with_open_width(composed, hydra), path, list(hydra.overrides.task))
     except SeqexpError as error:
         # Hydra would print a line of its own before it passed the error on.
         log.error("%s", error)
@@ -64,42 +64,42 @@ def job(composed: DictConfig) -> float:
 def train(
     config: dict[str, Any], path: Path, overrides: list[str], in_sweep: bool = False
 ) -> dict[str, Any]:
+    """Start or resume the run in `path`, and return what its `result.json` holds."""
     # Importing PyTorch takes seconds, so it waits until Hydra has found the config sound.
     from seqexp.config.assembly import assemble
+    from seqexp.runs.checkpoints import Checkpoints
     from seqexp.training.run import run
 
-    config = with_earlier_defaults(config, overrides, path, in_sweep)
-    if is_open(config) and (width := _trained_width(path)):
-        config = with_width(config, width)
-    return run(assemble(config, overrides), path)
-
-
-def _trained_width(path: Path) -> Any:
-    """A run that has weights keeps its width, and needs no search."""
-    from seqexp.runs.checkpoints import Checkpoints
-
+    config, kept_defaults = with_earlier_defaults(config, overrides, path, in_sweep)
     checkpoints = Checkpoints(path)
-    trained = checkpoints.last.exists() or checkpoints.best.exists()
-    return trained and flatten(RunDirectory(path).read_config()).get("model.hidden_size")
+    if is_open(config) and (checkpoints.last.exists() or checkpoints.best.exists()):
+        # A run that has weights keeps its width, and needs no search.
+        width = flatten(RunDirectory(path).read_config()).get("model.hidden_size")
+        config = with_width(config, width) if width else config
+    return run(assemble(config, overrides), path, kept_defaults)
 
 
 def objective(result: Mapping[str, Any], hydra: HydraConf) -> float:
     """The monitored validation metric, or else the worst value. NaN would end an Optuna sweep."""
     value = result["valid"][result["monitor"]] if result["status"] == "finished" else None
-    maximising = "maximize" in str(hydra.sweeper.get("direction"))
-    return (-math.inf if maximising else math.inf) if value is None else float(value)
+    if value is not None:
+        return float(value)
+    return -math.inf if "maximize" in str(hydra.sweeper.get("direction")) else math.inf
 
 
-def misplaced_folder(hydra: HydraConf, mode: str, other: str) -> str | None:
+def _refuse_misplaced_folder(hydra: HydraConf, mode: str, other: str) -> None:
     """Hydra ignores the other mode's key, so repeating the command would not resume anything."""
-    keys = {override.partition("=")[0] for override in hydra.overrides.hydra}
+    keys = given_keys(hydra.overrides.hydra)
     if f"hydra.{other}.dir" in keys and f"hydra.{mode}.dir" not in keys:
-        return f"This is a {mode}, so name its folder with hydra.{mode}.dir, not hydra.{other}.dir."
-    return None
+        raise SeqexpError(
+            f"This is a {mode}, so name its folder with hydra.{mode}.dir, not hydra.{other}.dir."
+        )
 
 
 def sweep_job(composed: DictConfig, hydra: HydraConf) -> float:
-    path, overrides, config = Path(hydra.runtime.output_dir), list(hydra.overrides.task), None
+    path = Path(hydra.runtime.output_dir)
+    overrides = list(hydra.overrides.task)
+    config = None
     try:
         config = resolve_with_open_width(composed, hydra)
         with _listening(hydra) as stopped:
@@ -132,10 +132,11 @@ def _under_joblib(hydra: HydraConf) -> bool:
 @contextmanager
 def _listening(hydra: HydraConf) -> Iterator[dict[str, Any] | None]:
     """Take the signal that joblib's driver got. Gives a result if it came before this job."""
-    file, done = Path(hydra.sweep.dir) / _OUTCOMES / _SIGNAL, threading.Event()
     if not _under_joblib(hydra) or Sweep.folder is not None:
         yield None
         return
+    file = Path(hydra.sweep.dir) / _OUTCOMES / _SIGNAL
+    done = threading.Event()
 
     def relay() -> None:
         while not done.wait(0.2):
@@ -179,16 +180,19 @@ class Sweep(Callback):
     """Hydra turns a callback's exception into a warning, and lets only an exit through."""
 
     folder: ClassVar[Path | None] = None
-    """That of the sweep which this process drives."""
+    """The folder of the sweep that this process drives."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        if misplaced := misplaced_folder(config.hydra, "sweep", "run"):
-            log.error("%s", misplaced)
-            raise SystemExit(FAILED)
+        try:
+            _refuse_misplaced_folder(config.hydra, "sweep", "run")
+        except SeqexpError as error:
+            log.error("%s", error)
+            raise SystemExit(FAILED) from error
+        folds, sweeper = folds_to_sweep(config), config.hydra.sweeper
         # Another sweeper would search among the folds. Any that the command lists win over these.
-        if (folds := folds_to_sweep(config)) and "BasicSweeper" in config.hydra.sweeper._target_:
-            with read_write(sweeper := config.hydra.sweeper):
-                every = {"dataset.fold": ",".join(map(str, folds))}
+        if folds and "BasicSweeper" in sweeper._target_:
+            every = {"dataset.fold": ",".join(map(str, folds))}
+            with read_write(sweeper):
                 sweeper.params = every | dict(sweeper.params or {})
         Sweep.folder = Path(config.hydra.sweep.dir)
         shutil.rmtree(Sweep.folder / _OUTCOMES, ignore_errors=True)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hydra.conf import HydraConf
-from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf import DictConfig, read_write
 
 from seqexp.config.settings import given_keys, resolve
 from seqexp.errors import SeqexpError
@@ -20,7 +20,8 @@ _OPEN = "<set by model.parameters>"
 def resolve_with_open_width(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     """As `resolve`. A width on the command line wins over `model.parameters` in a file."""
     config = resolve(composed, hydra)
-    if (wanted := config["model"].get("parameters")) is None:
+    wanted = config["model"].get("parameters")
+    if wanted is None:
         return config
     if "hidden_size" not in config["model"]:
         raise SeqexpError(
@@ -30,9 +31,12 @@ def resolve_with_open_width(composed: DictConfig, hydra: HydraConf) -> dict[str,
     given = given_keys(hydra.overrides.task)
     if given >= {"model.parameters", "model.hidden_size"}:
         raise SeqexpError("model.parameters chooses model.hidden_size. Give only one of them.")
-    key, value = ("parameters", None) if "model.hidden_size" in given else ("hidden_size", _OPEN)
-    with read_write(composed := copy.deepcopy(composed)):
-        OmegaConf.update(composed, f"model.{key}", value)
+    composed = copy.deepcopy(composed)
+    with read_write(composed):
+        if "model.hidden_size" in given:
+            composed.model.parameters = None
+        else:
+            composed.model.hidden_size = _OPEN
     return resolve(composed, hydra)
 
 
@@ -41,6 +45,7 @@ def is_open(config: Mapping[str, Any]) -> bool:
 
 
 def with_width(config: Any, width: int) -> Any:
+    """A copy of the config, with the width wherever its placeholder stood."""
     if isinstance(config, dict):
         return {key: with_width(value, width) for key, value in config.items()}
     if isinstance(config, list):

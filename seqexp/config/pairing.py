@@ -18,7 +18,7 @@ from seqexp.tasks.recipe import ComposedRecipe, Recipe
 def check_pairing(
     choices: Mapping[str, str], reader: Reader, strategy: Strategy, task: Recipe, backbone: Any
 ) -> None:
-    """Each refusal gives the reason, and a choice that works."""
+    """Refuse parts that do not go together, with the reason and a choice that works."""
     chosen = {"encoder": "The encoder"}
     chosen |= {group: f"{group}={name}" for group, name in choices.items()}
     _check_data(chosen, reader, task)

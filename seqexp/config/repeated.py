@@ -8,13 +8,18 @@ import copy
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from omegaconf import DictConfig, OmegaConf
+
+from seqexp.config.components import inherited_defaults, is_built_in, target
 from seqexp.config.job_name import job_name
-from seqexp.config.settings import GROUPS, built_in_defaults, given_keys
+from seqexp.config.open_width import is_open, with_width
+from seqexp.config.settings import GROUPS, built_in_defaults, escaped, given_keys
 from seqexp.errors import SeqexpError
+from seqexp.migrations import earlier_defaults
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten, is_under
 from seqexp.settings import AUTO
@@ -23,95 +28,175 @@ log = logging.getLogger(__name__)
 
 Config = dict[str, Any]
 
+_ABSENT: Any = object()
+_NAMING_PARTS = ("freeze", "init_zero", "optim.groups")
+
 
 class _EarlierRun(NamedTuple):
-    """`settings` is the flattened config, and `kept` lists the keys with an earlier default."""
+    """`overrides` are those of its first command, and `kept` its keys with an earlier default."""
 
-    name: str
-    settings: dict[str, Any]
-    kept: list[str]
+    config: Config
+    overrides: Sequence[str]
+    kept: Sequence[str]
+    outdated: bool = False
 
 
 def with_earlier_defaults(
     config: Config, overrides: Sequence[str], path: Path, in_sweep: bool
-) -> Config:
-    """The config for the run in `path`. A sweep's new job follows the runs that are there."""
-    runs = _runs([path]) or _runs(sorted(path.parent.iterdir()) if in_sweep else [])
-    kept = _keep_defaults(config, overrides, runs)
-    before, after = flatten(config), flatten(kept)
-    for key, value in before.items():
-        if value != after.get(key, value) and ".suggests." not in key:
+) -> tuple[Config, list[str]]:
+    """The config for the run in `path`, and the keys in which it keeps an earlier default.
+
+    A sweep's new job follows the runs that are there.
+    """
+    run = _run_in(path)
+    runs = [run] if run else []
+    if in_sweep and not (run and run.kept):
+        runs = list(_runs_in(path.parent).values())
+    before = flatten(config)
+    config, kept = _Command(config, overrides).following(runs)
+    for key, value in flatten(config).items():
+        if key in kept and value != before.get(key, value) and ".suggests." not in key:
             log.warning(
                 "%s has a newer default than %s, which goes on as it began. A new folder gets "
                 "today's default.",
-                *(key, path.parent if in_sweep else path),
+                key,
+                path.parent if in_sweep else path,
             )
-    return kept
+    if any(run.outdated for run in runs):
+        kept.update(add_inherited_defaults(config))
+    return config, sorted(kept)
 
 
 def folder_in_sweep(config: Config, overrides: Sequence[str], sweep: Path) -> str:
     """The name of the folder that holds this job, or that will."""
-    folders = sorted(sweep.iterdir()) if sweep.is_dir() else []
-    runs = {folder: run for folder in folders for run in _runs([folder])}
+    command, runs = _Command(config, overrides), _runs_in(sweep)
     for folder, run in runs.items():
-        if run.kept and job_name(_keep_defaults(config, overrides, [run])) == run.name:
+        if run.kept and command.repeats(run):
             return folder.name
-    return job_name(_keep_defaults(config, overrides, list(runs.values())))
+    return job_name(command.following(list(runs.values()))[0])
 
 
-def _keep_defaults(config: Config, overrides: Sequence[str], runs: list[_EarlierRun]) -> Config:
-    """A copy of the config in which each key that is left to seqexp has the runs' default."""
-    if not any(run.kept for run in runs):
-        return config
-    given = tuple(given_keys(overrides) - {*GROUPS, "encoder"})
-    defaults, today = flatten(built_in_defaults(config["choices"])), flatten(config)
-    config = copy.deepcopy(config)
-    for run in runs:
-        for key in run.kept:
-            if not _same_choices(key, today, run.settings):
-                continue
-            chosen = is_under(key, given) or not _is_default(today.get(key), defaults.get(key))
-            if not chosen:
-                _copy_key(key, run.settings, config)
+def add_inherited_defaults(config: Config) -> list[str]:
+    """Write out what a user's subclasses inherited from built-in ones in an earlier release.
+
+    It imports those classes, which a migration may not. Returns the keys that it added.
+    """
+    added = []
+    for section in ("dataset", "model", "optim"):
+        settings = config[section]
+        if is_built_in(settings.get("_target_")):
+            continue
+        parent, keys = inherited_defaults(target(section, settings, object))
+        for key, value in earlier_defaults(section, parent).items():
+            if key in keys and key not in settings:
+                settings[key] = copy.deepcopy(value)
+                added.append(f"{section}.{key}")
+    return added
+
+
+class _Command:
+    def __init__(self, config: Config, overrides: Sequence[str]) -> None:
+        self._config, self._overrides = config, overrides
+
+    def repeats(self, run: _EarlierRun) -> bool:
+        config, _ = self.following([run])
+        if is_open(config):
+            config = with_width(config, _lookup(run.config, "model.hidden_size"))
+        return job_name(config) == job_name(run.config)
+
+    def following(self, runs: Sequence[_EarlierRun]) -> tuple[Config, set[str]]:
+        """The config with the runs' default in each key that is left to seqexp, and those keys."""
+        config, kept = copy.deepcopy(self._config), set()
+        for run in runs:
+            for key in run.kept:
+                value = _lookup(run.config, key)
+                if _overrides_of(key, run.overrides) or not self._shares_default(run, key):
+                    continue
+                if value == _lookup(self._config, key) or self._leaves_to_seqexp(key):
+                    _assign(config, key, value)
+                    kept.add(key)
+            for key in _NAMING_PARTS:
+                if run.kept and self._names_same_parts(run, key):
+                    _assign(config, key, _lookup(run.config, key))
+        return config, kept
+
+    def _shares_default(self, run: _EarlierRun, key: str) -> bool:
+        """Whether both agree in what sets the key's default: its group and the dataset."""
+        group, _, name = key.partition(".")
+        for source in ("choices.dataset", f"choices.{group}", f"dataset.suggests.{name}"):
+            theirs = _lookup(run.config, source)
+            if theirs is not _ABSENT and theirs != _lookup(self._config, source):
+                return False
+        return True
+
+    def _leaves_to_seqexp(self, key: str) -> bool:
+        value = _lookup(self._config, key)
+        if _overrides_of(key, self._overrides):
+            return False
+        if key == "batching.tokens_per_step":  # It is null where another key sizes the step.
+            return bool(value == AUTO)
+        default = OmegaConf.select(self._defaults, key, throw_on_resolution_failure=False)
+        return value in (_ABSENT, None, AUTO, default)
+
+    @cached_property
+    def _defaults(self) -> DictConfig:
+        """What seqexp's own files say, with interpolations that refer to this command's config."""
+        defaults = built_in_defaults(self._config["choices"])
+        return OmegaConf.create({**escaped(self._config), "built_in": defaults}).built_in
+
+    def _names_same_parts(self, run: _EarlierRun, key: str) -> bool:
+        """An override means what it meant to the run, though a migration has renamed the parts."""
+        words = _overrides_of(key, self._overrides)
+        if not words or "${" in "".join(words):
+            return False
+        return words == _overrides_of(key, run.overrides) and self._shares_default(run, "task")
+
+
+def _overrides_of(key: str, overrides: Sequence[str]) -> list[str]:
+    """The overrides that set or delete the key, a key within it, or one that holds it."""
+    found = []
+    for override in overrides:
+        (given,) = given_keys([override.lstrip("~")])
+        if given not in (*GROUPS, "encoder") and (is_under(key, [given]) or is_under(given, [key])):
+            found.append(override)
+    return found
+
+
+def _lookup(config: Any, key: str) -> Any:
+    for name in key.split("."):
+        config = config.get(name, _ABSENT) if isinstance(config, Mapping) else _ABSENT
     return config
 
 
-def _same_choices(key: str, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """Whether two runs agree in the dataset and the key's own group, which set its default."""
-    groups = ("dataset", key.partition(".")[0])
-    return all(one.get(f"choices.{group}") == other.get(f"choices.{group}") for group in groups)
-
-
-def _is_default(value: Any, default: Any) -> bool:
-    """`default` is what seqexp's own files say, with no interpolation resolved."""
-    return value in (default, None, AUTO) or "${" in str(default)
-
-
-def _copy_key(key: str, settings: Mapping[str, Any], config: Config) -> None:
-    *parents, name = key.split(".")
-    for parent in parents:
-        config = config.get(parent) or {}
-    if key in settings:
-        config[name] = settings[key]
+def _assign(config: Config, key: str, value: Any) -> None:
+    parent, _, name = key.rpartition(".")
+    section = _lookup(config, parent) if parent else config
+    if not isinstance(section, dict):
+        return
+    if value is _ABSENT:
+        section.pop(name, None)
     else:
-        config.pop(name, None)
+        section[name] = copy.deepcopy(value)
 
 
-def _runs(folders: Sequence[Path]) -> list[_EarlierRun]:
-    runs = []
-    for folder in folders:
-        # A damaged run is refused where it is resumed.
-        with suppress(OSError, SeqexpError, KeyError, TypeError):
-            runs.append(_read(folder, RunDirectory(folder).config.stat().st_mtime_ns))
-    return runs
+def _runs_in(sweep: Path) -> dict[Path, _EarlierRun]:
+    runs = {folder: _run_in(folder) for folder in sorted(sweep.glob("*"))}
+    return {folder: run for folder, run in runs.items() if run}
+
+
+def _run_in(folder: Path) -> _EarlierRun | None:
+    # A damaged run is refused where it is resumed.
+    with suppress(OSError, SeqexpError, KeyError, TypeError):
+        return _read(folder, RunDirectory(folder).config.stat().st_mtime_ns)
+    return None
 
 
 @lru_cache(maxsize=4096)
 def _read(folder: Path, modified: int) -> _EarlierRun:
     """Cached, because each job of a sweep looks at all the others."""
     directory = RunDirectory(folder)
-    config, environment = directory.read_config(), directory.read_json(directory.environment)
-    words = (override.lstrip("~") for override in environment.get("overrides", ()))
-    given = tuple(given_keys(words) - {*GROUPS, "encoder"})
-    kept = [key for key in environment.get("kept_defaults", ()) if not is_under(key, given)]
-    return _EarlierRun(job_name(config), flatten(config), kept)
+    config, overrides = directory.read_config(), []
+    job_name(config)  # It raises if the config is not complete.
+    with suppress(SeqexpError, KeyError):
+        overrides = list(map(str, directory.read_stored(directory.environment)["overrides"]))
+    return _EarlierRun(config, overrides, directory.kept_defaults(), directory.is_outdated())

@@ -14,6 +14,8 @@ from seqexp.errors import SeqexpError, some
 from seqexp.runs.directory import RunDirectory
 from seqexp.settings import SIZES
 
+_FIXED = {*GROUPS, "encoder", "trainer", "experiment", "model.parameters"} - {"batching"}
+
 
 def read_saved(path: Path) -> dict[str, Any]:
     if (path / "multirun.yaml").is_file() and not RunDirectory(path).config.exists():
@@ -24,17 +26,16 @@ def read_saved(path: Path) -> dict[str, Any]:
     config = RunDirectory(path).read_config()
     try:
         check_shape({key: value for key, value in config.items() if key != "choices"})
-        if not isinstance(choices := config.get("choices"), dict) or not choices.keys() >= {
-            *GROUPS
-        }:
+        choices = config.get("choices")
+        if not isinstance(choices, dict) or not choices.keys() >= set(GROUPS):
             raise SeqexpError("choices is missing, or is not of the right shape.")
     except SeqexpError as error:
         raise SeqexpError(f"{path / 'config.yaml'} is not as seqexp wrote it. {error}") from error
-    _follow_own_data(config["dataset"], path)
+    _follow_saved_data(config["dataset"], path)
     return config
 
 
-def _follow_own_data(dataset: dict[str, Any], run: Path) -> None:
+def _follow_saved_data(dataset: dict[str, Any], run: Path) -> None:
     """Data that `fit` saved in the run's folder goes along when the run is moved or copied."""
     name = Path(str(dataset.get("root"))).name
     if re.fullmatch("data-[0-9a-f]{12}", name) and (run / name).is_dir():
@@ -42,7 +43,7 @@ def _follow_own_data(dataset: dict[str, Any], run: Path) -> None:
 
 
 def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    """Takes `key=value` for existing keys, `batching=NAME` and `logger=NAME`.
+    """The saved config under `key=value` for existing keys, `batching=NAME` and `logger=NAME`.
 
     A new step size replaces the saved one, whichever of the three keys that was.
     """
@@ -51,11 +52,11 @@ def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
         config.pop("logger", None)
         overrides = [override for override in overrides if override != "logger=null"]
     changes = dict(map(parse_override, overrides))
-    kept = {*GROUPS, "encoder", "trainer", "experiment", "model.parameters"} - {"batching"}
-    for key in changes.keys() & kept:
-        raise SeqexpError(f"A saved run keeps its {key}. Start a new run to change it.")
-    for key in (key for key in changes if key.startswith(("hydra.", "hydra/", "choices"))):
-        raise SeqexpError(f"Unknown key {key}: a saved run has no such key.")
+    for key in changes:
+        if key in _FIXED:
+            raise SeqexpError(f"A saved run keeps its {key}. Start a new run to change it.")
+        if key.startswith(("hydra.", "hydra/", "choices")):
+            raise SeqexpError(f"Unknown key {key}: a saved run has no such key.")
     if any(changes.get(f"batching.{key}") is not None for key in SIZES):
         config["batching"] |= dict.fromkeys(SIZES)
     if changes.get("batching") == config["choices"]["batching"]:
@@ -65,9 +66,8 @@ def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
         old = config["batching"]
         config["batching"] = {key: old[key] for key in SIZES}
         config["choices"]["batching"] = changes["batching"]
-        if old.get("window") and built_in_defaults(config["choices"]).get("batching", {}).get(
-            "window"
-        ):
+        new = built_in_defaults(config["choices"]).get("batching", {})
+        if old.get("window") and new.get("window"):
             config["batching"]["window"] = old["window"]
     config = compose_over(config, list(overrides))
     absolute_paths(config)
@@ -75,10 +75,11 @@ def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
 
 
 def refuse_foreign_code(path: Path, config: Mapping[str, Any]) -> None:
-    """Looks at exactly the names that assembly imports. A `_target_` elsewhere is only data."""
+    """Refuse classes from outside seqexp. A `_target_` that assembly ignores is only data."""
     sections = [config[group] for group in (*GROUPS, *OPTIONAL) if config.get(group) is not None]
     names = [str(section.get("_target_")) for section in sections]
-    if foreign := [name for name in names if not is_built_in(name)]:
+    foreign = [name for name in names if not is_built_in(name)]
+    if foreign:
         raise SeqexpError(
             f"{path} names code that is not seqexp's own: {some(foreign)}. If you trust that code, "
             "allow it to be imported with --trust, or with trust=True in Python."
@@ -98,7 +99,8 @@ def refuse_stored_uri(path: Path, config: Mapping[str, Any], overrides: Sequence
 
 def refuse_links(path: Path) -> None:
     """Training writes into a run's files, and a link would lead that to any file of the user's."""
-    if links := [file.relative_to(path) for file in path.rglob("*") if file.is_symlink()]:
+    links = [file.relative_to(path) for file in path.rglob("*") if file.is_symlink()]
+    if links:
         raise SeqexpError(
             f"Resuming {path} would write through links: {some(links)}. If you trust where they "
             "lead, add --trust."

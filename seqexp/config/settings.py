@@ -1,5 +1,6 @@
 """From Hydra's composed config to a plain, checked one. Nothing here imports PyTorch."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -31,14 +32,14 @@ def conf_folder() -> Path:
 def built_in_defaults(choices: Mapping[str, str]) -> dict[str, Any]:
     """What seqexp's own files say under these choices, with no interpolation resolved."""
     parts = [OmegaConf.load(conf_folder() / "config.yaml")]
-    for group in choices.keys() & {*GROUPS, "encoder"}:
+    options = {group: choices.get(group) for group in (*GROUPS, "encoder")}
+    options["suggested"] = f"{choices.get('dataset')}_{choices.get('model')}"
+    for group, option in options.items():
         for file in conf_folder().glob(f"{group}/*.yaml"):
-            if file.stem == choices[group]:
+            if file.stem == option:
                 content = OmegaConf.load(file)
-                parts.append(content if group in content else OmegaConf.create({group: content}))
-    for file in conf_folder().glob("suggested/*.yaml"):
-        if file.stem == f"{choices.get('dataset')}_{choices.get('model')}":
-            parts.append(OmegaConf.load(file))
+                is_global = group == "suggested" or group in content
+                parts.append(content if is_global else OmegaConf.create({group: content}))
     config: Any = OmegaConf.to_container(OmegaConf.merge(*parts))
     return {key: value for key, value in config.items() if key in (*_KEYS, "encoder")}
 
@@ -54,13 +55,12 @@ def resolve(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     config.pop("hydra", None)
     check_shape(config)
     _check_suggested(hydra)
-    choices, flat = hydra.runtime.choices, flatten(config)
-    if unset := [key for key in required_keys(hydra) if flat.get(key) is None]:
-        raise SeqexpError(f"experiment={choices['experiment']} needs a value for {unset[0]}.")
+    _check_required(config, hydra)
     _size_step(config)
     absolute_paths(config)
-    chosen = [*GROUPS, *["encoder"] * bool(choices.get("encoder"))]
-    config = {"choices": {group: choices[group] for group in chosen}, **config}
+    choices = hydra.runtime.choices
+    groups = [*GROUPS, "encoder"] if choices.get("encoder") else GROUPS
+    config = {"choices": {group: choices[group] for group in groups}, **config}
     if config["dataset"].get("suggests", {}).get("min_steps"):
         given = given_keys(hydra.overrides.task)
         leave_to_data(config, composed, given, built_in_defaults(config["choices"]))
@@ -70,6 +70,15 @@ def resolve(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
 def given_keys(overrides: Iterable[str]) -> set[str]:
     """The keys that the overrides set or add."""
     return {override.lstrip("+").partition("=")[0] for override in overrides}
+
+
+def escaped(value: Any) -> Any:
+    """A plain config in which OmegaConf will take each `${...}` for text."""
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(escaped, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def check_keys(keys: Iterable[object]) -> None:
@@ -86,8 +95,9 @@ def check_shape(config: Mapping[str, Any]) -> None:
         lacking = key not in config and key in (*_SECTIONS, "seed")
         if lacking or isinstance(config.get(key), dict) != (key in _SECTIONS):
             raise SeqexpError(f"{key} is missing from the config, or is not of the right shape.")
-    for key in (key for key in OPTIONAL if not isinstance(config.get(key), dict | None)):
-        raise SeqexpError(f"{key} is not of the right shape.")
+    for key in OPTIONAL:
+        if not isinstance(config.get(key), dict | None):
+            raise SeqexpError(f"{key} is not of the right shape.")
 
 
 def _check_suggested(hydra: HydraConf) -> None:
@@ -100,7 +110,7 @@ def _check_suggested(hydra: HydraConf) -> None:
 
 
 def _folders(hydra: HydraConf, group: str) -> list[Path]:
-    """Those in which Hydra looks for a group's files, in its order."""
+    """The folders in which Hydra looks for a group's files, in its order."""
     sources = hydra.runtime.config_sources
     return [Path(source.path) / group for source in sources if source.schema in ("options", "file")]
 
@@ -117,7 +127,8 @@ def absolute_paths(config: dict[str, Any]) -> None:
     paths = [(config["dataset"], "root"), (config["task"], "vectors"), (config, "init_from")]
     paths.append((config.get("encoder") or {}, "vectors"))
     for section, key in paths:
-        if type(path := section.get(key)) in (str, int) and path != "":
+        path = section.get(key)
+        if type(path) in (str, int) and path != "":
             section[key] = str(Path(str(path)).expanduser().absolute())
 
 
@@ -125,19 +136,25 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def required_keys(hydra: HydraConf) -> list[str]:
-    """Those that the command line does not give. It may give null, to mean the stand-in."""
-    if (name := hydra.runtime.choices.get("experiment")) is None:
-        return []
-    given = given_keys(hydra.overrides.task)
-    return [key for key in _marked(name, _folders(hydra, "experiment")) if key not in given]
+def _check_required(config: Mapping[str, Any], hydra: HydraConf) -> None:
+    """Hydra lets a `???` in an experiment fall back on a null. The command line may give null."""
+    name = hydra.runtime.choices.get("experiment")
+    if name is None:
+        return
+    given, flat = given_keys(hydra.overrides.task), flatten(config)
+    for key in _required_keys(name, _folders(hydra, "experiment")):
+        if key not in given and flat.get(key) is None:
+            raise SeqexpError(f"experiment={name} needs a value for {key}.")
 
 
-def _marked(name: str, folders: list[Path]) -> Iterator[str]:
-    files = (folder / f"{name.removesuffix('.yaml')}.yaml" for folder in folders)
-    if file := next(filter(Path.is_file, files), None):
-        content = yaml.safe_load(file.read_text(encoding="utf-8")) or {}
-        yield from (key for key, value in flatten(content).items() if value == "???")
-        for parent in content.get("defaults", []):
-            if isinstance(parent, str):
-                yield from _marked(parent, folders)
+def _required_keys(experiment: str, folders: list[Path]) -> Iterator[str]:
+    """The keys that are `???` in an experiment's file, or in one that it extends."""
+    files = (folder / f"{experiment.removesuffix('.yaml')}.yaml" for folder in folders)
+    file = next(filter(Path.is_file, files), None)
+    if file is None:
+        return
+    content = yaml.safe_load(file.read_text(encoding="utf-8")) or {}
+    yield from (key for key, value in flatten(content).items() if value == "???")
+    for parent in content.get("defaults", []):
+        if isinstance(parent, str):
+            yield from _required_keys(parent, folders)

@@ -21,7 +21,10 @@ _REFUSALS = (SeqexpError, ValueError, AssertionError)
 
 
 def nearest_width(build: Callable[[int], nn.Module], wanted: int) -> int:
-    """Assumes that a wider model has no fewer parameters. Of two as near, it takes the narrower."""
+    """The width at which the model comes nearest to `wanted` parameters, or the narrower of two.
+
+    It assumes that a wider model has no fewer parameters.
+    """
     refusals: dict[int, Exception] = {}
 
     @cache
@@ -40,7 +43,8 @@ def nearest_width(build: Callable[[int], nn.Module], wanted: int) -> int:
                     return width
         return None
 
-    if (below := accepted(1, _WIDEST)) is None:
+    below = accepted(1, _WIDEST)
+    if below is None:
         raise SeqexpError(
             f"model.parameters={wanted} found no width up to {_LONGEST_GAP} at which the model can "
             f"be built. At that width: {refusals[_LONGEST_GAP]}"
@@ -57,11 +61,11 @@ def nearest_width(build: Callable[[int], nn.Module], wanted: int) -> int:
     best = min(below, above, key=lambda width: (abs(count(width) - wanted), width))
 
     found = f"model.hidden_size={best} gives {count(best):,} parameters"
-    if (miss := abs(count(best) / wanted - 1)) > _FAR_OFF:
+    miss = abs(count(best) / wanted - 1)
+    if miss > _FAR_OFF:
+        advice = "No width comes nearer: change another size, such as model.num_layers."
         log.warning(
-            "%s, which is %s off model.parameters=%d. No width comes nearer: change another size, "
-            "such as model.num_layers.",
-            *(found, f"{miss:.0%}", wanted),
+            "%s, which is %.0f%% off model.parameters=%d. %s", found, 100 * miss, wanted, advice
         )
     else:
         log.info("%s, the nearest to model.parameters=%d.", found, wanted)

@@ -12,10 +12,7 @@ from seqexp.tasks.recipe import DEFAULT_ENCODERS, ComposedRecipe, CustomRecipe, 
 from seqexp.tasks.task import CustomTask
 
 # What a dataset may suggest for its encoder, which then holds under any head.
-_SUGGESTED_FOR_ENCODER = (
-    *("embedding_size", "embedding_dropout", "word_dropout"),
-    *("masking", "warping", "channels"),
-)
+_SUGGESTED_FOR_ENCODER = "embedding_size embedding_dropout word_dropout masking warping channels"
 
 
 def assemble_task(config: Mapping[str, Any]) -> Recipe:
@@ -39,13 +36,12 @@ def assemble_task(config: Mapping[str, Any]) -> Recipe:
     head, settings = _head_with_settings(kind, for_head, config["task"])
 
     suggests = config["dataset"].get("suggests", {})
-    suggested = {key: suggests[key] for key in _SUGGESTED_FOR_ENCODER if key in suggests}
-    defaults = {
-        key: checked_key(section, encoder_keys[key], key, value)
-        for section, values in {"dataset.suggests": suggested, "task": for_encoder}.items()
-        for key, value in values.items()
-        if value is not None
-    }
+    suggested = {key: suggests.get(key) for key in _SUGGESTED_FOR_ENCODER.split()}
+    defaults = {}
+    for section, values in [("dataset.suggests", suggested), ("task", for_encoder)]:
+        for key, value in values.items():
+            if value is not None:
+                defaults[key] = checked_key(section, encoder_keys[key], key, value)
     chosen = bind("encoder", encoder, config["encoder"], later=2).keywords if encoder else {}
     return ComposedRecipe(head, settings, encoder, chosen, defaults)
 

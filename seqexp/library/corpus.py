@@ -27,14 +27,15 @@ def corpus(
     if not tokens or not isinstance(tokens, Mapping) or not isinstance(sequences, Mapping | None):
         raise SeqexpError('Give a corpus its fields by name, as in corpus({"x": list_of_arrays}).')
     per_token = {name: _flat(name, items) for name, items in tokens.items()}
-    (first, reference), *_ = per_token.items()
-    per_sequence = {name: _whole(name, items) for name, items in (sequences or {}).items()}
+    first, reference = next(iter(per_token.items()))
+    per_sequence = {name: _per_sequence(name, items) for name, items in (sequences or {}).items()}
     for name, field in [*per_token.items(), *per_sequence.items()]:
         if len(field) != len(reference):
             size = counted(len(field), "sequences")
             raise SeqexpError(f"{name} has {size}, and {first} {len(reference):,}.")
     for name, field in per_token.items():
-        if len(wrong := np.flatnonzero(field.lengths != reference.lengths)):
+        wrong = np.flatnonzero(field.lengths != reference.lengths)
+        if len(wrong):
             raise SeqexpError(f"{name} and {first} differ in length in sequence {wrong[0]}.")
     made = [f"{name}_lengths" for name, field in per_sequence.items() if isinstance(field, Ragged)]
     for name, count in Counter([*per_token, *per_sequence, *made]).items():
@@ -45,7 +46,7 @@ def corpus(
     return Corpus(reference.offsets, {k: v.values for k, v in per_token.items()}, per_sequence)
 
 
-def _whole(name: str, items: Iterable[Any]) -> Ragged | np.ndarray:
+def _per_sequence(name: str, items: Iterable[Any]) -> Ragged | np.ndarray:
     listed = list(items)
     return _flat(name, listed) if listed and np.ndim(listed[0]) else _flat(name, [listed]).values
 

@@ -30,6 +30,9 @@ def fit(
             `{"values": xs, "labels": ys}`, or a dict of either by split. The run keeps a copy.
         run_dir: Where the run is kept. One that holds an unfinished run is resumed.
         config_dir: A folder of your own configs.
+
+    Raises:
+        SeqexpError: If the settings or the data are refused, or the run stops before its end.
     """
     for override in overrides:
         if not isinstance(override, str) or "=" not in override:
@@ -59,9 +62,11 @@ def fit(
 
 
 def _for_data(overrides: tuple[str, ...], data: Any) -> list[str]:
-    """The last of these holds the root's place, until the run's folder is known."""
+    """The overrides for data in memory. The last stands in for the root, which is not yet known."""
     keys = given_keys(overrides)
     if "dataset.root" in keys:
         raise SeqexpError("data takes the place of dataset.root. Give only one of them.")
-    usual = f"dataset={dataset_for(data)}"
-    return [*([] if keys & {"dataset", "experiment"} else [usual]), *overrides, "dataset.root=data"]
+    dataset = dataset_for(data)
+    if not keys & {"dataset", "experiment"}:
+        overrides = (f"dataset={dataset}", *overrides)
+    return [*overrides, "dataset.root=data"]

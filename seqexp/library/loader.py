@@ -18,6 +18,16 @@ class Loader(Epochs):
 
     It takes the place of a `DataLoader`. A batch is one gather, so it needs no workers. It has
     `steps` and no `len`: epochs differ in length, and Lightning would cut all to the first's.
+
+    Args:
+        corpus: The sequences, from `seqexp.corpus`.
+        strategy: Such as `seqexp.Stateful(batch_size=16, window=20)`.
+        seed: Fixes the order of each epoch.
+        device: Where the batches' tensors are put.
+
+    Yields:
+        A `Batch`. A field for each token is (B, T, ...) with zeros as padding, or (N, ...) under
+        `Packed`. A field for each sequence is (B, ...).
     """
 
     def __init__(
@@ -28,7 +38,8 @@ class Loader(Epochs):
         if isinstance(strategy, Windowed) and not strategy.carry:
             raise SeqexpError("A Loader holds no state, so carry=False cannot act. Use no Carry.")
         super().__init__(strategy, corpus.lengths, seed)
-        self._corpus, self._device = corpus, device
+        self._corpus = corpus
+        self._device = device
         self._collate = collate_packed if strategy.packed else collate
 
     def __iter__(self) -> Iterator[Batch]:

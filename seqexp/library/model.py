@@ -1,8 +1,6 @@
-"""A trained run, opened on any machine and without its training data."""
+"""A trained run, as a program or a notebook uses it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,58 +8,15 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from seqexp.config.assembly import assemble
-from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
-from seqexp.data.codec import Codec
 from seqexp.data.io.frames import is_frame
-from seqexp.data.provenance import Provenance, warn_of_other_packages
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
 from seqexp.library.in_memory import is_collection
 from seqexp.library.stream import Stream
-from seqexp.runs.checkpoints import Checkpoints
+from seqexp.library.trained import Trained
 from seqexp.runs.directory import RunDirectory, plain
 from seqexp.tasks.protocols import Sampling
-from seqexp.tasks.task import Task
-from seqexp.training.device import Machine, configured, find_device
-from seqexp.training.distributed import World
-from seqexp.training.experiment import Experiment
-from seqexp.training.prediction import (
-    continues_sequences,
-    embeddings,
-    predict,
-    read_inputs,
-    sample,
-    sample_after,
-)
-
-
-@dataclass(frozen=True)
-class Trained:
-    """`task` holds the best weights, on the CPU and in evaluation mode."""
-
-    experiment: Experiment
-    codec: Codec
-    task: Task
-    checkpoint: dict[str, Any]
-
-
-def open_trained(path: Path, overrides: Sequence[str] = (), trust: bool = False) -> Trained:
-    saved = read_saved(path)
-    # These belong to the machine that trained it.
-    saved["trainer"] |= {"device": "auto", "threads": None}
-    saved.pop("logger", None)
-    config = reconfigure(saved, list(overrides))
-    if not trust:
-        refuse_foreign_code(path, config)
-    experiment, checkpoint = assemble(config), Checkpoints(path).load_best()
-    for key in checkpoint["codec"]:
-        if config["dataset"].get(key) != saved["dataset"].get(key):
-            raise SeqexpError(f"dataset.{key} is part of the trained model, so it cannot change.")
-    warn_of_other_packages(experiment.reader, Provenance(**checkpoint["data"]))
-    codec = experiment.reader.codec_type(**checkpoint["codec"])
-    task = experiment.rebuild_task(codec, checkpoint)
-    return Trained(experiment, codec, task.eval(), checkpoint)
+from seqexp.training.prediction import read_inputs
 
 
 class Model:
@@ -70,15 +25,16 @@ class Model:
     Attributes:
         path: The run directory.
         result: What its `result.json` holds.
-        module: The task with its backbone, in evaluation mode.
+        module: The `nn.Module`, in evaluation mode. Its parts are `encoder`, `backbone` and `head`,
+            unless the task is a user's own.
     """
 
     def __init__(self, path: Path, overrides: list[str], trust: bool) -> None:
-        self._trained = open_trained(path, overrides, trust)
-        directory, device = RunDirectory(path), self._trained.experiment.trainer.device
+        self._trained = Trained(path, overrides, trust)
+        directory = RunDirectory(path)
         self.path = path
         self.result: dict[str, Any] = directory.read_json(directory.result)
-        self.module: nn.Module = self._trained.task.to(find_device(device))
+        self.module: nn.Module = self._trained.task
 
     def predict(self, inputs: Iterable[Any]) -> list[dict[str, Any]]:
         """What the `predict` command prints, in order. An input that cannot be read raises.
@@ -87,12 +43,12 @@ class Model:
             inputs: Each is a `pathlib.Path` or, where the data is a table, a DataFrame. Both may
                 hold many sequences. Or it is one sequence: `(samples, rate)` for speech, a `str`
                 for text, a (T, D) array for arrays. One DataFrame needs no list around it.
+
+        Returns:
+            A dict of plain values for each sequence, with its `id` and what the task predicts.
         """
-        trained, records = self._trained, self._records(_listed(inputs))
-        with self._configured() as machine:
-            strategy = trained.experiment.strategy
-            lines = list(predict(trained.task, trained.codec, records, strategy, machine))
-        return _without_errors(lines)
+        with self._trained.predictor() as predictor:
+            return _without_errors(predictor.predict(self._records(_listed(inputs))))
 
     def embed(self, inputs: Iterable[Any]) -> np.ndarray:
         """A (sequences, H) array, with a row for each of `predict`'s answers to these inputs.
@@ -100,10 +56,8 @@ class Model:
         Where a task predicts a class, a number or a set for the whole sequence, a row is what its
         last layer reads. Otherwise it is the mean of the backbone's outputs over the tokens.
         """
-        trained, records = self._trained, self._records(_listed(inputs))
-        with self._configured() as machine:
-            strategy = trained.experiment.strategy
-            return embeddings(trained.task, trained.codec, records, strategy, machine)
+        with self._trained.predictor() as predictor:
+            return predictor.embed(self._records(_listed(inputs)))
 
     def sample(
         self,
@@ -118,46 +72,45 @@ class Model:
     ) -> list[dict[str, Any]]:
         """Continue a text or write it by hand, as the `predict` command does with `--text`.
 
-        A model of events takes a `pathlib.Path`, and continues each sequence in that file.
+        Args:
+            prompt: The text. A model of events takes a `pathlib.Path` instead, and continues each
+                sequence in that file.
+            count: The number of samples for each prompt.
+            seed: The same seed gives the same samples.
+            temperature: For text: lower is more predictable.
+            bias: For handwriting: higher is neater.
+            max_length: The most tokens in a sample.
+            folder: Where pictures of the samples are saved, if the task draws any.
+
+        Returns:
+            A dict of plain values for each sample.
         """
-        task, codec = self._trained.task, self._trained.codec
         sampling = Sampling(seed, count, temperature, bias, max_length, Path(folder))
-        with self._configured() as machine:
+        with self._trained.predictor() as predictor:
             if isinstance(prompt, str):
-                lines = sample(task, [("text:1", prompt)], sampling, machine)
-            elif continues_sequences(task):
-                lines = sample_after(task, codec, self._records([prompt]), sampling, machine)
-            else:
-                raise SeqexpError("sample takes one prompt, as a str.")
-            return _without_errors(list(lines))
+                return _without_errors(predictor.sample([("text:1", prompt)], sampling))
+            if predictor.continues_sequences:
+                return _without_errors(predictor.sample_after(self._records([prompt]), sampling))
+        raise SeqexpError("sample takes one prompt, as a str.")
 
     def stream(self) -> Stream:
         """Start a sequence that will come in pieces."""
-        experiment = self._trained.experiment
-        if not experiment.carries_state:
-            whole = (
-                c.__name__ for c in experiment.classes if not getattr(c, "carries_state", True)
-            )
-            raise SeqexpError(
-                f"{next(whole)} needs each sequence whole, so this run cannot stream. Use predict, "
-                "or train with parts that carry state, such as model=lstm."
-            )
-        probe = experiment.probe(self._trained.task)
-        return Stream(probe, self._trained.codec, self._configured)
-
-    @contextmanager
-    def _configured(self) -> Iterator[Machine]:
-        """The run's settings, on the device where `module` is now."""
-        with configured(self._trained.experiment.trainer, World()) as machine:
-            yield replace(machine, device=next(self.module.parameters()).device)
+        for kind in self._trained.experiment.classes:
+            if not getattr(kind, "carries_state", True):
+                raise SeqexpError(
+                    f"{kind.__name__} needs each sequence whole, so this run cannot stream. Use "
+                    "predict, or train with parts that carry state, such as model=lstm."
+                )
+        return Stream(self._trained)
 
     def _records(self, inputs: Iterable[Any]) -> Iterator[Record]:
         reader = self._trained.experiment.reader
         for number, item in enumerate(inputs):
-            if isinstance(item, PathLike):
-                yield from read_inputs(reader, [Path(item)])
-            elif is_frame(item) and (records := reader.read_frame(item, str(number))) is not None:
+            records = reader.read_frame(item, str(number)) if is_frame(item) else None
+            if records is not None:
                 yield from records
+            elif isinstance(item, PathLike):
+                yield from read_inputs(reader, [Path(item)])
             else:
                 yield Record(str(number), self._trained.codec.accept(item), "test")
 
@@ -174,7 +127,8 @@ def _listed(inputs: Any) -> Iterable[Any]:
     return inputs
 
 
-def _without_errors(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _without_errors(lines: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    lines = list(lines)
     for line in lines:
         if "error" in line:
             raise SeqexpError(line["error"])
@@ -185,6 +139,7 @@ def load(run: str | PathLike[str], *overrides: str, trust: bool = False) -> Mode
     """Open a run. It needs none of the training data.
 
     Args:
+        run: The run's directory.
         overrides: As on the command line, such as `"trainer.device=cpu"` or `"task.beam=8"`.
         trust: Whether to import code outside seqexp that the run names.
     """

@@ -1,8 +1,6 @@
 """One sequence, run piece by piece with carried state."""
 
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -13,37 +11,39 @@ from torch import Tensor
 from seqexp.batching.batch import Batch
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
-from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
+from seqexp.library.trained import Trained
 from seqexp.models.backbone import State
 from seqexp.runs.directory import plain
 from seqexp.tasks.objective import TokenObjective
-from seqexp.tasks.probe import Probe
-from seqexp.training.device import Machine
 from seqexp.training.evaluation import to_array
 
 _TRIAL = 64
 
 
 class Stream:
-    """Each token passes through the model once. `Model.stream` makes one."""
+    """Online inference on one sequence, which `Model.stream` starts.
 
-    def __init__(
-        self, probe: Probe, codec: Codec, configured: Callable[[], AbstractContextManager[Machine]]
-    ) -> None:
-        """`configured` sets the run's switches, which hold only while a call lasts."""
-        self._configured = configured
-        self._probe, self._task = probe, probe.task
-        self._codec, self._streamer = codec, codec.streamer()
+    Each token passes through the model once, and the final result equals that of `predict`.
+    """
+
+    def __init__(self, trained: Trained) -> None:
+        self._trained = trained
+        self._task = trained.task
+        self._streamer = trained.codec.streamer()
         self._pieces: list[Example] = []
         self._ys: list[Tensor] = []
         self._state: State = None
         self._ended = False
 
     def feed(self, piece: Any) -> None:
-        """Run the next piece, which has the form that `predict` takes, and any length."""
+        """Run the next piece, of any length.
+
+        Args:
+            piece: As one input of `Model.predict`: `(samples, rate)` for speech, or a (T, D) array.
+        """
         if self._ended:
             raise SeqexpError("This stream has ended. Start another with stream().")
         if piece is None:
@@ -54,8 +54,8 @@ class Stream:
     def _run(self, example: Example | None) -> None:
         if example is None:
             return
-        example = self._codec.with_labels(example, Record("stream", None), Counter())
-        with self._configured() as machine, machine.autocast():
+        example = self._trained.codec.with_labels(example, Record("stream", None), Counter())
+        with self._trained.configured() as machine, machine.autocast():
             if not self._pieces:
                 self._refuse_subsampling(example)
             y, _, self._state = self._task.eval()(self._batch(example)[1], self._state)
@@ -66,7 +66,7 @@ class Stream:
         """A short piece would not show it, so its first token is repeated."""
         tokens: Any = {name: np.repeat(v[:1], _TRIAL, axis=0) for name, v in example.tokens.items()}
         trial, _ = self._batch(replace(example, tokens=tokens))
-        if self._probe.subsamples(trial):
+        if self._trained.experiment.probe(self._task).subsamples(trial):
             raise SeqexpError(
                 "This backbone subsamples, so the lengths of the pieces would change its outputs. "
                 "Use predict on whole sequences."
@@ -77,11 +77,9 @@ class Stream:
         """What `predict` says of the tokens so far. `None` before the first."""
         if not self._pieces:
             return None
-        names = self._pieces[0].tokens
-        tokens: Any = {
-            k: np.concatenate([piece.tokens[k] for piece in self._pieces]) for k in names
-        }
-        with self._configured() as machine:
+        pieces = [piece.tokens for piece in self._pieces]
+        tokens: Any = {name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]}
+        with self._trained.configured() as machine:
             corpus, batch = self._batch(replace(self._pieces[-1], tokens=tokens))
             y = torch.cat(self._ys, dim=1)
             objective: Any = self._task.objective

@@ -55,7 +55,6 @@ _TRAINER_KEYS = {
 }
 _OPTIM_KEYS = {"decay_weights_only": False, "groups": None, "ema": None}
 _SUGGESTIONS = ("min_steps", "min_count", "shortcut", "input_dropout", "embedding_size")
-_LEFT_TO_DATA = ("batching.tokens_per_step", "trainer.epochs", "trainer.patience")
 
 _SEQUENCE_TASKS = ("CTC", "Seq2Seq", "Classification", "Regression", "Multilabel", "Hierarchical")
 _LOSS_NAMES = {"lognormal": "event", "rmtpp": "event", "pen": "pen", "synthesis": "pen"}
@@ -85,7 +84,8 @@ def _config(run: StoredRun) -> None:
 
     # A user's reader may not take the keys of the dataset whose file it was run with.
     dataset = config["choices"]["dataset"]
-    if reader := run.class_of("dataset").lower():
+    reader = run.class_of("dataset").lower()
+    if reader:
         run.fill("dataset", _DATASET_KEYS.get(reader, {}))
     else:
         keys = _DATASET_KEYS.get("text" if dataset == "ptb" else dataset, _FOLDS)
@@ -93,24 +93,35 @@ def _config(run: StoredRun) -> None:
 
     run.keep(["model.parameters", "model.suggests.lr"])
     run.keep(f"dataset.suggests.{key}" for key in _SUGGESTIONS)
-    if config["optim"].get("lr") == config["dataset"].get("suggests", {}).get("lr"):
-        run.keep(["optim.lr"])
+    _keep_fixed_defaults(run, dataset)
+
+
+def _keep_fixed_defaults(run: StoredRun, dataset: str) -> None:
+    """These now follow the model or the data. A run with another value had chosen that."""
+    suggests = run.config["dataset"].get("suggests", {})
+    fixed = {"optim.lr": suggests.get("lr")}
     if dataset in ("arrays", "documents", "events", "table"):
-        run.keep([*_LEFT_TO_DATA, "dataset.min_count"])
+        fixed["batching.tokens_per_step"] = suggests.get("tokens_per_step")
+        fixed |= {"trainer.epochs": suggests.get("epochs"), "trainer.patience": 10}
+        fixed["dataset.min_count"] = 3
+    for key, default in fixed.items():
+        section, name = key.split(".")
+        if run.config[section].get(name) == default:
+            run.keep([key])
 
 
 def _result(run: StoredRun) -> None:
     result, batching = run.result, run.config["batching"]
     name = _LOSS_NAMES.get(run.config["choices"]["task"])
     keys = ["task.class_weights", "task.scale_floor"]
-    result.setdefault("loss_measures", [name and f"{name} likelihood", keys])
+    result.setdefault("loss_measures", [f"{name} likelihood" if name else None, keys])
     if result.get("baseline"):
         result.setdefault("baselines", [result["baseline"]])
 
     windowed = run.class_of("batching") in ("Chunked", "Stateful")
     cut = result.get("training_length") in (None, batching.get("window"))
-    whole_sequences = run.class_of("task") in _SEQUENCE_TASKS
-    result.setdefault("stale_gradients", windowed and cut and whole_sequences)
+    has_sequence_loss = run.class_of("task") in _SEQUENCE_TASKS
+    result.setdefault("stale_gradients", windowed and cut and has_sequence_loss)
 
 
 def _environment(run: StoredRun) -> None:

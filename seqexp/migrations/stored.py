@@ -7,6 +7,9 @@ from typing import Any
 
 Content = dict[str, Any]
 
+KEPT_DEFAULTS = "kept_defaults"
+"""In `config.yaml`, the list of the keys that have an earlier release's default."""
+
 
 @dataclass(frozen=True)
 class StoredRun:
@@ -48,6 +51,4 @@ class StoredRun:
 
         A command that is repeated in the run's folder or sweep then keeps to that default.
         """
-        if self.environment:
-            kept = {*self.environment.get("kept_defaults", ()), *keys}
-            self.environment["kept_defaults"] = sorted(kept)
+        self.config[KEPT_DEFAULTS] = sorted({*self.config.get(KEPT_DEFAULTS, ()), *keys})

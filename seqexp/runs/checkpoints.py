@@ -29,9 +29,9 @@ class Checkpoints:
 
     def __init__(self, run: Path) -> None:
         self._directory = RunDirectory(run)
-        self.best, self.last, self.previous = (
-            run / "checkpoints" / f"{name}.pt" for name in ("best", "last", "previous")
-        )
+        self.best = run / "checkpoints" / "best.pt"
+        self.last = run / "checkpoints" / "last.pt"
+        self.previous = run / "checkpoints" / "previous.pt"
 
     def save_best(self, content: Mapping[str, Any], provisional: bool = False) -> None:
         """A provisional best carries the one that it displaces, for `withdraw_provisional`."""
@@ -42,7 +42,9 @@ class Checkpoints:
             _write(scratch, content)
 
     def withdraw_provisional(self) -> None:
-        if self.best.exists() and (displaced := self._read(self.best).get("displaced")):
+        """Bring back the best checkpoint that a provisional one displaced, if there is one."""
+        displaced = self._read(self.best).get("displaced") if self.best.exists() else None
+        if displaced:
             self.save_best(displaced)
 
     def save_last(self, content: Mapping[str, Any]) -> None:
@@ -82,12 +84,20 @@ class Checkpoints:
     def _read(self, path: Path) -> dict[str, Any]:
         """The checkpoint in today's format."""
         content = _load(path)
-        for checkpoint in filter(None, (content, content.get("displaced"))):
-            if checkpoint["format"] < FORMAT:
-                result: dict[str, Any] = {}
-                with suppress(DamagedFile):
-                    result = self._directory.read_stored(self._directory.result)
-                self._directory.migrated(checkpoint=checkpoint, result=result)
+        if content["format"] == FORMAT:
+            return content
+        if self._directory.config.exists() and not self._directory.is_outdated():
+            self._directory.read_config()  # A damaged one is the likelier cause.
+            raise SeqexpError(
+                f"{path} has an earlier format than the run's config.yaml. Restore both from the "
+                "same copy of the run."
+            )
+        result: dict[str, Any] = {}
+        with suppress(DamagedFile):
+            result = self._directory.read_stored(self._directory.result)
+        self._directory.migrated(checkpoint=content, result=result)
+        if "displaced" in content:
+            self._directory.migrated(checkpoint=content["displaced"], result=result)
         return content
 
 
@@ -97,14 +107,17 @@ def _write(path: Path, content: Mapping[str, Any]) -> None:
             torch.save({**content, "format": FORMAT}, file)
         except RuntimeError as error:
             # torch.save wraps the operating system's error, such as that of a full disk.
-            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
 
 
 def _load(path: Path) -> dict[str, Any]:
     try:
         # torch.load does not look at the archive's checksums.
         with zipfile.ZipFile(path) as archive:
-            if (member := archive.testzip()) is not None:
+            member = archive.testzip()
+            if member is not None:
                 raise zipfile.BadZipFile(f"{member} fails its checksum")
         content = torch.load(path, map_location="cpu", weights_only=True)
         version = content["format"]

@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from seqexp.errors import SeqexpError
-from seqexp.migrations import FORMAT, StoredRun, migrate
+from seqexp.migrations import FORMAT, KEPT_DEFAULTS, StoredRun, migrate
 from seqexp.utils.atomic import replacing, write_text
 
 log = logging.getLogger(__name__)
@@ -51,13 +51,16 @@ def write_rows(path: Path, columns: Mapping[str, Any]) -> None:
 
 def write_baseline_rows(path: Path, outputs: Mapping[str, Mapping[str, Any]]) -> None:
     """Each baseline's columns in turn. A row names its baseline under `baseline`."""
-    named = ({"baseline": [name] * len(own["id"]), **own} for name, own in outputs.items())
-    write_text(path, "".join(map(_as_lines, named)))
+    tables = [{"baseline": [name] * len(table["id"]), **table} for name, table in outputs.items()]
+    write_text(path, "".join(map(_as_lines, tables)))
+
+
+def rows_of(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
 def _as_lines(columns: Mapping[str, Any]) -> str:
-    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    return "".join(to_json(row) + "\n" for row in rows)
+    return "".join(to_json(row) + "\n" for row in rows_of(columns))
 
 
 class _Dumper(yaml.SafeDumper):
@@ -73,9 +76,10 @@ def _parse_yaml(text: str) -> Any:
 
 
 def _json_lines(path: Path) -> dict[int, Any]:
-    """What each whole line holds, by its number. A line that is not JSON gives None."""
+    """What each complete line holds, by its number. A line that is not JSON gives None."""
     objects: dict[int, Any] = {}
-    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    for number, line in enumerate(lines, 1):
         if line.strip():
             objects[number] = None
             with suppress(ValueError, RecursionError):
@@ -143,17 +147,21 @@ class RunDirectory:
             logger.setLevel(level)
             handler.close()
 
-    def write_config(self, config: Mapping[str, Any]) -> None:
+    def write_config(self, config: Mapping[str, Any], kept_defaults: Sequence[str] = ()) -> None:
         content = {"format": FORMAT, **config}
-        write_text(
-            self.config, yaml.dump(content, None, _Dumper, sort_keys=False, allow_unicode=True)
-        )
+        if kept_defaults:
+            content[KEPT_DEFAULTS] = list(kept_defaults)
+        text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+        write_text(self.config, text)
 
     def read_config(self) -> dict[str, Any]:
         """As plain YAML, so that no `${...}` in someone else's run is ever resolved."""
         config = self.migrated().config
-        del config["format"]
-        return config
+        return {key: config[key] for key in config if key not in ("format", KEPT_DEFAULTS)}
+
+    def kept_defaults(self) -> list[str]:
+        """The config keys in which the run has an earlier release's default."""
+        return list(self.migrated().config.get(KEPT_DEFAULTS, ()))
 
     def is_outdated(self) -> bool:
         """Whether it holds a run of an earlier format."""
@@ -168,7 +176,7 @@ class RunDirectory:
         run = StoredRun(self._load(self.config, _parse_yaml), **files)
         try:
             migrate(run)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise DamagedFile(
                 f"{self.path} has an earlier format, and its files are not as seqexp wrote them "
                 f"({error!r}). Restore them."
@@ -213,8 +221,9 @@ class RunDirectory:
     def read_lines(self, path: Path) -> list[dict[str, Any]]:
         """The objects of a JSON Lines file, less a last line that a kill cut short."""
         objects = _json_lines(path)
-        for number in (number for number, item in objects.items() if item is None):
-            raise DamagedFile(f"{path} is damaged: line {number} is not JSON.")
+        for number, item in objects.items():
+            if item is None:
+                raise DamagedFile(f"{path} is damaged: line {number} is not JSON.")
         return list(objects.values())
 
     def salvage_json(self, path: Path) -> dict[str, Any]:
@@ -231,7 +240,7 @@ class RunDirectory:
             shutil.copyfile(path, scratch)
         log.warning("%s is damaged. The run goes on, and keeps it as %s.", path, copy.name)
 
-    def _load(self, path: Path, parse: Any) -> dict[str, Any]:
+    def _load(self, path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
         try:
             content = parse(path.read_text(encoding="utf-8-sig"))
             newer = content["format"] > FORMAT

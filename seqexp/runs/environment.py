@@ -29,21 +29,20 @@ _PACKAGES = ("seqexp", "torch", "numpy", "hydra-core", "omegaconf", "h5py", "pan
 def describe_environment(
     overrides: list[str], parts: tuple[Any, ...], data: Data, device: torch.device, processes: int
 ) -> dict[str, Any]:
-    """`parts` are the classes that the config chose, whose files count as the run's code.
+    """What `environment.json` holds for this start. Call it under the run's PyTorch settings.
 
-    It must be called under the run's switches, which it records.
+    Args:
+        parts: The classes that the config chose, whose files count as the run's code.
     """
-    cudnn = torch.backends.cudnn.version() if device.type == "cuda" else None
+    versions = {"python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}}
+    versions["cuda"] = torch.version.cuda
+    if device.type == "cuda" and torch.backends.cudnn.version():
+        versions["cudnn"] = str(torch.backends.cudnn.version())
     return {
         "command": sys.orig_argv,
         "overrides": overrides,
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {
-            "python": platform.python_version(),
-            **{name: _version(name) for name in _PACKAGES},
-            "cuda": torch.version.cuda,
-            **({"cudnn": str(cudnn)} if cudnn else {}),
-        },
+        "versions": versions,
         "hardware": {
             "system": platform.platform(),
             "cpu": cpu_name(),
@@ -62,7 +61,7 @@ def describe_environment(
         "git": _git(),
         "code_sha256": _code_hash(parts),
         "seqexp_sha256": _code_hash(()),
-        "own_code_sha256": _own_hashes(parts),
+        "own_code_sha256": _custom_hashes(parts),
         "data_source": data.source,
         "data_grouped_by": data.grouped_by,
         "data_identity": data.identity,
@@ -72,18 +71,20 @@ def describe_environment(
 
 def record_environment(directory: RunDirectory, now: dict[str, Any], resumed: bool) -> None:
     """The first start's description stays on top, and each later one joins `resumed`."""
-    if first := directory.salvage_json(directory.environment) if resumed else {}:
-        last = first.get("resumed", [first])[-1]
-        if changed := [
-            key.removesuffix("_sha256") for key in _DECISIVE if _differ(last.get(key), now[key])
-        ]:
-            log.warning(
-                "Changed since this run last trained: %s. Its weights may differ from an "
-                "uninterrupted run's.",
-                ", ".join(changed),
-            )
-        now = first | {"resumed": [*first.get("resumed", []), now]}
-    directory.write_json(directory.environment, now)
+    first = directory.salvage_json(directory.environment) if resumed else {}
+    if not first:
+        directory.write_json(directory.environment, now)
+        return
+    resumes = first.get("resumed", [])
+    last = resumes[-1] if resumes else first
+    changed = [key.removesuffix("_sha256") for key in _DECISIVE if _differ(last.get(key), now[key])]
+    if changed:
+        log.warning(
+            "Changed since this run last trained: %s. Its weights may differ from an "
+            "uninterrupted run's.",
+            ", ".join(changed),
+        )
+    directory.write_json(directory.environment, first | {"resumed": [*resumes, now]})
 
 
 def _differ(then: Any, now: Any) -> bool:
@@ -127,16 +128,16 @@ def _git() -> dict[str, Any] | None:
 def _code_hash(parts: tuple[Any, ...]) -> str:
     """A hash of seqexp's source, and of the files that define a user's own components."""
     files = sorted(set(_PACKAGE.rglob("*.py")) - {_PACKAGE / "conf" / "__init__.py"})
-    return _hash([*files, *dict.fromkeys(_own_files(parts).values())])
+    return _hash([*files, *dict.fromkeys(_custom_files(parts).values())])
 
 
 @cache
-def _own_hashes(parts: tuple[Any, ...]) -> dict[str, str]:
+def _custom_hashes(parts: tuple[Any, ...]) -> dict[str, str]:
     """A hash for each of a user's components, so that a report compares each only with itself."""
-    return {name: _hash([file]) for name, file in _own_files(parts).items()}
+    return {name: _hash([file]) for name, file in _custom_files(parts).items()}
 
 
-def _own_files(parts: tuple[Any, ...]) -> dict[str, Path]:
+def _custom_files(parts: tuple[Any, ...]) -> dict[str, Path]:
     """The file of each component that is not seqexp's, by the component's full name."""
     files = {part: getattr(inspect.getmodule(part), "__file__", None) for part in parts}
     return {

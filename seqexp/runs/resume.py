@@ -1,8 +1,8 @@
 """What a folder already holds, and what may differ between a run and its continuation."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from seqexp.errors import SeqexpError, some
@@ -44,13 +44,17 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def is_under(key: str, names: tuple[str, ...]) -> bool:
+def is_under(key: str, names: Collection[str]) -> bool:
+    """Whether a dotted key is one of the names, or lies within one."""
     return any(key == name or key.startswith(f"{name}.") for name in names)
 
 
-def allowed_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+def _allowed_changes(
+    old: Mapping[str, Any], new: Mapping[str, Any], kept_defaults: Collection[str]
+) -> dict[str, tuple[Any, Any]]:
     """The old and new value of each key that differs, or a refusal that names the differences."""
-    before, after = flatten(old), flatten(new)
+    after = flatten(new)
+    before = {key: after[key] for key in after if key in kept_defaults} | flatten(old)
     changes: dict[str, tuple[Any, Any]] = {
         key: (before.get(key), after.get(key))
         for key in before | after
@@ -73,11 +77,6 @@ def _grew(was: object, now: object) -> bool:
     return isinstance(was, int) and isinstance(now, int) and now > was
 
 
-def _is_past_first_save(progress: Mapping[str, Any], trainer: Mapping[str, Any]) -> bool:
-    every = trainer.get("validate_every")
-    return bool(progress["epoch"] > 1 or (every and progress["steps"] > every))
-
-
 @dataclass(frozen=True)
 class Earlier:
     """The work that a folder holds.
@@ -97,65 +96,82 @@ class Earlier:
     def finished(self) -> bool:
         return self.result.get("status") == "finished"
 
-    @classmethod
-    def find(
-        cls, directory: RunDirectory, checkpoints: "Checkpoints", config: Mapping[str, Any]
-    ) -> "Earlier":
-        """Refuses a config under which any of that work would be overwritten."""
-        last = checkpoints.load_last()
-        best = checkpoints.load_best() if last is None and checkpoints.best.exists() else None
-        # Reading either file refuses one that is not a run's. A refused job may have no config.
-        begun = last or best or directory.config.exists()
-        if not begun and directory.read_json(directory.result).get("status") != "finished":
-            return cls()
-        stored, result = directory.read_config(), directory.salvage_json(directory.result)
-        finished = result.get("status") == "finished"
-        if not (last or best or finished):
-            return cls()
 
-        # Epochs that were left to the data can be raised from the number that was chosen.
-        if config["trainer"].get("epochs") != AUTO == stored["trainer"].get("epochs"):
-            stored["trainer"]["epochs"] = result.get("chosen", {}).get("trainer.epochs", AUTO)
-        changes = allowed_changes(stored, config)
-        # Only a checkpoint can tell whether another root holds the same data.
-        unchecked = "dataset.root" in changes and not (last or best)
-        more = changes.keys() & set(STOPPING)
-        if finished and not unchecked and not more:
-            return cls(last, best, result, done=True)
-        if last is None:
-            # A kill between the first two saves leaves a best.pt that a new start makes again.
-            ended = finished or result.keys() & {"steps", "finished_before"}
-            if (
-                ended
-                or more
-                or not best
-                or _is_past_first_save(best["progress"], stored["trainer"])
-            ):
-                again = f", or start from its weights with init_from={directory.path}" * bool(best)
-                raise SeqexpError(
-                    f"{directory.path} holds a trained run, but no last.pt to go on from. Choose "
-                    f"another hydra.run.dir{again}."
-                )
-            return cls(best=best, result=result)
+def find_earlier(
+    directory: RunDirectory,
+    checkpoints: "Checkpoints",
+    config: Mapping[str, Any],
+    kept_defaults: Collection[str] = (),
+) -> Earlier:
+    """The work in a folder. A config under which any of it would be overwritten is refused.
 
-        progress, limit = last["progress"], config["trainer"].get("max_steps")
-        if progress["best"] and not checkpoints.best.exists():
-            raise SeqexpError(
-                f"{checkpoints.best} is missing, and the run would end by testing it. Restore it, "
-                "or choose another hydra.run.dir."
-            )
-        if isinstance(limit, int) and limit < progress["steps"]:
-            raise SeqexpError(
-                f"trainer.max_steps={limit}, but this run is already at step {progress['steps']}."
-            )
-        if "trainer.total_tokens" in changes:
-            log.warning(
-                "From %s tokens to %s: the schedule is stretched.", *changes["trainer.total_tokens"]
-            )
-        elif "trainer.epochs" in changes and config["trainer"].get("total_tokens"):
-            log.warning("trainer.epochs has no effect on this run. Raise trainer.total_tokens.")
-        elif "trainer.epochs" in changes:
-            log.warning(
-                "From %s epochs to %s: the schedule is stretched.", *changes["trainer.epochs"]
-            )
-        return cls(last, None, result)
+    Args:
+        kept_defaults: The config's keys that only spell out a default which the run had.
+    """
+    last = checkpoints.load_last()
+    best = checkpoints.load_best() if last is None and checkpoints.best.exists() else None
+    has_weights = bool(last or best)
+    # Reading either file refuses one that is not a run's. A refused job may have no config.
+    begun = has_weights or directory.config.exists()
+    if not begun and directory.read_json(directory.result).get("status") != "finished":
+        return Earlier()
+    stored = directory.read_config()
+    earlier = Earlier(last, best, directory.salvage_json(directory.result))
+    if not has_weights and not earlier.finished:
+        return Earlier()
+
+    # Epochs that were left to the data can be raised from the number that was chosen.
+    if stored["trainer"].get("epochs") == AUTO and config["trainer"].get("epochs") != AUTO:
+        stored["trainer"]["epochs"] = earlier.result.get("chosen", {}).get("trainer.epochs", AUTO)
+    changes = _allowed_changes(stored, config, kept_defaults)
+    # Only a checkpoint can tell whether another root holds the same data.
+    unchecked = "dataset.root" in changes and not has_weights
+    extended = any(key in changes for key in STOPPING)
+    if earlier.finished and not unchecked and not extended:
+        return replace(earlier, done=True)
+
+    if last is not None:
+        _validate_resume(last["progress"], checkpoints, config["trainer"], changes)
+    elif extended or not _stopped_at_first_save(earlier, stored["trainer"]):
+        again = f", or start from its weights with init_from={directory.path}" if best else ""
+        raise SeqexpError(
+            f"{directory.path} holds a trained run, but no last.pt to go on from. Choose another "
+            f"hydra.run.dir{again}."
+        )
+    return earlier
+
+
+def _stopped_at_first_save(earlier: Earlier, trainer: Mapping[str, Any]) -> bool:
+    """A kill between the first two saves leaves a best.pt, which a new start makes again."""
+    ended = earlier.finished or "steps" in earlier.result or "finished_before" in earlier.result
+    if ended or earlier.best is None:
+        return False
+    progress = earlier.best["progress"]
+    first_validation = trainer.get("validate_every") or progress["steps"]
+    return bool(progress["epoch"] <= 1 and progress["steps"] <= first_validation)
+
+
+def _validate_resume(
+    progress: Mapping[str, Any],
+    checkpoints: "Checkpoints",
+    trainer: Mapping[str, Any],
+    changes: Mapping[str, tuple[Any, Any]],
+) -> None:
+    if progress["best"] and not checkpoints.best.exists():
+        raise SeqexpError(
+            f"{checkpoints.best} is missing, and the run would end by testing it. Restore it, or "
+            "choose another hydra.run.dir."
+        )
+    limit = trainer.get("max_steps")
+    if isinstance(limit, int) and limit < progress["steps"]:
+        raise SeqexpError(
+            f"trainer.max_steps={limit}, but this run is already at step {progress['steps']}."
+        )
+    if "trainer.total_tokens" in changes:
+        was, now = changes["trainer.total_tokens"]
+        log.warning("From %s tokens to %s: the schedule is stretched.", was, now)
+    elif "trainer.epochs" in changes and trainer.get("total_tokens"):
+        log.warning("trainer.epochs has no effect on this run. Raise trainer.total_tokens.")
+    elif "trainer.epochs" in changes:
+        was, now = changes["trainer.epochs"]
+        log.warning("From %s epochs to %s: the schedule is stretched.", was, now)

@@ -6,6 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from seqexp.data.cache import Data
+from seqexp.data.corpus import Corpus
 from seqexp.errors import counted
 from seqexp.metrics.definitions import show
 from seqexp.runs.directory import LABELS
@@ -13,17 +14,7 @@ from seqexp.runs.directory import LABELS
 
 def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
     sets = {f"test: {name}": corpus for name, corpus in data.test_sets.items()}
-    rows = [
-        [
-            split,
-            f"{len(c):,}",
-            f"{c.size:,}",
-            f"{c.lengths.min()}",
-            f"{c.lengths.mean():.1f}",
-            f"{c.lengths.max()}",
-        ]
-        for split, c in (data.splits | sets).items()
-    ]
+    rows = [[split, *_sizes(corpus)] for split, corpus in (data.splits | sets).items()]
     header = ["split", "sequences", "tokens", "shortest", "mean", "longest"]
     sizes = ", ".join(f"{name}: {size:,.8g}" for name, size in data.codec.describe().items())
     lines = [f"Data: {data.title}" + (f" ({sizes})" if sizes else "")]
@@ -35,8 +26,14 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
     if data.codec.label_target is not None:
         lines += [f"  {line}" for line in data.codec.label_target.explain()]
     sentence = "The {} split is {}." if data.is_fold else "The files have no {} split: it is {}."
-    lines += [sentence.format(*own) for own in data.held_out.items()]
+    lines += [sentence.format(split, origin) for split, origin in data.held_out.items()]
     return "\n".join(lines + describe_notes(notes))
+
+
+def _sizes(corpus: Corpus) -> list[str]:
+    lengths = corpus.lengths
+    counts = [f"{len(corpus):,}", f"{corpus.size:,}"]
+    return [*counts, f"{lengths.min()}", f"{lengths.mean():.1f}", f"{lengths.max()}"]
 
 
 def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
@@ -44,9 +41,10 @@ def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
         name if "test" in name.lower() else f"test: {name}": figures
         for name, figures in result.get("test_sets", {}).items()
     }
-    whole = "all test sets" if sets else "test"
-    columns = {"valid": result["valid"], **sets, whole: result["test"]}
-    if baseline := result.get("baseline"):
+    columns = {"valid": result["valid"], **sets}
+    columns["all test sets" if sets else "test"] = result["test"]
+    baseline = result.get("baseline")
+    if baseline:
         columns[f"{'all' if sets else 'test'}, {baseline['name']}"] = baseline
     rows = [
         [name, *(show(name, column.get(name)) for column in columns.values())]
@@ -76,19 +74,22 @@ def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
         )
     if result["test"].get("joined"):
         lines.append("The lines were joined, so each was scored with those before it as context.")
-    if every := result["test"].get("reset_every"):
+    every = result["test"].get("reset_every")
+    if every:
         lines.append(f"Validation and the test reset the state every {every:,} tokens.")
     return "\n".join(lines + [f"Warning: {warning}" for warning in result.get("warnings", ())])
 
 
 def _describe_baselines(result: Mapping[str, Any]) -> list[str]:
-    """The best is in the main table. Here are the others, and the notes on all."""
+    """A table of the baselines other than the best one, and the notes on all of them."""
     others = [b for b in result.get("baselines", ()) if b["name"] != result["baseline"]["name"]]
-    names = [n for n in result["test"] if n != "targets" and any(n in own for own in others)]
-    rows = [[own["name"], *(show(name, own.get(name)) for name in names)] for own in others]
+    names = [n for n in result["test"] if n != "targets" and any(n in b for b in others)]
+    rows = [[b["name"], *(show(name, b.get(name)) for name in names)] for b in others]
     lines = [table(rows, ["other baselines, on test", *names]), ""] if others else []
     notes = result.get("baseline_notes", {})
-    return lines + [f'Baseline "{name}": {" ".join(own)}' for name, own in notes.items()]
+    return lines + [
+        f'Baseline "{name}": {" ".join(sentences)}' for name, sentences in notes.items()
+    ]
 
 
 def table(rows: list[list[str]], header: list[str]) -> str:
@@ -99,9 +100,9 @@ def table(rows: list[list[str]], header: list[str]) -> str:
 
 def describe_notes(notes: Mapping[str, Mapping[str, int]]) -> list[str]:
     return [
-        f"In {'the files' if place == 'files' else place}: "
+        f"In {'the files' if where == 'files' else where}: "
         + "; ".join(counted(count, what) for what, count in counts.items())
         + "."
-        for place, counts in notes.items()
+        for where, counts in notes.items()
         if counts
     ]

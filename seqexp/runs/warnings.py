@@ -13,7 +13,7 @@ _NOTABLE = 0.01
 
 
 def result_warnings(result: Mapping[str, Any], lines: Sequence[Mapping[str, Any]]) -> list[str]:
-    """`lines` are those of `metrics.jsonl`."""
+    """Reasons to doubt a result, given the `lines` of its run's `metrics.jsonl`."""
     validations = [line for line in lines if line.get("split") == "valid"]
     return [*_unbeaten(result), *_still_improving(result, validations)]
 
@@ -22,10 +22,10 @@ def _unbeaten(result: Mapping[str, Any]) -> Iterator[str]:
     """A sentence for each baseline that is the best at some metric, and as good as the model."""
     lost: dict[str, list[str]] = {}
     for name, value in result["test"].items():
-        rivals = [own for own in result.get("baselines", ()) if _is_number(own.get(name))]
+        rivals = [rival for rival in result.get("baselines", ()) if _is_number(rival.get(name))]
         if name == "targets" or metric(name).part_of or metric(name).of_the_data or not rivals:
             continue
-        best = min(rivals, key=lambda own: badness(name, own[name]))
+        best = min(rivals, key=lambda rival: badness(name, rival[name]))
         if _is_number(value) and badness(name, best[name]) <= badness(name, value):
             figures = f"{name} ({show(name, value)} against {show(name, best[name])})"
             lost.setdefault(best["name"], []).append(figures)
@@ -37,11 +37,12 @@ def _still_improving(
     result: Mapping[str, Any], validations: Sequence[Mapping[str, Any]]
 ) -> Iterator[str]:
     name, steps = result["monitor"], result["steps"]
-    earlier = [own for own in validations if own["step"] < steps and _is_number(own.get(name))]
-    if result["best_step"] < steps or not earlier or not _is_number(now := result["valid"][name]):
+    now = result["valid"][name]
+    earlier = [line for line in validations if line["step"] < steps and _is_number(line.get(name))]
+    if result["best_step"] < steps or not earlier or not _is_number(now):
         return
-    before = [own for own in earlier if own["step"] <= (1 - _LATE) * steps] or earlier[:1]
-    then = min(before, key=lambda own: badness(name, own[name]))
+    before = [line for line in earlier if line["step"] <= (1 - _LATE) * steps] or earlier[:1]
+    then = min(before, key=lambda line: badness(name, line[name]))
     scale = abs(1 - then[name] if metric(name).higher_is_better else then[name])
     if badness(name, then[name]) - badness(name, now) > _NOTABLE * scale:
         yield (

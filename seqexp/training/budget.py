@@ -11,13 +11,13 @@ from seqexp.settings import Count
 _STEPS_AN_EPOCH = 16
 _SEQUENCES_A_STEP = 8
 _GREATEST_GROWTH = 16
-"""Of a step beyond the suggested one, which keeps very long sequences within memory."""
+"""A step is at most this many times the suggested one, so that long sequences fit in memory."""
 _MOST_EPOCHS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class AutoBudget:
-    """Stored runs resume by these rules, so a change to them needs a new config key.
+    """The rules behind `auto`. A run applies them again when it resumes, so they must not change.
 
     Attributes:
         step: Whether `batching.tokens_per_step` is `auto`.
@@ -33,7 +33,8 @@ class AutoBudget:
         """A small corpus gets smaller steps. One label a sequence needs several sequences."""
         if not self.step:
             return suggested
-        usual, size = suggested.tokens_per_step or 1, int(lengths.sum())
+        usual = suggested.tokens_per_step or 1
+        size = int(lengths.sum())
         tokens = min(usual, size // _STEPS_AN_EPOCH)
         if not per_token:
             several = size * min(_SEQUENCES_A_STEP, len(lengths)) // len(lengths)
@@ -47,6 +48,7 @@ class AutoBudget:
         steps: float = len(strategy.evaluation_plan(lengths))
         # The nominal steps of an epoch give all strategies the same number of epochs. Where they
         # are off by a factor of two, as for a few long sequences, the plan's own steps count.
-        if (tokens := strategy.tokens_per_step) and 0.5 < lengths.sum() / tokens / steps < 2:
+        tokens = strategy.tokens_per_step
+        if tokens and 0.5 < lengths.sum() / tokens / steps < 2:
             steps = lengths.sum() / tokens
         return max(suggested, min(_MOST_EPOCHS, math.ceil(self.min_steps / steps)))

@@ -60,15 +60,15 @@ def _covers(sizes: np.ndarray, others: np.ndarray, most: int) -> list[_Cover]:
     # Multiples of 8 suit a GPU. Coarser steps among large sizes keep the search short.
     step = np.maximum(8, 2 ** np.log2(np.maximum(1, sizes / 16)).astype(np.int64))
     sizes, kind = np.unique(np.minimum(-(-sizes // step) * step, sizes.max()), return_inverse=True)
-    largest, before = np.zeros_like(sizes), np.append(0, np.bincount(kind).cumsum())
+    before = np.append(0, np.bincount(kind).cumsum())
+    largest = np.zeros_like(sizes)
     np.maximum.at(largest, kind, others)
 
     def extended(cover: _Cover, first: int, stop: int) -> _Cover:
         size, other = int(sizes[stop - 1]), int(largest[first:stop].max())
-        return cover[0] + int(before[stop] - before[first]) * size * other, [
-            *cover[1],
-            (size, other),
-        ]
+        cost, shapes = cover
+        steps = int(before[stop] - before[first])
+        return cost + steps * size * other, [*shapes, (size, other)]
 
     # best[k][n] covers the n smallest sizes with k + 1 shapes at most.
     stops = range(1, len(sizes) + 1)
@@ -85,11 +85,11 @@ class Compiled:
     """Runs a task's backbone compiled, on batches that are padded to one of the `shapes`."""
 
     def __init__(self, task: nn.Module, shapes: list[Shape], device: torch.device) -> None:
-        self.shapes, self._backbone = shapes, _main_backbone(task)
+        self.shapes = shapes
+        self._backbone = _main_backbone(task)
         inductor: Any = torch._inductor
-        options = inductor.list_mode_options(
-            "reduce-overhead" if device.type == "cuda" else "default"
-        )
+        mode = "reduce-overhead" if device.type == "cuda" else "default"
+        options = inductor.list_mode_options(mode)
         if "deterministic" in inductor.list_options():
             # Otherwise it picks among reductions by timing them.
             options = options | {"deterministic": torch.are_deterministic_algorithms_enabled()}
@@ -106,7 +106,7 @@ class Compiled:
         }
 
     def shape_for(self, rows: Rows) -> Shape | None:
-        """The smallest that holds them. Without one, the step runs as it is, and not compiled."""
+        """The smallest shape that holds the rows. With None, they run uncompiled."""
         width = rows.lengths.max(initial=rows.pad_to)
         large = (s for s in self.shapes if s.rows >= len(rows) and s.width >= width)
         return min(large, key=lambda shape: shape.rows * shape.width, default=None)
@@ -155,7 +155,7 @@ def _main_backbone(task: nn.Module) -> Backbone:
 
 
 def compile_for(task: nn.Module, plans: Sequence[Plan], machine: Machine) -> Compiled | None:
-    """None, with a warning, where the steps or the machine do not allow it."""
+    """The compiled backbone, or None and a warning if the steps or the machine rule it out."""
     obstacle = _obstacle(plans[0], machine.device)
     if obstacle:
         log.warning("trainer.compile is ignored, since %s", obstacle)

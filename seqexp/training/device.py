@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError
 from seqexp.training.distributed import World
 from seqexp.training.options import TrainerOptions
@@ -33,14 +32,12 @@ _USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 64
 
 @dataclass(frozen=True)
 class Machine:
+    """Where a run computes, and in how many processes and parts a step is taken."""
+
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     precision: str = "float32"
     world: World = field(default_factory=World)
     accumulate: int = 1
-
-    def parts(self, rows: Rows) -> list[Rows]:
-        """This process's share of a step, in the parts that it runs one after another."""
-        return rows.share(self.world.rank, self.world.size).split(self.accumulate)
 
     def autocast(self) -> AbstractContextManager[Any]:
         half = HALF_TYPES.get(self.precision)
@@ -88,7 +85,7 @@ def reset_peak(device: torch.device) -> None:
 
 
 def peak_bytes(device: torch.device) -> int | None:
-    """None on the CPU of a system other than Linux."""
+    """The most memory in use since `reset_peak`. On a CPU, only Linux tells."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     status = Path("/proc/self/status")
@@ -114,7 +111,7 @@ def advice_on_memory(accumulate: int) -> Iterator[None]:
 
 @contextmanager
 def keeping_memory() -> Iterator[None]:
-    """All that is free goes back to the system at the end. Other C libraries are left alone."""
+    """Have glibc keep freed memory for the next step, and give it back when the block ends."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

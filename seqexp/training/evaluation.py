@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -17,6 +17,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics.definitions import summarise
+from seqexp.runs.directory import LABELS
 from seqexp.tasks.objective import Objective, Scores, TokenObjective
 from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
@@ -25,7 +26,7 @@ from seqexp.training.steps.step import Scored
 
 
 def presented(data: Data, objective: Objective) -> Data:
-    """The data with the objective's own fields. It measures any training split."""
+    """The data with the fields that the objective adds, after it has seen any training split."""
     if "train" in data.splits:
         objective.fit_scoring(data.splits["train"])
     splits = {name: objective.presented(corpus) for name, corpus in data.splits.items()}
@@ -47,10 +48,19 @@ def scored_items(objective: Objective, corpus: Corpus) -> int:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A model's results on one corpus.
+
+    Attributes:
+        scores: What the objective's `score` gave, for each token or sequence.
+        outputs: Columns with an entry for each sequence.
+        summary: The loss and the metrics.
+        test_sets: The evaluation of each test set, where the corpus is made of several.
+    """
+
     scores: Scores
     outputs: dict[str, Any]
-    """Columns with an entry for each sequence."""
     summary: dict[str, Any]
+    test_sets: dict[str, "Evaluation"] = field(default_factory=dict)
 
     def require_finite(self, split: str) -> None:
         if not math.isfinite(self.summary["loss"]):
@@ -69,12 +79,31 @@ def evaluate(
     machine: Machine,
     reset_every: int | None = None,
 ) -> Evaluation:
+    """Score the corpus, from fresh state every `reset_every` tokens if that is given."""
     seen = view(corpus, codec, strategy, task.objective)
     labels: dict[str, Any] = {} if seen is corpus else {"joined": True}
     if reset_every:
         seen = _in_pieces(seen, reset_every)
         labels["reset_every"] = reset_every
-    return from_scores(task.objective, corpus, score(task, seen, strategy, machine), labels)
+    return _summarised(task.objective, corpus, score(task, seen, strategy, machine), labels)
+
+
+def evaluate_test(
+    task: Task, data: Data, strategy: Strategy, machine: Machine, reset_every: int | None = None
+) -> Evaluation:
+    """Each test set is scored once, and as if it were alone, so joined text never crosses sets."""
+    if not data.test_sets:
+        return evaluate(task, data.splits["test"], data.codec, strategy, machine, reset_every)
+    sets = {
+        name: evaluate(task, corpus, data.codec, strategy, machine, reset_every)
+        for name, corpus in data.test_sets.items()
+    }
+    parts = list(sets.values())
+    scores = {name: np.concatenate([p.scores[name] for p in parts]) for name in parts[0].scores}
+    labels = {name: value for name, value in parts[0].summary.items() if name in LABELS}
+    test = _summarised(task.objective, data.splits["test"], scores, labels)
+    test.outputs["test_set"] = [name for name in sets for _ in range(len(data.test_sets[name]))]
+    return replace(test, test_sets=sets)
 
 
 def _in_pieces(corpus: Corpus, size: int) -> Corpus:
@@ -84,17 +113,17 @@ def _in_pieces(corpus: Corpus, size: int) -> Corpus:
     number = np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
     starts = corpus.offsets[owner] + size * number
 
-    def repeated(field: np.ndarray | Ragged) -> np.ndarray | Ragged:
-        if not isinstance(field, Ragged):
-            return field[owner]
-        offsets = np.append(0, field.lengths[owner].cumsum())
-        return Ragged(np.concatenate([field[sequence] for sequence in owner.tolist()]), offsets)
+    def repeated(values: np.ndarray | Ragged) -> np.ndarray | Ragged:
+        if not isinstance(values, Ragged):
+            return values[owner]
+        offsets = np.append(0, values.lengths[owner].cumsum())
+        return Ragged(np.concatenate([values[sequence] for sequence in owner.tolist()]), offsets)
 
-    sequences = {name: repeated(field) for name, field in corpus.sequences.items()}
+    sequences = {name: repeated(values) for name, values in corpus.sequences.items()}
     return Corpus(np.append(starts, corpus.size), corpus.tokens, sequences)
 
 
-def from_scores(
+def _summarised(
     objective: Objective, corpus: Corpus, scores: Scores, labels: dict[str, Any]
 ) -> Evaluation:
     outputs: dict[str, Any] = {
@@ -110,20 +139,21 @@ def score(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> S
     """The task's scores in the corpus's order. Every process takes part, and gets them all."""
     step = make_step(task.eval(), corpus, strategy.evaluation_plan(corpus.lengths), machine)
     size = scored_items(task.objective, corpus)
-    filled, scores = collect(step.scores(), size)
+    filled, scores = _collect(step.scores(), size)
     if machine.world.size > 1:
         share = np.flatnonzero(filled), {name: values[filled] for name, values in scores.items()}
-        _, scores = collect(machine.world.gather(share), size)
+        _, scores = _collect(machine.world.gather(share), size)
     return scores
 
 
-def collect(pieces: Iterable[Scored], size: int) -> tuple[np.ndarray, Scores]:
+def _collect(pieces: Iterable[Scored], size: int) -> tuple[np.ndarray, Scores]:
     """Which of `size` entries the pieces fill, and the scores of those entries.
 
     No piece is kept. A small block that outlives its step stops glibc from reusing the large
     ones beside it, so memory would grow by a step's activations at every step.
     """
-    filled, scores = np.zeros(size, bool), Scores()
+    filled = np.zeros(size, bool)
+    scores = Scores()
     for indices, piece in pieces:
         filled[indices] = True
         for name, values in piece.items():

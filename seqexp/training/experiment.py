@@ -1,5 +1,6 @@
 """The parts of a run, chosen but not yet started."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -93,6 +94,15 @@ class Experiment:
             if self.trainer.patience is None:  # Any number is the user's own, or the usual one.
                 chosen["trainer.patience"] = None
         return chosen
+
+    @property
+    def config_as_chosen(self) -> dict[str, Any]:
+        """The config, with the value that was chosen for each `auto`."""
+        config = copy.deepcopy(self.config)
+        for key, value in self.chosen.items():
+            section, name = key.split(".")
+            config[section][name] = value
+        return config
 
     def build_task(self, codec: Codec) -> Task:
         """The model with its first weights. They are drawn on the CPU, whatever the device."""

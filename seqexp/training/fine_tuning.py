@@ -4,7 +4,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from torch import Tensor
 
 from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
@@ -20,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Transfer:
-    """Reads only the old run's weights and plain values, so none of its code is imported."""
+    """The run to start from. Only weights and plain values are read, so no code is imported."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -43,9 +45,12 @@ class Transfer:
     def log_overruled(self, reader: Reader, codec: Codec) -> None:
         """Name the dataset's settings that the old run's codec overrules."""
         old = self.config["dataset"]
-        for key in (field.name for field in fields(codec) if field.name in old):
-            # A codec holds None for a setting of which it needs only the outcome.
-            kept = old[key] if getattr(codec, key) is None else getattr(codec, key)
+        hints = get_type_hints(type(reader))
+        for key in [field.name for field in fields(codec) if field.name in old]:
+            kept, hint = getattr(codec, key), hints.get(key)
+            # A codec may hold only a setting's outcome, which is no value of that setting.
+            if kept is None or (get_origin(hint) is Literal and kept not in get_args(hint)):
+                kept = old[key]
             # A list or a dict is what was fitted, such as a vocabulary, and only shares the name.
             if kept is None or isinstance(kept, list | dict):
                 continue
@@ -66,25 +71,27 @@ class Transfer:
         # Another task has parts of its own, but the backbone must fit in any case.
         misfits = (set(wanted) - set(fitting)) | (old.keys() - new.keys())
         misfits -= {name for name in old.keys() ^ new.keys() if is_under(name, task.optional_parts)}
-        if misfits := {name for name in misfits if same_task or name.startswith("backbone.")}:
-            sizes = " ".join(
-                f"model.{key}={value}"
-                for key, value in self.config["model"].items()
-                if key not in ("_target_", "parameters", "suggests")
-            )
-            first = min(misfits)
-            there, here = (tuple(w[first].shape) if first in w else "absent" for w in (old, new))
-            raise SeqexpError(
-                f"The weights of {self.path} do not fit this model, at {some(sorted(misfits), 2)}. "
-                f"The first is {there} there and {here} here. That run had "
-                f"{self._chose('encoder', 'model')} {sizes}."
-            )
+        misfits = {name for name in misfits if same_task or name.startswith("backbone.")}
+        if misfits:
+            raise self._misfit(sorted(misfits), old, new)
         task.load_state_dict({name: old[name] for name in fitting}, strict=False)
         fresh = sorted({name.rpartition(".")[0] or name for name in new.keys() - set(fitting)})
-        log.info(
-            "Starting from the weights of %s%s.",
-            self.path,
-            f", with a new {some(fresh)}" if fresh else "",
+        renewed = f", with a new {some(fresh)}" if fresh else ""
+        log.info("Starting from the weights of %s%s.", self.path, renewed)
+
+    def _misfit(
+        self, names: list[str], old: Mapping[str, Tensor], new: Mapping[str, Tensor]
+    ) -> SeqexpError:
+        there, here = (tuple(w[names[0]].shape) if names[0] in w else "absent" for w in (old, new))
+        sizes = " ".join(
+            f"model.{key}={value}"
+            for key, value in self.config["model"].items()
+            if key not in ("_target_", "parameters", "suggests")
+        )
+        return SeqexpError(
+            f"The weights of {self.path} do not fit this model, at {some(names, 2)}. The first is "
+            f"{there} there and {here} here. That run had "
+            f"{self._chose('encoder', 'model')} {sizes}."
         )
 
 

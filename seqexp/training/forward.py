@@ -11,8 +11,8 @@ from seqexp.batching.batch import Batch, HostWork, PackedStep
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, State
-from seqexp.models.dropout import Dropout, Layout, find_layouts, key_positions, keyed, keyed_at
+from seqexp.models.backbone import State
+from seqexp.models.dropout import Layout, find_layouts, key_positions, keyed, keyed_at
 from seqexp.tasks.probe import TRIAL_WIDTH
 from seqexp.tasks.task import Task
 from seqexp.training.compilation import Compiled
@@ -25,8 +25,15 @@ class Forward:
     def __init__(
         self, task: Task, loader: BatchLoader, wants_state: bool, compiled: Compiled | None = None
     ) -> None:
-        self.task, self.loader, self.machine = task, loader, loader.machine
-        self.wants_state, self.compiled = wants_state, compiled
+        self.task = task
+        self.loader = loader
+        self.machine = loader.machine
+        self.wants_state = wants_state
+        self.compiled = compiled
+        self.host_work: list[HostWork] = []
+        """What a pass asks of each token on the host."""
+        if task.training:
+            self.host_work = [self._keys, *task.forward_host_work()]
 
     def by_token(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         """The (N, ...) outputs at the real tokens, and the state to carry on."""
@@ -58,10 +65,6 @@ class Forward:
         with self.machine.autocast(), self._noise(batch.tokens):
             return self.task.forward_packed(batch, state, self.wants_state)
 
-    def host_work(self) -> list[HostWork]:
-        """What a pass asks of each token on the host."""
-        return [self._keys, *self.task.forward_host_work()] if self.task.training else []
-
     def _noise(self, batch: Batch) -> AbstractContextManager[None]:
         if not self.task.training:
             return nullcontext()
@@ -70,14 +73,6 @@ class Forward:
     def _keys(self, batch: Batch) -> dict[Any, np.ndarray]:
         positions = key_positions(batch.rows.start, batch.width, self.layouts)
         return {stride: batch.random("dropout", at) for stride, at in positions.items()}
-
-    @cached_property
-    def loss_may_drop(self) -> bool:
-        """Whether the objective has a `Dropout` outside any backbone, which its loss might call."""
-        modules = set(self.task.objective.modules())
-        for backbone in [module for module in modules if isinstance(module, Backbone)]:
-            modules -= set(backbone.modules())
-        return any(isinstance(module, Dropout) and module.p for module in modules)
 
     @cached_property
     def layouts(self) -> list[Layout]:

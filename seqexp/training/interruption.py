@@ -1,5 +1,6 @@
 """Requests to stop: signals, and the time limit."""
 
+import math
 import signal
 import threading
 import time
@@ -22,10 +23,11 @@ class Interruption:
     """Within its block a signal raises `Interrupted`, unless it is `deferred`."""
 
     def __init__(self, max_time: timedelta | None = None) -> None:
-        self._deadline = max_time and time.monotonic() + max_time.total_seconds()
+        self._deadline = time.monotonic() + max_time.total_seconds() if max_time else math.inf
         self._handlers: dict[signal.Signals, Any] = {}
         self.signal: signal.Signals | None = None
-        self._noted, self._deferred = 0.0, False
+        self._noted = 0.0
+        self._deferred = False
 
     def __enter__(self) -> "Interruption":
         if threading.current_thread() is threading.main_thread():
@@ -52,12 +54,13 @@ class Interruption:
         again = self.signal is not None and time.monotonic() > self._noted + 1
         at_once = (self.signal is None or again) and not self._deferred
         insists = again and number == self.signal == signal.SIGINT
-        self.signal, self._noted = signal.Signals(number), time.monotonic()
+        self.signal = signal.Signals(number)
+        self._noted = time.monotonic()
         if at_once or insists:
             raise Interrupted(self.signal.name)
 
     def requested(self) -> bool:
-        return self.signal is not None or bool(self._deadline and time.monotonic() > self._deadline)
+        return self.signal is not None or time.monotonic() > self._deadline
 
     def pass_on(self) -> None:
         """Hand the signal to a launcher's own handler, such as the one that requeues the job."""

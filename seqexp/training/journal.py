@@ -32,20 +32,23 @@ class Journal:
         epochs: int,
         logger: Callable[[Path, int], Logger] | None,
     ) -> None:
-        self._directory, self._epochs, self._make_logger = directory, epochs, logger
+        self._directory = directory
+        self._epochs = epochs
+        self._make_logger = logger
         self._logger: Logger | None = None
         self._bar = tqdm(disable=True)
         self._last_line = time.monotonic()
 
     def begin(self, progress: Progress, config: Mapping[str, Any]) -> None:
-        if self._directory is not None:
-            if not progress.steps:  # What was here before may have been another experiment.
-                self._directory.trackers.unlink(missing_ok=True)
-            if self._make_logger is not None:
-                self._logger = self._make_logger(self._directory.path, progress.steps)
-            progress.lines = self._directory.keep_metrics(progress.lines, progress.steps)
-            if self._logger is not None:
-                self._logger.on_run_start(config)
+        if self._directory is None:
+            return
+        if not progress.steps:  # What was here before may have been another experiment.
+            self._directory.trackers.unlink(missing_ok=True)
+        if self._make_logger is not None:
+            self._logger = self._make_logger(self._directory.path, progress.steps)
+        progress.lines = self._directory.keep_metrics(progress.lines, progress.steps)
+        if self._logger is not None:
+            self._logger.on_run_start(config)
 
     def close(self) -> None:
         self._bar.close()
@@ -75,19 +78,21 @@ class Journal:
         if not progress.targets:
             return
         loss = progress.loss / progress.targets
-        skipped = {"skipped_steps": progress.skipped_steps} if progress.skipped_steps else {}
-        norm = {"grad_norm": progress.norms / progress.updates} if progress.updates else {}
-        values = {"loss": loss, "targets": progress.targets, "lr": lr, **norm, **skipped}
+        values = {"loss": loss, "targets": progress.targets, "lr": lr}
+        figures = show("loss", loss)
+        if progress.updates:
+            values["grad_norm"] = progress.norms / progress.updates
+            figures += f", gradient norm {values['grad_norm']:.3g}"
+        if progress.skipped_steps:
+            values["skipped_steps"] = progress.skipped_steps
         self._record(progress, "train", values)
-        progress.loss, progress.targets, progress.norms, progress.updates = 0.0, 0, 0.0, 0
+        progress.loss = progress.norms = 0.0
+        progress.targets = progress.updates = 0
         self._bar.set_postfix_str(f"loss {show('loss', loss)}", refresh=False)
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             # Beside a bar, such lines go to the log file alone.
             quiet = {"file_only": not self._bar.disable}
-            figures = show("loss", loss) + "".join(
-                f", gradient norm {n:.3g}" for n in norm.values()
-            )
             log.info("step %d: train loss %s", progress.steps, figures, extra=quiet)
 
     def validation(
@@ -96,8 +101,8 @@ class Journal:
         self._bar.close()
         self._record(progress, "valid", valid)
         figures = [f"{k} {show(k, v)}" for k, v in valid.items() if k not in ("targets", *LABELS)]
-        if every := valid.get("reset_every"):
-            figures.append(f"with the state reset every {every:,} tokens")
+        if "reset_every" in valid:
+            figures.append(f"with the state reset every {valid['reset_every']:,} tokens")
         log.info(
             "epoch %d/%d, step %d, %.0f s: valid %s%s",
             progress.epoch + (progress.position > 0),

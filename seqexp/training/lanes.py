@@ -28,7 +28,8 @@ class Lanes:
     """
 
     def __init__(self, count: int, fresh: Fresh = _AT_THE_START) -> None:
-        self.count, self._fresh = count, fresh
+        self.count = count
+        self._fresh = fresh
         self.state: State = None
 
     def host_work(self) -> list[HostWork]:
@@ -53,11 +54,10 @@ class Lanes:
 
     def widen(self, count: int) -> None:
         """Have at least `count` lanes."""
-        if count > self.count:
-            self.count, more = count, count - self.count
-            self.state = map_state(
-                lambda t: torch.cat([t, t.new_zeros(more, *t.shape[1:])]), self.state
-            )
+        more = count - self.count
+        if more > 0:
+            self.count = count
+            self.state = map_state(lambda t: torch.cat([t, _zero_rows(t, more)]), self.state)
 
     def keep(self, batch: Batch, state: State) -> None:
         """Keep a copy of the state with which the batch ended, cut off from the graph."""
@@ -68,7 +68,7 @@ class Lanes:
 
     @torch.no_grad()
     def _merge(self, source: Tensor, state: State) -> None:
-        """This gathers, since deterministic CUDA would sort for `index_copy_`."""
+        """Put new states into their lanes, by a gather: deterministic CUDA sorts to scatter."""
 
         def merged(new: Tensor, kept: Tensor) -> Tensor:
             kept = kept.to(new)
@@ -78,7 +78,7 @@ class Lanes:
         if state is None:
             return
         if self.state is None:
-            self.state = map_state(lambda new: new.new_zeros(self.count, *new.shape[1:]), state)
+            self.state = map_state(lambda new: _zero_rows(new, self.count), state)
         self.state = map_state(merged, state, self.state)
 
 
@@ -95,14 +95,21 @@ class FreshLanes(Lanes):
         pass
 
 
+def _zero_rows(like: Tensor, count: int) -> Tensor:
+    return like.new_zeros(count, *like.shape[1:])
+
+
 def _as_long_as(tensor: Tensor, other: Tensor) -> Tensor:
-    if tensor.ndim < 2 or (missing := other.shape[1] - tensor.shape[1]) <= 0:
+    if tensor.ndim < 2 or tensor.shape[1] >= other.shape[1]:
         return tensor
-    return torch.cat([tensor.new_zeros(len(tensor), missing, *tensor.shape[2:]), tensor], dim=1)
+    zeros = tensor.new_zeros(len(tensor), other.shape[1] - tensor.shape[1], *tensor.shape[2:])
+    return torch.cat([zeros, tensor], dim=1)
 
 
 @dataclass(frozen=True)
 class _Indices:
+    """A batch keeps the result of equal host work, which must not outlast a change of `count`."""
+
     count: int
     fresh: Fresh
 

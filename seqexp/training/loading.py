@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqexp.batching.batch import Batch, HostWork, PackedStep, send
+from seqexp.batching.batch import Batch, HostWork, PackedStep, real_indices, send
 from seqexp.batching.collate import collate, widened
 from seqexp.batching.packed import group_by_length
 from seqexp.batching.placement import Resident
@@ -54,7 +54,9 @@ class BatchLoader:
 
     def parts(self, rows: Rows) -> list[Rows]:
         """This process's share of a step, in the parts that it runs one after another."""
-        return [group for part in self.machine.parts(rows) for group in self._groups(part)]
+        world = self.machine.world
+        parts = rows.share(world.rank, world.size).split(self.machine.accumulate)
+        return [group for part in parts for group in self._groups(part)]
 
     def _groups(self, rows: Rows) -> list[Rows]:
         if self.packs:
@@ -80,8 +82,11 @@ class BatchLoader:
             token_works: Host work for each token alone, such as its dropout key.
             row_works: Host work that needs a row for each sequence.
         """
+        # The loss gets the other layout than the model, by these indices.
+        if self.packs == self.pads_loss:
+            row_works = [*row_works, real_indices]
         if not self.packs:
-            return self.padded(rows, [*token_works, *row_works])
+            return self.send([Request(rows, [*token_works, *row_works])])[0]
         # A loss over whole sequences may choose shapes by the small fields, on the host.
         omit = [
             name
@@ -92,11 +97,8 @@ class BatchLoader:
         tokens, sequences = self.send([by_token, Request(rows, row_works, omit)])
         return PackedStep.of(sequences, tokens)
 
-    def padded(self, rows: Rows, works: Sequence[HostWork] = ()) -> Batch:
-        return self.send([Request(rows, works)])[0]
-
     def whole_sequences(self, sequences: np.ndarray) -> Batch:
-        return self.padded(Rows.whole(sequences, self.corpus.lengths))
+        return self.send([Request(Rows.whole(sequences, self.corpus.lengths))])[0]
 
     def send(self, requests: Sequence[Request]) -> list[Batch]:
         """The batches on the device, after one upload for them all."""

@@ -19,8 +19,7 @@ from seqexp.training.parameters import parameters_of
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """Parameters with a rate or a weight decay of their own. By default the group's name says
-    which, and otherwise `parts` does."""
+    """Another `lr` or `weight_decay` for the `parts`, or else for the part of the group's name."""
 
     parts: list[str] | None = None
     lr: NonNegative | None = None
@@ -53,7 +52,9 @@ class Optim(ABC):
                 owners.setdefault(parameter, group)
         spared = _spared(model) if self.decay_weights_only else set()
         found: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
-        for parameter in (p for p in model.parameters() if p.requires_grad):
+        for parameter in model.parameters():
+            if not parameter.requires_grad:
+                continue
             group = owners.get(parameter, Group())
             decay = self.weight_decay if group.weight_decay is None else group.weight_decay
             lr = self.lr if group.lr is None else group.lr
@@ -103,7 +104,7 @@ class SGD(Optim):
         )
         if self.momentum:
             # The fused kernel would leave these uninitialised if fp16 skipped the first step.
-            for parameter in (p for group in parameters for p in group["params"]):
+            for parameter in chain.from_iterable(group["params"] for group in parameters):
                 optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return optimiser
 
@@ -121,41 +122,42 @@ def _spared(model: nn.Module) -> set[nn.Parameter]:
 
 
 class Average:
-    """An exponential moving average of the weights. As in Adam, the first steps are corrected for
-    its short history, so the initial weights play no part."""
+    """An exponential moving average of the weights, with Adam's bias correction."""
 
     def __init__(self, parameters: dict[str, nn.Parameter], decay: float) -> None:
-        self._names, self._parameters = list(parameters), list(parameters.values())
-        self._decay, self._steps = decay, 0
+        self._names = list(parameters)
+        self._parameters: list[Tensor] = list(parameters.values())
         self._means = [parameter.detach().clone() for parameter in self._parameters]
+        self._decay = decay
+        self._steps = 0
 
     @torch.no_grad()
     def update(self) -> None:
         self._steps += 1
         share = (1 - self._decay) / (1 - self._decay**self._steps)
-        torch._foreach_lerp_(self._means, self._parameters, share)  # type: ignore[arg-type]
+        torch._foreach_lerp_(self._means, self._parameters, share)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
         kept = [parameter.detach().clone() for parameter in self._parameters]
-        self._copy(self._parameters, self._means)
+        _copy(self._parameters, self._means)
         try:
             yield
         finally:
-            self._copy(self._parameters, kept)
+            _copy(self._parameters, kept)
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self._steps, "means": dict(zip(self._names, self._means, strict=True))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._steps = state["steps"]
-        self._copy(self._means, [state["means"][name] for name in self._names])
+        _copy(self._means, [state["means"][name] for name in self._names])
 
-    @staticmethod
-    @torch.no_grad()
-    def _copy(into: Sequence[Tensor], values: Sequence[Tensor]) -> None:
-        for tensor, value in zip(into, values, strict=True):
-            tensor.copy_(value)
+
+@torch.no_grad()
+def _copy(into: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    for tensor, value in zip(into, values, strict=True):
+        tensor.copy_(value)
 
 
 class Update(NamedTuple):
@@ -189,7 +191,8 @@ class Updater:
         # Autocast may run cuDNN's recurrences in fp16 even under bf16, so that is scaled too.
         scaled = ("fp16", "bf16") if machine.device.type == "cuda" else ("fp16",)
         self._scaler = torch.GradScaler(machine.device.type, enabled=machine.precision in scaled)
-        self._clip, self._world = optim.clip, machine.world
+        self._clip = optim.clip
+        self._world = machine.world
 
     def begin(self) -> Tensor | float:
         """Clear the gradient. Returns the factor by which this step's losses are to be scaled."""
@@ -224,7 +227,7 @@ class Updater:
         return {
             "optimiser": {names[index]: state for index, state in states.items()},
             "scaler": self._scaler.state_dict(),
-            "average": self._average and self._average.state_dict(),
+            "average": self._average.state_dict() if self._average else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -20,9 +20,9 @@ def parameters_of(model: nn.Module, patterns: Sequence[str], key: str) -> list[n
     named = modules | {name: [parameter] for name, parameter in model.named_parameters()}
     found = []
     for pattern in patterns:
-        names = _matching(named, pattern) or _matching(
-            named, f"encoder.{pattern}", f"head.{pattern}"
-        )
+        names = _matching(named, pattern)
+        if not names:
+            names = _matching(named, f"encoder.{pattern}", f"head.{pattern}")
         if not names:
             known = [name for name, parameters in modules.items() if parameters]
             raise SeqexpError(

@@ -35,23 +35,25 @@ def check_and_describe(
     _announce(experiment, train, task, parameters, machine)
 
     cuts = strategy.windowed and _training_length(train, strategy) < int(train.lengths.max())
-    return {
+    known = {
         "data": data.name,
         "splits": {s: {"sequences": len(c), "tokens": c.size} for s, c in data.splits.items()},
         "held_out": data.held_out,
         "notes": notes,
         "parameters": parameters,
-        **({"chosen": experiment.chosen} if experiment.chosen else {}),
         "training_length": _training_length(seen, strategy),
         "stale_gradients": cuts and not experiment.has_token_loss,
         "monitor": experiment.monitor,
         "loss_measures": [task.objective.loss_name, list(task.objective.loss_keys)],
     }
+    if experiment.chosen:
+        known["chosen"] = experiment.chosen
+    return known
 
 
 def _inspect_splits(data: Data, task: Task) -> dict[str, dict[str, int]]:
     """The data's notes, with what the task counts in each split."""
-    notes = {place: dict(counts) for place, counts in data.notes.items()}
+    notes = {where: dict(counts) for where, counts in data.notes.items()}
     for split, corpus in data.splits.items():
         counts = task.inspect_split(corpus, split)
         if counts:

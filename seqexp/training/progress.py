@@ -22,7 +22,7 @@ _ACTIVITIES = ("data", "compute", "evaluation", "checkpoints")
 
 @dataclass
 class Progress:
-    """Plain values only, since a checkpoint stores them."""
+    """A run's counters. They are plain values, since a checkpoint stores them."""
 
     epoch: int = 0
     position: int = 0
@@ -43,7 +43,7 @@ class Progress:
     validated_step: int = 0
     best: dict[str, Any] = field(default_factory=dict)
     """The best of the scheduled validations."""
-    stale_epochs: int = 0
+    stale_validations: int = 0
     """The scheduled validations since the best one."""
     skipped_steps: int = 0
     skipped_tokens: int = 0
@@ -73,9 +73,11 @@ class Progress:
             )
         self.validated_step = self.steps
         improved = not self.best or _badness(valid, monitor) < _badness(self.best, monitor)
-        if scheduled:
-            self.best = valid if improved else self.best
-            self.stale_epochs = 0 if improved else self.stale_epochs + 1
+        if scheduled and improved:
+            self.best = valid
+            self.stale_validations = 0
+        elif scheduled:
+            self.stale_validations += 1
         return improved
 
 
@@ -90,7 +92,8 @@ class Meter:
     """
 
     def __init__(self, world: World, name_of: Callable[[int], str]) -> None:
-        self._world, self._name_of = world, name_of
+        self._world = world
+        self._name_of = name_of
         self._queue: list[tuple[int, Rows, list[Losses], Update]] = []
 
     def add(self, step: int, rows: Rows, losses: list[Losses], update: Update) -> None:

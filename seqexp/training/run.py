@@ -1,8 +1,8 @@
 """A whole run in its directory: prepare, train or resume, test, and record."""
 
-import copy
 import logging
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -16,11 +16,9 @@ from seqexp.errors import SeqexpError
 from seqexp.runs.checkpoints import Checkpoints, weights_sha256
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.environment import describe_environment, record_environment
-from seqexp.runs.resume import Earlier
+from seqexp.runs.resume import find_earlier
 from seqexp.runs.summary import describe_result
-from seqexp.runs.warnings import result_warnings
 from seqexp.tasks.task import Task
-from seqexp.training.baselines import Baselines
 from seqexp.training.device import (
     Machine,
     advice_on_memory,
@@ -30,23 +28,28 @@ from seqexp.training.device import (
     reset_peak,
 )
 from seqexp.training.distributed import join_world
-from seqexp.training.evaluation import evaluate, presented
+from seqexp.training.evaluation import evaluate, evaluate_test, presented
 from seqexp.training.experiment import Experiment, weights_for
 from seqexp.training.fine_tuning import Transfer, freeze
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.preflight import check_and_describe
-from seqexp.training.state_passing import check_pairing
-from seqexp.training.testing import Tested
+from seqexp.training.progress import Progress
+from seqexp.training.results import record_test
+from seqexp.training.state_passing import validate_state_passing
 from seqexp.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-def run(experiment: Experiment, path: Path) -> dict[str, Any]:
-    """Returns what `result.json` holds. A run that is refused leaves the directory as it was."""
+def run(experiment: Experiment, path: Path, kept_defaults: Sequence[str] = ()) -> dict[str, Any]:
+    """Returns what `result.json` holds. A run that is refused leaves the directory as it was.
+
+    Args:
+        kept_defaults: The config's keys that have an earlier release's default.
+    """
     if experiment.trainer.state_passing:
-        check_pairing(experiment)
+        validate_state_passing(experiment)
     world = join_world()
     # A default directory is named after the time, on which the processes need not agree.
     directory = RunDirectory(world.on_leader(lambda: path))
@@ -57,7 +60,7 @@ def run(experiment: Experiment, path: Path) -> dict[str, Any]:
             world.on_leader(lambda: stack.enter_context(directory.claimed()))
             if world.leads:
                 stack.enter_context(directory.logging())
-            result = _Run(experiment, directory, machine, interruption).to_end()
+            result = _Run(experiment, kept_defaults, directory, machine, interruption).to_end()
     except Interrupted as signal:  # It came before the directory was read, or after the end.
         result = {"status": "interrupted", "interrupted_by": str(signal)}
     interruption.pass_on()
@@ -68,15 +71,20 @@ class _Run:
     def __init__(
         self,
         experiment: Experiment,
+        kept_defaults: Sequence[str],
         directory: RunDirectory,
         machine: Machine,
         interruption: Interruption,
     ) -> None:
-        self.experiment, self.directory, self.machine = experiment, directory, machine
-        self.world, self.checkpoints = machine.world, Checkpoints(directory.path)
+        self.experiment = experiment
+        self.kept_defaults = kept_defaults
+        self.directory = directory
+        self.checkpoints = Checkpoints(directory.path)
+        self.machine = machine
+        self.world = machine.world
         self.interruption = interruption
         self.earlier = self.world.on_leader(
-            lambda: Earlier.find(directory, self.checkpoints, experiment.config)
+            lambda: find_earlier(directory, self.checkpoints, experiment.config, kept_defaults)
         )
         self.result: dict[str, Any] = {}
         """Empty until this command takes the directory over."""
@@ -85,7 +93,7 @@ class _Run:
     def to_end(self) -> dict[str, Any]:
         try:
             with advice_on_memory(self.machine.accumulate):
-                self._go_on()
+                self._start_or_resume()
         except (Exception, Interrupted) as error:
             # A signal can surface as any error, such as that of a peer which it stopped.
             if self.interruption.signal and not isinstance(error, SeqexpError):
@@ -99,65 +107,39 @@ class _Run:
                 self.journal.end(self.result or {"status": "failed"})
         return self.result or self.earlier.result
 
-    def _go_on(self) -> None:
+    def _start_or_resume(self) -> None:
         experiment, earlier = self.experiment, self.earlier
-        if stored := earlier.last or earlier.best:
+        stored = earlier.last or earlier.best
+        if stored:
             then = Provenance(**stored["data"])
-            data, record = reopen(experiment.reader, stored["codec"], then)
-            warn_of_other_packages(experiment.reader, record)
+            data, provenance = reopen(experiment.reader, stored["codec"], then)
+            warn_of_other_packages(experiment.reader, provenance)
         if earlier.done:
             summary = describe_result(earlier.result, data if stored else None)
             log.info("%s is finished already.\n%s", self.directory.path, summary)
-        elif earlier.last:
-            self._train_and_test(data, record, experiment.rebuild_task(data.codec, earlier.last))
+            return
+        if earlier.last:
+            task = experiment.rebuild_task(data.codec, earlier.last)
         else:
             self._take_over()
-            data, task = self._begin()
-            self._train_and_test(data, Provenance.of(experiment.reader, data), task)
+            data, task = self._new_data_and_task()
+            provenance = Provenance.of(experiment.reader, data)
 
-    def _config_with(self, chosen: dict[str, Any]) -> dict[str, Any]:
-        """The config, with the value that was chosen for each `auto`."""
-        config = copy.deepcopy(self.experiment.config)
-        for key, value in chosen.items():
-            section, name = key.split(".")
-            config[section][name] = value
-        return config
+        data = presented(data, task.objective)
+        self.experiment = experiment.sized(data.splits["train"].lengths)
+        progress, finished = self._train(data, task, provenance)
+        if not finished or self.interruption.signal:
+            self._stopped()
+            return
+        with progress.timing("evaluation"):
+            self._test(data, task)
+        self.result.pop("finished_before", None)
+        self._record(status="finished")
+        log.info("%s\nThe run is in %s", describe_result(self.result, data), self.directory.path)
 
-    def _take_over(self) -> None:
-        """From here on the directory describes this command. Should it be killed, this stays."""
-        if self.world.leads:
-            if self.directory.is_outdated():
-                self._upgrade()
-            self.directory.write_config(self.experiment.config)
-        earlier = self.earlier.result
-        if before := earlier if self.earlier.finished else earlier.get("finished_before"):
-            self.result["finished_before"] = before
-        self._record(status="interrupted")
-
-    def _upgrade(self) -> None:
-        """Write out the files that are migrated with the help of the config, before it changes."""
-        self.checkpoints.upgrade()
-        for path in (self.directory.environment, self.directory.result):
-            if content := self.directory.salvage_json(path):
-                self.directory.write_json(path, content)
-
-    def _stopped(self) -> dict[str, Any]:
-        cause = self.interruption.signal.name if self.interruption.signal else "trainer.max_time"
-        outcome = {"status": "interrupted", "interrupted_by": cause}
-        self.result = self.result or {k: v for k, v in self.earlier.result.items() if k != "error"}
-        if self.result.get("status") != "finished":
-            self._record(**outcome)
-        saved = f", and saved at step {self.result['steps']}" if "steps" in self.result else ""
-        log.warning(
-            "Stopped by %s%s. To go on: python -m seqexp resume=%s",
-            *(cause, saved, self.directory.path),
-        )
-        return self.result | outcome
-
-    def _begin(self) -> tuple[Data, Task]:
-        """The data and the first weights of a new run."""
+    def _new_data_and_task(self) -> tuple[Data, Task]:
         experiment, reader = self.experiment, self.experiment.reader
-        transfer = experiment.init_from and Transfer(experiment.init_from)
+        transfer = Transfer(experiment.init_from) if experiment.init_from else None
         data = prepare(reader, base=transfer.codec(reader) if transfer else None)
         task = experiment.build_task(data.codec)
         if transfer:
@@ -167,14 +149,8 @@ class _Run:
             task.initialise_parts()
         return data, task
 
-    def _record(self, **fields: Any) -> None:
-        self.result |= fields
-        if self.world.leads:
-            self.directory.write_json(self.directory.result, self.result)
-
-    def _train_and_test(self, data: Data, record: Provenance, task: Task) -> None:
-        data = presented(data, task.objective)
-        self.experiment = self.experiment.sized(data.splits["train"].lengths)
+    def _train(self, data: Data, task: Task, provenance: Provenance) -> tuple[Progress, bool]:
+        """Returns how far it came, and whether that is the end."""
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
         reset_peak(self.machine.device)
         freeze(task.to(self.machine.device), experiment.freeze)
@@ -183,12 +159,14 @@ class _Run:
         epochs = math.ceil(experiment.trainer.budget(size) / size)
         journal = Journal(self.directory if world.leads else None, epochs, experiment.logger)
         trainer = Trainer(experiment, data, task, self.machine, self.checkpoints, journal)
-        trainer.provenance = asdict(record)
+        trainer.provenance = asdict(provenance)
         if checkpoint is not None:
             trainer.restore(checkpoint)
             log.info("Resuming after step %d.", trainer.progress.steps)
-        self.journal, config = journal, self._config_with(experiment.chosen)
-        world.on_leader(lambda: journal.begin(trainer.progress, config))
+
+        # Only a logger can still refuse the run, and a resumed run's files are as they were.
+        self.journal, progress = journal, trainer.progress
+        world.on_leader(lambda: journal.begin(progress, experiment.config_as_chosen))
         with closing(journal), self.interruption.deferred(), keeping_memory():
             self._take_over()
             self._record(**known)
@@ -199,7 +177,6 @@ class _Run:
                 record_environment(self.directory, now, resumed=checkpoint is not None)
             finished = trainer.train(self.interruption)
 
-        progress = trainer.progress
         self.result |= {
             "steps": progress.steps,
             "epochs": progress.tokens / trainer.corpus.size,
@@ -214,40 +191,60 @@ class _Run:
             "weights_sha256": weights_sha256(task.state_dict()),
             "valid": progress.best or None,
         }
-        if not finished or self.interruption.signal:
-            self._stopped()
-            return
-        with progress.timing("evaluation"):
-            self._test(data, task)
-        self.result.pop("finished_before", None)
-        self._record(status="finished")
-        log.info("%s\nThe run is in %s", describe_result(self.result, data), self.directory.path)
+        return progress, finished
 
     def _test(self, data: Data, task: Task) -> None:
         best = self.world.on_leader(self.checkpoints.load_best)
         task.load_state_dict(weights_for(task, best))
         self.result |= {"best_step": best["progress"]["steps"], "valid": best["valid"]}
 
-        how = self.experiment.strategy, self.machine, self.experiment.trainer.eval_reset_every
+        strategy, reset_every = self.experiment.strategy, self.experiment.trainer.eval_reset_every
         if not math.isfinite(best["valid"]["loss"]):
-            evaluate(task, data.splits["valid"], data.codec, *how).require_finite("valid")
-        tested = Tested.of(task, data, *how)
-        figures = tested.figures(task.objective, data)
-        if self.world.leads:
-            tested.write_outputs(self.directory)
-        self.result |= self.world.on_leader(lambda: self._compared(figures, data, task))
-        tested.whole.require_finite("test")
+            corpus = data.splits["valid"]
+            valid = evaluate(task, corpus, data.codec, strategy, self.machine, reset_every)
+            valid.require_finite("valid")
+        test = evaluate_test(task, data, strategy, self.machine, reset_every)
+        self.result = self.world.on_leader(
+            lambda: record_test(self.result, test, task.objective, data, self.directory)
+        )
+        test.require_finite("test")
         if self.world.leads:
             with torch.no_grad():
-                task.draw_pictures(
-                    data.splits["test"], tested.whole.scores, self.directory.pictures
-                )
+                task.draw_pictures(data.splits["test"], test.scores, self.directory.pictures)
 
-    def _compared(self, figures: dict[str, Any], data: Data, task: Task) -> dict[str, Any]:
-        """The test figures, with the baselines' and the warnings."""
-        baselines = Baselines.of(task.objective, data)
-        baselines.write_outputs(self.directory)
-        figures = baselines.added_to(figures, self.experiment.monitor)
-        lines = self.directory.read_lines(self.directory.metrics)
-        warnings = [*baselines.warnings, *result_warnings(self.result | figures, lines)]
-        return figures | {"warnings": warnings}
+    def _take_over(self) -> None:
+        """From here on the directory describes this command. Should it be killed, this stays."""
+        if self.world.leads and self.directory.is_outdated():
+            self._upgrade()
+        earlier = self.earlier
+        before = earlier.result if earlier.finished else earlier.result.get("finished_before")
+        if before:
+            self.result["finished_before"] = before
+        # The result comes first. A finished one would vouch for the new config.
+        self._record(status="interrupted")
+        if self.world.leads:
+            self.directory.write_config(self.experiment.config, self.kept_defaults)
+
+    def _upgrade(self) -> None:
+        """Write out the files that are migrated with the help of the config, before it changes."""
+        self.checkpoints.upgrade()
+        for path in (self.directory.environment, self.directory.result):
+            content = self.directory.salvage_json(path)
+            if content:
+                self.directory.write_json(path, content)
+
+    def _stopped(self) -> dict[str, Any]:
+        cause = self.interruption.signal.name if self.interruption.signal else "trainer.max_time"
+        outcome = {"status": "interrupted", "interrupted_by": cause}
+        self.result = self.result or {k: v for k, v in self.earlier.result.items() if k != "error"}
+        if self.result.get("status") != "finished":
+            self._record(**outcome)
+        saved = f", and saved at step {self.result['steps']}" if "steps" in self.result else ""
+        path = self.directory.path
+        log.warning("Stopped by %s%s. To go on: python -m seqexp resume=%s", cause, saved, path)
+        return self.result | outcome
+
+    def _record(self, **fields: Any) -> None:
+        self.result |= fields
+        if self.world.leads:
+            self.directory.write_json(self.directory.result, self.result)

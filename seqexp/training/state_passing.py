@@ -41,8 +41,8 @@ def _starts_afresh(prob: float, batch: Batch) -> np.ndarray:
     return batch.random("state passing", np.zeros(1, np.int64))[:, 0] >= prob * 2**31
 
 
-def check_pairing(experiment: Experiment) -> None:
-    """This is no part of assembly, since a trained run may be evaluated under any strategy."""
+def validate_state_passing(experiment: Experiment) -> None:
+    """Refuse a model or a strategy that cannot pass state. Evaluation may use any strategy."""
     choices, strategy = experiment.config["choices"], experiment.strategy
     if not getattr(experiment.backbone.func, "carries_state", True):
         raise SeqexpError(
@@ -62,6 +62,7 @@ def check_pairing(experiment: Experiment) -> None:
 
 
 def check_steps(task: Task, plan: Plan) -> None:
+    """Refuse a plan in which no state would be passed, and say if its steps will be slow."""
     if len(plan) == 1:
         raise SeqexpError(
             "An epoch is one step here, and it starts afresh, so trainer.state_passing would pass "

@@ -9,10 +9,13 @@ from typing import Any
 import torch
 
 from seqexp.training.options import TrainerOptions
-from seqexp.training.tf32 import tf32
 from seqexp.utils import cublas
 
 log = logging.getLogger(__name__)
+
+_BRANCHES = [(b, op) for b in ("cuda", "mkldnn") for op in ("all", "matmul", "conv", "rnn")]
+# Parents come before their children. The public attributes cannot set every node.
+_TREE = [("generic", "all"), *_BRANCHES] if hasattr(torch.backends, "fp32_precision") else []
 
 
 @contextmanager
@@ -24,9 +27,8 @@ def switches(options: TrainerOptions, device: torch.device) -> Iterator[None]:
             stack.callback(write, read())
             write(value)
 
-        hold(
-            torch.get_num_threads, torch.set_num_threads, options.threads or torch.get_num_threads()
-        )
+        threads = options.threads or torch.get_num_threads()
+        hold(torch.get_num_threads, torch.set_num_threads, threads)
         # use_deterministic_algorithms does the same, but takes seconds to import the compiler.
         mode = "error" if options.deterministic else "default"
         hold(torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode, mode)
@@ -43,7 +45,7 @@ def switches(options: TrainerOptions, device: torch.device) -> Iterator[None]:
         # That builds a plan for each new shape, and the shapes here change at every step.
         hold(cuda.cudnn_sdp_enabled, cuda.enable_cudnn_sdp, False)
         # TF32 keeps 10 bits, too few for a loss that batching must not move.
-        stack.enter_context(tf32(allowed=not options.deterministic))
+        stack.enter_context(_tf32(allowed=not options.deterministic))
         yield
 
 
@@ -60,7 +62,46 @@ def _refuses_products(device: torch.device) -> bool:
             "This process first used CUDA without %s=%s, so PyTorch can only warn of kernels whose "
             "results vary, and a run may not repeat exactly. Import seqexp before using CUDA, and "
             "leave that variable to it.",
-            *(cublas.VARIABLE, cublas.WORKSPACE),
+            cublas.VARIABLE,
+            cublas.WORKSPACE,
         )
         return True
     return False
+
+
+@contextmanager
+def _tf32(allowed: bool) -> Iterator[None]:
+    """Allow TF32 in CUDA's products, convolutions and recurrences, or forbid it.
+
+    PyTorch's older switches are `allow_tf32` and `set_float32_matmul_precision`. Since 2.9 there is
+    also a tree of `fp32_precision` settings, in which "none" inherits. Setting an older switch
+    writes to the tree too, and reading one raises if the tree disagrees. The compiler reads both.
+    """
+    tree = _empty_tree()
+    matmul = torch.get_float32_matmul_precision()
+    try:
+        cudnn = torch.backends.cudnn.allow_tf32
+    except RuntimeError:  # It disagrees with the empty tree, so it is on.
+        cudnn = True
+    try:
+        # Unlike set_float32_matmul_precision, this leaves oneDNN alone.
+        torch.backends.cuda.matmul.allow_tf32 = allowed
+        torch.backends.cudnn.allow_tf32 = allowed
+        yield
+    finally:
+        torch.set_float32_matmul_precision(matmul)
+        torch.backends.cudnn.allow_tf32 = cudnn
+        for node, value in tree.items():
+            torch._C._set_fp32_precision_setter(*node, value)
+
+
+def _empty_tree() -> dict[tuple[str, str], str]:
+    """Set every node to "none", and return the settings that bring the tree back."""
+    in_effect = {node: torch._C._get_fp32_precision_getter(*node) for node in _TREE}
+    settings = {}
+    for node in _TREE:
+        # With its parents emptied, a node shows whether it had a value of its own.
+        alone = torch._C._get_fp32_precision_getter(*node)
+        settings[node] = alone if alone == in_effect[node] else "none"
+        torch._C._set_fp32_precision_setter(*node, "none")
+    return settings

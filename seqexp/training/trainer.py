@@ -45,9 +45,14 @@ class Trainer:
         checkpoints: Checkpoints,
         journal: Journal,
     ) -> None:
-        self.experiment, self.options, self.data = experiment, experiment.trainer, data
-        self.task, self.machine, self.world = task, machine, machine.world
-        self.checkpoints, self.journal = checkpoints, journal
+        self.experiment = experiment
+        self.options = experiment.trainer
+        self.data = data
+        self.task = task
+        self.machine = machine
+        self.world = machine.world
+        self.checkpoints = checkpoints
+        self.journal = journal
         self.corpus = view(data.splits["train"], data.codec, experiment.strategy, task.objective)
         self.updater = Updater(task, experiment.optim, machine)
         self.meter = Meter(self.world, self.corpus.name)
@@ -63,6 +68,8 @@ class Trainer:
     def train(self, interruption: Interruption) -> bool:
         """Train to the end and return True, or save when interrupted and return False."""
         progress = self.progress
+        if progress.steps and self.world.leads and not self._finished():
+            self.checkpoints.withdraw_provisional()
         if self.machine.device.type == "cuda":
             try_largest_step(self._begin_epoch())
         while not self._finished():
@@ -131,11 +138,11 @@ class Trainer:
         return None
 
     def _update(self, step: Step) -> None:
-        progress, world = self.progress, self.world
+        progress = self.progress
         rows = step.plan[progress.position]
         tokens = int(step.plan.tokens[progress.position])
         # seqexp's own layers draw nothing from this. It is for a user's nn.Dropout and the like.
-        _reseed(derive(self.experiment.seed, progress.steps, world.rank), self.machine.device)
+        _reseed(derive(self.experiment.seed, progress.steps, self.world.rank), self.machine.device)
 
         scale = self.updater.begin()
         losses = [step.backward(part, scale) for part in step.loader.parts(rows)]
@@ -143,7 +150,8 @@ class Trainer:
         budget = self.options.budget(self.corpus.size)
         done = (progress.tokens + min(tokens, budget - progress.tokens) / 2) / budget
         self.lr = self.experiment.optim.lr_at(done, budget / self.corpus.size)
-        self.meter.add(progress.steps + 1, rows, losses, self.updater.step(self.lr))
+        update = self.updater.step(self.lr)
+        self.meter.add(progress.steps + 1, rows, losses, update)
 
         progress.tokens += tokens
         progress.positions += step.loader.positions(progress.position)
@@ -160,26 +168,27 @@ class Trainer:
 
     def _validation_scheduled(self) -> bool:
         """Whether the run validates here wherever `max_steps` may stop it."""
-        every, progress = self.options.validate_every, self.progress
-        return self._budget_spent() or (progress.steps % every if every else progress.position) == 0
+        if self._budget_spent():
+            return True
+        every = self.options.validate_every
+        return self.progress.steps % every == 0 if every else self.progress.position == 0
 
     def _validation_due(self) -> bool:
         fresh = self.progress.validated_step != self.progress.steps
         return fresh and (self._validation_scheduled() or self._at_step_limit())
 
     def _finished(self) -> bool:
-        progress, patience = self.progress, self.options.patience
-        return progress.validated_step == progress.steps and (
-            self._at_step_limit()
-            or self._budget_spent()
-            or (patience is not None and progress.stale_epochs >= patience)
-        )
+        if self.progress.validated_step != self.progress.steps:
+            return False
+        patience = self.options.patience
+        stalled = patience is not None and self.progress.stale_validations >= patience
+        return stalled or self._at_step_limit() or self._budget_spent()
 
     def _checkpoint_due(self) -> bool:
         steps, minutes = self.options.checkpoint_every, self.options.checkpoint_minutes
-        return bool(steps and self.progress.steps % steps == 0) or bool(
-            minutes and time.monotonic() - self._saved_at > 60 * minutes
-        )
+        if steps and self.progress.steps % steps == 0:
+            return True
+        return minutes is not None and time.monotonic() - self._saved_at > 60 * minutes
 
     def _flush(self, step: Step) -> None:
         """Wait for the device to catch up, and book the steps' collation as data time."""
@@ -224,7 +233,7 @@ class Trainer:
     def _save(self, step: Step) -> None:
         self._flush(step)
         lanes = self.world.gather(step.state_dict())
-        rest = {"updater": self.updater.state_dict(), "lanes": lanes, "rate": self.lr}
+        rest = {"updater": self.updater.state_dict(), "lanes": lanes, "lr": self.lr}
         if self.world.leads:
             with self.progress.timing("checkpoints"):
                 self.checkpoints.save_last(self._model() | rest)
@@ -232,12 +241,17 @@ class Trainer:
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         """Go on from a checkpoint whose weights the task has already."""
-        name_optimiser_state(checkpoint, self.updater.groups)
-        self.updater.load_state_dict(checkpoint["updater"])
+        try:
+            name_optimiser_state(checkpoint, self.updater.groups)
+            self.updater.load_state_dict(checkpoint["updater"])
+        except (LookupError, TypeError, ValueError) as error:
+            raise SeqexpError(
+                f"The optimiser's state in {self.checkpoints.last} does not fit this run's config "
+                f"({error!r}). Leave freeze and optim in its config.yaml as they were trained."
+            ) from error
         self.progress = Progress(**checkpoint["progress"])
-        self._lanes, self.lr = checkpoint["lanes"], checkpoint["rate"]
-        if self.world.leads and not self._finished():
-            self.checkpoints.withdraw_provisional()
+        self.lr = checkpoint["lr"]
+        self._lanes = checkpoint["lanes"]
 
 
 def try_largest_step(step: Step) -> None:

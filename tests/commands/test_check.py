@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 
+from seqexp.migrations import StoredRun, format2
 from tests import harness
 
 OWN_CODE = """
@@ -239,7 +240,9 @@ def test_a_token_task_of_format_1_stays_joined(own):
     arguments = harness.arguments("ptb", "batching=stateful", "task._target_=mine.Surprise")
     own(*arguments, "hydra.run.dir=run")
     best = torch.load("run/checkpoints/best.pt")
-    del best["joins"]
+    stored = {"source": "", "fingerprint": ""}
+    format2._checkpoint(StoredRun({}, checkpoint=stored))
+    best["joins"] = stored["joins"]
     torch.save(best, "run/checkpoints/best.pt")
     assert "joined" in own("evaluate", "run", "--trust").out
 

@@ -1,6 +1,7 @@
 import pytest
 
 from seqexp import SeqexpError
+from seqexp.commands.arguments import parse
 from seqexp.commands.plan import main
 
 
@@ -14,7 +15,7 @@ def plan(tmp_path, monkeypatch, capsys):
         (tmp_path / "text" / f"{split}.txt").write_text("a\na b c d e\n" * 4)
 
     def run(*arguments):
-        assert main(["dataset=text", *arguments, "dataset.root=text"]) == 0
+        assert main(parse("plan", ["dataset=text", *arguments, "dataset.root=text"])) == 0
         return " ".join(capsys.readouterr().out.split())
 
     return run

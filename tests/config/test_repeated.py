@@ -64,3 +64,22 @@ def test_a_default_that_is_spelled_out_finds_the_same_job(cli, command):
     spelled = "model=lstm", "optim.decay_weights_only=false"
     code, _, err = cli("-m", *command, "seed=0", *spelled, "hydra.sweep.dir=sweep")
     assert (code, err.count("is finished already")) == (0, 1)
+
+
+def test_a_sweep_finds_its_jobs_however_often_it_is_repeated(cli, command):
+    """One job was killed before it had an environment, and one is new."""
+    (killed,) = Path("sweep").glob("*seed1*")
+    shutil.rmtree(killed / "checkpoints")
+    (killed / "environment.json").unlink()
+    for finished in (1, 3):
+        code, _, err = cli("-m", *command, "seed=0,1,2", "hydra.sweep.dir=sweep")
+        assert (code, err.count("is finished already")) == (0, finished), err
+    assert [optim["decay_weights_only"] for optim in optimisers("*seed*")] == [False] * 3
+
+
+def test_an_lr_in_a_users_file_is_not_taken_for_a_default(cli, command):
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/mine.yaml").write_text("# @package _global_\noptim: {lr: 0.125}")
+    mine = "--config-dir=conf", "experiment=mine", "seed=0"
+    assert cli("-m", *command, *mine, "hydra.sweep.dir=sweep").code == 0
+    assert {optim["lr"] for optim in optimisers("*seed0*")} == {0.01, 0.125}

@@ -18,9 +18,9 @@ from seqexp.data.cache import prepare
 from seqexp.metrics.definitions import summarise
 from seqexp.models.bilstm import BiLSTM
 from seqexp.runs.directory import to_json
-from seqexp.training.baselines import Baselines
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, score
+from seqexp.training.results import Baselines
 from seqexp.training.run import run
 from seqexp.training.steps import make_step
 from tests import harness
@@ -100,9 +100,9 @@ def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task,
     assert experiment.monitor in summarise(
         model.objective.metrics, {"targets": model.objective.targets(test), **baseline}
     )
-    baselines = Baselines.of(model.objective, data)
+    baselines = Baselines(model.objective, data)
     assert baselines.warnings == []
-    for outputs in baselines.whole.values():
+    for outputs in baselines.outputs.values():
         assert {len(column) for column in outputs.values()} == {len(test)}
         assert np.isfinite(outputs.get("loss", 0)).all()
     to_predict = partial(score, model, test, experiment.strategy, Machine())

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from seqexp.config import repeated
 from seqexp.config.compose import compose
 from seqexp.config.job_name import job_name
-from seqexp.migrations import StoredRun, migrate
+from seqexp.migrations import KEPT_DEFAULTS, StoredRun, migrate
 from seqexp.runs.resume import flatten
 from tests import harness
 from tests.formats.make import RESUMED, resume, sampler
@@ -152,9 +152,9 @@ def test_a_released_command_finds_its_job_again(archive):
     for choice, released in expected(archive)["defaults"].items():
         today = compose([choice])
         stored = {"format": 1, "choices": today["choices"], **as_a_run_stores(released)}
-        migrate(run := StoredRun(stored, environment={"format": 1}))
+        migrate(StoredRun(stored))
         del stored["format"]
-        then = repeated._EarlierRun("", flatten(stored), run.environment.get("kept_defaults", []))
-        again = repeated._keep_defaults(today, [choice], [then])
+        then = repeated._EarlierRun(stored, [choice], stored.pop(KEPT_DEFAULTS))
+        again, _ = repeated._Command(today, [choice]).following([then])
         assert flatten(again) == flatten(stored), choice
         assert job_name(again) == job_name(stored), choice

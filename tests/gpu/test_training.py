@@ -33,18 +33,19 @@ each_backbone = pytest.mark.parametrize("backbone", BACKBONES.values(), ids=BACK
 def test_fused_adamw_resumes_exactly_and_agrees_with_the_cpu(tmp_path, dataset, strategy):
     case = [dataset, f"batching={strategy}", WIDE]
     whole = train(tmp_path / "whole", *case)
-    train(tmp_path / "resumed", *case, "trainer.max_steps=3")
+    with operations() as events:
+        train(tmp_path / "resumed", *case, "trainer.max_steps=3")
+    assert "aten::_fused_adamw_" in {event.name for event in events}
     assert train(tmp_path / "resumed", *case)["weights_sha256"] == whole["weights_sha256"]
     on_cpu = train(tmp_path / "cpu", *case, device="cpu")
     assert on_cpu["test"]["loss"] == pytest.approx(whole["test"]["loss"], rel=1e-2)
-    (group, *_) = Checkpoints(tmp_path / "whole").load_last()["updater"]["optimiser"][
-        "param_groups"
-    ]
-    assert group["fused"] and "betas" in group
+    states = Checkpoints(tmp_path / "whole").load_last()["updater"]["optimiser"].values()
+    assert all(state.keys() == {"step", "exp_avg", "exp_avg_sq"} for state in states)
+    assert sum(state["exp_avg"].numel() for state in states) == whole["parameters"]
 
 
 def train_without_waiting(folder, monkeypatch, *case):
-    step, watched = Trainer._step, []
+    step, watched = Trainer._update, []
 
     def strict_step(self, run):
         # The first step makes the optimiser's state.
@@ -57,7 +58,7 @@ def train_without_waiting(folder, monkeypatch, *case):
                 torch.cuda.set_sync_debug_mode("default")
         watched.append(torch.get_deterministic_debug_mode())
 
-    monkeypatch.setattr(Trainer, "_step", strict_step)
+    monkeypatch.setattr(Trainer, "_update", strict_step)
     train(folder, *case, WIDE, "trainer.max_steps=6")
     assert watched == [2] * 6
 

@@ -33,8 +33,8 @@ def test_batching_does_not_change_an_embedding(case):
     singly = embed(task, corpus, seqexp.Padded(batch_size=1), Machine())
     assert len(singly) == len(corpus)
     assert np.isfinite(singly).all() and np.ptp(singly, axis=0).any()
-    carries = task.head.carries_state
-    for strategy in (own for own in STRATEGIES if carries or not own.windowed):
+    carries = task.carries_state
+    for strategy in (each for each in STRATEGIES if carries or not each.windowed):
         np.testing.assert_allclose(embed(task, corpus, strategy, Machine()), singly, atol=1e-5)
 
 
@@ -53,11 +53,13 @@ def test_an_input_is_embedded_as_the_task_presents_it():
 
     def vector(values):
         records = [seqexp.Record("a", values, "test")]
-        return prediction.embeddings(task, task.codec, records, STRATEGIES[0], Machine())
+        return prediction.Predictor(task, task.codec, STRATEGIES[0], Machine()).embed(records)
 
     values = np.random.default_rng(0).normal(size=(4, 3))
     expected = vector(values[::-1])
-    task.presented = lambda c: replace(c, tokens={k: v[::-1].copy() for k, v in c.tokens.items()})
+    task.head.presented = lambda c: replace(
+        c, tokens={k: v[::-1].copy() for k, v in c.tokens.items()}
+    )
     np.testing.assert_allclose(vector(values), expected, atol=1e-6)
 
 
@@ -67,7 +69,7 @@ def test_a_classifiers_last_layer_reads_the_embedding(tmp_path, monkeypatch):
     inputs = [np.random.default_rng(length).normal(size=(length, 3)) for length in (9, 2, 5)]
     expected = [max(line["probabilities"].values()) for line in model.predict(inputs)]
     monkeypatch.setattr(prediction, "_BLOCK_TOKENS", 5)
-    found = model.module.head(torch.from_numpy(model.embed(inputs))).exp().amax(dim=1)
+    found = model.module.head.output(torch.from_numpy(model.embed(inputs))).exp().amax(dim=1)
     assert found.tolist() == pytest.approx(expected, abs=1e-4)
     with pytest.raises(seqexp.SeqexpError, match="Sequence 1"):
         model.embed([inputs[0], np.zeros((4, 2))])

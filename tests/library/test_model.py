@@ -104,10 +104,12 @@ def test_text_and_what_cannot_stream(tmp_path):
         two_way.stream()
 
 
-def test_a_subsampling_backbone_cannot_stream(recogniser):
+def test_a_subsampling_backbone_cannot_stream(recogniser, monkeypatch):
     def halve(module, inputs, outputs):
         return outputs[0][:, ::2], (outputs[1] + 1) // 2, outputs[2]
 
+    # A backbone that subsamples does not declare that it keeps the length.
+    monkeypatch.setattr(recogniser.module, "keeps_length", None)
     with (
         recogniser.module.backbone.register_forward_hook(halve),
         pytest.raises(seqexp.SeqexpError, match="subsamples"),

@@ -127,10 +127,18 @@ def test_a_sweep_with_no_finished_job_still_says_why(write_run, tmp_path):
 def test_the_command_imports_neither_torch_nor_what_a_run_names(write_run, tmp_path):
     write_run({"model._target_": "this.Model", "model.name": "${oc.env:HOME}"})
     code = (
-        "import sys; from seqexp.commands.report import main; main(sys.argv[1:]); "
+        "import sys; from seqexp.commands.main import _dispatch; _dispatch(sys.argv[1:]); "
         "sys.exit(bool({'torch', 'this', 'hydra'} & set(sys.modules)))"
     )
-    command = [sys.executable, "-c", code, tmp_path, "--out", tmp_path / "elsewhere" / "report"]
+    command = [
+        sys.executable,
+        "-c",
+        code,
+        "report",
+        tmp_path,
+        "--out",
+        tmp_path / "elsewhere" / "report",
+    ]
     subprocess.run(command, check=True, capture_output=True, cwd=Path(seqexp.__file__).parents[1])
     assert "model.name=${oc.env:HOME}" in Page(tmp_path / "elsewhere").text
 

@@ -20,7 +20,7 @@ from seqexp.tasks.baselines.learners import Classes
 from seqexp.tasks.baselines.seasonal import find_season
 from seqexp.tasks.baselines.statistics import summary_statistics
 from seqexp.tasks.heads.numbers import NumberHead
-from seqexp.training.baselines import Baselines
+from seqexp.training.results import Baselines
 
 STATISTICS, SVM = "summary statistics, logistic regression", "TF-IDF, linear SVM"
 SPLITS = ["train"] * 3 + ["valid", "test"]
@@ -32,7 +32,7 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def baselines_of(task, data):
-    return Baselines.of(task.objective, data)
+    return Baselines(task.objective, data)
 
 
 def opened(dataset, root, *overrides):
@@ -43,9 +43,9 @@ def opened(dataset, root, *overrides):
 
 
 def figures(task, data):
-    found = Baselines.of(task.objective, data)
+    found = Baselines(task.objective, data)
     return {
-        name: summarise(task.objective.metrics, own) for name, own in found.whole.items()
+        name: summarise(task.objective.metrics, own) for name, own in found.outputs.items()
     }, found.notes
 
 
@@ -171,7 +171,7 @@ def test_a_word_gets_its_commonest_tag_by_its_spelling(tmp_path):
     for name, text in {"train": known, "dev": known, "test": test}.items():
         (tmp_path / f"{name}.conll").write_text(text)
     task, data = opened("tagged", tmp_path, "dataset.max_vocabulary=2")
-    outputs = Baselines.of(task.objective, data).whole["each word's commonest tag"]
+    outputs = Baselines(task.objective, data).outputs["each word's commonest tag"]
     assert outputs["prediction"] == [["N", "C", "V", "N", "V"]]
 
 
@@ -185,7 +185,7 @@ def test_the_last_label_is_carried_over_gaps_but_not_between_sequences(tmp_path)
     pd.DataFrame(rows, columns=["id", "time", "x", "label", "split"]).to_csv(
         tmp_path / "t.csv", index=False
     )
-    outputs = baselines_of(*opened("table", tmp_path / "t.csv", "task=next_tag")).whole
+    outputs = baselines_of(*opened("table", tmp_path / "t.csv", "task=next_tag")).outputs
     assert outputs["last label"]["prediction"] == [list("bbba"), list("abb")]
 
 
@@ -275,7 +275,7 @@ def test_a_large_corpus_is_sampled_and_says_so(tmp_path, monkeypatch):
 def test_one_that_is_too_large_is_left_out_and_named(tmp_path, monkeypatch):
     monkeypatch.setattr(linear, "_MOST_PREDICTIONS", 39)
     found = baselines_of(*opened("table", table(tmp_path, sign)))
-    assert list(found.whole) == ["majority class"]
+    assert list(found.outputs) == ["majority class"]
     assert found.warnings == [
         f'Some baselines are left out: "{STATISTICS}" would make over 39 test predictions.'
     ]

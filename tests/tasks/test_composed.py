@@ -19,7 +19,7 @@ from seqexp.tasks.encoders.symbols import SymbolEncoder
 from seqexp.training.run import run
 from tests import harness
 from tests.samples.speech import tones
-from tests.training.test_packed import assert_same_gradient, first_step
+from tests.training.steps.test_packed import assert_same_gradient, first_step
 
 LEARNING = ("optim.lr=0.05", "model.dropout=0", "model.num_layers=1", "trainer.epochs=8")
 OWN_CODE = """

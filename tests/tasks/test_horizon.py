@@ -16,9 +16,9 @@ from seqexp.batching.padded import Padded
 from seqexp.data.cache import prepare
 from seqexp.metrics.definitions import summarise
 from seqexp.tasks.heads.horizon import HorizonLayer
-from seqexp.training.baselines import Baselines
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, presented
+from seqexp.training.results import Baselines
 from tests import harness
 
 VALID, TEST, END, H, SEASON = 20, 26, 34, 5, 3
@@ -112,7 +112,7 @@ def test_the_metrics_follow_their_definitions(table, column):
 def baselines(task, data):
     return {
         n: summarise(task.objective.metrics, own)
-        for n, own in Baselines.of(task.objective, data).whole.items()
+        for n, own in Baselines(task.objective, data).outputs.items()
     }
 
 

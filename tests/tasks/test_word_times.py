@@ -11,7 +11,7 @@ from seqexp.data.targets import Transcript
 from seqexp.tasks.heads.ctc import CTCHead
 from seqexp.tasks.heads.word_times import word_spans
 from seqexp.training.device import Machine
-from seqexp.training.prediction import predict
+from seqexp.training.prediction import Predictor
 from tests import harness
 from tests.samples.speech import tones
 from tests.tasks.subsampling import Guarded, Pooled, Strided, subsampling
@@ -55,7 +55,7 @@ def planted(dataset, value, path, *overrides):
 
     task.head.output.register_forward_hook(follow)
     record = Record("planted", codec.accept(value))
-    (line,) = predict(task, codec, [record], experiment.strategy, Machine())
+    (line,) = Predictor(task, codec, experiment.strategy, Machine()).predict([record])
     return [tuple(word.values()) for word in line["words"]], line["time_unit"]
 
 

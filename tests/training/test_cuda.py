@@ -13,6 +13,7 @@ from seqexp.models.backbone import map_state
 from seqexp.models.lstm import LSTM
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
+from seqexp.training.loading import Request
 from seqexp.training.run import run
 from seqexp.training.steps import make_step
 from seqexp.training.steps.token import TokenStep
@@ -61,7 +62,7 @@ def test_a_resident_corpus_gives_the_same_batches_and_a_large_one_stays_on_the_h
     assert list(epoch.loader.resident) == ["frames"]
     for rows in epoch.plan:
         torch.testing.assert_close(
-            epoch.loader.padded(rows).fields, collate(epoch.corpus, rows).fields
+            epoch.loader.send([Request(rows)])[0].fields, collate(epoch.corpus, rows).fields
         )
     assert resident_fields(epoch.corpus, torch.device("cpu"), room=100) == {}
 

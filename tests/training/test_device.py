@@ -14,7 +14,7 @@ from seqexp.training.device import configured, find_device
 from seqexp.training.distributed import World
 from seqexp.training.options import TrainerOptions
 from seqexp.training.run import run
-from seqexp.training.tf32 import tf32
+from seqexp.training.switches import _tf32
 from seqexp.utils import cublas
 from tests import harness
 
@@ -70,7 +70,7 @@ def python(program, **variables):
 @pytest.fixture
 def own_flags():
     """The test starts from PyTorch's defaults, and what it sets reaches no other."""
-    with tf32(allowed=False):
+    with _tf32(allowed=False):
         torch.backends.cudnn.allow_tf32 = True
         if NEWER:
             torch.backends.cuda.matmul.fp32_precision = "none"

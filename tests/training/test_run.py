@@ -76,6 +76,19 @@ def test_early_stopping_and_the_test_of_the_best_checkpoint(tmp_path, monkeypatc
     assert result["test"] == at_best["test"]
 
 
+def test_a_run_that_its_logger_refuses_keeps_its_provisional_best(tmp_path, monkeypatch):
+    assert train(tmp_path, "trainer.max_steps=9")["best_step"] == 9
+    before = contents(tmp_path)
+
+    def refuse(*_):
+        raise SeqexpError("no record")
+
+    monkeypatch.setattr(Journal, "begin", refuse)
+    with pytest.raises(SeqexpError, match="no record"):
+        train(tmp_path)
+    assert contents(tmp_path) == before
+
+
 def test_a_finished_run_is_not_trained_again(whole, monkeypatch):
     folder, result = whole
     before = contents(folder)

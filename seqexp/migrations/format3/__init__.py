@@ -1,6 +1,6 @@
 """From format 2 to format 3."""
 
-from seqexp.migrations.format3 import corpora, defaults, tables, tasks
+from seqexp.migrations.format3 import corpora, defaults, tables, tasks, training
 from seqexp.migrations.stored import StoredRun
 
 _MOVED = {
@@ -15,5 +15,7 @@ def migrate(run: StoredRun) -> None:
     tables.migrate(run)
     corpora.migrate(run)
     tasks.migrate(run)
-    if logger := run.config.get("logger"):
+    training.migrate(run)
+    logger = run.config.get("logger")
+    if logger:
         logger["_target_"] = _MOVED.get(logger["_target_"], logger["_target_"])

@@ -32,5 +32,10 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
 
 def migrate(run: StoredRun) -> None:
     run.fill("trainer", {"patience": None})
-    for section, classes in _DEFAULTS.items():
-        run.fill(section, classes.get(run.class_of(section), {}))
+    for section in _DEFAULTS:
+        run.fill(section, earlier_defaults(section, run.class_of(section)))
+
+
+def earlier_defaults(section: str, class_name: str) -> dict[str, Any]:
+    """The defaults that a built-in class had, and that a user's subclass inherited from it."""
+    return _DEFAULTS[section].get(class_name, {})

@@ -22,14 +22,9 @@ _HEADS = {
     "TokenRegression": "numbers.TokenNumberHead",
 }
 _CLASS_TASKS = ("Classification", "NextTag", "Tagging")
-_OTHER_LABEL_TASKS = (
-    *("Forecasting", "Regression", "TokenRegression"),
-    *("Multilabel", "NextMultilabel", "TokenMultilabel"),
-)
-_SUGGESTED_FOR_ENCODER = (
-    *("embedding_size", "embedding_dropout", "word_dropout"),
-    *("masking", "warping", "channels"),
-)
+_NUMBER_TASKS = ("Forecasting", "Regression", "TokenRegression")
+_SET_TASKS = ("Multilabel", "NextMultilabel", "TokenMultilabel")
+_SUGGESTED_FOR_ENCODER = "embedding_size embedding_dropout word_dropout masking warping channels"
 
 _ENCODER_LAYERS = "embedding embeddings spelling sentences front_end tracker window"
 _HEAD_LAYERS = "projection gap_head mark_head slope decoder shortcut ctc"
@@ -46,7 +41,8 @@ _HEAD_MOVES = {
 def migrate(run: StoredRun) -> None:
     task = run.class_of("task")
     if task:
-        _config(run, task)
+        _task_section(run, task)
+        _part_names(run.config, task)
     _suggestions(run)
     if run.class_of("encoder") == "WordAndCharacterEncoder":
         run.fill("encoder", {"word_dropout": 0.0})
@@ -64,24 +60,28 @@ def settle_head(checkpoint: Content, has_head: bool) -> None:
         _as_three_modules(checkpoint, task="")
 
 
-def _config(run: StoredRun, task: str) -> None:
+def _task_section(run: StoredRun, task: str) -> None:
     config = run.config
     config["task"]["_target_"] = f"seqexp.tasks.heads.{_HEADS[task]}"
     if task in _CLASS_TASKS:
         run.fill("task", {"positive_names": None})
-    if task in _CLASS_TASKS + _OTHER_LABEL_TASKS:
+    if task in _CLASS_TASKS + _NUMBER_TASKS + _SET_TASKS:
         run.fill("task", {"embedding_size": 16})
     if task == "NextTag":
         config["task"]["label_size"] = config["task"]["embedding_size"]
 
+
+def _part_names(config: Content, task: str) -> None:
+    """Rename the patterns of `freeze` and its kin that would now match other parameters."""
     # `head` named the last layer alone, where the head had others.
     has_more = task in ("Hierarchical", "LanguageModel") or config["task"].get("shortcut")
 
     def renamed(pattern: str) -> str:
-        moved = pattern.startswith(("head.", "attention", "paragraphs"))
-        return (
-            _moved(pattern, _HEAD_MOVES) if moved or (pattern == "head" and has_more) else pattern
-        )
+        if pattern == "head":
+            return "head.output" if has_more else pattern
+        if pattern.startswith(("head.", "attention", "paragraphs")):
+            return _moved(pattern, _HEAD_MOVES)
+        return pattern
 
     for key in ("freeze", "init_zero"):
         patterns = config.get(key) or []
@@ -95,9 +95,9 @@ def _config(run: StoredRun, task: str) -> None:
 def _suggestions(run: StoredRun) -> None:
     """An encoder got these only through the task's keys, which hold the values that it had."""
     suggests = run.config["dataset"].get("suggests", {})
-    for key in _SUGGESTED_FOR_ENCODER:
+    for key in _SUGGESTED_FOR_ENCODER.split():
         suggests.pop(key, None)
-    run.keep(f"dataset.suggests.{key}" for key in _SUGGESTED_FOR_ENCODER)
+        run.keep([f"dataset.suggests.{key}"])
 
 
 def _as_three_modules(checkpoint: Content, task: str) -> None:

@@ -16,10 +16,11 @@ class PendingGradients:
 
     def __init__(self, lanes: int) -> None:
         self._start, self._stop = np.zeros((2, lanes), np.int64)
-        self._pool, self._used = torch.empty(0), 0
+        self._pool = torch.empty(0)
+        self._used = 0
 
     def add(self, lanes: np.ndarray, gradient: Tensor, lengths: np.ndarray) -> None:
-        """(B, T, ...) for the sequences that enter these lanes."""
+        """Hold the (B, T, ...) gradient of the sequences that enter these lanes."""
         flat = gradient.flatten(0, 1)
         if self._used + len(flat) > len(self._pool) or not self._used:
             self._make_room(flat)
@@ -30,7 +31,8 @@ class PendingGradients:
 
     def indices(self, lanes: np.ndarray, lengths: np.ndarray, width: int) -> np.ndarray:
         """(B, width) where the gradient of the lanes' next `lengths` outputs lies."""
-        start, ahead = self._start[lanes, None], np.arange(width)
+        start = self._start[lanes, None]
+        ahead = np.arange(width)
         real = (ahead < lengths[:, None]) & (start + ahead < self._stop[lanes, None])
         return (start + ahead) * real
 
@@ -47,7 +49,8 @@ class PendingGradients:
     def _make_room(self, new: Tensor) -> None:
         """Close the gaps, and leave so much room that this is rarely needed."""
         lengths = np.maximum(0, self._stop - self._start)
-        waiting, self._used = self.by_lane().values(), 1 + int(lengths.sum())
+        waiting = self.by_lane().values()
+        self._used = 1 + int(lengths.sum())
         spare = new.new_zeros(self._used + 2 * len(new), *new.shape[1:])
         self._pool = torch.cat([new.new_zeros(1, *new.shape[1:]), *waiting, spare])
         self._stop = 1 + lengths.cumsum()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from seqexp.batching.batch import Batch, HostWork, real_indices
+from seqexp.batching.batch import Batch
 from seqexp.batching.plan import Rows
 from seqexp.models.backbone import aux_losses
 from seqexp.models.dropout import replaying
@@ -18,7 +18,7 @@ class SequenceStep(Step):
 
     @replaying()
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
-        batch = self.load(rows, [*self._padding(), *self.loss_work()])
+        batch = self.load(rows, self.loss_work)
         with aux_losses() as aux:
             y, lengths, state = self.forward.by_row(batch, self.lanes.take(batch))
             losses = self.sequence_losses(y.float(), lengths, batch)
@@ -34,12 +34,9 @@ class SequenceStep(Step):
 
     def scores(self) -> Iterator[Scored]:
         for rows in self.parts():
-            batch = self.load(rows, self._padding())
+            batch = self.load(rows)
             y, lengths, _ = self.forward.by_row(batch, None)
             yield rows.sequence, self.objective.score(y.float(), lengths, batch)
-
-    def _padding(self) -> list[HostWork]:
-        return [real_indices] if self.loader.packs else []
 
     def loss_keys(self, batch: Batch) -> dict[str, np.ndarray]:
         return {"keys": batch.random("head", batch.positions)}

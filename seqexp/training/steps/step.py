@@ -14,8 +14,8 @@ from torch import Tensor
 from seqexp.batching.batch import Batch, HostWork
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import map_state
-from seqexp.models.dropout import keyed
+from seqexp.models.backbone import Backbone, map_state
+from seqexp.models.dropout import Dropout, keyed
 from seqexp.training.forward import Forward
 from seqexp.training.lanes import Lanes
 
@@ -33,12 +33,18 @@ class Losses:
 
 
 class Step(ABC):
+    """Runs the steps of one plan, in training or in evaluation, whichever mode the task is in."""
+
     def __init__(self, forward: Forward, lanes: Lanes) -> None:
-        self.forward, self.lanes = forward, lanes
-        self.task, self.loader = forward.task, forward.loader
-        self.corpus, self.plan = self.loader.corpus, self.loader.plan
-        self.machine = self.loader.machine
-        self.objective: Any = self.task.objective
+        self.forward = forward
+        self.lanes = lanes
+        self.task = forward.task
+        self.objective: Any = forward.task.objective
+        self.loader = forward.loader
+        self.corpus = forward.loader.corpus
+        self.plan = forward.loader.plan
+        self.machine = forward.loader.machine
+        self._lane_work = lanes.host_work()
 
     @abstractmethod
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
@@ -76,14 +82,24 @@ class Step(ABC):
         shape = compiled.shape_for(rows) if compiled else None
         if shape is not None:
             rows = replace(rows, pad_to=shape.width)
-        return self.loader.load(rows, self.forward.host_work(), [*self.lanes.host_work(), *works])
+        return self.loader.load(rows, self.forward.host_work, [*self._lane_work, *works])
 
+    @cached_property
     def loss_work(self) -> list[HostWork]:
+        """What the loss asks of the host in training."""
         works = self.objective.loss_host_work()
-        return [*works, self.loss_keys] if self.forward.loss_may_drop else works
+        return [*works, self.loss_keys] if self._loss_may_drop else works
+
+    @cached_property
+    def _loss_may_drop(self) -> bool:
+        """Whether the objective has a `Dropout` outside any backbone, which its loss might call."""
+        modules = set(self.objective.modules())
+        for backbone in [module for module in modules if isinstance(module, Backbone)]:
+            modules -= set(backbone.modules())
+        return any(isinstance(module, Dropout) and module.p for module in modules)
 
     def loss_noise(self, batch: Batch) -> AbstractContextManager[None]:
-        if not self.forward.loss_may_drop:
+        if not self._loss_may_drop:
             return nullcontext()
         return keyed(batch.derived(self.loss_keys)["keys"])
 
@@ -118,5 +134,7 @@ def _at_least_float32(tensor: Tensor) -> Tensor:
 
 
 def backpropagate(losses: Sequence[Tensor], weight: Tensor | float) -> None:
-    first, *others = (loss.sum() for loss in losses)
-    (sum(others, first) * weight).backward()
+    total = losses[0].sum()
+    for loss in losses[1:]:
+        total = total + loss.sum()
+    (total * weight).backward()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from seqexp.batching.batch import Batch, HostWork, real_indices
+from seqexp.batching.batch import Batch
 from seqexp.batching.plan import Rows
 from seqexp.models.backbone import aux_losses
 from seqexp.models.dropout import replaying
@@ -18,7 +18,7 @@ class TokenStep(Step):
 
     @replaying()
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
-        batch = self.load(rows, [*self._unpadding(), *self.loss_work()])
+        batch = self.load(rows, self.loss_work)
         with aux_losses() as aux:
             y, state = self.forward.by_token(batch, self.lanes.take(batch))
             with self.machine.autocast(), self.loss_noise(batch):
@@ -33,16 +33,13 @@ class TokenStep(Step):
 
     def scores(self) -> Iterator[Scored]:
         for rows in self.parts():
-            batch = self.load(rows, self._unpadding())
+            batch = self.load(rows)
             y, state = self.forward.by_token(batch, self.lanes.take(batch))
             with self.machine.autocast():
                 scores = self.objective.score(y, batch)
             self.lanes.keep(batch, state)
             tokens = rows.by_token()
             yield self.corpus.offsets[tokens.sequence] + tokens.start, scores
-
-    def _unpadding(self) -> list[HostWork]:
-        return [] if self.loader.packs else [real_indices]
 
     def loss_keys(self, batch: Batch) -> dict[str, np.ndarray]:
         """(N, 1), since the loss sees each real token as a row."""

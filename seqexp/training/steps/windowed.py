@@ -76,11 +76,11 @@ class WindowedSequenceStep(SequenceStep):
         """The whole sequences for the loss, and the pieces in which the first pass takes them."""
         rows = Rows.whole(sequences, self.corpus.lengths)
         pieces = list(rows.windows(self._piece_width(len(rows))))
-        works = self.forward.host_work()
+        works = self.forward.host_work
         if len(pieces) == 1:
-            batch = self.loader.padded(rows, [*works, *self.loss_work()])
+            (batch,) = self.loader.send([Request(rows, [*works, *self.loss_work])])
             return batch, [batch]
-        requests = [Request(rows, self.loss_work()), *(Request(piece, works) for piece in pieces)]
+        requests = [Request(rows, self.loss_work), *(Request(piece, works) for piece in pieces)]
         batch, *batches = self.loader.send(requests)
         return batch, batches
 
@@ -97,7 +97,8 @@ class WindowedSequenceStep(SequenceStep):
     @torch.no_grad()
     def _first_pass(self, pieces: list[Batch], batch: Batch) -> tuple[Tensor, Tensor]:
         """The whole sequences' `y` and its lengths."""
-        ys, counts, state = [], [], None
+        ys, counts = [], []
+        state = None
         for piece in pieces:
             state = map_state(itemgetter(slice(len(piece))), state) if self.plan.carries else None
             y, lengths, state = self.forward.padded(piece, state, may_compile=False)

@@ -31,9 +31,8 @@ def test_new_data_keeps_the_old_statistics_labels_and_weights(old, tmp_path):
         tmp_path / "new",
     )
     assert changed(old, tmp_path / "new") == set()
-    assert (
-        Checkpoints(tmp_path / "new").load_best()["codec"] == Checkpoints(old).load_best()["codec"]
-    )
+    before, after = (Checkpoints(folder).load_best()["codec"] for folder in (old, tmp_path / "new"))
+    assert after == before | {"unit_reason": "the labels of init_from can spell these transcripts"}
 
 
 def test_other_labels_get_a_new_head_and_the_run_outlives_the_old_one(old, tmp_path, cli):
@@ -57,6 +56,7 @@ def test_the_log_names_the_settings_that_the_old_run_overrules(old, tmp_path, ca
         run(harness.experiment("speech", f"dataset.root={tmp_path}", *asked), tmp_path / "new")
     assert "dataset.normalise is mean_variance, as in" in caplog.text
     assert "dataset.unit is" not in caplog.text
+    assert "is corpus" not in caplog.text
 
 
 def test_the_same_classes_in_other_numbers_keep_the_head(tmp_path, caplog):

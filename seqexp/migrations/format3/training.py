@@ -1,10 +1,21 @@
-"""The optimiser's state, which was stored by position and is now stored by parameter name."""
+"""The trainer's part of a checkpoint."""
 
-from seqexp.migrations.stored import Content
+from seqexp.migrations.stored import Content, StoredRun
+
+
+def migrate(run: StoredRun) -> None:
+    checkpoint = run.checkpoint
+    if checkpoint:
+        progress = checkpoint["progress"]
+        progress["stale_validations"] = progress.pop("stale_epochs")
+    if "rate" in checkpoint:
+        checkpoint["lr"] = checkpoint.pop("rate")
 
 
 def name_optimiser_state(checkpoint: Content, groups: list[list[str]]) -> None:
-    """This waits until the model is built, since only that tells which parameters were trained.
+    """Key the optimiser's state by parameter name, where it was stored by position.
+
+    This waits until the model is built, since only that tells which parameters were trained.
 
     Args:
         groups: The names of the trained parameters in each of the optimiser's groups.
@@ -16,6 +27,9 @@ def name_optimiser_state(checkpoint: Content, groups: list[list[str]]) -> None:
     position = {name: index for index, name in enumerate(checkpoint["weights"])}.__getitem__
     ordered = [sorted(group, key=position) for group in groups]
     ordered.sort(key=lambda group: position(group[0]))
+    stored_sizes = [len(group["params"]) for group in updater["optimiser"]["param_groups"]]
+    if stored_sizes != [len(group) for group in ordered]:
+        raise ValueError("the optimiser had other groups of parameters")
     names = [name for group in ordered for name in group]
     states = updater["optimiser"]["state"]
     updater["optimiser"] = {names[index]: state for index, state in states.items()}

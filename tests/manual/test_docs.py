@@ -11,11 +11,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 import seqexp
 from seqexp.commands.main import COMMANDS
 from seqexp.config.compose import compose, quoted
-from tests import manual
 from tests.harness import REPOSITORY
+from tests.manual import pages
 
 each_page = pytest.mark.parametrize(
-    "page", manual.PAGES, ids=lambda page: page.relative_to(REPOSITORY).as_posix()
+    "page", pages.PAGES, ids=lambda page: page.relative_to(REPOSITORY).as_posix()
 )
 
 # Launchers and sweepers are plug-ins that may not be installed. NAME stands for any name.
@@ -24,7 +24,7 @@ UNCHECKED = re.compile(r"hydra[./](launcher|sweeper)|\w+=[A-Z]+$")
 
 def local_links(page):
     """Each relative link, with the file and the anchor that it names."""
-    for link in manual.links(page):
+    for link in pages.links(page):
         url = urlsplit(link)
         if not url.scheme:
             path = (page.parent / unquote(url.path)).resolve() if url.path else page
@@ -36,15 +36,15 @@ def broken_links(page):
         link
         for link, path, anchor in local_links(page)
         if not path.exists()
-        or (anchor and path.suffix == ".md" and anchor not in manual.anchors(path))
+        or (anchor and path.suffix == ".md" and anchor not in pages.anchors(path))
     ]
 
 
 def own_configs(page, folder):
     """The example's config folder, with the files that the page tells its reader to write."""
     shutil.copytree(REPOSITORY / "examples/own_backbone/conf", folder / "conf")
-    files = {manual.file_name(text): text for _, text in manual.blocks(page)}
-    spans = manual.code_spans(page)
+    files = {pages.file_name(text): text for _, text in pages.blocks(page)}
+    spans = pages.code_spans(page)
     for text, name in pairwise(spans):
         if text.startswith("_target_: ") and re.fullmatch(r"conf/.*\.yaml", name):
             files[name] = text
@@ -77,8 +77,8 @@ def jobs(words):
 def refused_commands(page, folder):
     """Each command that takes a config and does not compose, with the reason."""
     conf, refused = own_configs(page, folder), {}
-    for line in (line for _, text in manual.blocks(page) for line in manual.shell_lines(text)):
-        words = manual.arguments(line)
+    for line in (line for _, text in pages.blocks(page) for line in pages.shell_lines(text)):
+        words = pages.arguments(line)
         if not words or words[0] in ("evaluate", "predict", "report"):
             continue
         if words[0].isalpha() and words[0] not in COMMANDS:
@@ -98,10 +98,10 @@ def test_links_and_anchors_resolve(page):
 
 
 def test_every_page_can_be_reached_from_the_readme():
-    reached = [manual.README]
+    reached = [pages.README]
     for page in reached:
-        reached += {path for _, path, _ in local_links(page) if path in manual.PAGES} - {*reached}
-    assert [page for page in manual.PAGES if page not in reached] == []
+        reached += {path for _, path, _ in local_links(page) if path in pages.PAGES} - {*reached}
+    assert [page for page in pages.PAGES if page not in reached] == []
 
 
 def test_the_readme_has_the_scoreboard_of_the_results():
@@ -128,7 +128,7 @@ def test_commands_compose(page, tmp_path):
 
 @pytest.mark.slow
 def test_the_glossary_names_keys_and_classes_that_exist():
-    spans = set(manual.code_spans(manual.DOCS / "glossary.md"))
+    spans = set(pages.code_spans(pages.DOCS / "glossary.md"))
     classes = {span.removeprefix("seqexp.") for span in spans if span.startswith("seqexp.")}
     settings = [span.split() for span in spans if re.match(r"[\w.]+=\S", span)]
     assert classes and classes <= set(seqexp.__all__)

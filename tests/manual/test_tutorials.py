@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 from seqexp import SeqexpError
-from tests import manual
 from tests.harness import Outcome
+from tests.manual import pages
 
 pytestmark = pytest.mark.slow
 
@@ -42,15 +42,15 @@ def follow(cli, capsys, monkeypatch):
 
     def run(name, smaller=()):
         outcomes, variables = [], {}
-        for language, text in manual.blocks(manual.DOCS / "tutorials" / name):
-            if path := manual.file_name(text):
+        for language, text in pages.blocks(pages.DOCS / "tutorials" / name):
+            if path := pages.file_name(text):
                 save(path, language, text)
             elif language == "python":
                 exec(text, variables)
                 outcomes.append(Outcome(0, *capsys.readouterr()))
             elif language == "bash":
-                for line in manual.shell_lines(text):
-                    if (words := manual.arguments(line)) is None:
+                for line in pages.shell_lines(text):
+                    if (words := pages.arguments(line)) is None:
                         subprocess.run(line, shell=True, check=True)
                     else:
                         takes_config = any(word.startswith("dataset=") for word in words)
@@ -74,7 +74,7 @@ def follow(cli, capsys, monkeypatch):
 
 def test_own_loop(follow):
     (_, padding, packing, training, resuming), variables = follow("own-loop.md")
-    page = (manual.DOCS / "tutorials/own-loop.md").read_text(encoding="utf-8")
+    page = (pages.DOCS / "tutorials/own-loop.md").read_text(encoding="utf-8")
     for exact in (padding, packing, resuming):
         assert f"```text\n{exact.out}```" in page
     carried, fresh = (float(line.split()[-1]) for line in training.out.splitlines())
@@ -92,7 +92,7 @@ def test_new_layer(follow, without_pictures):
     (broken, fixed, sweep), _ = follow("new-layer.md", [*smaller, "trainer.epochs=1"])
     assert (broken.code, fixed.code, sweep.code) == (1, 0, 0)
     assert "windows with carried state" in re.search("BROKEN.*", broken.out)[0]
-    page = (manual.DOCS / "tutorials/new-layer.md").read_text(encoding="utf-8")
+    page = (pages.DOCS / "tutorials/new-layer.md").read_text(encoding="utf-8")
     assert broken.out.splitlines()[-1] in page and fixed.out.splitlines()[-1] in page
     assert "true_loss" in sweep.out + sweep.err
     runs = pd.read_csv("outputs/layers/report/runs.csv")
@@ -118,8 +118,8 @@ def test_corpus_to_table(follow, tmp_path):
     write_vowels(tmp_path / "JapaneseVowels")
     outcomes, _ = follow("corpus-to-table.md", ["trainer.max_steps=2"])
     assert {outcome.code for outcome in outcomes} == {0}
-    page = manual.DOCS / "tutorials/corpus-to-table.md"
-    named = [span for span in manual.code_spans(page) if span.startswith("outputs/")]
+    page = pages.DOCS / "tutorials/corpus-to-table.md"
+    named = [span for span in pages.code_spans(page) if span.startswith("outputs/")]
     assert named
     assert [path for path in named if not Path(path).exists()] == []
     runs = pd.read_csv("outputs/models/report/runs.csv")

@@ -29,14 +29,15 @@ class _Options(FileConfigSource):
 
     def is_config(self, config_path: str) -> bool:
         group, _, option = config_path.partition("/")
-        own = bool(option) and group != "hydra" and super().is_config(config_path)
-        return own or self._hides(config_path)
+        is_option = bool(option) and group != "hydra" and super().is_config(config_path)
+        return is_option or self._hides(config_path)
 
     def load_config(self, config_path: str) -> ConfigResult:
         if self._hides(config_path):
             header = self._get_header_dict("# @package _global_")
             return ConfigResult(self.provider, self.full_path(), OmegaConf.create(), header)
-        result, name = super().load_config(config_path), config_path.removesuffix(".yaml")
+        result = super().load_config(config_path)
+        name = config_path.removesuffix(".yaml")
         if _extends_itself(Path("/", name), OmegaConf.to_container(result.config)):
             raise SeqexpError(
                 f"{Path(self.path, name)}.yaml extends itself, since it takes the place of any "
@@ -60,13 +61,14 @@ def _extends_itself(name: Path, content: object) -> bool:
 
 class _OptionsFirst(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        if folder := _folder.get():
+        folder = _folder.get()
+        if folder:
             search_path.prepend("command-line", f"{_Options.scheme()}://{folder}")
 
 
 @contextmanager
 def searched_first(folder: Path | str | None) -> Iterator[None]:
-    """Applies to any Hydra that is started within the block."""
+    """Have any Hydra that starts within the block search this folder first."""
     known = folder is not None and Path(folder).is_dir()
     if known:
         Plugins.instance().register(_Options)

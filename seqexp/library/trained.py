@@ -1,0 +1,76 @@
+"""A run's best checkpoint, opened on any machine and without its training data."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from seqexp.config.assembly import assemble
+from seqexp.config.repeated import add_inherited_defaults
+from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
+from seqexp.data.cache import Data, prepare
+from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
+from seqexp.data.sources import Sources
+from seqexp.errors import SeqexpError
+from seqexp.runs.checkpoints import Checkpoints
+from seqexp.runs.directory import RunDirectory
+from seqexp.training.device import Machine, configured, find_device
+from seqexp.training.distributed import World
+from seqexp.training.evaluation import presented
+from seqexp.training.prediction import Predictor
+
+
+class Trained:
+    """What `Model` and the commands `evaluate` and `predict` work on.
+
+    Attributes:
+        task: The model with the best weights, in evaluation mode and on the chosen device.
+    """
+
+    def __init__(self, path: Path, overrides: Sequence[str] = (), trust: bool = False) -> None:
+        saved = read_saved(path)
+        # These belong to the machine that trained it.
+        saved["trainer"] |= {"device": "auto", "threads": None}
+        saved.pop("logger", None)
+        config = reconfigure(saved, list(overrides))
+        if not trust:
+            refuse_foreign_code(path, config)
+        changed = [k for k, v in config["dataset"].items() if v != saved["dataset"].get(k)]
+        self._same_settings = set(changed) <= {"root"}
+        self._given_root = any(override.startswith("dataset.root=") for override in overrides)
+        if RunDirectory(path).is_outdated():
+            add_inherited_defaults(config)
+
+        self.experiment = assemble(config)
+        checkpoint = Checkpoints(path).load_best()
+        for key in changed:
+            if key in checkpoint["codec"]:
+                raise SeqexpError(
+                    f"dataset.{key} is part of the trained model, so it cannot change."
+                )
+        self._provenance = Provenance(**checkpoint["data"])
+        self._stored_codec = checkpoint["codec"]
+        warn_of_other_packages(self.experiment.reader, self._provenance)
+        self.codec = self.experiment.reader.codec_type(**self._stored_codec)
+        task = self.experiment.rebuild_task(self.codec, checkpoint)
+        self.task = task.eval().to(find_device(self.experiment.trainer.device))
+
+    def data(self) -> Data:
+        """The run's own data, wherever it lies now, or else new files under the run's codec."""
+        reader = self.experiment.reader
+        if self._given_root and Sources.of(reader).contents != self._provenance.source:
+            data = prepare(reader, self.codec)
+        else:
+            data, _ = reopen(reader, self._stored_codec, self._provenance, self._same_settings)
+        return presented(data, self.task.objective)
+
+    @contextmanager
+    def configured(self, world: World | None = None) -> Iterator[Machine]:
+        """The run's PyTorch settings, on the device where the task is now."""
+        with configured(self.experiment.trainer, world or World()) as machine:
+            yield replace(machine, device=next(self.task.parameters()).device)
+
+    @contextmanager
+    def predictor(self) -> Iterator[Predictor]:
+        with self.configured() as machine:
+            yield Predictor(self.task, self.codec, self.experiment.strategy, machine)
