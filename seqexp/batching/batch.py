@@ -19,7 +19,7 @@ HostWork = Callable[["Batch"], Mapping[Any, np.ndarray]]
 
 @dataclass
 class Batch:
-    """Batch-first, with zeros after the data. Masks come from `lengths`, never from values.
+    """B rows of up to T tokens, batch-first, with zeros as padding. N of the tokens are real.
 
     `batch[name]` has a shape that depends on the field's kind:
 
@@ -39,12 +39,14 @@ class Batch:
     lengths: Tensor
     """(B,) real tokens in each row."""
     width: int
-    """T."""
+    """T, the length to which the rows are padded."""
     rows: Rows
+    """Each row's sequence, and the span of its tokens that the row holds."""
     last: np.ndarray
     """(B,) whether the row's sequence ends here."""
     seed: int
     epoch: int
+    """With `seed`, it fixes what `random` gives."""
 
     layout: ClassVar[Literal["padded", "packed"]] = "padded"
 
@@ -73,7 +75,7 @@ class Batch:
 
     @cached_property
     def offsets(self) -> Tensor:
-        """(B + 1,) where each row starts among the real tokens, and where the last one ends."""
+        """(B + 1,) int32 `cu_seqlens`: where each row starts among the real tokens, and then N."""
         return torch.nn.functional.pad(self.lengths.cumsum(0, dtype=torch.int32), (1, 0))
 
     @cached_property
@@ -126,7 +128,7 @@ class Batch:
         return draws(np.array([derive(self.seed, self.epoch, "sequences")], np.uint64), sequences)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
-        """`non_blocking` applies to CUDA alone, since elsewhere it can corrupt the data."""
+        """A copy on that device. Only CUDA heeds `non_blocking`: elsewhere it can corrupt data."""
         queued = non_blocking and "cuda" in (torch.device(device).type, self.lengths.device.type)
         fields = {k: v.to(device, non_blocking=queued) for k, v in self.fields.items()}
         return replace(self, fields=fields, lengths=self.lengths.to(device, non_blocking=queued))
@@ -137,7 +139,7 @@ class Batch:
 
 
 class PackedBatch(Batch):
-    """Its per-token fields are (N, ...), with row i at `offsets[i] : offsets[i + 1]`."""
+    """A `Loader`'s packed batch, whose per-token fields are (N, ...), divided by `offsets`."""
 
     layout = "packed"
 
@@ -217,7 +219,8 @@ def send(jobs: Sequence[tuple[Batch, Iterable[HostWork]]], device: torch.device)
     for (batch, _), derived in zip(jobs, results, strict=True):
         arrays += [tensor.numpy() for tensor in (*batch.fields.values(), batch.lengths)]
         arrays += [array for result in derived.values() for array in result.values()]
-    tensors, sent = iter(upload_together(arrays, device)), []
+    tensors = iter(upload_together(arrays, device))
+    sent = []
     for (batch, _), derived in zip(jobs, results, strict=True):
         fields = {name: next(tensors) for name in batch.fields}
         sent.append(replace(batch, fields=fields, lengths=next(tensors)))
@@ -246,8 +249,8 @@ def _move(values: Tensor, indices: dict[str, Tensor], to_real: bool) -> Tensor:
 
 
 class _Move(torch.autograd.Function):
-    """Each direction's gradient is the other direction, so neither needs a scatter, which
-    deterministic CUDA would do by sorting."""
+    """Removes or adds padding. Each direction's gradient is the other direction, so neither needs
+    a scatter, which deterministic CUDA would do by sorting."""
 
     generate_vmap_rule = True
 

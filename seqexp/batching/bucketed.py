@@ -20,6 +20,8 @@ _RULES = {"optimal": optimal_edges, "equal_count": equal_count_edges}
 class Bucketed(Strategy):
     """Each step is drawn at random from one bucket of lengths, and the steps are shuffled.
 
+    Give one of `batch_size`, `max_tokens` and `tokens_per_step`, as for any `Strategy`.
+
     Attributes:
         buckets: How many buckets. By default 8 to 60, one for every 8 steps, so that batch-mates
             still change between epochs. A short epoch gets no more than one for every 3 steps.
@@ -69,10 +71,9 @@ class Bucketed(Strategy):
     def _edges(self, lengths: np.ndarray) -> np.ndarray:
         if not isinstance(self.edges, str):
             return np.asarray(self.edges)
-        if tokens := self.max_tokens or self.tokens_per_step:
-            steps = int(lengths.sum()) // tokens
+        if self.batch_size:
+            steps = len(lengths) // self.batch_size
         else:
-            steps = len(lengths) // (self.batch_size or 1)
-        return _RULES[self.edges](
-            lengths, self.buckets or min(60, max(steps // 8, min(8, steps // 3), 1))
-        )
+            steps = int(lengths.sum()) // (self.max_tokens or self.tokens_per_step or 1)
+        usual = min(60, max(steps // 8, min(8, steps // 3), 1))
+        return _RULES[self.edges](lengths, self.buckets or usual)

@@ -11,7 +11,10 @@ from seqexp.batching.windowed import Windowed
 
 @dataclass(frozen=True, kw_only=True)
 class Chunked(Windowed):
-    """A random batch is cut into windows. The next batch starts when its longest row ends."""
+    """A random batch is cut into windows. The next batch starts when its longest row ends.
+
+    Give `window`, and one of `batch_size`, `max_tokens` and `tokens_per_step`, as for `Windowed`.
+    """
 
     def _lay_out(self, lengths: np.ndarray, order: np.ndarray, lanes: int) -> Plan:
         sizes = full_batches(len(order), lanes)

@@ -98,9 +98,8 @@ class _Spans:
         if self.width > 1 and self.width * values[:1].nbytes >= _LONG_ROW_BYTES:
             # A long row is copied faster as a block than token by token.
             rows = np.zeros(shape, values.dtype)
-            for row, start, n in zip(
-                rows, self.starts.tolist(), self.lengths.tolist(), strict=True
-            ):
+            starts, lengths = self.starts.tolist(), self.lengths.tolist()
+            for row, start, n in zip(rows, starts, lengths, strict=True):
                 row[:n] = values[start : start + n]
             return rows
         rows = values.take(self.index, axis=0, mode="clip")

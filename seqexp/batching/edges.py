@@ -1,4 +1,4 @@
-"""Bucket edges. A bucket holds the lengths above the edge before it, up to and with its own."""
+"""Bucket edges. A bucket holds the lengths above the edge before it, up to and with its edge."""
 
 import numpy as np
 
@@ -15,7 +15,8 @@ def optimal_edges(lengths: np.ndarray, buckets: int) -> np.ndarray:
     if len(values) <= buckets:
         return values
     below = np.cumsum(counts)
-    if len(values) > (most := max(_MOST_CANDIDATES, 4 * buckets)):
+    most = max(_MOST_CANDIDATES, 4 * buckets)
+    if len(values) > most:
         # The best edges are spaced as the square root of the density of lengths.
         mass = np.cumsum(np.sqrt(counts * np.diff(values, prepend=values[0] - 1)))
         keep = np.unique(np.searchsorted(mass, np.linspace(0, mass[-1], most)))
@@ -25,10 +26,11 @@ def optimal_edges(lengths: np.ndarray, buckets: int) -> np.ndarray:
     cost = (values[:, None] * (below[:, None] - below[None, :])).astype(np.float64)
     cost[np.triu_indices(len(values))] = np.inf
     least = (values * below).astype(np.float64)
-    previous, total, ends = [], np.empty_like(cost), np.arange(len(values))
+    total = np.empty_like(cost)
+    previous = []
     for _ in range(min(buckets, len(values)) - 1):
         previous.append(np.add(cost, least, out=total).argmin(axis=1))
-        least = total[ends, previous[-1]]
+        least = total[np.arange(len(values)), previous[-1]]
     chosen = [len(values) - 1]
     for choice in reversed(previous):
         chosen.append(choice[chosen[-1]])
@@ -37,7 +39,8 @@ def optimal_edges(lengths: np.ndarray, buckets: int) -> np.ndarray:
 
 def bucket_of(lengths: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Each length's bucket, as a narrow integer, which NumPy sorts by radix in linear time."""
-    narrow, longest = np.min_scalar_type(len(edges)), lengths.max()
+    narrow = np.min_scalar_type(len(edges))
+    longest = lengths.max()
     if longest < len(lengths):
         return np.searchsorted(edges, np.arange(longest + 1)).astype(narrow)[lengths]
     return np.searchsorted(edges, lengths).astype(narrow)

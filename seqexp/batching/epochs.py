@@ -21,7 +21,8 @@ class Epochs:
             raise SeqexpError(
                 f"Give a strategy such as seqexp.Bucketed(max_tokens=8000), not {strategy!r}."
             )
-        self._strategy, self._lengths, self._seed = strategy, as_lengths(lengths).copy(), seed
+        self._strategy, self._seed = strategy, seed
+        self._lengths = as_lengths(lengths).copy()
         self._begin(0)
 
     def _begin(self, epoch: int, position: int = 0) -> None:
@@ -38,7 +39,7 @@ class Epochs:
 
     @property
     def steps(self) -> int:
-        """The number of batches in the whole of the current epoch."""
+        """The number of batches in the current epoch, those already served included."""
         return len(self._plan)
 
     def _pass(self) -> Iterator[Rows]:

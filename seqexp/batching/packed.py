@@ -7,11 +7,15 @@ import numpy as np
 from seqexp.batching.padded import Padded
 from seqexp.batching.plan import Plan, Rows
 from seqexp.batching.strategy import Strategy
+from seqexp.data.corpus import offsets_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Packed(Strategy):
-    """The steps of `Padded` without their padding. `max_tokens` counts real tokens."""
+    """The steps of `Padded`, with each one's sequences end to end and no padding.
+
+    Give one of `batch_size`, `max_tokens` and `tokens_per_step`. All tokens that count are real.
+    """
 
     packed = True
 
@@ -29,10 +33,11 @@ class Packed(Strategy):
 
 def _fill(lengths: np.ndarray, budget: int) -> np.ndarray:
     """Batch sizes that take sequences in order for as long as their tokens fit."""
-    before, bounds = np.append(0, np.cumsum(lengths)), [0]
-    while (first := bounds[-1]) < len(lengths):
-        stop = int(before.searchsorted(before[first] + budget, side="right")) - 1
-        bounds.append(max(stop, first + 1))
+    offsets = offsets_of(lengths)
+    bounds = [0]
+    while bounds[-1] < len(lengths):
+        stop = int(offsets.searchsorted(offsets[bounds[-1]] + budget, side="right")) - 1
+        bounds.append(max(stop, bounds[-1] + 1))
     return np.diff(bounds)
 
 

@@ -12,7 +12,13 @@ from seqexp.settings import Count
 
 @dataclass(frozen=True, kw_only=True)
 class Padded(Strategy):
-    """Whole sequences in random order, padded to the longest in the step or to `pad_to`."""
+    """Whole sequences in random order, padded to the longest in the step.
+
+    Give one of `batch_size`, `max_tokens` and `tokens_per_step`, as for any `Strategy`.
+
+    Attributes:
+        pad_to: A fixed length to pad to instead. A longer training sequence is refused.
+    """
 
     pad_to: Count | None = None
 
@@ -43,7 +49,8 @@ class Padded(Strategy):
 
 def _fill(lengths: np.ndarray, budget: int) -> np.ndarray:
     """Batch sizes that take sequences in order for as long as the padded batch fits."""
-    sizes, rows, width = [], 0, 0
+    sizes = []
+    rows = width = 0
     for length in lengths.tolist():
         if length > width:
             width = length

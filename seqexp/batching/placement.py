@@ -19,13 +19,15 @@ _ALIGNMENT = 256
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """On CUDA the copy is from pinned memory, and so is only queued.
+    """The array on the device. On CUDA the copy is from pinned memory, and so is only queued.
 
     So the host gathers the next steps' batches while the GPU still works on this one: prefetch
     without a thread, and without a position that runs ahead of the checkpoint.
     """
-    tensor, cuda = torch.from_numpy(array), device.type == "cuda"
-    return (tensor.pin_memory() if cuda and array.size else tensor).to(device, non_blocking=cuda)
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda" and array.size:
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def upload_together(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
@@ -101,17 +103,14 @@ def resident_fields(
     stacked = {k: v for k, v in corpus.tokens.items() if isinstance(v, Stacked)}
     if sum(a.nbytes for a in [*arrays.values(), *(v.frames for v in stacked.values())]) >= room:
         return {}
-    return {
-        **{name: Resident(_copy(field, device, zeros=1)) for name, field in arrays.items()},
-        **{name: ResidentFrames.of(field, device) for name, field in stacked.items()},
-    }
+    resident = {name: Resident(_copy(field, device, zeros=1)) for name, field in arrays.items()}
+    return resident | {name: ResidentFrames.of(field, device) for name, field in stacked.items()}
 
 
 def _copy(field: np.ndarray, device: torch.device, zeros: int) -> Tensor:
-    """A block at a time, since the field may be larger than the host's memory."""
-    tensor = torch.zeros(
-        (len(field) + zeros, *field.shape[1:]), dtype=_dtype_of(field.dtype), device=device
-    )
+    """Copy a block at a time, since the field may be larger than the host's memory."""
+    shape = len(field) + zeros, *field.shape[1:]
+    tensor = torch.zeros(shape, dtype=_dtype_of(field.dtype), device=device)
     step = max(1, _BLOCK_BYTES // max(1, field[:1].nbytes))
     for start in range(0, len(field), step):
         tensor[:-zeros][start : start + step] = torch.tensor(field[start : start + step])

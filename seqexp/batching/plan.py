@@ -43,7 +43,7 @@ class Rows:
             yield Rows(rest.sequence, start, np.minimum(start + window, rest.stop), rest.lane)
 
     def by_token(self) -> "Rows":
-        """Each token as a row of its own, in order: the same as windows of one token."""
+        """Each token as a separate row, in order: the same as windows of one token."""
         lengths = self.lengths
         row = np.repeat(np.arange(len(self)), lengths)
         start = np.arange(len(row)) + (self.stop - np.cumsum(lengths))[row]
@@ -122,7 +122,8 @@ class Plan:
     @cached_property
     def _batches(self) -> tuple[np.ndarray, np.ndarray]:
         """Without windows, a step's lanes count up from 0, so its rows are one slice of `order`."""
-        bounds, order = np.append(0, np.cumsum(self.rows)), np.empty_like(self.lane)
+        bounds = np.append(0, np.cumsum(self.rows))
+        order = np.empty_like(self.lane)
         order[bounds[self.entry] + self.lane] = np.arange(len(order))
         return bounds, order
 
@@ -156,8 +157,9 @@ class Plan:
     @cached_property
     def shapes(self) -> np.ndarray:
         """(steps, 2) the rows and the length of each step's tensors. A packed step is one row."""
-        sides = (np.ones_like(self.rows), self.tokens) if self.packed else (self.rows, self.widths)
-        return np.column_stack(sides)
+        if self.packed:
+            return np.column_stack([np.ones_like(self.rows), self.tokens])
+        return np.column_stack([self.rows, self.widths])
 
     @property
     def positions(self) -> np.ndarray:

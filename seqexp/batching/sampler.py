@@ -12,6 +12,11 @@ from seqexp.errors import SeqexpError
 class BatchSampler(Epochs):
     """Yields lists of indices, each index once an epoch.
 
+    Args:
+        strategy: A `Padded`, `Bucketed` or `Packed`, which sizes and orders the batches.
+        lengths: (S,) the number of tokens in each of the dataset's sequences.
+        seed: With the epoch, it fixes the order.
+
     Example:
         >>> sampler = BatchSampler(Bucketed(max_tokens=8000), lengths, seed=0)
         >>> loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=pad)

@@ -13,6 +13,8 @@ from seqexp.batching.windowed import Windowed
 class Stateful(Windowed):
     """A lane takes its next sequence at the first window after its last one ends.
 
+    Give `window`, and one of `batch_size`, `max_tokens` and `tokens_per_step`, as for `Windowed`.
+
     Attributes:
         join: Whether running text is joined and cut into one sequence for each lane.
     """
@@ -24,7 +26,7 @@ class Stateful(Windowed):
             return None
         if self.tokens_per_step:
             return max(1, round(self.tokens_per_step / self.window))
-        return self.batch_size or (self.max_tokens or 0) // self.window
+        return self.max_tokens // self.window if self.max_tokens else self.batch_size
 
     def _lay_out(self, lengths: np.ndarray, order: np.ndarray, lanes: int) -> Plan:
         # One integer, step * lanes + lane, orders the heap by step and then by lane.

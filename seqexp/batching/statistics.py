@@ -29,7 +29,7 @@ class PlanStatistics:
 
 
 def measure(plan: Plan, following: Plan) -> PlanStatistics:
-    """`following` is the next epoch's plan."""
+    """The figures of `plan`. `following` is the next epoch's plan."""
     rows, widths = plan.shapes.T
     largest = np.argmax(rows * widths)
     return PlanStatistics(
@@ -52,7 +52,8 @@ def repeated_mates(plan: Plan, following: Plan) -> float | None:
     entered = np.cumsum(np.bincount(plan.entry, minlength=len(plan)))
     mates = entered[plan.exit[order] - 1] - np.arange(len(order)) - 1
     ends = np.cumsum(mates)
-    if not (total := int(mates.sum())):
+    total = int(mates.sum())
+    if not total:
         return None
     if total <= _MOST_PAIRS:
         pairs = np.arange(total)

@@ -35,11 +35,11 @@ class Strategy(ABC):
 
     def __post_init__(self) -> None:
         given = [name for name in SIZES if getattr(self, name) is not None]
-        if len(given) != 1:
-            raise SeqexpError(
-                "Set exactly one of batch_size, max_tokens and tokens_per_step"
-                + (f", not {' and '.join(given)}; set the rest to null." if given else ".")
-            )
+        rule = "Set exactly one of batch_size, max_tokens and tokens_per_step"
+        if not given:
+            raise SeqexpError(f"{rule}.")
+        if len(given) > 1:
+            raise SeqexpError(f"{rule}, not {' and '.join(given)}; set the rest to null.")
         self._require_counts(*given)
 
     def _require_counts(self, *names: str) -> None:
@@ -49,9 +49,10 @@ class Strategy(ABC):
                 raise SeqexpError(f"{name} must be a whole number above 0, not {value!r}.")
 
     def plan(self, lengths: ArrayLike, seed: int = 0, epoch: int = 0) -> Plan:
-        """Plan a training epoch, or refuse if a sequence cannot fit."""
+        """Plan a training epoch over (S,) sequence lengths, or refuse if one cannot fit."""
         lengths = as_lengths(lengths)
-        if (misfit := self.misfit(lengths)) is not None:
+        misfit = self.misfit(lengths)
+        if misfit is not None:
             index, reason = misfit
             raise SeqexpError(f"Sequence {index} {reason}.")
         return self._plan(lengths, generator(seed, epoch, "plan"))

@@ -23,6 +23,7 @@ class Windowed(Strategy):
     """A step takes up to `window` tokens from each lane, and gradients stop at its start.
 
     Attributes:
+        window: The tokens in a row. `batch_size` is then the number of lanes.
         carry: False starts every training window afresh, to measure what carrying is worth.
             Evaluation always carries.
     """
@@ -70,7 +71,8 @@ class Windowed(Strategy):
         # A trial must last long beside its longest sequence, during whose end lanes stand empty.
         steps = _TRIAL_LENGTH * int(windows_in(lengths.max(), self.window))
         size = min(len(lengths), max(_TRIAL_SEQUENCES, int(steps * target / lengths.mean())))
-        random, order = generator(0, 0, "lanes"), np.arange(size)
+        random = generator(0, 0, "lanes")
+        order = np.arange(size)
         repeats = min(8, max(1, _TRIAL_SEQUENCES // size))
         trials = [random.choice(lengths, size, replace=False) for _ in range(repeats)]
         tokens = max(1, sum(int(trial.sum()) for trial in trials))

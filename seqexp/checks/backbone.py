@@ -10,7 +10,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -70,11 +70,11 @@ def check_backbone(
     longest: int = 1,
     windowed: bool = False,
 ) -> Iterator[Finding]:
-    """`longest` is the run's longest sequence, and `windowed` whether the run cuts it."""
+    """Test each claim. `longest` is the run's longest sequence, and `windowed` if it is cut."""
     with plain_pytorch():
         trial = _Trial(factory, window, input_size)
     claim = "it takes the run's longest sequence"
-    yield measure("composition", claim, lambda: trial.takes(longest, windowed))
+    yield measure("composition", claim, lambda: trial.runs_longest(longest, windowed))
     padding = "padding changes no output, gradient or statistic"
     yield measure("invariance", padding, trial.other_padding)
     yield measure("invariance", f"more {padding}", trial.more_padding, _LONG_SUMS)
@@ -114,7 +114,7 @@ class _Trial:
 
         self.noise = 1.0
         self.backbone = self.fresh()
-        (first,) = self.whole(self.backbone, self.x[:1, : 4 * window])
+        (first,) = self.outputs(self.backbone, self.x[:1, : 4 * window])
         self.stride = 1 if len(first) == 4 * window else window
         """Where it may be cut. The window is a multiple of any factor by which it subsamples."""
         if self._fails(self.long):
@@ -127,14 +127,14 @@ class _Trial:
             self.backbone = self.fresh()
 
     def _fails(self, tokens: int) -> bool:
-        """With a window of padding, as a backbone with a table of positions may."""
+        """Whether so many tokens and a window of padding raise, as a table of positions may."""
         with suppress(RuntimeError, IndexError, ValueError, AssertionError):
-            self.whole(self.backbone, self.x[:1, : tokens + self.window])
+            self.outputs(self.backbone, self.x[:1, : tokens + self.window])
             return False
         return True
 
     def _bounded(self) -> bool:
-        return bool(self.whole(self.backbone, self.x[:1, : self.long])[0].abs().max() < 1e6)
+        return bool(self.outputs(self.backbone, self.x[:1, : self.long])[0].abs().max() < 1e6)
 
     def fresh(self, training: bool = False) -> Backbone:
         torch.manual_seed(0)
@@ -168,24 +168,25 @@ class _Trial:
 
     @cached_property
     def repeatable_modes(self) -> list[Backbone]:
-        """Those of `modes` in which the backbone draws no noise of its own."""
+        """The `modes` in which the backbone does not draw from PyTorch's generator."""
         before = torch.get_rng_state()
-        self.whole(self.modes[1], self.x[:2, : self.window])
+        self.outputs(self.modes[1], self.x[:2, : self.window])
         return self.modes if torch.get_rng_state().equal(before) else self.modes[:1]
 
     def run(
         self, backbone: Backbone, x: Tensor, lengths: Tensor, state: State = None, start: int = 0
     ) -> tuple[list[Tensor], State]:
         """Each row's real outputs, and the state. `start` is the position of the first token."""
-        keys = partial(dropout_keys, np.arange(len(x)))
         layouts = self.layouts if backbone.training else []
         # Training moves buffers, such as a spectral norm's, and only `train_once` looks at that.
         still = backbone.training and not torch.is_grad_enabled()
         buffers = keeping_buffers(backbone) if still else nullcontext()
-        places = key_positions(np.full(len(x), start), x.shape[1], layouts)
-        with buffers, keyed_at({rate: keys(at) for rate, at in places.items()}, layouts):
+        positions = key_positions(np.full(len(x), start), x.shape[1], layouts)
+        keys = {ratio: dropout_keys(np.arange(len(x)), at) for ratio, at in positions.items()}
+        with buffers, keyed_at(keys, layouts):
             returned = backbone(x.clone(), lengths, state)
-        name, size = type(backbone).__name__, getattr(backbone, "output_size", None)
+        name = type(backbone).__name__
+        size = getattr(backbone, "output_size", None)
         match returned:
             case (Tensor(ndim=3) as y, Tensor() as kept, state) if kept.shape == lengths.shape:
                 pass
@@ -202,7 +203,7 @@ class _Trial:
         return [row[:length] for row, length in zip(y, kept.tolist(), strict=True)], state
 
     @torch.no_grad()
-    def whole(self, backbone: Backbone, x: Tensor) -> list[Tensor]:
+    def outputs(self, backbone: Backbone, x: Tensor) -> list[Tensor]:
         return self.run(backbone, x, torch.full((len(x),), x.shape[1]))[0]
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
@@ -215,10 +216,12 @@ class _Trial:
 
     def train_once(self, x: Tensor, lengths: Tensor) -> list[list[Tensor]]:
         """The real outputs, the gradients and the buffers after one pass."""
-        _, backbone = self.layouts, self.fresh(training=True)
+        _ = self.layouts  # Their trials seed PyTorch's generator, so they must come first.
+        backbone = self.fresh(training=True)
         with replaying(), aux_losses() as aux:
             rows, _ = self.run(backbone, x.requires_grad_(), lengths)
-            if (total := sum(map(torch.sum, aux), torch.cat(rows).sin().sum())).requires_grad:
+            total = sum(map(torch.sum, aux), torch.cat(rows).sin().sum())
+            if total.requires_grad:
                 total.backward()
         return [rows, gradients(backbone), list(backbone.buffers())]
 
@@ -226,7 +229,7 @@ class _Trial:
     def trained(self) -> list[list[list[Tensor]]]:
         return [self.train_once(x.clone(), lengths) for x, _, lengths in self.batches()]
 
-    def takes(self, longest: int, windowed: bool) -> Iterator[float]:
+    def runs_longest(self, longest: int, windowed: bool) -> Iterator[float]:
         tokens = min(longest, _MOST_IN_PIECES if windowed else _MOST_AT_ONCE)
         x = self.x[:1].repeat(1, 1 + tokens // self.x.shape[1], 1)[:, : max(tokens, self.window)]
         cuts = range(self.long, tokens, self.long) if windowed else []
@@ -259,14 +262,14 @@ class _Trial:
     @torch.no_grad()
     def alone(self) -> Iterator[float]:
         for x, _, lengths in self.batches():
-            alone = [self.whole(self.fresh(), x[i : i + 1, :n])[0] for i, n in enumerate(lengths)]
+            alone = [self.outputs(self.fresh(), x[i : i + 1, :n])[0] for i, n in enumerate(lengths)]
             yield relative_gap(self.run(self.fresh(), x, lengths)[0], alone)
 
     def left_over(self) -> Iterator[float]:
         for x, other, _ in self.batches():
             used = self.fresh()
-            self.whole(used, other)
-            yield relative_gap(self.whole(self.fresh(), x), self.whole(used, x))
+            self.outputs(used, other)
+            yield relative_gap(self.outputs(self.fresh(), x), self.outputs(used, x))
 
     def look_ahead(self) -> Iterator[float]:
         """What follows a cut is changed, and then taken away, since its length tells too."""
@@ -274,19 +277,19 @@ class _Trial:
         cuts = {-(-cut // self.stride) * self.stride for cut in (self.window, *_CUTS)}
         # A backbone that needs sequences whole need not take very short ones.
         shortest = 1 if self.backbone.carries_state else self.window
+
+        def seeded(backbone: Backbone, values: Tensor) -> Tensor:
+            torch.manual_seed(0)
+            return self.outputs(backbone, values)[0]
+
         for backbone in self.modes:
-
-            def outputs(values: Tensor, backbone: Backbone = backbone) -> Tensor:
-                torch.manual_seed(0)
-                return self.whole(backbone, values)[0]
-
-            whole = outputs(x)
+            uncut = seeded(backbone, x)
             for cut in sorted(cut for cut in cuts if cut < self.long):
-                seen = cut * len(whole) // self.long
-                changed = outputs(torch.cat([x[:, :cut], other[:, cut:]], dim=1))
-                yield relative_gap([whole[:seen]], [changed[:seen]])
+                seen = cut * len(uncut) // self.long
+                changed = seeded(backbone, torch.cat([x[:, :cut], other[:, cut:]], dim=1))
+                yield relative_gap([uncut[:seen]], [changed[:seen]])
                 if cut >= shortest and backbone in self.repeatable_modes:
-                    yield relative_gap([whole[:seen]], [outputs(x[:, :cut])[:seen]])
+                    yield relative_gap([uncut[:seen]], [seeded(backbone, x[:, :cut])[:seen]])
 
     @torch.no_grad()
     def in_pieces(
@@ -303,9 +306,9 @@ class _Trial:
         x = self.x[:2, : self.long]
         uneven = np.cumsum(-(-np.array(_PIECES) // self.stride) * self.stride).tolist()
         for backbone in self.repeatable_modes:
-            whole = self.whole(backbone, x)
+            uncut = self.outputs(backbone, x)
             for cuts in (range(self.window, self.long, self.window), uneven):
-                yield relative_gap(whole, self.in_pieces(backbone, x, cuts)[0])
+                yield relative_gap(uncut, self.in_pieces(backbone, x, cuts)[0])
 
     def zeros(self) -> Iterator[float]:
         x, other, _ = next(self.batches())
@@ -324,7 +327,8 @@ class _Trial:
         rows = [tokens[number, :length] for number, length in enumerate(lengths)]
         corpus = Corpus(np.append(0, lengths.cumsum()), {"x": torch.cat(rows).numpy()})
         plan = Stateful(batch_size=3, window=window).plan(lengths)
-        lanes, pieces = Lanes(plan.lanes), defaultdict(list)
+        lanes = Lanes(plan.lanes)
+        pieces = defaultdict(list)
         for step in plan:
             batch = collate(corpus, step)
             ys, state = self.run(self.backbone, batch["x"], batch.lengths, lanes.take(batch))

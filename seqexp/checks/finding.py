@@ -65,7 +65,7 @@ def relative_gap(expected: Iterable[Tensor], actual: Iterable[Tensor]) -> float:
 
 @torch.no_grad()
 def perturb(module: nn.Module, noise: float = 1.0) -> None:
-    """Move the weights as training might. Those near zero get noise, and the others shrink.
+    """Move the weights as training might. Weights near zero get noise, and the others shrink.
 
     Shrinking keeps a weight's sign and keeps it below 1, on which a decay may depend.
     """
@@ -90,7 +90,9 @@ def plain_pytorch(dropout: bool = False) -> Iterator[None]:
     attention = nn.functional.scaled_dot_product_attention
 
     def attend(*arguments: Any, dropout_p: float = 0.0, **rest: Any) -> Tensor:
-        return attention(*arguments[:4], *[0.0] * len(arguments[4:5]), *arguments[5:], **rest)
+        if len(arguments) > 4:  # The fifth is dropout_p.
+            arguments = (*arguments[:4], 0.0, *arguments[5:])
+        return attention(*arguments, **rest)
 
     names = ("dropout", "dropout1d", "dropout2d", "alpha_dropout")
     plain: dict[str, Any] = dict.fromkeys(names, lambda input, *_, **__: input)

@@ -17,8 +17,8 @@ from seqexp.utils.randomness import draws
 Run = Callable[[Backbone, list[Tensor], State], tuple[list[Tensor], State]]
 
 
-def dropout_keys(rows: np.ndarray, places: np.ndarray) -> Tensor:
-    bits = draws(rows.astype(np.uint64)[:, None] << np.uint64(32), places)
+def dropout_keys(rows: np.ndarray, positions: np.ndarray) -> Tensor:
+    bits = draws(rows.astype(np.uint64)[:, None] << np.uint64(32), positions)
     return torch.from_numpy((bits >> np.uint64(33)).astype(np.int64))
 
 
@@ -49,15 +49,17 @@ class PackedTrial:
     def packed(
         self, backbone: Backbone, xs: list[Tensor], state: State
     ) -> tuple[list[Tensor], State]:
-        packing, x = Packing.of([*map(len, xs)]), torch.cat(xs)
+        lengths = list(map(len, xs))
+        packing = Packing.of(lengths)
         with keyed(dropout_keys(packing.sequences, packing.positions[:, None])):
-            y, state = backbone.forward_packed(x, packing, state)
-        return [*validate_packed_output(backbone, y, len(x)).split([*map(len, xs)])], state
+            y, state = backbone.forward_packed(torch.cat(xs), packing, state)
+        return list(validate_packed_output(backbone, y, sum(lengths)).split(lengths)), state
 
     @torch.no_grad()
     def boundaries(self) -> Iterator[float]:
         """Every second sequence is replaced, which the others must not notice."""
-        backbone, xs, others = self.fresh(False), self.sequences(), self.sequences(7)
+        backbone = self.fresh(False)
+        xs, others = self.sequences(), self.sequences(7)
         before, _ = self.packed(backbone, xs, None)
         for kept in (0, 1):
             mixed = [x if i % 2 == kept else 3 * others[i] for i, x in enumerate(xs)]
@@ -65,12 +67,12 @@ class PackedTrial:
 
     def as_padded(self) -> Iterator[float]:
         for training in (False, True):
-            yield from map(
-                relative_gap, *(self._step(r, training) for r in (self.padded, self.packed))
-            )
+            padded, packed = self._step(self.padded, training), self._step(self.packed, training)
+            yield from map(relative_gap, padded, packed)
 
     def _step(self, run: Run, training: bool) -> list[list[Tensor]]:
-        backbone, xs = self.fresh(training), [x.requires_grad_() for x in self.sequences()]
+        backbone = self.fresh(training)
+        xs = [x.requires_grad_() for x in self.sequences()]
         with replaying(), aux_losses() as aux:
             ys, _ = run(backbone, xs, None)
             sum(map(torch.sum, aux), torch.cat(ys).sin().sum()).backward()
@@ -80,12 +82,11 @@ class PackedTrial:
     @torch.no_grad()
     def state(self) -> Iterator[float]:
         """Each sequence goes on for a second piece, packed and padded, from the packed state."""
-        backbone, firsts = self.fresh(False), self.sequences()
-        seconds = self.sequences(7)[::-1]
-        wholes, _ = self.padded(
-            backbone, [*map(torch.cat, zip(firsts, seconds, strict=True))], None
-        )
-        expected = [y[len(first) :] for y, first in zip(wholes, firsts, strict=True)]
+        backbone = self.fresh(False)
+        firsts, seconds = self.sequences(), self.sequences(7)[::-1]
+        joined = [torch.cat(pair) for pair in zip(firsts, seconds, strict=True)]
+        ys, _ = self.padded(backbone, joined, None)
+        expected = [y[len(first) :] for y, first in zip(ys, firsts, strict=True)]
         _, state = self.packed(backbone, firsts, None)
         for run in (self.packed, self.padded):
             yield relative_gap(expected, run(backbone, seconds, map_state(torch.clone, state))[0])

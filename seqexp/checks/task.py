@@ -43,7 +43,7 @@ _ROWS = 5
 
 
 def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator[Finding]:
-    """`corpus` should be small, since it is run a dozen times, and on the CPU."""
+    """Test each claim. `corpus` should be small, since it is run a dozen times on the CPU."""
 
     def fresh(global_dropout: bool = False) -> Task:
         task = experiment.build_task(codec)
@@ -52,7 +52,7 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
             without_builtin_dropout(task)
         return task
 
-    whole = Padded(batch_size=_ROWS)
+    padded = Padded(batch_size=_ROWS)
     window = window_of(experiment)
     others: list[Strategy] = [Padded(batch_size=1), Bucketed(batch_size=3), Packed(batch_size=4)]
     windows = experiment.carries_state
@@ -73,7 +73,7 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
         )
 
     def losses() -> Iterator[float]:
-        scored = (evaluate(task, corpus, codec, s, Machine()) for s in [whole, *others])
+        scored = (evaluate(task, corpus, codec, s, Machine()) for s in [padded, *others])
         yield _spread([each.summary["loss"] for each in scored])
 
     yield measure("invariance", "the evaluation loss is the same under every strategy", losses)
@@ -88,10 +88,10 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
 
     @cache
     def plain() -> list[list[Tensor]]:
-        return _step(fresh(), corpus, whole)
+        return _step(fresh(), corpus, padded)
 
     def against(parts: int = 1, refill: bool = False) -> Iterator[float]:
-        gaps = map(relative_gap, plain(), _step(fresh(), corpus, whole, parts, refill))
+        gaps = map(relative_gap, plain(), _step(fresh(), corpus, padded, parts, refill))
         return gaps if parts == 1 else islice(gaps, 1)
 
     claim = "padding changes no loss, gradient or statistic"
@@ -123,7 +123,8 @@ def _spread(losses: list[float]) -> float:
 
 def _joined_gaps(task: Task, corpus: Corpus, window: int) -> Iterator[float]:
     """Two lanes make the few lines at hand as long a text as they can be."""
-    lanes, stateful = corpus.joined(2), Stateful(batch_size=2, window=window)
+    lanes = corpus.joined(2)
+    stateful = Stateful(batch_size=2, window=window)
     scores = (score(task, lanes, s, Machine())["loss"] for s in (Padded(batch_size=2), stateful))
     yield _spread([float(each.mean(dtype=np.float64)) for each in scores])
     _step(task, lanes, stateful)
@@ -133,10 +134,10 @@ def _joined_gaps(task: Task, corpus: Corpus, window: int) -> Iterator[float]:
 def _prefix_gaps(task: Task, corpus: Corpus) -> Iterator[float]:
     """The longest sequence's first outputs, with and without the tokens that follow."""
     rows = Rows.whole(np.array([corpus.lengths.argmax()]), corpus.lengths)
-    whole, _, _ = task.eval()(collate(corpus, rows), None)
+    uncut, _, _ = task.eval()(collate(corpus, rows), None)
     for count in {1, 2, (int(rows.lengths[0]) + 1) // 2}:
         y, lengths, _ = task(collate(corpus, next(rows.windows(count))), None)
-        yield relative_gap([whole[:, : lengths[0]]], [y[:, : lengths[0]]])
+        yield relative_gap([uncut[:, : lengths[0]]], [y[:, : lengths[0]]])
 
 
 def input_size_of(experiment: Experiment, codec: Codec) -> int:
@@ -161,10 +162,12 @@ class _RefillingLoader(BatchLoader):
     """Fills all padding with values from elsewhere in the corpus."""
 
     def gather(self, rows: Rows, omit: Collection[str] = ()) -> Batch:
-        batch, random = super().gather(rows, omit), np.random.default_rng(0)
+        batch = super().gather(rows, omit)
+        random = np.random.default_rng(0)
         for name, field in (self.corpus.tokens | self.corpus.sequences).items():
             ragged = isinstance(field, Ragged)
-            values, tensor = field.values if ragged else field, batch[name]
+            values = field.values if ragged else field
+            tensor = batch[name]
             if (ragged or name in self.corpus.tokens) and len(values):
                 lengths = batch[f"{name}_lengths"] if ragged else batch.lengths
                 padding = ~mask_of(lengths, tensor.shape[1])
@@ -193,6 +196,6 @@ def _two_pass_gap(task: Task, corpus: Corpus, strategy: Strategy) -> float:
     assert isinstance(step, WindowedSequenceStep)
     batch = step.loader.whole_sequences(step.plan[0].sequence)
     y, lengths, _ = step.forward.padded(batch, None)
-    whole = [row[:length] for row, length in zip(y, lengths, strict=True)]
+    uncut = [row[:length] for row, length in zip(y, lengths, strict=True)]
     windows = dict(step.whole_outputs(batch.rows.windows(step.plan.window)))
-    return relative_gap(whole, (windows[sequence] for sequence in batch.rows.sequence))
+    return relative_gap(uncut, (windows[sequence] for sequence in batch.rows.sequence))

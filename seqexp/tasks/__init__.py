@@ -1,1 +1,1 @@
-"""Presets, each an encoder, a backbone and a head. Stored runs name them by their paths here."""
+"""Tasks: an encoder, a backbone and a head, with the head's baselines and pictures."""

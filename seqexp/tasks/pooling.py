@@ -6,12 +6,16 @@ from torch import Tensor, nn
 from seqexp.batching.batch import mask_of
 
 
+def last_of(y: Tensor, lengths: Tensor) -> Tensor:
+    """(B, T, H) to (B, H): each row's last real output. A gather's gradient would need a sort."""
+    is_last = torch.arange(1, y.shape[1] + 1, device=y.device) == lengths[:, None]
+    return y.where(is_last[..., None], 0).sum(dim=1)
+
+
 def mean_and_last(y: Tensor, lengths: Tensor) -> Tensor:
     """(B, T, H) to (B, 2H): the mean output and the last one."""
-    real = mask_of(lengths, y.shape[1])[..., None]
-    last = real & ~mask_of(lengths - 1, y.shape[1])[..., None]
-    mean = y.where(real, 0).sum(dim=1) / lengths[:, None]
-    return torch.cat([mean, y.where(last, 0).sum(dim=1)], dim=1)
+    mean = y.where(mask_of(lengths, y.shape[1])[..., None], 0).sum(dim=1) / lengths[:, None]
+    return torch.cat([mean, last_of(y, lengths)], dim=1)
 
 
 class Attention(nn.Module):

@@ -18,7 +18,7 @@ from seqexp.utils.declarations import reset_undeclared
 
 class Task(nn.Module, ABC):
     carries_state: bool = True
-    """Whether running a sequence in pieces, handing the state on, equals running it whole."""
+    """Whether running a sequence in pieces, handing the state on, equals running it at once."""
     keeps_length: bool | None = None
     """True declares one output for each token. With None, a `Probe` finds out."""
     batch_first_dropout: bool = False

@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -22,7 +22,7 @@ _MOST_TERMS, _MOST_WEIGHTS = 500_000, 20_000_000
 
 
 class Features(ABC):
-    """A row of a matrix for each item. Items are the places of sequences, or else of tokens."""
+    """A row of a matrix for each item. Items are the indices of sequences, or else of tokens."""
 
     name: str
     sparse: ClassVar[bool] = False
@@ -40,7 +40,7 @@ class Features(ABC):
     def transform(self, corpus: Corpus, items: np.ndarray) -> Any: ...
 
     def notes(self, train: Corpus) -> list[str]:
-        """What the user should know of its input."""
+        """Sentences for the summary, on what holds these features back."""
         return []
 
 
@@ -59,10 +59,10 @@ def features_of(source: Input, per_token: bool) -> list[list[Features]]:
             return [_bags(partial(_columns, "inputs"), longest, source.unknown, lowercase)]
         case TableRows():
             statistics = [_statistics(partial(_table_rows, source), _row_size(source))]
-            if source.size and max(source.categories, default=0) <= _MOST_CATEGORIES:
+            largest = max(source.categories, default=0)
+            if not largest or (source.size and largest <= _MOST_CATEGORIES):
                 return [statistics]
-            bags = [_bags(partial(_columns, "categories"), 2)] if source.categories else []
-            return [statistics, *bags]
+            return [statistics, _bags(partial(_columns, "categories"), 2)]
         case Frames():
             size = source.size // source.stacked
             return [[_statistics(partial(_measurements, "frames", size), source.size)]]
@@ -82,9 +82,9 @@ def _bags(
 
 
 class TfIdf(Features):
-    """Of the n-grams up to `longest` in each of a corpus's `streams` of ids.
+    """TF-IDF of the n-grams up to `longest` in each of a corpus's `streams` of ids.
 
-    Those with the `unknown` id are left out, since it is commoner in held-out text than in
+    N-grams with the `unknown` id are left out, since it is commoner in held-out text than in
     training. Where a corpus keeps the text `words`, with a line for each id, that is read in place
     of the ids, and the model's vocabulary plays no part.
     """
@@ -106,47 +106,51 @@ class TfIdf(Features):
     def fit(self, train: Corpus, items: np.ndarray, outputs: int) -> Any:
         from sklearn.feature_extraction.text import TfidfTransformer
 
-        documents = list(map(self._terms, self._documents(train, items)))
+        documents = self._documents(train, items)
         # The term 0 keeps the vocabulary from being empty.
-        terms, counts = np.unique(
-            np.concatenate([*documents, np.zeros(1, np.uint64)]), return_counts=True
-        )
+        occurrences = np.concatenate([*documents, np.zeros(1, np.uint64)])
+        terms, counts = np.unique(occurrences, return_counts=True)
         most = min(_MOST_TERMS, _MOST_WEIGHTS // outputs)
         self._vocabulary = np.sort(terms[np.argsort(-counts, kind="stable")[:most]])
         self._weighting = TfidfTransformer(sublinear_tf=True)
         return self._weighting.fit_transform(self._counts(documents))
 
     def transform(self, corpus: Corpus, items: np.ndarray) -> Any:
-        documents = list(map(self._terms, self._documents(corpus, items)))
-        return self._weighting.transform(self._counts(documents))
+        return self._weighting.transform(self._counts(self._documents(corpus, items)))
 
     def _counts(self, documents: list[np.ndarray]) -> Any:
         """As scikit-learn's CountVectorizer, which takes a minute for ten million words."""
         from scipy.sparse import csr_matrix
 
-        terms, size = np.concatenate(documents), len(self._vocabulary)
+        terms = np.concatenate(documents)
+        size = len(self._vocabulary)
         rows = np.repeat(np.arange(len(documents), dtype=np.int32), list(map(len, documents)))
         columns = self._vocabulary.searchsorted(terms).clip(max=size - 1).astype(np.int32)
         known = self._vocabulary[columns] == terms
         entries = np.ones(known.sum()), (rows[known], columns[known])
         return csr_matrix(entries, shape=(len(documents), size))
 
-    def _documents(self, corpus: Corpus, items: np.ndarray) -> Iterator[list[np.ndarray]]:
+    def _documents(self, corpus: Corpus, items: np.ndarray) -> list[np.ndarray]:
+        """Each item's terms."""
         streams = self._streams(corpus)
+        documents = []
         for item in items.tolist():
-            if "words" not in corpus.texts:
-                yield [np.where(own[item] == self._unknown, -1, own[item]) for own in streams]
-                continue
-            text = corpus.text("words", item)
-            words = (text.lower() if self._lowercase else text).encode().split(b"\n")
-            # A truncated sequence keeps all of its text.
-            yield [np.fromiter(map(zlib.crc32, words[: len(streams[0][item])]), np.uint32)]
+            if "words" in corpus.texts:
+                text = corpus.text("words", item)
+                words = (text.lower() if self._lowercase else text).encode().split(b"\n")
+                # A truncated sequence keeps all of its text.
+                ids = [np.fromiter(map(zlib.crc32, words[: len(streams[0][item])]), np.uint32)]
+            else:
+                ids = [np.where(each[item] == self._unknown, -1, each[item]) for each in streams]
+            documents.append(self._terms(ids))
+        return documents
 
     def _terms(self, document: list[np.ndarray]) -> np.ndarray:
         """A 64-bit hash stands for each n-gram."""
         terms = []
         for number, stream in enumerate(document, 1):
-            ids, grams = stream.astype(np.uint64), np.full(len(stream) + 1, number, np.uint64)
+            ids = stream.astype(np.uint64)
+            grams = np.full(len(stream) + 1, number, np.uint64)
             known = np.ones(len(grams), bool)
             for start in range(self._longest):
                 grams = grams[:-1] * np.uint64(0x9E3779B97F4A7C15) + ids[start:]
@@ -158,7 +162,8 @@ class TfIdf(Features):
         if self._unknown is None or "words" in train.texts:
             return []
         (ids,) = (stream.values[:_MOST_SYMBOLS] for stream in self._streams(train))
-        if not (share := np.mean(ids == self._unknown)):
+        share = np.mean(ids == self._unknown)
+        if not share:
             return []
         return [f"It has the model's vocabulary, which lacks {share:.1%} of the training text."]
 
@@ -209,29 +214,29 @@ def _lengths(corpus: Corpus, items: np.ndarray) -> np.ndarray:
 
 
 _Read = Callable[[Corpus, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From the places of tokens to their measurements, with NaN for missing ones, and their flags."""
+"""From the indices of tokens to their measurements, with NaN for missing ones, and their flags."""
 
 
 def _statistics(read: _Read, size: int) -> Features:
     def rows(corpus: Corpus, items: np.ndarray) -> np.ndarray:
-        block = corpus.lengths[items].cumsum() * size // _BLOCK_VALUES
-        blocks = np.split(items, np.flatnonzero(np.diff(block)) + 1)
-        return np.vstack([of_block(corpus, own) for own in blocks])
+        block_of = corpus.lengths[items].cumsum() * size // _BLOCK_VALUES
+        blocks = np.split(items, np.flatnonzero(np.diff(block_of)) + 1)
+        return np.vstack([of_block(corpus, block) for block in blocks])
 
     def of_block(corpus: Corpus, items: np.ndarray) -> np.ndarray:
         lengths = corpus.lengths[items]
         shifts = corpus.offsets[items] - (lengths.cumsum() - lengths)
-        places = np.repeat(shifts, lengths) + np.arange(lengths.sum())
-        return summary_statistics(*read(corpus, places), lengths)
+        indices = np.repeat(shifts, lengths) + np.arange(lengths.sum())
+        return summary_statistics(*read(corpus, indices), lengths)
 
     return Standardised("summary statistics", rows, size)
 
 
 def _measurements(
-    field: str, size: int, corpus: Corpus, places: np.ndarray
+    field: str, size: int, corpus: Corpus, indices: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of frames that are stacked into a token, the first stands for all."""
-    return corpus.tokens[field][places][:, :size].astype(float), np.zeros((len(places), 0), bool)
+    return corpus.tokens[field][indices][:, :size].astype(float), np.zeros((len(indices), 0), bool)
 
 
 def _row_size(source: TableRows) -> int:
@@ -239,26 +244,28 @@ def _row_size(source: TableRows) -> int:
 
 
 def _table_rows(
-    source: TableRows, corpus: Corpus, places: np.ndarray
+    source: TableRows, corpus: Corpus, indices: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The codec carries a value forward over those that are missing, which is undone here."""
-    values, missing, flags = _table_fields(source, corpus, places)
+    values, missing, flags = _table_fields(source, corpus, indices)
     values[:, : missing.shape[1]][missing] = np.nan
     return values, flags
 
 
-def _row_alone(source: TableRows, corpus: Corpus, places: np.ndarray) -> np.ndarray:
-    return np.hstack(_table_fields(source, corpus, places))
+def _row_alone(source: TableRows, corpus: Corpus, indices: np.ndarray) -> np.ndarray:
+    return np.hstack(_table_fields(source, corpus, indices))
 
 
 def _table_fields(
-    source: TableRows, corpus: Corpus, places: np.ndarray
+    source: TableRows, corpus: Corpus, indices: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values, their mask, and a flag for each common category."""
-    tokens, none = corpus.tokens, np.zeros((len(places), 0), bool)
-    values, missing = (tokens[n][places] if source.size else none for n in ("values", "missing"))
+    tokens = corpus.tokens
+    none = np.zeros((len(indices), 0), bool)
+    values = tokens["values"][indices] if source.size else none
+    missing = tokens["missing"][indices] if source.size else none
     flags = [
-        tokens["categories"][places, column, None] == np.arange(min(count, _MOST_CATEGORIES))
+        tokens["categories"][indices, column, None] == np.arange(min(count, _MOST_CATEGORIES))
         for column, count in enumerate(source.categories)
     ]
     return values.astype(float), missing, np.hstack([none, *flags])

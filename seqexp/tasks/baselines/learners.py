@@ -10,6 +10,11 @@ import numpy as np
 Link = Callable[[np.ndarray], np.ndarray]
 """From (N, outputs) margins to predictions."""
 
+_ABSENT = -30.0
+"""The margin of a class that the training sample lacks."""
+_FLOOR = 1e-7
+"""The least probability. Single precision can hold 1 minus this."""
+
 
 class Linear(NamedTuple):
     """(features, outputs) weights, and a bias for each output."""
@@ -23,7 +28,7 @@ class Linear(NamedTuple):
 
 @dataclass(frozen=True)
 class Learner(ABC):
-    """`sparse` says whether the features are. The fields are part of the cache's key."""
+    """A family of linear models, for sparse or dense features. Its fields go in the cache's key."""
 
     sparse: bool
 
@@ -40,7 +45,7 @@ class Learner(ABC):
         """Fitted models with their settings, from the most regularised to the least."""
 
     def link(self, margins: np.ndarray, y: np.ndarray) -> Link:
-        """It may be fitted to the margins and the labels of the validation split."""
+        """The link function, which may be fitted to validation's margins and labels."""
         return lambda margins: margins[:, 0]
 
     @abstractmethod
@@ -64,7 +69,7 @@ class Numbers(Learner):
 
 @dataclass(frozen=True)
 class Ordinal(Numbers):
-    """Predicts the rank, with normal errors. A class has the chance of the ranks nearest to it."""
+    """Predicts the rank, with normal errors. A class gets the mass nearest to its rank."""
 
     ranks: list[float]
 
@@ -76,7 +81,7 @@ class Ordinal(Numbers):
 
         ranks = np.array(self.ranks)
         edges = np.concatenate([[-np.inf], (ranks[1:] + ranks[:-1]) / 2, [np.inf]])
-        # One more error, of the ranks' own spread, keeps a small split's deviation above 0.
+        # One more error, of the ranks' spread, keeps a small split's deviation above 0.
         deviation = np.sqrt(np.append((margins[:, 0] - ranks[y]) ** 2, ranks.var()).mean())
         return lambda margins: _floored(np.diff(ndtr((edges - margins) / deviation)))
 
@@ -101,11 +106,12 @@ class _Classifier(Learner):
 
         present = np.unique(y)
         if self.sparse:
-            # The tolerance is LIBLINEAR's own. scikit-learn's takes very long on noisy labels.
+            # The tolerance is LIBLINEAR's default. scikit-learn's takes very long on noisy labels.
             model = LinearSVC(dual=True, tol=0.1, max_iter=30, random_state=0)
             strengths = np.logspace(-1, 1, 3)
         else:
-            model, strengths = LogisticRegression(max_iter=200, warm_start=True), _STRENGTHS
+            model = LogisticRegression(max_iter=200, warm_start=True)
+            strengths = np.logspace(-4, 2, 13)
         for c in strengths:
             found = Linear(np.zeros((x.shape[1], size)), np.full(size, _ABSENT))
             found.bias[present] = 0
@@ -114,8 +120,8 @@ class _Classifier(Learner):
                 strength = {"alpha": 1 / c} if "alpha" in model.get_params() else {"C": c}
                 model.set_params(**strength).fit(x, y, sample_weight=weights)
                 # Two classes get one margin, which is that of the second.
-                own = present[-len(model.coef_) :]
-                found.weights[:, own], found.bias[own] = model.coef_.T, model.intercept_
+                fitted = present[-len(model.coef_) :]
+                found.weights[:, fitted], found.bias[fitted] = model.coef_.T, model.intercept_
             yield f"C={c:.2g}", found
 
     def link(self, margins: np.ndarray, y: np.ndarray) -> Link:
@@ -125,8 +131,8 @@ class _Classifier(Learner):
         def loss(log_scale: float) -> float:
             # The labels are smoothed, as in Platt scaling. Otherwise a validation split without
             # errors would call for certainty.
-            p = self._probabilities(np.exp(log_scale) * margins)
-            return self.loss(p, y) + self._uniform_loss(p) / (len(y) + 1)
+            probs = self._probabilities(np.exp(log_scale) * margins)
+            return self.loss(probs, y) + self._uniform_loss(probs) / (len(y) + 1)
 
         scale = np.exp(minimize_scalar(loss, bounds=(-3, 5)).x) if self.sparse else 1.0
         return lambda margins: self._probabilities(scale * margins)
@@ -135,23 +141,17 @@ class _Classifier(Learner):
     def _probabilities(self, logits: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def _uniform_loss(self, p: np.ndarray) -> float:
+    def _uniform_loss(self, probs: np.ndarray) -> float:
         """The loss if every label were as likely as any other."""
 
 
-_STRENGTHS = np.logspace(-4, 2, 13)
-_ABSENT = -30.0
-_FLOOR = 1e-7
-"""The least probability. Single precision can hold 1 less this."""
-
-
-def _floored(p: np.ndarray) -> np.ndarray:
-    return (p + _FLOOR) / (1 + _FLOOR * p.shape[1])
+def _floored(probs: np.ndarray) -> np.ndarray:
+    return (probs + _FLOOR) / (1 + _FLOOR * probs.shape[1])
 
 
 @dataclass(frozen=True)
 class Classes(_Classifier):
-    """`weights` are the classes' in the model's loss."""
+    """One of several classes, which have these `weights` in the model's loss."""
 
     weights: list[float]
 
@@ -171,8 +171,8 @@ class Classes(_Classifier):
         losses = -np.log(predictions[np.arange(len(y)), y])
         return float(losses @ np.array(self.weights)[y]) / len(y)
 
-    def _uniform_loss(self, p: np.ndarray) -> float:
-        return float(-np.log(p).mean())
+    def _uniform_loss(self, probs: np.ndarray) -> float:
+        return float(-np.log(probs).mean())
 
 
 @dataclass(frozen=True)
@@ -186,9 +186,12 @@ class LabelSets(_Classifier):
         return self.size
 
     def path(self, x: Any, y: np.ndarray) -> Iterator[tuple[str, Linear]]:
-        for each in zip(*(self._path(x, label, 2) for label in y.T), strict=True):
-            weights, bias = (np.hstack([np.diff(own[n]) for _, own in each]) for n in range(2))
-            yield each[0][0], Linear(weights, bias)
+        paths = [self._path(x, label, 2) for label in y.T]
+        for step in zip(*paths, strict=True):
+            settings, models = zip(*step, strict=True)
+            weights = np.hstack([np.diff(model.weights) for model in models])
+            bias = np.hstack([np.diff(model.bias) for model in models])
+            yield settings[0], Linear(weights, bias)
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
         from scipy.special import expit
@@ -198,5 +201,5 @@ class LabelSets(_Classifier):
     def loss(self, predictions: np.ndarray, y: np.ndarray) -> float:
         return float(-np.log(np.where(y, predictions, 1 - predictions)).mean())
 
-    def _uniform_loss(self, p: np.ndarray) -> float:
-        return float(-np.log(p * (1 - p)).mean() / 2) / self.size
+    def _uniform_loss(self, probs: np.ndarray) -> float:
+        return float(-np.log(probs * (1 - probs)).mean() / 2) / self.size

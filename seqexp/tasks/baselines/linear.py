@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -36,13 +37,8 @@ _BLOCK = 4096
 
 Labels = Callable[[Corpus], tuple[np.ndarray, np.ndarray]]
 """The label of each item, which is a sequence or a token, and whether it is known."""
-
-
-class Fitted(NamedTuple):
-    """The predictions for each item of the test split, and sentences on how they came about."""
-
-    predictions: np.ndarray
-    notes: list[str]
+Fitted = tuple[np.ndarray, list[str]]
+"""The predictions for each item of the test split, and sentences on how they came about."""
 
 
 class _Sample(NamedTuple):
@@ -63,7 +59,7 @@ class _Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearBaseline:
-    """It is fitted to the training split. Validation chooses its features and regularisation."""
+    """A linear model, whose features and regularisation are chosen on the validation split."""
 
     candidates: list[Features]
     learner: Learner
@@ -75,7 +71,7 @@ class LinearBaseline:
         return f"{self.candidates[0].name}, {self.learner.name}"
 
     def predict(self, data: Data) -> Fitted:
-        """From the cache, if it is there. Jobs that start together wait for the first."""
+        """Fit the model, or read the cache. Jobs that start together wait for the first."""
         if self._count(data.splits["test"]) * self.learner.outputs > _MOST_PREDICTIONS:
             raise SeqexpError(
                 f'"{self.name}" would make over {_MOST_PREDICTIONS:,} test predictions.'
@@ -87,18 +83,18 @@ class LinearBaseline:
                 stack.enter_context(FileLock(path.with_suffix(".lock")))
             damaged = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
             with suppress(*damaged), path.open("rb") as file, np.load(file) as stored:
-                return Fitted(stored["predictions"], stored["notes"].tolist())
+                return stored["predictions"], stored["notes"].tolist()
             log.info("Fitting the baseline %r.", self.name)
-            fitted = self._fit(data)
+            predictions, notes = self._fit(data)
             with suppress(OSError, SeqexpError), replacing(path) as new, new.open("wb") as out:
-                np.savez(out, predictions=fitted.predictions, notes=np.array(fitted.notes))
-            return fitted
+                np.savez(out, predictions=predictions, notes=np.array(notes))
+            return predictions, notes
 
     def _count(self, corpus: Corpus) -> int:
         return corpus.size if self.per_token else len(corpus)
 
     def _key(self, data: Data) -> str:
-        """Tasks share cached data but not labels, and a reader may present it in several ways."""
+        """The cache key. The data's fingerprint covers neither its labels nor its presentation."""
         digest = hashlib.sha256()
         for corpus in data.splits.values():
             for array in (corpus.offsets, self.labels(corpus)[0]):
@@ -111,38 +107,41 @@ class LinearBaseline:
         from threadpoolctl import threadpool_limits
 
         test = data.splits["test"]
-        held = self._sample(data.splits["valid"], self.candidates[-1])
+        items = np.arange(self._count(test))
+        valid = self._sample(data.splits["valid"], self.candidates[-1])
         # With one thread the figures do not depend on `trainer.threads`.
         with threadpool_limits(1), warnings.catch_warnings():
             # A fit that stops early is still judged on validation.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
-            trials = (trial for own in self.candidates for trial in self._search(own, data, held))
-            best, every = min(trials, key=attrgetter("loss")), np.arange(self._count(test))
-            blocks = (
-                best.features.transform(test, b) for b in np.split(every, every[_BLOCK::_BLOCK])
-            )
-            predictions = [best.link(best.model(x)).astype(np.float32) for x in blocks]
-        return Fitted(np.concatenate(predictions), best.notes)
+            searches = (self._search(features, data, valid) for features in self.candidates)
+            best = min(chain.from_iterable(searches), key=attrgetter("loss"))
+            predictions = []
+            for block in np.split(items, items[_BLOCK::_BLOCK]):
+                margins = best.model(best.features.transform(test, block))
+                predictions.append(best.link(margins).astype(np.float32))
+        return np.concatenate(predictions), best.notes
 
-    def _search(self, features: Features, data: Data, held: _Sample) -> Iterator[_Trial]:
-        train, learner = data.splits["train"], self.learner
-        sample, notes = self._sample(train, features), features.notes(train)
+    def _search(self, features: Features, data: Data, valid: _Sample) -> Iterator[_Trial]:
+        train = data.splits["train"]
+        sample = self._sample(train, features)
+        notes = features.notes(train)
         if len(sample.items) < sample.total:
             noun = "tokens" if self.per_token else "sequences"
             notes.append(
                 f"To bound its cost, it is fitted to a random {len(sample.items):,} of the "
                 f"{sample.total:,} labelled training {noun}."
             )
-        x = features.fit(train, sample.items, learner.outputs)
-        held_x, least, stale = features.transform(data.splits["valid"], held.items), np.inf, 0
-        for setting, model in learner.path(x, sample.labels):
-            link = learner.link(margins := model(held_x), held.labels)
-            loss = learner.loss(link(margins), held.labels)
+        x = features.fit(train, sample.items, self.learner.outputs)
+        valid_x = features.transform(data.splits["valid"], valid.items)
+        losses = []
+        for setting, model in self.learner.path(x, sample.labels):
+            margins = model(valid_x)
+            link = self.learner.link(margins, valid.labels)
+            losses.append(self.learner.loss(link(margins), valid.labels))
             chosen = f"Validation chose {' and '.join([*features.settings, setting])}."
-            yield _Trial(loss, features, model, link, [chosen, *notes])
-            least, stale = (loss, 0) if loss < least else (least, stale + 1)
-            if stale == _PATIENCE:
+            yield _Trial(losses[-1], features, model, link, [chosen, *notes])
+            if len(losses) - np.argmin(losses) > _PATIENCE:
                 return
 
     def _sample(self, corpus: Corpus, features: Features) -> _Sample:

@@ -16,7 +16,7 @@ class Markov:
         self._totals = self._counts.sum(axis=1)
         self._shares = (np.bincount(after, minlength=size) + 1) / (len(after) + size)
 
-    def chance(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    def prob(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         return (self._counts[before, after] + self._shares[after]) / (self._totals[before] + 1)
 
     def likeliest(self, before: np.ndarray) -> np.ndarray:
@@ -28,5 +28,5 @@ class Markov:
         return (self._counts @ values + self._shares @ values) / (self._totals + 1)
 
     def table(self) -> np.ndarray:
-        """All chances, as [before, after]."""
+        """All probabilities, as [before, after]."""
         return (self._counts.toarray() + self._shares) / (self._totals[:, None] + 1)

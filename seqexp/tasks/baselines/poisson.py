@@ -28,12 +28,13 @@ def poisson_times(target: NextEvent, corpus: Corpus) -> Scores:
 
 
 def median_gap_and_last_mark(target: NextEvent, train: Corpus, corpus: Corpus) -> Scores:
-    """It has no likelihood. Where the last mark is unknown, it gives the commonest."""
+    """Point predictions, without a likelihood. An unknown last mark becomes the commonest."""
     events = train.tokens["event"] > 0
     scores = {"median": np.full(corpus.size, np.median(gaps_of(train)[events]))}
     if target.marks:
-        last, counts = corpus.tokens["previous_mark"], np.bincount(train.tokens["mark"][events])
-        scores["best"] = np.where(last > 0, last, counts.argmax())
+        last = corpus.tokens["previous_mark"]
+        commonest = np.bincount(train.tokens["mark"][events]).argmax()
+        scores["best"] = np.where(last > 0, last, commonest)
     return scores
 
 
@@ -46,6 +47,6 @@ def gaps_of(corpus: Corpus) -> np.ndarray:
 def _marks(size: int, train: Corpus, corpus: Corpus) -> Scores:
     events = train.tokens["event"] > 0
     chain = Markov(train.tokens["previous_mark"][events], train.tokens["mark"][events], size)
-    before, after, event = (corpus.tokens[name] for name in ("previous_mark", "mark", "event"))
-    loss = -np.log(chain.chance(before, after)) * event
+    before = corpus.tokens["previous_mark"]
+    loss = -np.log(chain.prob(before, corpus.tokens["mark"])) * corpus.tokens["event"]
     return {"mark_loss": loss, "best": chain.likeliest(before)}

@@ -18,11 +18,10 @@ _NEAR = 1.1
 def seasonal_naive(corpus: Corpus, last: np.ndarray, season: int, step: int = 1) -> np.ndarray:
     """The forecast of `step` tokens ahead, from each token's (N, K) last known values.
 
-    Where the sequence began too late for a value a season before, it gives those.
+    Where the sequence began too late for a value a season before, it gives the last values.
     """
-    token, back = np.arange(corpus.size), -step % season
-    position = token - np.repeat(corpus.offsets[:-1], corpus.lengths)
-    return last[np.where(position >= back, token - back, token)]
+    back = -step % season
+    return last[np.arange(corpus.size) - np.where(_positions(corpus) >= back, back, 0)]
 
 
 def seasonal_errors(
@@ -33,11 +32,15 @@ def seasonal_errors(
     Args:
         values: (N, K), with NaN where one is not to be used.
     """
-    changes, starts = np.abs(values - np.roll(values, season, axis=0)), corpus.offsets[:-1]
-    position = np.arange(corpus.size) - np.repeat(starts, corpus.lengths)
-    known = ~np.isnan(changes) & (position >= season)[:, None]
+    starts = corpus.offsets[:-1]
+    changes = np.abs(values - np.roll(values, season, axis=0))
+    known = ~np.isnan(changes) & (_positions(corpus) >= season)[:, None]
     sums = np.add.reduceat(np.where(known, changes, 0), starts, dtype=np.float64)
     return sums, np.add.reduceat(known, starts, dtype=np.int64)
+
+
+def _positions(corpus: Corpus) -> np.ndarray:
+    return np.arange(corpus.size) - np.repeat(corpus.offsets[:-1], corpus.lengths)
 
 
 def find_season(train: Corpus, last: np.ndarray, following: np.ndarray) -> int | None:
@@ -52,13 +55,15 @@ def find_season(train: Corpus, last: np.ndarray, following: np.ndarray) -> int |
     if not len(token):
         return None
     position = token - train.offsets[train.offsets.searchsorted(token, "right") - 1]
-    true, errors, counts = following[token], [], []
+    true = following[token]
+    errors, counts = [], []
     # Half of the targets must have a whole season before them.
     for back in range(min(_LONGEST_SEASON, int(np.median(position)) + 1)):
         within = position >= back
         errors.append(np.nanmean((true[within] - last[token[within] - back]) ** 2))
         counts.append(within.sum())
-    error, lag = np.array(errors), np.arange(1, len(errors) + 1)
+    error = np.array(errors)
+    lag = np.arange(1, len(errors) + 1)
     # A random walk has one independent change for each lag's worth of rows.
     spread = np.sqrt((2 + lag * count / train.size) / counts)
     dip = np.minimum(_DIP, np.exp(-_DEVIATIONS * spread))

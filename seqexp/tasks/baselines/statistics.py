@@ -11,36 +11,34 @@ def summary_statistics(values: np.ndarray, flags: np.ndarray, lengths: np.ndarra
         flags: (tokens, categories), of which a sequence gets the shares and the last row.
     """
     ends = lengths.cumsum()
-    starts, token = ends - lengths, np.arange(len(values))
+    starts = ends - lengths
+    token = np.arange(len(values))[:, None]
     known = ~np.isnan(values)
     filled = np.where(known, values, 0)
 
+    def total(terms: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(terms, starts, dtype=np.float64)
+
     def mean(terms: np.ndarray, counted: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            return np.add.reduceat(terms * counted, starts) / count(counted)
+            return total(terms * counted) / total(counted)
 
-    def count(counted: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(counted, starts, dtype=np.float64)
-
-    counts, means = count(known), mean(filled, known)
+    counts = total(known)
+    means = mean(filled, known)
     deviations = np.sqrt(mean((filled - np.repeat(means, lengths, axis=0)) ** 2, known))
-    first = np.minimum.reduceat(np.where(known, token[:, None], token[-1]), starts)
-    last = np.maximum.reduceat(np.where(known, token[:, None], 0), starts)
-    edges = (np.where(counts, np.take_along_axis(values, at, 0), np.nan) for at in (first, last))
-    third = 3 * (token - np.repeat(starts, lengths)) // np.repeat(lengths, lengths)
-    thirds = (mean(filled, known & (third == which)[:, None]) for which in range(3))
-    return np.column_stack(
-        [
-            *(
-                means,
-                deviations,
-                np.fmin.reduceat(values, starts),
-                np.fmax.reduceat(values, starts),
-            ),
-            *edges,
-            *(np.where(np.isnan(own), means, own) for own in thirds),
-            # Where nothing is missing these are 0, and do not repeat the length in each column.
-            *(np.log((counts + 1) / (lengths[:, None] + 1)), counts == 0),
-            *(count(flags) / lengths[:, None], flags[ends - 1], lengths, np.log(lengths)),
-        ]
-    )
+    low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    columns = [means, deviations, low, high]
+
+    first = np.minimum.reduceat(np.where(known, token, token[-1]), starts)
+    last = np.maximum.reduceat(np.where(known, token, 0), starts)
+    columns += [np.where(counts, np.take_along_axis(values, at, 0), np.nan) for at in (first, last)]
+
+    third = 3 * (token - starts.repeat(lengths)[:, None]) // lengths.repeat(lengths)[:, None]
+    for number in range(3):
+        partial_means = mean(filled, known & (third == number))
+        columns.append(np.where(np.isnan(partial_means), means, partial_means))
+
+    # Where nothing is missing these are 0, and do not repeat the length in each column.
+    columns += [np.log((counts + 1) / (lengths[:, None] + 1)), counts == 0]
+    columns += [total(flags) / lengths[:, None], flags[ends - 1], lengths, np.log(lengths)]
+    return np.column_stack(columns)

@@ -41,15 +41,13 @@ def _forms(*corpora: Corpus) -> list[np.ndarray]:
     if "words" not in corpora[0].texts:
         return [np.concatenate([corpus.tokens["inputs"] for corpus in corpora])]
     numbers: dict[str, int] = {}
-    spelled = np.fromiter(
-        (
-            numbers.setdefault(word, len(numbers))
-            for corpus in corpora
-            for sequence, length in enumerate(corpus.lengths.tolist())
-            for word in corpus.text("words", sequence).split("\n")[:length]
-        ),
-        np.int32,
+    words = (
+        word
+        for corpus in corpora
+        for sequence, length in enumerate(corpus.lengths.tolist())
+        for word in corpus.text("words", sequence).split("\n")[:length]
     )
+    spelled = np.fromiter((numbers.setdefault(word, len(numbers)) for word in words), np.int32)
     lower: dict[str, int] = {}
     folded = np.array([lower.setdefault(word.lower(), len(lower)) for word in numbers])
     return [folded[spelled], spelled]

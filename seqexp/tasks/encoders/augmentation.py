@@ -1,5 +1,4 @@
-"""Noise for frames in training. It is drawn for each sequence's own frames, so it is the same in
-every window and batch."""
+"""Noise for frames in training, seeded by sequence and frame so that batching cannot change it."""
 
 from dataclasses import dataclass
 
@@ -16,10 +15,7 @@ from seqexp.settings import Count, Natural, NonNegative, Share
 
 @dataclass(frozen=True)
 class Masking:
-    """Zeroes bands of features and spans of frames.
-
-    The masks are drawn for the sequence's own frames, so they are the same in every window,
-    and a masked frame is masked in every token into which it is stacked.
+    """Zeroes bands of features and spans of frames, in every token that stacks those frames.
 
     Attributes:
         bands: How many bands of features to mask in each sequence.
@@ -44,25 +40,24 @@ class Masking:
         if self.span_frames:
             count = (batch.width - 1) * source.stride + source.stacked
             index = batch.rows.start[:, None] * source.stride + np.arange(count)
-            stretch, place = np.divmod(index, self.span_every)
-            hidden = _within(
-                place, batch.random("spans", stretch), self.span_every, self.span_frames
-            )
+            stretch, offset = np.divmod(index, self.span_every)
+            random = batch.random("spans", stretch)
+            hidden = _within(offset, random, self.span_every, self.span_frames)
             kept = sliding_window_view(~hidden, source.stacked, axis=1)[:, :: source.stride]
             masks["spans"] = kept[..., None].copy()
         return masks
 
 
-def _within(place: np.ndarray, random: np.ndarray, size: int, widest: int) -> np.ndarray:
-    """Whether each place lies in the interval of `range(size)` that `random` picks."""
+def _within(index: np.ndarray, random: np.ndarray, size: int, widest: int) -> np.ndarray:
+    """Whether each index lies in the interval of `range(size)` that `random` picks."""
     rest, width = np.divmod(random, min(widest, size) + 1)
     start = rest % (size - width + 1)
-    return (start <= place) & (place < start + width)
+    return (start <= index) & (index < start + width)
 
 
 @dataclass(frozen=True)
 class Warping:
-    """Perturbs speed and frequency, by reading the frames at shifted places.
+    """Perturbs speed and frequency, by reading the frames at shifted positions.
 
     A sequence keeps its number of tokens. Each frame is read from up to `frames` later, and that
     lead changes steadily from one random value to the next, so speech is faster in some stretches
@@ -91,16 +86,16 @@ class Warping:
                 "share of the features, such as 0.06, and at most 0.31."
             )
 
-    def places(self, batch: Batch, source: Frames) -> dict[str, np.ndarray]:
+    def positions(self, batch: Batch, source: Frames) -> dict[str, np.ndarray]:
         """Where to read: (B, T, K) among each token's stacked frames, and (B, F) among features."""
         found = {}
         if self.frames:
-            own = np.arange(source.stacked - self.frames)
-            index = (batch.positions * source.stride)[:, :, None] + own
-            stretch, place = np.divmod(index.reshape(len(batch), -1), self.every)
-            before, after = (self._lead(batch, stretch + later) for later in (0, 1))
-            lead = before + (after - before) * place / self.every
-            found["time"] = (own + lead.reshape(index.shape)).astype(np.float32)
+            in_token = np.arange(source.stacked - self.frames)
+            index = (batch.positions * source.stride)[:, :, None] + in_token
+            stretch, offset = np.divmod(index.reshape(len(batch), -1), self.every)
+            before, after = self._lead(batch, stretch), self._lead(batch, stretch + 1)
+            lead = before + (after - before) * offset / self.every
+            found["time"] = (in_token + lead.reshape(index.shape)).astype(np.float32)
         if self.features and source.spectral:
             size = source.size // source.stacked
             shift = (batch.random("shift", np.zeros(1)) / (1 << 30) - 1) * self.features * size
@@ -109,11 +104,11 @@ class Warping:
         return found
 
     def _lead(self, batch: Batch, stretch: np.ndarray) -> np.ndarray:
-        """There is none at the first frame, so that no frame is skipped."""
+        """The lead at the start of each stretch. The first is 0, so that no frame is skipped."""
         return batch.random("leads", stretch) / (1 << 31) * self.frames * (stretch > 0)
 
 
-def interpolated(values: Tensor, places: Tensor) -> Tensor:
+def interpolated(values: Tensor, positions: Tensor) -> Tensor:
     """(..., K, F) linear interpolation among the rows of (..., N, F) `values`, at (..., K)."""
-    distance = places[..., None] - torch.arange(values.shape[-2], device=values.device)
+    distance = positions[..., None] - torch.arange(values.shape[-2], device=values.device)
     return (1 - distance.abs()).clamp(min=0) @ values

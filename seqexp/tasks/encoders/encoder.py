@@ -30,7 +30,7 @@ class Encoder(nn.Module, ABC):
     causal: ClassVar[bool] = True
     """Whether an output depends on no later token."""
     carries_state: ClassVar[bool] = True
-    """Whether running a sequence in pieces, handing the state on, equals running it whole."""
+    """Whether running a sequence in pieces, handing the state on, equals running it at once."""
     tokenwise: ClassVar[bool] = False
     """Whether an output depends on one token's fields alone, and each `seqexp.Dropout` gets
     (B, T, features). A packed step then gives it a batch of N rows, with one token in each."""

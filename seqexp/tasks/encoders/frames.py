@@ -34,7 +34,8 @@ class FrameEncoder(Encoder):
         channels: Natural = 0,
     ) -> None:
         super().__init__()
-        features, stacked = source.size // source.stacked, source.stacked - warping.frames
+        features = source.size // source.stacked
+        stacked = source.stacked - warping.frames
         needed = source.stride
         if channels:
             # The convolutions read 7, 11, 15 or more frames, which must reach the next token.
@@ -44,8 +45,9 @@ class FrameEncoder(Encoder):
                 f"A token needs {needed} frames, and {warping.frames} more for warping.frames, but "
                 f"it has {source.stacked}. Set dataset.lookahead={needed + warping.frames - 1}."
             )
-        self.source, self.used = source, replace(source, size=stacked * features, stacked=stacked)
-        self.masking, self.warping, self.dropout = masking, warping, Dropout(dropout)
+        self.source, self.masking, self.warping = source, masking, warping
+        self.used = replace(source, size=stacked * features, stacked=stacked)
+        self.dropout = Dropout(dropout)
         self.front_end = FrontEnd(stacked, features, channels) if channels else None
         self.output_size = self.front_end.output_size if self.front_end else self.used.size
 
@@ -56,11 +58,11 @@ class FrameEncoder(Encoder):
             frames = interpolated(frames, noise["time"])
         frames = frames[:, :, : self.used.stacked]
         if "features" in noise:
-            frames = interpolated(frames.flatten(1, 2).mT, noise["features"]).mT.reshape(
-                frames.shape
-            )
-        for mask in (noise[name] for name in ("bands", "spans") if name in noise):
-            frames = frames * mask
+            by_feature = interpolated(frames.flatten(1, 2).mT, noise["features"])
+            frames = by_feature.mT.reshape(frames.shape)
+        for mask in ("bands", "spans"):
+            if mask in noise:
+                frames = frames * noise[mask]
         x = self.front_end(frames) if self.front_end else frames.flatten(-2)
         return self.dropout(x), batch.lengths, None
 
@@ -68,7 +70,7 @@ class FrameEncoder(Encoder):
         return [self._noise]
 
     def _noise(self, batch: Batch) -> dict[str, np.ndarray]:
-        return self.warping.places(batch, self.source) | self.masking.kept(batch, self.used)
+        return self.warping.positions(batch, self.source) | self.masking.kept(batch, self.used)
 
 
 class FrontEnd(nn.Module):
@@ -85,7 +87,8 @@ class FrontEnd(nn.Module):
                 f"The convolutional front end needs {_REACH} features or more in a frame, and the "
                 f"data has {features}. Set channels to 0."
             )
-        self.first, self.second = nn.Conv2d(1, channels, 3, 2), nn.Conv2d(channels, channels, 3, 2)
+        self.first = nn.Conv2d(1, channels, 3, 2)
+        self.second = nn.Conv2d(channels, channels, 3, 2)
         for layer in (self.first, self.second):
             # PyTorch's default shrinks the signal until the biases drown it, and CTC then stalls.
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")

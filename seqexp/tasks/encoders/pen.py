@@ -43,7 +43,7 @@ def _features(points: Tensor) -> Tensor:
 
 
 class PenAndTextEncoder(Encoder):
-    """A backbone of its own tracks the pen and moves the window. The output has all three."""
+    """A further backbone tracks the pen and moves the window. Both are joined to the points."""
 
     reads = PenPoints
     keeps_length = True
@@ -57,9 +57,11 @@ class PenAndTextEncoder(Encoder):
     ) -> None:
         super().__init__()
         self.tracker = backbone(_FEATURES)
-        sizes = self.tracker.output_size, source.characters, embedding_size, window_components
-        self.window = TextWindow(*sizes, source.pace)
-        self.output_size = _FEATURES + self.tracker.output_size + embedding_size
+        size = self.tracker.output_size
+        self.window = TextWindow(
+            size, source.characters, embedding_size, window_components, source.pace
+        )
+        self.output_size = _FEATURES + size + embedding_size
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         tracking, position = state or (None, None)
@@ -83,7 +85,7 @@ class PenAndTextEncoder(Encoder):
 
 
 class TextWindow(nn.Module):
-    """A mixture of K Gaussians over the characters' places, each of which only moves forward.
+    """A mixture of K Gaussians over the characters' positions, each of which only moves forward.
 
     The moves depend on the input alone and not on what the window has read, so one cumulative
     sum gives the positions at all tokens.

@@ -32,14 +32,14 @@ class RowEncoder(Encoder):
         for embedding in self.embeddings.parameters():
             # A category that training never shows should start, and stay, near no effect.
             nn.init.normal_(embedding, std=0.1)
-        self.numeric, self.output_size = bool(source.size), source.size + sum(sizes)
+        self.output_size = source.size + sum(sizes)
         self.input_dropout = Dropout(input_dropout)
 
     def make_shortcut(self, size: int) -> nn.Module | None:
-        return SummaryStatistics(self.source, size) if self.numeric else None
+        return SummaryStatistics(self.source, size) if self.source.size else None
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        parts = [batch["values"], batch["missing"].float()] if self.numeric else []
+        parts = [batch["values"], batch["missing"].float()] if self.source.size else []
         parts += [e(batch["categories"][..., i]) for i, e in enumerate(self.embeddings)]
         if parts:
             x = self.input_dropout(torch.cat(parts, dim=-1))

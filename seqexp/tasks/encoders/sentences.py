@@ -1,7 +1,6 @@
 """The lower level of a hierarchical attention network (Yang et al., 2016): words to sentences."""
 
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 
 import numpy as np
 import torch
@@ -62,7 +61,7 @@ class SentenceEncoder(Encoder):
 class WordLevel(nn.Module):
     """A vector for each real sentence, from its words.
 
-    A word's noise is drawn from its document and its place there, so it is the same in a window
+    A word's noise is drawn from its document and its position there, so it is the same in a window
     as in the whole document.
     """
 
@@ -75,7 +74,8 @@ class WordLevel(nn.Module):
         embedding_dropout: float,
     ) -> None:
         super().__init__()
-        self.embedding, self.dropout = embedding, Dropout(embedding_dropout)
+        self.embedding = embedding
+        self.dropout = Dropout(embedding_dropout)
         self.unknown, self.word_dropout = unknown, word_dropout
         self.backbone = backbone(embedding.embedding_dim)
         self.attention = Attention(self.backbone.output_size)
@@ -85,16 +85,15 @@ class WordLevel(nn.Module):
         groups = _by_length(batch)
         if len(groups) == 1:
             return self._encode(batch, slice(None), batch["words"].shape[1])
-        widths = (int(batch.host["words_lengths"][group].max()) for group in groups)
-        encoded = map(partial(self._encode, batch), map(batch.tensor, groups), widths)
-        return torch.cat([*encoded]).index_select(0, batch.tensor(np.concatenate(groups).argsort()))
+        lengths = batch.host["words_lengths"]
+        encoded = [self._encode(batch, batch.tensor(g), int(lengths[g].max())) for g in groups]
+        return torch.cat(encoded).index_select(0, batch.tensor(np.concatenate(groups).argsort()))
 
     def noise(self, batch: Batch) -> dict[str, np.ndarray]:
         """(N, W) the words to drop, and the keys of their dropout."""
-        real = batch.positions < batch.rows.stop[:, None]
-        keys = batch.random("words", batch.positions)[real].astype(np.uint64)
-        places = np.arange(batch.host["words"].shape[1])
-        high, low = np.divmod(draws(keys[:, None], places), np.uint64(1 << 33))
+        keys = batch.random("words", batch.positions)[batch.host_mask].astype(np.uint64)
+        positions = np.arange(batch.host["words"].shape[1])
+        high, low = np.divmod(draws(keys[:, None], positions), np.uint64(1 << 33))
         return {"dropped": low < self.word_dropout * (1 << 33), "keys": high.astype(np.int64)}
 
     def _encode(self, batch: Batch, group: Tensor | slice, width: int) -> Tensor:

@@ -22,16 +22,17 @@ class SummaryStatistics(nn.Module):
     def __init__(self, source: TableRows, size: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(size, _STATISTICS * source.size))
-        # Adam moves every weight by about the rate, so many columns would move the sum too fast.
+        # Adam moves every weight by about the lr, so many columns would move the sum too fast.
         self.scale = (_STATISTICS * source.size) ** -0.5
 
     def forward(self, batch: Batch) -> Tensor:
         x = torch.cat([batch["values"], batch["missing"].float()], dim=-1)
-        real, ends = batch.mask[..., None], mean_and_last(x, batch.lengths)
-        centred = (x - ends[:, None, : x.shape[-1]]).where(real, 0)
+        real = batch.mask[..., None]
+        mean, last = mean_and_last(x, batch.lengths).chunk(2, dim=1)
+        centred = (x - mean[:, None]).where(real, 0)
         deviation = (centred.square().sum(dim=1) / batch.lengths[:, None]).sqrt()
-        extremes = x.where(real, torch.inf).amin(dim=1), x.where(real, -torch.inf).amax(dim=1)
-        statistics = torch.cat([ends, deviation, x[:, 0], *extremes], dim=1)
+        low, high = x.where(real, torch.inf).amin(dim=1), x.where(real, -torch.inf).amax(dim=1)
+        statistics = torch.cat([mean, last, deviation, x[:, 0], low, high], dim=1)
         compressed = _LINEAR_WITHIN * (statistics / _LINEAR_WITHIN).asinh()
         return nn.functional.linear(self.scale * compressed, self.weight)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch, HostWork, mask_of, real_indices
+from seqexp.batching.batch import Batch, HostWork, real_indices
 from seqexp.data.io.vectors import read_vectors
 from seqexp.data.kinds import Sentences, Symbols, Words
 from seqexp.errors import SeqexpError
@@ -16,6 +16,7 @@ from seqexp.models.bilstm import BiLSTM
 from seqexp.models.dropout import Dropout
 from seqexp.settings import Count, Positive, Share
 from seqexp.tasks.encoders.encoder import Encoder
+from seqexp.tasks.pooling import last_of
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,8 @@ class CharacterEncoder(Encoder):
         embedding_dropout: Share = 0.0,
     ) -> None:
         super().__init__()
-        self.spelling, self.dropout = _Spelling(source, character_size), Dropout(embedding_dropout)
+        self.spelling = _Spelling(source, character_size)
+        self.dropout = Dropout(embedding_dropout)
         self.output_size = 2 * character_size
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
@@ -113,8 +115,15 @@ class WordAndCharacterEncoder(SymbolEncoder):
         freeze_vectors: bool = False,
         character_size: Count = 64,
     ) -> None:
-        noise = embedding_dropout, word_dropout
-        super().__init__(source, backbone, embedding_size, *noise, vectors, freeze_vectors)
+        super().__init__(
+            source,
+            backbone,
+            embedding_size,
+            embedding_dropout,
+            word_dropout,
+            vectors,
+            freeze_vectors,
+        )
         self.spelling = _Spelling(source, character_size)
         self.output_size += 2 * character_size
 
@@ -132,14 +141,14 @@ class _Spelling(nn.Module):
         super().__init__()
         if not source.letters:
             raise SeqexpError("The tokens are characters already. Use encoder=words.")
-        self.embedding, self.lstm = nn.Embedding(source.letters, size), BiLSTM(size, size, 1)
+        self.embedding = nn.Embedding(source.letters, size)
+        self.lstm = BiLSTM(size, size, 1)
 
     def forward(self, batch: Batch) -> Tensor:
         lengths = batch["characters_lengths"]
         y, _, _ = self.lstm(self.embedding(batch["characters"]), lengths)
         ahead, behind = y.chunk(2, dim=-1)
-        last = mask_of(lengths, y.shape[1]) & ~mask_of(lengths - 1, y.shape[1])
-        return batch.padded(torch.cat([ahead.where(last[..., None], 0).sum(1), behind[:, 0]], -1))
+        return batch.padded(torch.cat([last_of(ahead, lengths), behind[:, 0]], dim=-1))
 
 
 def embedding(
@@ -155,7 +164,8 @@ def load_vectors(table: nn.Embedding, source: Symbols | Sentences, vectors: str 
     """Start the words that a GloVe-format file has from its vectors."""
     if vectors is None:
         return
-    path, weight = Path(vectors).expanduser(), table.weight
+    path = Path(vectors).expanduser()
+    weight = table.weight
     ids = {symbol: index for index, symbol in enumerate(source.symbols)}
     found = read_vectors(path, ids, weight.shape[1], source.lowercase)
     if not found:

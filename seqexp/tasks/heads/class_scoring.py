@@ -1,5 +1,6 @@
 """The output layer, the loss, the metrics and the baselines of classes."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -14,7 +15,7 @@ from seqexp.data.labels import UNLABELLED, UNSEEN, Key, key_of
 from seqexp.data.targets import Class
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics.calibration import Calibration, draw_calibration
-from seqexp.metrics.pseudovalues import auprc, auroc, macro_f1, pseudovalues
+from seqexp.metrics.pseudovalues import macro_f1, pseudovalues
 from seqexp.settings import Positive
 from seqexp.tasks.baselines.learners import Classes, Learner, Ordinal
 from seqexp.tasks.baselines.markov import Markov
@@ -24,11 +25,14 @@ from seqexp.tasks.heads.scorer import (
     Fields,
     Items,
     Scorer,
+    ranking_columns,
     unlabelled_note,
 )
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.plots.confusion import draw_confusion
 from seqexp.utils.pictures import picture
+
+log = logging.getLogger(__name__)
 
 Name = str | bool
 """A class, as a config gives it."""
@@ -38,7 +42,7 @@ POSITIVE_NAMES = ("pos", "positive")
 UNSEEN_NOTE = "labels unseen in training, scored as wrong and left out of the loss"
 _TOP_K = 10
 _BLOCK_VALUES = 1 << 22
-_YES, _NO = (1.0, "true", "yes"), (0.0, "false", "no")
+_SPELLINGS = {True: (1.0, "true", "yes"), False: (0.0, "false", "no")}
 
 
 class Softmax(nn.Module):
@@ -77,7 +81,8 @@ class ClassScorer(Scorer):
                 f"Every training label is {target.classes[0]!r}. An empty cell means unlabelled, "
                 "so write the other class out."
             )
-        self.target, self.classes, self.field = target, target.classes, field
+        self.target, self.field = target, field
+        self.classes = target.classes
         self.shares = np.array(target.counts) / sum(target.counts)
         self.has_few_classes = len(self.classes) <= MOST_RANKED
         self.keeps_all_probs = self.has_few_classes or target.ranks is not None
@@ -96,7 +101,7 @@ class ClassScorer(Scorer):
         return weights / (weights @ self.shares)
 
     def _id(self, key: str, name: Name) -> int:
-        spellings = [name] if isinstance(name, str) else _YES if name else _NO
+        spellings = _SPELLINGS[name] if isinstance(name, bool) else [name]
         index = max(self.target.id_of(str(spelling)) for spelling in spellings)
         if index < 0:
             raise SeqexpError(
@@ -114,14 +119,18 @@ class ClassScorer(Scorer):
         for index, label in enumerate(self.classes):
             if key_of(label) in keys:
                 return index
-        return 1 if key_of(self.classes[1]) in _YES else int(self.shares.argmin())
+        return 1 if key_of(self.classes[1]) in _SPELLINGS[True] else int(self.shares.argmin())
 
-    def describe(self) -> str:
+    def announce(self) -> None:
+        if not self.ranks_items:
+            return
         if not self.has_few_classes:
-            return f"With over {MOST_RANKED} classes there is no AUROC, AUPRC or Brier score."
-        if self.positive is None:
-            return "AUROC and AUPRC are means over the classes, each against the rest."
-        return f"AUROC and AUPRC take {self.classes[self.positive]!r} as positive (task.positive)."
+            log.info("With over %s classes there is no AUROC, AUPRC or Brier score.", MOST_RANKED)
+        elif self.positive is None:
+            log.info("AUROC and AUPRC are means over the classes, each against the rest.")
+        else:
+            name = self.classes[self.positive]
+            log.info("AUROC and AUPRC take %r as positive (task.positive).", name)
 
     def make_layer(self, size: int) -> nn.Module:
         return Softmax(size, self.prior.tolist())
@@ -161,32 +170,39 @@ class ClassScorer(Scorer):
     def predictions(self, scores: Scores) -> list[dict[str, Any]]:
         """Each item's chosen class, and the probabilities of the likeliest few."""
         chosen = self.names(self.chosen(scores))
-        top_names, top_probs = self.names(scores["top_ids"]).tolist(), scores["top_probs"].tolist()
+        top_names = self.names(scores["top_ids"]).tolist()
+        top_probs = scores["top_probs"].tolist()
         return [
             {"prediction": name, "probabilities": dict(zip(names, probs, strict=True))}
             for name, names, probs in zip(chosen, top_names, top_probs, strict=True)
         ]
 
     def outputs(self, items: Items, scores: Scores) -> dict[str, Any]:
+        pairs = self._pairs(items, scores)
+        columns = self._probability_columns(items, scores) | self._sums(items, pairs, scores)
+        names: dict[str, Any] = {key: pairs[key] for key in ("reference", "prediction")}
+        if not self.target.per_token:
+            return names | columns | pairs
+        spans = list(pairwise(items.offsets))
+        return {key: [v[a:b].tolist() for a, b in spans] for key, v in names.items()} | columns
+
+    def _pairs(self, items: Items, scores: Scores) -> dict[str, np.ndarray]:
+        """Each item's true and predicted class, by name, by id and by any rank."""
         true, references = self._truth(items)
         chosen = self.chosen(scores)
-        names = {"reference": references, "prediction": self.names(chosen)}
-        columns = self._probability_columns(items, scores) | self._sums(items, true, scores)
-        if self.target.per_token:
-            spans = list(pairwise(items.offsets))
-            return {k: [v[a:b].tolist() for a, b in spans] for k, v in names.items()} | columns
-        columns |= {"true_class": true, "predicted_class": chosen}
-        if self.target.ranks is not None:
-            columns["true_rank"] = items.fields["rank"]
-            columns["predicted_rank"] = np.array(self.target.ranks)[chosen]
-        return names | columns
+        pairs = {"reference": references, "prediction": self.names(chosen)}
+        pairs |= {"true_class": true, "predicted_class": chosen}
+        if self.target.ranks is not None and not self.target.per_token:
+            pairs["true_rank"] = items.fields["rank"]
+            pairs["predicted_rank"] = np.array(self.target.ranks)[chosen]
+        return pairs
 
     def _truth(self, items: Items) -> tuple[np.ndarray, np.ndarray]:
         """Each item's class and its name. Unseen labels are classes that follow the known ones."""
-        corpus, true = items.corpus, items.fields[self.field]
-        names = self.names(true)
-        unseen = true == UNSEEN
-        true = np.where(unseen, len(self.classes), true)
+        corpus = items.corpus
+        names = self.names(items.fields[self.field])
+        unseen = items.fields[self.field] == UNSEEN
+        true = np.where(unseen, len(self.classes), items.fields[self.field])
         if self.target.per_token and "unseen" in corpus.texts:
             for sequence in np.unique(items.sequence[unseen]).tolist():
                 within = corpus.by_sequence(unseen)[sequence]
@@ -199,27 +215,27 @@ class ClassScorer(Scorer):
                 true[index] += numbers.setdefault(self.target.key(names[index]), len(numbers))
         return true, names
 
-    def _sums(self, items: Items, true: np.ndarray, scores: Scores) -> dict[str, np.ndarray]:
+    def _sums(self, items: Items, pairs: Scores, scores: Scores) -> dict[str, np.ndarray]:
         """What the loss and the metrics need of each sequence."""
-        count, labelled = len(items.corpus), true != UNLABELLED
+        count = len(items.corpus)
+        labelled = pairs["true_class"] != UNLABELLED
         sequence = items.sequence[labelled]
-        true, chosen = true[labelled], self.chosen(scores)[labelled]
+        true, chosen = pairs["true_class"][labelled], pairs["predicted_class"][labelled]
+        f1 = [macro_f1(true, chosen)] if len(true) else []
         sums = {
             "loss": np.bincount(items.sequence, scores["loss"], count),
             "correct": np.bincount(sequence[true == chosen], minlength=count),
             "labelled": np.bincount(sequence, minlength=count),
+            "macro_f1_pseudovalue": pseudovalues(f1, sequence, count),
         }
-        measures = {"macro_f1": iter([macro_f1(true, chosen)] if len(true) else [])}
-        if self.has_few_classes:
-            probs = scores["probabilities"][labelled]
-            sums["brier"] = np.bincount(sequence, self._brier(true, probs), count)
-        if self.has_few_classes and self.ranks_items:
-            sought = range(len(self.classes)) if self.positive is None else [self.positive]
-            defined = [c for c in sought if 0 < (true == c).sum() < len(true)]
-            measures["auroc"] = (auroc(true == c, probs[:, c]) for c in defined)
-            measures["auprc"] = (auprc(true == c, probs[:, c]) for c in defined)
-        for name, measure in measures.items():
-            sums[f"{name}_pseudovalue"] = pseudovalues(measure, sequence, count)
+        if not self.has_few_classes:
+            return sums
+        probs = scores["probabilities"][labelled]
+        sums["brier"] = np.bincount(sequence, self._brier(true, probs), count)
+        if self.ranks_items:
+            one_hot = true[:, None] == np.arange(len(self.classes))
+            sought = slice(None) if self.positive is None else [self.positive]
+            sums |= ranking_columns(one_hot[:, sought], probs[:, sought], sequence, count)
         return sums
 
     def _brier(self, true: np.ndarray, probs: np.ndarray) -> np.ndarray:
@@ -259,9 +275,10 @@ class ClassScorer(Scorer):
 
     def markov_scores(self, chain: Markov, before: np.ndarray, true: np.ndarray) -> Scores:
         """As `score`, for a chain whose last id stands for an unknown label."""
-        weights, known = np.append(self.host_weights, 0), true.clip(0)
+        weights = np.append(self.host_weights, 0)
+        known = true.clip(0)
         totals = chain.mean(weights)
-        probs = chain.chance(before, known) * weights[known] / totals[before]
+        probs = chain.prob(before, known) * weights[known] / totals[before]
         losses = -np.log(probs) * weights[known] * (true >= 0)
         scores = {"loss": losses, "top_ids": chain.likeliest(before)[:, None]}
         if self.has_few_classes:
@@ -280,7 +297,8 @@ class ClassScorer(Scorer):
 
     def scores_in_blocks(self, items: Items, probs_of: Callable[[slice], np.ndarray]) -> Scores:
         """As `score`, a block of items at a time, since there may be very many classes."""
-        true, device = items.fields[self.field], self.weights.device
+        true = items.fields[self.field]
+        device = self.weights.device
         size = 1 + _BLOCK_VALUES // len(self.classes)
         blocks = []
         for start in range(0, len(true), size):
@@ -292,19 +310,14 @@ class ClassScorer(Scorer):
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     def draw(self, items: Items, scores: Scores, folder: Path) -> None:
-        true, references = self._truth(items)
-        labelled = true != UNLABELLED
-        true, chosen = true[labelled], self.chosen(scores)[labelled]
+        pairs = self._pairs(items, scores)
         if self.target.per_token:  # All unseen tags are one class.
-            references[items.fields[self.field] == UNSEEN] = "(unseen)"
-        pairs = {
-            "reference": references[labelled],
-            "prediction": self.names(chosen),
-            "true_class": true,
-            "predicted_class": chosen,
-        }
+            pairs["reference"] = self.names(items.fields[self.field])
+        labelled = pairs["true_class"] != UNLABELLED
+        pairs = {key: values[labelled] for key, values in pairs.items()}
         draw_confusion(pairs, folder / "confusion.png", items.noun)
 
+        true = pairs["true_class"]
         if self.positive is not None and self.keeps_all_probs:
             probs = scores["probabilities"][labelled]
             curve = Calibration.of(true, probs, self.classes, self.positive)

@@ -1,4 +1,4 @@
-"""Heads for a class: that of a sequence, of each token, or of the next token.
+"""Heads for the class of a sequence, of each token, or of the next token.
 
 Their settings are described in `conf/task/classification.yaml`.
 """
@@ -36,7 +36,6 @@ class ClassHead(SequenceLabelHead):
     predicts = Class
     metrics = ("accuracy", *_RANKED, "qwk")
     loss_keys = ("task.class_weights",)
-    scorer: ClassScorer
 
     def __init__(
         self,
@@ -49,10 +48,7 @@ class ClassHead(SequenceLabelHead):
         shortcut: bool = False,
     ) -> None:
         scorer = ClassScorer(target, "label", class_weights, positive, positive_names)
-        super().__init__(scorer, size, upstream, shortcut)
-
-    def initialise(self) -> None:
-        log.info("%s", self.scorer.describe())
+        super().__init__(scorer, 2 * size, upstream, shortcut)
 
 
 class TagHead(TokenLabelHead):
@@ -73,7 +69,7 @@ class TagHead(TokenLabelHead):
         super().__init__(ClassScorer(target, "tag", class_weights, positive, positive_names), size)
 
     def initialise(self) -> None:
-        log.info("%s", self.scorer.describe())
+        super().initialise()
         stray = stray_tags(self.scorer.classes)
         if stray:
             log.warning("There is no span_f1, since these tags mark no span: %s.", some(stray))
@@ -95,7 +91,7 @@ class TagHead(TokenLabelHead):
 
 
 class NextTagHead(NextLabelHead):
-    """A token's own label is known by then, so its embedding is an input."""
+    """Each token's label is known by then, so its embedding is an input."""
 
     predicts = NextClass
     metrics = ("accuracy", *_RANKED)
@@ -117,9 +113,6 @@ class NextTagHead(NextLabelHead):
         scorer = ClassScorer(target, "next_tag", class_weights, positive, positive_names)
         super().__init__(scorer, size)
         self.past = nn.Embedding(1 + len(target.classes), label_size, padding_idx=0)
-
-    def initialise(self) -> None:
-        log.info("%s", self.scorer.describe())
 
     @classmethod
     def feedback_size(cls, target: NextClass, label_size: int = 16) -> int:

@@ -45,7 +45,8 @@ class CTCHead(TranscriptHead):
         beam: Count | None = None,
     ) -> None:
         super().__init__(target)
-        self.infeasible, self.beam = infeasible, beam or 1
+        self.infeasible = infeasible
+        self.beam = beam or 1
         self.output = nn.Linear(size, len(target.symbols))
 
     def per_token(self, y: Tensor) -> Tensor:
@@ -55,37 +56,39 @@ class CTCHead(TranscriptHead):
         return ctc_loss(*after_delay(y, lengths, batch, self.target.delay), batch)[0]
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
-        log_p, spans = after_delay(y, lengths, batch, self.target.delay)
-        paths = self._paths(log_p, spans.clamp(min=0).tolist())
+        log_probs, lengths = after_delay(y, lengths, batch, self.target.delay)
+        paths = self._paths(log_probs, lengths.clamp(min=0).tolist())
         best = [[i for i, _ in groupby(path) if i != BLANK] for path in paths]
         labels = pad_sequence([torch.tensor(ids, dtype=torch.long) for ids in best], True)
         counts = torch.tensor(list(map(len, best)), device=y.device)
-        losses, fits = ctc_loss(log_p, spans, batch)
+        losses, fits = ctc_loss(log_probs, lengths, batch)
+        best_losses = negative_log_likelihood(log_probs, lengths, labels.to(y.device), counts)
         return {
             "prediction": [self.target.decode(ids) for ids in best],
-            "log_probability": -negative_log_likelihood(log_p, spans, labels.to(y.device), counts),
+            "log_probability": -best_losses,
             "loss": losses,
             "feasible": fits,
             "word_spans": np.fromiter((word_spans(path, self.target) for path in paths), object),
         }
 
-    def _paths(self, log_p: Tensor, spans: list[int]) -> list[list[int]]:
+    def _paths(self, log_probs: Tensor, lengths: list[int]) -> list[list[int]]:
         """For each row, the likeliest path that spells its prediction."""
         if self.beam == 1:
-            paths = zip(log_p.argmax(dim=-1).tolist(), spans, strict=True)
-            return [path[:span] for path, span in paths]
+            paths = zip(log_probs.argmax(dim=-1).tolist(), lengths, strict=True)
+            return [path[:length] for path, length in paths]
         # Greedy search does not wait for numba to load.
         from seqexp.tasks.heads.ctc_search import prefix_beam_search, viterbi
 
-        rows = (row[:span] for row, span in zip(log_p.numpy(force=True), spans, strict=True))
+        rows = (row[:n] for row, n in zip(log_probs.numpy(force=True), lengths, strict=True))
         return [viterbi(row, prefix_beam_search(row, self.beam)) for row in rows]
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         scores = score()
+        spans = scores.get("word_spans")
         stride = self.model_probe.stride(corpus)
         for i, line in enumerate(super().predict(corpus, lambda: scores)):
-            # A subclass with a search of its own may give no spans, or those of other words.
-            words, spans = line["prediction"].split(), scores.get("word_spans")
+            # A subclass with another search may give no spans, or those of other words.
+            words = line["prediction"].split()
             if spans is not None and len(spans[i]) == len(words):
                 line |= timed_words(words, spans[i], self.target, stride, int(corpus.lengths[i]))
             yield line
@@ -107,10 +110,12 @@ class CTCHead(TranscriptHead):
         return {**super().outputs(corpus, kept), "feasible": expected}
 
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
-        short, item = np.flatnonzero(~self._feasible(corpus)), self.target.item
+        short = np.flatnonzero(~self._feasible(corpus))
+        item = self.target.item
         some_remain = len(short) < len(corpus)
         if len(short) and split == "train" and (self.infeasible == "refuse" or not some_remain):
-            cause, advice = "", self.target.advice
+            cause = ""
+            advice = self.target.advice
             if self.model_probe.subsamples(corpus):
                 stride = self.model_probe.stride(corpus)
                 cause = f", once the model has subsampled them by {stride:.3g}"

@@ -25,12 +25,12 @@ def after_delay(y: Tensor, lengths: Tensor, batch: Batch, delay: int) -> tuple[T
     return y[:, delay:], lengths - delay
 
 
-def ctc_loss(log_p: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+def ctc_loss(log_probs: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """(B,) losses of the batch's labels, and whether each row is feasible. Others' losses are 0."""
     labels, counts = batch["labels"], batch["labels_lengths"]
     repeats = (labels[:, 1:] == labels[:, :-1]) & mask_of(counts, labels.shape[1])[:, 1:]
     fits = lengths >= counts + repeats.sum(dim=1)
-    return negative_log_likelihood(log_p, lengths, labels, counts * fits) * fits, fits
+    return negative_log_likelihood(log_probs, lengths, labels, counts * fits) * fits, fits
 
 
 def feasible(corpus: Corpus, delay: int, probe: Probe) -> np.ndarray:
@@ -45,8 +45,11 @@ def feasible(corpus: Corpus, delay: int, probe: Probe) -> np.ndarray:
 
 
 def negative_log_likelihood(y: Tensor, lengths: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
-    """(B,). PyTorch's own is slower on a CPU. On CUDA it reads the lengths on the host, and its
-    backward pass is not deterministic."""
+    """(B,) losses of (B, L) labels, from (B, T, V) log-probabilities.
+
+    PyTorch's CTC is slower on a CPU. On CUDA it reads the lengths on the host, and its backward
+    pass is not deterministic.
+    """
     # In float32 the sum over paths is too coarse for the small losses of a well-trained model.
     y = y.to(torch.float32 if torch.is_grad_enabled() else torch.float64)
     return ctc(y, lengths, labels, counts)

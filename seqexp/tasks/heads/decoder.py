@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import nll_loss, pad
 
 from seqexp.batching.batch import Batch, mask_of
 from seqexp.data.corpus import Corpus
@@ -57,19 +58,19 @@ class DecoderHead(TranscriptHead):
     def _attention_loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         counts = batch["labels_lengths"]
         real = mask_of(counts, batch["labels"].shape[1])
-        labels = nn.functional.pad(batch["labels"].where(real, BOUNDARY), (1, 1), value=BOUNDARY)
-        log_p = self.decoder.follow(labels[:, :-1], *self.decoder.start(y, lengths))
-        losses = nn.functional.nll_loss(
-            log_p.flatten(0, 1), labels[:, 1:].flatten(), reduction="none"
-        ).view(log_p.shape[:2])
-        return (losses * mask_of(counts + 1, losses.shape[1])).sum(dim=1)
+        labels = pad(batch["labels"].where(real, BOUNDARY), (1, 1), value=BOUNDARY)
+        log_probs = self.decoder.follow(labels[:, :-1], *self.decoder.start(y, lengths))
+        targets = labels[:, 1:]
+        losses = nll_loss(log_probs.flatten(0, 1), targets.flatten(), reduction="none")
+        return (losses.view_as(targets) * mask_of(counts + 1, targets.shape[1])).sum(dim=1)
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
         limits = (batch.lengths * self.labels_per_token).ceil().clamp(min=self.target.longest)
-        best, log_p = beam_search(self.decoder, *self.decoder.start(y, lengths), limits, self.beam)
+        memory, state = self.decoder.start(y, lengths)
+        best, log_probs = beam_search(self.decoder, memory, state, limits, self.beam)
         return {
             "prediction": [self.target.decode(ids) for ids in best],
-            "log_probability": log_p,
+            "log_probability": log_probs,
             "loss": self.loss(y, lengths, batch),
         }
 
@@ -100,7 +101,7 @@ class DecoderState(NamedTuple):
 
 
 class Decoder(nn.Module):
-    """Where it looks next depends on where it looked last, which tells repeated words apart."""
+    """Each step's attention depends on the last step's, which tells repeated words apart."""
 
     def __init__(self, symbols: int, memory_size: int, size: int, attention_size: int) -> None:
         super().__init__()
@@ -114,7 +115,7 @@ class Decoder(nn.Module):
         self.head = nn.Linear(size + memory_size, symbols)
 
     def start(self, y: Tensor, lengths: Tensor) -> tuple[Memory, DecoderState]:
-        """From the encoder's (B, T, H). Attention starts on the first token."""
+        """The memory and first state for (B, T, H) outputs. Attention starts on the first."""
         memory = Memory(y, self.key(y), mask_of(lengths, y.shape[1]).to(y.dtype).log())
         weights = y.new_zeros(y.shape[:2])
         weights[:, 0] = 1
@@ -126,7 +127,7 @@ class Decoder(nn.Module):
     ) -> tuple[Tensor, DecoderState]:
         """(B, V) log-probabilities of the label after the (B,) `previous` ones."""
         state = self._advance(self.embedding(previous), memory, state)
-        return self._log_p(state.hidden, state.context), state
+        return self._log_probs(state.hidden, state.context), state
 
     def follow(self, previous: Tensor, memory: Memory, state: DecoderState) -> Tensor:
         """(B, L, V) `forward` along (B, L) known labels. Only the recurrence goes step by step."""
@@ -135,18 +136,18 @@ class Decoder(nn.Module):
             state = self._advance(embedded, memory, state)
             states.append(state)
         hidden, context, _ = zip(*states, strict=True)
-        return self._log_p(torch.stack(hidden, dim=1), torch.stack(context, dim=1))
+        return self._log_probs(torch.stack(hidden, dim=1), torch.stack(context, dim=1))
 
     def _advance(self, embedded: Tensor, memory: Memory, state: DecoderState) -> DecoderState:
         hidden = self.cell(torch.cat([embedded, state.context], -1), state.hidden)
-        around = nn.functional.pad(state.weights, (_LOCATION_REACH, _LOCATION_REACH))
+        around = pad(state.weights, (_LOCATION_REACH, _LOCATION_REACH))
         location = self.location(self.filters(around.unfold(1, 2 * _LOCATION_REACH + 1, 1)))
         energy = self.energy(torch.tanh(memory.keys + location + self.query(hidden)[:, None]))
         weights = (energy.squeeze(-1) + memory.padding).softmax(dim=-1)
         context = torch.bmm(weights[:, None], memory.values).squeeze(1)
         return DecoderState(hidden, context, weights)
 
-    def _log_p(self, hidden: Tensor, context: Tensor) -> Tensor:
+    def _log_probs(self, hidden: Tensor, context: Tensor) -> Tensor:
         return self.head(torch.cat([hidden, context], dim=-1)).log_softmax(dim=-1)
 
 
@@ -158,7 +159,8 @@ def beam_search(
     A beam of 1 is greedy search. Scores are not normalised by length, so they only fall, and a
     row is decided once its best hypothesis has ended.
     """
-    rows, device = len(limits), limits.device
+    rows = len(limits)
+    device = limits.device
     memory = Memory(*(part.repeat_interleave(beam, dim=0) for part in memory))
     state = DecoderState(*(part.repeat_interleave(beam, dim=0) for part in state))
     scores = torch.full((rows, beam), -torch.inf, device=device)
@@ -169,14 +171,14 @@ def beam_search(
     limits = limits.repeat_interleave(beam)
 
     while not ended[::beam].all():
-        log_p, state = decoder(labels[:, -1], memory, state)
-        log_p[ended, BOUNDARY] = 0
-        log_p[ended | (labels.shape[1] > limits), BOUNDARY + 1 :] = -torch.inf
+        log_probs, state = decoder(labels[:, -1], memory, state)
+        log_probs[ended, BOUNDARY] = 0
+        log_probs[ended | (labels.shape[1] > limits), BOUNDARY + 1 :] = -torch.inf
         # Ranking NaN last lets a diverged model end, and its loss then reports it.
-        log_p = log_p.nan_to_num(-1e30, neginf=-torch.inf)
-        scores, choices = (scores.reshape(-1, 1) + log_p).view(rows, -1).topk(beam)
-        parents = (first_of_row + choices // log_p.shape[1]).flatten()
-        labels = torch.cat([labels[parents], (choices % log_p.shape[1]).view(-1, 1)], dim=1)
+        log_probs = log_probs.nan_to_num(-1e30, neginf=-torch.inf)
+        scores, choices = (scores.reshape(-1, 1) + log_probs).view(rows, -1).topk(beam)
+        parents = (first_of_row + choices // log_probs.shape[1]).flatten()
+        labels = torch.cat([labels[parents], (choices % log_probs.shape[1]).view(-1, 1)], dim=1)
         state = DecoderState(*(part[parents] for part in state))
         ended = labels[:, -1] == BOUNDARY
     best = labels[::beam, 1:].tolist()

@@ -15,7 +15,7 @@ from seqexp.models.backbone import BackboneFactory
 from seqexp.models.dropout import keyed
 from seqexp.tasks.heads.class_scoring import ClassScorer, Softmax
 from seqexp.tasks.heads.head import Upstream
-from seqexp.tasks.heads.labelled import Pooling, SequenceLabelHead
+from seqexp.tasks.heads.labelled import SequenceLabelHead
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.pooling import Attention
 
@@ -39,7 +39,15 @@ class DocumentHead(SequenceLabelHead):
     ) -> None:
         assert isinstance(upstream.source, Sentences)
         pooling = HierarchicalPooling(upstream.source, size, upstream.make_backbone, sizes)
-        super().__init__(DocumentScorer(target), size, upstream, shortcut, pooling)
+        super().__init__(DocumentScorer(target), pooling.output_size, upstream, shortcut)
+        self.pooling = pooling
+
+    def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        return self.pooling(y, lengths, batch)
+
+    def loss_host_work(self) -> list[HostWork]:
+        works = super().loss_host_work()
+        return works if self.pooling.paragraphs is None else [*works, _paragraphs]
 
 
 class DocumentScorer(ClassScorer):
@@ -66,7 +74,7 @@ class DocumentScorer(ClassScorer):
         return predictions
 
 
-class HierarchicalPooling(Pooling):
+class HierarchicalPooling(nn.Module):
     """Pools sentences into paragraphs, and those into the document."""
 
     def __init__(
@@ -79,9 +87,6 @@ class HierarchicalPooling(Pooling):
             size = self.paragraphs.backbone.output_size
         self.attention = Attention(size)
         self.output_size = size + source.sizes if with_sizes else size
-
-    def host_work(self) -> list[HostWork]:
-        return [] if self.paragraphs is None else [_paragraphs]
 
     def forward(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         if self.paragraphs is not None:
@@ -101,16 +106,15 @@ class Paragraphs(nn.Module):
 
     def forward(self, y: Tensor, lengths: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """Whole documents' (B, T, H) to (B, P, H), with each one's number of paragraphs."""
-        found = batch.derived(_paragraphs)
+        derived = batch.derived(_paragraphs)
         # Where a backbone subsamples, an output belongs to the paragraph in which it starts.
         source = torch.arange(y.shape[1], device=y.device) * batch.lengths[:, None]
         source = (source // lengths[:, None]).clamp(max=batch.width - 1)
-        paragraph = (
-            batch["paragraph"].gather(1, source).masked_fill(~mask_of(lengths, y.shape[1]), -1)
-        )
-        x = self.attention(y, paragraph[:, None] == found["numbers"][:, None])
-        with keyed(found["keys"]):
-            y, lengths, _ = self.backbone(x, found["counts"], None)
+        padding = ~mask_of(lengths, y.shape[1])
+        paragraph = batch["paragraph"].gather(1, source).masked_fill(padding, -1)
+        x = self.attention(y, paragraph[:, None] == derived["numbers"][:, None])
+        with keyed(derived["keys"]):
+            y, lengths, _ = self.backbone(x, derived["counts"], None)
         return y, lengths
 
 

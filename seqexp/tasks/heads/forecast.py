@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class ForecastHead(TokenHead):
-    """Gives the change from the last known value. A target is one known next value.
+    """Predicts the change from the last known value. A target is one known next value.
 
     The metrics are in standard deviations too, unless there is only one column.
     """
@@ -36,11 +36,13 @@ class ForecastHead(TokenHead):
     counted = "next_count"
     tokenwise = True
     target_keys = ("horizon", "quantiles", "season")
+    season: int | None = None
     columns: Tensor
 
     def __init__(self, target: NextNumbers, size: int) -> None:
         super().__init__()
-        self.target, self.source = target, "values" if target.is_input else "past"
+        self.target = target
+        self.history_field = "values" if target.is_input else "past"
         self.unit = target.scale[1, 0] if len(target.places) == 1 else 1.0
         self.output = self.make_layer(size + len(target.places), len(target.places))
         self.register_buffer("columns", torch.tensor(target.places), persistent=False)
@@ -63,42 +65,47 @@ class ForecastHead(TokenHead):
         return self.score(y, batch)["loss"]
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
-        last = batch.real(self.source).index_select(1, self.columns)
+        last = batch.real(self.history_field).index_select(1, self.columns)
         standard = last + self.output(torch.cat([y, last], dim=1))
-        return {
-            "loss": squared_error(standard, batch.real("next")).sum(dim=1),
-            "standard": standard,
-        }
+        losses = squared_error(standard, batch.real("next")).sum(dim=1)
+        return {"loss": losses, "standard": standard}
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
         return error_sums(scores["standard"], corpus.tokens["next"], corpus.offsets, self.unit)
 
     def last_values(self, corpus: Corpus) -> np.ndarray:
         """(N, K) the last known value of each forecast column, at each token."""
-        return corpus.tokens[self.source][:, self.target.places]
+        return corpus.tokens[self.history_field][:, self.target.places]
+
+    def observed(self, corpus: Corpus) -> np.ndarray:
+        """(N, K) each row's values, with NaN where one is missing."""
+        tokens, target = corpus.tokens, self.target
+        missing = tokens["missing"][:, target.places] if target.is_input else tokens["past"][:, 1:]
+        return np.where(missing, np.nan, self.last_values(corpus))
+
+    def naive(self, corpus: Corpus, season: int | None, step: int = 1) -> np.ndarray:
+        """(N, K) the values a season before that step ahead, or with None the training mean."""
+        last = self.last_values(corpus)
+        return seasonal_naive(corpus, last, season, step) if season else np.zeros_like(last)
+
+    def naive_scores(self, train: Corpus, corpus: Corpus, season: int | None) -> Scores:
+        return {"standard": self.naive(corpus, season)}
+
+    def naive_season(self, train: Corpus) -> int:
+        """The season of the seasonal naive forecast, or 1 if there is none."""
+        return find_season(train, self.last_values(train), train.tokens["next"]) or 1
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
-        """Whichever of two guesses is better on the training split."""
-
-        def guesses(split: Corpus) -> dict[str, dict[str, Any]]:
-            last = self.last_values(split)
-            both = {"last value": last, "training mean": np.zeros_like(last)}
-            return {name: self.outputs(split, {"standard": guess}) for name, guess in both.items()}
-
-        name, _ = min(guesses(train).items(), key=lambda guess: guess[1]["loss"].sum())
-        return name, guesses(corpus)[name]
+        return "last value", self.outputs(corpus, self.naive_scores(train, corpus, 1))
 
     def baselines(self, data: Data) -> Iterator[Baseline]:
         train, test = data.splits["train"], data.splits["test"]
-        last = self.last_values(test)
-        yield Baseline("last value", {"standard": last})
-        yield Baseline("training mean", {"standard": np.zeros_like(last)})
-        season = find_season(train, self.last_values(train), train.tokens["next"])
-        if season:
-            note = f"The season of {season:,} rows was found in the training split."
-            yield Baseline(
-                "seasonal naive", {"standard": seasonal_naive(test, last, season)}, [note]
-            )
+        yield Baseline("training mean", self.naive_scores(train, test, None))
+        season = self.naive_season(train)
+        if season > 1:
+            how = "is task.season" if season == self.season else "was found in the training split"
+            note = f"The season of {season:,} rows {how}."
+            yield Baseline("seasonal naive", self.naive_scores(train, test, season), [note])
 
     def in_units(self, standard: np.ndarray) -> np.ndarray:
         mean, deviation = self.target.scale
@@ -106,19 +113,23 @@ class ForecastHead(TokenHead):
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         sequence = int(self.targets(corpus).argmax())
-        true, predicted = (
-            self.in_units(corpus.by_sequence(values)[sequence])
-            for values in (corpus.tokens["next"], scores["standard"])
-        )
-        name, path = corpus.name(sequence), folder / "forecasts.png"
-        draw_forecasts(true, predicted, self.target.names, name, path)
+        true = self.in_units(corpus.by_sequence(corpus.tokens["next"])[sequence])
+        predicted = self.in_units(corpus.by_sequence(scores["standard"])[sequence])
+        path = folder / "forecasts.png"
+        draw_forecasts(true, predicted, self.target.names, corpus.name(sequence), path)
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """The values that follow each sequence's last token."""
-        forecasts = self.in_units(score()["standard"][corpus.offsets[1:] - 1])
-        past = corpus.by_sequence(corpus.tokens[self.source])
-        for sequence, values in enumerate(forecasts.tolist()):
-            if not self.target.is_input and past[sequence][:, 1].all():
+        observed = corpus.by_sequence(self.observed(corpus))
+        for sequence, forecast in enumerate(score()["standard"][corpus.offsets[1:] - 1]):
+            if not self.target.is_input and np.isnan(observed[sequence]).all():
                 yield no_history(corpus, sequence, self.target.names[0])
             else:
-                yield {"prediction": dict(zip(self.target.names, values, strict=True))}
+                yield self.prediction(forecast)
+
+    def prediction(self, forecast: np.ndarray) -> dict[str, Any]:
+        return {"prediction": self.by_column(forecast)}
+
+    def by_column(self, standard: np.ndarray) -> dict[str, Any]:
+        """(..., K) values in the data's units, under their columns' names."""
+        return dict(zip(self.target.names, self.in_units(standard).T.tolist(), strict=True))

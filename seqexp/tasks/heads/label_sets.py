@@ -14,11 +14,18 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet
-from seqexp.metrics.pseudovalues import auprc, auroc, pseudovalues
+from seqexp.metrics.pseudovalues import pseudovalues
 from seqexp.tasks.baselines.learners import LabelSets, Learner
 from seqexp.tasks.heads.head import Upstream
 from seqexp.tasks.heads.labelled import NextLabelHead, SequenceLabelHead, TokenLabelHead
-from seqexp.tasks.heads.scorer import MOST_RANKED, MOST_WRITTEN, Fields, Items, Scorer
+from seqexp.tasks.heads.scorer import (
+    MOST_RANKED,
+    MOST_WRITTEN,
+    Fields,
+    Items,
+    Scorer,
+    ranking_columns,
+)
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.plots.label_sets import draw_labels, draw_roll
 
@@ -32,7 +39,7 @@ class MultilabelHead(SequenceLabelHead):
     def __init__(
         self, target: LabelSet, size: int, upstream: Upstream, shortcut: bool = False
     ) -> None:
-        super().__init__(SetScorer(target), size, upstream, shortcut)
+        super().__init__(SetScorer(target), 2 * size, upstream, shortcut)
 
 
 class TokenMultilabelHead(TokenLabelHead):
@@ -111,7 +118,8 @@ class SetScorer(Scorer):
         return items.fields["label_set"], items.fields["has_set"]
 
     def outputs(self, items: Items, scores: Scores) -> dict[str, Any]:
-        true, chosen = items.fields["label_set"] > 0, scores["probabilities"] > 0.5
+        probs = scores["probabilities"]
+        true, chosen = items.fields["label_set"] > 0, probs > 0.5
         known, unseen = items.fields["has_set"], items.fields["unseen_labels"]
         counts = {
             "labels_right": (true & chosen).sum(axis=1),
@@ -123,7 +131,6 @@ class SetScorer(Scorer):
         sums |= {name: items.sums(count * known).astype(int) for name, count in counts.items()}
         if self.target.per_token:
             return sums
-        probs = scores["probabilities"]
         columns: dict[str, Any] = {
             "reference": [self.names[row].tolist() for row in true],
             "prediction": [self.names[row].tolist() for row in chosen],
@@ -131,20 +138,13 @@ class SetScorer(Scorer):
         if len(self.names) <= MOST_RANKED and probs.size <= MOST_WRITTEN:
             rows = probs.tolist()
             columns["probabilities"] = [dict(zip(self.names, row, strict=True)) for row in rows]
-        return columns | sums | self._pseudovalues(true[known], probs[known], known)
-
-    def _pseudovalues(
-        self, true: np.ndarray, probs: np.ndarray, known: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        measures = {"macro_f1": iter([_macro_f1(true, probs > 0.5)] if len(true) else [])}
+        columns |= sums
+        sequence = np.flatnonzero(known)
+        f1 = [_macro_f1(true[known], chosen[known])] if known.any() else []
+        columns["macro_f1_pseudovalue"] = pseudovalues(f1, sequence, len(items))
         if len(self.names) <= MOST_RANKED:
-            defined = np.flatnonzero(true.any(axis=0) & ~true.all(axis=0))
-            measures["auroc"] = (auroc(true[:, k], probs[:, k]) for k in defined)
-            measures["auprc"] = (auprc(true[:, k], probs[:, k]) for k in defined)
-        return {
-            f"{name}_pseudovalue": pseudovalues(measure, np.flatnonzero(known), len(known))
-            for name, measure in measures.items()
-        }
+            columns |= ranking_columns(true[known], probs[known], sequence, len(items))
+        return columns
 
     def predictions(self, scores: Scores) -> list[dict[str, Any]]:
         """Of very many labels, only those that are predicted get a probability."""
@@ -153,9 +153,8 @@ class SetScorer(Scorer):
             chosen = probs > 0.5
             shown = chosen if len(probs) > MOST_RANKED else slice(None)
             by_name = dict(zip(self.names[shown], probs[shown].tolist(), strict=True))
-            predictions.append(
-                {"prediction": self.names[chosen].tolist(), "probabilities": by_name}
-            )
+            labels = self.names[chosen].tolist()
+            predictions.append({"prediction": labels, "probabilities": by_name})
         return predictions
 
     def trivial_scores(self, items: Items) -> Scores:
@@ -177,7 +176,9 @@ class SetScorer(Scorer):
 
 def _macro_f1(true: np.ndarray, chosen: np.ndarray) -> tuple[float, np.ndarray]:
     """The mean over the labels that occur on either side, and its derivative for each item."""
-    right, both = true & chosen, true.astype(np.int8) + chosen
+    right = true & chosen
+    both = true.astype(np.int8) + chosen
     totals = np.maximum(1, both.sum(axis=0))
-    f1, occurring = 2 * right.sum(axis=0) / totals, max(1, both.any(axis=0).sum())
+    f1 = 2 * right.sum(axis=0) / totals
+    occurring = max(1, both.any(axis=0).sum())
     return f1.sum() / occurring, (right @ (2 / totals) - both @ (f1 / totals)) / occurring

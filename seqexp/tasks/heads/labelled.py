@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from seqexp.batching.batch import Batch, HostWork, real_indices
 from seqexp.data.cache import Data
@@ -35,6 +35,9 @@ class LabelHead(Head):
 
     @abstractmethod
     def items(self, corpus: Corpus) -> Items: ...
+
+    def initialise(self) -> None:
+        self.scorer.announce()
 
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         return self.scorer.left_out(self.items(corpus))
@@ -70,32 +73,27 @@ class SequenceLabelHead(LabelHead, SequenceHead):
     """Predicts from one vector for each sequence.
 
     Args:
+        size: The size of what `pool` gives.
         shortcut: Whether the encoder's linear path is added to that vector, if it has one.
-        pooling: Makes the vector from `(y, lengths, batch)`. By default it is a `MeanAndLast`.
     """
 
     optional_parts = ("shortcut",)
     noun = "sequences"
 
-    def __init__(
-        self,
-        scorer: Scorer,
-        size: int,
-        upstream: Upstream,
-        shortcut: bool,
-        pooling: "Pooling | None" = None,
-    ) -> None:
-        pooling = pooling or MeanAndLast(size)
-        super().__init__(scorer, pooling.output_size)
-        self.pooling = pooling
-        self.shortcut = upstream.make_shortcut(pooling.output_size) if shortcut else None
+    def __init__(self, scorer: Scorer, size: int, upstream: Upstream, shortcut: bool) -> None:
+        super().__init__(scorer, size)
+        self.shortcut = upstream.make_shortcut(size) if shortcut else None
+
+    def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        """(B, T, H) to (B, 2H)."""
+        return mean_and_last(y, lengths)
 
     def items(self, corpus: Corpus) -> Items:
         return Items(corpus, corpus.sequences, np.arange(len(corpus) + 1), self.noun)
 
     def vector(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-        """(B, H) what the output layer reads."""
-        pooled = self.pooling(y, lengths, batch)
+        """(B, size) what the output layer reads."""
+        pooled = self.pool(y, lengths, batch)
         if self.shortcut is None:
             return pooled
         if self.training:
@@ -109,8 +107,7 @@ class SequenceLabelHead(LabelHead, SequenceHead):
         return self.scorer.score(self.output(self.vector(y, lengths, batch)), batch.__getitem__)
 
     def loss_host_work(self) -> list[HostWork]:
-        for_shortcut = [] if self.shortcut is None else [real_indices, _backbone_kept]
-        return [*for_shortcut, *self.pooling.host_work()]
+        return [] if self.shortcut is None else [real_indices, _backbone_kept]
 
     def targets(self, corpus: Corpus) -> np.ndarray:
         _, is_target = self.scorer.labels(self.items(corpus))
@@ -118,24 +115,6 @@ class SequenceLabelHead(LabelHead, SequenceHead):
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         return iter(self.scorer.predictions(score()))
-
-
-class Pooling(nn.Module):
-    """From whole sequences' `(y, lengths, batch)` to a (B, output_size) vector for each."""
-
-    output_size: int
-
-    def host_work(self) -> list[HostWork]:
-        return []
-
-
-class MeanAndLast(Pooling):
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.output_size = 2 * size
-
-    def forward(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-        return mean_and_last(y, lengths)
 
 
 def _backbone_kept(batch: Batch) -> dict[str, np.ndarray]:

@@ -39,7 +39,8 @@ class Mixture:
         """
         weight, mean_x, mean_y, a, b, c = outputs.chunk(PARAMETERS, dim=-1)
         a, c = a.clamp(max=10).exp(), c.clamp(max=10).exp()
-        b, least = b * c, floor**2
+        b = b * c
+        least = floor**2
         variance_x = a * a + least
         scale_x = variance_x.sqrt()
         scale_y = (c * c + least + b * b * least / variance_x).sqrt()
@@ -54,7 +55,7 @@ class Mixture:
         powers = torch.stack([torch.ones_like(x), x, y, x * x, x * y, x * y, y * y])
         mean = offsets[torch.arange(components) % len(offsets)].double()
         weight = torch.ones(components, dtype=torch.float64)
-        # Scales from the floor up to the data's own, since pen offsets have heavy tails.
+        # Scales from the floor up to the data's, since pen offsets have heavy tails.
         covariance = torch.logspace(-2, 1, components).double()[:, None, None] * torch.eye(2)
         for _ in range(_FIT_ROUNDS):
             # Raising the eigenvalues to the floor gives the best covariance that keeps to it.

@@ -47,9 +47,6 @@ class NextSymbolHead(TokenHead):
         if embedding is not None:
             self.output.weight = embedding.weight
 
-    def _logits(self, y: Tensor) -> Tensor:
-        return self.output(self.projection(y))
-
     def loss(self, y: Tensor, batch: Batch) -> Tensor:
         return softmax_loss(self.output, self.projection(y), batch.real("targets"))
 
@@ -99,13 +96,15 @@ class NextSymbolHead(TokenHead):
         self, ids: list[int], sampling: Sampling, random: torch.Generator
     ) -> tuple[list[int], float]:
         """Extend `ids` to the end of the line. Also gives the added tokens' log-probability."""
-        run, new, total = Continuation(self.model_probe.task, "inputs"), list(ids), 0.0
+        run = Continuation(self.model_probe.task)
+        new = list(ids)
+        total = 0.0
         for _ in range(sampling.max_length or _LONGEST_SAMPLE):
-            y = run(torch.tensor([new], device=self.output.bias.device))
-            log_p = self._logits(y[0]).float().log_softmax(dim=-1).cpu()
-            weights = (log_p / sampling.temperature).softmax(dim=-1)
+            y = run(inputs=torch.tensor([new], device=self.output.bias.device))
+            log_probs = self.output(self.projection(y[0])).float().log_softmax(dim=-1).cpu()
+            weights = (log_probs / sampling.temperature).softmax(dim=-1)
             new = [int(torch.multinomial(weights, 1, generator=random))]
-            total += float(log_p[new[0]])
+            total += float(log_probs[new[0]])
             if new == [0]:
                 break
             ids += new

@@ -1,4 +1,4 @@
-"""Heads for a number: that of a sequence, or of each token.
+"""Heads for the number of a sequence, or of each token.
 
 The loss is the squared error, in standard deviations of the training split. The metrics are in the
 label's unit.
@@ -27,7 +27,7 @@ class NumberHead(SequenceLabelHead):
     def __init__(
         self, target: Number, size: int, upstream: Upstream, shortcut: bool = False
     ) -> None:
-        super().__init__(NumberScorer(target), size, upstream, shortcut)
+        super().__init__(NumberScorer(target), 2 * size, upstream, shortcut)
 
 
 class TokenNumberHead(TokenLabelHead):
@@ -53,7 +53,7 @@ class NumberScorer(Scorer):
         """The true values, as a tensor or an array. They are NaN where there is none."""
         if self.target.per_token:
             return fields("measure")
-        return (fields("amount") - self.target.mean) / self.target.deviation
+        return self.target.standardised(fields("amount"))
 
     def _in_units(self, standard: np.ndarray) -> np.ndarray:
         return standard.astype(np.float64) * self.target.deviation + self.target.mean
@@ -62,7 +62,8 @@ class NumberScorer(Scorer):
         return nn.Linear(size, 1)
 
     def score(self, output: Tensor, fields: Fields) -> dict[str, Tensor]:
-        standard, true = output[:, 0].float(), self._standardised(fields).float()
+        standard = output[:, 0].float()
+        true = self._standardised(fields).float()
         return {"loss": squared_error(standard, true), "standard": standard}
 
     def labels(self, items: Items) -> tuple[np.ndarray, np.ndarray]:

@@ -39,7 +39,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Written:
-    """`log_probability` is the model's own, without the bias or the temperature."""
+    """A sampled line. `log_probability` is without the bias and the temperature."""
 
     strokes: list[np.ndarray]
     log_probability: float
@@ -85,25 +85,27 @@ class PenHead(TokenHead):
         return {"text": corpus.all_texts("text"), **super().outputs(corpus, scores)}
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
-        known, moves = (torch.tensor(split.tokens["next_move"]) for split in (train, corpus))
+        known = torch.tensor(train.tokens["next_move"])
         mixture = Mixture.fit(known, self.components, self.scale_floor)
-        move = -torch.cat([mixture.log_density(part) for part in moves.split(1 << 16)]).numpy()
+        blocks = torch.tensor(corpus.tokens["next_move"]).split(1 << 16)
+        move = -torch.cat([mixture.log_density(block) for block in blocks]).numpy()
         counts = np.bincount(train.tokens["next_pen"], minlength=len(PEN_STATES)) + 1
         pen = -np.log(counts / counts.sum())[corpus.tokens["next_pen"]]
         scores = {"loss": move + pen, "move_loss": move, "pen_loss": pen}
         return "context-free mixture", self.outputs(corpus, scores)
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
-        """Some test lines, each beside samples at rising biases."""
+        """Draw some test lines, each beside samples at rising biases."""
         rows = []
         for line in middling(corpus.lengths):
             text = corpus.text("text", line)
             points = corpus.by_sequence(corpus.tokens["points"])[line]
             last = [*corpus.by_sequence(corpus.tokens["next_move"])[line][-1], 1]
             requests = [Request(text, bias, derive(line, str(bias))) for bias in _BIASES]
-            samples = zip(_BIASES, write(self, requests), strict=True)
-            real = (f"test line: {text}", self.target.strokes(np.vstack([points, last])))
-            rows.append([real, *((f"sample, bias {b:g}", w.strokes) for b, w in samples)])
+            row = [(f"test line: {text}", self.target.strokes(np.vstack([points, last])))]
+            for bias, written in zip(_BIASES, write(self, requests), strict=True):
+                row.append((f"sample, bias {bias:g}", written.strokes))
+            rows.append(row)
         draw_lines(rows, folder / "samples.png")
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
@@ -155,8 +157,10 @@ class SynthesisHead(PenHead):
 def write(
     head: PenHead, requests: list[Request], limit: int | None = None, temperature: float = 1.0
 ) -> list[Written]:
-    """All the lines at once, each from its own noise, and of `limit` tokens at most."""
-    target, device, rows = head.target, head.output.weight.device, len(requests)
+    """Sample a line for each request, all in one batch, of `limit` tokens at most."""
+    target = head.target
+    device = head.output.weight.device
+    rows = len(requests)
     limit = limit or max(target.longest, *(round(2 * len(r.text) / target.pace) for r in requests))
     texts = [torch.from_numpy(target.encode_text(r.text)).long() for r in requests]
     text = pad_sequence(texts, batch_first=True).to(device)
@@ -166,11 +170,12 @@ def write(
     generators = [torch.Generator().manual_seed(request.seed) for request in requests]
 
     points = [torch.tensor([[*target.rest, 0.0]] * rows, device=device)]
-    lengths, totals = torch.zeros(rows, dtype=torch.long, device=device), torch.zeros_like(bias)
+    lengths = torch.zeros(rows, dtype=torch.long, device=device)
+    totals = torch.zeros_like(bias)
     writing = torch.ones(rows, dtype=torch.bool, device=device)
-    run = Continuation(head.model_probe.task, "points", text=text, text_lengths=text_lengths)
+    run = Continuation(head.model_probe.task, text=text, text_lengths=text_lengths)
     while len(points) <= limit and writing.any():
-        mixture, log_pen = head.next_point(run(points[-1][:, None]))
+        mixture, log_pen = head.next_point(run(points=points[-1][:, None]))
         uniform = torch.stack([torch.rand(2, generator=g) for g in generators]).to(device)
         normal = torch.stack([torch.randn(2, generator=g) for g in generators]).to(device)
         move = mixture.draw(uniform[:, 0], normal, bias, temperature)
@@ -181,11 +186,5 @@ def write(
         writing &= pen[:, 0] != DONE
 
     lines = torch.stack(points, dim=1).cpu().numpy()
-    return [
-        Written(
-            target.strokes(lines[row, : int(lengths[row]) + 1]),
-            float(totals[row]),
-            not writing[row],
-        )
-        for row in range(rows)
-    ]
+    strokes = [target.strokes(lines[row, : n + 1]) for row, n in enumerate(lengths.tolist())]
+    return list(map(Written, strokes, totals.tolist(), (~writing).tolist()))

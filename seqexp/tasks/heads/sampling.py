@@ -13,22 +13,19 @@ from seqexp.tasks.task import Task
 class Continuation:
     """Runs a model over sequences as they grow, each token once if it carries state."""
 
-    def __init__(self, task: Task, field: str, **per_sequence: Tensor) -> None:
-        self._task, self._field, self._per_sequence = task, field, per_sequence
-        self._earlier: list[dict[str, Tensor]] = []
+    def __init__(self, task: Task, **per_sequence: Tensor) -> None:
+        self._task, self._per_sequence = task, per_sequence
+        self._earlier: dict[str, Tensor] = {}
         self._state: State = None
 
-    def __call__(self, tokens: Tensor, **others: Tensor) -> Tensor:
-        """From the next (B, T, ...) values of the field, and of any other token fields, to the
-        (B, H) output after the last."""
-        fields = {self._field: tokens, **others}
+    def __call__(self, **fields: Tensor) -> Tensor:
+        """From the next (B, T, ...) values of the token fields, the (B, H) output at the last."""
         if not self._task.carries_state:
-            self._earlier.append(fields)
-            fields = {
-                name: torch.cat([piece[name] for piece in self._earlier], 1) for name in fields
-            }
+            fields |= {name: torch.cat([v, fields[name]], 1) for name, v in self._earlier.items()}
+            self._earlier = fields
             self._state = None
-        count, width = fields[self._field].shape[:2]
+        tokens = next(iter(fields.values()))
+        count, width = tokens.shape[:2]
         batch = Batch(
             fields=fields | self._per_sequence,
             host={},

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.data.targets import LabelTarget
+from seqexp.metrics.pseudovalues import auprc, auroc, pseudovalues
 from seqexp.tasks.baselines.learners import Learner
 from seqexp.tasks.objective import Scores
 
@@ -59,6 +60,9 @@ class Scorer(nn.Module, ABC):
     trivial_name: str
     """The name of the baseline that ignores the input."""
 
+    def announce(self) -> None:
+        """Log what the user should know of the metrics, at the start of a new run."""
+
     @abstractmethod
     def make_layer(self, size: int) -> nn.Module:
         """The output layer for (items, size) vectors."""
@@ -101,6 +105,23 @@ class Scorer(nn.Module, ABC):
     @abstractmethod
     def draw(self, items: Items, scores: Scores, folder: Path) -> None:
         """Save pictures of the test results."""
+
+
+def ranking_columns(
+    true: np.ndarray, probs: np.ndarray, sequence: np.ndarray, count: int
+) -> dict[str, np.ndarray]:
+    """The (count,) pseudo-values of AUROC and AUPRC, as means over the labels that have them.
+
+    Args:
+        true: (N, K) whether each item has each label, whose probabilities are in `probs`.
+        sequence: (N,) the sequence to which each item belongs.
+    """
+    defined = np.flatnonzero(true.any(axis=0) & ~true.all(axis=0))
+    columns = {}
+    for name, measure in {"auroc": auroc, "auprc": auprc}.items():
+        by_label = (measure(true[:, k], probs[:, k]) for k in defined)
+        columns[f"{name}_pseudovalue"] = pseudovalues(by_label, sequence, count)
+    return columns
 
 
 def unlabelled_note(items: Items) -> str:

@@ -13,50 +13,50 @@ _CPU_LOGITS, _GPU_LOGITS = 1 << 25, 1 << 28
 """The most logits in a block. A step with more is taken a block of rows at a time."""
 
 
-def softmax_loss(head: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
-    """(N,) negative log-probabilities of the `targets` under `softmax(head(y))`.
+def softmax_loss(layer: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
+    """(N,) negative log-probabilities of the `targets` under `softmax(layer(y))`.
 
     On a CPU it takes one (N, V) buffer, where autograd would take four. A GPU has a fused softmax,
     and in deterministic mode would do this version's scatter by sorting. Where there are several
     blocks, the backward pass computes each one's logits again.
     """
-    if len(y) <= (rows := _block_rows(head, y)):
+    rows = _block_rows(layer, y)
+    if len(y) <= rows:
         if not y.is_cpu or torch.is_autocast_enabled("cpu"):
-            return _plain_loss(head, y, targets)
-        return _SoftmaxLoss.apply(y, head.weight, head.bias, targets[:, None])
+            return _plain_loss(layer, y, targets)
+        return _SoftmaxLoss.apply(y, layer.weight, layer.bias, targets[:, None])
     if y.is_cpu:
-        return _in_one_buffer(head, y, targets, rows)[0]
-    again = partial(checkpoint, _plain_loss, head, use_reentrant=False, preserve_rng_state=False)
+        return _in_one_buffer(layer, y, targets, rows)[0]
+    again = partial(checkpoint, _plain_loss, layer, use_reentrant=False, preserve_rng_state=False)
     return torch.cat(list(map(again, y.split(rows), targets.split(rows))))
 
 
-def softmax_scores(head: nn.Linear, y: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """For evaluation: those losses, and each row's most probable id."""
-
-    def scored(block: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
-        logits = head(block)
-        return nn.functional.cross_entropy(logits, own, reduction="none"), logits.argmax(dim=-1)
-
-    if len(y) <= (rows := _block_rows(head, y)):
-        return scored(y, targets)
-    if y.is_cpu:
-        return _in_one_buffer(head, y, targets, rows)
-    losses, best = zip(*map(scored, y.split(rows), targets.split(rows)), strict=True)
+def softmax_scores(layer: nn.Linear, y: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """For evaluation: the losses of `softmax_loss`, and each row's most probable id."""
+    rows = _block_rows(layer, y)
+    if y.is_cpu and len(y) > rows:
+        return _in_one_buffer(layer, y, targets, rows)
+    losses, best = [], []
+    for block, block_targets in zip(y.split(rows), targets.split(rows), strict=True):
+        logits = layer(block)
+        losses.append(nn.functional.cross_entropy(logits, block_targets, reduction="none"))
+        best.append(logits.argmax(dim=-1))
+        del logits  # Two blocks would otherwise be held at once.
     return torch.cat(losses), torch.cat(best)
 
 
-def _block_rows(head: nn.Linear, y: Tensor) -> int:
-    return max(1, (_CPU_LOGITS if y.is_cpu else _GPU_LOGITS) // head.out_features)
+def _block_rows(layer: nn.Linear, y: Tensor) -> int:
+    return max(1, (_CPU_LOGITS if y.is_cpu else _GPU_LOGITS) // layer.out_features)
 
 
-def _plain_loss(head: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(head(y), targets, reduction="none")
+def _plain_loss(layer: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(layer(y), targets, reduction="none")
 
 
-def _in_one_buffer(head: nn.Linear, y: Tensor, targets: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+def _in_one_buffer(layer: nn.Linear, y: Tensor, ids: Tensor, rows: int) -> tuple[Tensor, Tensor]:
     """glibc would not reuse a freed block's memory for the next, so all blocks share a buffer."""
-    y = y.to(head.weight.dtype)
-    return _BlockedLoss.apply(y, head.weight, head.bias, targets[:, None], rows)
+    y = y.to(layer.weight.dtype)
+    return _BlockedLoss.apply(y, layer.weight, layer.bias, ids[:, None], rows)
 
 
 class _SoftmaxLoss(torch.autograd.Function):
@@ -91,7 +91,8 @@ class _BlockedLoss(torch.autograd.Function):
             largest, best[block] = logits.max(dim=1, keepdim=True)
             chosen = logits.sub_(largest).gather(1, targets[block])
             rest = logits.exp_().sum(dim=1, keepdim=True).log()
-            losses[block], log_totals[block] = rest - chosen, rest + largest
+            losses[block] = rest - chosen
+            log_totals[block] = rest + largest
         ctx.save_for_backward(y, weight, bias, targets, log_totals)
         ctx.rows = rows
         return losses.squeeze(1), best.squeeze(1)
@@ -102,7 +103,8 @@ class _BlockedLoss(torch.autograd.Function):
         y, weight, bias, targets, log_totals = ctx.saved_tensors
         d_y, d_weight, d_bias = map(torch.zeros_like, (y, weight, bias))
         for block, logits in _logits(y, weight, bias, ctx.rows):
-            errors, scale = logits.sub_(log_totals[block]).exp_(), d_losses[block, None]
+            scale = d_losses[block, None]
+            errors = logits.sub_(log_totals[block]).exp_()
             errors.scatter_(1, targets[block], errors.gather(1, targets[block]) - 1)
             d_y[block].addmm_(errors, weight).mul_(scale)
             d_weight.addmm_(errors.t(), y[block] * scale)
@@ -114,5 +116,5 @@ def _logits(y: Tensor, weight: Tensor, bias: Tensor, rows: int) -> Iterator[tupl
     """Each block's logits, which overwrite those before."""
     buffer = y.new_empty(rows, len(weight))
     for start in range(0, len(y), rows):
-        own = y[block := slice(start, start + rows)]
-        yield block, torch.addmm(bias, own, weight.t(), out=buffer[: len(own)])
+        block = slice(start, start + rows)
+        yield block, torch.addmm(bias, y[block], weight.t(), out=buffer[: len(y) - start])

@@ -8,37 +8,38 @@ _AS_BIOES = str.maketrans("LUM", "ESI")
 
 
 def stray_tags(tags: Sequence[str]) -> list[str]:
-    """Those that keep a set of mostly span tags from marking spans."""
+    """The tags that mark no span, where most of the tags do."""
     stray = [tag for tag in tags if not _TAG.fullmatch(tag)]
     typed = any("-" in tag for tag in tags if tag not in stray)
     return stray if typed and 2 * len(stray) < len(tags) else []
 
 
 def marks_spans(tags: Sequence[str]) -> bool:
-    """Whether they follow IOB1, BIO, IOE, BIOES, BILOU or BMES."""
+    """Whether the tags follow IOB1, BIO, IOE, BIOES, BILOU or BMES."""
     untyped = any({*scheme} <= {*tags} for scheme in ("BI", "IO", "BME"))
     return all(map(_TAG.fullmatch, tags)) and (untyped or any("-" in tag for tag in tags))
 
 
 def spans(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
     """Each span's type, start and end. An I or an E that continues no span begins one."""
-    start, kind = None, ""
-    for place, tag in enumerate([*tags, "O"]):
+    start = None
+    kind = ""
+    for position, tag in enumerate([*tags, "O"]):
         tag = tag[0].translate(_AS_BIOES) + tag[1:]
         if start is not None and (tag[0] not in "IE" or tag[2:] != kind):
-            yield kind, start, place
+            yield kind, start, position
             start = None
         if start is None and tag[0] != "O":
-            start, kind = place, tag[2:]
+            start, kind = position, tag[2:]
         if start is not None and tag[0] in "ES":
-            yield kind, start, place + 1
+            yield kind, start, position + 1
             start = None
 
 
 def span_counts(
     references: Sequence[Sequence[str | None]], predictions: Sequence[Sequence[str]]
 ) -> dict[str, list[int]]:
-    """For each sequence. Tokens without a reference tag are left out."""
+    """Each sequence's right, true and predicted spans, over the tokens that have a reference."""
     true, predicted = [], []
     for reference, prediction in zip(references, predictions, strict=True):
         pairs = [pair for pair in zip(reference, prediction, strict=True) if pair[0] is not None]

@@ -43,10 +43,8 @@ class TranscriptHead(SequenceHead):
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         scores = score()
-        for text, log_probability in zip(
-            scores["prediction"], scores["log_probability"], strict=True
-        ):
-            yield {"prediction": text, "probability": np.exp(log_probability)}
+        for text, prob in zip(scores["prediction"], np.exp(scores["log_probability"]), strict=True):
+            yield {"prediction": text, "probability": prob}
 
 
 def _nearest(corpus: Corpus, predictions: Iterable[str]) -> list[str]:
@@ -62,7 +60,7 @@ def _nearest(corpus: Corpus, predictions: Iterable[str]) -> list[str]:
 
 def errors(references: Sequence[str], predictions: Sequence[str]) -> dict[str, list[int]]:
     """Each sequence's edit distances and lengths. Spaces between words count as characters."""
-    pairs = list(zip(references, predictions, strict=True))
+    pairs = zip(references, predictions, strict=True)
     edits = [_word_edits(reference.split(), hypothesis.split()) for reference, hypothesis in pairs]
     return {
         "word_errors": [sum(counts) for counts in edits],
@@ -70,9 +68,7 @@ def errors(references: Sequence[str], predictions: Sequence[str]) -> dict[str, l
         "deletions": [counts[1] for counts in edits],
         "insertions": [counts[2] for counts in edits],
         "words": [len(reference.split()) for reference in references],
-        "character_errors": [
-            Levenshtein.distance(reference, hypothesis) for reference, hypothesis in pairs
-        ],
+        "character_errors": list(map(Levenshtein.distance, references, predictions)),
         "characters": [len(reference) for reference in references],
     }
 

@@ -17,7 +17,8 @@ def word_spans(path: Sequence[int], target: Transcript) -> list[Span]:
 
     A label that is only a space belongs to no word.
     """
-    ids, runs, end = [], [], 0
+    ids, runs = [], []
+    end = 0
     for symbol, run in groupby(path):
         start, end = end, end + len(list(run))
         if symbol != BLANK:

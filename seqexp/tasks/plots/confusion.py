@@ -16,19 +16,19 @@ _LONGEST_NAME = 24
 def confusion(outputs: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
     """The labels on either side, by rank if they have one, and counts[true, predicted].
 
-    Of many labels the commonest are kept, and the others share the last place.
+    Of many labels the commonest are kept, and the others share the last row and column.
     """
     kind = "rank" if "true_rank" in outputs else "class"
     both = np.concatenate([outputs[f"true_{kind}"], outputs[f"predicted_{kind}"]])
-    _, first, places = np.unique(both, return_index=True, return_inverse=True)
+    _, first, ids = np.unique(both, return_index=True, return_inverse=True)
     every = [*outputs["reference"], *outputs["prediction"]]
     names = [every[index] for index in first]
     if len(names) > _MOST_SHOWN:
-        kept = np.sort(np.argsort(-np.bincount(places), kind="stable")[: _MOST_SHOWN - 1])
-        places = np.where(np.isin(places, kept), kept.searchsorted(places), len(kept))
-        names = [*(names[place] for place in kept), f"({len(names) - len(kept):,} others)"]
+        kept = np.sort(np.argsort(-np.bincount(ids), kind="stable")[: _MOST_SHOWN - 1])
+        ids = np.where(np.isin(ids, kept), kept.searchsorted(ids), len(kept))
+        names = [*(names[index] for index in kept), f"({len(names) - len(kept):,} others)"]
     counts = np.zeros((len(names), len(names)), np.int64)
-    np.add.at(counts, tuple(places.reshape(2, -1)), 1)
+    np.add.at(counts, tuple(ids.reshape(2, -1)), 1)
     return names, counts
 
 
@@ -48,6 +48,8 @@ def draw_confusion(outputs: Mapping[str, Any], path: Path, noun: str) -> None:
         angle, end = (45, "right") if crowded else (0, "center")
         axes.set_xticks(range(len(shown)), shown, rotation=angle, ha=end, rotation_mode="anchor")
         axes.set_yticks(range(len(shown)), shown)
-        for row, column in np.argwhere(counts) if len(names) <= _MOST_COUNTED else ():
+        if len(names) > _MOST_COUNTED:
+            return
+        for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, f"{counts[row, column]:,}", c=colour, ha="center", va="center")

@@ -13,7 +13,7 @@ _POINTS = 400
 
 
 def rescaled_gaps(corpus: Corpus, scores: Scores) -> np.ndarray:
-    """One for each event. Measured by a true model's integrated intensity, they are Exp(1)."""
+    """Each event's gap, measured by the integrated intensity. A true model's are Exp(1)."""
     event = corpus.tokens["event"] > 0
     # An event is put at random within its tick, or a coarse clock would show as steps.
     share = np.exp(np.minimum(scores["log_mass"] - scores["log_survival"], 0)) * event
@@ -26,7 +26,8 @@ def rescaled_gaps(corpus: Corpus, scores: Scores) -> np.ndarray:
 
 def draw_rescaling(corpus: Corpus, scores: Scores, poisson: Scores, path: Path) -> None:
     count = int(corpus.tokens["event"].sum())
-    shares, even = (np.arange(count) + 0.5) / count, np.linspace(0, 1, _POINTS)
+    shares = (np.arange(count) + 0.5) / count
+    even = np.linspace(0, 1, _POINTS)
     expected = -np.log1p(-shares)
     by_value = np.unique(expected.searchsorted(even * expected[-1]))
     by_share = np.unique((even * (count - 1)).astype(int))
@@ -40,7 +41,8 @@ def draw_rescaling(corpus: Corpus, scores: Scores, poisson: Scores, path: Path) 
             quantiles.plot(expected[by_value], gaps[by_value], ".", c=colour, label=label, ms=4)
             errors.plot(shares[by_share], error[by_share], color=colour)
 
-        top, band = 1.05 * expected[-1], 1.358 / np.sqrt(count)
+        top = 1.05 * expected[-1]
+        band = 1.358 / np.sqrt(count)
         quantiles.axline((0, 0), slope=1, color="black", linewidth=0.8)
         quantiles.set(xlim=(0, top), ylim=(0, 1.5 * top), title="Q-Q plot")
         quantiles.set(xlabel="quantile of Exp(1)", ylabel="rescaled gap")

@@ -32,9 +32,10 @@ def draw_bands(
     Args:
         true: (T, K) its values.
         forecast: From one of the scored `origins` to its (H, Q, K).
-        levels: Of the quantiles, if there are any.
+        levels: The quantiles' levels, if there are any.
     """
-    names, horizon = names[:_MOST_COLUMNS], len(forecast(origins[0]))
+    names = names[:_MOST_COLUMNS]
+    horizon = len(forecast(origins[0]))
     count = np.clip(_ROWS // horizon, 1, _MOST_FORECASTS)
     last = max(origins[0], origins[-1] + 1 - horizon)
     shown = np.arange(last, origins[0] - 1, -horizon)[:count]
@@ -49,17 +50,16 @@ def draw_bands(
             axes.plot(rows + 1, true[rows, column], ".", color=INK, ms=4, label="true", zorder=3)
             for origin in shown:
                 # A step is as wide as its row, so that a horizon of one has a band too.
-                edges, own = origin + 1.5 + np.arange(horizon + 1), forecast(origin)[..., column]
+                edges = origin + 1.5 + np.arange(horizon + 1)
+                y = forecast(origin)[..., column].T
                 label = "median" if levels else "forecast"
-                axes.stairs(
-                    own[:, median], edges, baseline=None, lw=1.5, ec="C0", label=label, zorder=2
-                )
-                axes.update_datalim([(edges[0], own.min())])
+                axes.stairs(y[median], edges, baseline=None, lw=1.5, ec="C0", label=label, zorder=2)
+                axes.update_datalim([(edges[0], y.min())])
                 for n, (low, high) in enumerate(bands):
                     label = f"{100 * levels[low]:g}% to {100 * levels[high]:g}%"
                     style = {"fill": True, "lw": 0, "color": 1 - _TINT * (n + 1) / (depth + 1)}
                     label = label if n in (0, depth - 1) else "_"
-                    axes.stairs(own[:, high], edges, baseline=own[:, low], label=label, **style)
+                    axes.stairs(y[high], edges, baseline=y[low], label=label, **style)
                 axes.axvline(edges[0], color=FAINT, lw=0.8, ls=":", label="a forecast begins")
             axes.use_sticky_edges = False
             axes.autoscale_view()
@@ -72,16 +72,16 @@ def draw_bands(
         figure.legend(once.values(), once, loc="outside lower center", ncols=5, frameon=False)
 
 
-def draw_steps(
-    model: Figures, baselines: Mapping[str, Figures], nominal: float, unit: str, path: Path
-) -> None:
-    """`nominal` is the share that the model's interval should cover, or 0 if it has none."""
-    steps, marker = np.arange(1, len(model) + 1), "." if len(model) <= 48 else ""
+def draw_steps(curves: Mapping[str, Figures], nominal: float, unit: str, path: Path) -> None:
+    """The errors of "model" and of the baselines. `nominal` is its interval's coverage, or 0."""
+    model = curves["model"]
+    steps = np.arange(1, len(model) + 1)
+    marker = "." if len(model) <= 48 else ""
     with picture(path, (9 if nominal else 6, 3.8)) as figure:
         panels = figure.subplots(1, 2 if nominal else 1, squeeze=False)[0]
-        for name, own in {"model": model, **baselines}.items():
-            style = "-" if own is model else "--"
-            panels[0].plot(steps, [step["mae"] for step in own], marker + style, label=name)
+        for name, curve in curves.items():
+            style = "-" if name == "model" else "--"
+            panels[0].plot(steps, [step["mae"] for step in curve], marker + style, label=name)
         panels[0].set(ylabel=f"test MAE ({caption(unit, 24)})", ylim=(0, None))
         if nominal:
             panels[1].plot(steps, [100 * step["coverage"] for step in model], marker + "-")

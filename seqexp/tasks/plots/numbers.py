@@ -13,7 +13,8 @@ _MOST_TOKENS = 150
 
 def draw_scatter(true: np.ndarray, predicted: np.ndarray, name: str, path: Path, noun: str) -> None:
     with picture(path, (5, 5)) as figure:
-        axes, name = figure.subplots(), caption(name, 40)
+        axes = figure.subplots()
+        name = caption(name, 40)
         axes.scatter(true, predicted, s=14 if len(true) < 2000 else 4, alpha=0.4, linewidths=0)
         axes.axline((float(np.nanmean(true)),) * 2, slope=1, color="grey", linewidth=1)
         title = f"{np.isfinite(true).sum():,} test {noun}"
@@ -24,8 +25,9 @@ def draw_forecasts(
     true: np.ndarray, predicted: np.ndarray, names: Sequence[str], sequence: str, path: Path
 ) -> None:
     """The last targets of one sequence. Row t of both (T, K) arrays is about token t + 1."""
-    names, targets = names[:_MOST_COLUMNS], np.flatnonzero(~np.isnan(true).all(axis=1))
+    targets = np.flatnonzero(~np.isnan(true).all(axis=1))
     shown = np.arange(targets[0], targets[-1] + 1)[-_MOST_TOKENS:]
+    names = names[:_MOST_COLUMNS]
     with picture(path, (8, 1.2 + 1.5 * len(names))) as figure:
         panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
         for column, (axes, name) in enumerate(zip(panels, names, strict=True)):
