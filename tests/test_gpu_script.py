@@ -35,7 +35,8 @@ def test_the_two_commands_run_every_test_on_a_card(tmp_path):
     for path in (harness.REPOSITORY / "tests" / "gpu").glob("test_*.py"):
         assert log.count(f"tests/gpu/{path.name}") == 1
     # These get their mark from a shared parameter.
-    for name in ("models/kernels/test_scan", "models/test_packed_backbones", "tasks/test_ctc"):
+    names = "models/kernels/test_scan", "models/test_packed_backbones", "tasks/heads/test_ctc"
+    for name in names:
         assert log.count(f"tests/{name}.py") == 1
 
 

@@ -11,7 +11,7 @@ from seqexp.data.cache import prepare
 from seqexp.data.corpus import Corpus, Example
 from seqexp.training.run import run
 from tests import harness
-from tests.tasks.subsampling import Guarded, Pooled, Strided, subsampling
+from tests.tasks.heads.subsampling import Guarded, Pooled, Strided, subsampling
 
 NOTE = "utterances too short for CTC, left out of the loss"
 each_backbone = pytest.mark.parametrize(

@@ -8,11 +8,14 @@ import torch
 import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
+from seqexp.data.codec import encode
 from seqexp.data.corpus import Corpus
 from seqexp.data.readers.documents.codec import Document
 from seqexp.data.record import Record
 from seqexp.metrics.definitions import summarise
 from seqexp.runs.checkpoints import Checkpoints
+from seqexp.tasks.heads import class_scoring
+from seqexp.tasks.plots.confusion import confusion
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate
 from seqexp.training.run import run
@@ -27,11 +30,9 @@ def untrained(*overrides):
 
 
 def labelled(task, labels):
-    records = [Record("", Document("Cat dog!", str(label), "")) for label in labels]
-    examples = [task.codec.encode(record, Counter()) for record in records]
-    for example in examples:
-        example.texts["id"] = "id"
-    return Corpus.from_examples(examples)
+    names = map(str, labels)
+    records = (Record("id", Document("Cat dog!", name, ""), label=name) for name in names)
+    return Corpus.from_examples(encode(record, task.codec, Counter()) for record in records)
 
 
 def scored(task, probabilities):
@@ -81,6 +82,14 @@ def test_metrics_with_an_unseen_label():
             "qwk": 1 - 1.25 / 3.25,
         }
     )
+
+
+def test_an_unseen_score_is_drawn_in_its_order(monkeypatch, tmp_path):
+    drawn = []
+    monkeypatch.setattr(class_scoring, "draw_confusion", lambda pairs, *_: drawn.append(pairs))
+    task, _ = untrained()
+    task.head.draw(labelled(task, [1, 1.5, 3]), scored(task, np.eye(3)), tmp_path)
+    assert confusion(*drawn)[0] == ["1", "1.5", "2", "3"]
 
 
 def test_metrics_agree_with_scikit_learn():

@@ -14,7 +14,7 @@ from seqexp.training.device import Machine
 from seqexp.training.prediction import Predictor
 from tests import harness
 from tests.samples.speech import tones
-from tests.tasks.subsampling import Guarded, Pooled, Strided, subsampling
+from tests.tasks.heads.subsampling import Guarded, Pooled, Strided, subsampling
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from seqexp import SeqexpError
 from seqexp.batching.padded import Padded
 from seqexp.data.cache import prepare
 from seqexp.metrics.definitions import summarise
-from seqexp.tasks.heads.horizon import HorizonLayer
+from seqexp.tasks.heads.horizon import HorizonHead, HorizonLayer
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, presented
 from seqexp.training.results import Baselines
@@ -157,6 +157,15 @@ def test_one_step_is_the_plain_task_with_mase():
     one = scored(*opened("task=forecasting", "task.horizon=1", dataset="arrays")).summary
     assert one.pop("mase") > 0
     assert one == pytest.approx(plain, rel=1e-5)
+
+
+def test_a_subclass_with_methods_is_not_swapped_for_the_plain_head():
+    class Quiet(HorizonHead):
+        def initialise(self):
+            pass
+
+    assert Quiet.variant({}) is Quiet
+    assert HorizonHead.variant({}) is not HorizonHead
 
 
 def test_other_files_keep_the_season_that_the_run_measured(table):

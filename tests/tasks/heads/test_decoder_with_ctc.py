@@ -15,7 +15,7 @@ from seqexp.training.evaluation import score
 from seqexp.training.run import run
 from tests import harness
 from tests.samples.tidigits import write_pickles
-from tests.tasks.subsampling import Strided, subsampling
+from tests.tasks.heads.subsampling import Strided, subsampling
 from tests.training.steps.test_step import epoch_gradient
 
 JOINT = "task=seq2seq", "task.ctc_weight=0.3"

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from seqexp.tasks.heads.class_scoring import ClassScorer
 from seqexp.tasks.heads.classes import TagHead
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate
+from seqexp.training.results import Baselines
 from tests import harness
 
 random = np.random.default_rng(0)
@@ -201,8 +203,12 @@ def test_token_regression_masks_what_is_unlabelled():
 )
 def test_forecasting_has_the_better_of_two_baselines(values, name, mae):
     series = [Series.of("", values)]
-    found, summary = baseline(build("forecasting", series), series)
-    assert (found, summary["mae"]) == (name, pytest.approx(mae))
+    task = build("forecasting", series)
+    rows = corpus(task, series)
+    data = SimpleNamespace(splits={"train": rows, "test": rows}, test_sets={})
+    found = Baselines(task.objective, data)
+    best = min((found.figures(*each) for each in found.outputs.items()), key=lambda f: f["loss"])
+    assert (best["name"], best["mae"]) == (name, pytest.approx(mae))
 
 
 @pytest.mark.parametrize(
