@@ -120,7 +120,8 @@ def _cached(builder: CacheBuilder) -> Data:
     reader = builder.reader
     sources = builder.sources
     fitted_from = reader.fitted_from() if builder.codec is None else builder.codec.stored()
-    key = [recipe(reader), sources.hashes, package_versions(reader), builder.purpose, fitted_from]
+    purpose = [builder.purpose, fitted_from, reader.run_splits]
+    key = [recipe(reader), sources.hashes, package_versions(reader), purpose]
     folder = cache_folder()
     path = folder / f"{_prefix(reader)}-{hash_of(key)[:24]}.h5"
     try:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.cache import Data, find_cached, prepare_again
+from seqexp.data.io.split_names import RunSplits
 from seqexp.data.reader import Reader
 from seqexp.data.sources import Sources, package_versions, users_code
 from seqexp.errors import SeqexpError, some
@@ -25,6 +26,8 @@ class Provenance:
 
     Attributes:
         sizes: Each cached split's number of sequences and of tokens.
+        held_out: The splits that the run made itself, since its files lacked them.
+        test_sets: Their names, if it has several.
         version: The reader's version.
         code: Hashes of the user's own reader and codec.
         checksums: For each column, under the name `SPLIT/COLUMN`.
@@ -36,6 +39,8 @@ class Provenance:
     fingerprint: str
     sizes: dict[str, dict[str, int]]
     notes: dict[str, dict[str, int]]
+    held_out: list[str]
+    test_sets: list[str]
     version: int
     code: list[str]
     checksums: dict[str, str]
@@ -59,6 +64,8 @@ class Provenance:
             fingerprint=data.fingerprint,
             sizes={split: sizes[split] for split in data.splits},
             notes=data.notes,
+            held_out=list(reader.run_splits.held_out if data.is_fold else data.held_out),
+            test_sets=list(data.test_sets),
             version=reader.version,
             code=users_code(reader),
             checksums=data.store.about["checksums"],
@@ -85,6 +92,7 @@ def reopen(
         codec: The fields of the run's codec.
         same_settings: Whether the reader has the run's settings, its root aside.
     """
+    reader.run_splits = RunSplits(then.held_out, then.test_sets)
     sources = Sources.of(reader)
     same_files = sources.contents == then.source
     same_input = same_files and same_settings

@@ -11,6 +11,7 @@ from annotated_types import Ge
 
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
+from seqexp.data.io.split_names import RunSplits
 from seqexp.data.kinds import Target
 from seqexp.data.record import Record
 from seqexp.data.splits import Division, SplitOptions, divide
@@ -38,6 +39,7 @@ class Reader(ABC):
             set it. A trained run can still score the data.
         target_kind: The name of the kind of target that the task needs, if it is one of
             `label_kinds`.
+        run_splits: Those of the run whose own data is being read again, for `find_splits`.
     """
 
     root: str | None = None
@@ -50,6 +52,7 @@ class Reader(ABC):
     notes: Counter[str] = field(default_factory=Counter, init=False)
     training_error: SeqexpError | None = field(default=None, init=False)
     target_kind: str | None = field(default=None, init=False)
+    run_splits: RunSplits = field(default=RunSplits(), init=False)
 
     codec_type: ClassVar[type[Codec]]
     label_kinds: ClassVar[tuple[type[Target], ...]] = ()

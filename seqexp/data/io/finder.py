@@ -7,11 +7,11 @@ Every dataset follows the rule that docs/datasets.md states. A reader lists its 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from seqexp.data.io.files import files_in, is_paperwork, uncompressed, warn_once
-from seqexp.data.io.split_names import SPLIT_NAMES, name_test_sets, split_in
+from seqexp.data.io.split_names import SPLIT_NAMES, RunSplits, name_test_sets, split_in
 from seqexp.data.record import role_of
 from seqexp.errors import SeqexpError
 
@@ -43,27 +43,29 @@ def data_files(root: Path, *formats: Sequence[str], deep: bool = False) -> list[
 def find_splits(
     root: Path,
     paths: Sequence[Path],
+    run: RunSplits,
     words: Mapping[str, str] = SPLIT_NAMES,
     *,
     any_names: bool = False,
     file_each: bool = False,
-) -> dict[str, list[Path]]:
-    """Each split's files in their given order, or a refusal if the names leave that in doubt.
+) -> dict[Path, str]:
+    """Each file's split, or a refusal if the names leave that in doubt.
 
     The splits are "train", "valid", and "test" or else a "test/NAME" for each of several sets.
     Where some files are named for a split, the others are left out.
 
     Args:
         paths: The data files under `root`.
+        run: The reader's `run_splits`.
         words: The split that each word in a name stands for.
         any_names: Whether files with any titles may be joined, as those of running text may.
         file_each: Whether each file is one sequence. Only a folder then names a test set.
     """
-    if not paths:
-        return {}
-    if not root.is_dir():
-        return {"train": [root]}
-    files = [_File.under(root, path, words) for path in paths]
+    if not (paths and root.is_dir()):
+        return dict.fromkeys(paths, "train")
+    files = [_File.under(root, path, words, run) for path in paths]
+    if any(file.role in run.held_out for file in files):
+        files = [file.as_plain_shard(words) for file in files]
     named = [file for file in files if file.role]
     if any_names:
         named = [file for file in named if file.by_folder] or named
@@ -73,7 +75,7 @@ def find_splits(
         if not file_each:
             _require_parts(root, split, parts, any_names)
         _warn_of_missing_shards(parts)
-    return {split: [file.path for file in parts] for split, parts in found.items()}
+    return {file.path: split for split, parts in found.items() for file in parts}
 
 
 def class_files(
@@ -115,9 +117,11 @@ def class_files(
             notes[f"files of the class {label}, which only training has ({fix})"] += count
 
 
-def by_file(splits: Mapping[str, list[Path]]) -> dict[Path, str]:
-    """Each file's split, for a reader that takes the files of `find_splits` singly."""
-    return {path: split for split, paths in splits.items() for path in paths}
+def files_by_split(splits: Mapping[Path, str]) -> dict[str, list[Path]]:
+    files = defaultdict(list)
+    for path, split in splits.items():
+        files[split].append(path)
+    return files
 
 
 def name_under(root: Path, path: Path) -> str:
@@ -136,7 +140,7 @@ def without_shard(stem: str, words: Mapping[str, str] = SPLIT_NAMES) -> str:
 
 def series_of(root: Path, path: Path) -> tuple[str, ...]:
     """The same for files whose paths differ only in serial numbers or in partitions."""
-    return _File.under(root, path, SPLIT_NAMES).series()
+    return _File.under(root, path, SPLIT_NAMES, RunSplits()).series()
 
 
 def two_for_one_split(one: Path, other: Path, split: str) -> SeqexpError:
@@ -167,10 +171,11 @@ class _File:
     by_folder: bool
 
     @classmethod
-    def under(cls, root: Path, path: Path, words: Mapping[str, str]) -> "_File":
+    def under(cls, root: Path, path: Path, words: Mapping[str, str], run: RunSplits) -> "_File":
         *folders, _ = path.relative_to(root).parts
         plain = uncompressed(path)
-        stem, suffix = without_shard(plain.stem, words), plain.suffix
+        suffix = plain.suffix
+        stem = path.stem if run.is_test_set(path.stem) else without_shard(plain.stem, words)
         for folder in folders:
             # Hive writes split=test/, and Spark test.parquet/.
             name = folder.split("=")[-1].removesuffix(suffix)
@@ -181,6 +186,13 @@ class _File:
         role = split_in(stem + suffix, words) or ""
         name = stem if split_in(stem, words) == role else stem + suffix
         return cls(path, folders, stem, suffix, name, role, by_folder=False)
+
+    def as_plain_shard(self, words: Mapping[str, str]) -> "_File":
+        """The file, if whatever follows the number of a shard in its name says nothing."""
+        stem = SHARD.split(uncompressed(self.path).stem)[0]
+        if self.by_folder or split_in(stem + self.suffix, words):
+            return self
+        return replace(self, stem=stem, name=stem, role="")
 
     def series(self, any_names: bool = False) -> tuple[str, ...]:
         keys = [folder.split("=")[0] for folder in self.folders]

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from seqexp.data.record import role_of
 from seqexp.errors import SeqexpError
@@ -19,6 +20,23 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
+
+
+@dataclass(frozen=True)
+class RunSplits:
+    """The splits that a run had. When it is opened again, they overrule its files' names.
+
+    Attributes:
+        held_out: Those that it made itself. If a shard seems to be named for one, the run
+            did not go by the shards' names.
+        test_sets: Their names. A file with such a name is that set, and no shard of another.
+    """
+
+    held_out: Sequence[str] = ()
+    test_sets: Sequence[str] = ()
+
+    def is_test_set(self, name: str) -> bool:
+        return _test_set(name).removeprefix("test/") in self.test_sets
 
 
 def split_in(name: str, names: Mapping[str, str] = SPLIT_NAMES) -> str | None:

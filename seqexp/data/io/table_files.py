@@ -1,7 +1,7 @@
 """Which files in a folder are tables, and what their paths add to their rows."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -13,7 +13,7 @@ from seqexp.data.io.files import (
     uncompressed,
     without_paperwork,
 )
-from seqexp.data.io.finder import SHARD, UUID, find_splits, series_of, without_shard
+from seqexp.data.io.finder import SHARD, UUID, files_by_split, series_of
 from seqexp.data.io.split_names import split_in
 from seqexp.data.io.tables import TABLE_SUFFIXES
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
@@ -47,7 +47,7 @@ class Part:
             if not split_in(value)
         }
         origin = [name.split("=")[0] for name in folders]
-        origin.append("" if constants or UUID.search(file) else without_shard(file))
+        origin.append("" if constants or UUID.search(file) else SHARD.split(file)[0])
         return cls(path, constants, "/".join(origin))
 
 
@@ -94,10 +94,10 @@ def _is_private(name: str) -> bool:
     return name.startswith("_") and "=" not in name
 
 
-def parts_by_split(root: Path, paths: list[Path], file_each: bool = False) -> dict[str, list[Part]]:
-    """`find_splits`, with each file as a part of its table."""
-    splits = find_splits(root, paths, file_each=file_each)
-    return {split: [Part.under(root, path) for path in files] for split, files in splits.items()}
+def parts_by_split(root: Path, splits: Mapping[Path, str]) -> dict[str, list[Part]]:
+    """The result of `find_splits`, with each file as a part of its split's table."""
+    tables = files_by_split(splits).items()
+    return {split: [Part.under(root, path) for path in paths] for split, paths in tables}
 
 
 def tables_to_predict(root: Path, paths: list[Path]) -> list[list[Part]]:

@@ -11,6 +11,7 @@ def migrate(run: StoredRun) -> None:
     if not run.checkpoint:
         return
     run.checkpoint["data"].setdefault("packages", {})
+    run.checkpoint["data"] |= _splits(run.result)
     # A user's reader may have a built-in codec, so that is known by its fields.
     codec = run.checkpoint["codec"]
     if codec.keys() >= _SERIES_FIELDS:
@@ -19,6 +20,16 @@ def migrate(run: StoredRun) -> None:
             *_targets(codec.pop("labels"), "", codec["label_column"] or "label"),
             *_targets(codec.pop("tags"), "Token", codec["label_column"] or "tag"),
         ]
+
+
+def _splits(result: dict[str, Any]) -> dict[str, list[str]]:
+    """Only the result recorded them. It names the test sets once they have been scored."""
+    held_out = result.get("held_out", {})
+    # A fold replaces the files' splits, and its description says if they had any.
+    if held_out.get("test", "").endswith("splits are merged"):
+        held_out = {}
+    scored = result.get("finished_before", result)
+    return {"held_out": list(held_out), "test_sets": list(scored.get("test_sets", ()))}
 
 
 def _targets(labels: dict[str, Any], prefix: str, name: str) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ import numpy as np
 from seqexp.data.chunks import chunked
 from seqexp.data.codec import Codec
 from seqexp.data.io.files import COMPRESSED, files_in, suffix_of, uncompressed, warn_of_unread
-from seqexp.data.io.finder import by_file, data_files, find_splits, name_under
+from seqexp.data.io.finder import data_files, find_splits, name_under
 from seqexp.data.io.split_names import split_in
 from seqexp.data.kinds import NextSymbol
 from seqexp.data.labels import minus_one_flags, text_of, withheld_labels
@@ -57,7 +57,7 @@ class Arrays(Reader):
         return IdCodec if self.needs(NextSymbol) else SeriesCodec
 
     def sources(self, root: Path) -> list[Path]:
-        paths = list(_files(root)) or folder_sources(root)
+        paths = list(self._files(root)) or folder_sources(root)
         if not paths:
             raise SeqexpError(
                 f"Found no arrays in {root}. Point dataset.root at an .npz, HDF5, MATLAB or .ts "
@@ -88,8 +88,12 @@ class Arrays(Reader):
         forecast = None if self.forecast is None else list(map(str, self.forecast))
         return SeriesFitter(forecast=forecast, ids=self.symbols).fit(train, self.notes)
 
+    def _files(self, root: Path) -> dict[Path, str]:
+        """Each file's split. There are none if the root has a file for each sequence."""
+        return find_splits(root, _packed_files(root), self.run_splits)
+
     def _batches(self, root: Path) -> Iterator[RecordBatch]:
-        files = _files(root)
+        files = self._files(root)
         split_of_group: dict[str, str] = {}
         flags: dict[str, set[bool]] = defaultdict(set)
         sources = self._sources_of_records(root, files, predicting=False)
@@ -154,11 +158,6 @@ class Arrays(Reader):
         if not self.symbols and np.asarray(values).dtype.kind in "iu":
             note = "integer arrays taken as measurements (dataset.symbols=true embeds ids)"
             self.notes[note] += count
-
-
-def _files(root: Path) -> dict[Path, str]:
-    """Each file's split. There are none if the root has a file for each sequence."""
-    return by_file(find_splits(root, _packed_files(root)))
 
 
 def _packed_files(root: Path) -> list[Path]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
-from seqexp.data.io.finder import by_file, class_files, find_splits, name_under
+from seqexp.data.io.finder import class_files, find_splits, name_under
 from seqexp.data.io.frames import records_in
 from seqexp.data.io.split_names import split_in
 from seqexp.data.io.table_files import tables_at, tables_in
@@ -77,7 +77,7 @@ class Documents(Reader):
                 "one with a folder of .txt files for each class."
             )
         named = any(split_in(path.name) for path in tables)
-        return by_file(find_splits(root, tables)) if named or len(classes) < 2 else {}
+        return find_splits(root, tables, self.run_splits) if named or len(classes) < 2 else {}
 
     def _table(self, path: Path) -> DocumentTable:
         named = {str(role): name for role, name in self.columns.items() if name}

@@ -9,6 +9,7 @@ from annotated_types import Predicate
 
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
+from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import as_file
 from seqexp.data.io.table_files import Part, parts_by_split, tables_in, tables_to_predict
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
@@ -112,7 +113,9 @@ class Events(Reader):
                 "train.txt, train.json, train.csv or time-1-train.txt."
             )
         paths = time_files(paths, self._pair) or paths
-        return parts_by_split(root if root.is_dir() else paths[0], paths)
+        if not root.is_dir():
+            root = paths[0]
+        return parts_by_split(root, find_splits(root, paths, self.run_splits))
 
     def _format(self, path: Path) -> str:
         suffix = suffix_of(path)

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.io.arrays import checked, open_hdf5
-from seqexp.data.io.finder import by_file, data_files, find_splits, name_under
+from seqexp.data.io.finder import data_files, name_under
 from seqexp.data.io.pickles import load_pickle
 from seqexp.data.readers.handwriting.codec import Ink
 from seqexp.data.readers.handwriting.iam import find_forms
@@ -26,12 +26,12 @@ _ARRAYS = {
 }
 
 
-def find_hdf5(root: Path) -> dict[Path, str]:
-    """Each file's split. Files in folders beside IAM-OnDB's own are taken for copies of those."""
+def find_hdf5(root: Path) -> list[Path]:
+    """Files in folders beside IAM-OnDB's own are taken for copies of those."""
     paths = [path for path in data_files(root, _SUFFIXES) if path.suffix.lower() in _SUFFIXES]
     if paths and root not in (paths[0], paths[0].parent) and find_forms(root):
-        return {}
-    return by_file(find_splits(root, paths))
+        return []
+    return paths
 
 
 def dictionary_for(root: Path, path: Path) -> Path:

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from seqexp.data.io.files import warn_of_unread
+from seqexp.data.io.finder import find_splits
 from seqexp.data.kinds import Target
 from seqexp.data.moments import moments
 from seqexp.data.reader import Reader
@@ -58,7 +59,7 @@ class Handwriting(Reader):
             )
 
     def sources(self, root: Path) -> list[Path]:
-        paths = list(find_hdf5(root))
+        paths = list(find_splits(root, find_hdf5(root), self.run_splits))
         if paths:
             paths += dict.fromkeys(dictionary_for(root, path) for path in paths)
         else:
@@ -98,7 +99,7 @@ class Handwriting(Reader):
         return self._lines(path)
 
     def _lines(self, root: Path) -> Iterator[Record]:
-        files = find_hdf5(root)
+        files = find_splits(root, find_hdf5(root), self.run_splits)
         if files:
             parts = [read_hdf5(root, path, split, self.notes) for path, split in files.items()]
         else:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from seqexp.data.io.files import lines_of, suffix_of, warn_of_unread
-from seqexp.data.io.finder import by_file, find_splits
+from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import records_in
 from seqexp.data.io.headers import locate
 from seqexp.data.io.split_names import split_named
@@ -74,7 +74,7 @@ class Pairs(Reader):
                 f"Found no table in {root}. Point dataset.root at a table with the columns source "
                 "and target, or at a folder with train.tsv, dev.tsv and test.tsv."
             )
-        return by_file(find_splits(root, paths))
+        return find_splits(root, paths, self.run_splits)
 
     def sources(self, root: Path) -> list[Path]:
         paths = list(self._files(root))

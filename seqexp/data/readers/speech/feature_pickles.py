@@ -8,9 +8,9 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.io.files import files_in
-from seqexp.data.io.finder import by_file, find_splits
+from seqexp.data.io.finder import find_splits
 from seqexp.data.io.pickles import load_pickle
-from seqexp.data.io.split_names import split_in
+from seqexp.data.io.split_names import RunSplits, split_in
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, some
@@ -18,7 +18,7 @@ from seqexp.errors import SeqexpError, some
 CHARACTERS = tuple("abcdefghijklmnopqrstuvwxyz ")
 
 
-def find_pickles(root: Path) -> list[tuple[str, Path, Path]]:
+def find_pickles(root: Path, run: RunSplits) -> list[tuple[str, Path, Path]]:
     """Each pair's split, its file of features and its file of labels."""
     features = [p for p in files_in(root, [".pkl"]) if p.name.lower().startswith("mfcc_")]
     if not features:
@@ -26,7 +26,7 @@ def find_pickles(root: Path) -> list[tuple[str, Path, Path]]:
     folder = features[0].parent
     beside = {path.name.lower(): path for path in files_in(folder, [".pkl"])}
     pairs = []
-    for path, split in by_file(find_splits(folder, features)).items():
+    for path, split in find_splits(folder, features, run).items():
         name = "labels_" + path.name[len("mfcc_") :]
         if name.lower() not in beside:
             raise SeqexpError(f"{path} has no labels. Put {name} beside it.")
@@ -39,10 +39,10 @@ def find_pickles(root: Path) -> list[tuple[str, Path, Path]]:
     return pairs
 
 
-def read_pickles(root: Path, alphabet: Sequence[str]) -> Iterator[Record]:
+def read_pickles(pairs: list[tuple[str, Path, Path]], alphabet: Sequence[str]) -> Iterator[Record]:
     unit = "char" if alphabet == CHARACTERS else "word"
     gap = "" if unit == "char" else " "
-    for split, features_path, labels_path in find_pickles(root):
+    for split, features_path, labels_path in pairs:
         features, labels = read_features(features_path), _by_id(labels_path)
         unmatched = sorted(features.keys() ^ labels.keys())
         if unmatched:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from seqexp.data.io.audio import AUDIO_SUFFIXES
 from seqexp.data.io.files import files_in, folders_in, lines_of, warn_once, without_paperwork
-from seqexp.data.io.finder import find_splits
+from seqexp.data.io.finder import files_by_split, find_splits
 from seqexp.data.io.split_names import split_in
 from seqexp.data.io.tables import PARQUET_SUFFIXES, TABLE_SUFFIXES
 from seqexp.data.readers.speech.class_folders import find_class_folders
@@ -94,7 +94,7 @@ def _stray_documents(root: Path, options: Options) -> list[Subset]:
 
 def _split_folders(root: Path, options: Options) -> list[Subset]:
     paths = _listing_audio(files_in(root, _MANIFEST_SUFFIXES, deep=True), options)
-    splits = find_splits(root, paths).items()
+    splits = files_by_split(find_splits(root, paths, options.run_splits)).items()
     return [manifest_set(split.removeprefix("test/"), files, options) for split, files in splits]
 
 

@@ -101,7 +101,7 @@ class Speech(Reader):
             raise SeqexpError(f"mfccs={self.mfccs} cannot be more than mels={self.mels}.")
 
     def sources(self, root: Path) -> list[Path]:
-        paths = [path for _, *pair in find_pickles(root) for path in pair]
+        paths = [path for _, *pair in find_pickles(root, self.run_splits) for path in pair]
         if paths:
             warn_of_unread(root, paths)
             return paths
@@ -111,9 +111,10 @@ class Speech(Reader):
 
     def read(self, root: Path) -> Iterator[Record]:
         options = self._options(self.notes)
-        if find_pickles(root):
+        pickles = find_pickles(root, self.run_splits)
+        if pickles:
             refuse_choice(root, options)
-            return map(self._labelled, read_pickles(root, self.alphabet))
+            return map(self._labelled, read_pickles(pickles, self.alphabet))
         items, _ = read_subsets(root, self._subsets(root, options), options)
         if self.cross_validates:
             # Only training utterances are grouped.
@@ -177,6 +178,7 @@ class Speech(Reader):
             columns={str(role): name for role, name in self.columns.items() if name},
             unused={role for role, name in self.columns.items() if name is False},
             chosen={s: [v] if isinstance(v, str) else v for s, v in sets.items() if v is not None},
+            run_splits=self.run_splits,
             notes=notes,
             encoding=self.encoding,
             target_kind=self.target_kind,

@@ -62,7 +62,9 @@ def _splits(root: Path, subsets: list[Subset], options: Options) -> dict[str, st
     are_manifests = all(subset.is_manifest for subset in subsets)
     if are_manifests and root.is_dir() and not options.chosen:
         _warn_of_unread_splits(subsets[0].files[0].parent, set(roles.values()))
-    sets = {name: without_shard(name) if are_manifests else name for name in roles}
+    sets = {name: name for name in roles}
+    if are_manifests:
+        sets |= {n: without_shard(n) for n in roles if not options.run_splits.is_test_set(n)}
     splits = name_test_sets({sets[name]: role for name, role in roles.items()})
     return {name: splits[sets[name]] for name in roles}
 

@@ -16,6 +16,7 @@ from typing import Literal
 from seqexp.data import limits
 from seqexp.data.io.audio import Span
 from seqexp.data.io.cells import Decimal
+from seqexp.data.io.split_names import RunSplits
 from seqexp.errors import SeqexpError
 
 TimeUnit = Literal["seconds", "milliseconds", "samples"]
@@ -103,6 +104,7 @@ class Options:
     columns: Mapping[str, str]
     unused: Collection[str]
     chosen: Mapping[str, list[str]]
+    run_splits: RunSplits
     notes: Counter[str]
     encoding: str
     target_kind: str | None

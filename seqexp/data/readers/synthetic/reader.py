@@ -11,7 +11,7 @@ from typing import Literal
 
 from seqexp.data import limits
 from seqexp.data.io.files import lines_of, warn_of_unread
-from seqexp.data.io.finder import by_file, data_files, find_splits, name_under
+from seqexp.data.io.finder import data_files, find_splits, name_under
 from seqexp.data.reader import Reader
 from seqexp.data.readers.synthetic.codec import SyntheticCodec
 from seqexp.data.readers.synthetic.problems import BLANK, Copy, Parity, Problem, Recall, below
@@ -110,7 +110,7 @@ class Synthetic(Reader):
             raise SeqexpError(
                 f"Found no .txt file in {root}. Leave dataset.root unset to generate the sequences."
             )
-        return by_file(find_splits(root, paths))
+        return find_splits(root, paths, self.run_splits)
 
     def sources(self, root: Path) -> list[Path]:
         paths = list(self._files(root))

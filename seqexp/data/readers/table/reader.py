@@ -11,6 +11,7 @@ from annotated_types import MaxLen, Predicate
 
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import is_paperwork, warn_of_unread
+from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import as_file
 from seqexp.data.io.split_names import split_in
 from seqexp.data.io.table_files import Part, parts_by_split, tables_at, tables_in, tables_to_predict
@@ -150,13 +151,15 @@ class Table(Reader):
             )
         # Beside one file for training, several for test are each a test set.
         lone = [split_in(path.name) for path in paths].count("train") == 1
+        file_each = self.columns.id is False and not lone
         try:
-            files = parts_by_split(root, paths, file_each=self.columns.id is False and not lone)
+            splits = find_splits(root, paths, self.run_splits, file_each=file_each)
         except SeqexpError as error:
             raise SeqexpError(
                 f"{error} If each file is a sequence, set dataset.columns.id=false. dataset.labels "
                 "names a table of labels."
             ) from error
+        files = parts_by_split(root, splits)
         if self.cutoffs and len(files) > 1:
             raise SeqexpError(f"The files in {root} are split already. Unset dataset.cutoffs.")
         return files

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from seqexp.data.io.files import files_in, lines_of, warn_of_unread
-from seqexp.data.io.finder import by_file, data_files, find_splits, name_under
+from seqexp.data.io.finder import data_files, find_splits, name_under
 from seqexp.data.io.split_names import SPLIT_NAMES, split_in
 from seqexp.data.reader import Reader
 from seqexp.data.readers.tagged.conll import Column, ConllFile, has_columns
@@ -59,7 +59,7 @@ class Tagged(Reader):
                 f"Found no tagged sentences in {root}. Point dataset.root at a .conllu, .conll or "
                 ".txt file, or at a folder with such files for train, dev and test."
             )
-        return by_file(find_splits(root, paths, _SPLITS))
+        return find_splits(root, paths, self.run_splits, _SPLITS)
 
     def _file(self, path: Path, labelled: bool = True) -> ConllFile:
         word, tag = self.columns.get("word"), self.columns.get("tag")

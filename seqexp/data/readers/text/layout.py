@@ -13,8 +13,8 @@ from seqexp.data.io.files import (
     open_text,
     uncompressed,
 )
-from seqexp.data.io.finder import by_file, data_files, find_splits
-from seqexp.data.io.split_names import SPLIT_NAMES, split_in
+from seqexp.data.io.finder import data_files, find_splits
+from seqexp.data.io.split_names import SPLIT_NAMES, RunSplits, split_in
 from seqexp.data.io.tables import PARQUET_SUFFIXES
 from seqexp.errors import SeqexpError
 
@@ -55,7 +55,9 @@ def text_files(root: Path, preferred: Format | None, deep: bool) -> list[Path]:
     return data_files(root, *formats, deep=deep)
 
 
-def text_splits(root: Path, preferred: Format | None, file_each: bool) -> dict[Path, str]:
+def text_splits(
+    root: Path, preferred: Format | None, file_each: bool, run: RunSplits
+) -> dict[Path, str]:
     """Each file's split. `file_each` says that each file is a document."""
     paths = text_files(root, preferred, deep=file_each)
     if not paths:
@@ -67,7 +69,7 @@ def text_splits(root: Path, preferred: Format | None, file_each: bool) -> dict[P
         return dict.fromkeys(paths, "train")
     # Mikolov's archive keeps a character-level copy beside the words.
     words = [path for path in paths if not path.name.startswith("ptb.char.")]
-    return by_file(find_splits(root, words or paths, any_names=True))
+    return find_splits(root, words or paths, run, any_names=True)
 
 
 def _have_titles(root: Path, paths: list[Path]) -> bool:

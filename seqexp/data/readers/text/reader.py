@@ -106,7 +106,7 @@ class Text(Reader):
         return self.max_length is None and not overridden
 
     def _files(self, root: Path) -> dict[Path, str]:
-        return text_splits(root, self.format, file_each=self.document == "file")
+        return text_splits(root, self.format, self.document == "file", self.run_splits)
 
     def _format_of(self, files: Iterable[Path]) -> Format:
         return self.format or format_of(next(iter(files)))

@@ -1,0 +1,35 @@
+"""A run keeps its own splits, though its files' names would now give others."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests import harness
+from tests.formats.make_split_runs import RESUMED, RUNS
+
+
+def losses(figures):
+    """The loss on all test data, and on each of its sets."""
+    sets = {name: each["loss"] for name, each in figures.get("test_sets", {}).items()}
+    return {"": figures.get("test", figures)["loss"], **sets}
+
+
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_scores_and_resumes_on_its_own_splits(name, cli, tmp_path, monkeypatch):
+    shutil.unpack_archive(harness.REPOSITORY / "tests/formats/splits/2.zip", tmp_path)
+    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
+    run = Path("runs", name)
+
+    def check(expected):
+        code, out, err = cli("evaluate", run)
+        assert code == 0, err
+        assert "not quite as it was" not in err
+        assert losses(json.loads(out)) == pytest.approx(losses(expected), rel=1e-4)
+
+    check(json.loads((run / "result.json").read_text()))
+    assert cli(f"resume={run}", RESUMED).code == 0
+    shutil.rmtree(tmp_path / "cache")
+    check(json.loads(Path("expected.json").read_text())[name])
