@@ -10,7 +10,7 @@ from seqexp.batching.strategy import Strategy
 from seqexp.config.components import accepts, bind, build, checked, target
 from seqexp.config.folds import without_unset_folds
 from seqexp.config.open_width import is_open, with_width
-from seqexp.config.pairing import check_pairing
+from seqexp.config.pairing import check_pairing, refuse_unused_keys
 from seqexp.config.sizing import nearest_width
 from seqexp.config.tasks import assemble_task
 from seqexp.data.cache import prepare
@@ -46,6 +46,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
     reader = assemble_reader(config)
     strategy = assemble_strategy(config)
     check_pairing(config["choices"], reader, strategy, recipe, backbone.func)
+    refuse_unused_keys(config, reader, recipe)
     trainer = build("trainer", TrainerOptions, _suggested_for(config, "trainer", "epochs"))
     return Experiment(
         config=config,

@@ -1,12 +1,13 @@
 """Refusing a dataset, a task, a model and a strategy that cannot be right together."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import yaml
 
 from seqexp.batching.strategy import Strategy
-from seqexp.config.components import accepts, target
+from seqexp.config.components import accepts, keys_of, target, unknown_key
 from seqexp.config.settings import conf_folder
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError
@@ -45,6 +46,23 @@ def check_pairing(
             )
 
 
+def refuse_unused_keys(config: Mapping[str, Any], reader: Reader, task: Recipe) -> None:
+    """Refuse a task's key that only another encoder has, unless its built-in file lists it."""
+    if not isinstance(task, ComposedRecipe):
+        return
+    known = keys_of(task.objective, later=2).keys() | {"_target_"}
+    for option, settings in _files("task").items():
+        is_its_file = settings["_target_"] == config["task"]["_target_"]
+        if is_its_file or option == f"task={config['choices']['task']}":
+            known |= settings.keys()
+    encoder = task.encoder_for(reader.codec_type.input_kind)
+    assert encoder is not None
+    known |= keys_of(encoder, later=2).keys()
+    for key in config["task"]:
+        if key in task.encoder_defaults and key not in known:
+            raise unknown_key("task", key, known - {"_target_"})
+
+
 def _check_data(chosen: Mapping[str, str], reader: Reader, task: Recipe) -> None:
     lacking = task.lacking(reader)
     if lacking:
@@ -65,7 +83,10 @@ def _check_data(chosen: Mapping[str, str], reader: Reader, task: Recipe) -> None
 
 def _built_in(group: str) -> dict[str, Any]:
     """The class of each of a group's options, by the override that chooses it."""
+    return {option: target(group, settings, object) for option, settings in _files(group).items()}
+
+
+@cache
+def _files(group: str) -> dict[str, dict[str, Any]]:
     files = sorted((conf_folder() / group).glob("*.yaml"))
-    return {
-        f"{group}={f.stem}": target(group, yaml.safe_load(f.read_text()), object) for f in files
-    }
+    return {f"{group}={file.stem}": yaml.safe_load(file.read_text()) for file in files}

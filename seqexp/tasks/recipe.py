@@ -92,7 +92,7 @@ class ComposedRecipe:
         head = make_head(target, body.output_size, **settings)
         return ComposedTask(codec, encoder, body, head)
 
-    def _encoder_for(self, source: type[Input] | None) -> type[Encoder] | None:
+    def encoder_for(self, source: type[Input] | None) -> type[Encoder] | None:
         if self.encoder is not None:
             return self.encoder
         if issubclass(self.objective, SynthesisHead):
@@ -100,7 +100,7 @@ class ComposedRecipe:
         return next((encoder for encoder in DEFAULT_ENCODERS if encoder.can_read(source)), None)
 
     def _build_encoder(self, source: Input, backbone: BackboneFactory) -> Encoder:
-        kind = self._encoder_for(type(source))
+        kind = self.encoder_for(type(source))
         assert kind is not None
         settings = _accepted(kind, self.encoder_defaults)
         for key, value in self.encoder_settings.items():
@@ -117,7 +117,7 @@ class ComposedRecipe:
         source = reader.codec_type.input_kind
         if self.objective.predicts not in map(nearest_nonempty, reader.offers()):
             return self.objective.predicts.noun
-        if self._encoder_for(source) is None:
+        if self.encoder_for(source) is None:
             return "a kind of input that seqexp can encode"
         if source is not None and not issubclass(source, nearest_nonempty(self.objective.reads)):
             return self.objective.reads.noun

@@ -4,7 +4,7 @@ import pytest
 
 from seqexp import SeqexpError
 from seqexp.config.assembly import assemble
-from seqexp.config.compose import parse_override
+from seqexp.config.compose import compose, parse_override
 from tests import harness
 
 
@@ -56,3 +56,12 @@ def test_a_target_in_a_package_says_why_it_cannot_be_imported(
     config["model"]["_target_"] = f"{package.name}.layers.Net"
     with pytest.raises(SeqexpError, match=message):
         assemble(config)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "key"), [("table", "task.word_dropout"), ("speech", "task.mark_size")]
+)
+def test_a_key_of_another_encoder_is_unknown(dataset, key):
+    value = 0.5 if "dropout" in key else 3
+    with pytest.raises(SeqexpError, match=f"Unknown key {key}"):
+        assemble(compose([f"dataset={dataset}", f"+{key}={value}"]))
