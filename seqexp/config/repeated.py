@@ -109,14 +109,12 @@ class _Command:
         config, kept = copy.deepcopy(self._config), set()
         for run in runs:
             for key in run.kept:
-                value = _lookup(run.config, key)
-                if _overrides_of(key, run.overrides) or not self._shares_default(run, key):
-                    continue
-                if value == _lookup(self._config, key) or self._leaves_to_seqexp(key):
-                    _assign(config, key, value)
+                if self._shares_default(run, key) and self._means_as_in(run, key):
+                    _assign(config, key, _lookup(run.config, key))
                     kept.add(key)
             for key in _NAMING_PARTS:
-                if run.kept and self._names_same_parts(run, key):
+                # A migration may have renamed the parts that the run's overrides named.
+                if run.kept and self._shares_default(run, "task") and self._gives_as(run, key):
                     _assign(config, key, _lookup(run.config, key))
         return config, kept
 
@@ -129,9 +127,12 @@ class _Command:
                 return False
         return True
 
-    def _leaves_to_seqexp(self, key: str) -> bool:
+    def _means_as_in(self, run: _EarlierRun, key: str) -> bool:
+        """Whether both give the key the same value or override, or both leave it to seqexp."""
         value = _lookup(self._config, key)
-        if _overrides_of(key, self._overrides):
+        if value == _lookup(run.config, key) or self._gives_as(run, key):
+            return True
+        if _overrides_of(key, [*self._overrides, *run.overrides]):
             return False
         if key == "batching.tokens_per_step":  # It is null where another key sizes the step.
             return bool(value == AUTO)
@@ -144,12 +145,11 @@ class _Command:
         defaults = built_in_defaults(self._config["choices"])
         return OmegaConf.create({**escaped(self._config), "built_in": defaults}).built_in
 
-    def _names_same_parts(self, run: _EarlierRun, key: str) -> bool:
-        """An override means what it meant to the run, though a migration has renamed the parts."""
+    def _gives_as(self, run: _EarlierRun, key: str) -> bool:
+        """Whether both set the key by the same overrides, which refer to no other key."""
         words = _overrides_of(key, self._overrides)
-        if not words or "${" in "".join(words):
-            return False
-        return words == _overrides_of(key, run.overrides) and self._shares_default(run, "task")
+        is_literal = bool(words) and "${" not in "".join(words)
+        return is_literal and words == _overrides_of(key, run.overrides)
 
 
 def _overrides_of(key: str, overrides: Sequence[str]) -> list[str]:

@@ -5,14 +5,12 @@ from typing import Any
 
 from seqexp.config.components import accepts, bind, checked_key, keys_of, target, unknown_key
 from seqexp.errors import SeqexpError
+from seqexp.runs.resume import SUGGESTED_FOR_ENCODER
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.heads.head import SequenceHead, TokenHead
 from seqexp.tasks.objective import Objective
 from seqexp.tasks.recipe import DEFAULT_ENCODERS, ComposedRecipe, CustomRecipe, Recipe
 from seqexp.tasks.task import CustomTask
-
-# What a dataset may suggest for its encoder, which then holds under any head.
-_SUGGESTED_FOR_ENCODER = "embedding_size embedding_dropout word_dropout masking warping channels"
 
 
 def assemble_task(config: Mapping[str, Any]) -> Recipe:
@@ -36,7 +34,7 @@ def assemble_task(config: Mapping[str, Any]) -> Recipe:
     head, settings = _head_with_settings(kind, for_head, config["task"])
 
     suggests = config["dataset"].get("suggests", {})
-    suggested = {key: suggests.get(key) for key in _SUGGESTED_FOR_ENCODER.split()}
+    suggested = {key: suggests.get(key) for key in SUGGESTED_FOR_ENCODER}
     defaults = {}
     for section, values in [("dataset.suggests", suggested), ("task", for_encoder)]:
         for key, value in values.items():

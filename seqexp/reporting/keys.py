@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from seqexp.reporting.loading import Job, Run
-from seqexp.runs.resume import is_under
+from seqexp.runs.resume import is_mere_suggestion, is_under
 
 T = TypeVar("T")
 
@@ -35,8 +35,8 @@ def varied_keys(jobs: Sequence[Job]) -> list[str]:
     differing = [key for key in every if not is_under(key, IGNORED) and _kinds(jobs, [key]) > 1]
     keys = [key for key in differing if key in given]
     for key in sorted(differing, key=_rank):
-        # A suggestion counts through the keys that follow it.
-        if ".suggests." not in key and _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
+        follows = all(is_mere_suggestion(key, job.settings) for job in jobs)
+        if not follows and _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
             keys.append(key)
     return sorted(keys, key=_rank)
 

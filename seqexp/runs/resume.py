@@ -32,6 +32,11 @@ INCIDENTAL = (
 )
 """These change no result beyond rounding. The data itself is compared by its provenance."""
 
+SUGGESTED_FOR_ENCODER = (
+    "embedding_size", "embedding_dropout", "word_dropout", "masking", "warping", "channels",
+)  # fmt: skip
+"""The keys of `dataset.suggests` that go to the encoder, unless the task has them too."""
+
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested keys as dotted ones."""
@@ -49,6 +54,14 @@ def is_under(key: str, names: Collection[str]) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in names)
 
 
+def is_mere_suggestion(key: str, settings: Mapping[str, Any]) -> bool:
+    """Whether a key of this flat config acts only through other keys, which follow it."""
+    name = key.removeprefix("dataset.suggests.")
+    if name != key and is_under(name, SUGGESTED_FOR_ENCODER):
+        return settings.get(f"task.{name}") is not None
+    return ".suggests." in key
+
+
 def _allowed_changes(
     old: Mapping[str, Any], new: Mapping[str, Any], kept_defaults: Collection[str]
 ) -> dict[str, tuple[Any, Any]]:
@@ -58,7 +71,7 @@ def _allowed_changes(
     changes: dict[str, tuple[Any, Any]] = {
         key: (before.get(key), after.get(key))
         for key in before | after
-        if before.get(key) != after.get(key) and ".suggests." not in key
+        if before.get(key) != after.get(key) and not is_mere_suggestion(key, after)
     }
     refused = [
         f"{key} was {before.get(key, 'not set')} and is now {after.get(key, 'not set')}"

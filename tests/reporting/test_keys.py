@@ -54,3 +54,9 @@ def test_values_match_however_they_are_spelled():
 def test_paths_are_cut_to_what_tells_them_apart(values, shown):
     jobs = [Job("", Path(), "failed", settings={"key": value}) for value in values]
     assert [ShortPaths.of(jobs).settings(job)["key"] for job in jobs] == shown
+
+
+def test_a_suggestion_that_goes_straight_to_the_encoder_is_named(write_run, tmp_path):
+    for share in (0.1, 0.3):
+        write_run({"dataset.suggests": {"word_dropout": share}})
+    assert varied_keys(find_jobs(tmp_path)) == ["dataset.suggests.word_dropout"]

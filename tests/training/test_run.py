@@ -113,6 +113,13 @@ def test_a_changed_config_is_refused_and_nothing_is_lost(whole, change, message)
     assert contents(whole[0]) == before
 
 
+def test_a_suggestion_that_goes_straight_to_the_encoder_may_not_change(tmp_path):
+    case = "documents", "task=classification"
+    run(harness.experiment(*case, "trainer.max_steps=1"), tmp_path)
+    with pytest.raises(SeqexpError, match=r"suggests\.word_dropout was 0\.1 and is now 0\.5"):
+        run(harness.experiment(*case, "dataset.suggests.word_dropout=0.5"), tmp_path)
+
+
 def test_data_may_move_but_not_change(whole, tmp_path):
     train(tmp_path / "run", "trainer.max_steps=3")
     moved = shutil.copytree(whole[1]["data"], tmp_path / "moved")

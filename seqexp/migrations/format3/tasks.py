@@ -93,11 +93,13 @@ def _part_names(config: Content, task: str) -> None:
 
 
 def _suggestions(run: StoredRun) -> None:
-    """An encoder got these only through the task's keys, which hold the values that it had."""
+    """An encoder got these only through the task's keys. Now it gets any that the task lacks."""
     suggests = run.config["dataset"].get("suggests", {})
     for key in _SUGGESTED_FOR_ENCODER.split():
-        suggests.pop(key, None)
-        run.keep([f"dataset.suggests.{key}"])
+        if run.config["task"].get(key) is None:
+            suggests.pop(key, None)
+        if key not in suggests:
+            run.keep([f"dataset.suggests.{key}"])
 
 
 def _as_three_modules(checkpoint: Content, task: str) -> None:
