@@ -72,4 +72,4 @@ def _layout_gaps(task: Task, corpus: Corpus) -> Iterator[float]:
     """The trial passes that the declaration would skip must find only the usual layout."""
     task.batch_first_dropout = False
     step = make_step(task.train(), corpus, Padded(batch_size=1).plan(corpus.lengths), Machine())
-    yield float(any(layout != Layout() for layout in step.forward.layouts))
+    yield float(any(layout != Layout() for layout in step.layouts))

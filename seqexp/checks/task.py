@@ -195,7 +195,7 @@ def _two_pass_gap(task: Task, corpus: Corpus, strategy: Strategy) -> float:
     step = make_step(task.train(), corpus, strategy.plan(corpus.lengths), Machine())
     assert isinstance(step, WindowedSequenceStep)
     batch = step.loader.whole_sequences(step.plan[0].sequence)
-    y, lengths, _ = step.forward.padded(batch, None)
+    y, lengths, _ = step.forward(batch, None)
     uncut = [row[:length] for row, length in zip(y, lengths, strict=True)]
     windows = dict(step.whole_outputs(batch.rows.windows(step.plan.window)))
     return relative_gap(uncut, (windows[sequence] for sequence in batch.rows.sequence))

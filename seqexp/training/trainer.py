@@ -122,7 +122,7 @@ class Trainer:
             compiled=self._compiled,
         )
         # These may take trial passes, which are no part of a step.
-        _ = step.forward.layouts, step.weight
+        _ = step.layouts, step.weight
         return step
 
     def _compile(self) -> Compiled | None:

@@ -101,14 +101,14 @@ def training_pass(use, strategy):
 def test_a_token_has_the_same_mask_in_windows_whatever_the_layout(use):
     whole, windowed = (training_pass(use, s) for s in (WHOLE, Chunked(batch_size=3, window=8)))
     batch = whole.loader.whole_sequences(np.arange(5))
-    y, lengths, _ = whole.forward.padded(batch, None)
+    y, lengths, _ = whole.forward(batch, None)
     windowed.lanes = Lanes(5)
     pieces = dict(windowed.whole_outputs(batch.rows.windows(8)))
     assert batch.width > 8
     for sequence, length in enumerate(lengths):
         torch.testing.assert_close(pieces[sequence], y[sequence, :length])
     whole.task.backbone.dropout.p = 0
-    assert not whole.forward.padded(batch, None)[0].allclose(y)
+    assert not whole.forward(batch, None)[0].allclose(y)
 
 
 def test_a_trial_that_fails_names_the_declaration_that_skips_it():

@@ -9,7 +9,6 @@ from seqexp.tasks.objective import TokenObjective
 from seqexp.tasks.task import Task
 from seqexp.training.compilation import Compiled
 from seqexp.training.device import Machine
-from seqexp.training.forward import Forward
 from seqexp.training.lanes import FreshLanes, Lanes
 from seqexp.training.loading import BatchLoader
 from seqexp.training.state_passing import PassingLanes
@@ -60,5 +59,4 @@ def make_step(
         equal_lengths=bool(state_passing),
         resident=resident or {},
     )
-    wants_state = plan.carries or bool(state_passing)
-    return kind(Forward(task, loader, wants_state, compiled), lanes)
+    return kind(task, loader, lanes, compiled)

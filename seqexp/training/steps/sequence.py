@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, PackedStep
 from seqexp.batching.plan import Rows
-from seqexp.models.backbone import aux_losses
+from seqexp.models.backbone import State, aux_losses
 from seqexp.models.dropout import replaying
 from seqexp.tasks.objective import SequenceObjective
 from seqexp.training.steps.step import Losses, Scored, Step, backpropagate
@@ -20,7 +20,7 @@ class SequenceStep(Step):
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
         batch = self.load(rows, self.loss_work)
         with aux_losses() as aux:
-            y, lengths, state = self.forward.by_row(batch, self.lanes.take(batch))
+            y, lengths, state = self._row_outputs(batch, self.lanes.take(batch))
             losses = self.sequence_losses(y.float(), lengths, batch)
         self.lanes.keep(batch, state)
         backpropagate([losses, *aux], self.weight * scale)
@@ -35,8 +35,15 @@ class SequenceStep(Step):
     def scores(self) -> Iterator[Scored]:
         for rows in self.parts():
             batch = self.load(rows)
-            y, lengths, _ = self.forward.by_row(batch, None)
+            y, lengths, _ = self._row_outputs(batch, None)
             yield rows.sequence, self.objective.score(y.float(), lengths, batch)
+
+    def _row_outputs(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        """The (B, T, ...) outputs, their lengths, and the state to carry on."""
+        if isinstance(batch, PackedStep):
+            y, state = self.forward_packed(batch, state)
+            return batch.padded(y), batch.lengths, state
+        return self.forward(batch, state)
 
     def loss_keys(self, batch: Batch) -> dict[str, np.ndarray]:
         return {"keys": batch.random("head", batch.positions)}

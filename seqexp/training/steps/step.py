@@ -11,13 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqexp.batching.batch import Batch, HostWork
+from seqexp.batching.batch import Batch, HostWork, PackedStep
+from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, map_state
-from seqexp.models.dropout import Dropout, keyed
-from seqexp.training.forward import Forward
-from seqexp.training.lanes import Lanes
+from seqexp.models.backbone import Backbone, State, map_state
+from seqexp.models.dropout import Dropout, Layout, find_layouts, key_positions, keyed, keyed_at
+from seqexp.tasks.probe import TRIAL_WIDTH
+from seqexp.tasks.task import Task
+from seqexp.training.compilation import Compiled
+from seqexp.training.lanes import FreshLanes, Lanes
+from seqexp.training.loading import BatchLoader
 
 Scored = tuple[np.ndarray, dict[str, Any]]
 """The indices of some of a corpus's tokens or sequences, and their scores."""
@@ -35,16 +39,19 @@ class Losses:
 class Step(ABC):
     """Runs the steps of one plan, in training or in evaluation, whichever mode the task is in."""
 
-    def __init__(self, forward: Forward, lanes: Lanes) -> None:
-        self.forward = forward
+    def __init__(
+        self, task: Task, loader: BatchLoader, lanes: Lanes, compiled: Compiled | None = None
+    ) -> None:
+        self.task = task
+        self.objective: Any = task.objective
+        self.loader = loader
+        self.corpus = loader.corpus
+        self.plan = loader.plan
+        self.machine = loader.machine
         self.lanes = lanes
-        self.task = forward.task
-        self.objective: Any = forward.task.objective
-        self.loader = forward.loader
-        self.corpus = forward.loader.corpus
-        self.plan = forward.loader.plan
-        self.machine = forward.loader.machine
-        self._lane_work = lanes.host_work()
+        self.compiled = compiled
+        self.token_work = [self._dropout_keys, *task.forward_host_work()] if task.training else []
+        """What a forward pass asks of each token on the host."""
 
     @abstractmethod
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
@@ -78,11 +85,53 @@ class Step(ABC):
 
     def load(self, rows: Rows, works: Sequence[HostWork] = ()) -> Batch:
         """The rows' batch, with the arrays of the forward pass's host work and of `works`."""
-        compiled = self.forward.compiled
-        shape = compiled.shape_for(rows) if compiled else None
+        shape = self.compiled.shape_for(rows) if self.compiled else None
         if shape is not None:
             rows = replace(rows, pad_to=shape.width)
-        return self.loader.load(rows, self.forward.host_work, [*self._lane_work, *works])
+        return self.loader.load(rows, self.token_work, [*self.lanes.host_work(), *works])
+
+    def forward(
+        self, batch: Batch, state: State, may_compile: bool = True
+    ) -> tuple[Tensor, Tensor, State]:
+        """The task on a padded batch: the (B, T, ...) outputs, their lengths, and the state."""
+        compiled = self.compiled if may_compile else None
+        graph = compiled.running(batch.rows) if compiled else nullcontext()
+        with graph, self.machine.autocast(), self._dropout(batch):
+            return self.task(batch, state)
+
+    def forward_packed(self, batch: PackedStep, state: State) -> tuple[Tensor, State]:
+        """The task on a packed batch: the (N, ...) outputs, and the state."""
+        wants_state = not isinstance(self.lanes, FreshLanes)
+        with self.machine.autocast(), self._dropout(batch.tokens):
+            return self.task.forward_packed(batch, state, wants_state)
+
+    def _dropout(self, batch: Batch) -> AbstractContextManager[None]:
+        if not self.task.training:
+            return nullcontext()
+        return keyed_at(batch.derived(self._dropout_keys), self.layouts)
+
+    def _dropout_keys(self, batch: Batch) -> dict[Any, np.ndarray]:
+        positions = key_positions(batch.rows.start, batch.width, self.layouts)
+        return {stride: batch.random("dropout", at) for stride, at in positions.items()}
+
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        """How the input of each call of `Dropout` follows the batch's rows and tokens."""
+        corpus, plan = self.corpus, self.plan
+        if self.loader.packs:
+            return []
+        longest = int(corpus.lengths.max())
+
+        def trial(count: int, width: int) -> None:
+            zeros = np.zeros(count, np.int64)
+            sequence, stop = zeros + corpus.lengths.argmax(), zeros + min(width, longest)
+            batch = collate(corpus, Rows(sequence, zeros, stop, zeros, width), self.machine.device)
+            with self.machine.autocast(), keyed(batch.tensor(batch.positions)):
+                self.task(batch, None)
+
+        # A window is a multiple of any stride, so it shows the stride exactly.
+        cuts = plan.windowed and plan.window < longest
+        return find_layouts(self.task, trial, plan.window if cuts else min(TRIAL_WIDTH, longest))
 
     @cached_property
     def loss_work(self) -> list[HostWork]:

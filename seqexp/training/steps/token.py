@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, PackedStep
 from seqexp.batching.plan import Rows
-from seqexp.models.backbone import aux_losses
+from seqexp.errors import SeqexpError
+from seqexp.models.backbone import State, aux_losses
 from seqexp.models.dropout import replaying
 from seqexp.tasks.objective import TokenObjective
 from seqexp.training.steps.step import Losses, Scored, Step, backpropagate
@@ -20,7 +21,7 @@ class TokenStep(Step):
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
         batch = self.load(rows, self.loss_work)
         with aux_losses() as aux:
-            y, state = self.forward.by_token(batch, self.lanes.take(batch))
+            y, state = self._token_outputs(batch, self.lanes.take(batch))
             with self.machine.autocast(), self.loss_noise(batch):
                 losses = self.objective.loss(y, batch)
         self.validate_losses(losses, "real token", len(y))
@@ -34,12 +35,23 @@ class TokenStep(Step):
     def scores(self) -> Iterator[Scored]:
         for rows in self.parts():
             batch = self.load(rows)
-            y, state = self.forward.by_token(batch, self.lanes.take(batch))
+            y, state = self._token_outputs(batch, self.lanes.take(batch))
             with self.machine.autocast():
                 scores = self.objective.score(y, batch)
             self.lanes.keep(batch, state)
             tokens = rows.by_token()
             yield self.corpus.offsets[tokens.sequence] + tokens.start, scores
+
+    def _token_outputs(self, batch: Batch, state: State) -> tuple[Tensor, State]:
+        """The (N, ...) outputs at the real tokens, and the state to carry on."""
+        if isinstance(batch, PackedStep):
+            return self.forward_packed(batch, state)
+        y, _, state = self.forward(batch, state)
+        if y.shape[1] != batch.width:
+            raise SeqexpError(
+                "This task has a target at every token, so no backbone may subsample."
+            )
+        return batch.real(y), state
 
     def loss_keys(self, batch: Batch) -> dict[str, np.ndarray]:
         """(N, 1), since the loss sees each real token as a row."""

@@ -7,6 +7,7 @@ The weights are updated in between, so the later windows train on a stale gradie
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -21,8 +22,6 @@ from seqexp.batching.batch import Batch
 from seqexp.batching.plan import Rows
 from seqexp.models.backbone import Backbone, aux_losses, map_state
 from seqexp.models.dropout import replaying
-from seqexp.training.forward import Forward
-from seqexp.training.lanes import Lanes
 from seqexp.training.loading import Request
 from seqexp.training.steps.pending import PendingGradients
 from seqexp.training.steps.sequence import SequenceStep
@@ -35,11 +34,9 @@ _FIRST_PASS_POSITIONS = 8192
 
 
 class WindowedSequenceStep(SequenceStep):
-    def __init__(self, forward: Forward, lanes: Lanes) -> None:
-        super().__init__(forward, lanes)
-        self.pending = PendingGradients(self.plan.lanes)
-        backbones = [module for module in self.task.modules() if isinstance(module, Backbone)]
-        self._may_merge = self.plan.carries and {b.merges_windows for b in backbones} == {True}
+    @cached_property
+    def pending(self) -> PendingGradients:
+        return PendingGradients(self.plan.lanes)
 
     @replaying()
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
@@ -48,7 +45,7 @@ class WindowedSequenceStep(SequenceStep):
 
         batch = self.load(rows, [self._pending_indices])
         with aux_losses() as aux:
-            y, lengths, state = self.forward.padded(batch, self.lanes.take(batch))
+            y, lengths, state = self.forward(batch, self.lanes.take(batch))
         self.lanes.keep(batch, state)
         gradient = self._take_pending(batch, lengths, y.shape[1])
         if y.requires_grad:
@@ -76,7 +73,7 @@ class WindowedSequenceStep(SequenceStep):
         """The whole sequences for the loss, and the pieces in which the first pass takes them."""
         rows = Rows.whole(sequences, self.corpus.lengths)
         pieces = list(rows.windows(self._piece_width(len(rows))))
-        works = self.forward.host_work
+        works = self.token_work
         if len(pieces) == 1:
             (batch,) = self.loader.send([Request(rows, [*works, *self.loss_work])])
             return batch, [batch]
@@ -87,12 +84,19 @@ class WindowedSequenceStep(SequenceStep):
     def _piece_width(self, rows: int) -> int:
         """The tokens that a first pass takes at once from each of so many rows."""
         plan, machine = self.plan, self.machine
-        # A mask that does not follow the tokens is drawn anew in each window.
-        if not self._may_merge or any(len(layout.time) != 1 for layout in self.forward.layouts):
+        if not self._merges_windows:
             return plan.window
         usual = max(_FIRST_PASS_STEPS * plan.lanes * plan.window, _FIRST_PASS_POSITIONS)
         positions = (plan.max_tokens or usual) // (machine.accumulate * machine.world.size)
         return max(1, positions // (rows * plan.window)) * plan.window
+
+    @cached_property
+    def _merges_windows(self) -> bool:
+        backbones = [module for module in self.task.modules() if isinstance(module, Backbone)]
+        if not self.plan.carries or {backbone.merges_windows for backbone in backbones} != {True}:
+            return False
+        # A mask that does not follow the tokens is drawn anew in each window.
+        return all(len(layout.time) == 1 for layout in self.layouts)
 
     @torch.no_grad()
     def _first_pass(self, pieces: list[Batch], batch: Batch) -> tuple[Tensor, Tensor]:
@@ -101,7 +105,7 @@ class WindowedSequenceStep(SequenceStep):
         state = None
         for piece in pieces:
             state = map_state(itemgetter(slice(len(piece))), state) if self.plan.carries else None
-            y, lengths, state = self.forward.padded(piece, state, may_compile=False)
+            y, lengths, state = self.forward(piece, state, may_compile=False)
             ys.append(y.float())
             counts.append(lengths)
         if len(pieces) == 1:
@@ -141,7 +145,7 @@ class WindowedSequenceStep(SequenceStep):
         begun: dict[int, list[Tensor]] = defaultdict(list)
         for rows in windows:
             batch = self.load(rows)
-            y, lengths, state = self.forward.padded(batch, self.lanes.take(batch))
+            y, lengths, state = self.forward(batch, self.lanes.take(batch))
             self.lanes.keep(batch, state)
             counts = _on_host(lengths, batch)
             for row, sequence in enumerate(rows.sequence.tolist()):
