@@ -33,7 +33,7 @@ def test_every_kind_of_field():
 def test_a_wrong_name_or_unpacking_lists_the_fields():
     batch = collate(CORPUS, ROWS)
     for misuse in (lambda: batch["y"], lambda: [*batch]):
-        with pytest.raises(KeyError, match="words, words_lengths, x, label"):
+        with pytest.raises(KeyError, match="x, words, words_lengths, label"):
             misuse()
 
 
