@@ -256,8 +256,8 @@ class Attention(Base):
     carries_state = False
 
     def forward(self, x, lengths, state=None):
-        x, places = self.embed(x)[:, None], torch.arange(x.shape[1])
-        mask = self.allowed(places[:, None], places) & (places < lengths[:, None, None, None])
+        x, time = self.embed(x)[:, None], torch.arange(x.shape[1])
+        mask = self.allowed(time[:, None], time) & (time < lengths[:, None, None, None])
         return functional.scaled_dot_product_attention(x, x, x, mask)[:, 0], lengths, None
 
     def allowed(self, query, key):
@@ -296,8 +296,8 @@ class Positions(Base):
 
     def forward(self, x, lengths, state=None):
         start = torch.zeros_like(lengths) if state is None else state
-        places = self.first(start) + torch.arange(x.shape[1])
-        return self.embed(x) * (places / 10).cos()[..., None], lengths, start + lengths
+        positions = self.first(start) + torch.arange(x.shape[1])
+        return self.embed(x) * (positions / 10).cos()[..., None], lengths, start + lengths
 
     def first(self, start):
         return start[:, None]
@@ -373,10 +373,10 @@ class TableOfPositions(Base):
 
     def __init__(self, input_size, **_):
         super().__init__(input_size)
-        self.places = nn.Embedding(600, SIZE)
+        self.positions = nn.Embedding(600, SIZE)
 
     def forward(self, x, lengths, state=None):
-        return self.embed(x) + self.places(torch.arange(x.shape[1])), lengths, None
+        return self.embed(x) + self.positions(torch.arange(x.shape[1])), lengths, None
 
 
 @breaks(LOOK_AHEAD)

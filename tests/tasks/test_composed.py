@@ -106,7 +106,7 @@ class Slashes(seqexp.readers.Tagged):
 
 
 @pytest.fixture
-def own(cli, tmp_path, monkeypatch):
+def user_cli(cli, tmp_path, monkeypatch):
     files = {
         "parts.py": OWN_CODE,
         "conf/task/counts.yaml": "_target_: parts.Counts\nfloor: 0.2\n",
@@ -121,38 +121,38 @@ def own(cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("dataset", ["pairs", "documents", "speech"])
-def test_a_users_head_meets_any_encoder(own, cli, dataset):
+def test_a_users_head_meets_any_encoder(user_cli, cli, dataset):
     labels = harness.labels_for(dataset, "regression")
     arguments = [a for a in harness.arguments(dataset, "task=counts", *labels) if "task." not in a]
-    code, _, err = own(*arguments, "batching=stateful", "hydra.run.dir=run")
+    code, _, err = user_cli(*arguments, "batching=stateful", "hydra.run.dir=run")
     assert code == 0, err
     assert "head.rate.weight" in torch.load("run/checkpoints/best.pt")["weights"]
     recorded = json.loads(Path("run/result.json").read_text())["test"]
     assert json.loads(cli("evaluate", "run", "--trust").out) == recorded
-    assert "Did you mean task.floor" in own(*arguments, "+task.flor=1").err
+    assert "Did you mean task.floor" in user_cli(*arguments, "+task.flor=1").err
 
 
 @pytest.mark.parametrize("case", [("tagged",), ("pairs",), ("pairs", "task=counts")], ids=str)
-def test_a_users_encoder_meets_any_head(own, cli, case):
+def test_a_users_encoder_meets_any_head(user_cli, cli, case):
     arguments = harness.arguments(*case, "encoder=one_hot", "freeze=[encoder]")
-    code, _, err = own(*arguments, "hydra.run.dir=run")
+    code, _, err = user_cli(*arguments, "hydra.run.dir=run")
     assert code == 0, err
     assert torch.load("run/checkpoints/best.pt")["weights"]["encoder.gain"] == 2
     assert "parts.OneHot" in cli("evaluate", "run").err
 
 
 @pytest.mark.parametrize(("encoder", "sound"), [("Shifted", True), ("Peeking", False)])
-def test_a_users_encoder_may_carry_a_state_and_may_not_peek(own, encoder, sound):
+def test_a_users_encoder_may_carry_a_state_and_may_not_peek(user_cli, encoder, sound):
     choices = ["task=next", "encoder=one_hot", f"encoder._target_=parts.{encoder}"]
-    code, out, err = own("check", *harness.arguments("tagged", *choices))
+    code, out, err = user_cli("check", *harness.arguments("tagged", *choices))
     assert (code == 0) == sound, out + err
     assert sound or re.search(r"(?i)(fail|broken).*whole task depends on a later", out + err)
 
 
-def test_a_users_head_for_the_next_token_refuses_to_look_ahead_and_can_be_pickled(own):
+def test_a_users_head_for_the_next_token_refuses_to_look_ahead_and_can_be_pickled(user_cli):
     arguments = harness.arguments("tagged", "task=next", "hydra.run.dir=run")
-    assert "looks ahead" in own(*arguments, "model=bilstm").err
-    own(*arguments)
+    assert "looks ahead" in user_cli(*arguments, "model=bilstm").err
+    user_cli(*arguments)
     module = seqexp.load("run", trust=True).module
     torch.testing.assert_close(pickle.loads(pickle.dumps(module)).state_dict(), module.state_dict())
 
@@ -204,10 +204,10 @@ def test_speech_commands_keeps_its_classes_speakers_and_lists(tmp_path):
     assert list((+reader.notes).values()) == [1, 1]
 
 
-def test_a_users_format_extends_a_built_in_reader(own):
+def test_a_users_format_extends_a_built_in_reader(user_cli):
     Path("brown.txt").write_text("the/at dog/nn ran/vbd\n" * 12)
     reader = ["dataset._target_=parts.Slashes", "dataset.root=brown.txt", "hydra.run.dir=run"]
-    own(*harness.arguments("tagged", *LEARNING, *reader))
+    user_cli(*harness.arguments("tagged", *LEARNING, *reader))
     assert json.loads(Path("run/result.json").read_text())["test"]["accuracy"] == 1
 
 

@@ -45,7 +45,7 @@ def opened(dataset, root, *overrides):
 def figures(task, data):
     found = Baselines(task.objective, data)
     return {
-        name: summarise(task.objective.metrics, own) for name, own in found.outputs.items()
+        name: summarise(task.objective.metrics, entry) for name, entry in found.outputs.items()
     }, found.notes
 
 
@@ -98,9 +98,9 @@ def signs(x):
 def test_a_linear_model_finds_a_linear_rule_in_a_table(task, label, name, metric, value, tmp_path):
     root = table(tmp_path, label, per_row=task.startswith(("tag", "token")))
     found, _ = figures(*opened("table", root, f"task={task}"))
-    own, (trivial,) = found.pop(name), found.values()
-    assert own[metric] == pytest.approx(value, abs=0.01)
-    assert own["loss"] < trivial["loss"] / 10
+    linear_model, (trivial,) = found.pop(name), found.values()
+    assert linear_model[metric] == pytest.approx(value, abs=0.01)
+    assert linear_model["loss"] < trivial["loss"] / 10
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_spellings_are_read_whatever_the_models_vocabulary(tmp_path):
 
 def test_without_spellings_a_cut_vocabulary_is_announced():
     corpus = Corpus(np.array([0, 2, 4]), {"inputs": np.array([0, 1, 2, 1])})
-    bag = TfIdf(lambda own: [own.by_sequence(own.tokens["inputs"])], 2, 0, False)
+    bag = TfIdf(lambda split: [split.by_sequence(split.tokens["inputs"])], 2, 0, False)
     assert "lacks 25.0% of the training text" in bag.notes(corpus)[0]
     # The terms are 1, 2 and the pair of them.
     assert bag.fit(corpus, np.arange(2), 2).getnnz(axis=1).tolist() == [1, 3]
@@ -178,9 +178,9 @@ def test_a_word_gets_its_commonest_tag_by_its_spelling(tmp_path):
 def test_the_last_label_is_carried_over_gaps_but_not_between_sequences(tmp_path):
     labels = {"train": "aaab", "valid": "ab", "test": "b-ba", "test ": "-bb"}
     rows = [
-        (n, place, place, label.strip("-"), split.strip())
-        for n, (split, own) in enumerate(labels.items())
-        for place, label in enumerate(own)
+        (n, position, position, label.strip("-"), split.strip())
+        for n, (split, entry) in enumerate(labels.items())
+        for position, label in enumerate(entry)
     ]
     pd.DataFrame(rows, columns=["id", "time", "x", "label", "split"]).to_csv(
         tmp_path / "t.csv", index=False
@@ -291,7 +291,7 @@ def test_one_that_fails_does_not_cost_the_run_or_those_before_it(tmp_path, monke
     monkeypatch.setattr(NumberHead, "baselines", baselines)
     settings = "dataset=table", f"dataset.root={table(tmp_path, float)}", "task=regression"
     model = seqexp.fit(*settings, "trainer.max_steps=1", run_dir=tmp_path / "run")
-    assert [own["name"] for own in model.result["baselines"]][::2] == ["training mean", "ones"]
+    assert [entry["name"] for entry in model.result["baselines"]][::2] == ["training mean", "ones"]
     assert "ValueError('Input X contains infinity')" in model.result["warnings"][0]
     assert "Traceback" in (model.path / "train.log").read_text()
 
@@ -303,8 +303,8 @@ def test_a_run_records_them_for_each_test_set_and_warns(task, cli, tmp_path):
     wrong = (rows.split == "test") & (rows.id < 30)
     rows.loc[wrong, "label"] = rows.label[wrong].map({"up": "down", "down": "up"})
     (tmp_path / "data").mkdir()
-    for name, own in rows.groupby(rows.split.mask(wrong, "test_wrong")):
-        own.drop(columns="split").to_csv(tmp_path / "data" / f"{name}.csv", index=False)
+    for name, entry in rows.groupby(rows.split.mask(wrong, "test_wrong")):
+        entry.drop(columns="split").to_csv(tmp_path / "data" / f"{name}.csv", index=False)
     settings = "dataset=table", "dataset.root=data", f"task={task}", "trainer.monitor=accuracy"
     code, _, err = cli(*settings, "trainer.max_steps=1", "hydra.run.dir=run")
     assert code == 0, err
@@ -314,12 +314,12 @@ def test_a_run_records_them_for_each_test_set_and_warns(task, cli, tmp_path):
     trivial, best = result["baselines"]
     assert (trivial["name"], result["baseline"]) == ("majority class", best)
     assert best["accuracy"] == pytest.approx(0.7)
-    each = {name: own["baseline"]["accuracy"] for name, own in result["test_sets"].items()}
+    each = {name: entry["baseline"]["accuracy"] for name, entry in result["test_sets"].items()}
     assert each == {"test": 1, "test_wrong": 0}
     lines, model = (run.read_lines(p) for p in (run.baseline_outputs, run.outputs))
-    own = [line for line in lines if line["baseline"] == best["name"]]
-    assert [line["id"] for line in own] == [line["id"] for line in model]
-    assert model[0].keys() - own[0].keys() <= {"test_set", "group"}
+    of_best = [line for line in lines if line["baseline"] == best["name"]]
+    assert [line["id"] for line in of_best] == [line["id"] for line in model]
+    assert model[0].keys() - of_best[0].keys() <= {"test_set", "group"}
     assert not any(
         line["correct"] for line in run.read_lines(run.baseline_outputs_of("test_wrong"))[6:]
     )

@@ -53,7 +53,7 @@ def test_a_classifier_drops_a_fifth_of_its_inputs_in_training_alone(classifier):
 
 def test_the_statistics_are_of_real_rows_alone():
     values = [np.float32([[3], [1], [8], [2]]), np.float32([[5], [4]]), np.float32([[-1]])]
-    missing = [own == 8 for own in values]
+    missing = [entry == 8 for entry in values]
     shortcut = SummaryStatistics(TableRows(2, []), 12)
     batch = batch_of(seqexp.corpus({"values": values, "missing": missing}))
     assert not shortcut(batch).any()
@@ -67,7 +67,7 @@ def test_the_statistics_are_of_real_rows_alone():
 
 def test_the_bag_counts_neither_padding_nor_unknown_words():
     documents = [[[0, 2, 2], [1], [2]], [[1, 1]], [[0]]]
-    examples = [Example(tokens={"words": list(map(np.int32, own))}) for own in documents]
+    examples = [Example(tokens={"words": list(map(np.int32, entry))}) for entry in documents]
     bag = BagOfWords(Sentences(["a", "<unk>", "b"], 1, True, False, 0), 3)
     bag.words.weight.data = torch.eye(3)
     found = bag(batch_of(Corpus.from_examples(examples)))

@@ -84,11 +84,11 @@ def test_rows_that_the_delay_leaves_too_short_have_no_loss_or_gradient(lengths, 
 def test_the_gradient_before_the_softmax_is_pytorchs():
     head, y, batch = head_and_batch([9, 6], [[1, 1, 2], [2]], "cpu")
     log_p = y.log_softmax(dim=-1)
-    own = torch.nn.functional.ctc_loss(
+    theirs = torch.nn.functional.ctc_loss(
         log_p[:, 3:].transpose(0, 1), batch["labels"], [6, 3], [3, 1], reduction="sum"
     )
     ours = head.loss(y.log_softmax(dim=-1), batch.lengths, batch).sum()
-    torch.testing.assert_close(*(torch.autograd.grad(loss, y)[0] for loss in (own, ours)))
+    torch.testing.assert_close(*(torch.autograd.grad(loss, y)[0] for loss in (theirs, ours)))
 
 
 def test_error_rates_are_totals_over_totals():

@@ -45,8 +45,8 @@ def test_a_wide_beam_finds_the_likeliest_labels_where_greedy_search_does_not():
     missed = 0
     for seed, (count, size) in product(range(12), [(1, 3), (6, 2), (6, 3), (4, 5)]):
         log_p = frames(seed, count, size)
-        chances = {labels: sum(own.values()) for labels, own in all_paths(log_p).items()}
-        best = max(chances, key=chances.get)
+        probs = {labels: sum(entry.values()) for labels, entry in all_paths(log_p).items()}
+        best = max(probs, key=probs.get)
         assert tuple(prefix_beam_search(log_p, size**count)) == best
         missed += spelled(log_p.argmax(axis=1)) != best
     assert missed > 5

@@ -32,15 +32,15 @@ def test_a_wide_beam_is_exhaustive_and_a_beam_of_one_is_greedy(decoder):
     assert wide != greedy
     for row, (length, limit) in enumerate(zip(lengths, limits, strict=True)):
         heard = y[row, :length]
-        chances = {
+        probs = {
             labels: sum(
                 p[i] for p, i in zip(steps(decoder, heard, labels), [*labels, 0], strict=True)
             )
             for size in range(limit + 1)
             for labels in product([1, 2], repeat=size)
         }
-        assert tuple(wide[row]) == max(chances, key=chances.get)
-        assert scores[row].item() == pytest.approx(max(chances.values()).item(), abs=1e-5)
+        assert tuple(wide[row]) == max(probs, key=probs.get)
+        assert scores[row].item() == pytest.approx(max(probs.values()).item(), abs=1e-5)
         likeliest = [int(p.argmax()) for p in steps(decoder, heard, greedy[row])]
         assert likeliest[:limit] == [*greedy[row], 0][:limit]
 

@@ -66,12 +66,12 @@ def test_fine_tuning_may_add_keep_renew_or_drop_the_ctc_layer(tmp_path):
     plain = weights("plain", "tidigits")
     joint = weights("joint", "tidigits", *JOINT, f"init_from={tmp_path / 'plain'}", "seed=1")
     later = f"init_from={tmp_path / 'joint'}", "seed=2"
-    for own, source in [
+    for loaded, source in [
         (plain, joint),
         (weights("kept", "tidigits", *JOINT, *later), joint),
         (weights("dropped", "tidigits", *later), plain),
     ]:
-        torch.testing.assert_close(own, {name: source[name] for name in own})
+        torch.testing.assert_close(loaded, {name: source[name] for name in loaded})
     write_pickles(tmp_path, 4)
     letters = weights("letters", "speech", *JOINT, *later, f"dataset.root={tmp_path}")
     assert (

@@ -81,8 +81,8 @@ def test_the_metrics_follow_their_definitions(table, column):
     result, (mean, deviation) = scored(task, data), task.head.target.scale[:, 0]
     forecasts = result.scores["standard"].reshape(2, END, H, 3) * deviation + mean
     items = [
-        (x[t + h], np.nanmean(np.abs(x[SEASON:TEST] - x[: TEST - SEASON])), h, *own[t, h - 1])
-        for x, own in zip(ROWS.values(), forecasts, strict=True)
+        (x[t + h], np.nanmean(np.abs(x[SEASON:TEST] - x[: TEST - SEASON])), h, *entry[t, h - 1])
+        for x, entry in zip(ROWS.values(), forecasts, strict=True)
         for t, h in cases(x)
     ]
 
@@ -90,7 +90,7 @@ def test_the_metrics_follow_their_definitions(table, column):
         true, scale, _, *quantiles = np.array(items).T
         low, median, high = quantiles
         pairs = zip(quantiles, LEVELS, strict=True)
-        pinball = np.mean([mean_pinball_loss(true, own, alpha=level) for own, level in pairs])
+        pinball = np.mean([mean_pinball_loss(true, entry, alpha=level) for entry, level in pairs])
         return {
             "loss": pinball / deviation,
             "targets": len(true),
@@ -111,8 +111,8 @@ def test_the_metrics_follow_their_definitions(table, column):
 
 def baselines(task, data):
     return {
-        n: summarise(task.objective.metrics, own)
-        for n, own in Baselines(task.objective, data).outputs.items()
+        n: summarise(task.objective.metrics, entry)
+        for n, entry in Baselines(task.objective, data).outputs.items()
     }
 
 
@@ -204,7 +204,7 @@ def test_from_a_table_to_the_rows_that_follow_it(cli, table, tmp_path):
     done = cli(*harness.arguments("table", *table(), QUANTILES, "hydra.run.dir=run"))
     assert done.code == 0, done.err
     result = json.loads((tmp_path / "run/result.json").read_text())
-    assert [own["step"] for own in result["by_step_ahead"]] == [1, 2, 3, 4, 5]
+    assert [entry["step"] for entry in result["by_step_ahead"]] == [1, 2, 3, 4, 5]
     assert {p.name for p in (tmp_path / "run/pictures").iterdir()} == {"forecasts.png", "steps.png"}
     assert json.loads(cli("evaluate", "run").out) == pytest.approx(result["test"])
     relabelled = cli("predict", "run", "rows.csv", "task.quantiles=[0.2,0.5,0.8]")

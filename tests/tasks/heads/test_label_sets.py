@@ -112,15 +112,15 @@ def rolls(count, seed):
 
 def cells(arrays):
     row = np.empty((1, len(arrays)), object)
-    for place, array in enumerate(arrays):
-        row[0, place] = array
+    for position, array in enumerate(arrays):
+        row[0, position] = array
     return row
 
 
 @pytest.fixture
 def music(tmp_path):
     splits = {"train": list(rolls(30, 0)), "valid": list(rolls(5, 1)), "test": list(rolls(6, 2))}
-    savemat(tmp_path / "music.mat", {f"{name}data": cells(own) for name, own in splits.items()})
+    savemat(tmp_path / "music.mat", {f"{name}data": cells(split) for name, split in splits.items()})
     return splits, ("task=next_multilabel", f"dataset.root={tmp_path / 'music.mat'}")
 
 
@@ -136,9 +136,11 @@ def test_the_loss_is_summed_over_all_keys_and_leaves_out_first_frames(music):
 def test_matlab_sparse_cells_and_npz_give_the_same_rolls(music, tmp_path):
     splits, overrides = music
     (tmp_path / "npz").mkdir()
-    for name, own in splits.items():
-        np.savez(tmp_path / "npz" / name, values=np.vstack(own) > 0, lengths=list(map(len, own)))
-    sparse = {name: cells([csc_array(1.0 * r) for r in own]).T for name, own in splits.items()}
+    for name, split in splits.items():
+        np.savez(
+            tmp_path / "npz" / name, values=np.vstack(split) > 0, lengths=list(map(len, split))
+        )
+    sparse = {name: cells([csc_array(1.0 * r) for r in split]).T for name, split in splits.items()}
     savemat(tmp_path / "sparse.mat", sparse)
     expected = built("arrays", *overrides)[1].splits
     for root in ("npz", "sparse.mat"):

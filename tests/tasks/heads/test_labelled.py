@@ -41,7 +41,7 @@ def build(kind, series=SERIES, label_column=None, **settings):
 
 
 def corpus(task, series=SERIES):
-    records = (Record(f"s{number}", own) for number, own in enumerate(series))
+    records = (Record(f"s{number}", entry) for number, entry in enumerate(series))
     return Corpus.from_examples(encode(record, task.codec, Counter()) for record in records)
 
 
@@ -50,10 +50,10 @@ def scored(task, series=SERIES):
 
 
 def baseline(task, series=SERIES):
-    own = corpus(task, series)
-    name, outputs = task.objective.baseline(own, own)
+    rows = corpus(task, series)
+    name, outputs = task.objective.baseline(rows, rows)
     return name, summarise(
-        task.objective.metrics, {"targets": task.objective.targets(own), **outputs}
+        task.objective.metrics, {"targets": task.objective.targets(rows), **outputs}
     )
 
 
@@ -181,8 +181,8 @@ def test_the_next_tags_baseline_is_weighted_as_the_model_is():
     )
     p = torch.tensor(scores["probabilities"])
     np.testing.assert_allclose(p.sum(dim=1), 1, rtol=1e-6)
-    own = task.head.scorer.loss(p.log(), lambda _: torch.tensor(true).long())
-    np.testing.assert_allclose(scores["loss"], own, rtol=1e-5)
+    expected = task.head.scorer.loss(p.log(), lambda _: torch.tensor(true).long())
+    np.testing.assert_allclose(scores["loss"], expected, rtol=1e-5)
 
 
 def test_token_regression_masks_what_is_unlabelled():
@@ -262,7 +262,7 @@ def test_from_a_table_to_probabilities_for_each_new_row(cli, tmp_path):
     )
     line = json.loads(cli("predict", "run", "new.csv").out)
     assert (line["id"], line["rows"]) == ("n", [3, 2])
-    for label, chances in zip(line["prediction"], line["probabilities"], strict=True):
-        assert chances.keys() == {"calm", "sore", "ill"}
-        assert sum(chances.values()) == pytest.approx(1)
-        assert chances[label] == max(chances.values())
+    for label, probs in zip(line["prediction"], line["probabilities"], strict=True):
+        assert probs.keys() == {"calm", "sore", "ill"}
+        assert sum(probs.values()) == pytest.approx(1)
+        assert probs[label] == max(probs.values())

@@ -65,25 +65,25 @@ def score(task, corpus):
     return {name: value.numpy() for name, value in task.objective.score(*run(task, corpus)).items()}
 
 
-def next_chances(task, gaps, horizon):
+def next_probs(task, gaps, horizon):
     """After an event at 1: the likelihood of each gap, and that of no event within `horizon`."""
     lines = [Timeline(np.array([1, 1 + gap])) for gap in gaps]
     corpus = corpus_of(task, [*lines, Timeline(np.array([1.0]), end=1 + horizon)])
-    chances = np.exp(-score(task, corpus)["loss"][corpus.offsets[:-1]])
-    return chances[:-1], chances[-1]
+    probs = np.exp(-score(task, corpus)["loss"][corpus.offsets[:-1]])
+    return probs[:-1], probs[-1]
 
 
 @every_kind
 def test_the_density_and_the_survival_term_add_up_to_one(kind):
     log_gaps = np.linspace(np.log(1e-9), np.log(2), 401)
-    density, survival = next_chances(build(kind, resolution=1e-11), np.exp(log_gaps), 2)
+    density, survival = next_probs(build(kind, resolution=1e-11), np.exp(log_gaps), 2)
     assert 0.05 < survival < 0.95
     assert simpson(density * np.exp(log_gaps), x=log_gaps) + survival == pytest.approx(1, abs=1e-6)
 
 
 @every_kind
 def test_on_a_coarse_clock_the_ticks_and_the_tie_add_up_to_one(kind):
-    density, survival = next_chances(build(kind, resolution=0.5), np.arange(5) / 2, 2.25)
+    density, survival = next_probs(build(kind, resolution=0.5), np.arange(5) / 2, 2.25)
     assert density[0] * 0.25 + density[1:].sum() * 0.5 + survival == pytest.approx(1, abs=1e-9)
 
 
@@ -187,8 +187,8 @@ def test_predicted_waits_are_quantiles_given_the_time_waited(waited):
     task = build(LogNormal)
     (forecast,) = predictions(task, [Timeline(np.array([1.0]), end=1 + waited)])
     assert forecast["after"] == 1 + waited
-    so_far = next_chances(task, [], waited)[1]
-    left = [next_chances(task, [], waited + w)[1] / so_far for w in forecast["wait"].values()]
+    so_far = next_probs(task, [], waited)[1]
+    left = [next_probs(task, [], waited + w)[1] / so_far for w in forecast["wait"].values()]
     assert left == pytest.approx([0.9, 0.5, 0.1], abs=1e-6)
 
 
@@ -198,9 +198,9 @@ def test_a_forecast_of_dates_and_marks_where_the_event_may_never_come():
     assert (forecast["after"], forecast["unit"]) == ("1970-01-02 00:00:00", "days")
     assert forecast["wait"]["10%"] > 0
     assert forecast["wait"]["90%"] is None
-    chances = forecast["probabilities"]
-    assert set(chances) == {"1", "2", "3"}
-    assert forecast["mark"] == max(chances, key=chances.get)
+    probs = forecast["probabilities"]
+    assert set(probs) == {"1", "2", "3"}
+    assert forecast["mark"] == max(probs, key=probs.get)
 
 
 @every_kind
@@ -209,7 +209,7 @@ def test_the_predicted_time_is_the_median_given_that_an_event_comes(kind):
     corpus = corpus_of(task, [Timeline(np.array([1.0, 4.0]), end=9.0)])
     scores = score(task, corpus)
     median = scores["median"][0]
-    later, never = (next_chances(task, [], horizon)[1] for horizon in (median, 1e4))
+    later, never = (next_probs(task, [], horizon)[1] for horizon in (median, 1e4))
     assert later - never == pytest.approx((1 - never) / 2, abs=1e-5)
     assert task.objective.outputs(corpus, scores)["absolute_error"] == pytest.approx(
         [abs(median - 3)]
@@ -243,9 +243,9 @@ def futures(task, line, count, length, seed=0, temperature=1.0):
 def test_sampled_waits_follow_the_likelihood(kind, waited):
     task = build(kind)
     drawn = futures(task, Timeline(np.array([1.0]), end=1 + waited), 2000, 1)
-    waits = np.array([own["waits"][0] if own["times"] else np.inf for own in drawn])
-    so_far, times = next_chances(task, [], waited)[1], (0.1, 0.5, 2, 50)
-    left = [next_chances(task, [], waited + time)[1] / so_far for time in times]
+    waits = np.array([entry["waits"][0] if entry["times"] else np.inf for entry in drawn])
+    so_far, times = next_probs(task, [], waited)[1], (0.1, 0.5, 2, 50)
+    left = [next_probs(task, [], waited + time)[1] / so_far for time in times]
     assert [np.mean(waits > time) for time in times] == pytest.approx(left, abs=0.035)
 
 
@@ -268,10 +268,10 @@ def test_each_sampled_event_is_drawn_given_the_sampled_ones_before(carries_state
 def test_sampled_marks_follow_their_probabilities(temperature):
     task, line = build(LogNormal, MARKED), Timeline(np.array([1.0]), ["2"])
     task.head.mark_head.bias.data = torch.tensor([3.0, 1, 0, 0.5])
-    chances = predictions(task, [line])[0]["probabilities"]
-    counts = Counter(own["marks"][0] for own in futures(task, line, 2000, 1, 0, temperature))
-    weights = np.array(list(chances.values())) ** (1 / temperature)
-    assert [counts[mark] / 2000 for mark in chances] == pytest.approx(
+    probs = predictions(task, [line])[0]["probabilities"]
+    counts = Counter(entry["marks"][0] for entry in futures(task, line, 2000, 1, 0, temperature))
+    weights = np.array(list(probs.values())) ** (1 / temperature)
+    assert [counts[mark] / 2000 for mark in probs] == pytest.approx(
         weights / weights.sum(), abs=0.035
     )
 
@@ -280,7 +280,7 @@ def test_sampled_marks_follow_their_probabilities(temperature):
 def test_a_model_continues_the_dated_sequences_of_a_file(tmp_path, cli):
     random, path = np.random.default_rng(0), tmp_path / "log.csv"
     times = np.datetime64("2020-01-01T00:00") + random.integers(1, 3000, (12, 6)).cumsum(axis=1)
-    rows = (f"u{n},{time},{'ab'[n % 2]}\n" for n, own in enumerate(times) for time in own)
+    rows = (f"u{n},{time},{'ab'[n % 2]}\n" for n, entry in enumerate(times) for time in entry)
     path.write_text("id,time,mark\n" + "".join(rows))
     settings = "dataset=events", f"dataset.root={path}", "dataset.resolution=0.5"
     model = seqexp.fit(*settings, "trainer.max_steps=1", run_dir=tmp_path / "run")

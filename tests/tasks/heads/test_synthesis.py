@@ -52,9 +52,9 @@ def test_each_sample_has_its_own_picture_and_text_is_not_mathematics(trained, cl
 
 def test_a_program_can_score_strokes_against_texts(trained, cli):
     (drawn,) = samples(cli, trained[0], "--text", "ab", "--bias", 5)
-    own, other = load(trained[0]).predict([{**drawn, "text": text} for text in ("ab", "ba")])
-    assert own["log_probability"] == pytest.approx(drawn["log_probability"], abs=0.01)
-    assert other["log_probability"] < own["log_probability"] - 2
+    matching, other = load(trained[0]).predict([{**drawn, "text": text} for text in ("ab", "ba")])
+    assert matching["log_probability"] == pytest.approx(drawn["log_probability"], abs=0.01)
+    assert other["log_probability"] < matching["log_probability"] - 2
 
 
 def test_a_text_that_it_cannot_write_is_refused(trained, cli):

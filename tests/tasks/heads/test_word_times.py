@@ -126,8 +126,8 @@ def test_test_outputs_count_edits_and_hold_no_spans(trained):
 
 def test_a_score_without_spans_still_predicts(trained, monkeypatch):
     """As that of a subclass with a search of its own."""
-    own = {"prediction": ["mine"], "log_probability": torch.zeros(1)}
-    monkeypatch.setattr(CTCHead, "score", lambda *_: own)
+    entry = {"prediction": ["mine"], "log_probability": torch.zeros(1)}
+    monkeypatch.setattr(CTCHead, "score", lambda *_: entry)
     (line,) = seqexp.load(trained).predict([(tones("ab"), 8000)])
     assert line["prediction"] == "mine"
     assert "words" not in line
