@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import ColumnWriter
-from seqexp.data.encoding import SplitEncoder
+from seqexp.data.encoding import BatchEncoder
 from seqexp.data.reader import ExtractsFeatures, Reader
 from seqexp.data.record import Record, role_of
 from seqexp.data.record_batch import batches_of
@@ -114,7 +114,8 @@ class _EncodedSplits:
     def add(self, name: str, records: Iterable[Record]) -> None:
         """Encode a split, or one of the test sets."""
         split = role_of(name)
-        encoder = SplitEncoder(self._reader, self._codec, split == "train", self._notes[split])
+        training = self._reader if split == "train" else None
+        encoder = BatchEncoder(self._codec, self._notes[split], training)
         for batch in batches_of(self._codec.in_context(records)):
             for corpus in encoder.encode(batch):
                 writer = self.writers[split]

@@ -77,9 +77,4 @@ class Categorical:
 
     def encode(self, vocabulary: Vocabulary, notes: Counter[str], noun: str) -> np.ndarray:
         """As `Vocabulary.encode`."""
-        ids = self.apply(lambda value: vocabulary.ids.get(value, -1), np.int32)
-        unknown = ids < 0
-        if unknown.any():
-            notes[f"{noun} outside the vocabulary"] += int(unknown.sum())
-            ids[unknown] = vocabulary.unknown
-        return ids
+        return vocabulary.with_unknown(vocabulary.look_up(self.values)[self.codes], notes, noun)

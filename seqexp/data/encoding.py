@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import length_hint
 
 import numpy as np
 
 from seqexp.data.chunks import chunked
-from seqexp.data.codec import BatchCodec, Codec, check_length, encode
+from seqexp.data.codec import BatchCodec, Codec, check_length
 from seqexp.data.corpus import Corpus, Example, Ragged
 from seqexp.data.reader import FiltersTraining, Reader
 from seqexp.data.record import Record
@@ -17,42 +18,56 @@ from seqexp.data.targets import Transcript
 from seqexp.errors import SeqexpError
 
 _INPUTS_AT_ONCE = 64
+_LONG_INPUT = 1 << 16
+"""An input of this many rows, samples or characters is not kept waiting for others."""
 _HELD_BYTES = 1 << 22
 """A small record may give a large example, as the name of a file does."""
 
 
 @dataclass(frozen=True)
-class SplitEncoder:
-    """Whatever is dropped or cut is counted in `notes`."""
+class BatchEncoder:
+    """Turns batches of records into sequences with their ids and labels.
 
-    reader: Reader
+    Attributes:
+        notes: Counts whatever is dropped, cut or replaced.
+        training: For training data, the reader whose limits apply to it.
+    """
+
     codec: Codec
-    training: bool
     notes: Counter[str]
+    training: Reader | None = None
 
     def encode(self, batch: RecordBatch) -> Iterator[Corpus]:
-        """The batch's sequences with their ids and labels, in one corpus or several."""
+        """The batch's sequences, in one corpus or several."""
         target = self.codec.label_target
-        if self.training and target is not None:
+        if self.training is not None and target is not None:
             batch = target.for_training(batch)
-        at_once = _encodes_batches(self.codec) and self._filter is None
+        # `encode_batch` cannot stand in for an `encode` that a subclass has overridden.
+        at_once = type(self.codec).encode is BatchCodec.encode and self._filter is None
         for kept, corpus in self._at_once(batch) if at_once else self._one_by_one(batch):
-            yield self._truncated(_with_labels_and_ids(corpus, kept, self.codec, self.notes))
+            if target is not None:
+                corpus = corpus.merged(target.encode(kept, corpus.lengths, self.notes))
+            texts = {**corpus.texts, "id": Ragged.of_texts(kept.ids)}
+            yield self._truncated(replace(corpus, texts=texts))
 
     @cached_property
     def _filter(self) -> FiltersTraining | None:
-        return self.reader if self.training and isinstance(self.reader, FiltersTraining) else None
+        return self.training if isinstance(self.training, FiltersTraining) else None
 
-    @cached_property
+    @property
     def _longest_kept(self) -> float:
-        if self.training and self.reader.max_length and not self.reader.truncate:
-            return self.reader.max_length
-        return np.inf
+        if self.training is None or self.training.truncate:
+            return np.inf
+        return self.training.max_length or np.inf
 
     def _at_once(self, batch: RecordBatch) -> Iterator[tuple[RecordBatch, Corpus]]:
+        assert isinstance(self.codec, BatchCodec)
         notes: Counter[str] = Counter()
-        corpus = _encode_batch(batch, self.codec, notes)
+        corpus = self.codec.encode_batch(batch, notes)
         lengths = corpus.lengths
+        if batch.ends and not batch.continues:
+            for index in (int(lengths.argmin()), int(lengths.argmax())):
+                check_length(batch.name(index), lengths[index])
         dropped = lengths > self._longest_kept
         if not dropped.any():
             self.notes.update(notes)
@@ -86,70 +101,55 @@ class SplitEncoder:
         self.notes[f"tokens dropped by {setting}"] += tokens
 
     def _truncated(self, corpus: Corpus) -> Corpus:
-        limit = self.reader.max_length
-        if not self.training or limit is None or corpus.lengths.max() <= limit:
+        reader = self.training
+        if reader is None or reader.max_length is None or corpus.lengths.max() <= reader.max_length:
             return corpus
-        if self.reader.needs(Transcript):
+        if reader.needs(Transcript):
             raise SeqexpError(
                 "A truncated sequence loses its transcript. Set dataset.truncate=false."
             )
-        truncated = corpus.truncated(limit)
-        self.notes["sequences truncated by max_length"] += int((corpus.lengths > limit).sum())
+        truncated = corpus.truncated(reader.max_length)
+        cut = corpus.lengths > reader.max_length
+        self.notes["sequences truncated by max_length"] += int(cut.sum())
         self.notes["tokens dropped by max_length"] += corpus.size - truncated.size
         return truncated
 
 
 def encode_inputs(
     records: Iterable[Record], codec: Codec, notes: Counter[str]
-) -> Iterator[Example | Record]:
-    """For a prediction: each record's example, or else a record whose data is its error."""
-    size = _INPUTS_AT_ONCE if _encodes_batches(codec) else 1
-    for chunk in chunked(records, lambda record: 1, size):
-        if len(chunk) > 1 and (examples := _encode_together(chunk, codec, notes)):
-            yield from examples
-            continue
-        for record in chunk:
-            try:
-                unread = isinstance(record.data, SeqexpError)
-                yield record if unread else encode(record, codec, notes)
-            except SeqexpError as error:
-                yield Record(record.id, error)
+) -> Iterator[Corpus | Record]:
+    """For a prediction: the records' sequences in order, a few in each corpus.
+
+    In place of a faulty one comes a record whose data is its error.
+    """
+    for chunk in chunked(records, _input_size, _LONG_INPUT):
+        yield from _encode_chunk(chunk, codec, notes)
 
 
-def _encode_together(records: list[Record], codec: Codec, notes: Counter[str]) -> list[Example]:
-    """The records' examples, or none at all if one of them is faulty."""
-    if any(isinstance(record.data, SeqexpError) for record in records):
-        return []
-    batch = RecordList.of(records)
-    counted: Counter[str] = Counter()
+def _encode_chunk(
+    records: list[Record], codec: Codec, notes: Counter[str]
+) -> Iterator[Corpus | Record]:
+    encoder = BatchEncoder(codec, Counter())
     try:
-        corpus = _with_labels_and_ids(_encode_batch(batch, codec, counted), batch, codec, counted)
-    except SeqexpError:
-        return []
-    notes.update(counted)
-    return [corpus.between(index, index + 1).as_example() for index in range(len(corpus))]
+        for record in records:
+            if isinstance(record.data, SeqexpError):
+                raise record.data
+        corpora = list(encoder.encode(RecordList.of(records)))
+    except SeqexpError as error:
+        if len(records) == 1:
+            yield Record(records[0].id, error)
+            return
+        for record in records:
+            yield from _encode_chunk([record], codec, notes)
+    else:
+        notes.update(encoder.notes)
+        yield from corpora
 
 
-def _encodes_batches(codec: Codec) -> bool:
-    """Whether `encode_batch` may stand in for `encode`, which a subclass may have overridden."""
-    return type(codec).encode is BatchCodec.encode
-
-
-def _encode_batch(batch: RecordBatch, codec: Codec, notes: Counter[str]) -> Corpus:
-    assert isinstance(codec, BatchCodec)
-    corpus = codec.encode_batch(batch, notes)
-    if batch.ends and not batch.continues:
-        for index in (int(corpus.lengths.argmin()), int(corpus.lengths.argmax())):
-            check_length(batch.name(index), corpus.lengths[index])
-    return corpus
-
-
-def _with_labels_and_ids(
-    corpus: Corpus, batch: RecordBatch, codec: Codec, notes: Counter[str]
-) -> Corpus:
-    if codec.label_target is not None:
-        corpus = corpus.merged(codec.label_target.encode(batch, corpus.lengths, notes))
-    return replace(corpus, texts={**corpus.texts, "id": Ragged.of_texts(batch.ids)})
+def _input_size(record: Record) -> int:
+    """The length of the record's data, or of its longest field."""
+    parts = [record.data, *getattr(record.data, "__dict__", {}).values()]
+    return max(_LONG_INPUT // _INPUTS_AT_ONCE, *map(length_hint, parts))
 
 
 def _bytes_held(encoded: tuple[Record, Example]) -> int:

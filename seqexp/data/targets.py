@@ -157,7 +157,8 @@ class _Named(LabelTarget):
     def covers(self, other: LabelTarget) -> bool:
         if not isinstance(other, _Named) or other.noun != self.noun:
             return False
-        return all(self.id_of(name) >= 0 for name in other.classes)
+        ids = set(map(self.id_of, other.classes))
+        return UNSEEN not in ids and len(ids) == len(other.classes)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -26,6 +27,18 @@ class Vocabulary:
             notes[f"{noun} outside the vocabulary"] += ids.count(-1)
             ids = [self.unknown if index < 0 else index for index in ids]
         return np.array(ids, np.int32)
+
+    def look_up(self, symbols: Iterable[str]) -> np.ndarray:
+        """The int32 ids, with -1 for symbols that have none. `with_unknown` replaces those."""
+        return np.fromiter(map(self.ids.get, symbols, repeat(-1)), np.int32)
+
+    def with_unknown(self, ids: np.ndarray, notes: Counter[str], noun: str) -> np.ndarray:
+        """In place, each -1 becomes the id of `UNKNOWN`, and is counted as `noun`."""
+        missing = ids < 0
+        if missing.any():
+            notes[f"{noun} outside the vocabulary"] += int(missing.sum())
+            ids[missing] = self.unknown
+        return ids
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         return [self.symbols[index] for index in ids]

@@ -13,8 +13,9 @@ import numpy as np
 import torch
 
 from seqexp.batching.strategy import Strategy
+from seqexp.data.chunks import chunked
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import Corpus, Example
+from seqexp.data.corpus import Corpus
 from seqexp.data.encoding import encode_inputs
 from seqexp.data.reader import Reader
 from seqexp.data.record import Record
@@ -48,6 +49,10 @@ def read_inputs(reader: Reader, paths: Iterable[Path]) -> Iterator[Record]:
             yield Record(str(path), error)
 
 
+def _tokens_in(item: Corpus | Record) -> int:
+    return item.size if isinstance(item, Corpus) else 0
+
+
 @dataclass(frozen=True)
 class Predictor:
     """Runs a trained task on new input, a block at a time, so that its size does not matter."""
@@ -61,27 +66,27 @@ class Predictor:
     def predict(self, records: Iterable[Record]) -> Iterator[Line]:
         """A line for each record. One that cannot be read has an `error`."""
         for block in self._blocks(records):
-            examples = [item for item in block if isinstance(item, Example)]
-            if examples:
-                corpus = self._corpus(examples)
+            parts = [item for item in block if isinstance(item, Corpus)]
+            if parts:
+                corpus = self._corpus(parts)
                 scorer = partial(score, self.task, corpus, self.strategy, self.machine)
                 predictions = iter(self.task.objective.predict(corpus, scorer))
             for item in block:
                 if isinstance(item, Record):
                     yield {"id": item.id, "error": str(item.data)}
                 else:
-                    yield {"id": item.texts["id"], **next(predictions)}
+                    yield from ({"id": id_, **next(predictions)} for id_ in item.all_texts("id"))
 
     def embed(self, records: Iterable[Record]) -> np.ndarray:
         """A row for each record. One that cannot be read raises its error."""
         vectors = []
         for block in self._blocks(records):
-            examples = []
+            parts = []
             for item in block:
                 if isinstance(item, Record):
                     raise item.data
-                examples.append(item)
-            vectors.append(embed(self.task, self._corpus(examples), self.strategy, self.machine))
+                parts.append(item)
+            vectors.append(embed(self.task, self._corpus(parts), self.strategy, self.machine))
         if not vectors:
             raise SeqexpError("There is nothing to embed. Give at least one sequence.")
         return np.concatenate(vectors)
@@ -117,28 +122,18 @@ class Predictor:
             if isinstance(item, Record):
                 yield {"id": item.id, "error": str(item.data)}
                 continue
-            for line in self._drawn(
-                partial(objective.sample_after, self._corpus([item]), sampling)
-            ):
-                yield {"id": item.texts["id"], **line}
+            for index, id_ in enumerate(item.all_texts("id")):
+                history = self._corpus([item.between(index, index + 1)])
+                lines = self._drawn(partial(objective.sample_after, history, sampling))
+                yield from ({"id": id_, **line} for line in lines)
 
-    def _corpus(self, examples: list[Example]) -> Corpus:
-        return self.task.objective.presented(Corpus.from_examples(examples))
+    def _corpus(self, parts: list[Corpus]) -> Corpus:
+        return self.task.objective.presented(Corpus.concatenate(parts))
 
-    def _blocks(self, records: Iterable[Record]) -> Iterator[list[Example | Record]]:
+    def _blocks(self, records: Iterable[Record]) -> Iterator[list[Corpus | Record]]:
         """The encoded records. One that fails stays a record, which holds its error."""
         notes: Counter[str] = Counter()
-        block: list[Example | Record] = []
-        tokens = 0
-        for item in encode_inputs(records, self.codec, notes):
-            block.append(item)
-            if isinstance(item, Example):
-                tokens += len(item)
-            if tokens >= _BLOCK_TOKENS:
-                yield block
-                block, tokens = [], 0
-        if block:
-            yield block
+        yield from chunked(encode_inputs(records, self.codec, notes), _tokens_in, _BLOCK_TOKENS)
         for what, count in (+notes).items():
             log.info("In the input: %s %s.", f"{count:,}", what)
 

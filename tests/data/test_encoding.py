@@ -7,8 +7,9 @@ from seqexp import Record, SeqexpError
 from seqexp.config.assembly import assemble_reader
 from seqexp.data.cache import prepare
 from seqexp.data.codec import encode
+from seqexp.data.corpus import Corpus
 from seqexp.data.encoding import encode_inputs
-from seqexp.readers import Arrays
+from seqexp.readers import Arrays, Series, Text
 from tests import harness
 
 
@@ -17,8 +18,9 @@ def test_inputs_that_are_encoded_together_give_what_each_gives_alone(dataset):
     reader = assemble_reader(harness.config(dataset))
     codec, records = prepare(reader).codec, list(reader.records())
     together, alone = Counter(), Counter()
-    examples = [example.columns() for example in encode_inputs(records, codec, together)]
-    np.testing.assert_equal(examples, [encode(r, codec, alone).columns() for r in records])
+    found = Corpus.concatenate(list(encode_inputs(records, codec, together)))
+    expected = Corpus.from_examples(encode(record, codec, alone) for record in records)
+    np.testing.assert_equal(found.columns(), expected.columns())
     assert +together == +alone
 
 
@@ -28,5 +30,21 @@ def test_a_faulty_input_gives_its_error_and_the_others_their_examples(faulty):
     codec = reader.fit(list(reader.records())[:10])
     records = [Record("a", np.ones((2, 3))), Record("b", faulty), Record("c", np.ones((4, 3)))]
     a, b, c = encode_inputs(records, codec, Counter())
-    assert (len(a), b.id, len(c)) == (2, "b", 4)
+    assert (a.size, b.id, c.size) == (2, "b", 4)
     assert "has 9 feature(s)" in str(b.data)
+
+
+def test_text_and_token_ids_may_be_predicted_for_together():
+    codec = Text(min_count=1).fit([Record("a", "1 2 3")])
+    records = [Record("a", "1 2"), Record("b", np.array([3, 1, 2, 2])), Record("c", "3")]
+    (corpus,) = encode_inputs(records, codec, Counter())
+    assert codec.decode(corpus.tokens["targets"]) == "1 2 <eos> 3 1 2 2 3 <eos>"
+    assert corpus.lengths.tolist() == [3, 4, 2]
+
+
+@pytest.mark.parametrize(("length", "held"), [(10, 64), (100_000, 1)])
+def test_long_inputs_are_not_held_in_memory_together(length, held):
+    reader = Arrays()
+    codec = reader.fit(list(reader.records())[:10])
+    records = (Record(str(n), Series(np.ones((length, 3)))) for n in range(100))
+    assert len(next(encode_inputs(records, codec, Counter()))) == held

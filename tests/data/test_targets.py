@@ -69,3 +69,11 @@ def test_a_tag_that_is_no_number_names_its_sequence():
     records = [Record("a", None, tags=[1, 2]), Record("b", None), Record("c", None, tags=["x"])]
     with pytest.raises(SeqexpError, match="Sequence c has the label 'x'"):
         TokenNumber.fit(records, LabelOptions(), Counter())
+
+
+def test_a_head_is_not_kept_for_two_codes_that_it_takes_for_one_class():
+    def fitted(*labels):
+        return Class.fit([Record("", None, label=x) for x in labels], LabelOptions(), Counter())
+
+    assert fitted("7", "42").covers(fitted("7", "042"))
+    assert not fitted("7", "42").covers(fitted("42", "042"))

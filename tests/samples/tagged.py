@@ -25,8 +25,8 @@ def sentences(count, seed=0):
         yield rows
 
 
-def write(folder):
-    for split, count in [("train", 22), ("dev", 7), ("test", 6)]:
+def write(folder, train=22, dev=7):
+    for split, count in [("train", train), ("dev", dev), ("test", 6)]:
         blocks = ("".join(" ".join(row) + "\n" for row in s) for s in sentences(count, count))
         (folder / f"{split}.txt").write_text("\n".join(blocks), encoding="utf-8")
     return [f"dataset.root={folder}"]

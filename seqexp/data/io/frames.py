@@ -1,8 +1,7 @@
 """A DataFrame as a table's file, so that it is read exactly as a saved one would be."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,21 +17,22 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "to_parquet")
 
 
-@contextmanager
-def as_file(frame: Any, name: str, ids: Sequence[str]) -> Iterator[Path]:
+def records_in(
+    frame: Any, name: str, read: Callable[[Path], Iterable[Record]], ids: Sequence[str] = ()
+) -> list[Record]:
+    """Read a frame as a file. Records and messages name the frame, and not that file.
+
+    Args:
+        ids: As for `write_frame`.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{name}.parquet")
         write_frame(frame, name, path, ids)
         try:
-            yield path
+            records = list(read(path))
         except SeqexpError as error:
             raise SeqexpError(str(error).replace(str(path), f"DataFrame {name}")) from error
-
-
-def records_in(frame: Any, name: str, read: Callable[[Path], Iterable[Record]]) -> list[Record]:
-    """Read a frame with a row for each sequence. Rows without an id are named after the frame."""
-    with as_file(frame, name, ()) as path:
-        return [replace(record, id=record.id.replace(str(path), name)) for record in read(path)]
+    return [replace(record, id=record.id.replace(str(path), name)) for record in records]
 
 
 def write_frame(frame: Any, name: str, path: Path, ids: Sequence[str] = ()) -> None:

@@ -8,11 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import Example
+from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import Frames, Target
 from seqexp.data.readers.table.series import series_of, validate_ids
-from seqexp.data.readers.text.codec import END, TextCodec
+from seqexp.data.readers.text.codec import TextCodec
+from seqexp.data.readers.text.units import END
 from seqexp.data.record import Record
+from seqexp.data.record_batch import RecordBatch, RecordList
 from seqexp.data.targets import NextLabelSet
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError
@@ -92,8 +94,9 @@ class IdCodec(TextCodec):
         counts = Counter(word for record in train for word in _as_words(record).split())
         return cls(unit="word", symbols=rank_symbols(counts, [END]))
 
-    def encode(self, record: Record, notes: Counter[str]) -> Example:
-        return super().encode(replace(record, data=_as_words(record)), notes)
+    def encode_batch(self, batch: RecordBatch, notes: Counter[str]) -> Corpus:
+        records = [replace(record, data=_as_words(record)) for record in batch]
+        return super().encode_batch(RecordList.of(records), notes)
 
     def accept(self, value: Any) -> Any:
         return value

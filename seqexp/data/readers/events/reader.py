@@ -10,7 +10,7 @@ from annotated_types import Predicate
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
 from seqexp.data.io.finder import find_splits
-from seqexp.data.io.frames import as_file
+from seqexp.data.io.frames import records_in
 from seqexp.data.io.table_files import Part, parts_by_split, tables_in, tables_to_predict
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.times import is_time_format
@@ -82,8 +82,8 @@ class Events(Reader):
             yield from Batched(self._read(parts, "test", predicting=True))
 
     def read_frame(self, frame: Any, name: str) -> list[Record]:
-        with as_file(frame, name, self._column_names()["id"]) as path:
-            return list(replace(self, format="table").read_inputs(path))
+        read = replace(self, format="table").read_inputs
+        return records_in(frame, name, read, self._column_names()["id"])
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.start is not None or self.end is not None:

@@ -36,10 +36,6 @@ class Timeline:
     true_loss: float | None = None
     remainders: np.ndarray | None = None
 
-    def gaps(self, date_unit: str | None) -> np.ndarray:
-        """The time before each scored event, and lastly the time for which none was seen."""
-        return EventBatch.of([Record("", self)]).gaps(date_unit)
-
 
 @dataclass(frozen=True, kw_only=True)
 class EventBatch(RaggedBatch):
@@ -69,7 +65,7 @@ class EventBatch(RaggedBatch):
     def of(cls, records: Sequence[Record]) -> Self:
         lines: list[Timeline] = [record.data for record in records]
         first = lines[0]
-        marks = chain.from_iterable(line.marks or () for line in lines)
+        marks = chain.from_iterable(line.marks for line in lines if line.marks is not None)
         remainders = [line.remainders for line in lines if line.remainders is not None]
         return cls(
             **record_columns(records),
@@ -111,7 +107,7 @@ class EventBatch(RaggedBatch):
         return np.insert(of_events, self.offsets[:-1][has_start], of_starts)
 
     def gaps(self, date_unit: str | None) -> np.ndarray:
-        """As `Timeline.gaps`, for each token."""
+        """For each token, the time to the next event, or else to the end of the window."""
         times = self.by_token(self.times, self.start)
         gaps = np.diff(times, append=0)
         if self.remainders is not None:

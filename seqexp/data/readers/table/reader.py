@@ -12,7 +12,7 @@ from annotated_types import MaxLen, Predicate
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import is_paperwork, warn_of_unread
 from seqexp.data.io.finder import find_splits
-from seqexp.data.io.frames import as_file
+from seqexp.data.io.frames import records_in
 from seqexp.data.io.split_names import split_in
 from seqexp.data.io.table_files import Part, parts_by_split, tables_at, tables_in, tables_to_predict
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
@@ -91,8 +91,7 @@ class Table(Reader):
             yield from self._with_labels(Batched(table.batches(table.pieces((), "train"))))
 
     def read_frame(self, frame: Any, name: str) -> list[Record]:
-        with as_file(frame, name, self.columns.names().get("id", ())) as path:
-            return list(self.read_inputs(path))
+        return records_in(frame, name, self.read_inputs, self.columns.names().get("id", ()))
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.columns != TableColumns() or self.cutoffs or self.labels:

@@ -65,14 +65,6 @@ class TextBatch(RecordBatch):
             divisible=divisible,
         )
 
-    @classmethod
-    def from_batch(cls, batch: RecordBatch) -> "TextBatch":
-        """A batch of any records that hold text, as a subclass of the reader may give."""
-        if isinstance(batch, TextBatch):
-            return batch
-        parts = [Part(r.id, r.data, r.split, r.group, ends=isinstance(r.data, str)) for r in batch]
-        return cls.of(parts, divisible=False)
-
     def __iter__(self) -> Iterator[Record]:
         return (Record(part.id, part.text, part.split, part.group) for part in self.parts())
 
@@ -81,9 +73,21 @@ class TextBatch(RecordBatch):
         return map(Part, self.ids, self.texts, self.splits, self.groups, *flags)
 
 
+def text_batches(batches: Iterable[RecordBatch]) -> Iterator[TextBatch]:
+    """From batches of any records with text or ids, as a subclass or a prediction may give."""
+    for batch in batches:
+        if isinstance(batch, TextBatch):
+            yield batch
+        else:
+            parts = (
+                Part(r.id, r.data, r.split, r.group, ends=isinstance(r.data, str)) for r in batch
+            )
+            yield from _batches(parts, divisible=False)
+
+
 def parts_of(records: Iterable[Record]) -> Iterator[Part]:
-    for batch in batches_of(records):
-        yield from TextBatch.from_batch(batch).parts()
+    for batch in text_batches(batches_of(records)):
+        yield from batch.parts()
 
 
 def batched(parts: Iterable[Part], divisible: bool) -> Batched:
@@ -131,11 +135,10 @@ def _joined(parts: Iterable[Part]) -> Iterator[Part]:
 def portions(records: Iterable[Record]) -> Iterator[RecordBatch]:
     """The records' batches, with each long text in parts if it is divisible."""
     for batch in batches_of(records):
-        text = batch.texts[0] if isinstance(batch, TextBatch) and batch.divisible else None
-        if isinstance(text, str) and len(text) > SIZE:
-            blocks = (text[start : start + SIZE] for start in range(0, len(text), SIZE))
-            parts = in_parts(next(TextBatch.from_batch(batch).parts()), blocks)
-            yield from (TextBatch.of([part], divisible=True) for part in parts)
+        first = next(batch.parts()) if isinstance(batch, TextBatch) and batch.divisible else None
+        if first and isinstance(first.text, str) and len(first.text) > SIZE:
+            blocks = (first.text[start : start + SIZE] for start in range(0, len(first.text), SIZE))
+            yield from (TextBatch.of([part], divisible=True) for part in in_parts(first, blocks))
         else:
             yield batch
 

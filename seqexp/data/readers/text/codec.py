@@ -12,15 +12,13 @@ import numpy as np
 from seqexp.data.codec import BatchCodec, check_length
 from seqexp.data.corpus import Corpus, offsets_of
 from seqexp.data.kinds import NextSymbol, Symbols, Target
-from seqexp.data.readers.text.batches import Part, TextBatch, linked, portions
+from seqexp.data.readers.text.batches import Part, TextBatch, linked, portions, text_batches
 from seqexp.data.readers.text.tokenizer import Tokenized
-from seqexp.data.readers.text.units import END, Bytes, Characters, Encoded, Unit, Words
+from seqexp.data.readers.text.units import Bytes, Characters, Unit, Words
 from seqexp.data.record import Record
 from seqexp.data.record_batch import Batched, RecordBatch
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError
-
-__all__ = ["END", "TextCodec"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,10 +87,11 @@ class TextCodec(BatchCodec):
         return Batched(linked(portions(records)))
 
     def encode_batch(self, batch: RecordBatch, notes: Counter[str]) -> Corpus:
-        batch = TextBatch.from_batch(batch)
+        return Corpus.concatenate([self._encode(part, notes) for part in text_batches([batch])])
+
+    def _encode(self, batch: TextBatch, notes: Counter[str]) -> Corpus:
         if isinstance(batch.texts[0], np.ndarray):
-            stored = [self._unit.encode_stored(ids, batch.ids[0], notes) for ids in batch.texts]
-            ids, lengths, sizes = Encoded.concatenate(stored)
+            ids, lengths, sizes = self._unit.encode_stored(batch.texts[0], batch.ids[0], notes)
         else:
             ids, lengths, sizes = self._unit.encode(batch, notes)
         if batch.ends and not self.endless:

@@ -7,8 +7,6 @@ from typing import Literal
 
 from seqexp.data.io.files import (
     COMPRESSED,
-    files_in,
-    is_paperwork,
     lines_of,
     open_text,
     uncompressed,
@@ -80,13 +78,6 @@ def _have_titles(root: Path, paths: list[Path]) -> bool:
     named = [path for path in paths if split_in(path.name)]
     exact = any(uncompressed(path).stem.lower() in SPLIT_NAMES for path in named)
     return len(named) < len(paths) and not exact
-
-
-def other_formats(root: Path, read: Format) -> list[Path]:
-    """The files in the root that another `dataset.format` would read."""
-    suffixes = [suffix for name, each in _FORMATS if name != read for suffix in each]
-    paths = files_in(root, suffixes)
-    return [path for path in paths if path.suffix != ".json" and not is_paperwork(path)]
 
 
 def holds_json_lines(path: Path, encoding: str) -> bool:

@@ -11,17 +11,16 @@ from typing import ClassVar, Literal
 from seqexp.data import limits
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
-from seqexp.data.io.files import warn_of_unread, warn_once
+from seqexp.data.io.files import warn_of_unread
 from seqexp.data.pieces import Pieces
 from seqexp.data.reader import Reader
-from seqexp.data.readers.text.batches import Part, TextBatch, batched, parts_of, portions
+from seqexp.data.readers.text.batches import Part, batched, parts_of, portions, text_batches
 from seqexp.data.readers.text.codec import TextCodec
 from seqexp.data.readers.text.files import TextFile
 from seqexp.data.readers.text.layout import (
     Format,
     format_of,
     holds_json_lines,
-    other_formats,
     refuse_json_as_prose,
     text_files,
     text_splits,
@@ -39,7 +38,7 @@ from seqexp.data.readers.text.units import END, Bytes, Characters, Words
 from seqexp.data.record import Record
 from seqexp.data.splits import Division, SplitOptions, missing_splits, split_sizes
 from seqexp.data.vocabulary import UNKNOWN, rank_symbols
-from seqexp.errors import SeqexpError, some
+from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding, Share
 
 _WHOLE_CORPUS = 10_000
@@ -125,11 +124,7 @@ class Text(Reader):
                 refuse_json_as_prose(path, self.encoding)
         if meta is not None:
             paths.append(meta)
-        others = other_formats(root, format_) if root.is_dir() and self.format is None else []
-        if others:
-            names = some(path.name for path in others)
-            warn_once(f"In {root}, not read unless dataset.format chooses them: {names}.")
-        warn_of_unread(root, paths + others)
+        warn_of_unread(root, paths)
         return paths
 
     def _meta(self, files: Iterable[Path]) -> Path | None:
@@ -242,7 +237,7 @@ class Text(Reader):
     def _fit_unit(self, train: Iterable[Record]) -> TextCodec:
         root = self.location()
         definition = self._given_tokenizer
-        batches = map(TextBatch.from_batch, portions(train))
+        batches = text_batches(portions(train))
         meta = self._meta(self._files(root)) if root and self._format == "tokens" else None
         if meta is not None:
             definition = from_meta(meta)

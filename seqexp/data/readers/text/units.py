@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -38,11 +38,6 @@ class Encoded(NamedTuple):
     lengths: np.ndarray
     sizes: np.ndarray | None = None
 
-    @classmethod
-    def concatenate(cls, parts: list["Encoded"]) -> "Encoded":
-        fields = zip(*parts, strict=True)
-        return cls(*(np.concatenate(arrays) for arrays in fields if arrays[0] is not None))
-
 
 class Unit(ABC):
     unknown = 0
@@ -70,16 +65,6 @@ class _Listed(Unit):
 
     def decode(self, ids: list[int]) -> str:
         return self.separator.join("<eos>" if s == END else s for s in self.vocabulary.decode(ids))
-
-    def _looked_up(self, symbols: Iterable[str]) -> np.ndarray:
-        return np.fromiter(map(self.vocabulary.ids.get, symbols, repeat(-1)), np.int32)
-
-    def _known(self, ids: np.ndarray, notes: Counter[str]) -> np.ndarray:
-        missing = ids < 0
-        if missing.any():
-            notes["tokens outside the vocabulary"] += int(missing.sum())
-            ids[missing] = self.unknown
-        return ids
 
 
 class Words(_Listed):
@@ -112,16 +97,16 @@ class Words(_Listed):
     def encode(self, batch: TextBatch, notes: Counter[str]) -> Encoded:
         if len(self.vocabulary) > _FEW_WORDS:
             ids, lengths = self._table.find(batch.texts)
-            return Encoded(self._known(ids + (ids >= 0), notes), lengths)
+            return Encoded(self.vocabulary.with_unknown(ids + (ids >= 0), notes, "tokens"), lengths)
         words = [text.split() for text in batch.texts]
-        ids = self._looked_up(chain.from_iterable(words))
-        return Encoded(self._known(ids, notes), lengths_of(words))
+        ids = self.vocabulary.look_up(chain.from_iterable(words))
+        return Encoded(self.vocabulary.with_unknown(ids, notes, "tokens"), lengths_of(words))
 
     def encode_stored(self, ids: np.ndarray, name: str, notes: Counter[str]) -> Encoded:
         """Each id is a word."""
         present, inverse = np.unique(ids, return_inverse=True)
-        found = self._looked_up(map(str, present.tolist()))[inverse]
-        return Encoded(self._known(found, notes), lengths_of([ids]))
+        found = self.vocabulary.look_up(map(str, present.tolist()))[inverse]
+        return Encoded(self.vocabulary.with_unknown(found, notes, "tokens"), lengths_of([ids]))
 
 
 class Characters(_Listed):
@@ -147,8 +132,10 @@ class Characters(_Listed):
         points = _code_points(texts)
         present = np.flatnonzero(np.bincount(points))
         table = np.empty(points.max(initial=0) + 1, np.int32)
-        table[present] = self._looked_up(map(chr, present.tolist()))
-        return Encoded(self._known(table[points], notes), lengths_of(texts))
+        table[present] = self.vocabulary.look_up(map(chr, present.tolist()))
+        return Encoded(
+            self.vocabulary.with_unknown(table[points], notes, "tokens"), lengths_of(texts)
+        )
 
 
 class Bytes(Unit):

@@ -6,6 +6,8 @@ import pytest
 
 from seqexp.data.cache import prepare
 from seqexp.data.readers.events.reader import Events
+from seqexp.data.readers.events.timeline import EventBatch, Timeline
+from seqexp.data.record import Record
 from seqexp.data.sources import Sources
 from seqexp.errors import SeqexpError
 
@@ -14,6 +16,10 @@ RECORDS = [{"time_since_start": t, "type_event": list(map(int, m))} for t, m in 
 ROWS = [("b", 3.5, 1), ("a", 1234.5, 1), ("a", 0.5, 1), ("b", 2, 3), ("a", 1.25, 2)]
 PAIR = {"time-1-train.txt": "0.5 1.25 1234.5 \n2 3.5\n", "event-1-train.txt": "1 2 1\n3 1\n\n"}
 TABLE = "id,time,mark\n" + "".join(f"{i},{t},{m}\n" for i, t, m in ROWS)
+
+
+def gaps_of(line, date_unit=None):
+    return EventBatch.of([Record("", line)]).gaps(date_unit)
 
 
 def reader(folder, files, **settings):
@@ -50,7 +56,7 @@ def test_a_blank_line_is_an_empty_sequence_only_within_a_window(tmp_path):
     assert [(r.data.start, r.data.end) for r in events.records()] == [(None, None)] * 2
     assert events.notes == {"empty sequences skipped, since they have no window": 1}
     lines = [record.data for record in Events(root=str(tmp_path), end="10").records()]
-    assert [line.gaps(None).tolist() for line in lines] == [[1, 1, 8], [10], [3, 1, 6]]
+    assert [gaps_of(line).tolist() for line in lines] == [[1, 1, 8], [10], [3, 1, 6]]
 
 
 def test_each_id_may_have_its_own_window_and_no_events(tmp_path):
@@ -59,7 +65,7 @@ def test_each_id_may_have_its_own_window_and_no_events(tmp_path):
         "a,03/01/2013,x,01/01/2013,20/01/2013\na,04/01/2013,y,,\nb,,,05/01/2013,07/01/2013\n"
     )
     events = reader(tmp_path, {"t.csv": table}, columns={"start": "from", "end": "to"})
-    assert [r.data.gaps("days").tolist() for r in events.records()] == [[2, 1, 16], [2]]
+    assert [gaps_of(r.data, "days").tolist() for r in events.records()] == [[2, 1, 16], [2]]
 
 
 def test_dates_take_a_window_from_the_settings(tmp_path):
@@ -67,7 +73,7 @@ def test_dates_take_a_window_from_the_settings(tmp_path):
     with pytest.raises(SeqexpError, match="row 2: '20130102' may be a date or a number"):
         list(reader(tmp_path, table).records())
     events = reader(tmp_path, table, time_format="%Y%m%d", start="20130101", end="2013-02-01T06:00")
-    assert next(events.records()).data.gaps("hours").tolist() == [24, 720, 6]
+    assert gaps_of(next(events.records()).data, "hours").tolist() == [24, 720, 6]
 
 
 def test_splits_come_from_names_or_a_column_and_folds_from_the_setting(tmp_path):
@@ -162,7 +168,7 @@ def test_fine_times_keep_their_digits_and_their_order(tmp_path, name, times, gap
         (frame.to_csv if name == "t.csv" else frame.to_parquet)(tmp_path / name)
     events = Events(root=str(tmp_path), date_unit="seconds")
     (record,) = events.records()
-    assert record.data.gaps(None)[:-1] == pytest.approx(gaps, rel=1e-6)
+    assert gaps_of(record.data)[:-1] == pytest.approx(gaps, rel=1e-6)
     assert events.fit([record]).resolution == pytest.approx(gaps[1] - gaps[0], rel=1e-6)
 
 
@@ -190,7 +196,7 @@ def test_a_fine_clock_with_few_events_keeps_its_tick(tmp_path):
 
 def test_a_date_and_a_time_of_day_may_have_a_column_each(tmp_path):
     events = reader(tmp_path, {"t.csv": "id,date,time\na,2024-03-15,8:30\na,2024-03-14,9:30\n"})
-    assert next(events.records()).data.gaps("hours").tolist() == [23, 0]
+    assert gaps_of(next(events.records()).data, "hours").tolist() == [23, 0]
 
 
 def test_a_data_frame_is_read_as_its_file_would_be(tmp_path):
@@ -208,7 +214,12 @@ def test_stackoverflow_keeps_every_event_and_makes_no_tie(real_data):
 def test_an_empty_time_of_day_is_not_midnight(tmp_path):
     (path := tmp_path / "t.csv").write_text("id,day,at\na,2024-01-01,15\na,2024-01-01,930\nb,,\n")
     events = Events(root=str(path), columns={"time": "day", "clock": "at"}, start="2024-01-01")
-    assert next(events.records()).data.gaps("hours").tolist() == [0.25, 9.25, 0]
+    assert gaps_of(next(events.records()).data, "hours").tolist() == [0.25, 9.25, 0]
     path.write_text("id,day,at\na,2024-01-01,9:30\na,2024-01-02,\n")
     with pytest.raises(SeqexpError, match="row 3: an empty cell is no time of day"):
         list(events.records())
+
+
+def test_a_subclass_may_give_marks_as_an_array():
+    line = Timeline(np.array([1.0, 2.5]), np.array(["a", "b"]))
+    assert Events().fit([Record("", line)]).symbols == ["<unk>", "a", "b"]

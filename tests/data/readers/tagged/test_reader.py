@@ -8,6 +8,7 @@ from seqexp.data.cache import prepare
 from seqexp.readers import Tagged
 from seqexp.training.run import run
 from tests import harness
+from tests.samples import tagged
 
 
 def conllu(*rows):
@@ -117,7 +118,9 @@ def test_the_irish_treebank_has_its_published_sizes(real_data):
 
 
 def test_a_run_tags_columns_sentences_and_lists_alike(cli, tmp_path):
-    settings = ["optim.lr=0.03", "model.dropout=0", "model.num_layers=1", "trainer.epochs=12"]
+    settings = ["optim.lr=0.03", "model.dropout=0", "model.num_layers=1", "trainer.epochs=6"]
+    # The usual few sentences would be learned by heart, and not by their rule.
+    settings += [*tagged.write(tmp_path, train=400, dev=60), "batching.batch_size=16"]
     result = run(harness.experiment("tagged", "model.hidden_size=16", *settings), tmp_path / "run")
     assert result["test"]["span_f1"] == 1
     words, tags = ["Ann", "Bo", "saw", "Cy"], ["B-PER", "I-PER", "O", "B-PER"]

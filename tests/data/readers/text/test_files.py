@@ -79,7 +79,7 @@ def test_a_missing_shard_and_files_of_another_format_are_named(tmp_path, caplog)
     (tmp_path / "train.bin").write_bytes(b"ab")
     load(tmp_path)
     assert f"Only 1 of the 2 shards like {tmp_path}/train-" in caplog.text
-    assert "dataset.format chooses them: train.bin" in caplog.text
+    assert "these are not read: train.bin" in caplog.text
 
 
 @pytest.mark.parametrize("suffix", PACKERS)
