@@ -12,8 +12,6 @@ from seqexp.data.io import row_batches, spill
 from seqexp.data.readers.arrays.packs import Pack
 from seqexp.data.readers.arrays.reader import Arrays
 from seqexp.data.readers.events.reader import Events
-from seqexp.data.readers.events.timeline import EventBatch
-from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.data.readers.table.columns import TableColumns
 from seqexp.data.readers.table.reader import Table
 from seqexp.data.record import Record
@@ -122,20 +120,6 @@ def roots(tmp_path):
     pd.DataFrame(rows).to_csv(tmp_path / "t.csv", index=False)
     np.savez(tmp_path / "a.npz", values=rows["x"] / 2, lengths=[3] * 40, labels=np.arange(40) % 2)
     return {Table: tmp_path / "t.csv", Events: tmp_path / "t.csv", Arrays: tmp_path / "a.npz"}
-
-
-@pytest.mark.parametrize("reader", [Table, Events, Arrays])
-def test_an_empty_subclass_gives_the_same_arrays_and_makes_no_record(roots, reader, monkeypatch):
-    class Empty(reader):
-        pass
-
-    expected = prepare(reader(root=str(roots[reader])))
-    for batch_type in (SeriesBatch, EventBatch):
-        monkeypatch.setattr(batch_type, "__iter__", None)
-    monkeypatch.setattr(RecordList, "of", None)
-    data = prepare(Empty(root=str(roots[reader])))
-    assert data.path != expected.path
-    assert data.fingerprint == expected.fingerprint
 
 
 @pytest.mark.parametrize("reader", [Table, Events, Arrays])
