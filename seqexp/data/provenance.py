@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.cache import Data, find_cached, prepare_again
-from seqexp.data.io.split_names import RunSplits
 from seqexp.data.reader import Reader
 from seqexp.data.sources import Sources, package_versions, users_code
+from seqexp.data.split_names import RunSplits
 from seqexp.errors import SeqexpError, some
 
 log = logging.getLogger(__name__)

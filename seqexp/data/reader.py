@@ -11,9 +11,9 @@ from annotated_types import Ge
 
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
-from seqexp.data.io.split_names import RunSplits
 from seqexp.data.kinds import Target
 from seqexp.data.record import Record
+from seqexp.data.split_names import RunSplits
 from seqexp.data.splits import Division, SplitOptions, divide
 from seqexp.data.targets import LabelOptions
 from seqexp.errors import SeqexpError

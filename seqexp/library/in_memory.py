@@ -11,10 +11,10 @@ from typing import Any, get_args
 import numpy as np
 
 from seqexp.data.io.frames import is_frame, write_frame
-from seqexp.data.io.split_names import SPLIT_NAMES
 from seqexp.data.readers.arrays.files import Role
 from seqexp.data.readers.arrays.packs import PER_TOKEN
 from seqexp.data.sources import hash_of
+from seqexp.data.split_names import SPLIT_NAMES
 from seqexp.errors import SeqexpError, some
 from seqexp.runs.directory import RunDirectory
 

@@ -15,7 +15,7 @@ GROUPS = ("dataset", "encoder", "model", "task", "batching", "optim", "logger")
 FILES = sorted(file for group in GROUPS for file in (conf_folder() / group).glob("*.yaml"))
 EXEMPT = {
     ("conformer", "causal"),  # Its None stands for the class's own `causal`, which is false.
-    ("ptb", "min_count"),  # The class's file is text.yaml, which this one extends.
+    ("ptb", "min_count"),  # The reader's defaults are those of text.yaml.
 }
 
 

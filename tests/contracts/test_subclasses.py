@@ -11,6 +11,7 @@ import torch
 
 import seqexp
 from seqexp.config.assembly import assemble
+from seqexp.runs.directory import plain
 from seqexp.training.run import run
 from tests import harness
 
@@ -46,7 +47,7 @@ def trained(config, folder, monkeypatch):
     monkeypatch.setenv("SEQEXP_CACHE", str(folder / "cache"))
     with entered() as functions:
         result = run(assemble(config), folder / "run")
-    return result["weights_sha256"], result["test"], functions
+    return result["weights_sha256"], plain(result["test"]), functions
 
 
 def assert_same_with_subclasses(config, folder, monkeypatch):

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from seqexp.data.cache import prepare
-from seqexp.data.io.split_names import split_of_cell
 from seqexp.data.readers.documents.reader import Documents
 from seqexp.data.readers.events.reader import Events
 from seqexp.data.readers.table.reader import Table
+from seqexp.data.split_names import split_of_cell
 from seqexp.training.run import run
 from tests import harness
 from tests.data.formats import FORMATS, save, table

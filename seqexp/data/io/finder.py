@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from seqexp.data.io.files import files_in, is_paperwork, uncompressed, warn_once
-from seqexp.data.io.split_names import SPLIT_NAMES, RunSplits, name_test_sets, split_in
 from seqexp.data.record import role_of
+from seqexp.data.split_names import SPLIT_NAMES, RunSplits, name_test_sets, split_in
 from seqexp.errors import SeqexpError
 
 SHARD = re.compile(r"[-_. ]*(\d+-of-(?P<count>\d+)|(part|shard|chunk)[-_. ]?\d+)", re.IGNORECASE)

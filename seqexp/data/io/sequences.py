@@ -13,9 +13,9 @@ from seqexp.data.corpus import offsets_of
 from seqexp.data.io.cells import Decimal, is_total
 from seqexp.data.io.column import Column
 from seqexp.data.io.columnar import ColumnTable
-from seqexp.data.io.split_names import split_of_cell
 from seqexp.data.io.times import Times
 from seqexp.data.record import role_of
+from seqexp.data.split_names import split_of_cell
 from seqexp.errors import SeqexpError
 
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d").match

@@ -14,9 +14,9 @@ from seqexp.data.io.files import (
     without_paperwork,
 )
 from seqexp.data.io.finder import SHARD, UUID, files_by_split, series_of
-from seqexp.data.io.split_names import split_in
 from seqexp.data.io.tables import TABLE_SUFFIXES
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
+from seqexp.data.split_names import split_in
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 

@@ -11,11 +11,11 @@ import numpy as np
 from seqexp.data.categorical import Categorical
 from seqexp.data.io.arrays import load_npy
 from seqexp.data.io.files import files_in
-from seqexp.data.io.split_names import SPLIT_NAMES, split_named
 from seqexp.data.io.tables import table_rows
 from seqexp.data.labels import key_of
 from seqexp.data.readers.table.series import Series
 from seqexp.data.record import Record
+from seqexp.data.split_names import SPLIT_NAMES, split_named
 from seqexp.errors import SeqexpError
 
 Role = Literal["values", "lengths", "labels", "tags", "times", "ids", "groups", "splits"]

@@ -12,9 +12,9 @@ import numpy as np
 
 from seqexp.data.categorical import object_array
 from seqexp.data.io.arrays import load_matlab
-from seqexp.data.io.split_names import SPLIT_NAMES
 from seqexp.data.readers.arrays.files import Role
 from seqexp.data.readers.arrays.packs import PER_TOKEN, Pack, PackFile
+from seqexp.data.split_names import SPLIT_NAMES
 from seqexp.errors import SeqexpError, some
 
 _USUAL_NAMES = {"values": ("values", "data", "x", "set", ""), "labels": ("labels", "label", "y")}

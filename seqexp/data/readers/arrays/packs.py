@@ -14,12 +14,12 @@ from seqexp.data import limits
 from seqexp.data.categorical import Categorical, object_array
 from seqexp.data.corpus import offsets_of
 from seqexp.data.io.arrays import open_arrays
-from seqexp.data.io.split_names import split_named
 from seqexp.data.readers.arrays.files import RawSeries, Role, without_unlabelled
 from seqexp.data.readers.table.batch import SeriesBatch, column_of
 from seqexp.data.readers.table.series import validated_labels, validated_numbers
 from seqexp.data.record import Record
 from seqexp.data.record_batch import batch_ranges
+from seqexp.data.split_names import split_named
 from seqexp.errors import SeqexpError, counted, some
 
 PER_TOKEN = ("values", "tags", "times")

@@ -13,7 +13,6 @@ from seqexp.data.chunks import chunked
 from seqexp.data.codec import Codec
 from seqexp.data.io.files import COMPRESSED, files_in, suffix_of, uncompressed, warn_of_unread
 from seqexp.data.io.finder import data_files, find_splits, name_under
-from seqexp.data.io.split_names import split_in
 from seqexp.data.kinds import NextSymbol
 from seqexp.data.labels import minus_one_flags, text_of, withheld_labels
 from seqexp.data.reader import Reader
@@ -28,6 +27,7 @@ from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.record import Record, role_of
 from seqexp.data.record_batch import BATCH_VALUES, Batched, RecordBatch, RecordList
+from seqexp.data.split_names import split_in
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.errors import SeqexpError
 from seqexp.settings import Encoding, Natural

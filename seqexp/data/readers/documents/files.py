@@ -6,11 +6,11 @@ from pathlib import Path
 
 from seqexp.data.io.cells import Cells, Decimal, is_number, is_total, numbers
 from seqexp.data.io.files import lines_of
-from seqexp.data.io.split_names import split_named
 from seqexp.data.io.tables import table_rows
 from seqexp.data.labels import key_of
 from seqexp.data.readers.documents.codec import Document
 from seqexp.data.record import Record
+from seqexp.data.split_names import split_named
 from seqexp.errors import SeqexpError
 
 _USUAL_NAMES = {

@@ -12,7 +12,6 @@ from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
 from seqexp.data.io.finder import class_files, find_splits, name_under
 from seqexp.data.io.frames import records_in
-from seqexp.data.io.split_names import split_in
 from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
@@ -23,6 +22,7 @@ from seqexp.data.readers.documents.codec import WORD_PATTERN, Breaks, DocumentCo
 from seqexp.data.readers.documents.files import DocumentTable, document_record, read_document
 from seqexp.data.readers.documents.stand_in import dated_passages
 from seqexp.data.record import Record
+from seqexp.data.split_names import split_in
 from seqexp.data.targets import Class, LabelOptions, LabelSet, Number
 from seqexp.data.vocabulary import covering_count, rank_symbols
 from seqexp.errors import SeqexpError

@@ -11,7 +11,6 @@ from seqexp.data.io.files import lines_of, suffix_of, warn_of_unread
 from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import records_in
 from seqexp.data.io.headers import locate
-from seqexp.data.io.split_names import split_named
 from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import TABLE_SUFFIXES, table_header, table_rows
 from seqexp.data.labels import key_of, withheld_labels
@@ -19,6 +18,7 @@ from seqexp.data.reader import Reader
 from seqexp.data.readers.pairs.stand_in import spoken_numbers
 from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
+from seqexp.data.split_names import split_named
 from seqexp.data.targets import Class, LabelOptions, LabelSet, Number, Transcript
 from seqexp.data.vocabulary import unit_for
 from seqexp.errors import SeqexpError

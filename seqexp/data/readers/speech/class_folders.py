@@ -7,8 +7,8 @@ from pathlib import Path
 from seqexp.data.io.audio import AUDIO_SUFFIXES
 from seqexp.data.io.files import lines_of
 from seqexp.data.io.finder import class_files
-from seqexp.data.io.split_names import SPLIT_NAMES
 from seqexp.data.readers.speech.supervision import Options, Source, Subset, Supervision
+from seqexp.data.split_names import SPLIT_NAMES
 from seqexp.errors import some
 
 _SPLIT_LISTS = {"validation_list.txt": "valid", "testing_list.txt": "test"}

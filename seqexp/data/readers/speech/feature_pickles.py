@@ -10,9 +10,9 @@ from seqexp.data import limits
 from seqexp.data.io.files import files_in
 from seqexp.data.io.finder import find_splits
 from seqexp.data.io.pickles import load_pickle
-from seqexp.data.io.split_names import RunSplits, split_in
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.record import Record
+from seqexp.data.split_names import RunSplits, split_in
 from seqexp.errors import SeqexpError, some
 
 CHARACTERS = tuple("abcdefghijklmnopqrstuvwxyz ")

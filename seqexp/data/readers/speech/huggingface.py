@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from seqexp.data.io.parquet import open_parquet
-from seqexp.data.io.split_names import split_in
+from seqexp.data.split_names import split_in
 from seqexp.errors import SeqexpError, some
 
 _BATCH_ROWS = 16

@@ -6,7 +6,6 @@ from pathlib import Path
 from seqexp.data.io.audio import AUDIO_SUFFIXES
 from seqexp.data.io.files import files_in, folders_in, lines_of, warn_once, without_paperwork
 from seqexp.data.io.finder import files_by_split, find_splits
-from seqexp.data.io.split_names import split_in
 from seqexp.data.io.tables import PARQUET_SUFFIXES, TABLE_SUFFIXES
 from seqexp.data.readers.speech.class_folders import find_class_folders
 from seqexp.data.readers.speech.digit_files import find_fsdd
@@ -15,6 +14,7 @@ from seqexp.data.readers.speech.lhotse import find_lhotse
 from seqexp.data.readers.speech.librispeech import TRANSCRIPTS, find_librispeech
 from seqexp.data.readers.speech.manifest import Manifest, manifest_set, manifest_sets, parquet_sets
 from seqexp.data.readers.speech.supervision import Options, Subset
+from seqexp.data.split_names import split_in
 from seqexp.errors import SeqexpError, some
 
 _MANIFEST_SUFFIXES = (*TABLE_SUFFIXES, ".json")

@@ -12,7 +12,6 @@ from typing import Any
 
 from seqexp.data.io.files import files_in, folders_in, lines_of, warn_once
 from seqexp.data.io.json_lines import json_objects
-from seqexp.data.io.split_names import split_in
 from seqexp.data.readers.speech.pipes import source_of_command
 from seqexp.data.readers.speech.supervision import (
     AudioPaths,
@@ -25,6 +24,7 @@ from seqexp.data.readers.speech.supervision import (
     speaker_named,
     transcript,
 )
+from seqexp.data.split_names import split_in
 from seqexp.errors import SeqexpError, some
 
 _SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz")

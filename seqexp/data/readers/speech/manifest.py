@@ -9,7 +9,6 @@ from pathlib import Path
 
 from seqexp.data.io.files import without_paperwork
 from seqexp.data.io.headers import locate
-from seqexp.data.io.split_names import split_named
 from seqexp.data.io.tables import PARQUET_SUFFIXES, table_header, table_rows
 from seqexp.data.readers.speech import huggingface
 from seqexp.data.readers.speech.manifest_parts import PART_NAMES, Rows, with_parts
@@ -22,6 +21,7 @@ from seqexp.data.readers.speech.supervision import (
     speaker_named,
     transcript,
 )
+from seqexp.data.split_names import split_named
 from seqexp.data.targets import LabelSet
 from seqexp.errors import SeqexpError
 

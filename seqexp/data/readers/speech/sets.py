@@ -10,10 +10,10 @@ from pathlib import Path
 
 from seqexp.data.io.files import COMPRESSED, files_in, warn_once
 from seqexp.data.io.finder import series_of, two_for_one_split, without_shard
-from seqexp.data.io.split_names import SPLIT_NAMES, name_test_sets, split_in
 from seqexp.data.io.tables import TABLE_SUFFIXES
 from seqexp.data.readers.speech.supervision import Options, Subset, Supervision
 from seqexp.data.record import role_of
+from seqexp.data.split_names import SPLIT_NAMES, name_test_sets, split_in
 from seqexp.errors import SeqexpError, alternatives, some
 
 _TOOLKIT_NAMES = SPLIT_NAMES | {"eval": "test", "evaluation": "test", "devel": "valid"}

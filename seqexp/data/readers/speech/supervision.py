@@ -16,7 +16,7 @@ from typing import Literal
 from seqexp.data import limits
 from seqexp.data.io.audio import Span
 from seqexp.data.io.cells import Decimal
-from seqexp.data.io.split_names import RunSplits
+from seqexp.data.split_names import RunSplits
 from seqexp.errors import SeqexpError
 
 TimeUnit = Literal["seconds", "milliseconds", "samples"]

@@ -13,7 +13,6 @@ from seqexp.data.io.cells import Decimal
 from seqexp.data.io.files import is_paperwork, warn_of_unread
 from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import records_in
-from seqexp.data.io.split_names import split_in
 from seqexp.data.io.table_files import Part, parts_by_split, tables_at, tables_in, tables_to_predict
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.times import is_time_format
@@ -28,6 +27,7 @@ from seqexp.data.readers.table.series import Series
 from seqexp.data.readers.table.stand_in import stays
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.record_batch import Batched
+from seqexp.data.split_names import split_in
 from seqexp.data.splits import SplitOptions
 from seqexp.data.targets import LabelOptions, LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.errors import SeqexpError, some

@@ -8,12 +8,12 @@ from typing import Literal
 
 from seqexp.data.io.files import files_in, lines_of, warn_of_unread
 from seqexp.data.io.finder import data_files, find_splits, name_under
-from seqexp.data.io.split_names import SPLIT_NAMES, split_in
 from seqexp.data.reader import Reader
 from seqexp.data.readers.tagged.conll import Column, ConllFile, has_columns
 from seqexp.data.readers.text.stand_in import named_spans
 from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
+from seqexp.data.split_names import SPLIT_NAMES, split_in
 from seqexp.data.targets import (
     LabelOptions,
     NextClass,

@@ -13,10 +13,10 @@ from seqexp.data.io.files import lines_of, open_text, reading, suffix_of, zero_b
 from seqexp.data.io.headers import locate
 from seqexp.data.io.json_lines import json_objects, refuse_surrogates
 from seqexp.data.io.parquet import parquet_batches, parquet_header
-from seqexp.data.io.split_names import split_named
 from seqexp.data.readers.text import batches, splits
 from seqexp.data.readers.text.batches import Part, in_parts
 from seqexp.data.readers.text.layout import WIKITEXT
+from seqexp.data.split_names import split_named
 from seqexp.errors import SeqexpError, some
 
 _PASSAGE_LINES = 20

@@ -12,8 +12,8 @@ from seqexp.data.io.files import (
     uncompressed,
 )
 from seqexp.data.io.finder import data_files, find_splits
-from seqexp.data.io.split_names import SPLIT_NAMES, RunSplits, split_in
 from seqexp.data.io.tables import PARQUET_SUFFIXES
+from seqexp.data.split_names import SPLIT_NAMES, RunSplits, split_in
 from seqexp.errors import SeqexpError
 
 Format = Literal["text", "jsonl", "parquet", "tokens"]
