@@ -95,7 +95,8 @@ def _has_kwargs(kind: type[Any]) -> bool:
 
 
 def unknown_key(section: str, key: str, known: Iterable[str]) -> SeqexpError:
-    others = alternatives(f"{section}.{key}", (f"{section}.{name}" for name in known))
+    names = [f"{section}.{name}" for name in known if name != key]
+    others = alternatives(f"{section}.{key}", names) if names else "Its class takes no keys."
     return SeqexpError(f"Unknown key {section}.{key}. {others}")
 
 

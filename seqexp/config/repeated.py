@@ -95,8 +95,11 @@ def add_inherited_defaults(config: Config) -> list[str]:
 
 
 class _Command:
+    """Today's config and overrides of a job, as they compare with earlier runs."""
+
     def __init__(self, config: Config, overrides: Sequence[str]) -> None:
-        self._config, self._overrides = config, overrides
+        self._config = config
+        self._overrides = overrides
 
     def repeats(self, run: _EarlierRun) -> bool:
         config, _ = self.following([run])

@@ -51,7 +51,8 @@ def test_a_treebank_recipe_takes_the_steps_of_tensorflows_tutorial(name, window,
     tokens = data.splits["train"].tokens
     inputs, targets = (torch.tensor(tokens[name]).long() for name in ("inputs", "targets"))
     for epoch in range(9):
-        logits = model.head(model.backbone(model.embedding(inputs.view(20, -1)), None)[0])
+        x = model.encoder.embedding(inputs.view(20, -1))
+        logits = model.head.output(model.backbone(x, None)[0])
         loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets, reduction="sum")
         model.zero_grad()
         (loss / 20).backward()
