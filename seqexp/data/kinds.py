@@ -128,13 +128,13 @@ class NextNumbers(Target):
 
     Attributes:
         scale: (2, K) means and standard deviations.
-        is_input: Whether the last known values are inputs, at `places` in `values`. Otherwise
+        is_input: Whether the last known values are inputs, at `columns` of `values`. Otherwise
             `past` (T, 2) holds the one last value and whether it was missing.
     """
 
     names: list[str]
     scale: np.ndarray
-    places: list[int]
+    columns: list[int]
     is_input: bool
 
     noun = "the next row's numbers"

@@ -43,15 +43,15 @@ class ForecastHead(TokenHead):
         super().__init__()
         self.target = target
         self.history_field = "values" if target.is_input else "past"
-        self.unit = target.scale[1, 0] if len(target.places) == 1 else 1.0
-        self.output = self.make_layer(size + len(target.places), len(target.places))
-        self.register_buffer("columns", torch.tensor(target.places), persistent=False)
+        self.unit = target.scale[1, 0] if len(target.columns) == 1 else 1.0
+        self.output = self.make_layer(size + len(target.columns), len(target.columns))
+        self.register_buffer("columns", torch.tensor(target.columns), persistent=False)
 
     def make_layer(self, size: int, columns: int) -> nn.Linear:
         return nn.Linear(size, columns)
 
     def initialise(self) -> None:
-        unit = "its own unit" if len(self.target.places) == 1 else "training deviations"
+        unit = "its own unit" if len(self.target.columns) == 1 else "training deviations"
         log.info("Forecasting %s, with errors in %s.", some(self.target.names, 12), unit)
 
     @classmethod
@@ -75,12 +75,12 @@ class ForecastHead(TokenHead):
 
     def last_values(self, corpus: Corpus) -> np.ndarray:
         """(N, K) the last known value of each forecast column, at each token."""
-        return corpus.tokens[self.history_field][:, self.target.places]
+        return corpus.tokens[self.history_field][:, self.target.columns]
 
     def observed(self, corpus: Corpus) -> np.ndarray:
         """(N, K) each row's values, with NaN where one is missing."""
         tokens, target = corpus.tokens, self.target
-        missing = tokens["missing"][:, target.places] if target.is_input else tokens["past"][:, 1:]
+        missing = tokens["missing"][:, target.columns] if target.is_input else tokens["past"][:, 1:]
         return np.where(missing, np.nan, self.last_values(corpus))
 
     def naive(self, corpus: Corpus, season: int | None, step: int = 1) -> np.ndarray:
