@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from seqexp.migrations import StoredRun
+from seqexp.migrations.format3 import tables
 from tests import harness
 from tests.formats.make_split_runs import RESUMED, RUNS
 
@@ -33,3 +35,22 @@ def test_a_run_scores_and_resumes_on_its_own_splits(name, cli, tmp_path, monkeyp
     assert cli(f"resume={run}", RESUMED).code == 0
     shutil.rmtree(tmp_path / "cache")
     check(json.loads(Path("expected.json").read_text())[name])
+
+
+@pytest.mark.parametrize(
+    ("result", "held_out", "test_sets"),
+    [
+        ({}, [], []),
+        (
+            {"held_out": {"valid": ""}, "finished_before": {"test_sets": {"a": {}}}},
+            ["valid"],
+            ["a"],
+        ),
+        ({"held_out": {"test": "fold 1 of 2, once the files' own splits are merged"}}, [], []),
+    ],
+)
+def test_a_result_gives_the_splits_that_it_knows_of(result, held_out, test_sets):
+    run = StoredRun({}, result, checkpoint={"codec": {}, "data": {}})
+    tables.migrate(run)
+    data = run.checkpoint["data"]
+    assert (data["held_out"], data["test_sets"]) == (held_out, test_sets)
