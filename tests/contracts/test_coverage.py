@@ -23,7 +23,7 @@ def times_trained(monkeypatch, folder, *case):
     experiment = harness.experiment(*case, "trainer.epochs=1")
     data = prepare(experiment.reader)
     splits = {
-        name: replace(corpus, tokens={**corpus.tokens, "place": np.arange(corpus.size)})
+        name: replace(corpus, tokens={**corpus.tokens, "index": np.arange(corpus.size)})
         for name, corpus in data.splits.items()
     }
     counts = np.zeros(splits["train"].size, int)
@@ -31,11 +31,18 @@ def times_trained(monkeypatch, folder, *case):
 
     def note(task, inputs):
         if task.training and torch.is_grad_enabled():
-            np.add.at(counts, inputs[0].real("place").numpy(), 1)
+            np.add.at(counts, inputs[0].real("index").numpy(), 1)
 
     def build_watched(self, codec):
         task = build(self, codec)
         task.register_forward_pre_hook(note)
+        forward_packed = task.forward_packed
+
+        def noted(*inputs):
+            note(task, inputs)
+            return forward_packed(*inputs)
+
+        task.forward_packed = noted
         return task
 
     monkeypatch.setattr(run_module, "prepare", lambda reader, **_: replace(data, splits=splits))
