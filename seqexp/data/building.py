@@ -39,6 +39,7 @@ class CacheBuilder:
 
     def build(self, path: Path) -> None:
         reader = self.reader
+        reader.reopened = self.purpose == "reopen"
         # Scratch files lie beside the cache, since the system's folder for them may be in memory.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.stem}-scratch-") as name:
             scratch = Path(name)

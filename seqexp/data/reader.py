@@ -40,6 +40,8 @@ class Reader(ABC):
         target_kind: The name of the kind of target that the task needs, if it is one of
             `label_kinds`.
         run_splits: Those of the run whose own data is being read again, for `find_splits`.
+        reopened: Whether these are the files that a run has trained on.
+        trained_codec: That of the trained run for which files are read, if there is one.
     """
 
     root: str | None = None
@@ -53,6 +55,8 @@ class Reader(ABC):
     training_error: SeqexpError | None = field(default=None, init=False)
     target_kind: str | None = field(default=None, init=False)
     run_splits: RunSplits = field(default=RunSplits(), init=False)
+    reopened: bool = field(default=False, init=False)
+    trained_codec: Codec | None = field(default=None, init=False, repr=False)
 
     codec_type: ClassVar[type[Codec]]
     label_kinds: ClassVar[tuple[type[Target], ...]] = ()
@@ -136,6 +140,15 @@ class Reader(ABC):
         self.training_error = None
         root = self.location()
         return self.read_stand_in() if root is None else self.read(root)
+
+    def ask(self, question: str) -> None:
+        """Stop at a choice that the files leave open, unless a run on them has already made it.
+
+        Args:
+            question: Names the readings, and the setting for each.
+        """
+        if not self.reopened:
+            raise SeqexpError(question)
 
     def offers(self) -> tuple[type[Target], ...]:
         """The kinds of target that a task may ask for."""

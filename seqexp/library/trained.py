@@ -52,6 +52,7 @@ class Trained:
         self._stored_codec = checkpoint["codec"]
         warn_of_other_packages(self.experiment.reader, self._provenance)
         self.codec = self.experiment.reader.codec_type(**self._stored_codec)
+        self.experiment.reader.trained_codec = self.codec
         task = self.experiment.rebuild_task(self.codec, checkpoint)
         self.task = task.eval().to(find_device(self.experiment.trainer.device))
 
