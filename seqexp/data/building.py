@@ -40,6 +40,7 @@ class CacheBuilder:
     def build(self, path: Path) -> None:
         reader = self.reader
         reader.reopened = self.purpose == "reopen"
+        reader.trained_codec = None if self.purpose == "tune" else self.codec
         # Scratch files lie beside the cache, since the system's folder for them may be in memory.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.stem}-scratch-") as name:
             scratch = Path(name)
@@ -89,7 +90,7 @@ class CacheBuilder:
         if kind is not None and kind not in codec.target_kinds:
             target = kind.fit(train, reader.label_options(), reader.notes)
             codec = replace(codec, labelling=target.stored())
-        return codec if base is None else _tuned(base, codec)
+        return replace(codec if base is None else _tuned(base, codec), settled=reader.settled)
 
 
 def _tuned(base: Codec, fitted: Codec) -> Codec:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -26,6 +26,8 @@ class Codec(ABC):
 
     labelling: dict[str, Any] | None = None
     """The target that seqexp fitted to the records' labels or tags, if the task needs one."""
+    settled: dict[str, Any] = field(default_factory=dict, compare=False)
+    """What the reader chose from the training files, such as the order of day and month."""
 
     input_kind: ClassVar[type[Input] | None] = None
     """What `declare_input` gives. A codec without one suits only tasks that are written for it."""

@@ -42,6 +42,7 @@ class Reader(ABC):
         run_splits: Those of the run whose own data is being read again, for `find_splits`.
         reopened: Whether these are the files that a run has trained on.
         trained_codec: That of the trained run for which files are read, if there is one.
+        settled: What `read` chose from the files, as JSON values. A new codec stores it.
     """
 
     root: str | None = None
@@ -57,6 +58,7 @@ class Reader(ABC):
     run_splits: RunSplits = field(default=RunSplits(), init=False)
     reopened: bool = field(default=False, init=False)
     trained_codec: Codec | None = field(default=None, init=False, repr=False)
+    settled: dict[str, Any] = field(default_factory=dict, init=False)
 
     codec_type: ClassVar[type[Codec]]
     label_kinds: ClassVar[tuple[type[Target], ...]] = ()
