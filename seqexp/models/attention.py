@@ -18,6 +18,11 @@ def check_heads(size: int, heads: int) -> None:
         )
 
 
+def cache_shape(size: int, context: int | None) -> torch.Size:
+    """One row's carried keys and values, for `Backbone.state_shapes`."""
+    return torch.Size([-1 if context is None else context - 1, 2 * size])
+
+
 def trim_caches(
     pasts: list[Any], filled: Tensor | None, context: int | None
 ) -> tuple[list[Any], Tensor | None]:

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import wraps
+from inspect import isfunction
 from typing import Any, ClassVar, TypeAlias
 
 import torch
@@ -15,6 +17,8 @@ from seqexp.utils.declarations import declares, reset_undeclared
 
 _aux_losses: list[list[Tensor]] = []
 """A list for each open `aux_losses` block. `torch.compile` could not trace a context variable."""
+
+_ARGUMENTS = ("x", "lengths"), ("x", "packing")
 
 State: TypeAlias = Any
 
@@ -48,6 +52,10 @@ class Backbone(nn.Module, ABC):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         reset_undeclared(cls, merges_windows=False, keeps_length=None, batch_first_dropout=False)
+        for name in ("forward", "forward_packed"):
+            method = vars(cls).get(name)
+            if isfunction(method) and not hasattr(method, "validates_state"):
+                setattr(cls, name, _validating_state(cls, method, name == "forward_packed"))
 
     @classmethod
     def variant(cls, settings: Mapping[str, Any]) -> "type[Backbone]":
@@ -95,6 +103,14 @@ class Backbone(nn.Module, ABC):
         """Whether the class declares a `forward_packed`."""
         return declares(cls, "forward_packed") and cls.forward_packed is not Backbone.forward_packed
 
+    def state_shapes(self) -> State:
+        """Optional: the state's containers, with a `torch.Size` for one row of each tensor.
+
+        A size of -1 may grow. The `forward` and `forward_packed` of the class that defines this
+        refuse any other state. Without it, they only require the right number of rows.
+        """
+        return None
+
     def no_weight_decay(self) -> Iterable[str]:
         """The names of parameters to spare from weight decay, besides biases and norms."""
         return ()
@@ -119,6 +135,58 @@ BackboneFactory = Callable[[int], Backbone]
 def real_tokens(x: Tensor, lengths: Tensor) -> Tensor:
     """The (B, T) mask of the tokens in (B, T, ...) that are not padding."""
     return torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+
+
+def zero_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """(B, T, D) with zeros as padding. A NaN there would pass any mask, and reach the gradients."""
+    if lengths is None:
+        return x
+    readable = lengths.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    if readable and min(lengths.tolist(), default=0) >= x.shape[1]:
+        return x
+    return x.where(real_tokens(x, lengths)[..., None], 0)
+
+
+def _validating_state(owner: type[Backbone], method: Any, packed: bool) -> Callable[..., Any]:
+    """A wrong state may broadcast, or make a kernel write out of bounds, so none gets that far."""
+    shapes_of = vars(owner).get("state_shapes", Backbone.state_shapes)
+
+    @wraps(method)
+    def validated(self: Backbone, *args: Any, **kwargs: Any) -> Any:
+        state = args[2] if len(args) > 2 else kwargs.get("state")
+        if state is not None:
+            x, layout, *_ = (*args, *(kwargs.get(n) for n in _ARGUMENTS[packed][len(args) :]))
+            rows = len(layout) if packed else x.shape[0]
+            shapes = shapes_of(self) if owner.carries_state or self.carries_state else ()
+            if not _fits(state, shapes, rows):
+                each = "" if shapes is None else f", with {shapes or 'no state'} in each"
+                message = (
+                    f"The state's sizes {map_state(Tensor.size, state)} do not fit "
+                    f"{type(self).__name__}, which takes the input's {rows} rows first{each}. "
+                    "A state of None starts afresh."
+                )
+                raise SeqexpError(message.replace("torch.Size", "Size"))
+        return method(self, *args, **kwargs)
+
+    # The compiler allows only a few graphs for each code object.
+    validated.__code__ = validated.__code__.replace()
+    vars(validated)["validates_state"] = True
+    return validated
+
+
+def _fits(state: State, shapes: State, rows: int) -> bool:
+    if isinstance(state, Tensor):
+        size = state.shape
+        if isinstance(shapes, torch.Size) and len(size) == len(shapes) + 1:
+            return all(n in (m, -1) for n, m in zip((rows, *shapes), size, strict=True))
+        return shapes is None and size[:1] == (rows,)
+    if not isinstance(state, tuple | list | dict):
+        return state is None or shapes is None
+    keys = list(state) if isinstance(state, dict) else range(len(state))
+    if shapes is None:
+        return all(_fits(state[key], None, rows) for key in keys)
+    alike = not isinstance(shapes, torch.Size) and len(state) == len(shapes)
+    return alike and all(_fits(state[key], shapes[key], rows) for key in keys)
 
 
 def validate_packed_output(backbone: Backbone, y: Any, tokens: int) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, State, real_tokens
+from seqexp.models.backbone import Backbone, State, zero_padding
 from seqexp.models.dropout import Dropout
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostIndices
@@ -16,6 +16,9 @@ from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
 
 class Mixer(nn.Module, ABC):
     """The part of a block in which a token sees earlier ones. It keeps the width."""
+
+    state_shapes: State = None
+    """As `Backbone.state_shapes` gives them."""
 
     @abstractmethod
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
@@ -69,9 +72,7 @@ class Blocks(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        # A masked product would still pass on a NaN from the padding.
-        x = x.where(real_tokens(x, lengths)[..., None], 0)
-        y, state = self._run(x, PaddedSequences(lengths), state)
+        y, state = self._run(zero_padding(x, lengths), PaddedSequences(lengths), state)
         return y, lengths, state
 
     def forward_packed(
@@ -79,6 +80,9 @@ class Blocks(Backbone):
     ) -> tuple[Tensor, State]:
         y, state = self._run(x, PackedSequences(packing, packing.derived(self._indices)), state)
         return y, state if packing.wants_state else None
+
+    def state_shapes(self) -> State:
+        return [block.mixer.state_shapes for block in self.blocks]
 
     def _indices(self, packing: Packing) -> HostIndices:
         # Mixers of one class have the same settings, and so the same indices.

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn.functional import glu, pad, silu
 
 from seqexp.errors import SeqexpError
-from seqexp.models.attention import attend_around, check_heads, filled_after
-from seqexp.models.backbone import Backbone, State, real_tokens
+from seqexp.models.attention import attend_around, cache_shape, check_heads, filled_after
+from seqexp.models.backbone import Backbone, State, real_tokens, zero_padding
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import convolution_indices, convolve, latest_indices
 from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
@@ -131,7 +131,7 @@ class CausalConformer(Conformer):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        y, state = self._run_back(x, PaddedSequences(lengths), state)
+        y, state = self._run_back(zero_padding(x, lengths), PaddedSequences(lengths), state)
         return y, lengths, state
 
     def forward_packed(
@@ -140,6 +140,11 @@ class CausalConformer(Conformer):
         sequences = PackedSequences(packing, packing.derived(self._indices))
         y, state = self._run_back(x, sequences, state)
         return y, state if packing.wants_state else None
+
+    def state_shapes(self) -> State:
+        size = self.output_size
+        keys = cache_shape(size, self.context or _CAUSAL_CONTEXT)
+        return torch.Size(), [(keys, torch.Size([self.history, size]))] * len(self.layers)
 
     def _indices(self, packing: Packing) -> HostIndices:
         inputs = convolution_indices(packing, self.history) | latest_indices(packing, self.history)

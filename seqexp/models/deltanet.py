@@ -39,6 +39,8 @@ class DeltaNetMixer(Mixer):
         self.decay = Decay(heads) if gated else None
         self.norm = RMSNorm(size // heads, _EPSILON)
         self.merge = nn.Linear(size, size, bias=False)
+        memory = torch.Size([heads, size // heads, size // heads])
+        self.state_shapes = self.convolution.past_shape, memory
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         past, memory = state or (None, None)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
 from seqexp.errors import SeqexpError
-from seqexp.models.attention import check_heads, filled_after, trim_caches
+from seqexp.models.attention import cache_shape, check_heads, filled_after, trim_caches
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer
 from seqexp.models.deltanet import DeltaNetMixer
@@ -31,6 +31,7 @@ class AttentionMixer(Mixer):
         self.project = nn.Linear(size, 3 * size)
         self.merge = nn.Linear(size, size)
         self.heads, self.context = heads, context
+        self.state_shapes = Size(), cache_shape(size, context)
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         filled, past = state or (None, None)

@@ -38,6 +38,8 @@ class Mamba2Mixer(Mixer):
         self.skip = nn.Parameter(torch.ones(heads))
         self.norm = RMSNorm(inner, 1e-5)
         self.merge = nn.Linear(inner, size, bias=False)
+        memory = torch.Size([heads, state_size, inner // heads])
+        self.state_shapes = self.convolution.past_shape, memory
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         past, memory = state or (None, None)

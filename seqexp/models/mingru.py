@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer
@@ -21,6 +21,7 @@ class MinGRUMixer(Mixer):
         self.convolution = ShortConvolution(size, kernel_size)
         self.project = nn.Linear(size, 2 * expand * size)
         self.merge = nn.Linear(expand * size, size)
+        self.state_shapes = self.convolution.past_shape, Size([expand * size])
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         past, h = state or (None, None)

@@ -1,9 +1,9 @@
 """A quasi-recurrent network with fo-pooling (Bradbury et al., 2017)."""
 
 import torch
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
-from seqexp.models.backbone import Backbone, State
+from seqexp.models.backbone import Backbone, State, zero_padding
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import latest, latest_indices, tap_indices, taps
 from seqexp.models.kernels.scan import scan
@@ -34,12 +34,13 @@ class QRNN(Backbone):
         self.dropout = Dropout(dropout)
         self.zoneout = Dropout(zoneout)
         self.width = width
+        self._shapes = [(Size([width - 1, size]), Size([hidden_size])) for size in sizes]
         self.output_size = hidden_size
 
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        tokens = x.shape[1]
+        x, tokens = zero_padding(x, lengths), x.shape[1]
         after = []
         for layer, (past, cell) in zip(self.layers, state or self._fresh(x, len(x)), strict=True):
             seen = torch.cat([past, x], dim=1)
@@ -65,12 +66,11 @@ class QRNN(Backbone):
         inputs = tap_indices(packing, self.width - 1) | latest_indices(packing, self.width - 1)
         return inputs | latest_indices(packing, 1)
 
+    def state_shapes(self) -> State:
+        return self._shapes
+
     def _fresh(self, x: Tensor, rows: int) -> State:
-        sizes = [x.shape[-1]] + [self.output_size] * (len(self.layers) - 1)
-        return [
-            (x.new_zeros(rows, self.width - 1, size), x.new_zeros(rows, self.output_size))
-            for size in sizes
-        ]
+        return [[x.new_zeros(rows, *shape) for shape in pair] for pair in self._shapes]
 
     def _pool(
         self, gates: Tensor, cell: Tensor, offsets: Tensor | None = None

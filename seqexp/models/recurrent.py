@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from seqexp.models.backbone import Backbone, State, full_precision
+from seqexp.models.backbone import Backbone, State, full_precision, zero_padding
 from seqexp.models.dropout import Dropout
 from seqexp.models.kernels import rnn, rnn_vendor
 from seqexp.models.kernels.choice import cpu_kernels_accept
@@ -35,6 +35,8 @@ class Layer(nn.RNNBase):
         if ragged is not None:
             return ragged
         x, half = self._cast(x)
+        if x.shape[2:] != (self.input_size,):
+            raise ValueError(f"The input {x.shape} does not fit {self.input_size} features.")
         if state is None:
             state = [x.new_zeros(len(x), self.hidden_size)] * self._parts
         state = [part.to(x.dtype) for part in state]
@@ -116,6 +118,7 @@ class Recurrent(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
+        x = zero_padding(x, lengths)
         y, state = self._run(lambda layer, x, before: layer.run(x, before, lengths), x, state)
         return y, lengths, state
 
@@ -123,6 +126,9 @@ class Recurrent(Backbone):
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
         return self._run(lambda layer, x, before: run_packed([layer], x, packing, before), x, state)
+
+    def state_shapes(self) -> State:
+        return [_as_pytorch([torch.Size([n.hidden_size])] * n._parts) for n in self.layers]
 
     def _run(
         self, run_layer: Callable[..., tuple[Tensor, Tensors]], x: Tensor, state: State
@@ -135,7 +141,7 @@ class Recurrent(Backbone):
         return x, states
 
 
-def _as_pytorch(state: Tensors) -> Tensor | tuple[Tensor, ...]:
+def _as_pytorch(state: Sequence[Any]) -> Any:
     """A layer's state as PyTorch has it: a GRU's one tensor, or an LSTM's tuple."""
     return state[0] if len(state) == 1 else tuple(state)
 

@@ -35,6 +35,7 @@ class ShortConvolution(nn.Conv2d):
         # In two dimensions the channels may stay last, which spares two copies.
         super().__init__(size, size, (1, kernel_size), groups=size, bias=bias)
         self.history = kernel_size - 1
+        self.past_shape = torch.Size([self.history, size])
         self.silu = silu
 
     def forward(self, x: Tensor) -> Tensor:

@@ -4,10 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
-from seqexp.models.attention import attend_around, check_heads, filled_after, trim_caches
-from seqexp.models.backbone import Backbone, State, real_tokens
+from seqexp.models.attention import (
+    attend_around,
+    cache_shape,
+    check_heads,
+    filled_after,
+    trim_caches,
+)
+from seqexp.models.backbone import Backbone, State, real_tokens, zero_padding
 from seqexp.models.dropout import Dropout
 from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
 from seqexp.models.packing import Packing
@@ -43,12 +49,12 @@ class Transformer(Backbone):
         self.norm = nn.LayerNorm(hidden_size)
         self.dropout = Dropout(dropout)
         self.heads, self.context = heads, context
-        self.output_size = hidden_size
+        self.output_size = self._size = hidden_size
 
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        y, state = self._run(x, PaddedSequences(lengths), state)
+        y, state = self._run(zero_padding(x, lengths), PaddedSequences(lengths), state)
         return y, lengths, state
 
     def forward_packed(
@@ -56,6 +62,9 @@ class Transformer(Backbone):
     ) -> tuple[Tensor, State]:
         y, state = self._run(x, PackedSequences(packing, packing.derived(self._indices)), state)
         return y, state if packing.wants_state else None
+
+    def state_shapes(self) -> State:
+        return Size(), [cache_shape(self._size, self.context)] * len(self.layers)
 
     def _indices(self, packing: Packing) -> HostIndices:
         return back_indices(packing, self.context)

@@ -93,7 +93,7 @@ def test_the_causal_conformer_trains_under_windows_and_streams_with_its_front_en
     case = "speech", *CAUSAL, "batching=stateful", "dataset.mels=12", "dataset.lookahead=18"
     run(harness.experiment(*case, "dataset.normalise=mean_variance"), tmp_path)
     model, samples = load(tmp_path), tones("ab cc bca a")
-    assert model.module.front_end is not None
+    assert model.module.encoder.front_end is not None
     stream = model.stream()
     for start in range(0, len(samples), 700):
         stream.feed((samples[start : start + 700], 8000))
