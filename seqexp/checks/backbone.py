@@ -33,11 +33,11 @@ from seqexp.checks.finding import (
 from seqexp.checks.packed import PackedTrial, dropout_keys
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
+from seqexp.models.aux_losses import AuxLosses
 from seqexp.models.backbone import (
     Backbone,
     BackboneFactory,
     State,
-    aux_losses,
     keeping_buffers,
     reset,
 )
@@ -218,11 +218,10 @@ class _Trial:
         """The real outputs, the gradients and the buffers after one pass."""
         _ = self.layouts  # Their trials seed PyTorch's generator, so they must come first.
         backbone = self.fresh(training=True)
-        with replaying(), aux_losses() as aux:
+        with replaying(), AuxLosses() as aux:
             rows, _ = self.run(backbone, x.requires_grad_(), lengths)
-            total = sum(map(torch.sum, aux), torch.cat(rows).sin().sum())
-            if total.requires_grad:
-                total.backward()
+            if rows[0].requires_grad:
+                aux.backward(torch.cat(rows).sin())
         return [rows, gradients(backbone), list(backbone.buffers())]
 
     @cached_property

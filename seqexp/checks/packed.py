@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.checks.finding import gradients, relative_gap
-from seqexp.models.backbone import Backbone, State, aux_losses, map_state, validate_packed_output
+from seqexp.models.aux_losses import AuxLosses
+from seqexp.models.backbone import Backbone, State, map_state, validate_packed_output
 from seqexp.models.dropout import keyed, replaying
 from seqexp.models.packing import Packing
 from seqexp.utils.randomness import draws
@@ -73,9 +74,9 @@ class PackedTrial:
     def _step(self, run: Run, training: bool) -> list[list[Tensor]]:
         backbone = self.fresh(training)
         xs = [x.requires_grad_() for x in self.sequences()]
-        with replaying(), aux_losses() as aux:
+        with replaying(), AuxLosses() as aux:
             ys, _ = run(backbone, xs, None)
-            sum(map(torch.sum, aux), torch.cat(ys).sin().sum()).backward()
+            aux.backward(torch.cat(ys).sin())
         inputs = [torch.zeros_like(x) if x.grad is None else x.grad for x in xs]
         return [ys, gradients(backbone), inputs]
 

@@ -12,11 +12,9 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from seqexp.errors import SeqexpError
+from seqexp.models.aux_losses import open_blocks
 from seqexp.models.packing import Packing
 from seqexp.utils.declarations import declares, reset_undeclared
-
-_aux_losses: list[list[Tensor]] = []
-"""A list for each open `aux_losses` block. `torch.compile` could not trace a context variable."""
 
 _ARGUMENTS = ("x", "lengths"), ("x", "packing")
 
@@ -124,8 +122,8 @@ class Backbone(nn.Module, ABC):
             losses: (B, T). Each real token's loss weighs as much as one of the task's targets.
             lengths: (B,) the real tokens in each row.
         """
-        if _aux_losses:
-            add_aux_losses([losses.where(real_tokens(losses, lengths), 0).sum(dim=1)])
+        if open_blocks:
+            open_blocks[-1].add(losses.where(real_tokens(losses, lengths), 0).sum(dim=1))
 
 
 BackboneFactory = Callable[[int], Backbone]
@@ -197,22 +195,6 @@ def validate_packed_output(backbone: Backbone, y: Any, tokens: int) -> Tensor:
             f"({tokens}, {backbone.output_size}) for these tokens and its output_size."
         )
     return y
-
-
-@contextmanager
-def aux_losses() -> Iterator[list[Tensor]]:
-    """Collect a (B,) sum for each call of `Backbone.add_loss` within the block."""
-    _aux_losses.append([])
-    try:
-        yield _aux_losses[-1]
-    finally:
-        _aux_losses.pop()
-
-
-def add_aux_losses(sums: Iterable[Tensor]) -> None:
-    """Hand (B,) sums to the innermost `aux_losses` block, if one is open."""
-    if _aux_losses:
-        _aux_losses[-1].extend(sums)
 
 
 def map_state(function: Callable[..., Any], state: State, *others: State) -> State:

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from seqexp.batching.plan import Plan, Rows
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, State, add_aux_losses, aux_losses, map_state
+from seqexp.models.aux_losses import AuxLosses, open_blocks
+from seqexp.models.backbone import Backbone, State, map_state
 from seqexp.models.dropout import with_keys
 from seqexp.models.kernels.choice import triton_works
 from seqexp.models.recurrent import Layer
@@ -141,9 +142,15 @@ class Compiled:
             return tensor[: len(tensor) * real // count].clone()
 
         given = filled(lengths)
-        with torch._dynamo.config.patch(self._settings), with_keys(filled), aux_losses() as aux:
+        with torch._dynamo.config.patch(self._settings), with_keys(filled), AuxLosses() as aux:
             y, after, state = self._compiled(filled(x), given, map_state(filled, state))
-        add_aux_losses(map(kept, aux))
+        if aux.deferred and torch.is_grad_enabled():
+            raise SeqexpError(
+                "Under trainer.compile, add_loss needs gradients on. Pass use_reentrant=False to "
+                "the checkpoint around it, or set trainer.compile=false."
+            )
+        if open_blocks:
+            open_blocks[-1].sums += map(kept, aux.sums)
         return kept(y), lengths if after is given else kept(after), map_state(kept, state)
 
 

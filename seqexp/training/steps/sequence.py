@@ -7,10 +7,11 @@ from torch import Tensor
 
 from seqexp.batching.batch import Batch, PackedStep
 from seqexp.batching.plan import Rows
-from seqexp.models.backbone import State, aux_losses
+from seqexp.models.aux_losses import AuxLosses
+from seqexp.models.backbone import State
 from seqexp.models.dropout import replaying
 from seqexp.tasks.objective import SequenceObjective
-from seqexp.training.steps.step import Losses, Scored, Step, backpropagate
+from seqexp.training.steps.step import Losses, Scored, Step
 
 
 class SequenceStep(Step):
@@ -19,11 +20,11 @@ class SequenceStep(Step):
     @replaying()
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
         batch = self.load(rows, self.loss_work)
-        with aux_losses() as aux:
+        with AuxLosses() as aux:
             y, lengths, state = self._row_outputs(batch, self.lanes.take(batch))
             losses = self.sequence_losses(y.float(), lengths, batch)
         self.lanes.keep(batch, state)
-        backpropagate([losses, *aux], self.weight * scale)
+        aux.backward(losses, self.weight * scale)
         return Losses(losses.detach(), rows.sequence, int(self.targets[rows.sequence].sum()))
 
     def sequence_losses(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:

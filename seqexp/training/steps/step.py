@@ -180,10 +180,3 @@ class Step(ABC):
 
 def _at_least_float32(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
-
-
-def backpropagate(losses: Sequence[Tensor], weight: Tensor | float) -> None:
-    total = losses[0].sum()
-    for loss in losses[1:]:
-        total = total + loss.sum()
-    (total * weight).backward()

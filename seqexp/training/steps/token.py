@@ -8,10 +8,11 @@ from torch import Tensor
 from seqexp.batching.batch import Batch, PackedStep
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import State, aux_losses
+from seqexp.models.aux_losses import AuxLosses
+from seqexp.models.backbone import State
 from seqexp.models.dropout import replaying
 from seqexp.tasks.objective import TokenObjective
-from seqexp.training.steps.step import Losses, Scored, Step, backpropagate
+from seqexp.training.steps.step import Losses, Scored, Step
 
 
 class TokenStep(Step):
@@ -20,13 +21,13 @@ class TokenStep(Step):
     @replaying()
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
         batch = self.load(rows, self.loss_work)
-        with aux_losses() as aux:
+        with AuxLosses() as aux:
             y, state = self._token_outputs(batch, self.lanes.take(batch))
             with self.machine.autocast(), self.loss_noise(batch):
                 losses = self.objective.loss(y, batch)
         self.validate_losses(losses, "real token", len(y))
         self.lanes.keep(batch, state)
-        backpropagate([losses, *aux], self.weight * scale)
+        aux.backward(losses, self.weight * scale)
 
         counted = self.objective.counted
         targets = len(losses) if counted is None else batch.real(counted).sum()

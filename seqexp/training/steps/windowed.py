@@ -20,12 +20,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.batching.batch import Batch
 from seqexp.batching.plan import Rows
-from seqexp.models.backbone import Backbone, aux_losses, map_state
+from seqexp.models.aux_losses import AuxLosses
+from seqexp.models.backbone import Backbone, map_state
 from seqexp.models.dropout import replaying
 from seqexp.training.loading import Request
 from seqexp.training.steps.pending import PendingGradients
 from seqexp.training.steps.sequence import SequenceStep
-from seqexp.training.steps.step import Losses, Scored, backpropagate
+from seqexp.training.steps.step import Losses, Scored
 
 # Without gradients a position takes far less memory, so a first pass may hold more of them than a
 # step: this many times as many, or this many, whichever is more.
@@ -44,12 +45,12 @@ class WindowedSequenceStep(SequenceStep):
         losses = self._differentiate_loss(rows[rows.start == 0], weight)
 
         batch = self.load(rows, [self._pending_indices])
-        with aux_losses() as aux:
+        with AuxLosses() as aux:
             y, lengths, state = self.forward(batch, self.lanes.take(batch))
         self.lanes.keep(batch, state)
         gradient = self._take_pending(batch, lengths, y.shape[1])
         if y.requires_grad:
-            backpropagate([y * gradient, *aux], weight)
+            aux.backward(y * gradient, weight)
         return losses
 
     def _differentiate_loss(self, entering: Rows, weight: Tensor | float) -> Losses:
@@ -60,9 +61,9 @@ class WindowedSequenceStep(SequenceStep):
         entering = entering[np.argsort(-self.corpus.lengths[entering.sequence], kind="stable")]
         batch, pieces = self._load_sequences(entering.sequence)
         y, lengths = self._first_pass(pieces, batch)
-        with aux_losses() as aux:
+        with AuxLosses() as aux:
             losses = self.sequence_losses(y.requires_grad_(), lengths, batch)
-        backpropagate([losses, *aux], weight)
+        aux.backward(losses, weight)
         assert y.grad is not None
         # fp16's scale may change while the gradient waits, so it waits unweighted.
         self.pending.add(entering.lane, y.grad / weight, _on_host(lengths, batch))
