@@ -39,7 +39,7 @@ def measure(setup: Setup) -> Iterator[Row]:
             began = setup.clock()
             for step, batch in enumerate(batches):
                 done = (epoch + (step + 0.5) / len(batches)) / epochs
-                model.optimiser.param_groups[0]["lr"] = experiment.optim.rate(done, epochs)
+                model.optimiser.param_groups[0]["lr"] = experiment.optim.lr_at(done, epochs)
                 model.train().step(*batch)
             seconds += setup.clock() - began
             if word_error_rate(model.eval(), valid) <= TARGET:
