@@ -36,4 +36,4 @@ dataset:
   holdout: 0.1        # the share of training groups or ids that makes up a missing split
   suggests:
     {hidden_size: 64, num_layers: 1, dropout: 0.1, lr: 0.005, epochs: 10, tokens_per_step: 1024, window: 32,
-     min_steps: 1000, shortcut: true, input_dropout: 0.2}
+     min_steps: 1000, input_dropout: 0.2}

@@ -13,4 +13,3 @@ dataset:
 task:
   embedding_size: 32
   word_dropout: 0.3
-  shortcut: false

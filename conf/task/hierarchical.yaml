@@ -7,4 +7,4 @@ sizes: true            # the head also sees the word count and the mean sentence
 vectors: null          # a GloVe-format file, from which the embeddings start
 freeze_vectors: false  # true leaves all embeddings as they start
 # A linear path past the backbone, from summary statistics or a bag of words.
-shortcut: ${oc.select:dataset.suggests.shortcut,false}
+shortcut: false

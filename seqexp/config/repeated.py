@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from omegaconf import DictConfig, OmegaConf
 
-from seqexp.config.components import inherited_defaults, is_built_in, target
 from seqexp.config.job_name import job_name
 from seqexp.config.open_width import is_open, with_width
 from seqexp.config.settings import GROUPS, built_in_defaults, escaped, given_keys
@@ -81,6 +80,9 @@ def add_inherited_defaults(config: Config) -> list[str]:
 
     It imports those classes, which a migration may not. Returns the keys that it added.
     """
+    # Pydantic would slow down every refusal of a command line.
+    from seqexp.config.components import inherited_defaults, is_built_in, target
+
     added = []
     for section in ("dataset", "model", "optim"):
         settings = config[section]
@@ -126,7 +128,8 @@ class _Command:
         group, _, name = key.partition(".")
         for source in ("choices.dataset", f"choices.{group}", f"dataset.suggests.{name}"):
             theirs = _lookup(run.config, source)
-            if theirs is not _ABSENT and theirs != _lookup(self._config, source):
+            counts = theirs is not _ABSENT and source not in run.kept
+            if counts and theirs != _lookup(self._config, source):
                 return False
         return True
 

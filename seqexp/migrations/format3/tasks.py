@@ -44,6 +44,8 @@ def migrate(run: StoredRun) -> None:
         _task_section(run, task)
         _part_names(run.config, task)
     _suggestions(run)
+    if "shortcut" in run.config["dataset"].get("suggests", {}):
+        run.keep(["dataset.suggests.shortcut", "task.shortcut"])
     if run.class_of("encoder") == "WordAndCharacterEncoder":
         run.fill("encoder", {"word_dropout": 0.0})
 

@@ -19,7 +19,7 @@ def batch_of(corpus, epoch=0):
 
 @pytest.fixture
 def classifier():
-    experiment = harness.experiment("arrays")
+    experiment = harness.experiment("arrays", "task.shortcut=true")
     data = prepare(experiment.reader)
     return experiment.build_task(data.codec), data.splits["train"]
 
@@ -84,3 +84,11 @@ def test_a_users_encoder_may_have_a_layer_named_shortcut():
             return self.shortcut(x)
 
     assert Residual()(torch.ones(2)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("dataset", ["arrays", "table", "documents"])
+def test_by_default_a_head_sees_nothing_but_the_backbones_outputs(dataset):
+    experiment = harness.experiment(dataset)
+    data = prepare(experiment.reader)
+    task = experiment.build_task(data.codec)
+    assert task.head.shortcut is None
