@@ -23,7 +23,7 @@ from seqexp.config.open_width import is_open, resolve_with_open_width, with_widt
 from seqexp.config.repeated import with_earlier_defaults
 from seqexp.config.settings import given_keys
 from seqexp.errors import SeqexpError
-from seqexp.runs.directory import RunDirectory
+from seqexp.runs.directory import FIRST_COMMAND, LAST_COMMAND, RunDirectory
 from seqexp.runs.resume import flatten
 from seqexp.training.interruption import SIGNALS, Interrupted
 from seqexp.utils.atomic import write_text
@@ -176,6 +176,13 @@ def _record_refusal(
             run.write_json(run.result, result)
 
 
+def _keep_first_command(sweep: Path) -> None:
+    """Hydra is about to overwrite it, and a report takes its baseline arm from it."""
+    first, last = sweep / FIRST_COMMAND, sweep / LAST_COMMAND
+    if leads() and last.exists() and not first.exists() and any(sweep.glob("*/metrics.jsonl")):
+        shutil.copyfile(last, first)
+
+
 class Sweep(Callback):
     """Hydra turns a callback's exception into a warning, and lets only an exit through."""
 
@@ -196,6 +203,7 @@ class Sweep(Callback):
                 sweeper.params = every | dict(sweeper.params or {})
         Sweep.folder = Path(config.hydra.sweep.dir)
         shutil.rmtree(Sweep.folder / _OUTCOMES, ignore_errors=True)
+        _keep_first_command(Sweep.folder)
         if _under_joblib(config.hydra):
             self._relay_signals(Sweep.folder / _OUTCOMES / _SIGNAL)
 

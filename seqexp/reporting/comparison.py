@@ -50,11 +50,13 @@ class Arm:
 
     @property
     def marks(self) -> str:
-        """What sets its evaluation apart."""
+        """What sets its model or its evaluation apart, and is not among the keys."""
         run = self.jobs[0]
+        unnamed = run.settings.get("task.shortcut") and "task.shortcut" not in self.keys
+        shortcut = " (with shortcut)" if unnamed and not self.simple else ""
         joined = " (joined text)" if run.joined else ""
         reset = f" (state reset every {run.reset_every:,})" if run.reset_every else ""
-        return joined + reset
+        return shortcut + joined + reset
 
     @property
     def parameters(self) -> float:
@@ -267,5 +269,6 @@ def _comparison(
         repeats += [job for job in same if job is not latest[job.seed]]
         repeats += [fold for job in same for fold in job.repeats]
         arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)], paths))
-    arms = [arms[index] for index in sweep_order([arm.jobs[0] for arm in arms], keys, jobs)]
+    order = sweep_order(jobs, keys)
+    arms.sort(key=lambda arm: order(arm.jobs[0]))
     return Comparison(data_keys, keys, [key for key in keys if key in select], arms, repeats)

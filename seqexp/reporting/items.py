@@ -93,6 +93,9 @@ class Items:
         if ranked:
             for fold, block in zip(folds, blocks, strict=True):
                 block[:, list(map(classes.index, fold.classes))] = fold.probs
+        positives = [fold.positive for fold in folds]
+        # A fold that lacks a third class has chosen a positive one, where the whole has none.
+        has_positive = ranked and (len(classes) <= 2 or len(set(positives)) == 1)
         starts = np.cumsum([0, *(fold.count for fold in folds)])
         return cls(
             count=int(starts[-1]),
@@ -101,7 +104,7 @@ class Items:
             chosen=[labels for fold in folds for labels in fold.chosen],
             classes=classes,
             probs=np.concatenate(blocks),
-            positive=mode(fold.positive for fold in folds) if ranked else None,
+            positive=mode(positives) if has_positive else None,
             are_sets=folds[0].are_sets,
         )
 

@@ -1,7 +1,7 @@
 """The order of a comparison's arms. The first is the baseline, unless the user names another."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from pydantic import AliasPath, BaseModel, Field
 
 from seqexp.reporting.keys import STRATEGIES, format_value, means
 from seqexp.reporting.loading import Run
+from seqexp.runs.directory import FIRST_COMMAND, LAST_COMMAND
 
 _USUAL = (*STRATEGIES, "lstm")
 _VALUE = re.compile(r"""(?:'[^']*'|"[^"]*"|\[[^\]]*\]|[^,])+""")
@@ -25,20 +26,38 @@ class _Multirun(BaseModel):
     )
 
 
-def sweep_order(firsts: Sequence[Run], keys: Sequence[str], runs: Iterable[Run]) -> list[int]:
-    """The indices that sort arms by these keys, as the sweeps of `runs` listed their values.
+def sweep_order(runs: Sequence[Run], keys: Sequence[str]) -> Callable[[Run], list[Any]]:
+    """A sort key for the runs, by their values of these keys.
 
-    `firsts` has a run of each arm.
+    Values come as the first command listed them, and later ones follow. So the first arm stays
+    first when arms are added.
     """
-    sweeps = [_read(folder) for folder in dict.fromkeys(run.path.resolve().parent for run in runs)]
-    ranks = [_ranks(key, [run.settings.get(key) for run in firsts], sweeps) for key in keys]
-    return sorted(range(len(firsts)), key=lambda arm: [of_key[arm] for of_key in ranks])
+
+    def age(run: Run) -> tuple[str, list[Any]]:
+        started = min(start.started for start in run.starts)
+        return started, [_usual_rank(run.settings.get(key)) for key in keys]
+
+    by_age = sorted(runs, key=age)
+    sweeps = list(dict.fromkeys(run.path.resolve().parent for run in by_age))
+    files = [sweep / name for sweep in sweeps for name in (FIRST_COMMAND, LAST_COMMAND)]
+    first = _read(files[0]) or _read(files[1])
+    commands = list(map(_read, files))
+
+    def listed(key: str) -> list[str]:
+        oldest = by_age[0].settings.get(key)
+        typed = first.get(key, [])
+        if not any(means(text, oldest) for text in typed):
+            typed = [format_value(oldest)]
+        return [*typed, *(text for command in commands for text in command.get(key, []))]
+
+    lists = {key: listed(key) for key in keys}
+    return lambda run: [_rank(run.settings.get(key), lists[key]) for key in keys]
 
 
-def _read(sweep: Path) -> dict[str, list[str]]:
-    """Each key's values as the sweep's last command listed them, or nothing if that is unknown."""
+def _read(file: Path) -> dict[str, list[str]]:
+    """Each key's values as a sweep's command listed them, or nothing if that is unknown."""
     try:
-        stored = _Multirun.model_validate(yaml.safe_load((sweep / "multirun.yaml").read_bytes()))
+        stored = _Multirun.model_validate(yaml.safe_load(file.read_bytes()))
     except (OSError, ValueError, RecursionError, yaml.YAMLError):
         return {}
     lists = [*(stored.config or {}).items(), *(word.partition("=")[::2] for word in stored.command)]
@@ -49,13 +68,9 @@ def _read(sweep: Path) -> dict[str, list[str]]:
     }
 
 
-def _ranks(key: str, values: Sequence[Any], sweeps: list[dict[str, list[str]]]) -> list[Any]:
-    """A sort key for each of a key's values: its index in a sweep's list that has them all."""
-    for typed in (sweep.get(key, []) for sweep in sweeps):
-        indices = [[i for i, text in enumerate(typed) if means(text, value)] for value in values]
-        if all(indices):
-            return indices
-    return list(map(_usual_rank, values))
+def _rank(value: Any, typed: Sequence[str]) -> tuple[int, tuple[int, float, str]]:
+    indices = [index for index, text in enumerate(typed) if means(text, value)]
+    return min(indices, default=len(typed)), _usual_rank(value)
 
 
 def _usual_rank(value: Any) -> tuple[int, float, str]:

@@ -101,9 +101,11 @@ def _pooling(comparison: Comparison) -> Iterator[str]:
         yield f"These baselines are left out, since only some folds have them: {some(partly)}."
     for job in jobs:
         if job.items and len({fold.items.positive for fold in job.folds if fold.items}) > 1:
+            positive = job.items.positive
+            pooled = "is a mean over the classes" if positive is None else f"takes {positive!r}"
             yield (
-                "Each fold takes its own rarer class as positive, so their AUPRCs do not compare. "
-                f"The pooled one takes {job.items.positive!r}. Set task.positive."
+                "The folds differ in their positive class, so their AUPRCs do not compare. "
+                f"The pooled one {pooled}. Set task.positive."
             )
             break
     if comparison.selected:

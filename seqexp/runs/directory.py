@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 LABELS = ("joined", "reset_every")
 """The entries among an evaluation's figures that say how it was made."""
 
+FIRST_COMMAND, LAST_COMMAND = "first_multirun.yaml", "multirun.yaml"
+"""In a sweep's folder, Hydra's records of its commands."""
+
 
 class DamagedFile(SeqexpError):
     pass

@@ -154,3 +154,12 @@ def test_under_joblib_a_signal_lets_the_running_jobs_save_and_starts_no_more(tmp
     assert process.wait() == 75
     assert [r["interrupted_by"] for r in results(tmp_path / "s").values()] == ["SIGTERM"] * 2
     assert "3 of 3 jobs did not finish" in (tmp_path / "console.txt").read_text()
+
+
+@pytest.mark.slow
+def test_the_first_commands_baseline_stays_when_an_arm_is_added(tmp_path):
+    for models in ("qrnn,gru", "lstm,gru,qrnn"):
+        sweep = [f"model={models}", "trainer.max_steps=1", "hydra.sweep.dir=s"]
+        assert start(["-m", *harness.arguments("ptb", *sweep)], tmp_path).wait() == 0
+    arms = (tmp_path / "s/report/tables.md").read_text()
+    assert arms.index("| qrnn") < arms.index("| gru") < arms.index("| lstm")

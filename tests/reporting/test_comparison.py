@@ -79,8 +79,8 @@ def multirun(command=(), **params):
         ("carry", multirun(carry="true,false", seed=0), [True, False]),
         ("optim.lr", multirun(["++optim.lr=1e-2, 0.001"]), [0.01, 0.001]),
         ("model.sizes", multirun(["model.sizes=[8,4],'a,b',[2,1]"]), [[8, 4], "a,b", [2, 1]]),
-        # Where no list has every value, the order does not depend on the sweep.
-        ("model", multirun(["model=gru,average"]), ["lstm", "average", "gru"]),
+        # An earlier command ran the value that the list lacks.
+        ("model", multirun(["model=gru,average"]), ["lstm", "gru", "average"]),
         ("optim.lr", multirun(["optim.lr=range(3,0,-1)"]), [1, 2, 3]),
         ("model", "hydra: [", ["lstm", "gru"]),
         ("model", "hydra: {overrides: {task: 5}}", ["lstm", "gru"]),
@@ -92,6 +92,19 @@ def test_arms_come_in_the_order_that_the_sweep_listed(write_run, tmp_path, key, 
     (tmp_path / "multirun.yaml").write_text(stored)
     (comparison,) = compare(find_jobs(tmp_path))
     assert [arm.settings[key] for arm in comparison.arms] == values
+
+
+def test_a_run_that_is_added_to_a_folder_does_not_become_the_baseline(write_run, tmp_path):
+    for month, model in enumerate(["qrnn", "gru", "lstm"], 1):
+        write_run({"model": model}, environment={"started": f"2025-0{month}-01"})
+    assert [arm.label for arm in compare(find_jobs(tmp_path))[0].arms] == ["qrnn", "lstm", "gru"]
+
+
+def test_an_arm_is_named_by_its_shortcut_even_if_all_have_one(write_run, tmp_path):
+    for model in ("lstm", "gru"):
+        write_run({"model": model, "task.shortcut": True})
+    (comparison,) = compare(find_jobs(tmp_path))
+    assert [arm.label for arm in comparison.arms] == ["lstm (with shortcut)", "gru (with shortcut)"]
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,16 @@ def test_folds_that_disagree_on_the_positive_class_are_pointed_out(write_fold, t
     assert ("The pooled one takes 'yes'. Set task.positive." in found) == (first == "no")
 
 
+def test_folds_that_lack_a_third_class_give_the_whole_no_positive_one():
+    def fold(classes, positive):
+        chances = dict.fromkeys(classes, 1 / len(classes))
+        row = {"prediction": "a", "probabilities": chances, "positive": positive}
+        return Items.of([row | {"reference": name} for name in classes])
+
+    assert Items.pooled([fold("ab", "b"), fold("ab", "b"), fold("abc", None)]).positive is None
+    assert Items.pooled([fold("ab", "b"), fold("abc", "b")]).positive == "b"
+
+
 def test_the_folds_of_a_users_own_reader_are_not_pooled(write_fold, tmp_path):
     """Nothing says that they are disjoint, or that they count from 1."""
     for fold in (1, 2, 3):
