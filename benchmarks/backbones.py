@@ -10,7 +10,7 @@ from benchmarks.timing import Row, Setup, against_first
 from seqexp.models.gru import GRU
 from seqexp.models.lstm import LSTM
 from seqexp.models.qrnn import QRNN
-from seqexp.training.device import keeping_memory
+from seqexp.training.memory import keeping_memory
 
 
 def measure(setup: Setup) -> Iterator[Row]:

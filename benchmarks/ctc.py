@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from benchmarks.timing import Row, Setup, against_first
 from seqexp.tasks.heads.ctc_loss import BLANK, negative_log_likelihood
-from seqexp.training.device import keeping_memory
+from seqexp.training.memory import keeping_memory
 
 # The frames, labels and symbols of a row, and the calls in a round.
 SIZES = {"characters": (500, 180, 30, 2), "digit strings": (150, 4, 12, 100)}

@@ -16,7 +16,7 @@ from benchmarks.timing import Row, Setup, against_first
 from seqexp.models.deltanet import DeltaNetMixer
 from seqexp.models.mamba2 import Mamba2Mixer
 from seqexp.models.sequences import PaddedSequences
-from seqexp.training.device import keeping_memory
+from seqexp.training.memory import keeping_memory
 
 HEADS, STATE_SIZE, CHUNKS = 4, 64, (8, 16, 32, 64, 128, 256)
 SHAPES = [(128, 8, 512), (128, 12, 64), (256, 8, 512)]

@@ -14,14 +14,13 @@ from types import ModuleType
 from unittest import mock
 
 import numpy as np
-import torch
 
 import seqexp
 from benchmarks.timing import Row, Setup
 from seqexp.batching.plan import Plan
 from seqexp.batching.statistics import repeated_mates
 from seqexp.batching.strategy import Strategy
-from seqexp.training.device import peak_bytes
+from seqexp.training.memory import resident_bytes
 
 BUDGET, BUCKETS = 8000, 60
 STRATEGIES = [
@@ -80,7 +79,7 @@ def plan_ten_million(strategy: Strategy) -> tuple[float, int]:
     """Seconds up to the first step's rows, and the peak resident bytes."""
     lengths, began = log_normal(10_000_000), time.perf_counter()
     strategy.plan(lengths)[0]
-    return time.perf_counter() - began, peak_bytes(torch.device("cpu"))
+    return time.perf_counter() - began, resident_bytes("VmHWM")
 
 
 def as_plan(lengths: np.ndarray, batches: list[list[int]]) -> Plan:

@@ -98,6 +98,7 @@ class Compiled:
         torch.compiler.reset()
         self._eager = self._backbone.forward
         self._compiled = torch.compile(self._eager, dynamic=False, options=options)
+        self._seconds = _seconds_compiling()
         recurrent = (m for m in self._backbone.modules() if isinstance(m, nn.RNNBase))
         self._settings = {
             # Any other recurrent layer would be unrolled, so it is better left out of the graph.
@@ -105,6 +106,11 @@ class Compiled:
             # Such a break makes several graphs of one shape.
             "cache_size_limit": MOST_GRAPHS**2,
         }
+
+    def seconds_since_asked(self) -> float:
+        """The time that PyTorch has spent compiling since the last call."""
+        before, self._seconds = self._seconds, _seconds_compiling()
+        return self._seconds - before
 
     def shape_for(self, rows: Rows) -> Shape | None:
         """The smallest shape that holds the rows. With None, they run uncompiled."""
@@ -152,6 +158,10 @@ class Compiled:
         if open_blocks:
             open_blocks[-1].sums += map(kept, aux.sums)
         return kept(y), lengths if after is given else kept(after), map_state(kept, state)
+
+
+def _seconds_compiling() -> float:
+    return torch._dynamo.utils.calculate_time_spent()["total_wall_time"]
 
 
 def _main_backbone(task: nn.Module) -> Backbone:

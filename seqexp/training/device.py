@@ -1,13 +1,10 @@
-"""The device: which one it is, its precision, and its memory."""
+"""The device: which one it is, and its precision."""
 
-import ctypes
 import os
-import platform
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,13 +18,6 @@ HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 # On a CPU, PyTorch raises a plain RuntimeError, from its allocator or from C++'s.
 _CPU_EXHAUSTED = re.compile("DefaultCPUAllocator|std::bad_alloc")
-
-# From malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-
-_KEEPING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 1 << 30}
-# glibc cannot go back to adjusting its thresholds. These are the values at which it ends up.
-_USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 64 << 20}
 
 
 @dataclass(frozen=True)
@@ -75,24 +65,6 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
         yield Machine(device, options.precision, world, options.accumulate)
 
 
-def reset_peak(device: torch.device) -> None:
-    """Forget the peak of earlier jobs in this process."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-    else:
-        with suppress(OSError):
-            Path("/proc/self/clear_refs").write_text("5")
-
-
-def peak_bytes(device: torch.device) -> int | None:
-    """The most memory in use since `reset_peak`. On a CPU, only Linux tells."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    status = Path("/proc/self/status")
-    found = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
-    return int(found[1]) * 1024 if found else None
-
-
 @contextmanager
 def advice_on_memory(accumulate: int) -> Iterator[None]:
     try:
@@ -107,20 +79,3 @@ def advice_on_memory(accumulate: int) -> Iterator[None]:
             "batching.max_tokens, cut long sequences with batching=stateful, or "
             + ("lower model.hidden_size." if on_cpu else "set trainer.precision=bf16.")
         ) from error
-
-
-@contextmanager
-def keeping_memory() -> Iterator[None]:
-    """Have glibc keep freed memory for the next step, and give it back when the block ends."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    for setting, value in _KEEPING.items():
-        libc.mallopt(setting, value)
-    try:
-        yield
-    finally:
-        for setting, value in _USUAL.items():
-            libc.mallopt(setting, value)
-        libc.malloc_trim(0)

@@ -17,7 +17,7 @@ from seqexp.training.distributed import World
 from seqexp.training.optim import Update
 from seqexp.training.steps.step import Losses
 
-_ACTIVITIES = ("data", "compute", "evaluation", "checkpoints")
+_ACTIVITIES = ("setup", "data", "compute", "evaluation", "checkpoints")
 
 
 @dataclass

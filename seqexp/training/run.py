@@ -19,20 +19,14 @@ from seqexp.runs.environment import describe_environment, record_environment
 from seqexp.runs.resume import find_earlier
 from seqexp.runs.summary import describe_result
 from seqexp.tasks.task import Task
-from seqexp.training.device import (
-    Machine,
-    advice_on_memory,
-    configured,
-    keeping_memory,
-    peak_bytes,
-    reset_peak,
-)
+from seqexp.training.device import Machine, advice_on_memory, configured
 from seqexp.training.distributed import join_world
 from seqexp.training.evaluation import evaluate, evaluate_test, presented
 from seqexp.training.experiment import Experiment, weights_for
 from seqexp.training.fine_tuning import Transfer, freeze
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
+from seqexp.training.memory import keeping_memory
 from seqexp.training.preflight import check_and_describe
 from seqexp.training.progress import Progress
 from seqexp.training.results import record_test
@@ -57,6 +51,8 @@ def run(experiment: Experiment, path: Path, kept_defaults: Sequence[str] = ()) -
     try:
         with interruption, configured(experiment.trainer, world) as machine, ExitStack() as stack:
             stack.enter_context(torch.random.fork_rng(devices=[]))
+            # This also turns gradients on, which the caller may have switched off.
+            stack.enter_context(torch.inference_mode(False))
             world.on_leader(lambda: stack.enter_context(directory.claimed()))
             if world.leads:
                 stack.enter_context(directory.logging())
@@ -152,7 +148,6 @@ class _Run:
     def _train(self, data: Data, task: Task, provenance: Provenance) -> tuple[Progress, bool]:
         """Returns how far it came, and whether that is the end."""
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
-        reset_peak(self.machine.device)
         freeze(task.to(self.machine.device), experiment.freeze)
         known = check_and_describe(experiment, data, task, self.machine)
         size = data.splits["train"].size
@@ -185,7 +180,7 @@ class _Run:
             "train_seconds": progress.seconds,
             "tokens_per_second": progress.tokens / progress.seconds,
             "seconds": progress.spent,
-            "peak_memory_bytes": peak_bytes(self.machine.device),
+            "peak_memory_bytes": trainer.memory.bytes,
             "skipped_steps": progress.skipped_steps,
             "skipped_tokens": progress.skipped_tokens,
             "weights_sha256": weights_sha256(task.state_dict()),

@@ -24,6 +24,7 @@ from seqexp.training.evaluation import evaluate, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
+from seqexp.training.memory import PeakMemory
 from seqexp.training.optim import Updater
 from seqexp.training.progress import Meter, Progress
 from seqexp.training.steps import Step, make_step
@@ -36,6 +37,9 @@ _SHAPE_EPOCHS = 3
 
 
 class Trainer:
+    memory: PeakMemory
+    """It is set by `train`."""
+
     def __init__(
         self,
         experiment: Experiment,
@@ -70,8 +74,12 @@ class Trainer:
         progress = self.progress
         if progress.steps and self.world.leads and not self._finished():
             self.checkpoints.withdraw_provisional()
-        if self.machine.device.type == "cuda":
-            try_largest_step(self._begin_epoch())
+        if not self._finished():
+            with progress.timing("setup"):
+                self._warm_up()
+        # The weights and their gradient are there already.
+        held = sum(p.nbytes for p in self.task.parameters()) + self.updater.gradient.nbytes
+        self.memory = PeakMemory(self.machine.device, held)
         while not self._finished():
             with progress.timing("data"):
                 step = self._begin_epoch()
@@ -81,6 +89,16 @@ class Trainer:
                 return False
         # A signal during the last validation still stops the run, and the sweep that it is in.
         return not self.world.any(interruption.signal is not None)[0]
+
+    def _warm_up(self) -> None:
+        """Take a trial step, so that loading and compiling kernels counts as no step's cost."""
+        step = self._begin_epoch()
+        if self.machine.device.type == "cuda":
+            try_largest_step(step)
+        else:
+            _try(step, step.plan[0])
+        if self._compiled:
+            self._compiled.seconds_since_asked()
 
     def _train_epoch(self, step: Step, interruption: Interruption) -> bool:
         """Train to the end of the epoch or of the run. False means interrupted."""
@@ -102,7 +120,7 @@ class Trainer:
             if progress.position == len(step.plan):
                 progress.epoch, progress.position = progress.epoch + 1, 0
             if self._validation_due():
-                with self.updater.averaged():
+                with self.memory.paused(), self.updater.averaged():
                     self._validate()
             self._save(step)
         return True
@@ -191,11 +209,13 @@ class Trainer:
         return minutes is not None and time.monotonic() - self._saved_at > 60 * minutes
 
     def _flush(self, step: Step) -> None:
-        """Wait for the device to catch up, and book the steps' collation as data time."""
+        """Wait for the device to catch up, and book collating and compiling apart from compute."""
         with self.progress.timing("compute"):
             self.meter.flush(self.progress)
-        self.progress.spent["compute"] -= step.loader.seconds
+        compiling = self._compiled.seconds_since_asked() if self._compiled else 0.0
+        self.progress.spent["compute"] -= step.loader.seconds + compiling
         self.progress.spent["data"] += step.loader.seconds
+        self.progress.spent["setup"] += compiling
         step.loader.seconds = 0.0
 
     def _log(self, step: Step) -> None:
@@ -235,7 +255,7 @@ class Trainer:
         lanes = self.world.gather(step.state_dict())
         rest = {"updater": self.updater.state_dict(), "lanes": lanes, "lr": self.lr}
         if self.world.leads:
-            with self.progress.timing("checkpoints"):
+            with self.memory.paused(), self.progress.timing("checkpoints"):
                 self.checkpoints.save_last(self._model() | rest)
         self._saved_at = time.monotonic()
 
@@ -258,10 +278,14 @@ def try_largest_step(step: Step) -> None:
     """Fail now if memory is short, with room set aside for the optimiser's two moments."""
     trained = [parameter for parameter in step.task.parameters() if parameter.requires_grad]
     moments = [torch.empty_like(parameter) for parameter in 2 * trained]
-    with keeping_buffers(step.task):
-        for part in step.loader.parts(largest_step(step.plan)):
-            step.backward(part)
+    _try(step, largest_step(step.plan))
     del moments
+
+
+def _try(step: Step, rows: Rows) -> None:
+    with keeping_buffers(step.task):
+        for part in step.loader.parts(rows):
+            step.backward(part)
 
 
 def largest_step(plan: Plan) -> Rows:

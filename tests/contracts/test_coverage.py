@@ -13,6 +13,7 @@ from seqexp.config.assembly import assemble_strategy
 from seqexp.data.cache import prepare
 from seqexp.training import run as run_module
 from seqexp.training.experiment import Experiment
+from seqexp.training.trainer import Trainer
 from tests import harness
 
 STRATEGIES = harness.options("batching")
@@ -47,6 +48,7 @@ def times_trained(monkeypatch, folder, *case):
 
     monkeypatch.setattr(run_module, "prepare", lambda reader, **_: replace(data, splits=splits))
     monkeypatch.setattr(Experiment, "build_task", build_watched)
+    monkeypatch.setattr(Trainer, "_warm_up", lambda self: None)
     result = run_module.run(experiment, folder)
     return counts, result
 

@@ -14,6 +14,7 @@ from seqexp.runs.checkpoints import Checkpoints, weights_sha256
 from seqexp.runs.directory import RunDirectory
 from seqexp.training.run import run
 from seqexp.training.steps.token import TokenStep
+from seqexp.training.trainer import Trainer
 from tests import harness
 
 STRATEGIES = harness.options("batching")
@@ -70,7 +71,7 @@ def test_each_seed_is_its_own_and_zero_is_one_of_them(tmp_path):
 def test_the_trainer_draws_new_batches_for_each_epoch_and_seed(tmp_path, monkeypatch):
     backward, orders = TokenStep.backward, defaultdict(list)
 
-    def watched(self, rows, scale):
+    def watched(self, rows, scale=1.0):
         orders[self.loader.seed, self.loader.epoch] += rows.sequence.tolist()
         return backward(self, rows, scale)
 
@@ -78,6 +79,14 @@ def test_the_trainer_draws_new_batches_for_each_epoch_and_seed(tmp_path, monkeyp
     for seed in (0, 1):
         run(harness.experiment("ptb", f"seed={seed}"), tmp_path / str(seed))
     assert len(set(map(tuple, orders.values()))) == 4
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_the_trial_step_leaves_no_trace_in_the_weights(strategy, tmp_path, monkeypatch):
+    experiment = harness.experiment("tidigits", f"batching={strategy}")
+    tried = run(experiment, tmp_path / "tried")
+    monkeypatch.setattr(Trainer, "_warm_up", lambda self: None)
+    assert run(experiment, tmp_path / "untried")["weights_sha256"] == tried["weights_sha256"]
 
 
 def test_first_weights_do_not_depend_on_the_strategy():

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -13,9 +14,11 @@ import numpy as np
 import pytest
 import torch
 
+import seqexp
 from seqexp import SeqexpError
 from seqexp.data.readers.text.reader import Text
 from seqexp.migrations import FORMAT
+from seqexp.models.lstm import LSTM
 from seqexp.runs import checkpoints, environment
 from seqexp.runs.checkpoints import Checkpoints, weights_sha256
 from seqexp.runs.directory import RunDirectory
@@ -201,7 +204,8 @@ def test_a_loss_that_is_not_finite_names_its_sequence_and_spoils_no_checkpoint(
     tmp_path, monkeypatch
 ):
     experiment = harness.experiment("ptb", "trainer.checkpoint_every=2")
-    loss, calls, poisoned = NextSymbolHead.loss, iter(range(1, 99)), []
+    loss, poisoned = NextSymbolHead.loss, []
+    calls = iter(range(99))  # The trial step comes before step 1.
 
     def planted(self, y, batch):
         values = loss(self, y, batch)
@@ -370,3 +374,25 @@ def test_the_best_of_a_first_epoch_is_kept_once_the_run_has_ended(tmp_path):
         (tmp_path / "checkpoints" / f"{name}.pt").unlink()
     with pytest.raises(SeqexpError, match=r"no last\.pt"):
         train(tmp_path, "trainer.epochs=3")
+
+
+def test_the_first_call_of_a_kernel_is_no_part_of_the_training_time(tmp_path, monkeypatch):
+    clock, real, forward = [0.0], time.perf_counter, LSTM.forward
+
+    def compiling(self, *arguments):
+        clock[0] = 1000.0 if self.training and torch.is_grad_enabled() else clock[0]
+        return forward(self, *arguments)
+
+    monkeypatch.setattr(LSTM, "forward", compiling)
+    monkeypatch.setattr(time, "perf_counter", lambda: real() + clock[0])
+    result = run(harness.experiment("ptb", "model=lstm", "batching=padded"), tmp_path)
+    assert result["train_seconds"] < 1000 <= result["seconds"]["setup"]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_run_trains_although_the_caller_has_turned_gradients_off(mode, tmp_path):
+    usual = run(harness.experiment("ptb"), tmp_path / "usual")
+    with mode():
+        model = seqexp.fit(*harness.arguments("ptb"), run_dir=tmp_path / "off")
+        assert not torch.is_grad_enabled()
+    assert model.result["weights_sha256"] == usual["weights_sha256"]

@@ -8,6 +8,7 @@ def migrate(run: StoredRun) -> None:
     if checkpoint:
         progress = checkpoint["progress"]
         progress["stale_validations"] = progress.pop("stale_epochs")
+        progress["spent"] = {"setup": 0.0, **progress["spent"]}
     if "rate" in checkpoint:
         checkpoint["lr"] = checkpoint.pop("rate")
 
