@@ -22,6 +22,8 @@ SAMPLE_RATES = range(1_000, 768_001)
 UNPACKED_BYTES = 1 << 30
 EXPANSION = 500
 """Data of more than `UNPACKED_BYTES` may be at most this many times the size of its file."""
+UNPACKED = f"{UNPACKED_BYTES >> 30} GiB or {EXPANSION} times the file's size"
+"""Those two, for messages."""
 _MAGNITUDE_32 = np.nextafter(np.float32(MAGNITUDE), np.float32(0))
 """The nearest float32 is just above the limit."""
 
@@ -52,8 +54,7 @@ def check_claim(path: Path, what: str, shape: Iterable[int], item_bytes: int) ->
     if size > EXPANSION * stored:
         raise SeqexpError(
             f"{path} claims {size:,} bytes for {what}, and has {stored:,}. The limit is "
-            f"{UNPACKED_BYTES >> 30} GiB or {EXPANSION} times the file's size. If the file is "
-            "sound, save it without compression."
+            f"{UNPACKED}. If the file is sound, save it without compression."
         )
 
 

@@ -8,7 +8,7 @@ import lzma
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,7 @@ _LITTER = re.compile(r"\.|~\$|(__MACOSX|@eaDir|Thumbs\.db|desktop\.ini)$", re.IG
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
 _MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_\d+)").fullmatch
 """What Spark and Dask write beside a table's parts."""
+_BLOCK_BYTES = 1 << 16
 
 
 def files_in(root: Path, suffixes: Iterable[str], deep: bool = False) -> list[Path]:
@@ -111,18 +112,53 @@ def suffix_of(path: Path) -> str:
     return uncompressed(path).suffix.lower()
 
 
-def _open_zstandard(path: Path, mode: str, **options: Any) -> TextIO:
+def _open_zstandard(file: Any) -> Any:
     import pyarrow as pa
 
-    return io.TextIOWrapper(pa.CompressedInputStream(path.open("rb"), "zstd"), **options)
+    return pa.CompressedInputStream(file, "zstd")
 
 
-COMPRESSED: dict[str, tuple[str, Any]] = {
+COMPRESSED: dict[str, tuple[str, Callable[[Any], Any]]] = {
     ".gz": ("gzip file", gzip.open),
     ".bz2": ("bzip2 file", bz2.open),
     ".xz": ("xz file", lzma.open),
     ".zst": ("Zstandard file", _open_zstandard),
 }
+
+
+class _Unpacked(io.RawIOBase):
+    """A compressed file's contents, which are refused if they expand beyond the limit.
+
+    A reader would be slow to reach that, and might fill the memory first. So a file that expands
+    unusually is unpacked once in advance, and nothing of that is kept.
+    """
+
+    def __init__(self, path: Path, packed: Any, looks_ahead: bool = True) -> None:
+        self._path = path
+        self._packed = packed
+        self._stream = COMPRESSED[path.suffix.lower()][1](packed)
+        self._looks_ahead = looks_ahead
+        self._size = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._stream.readinto(buffer)
+        self._size += count
+        if self._size > limits.EXPANSION * self._packed.tell():
+            if self._size > limits.UNPACKED_BYTES:
+                raise SeqexpError(
+                    f"{self._path} unpacks to more than the limit, which is {limits.UNPACKED}. If "
+                    "the file is sound, save it without compression."
+                )
+            if self._looks_ahead:
+                self._looks_ahead = False
+                with self._path.open("rb") as packed:
+                    ahead = _Unpacked(self._path, packed, looks_ahead=False)
+                    while ahead.read(_BLOCK_BYTES):
+                        pass
+        return count
 
 
 @contextmanager
@@ -132,10 +168,12 @@ def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator
     `encoding` may end in the decoder's `errors` setting, as `utf-8:replace` does.
     """
     name, _, errors = encoding.partition(":")
-    kind, opener = COMPRESSED.get(path.suffix.lower(), ("file", open))
+    kind, unpack = COMPRESSED.get(path.suffix.lower(), ("file", None))
     try:
-        with opener(path, "rt", encoding=name, errors=errors or None, newline=newline) as file:
-            yield file
+        with path.open("rb") as stored:
+            stream = io.BufferedReader(_Unpacked(path, stored), _BLOCK_BYTES) if unpack else stored
+            with io.TextIOWrapper(stream, name, errors or None, newline) as file:
+                yield file
     except (EOFError, zlib.error, lzma.LZMAError) as error:
         raise damaged(path, kind, str(error)) from error
     except UnicodeError as error:
