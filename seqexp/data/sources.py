@@ -7,6 +7,7 @@ import os
 import sys
 from dataclasses import dataclass, fields
 from importlib.metadata import version
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,7 @@ def _digests(root: Path, names: dict[Path, str], found: dict[Path, Stamp]) -> di
     """Each file's hash. Those of a large corpus are remembered, each with its file's stamp."""
     if sum(stamp.size for stamp in found.values()) <= stamps.SMALL:
         return {path: _digest(path) for path in names}
-    subject = f"sources {root.resolve()}"
+    subject = f"digests {root.resolve()}"
     known = stamps.recall(subject)
     digests = {}
     for path, name in names.items():
@@ -102,6 +103,7 @@ def _digests(root: Path, names: dict[Path, str], found: dict[Path, Stamp]) -> di
             digests[path] = entry[-1]
     unknown = [path for path in names if path not in digests]
     settled = [path for path in unknown if found[path].unsettled() <= 0]
+    settled = list(compress(settled, in_parallel(stamps.sees_every_write, settled)))
     digests |= zip(unknown, in_parallel(_digest, unknown), strict=True)
     if settled:
         stamps.remember(subject, known | {names[p]: [*found[p], digests[p]] for p in settled})

@@ -1,14 +1,17 @@
 """Remembers what was found in large files, for as long as the system says that they are unchanged.
 
 Any write sets a file's time of change, which, unlike its time of modification, cannot be set back.
+A memory map is the exception, which `sees_every_write` deals with.
 """
 
 import hashlib
 import json
 import os
+import re
 import tempfile
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +19,8 @@ from platformdirs import user_cache_path
 
 SMALL = 1 << 25
 """Data of up to this many bytes is quick to read, so it is checked in full at every start."""
+_WRITTEN_OUT_SECONDS = 24 * 3600
+"""By this age the system itself has written a change to the disk, as Linux does in 30 s."""
 
 
 class Stamp(NamedTuple):
@@ -35,6 +40,34 @@ class Stamp(NamedTuple):
         """The seconds for which another write could still get the same time, if above 0."""
         tick = 0.05 if self.changed % 10**9 else 2.0
         return self.changed / 1e9 + tick - time.time()
+
+
+def sees_every_write(path: Path) -> bool:
+    """Make any later write change the file's stamp, and say whether that could be done.
+
+    A memory map sets the times only as it first writes to a page that is on the disk. So such
+    pages are written out now. A file system in memory has no disk, and never sets them again.
+    """
+    try:
+        with path.open("rb") as file:
+            about = os.fstat(file.fileno())
+            if time.time() - about.st_ctime < _WRITTEN_OUT_SECONDS:
+                # Some systems refuse this for a file that is only open for reading.
+                with suppress(OSError):
+                    os.fsync(file.fileno())
+    except OSError:
+        return False
+    return about.st_dev not in _devices_in_memory()
+
+
+@cache
+def _devices_in_memory() -> set[int]:
+    """Those of Linux's tmpfs and ramfs, such as /dev/shm."""
+    with suppress(OSError):
+        mounts = Path("/proc/self/mountinfo").read_bytes()
+        found = re.findall(rb"(?m)^\d+ \d+ (\d+):(\d+) .* - (?:tmpfs|ramfs) ", mounts)
+        return {os.makedev(int(major), int(minor)) for major, minor in found}
+    return set()
 
 
 def cache_folder() -> Path:

@@ -1,5 +1,8 @@
+import hashlib
 import os
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +19,7 @@ def reader(tmp_path, monkeypatch):
     """Its files and columns count as large, and are old enough for their stamps to be trusted."""
     monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(stamps, "SMALL", 0)
+    monkeypatch.setattr(stamps, "_devices_in_memory", set)
     (root := tmp_path / "data").mkdir()
     ptb.write(root)
     time.sleep(max(0, *(Stamp.of(path).unsettled() for path in root.iterdir())))
@@ -82,3 +86,19 @@ def test_a_file_that_could_change_within_the_same_tick_is_not_trusted(reader, re
     for _ in range(2):
         sources.Sources.of(reader)
     assert read.count("ptb.train.txt") == 2
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_every_write_through_an_open_memory_map_is_seen(tmp_path, monkeypatch, in_memory):
+    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(stamps, "SMALL", 0)
+    if in_memory and not os.access("/dev/shm", os.W_OK):
+        pytest.skip("There is no file system in memory.")
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if in_memory else tmp_path) as folder:
+        path = Path(folder, "a.txt")
+        mapped = np.memmap(path, np.uint8, "w+", shape=100)
+        for letter in b"abc":
+            mapped[:] = letter
+            time.sleep(max(0, Stamp.of(path).unsettled()))
+            ((_, digest),) = sources.Sources.of(Text(root=str(path))).hashes
+            assert digest == hashlib.sha256(mapped).hexdigest()
