@@ -21,7 +21,7 @@ from seqexp.data.readers.arrays.files import RawSeries, Role, folder_sources, re
 from seqexp.data.readers.arrays.matlab import read_matlab
 from seqexp.data.readers.arrays.packs import Pack, PackFile
 from seqexp.data.readers.arrays.stand_in import recordings
-from seqexp.data.readers.arrays.uea import read_ts, read_ucr
+from seqexp.data.readers.arrays.uea import has_exact_classes, read_ts, read_ucr
 from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
@@ -48,7 +48,9 @@ class Arrays(Reader):
 
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet, NextSymbol)
     stand_in = "simulated vibration of machines"
-    version = 4
+    version = 5
+    _exact_labels = False
+    """Whether a header that has been read tells classes apart by their spelling alone."""
 
     @property
     def codec_type(self) -> type[Codec]:  # type: ignore[override]
@@ -86,7 +88,8 @@ class Arrays(Reader):
         if self.needs(NextSymbol):
             return IdCodec.fit(train)
         forecast = None if self.forecast is None else list(map(str, self.forecast))
-        return SeriesFitter(forecast=forecast, ids=self.symbols).fit(train, self.notes)
+        fitter = SeriesFitter(forecast=forecast, ids=self.symbols, exact_labels=self._exact_labels)
+        return fitter.fit(train, self.notes)
 
     def _files(self, root: Path) -> dict[Path, str]:
         """Each file's split. There are none if the root has a file for each sequence."""
@@ -125,6 +128,8 @@ class Arrays(Reader):
         names: dict[str, str] = {role: name for role, name in self.names.items() if name}
         for path, split in files.items():
             name = name_under(root, path)
+            if suffix_of(path) == ".ts" and has_exact_classes(path, self.encoding):
+                self._exact_labels = True
             if suffix_of(path) in _TEXT_READERS:
                 read_cases = _TEXT_READERS[suffix_of(path)]
                 yield _numbered(path, name, split, read_cases(path, self.encoding, self.notes))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,11 @@ def read_ts(path: Path, encoding: str, notes: Counter[str]) -> Iterator[RawSerie
     lines = _lines(path, encoding)
     header = _Header.read(path, lines)
     return (header.case(place, line, notes) for place, line in lines)
+
+
+def has_exact_classes(path: Path, encoding: str) -> bool:
+    """Whether a `.ts` file's header lists classes that only their spelling tells apart."""
+    return _Header.read(path, _lines(path, encoding)).exact
 
 
 def read_ucr(path: Path, encoding: str, notes: Counter[str]) -> Iterator[RawSeries]:
@@ -82,6 +88,11 @@ class _Header:
         classes = tags["@classlabel"][1:] if "@classlabel" in true else []
         return cls("@timestamps" in true, bool(true & {"@classlabel", "@targetlabel"}), classes)
 
+    @cached_property
+    def exact(self) -> bool:
+        """Whether it has classes such as "a" and "A", which are otherwise taken for one."""
+        return len(set(map(key_of, self.classes))) < len(set(self.classes))
+
     def case(self, place: str, line: str, notes: Counter[str]) -> RawSeries:
         channels = _COLON_OUTSIDE_BRACKETS.split(line) if self.timed else line.split(":")
         label = self._label_of(place, channels.pop(), bool(channels)) if self.labelled else None
@@ -104,8 +115,8 @@ class _Header:
         if not has_channels or (not self.classes and "," in text):
             raise SeqexpError(f"{place} has no label after a colon, as the header says it should.")
         label = _label(text)
-        known = {key_of(name) for name in self.classes}
-        if label is not None and known and key_of(text.strip()) not in known:
+        key = str if self.exact else key_of
+        if label is not None and self.classes and key(text.strip()) not in map(key, self.classes):
             raise SeqexpError(
                 f"{place} ends in {text[:40]!r}, which is none of the header's classes "
                 f"({some(self.classes)}). Add it to @classLabel, or fix the line."

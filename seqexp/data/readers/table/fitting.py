@@ -29,6 +29,7 @@ class SeriesFitter:
         listed: Categorical columns that the user named, which are inputs whatever they hold.
         forecast: The user's choice of columns.
         ids: Whether the values are ids to embed.
+        exact_labels: Whether labels that differ in any way, such as in letter case, are different.
     """
 
     roles: Sequence[str] = ()
@@ -38,6 +39,7 @@ class SeriesFitter:
     min_count: int = 1
     cycles: bool = False
     ids: bool = False
+    exact_labels: bool = False
 
     def fit(self, train: Iterable[Record], notes: Counter[str]) -> SeriesCodec:
         first = next(self._batches(train))
@@ -109,7 +111,8 @@ class SeriesFitter:
         notes: Counter[str],
     ) -> Iterator[LabelTarget]:
         """The labels as classes, unless they are a measurement, and as numbers if all are."""
-        options = LabelOptions(self.label_column or ("tag" if classes.per_token else "label"))
+        name = self.label_column or ("tag" if classes.per_token else "label")
+        options = LabelOptions(name, exact=self.exact_labels)
         labelled = sum(is_present(column).sum() for column in columns)
         if not labelled:
             return

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from seqexp import SeqexpError
+from seqexp.data.cache import prepare
+from seqexp.kinds import Class
 from seqexp.readers import Arrays
 
 NAN = np.nan
@@ -107,3 +109,19 @@ def test_japanese_vowels():
     train = [record.data for record in records if record.split == "train"]
     assert (len(train), len(records), len({series.label for series in train})) == (270, 640, 9)
     assert train[0].values.shape == (20, 12)
+
+
+@pytest.mark.parametrize("classes", [["A", "B", "a", "b"], ["1", "1.0"]])
+def test_classes_that_the_header_tells_apart_stay_apart(tmp_path, classes):
+    text = f"@classLabel true {' '.join(classes)}\n@data\n"
+    text += "".join(f"{n},2,3:{name}\n" for n, name in enumerate(classes * 8))
+    (tmp_path / "a_TRAIN.ts").write_text(text)
+    (tmp_path / "a_TEST.ts").write_text(text.replace(",2,", ",5,"))
+    data = prepare(Arrays(root=str(tmp_path)))
+    found = data.codec.target_of(Class).classes
+    assert [found[label] for label in data.splits["test"].sequences["label"]] == classes * 8
+
+
+def test_a_spelling_that_such_a_header_lacks_is_no_new_class(tmp_path):
+    with pytest.raises(SeqexpError, match="'B', which is none of the header's"):
+        read(tmp_path, a_ts="@classLabel true a A b\n@data\n1,2:B\n")
