@@ -21,6 +21,7 @@ dataset:
   bpe_size: 500             # the most subwords, single characters included
   normalise_text: false     # true, or some of [unicode, case, punctuation]; references change too
   sample_rate: null         # resample to this; null is the lowest rate in training, but for strays
+  full_scale: null          # divides float files that go far beyond 1, such as 32768; null refuses them
   features: logmel          # or mfcc: cepstra with their first and second differences
   mels: 24
   mfccs: 13

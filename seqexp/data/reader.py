@@ -152,6 +152,11 @@ class Reader(ABC):
         if not self.reopened:
             raise SeqexpError(question)
 
+    def follows(self, rule: str) -> bool:
+        """Whether to read by a rule. A run that trained without it keeps its own data as it was."""
+        self.settled[rule] = True
+        return not (self.reopened and self.trained_codec) or rule in self.trained_codec.settled
+
     def offers(self) -> tuple[type[Target], ...]:
         """The kinds of target that a task may ask for."""
         return (*self.codec_type.target_kinds, *self.label_kinds)

@@ -4,6 +4,7 @@ import io
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,15 +69,19 @@ class OutsideRecording(SeqexpError):
     """A part does not lie within its recording. The caller knows where it was asked for."""
 
 
-def decode(path: Path, data: bytes | None = None) -> Audio:
-    """A whole recording: the file's, or else `data` that was found inside the file."""
+def decode(path: Path, data: bytes | None = None, uncounted: bool = True) -> Audio:
+    """A whole recording: the file's, or else `data` that was found inside the file.
+
+    Args:
+        uncounted: Whether to read the samples beyond a SPHERE header's `sample_count` too.
+    """
     with reading(path, "audio file"):
         if data is None:
             data = path.read_bytes()
         if not data:
             return Audio(np.zeros((0, 1), np.float32), limits.SAMPLE_RATES[0], 0)
         if data.startswith(sphere.MAGIC):
-            file = sphere.open_sphere(path, data)
+            file = sphere.open_sphere(path, data, uncounted)
         else:
             file = soundfile.SoundFile(io.BytesIO(data))
         with file:
@@ -94,18 +99,19 @@ class PartReader:
     decoded whole, and the latest are kept for their other parts.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, uncounted: bool = True) -> None:
+        self._decode = partial(decode, uncounted=uncounted)
         self._decoded: dict[Path, Audio] = {}
 
     def read(self, path: Path, spans: tuple[Span, ...]) -> Audio:
         """Each span counts from the start of the one before it."""
         if not spans:
-            return decode(path)
+            return self._decode(path)
         if path not in self._decoded:
             part = _seek(path, spans)
             if part is not None:
                 return part
-        recording = self._decoded.pop(path) if path in self._decoded else decode(path)
+        recording = self._decoded.pop(path) if path in self._decoded else self._decode(path)
         self._decoded[path] = recording
         held = sum(audio.samples.size for audio in self._decoded.values())
         while held > _KEPT_SAMPLES and len(self._decoded) > 1:

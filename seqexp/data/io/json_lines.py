@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,13 +27,24 @@ def json_rows(
     path: Path, required: Columns, columns: Columns, encoding: str, lists: Container[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each line's number, and the text of each role that it has."""
+    return rows_of_objects(path, json_objects(path, encoding), required, columns, lists)
+
+
+def rows_of_objects(
+    path: Path,
+    objects: Iterable[tuple[int, dict[str, object]]],
+    required: Columns,
+    columns: Columns,
+    lists: Container[str],
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """As `json_rows`, for numbered objects that have been read from the file."""
 
     @lru_cache
     def names_in(keys: tuple[str, ...]) -> dict[str, str]:
         require(f"{path}, row {number},", keys, required)
         return names_of(path, keys, columns)
 
-    for number, item in json_objects(path, encoding):
+    for number, item in objects:
         names = names_in(tuple(item)).items()
         yield number, {r: _text(item[n], n, path, number, r in lists) for r, n in names}
 

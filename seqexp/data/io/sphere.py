@@ -1,17 +1,22 @@
-"""NIST SPHERE files. libsndfile decodes plain samples, and desphere decodes shortened ones."""
+"""NIST SPHERE files. libsndfile decodes plain samples, and desphere unpacks shortened ones."""
 
 import io
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
 import soundfile
 
 from seqexp.data import limits
 
 MAGIC = b"NIST_1A"
 
-_FIELD_TYPES = {"-i": int, "-r": float, "-s": str}
+_SHORTEN = b"ajkg"
+_FIELD = re.compile(r"^[ \t]*(\w+)[ \t]+-\w+[ \t]+([^\s;]+)", re.MULTILINE)
+"""`NAME -TYPE VALUE`. A comment begins with a semicolon."""
+_PLAIN_FIELDS = (b"sample_rate -i", b"channel_count -i", b"sample_n_bytes -i", b"\nend_head")
 _SUBTYPES = {
     ("pcm", 2): "PCM_16",
     ("pcm", 4): "PCM_32",
@@ -19,9 +24,11 @@ _SUBTYPES = {
     **{(coding, 1): "ALAW" for coding in ("alaw", "a-law")},
 }
 """libsndfile's name for each coding, with its bytes to a sample."""
-_ENDIANS = {"01": "LITTLE", "1": "LITTLE", "10": "BIG"}
+_ENDIANS = {"01": "LITTLE", "1": "LITTLE", "10": "BIG", "0123": "LITTLE", "3210": "BIG"}
 _MOST_CHANNELS = 1024
 """libsndfile's limit, which it does not name when it refuses raw samples."""
+_MISCOUNT_SECONDS = 0.01
+"""A file that lacks more than this of its `sample_count` is cut off."""
 
 
 @dataclass(frozen=True)
@@ -34,59 +41,86 @@ class Header:
     rate: int
     width: int
     coding: str
-    byte_format: str | None
+    byte_format: str
 
     @classmethod
-    def of(cls, data: bytes) -> Self | None:
-        """The header with which the data begins, or None if it is damaged."""
-        try:
-            size = int(data.split(b"\n", 2)[1])
-            fields = _fields(data[:size].decode("ascii"))
-            names = ("sample_count", "channel_count", "sample_rate", "sample_n_bytes")
-            frames, channels, rate, width = (int(fields[name]) for name in names)
-        except (LookupError, OverflowError, ValueError):
-            return None
-        if not 0 < size <= len(data) or frames < 0 or min(channels, rate, width) < 1:
-            return None
-        coding = str(fields.get("sample_coding", "pcm"))
-        return cls(size, frames, channels, rate, width, coding, fields.get("sample_byte_format"))
+    def of(cls, data: bytes) -> Self:
+        """The header with which the data begins. A `ValueError` says what is wrong with it."""
+        sized = re.match(rb"\w+\s+(\d{1,9})\s", data)
+        size = int(sized[1]) if sized else 0
+        text, end, _ = data[:size].decode("latin-1").partition("\nend_head")
+        if not end or size > len(data):
+            raise ValueError("its header is cut off, or lacks its size or end_head")
+        fields = dict(_FIELD.findall(text))
+        coding = fields.get("sample_coding", "pcm").lower().removesuffix(",")
+        byte_format = fields.get("sample_byte_format", "")
+        pcm_width = 4 if len(byte_format) == 4 else 2
+        fields.setdefault("sample_n_bytes", pcm_width if coding.startswith("pcm") else 1)
+
+        def number(name: str, least: int = 1) -> int:
+            found = str(fields.get(name, ""))
+            if not re.fullmatch(r"\+?\d{1,18}(\.\d*)?", found) or float(found) < least:
+                raise ValueError(f"its {name} is {found[:40]!r}, and must be {least} or more")
+            return int(float(found))
+
+        frames = number("sample_count", least=0)
+        channels, rate, width = map(number, ("channel_count", "sample_rate", "sample_n_bytes"))
+        return cls(size, frames, channels, rate, width, coding, byte_format)
 
     @property
-    def end(self) -> int:
-        """The byte at which the samples end, unless they are shortened."""
-        return self.size + self.frames * self.channels * self.width
+    def sample_bytes(self) -> int:
+        """What `sample_count` declares, when the samples are not shortened."""
+        return self.frames * self.channels * self.width
 
 
 def is_seekable(head: bytes, file_size: int) -> bool:
-    """Whether libsndfile can open the file itself. It takes the length from the file's size."""
+    """Whether libsndfile can open the file itself. It reads only the plainest headers rightly."""
+    if not all(field in head for field in _PLAIN_FIELDS):
+        return False
     header = Header.of(head)
-    return bool(header and header.coding in ("pcm", "ulaw", "alaw") and header.end == file_size)
+    is_plain = header.coding in ("pcm", "ulaw", "alaw") and b";" not in head[: header.size]
+    return is_plain and header.size + header.sample_bytes == file_size
 
 
-def open_sphere(path: Path, data: bytes) -> soundfile.SoundFile:
-    """The samples that the header declares. libsndfile alone would not miss any that are lost."""
+def open_sphere(path: Path, data: bytes, uncounted: bool) -> soundfile.SoundFile:
+    """The file's samples, unless it is cut off. sph2pipe reads the `uncounted` ones too."""
     header = Header.of(data)
-    if header:
-        limits.check_sample_rate(path, header.rate)
-        limits.check_claim(path, "its samples", (header.frames, header.channels), 4)
-        subtype = _SUBTYPES.get((header.coding.lower(), header.width))
-        endian = _ENDIANS.get(header.byte_format or "") if header.width > 1 else "FILE"
-        if subtype and endian and header.end <= len(data) and header.channels <= _MOST_CHANNELS:
-            samples = io.BytesIO(data[header.size : header.end])
-            return soundfile.SoundFile(
-                samples, "r", header.rate, header.channels, subtype, endian, "RAW"
-            )
-    # The file is shortened, or else desphere says what is wrong with it.
-    import desphere
+    limits.check_sample_rate(path, header.rate)
+    limits.check_count(path, header.channels, _MOST_CHANNELS, "channels")
+    limits.check_claim(path, "its samples", (header.frames, header.channels), 4)
+    samples = data[header.size :]
+    if "embedded-shorten" in header.coding or samples.startswith(_SHORTEN):
+        header, samples = _unshortened(header, samples)
+    subtype = _SUBTYPES.get((header.coding, header.width))
+    if subtype is None:
+        raise ValueError(f"{8 * header.width}-bit {header.coding[:40]!r} is not supported")
+    endian = _ENDIANS.get(header.byte_format) if header.width > 1 else "FILE"
+    if endian is None:
+        raise ValueError(f"its sample_byte_format is {header.byte_format[:40]!r}, not 01 or 10")
+    found = len(samples) // (header.channels * header.width)
+    if header.frames - found > _MISCOUNT_SECONDS * header.rate:
+        raise ValueError(f"it is cut off after {found:,} of {header.frames:,} samples")
+    # Zeros after the declared samples only fill a block of the file.
+    if not (uncounted and samples[header.sample_bytes :].strip(b"\0")):
+        samples = samples[: header.sample_bytes]
+    stream = io.BytesIO(samples)
+    return soundfile.SoundFile(stream, "r", header.rate, header.channels, subtype, endian, "RAW")
 
-    return soundfile.SoundFile(io.BytesIO(desphere.transcode_bytes(data)))
 
+def _unshortened(header: Header, stream: bytes) -> tuple[Header, bytes]:
+    """16-bit samples, and their header. desphere's `transcode` would stop at `sample_count`."""
+    from desphere import g711, native_available, shorten
 
-def _fields(header: str) -> dict[str, Any]:
-    """After the magic and the size, each line is `NAME -TYPE VALUE`, up to `end_head`."""
-    lines = [line.strip() for line in header.split("\n")[2:]]
-    fields = {}
-    for line in filter(None, lines[: lines.index("end_head")]):
-        name, kind, *value = line.split(maxsplit=2)
-        fields[name] = _FIELD_TYPES[kind[:2]]("".join(value))
-    return fields
+    if native_available():
+        import desphere_native
+
+        channels, _, samples = desphere_native.shorten_to_pcm(stream)
+    else:
+        values, kind, channels = shorten.decode(stream)
+        if kind == "ulaw":
+            samples = g711.expand(bytes(values), g711.ULAW_TABLE)
+        else:
+            samples = np.clip(values, -(2**15), 2**15 - 1).astype("<i2").tobytes()
+    if channels != header.channels:
+        raise ValueError(f"it has {channels} channels, and its channel_count is {header.channels}")
+    return replace(header, width=2, coding="pcm", byte_format="01"), bytes(samples)

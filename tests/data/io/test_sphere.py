@@ -28,8 +28,8 @@ PART = (Span(10, 50, in_samples=True),)
 
 def write(folder, payload, size=1024, **changes):
     lines = [f"{name} {value}" for name, value in (FIELDS | changes).items() if value]
-    header = "\n".join(["NIST_1A", f"{size:7}", *lines, "end_head", ""]).ljust(size)
-    (folder / "a.sph").write_bytes(header.encode() + payload)
+    header = "\n".join(["NIST_1A", f"{size:7}", *lines, "end_head", ""])
+    (folder / "a.sph").write_bytes(header.encode().ljust(size) + payload)
     return folder / "a.sph"
 
 
@@ -39,7 +39,6 @@ def write(folder, payload, size=1024, **changes):
         (2, {}),
         (2, {"sample_byte_format": "-s2 10", "sample_coding": "-s3 pcm"}),
         (2, {"size": 2048, "gain": "-r 0.5", "remark": "-s0", "date": "-s11  9-SEP-1982"}),
-        (3, {}),  # Bytes after the samples.
         (4, {"channel_count": "-i 2"}),
         (4, {"sample_n_bytes": "-i 4", "sample_byte_format": "-s4 10"}),
         (2, {**ONE_BYTE, "sample_coding": "-s4 alaw", "channel_count": "-i 2"}),
@@ -57,6 +56,35 @@ def test_plain_samples_need_no_desphere(tmp_path, monkeypatch, frame_bytes, chan
     np.testing.assert_array_equal(part.samples, wanted[10:50])
 
 
+@pytest.mark.parametrize(
+    ("changes", "after"),
+    [
+        ({"sample_count": f"-i {FRAMES // 2}"}, b""),
+        ({"sample_count": f"-i {FRAMES - 1}"}, b""),
+        ({"sample_count": f"-i {FRAMES + 1}"}, b""),
+        ({"sample_count": "-i 0"}, b""),
+        ({}, bytes(100)),
+        ({"sample_n_bytes": None}, b""),
+        ({"speaker": "-s4 Zoë"}, b""),
+        ({"sample_rate": "-r 8000.0"}, b""),
+        ({"sample_rate": "-i 8000;Hz", ";": "a remark", "; channel_count": "-i 2"}, b""),
+    ],
+)
+def test_untidy_headers_give_all_the_samples(tmp_path, changes, after):
+    path = write(tmp_path, NOISE[: 2 * FRAMES] + after, **changes)
+    wanted = np.frombuffer(NOISE[: 2 * FRAMES], "<i2")[:, None] / 2**15
+    np.testing.assert_array_equal(decode(path).samples, wanted)
+    part = PartReader().read(path, (Span(200, 250, in_samples=True),))
+    np.testing.assert_array_equal(part.samples, wanted[200:250])
+    assert part.rate == 8000
+
+
+def test_mu_law_has_one_byte_to_a_sample_unless_stated(tmp_path):
+    assert decode(
+        write(tmp_path, NOISE, sample_n_bytes=None, sample_coding="-s4 ulaw")
+    ).length == len(NOISE)
+
+
 def test_the_speech_reader_does_not_import_desphere():
     program = "import sys, seqexp.data.readers.tidigits; sys.exit('desphere' in sys.modules)"
     subprocess.run(
@@ -68,7 +96,8 @@ def test_a_recording_without_samples_is_empty(tmp_path):
     assert decode(write(tmp_path, b"", sample_count="-i 0")).length == 0
 
 
-def test_shortened_samples(tmp_path):
+@pytest.mark.parametrize("count", [4, 2, 5])
+def test_shortened_samples(tmp_path, count):
     """The stream is a Rice-coded header, one block of four samples, and the order to stop."""
 
     def rice(value, width):
@@ -80,7 +109,7 @@ def test_shortened_samples(tmp_path):
     bits = (bits + rice(4, 2)).ljust(128, "0")
     stream = b"ajkg\2" + int(bits, 2).to_bytes(16)
     coding = "-s26 pcm,embedded-shorten-v2.00"
-    path = write(tmp_path, stream, sample_count="-i 4", sample_coding=coding)
+    path = write(tmp_path, stream, sample_count=f"-i {count}", sample_coding=coding)
     assert (decode(path).samples[:, 0] * 2**15).tolist() == [3, 1, 4, 15]
     part = PartReader().read(path, (Span(1, 3, in_samples=True),))
     assert (part.samples[:, 0] * 2**15).tolist() == [1, 4]
@@ -90,12 +119,11 @@ def test_shortened_samples(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"sample_count": "-i 257"}, "declares 514 bytes.*only 512"),
+        ({"sample_count": "-i 512"}, "cut off after 256 of 512"),
         ({"sample_count": "-i many"}, "sample_count.*'many'"),
-        ({"sample_rate": None}, "missing required field.*sample_rate"),
-        ({"channel_count": "-i 0"}, "channel_count must be"),
-        ({"sample_coding": "-s3 gsm"}, "'gsm' not supported"),
-        ({"speaker": "-s3 Zoë"}, "not valid ASCII"),
+        ({"sample_rate": None}, "sample_rate is ''"),
+        ({"channel_count": "-i 0"}, "channel_count is '0'"),
+        ({"sample_coding": "-s3 gsm"}, "'gsm' is not supported"),
     ],
 )
 def test_damage_is_named(tmp_path, spans, changes, cause):
@@ -104,5 +132,5 @@ def test_damage_is_named(tmp_path, spans, changes, cause):
 
 
 def test_the_byte_order_is_not_guessed(tmp_path):
-    with pytest.raises(SeqexpError, match="omits sample_byte_format"):
+    with pytest.raises(SeqexpError, match="sample_byte_format is ''"):
         decode(write(tmp_path, NOISE[: 2 * FRAMES], sample_byte_format=None))

@@ -15,6 +15,7 @@ from seqexp.data.corpus import Example
 from seqexp.data.kinds import Frames, Target
 from seqexp.data.readers.speech import features
 from seqexp.data.readers.speech.features import HOP_SECONDS, MFCC_REACH, WINDOW_REACH, Statistics
+from seqexp.data.readers.speech.mixing import Mixer, scatter_of
 from seqexp.data.record import Record
 from seqexp.data.stacked import Stacked
 from seqexp.data.subwords import Subwords
@@ -244,12 +245,16 @@ class SpeechCodec(Codec):
     def same_labels(self, other: Self) -> bool:
         return replace(self, text_steps=other.text_steps, unit_reason=other.unit_reason) == other
 
-    def accept(self, value: Any, axis: int | None = None) -> Utterance:
-        """Takes `(samples, rate)`, with any channels on either axis, or (frames, features).
+    def accept(self, value: Any) -> Utterance:
+        """Takes `(samples, rate)`, with any channels on either axis, or (frames, features)."""
+        utterance = self.validated(value)
+        signal = utterance.signal
+        if utterance.rate and signal.ndim == 2:
+            signal = Mixer().mono(np.moveaxis(signal, _channel_axis(signal.shape), 1))
+        return replace(utterance, signal=signal)
 
-        Args:
-            axis: The channels' axis, if it is known.
-        """
+    def validated(self, value: Any) -> Utterance:
+        """As `accept`, but audio keeps its channels."""
         audio = isinstance(value, tuple) and len(value) == 2
         signal = np.asarray(value[0] if audio else value)
         if signal.dtype.kind != "f" or signal.ndim not in ((1, 2) if audio else (2,)):
@@ -262,9 +267,7 @@ class SpeechCodec(Codec):
         signal = signal.astype(np.float32)
         if audio:
             limits.check_sample_rate("The speech", int(value[1]))
-            if signal.ndim == 2:
-                signal = signal.mean(axis=_channel_axis(signal.shape) if axis is None else axis)
-            return Utterance(signal, int(value[1]))
+            return Utterance(Mixer().rescaled(signal, "The speech"), int(value[1]))
         return Utterance(signal)
 
     def streamer(self) -> Callable[[Any], Example | None]:
@@ -314,6 +317,7 @@ class SpeechStream:
         self._rate: int | None = None
         self._channels: tuple[int, int] | None = None
         """Their axis and number, which tell how to take a piece that is too short to show it."""
+        self._scatter = np.zeros(())
         self._resampler: soxr.ResampleStream | None = None
 
     def __call__(self, piece: Any) -> Example | None:
@@ -341,7 +345,11 @@ class SpeechStream:
         if self._channels is None or shape[self._channels[0]] != self._channels[1]:
             axis = _channel_axis(shape)
             self._channels = axis, shape[axis]
-        return self._codec.accept(piece, self._channels[0])
+            self._scatter = np.zeros(())
+        utterance = self._codec.validated(piece)
+        samples = np.moveaxis(utterance.signal, self._channels[0], 1)
+        self._scatter = self._scatter + scatter_of(samples)
+        return replace(utterance, signal=Mixer().mono(samples, self._scatter))
 
     def _append(self, piece: Utterance | None) -> None:
         wanted = self._codec.sample_rate

@@ -1,10 +1,8 @@
 """Parquet files with the audio inside, in shards, as Hugging Face's `datasets` writes them."""
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -61,14 +59,6 @@ def audio_columns(path: Path) -> list[str]:
             for column in file.schema_arrow
             if pa.types.is_struct(column.type) and "bytes" in [part.name for part in column.type]
         ]
-
-
-def class_names(path: Path, column: str) -> dict[str, str]:
-    """What the numbers in a `ClassLabel` column stand for."""
-    with open_parquet(path) as file, suppress(LookupError, TypeError, ValueError):
-        features = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"]
-        return {str(number): str(name) for number, name in enumerate(features[column]["names"])}
-    return {}
 
 
 def audio_cells(path: Path, column: str) -> Iterator[dict[str, Any]]:

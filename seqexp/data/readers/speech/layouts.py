@@ -12,6 +12,7 @@ from seqexp.data.readers.speech.digit_files import find_fsdd
 from seqexp.data.readers.speech.kaldi import find_kaldi
 from seqexp.data.readers.speech.lhotse import find_lhotse
 from seqexp.data.readers.speech.librispeech import TRANSCRIPTS, find_librispeech
+from seqexp.data.readers.speech.ljspeech import find_ljspeech
 from seqexp.data.readers.speech.manifest import Manifest, manifest_set, manifest_sets, parquet_sets
 from seqexp.data.readers.speech.supervision import Options, Subset
 from seqexp.data.split_names import split_in
@@ -45,7 +46,7 @@ def find_subsets(root: Path, options: Options) -> list[Subset]:
     raise SeqexpError(
         f"Found no speech data in {root}. Point dataset.root at a manifest of paths and "
         "transcripts (.csv, .tsv, .json, .jsonl or .parquet) or a folder of them, at "
-        "Kaldi folders with wav.scp, at lhotse's manifests, at a LibriSpeech tree, at "
+        "Kaldi folders with wav.scp, at lhotse's manifests, at LibriSpeech or LJ Speech, at "
         "DIGIT_SPEAKER_TAKE.wav files, or at mfcc_train.pkl and labels_train.pkl. A "
         "folder of recordings for each class needs task=classification, and dataset.root "
         "directly above those folders."
@@ -55,6 +56,8 @@ def find_subsets(root: Path, options: Options) -> list[Subset]:
 def listed_in(path: Path, options: Options) -> list[Subset]:
     """What one file lists, or one Kaldi folder. A recording lists nothing."""
     is_table = path.suffix.lower() in _MANIFEST_SUFFIXES
+    if is_table and (subsets := find_ljspeech(path, options)):
+        return subsets
     manifests = manifest_sets([path], options) if is_table else []
     if is_table and Manifest(path, options).lists_audio():
         return manifests
@@ -72,7 +75,8 @@ def _labelled_listings(root: Path, options: Options) -> list[Subset]:
     subsets = _nearest_listings(root, options)
     if any(not s.is_manifest or Manifest(s.files[0], options).is_labelled() for s in subsets):
         return subsets
-    return []
+    # LJ Speech's table has no header to show its transcripts.
+    return find_ljspeech(subsets[0].files[0].parent, options) if subsets else []
 
 
 def _nested_parquet(root: Path, options: Options) -> list[Subset]:
@@ -114,7 +118,8 @@ def _nearest_listings(folder: Path, options: Options) -> list[Subset]:
 
 def _listings_in(folder: Path, options: Options) -> list[Subset]:
     """The sets of the first layout that is there. The user is told of any other layout."""
-    found = [find(folder, options) for find in (_tables, _nemo, find_kaldi, find_lhotse)]
+    layouts = (_tables, _nemo, find_kaldi, find_lhotse, find_ljspeech)
+    found = [find(folder, options) for find in layouts]
     first = next(filter(None, found), [])
     read = {path for subset in first for path in subset.files}
     others = [s.files[0] for subsets in found for s in subsets if read.isdisjoint(s.files)]

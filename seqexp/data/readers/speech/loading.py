@@ -4,17 +4,24 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from seqexp.data.io.audio import OVERSHOOT, Audio, OutsideRecording, PartReader, decode
 from seqexp.data.io.files import damaged
 from seqexp.data.parallel import in_parallel
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.readers.speech.huggingface import AudioCells
+from seqexp.data.readers.speech.mixing import Mixer
 from seqexp.data.readers.speech.supervision import Source, Supervision
 from seqexp.data.record import Record, role_of
 from seqexp.errors import SeqexpError, some
+
+
+class Decoding(NamedTuple):
+    """`uncounted` is as for `decode`."""
+
+    mixer: Mixer
+    uncounted: bool
 
 
 class Grouping:
@@ -40,13 +47,13 @@ class Grouping:
 
 
 def load_records(
-    items: list[Supervision], grouping: Grouping, notes: Counter[str]
+    items: list[Supervision], grouping: Grouping, decoding: Decoding, notes: Counter[str]
 ) -> Iterator[Record]:
     """Decode the utterances in order. Empty recordings are left out, and counted."""
     trained = {_content(item.source) for item in items if item.split == "train"}
     empty: dict[str, list[Supervision]] = defaultdict(list)
     filled = set()
-    for item, utterance in zip(items, _utterances(items, notes), strict=True):
+    for item, utterance in zip(items, _utterances(items, decoding, notes), strict=True):
         if not len(utterance.signal):
             empty[item.split].append(item)
             continue
@@ -66,9 +73,9 @@ def load_records(
         notes[f"empty recordings left out of {name} ({ids})"] += len(skipped)
 
 
-def load_inputs(items: list[Supervision]) -> Iterator[Record]:
+def load_inputs(items: list[Supervision], decoding: Decoding) -> Iterator[Record]:
     """The records for prediction. A broken one holds its error, so that the rest go on."""
-    decoder = _Decoder(Counter())
+    decoder = _Decoder(decoding, Counter())
     for item in items:
         try:
             utterance = decoder.utterance(item)
@@ -79,7 +86,9 @@ def load_inputs(items: list[Supervision]) -> Iterator[Record]:
             yield Record(item.id, error)
 
 
-def _utterances(items: list[Supervision], notes: Counter[str]) -> Iterator[Utterance]:
+def _utterances(
+    items: list[Supervision], decoding: Decoding, notes: Counter[str]
+) -> Iterator[Utterance]:
     """Recordings with one utterance are decoded ahead of their turn, on all cores.
 
     The parts of one recording, and the rows of one Parquet file, share what has been read of it.
@@ -91,10 +100,10 @@ def _utterances(items: list[Supervision], notes: Counter[str]) -> Iterator[Utter
         return item.source.cell is None and parts[item.source.path] <= 1
 
     def decode_alone(item: Supervision) -> tuple[Utterance, Counter[str]]:
-        decoder = _Decoder(Counter())
+        decoder = _Decoder(decoding, Counter())
         return decoder.utterance(item), decoder.notes
 
-    in_turn = _Decoder(notes)
+    in_turn = _Decoder(decoding, notes)
     ahead = in_parallel(decode_alone, filter(is_alone, items))
     for item in items:
         if is_alone(item):
@@ -106,9 +115,10 @@ def _utterances(items: list[Supervision], notes: Counter[str]) -> Iterator[Utter
 
 
 class _Decoder:
-    def __init__(self, notes: Counter[str]) -> None:
+    def __init__(self, decoding: Decoding, notes: Counter[str]) -> None:
+        self._mixer, self._uncounted = decoding
         self.notes = notes
-        self._parts = PartReader()
+        self._parts = PartReader(self._uncounted)
         self._cells = AudioCells()
 
     def utterance(self, item: Supervision) -> Utterance:
@@ -133,16 +143,16 @@ class _Decoder:
                 )
             samples = samples[:, source.channels]
         self.notes["utterances whose channels were averaged"] += samples.shape[1] > 1
-        mono = np.mean(samples, axis=1)
+        mono = self._mixer.mono(self._mixer.rescaled(samples, source.path))
         return Utterance(mono, audio.rate, item.text, item.unit, item.speaker or "")
 
     def _audio(self, source: Source) -> Audio:
         if source.cell is not None:
-            return decode(source.path, self._cells.read(source.path, *source.cell))
+            return decode(source.path, self._cells.read(source.path, *source.cell), self._uncounted)
         if source.rounding is None:
             return self._parts.read(source.path, source.spans)
         # A duration mostly restates the recording's length, in a few digits.
-        audio = decode(source.path)
+        audio = decode(source.path, uncounted=self._uncounted)
         (span,) = source.spans
         rest = audio.length / audio.rate - (span.end or 0)
         if rest > source.rounding:

@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from seqexp.data.io.files import without_paperwork
-from seqexp.data.io.headers import locate
+from seqexp.data.io.class_labels import class_names, unlabelled_rows
+from seqexp.data.io.files import lines_of, without_paperwork
+from seqexp.data.io.headers import Columns, locate, require
+from seqexp.data.io.json_lines import rows_of_objects
 from seqexp.data.io.tables import PARQUET_SUFFIXES, table_header, table_rows
 from seqexp.data.readers.speech import huggingface
 from seqexp.data.readers.speech.manifest_parts import PART_NAMES, Rows, with_parts
+from seqexp.data.readers.speech.speechbrain import speechbrain_entries
 from seqexp.data.readers.speech.supervision import (
     AudioPaths,
     Options,
@@ -21,7 +25,7 @@ from seqexp.data.readers.speech.supervision import (
     speaker_named,
     transcript,
 )
-from seqexp.data.split_names import split_named
+from seqexp.data.split_names import split_in, split_named
 from seqexp.data.targets import LabelSet
 from seqexp.errors import SeqexpError
 
@@ -35,9 +39,11 @@ _USUAL_NAMES = {
         "file",
         "filename",
         "audio_filename",
+        "file_name",
     ),
     "text": ("text", "transcript", "transcription", "sentence", "wrd", "words", "normalized_text"),
     "label": ("label", "class", "labels", "category"),
+    "text_file": ("text_filepath",),
     "id": ("id",),
     "speaker": ("speaker", "speaker_id", "client_id", "spk_id"),
     "split": ("split",),
@@ -72,30 +78,63 @@ class Manifest:
     def lists_audio(self) -> bool:
         """Whether the file is a table with a column of audio, or of paths to it."""
         try:
-            return self._has("path") if self._audio_column is None else True
+            return bool(self._audio_column) or self._has(self._required("path"))
         except SeqexpError:
             return False
 
     def is_labelled(self) -> bool:
         """Whether it has a column for the transcripts, or for the labels that the task takes."""
-        return self._has(self._target)
+        return self._has(self._required(self._target))
 
     def supervisions(self, split: str) -> Iterator[Supervision]:
         """`split` is that of rows that name none."""
         rows = self._rows()
         column = self._audio_column
         located = self._in_cells(column, rows) if column else self._in_files(rows)
+        options = self.options
+        unlabelled = set()
+        if options.labelled and options.skip_unlabelled and not options.files_only:
+            unlabelled = unlabelled_rows(self.path, self._names[self._target], options.notes)
+        text_files = AudioPaths(self.path, options)
         for (number, row), (id_, source, advice) in zip(rows.items(), located, strict=True):
+            if number in unlabelled:
+                continue
             place = self._place(number)
+            text, text_file = row.get(self._target, ""), None
+            if options.labelled and not text and row.get("text_file"):
+                text_file = text_files.find(row["text_file"], place)
+                text = "".join(lines_of(text_file, options.encoding))
             yield Supervision(
                 row.get("id") or id_,
                 source,
-                transcript(row.get(self._target, "")),
+                transcript(text),
                 speaker_named(row.get("speaker", "")),
-                split_named(row.get("split"), place, split) if self.options.labelled else split,
+                self._split(row, place, split) if options.labelled else split,
                 place,
                 advice,
+                text_file=text_file,
             )
+
+    def _split(self, row: dict[str, str], place: str, of_file: str) -> str:
+        """In an AudioFolder, the folder that holds a recording may name its split."""
+        name = row.get("split")
+        if name is None and of_file == "train" and self._is_audio_folder:
+            folders = row["path"].replace("\\", "/").split("/")[:-1]
+            name = next(filter(None, map(split_in, folders)), None)
+        return split_named(name, place, of_file)
+
+    @cached_property
+    def _is_audio_folder(self) -> bool:
+        """Whether it is the table of Hugging Face's AudioFolder, with the usual columns."""
+        options = self.options
+        if self.path.stem != "metadata" or "path" in options.columns or "split" in options.unused:
+            return False
+        others = [name for name in _USUAL_NAMES["path"] if name != "file_name"]
+        return not self._audio_column and not self._has({"path": others})
+
+    @cached_property
+    def _entries(self) -> list[dict[str, Any]]:
+        return speechbrain_entries(self.path, self.options.encoding)
 
     @cached_property
     def _target(self) -> str:
@@ -134,9 +173,19 @@ class Manifest:
             )
         return found[0]
 
-    def _has(self, role: str) -> bool:
+    def _required(self, *roles: str) -> Columns:
+        """The columns that must be there. NeMo may name a file in place of a transcript."""
+        names = dict(self._names)
+        if not self.options.columns.keys() & {self._target, "text"}:
+            names[self._target] += names["text_file"]
+        return {role: names[role] for role in names if role in roles}
+
+    def _has(self, columns: Columns) -> bool:
         try:
-            table_header(self.path, {role: self._names[role]}, self.options.encoding)
+            if self._entries:
+                require(self.path, list(self._entries[0]), columns)
+            else:
+                table_header(self.path, columns, self.options.encoding)
         except SeqexpError:
             return False
         return True
@@ -153,16 +202,19 @@ class Manifest:
             names = {role: names[role] for role in names if role not in PART_NAMES}
             names["path"] = tuple(name for name in names["path"] if name.lower() != column.lower())
             needed.remove("path")
-        required = {role: names[role] for role in names if role in needed}
+        required = self._required(*needed)
         classes = {}
         if column:
             header = table_header(self.path, required, options.encoding)
-            found = locate(self.path, header, names)
-            if not found:
+            if not locate(self.path, header, names):
                 return {}
-            if "label" in found:
-                classes = huggingface.class_names(self.path, header[found["label"]])
+            classes = {
+                str(n): c for n, c in enumerate(class_names(self.path, names).get("label", ()))
+            }
         lists = ["label"] if options.target_kind == LabelSet.__name__ else []
+        if self._entries:
+            entries = enumerate(self._entries, 1)
+            return dict(rows_of_objects(self.path, entries, required, names, lists))
         rows = dict(table_rows(self.path, required, names, options.encoding, False, lists))
         for row in rows.values() if classes else ():
             row["label"] = classes.get(row["label"], row["label"])

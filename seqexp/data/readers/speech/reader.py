@@ -26,7 +26,8 @@ from seqexp.data.readers.speech.feature_pickles import (
     read_pickles,
 )
 from seqexp.data.readers.speech.layouts import find_subsets, listed_in
-from seqexp.data.readers.speech.loading import Grouping, load_inputs, load_records
+from seqexp.data.readers.speech.loading import Decoding, Grouping, load_inputs, load_records
+from seqexp.data.readers.speech.mixing import Mixer
 from seqexp.data.readers.speech.sets import read_subsets, refuse_choice
 from seqexp.data.readers.speech.stand_in import digit_strings
 from seqexp.data.readers.speech.supervision import Options, Source, Subset, Supervision, TimeUnit
@@ -37,7 +38,7 @@ from seqexp.data.targets import BOUNDARY, Class, LabelSet, Number
 from seqexp.data.text_normalisation import TEXT_STEPS, TextStep, normalise_text
 from seqexp.data.vocabulary import rank_symbols
 from seqexp.errors import SeqexpError, some
-from seqexp.settings import Count, Encoding, Natural, SampleRate
+from seqexp.settings import Count, Encoding, Natural, Positive, SampleRate
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,7 @@ class Speech(Reader):
     bpe_size: Count = 500
     normalise_text: list[TextStep] | bool = False
     compact: bool = True
+    full_scale: Positive | None = None
 
     codec_type = SpeechCodec
     label_kinds = (Class, Number, LabelSet)
@@ -85,7 +87,7 @@ class Speech(Reader):
     """Few enough that the many epochs which short clips need stay quick."""
     grouped_by = "speaker"
     cut_from = "recording"
-    version = 3
+    version = 4
     alphabet: ClassVar[tuple[str, ...]] = CHARACTERS
     """What the numbers in label pickles stand for."""
 
@@ -107,6 +109,7 @@ class Speech(Reader):
             return paths
         options = replace(self._options(Counter()), files_only=True)
         items, listings = read_subsets(root, self._subsets(root, options), options)
+        listings += [item.text_file for item in items if item.text_file]
         return listings + [item.source.path for item in items if item.source.cell is None]
 
     def read(self, root: Path) -> Iterator[Record]:
@@ -122,7 +125,12 @@ class Speech(Reader):
         self._check_texts(items)
         grouping = Grouping(items)
         self.grouped_by = "speaker group" if grouping.joins_speakers else "speaker"
-        return map(self._labelled, load_records(items, grouping, self.notes))
+        return map(self._labelled, load_records(items, grouping, self._decoding(), self.notes))
+
+    def _decoding(self) -> Decoding:
+        full_scale = self.full_scale if self.follows("full_scale") else 1.0
+        mixer = Mixer(full_scale, self.follows("antiphase"))
+        return Decoding(mixer, self.follows("uncounted_samples"))
 
     def _subsets(self, root: Path, options: Options) -> list[Subset]:
         return find_subsets(root, options)
@@ -168,9 +176,10 @@ class Speech(Reader):
             if file.suffix.lower() == ".pkl":
                 yield from (Record(k, Utterance(v)) for k, v in read_features(file).items())
             elif subsets := listed_in(file, options):
-                yield from load_inputs([item for s in subsets for item in s.read("test")])
+                items = [item for subset in subsets for item in subset.read("test")]
+                yield from load_inputs(items, self._decoding())
             else:
-                yield from load_inputs([Supervision(str(file), Source(file))])
+                yield from load_inputs([Supervision(str(file), Source(file))], self._decoding())
 
     def _options(self, notes: Counter[str]) -> Options:
         sets = {"train": self.train_sets, "valid": self.valid_sets, "test": self.test_sets}
@@ -185,6 +194,7 @@ class Speech(Reader):
             audio_root=Path(self.audio_root).expanduser() if self.audio_root else None,
             time_unit=self.time_unit,
             decimal=self.decimal,
+            skip_unlabelled=self.follows("unlabelled_rows"),
         )
 
     def extracted(self, codec: Codec | None) -> Iterator[Record]:

@@ -56,6 +56,7 @@ class Supervision:
         place: Where it is listed, for messages.
         advice: What to try if its part is not within the recording.
         unit: How its format spells transcripts, where the user does not say.
+        text_file: The file that holds the transcript, if the listing does not.
     """
 
     id: str
@@ -67,6 +68,7 @@ class Supervision:
     advice: str = ""
     label: str | None = None
     unit: str = "char"
+    text_file: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class Options:
         chosen: For some splits, the names of their sets. The others go by the sets' names.
         notes: Counts what the layout leaves out.
         target_kind: The kind of label that the task needs in place of transcripts, if any.
+        skip_unlabelled: Whether to leave out the rows that Hugging Face marks with -1.
         labelled: False for input to prediction, which needs neither.
         files_only: Whether only the paths will be used, as at every start. Audio
             inside a file is then left unread.
@@ -111,6 +114,7 @@ class Options:
     audio_root: Path | None
     time_unit: TimeUnit | None
     decimal: Decimal | None
+    skip_unlabelled: bool
     labelled: bool = True
     files_only: bool = False
 

@@ -134,6 +134,32 @@ def speechbrain(root, name, own):
     table(root / f"{name}.csv", rows)
 
 
+def speechbrain_json(in_parts, root, name, own):
+    paths, entries = long_recordings(root, own, ".wav"), {}
+    for s in own:
+        part = {"file": f"{{data_root}}/{paths[s.speaker]}", "start": s.start, "stop": s.stop}
+        wav = part if in_parts else f"{{data_root}}/{clip(root, s)}"
+        entries[s.id] = {"wav": wav, "length": 0.1, "words": s.text, "spk_id": s.speaker}
+    save(root / f"{name}.json", json.dumps(entries, indent=2 if in_parts else None))
+
+
+def nemo_text_files(root, name, own):
+    rows = []
+    for s in own:
+        save(root / f"texts/{s.id}.txt", s.text.replace(" ", "\n"))
+        text = {"text_filepath": f"texts/{s.id}.txt"} if s.start > GAP else {"text": s.text}
+        rows.append({"audio_filepath": clip(root, s), "speaker": s.speaker} | text)
+    table(root / f"{name}.json", rows)
+
+
+def audio_folder(root, name, own):
+    folder = root / name
+    rows = [
+        {"file_name": clip(folder, s), "transcription": s.text, "speaker": s.speaker} for s in own
+    ]
+    table(folder / "metadata.csv", rows)
+
+
 def common_voice(root, name, own):
     header = "client_id\tpath\tsentence_id\tsentence\tup_votes\tdown_votes\tage\tlocale\tsegment\n"
     rows = [
@@ -206,7 +232,11 @@ LAYOUTS = {
     "librispeech": librispeech,
     "nemo": partial(nemo, False),
     "nemo-parts": partial(nemo, True),
+    "nemo-text-files": nemo_text_files,
     "speechbrain": speechbrain,
+    "speechbrain-json": partial(speechbrain_json, False),
+    "speechbrain-json-parts": partial(speechbrain_json, True),
+    "audio-folder": audio_folder,
     "common-voice": common_voice,
     "lhotse": partial(lhotse, "data/manifests/toy_{kind}_{name}.jsonl.gz"),
     "lhotse-folders": partial(lhotse, "{name}/{kind}.json"),

@@ -502,6 +502,7 @@ def test_a_stray_clip_does_not_set_the_sample_rate(tmp_path, cli, strays, rate, 
     [
         ("kaldi-segments", "data/dev"),
         ("nemo-parts", "dev.json"),
+        ("speechbrain-json-parts", "dev.json"),
         ("lhotse-cuts-gzipped", "cuts_dev.json.gz"),
         ("hugging-face", "data/dev-00000-of-00002.parquet"),
     ],
@@ -530,3 +531,40 @@ def test_finding_the_sources_reads_no_audio_inside_parquet(ramp, monkeypatch, st
     sources = Speech(root=str(ramp)).sources(ramp)
     assert sorted(path.name for path in sources) == ["a.wav", "test.parquet", "train.parquet"]
     assert opened == ({"test"} if statistics else {"test", "train"})
+
+
+def test_an_audio_folders_one_table_takes_splits_from_the_folders(tmp_path):
+    names = ["data/train/a.wav", "data/validation/b.wav", "data/test/c.wav"]
+    for name in names:
+        write_audio(tmp_path / name, RAMP)
+    table(tmp_path / "metadata.jsonl", [{"file_name": name, "text": "x"} for name in names])
+    assert [record.split for record in read(tmp_path)[0]] == ["train", "valid", "test"]
+
+
+def test_an_edit_to_a_transcripts_own_file_is_noticed(tmp_path):
+    root = write("nemo-text-files", tmp_path, ["train", "dev", "test-clean"])
+    before = prepare(Speech(root=str(root))).fingerprint
+    save(root / "texts/31-7-0002.txt", "cc cc")
+    assert prepare(Speech(root=str(root))).fingerprint != before
+
+
+def lj_speech(root, *lines):
+    for line in lines:
+        write_audio(root / "wavs" / f"{line[0]}.wav", RAMP)
+    return save(root / "metadata.csv", "\n".join(lines) + "\n")
+
+
+@pytest.mark.parametrize("above", [0, 1, 2])
+def test_lj_speech_gives_its_normalised_text_with_any_quotation_marks(tmp_path, above):
+    path = lj_speech(tmp_path / "LJ", 'a|"Hi,|"Hi,', "b|In 1 go|In one go", "c|File|file", "d|So|")
+    records, _ = read([path, *path.parents][above])
+    said = {record.id: record.data.text for record in records}
+    assert said == {"a": '"Hi,', "b": "In one go", "c": "file", "d": "So"}
+
+
+def test_a_speaker_in_lj_speechs_layout_is_not_taken_for_the_text(tmp_path):
+    lj_speech(tmp_path, "a|yes|ann", "b|no|bob")
+    with pytest.raises(SeqexpError, match=r"dataset\.columns\.text=2"):
+        read(tmp_path)
+    records, _ = read(tmp_path, columns={"text": "2", "speaker": "3"})
+    assert [(r.data.text, r.group) for r in records] == [("yes", "ann"), ("no", "bob")]
