@@ -24,6 +24,9 @@ dataset:
     ignore: []
   forecast: null      # for task=forecasting; null is the label, or else all numeric columns
   cutoffs: []         # the times at which [valid, test] begin, or [test] alone
+  split_by: null      # time holds out the latest rows, and id whole series; null is time for forecasting
+  fill_gaps: true     # forecasting takes a regular series' absent rows as missing; false counts rows
+  own_scale: true     # forecasting scales each series by its own past; false scales a column as one
   missing: [NA, N/A, "#N/A", NaN, "null", <NA>, NaT, '\N']  # besides an empty cell
   min_count: 2        # rarer training categories become <unk>
   calendar: true      # with dates, the time of day and of the week are inputs
@@ -33,7 +36,7 @@ dataset:
   label_separator: null  # within a set of labels; null is the first of | ; , that occurs
   max_length: null    # drop training sequences with more rows...
   truncate: false     # ...or cut them to that length
-  holdout: 0.1        # the share of training groups or ids that makes up a missing split
+  holdout: 0.1        # the share of training groups, ids or rows that makes up a missing split
   suggests:
     {hidden_size: 64, num_layers: 1, dropout: 0.1, lr: 0.005, epochs: 10, tokens_per_step: 1024, window: 32,
      min_steps: 1000, input_dropout: 0.2}

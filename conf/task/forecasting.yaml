@@ -2,6 +2,6 @@ _target_: seqexp.tasks.heads.horizon.HorizonHead
 # Of a word, or at most of a categorical column.
 embedding_size: ${oc.select:dataset.suggests.embedding_size,16}
 # With none of these three, the next row alone is forecast, and there is no MASE.
-horizon: null    # how many rows are forecast from each origin
+horizon: null    # how many steps are forecast from each origin
 quantiles: null  # such as [0.1,0.5,0.9], for the pinball loss; null is the squared error
-season: null     # in rows, for MASE and the seasonal naive; null looks for one in the training split
+season: null     # in steps, for MASE and the seasonal naive; null looks for one in the training split

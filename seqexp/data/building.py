@@ -69,9 +69,10 @@ class CacheBuilder:
             spool = Spool.write(scratch / "all", reader.extracted(codec))
         else:
             spool = Spool.write(scratch / "all", reader.records())
-        division = Division(as_test_data(spool), {}) if self.purpose == "test" else None
+        records = reader.continued(spool)
+        division = Division(as_test_data(records), {}) if self.purpose == "test" else None
         try:
-            division = division or reader.divide(spool)
+            division = division or reader.divide(records)
         except SeqexpError as error:
             raise SeqexpError(f"{reader.root}: {error}") from error
         splits = Spool.write_splits(scratch, division.records)

@@ -130,12 +130,16 @@ class NextNumbers(Target):
         scale: (2, K) means and standard deviations.
         is_input: Whether the last known values are inputs, at `columns` of `values`. Otherwise
             `past` (T, 2) holds the one last value and whether it was missing.
+        own_scale: Whether three more fields give each series on the scale of its own past. The
+            float64 `observed` (T, K) holds its values or NaN, and `spread` (T, K) its usual change
+            so far. `relative` (T, 2K) holds its level and latest change, free of any unit.
     """
 
     names: list[str]
     scale: np.ndarray
     columns: list[int]
     is_input: bool
+    own_scale: bool = False
 
     noun = "the next row's numbers"
     is_next = True

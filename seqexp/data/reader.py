@@ -180,6 +180,13 @@ class Reader(ABC):
         folds = self.folds if self.cross_validates else None
         return SplitOptions(self.holdout, folds, self.fold, self.grouped_by, self.cut_from)
 
+    def continued(self, records: Iterable[Record]) -> Iterable[Record]:
+        """Give each sequence that goes on from an earlier split its history, as context.
+
+        Both `records` and the result can be iterated more than once.
+        """
+        return records
+
     def divide(self, records: Iterable[Record]) -> Division:
         """Make the missing splits, or the fold. `records` can be iterated more than once."""
         return divide(records, self.split_options())

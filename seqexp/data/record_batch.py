@@ -147,6 +147,11 @@ class RaggedBatch(RecordBatch):
             record.place = self.places[index]
         return record
 
+    def at_rows(self, rows: np.ndarray, lengths: np.ndarray) -> Self:
+        """The same records, made of copies of these rows."""
+        fields = {name: _select(getattr(self, name), rows) for name in self.per_row}
+        return replace(self, **fields, lengths=lengths)
+
     def _selected_fields(self, mask: np.ndarray) -> dict[str, Any]:
         rows = np.flatnonzero(mask.repeat(self.lengths))
         fields = {name: _select(getattr(self, name), rows) for name in self.per_row}

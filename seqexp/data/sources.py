@@ -63,7 +63,7 @@ class Sources:
 
 def recipe(reader: Reader) -> list[Any]:
     """All but the files that decides what the cache holds."""
-    names = {f.name for f in fields(reader) if f.init or f.name == "target_kind"}
+    names = {f.name for f in fields(reader) if f.init or f.name in ("target_kind", "outlook")}
     if isinstance(reader, PresentsSplits):
         names -= set(reader.after_cache)
     settings = {name: getattr(reader, name) for name in names}

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seqexp.data.codec import Codec
-from seqexp.data.kinds import Input
+from seqexp.data.kinds import Input, NextNumbers
 from seqexp.data.reader import Reader
+from seqexp.data.readers.table.series_reader import Outlook, SeriesReader
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory
 from seqexp.tasks.composed import ComposedTask
@@ -111,6 +112,9 @@ class ComposedRecipe:
     def configure(self, reader: Reader) -> None:
         """Tell the reader which kind of target the head needs."""
         reader.set_target(self.objective.predicts)
+        if isinstance(reader, SeriesReader) and self.objective.predicts is NextNumbers:
+            horizon, season = (self.settings.get(key) or 1 for key in ("horizon", "season"))
+            reader.outlook = Outlook(horizon, seasonal=season > 1)
 
     def lacking(self, reader: Reader) -> str | None:
         """What the task needs and the data does not have, if anything."""

@@ -9,11 +9,13 @@ from seqexp.migrations.stored import StoredRun
 
 _SPEECH = {"compact": False, "lookahead": 0, "stride": 1}
 _OPTIM = {"clip": None, "decay_weights_only": False}
+_SERIES = {"split_by": "id", "fill_gaps": False, "own_scale": False}
 _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "dataset": {
+        "Arrays": _SERIES,
         "Documents": {"min_count": 1},
         "Speech": {**_SPEECH, "choose_unit": False, "mels": 40, "delay": 0},
-        "Table": {"missing": ["NA", "N/A", "#N/A", "NaN", "null"]},
+        "Table": {**_SERIES, "missing": ["NA", "N/A", "#N/A", "NaN", "null"]},
         "Tagged": {"lowercase": False},
         "Text": {"min_count": 1},
         "Tidigits": {**_SPEECH, "features": "logmel"},

@@ -1,7 +1,12 @@
-"""The head for the next row's numbers. Its loss is the squared error, in training deviations."""
+"""The head for the next row's numbers.
+
+An origin is the last row that a forecast has seen. A forecast is a change from the last known
+value, in the data's unit, so that float32 holds it precisely whatever the size of the series.
+"""
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,11 +18,11 @@ from seqexp.batching.batch import Batch
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextNumbers
+from seqexp.data.scaling import FEATURES, filled_forward
 from seqexp.errors import some
-from seqexp.tasks.baselines.seasonal import find_season, seasonal_naive
+from seqexp.tasks.baselines.seasonal import find_season, seasonal_errors, seasonal_naive
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.heads.labelled import no_history
-from seqexp.tasks.heads.numbers import error_sums, squared_error
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.plots.numbers import draw_forecasts
 from seqexp.tasks.protocols import Baseline
@@ -26,9 +31,10 @@ log = logging.getLogger(__name__)
 
 
 class ForecastHead(TokenHead):
-    """Predicts the change from the last known value. A target is one known next value.
+    """A target is one known value, at one step from one origin. The loss is its squared error.
 
-    The metrics are in standard deviations too, unless there is only one column.
+    The score `change` is (N, H, K, Q): for each origin, step ahead, column and quantile. Here H
+    and Q are 1. The metrics are in standard deviations, unless there is only one column.
     """
 
     predicts = NextNumbers
@@ -36,6 +42,7 @@ class ForecastHead(TokenHead):
     counted = "next_count"
     tokenwise = True
     target_keys = ("horizon", "quantiles", "season")
+    horizon = 1
     season: int | None = None
     columns: Tensor
 
@@ -43,8 +50,12 @@ class ForecastHead(TokenHead):
         super().__init__()
         self.target = target
         self.history_field = "values" if target.is_input else "past"
-        self.unit = target.scale[1, 0] if len(target.columns) == 1 else 1.0
-        self.output = self.make_layer(size + len(target.columns), len(target.columns))
+        self.mean, self.deviation = target.scale
+        if target.own_scale:
+            self.loss_keys = (*self.loss_keys, "dataset.own_scale")
+        count = len(target.columns)
+        self.metric_unit = self.deviation if count > 1 else np.ones(1)
+        self.output = self.make_layer(size + count * (FEATURES if target.own_scale else 1), count)
         self.register_buffer("columns", torch.tensor(target.columns), persistent=False)
 
     def make_layer(self, size: int, columns: int) -> nn.Linear:
@@ -56,44 +67,119 @@ class ForecastHead(TokenHead):
 
     @classmethod
     def feedback_size(cls, target: NextNumbers) -> int:
-        return 0 if target.is_input else 2
+        return 0 if target.is_input else 2 + FEATURES * target.own_scale
 
     def feedback(self, batch: Batch) -> list[Tensor]:
-        return [] if self.target.is_input else [batch["past"]]
+        if self.target.is_input:
+            return []
+        return [batch["past"], batch["relative"]] if self.target.own_scale else [batch["past"]]
+
+    def presented(self, corpus: Corpus) -> Corpus:
+        """Add `ahead` (N, H, K), the true changes, with NaN where a value is no target.
+
+        The layer's output is in units of `spread` (N, K), which only the past decides. The loss
+        is in units of `unit` (N, K), which is one for a whole series and never moves a forecast.
+        """
+        observed, last = self.observed(corpus), self.last_values(corpus)
+        following = np.where(np.isnan(corpus.tokens["next"]), np.nan, np.roll(observed, -1, axis=0))
+        origins = np.flatnonzero(self._is_origin(corpus))
+        ends = corpus.offsets[1:].repeat(corpus.lengths)
+        ahead = np.full((corpus.size, self.horizon, len(self.mean)), np.nan, np.float32)
+        for step in range(self.horizon):
+            origins = origins[origins + step < ends[origins]]
+            ahead[origins, step] = following[origins + step] - last[origins]
+        counts = (~np.isnan(ahead)).sum(axis=(1, 2), dtype=np.int32)
+
+        units = np.tile(self.deviation, (len(corpus), 1))
+        if self.target.own_scale:
+            sums, _ = seasonal_errors(corpus, last, 1)
+            changes = np.add.reduceat(~np.isnan(observed), corpus.offsets[:-1], dtype=np.int64) - 1
+            units = np.where(sums > 0, sums / changes.clip(1), units)
+        unit = units.astype(np.float32).repeat(corpus.lengths, axis=0)
+        fields = {"ahead": ahead, "next_count": counts, "unit": unit}
+        return replace(corpus, tokens={"spread": unit} | corpus.tokens | fields)
+
+    def history(self, corpus: Corpus) -> np.ndarray:
+        """(N, K) the known values that are never scored: earlier splits', and each first row."""
+        unscored = np.isnan(np.roll(corpus.tokens["next"], 1, axis=0))
+        unscored[corpus.offsets[:-1]] = True
+        return np.where(unscored, self.observed(corpus), np.nan)
+
+    def _is_origin(self, corpus: Corpus) -> np.ndarray:
+        """(N,) true from the history's last row on. An earlier origin's future was trained on."""
+        token = np.arange(corpus.size)
+        known = np.where(np.isnan(self.history(corpus)).all(axis=1), 0, token)
+        return token >= np.maximum.reduceat(known, corpus.offsets[:-1]).repeat(corpus.lengths)
 
     def loss(self, y: Tensor, batch: Batch) -> Tensor:
         return self.score(y, batch)["loss"]
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
-        last = batch.real(self.history_field).index_select(1, self.columns)
-        standard = last + self.output(torch.cat([y, last], dim=1))
-        losses = squared_error(standard, batch.real("next")).sum(dim=1)
-        return {"loss": losses, "standard": standard}
+        if self.target.own_scale:
+            latest = batch.real("relative")
+        else:
+            latest = batch.real(self.history_field).index_select(1, self.columns)
+        output = self.output(torch.cat([y, latest], dim=1))
+        if output.ndim == 2:
+            output = output[:, None, :, None]
+        change = output * batch.real("spread")[:, None, :, None]
+        true = batch.real("ahead")[..., None]
+        errors = (true.nan_to_num() - change) / batch.real("unit")[:, None, :, None]
+        losses = self.losses(errors * ~true.isnan())
+        return {"loss": losses.mean(dim=3).sum(dim=(1, 2)), "change": change}
+
+    def losses(self, errors: Any) -> Any:
+        """From a tensor or an array (..., Q) of true minus forecast."""
+        return errors**2
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
-        return error_sums(scores["standard"], corpus.tokens["next"], corpus.offsets, self.unit)
-
-    def last_values(self, corpus: Corpus) -> np.ndarray:
-        """(N, K) the last known value of each forecast column, at each token."""
-        return corpus.tokens[self.history_field][:, self.target.columns]
+        true = corpus.tokens["ahead"][:, 0].astype(float)
+        errors = np.where(np.isnan(true), 0, true - scores["change"][:, 0, :, 0])
+        terms = {
+            "loss": (errors / corpus.tokens["unit"]) ** 2,
+            "absolute_error": np.abs(errors / self.metric_unit),
+            "squared_error": (errors / self.metric_unit) ** 2,
+        }
+        return {name: corpus.by_sequence(term.sum(axis=1)).sums() for name, term in terms.items()}
 
     def observed(self, corpus: Corpus) -> np.ndarray:
         """(N, K) each row's values, with NaN where one is missing."""
         tokens, target = corpus.tokens, self.target
+        if target.own_scale:
+            return tokens["observed"]
         missing = tokens["missing"][:, target.columns] if target.is_input else tokens["past"][:, 1:]
-        return np.where(missing, np.nan, self.last_values(corpus))
+        standard = tokens[self.history_field][:, target.columns]
+        return np.where(missing, np.nan, standard * self.deviation + self.mean)
 
-    def naive(self, corpus: Corpus, season: int | None, step: int = 1) -> np.ndarray:
-        """(N, K) the values a season before that step ahead, or with None the training mean."""
+    def last_values(self, corpus: Corpus) -> np.ndarray:
+        """(N, K) the last known values. A series on its own scale has none before its first."""
+        before = np.nan if self.target.own_scale else self.mean
+        return filled_forward(self.observed(corpus).copy(), corpus.offsets, before)
+
+    def in_units(self, corpus: Corpus, changes: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        """(n, H, Q, K) the forecasts from some origins. Without a value they are the mean."""
+        last = self.last_values(corpus)[origins]
+        last = np.where(np.isnan(last), self.mean, last)
+        return last[:, None, None] + changes[origins].swapaxes(2, 3)
+
+    def naive_points(self, corpus: Corpus, season: int | None) -> np.ndarray:
+        """(N, H, K, 1) changes to the values a season before, or with None to the training mean."""
         last = self.last_values(corpus)
-        return seasonal_naive(corpus, last, season, step) if season else np.zeros_like(last)
+        changes = np.empty((*corpus.tokens["ahead"].shape, 1), np.float32)
+        for step in range(self.horizon):
+            naive = seasonal_naive(corpus, last, season, step + 1) if season else self.mean
+            changes[:, step, :, 0] = np.nan_to_num(naive - last)
+        return changes
 
     def naive_scores(self, train: Corpus, corpus: Corpus, season: int | None) -> Scores:
-        return {"standard": self.naive(corpus, season)}
+        return {"change": self.naive_points(corpus, season)}
 
     def naive_season(self, train: Corpus) -> int:
         """The season of the seasonal naive forecast, or 1 if there is none."""
-        return find_season(train, self.last_values(train), train.tokens["next"]) or 1
+        train = train if "unit" in train.tokens else self.presented(train)
+        last = self.last_values(train) / train.tokens["unit"]
+        following = last + train.tokens["ahead"][:, 0] / train.tokens["unit"]
+        return find_season(train, last, following) or 1
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
         return "last value", self.outputs(corpus, self.naive_scores(train, corpus, 1))
@@ -104,32 +190,31 @@ class ForecastHead(TokenHead):
         season = self.naive_season(train)
         if season > 1:
             how = "is task.season" if season == self.season else "was found in the training split"
-            note = f"The season of {season:,} rows {how}."
+            note = f"The season of {season:,} steps {how}."
             yield Baseline("seasonal naive", self.naive_scores(train, test, season), [note])
-
-    def in_units(self, standard: np.ndarray) -> np.ndarray:
-        mean, deviation = self.target.scale
-        return standard * deviation + mean
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         sequence = int(self.targets(corpus).argmax())
-        true = self.in_units(corpus.by_sequence(corpus.tokens["next"])[sequence])
-        predicted = self.in_units(corpus.by_sequence(scores["standard"])[sequence])
+        rows = np.arange(*corpus.offsets[sequence : sequence + 2])
+        true = self.last_values(corpus)[rows] + corpus.tokens["ahead"][rows, 0]
+        predicted = self.in_units(corpus, scores["change"], rows)[:, 0, 0]
         path = folder / "forecasts.png"
         draw_forecasts(true, predicted, self.target.names, corpus.name(sequence), path)
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """The values that follow each sequence's last token."""
         observed = corpus.by_sequence(self.observed(corpus))
-        for sequence, forecast in enumerate(score()["standard"][corpus.offsets[1:] - 1]):
+        forecasts = self.in_units(corpus, score()["change"], corpus.offsets[1:] - 1)
+        for sequence, forecast in enumerate(forecasts):
             if not self.target.is_input and np.isnan(observed[sequence]).all():
                 yield no_history(corpus, sequence, self.target.names[0])
             else:
                 yield self.prediction(forecast)
 
     def prediction(self, forecast: np.ndarray) -> dict[str, Any]:
-        return {"prediction": self.by_column(forecast)}
+        """From (H, Q, K) values."""
+        return {"prediction": self.by_column(forecast[0, 0])}
 
-    def by_column(self, standard: np.ndarray) -> dict[str, Any]:
-        """(..., K) values in the data's units, under their columns' names."""
-        return dict(zip(self.target.names, self.in_units(standard).T.tolist(), strict=True))
+    def by_column(self, values: np.ndarray) -> dict[str, Any]:
+        """(..., K) values under their columns' names."""
+        return dict(zip(self.target.names, values.T.tolist(), strict=True))

@@ -20,6 +20,7 @@ from seqexp.tasks.baselines.learners import Classes
 from seqexp.tasks.baselines.seasonal import find_season
 from seqexp.tasks.baselines.statistics import summary_statistics
 from seqexp.tasks.heads.numbers import NumberHead
+from seqexp.training.evaluation import presented
 from seqexp.training.results import Baselines
 
 STATISTICS, SVM = "summary statistics, logistic regression", "TF-IDF, linear SVM"
@@ -226,11 +227,12 @@ def test_chance_in_one_short_series_makes_no_season_and_no_multiple_of_one(serie
 def test_the_seasonal_naive_forecast_repeats_the_last_season(tmp_path):
     rows = [(n, t, [0, 1, 9][t % 3], SPLITS[n]) for n in range(5) for t in range(21)]
     pd.DataFrame(rows, columns=["id", "time", "x", "split"]).to_csv(tmp_path / "t.csv", index=False)
-    found, notes = figures(*opened("table", tmp_path / "t.csv", "task=forecasting"))
+    task, data = opened("table", tmp_path / "t.csv", "task=forecasting")
+    found, notes = figures(task, presented(data, task.objective))
     assert found.keys() == {"last value", "training mean", "seasonal naive"}
     # Only the first season's two forecasts, which repeat the last value, are wrong.
     assert found["seasonal naive"]["mae"] == pytest.approx((1 + 8) / 20)
-    assert "season of 3 rows" in notes["seasonal naive"][0]
+    assert "season of 3 steps" in notes["seasonal naive"][0]
 
 
 def test_the_test_labels_change_no_prediction(tmp_path):

@@ -25,6 +25,7 @@ VALID, TEST, END, H, SEASON = 20, 26, 34, 5, 3
 LEVELS = [0.1, 0.5, 0.8]
 SETTINGS = ("task=forecasting", f"task.horizon={H}", f"task.season={SEASON}")
 QUANTILES = "task.quantiles=[0.8,0.1,0.5]"
+SHARED = "dataset.own_scale=false"
 random = np.random.default_rng(0)
 ROWS = {name: size * random.normal(size=END) + 50 for name, size in {"a": 1, "b": 30}.items()}
 ROWS["b"][[4, 29]] = np.nan
@@ -64,35 +65,48 @@ def cases(x):
 
 @pytest.mark.parametrize("column", ["x", "label"])
 def test_a_split_has_its_own_rows_as_targets_and_no_others(table, column):
-    task, data = opened(*table({"a": np.arange(END), "b": np.arange(END)}, column))
-    mean, deviation = task.head.target.scale[:, 0]
+    _, data = opened(*table({"a": np.arange(END), "b": np.arange(END)}, column))
     spans = {"train": (1, VALID), "valid": (VALID, TEST), "test": (TEST, END)}
     for split, (first, stop) in spans.items():
         origin = np.arange(stop)[:, None]
         row = origin + np.arange(1, H + 1)
-        expected = np.where((origin >= first - 1) & (row < stop), row, np.nan)
-        found = data.splits[split].tokens["ahead"][..., 0] * deviation + mean
+        expected = np.where((origin >= first - 1) & (row < stop), row - origin, np.nan)
+        found = data.splits[split].tokens["ahead"][..., 0]
         np.testing.assert_allclose(found, np.vstack([expected] * 2), atol=1e-4)
 
 
+def usual_change(x):
+    return np.abs(np.diff(x[~np.isnan(x)])).mean()
+
+
+@pytest.mark.parametrize("own_scale", [True, False])
 @pytest.mark.parametrize("column", ["x", "label"])
-def test_the_metrics_follow_their_definitions(table, column):
-    task, data = opened(*table(column=column), QUANTILES)
-    result, (mean, deviation) = scored(task, data), task.head.target.scale[:, 0]
-    forecasts = result.scores["standard"].reshape(2, END, H, 3) * deviation + mean
+def test_the_metrics_follow_their_definitions(table, column, own_scale):
+    task, data = opened(*table(column=column), QUANTILES, f"dataset.own_scale={own_scale}")
+    result = scored(task, data)
+    last = pd.DataFrame(ROWS).ffill().to_numpy().T
+    forecasts = result.scores["change"].reshape(2, END, H, 3) + last[..., None, None]
+    deviation = np.nanstd([x[:VALID] for x in ROWS.values()])
     items = [
-        (x[t + h], np.nanmean(np.abs(x[SEASON:TEST] - x[: TEST - SEASON])), h, *entry[t, h - 1])
+        (
+            x[t + h],
+            np.nanmean(np.abs(x[SEASON:TEST] - x[: TEST - SEASON])),
+            h,
+            usual_change(x) if own_scale else deviation,
+            *entry[t, h - 1],
+        )
         for x, entry in zip(ROWS.values(), forecasts, strict=True)
         for t, h in cases(x)
     ]
 
     def figures(items):
-        true, scale, _, *quantiles = np.array(items).T
+        true, scale, _, unit, *quantiles = np.array(items).T
         low, median, high = quantiles
-        pairs = zip(quantiles, LEVELS, strict=True)
+        pairs = list(zip(quantiles, LEVELS, strict=True))
+        loss = np.mean([mean_pinball_loss(true / unit, q / unit, alpha=a) for q, a in pairs])
         pinball = np.mean([mean_pinball_loss(true, entry, alpha=level) for entry, level in pairs])
         return {
-            "loss": pinball / deviation,
+            "loss": loss,
             "targets": len(true),
             "rmse": np.sqrt(np.mean((true - median) ** 2)),
             "mae": np.abs(true - median).mean(),
@@ -122,21 +136,21 @@ def test_the_naive_baselines_use_nothing_after_the_origin(table):
     for name, lags in {"last value": [1, 2, 3, 4, 5], "seasonal naive": [3, 3, 3, 6, 6]}.items():
         errors = np.array([x[t + h] - x[t + h - lags[h - 1]] for t, h in cases(x)])
         assert found[name]["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
-        assert found[name]["loss"] == pytest.approx((errors**2).mean() / x[:VALID].var(), rel=1e-5)
+        assert found[name]["loss"] == pytest.approx(((errors / usual_change(x)) ** 2).mean(), 1e-5)
         assert "pinball" not in found[name]
 
 
 def test_a_baselines_quantiles_come_from_its_training_errors(table):
     x = ROWS["a"]
-    found = baselines(*opened(*table({"a": x}), QUANTILES))["last value"]
+    found = baselines(*opened(*table({"a": x}), QUANTILES, SHARED))["last value"]
     bands = {h: np.quantile(x[h:VALID] - x[: VALID - h], [0.1, 0.8]) for h in range(1, H + 1)}
     inside = [bands[h][0] <= x[t + h] - x[t] <= bands[h][1] for t, h in cases(x)]
     assert 0 < found["coverage"] == pytest.approx(np.mean(inside))
 
 
-def test_a_new_series_takes_the_training_scale_and_a_flat_one_is_left_out(table):
+def test_a_new_series_takes_the_shared_scale_and_a_flat_one_is_left_out(table):
     flat = np.append(np.full(TEST, 50.0), ROWS["a"][TEST:])
-    task, data = opened(*table({"a": ROWS["a"], "flat": flat, "new": ROWS["a"][-6:]}))
+    task, data = opened(*table({"a": ROWS["a"], "flat": flat, "new": ROWS["a"][-6:]}), SHARED)
     outputs, x = scored(task, data).outputs, ROWS["a"][:VALID]
     pooled = np.abs(x[SEASON:] - x[:-SEASON]).mean() / 2
     assert outputs["scaled_error"][2] == pytest.approx(outputs["absolute_error"][2] / pooled, 1e-5)
@@ -214,8 +228,7 @@ def test_from_a_table_to_the_rows_that_follow_it(cli, table, tmp_path):
     pd.read_csv(tmp_path / "rows.csv").query(f"time < {TEST}").to_csv("past.csv", index=False)
     line = json.loads(cli("predict", "run", "past.csv").out.splitlines()[0])
     task, data = seqexp.load("run").module, opened(*table(), QUANTILES)[1]
-    mean, deviation = task.head.target.scale[:, 0]
-    expected = scored(task, data).scores["standard"][TEST - 1, :, 0].T * deviation + mean
+    expected = scored(task, data).scores["change"][TEST - 1, :, 0].T + ROWS["a"][TEST - 1]
     found = [line["quantiles"][str(level)]["x"] for level in LEVELS]
     np.testing.assert_allclose(found, expected, rtol=1e-5)
     assert line["prediction"] == line["quantiles"]["0.5"]

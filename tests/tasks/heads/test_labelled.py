@@ -42,7 +42,8 @@ def build(kind, series=SERIES, label_column=None, **settings):
 
 def corpus(task, series=SERIES):
     records = (Record(f"s{number}", entry) for number, entry in enumerate(series))
-    return Corpus.from_examples(encode(record, task.codec, Counter()) for record in records)
+    examples = (encode(record, task.codec, Counter()) for record in records)
+    return task.objective.presented(Corpus.from_examples(examples))
 
 
 def scored(task, series=SERIES):
@@ -59,7 +60,8 @@ def baseline(task, series=SERIES):
 
 def answers(task, series):
     scores = scored(task, series).scores
-    return scores.get("probabilities", scores.get("standard"))
+    name = next(name for name in ("probabilities", "standard", "change") if name in scores)
+    return scores[name].reshape(len(scores[name]), -1)
 
 
 @pytest.mark.parametrize("kind", ["classification", "regression", "tagging", "token_regression"])

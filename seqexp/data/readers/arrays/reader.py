@@ -15,7 +15,6 @@ from seqexp.data.io.files import COMPRESSED, files_in, suffix_of, uncompressed, 
 from seqexp.data.io.finder import data_files, find_splits, name_under
 from seqexp.data.kinds import NextSymbol
 from seqexp.data.labels import minus_one_flags, text_of, withheld_labels
-from seqexp.data.reader import Reader
 from seqexp.data.readers.arrays.codecs import IdCodec, RollCodec
 from seqexp.data.readers.arrays.files import RawSeries, Role, folder_sources, read_folder
 from seqexp.data.readers.arrays.matlab import read_matlab
@@ -25,6 +24,7 @@ from seqexp.data.readers.arrays.uea import has_exact_classes, read_ts, read_ucr
 from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
+from seqexp.data.readers.table.series_reader import SeriesReader
 from seqexp.data.record import Record, role_of
 from seqexp.data.record_batch import BATCH_VALUES, Batched, RecordBatch, RecordList
 from seqexp.data.split_names import split_in
@@ -37,7 +37,7 @@ _TEXT_READERS = {".ts": read_ts, ".tsv": read_ucr, ".txt": read_ucr}
 
 
 @dataclass(kw_only=True)
-class Arrays(Reader):
+class Arrays(SeriesReader):
     """A record's data is a `Series`. The settings are described in `conf/dataset/arrays.yaml`."""
 
     names: dict[Role, str | None] = field(default_factory=dict)
@@ -89,7 +89,7 @@ class Arrays(Reader):
             return IdCodec.fit(train)
         forecast = None if self.forecast is None else list(map(str, self.forecast))
         fitter = SeriesFitter(forecast=forecast, ids=self.symbols, exact_labels=self._exact_labels)
-        return fitter.fit(train, self.notes)
+        return self.fit_series(fitter, train)
 
     def _files(self, root: Path) -> dict[Path, str]:
         """Each file's split. There are none if the root has a file for each sequence."""

@@ -119,6 +119,13 @@ class SeriesBatch(RaggedBatch):
     def token_labels(self, lengths: np.ndarray | None = None) -> tuple[LabelColumn, np.ndarray]:
         return self.tags, self.lengths
 
+    @property
+    def clock(self) -> np.ndarray:
+        """(N,) the times. Series without any end together, with their last rows at -1."""
+        if self.times is not None:
+            return self.times
+        return np.arange(len(self.values), dtype=float) - self.offsets[1:].repeat(self.lengths)
+
     def gaps(self) -> np.ndarray:
         """(N,) the time since the row before, which is NaN in each first row."""
         assert self.times is not None

@@ -26,9 +26,11 @@ from seqexp.data.labels import (
     numbers_among,
 )
 from seqexp.data.readers.table.batch import SeriesBatch
+from seqexp.data.readers.table.grid import Grid
 from seqexp.data.readers.table.series import Series, series_of
 from seqexp.data.record import Record
 from seqexp.data.record_batch import RecordBatch
+from seqexp.data.scaling import FEATURES, RunningScale, filled_forward
 from seqexp.data.targets import (
     Class,
     LabelSet,
@@ -64,6 +66,8 @@ class SeriesCodec(BatchCodec):
         roles: Lines on the other columns.
         targets: The sequences' and the tokens' labels, as classes and as numbers, where they are.
         forecast: Some of `numeric`, or the label column.
+        grid: The fields of the `Grid` whose absent rows are filled in, if any.
+        own_scale: Whether each series is also given, and is forecast, on the scale of its own past.
     """
 
     numeric: list[str]
@@ -80,6 +84,8 @@ class SeriesCodec(BatchCodec):
     label_column: str | None
     targets: list[dict[str, Any]]
     forecast: list[str]
+    grid: dict[str, Any] | None
+    own_scale: bool
 
     input_kind = TableRows
     target_kinds = (Class, Number, TokenClass, TokenNumber, NextClass, NextNumbers)
@@ -110,7 +116,9 @@ class SeriesCodec(BatchCodec):
     def declare_input(self) -> TableRows:
         masked_columns = len(self.numeric) + (self.gap_scale is not None)
         cyclic_columns = 2 * len(_PERIODS) if self.cycles else 0
-        return TableRows(2 * masked_columns + cyclic_columns, list(map(len, self.symbols)))
+        relative_columns = FEATURES * len(self.numeric) if self.own_scale else 0
+        size = 2 * masked_columns + cyclic_columns + relative_columns
+        return TableRows(size, list(map(len, self.symbols)))
 
     def declare_target(self, kind: type[Target]) -> Target:
         if kind is NextNumbers:
@@ -128,7 +136,8 @@ class SeriesCodec(BatchCodec):
             scale = np.array([[label.mean], [label.deviation]])
         else:
             scale = np.array([self.mean, self.deviation])[:, self.forecast_columns]
-        return NextNumbers(self.forecast, scale, self.forecast_columns, not self.forecasts_label)
+        is_input = not self.forecasts_label
+        return NextNumbers(self.forecast, scale, self.forecast_columns, is_input, self.own_scale)
 
     def inspect(self, corpus: Corpus, split: str, kind: type[Target]) -> None:
         if kind not in (Class, Number, LabelSet, Transcript):
@@ -218,6 +227,7 @@ class SeriesCodec(BatchCodec):
             label_column=fresh.label_column,
             targets=fresh.targets,
             forecast=fresh.forecast if known else [],
+            grid=fresh.grid,
         )
 
     def explain(self) -> list[str]:
@@ -268,15 +278,24 @@ class SeriesEncoder:
         self._codec = codec
         self._last_time = np.nan
         self._last_values: dict[str, np.ndarray] = {}
+        self._scales = RunningScale()
 
     def encode(self, batch: SeriesBatch, notes: Counter[str]) -> Corpus:
         codec = self._codec
         if codec.ids:
             batch = self._as_ids(batch)
+        if codec.grid:
+            given = len(batch.values)
+            batch = Grid(**codec.grid).filled(batch)
+            notes["absent rows, filled in as missing (dataset.fill_gaps)"] += (
+                len(batch.values) - given
+            )
         standard = batch.numbers(codec.numeric) - codec.mean
         standard /= codec.deviation
         standard = _as_float32(standard, codec.numeric, batch)
         tokens = self._inputs(batch, standard, notes)
+        if codec.own_scale:
+            tokens |= self._on_own_scale(batch, tokens.get("values"))
         if batch.rows is not None:
             tokens["row"] = batch.rows
 
@@ -286,7 +305,7 @@ class SeriesEncoder:
             if codec.forecasts_label:
                 standard = labels
                 missing = np.isnan(labels)
-                past = self._filled_forward("past", labels.copy(), missing, batch)
+                past = self._filled_forward("past", labels.copy(), batch)
                 tokens["past"] = np.hstack([past, missing], dtype=np.float32)
         first_targets = batch.offsets[:-1] + batch.context
         is_target = np.arange(len(standard)) >= first_targets.repeat(batch.lengths)
@@ -343,8 +362,27 @@ class SeriesEncoder:
             missing = np.isnan(values[:, : width + (codec.gap_scale is not None)])
             count = np.count_nonzero(missing) - np.count_nonzero(missing[:, width:])
             notes["missing values, which the model sees as a mask"] += int(count)
-            tokens["values"] = self._filled_forward("values", values, missing, batch)
+            tokens["values"] = self._filled_forward("values", values, batch)
             tokens["missing"] = missing
+        return tokens
+
+    def _on_own_scale(self, batch: SeriesBatch, values: np.ndarray | None) -> dict[str, np.ndarray]:
+        """The fields that `NextNumbers` then has, and `values` with further columns."""
+        codec = self._codec
+        series = batch.numbers(codec.numeric)
+        columns = codec.forecast_columns
+        if codec.forecasts_label:
+            series = np.column_stack([series, numbers_among(batch.tags)])
+            columns = [-1]
+        spread, relative = self._scales(series, batch.offsets)
+        tokens = {}
+        if values is not None:
+            inputs = relative[:, : len(codec.numeric)].reshape(len(series), -1)
+            tokens["values"] = np.hstack([values, inputs])
+        if columns:
+            tokens["observed"] = series.take(columns, axis=1)
+            tokens["spread"] = spread.take(columns, axis=1)
+            tokens["relative"] = relative.take(columns, axis=1).reshape(len(series), -1)
         return tokens
 
     def _from_times(self, batch: SeriesBatch) -> list[np.ndarray]:
@@ -367,19 +405,9 @@ class SeriesEncoder:
             columns += [np.sin(angles), np.cos(angles)]
         return columns
 
-    def _filled_forward(
-        self, field: str, values: np.ndarray, missing: np.ndarray, batch: SeriesBatch
-    ) -> np.ndarray:
+    def _filled_forward(self, field: str, values: np.ndarray, batch: SeriesBatch) -> np.ndarray:
         """In place, each NaN becomes its sequence's last value before it, or the training mean."""
-        starts = batch.offsets[:-1]
-        before = self._last_values.get(field, 0)
-        values[starts] = np.where(np.isnan(values[starts]), before, values[starts])
-        for index in np.flatnonzero(missing.any(axis=0)):
-            column = values[:, index]
-            gaps = np.flatnonzero(np.isnan(column))
-            # A run of gaps repeats the row before its first.
-            run_starts = np.maximum.accumulate(gaps * (np.diff(gaps, prepend=-1) > 1))
-            column[gaps] = column[run_starts - 1]
+        filled_forward(values, batch.offsets, self._last_values.get(field, 0))
         self._last_values[field] = values[-1].copy()
         return values
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from seqexp.data.labels import LabelColumn, is_present, numbers_among
 from seqexp.data.moments import moments
 from seqexp.data.readers.table.batch import SeriesBatch, changes
 from seqexp.data.readers.table.codec import SeriesCodec
+from seqexp.data.readers.table.grid import Grid
 from seqexp.data.record import Record
 from seqexp.data.targets import Class, LabelOptions, LabelTarget, Number, TokenClass, TokenNumber
 from seqexp.data.vocabulary import rank_symbols
@@ -40,12 +41,17 @@ class SeriesFitter:
     cycles: bool = False
     ids: bool = False
     exact_labels: bool = False
+    fill_gaps: bool = False
+    own_scale: bool = False
 
     def fit(self, train: Iterable[Record], notes: Counter[str]) -> SeriesCodec:
         first = next(self._batches(train))
+        grid = None
+        if self.fill_gaps and first.times is not None:
+            grid = Grid.find(list(self._batches(train)))
         survey = _Survey(first)
         for batch in self._batches(train):
-            survey.add(batch)
+            survey.add(grid.filled(batch) if grid else batch)
         names = np.array(first.names or list(map(str, range(len(survey.known)))), object)
         mean, deviation = moments(batch.values for batch in self._batches(train))
         # An array's columns go by position, so all of them stay.
@@ -98,6 +104,8 @@ class SeriesFitter:
             label_column=self.label_column,
             targets=[target.stored() for target in targets],
             forecast=self._chosen(forecast, names[kept].tolist()),
+            grid=asdict(grid) if grid else None,
+            own_scale=self.own_scale,
         )
 
     def _batches(self, train: Iterable[Record]) -> Iterator[SeriesBatch]:

@@ -1,6 +1,5 @@
 """`dataset=table`: a long table of measurements, with a row for each token."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,13 +16,13 @@ from seqexp.data.io.table_files import Part, parts_by_split, tables_at, tables_i
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.times import is_time_format
 from seqexp.data.labels import spell_number
-from seqexp.data.reader import Reader
 from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.columns import Layout, TableColumns
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.leaks import Leaks
 from seqexp.data.readers.table.series import Series
+from seqexp.data.readers.table.series_reader import SeriesReader
 from seqexp.data.readers.table.stand_in import stays
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.record_batch import Batched
@@ -45,7 +44,7 @@ _ABSENT = {
 
 
 @dataclass(kw_only=True)
-class Table(Reader):
+class Table(SeriesReader):
     """A record's data is a `Series`. The settings are described in `conf/dataset/table.yaml`."""
 
     columns: TableColumns = field(default_factory=TableColumns)
@@ -64,12 +63,17 @@ class Table(Reader):
     codec_type = SeriesCodec
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet)
     stand_in = "simulated vital signs of hospital stays"
-    version = 4
+    version = 5
 
     def __post_init__(self) -> None:
         self.grouped_by = self.columns.group or "group"
         if self.cutoffs and (self.columns.time is False or self.columns.split):
             raise SeqexpError("cutoffs need a time column, and take the place of a split column.")
+
+    @property
+    def by_time(self) -> bool:
+        """To name a column of groups is to ask that some be held out."""
+        return super().by_time and bool(self.split_by or not self.columns.group)
 
     def sources(self, root: Path) -> list[Path]:
         paths = [part.path for parts in self._files(root).values() for part in parts]
@@ -102,7 +106,7 @@ class Table(Reader):
         fitter = replace(
             self._fitter, forecast=self.forecast, min_count=self.min_count, cycles=self.calendar
         )
-        return fitter.fit(train, self.notes)
+        return self.fit_series(fitter, train)
 
     def label_options(self) -> LabelOptions:
         return replace(super().label_options(), name=self._fitter.label_column or "label")
@@ -193,7 +197,6 @@ class Table(Reader):
     def _batches(self, root: Path) -> Iterator[SeriesBatch]:
         files = self._files(root)
         leaks = Leaks()
-        files_with_id: Counter[str] = Counter()
         found: set[str] = set()
         for split, parts in files.items():
             table = self._table(parts, self._labels_file(root), predicting=False)
@@ -208,21 +211,17 @@ class Table(Reader):
             self.notes.update(table.notes(pieces))
             yield from table.batches(pieces)
             leaks.add(table, pieces, parts[0].path, split)
-            if len(files) > 1:
-                files_with_id.update(table.ids.tolist())
             if len(parts) > 1 and self.columns.id is not False:
                 self.notes[f"files read as parts of one {role_of(split)} table"] += len(parts)
             if "train" in roles:
                 self._fitter = self._fitter_for(table.layout)
-        repeated = sum(count > 1 for count in files_with_id.values())
-        self.notes["ids in several splits' files, taken as unrelated sequences"] += repeated
 
         empty = [split for split in self._splits_by_time() if split not in found]
         if empty:
             message = f"dataset.cutoffs leave no row of {root} to {empty[0]}."
             self.training_error = SeqexpError(message)
         else:
-            holds_out_groups = not (self.cutoffs or self.cross_validates)
+            holds_out_groups = not (self.cutoffs or self.by_time or self.cross_validates)
             self.training_error = leaks.error(self.grouped_by if holds_out_groups else None)
 
     def _splits_by_time(self) -> dict[str, str]:

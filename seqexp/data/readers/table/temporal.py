@@ -1,0 +1,226 @@
+"""Splits in time: holding out the latest rows, and series that go on in another split's file."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from seqexp.data.categorical import Categorical
+from seqexp.data.io.times import format_time
+from seqexp.data.labels import masked
+from seqexp.data.readers.table.batch import SeriesBatch
+from seqexp.data.readers.table.series import Series
+from seqexp.data.record import SPLITS, Record, role_of
+from seqexp.errors import SeqexpError
+
+_EVIDENCE = 8
+"""Two series that begin with this many equal rows are one."""
+
+
+class Cutoffs(NamedTuple):
+    """Where each split that is made of the latest training rows begins, and a description."""
+
+    times: dict[str, float]
+    description: dict[str, str]
+
+
+def find_cutoffs(
+    records: Iterable[Record], missing: list[str], share: float, horizon: int
+) -> Cutoffs:
+    """One cut-off for all series, since they may move together.
+
+    Args:
+        missing: The splits to make, with the latest first.
+        share: Of the training rows, for each. It also gets at least `horizon` distinct times.
+    """
+    clocks = []
+    for batch in SeriesBatch.gather(records):
+        training = batch.splits.apply("train".__eq__, bool).repeat(batch.lengths)
+        clocks.append(batch.clock[training])
+    times, counts = np.unique(np.concatenate(clocks), return_counts=True)
+    before = np.append(0, counts.cumsum())
+    start = len(times)
+    cutoffs = {}
+    description = {}
+    for split in missing:
+        stop = start
+        start = min(
+            int(np.abs(before[stop] - before - share * before[-1]).argmin()), stop - horizon
+        )
+        if start <= horizon:
+            raise SeqexpError(
+                f"The series span {len(times):,} time step(s), which are too few to hold out the "
+                f"latest {horizon:,} for {' and for '.join(missing)}, and to train on the rest. "
+                "Add rows, lower task.horizon, or hold out whole series with dataset.split_by=id."
+            )
+        cutoffs[split] = float(times[start])
+        if batch.times is None:
+            span = (
+                f"rows {-times[start]:,.0f} to {-times[stop - 1]:,.0f} from the end of each series"
+            )
+        else:
+            first, last = (format_time(times[i], batch.dated) for i in (start, stop - 1))
+            span = f"the rows from {first} to {last}"
+        description[split] = f"{span} (dataset.split_by=time)"
+    return Cutoffs(cutoffs, description)
+
+
+def pieces(records: Iterable[Record], cutoffs: Mapping[str, float]) -> Iterator[SeriesBatch]:
+    """Each training series up to the end of each split. The earlier splits' rows are context."""
+    for batch in SeriesBatch.gather(records):
+        for given, part in batch.by_split():
+            if given != "train":
+                yield part
+                continue
+            lengths = part.lengths
+            for split, cutoff in {**cutoffs, "train": -np.inf}.items():
+                context = np.add.reduceat(part.clock < cutoff, part.offsets[:-1], dtype=np.int64)
+                if (lengths > context).any():
+                    yield _piece(part, split, context, lengths)
+                lengths = context
+
+
+def _piece(batch: SeriesBatch, split: str, context: np.ndarray, lengths: np.ndarray) -> SeriesBatch:
+    """A sequence's own label is known only once it has ended."""
+    positions = np.arange(len(batch.values)) - batch.offsets[:-1].repeat(batch.lengths)
+    piece = replace(
+        batch.at_rows(np.flatnonzero(positions < lengths.repeat(batch.lengths)), lengths),
+        splits=Categorical.full(len(batch), split),
+        label=masked(batch.label, lengths == batch.lengths),
+        context=context,
+    )
+    return piece.select(lengths > context)
+
+
+def start_of_test(records: Iterable[Record]) -> float | None:
+    """The time of the first row that the test scores, if all other splits' rows are earlier."""
+    latest, first = -np.inf, np.inf
+    for batch in SeriesBatch.gather(records):
+        is_test = batch.splits.apply(lambda split: role_of(split) == "test", bool)
+        latest = batch.clock[(batch.offsets[1:] - 1)[~is_test]].max(initial=latest)
+        scored = is_test & (batch.context < batch.lengths)
+        first = batch.clock[(batch.offsets[:-1] + batch.context)[scored]].min(initial=first)
+    return float(first) if latest < first < np.inf else None
+
+
+def scored_from(records: Iterable[Record], start: float) -> list[Record]:
+    """The series that have rows from `start` on, with their earlier rows as context."""
+    kept = []
+    for record in records:
+        context = max(record.data.context, int(record.data.times.searchsorted(start)))
+        if context < len(record.data.times):
+            kept.append(replace(record, data=replace(record.data, context=context)))
+    return kept
+
+
+class Continuations:
+    """Finds the series that a later split's file repeats or continues.
+
+    Their earlier rows become context, so that only the new ones are scored.
+
+    Attributes:
+        by_id: Whether an id in two splits is one series, where their times and values allow that.
+        clash: A message about an id for which they do not, if the answer is open.
+    """
+
+    def __init__(self, by_id: bool, notes: Counter[str]) -> None:
+        self.by_id = by_id
+        self.clash: str | None = None
+        self._notes = notes
+
+    def joined(self, records: Iterable[Record]) -> list[Record]:
+        joined = list(records)
+        for rank, role in enumerate(SPLITS[1:], 1):
+            earlier = [r for split in SPLITS[:rank] for r in joined if r.split == split]
+            later = [index for index, r in enumerate(joined) if role_of(r.split) == role]
+            for index, series in zip(
+                later, self._later([joined[i] for i in later], earlier), strict=True
+            ):
+                joined[index] = replace(joined[index], data=series)
+        return joined
+
+    def _later(self, later: list[Record], earlier: list[Record]) -> Iterator[Series]:
+        histories = sorted(_rows(record.data).tobytes() for record in earlier)
+        with_id = {record.id: record.data for record in earlier}
+        continued = {}
+        clashes = []
+        for index, record in enumerate(later):
+            history = with_id.get(record.id)
+            if self.by_id and history is not None and history.times is not None:
+                if series := _continued(history, record.data):
+                    continued[index] = series
+                else:
+                    clashes.append(record)
+        if clashes and (clashes[0].data.dated or len(continued) > len(clashes)):
+            self.clash = (
+                f"The id {clashes[0].id} is in the {clashes[0].split} split and in an earlier one, "
+                "with rows that neither follow nor repeat those. If it is one series, keep only "
+                "its later rows in the later split. If the splits' series are unrelated, set "
+                "dataset.split_by=id."
+            )
+        elif clashes:  # Each file counts its ids and times anew.
+            continued = {}
+        for index, record in enumerate(later):
+            series = continued.get(index) or _with_repeats(record.data, histories)
+            self._notes["series that go on from an earlier split, whose rows are context"] += bool(
+                series.context
+            )
+            unrelated = record.id in with_id and not series.context
+            self._notes["ids in several splits' files, taken as unrelated sequences"] += unrelated
+            yield series
+
+
+def _rows(series: Series) -> np.ndarray:
+    """(T, n) numbers that are equal where rows are, whatever the order of the columns."""
+    order = np.argsort(series.names) if series.names else slice(None)
+    columns = [series.values[:, order]]
+    texts = [series.categories[name] for name in sorted(series.categories)]
+    if series.tags is not None and series.tags.dtype == object:
+        texts.append(series.tags)
+    elif series.tags is not None:
+        columns.append(series.tags)
+    columns += [Categorical.of(column).apply(hash, float) for column in texts]
+    return np.nan_to_num(np.column_stack(columns), nan=np.inf)
+
+
+def _with_repeats(series: Series, histories: list[bytes]) -> Series:
+    """The series with a history that it begins with as its context. `histories` are sorted."""
+    rows = _rows(series)
+    written = rows.tobytes()
+    history = histories[bisect_right(histories, written) - 1] if histories and written else b""
+    if not history or not written.startswith(history):
+        return series
+    context = len(history) // rows[0].nbytes
+    return replace(series, context=context) if _EVIDENCE <= context < len(rows) else series
+
+
+def _continued(history: Series, series: Series) -> Series | None:
+    """The history and then the series' later rows, or None if its other rows are no repeats."""
+    assert history.times is not None
+    if series.times is None or _columns(series) != _columns(history):
+        return None
+    repeats = int(series.times.searchsorted(history.times[-1], "right"))
+    same = history.times.searchsorted(series.times[:repeats])
+    # A time may occur twice, as when clocks go back.
+    same += np.arange(repeats) - series.times.searchsorted(series.times[:repeats])
+    same = same.clip(max=len(history.times) - 1)
+    if not np.array_equal(history.times[same], series.times[:repeats]):
+        return None
+    if not np.allclose(_rows(history)[same], _rows(series)[:repeats], rtol=1e-5, atol=0):
+        return None
+    if history.names and series.names:
+        order = [series.names.index(name) for name in history.names]
+        series = replace(series, values=series.values[:, order], names=history.names)
+    both = SeriesBatch.of(
+        [Record("", replace(part, remainders=None)) for part in (history, series)]
+    )
+    rows = np.delete(np.arange(len(both.values)), len(history.values) + np.arange(repeats))
+    _, whole = both.at_rows(rows, np.array([0, len(rows)]))
+    return replace(whole.data, context=len(history.values))
+
+
+def _columns(series: Series) -> object:
+    return sorted(series.names or ()), sorted(series.categories), _rows(series).shape[1]

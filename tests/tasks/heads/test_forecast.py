@@ -1,0 +1,78 @@
+"""Series of very different sizes, each on its own scale."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import seqexp
+from tests import harness
+from tests.tasks.heads.test_horizon import baselines, opened, scored
+
+SIZES = np.array([1e-6, 5, 1e12])
+random = np.random.default_rng(0)
+WAVE = 3 + np.sin(np.arange(60) * 2 * np.pi / 7) + random.normal(0, 0.1, 60)
+
+
+@pytest.fixture
+def sized(tmp_path):
+    def write(column="x", rows=SIZES[:, None] * WAVE):
+        frames = (
+            pd.DataFrame({"id": f"s{n}", "time": range(60), column: x}) for n, x in enumerate(rows)
+        )
+        pd.concat(frames).to_csv(tmp_path / "sizes.csv", index=False)
+        return f"dataset.root={tmp_path / 'sizes.csv'}", "task=forecasting"
+
+    return write
+
+
+@pytest.mark.parametrize("column", ["x", "label"])
+def test_mase_is_exact_for_every_size(sized, column):
+    settings = "task.horizon=3", "task.season=7", "dataset.cutoffs=[40,50]"
+    task, data = opened(*sized(column), *settings)
+    errors = [WAVE[t + h] - WAVE[t] for t in range(49, 59) for h in (1, 2, 3) if t + h < 60]
+    expected = np.abs(errors).mean() / np.abs(WAVE[7:50] - WAVE[:43]).mean()
+    assert baselines(task, data)["last value"]["mase"] == pytest.approx(expected, rel=1e-6)
+    assert scored(task, data).outputs["scaled_targets"].tolist() == [len(errors)] * 3
+
+
+def test_a_small_change_in_a_large_series_is_kept(sized):
+    task, data = opened(*sized(rows=[1e10 + WAVE, WAVE]), "dataset.cutoffs=[40,50]")
+    expected = np.abs(np.diff(WAVE)[49:]).mean()
+    assert baselines(task, data)["last value"]["mae"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_series_without_history_has_its_own_scale_for_mase(sized):
+    rows = SIZES[:, None] * WAVE
+    rows[0, :50] = np.nan
+    task, data = opened(*sized(rows=rows), "task.season=1", "dataset.cutoffs=[40,50]")
+    outputs = scored(task, data).outputs
+    assert outputs["targets"].tolist() == [9, 10, 10]
+    scale = np.abs(np.diff(rows[0, 50:])).mean()
+    assert outputs["scaled_error"][0] == pytest.approx(outputs["absolute_error"][0] / scale)
+
+
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize("column", ["x", "label"])
+def test_each_series_is_forecast_on_its_own_scale(sized, tmp_path, column):
+    settings = "task.horizon=2", "trainer.epochs=40", "optim.lr=0.03", "model.dropout=0"
+    run = tmp_path / "run"
+    model = seqexp.fit(*harness.arguments("table", *sized(column), *settings), run_dir=run)
+    lines = model.predict([tmp_path / "sizes.csv"])
+    forecasts = np.array([line["prediction"][column] for line in lines]) / SIZES[:, None]
+    true = 3 + np.sin(np.arange(60, 62) * 2 * np.pi / 7)
+    np.testing.assert_allclose(forecasts, [true] * 3, atol=0.35)
+    losses = pd.read_json(run / "test_outputs.jsonl", lines=True).loss
+    assert losses.max() < 2 * losses.min()
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_stream_gives_the_forecast_of_the_rows_so_far(tmp_path):
+    np.savez(tmp_path / "a.npz", values=(SIZES[:, None] * WAVE)[..., None])
+    settings = f"dataset.root={tmp_path / 'a.npz'}", "task=forecasting", "task.horizon=2"
+    model = seqexp.fit(*harness.arguments("arrays", *settings), run_dir=tmp_path / "run")
+    series = np.where(np.arange(60) % 9 == 1, np.nan, 5 * WAVE)
+    stream = model.stream()
+    for start, stop in [(0, 1), (1, 2), (2, 11), (11, 60)]:
+        stream.feed(series[start:stop])
+        (whole,) = model.predict([series[:stop]])
+        assert stream.result()["prediction"]["0"] == pytest.approx(whole["prediction"]["0"], 1e-5)
