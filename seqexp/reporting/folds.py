@@ -12,7 +12,7 @@ from seqexp.metrics.definitions import metric
 from seqexp.reporting.items import Items
 from seqexp.reporting.keys import GROUPS, IGNORED, format_value, format_values, grouped, varied_keys
 from seqexp.reporting.loading import Job, Run, number
-from seqexp.reporting.schemas import Bin, Split
+from seqexp.reporting.schemas import Bin, Repeats, Split
 from seqexp.runs.directory import plain
 from seqexp.runs.resume import is_under
 
@@ -92,6 +92,7 @@ def _pool(folds: list[Run]) -> Run:
     sequences = sum(result.splits["test"].sequences for result in results)
     pooled = first.with_result(
         test=plain(test),
+        repeats=Repeats(),
         valid={n: np.mean([f.score("valid", n) for f in folds]) for n in first.result.valid},
         splits={"test": Split(sequences=sequences)},
         notes=_notes(folds),

@@ -50,6 +50,13 @@ class Bin(BaseModel, extra="allow"):
     last: Annotated[Natural, Field(gt=0)]
 
 
+class Repeats(BaseModel):
+    """The test sequences that also occur in training. `test` has the figures without them."""
+
+    sequences: Natural = 0
+    test: dict[str, Number] = {}
+
+
 class Result(BaseModel):
     """A finished run's `result.json`."""
 
@@ -63,6 +70,7 @@ class Result(BaseModel):
     loss: tuple[str | None, list[str]] = Field((None, []), alias="loss_measures")
     baselines: list[Baseline] = []
     baseline_notes: dict[str, list[str]] = {}
+    repeats: Repeats = Repeats()
     warnings: list[str] = []
     test_sets: dict[Annotated[str, Field(pattern=r"^[^/\\\x00]+$")], SetResult] = {}
     by_position: list[Bin] = []

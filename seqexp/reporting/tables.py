@@ -12,7 +12,7 @@ from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference
 from seqexp.reporting.intervals import RESAMPLES
 from seqexp.reporting.keys import assignments, varied_keys
-from seqexp.reporting.loading import Job
+from seqexp.reporting.loading import Job, number
 from seqexp.reporting.paths import ShortPaths
 from seqexp.reporting.spread import Spread
 
@@ -58,6 +58,11 @@ def main_table(comparison: Comparison) -> Table:
     for name, tested in product(comparison.main_metrics, comparison.test_sets or [comparison]):
         seeds = [arm.scores("test", name) for arm in tested.arms]
         scores[f"{tested.test_set or 'test'} {name}"] = columns.estimates(name, seeds)
+    repeats = max(job.result.repeats.sequences for job in comparison.jobs)
+    if repeats:
+        name = comparison.main_metrics[-1]
+        seeds = [[number(job.result.repeats.test.get(name)) for job in arm.jobs] for arm in arms]
+        scores[f"{name} without repeats"] = columns.estimates(name, seeds)
     cells = {
         "seeds": [str(len(arm.jobs)) for arm in arms],
         **scores,
@@ -71,13 +76,13 @@ def main_table(comparison: Comparison) -> Table:
             cells[heading.format(goal=goal)] = [show(x) if np.isfinite(x) else "-" for x in means]
 
     notes = columns.explain(scores.values())
-    notes.append("Tokens exclude padding, and times exclude evaluation.")
+    notes.append("Tokens exclude padding, and times exclude evaluation and compiling.")
+    if repeats:
+        notes.append(f"Repeats are the {repeats:,} test sequences that also occur in training.")
     if comparison.folds:
         notes.append("The test metrics pool the folds, and the costs are those of one fold.")
     if "memory" in cells:
-        notes.append(
-            "Memory is the GPU's peak, or else the process's, with what earlier jobs left."
-        )
+        notes.append("Memory is the peak that training adds to the process.")
     if f"time to {goal}" in cells:
         notes.append(
             f"The last column is the time until a validation {comparison.monitor} of {goal}, the "

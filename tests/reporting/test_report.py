@@ -223,3 +223,11 @@ def test_each_test_sets_tables_have_files_of_their_own(write_run, tmp_path, sets
     write_report(tmp_path)
     found = sorted(path.name for path in (tmp_path / "report").glob("*_on_*"))
     assert found == [f"table_metrics_on_{ending}.tex" for ending in endings]
+
+
+def test_the_main_table_has_the_figure_without_repeats_of_training_sequences(write_run, tmp_path):
+    write_run(result={"repeats": {"sequences": 3, "of": 12, "test": {"wer": 0.625}}})
+    write_report(tmp_path)
+    table = (tmp_path / "report/table_main.tex").read_text()
+    assert "wer without repeats" in table and "62.50" in table
+    assert "the 3 test sequences that also occur in training" in table
