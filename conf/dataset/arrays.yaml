@@ -17,6 +17,7 @@ dataset:
   unlabelled: -100     # a label or tag with this value, or NaN, is masked
   encoding: utf-8-sig  # of text files, such as a folder's labels.csv
   label_separator: null  # within a set of labels; null is the first of | ; , that occurs
+  similar_labels: null  # merge or keep labels that differ only in punctuation; null asks
   max_length: null     # drop training sequences with more tokens...
   truncate: false      # ...or cut them to that length
   holdout: 0.1         # the share of training groups, sequences or rows that makes up a missing split

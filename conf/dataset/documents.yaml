@@ -19,6 +19,7 @@ dataset:
   max_vocabulary: null
   max_words: 100        # a longer sentence is divided into several
   label_separator: null  # within a set of labels; null is the first of | ; , that occurs
+  similar_labels: null  # merge or keep labels that differ only in punctuation; null asks
   max_length: null      # drop training documents with more sentences...
   truncate: false       # ...or cut them to that length
   holdout: 0.1          # the share of the training sources that makes up a missing split

@@ -6,8 +6,9 @@ defaults:
 
 dataset:
   _target_: seqexp.data.readers.pairs.Pairs
-  root: null            # a table, or a folder of train, dev and test tables; null is the stand-in
-  columns: {source: null, target: null, id: null, split: null}  # null tries usual names
+  root: null            # a table, or a folder of train, dev and test files; null is the stand-in
+  # null tries usual names. The source may be a list of columns. For a parallel corpus, give two languages.
+  columns: {source: null, target: null, id: null, split: null}
   header: true          # false reads lines of a source, a tab and a target
   encoding: utf-8-sig
   unit: null            # word or char; null is word if most sources have several
@@ -16,6 +17,7 @@ dataset:
   min_count: 1          # rarer training tokens of the sources become <unk>
   max_vocabulary: null
   label_separator: null  # within a set of labels; null is the first of | ; , that occurs
+  similar_labels: null  # merge or keep labels that differ only in punctuation; null asks
   max_length: null      # drop training sources with more tokens...
   truncate: false       # ...or cut them to that length, unless the target is a text
   holdout: 0.1          # the share of training sources that makes up a missing split

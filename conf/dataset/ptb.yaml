@@ -10,7 +10,7 @@ dataset:
   format: null
   document: line
   text_column: text
-  token_dtype: uint16
+  token_dtype: null
   unit: word
   bpe_size: 8192
   tokenizer: null

@@ -31,6 +31,7 @@ dataset:
   stride: 2                 # frames from one token to the next
   delay: 10                 # tokens that the model hears before it may answer; keep windows much longer
   label_separator: null  # within a set of labels; null is the first of | ; , that occurs
+  similar_labels: null  # merge or keep labels that differ only in punctuation; null asks
   max_length: null          # drop training utterances with more tokens...
   max_label_length: null    # ...or with more labels
   holdout: 0.1              # the share of training speakers that makes up a missing split

@@ -34,6 +34,7 @@ dataset:
   decimal: null       # point or comma; null takes the one that fits
   encoding: utf-8-sig
   label_separator: null  # within a set of labels; null is the first of | ; , that occurs
+  similar_labels: null  # merge or keep labels that differ only in punctuation; null asks
   max_length: null    # drop training sequences with more rows...
   truncate: false     # ...or cut them to that length
   holdout: 0.1        # the share of training groups, ids or rows that makes up a missing split

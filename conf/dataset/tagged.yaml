@@ -1,5 +1,5 @@
 # @package _global_
-# Sentences with a tag for each word: CoNLL-U, or columns as in CoNLL-2003.
+# Sentences with a tag for each word: CoNLL-U, columns as in CoNLL-2003, or lists in JSON Lines or Parquet.
 defaults:
   - override /task: tagging
   - override /encoder: words_and_characters

@@ -10,7 +10,7 @@ dataset:
   format: null             # text, jsonl, parquet or tokens; null goes by the files' names
   document: line           # what a sequence of plain text is: a line, or a whole file
   text_column: text        # of JSON Lines and Parquet
-  token_dtype: uint16      # of token files
+  token_dtype: null        # of token files; null is uint16, and asks if they look otherwise
   unit: word               # or char, which collapses white space; or the lossless byte or bpe
   bpe_size: 8192           # the most tokens that bpe has
   tokenizer: null          # in place of unit: a tokenizer.json, or a Hugging Face name

@@ -34,6 +34,7 @@ _CONFIG_DIR = ("--config-dir", "-cd")
 _VERBATIM = re.compile(
     r"(init_from|(?:task|encoder)\.vectors|dataset\.root|dataset\.columns\.\w+|hydra\.(?:run|sweep)\.dir)=(.+)"
 )
+_LIST = re.compile(r"\[[^\[\]]+,[^\[\]]+\]")
 # The commas that separate a sweep's values are those outside square brackets.
 _BETWEEN_CHOICES = re.compile(r",(?![^\[]*\])")
 
@@ -156,6 +157,8 @@ def quoted(argument: str, sweep: bool = False) -> str:
     if not match or match[2] == "null" or match[2][0] in "'\"" or "${" in match[2]:
         return argument
     key, value = match.groups()
+    if key.startswith("dataset.columns.") and _LIST.fullmatch(value):
+        return argument
     if key.startswith("hydra."):
         # A shell leaves this tilde alone, and Hydra would make a folder of that name.
         return f"{key}={in_quotes(expanduser(value))}"  # noqa: PTH111

@@ -53,6 +53,8 @@ class CacheBuilder:
             for split, records in splits.items():
                 encoded.add(split, records)
             encoded.validate()
+            if not reader.reopened:
+                encoded.require_known(is_fitted_here=self.codec is None)
             self.sources.require_unchanged(reader)
             about = {
                 "codec": codec.stored(),
@@ -89,7 +91,8 @@ class CacheBuilder:
         codec = reader.fit(train) if base is None else reader.fit_for_tuning(train, base)
         kind = LABEL_TARGETS.get(reader.target_kind or "")
         if kind is not None and kind not in codec.target_kinds:
-            target = kind.fit(train, reader.label_options(), reader.notes)
+            options = replace(reader.label_options(), similar=reader.similar_labels)
+            target = kind.fit(train, options, reader.notes)
             codec = replace(codec, labelling=target.stored())
         return replace(codec if base is None else _tuned(base, codec), settled=reader.settled)
 
@@ -113,6 +116,8 @@ class _EncodedSplits:
         self._notes: dict[str, Counter[str]] = defaultdict(Counter, files=reader.notes)
         self._test_sets: Counter[str] = Counter()
         self._test_groups: list[str | None] = []
+        self._text_size: Counter[str] = Counter()
+        self._unknown: Counter[str] = Counter()
 
     def add(self, name: str, records: Iterable[Record]) -> None:
         """Encode a split, or one of the test sets."""
@@ -123,6 +128,9 @@ class _EncodedSplits:
             for corpus in encoder.encode(batch):
                 writer = self.writers[split]
                 (writer.extend_last if batch.continues else writer.append)(corpus.columns())
+                unknown = self._codec.unknown_in(corpus)
+                self._text_size[name] += len(unknown)
+                self._unknown[name] += int(unknown.sum())
             if split == "test" and not batch.continues:
                 self._test_sets[name.removeprefix("test/")] += len(batch)
                 groups = [None] * len(batch) if batch.groups is None else batch.groups
@@ -135,6 +143,15 @@ class _EncodedSplits:
             counts = ", ".join(f"{n:,} {what}" for what, n in self._notes["train"].items())
             advice = " Raise that limit." if "dropped by max_" in counts else ""
             raise SeqexpError(f"No training sequence is left: {counts}.{advice}")
+
+    def require_known(self, is_fitted_here: bool) -> None:
+        """Refuse a split or a test set that is mostly outside the vocabulary."""
+        limit = self._codec.unknown_limit
+        if limit is None:
+            return
+        for name, size in self._text_size.items():
+            place = f"the {name} text of {self._reader.root or 'the stand-in'}"
+            limit.check(place, self._unknown[name], size, is_fitted_here)
 
     def about(self) -> dict[str, Any]:
         return {

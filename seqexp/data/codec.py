@@ -15,6 +15,7 @@ from seqexp.data.kinds import Input, Target
 from seqexp.data.record import Record
 from seqexp.data.record_batch import RecordBatch, RecordList
 from seqexp.data.targets import LabelTarget
+from seqexp.data.vocabulary import UnknownLimit
 from seqexp.errors import SeqexpError
 
 T = TypeVar("T", bound=Target)
@@ -38,6 +39,8 @@ class Codec(ABC):
     encoding_packages: ClassVar[tuple[str, ...]] = ()
     """Packages of which another version may encode differently, such as a sentence splitter.
     Their versions are part of the cache key, and a run records them."""
+    unknown_limit: ClassVar[UnknownLimit | None] = None
+    """A codec with a vocabulary sets it, and defines `unknown_in`."""
 
     @abstractmethod
     def encode(self, record: Record, notes: Counter[str]) -> Example:
@@ -80,6 +83,10 @@ class Codec(ABC):
     def inspect(self, corpus: Corpus, split: str, kind: type[Target]) -> None:
         """Refuse a split whose labels are not of the kind that the task needs."""
         return None
+
+    def unknown_in(self, corpus: Corpus) -> np.ndarray:
+        """For each piece of the corpus's text, whether it is outside the vocabulary."""
+        return np.zeros(0, bool)
 
     def with_labels(self, example: Example, record: Record, notes: Counter[str]) -> Example:
         """Add the fields of `label_target` to the record's example."""

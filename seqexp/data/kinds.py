@@ -117,6 +117,8 @@ class NextSymbol(Target):
     encode: Callable[[str], list[int]]
     """From a prompt to its `inputs`."""
     decode: Callable[[list[int]], str]
+    unknown: int = 0
+    """The id that stands for any symbol outside the vocabulary, or 0 if there is none."""
 
     noun = "the next symbol"
     is_next = True

@@ -1,10 +1,11 @@
 """Which spellings count as one label, and columns of labels. `targets.py` fits targets to them."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,11 +16,18 @@ Key = str | float
 LabelColumn = np.ndarray | Categorical
 """Floats, of which NaN is missing, or texts, of which "" is."""
 
+Similar = Literal["merge", "keep"]
+"""What becomes of labels that differ only in punctuation."""
+
 LONGEST_NUMBER = 1e15
 """A longer run of digits is a code, which a float would round into its neighbours."""
 UNSEEN = -1
 """The class of a label that the training split lacks."""
 UNLABELLED = -2
+
+_QUOTES = "\"'`\u2018\u2019\u201c\u201d"
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[\s_\u2010-\u2014-]+(?=[^\W\d_])")
 
 
 def text_of(cell: Any) -> str:
@@ -50,6 +58,12 @@ def code_of(label: str) -> Key:
     if isinstance(key, str) or label in (repr(key), spell_number(key)):
         return key
     return label
+
+
+def bare(label: str) -> str:
+    """The label without the punctuation that a typist varies. Signs as in "C++" or "A-" stay."""
+    text = _INVISIBLE.sub("", label).lstrip(f" ,;{_QUOTES}").rstrip(f" .,;:!?\u3002{_QUOTES}")
+    return _BETWEEN_WORDS.sub(" ", text) or label
 
 
 def number_of(label: str) -> float:

@@ -12,6 +12,7 @@ from annotated_types import Ge
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Target
+from seqexp.data.labels import Similar
 from seqexp.data.record import Record
 from seqexp.data.split_names import RunSplits
 from seqexp.data.splits import Division, SplitOptions, divide
@@ -34,6 +35,8 @@ class Reader(ABC):
         folds: Cross-validate over this many folds of all the sequences, whatever their splits.
         fold: The one that is tested, counted from 1.
         label_separator: Between the labels of a set. By default it is found in the training split.
+        similar_labels: Whether to merge or keep labels that differ only in punctuation. By default
+            it is asked.
         notes: What `read` skipped or changed, counted for the user.
         training_error: Why the data just read cannot be trained on, such as a leak. `read` may
             set it. A trained run can still score the data.
@@ -52,6 +55,7 @@ class Reader(ABC):
     folds: Annotated[int, Ge(2)] | None = None
     fold: Count | None = None
     label_separator: str | None = None
+    similar_labels: Similar | None = None
     notes: Counter[str] = field(default_factory=Counter, init=False)
     training_error: SeqexpError | None = field(default=None, init=False)
     target_kind: str | None = field(default=None, init=False)

@@ -3,13 +3,14 @@
 import ast
 import json
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from seqexp.data.labels import text_of
+from seqexp.data.labels import key_of, text_of
 from seqexp.errors import SeqexpError
 
 _SEPARATORS = "|;,"
@@ -25,6 +26,35 @@ def find_separator(cells: Iterable[Any]) -> str | None:
     texts = {text_of(cell) for cell in cells if isinstance(cell, str | bytes)}
     joined = "".join(text for text in texts if _listed(text) is None)
     return next((mark for mark in _SEPARATORS if mark in joined), None)
+
+
+def refuse_joined(labels: Collection[str], has_several: bool) -> None:
+    """Ask about labels that look like several, joined by a mark that was not taken for a separator.
+
+    Args:
+        labels: The different ones that were found.
+        has_several: Whether any set was found to have several.
+    """
+    words = [label for label in labels if isinstance(key_of(label), str)]
+    doubts = []
+    for mark in set(re.findall(r"[\W_]", "".join(words))):
+        parts = {word: set(map(str.strip, word.split(mark))) - {""} for word in words}
+        uses = Counter(part for each in parts.values() for part in each)
+        joined = [word for word in words if len(parts[word]) > 1]
+        if has_several:
+            # Such labels may share parts, as Case=Nom and Case=Gen do.
+            signs = [all(part in labels for part in parts[word]) for word in joined]
+        else:
+            signs = [uses[part] > 1 or part in labels for word in joined for part in parts[word]]
+        if 2 * sum(signs) > len(signs):
+            doubts.append((len(uses), mark, joined[0]))
+    if doubts:
+        _, mark, example = min(doubts)
+        raise SeqexpError(
+            f"{example[:60]!r} could be one label, or several with {mark!r} between them. If it is "
+            f"several, write all sets so and set \"dataset.label_separator='{mark}'\". If it is "
+            "one, name the mark that does separate labels, as in \"dataset.label_separator='|'\"."
+        )
 
 
 def find_flag_count(cells: Iterable[Any], separator: str | None) -> int | None:

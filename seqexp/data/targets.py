@@ -19,6 +19,8 @@ from seqexp.data.labels import (
     UNSEEN,
     Key,
     LabelColumn,
+    Similar,
+    bare,
     code_of,
     key_of,
     label_column,
@@ -33,7 +35,7 @@ from seqexp.data.limits import BOUNDED, MAGNITUDE
 from seqexp.data.moments import moments
 from seqexp.data.record import Record
 from seqexp.data.record_batch import LabelCells, RecordBatch, RecordList, batches_of
-from seqexp.data.sets import find_flag_count, find_separator, members_of
+from seqexp.data.sets import find_flag_count, find_separator, members_of, refuse_joined
 from seqexp.data.vocabulary import Vocabulary, rank_symbols, tokenize, unit_for
 from seqexp.errors import SeqexpError, some
 
@@ -50,6 +52,7 @@ class LabelOptions:
     Attributes:
         name: Of their column, for messages and pictures.
         exact: Whether labels that differ only in letter case, or as 2 and 2.0 do, are different.
+        similar: What becomes of labels that differ only in punctuation. With None it is asked.
         separator: Between the labels of a set. By default it is the first of `|;,` that occurs.
         unit: Of a transcript, word or char. By default it is word if most have several.
         ordinal: Whether classes are scores. With None they are if most are numbers.
@@ -62,6 +65,7 @@ class LabelOptions:
     unit: str | None = None
     ordinal: bool | None = False
     order: list[str] | None = None
+    similar: Similar | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,27 +142,67 @@ class _Named(LabelTarget):
     Attributes:
         counts: How often training has each of `classes`.
         match: Which spellings are one label: one of `_MATCHES`.
+        similar: As in `LabelOptions`.
     """
 
     classes: list[str]
     counts: list[int]
     match: str = "value"
+    similar: Similar | None = field(default="keep", compare=False)
+
+    @classmethod
+    def _of(
+        cls,
+        found: Counter[str],
+        match: str,
+        options: LabelOptions,
+        notes: Counter[str],
+        **more: Any,
+    ) -> Self:
+        """From how often training has each spelling."""
+        match = "exact" if options.exact else match
+        similar = "keep" if options.exact else options.similar
+        target = cls(name=options.name, classes=[], counts=[], match=match, similar=similar, **more)
+        counts = tally(found, notes, target.key)
+        target = replace(target, classes=list(counts), counts=list(counts.values()))
+        for label in counts:
+            target._refuse_similar(label)
+        return target
 
     @cached_property
     def _ids(self) -> dict[Key, int]:
         return {self.key(name): index for index, name in enumerate(self.classes)}
 
     def key(self, label: str) -> Key:
-        return _MATCHES[self.match](label)
+        return _MATCHES[self.match](bare(label) if self.similar == "merge" else label)
 
     def id_of(self, label: str) -> int:
-        return self._ids.get(self.key(label), UNSEEN) if label else UNLABELLED
+        index = self._ids.get(self.key(label), UNSEEN) if label else UNLABELLED
+        if index == UNSEEN:
+            self._refuse_similar(label)
+        return index
+
+    @cached_property
+    def _without_punctuation(self) -> dict[Key, str]:
+        return {self.key(bare(name)): name for name in self.classes}
+
+    def _refuse_similar(self, label: str) -> None:
+        other = self._without_punctuation.get(self.key(bare(label)), label)
+        if self.similar is None and other != label:
+            raise SeqexpError(
+                f"The {self.name} is {label[:40]!r} in one place and {other[:40]!r} in another, "
+                "which differ only in punctuation. If they are one label, correct it or train with "
+                "dataset.similar_labels=merge. If not, train with dataset.similar_labels=keep."
+            )
 
     def covers(self, other: LabelTarget) -> bool:
         if not isinstance(other, _Named) or other.noun != self.noun:
             return False
-        ids = set(map(self.id_of, other.classes))
+        ids = {self._ids.get(self.key(name), UNSEEN) for name in other.classes}
         return UNSEEN not in ids and len(ids) == len(other.classes)
+
+    def written_as(self, other: Self) -> Self:
+        return replace(self, similar=other.similar)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,11 +237,7 @@ class Class(_Named):
         if _are_scores(found, options, notes):
             return cls._ordinal(found, options, notes)
         has_codes = len(set(map(code_of, found))) > len(set(map(key_of, found)))
-        match = "code" if has_codes else "value"
-        if options.exact:
-            match = "exact"
-        counts = tally(found, notes, _MATCHES[match])
-        return cls(name=options.name, classes=[*counts], counts=[*counts.values()], match=match)
+        return cls._of(found, "code" if has_codes else "value", options, notes)
 
     @classmethod
     def _ordinal(cls, found: Counter[str], options: LabelOptions, notes: Counter[str]) -> Self:
@@ -397,29 +437,23 @@ class LabelSet(_Named):
         separator = options.separator or find_separator(cell for _, cell in named_cells())
         flags = find_flag_count((cell for _, cell in named_cells()), separator)
         found: Counter[str] = Counter()
-        total = 0
+        total = filled = 0
         for name, cell in named_cells():
-            found.update(members_of(cell, separator, flags, name))
+            members = members_of(cell, separator, flags, name)
+            found.update(members)
+            filled += bool(members)
             total += 1
         if not found:
             raise _no_labels(options)
-        match = "exact" if options.exact else "code"
-        counts = tally(found, notes, _MATCHES[match])
-        return cls(
-            name=options.name,
-            classes=list(counts),
-            counts=list(counts.values()),
-            match=match,
-            total=total,
-            separator=separator,
-            flags=flags,
-        )
+        if not options.separator:
+            refuse_joined(found, has_several=found.total() > filled)
+        return cls._of(found, "code", options, notes, total=total, separator=separator, flags=flags)
 
     def encode(self, batch: RecordBatch, lengths: np.ndarray, notes: Counter[str]) -> Corpus:
         return Corpus(offsets_of(lengths), {}, self._sets(batch, lengths, notes))
 
     def written_as(self, other: Self) -> Self:
-        return replace(self, separator=other.separator, flags=other.flags)
+        return replace(super().written_as(other), separator=other.separator, flags=other.flags)
 
     def summary(self) -> str:
         labels = f"{len(self.classes):,} labels"

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import repeat
 
 import numpy as np
+
+from seqexp.errors import SeqexpError
 
 UNKNOWN = "<unk>"
 
@@ -42,6 +45,31 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         return [self.symbols[index] for index in ids]
+
+
+@dataclass(frozen=True)
+class UnknownLimit:
+    """How much of a split may be `UNKNOWN`, before a score says nothing about its text.
+
+    Attributes:
+        advice: The settings under which a new run would know more of it.
+        fewest: A split with fewer tokens is not judged.
+    """
+
+    advice: str
+    share: float = 0.75
+    fewest: int = 100
+
+    def check(self, place: str, unknown: int, total: int, is_fitted_here: bool) -> None:
+        if total < self.fewest or unknown <= self.share * total:
+            return
+        fix = "Give more training text, or set"
+        if not is_fitted_here:
+            fix = "The vocabulary is the earlier run's. Train a new run on such text, or one with"
+        raise SeqexpError(
+            f"{unknown / total:.0%} of {place} is outside the vocabulary and would be read as "
+            f"{UNKNOWN}, so a score would say nothing about that text. {fix} {self.advice}."
+        )
 
 
 def rank_symbols(

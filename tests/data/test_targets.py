@@ -1,5 +1,6 @@
 """Every dataset's labels follow the same rules."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -9,7 +10,7 @@ from seqexp import Record, SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.readers.table import Table
 from seqexp.data.record_batch import RecordList
-from seqexp.data.targets import Class, LabelOptions, NextClass, TokenNumber
+from seqexp.data.targets import Class, LabelOptions, LabelSet, NextClass, TokenNumber
 from seqexp.readers import Arrays, Pairs
 
 
@@ -77,3 +78,58 @@ def test_a_head_is_not_kept_for_two_codes_that_it_takes_for_one_class():
 
     assert fitted("7", "42").covers(fitted("7", "042"))
     assert not fitted("7", "42").covers(fitted("42", "042"))
+
+
+@pytest.mark.parametrize("reader", [Table, Arrays, Pairs])
+@pytest.mark.parametrize("where", ["train", "test"])
+@pytest.mark.parametrize("slip", ["so good.", "'so good'", "so_good", "so good\u200b"])
+def test_labels_that_differ_only_in_punctuation_are_a_question(tmp_path, reader, where, slip):
+    for split in ("train", "valid", "test"):
+        write(tmp_path, reader, split, ["so good", "so good", "bad", *[slip] * (split == where)])
+
+    def references(**settings):
+        dataset = reader(root=str(tmp_path), **settings)
+        dataset.set_target(Class)
+        return set(prepare(dataset).splits[where].all_texts("reference"))
+
+    with pytest.raises(SeqexpError, match=r"similar_labels=merge.*similar_labels=keep"):
+        references()
+    assert references(similar_labels="merge") == {"so good", "bad"}
+    assert references(similar_labels="keep") == {"so good", "bad", slip}
+
+
+def fit(kind, cells, **options):
+    records = [Record(str(n), None, label=cell) for n, cell in enumerate(cells)]
+    return kind.fit(records, LabelOptions(**options), Counter())
+
+
+def test_signs_that_belong_to_a_label_raise_no_question():
+    labels = ["A", "A+", "A-", "A*", "C", "C#", "C++", ".net", "net", ".", "?", "5", ".5", "-5"]
+    assert sorted(fit(Class, labels).classes) == sorted(labels)
+
+
+@pytest.mark.parametrize("mark", ["#", " ", "/", "+", "_"])
+def test_an_unusual_separator_is_asked_for(mark):
+    cells = [mark.join(labels) for labels in ("ab", "bcd", "a", "ad")]
+    with pytest.raises(SeqexpError, match=re.escape(f"dataset.label_separator='{mark}'")):
+        fit(LabelSet, cells)
+    assert fit(LabelSet, cells, separator=mark).classes == list("abcd")
+    assert len(fit(LabelSet, cells, separator="|").classes) == 4
+
+
+@pytest.mark.parametrize("cells", [["a|b", "a;b", "c"], ["x, y#a", "a#b", "a", "b", "y", "x, y"]])
+def test_a_second_separator_is_not_passed_over(cells):
+    with pytest.raises(SeqexpError, match="could be one label, or several"):
+        fit(LabelSet, cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "count"),
+    [
+        (["Case=Nom|Number=Sing", "Case=Gen|Number=Sing", "Case=Acc,Nom|Number=Plur"], 5),
+        (["science fiction|drama", "science|fiction", "film noir", "true crime"], 6),
+        (["heart rate", "resp rate", "sci-fi"], 3),
+    ],
+)
+def test_marks_within_labels_raise_no_question(cells, count):
+    assert len(fit(LabelSet, cells).classes) == count

@@ -1,6 +1,6 @@
 """From format 2 to format 3."""
 
-from seqexp.migrations.format3 import corpora, defaults, tables, tasks, training
+from seqexp.migrations.format3 import corpora, defaults, tables, tasks, texts, training
 from seqexp.migrations.stored import StoredRun
 
 _MOVED = {
@@ -14,6 +14,7 @@ def migrate(run: StoredRun) -> None:
     defaults.migrate(run)
     tables.migrate(run)
     corpora.migrate(run)
+    texts.migrate(run)
     tasks.migrate(run)
     training.migrate(run)
     logger = run.config.get("logger")

@@ -15,6 +15,7 @@ from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Symbols, Words
 from seqexp.data.labels import UNLABELLED
+from seqexp.data.span_tags import notation_of, stray_tags
 from seqexp.data.targets import Class, NextClass, TokenClass
 from seqexp.errors import some
 from seqexp.settings import Count
@@ -23,7 +24,7 @@ from seqexp.tasks.baselines.word_tags import WordTags
 from seqexp.tasks.heads.class_scoring import POSITIVE_NAMES, ClassScorer, Name, Weights
 from seqexp.tasks.heads.head import Upstream
 from seqexp.tasks.heads.labelled import NextLabelHead, SequenceLabelHead, TokenLabelHead
-from seqexp.tasks.heads.spans import marks_spans, span_counts, stray_tags
+from seqexp.tasks.heads.spans import span_counts
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.protocols import Baseline
 
@@ -76,8 +77,9 @@ class TagHead(TokenLabelHead):
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
         outputs = super().outputs(corpus, scores)
-        if marks_spans(self.scorer.classes):
-            outputs |= span_counts(outputs["reference"], outputs["prediction"])
+        notation = notation_of(self.scorer.classes)
+        if notation:
+            outputs |= span_counts(outputs["reference"], outputs["prediction"], notation)
         return outputs
 
     def baselines(self, data: Data) -> Iterator[Baseline]:

@@ -80,9 +80,16 @@ class NextSymbolHead(TokenHead):
                 "tokens": len(losses[line]),
                 "perplexity": np.exp(losses[line].mean()),
             }
-            size = _bytes(corpus.between(line, line + 1))
+            sequence = corpus.between(line, line + 1)
+            size = _bytes(sequence)
             if size:
                 found["bits_per_byte"] = metric("bits_per_byte")({"loss": losses[line], **size})
+            targets = sequence.tokens["targets"]
+            unknown = targets[targets > 0] == self.target.unknown
+            if 2 * unknown.sum() > len(unknown):
+                # The figures would be those of the unknown token, and not of this text.
+                counts = {"tokens": found["tokens"], "unknown_tokens": unknown.sum()}
+                found = dict.fromkeys(found) | counts
             yield found
 
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:

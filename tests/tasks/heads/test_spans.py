@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pytest
 
+from seqexp.data.span_tags import notation_of, stray_tags
 from seqexp.metrics.definitions import summarise
-from seqexp.tasks.heads.spans import marks_spans, span_counts, spans, stray_tags
+from seqexp.tasks.heads.spans import span_counts, spans
 from seqexp.training.run import run
 from tests import harness
 
@@ -25,10 +26,13 @@ def test_an_inside_tag_may_begin_a_span():
         ("B S", False),
         ("B M E S", True),
         ("S E I", False),
+        ("N_S V_M", False),
+        ("O 0 -", False),
+        ("* NN", False),
     ],
 )
 def test_which_tags_mark_spans(tags, expected):
-    assert marks_spans(tags.split()) == expected
+    assert bool(notation_of(tags.split())) == expected
 
 
 @pytest.mark.parametrize("prefixes", ["BI", "I", "IE", "BIES"])
@@ -38,7 +42,9 @@ def test_span_f1_equals_seqevals(prefixes, types):
     tags = ["O", *(prefix + kind for prefix in prefixes for kind in types)]
     lengths = random.integers(1, 9, 300)
     true, predicted = ([random.choice(tags, n).tolist() for n in lengths] for _ in range(2))
-    ours = summarise(["span_f1"], span_counts(true, predicted))["span_f1"]
+    ours = summarise(["span_f1"], span_counts(true, predicted, notation_of(["O", "B-X"])))[
+        "span_f1"
+    ]
     assert ours == pytest.approx(seqeval.f1_score(true, predicted), abs=1e-12)
 
 
@@ -59,6 +65,31 @@ def test_a_runs_span_f1_is_seqevals_even_with_tags_that_training_lacks(tmp_path)
 
 @pytest.mark.parametrize("tags", ["U-A O B-A I-A L-A", "S-A O B-A M-A E-A"])
 def test_bilou_and_bmes_mark_spans_unless_a_tag_strays(tags):
-    assert list(spans(tags.split())) == [("A", 0, 1), ("A", 2, 5)]
-    assert (marks_spans(tags.split()), stray_tags([*tags.split(), "X"])) == (True, ["X"])
+    assert list(spans(notation_of(tags.split())(tags.split()))) == [("A", 0, 1), ("A", 2, 5)]
+    assert stray_tags([*tags.split(), "X"]) == ["X"]
     assert stray_tags(list("LBEGIHST")) == []
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "B_A_B O B_E I_E I_E B_E",
+        "A_B_B - E_B E_I E_I E_B",
+        "A_B-S O E-B E-M E-E E-S",
+        "b:A_B 0 b:E i:E i:E b:E",
+        "B-A_B _ B-E I-E I-E B-E",
+        "(A_B) * (E* * *) (E*)",
+    ],
+)
+def test_other_notations_mark_the_same_spans(written):
+    tags = written.split()
+    found = spans(notation_of(tags)(tags))
+    assert list(found) == [("A_B", 0, 1), ("E", 2, 5), ("E", 5, 6)]
+
+
+def test_a_run_on_tags_with_suffixes_has_span_f1(tmp_path):
+    for split, last in {"train": "-", "dev": "-", "test": "PER_I"}.items():
+        (tmp_path / f"{split}.txt").write_text(f"Ann PER_B\nran {last}\n\nBo PER_B\nsat -\n\n" * 4)
+    settings = [f"dataset.root={tmp_path}", "optim.lr=0.05", "trainer.epochs=10"]
+    result = run(harness.experiment("tagged", *settings), tmp_path / "run")
+    assert result["test"]["span_f1"] == 0.5

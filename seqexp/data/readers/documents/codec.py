@@ -13,11 +13,11 @@ import regex
 import sentencex
 
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import Example
+from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import Sentences
 from seqexp.data.record import Record
 from seqexp.data.targets import Class
-from seqexp.data.vocabulary import Vocabulary
+from seqexp.data.vocabulary import UnknownLimit, Vocabulary
 from seqexp.errors import SeqexpError
 
 Breaks = Literal["line", "blank_line", "none"]
@@ -77,6 +77,7 @@ class DocumentCodec(Codec):
 
     input_kind = Sentences
     encoding_packages = ("sentencex",)
+    unknown_limit = UnknownLimit("dataset.min_count=1 and no dataset.max_vocabulary")
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -86,6 +87,9 @@ class DocumentCodec(Codec):
         unknown = self.vocabulary.unknown
         sizes = len(self.size_mean)
         return Sentences(self.symbols, unknown, self.lowercase, self.has_paragraphs, sizes)
+
+    def unknown_in(self, corpus: Corpus) -> np.ndarray:
+        return corpus.tokens["words"].values == self.vocabulary.unknown
 
     def describe(self) -> dict[str, int]:
         figures = {"vocabulary": len(self.symbols)}

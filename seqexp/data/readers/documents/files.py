@@ -1,12 +1,14 @@
 """Documents in the rows of a table, or in a folder for each class."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from seqexp.data.io.cells import Cells, Decimal, is_number, is_total, numbers
 from seqexp.data.io.files import lines_of
+from seqexp.data.io.headers import Columns
 from seqexp.data.io.tables import table_rows
+from seqexp.data.io.text_columns import parts_in, second_text
 from seqexp.data.labels import key_of
 from seqexp.data.readers.documents.codec import Document
 from seqexp.data.record import Record
@@ -28,11 +30,17 @@ class DocumentTable:
     """`columns` has the user's names for columns, which must then exist."""
 
     path: Path
-    columns: Mapping[str, str]
+    columns: Columns
     encoding: str
     decimal: Decimal | None
     sets: bool = False
     """Whether a label is a set, which may be empty."""
+
+    def question(self) -> str | None:
+        """What to ask, if the text was found by its name and seems to have further parts."""
+        if "text" in self.columns:
+            return None
+        return second_text(self.path, "text", "label", self._names(), self.encoding)
 
     def labelled(self, split: str) -> Iterator[Record]:
         """`split` is that of rows that name none."""
@@ -70,17 +78,19 @@ class DocumentTable:
             if key_of(label) != value and not label.isdecimal()
         }
 
+    def _names(self) -> Columns:
+        flat = {} if "text" in self.columns else {"flat": ("text1",)}
+        return {**_USUAL_NAMES, **self.columns, **flat}
+
     def _rows(self, *needed: str) -> Iterator[tuple[int, int, dict[str, str]]]:
         """Each document's number, which titles and blank rows do not move, its row and cells."""
-        names = {**_USUAL_NAMES, **{role: (name,) for role, name in self.columns.items()}}
-        if "text" not in self.columns:
-            names["flat"] = ("text1",)
-        required = {role: names[role] for role in needed}
+        names = self._names()
+        required = {role: names[role] for role in names if role.partition("[")[0] in needed}
         lists = ["label"] if self.sets else []
         rows = table_rows(self.path, required, names, self.encoding, lists=lists)
         for number, (line, row) in enumerate(rows, 1):
-            if not row["text"]:
-                row["text"] = row.get("flat", "")
+            parts = filter(None, parts_in(row, "text", names))
+            row["text"] = "\n\n".join(parts) or row.get("flat", "")
             yield number, line, row
 
 

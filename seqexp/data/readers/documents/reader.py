@@ -14,6 +14,7 @@ from seqexp.data.io.finder import class_files, find_splits, name_under
 from seqexp.data.io.frames import records_in
 from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
+from seqexp.data.io.text_columns import part_columns
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.labels import code_of, key_of, withheld_labels
 from seqexp.data.moments import moments
@@ -38,7 +39,7 @@ class Documents(Reader):
     The fields are the keys of `conf/dataset/documents.yaml`, which describes them.
     """
 
-    columns: dict[Role, str | None] = field(default_factory=dict)
+    columns: dict[Role, str | list[str] | None] = field(default_factory=dict)
     encoding: Encoding = "utf-8-sig"
     decimal: Decimal | None = None
     ordinal: bool | None = None
@@ -54,7 +55,7 @@ class Documents(Reader):
     codec_type = DocumentCodec
     label_kinds = (Class, Number, LabelSet)
     stand_in = "passages of State of the Union addresses, labelled with their half-century"
-    version = 5
+    version = 6
     grouped_by = "source"
 
     def __post_init__(self) -> None:
@@ -80,7 +81,7 @@ class Documents(Reader):
         return find_splits(root, tables, self.run_splits) if named or len(classes) < 2 else {}
 
     def _table(self, path: Path) -> DocumentTable:
-        named = {str(role): name for role, name in self.columns.items() if name}
+        named = part_columns("text", self.columns)
         decimal = decimal_in(path, self.decimal)
         return DocumentTable(path, named, self.encoding, decimal, sets=self.needs(LabelSet))
 
@@ -99,7 +100,11 @@ class Documents(Reader):
                 yield document_record(name_under(root, path), document, split)
         withheld = {path: (split, set[bool]()) for path, split in tables.items()}
         for path, (split, flags) in withheld.items():
-            for record in self._table(path).labelled(split):
+            table = self._table(path)
+            question = table.question()
+            if question:
+                self.ask(question)
+            for record in table.labelled(split):
                 flags.add(key_of(record.label) == -1)
                 yield record
         self.training_error = withheld_labels(withheld)

@@ -10,11 +10,21 @@ from typing import Any, Literal
 from seqexp.data.io.files import lines_of, suffix_of, warn_of_unread
 from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import records_in
-from seqexp.data.io.headers import locate
+from seqexp.data.io.headers import Columns, locate
 from seqexp.data.io.table_files import tables_at, tables_in
-from seqexp.data.io.tables import TABLE_SUFFIXES, table_header, table_rows
+from seqexp.data.io.tables import JSON_LINES, TABLE_SUFFIXES, table_header, table_rows
+from seqexp.data.io.text_columns import part_columns, parts_in, second_text
+from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.labels import key_of, withheld_labels
 from seqexp.data.reader import Reader
+from seqexp.data.readers.pairs.parallel import (
+    Row,
+    has_translations,
+    parallel_files,
+    parallel_rows,
+    side_of,
+    translation_rows,
+)
 from seqexp.data.readers.pairs.stand_in import spoken_numbers
 from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
@@ -28,6 +38,8 @@ Role = Literal["source", "target", "id", "split"]
 Unit = Literal["word", "char"]
 
 _PLAIN = (".tsv", ".txt")
+_BETWEEN_PARTS = " ||| "
+_USUAL_SIDES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
 _USUAL_NAMES = {
     "source": ("source", "src", "input", "text", "sentence", "word"),
     "target": ("target", "tgt", "trg", "output", "label", "labels", "class"),
@@ -44,7 +56,7 @@ class Pairs(Reader):
     `conf/dataset/pairs.yaml`, which describes them.
     """
 
-    columns: dict[Role, str | None] = field(default_factory=dict)
+    columns: dict[Role, str | list[str] | None] = field(default_factory=dict)
     header: bool = True
     encoding: Encoding = "utf-8-sig"
     unit: Unit | None = None
@@ -57,27 +69,36 @@ class Pairs(Reader):
     label_kinds = (Transcript, Class, Number, LabelSet)
     stand_in = "numbers in figures, and as they are said"
     grouped_by = "source"
+    version = 2
 
     def __post_init__(self) -> None:
         if self.header:
             return
         for role, name in self.columns.items():
-            if name and not (role in ("source", "target") and re.fullmatch("[1-9]", name)):
+            if name and not (role in ("source", "target") and re.fullmatch("[1-9]", str(name))):
                 raise SeqexpError(
                     "Without a header, dataset.columns.source and .target are numbers from 1."
                 )
 
-    def _files(self, root: Path) -> dict[Path, str]:
+    @property
+    def _chosen(self) -> Columns:
+        return part_columns("source", self.columns)
+
+    def _files(self, root: Path) -> tuple[dict[Path, str], dict[Path, Path]]:
+        """Each file's split, and for a file that holds only sources the file of their targets."""
         paths = tables_in(root, TABLE_SUFFIXES if self.header else _PLAIN)
-        if not paths:
+        targets = {} if paths else parallel_files(root, {**_USUAL_SIDES, **self._chosen})
+        if not (paths or targets):
             raise SeqexpError(
                 f"Found no table in {root}. Point dataset.root at a table with the columns source "
-                "and target, or at a folder with train.tsv, dev.tsv and test.tsv."
+                "and target, or at a folder with train.tsv, dev.tsv and test.tsv, or with files "
+                "such as train.en and train.de."
             )
-        return find_splits(root, paths, self.run_splits)
+        return find_splits(root, paths or list(targets), self.run_splits), targets
 
     def sources(self, root: Path) -> list[Path]:
-        paths = list(self._files(root))
+        splits, targets = self._files(root)
+        paths = [*splits, *(targets[path] for path in splits if path in targets)]
         warn_of_unread(root, paths)
         return paths
 
@@ -103,9 +124,13 @@ class Pairs(Reader):
 
     def _records(self, root: Path) -> Iterator[Record]:
         sources: dict[tuple[str, str], str] = {}
-        withheld = {path: (split, set[bool]()) for path, split in self._files(root).items()}
+        splits, targets = self._files(root)
+        withheld = {path: (split, set[bool]()) for path, split in splits.items()}
         for path, (file_split, flags) in withheld.items():
-            for number, (place, row) in enumerate(self._rows(path, labelled=True), 1):
+            rows = self._rows(path, labelled=True)
+            if path in targets:
+                rows = self._parallel_rows(path, targets[path], file_split)
+            for number, (place, row) in enumerate(rows, 1):
                 source, target = row["source"], row["target"]
                 split = split_named(row.get("split"), place, file_split)
                 name = row.get("id") or f"{path.stem}:{number}"
@@ -120,6 +145,15 @@ class Pairs(Reader):
         if self.needs(Class, Number):
             self.training_error = withheld_labels(withheld)
 
+    def _parallel_rows(self, source: Path, target: Path, split: str) -> Iterator[Row]:
+        """Aligned corpora have gaps. Only training may skip a line whose other side is empty."""
+        for place, written in parallel_rows(source, target, self.encoding):
+            row = _joined(written, ())
+            if all(row.values()) or (any(row.values()) and split != "train"):
+                yield place, row
+            else:
+                self.notes["pairs of lines skipped, since one or both are empty"] += 1
+
     def _check_row(self, place: str, source: str, target: str) -> None:
         if source.startswith('"') and source.count('"') % 2 and not target:
             raise SeqexpError(
@@ -130,25 +164,35 @@ class Pairs(Reader):
             raise SeqexpError(f"{place}: the {role} is empty. Fill it in or remove the row.")
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        """A table, or a .txt file with a source on each line."""
+        """A table, or a .txt file or one side of a corpus with a source on each line."""
         for file in tables_at(path, (".txt", *TABLE_SUFFIXES), (), deep=False):
             as_lines = suffix_of(file) == ".txt"
             rows = self._lines(file, labelled=False) if as_lines else self._rows(file, False)
+            is_table = suffix_of(file) in (*TABLE_SUFFIXES, *JSON_LINES, *WORKBOOK_SUFFIXES)
+            if self.header and not is_table and side_of(file, {**_USUAL_SIDES, **self._chosen}):
+                lines = parallel_rows(file, file, self.encoding)
+                rows = ((place, _joined(row, ())) for place, row in lines if row["source"].strip())
             for number, (_, row) in enumerate(rows, 1):
                 yield Record(row.get("id") or f"{file}:{number}", row["source"])
 
     def read_frame(self, frame: Any, name: str) -> list[Record]:
         return records_in(frame, name, self.read_inputs)
 
-    def _rows(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
+    def _rows(self, path: Path, labelled: bool) -> Iterator[Row]:
         """Each row's place, for messages, and its cells in one spelling."""
         if not self.header and suffix_of(path) in _PLAIN:
             yield from self._lines(path, labelled)
             return
-        chosen = {str(role): (name,) for role, name in self.columns.items() if name}
-        names = _USUAL_NAMES | chosen
-        roles = ["source", "target", *chosen] if labelled else ["source"]
+        chosen = self._chosen
+        names = {**_USUAL_NAMES, **chosen}
+        roles = [r for r in ("source", "target", *chosen) if labelled or r.startswith("source")]
         required = {role: names[role] for role in roles}
+        if has_translations(path, self.encoding):
+            if labelled and names["source"] == names["target"]:
+                raise _both_sides(path, names["source"][0])
+            rows = translation_rows(path, required, names, self.encoding)
+            yield from ((place, _joined(row, chosen)) for place, row in rows)
+            return
         try:
             header = table_header(path, required, self.encoding)
         except SeqexpError as error:
@@ -165,16 +209,21 @@ class Pairs(Reader):
                 )
         if labelled:
             indices = locate(path, header, required)
-            _refuse_one_column(path, indices["source"], indices["target"])
+            if any(i == indices["target"] for r, i in indices.items() if r.startswith("source")):
+                raise _both_sides(path, indices["target"] + 1)
+        if labelled and "source" not in chosen:
+            question = second_text(path, "source", "target", names, self.encoding)
+            if question:
+                self.ask(question)
         lists = ["target"] if self.needs(LabelSet) else []
         for number, row in table_rows(path, required, names, self.encoding, False, lists):
-            yield f"{path}, row {number}", {role: _plain(cell) for role, cell in row.items()}
+            yield f"{path}, row {number}", _joined(row, chosen)
 
-    def _lines(self, path: Path, labelled: bool) -> Iterator[tuple[str, dict[str, str]]]:
+    def _lines(self, path: Path, labelled: bool) -> Iterator[Row]:
         chosen = [None if self.header else self.columns.get(role) for role in ("source", "target")]
-        indices = [int(given or usual) - 1 for usual, given in enumerate(chosen, 1)]
-        if labelled:
-            _refuse_one_column(path, *indices)
+        indices = [int(str(given or usual)) - 1 for usual, given in enumerate(chosen, 1)]
+        if labelled and indices[0] == indices[1]:
+            raise _both_sides(path, indices[0] + 1)
         for number, line in enumerate(lines_of(path, self.encoding), 1):
             cells = list(map(_plain, line.split("\t")))
             if labelled and any(cells[2:]) and not any(chosen):
@@ -185,6 +234,8 @@ class Pairs(Reader):
             source, target = ("".join(cells[index : index + 1]) for index in indices)
             if not labelled and len(cells) == 1:
                 source = cells[0]
+            elif "source[1]" in self._chosen:
+                source = _plain(_BETWEEN_PARTS.join(cells))
             if not line.isspace():
                 yield f"{path}, line {number}", {"source": source, "target": target}
 
@@ -197,16 +248,24 @@ class Pairs(Reader):
         return LabelOptions(name="target", separator=self.label_separator, unit=self.target_unit)
 
     def fit(self, train: Iterable[Record]) -> WordCodec:
-        unit = self.unit or unit_for(record.data for record in train)
+        # The longest part of a joined source decides, since the mark between them is no word.
+        mark = _BETWEEN_PARTS.strip() if "source[1]" in self._chosen else "\n"
+        unit = self.unit or unit_for(max(record.data.split(mark), key=len) for record in train)
         return WordCodec.fit(train, unit, self.lowercase, self.min_count, self.max_vocabulary)
 
 
-def _refuse_one_column(path: Path, source: int, target: int) -> None:
-    if source == target:
-        raise SeqexpError(
-            f"Column {source + 1} of {path} would be both the source and the target. Set "
-            "dataset.columns.source and dataset.columns.target to different columns."
-        )
+def _both_sides(path: Path, column: int | str) -> SeqexpError:
+    return SeqexpError(
+        f"Column {column} of {path} would be both the source and the target. Set "
+        "dataset.columns.source and dataset.columns.target to different columns."
+    )
+
+
+def _joined(row: dict[str, str], chosen: Iterable[str]) -> dict[str, str]:
+    """The cells in one spelling, with the parts of the source as one text."""
+    parts = parts_in(row, "source", chosen)
+    source = _BETWEEN_PARTS.join(parts) if any(parts) else ""
+    return {role: _plain(cell) for role, cell in (row | {"source": source}).items()}
 
 
 def _plain(text: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from seqexp.data.labels import LabelColumn, is_present, numbers_among
+from seqexp.data.labels import LabelColumn, Similar, is_present, numbers_among
 from seqexp.data.moments import moments
 from seqexp.data.readers.table.batch import SeriesBatch, changes
 from seqexp.data.readers.table.codec import SeriesCodec
@@ -43,6 +43,7 @@ class SeriesFitter:
     exact_labels: bool = False
     fill_gaps: bool = False
     own_scale: bool = False
+    similar_labels: Similar | None = None
 
     def fit(self, train: Iterable[Record], notes: Counter[str]) -> SeriesCodec:
         first = next(self._batches(train))
@@ -120,7 +121,7 @@ class SeriesFitter:
     ) -> Iterator[LabelTarget]:
         """The labels as classes, unless they are a measurement, and as numbers if all are."""
         name = self.label_column or ("tag" if classes.per_token else "label")
-        options = LabelOptions(name, exact=self.exact_labels)
+        options = LabelOptions(name, exact=self.exact_labels, similar=self.similar_labels)
         labelled = sum(is_present(column).sum() for column in columns)
         if not labelled:
             return

@@ -111,6 +111,7 @@ class SeriesReader(Reader):
 
     def fit_series(self, fitter: SeriesFitter, train: Iterable[Record]) -> SeriesCodec:
         """Fit the codec. Only forecasting fills in absent rows and scales each series."""
+        fitter = replace(fitter, similar_labels=self.similar_labels)
         if self.outlook is None:
             return fitter.fit(train, self.notes)
         fitter = replace(fitter, fill_gaps=self.fill_gaps, own_scale=self.own_scale)

@@ -5,14 +5,15 @@ CoNLL-U is described at https://universaldependencies.org/format.html.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from seqexp.data.io.files import lines_of
+from seqexp.data.io.files import lines_of, suffix_of
+from seqexp.data.readers.tagged.doubts import tag_doubt, word_doubt
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError, alternatives
 
@@ -20,7 +21,7 @@ Column = str | None
 """A name, or a number that counts from 1 or, if it is negative, from the end."""
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_WORD_NAMES = ("form", "word", "token", "words", "tokens")
+WORD_NAMES = ("form", "word", "token", "words", "tokens")
 _TAG_NAMES = ("upos", "tag", "tags", "label", "labels")
 _ID = re.compile(r"\d+([-.]\d+)?")
 """A word's number, or that of a multiword range or an empty node."""
@@ -28,6 +29,8 @@ _SETTING = re.compile(r"#\s*([\w. ]+?)\s*=\s*(.*)")
 _SPAN_TAG = re.compile(r"O|[BIESLUM]-.+")
 _QUOTED = re.compile(r'"([^"]|"")+"')
 _SAMPLE = 2000
+_CONLL_2012 = 11
+"""Its columns up to the named entities. One for each predicate follows, and coreference last."""
 
 
 def _cells(line: str) -> list[str]:
@@ -39,25 +42,29 @@ def _cells(line: str) -> list[str]:
     return list(filter(None, line.split(" ")))
 
 
-def has_columns(path: Path, encoding: str) -> bool:
-    """False for a text with a sentence on each line, unlike one whose lines end in tags."""
-    if path.suffix.lower() not in (".txt", ".tsv"):
+def has_columns(path: Path, encoding: str, tags: Container[str]) -> bool:
+    """False for a text with a sentence on each line. `tags` are those of the run."""
+    if suffix_of(path) not in (".txt", ".tsv"):
         return True
-    rows = 0
-    certain = 0
-    tagged_widths: Counter[int] = Counter()
-    for line in islice(lines_of(path, encoding), _SAMPLE):
-        cells = _cells(line)
-        if not cells or cells[0] == "#":
-            continue
-        rows += 1
-        if len(cells) == 1 or "\t" in line:
-            certain += 1
-        elif re.fullmatch("[A-Z](-.+|[^a-z]*)", cells[-1]):
-            tagged_widths[len(cells)] += 1
-    # One sentence that ends in capitals shows no columns.
-    tagged = max((count for count in tagged_widths.values() if count > 1), default=0)
-    return 2 * max(certain, tagged) > rows
+    lines = list(islice(lines_of(path, encoding), _SAMPLE))
+    rows = [cells for cells in map(_cells, lines) if cells and cells[0] != "#"]
+    certain = sum(len(cells) == 1 for cells in rows) + sum("\t" in line.strip() for line in lines)
+    if 2 * certain > len(rows):
+        return True
+    # A sentence may end in a tag's spelling, as in a full stop, but few end in a tag with letters.
+    places = Counter(
+        (len(cells), index)
+        for cells in rows
+        for index, cell in enumerate(cells)
+        if index and (cell in tags or _SPAN_TAG.fullmatch(cell)) and cell.upper() != cell.lower()
+    )
+    if any(count > max(1, len(rows) / 2) for count in places.values()):
+        return True
+    # Another set's tags show only by their capitals, in blocks of lines of one width.
+    blocks = sum(not is_blank for is_blank, _ in groupby(lines, str.isspace))
+    capitals = sum(bool(re.fullmatch("[A-Z][^a-z]*", cells[-1])) for cells in rows)
+    is_even = len(set(map(len, rows))) == 1
+    return is_even and 1 < blocks <= len(rows) / 2 and 2 * capitals > len(rows)
 
 
 class Sentence(NamedTuple):
@@ -79,6 +86,15 @@ class ConllFile:
     labelled: bool = True
 
     @cached_property
+    def _first_line(self) -> str:
+        return next(lines_of(self.path, self.encoding), "")
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether sentences may differ in their number of columns, as in CoNLL-2012."""
+        return self._first_line.startswith("#begin document") and self.width > _CONLL_2012
+
+    @cached_property
     def _first_rows(self) -> list[list[str]]:
         rows = (_cells(line) for line in lines_of(self.path, self.encoding))
         sure = (row for row in rows if row and not row[0].startswith(("#", "-DOCSTART-")))
@@ -92,10 +108,10 @@ class ConllFile:
         """The first row, if it names the column of words, and what follows that is no tag."""
         first, *rows = self._first_rows
         names = [cell.lower() for cell in first]
-        if not rows or _ID.fullmatch(first[0]) or not set(names) & set(_WORD_NAMES):
+        if not rows or _ID.fullmatch(first[0]) or not set(names) & set(WORD_NAMES):
             return None
         if len(first) == 1:
-            return names if self.path.suffix.lower() == ".tsv" else None
+            return names if suffix_of(self.path) == ".tsv" else None
         is_tag = any(row[-1] == first[-1] for row in rows if row != first)
         return None if is_tag or any(map(_SPAN_TAG.fullmatch, first)) else names
 
@@ -119,7 +135,7 @@ class ConllFile:
     @cached_property
     def _names(self) -> list[str]:
         """The columns' names, where the format or the file gives them."""
-        setting = _SETTING.match(next(lines_of(self.path, self.encoding), ""))
+        setting = _SETTING.match(self._first_line)
         if setting and setting[1] == "global.columns":
             return setting[2].lower().split()
         if self._header:
@@ -146,11 +162,9 @@ class ConllFile:
         """The indices of the column of words, and of that of tags if there is one."""
         word = 0
         if self.width > 1:
-            word = self._index("word", self.word, _WORD_NAMES, 1 if self._numbered else 0)
+            word = self._index("word", self.word, WORD_NAMES, 1 if self._numbered else 0)
         tag = self._index("tag", self.tag, _TAG_NAMES, self.width - 1)
         if word != tag and max(word, tag) < self.width:
-            if self.labelled and self.tag is None and not set(self._names) & set(_TAG_NAMES):
-                self._refuse_other_spans(tag)
             return word, tag
         if self.labelled or word >= self.width:
             raise SeqexpError(
@@ -159,14 +173,16 @@ class ConllFile:
             )
         return word, None
 
-    def _refuse_other_spans(self, last: int) -> None:
-        columns = enumerate(map(set, zip(*self._sample, strict=True)))
-        spans = [n for n, tags in columns if tags != {"O"} and all(map(_SPAN_TAG.fullmatch, tags))]
-        if spans and not any(_SPAN_TAG.fullmatch(row[last]) for row in self._sample):
-            raise SeqexpError(
-                f"In {self.path}, column {spans[-1] + 1} marks spans, and the last column does "
-                "not. Choose with dataset.columns.tag=NUMBER and dataset.columns.word=NUMBER."
-            )
+    def question(self) -> str | None:
+        """What to ask, if a column that was taken only for its place seems to be the wrong one."""
+        word, tag = self._columns()
+        columns = list(zip(*self._sample, strict=True))
+        doubts = []
+        if self.word is None and not set(self._names) & set(WORD_NAMES):
+            doubts.append(word_doubt(columns, word))
+        if self.tag is None and tag is not None and not set(self._names) & set(_TAG_NAMES):
+            doubts.append(tag_doubt(columns, word, tag))
+        return f"In {self.path}, {' Also, '.join(filter(None, doubts))}" if any(doubts) else None
 
     def records(self, name: str, split: str, notes: Counter[str]) -> Iterator[Record]:
         """A record's data is its words. A tag of `_`, which CoNLL-U has for none, is empty."""
@@ -186,6 +202,7 @@ class ConllFile:
 
     def _sentences(self, notes: Counter[str]) -> Iterator[Sentence]:
         document = 0
+        is_ragged = self.is_ragged
         lines = enumerate(lines_of(self.path, self.encoding), 1)
         split_lines = ((number, line, _cells(line)) for number, line in lines)
         for is_blank, block in groupby(split_lines, lambda item: not item[2]):
@@ -193,7 +210,10 @@ class ConllFile:
                 continue
             rows: list[list[str]] = []
             settings: dict[str, str] = {}
-            for number, line, cells in block:
+            for number, line, written in block:
+                cells = written
+                if is_ragged and len(cells) > _CONLL_2012:
+                    cells = [*cells[:-1], *"*" * self.width][: self.width - 1] + cells[-1:]
                 if [cell.lower() for cell in cells] == self._header:
                     notes["header rows passed over"] += 1
                 elif cells[0] == "-DOCSTART-":

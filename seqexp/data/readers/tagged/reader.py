@@ -1,15 +1,18 @@
 """`dataset=tagged`: sentences with a tag for each word, in CoNLL-U or CoNLL column files."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from seqexp.data.io.files import files_in, lines_of, warn_of_unread
+from seqexp.data.io.files import COMPRESSED, files_in, lines_of, suffix_of, warn_of_unread
 from seqexp.data.io.finder import data_files, find_splits, name_under
+from seqexp.data.io.objects import NESTED_SUFFIXES
+from seqexp.data.io.tables import PARQUET_SUFFIXES
 from seqexp.data.reader import Reader
 from seqexp.data.readers.tagged.conll import Column, ConllFile, has_columns
+from seqexp.data.readers.tagged.lists import ListFile
 from seqexp.data.readers.text.stand_in import named_spans
 from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
@@ -27,11 +30,16 @@ from seqexp.settings import Count, Encoding
 
 log = logging.getLogger(__name__)
 
-_FORMATS = (
+_PLAIN = (
     (".conllu", ".conllup"),
     (".conll", ".conllx", ".bio", ".iob", ".iob2", ".bmes", ".annotated", ".tsv"),
     (".txt", ".train", ".dev", ".test", ".testa", ".testb"),
+    ("_conll",),
+    (".jsonl",),
+    PARQUET_SUFFIXES,
+    (".json",),
 )
+_FORMATS = (*_PLAIN, *(tuple(s + end for s in each for end in COMPRESSED) for each in _PLAIN))
 _SPLITS = SPLIT_NAMES | {"testa": "valid", "testb": "test", "devel": "valid"}
 
 
@@ -51,19 +59,22 @@ class Tagged(Reader):
     codec_type = WordCodec
     label_kinds = (TokenClass, TokenNumber, TokenLabelSet, NextClass, NextLabelSet)
     stand_in = "sentences of State of the Union addresses, with their capitalised names tagged"
+    version = 2
 
     def _files(self, root: Path) -> dict[Path, str]:
-        paths = _tagged_files(root)
+        paths = _tagged_files(root, self.run_splits.held_out)
         if not paths:
             raise SeqexpError(
-                f"Found no tagged sentences in {root}. Point dataset.root at a .conllu, .conll or "
-                ".txt file, or at a folder with such files for train, dev and test."
+                f"Found no tagged sentences in {root}. Point dataset.root at a .conllu, .conll, "
+                ".jsonl or .txt file, or at a folder with such files for train, dev and test."
             )
         return find_splits(root, paths, self.run_splits, _SPLITS)
 
-    def _file(self, path: Path, labelled: bool = True) -> ConllFile:
-        word, tag = self.columns.get("word"), self.columns.get("tag")
-        return ConllFile(path, self.encoding, word, tag, labelled)
+    def _file(self, path: Path, labelled: bool = True) -> ConllFile | ListFile:
+        kind = ListFile if suffix_of(path) in NESTED_SUFFIXES else ConllFile
+        return kind(
+            path, self.encoding, self.columns.get("word"), self.columns.get("tag"), labelled
+        )
 
     def sources(self, root: Path) -> list[Path]:
         paths = list(self._files(root))
@@ -73,9 +84,7 @@ class Tagged(Reader):
     def read(self, root: Path) -> Iterator[Record]:
         splits = self._files(root)
         files = [self._file(path) for path in splits]
-        if len({file.width for file in files}) > 1:
-            widths = ", ".join(f"{file.path} has {file.width}" for file in files)
-            raise SeqexpError(f"The files need the same columns, and {widths}. Fix them.")
+        self._check_columns([file for file in files if isinstance(file, ConllFile)])
         self.grouped_by = "sentence"
         for file in files:
             for record in file.records(name_under(root, file.path), splits[file.path], self.notes):
@@ -84,10 +93,20 @@ class Tagged(Reader):
                 # Copies of a sentence must not land in two splits.
                 yield replace(record, group=record.group or " ".join(record.data))
 
+    def _check_columns(self, files: list[ConllFile]) -> None:
+        """The largest file speaks for all, since a small one may have no spans at all."""
+        if len({file.width for file in files if not file.is_ragged}) > 1:
+            widths = ", ".join(f"{file.path} has {file.width}" for file in files)
+            raise SeqexpError(f"The files need the same columns, and {widths}. Fix them.")
+        question = files and max(files, key=lambda file: file.path.stat().st_size).question()
+        if question:
+            self.ask(question)
+
     def read_inputs(self, path: Path) -> Iterator[Record]:
+        tags = getattr(self.trained_codec and self.trained_codec.label_target, "classes", ())
         for file in _tagged_files(path):
-            if has_columns(file, self.encoding):
-                log.info("Reading %s as a word on each line.", file)
+            if has_columns(file, self.encoding, set(tags)):
+                log.info("Reading %s as separate words, in lines or lists.", file)
                 yield from self._column_inputs(file)
             else:
                 log.info("Reading %s as a sentence on each line.", file)
@@ -110,10 +129,22 @@ class Tagged(Reader):
         return WordCodec.fit(train, "word", self.lowercase, self.min_count, self.max_vocabulary)
 
 
-def _tagged_files(root: Path) -> list[Path]:
-    """The files of the first format with a training file, since a treebank has raw text too."""
+def _tagged_files(root: Path, held_out: Container[str] = ()) -> list[Path]:
+    """The files of the first format with a training file, since a treebank has raw text too.
+
+    Where only some are compressed, the others count for the splits that are still missing.
+    """
 
     def has_training_file(suffixes: tuple[str, ...]) -> bool:
         return any(split_in(path.name, _SPLITS) == "train" for path in files_in(root, suffixes))
 
-    return data_files(root, *filter(has_training_file, _FORMATS), *_FORMATS)
+    paths = data_files(root, *filter(has_training_file, _FORMATS), *_FORMATS)
+    suffixes = {suffix_of(path) for path in paths}
+    roles = {None, *(split_in(path.name, _SPLITS) for path in paths)}
+    if "train" not in roles or paths[0].parent != root:
+        return paths
+    for path in files_in(root, [suffix + end for suffix in suffixes for end in ("", *COMPRESSED)]):
+        role = split_in(path.name, _SPLITS)
+        if role not in roles and role not in held_out:
+            paths.append(path)
+    return paths

@@ -17,7 +17,7 @@ from seqexp.data.readers.text.tokenizer import Tokenized
 from seqexp.data.readers.text.units import Bytes, Characters, Unit, Words
 from seqexp.data.record import Record
 from seqexp.data.record_batch import Batched, RecordBatch
-from seqexp.data.vocabulary import Vocabulary
+from seqexp.data.vocabulary import UnknownLimit, Vocabulary
 from seqexp.errors import SeqexpError
 
 
@@ -44,6 +44,13 @@ class TextCodec(BatchCodec):
     input_kind = Symbols
     target_kinds = (NextSymbol,)
     running = True
+    # The unknown token is easy to predict, so it lowers the perplexity.
+    unknown_limit = UnknownLimit(
+        "dataset.unit=char, which suits text without spaces, or dataset.unit=byte or bpe, which "
+        "know any text",
+        share=0.5,
+        fewest=1,
+    )
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -66,7 +73,11 @@ class TextCodec(BatchCodec):
         return Symbols(self.symbols, self._unit.unknown)
 
     def declare_target(self, kind: type[Target]) -> NextSymbol:
-        return NextSymbol(len(self.symbols), self._encode_prompt, self.decode)
+        return NextSymbol(len(self.symbols), self._encode_prompt, self.decode, self._unit.unknown)
+
+    def unknown_in(self, corpus: Corpus) -> np.ndarray:
+        targets = corpus.tokens["targets"]
+        return targets[targets > 0] == self._unit.unknown
 
     def _encode_prompt(self, prompt: str) -> list[int]:
         batch = TextBatch.of([Part("the prompt", _unicode(prompt), "test")], divisible=False)

@@ -12,7 +12,8 @@ import numpy as np
 from seqexp.data.io.files import lines_of, open_text, reading, suffix_of, zero_byte
 from seqexp.data.io.headers import locate
 from seqexp.data.io.json_lines import json_objects, refuse_surrogates
-from seqexp.data.io.parquet import parquet_batches, parquet_header
+from seqexp.data.io.objects import parquet_objects
+from seqexp.data.io.parquet import parquet_header
 from seqexp.data.readers.text import batches, splits
 from seqexp.data.readers.text.batches import Part, in_parts
 from seqexp.data.readers.text.layout import WIKITEXT
@@ -20,8 +21,9 @@ from seqexp.data.split_names import split_named
 from seqexp.errors import SeqexpError, some
 
 _PASSAGE_LINES = 20
-_PARQUET_ROWS = 256
 _HEADER_BYTES = 1024
+_SAMPLE_BYTES = 1 << 16
+_FEWEST_IDS = 50
 _HEADERS = {20240520: "uint16", 20240801: "uint32"}
 """llm.c's token files begin with 256 integers: one of these, a version, and the count of ids."""
 
@@ -109,8 +111,8 @@ class TextFile:
             yield Part(name, self._normal(text or ""), split, group)
         self._require(has_text)
 
-    def ids(self, dtype: str) -> Iterator[Part]:
-        """Little-endian integers, as nanoGPT writes them."""
+    def ids(self, dtype: str | None) -> Iterator[Part]:
+        """Little-endian integers. Without a `dtype` they must look like nanoGPT's uint16."""
         with reading(self.path, "token file"), self.path.open("rb") as file:
             size = self.path.stat().st_size
             header = file.read(_HEADER_BYTES)
@@ -120,6 +122,8 @@ class TextFile:
                 magic, _, length = np.frombuffer(header, "<i4")[:3]
                 if magic in _HEADERS:
                     start, dtype, claimed = _HEADER_BYTES, _HEADERS[magic], length
+            file.seek(start)
+            dtype = self._checked_dtype(file.read(_SAMPLE_BYTES), dtype)
             kind = np.dtype(dtype).newbyteorder("<")
             count, rest = divmod(size - start, kind.itemsize)
             if rest or claimed not in (None, count):
@@ -131,12 +135,19 @@ class TextFile:
             file.seek(start)
             for first in range(0, count, batches.SIZE):
                 ids = np.frombuffer(file.read(batches.SIZE * kind.itemsize), kind)
-                if not first and len(ids) > 100 and ids.any() and not ids[1::2].any():
-                    raise SeqexpError(
-                        f"Every second id in {self.path} is 0, so they seem to be wider than "
-                        f"{dtype}. Set dataset.token_dtype to the type that they were saved in."
-                    )
                 yield Part(self.name, ids, self.split, continues=first > 0, ends=False)
+
+    def _checked_dtype(self, sample: bytes, given: str | None) -> str:
+        dtype = given or "uint16"
+        seeming = _seeming_dtype(sample)
+        low, high = _alternate(sample, dtype)
+        has_gaps = len(low) > _FEWEST_IDS and low.any() and not high.any()
+        if seeming != dtype and (given is None or has_gaps):
+            raise SeqexpError(
+                f"The ids in {self.path} look like {seeming}, and not like {dtype}. Say which "
+                f"type they were saved in, as in dataset.token_dtype={seeming}."
+            )
+        return dtype
 
     def _passage(self, number: int) -> str:
         return f"{self.name}:{(number - 1) // _PASSAGE_LINES}"
@@ -149,12 +160,28 @@ class TextFile:
             raise SeqexpError(f"{self.path} has no text. Fill it or remove it.")
 
 
+def _alternate(sample: bytes, dtype: str) -> np.ndarray:
+    """(2, N) the integers at even and at odd positions."""
+    kind = np.dtype(dtype).newbyteorder("<")
+    return np.frombuffer(sample, kind, len(sample) // (2 * kind.itemsize) * 2).reshape(-1, 2).T
+
+
+def _seeming_dtype(sample: bytes) -> str:
+    """Ids at even and odd positions are alike, and the low and high halves of ids are not."""
+    for half, whole in (("uint32", "uint64"), ("uint16", "uint32")):
+        low, high = _alternate(sample, half)
+        if len(low) >= 8 and low.max() > 256 * int(high.max()):
+            return whole
+    low, high = _alternate(sample, "uint8").astype(float)
+    if len(low) <= _FEWEST_IDS:
+        return "uint16"
+    error = np.sqrt((low.var() + high.var()) / len(low))
+    return "uint8" if abs(low.mean() - high.mean()) < 4 * error else "uint16"
+
+
 def _parquet_rows(path: Path, column: str) -> Iterator[dict[str, Any]]:
     names = _columns(path, parquet_header(path), column)
-    for batch in parquet_batches(path, list(names.values()), _PARQUET_ROWS):
-        with reading(path, "Parquet file"):
-            rows = batch.to_pylist()
-        yield from rows
+    yield from parquet_objects(path, list(names.values()))
 
 
 def _columns(place: object, header: list[str], text: str) -> dict[str, str]:

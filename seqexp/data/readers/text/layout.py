@@ -7,6 +7,8 @@ from typing import Literal
 
 from seqexp.data.io.files import (
     COMPRESSED,
+    files_in,
+    is_paperwork,
     lines_of,
     open_text,
     uncompressed,
@@ -68,6 +70,21 @@ def text_splits(
     # Mikolov's archive keeps a character-level copy beside the words.
     words = [path for path in paths if not path.name.startswith("ptb.char.")]
     return find_splits(root, words or paths, run, any_names=True)
+
+
+def rival_file(root: Path, paths: list[Path]) -> Path | None:
+    """A file of another format that is likelier to hold the data than these do.
+
+    That is one which is named for a split, or is larger, where these are named for none.
+    """
+    if not root.is_dir() or any(split_in(str(path.relative_to(root))) for path in paths):
+        return None
+    size = sum(path.stat().st_size for path in paths)
+    for path in files_in(root, [suffix for _, suffixes in _FORMATS for suffix in suffixes]):
+        is_other = format_of(path) != format_of(paths[0]) and not is_paperwork(path)
+        if is_other and (split_in(path.name) or path.stat().st_size > size):
+            return path
+    return None
 
 
 def _have_titles(root: Path, paths: list[Path]) -> bool:

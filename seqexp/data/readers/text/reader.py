@@ -22,6 +22,7 @@ from seqexp.data.readers.text.layout import (
     format_of,
     holds_json_lines,
     refuse_json_as_prose,
+    rival_file,
     text_files,
     text_splits,
 )
@@ -64,7 +65,7 @@ class Text(Reader):
     format: Format | None = None
     document: Literal["line", "file"] = "line"
     text_column: str = "text"
-    token_dtype: Literal["uint8", "uint16", "uint32", "uint64"] = "uint16"
+    token_dtype: Literal["uint8", "uint16", "uint32", "uint64"] | None = None
     split_at: list[Share] | None = None
     context: Count | None = None
     valid_context: Count | None = None
@@ -73,7 +74,7 @@ class Text(Reader):
     codec_type = TextCodec
     stand_in = "State of the Union addresses, 1961-2000"
     grouped_by = "passage"
-    version = 2
+    version = 3
     after_cache: ClassVar[tuple[str, ...]] = tuple(_CONTEXTS.values())
 
     def __post_init__(self) -> None:
@@ -139,6 +140,12 @@ class Text(Reader):
     def _read_parts(self, root: Path) -> Iterator[Part]:
         files = self._files(root)
         format_ = self._format_of(files)
+        rival = None if self.format else rival_file(root, list(files))
+        if rival is not None:
+            self.ask(
+                f"The data in {root} could be {rival.name} or {next(iter(files)).name}. Choose "
+                f"with dataset.format={format_of(rival)} or dataset.format={format_}."
+            )
         if format_ == "tokens" and self.unit != "word":
             raise SeqexpError(
                 f"Token files have their unit already, so leave out dataset.unit={self.unit}. "

@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import Example
+from seqexp.data.corpus import Corpus, Example
 from seqexp.data.kinds import Words
 from seqexp.data.record import Record
-from seqexp.data.vocabulary import Vocabulary, rank_symbols, tokenize
+from seqexp.data.vocabulary import UnknownLimit, Vocabulary, rank_symbols, tokenize
 from seqexp.errors import SeqexpError
 
 _LONGEST_SPELLING = 32
@@ -34,6 +34,7 @@ class WordCodec(Codec):
     letters: list[str]
 
     input_kind = Words
+    unknown_limit = UnknownLimit("a lower dataset.min_count and no dataset.max_vocabulary")
 
     @classmethod
     def fit(
@@ -67,6 +68,12 @@ class WordCodec(Codec):
 
     def declare_input(self) -> Words:
         return Words(self.symbols, self.vocabulary.unknown, self.lowercase, len(self.letters))
+
+    def unknown_in(self, corpus: Corpus) -> np.ndarray:
+        """A model can read a new word from its spelling, if it knows the letters."""
+        if "characters" in corpus.tokens:
+            return corpus.tokens["characters"].values == self.alphabet.unknown
+        return corpus.tokens["inputs"] == self.vocabulary.unknown
 
     def describe(self) -> dict[str, int]:
         return {f"{self.unit} vocabulary": len(self.symbols)}

@@ -208,3 +208,16 @@ def test_labels_that_differ_in_leading_zeros_are_classes(tmp_path):
 
     scores = splits(tmp_path, table("0117", "117", "042", "0042"), ordinal=True)
     assert scores.splits["test"].sequences["label"].tolist() == [1, 1, 0, 0]
+
+
+def test_a_second_text_is_a_paragraph_or_is_left_out_by_name(tmp_path):
+    rows = "".join(f"Is it so or not? {n},Yes.,{n % 2}\n" for n in range(20))
+    (tmp_path / "a.csv").write_text("question,text,label\n" + rows)
+    with pytest.raises(SeqexpError, match=r"dataset\.columns\.text=\[question,text\]"):
+        list(Documents(root=str(tmp_path)).records())
+    both = Documents(root=str(tmp_path), columns={"text": ["question", "text"]})
+    for records in (both.records(), both.read_inputs(tmp_path / "a.csv")):
+        assert next(records).data.text == "Is it so or not? 0\n\nYes."
+    assert (
+        next(Documents(root=str(tmp_path), columns={"text": "text"}).records()).data.text == "Yes."
+    )

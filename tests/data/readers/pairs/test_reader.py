@@ -113,3 +113,102 @@ def test_without_a_header_columns_are_chosen_by_number(tmp_path):
     columns = ["dataset.columns.source=2", "dataset.columns.target=1", "dataset.header=false"]
     (record,) = harness.experiment("pairs", f"dataset.root={tmp_path}", *columns).reader.records()
     assert (record.data, record.label) == ("Va !", ["Go."])
+
+
+def pairs_in(root, *overrides):
+    reader = harness.experiment("pairs", f"dataset.root={root}", *overrides).reader
+    return [(record.split, record.data, *record.label) for record in reader.records()]
+
+
+def table_with(path, column, values, target="{n}{k}"):
+    rows = [
+        {column: value, "input": f"w{n}", "output": target.format(n=n, k=k)}
+        for n in range(20)
+        for k, value in enumerate(values)
+    ]
+    pd.DataFrame(rows).to_json(path, orient="records", lines=True)
+    return path
+
+
+@pytest.mark.parametrize("values", [["Reverse the words.", "Give the first."], ["PST", "FUT"]])
+def test_a_second_text_is_part_of_the_source_or_is_left_out_by_name(tmp_path, cli, values):
+    path = table_with(tmp_path / "a.jsonl", "instruction", values)
+    setting = "dataset.columns.source=[instruction,input]"
+    assert setting in cli("prepare", "dataset=pairs", "dataset.root=a.jsonl").err
+    assert cli("prepare", "dataset=pairs", "dataset.root=a.jsonl", setting).code == 0
+    assert pairs_in(path, setting)[1] == ("train", f"{values[1]} ||| w0", "01")
+    assert pairs_in(path, "dataset.columns.source=input")[0] == ("train", "w0", "00", "01")
+    reader = harness.experiment("pairs", setting).reader
+    assert next(reader.read_inputs(path)).data == f"{values[0]} ||| w0"
+
+
+@pytest.mark.parametrize(
+    ("values", "target"),
+    [
+        (["Say it in French."], "{n}"),
+        (["1", "2"], "{n}{k}"),
+        (["not at all good", "very good indeed"], "{k}"),
+        (["Ann Lee", "2024-03-01 10:00:00"], "{n}"),
+        ([["a list of words"], []], "{n}"),
+    ],
+    ids=["constant", "variant", "label's name", "author or date", "list"],
+)
+def test_other_columns_raise_no_question(tmp_path, values, target):
+    assert len(pairs_in(table_with(tmp_path / "a.jsonl", "other", values, target))) == 20
+
+
+DIRECTION = ["dataset.columns.source=en", "dataset.columns.target=de"]
+
+
+@pytest.mark.parametrize("name", ["{0}.{1}", "{0}.de-en.{1}", "{0}.{1}.txt", "{0}/corpus.{1}"])
+def test_a_file_for_each_language(tmp_path, name):
+    for split in ("train", "test"):
+        for language, text in {"en": "a\rb\nc\td\n\n", "de": "x\ny\n"}.items():
+            path = tmp_path / name.format(split, language)
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(text.encode())
+    with pytest.raises(SeqexpError, match=r"source=de dataset\.columns\.target=en"):
+        pairs_in(tmp_path)
+    expected = [
+        (split, *pair) for split in ("test", "train") for pair in (("a b", "x"), ("c d", "y"))
+    ]
+    assert pairs_in(tmp_path, *DIRECTION) == expected
+    reader = harness.experiment("pairs", *DIRECTION).reader
+    inputs = reader.read_inputs(tmp_path / name.format("test", "en"))
+    assert [record.data for record in inputs] == ["a b", "c d"]
+    path.write_text("x\n")
+    with pytest.raises(SeqexpError, match="ends before line 2"):
+        pairs_in(tmp_path, *DIRECTION)
+    path.unlink()
+    with pytest.raises(SeqexpError, match="no file for the other side"):
+        pairs_in(tmp_path, *DIRECTION)
+
+
+def test_only_training_skips_a_line_without_its_other_side(tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / f"src-{split}.txt").write_text("a\nb\n")
+        (tmp_path / f"tgt-{split}.txt").write_text("\ny\n")
+        if split == "train":
+            assert pairs_in(tmp_path) == [("train", "b", "y")]
+    with pytest.raises(SeqexpError, match="line 1: the target is empty"):
+        pairs_in(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_a_nested_translation_column(tmp_path, name):
+    table = pd.DataFrame({"id": ["7"], "translation": [{"de": "ja", "en": "yes"}]})
+    table.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    table.to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(SeqexpError, match="texts in de, en"):
+        pairs_in(tmp_path / name)
+    assert pairs_in(tmp_path / name, *DIRECTION) == [("train", "yes", "ja")]
+
+
+@pytest.mark.parametrize("dataset", ["pairs", "documents"])
+def test_a_classifier_is_not_scored_on_text_of_another_script(tmp_path, dataset):
+    for split, text in {"train": "the mill", "valid": "the mill", "test": "νερό μύλο"}.items():
+        rows = "".join(f"{text} {text} {n % 3},{'ab'[n % 2]}\n" for n in range(30))
+        (tmp_path / f"{split}.csv").write_text("text,label\n" + rows, encoding="utf-8")
+    experiment = harness.experiment(dataset, f"dataset.root={tmp_path}", "task=classification")
+    with pytest.raises(SeqexpError, match="% of the test text"):
+        prepare(experiment.reader)

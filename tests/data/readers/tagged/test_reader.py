@@ -1,10 +1,15 @@
+import gzip
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
+from seqexp.data.split_names import RunSplits
+from seqexp.data.targets import TokenClass
 from seqexp.readers import Tagged
 from seqexp.training.run import run
 from tests import harness
@@ -97,7 +102,7 @@ def test_a_column_that_numbers_the_words_is_not_the_word(tmp_path):
         ("a\tX\nb\t\nc\tX\n", {}, "line 2 has 1 filled column"),
         ("a O\n#tbt\nb O\n", {}, "line 2 has 1 filled column"),
         ("1\ta\tO\n1\tb\tO\n2\tc\tO\n", {}, "does not count a sentence's words"),
-        ("1\ta\tO\t-\n2\tb\tB-LOC\tann\n", {}, "column 3 marks spans"),
+        ("1\ta\tO\t-\n2\tb\tB-LOC\tann\n", {}, "tag=3 .O, B-LOC. or"),
         ('a\tO\n""""\tO\n', {}, "line 2 is quoted"),
         ("a\nb\n", {}, "no column of tags"),
         ("", {}, "has no words"),
@@ -142,6 +147,9 @@ def test_a_run_tags_columns_sentences_and_lists_alike(cli, tmp_path):
         ("a.tsv", "Ann saw Bo\nBo ran far\n", ["Ann saw Bo", "Bo ran far"]),
         ("a.txt", "Bo left the U.S.\n", ["Bo left the U.S."]),
         ("a.txt", "Bo is at IBM\nAnn left NATO\n", ["Bo is at IBM", "Ann left NATO"]),
+        ("a.txt", "Bo is at IBM\nAnn is at NATO\n", ["Bo is at IBM", "Ann is at NATO"]),
+        ("a.txt", "Ann NNP\nran VBD\n\nBo NNP\nsat VBD\n", ["Ann ran", "Bo sat"]),
+        ("a.jsonl", '{"tokens": ["Ann", "ran"], "ids": [1, 2]}', ["Ann ran"]),
         ("a.conllu", conllu("1/Words/word/NOUN/_/_/_/_/_/a", "2/fly"), ["Words fly"]),
         ("a.txt", "Ann B-PER\nran O\n", ["Ann ran"]),
         ("a.conll", "1\tAnn\n2\tran\n", ["Ann ran"]),
@@ -167,3 +175,87 @@ def test_copies_of_a_sentence_stay_in_one_split(tmp_path):
     (tmp_path / "all.txt").write_text("".join(f"w{n % 20} O\n\n" for n in range(80)))
     splits = prepare(Tagged(root=str(tmp_path))).splits.values()
     assert sum(len(set(corpus.all_texts("words"))) for corpus in splits) == 20
+
+
+WORDS, TAGS = ["Ann", "Lee", "saw", "Rome"], ["B-PER", "I-PER", "O", "B-LOC"]
+
+
+def sentences_as(line, first=""):
+    rows = list(enumerate(zip(WORDS, TAGS, strict=True)))
+    blocks = (
+        "".join(line.format(s=s, n=n, w=w, t=t) + "\n" for n, (w, t) in rows) for s in range(9)
+    )
+    return first + "\n".join(blocks)
+
+
+@pytest.mark.parametrize(
+    ("text", "role", "number"),
+    [
+        (sentences_as("{n} {w} {t} O"), "tag", "3"),
+        (sentences_as("{n} {w} {t} O", first="0 Bonn B-ORG B-LOC\n\n"), "tag", "3"),
+        (sentences_as("{w} {t} {t}"), "tag", "2"),
+        (sentences_as("news/doc 0 {n} {w} {t}"), "word", "4"),
+        (sentences_as("s{s}_{n} {w} {t}"), "word", "2"),
+        (sentences_as("{n} {s}{n} {w} {t}"), "word", "3"),
+    ],
+    ids=["empty", "nested", "predicted", "document", "id", "offset"],
+)
+def test_a_column_that_is_in_doubt_is_asked_for(tmp_path, text, role, number):
+    with pytest.raises(SeqexpError, match=rf"Choose with dataset\.columns\.{role}={number}"):
+        read(tmp_path, {"a.conll": text})
+    last = read(tmp_path, {}, columns={role: number})[-1]
+    assert (last.data, last.tags) == (WORDS, TAGS)
+
+
+def test_a_last_column_that_says_nothing_is_not_the_tag(tmp_path):
+    with pytest.raises(SeqexpError, match=r"Choose with dataset\.columns\.tag=2"):
+        read(tmp_path, {"a.conll": sentences_as("{w} T{n} _")})
+
+
+def test_conll_2012_with_a_column_for_each_predicate(tmp_path):
+    lines = ("d 0 {n} {w} NN * - - - - {t} -", "d 0 {n} {w} NN * - - - - {t} (V*) * (1)")
+    text = "\n".join(map(sentences_as, lines))
+    files = {"a.v4_gold_conll": f"#begin document (d); part 000\n{text}\n#end document\n"}
+    records = read(tmp_path, files, columns={"word": "4", "tag": "11"})
+    assert [(record.data, record.tags) for record in records] == [(WORDS, TAGS)] * 18
+
+
+@pytest.mark.parametrize("packed", [["train"], ["test"], ["train", "test"]], ids=str)
+def test_compressed_files_are_read_with_plain_ones(tmp_path, packed):
+    files = {f"{split}.conll.gz": gzip.compress(COLUMNS.encode()) for split in packed}
+    files |= {f"{split}.conll": COLUMNS for split in ("train", "test") if split not in packed}
+    assert sorted(r.split for r in read(tmp_path, files)) == ["test", "test", "train", "train"]
+
+
+def test_a_run_that_held_out_a_split_does_not_gain_a_compressed_one(tmp_path):
+    read(tmp_path, {"train.conll": COLUMNS, "test.conll.gz": gzip.compress(COLUMNS.encode())})
+    reader = Tagged()
+    reader.run_splits = RunSplits(held_out=["valid", "test"])
+    assert reader.sources(tmp_path) == [tmp_path / "train.conll"]
+
+
+def test_lists_of_words_and_tags(tmp_path):
+    row = {"id": "0", "tokens": WORDS, "ner_tags": TAGS}
+    (record,) = read(tmp_path, {"train.jsonl": json.dumps(row)})
+    assert (record.data, record.tags) == (WORDS, TAGS)
+    with pytest.raises(SeqexpError, match=r"tag=ner_tags or dataset\.columns\.tag=pos"):
+        read(tmp_path, {"train.jsonl": json.dumps(row | {"pos": [1, 1, 2, 1]})})
+    assert read(tmp_path, {}, columns={"tag": "pos"})[0].tags == list("1121")
+
+
+def test_parquet_gives_the_names_of_its_tags_ids(tmp_path):
+    feature = {"feature": {"names": ["O", "B-PER", "I-PER"], "_type": "ClassLabel"}}
+    about = {"huggingface": json.dumps({"info": {"features": {"ner_tags": feature}}})}
+    table = pa.table({"tokens": [WORDS], "ner_tags": [[1, 2, 0, -1]]}, metadata=about)
+    pq.write_table(table, tmp_path / "train-00000-of-00001.parquet")
+    assert read(tmp_path, {})[0].tags == ["B-PER", "I-PER", "O", ""]
+
+
+def test_the_runs_own_tags_tell_columns_from_sentences(tmp_path):
+    (tmp_path / "all.conll").write_text("".join(f"w{n} noun\n. .\n\n" for n in range(20)))
+    reader = Tagged(root=str(tmp_path))
+    reader.set_target(TokenClass)
+    reader.trained_codec = prepare(reader).codec
+    for text, count in {"Ann noun\nBo noun\n": 1, "Ann ran .\nBo sat .\n": 2}.items():
+        (tmp_path / "new.txt").write_text(text)
+        assert len(list(reader.read_inputs(tmp_path / "new.txt"))) == count

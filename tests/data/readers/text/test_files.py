@@ -12,9 +12,10 @@ import pytest
 
 import seqexp
 from seqexp import SeqexpError
-from seqexp.data.cache import prepare
+from seqexp.data.cache import prepare, prepare_again
 from seqexp.data.readers.text import batches, splits
 from seqexp.data.readers.text.reader import Text
+from seqexp.data.sources import Sources
 from seqexp.training.run import run
 from tests import harness
 
@@ -175,13 +176,46 @@ def test_a_header_gives_the_type_and_shows_a_cut(tmp_path):
 
 def test_token_files_that_do_not_fit_the_settings(tmp_path):
     token_files(tmp_path, "<u4")
-    with pytest.raises(SeqexpError, match=r"wider than uint16.*token_dtype"):
+    with pytest.raises(SeqexpError, match=r"token_dtype=uint32"):
         load(tmp_path, unit="word")
     with pytest.raises(SeqexpError, match=r"leave out dataset\.unit=byte"):
         load(tmp_path, token_dtype="uint32")
     (tmp_path / "meta.pkl").write_bytes(pickle.dumps({"itos": {0: "a"}}))
     with pytest.raises(SeqexpError, match=r"train\.bin has the id 4"):
         load(tmp_path, unit="word", token_dtype="uint32")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "vocabulary"),
+    [("uint8", 65), ("uint16", 65), ("uint16", 50_257), ("uint32", 128_256), ("uint64", 128_256)],
+)
+@pytest.mark.parametrize("skew", [1, 6])
+def test_ids_of_another_width_are_not_read_as_uint16(tmp_path, dtype, vocabulary, skew):
+    ids = (np.random.default_rng(0).random(3000) ** skew * vocabulary).astype(dtype)
+    ids.tofile(tmp_path / "train.bin")
+    settings = {}
+    if dtype != "uint16":
+        with pytest.raises(SeqexpError, match=rf"dataset\.token_dtype={dtype}"):
+            load(tmp_path, unit="word")
+        settings = {"token_dtype": dtype}
+    assert sum(c.size for c in load(tmp_path, unit="word", **settings).splits.values()) == 3000
+
+
+def test_a_named_width_is_believed(tmp_path):
+    ids = np.random.default_rng(0).integers(0, [60_000, 4], (500, 2))
+    ids.astype("<u2").tofile(tmp_path / "train.bin")
+    assert load(tmp_path, unit="word", token_dtype="uint16").splits["train"].size == 800
+
+
+@pytest.mark.parametrize("other", ["train.bin", "corpus.jsonl"])
+def test_a_text_beside_likelier_data_is_a_question_that_a_trained_run_has_answered(tmp_path, other):
+    (tmp_path / "input.txt").write_text("a b\n" * 60)
+    before = load(tmp_path)
+    token_files(tmp_path) if other == "train.bin" else save(tmp_path / other, ["a b c"] * 60)
+    reader = Text(root=str(tmp_path), unit="byte", min_count=3)
+    with pytest.raises(SeqexpError, match=rf"{other} or input\.txt.*dataset\.format=text"):
+        prepare(reader)
+    assert prepare_again(reader, Sources.of(reader), before.codec).fingerprint == before.fingerprint
 
 
 STORY = "".join(f"Line {number}, é.\n" for number in range(41))

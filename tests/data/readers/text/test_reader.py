@@ -1,8 +1,11 @@
 import pytest
 
+import seqexp
 from seqexp import SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.readers.text.reader import Text
+from seqexp.training.run import run
+from tests import harness
 
 TRAIN = "b a + a\ncafé <unk> a b\n"
 
@@ -53,7 +56,7 @@ def test_blank_lines_are_counted_and_can_be_skipped(tmp_path):
 
 
 def test_wikitext_keeps_its_last_blank_line(tmp_path):
-    assert load(tmp_path, " \n a \n \n", "wiki.{}.tokens").splits["train"].size == 4
+    assert load(tmp_path, " \n a b \n \n", "wiki.{}.tokens").splits["train"].size == 5
 
 
 def test_another_encoding_is_named_not_guessed(tmp_path):
@@ -85,3 +88,32 @@ def test_the_penn_treebank_has_its_published_counts(real_data):
     data = prepare(Text(root=str(real_data / "ptb"), min_count=1))
     assert [corpus.size for corpus in data.splits.values()] == [929_589, 73_760, 82_430]
     assert len(data.codec.symbols) == 10_000
+
+
+def test_text_without_spaces_is_not_taken_for_unknown_words(tmp_path):
+    lines = ["".join("日月火水木"[int(digit) % 5] for digit in f"{7**n}") for n in range(20, 80)]
+    (tmp_path / "a.txt").write_text("\n".join(lines), encoding="utf-8")
+    with pytest.raises(SeqexpError, match=r"100% of the train text.*dataset\.unit=char"):
+        prepare(Text(root=str(tmp_path)))
+    assert len(prepare(Text(root=str(tmp_path), unit="char")).codec.symbols) == 7
+
+
+def test_one_test_set_of_unknown_words_is_refused_among_others(tmp_path):
+    (tmp_path / "test-greek.txt").write_text("νερό μύλο a\n", encoding="utf-8")
+    (tmp_path / "test-long.txt").write_text("a b\n" * 20)
+    with pytest.raises(SeqexpError, match="67% of the test/test-greek text"):
+        load(tmp_path)
+
+
+def test_a_run_gives_no_figure_for_text_outside_its_vocabulary(tmp_path, cli):
+    load(tmp_path / "data")
+    (tmp_path / "el.txt").write_text("νερό μύλο\n" * 60, encoding="utf-8")
+    run(harness.experiment("ptb", f"dataset.root={tmp_path / 'data'}"), tmp_path / "run")
+    tuning = harness.arguments("ptb", "dataset.root=el.txt", "init_from=run", "hydra.run.dir=tuned")
+    for arguments in (["evaluate", "run", "dataset.root=el.txt"], tuning):
+        code, _, err = cli(*arguments)
+        assert code == 1
+        assert "outside the vocabulary and would be read as <unk>" in err
+    known, unknown = seqexp.load("run").predict(["a νερό b", "a νερό μύλο"])
+    assert known["perplexity"] > 1
+    assert (unknown["perplexity"], unknown["unknown_tokens"]) == (None, 2)

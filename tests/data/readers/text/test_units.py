@@ -87,7 +87,8 @@ def test_a_tokenizers_unknown_tokens_are_counted(tmp_path):
     tokenizer = Tokenizer(models.WordLevel({"[UNK]": 0, "the": 1}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(tmp_path / "t.json"))
-    data = prepare(Text(root=folder(tmp_path / "data"), tokenizer=str(tmp_path / "t.json")))
+    root = folder(tmp_path / "data", train="the the cat\n", test="the\n")
+    data = prepare(Text(root=root, tokenizer=str(tmp_path / "t.json")))
     assert data.notes["valid"] == {"tokens outside the vocabulary": 1}
 
 
@@ -175,7 +176,9 @@ def test_the_short_cuts_change_no_array(tmp_path, monkeypatch, unit, document):
     words = ["a", "é", "the", "\n", "\n\n", " ", "\u2003", *(f"w{n}" for n in range(200))]
     probs = 1 / np.arange(1, len(words) + 1)
     text = " ".join(random.choice(words, 1500, p=probs / probs.sum()))
-    (tmp_path / "a.txt").write_text(text + "\n" + "long line " * 30, encoding="utf-8")
+    (tmp_path / "a.txt").write_text(
+        "long line " * 2 + text + "\n" + "long line " * 30, encoding="utf-8"
+    )
     settings = {"root": str(tmp_path), "unit": unit, "document": document, "min_count": 2}
     plain = prepare(OneByOne(**settings))
     monkeypatch.setattr(batches, "SIZE", 100)
@@ -211,7 +214,7 @@ def test_a_text_is_held_only_a_part_at_a_time(tmp_path, monkeypatch):
 
 def test_a_length_limit_and_a_users_code_get_a_long_document_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "SIZE", 50)
-    settings = {"root": folder(tmp_path, train="some words\n" * 100), "document": "file"}
+    settings = {"root": folder(tmp_path, "the cat ok\n" * 100, "ok"), "document": "file"}
     (record,) = (r for r in OneByOne(**settings).records() if r.split == "train")
     assert len(record.data) == 1100
     data = prepare(Text(**settings, max_length=150, truncate=True))

@@ -1,0 +1,15 @@
+"""Choices about labels and token files that are now asked, and were made without a question."""
+
+from seqexp.migrations.stored import StoredRun
+
+_LABELLED = ("Arrays", "Documents", "Pairs", "Speech", "Table")
+
+
+def migrate(run: StoredRun) -> None:
+    if run.class_of("dataset") in _LABELLED:
+        run.fill("dataset", {"similar_labels": "keep"})
+    elif "dataset" in run.config and not run.class_of("dataset"):
+        # A user's reader may not take the key of the dataset whose file it was run with.
+        run.keep(["dataset.similar_labels"])
+    if run.config.get("dataset", {}).get("token_dtype") == "uint16":
+        run.keep(["dataset.token_dtype"])
