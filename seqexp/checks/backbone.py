@@ -25,9 +25,7 @@ from seqexp.checks.finding import (
     Finding,
     gradients,
     measure,
-    perturb,
     plain_pytorch,
-    relative_gap,
     without_builtin_dropout,
 )
 from seqexp.checks.packed import PackedTrial, dropout_keys
@@ -50,6 +48,7 @@ from seqexp.models.dropout import (
     keyed_at,
     replaying,
 )
+from seqexp.models.trials import perturb, relative_gap
 from seqexp.training.lanes import Lanes
 
 log = logging.getLogger(__name__)

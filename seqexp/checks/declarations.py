@@ -11,9 +11,10 @@ from seqexp.batching.batch import Batch
 from seqexp.batching.collate import collate
 from seqexp.batching.padded import Padded
 from seqexp.batching.plan import Rows
-from seqexp.checks.finding import Finding, measure, relative_gap
+from seqexp.checks.finding import Finding, measure
 from seqexp.data.corpus import Corpus
 from seqexp.models.dropout import Layout, keyed
+from seqexp.models.trials import relative_gap
 from seqexp.tasks.composed import ComposedTask
 from seqexp.tasks.task import Task
 from seqexp.training.device import Machine

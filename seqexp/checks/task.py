@@ -24,14 +24,13 @@ from seqexp.checks.finding import (
     Finding,
     gradients,
     measure,
-    perturb,
-    relative_gap,
     without_builtin_dropout,
 )
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone
+from seqexp.models.trials import perturb, relative_gap
 from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, score, view

@@ -156,14 +156,14 @@ def _validating_state(owner: type[Backbone], method: Any, packed: bool) -> Calla
             x, layout, *_ = (*args, *(kwargs.get(n) for n in _ARGUMENTS[packed][len(args) :]))
             rows = len(layout) if packed else x.shape[0]
             shapes = shapes_of(self) if owner.carries_state or self.carries_state else ()
-            if not _fits(state, shapes, rows):
+            if not state_fits(state, rows, shapes):
                 each = "" if shapes is None else f", with {shapes or 'no state'} in each"
                 message = (
                     f"The state's sizes {map_state(Tensor.size, state)} do not fit "
                     f"{type(self).__name__}, which takes the input's {rows} rows first{each}. "
                     "A state of None starts afresh."
                 )
-                raise SeqexpError(message.replace("torch.Size", "Size"))
+                raise ValueError(message.replace("torch.Size", "Size"))
         return method(self, *args, **kwargs)
 
     # The compiler allows only a few graphs for each code object.
@@ -172,7 +172,8 @@ def _validating_state(owner: type[Backbone], method: Any, packed: bool) -> Calla
     return validated
 
 
-def _fits(state: State, shapes: State, rows: int) -> bool:
+def state_fits(state: State, rows: int, shapes: State = None) -> bool:
+    """Whether each tensor has these rows, and then any sizes that `shapes` gives it."""
     if isinstance(state, Tensor):
         size = state.shape
         if isinstance(shapes, torch.Size) and len(size) == len(shapes) + 1:
@@ -182,9 +183,9 @@ def _fits(state: State, shapes: State, rows: int) -> bool:
         return state is None or shapes is None
     keys = list(state) if isinstance(state, dict) else range(len(state))
     if shapes is None:
-        return all(_fits(state[key], None, rows) for key in keys)
+        return all(state_fits(state[key], rows) for key in keys)
     alike = not isinstance(shapes, torch.Size) and len(state) == len(shapes)
-    return alike and all(_fits(state[key], shapes[key], rows) for key in keys)
+    return alike and all(state_fits(state[key], rows, shapes[key]) for key in keys)
 
 
 def validate_packed_output(backbone: Backbone, y: Any, tokens: int) -> Tensor:
@@ -225,12 +226,20 @@ def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     return torch.autocast(kind, enabled=False) if active else nullcontext()
 
 
+def copy_buffers(model: nn.Module) -> dict[str, Tensor]:
+    return {name: buffer.clone() for name, buffer in model.named_buffers() if not is_lazy(buffer)}
+
+
+def load_buffers(model: nn.Module, values: Mapping[str, Tensor]) -> None:
+    """A buffer that has taken another shape, as a cache may, stays as it is."""
+    for name, buffer in model.named_buffers():
+        if name in values and buffer.shape == values[name].shape:
+            buffer.data.copy_(values[name])
+
+
 @contextmanager
 def keeping_buffers(model: nn.Module) -> Iterator[None]:
     """Undo what a trial pass does to buffers, such as a norm's running statistics."""
-    before = {name: buffer.clone() for name, buffer in model.named_buffers() if not is_lazy(buffer)}
+    before = copy_buffers(model)
     yield
-    for name, values in before.items():
-        buffer = model.get_buffer(name)
-        if buffer.shape == values.shape:
-            buffer.data.copy_(values)
+    load_buffers(model, before)

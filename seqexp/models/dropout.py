@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from torch.random import fork_rng
 
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import keeping_buffers
+from seqexp.models.trials import eagerly
 
 _MASKS = 1 << 18
 """The number of different masks, and the most units that one of them covers."""
@@ -163,10 +164,7 @@ def find_layouts(
     width = max(2, width)
     half = width // 2
     gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
-    # Asking for the stance would import the compiler, which takes seconds.
-    compiled = "torch._dynamo" in sys.modules
-    eager: Any = torch.compiler.set_stance("force_eager") if compiled else nullcontext()
-    with eager, keeping_buffers(model), torch.no_grad(), fork_rng(gpus):
+    with eagerly(), keeping_buffers(model), torch.no_grad(), fork_rng(gpus):
         trials = [_trial(forward, *size) for size in [(1, half), (2, half), (1, width)]]
     layouts = []
     for base, taller, wider in zip(*trials, strict=False):

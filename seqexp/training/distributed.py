@@ -2,16 +2,18 @@
 
 import atexit
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from seqexp.errors import SeqexpError
+from seqexp.models.backbone import copy_buffers, load_buffers
 
 T = TypeVar("T")
 
@@ -68,6 +70,27 @@ class World:
         if isinstance(box[0], SeqexpError):
             raise box[0]
         return box[0]
+
+    @contextmanager
+    def leaders_buffers(self, model: nn.Module, keep: bool) -> Iterator[None]:
+        """All take the leader's buffers, such as running statistics, for the block or to `keep`."""
+        own = {} if self._alone else _host_buffers(model)
+        load_buffers(model, self.on_leader(lambda: own))
+        yield
+        if not keep:
+            load_buffers(model, own)
+
+    def differing_buffers(self, model: nn.Module) -> list[dict[str, Tensor]]:
+        """Each process's buffers that are not the leader's, which an exact resume needs."""
+        shares = self.gather({} if self._alone else _host_buffers(model))
+        return [
+            {name: b for name, b in share.items() if not b.equal(shares[0].get(name, b))}
+            for share in shares
+        ]
+
+
+def _host_buffers(model: nn.Module) -> dict[str, Tensor]:
+    return {name: buffer.cpu() for name, buffer in copy_buffers(model).items()}
 
 
 @cache

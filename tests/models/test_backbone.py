@@ -8,7 +8,6 @@ from hydra.utils import get_class
 from omegaconf import OmegaConf
 
 from seqexp.config.settings import conf_folder
-from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone, map_state
 from seqexp.models.conformer import CausalConformer
 from seqexp.models.dropout import Layout, find_layouts, keyed
@@ -137,14 +136,14 @@ def test_each_wrong_size_in_a_state_is_refused(cls):
                 sizes = {1, size - 1, size + 1} - {size}
                 wrong += [with_one_changed(state, index, dimension, n) for n in sizes]
         for each in wrong:
-            with pytest.raises(SeqexpError, match=f"do not fit {cls.__name__}"):
+            with pytest.raises(ValueError, match=f"do not fit {cls.__name__}"):
                 run(each)
 
 
 @pytest.mark.parametrize("cls", [cls for cls in BUILT_IN if not cls.carries_state])
 def test_a_backbone_without_state_takes_none(cls):
     for run in both_paths(build(cls)):
-        with pytest.raises(SeqexpError, match="no state"):
+        with pytest.raises(ValueError, match="no state"):
             run(torch.zeros(4, 8))
 
 
@@ -158,7 +157,7 @@ def test_a_users_state_needs_its_rows_and_the_parents_part_its_shapes():
     run = both_paths(build(Summing))[0]
     state = run(run(None)[-1])[-1]
     for index, dimension in [(0, 0), (1, 1)]:
-        with pytest.raises(SeqexpError, match="do not fit Summing"):
+        with pytest.raises(ValueError, match="do not fit Summing"):
             run(with_one_changed(state, index, dimension, 1))
 
 

@@ -21,7 +21,7 @@ class SequenceStep(Step):
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
         batch = self.load(rows, self.loss_work)
         with AuxLosses() as aux:
-            y, lengths, state = self._row_outputs(batch, self.lanes.take(batch))
+            y, lengths, state = self.row_outputs(batch, self.lanes.take(batch))
             losses = self.sequence_losses(y.float(), lengths, batch)
         self.lanes.keep(batch, state)
         aux.backward(losses, self.weight * scale)
@@ -36,10 +36,10 @@ class SequenceStep(Step):
     def scores(self) -> Iterator[Scored]:
         for rows in self.parts():
             batch = self.load(rows)
-            y, lengths, _ = self._row_outputs(batch, None)
+            y, lengths, _ = self.row_outputs(batch, None)
             yield rows.sequence, self.objective.score(y.float(), lengths, batch)
 
-    def _row_outputs(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+    def row_outputs(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         """The (B, T, ...) outputs, their lengths, and the state to carry on."""
         if isinstance(batch, PackedStep):
             y, state = self.forward_packed(batch, state)

@@ -22,7 +22,7 @@ class TokenStep(Step):
     def backward(self, rows: Rows, scale: Tensor | float = 1.0) -> Losses:
         batch = self.load(rows, self.loss_work)
         with AuxLosses() as aux:
-            y, state = self._token_outputs(batch, self.lanes.take(batch))
+            y, state = self.token_outputs(batch, self.lanes.take(batch))
             with self.machine.autocast(), self.loss_noise(batch):
                 losses = self.objective.loss(y, batch)
         self.validate_losses(losses, "real token", len(y))
@@ -36,14 +36,14 @@ class TokenStep(Step):
     def scores(self) -> Iterator[Scored]:
         for rows in self.parts():
             batch = self.load(rows)
-            y, state = self._token_outputs(batch, self.lanes.take(batch))
+            y, state = self.token_outputs(batch, self.lanes.take(batch))
             with self.machine.autocast():
                 scores = self.objective.score(y, batch)
             self.lanes.keep(batch, state)
             tokens = rows.by_token()
             yield self.corpus.offsets[tokens.sequence] + tokens.start, scores
 
-    def _token_outputs(self, batch: Batch, state: State) -> tuple[Tensor, State]:
+    def token_outputs(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         """The (N, ...) outputs at the real tokens, and the state to carry on."""
         if isinstance(batch, PackedStep):
             return self.forward_packed(batch, state)

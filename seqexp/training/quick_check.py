@@ -1,0 +1,311 @@
+"""The core of `check`, which a new run applies to a user's parts before it trains them.
+
+A copy of the model runs a few real sequences, on the run's device and by the run's own paths. It is
+held only to what the run's figures rest on. So it is in evaluation mode, where dropout and batch
+statistics play no part.
+"""
+
+import gc
+import logging
+import random
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqexp.batching.chunked import Chunked
+from seqexp.batching.plan import Rows
+from seqexp.batching.stateful import Stateful
+from seqexp.data.cache import Data
+from seqexp.errors import SeqexpError
+from seqexp.models.backbone import Backbone, copy_buffers, map_state, state_fits
+from seqexp.models.trials import eagerly, perturb, relative_gap
+from seqexp.tasks.task import CustomTask, Task
+from seqexp.training.device import Machine
+from seqexp.training.evaluation import view
+from seqexp.training.experiment import Experiment
+from seqexp.training.lanes import FreshLanes, Lanes
+from seqexp.training.steps import TokenStep, make_step
+from seqexp.utils.declarations import is_users
+
+log = logging.getLogger(__name__)
+
+Outputs = list[list[Tensor]]
+"""Each row's real outputs and, from a user's objective, its losses."""
+Comparison = tuple[Outputs, Outputs]
+
+_TOKENS = 256
+_PASSING_WINDOW = 12
+_FAULTS = {
+    "left-over state": "keeps something from one batch to the next: the same input gave outputs "
+    "that differ by {gap}. Return state from forward, and do not store it on the module.",
+    "causality": "looks ahead: outputs changed by {gap} when later tokens were taken away, so it "
+    "would see what it must predict. Look at its attention mask, at the padding of its "
+    "convolutions, and at any statistic over time.",
+    "causality in training": "looks ahead when it trains: later tokens get up to {gap} of an "
+    "output's gradient. Look at its attention mask, at the padding of its convolutions, and at any "
+    "statistic over time. If the task allows looking ahead, set causal = False in the class.",
+    "padding": "lets padding or other rows reach a sequence: its outputs or losses in a batch "
+    "differ by {gap} from those alone. Mask by lengths in whatever mixes or pools tokens, and keep "
+    "the rows first (batch_first=True).",
+    "state": "loses its state: outputs in windows differ by {gap} from those of the whole "
+    "sequence. forward must go on from the state that it returned, which has its rows first, and "
+    "in which zeros mean a fresh start. Or set carries_state = False, and use batching=padded.",
+}
+_ADVICE = "`python -m seqexp check` takes the same arguments, and trainer.check=false skips this."
+
+
+def check_users_parts(experiment: Experiment, data: Data, task: Task, machine: Machine) -> None:
+    """Refuse a model whose figures would be false. It leaves `task` and all generators alone."""
+    parts = [kind for kind in experiment.classes[1:] if is_users(kind)]
+    if not parts or not experiment.trainer.check:
+        return
+    name = " with ".join(f"{kind.__module__}.{kind.__name__}" for kind in parts)
+    try:
+        with _isolated(task, machine.device) as stack:
+            gaps = _Trial(experiment, data, task, machine, stack).gaps()
+    except Exception as error:
+        error.add_note(f"This was a trial pass of {name} before training. {_ADVICE}")
+        raise
+    gc.collect()  # The copy and its probe refer to each other.
+    for claim, gap in gaps.items():
+        if gap:
+            fault = _FAULTS[claim].format(gap=f"{100 * gap:.3g}%")
+            raise SeqexpError(f"{name} {fault} {_ADVICE}")
+    log.info("%s passes the checks of %s.", name, ", ".join(gaps))
+
+
+@contextmanager
+def _isolated(task: Task, device: torch.device) -> Iterator[ExitStack]:
+    with ExitStack() as stack, eagerly(), warnings.catch_warnings(action="ignore"):
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        yield stack
+
+
+class _Trial:
+    def __init__(
+        self, experiment: Experiment, data: Data, task: Task, machine: Machine, stack: ExitStack
+    ) -> None:
+        self.experiment, self.machine = experiment, machine
+        self.seed = 0
+        self.task = self._copy(task, data, stack)
+        strategy, objective = experiment.strategy, self.task.objective
+        corpora = [view(each, data.codec, strategy, objective) for each in data.splits.values()]
+        # The first split that needs padding and a second window, as far as any does.
+        beyond = (experiment.window or 0) + 1
+        self.corpus = max(
+            corpora, key=lambda c: (np.ptp(c.lengths) > 0, min(c.lengths.max(), beyond))
+        )
+        lengths = self.corpus.lengths
+        self.order = np.argsort(lengths, kind="stable")[(lengths == 0).sum() :]
+        self.plan = strategy.evaluation_plan(lengths)
+        self.step: Any = make_step(self.task, self.corpus, self.plan, Machine(machine.device))
+        self.scored = is_users(type(objective))
+        self.rows = self._choose_rows()
+        try:
+            first = self._run(self.rows[:1])[0][0]
+        except (RuntimeError, AssertionError):  # Some kernels take half precision only.
+            self.step.machine = Machine(machine.device, machine.precision)
+            first = self._run(self.rows[:1])[0][0]
+        if not first.isfinite().all():  # Some weight has left its range.
+            self.task.load_state_dict(task.state_dict())
+
+    def _copy(self, task: Task, data: Data, stack: ExitStack) -> Task:
+        """With perturbed weights, since a fault can hide behind a layer that starts at zero."""
+        self.backbones: dict[Backbone, int] = {}
+
+        def backbone(size: int) -> Backbone:
+            built = self.experiment.backbone(size)
+            self.backbones[built] = size
+            return built
+
+        copy = replace(self.experiment, backbone=partial(backbone)).build_task(data.codec)
+        # A constructor may hand out a module that it has cached.
+        for shared in {*copy.parameters(), *copy.buffers()} & {*task.parameters(), *task.buffers()}:
+            stack.callback(shared.data.copy_, shared.data.clone())
+        copy.load_state_dict(task.state_dict())
+        perturb(copy)
+        return copy.to(self.machine.device).eval()
+
+    def _choose_rows(self) -> Rows:
+        """A long, a middling and a short sequence, in shapes that the run might meet."""
+        plan, lengths = self.plan, self.corpus.lengths[self.order]
+        sizes = np.unique(lengths)
+        sizes = sizes[: max(2, np.searchsorted(sizes, _TOKENS, "right"))]
+        chosen = sizes[[-1, len(sizes) // 2, len(sizes) // 4]]
+        # The offsets give three different sequences even if all have one length.
+        ranks = np.searchsorted(lengths, chosen, "right") - np.arange(1, 4)
+        rows = Rows.whole(self.order[ranks.clip(0)], self.corpus.lengths, plan.pad_to)
+        if plan.windowed and (self.experiment.has_token_loss or not self.scored):
+            rows = replace(rows, stop=np.minimum(rows.stop, -(-plan.window // np.arange(1, 4))))
+        return rows
+
+    def gaps(self) -> dict[str, float]:
+        """The gap of each claim that the run needs, up to the first that is more than rounding."""
+        objective = self.task.objective
+        claims = {"left-over state": partial(self._gap, self._repeated, 1e-3)}
+        if objective.predicts_next:
+            # Rows that are cut within one shape draw the same random numbers.
+            same_shape = self.plan.lanes > 1 and not self.plan.packed
+            claims["causality"] = partial(self._gap, self._cut_short, 1e-4, same_shape)
+        claims["padding"] = partial(self._gap, self._batched, 1e-3)
+        window = self._state_window()
+        if window:
+            claims["state"] = partial(self._gap, partial(self._windowed, window), 5e-3)
+        # A custom task may predict the next token without saying so.
+        unknown = isinstance(objective, CustomTask) and self.experiment.has_token_loss
+        if objective.predicts_next or unknown:
+            claims["causality in training"] = self._later_gradient
+        gaps = {}
+        for claim, measure in claims.items():
+            gaps[claim] = measure()
+            if gaps[claim]:
+                break
+        return gaps
+
+    def _gap(
+        self, compare: Callable[[], Comparison], tolerance: float, same_seed: bool = False
+    ) -> float:
+        """A fault persists when the weights move in their last digits, and exceeds what that does.
+
+        A router's near tie does not persist. Half precision and sampling do not exceed it.
+        """
+        gaps, references = [], []
+        for _ in range(3):
+            expected, actual = compare()
+            gaps.append(_largest_gap(expected, actual))
+            if gaps[-1] <= tolerance:
+                return 0.0
+            references.append(expected)
+            self.seed += not same_seed
+            for weight in filter(Tensor.is_floating_point, self.task.parameters()):
+                weight.data.mul_(1 + 1e-5 * torch.randn_like(weight))
+        noise = min(_largest_gap(*pair) for pair in pairwise(references))
+        return min(gaps) if min(gaps) > 4 * noise else 0.0
+
+    @torch.no_grad()
+    def _run(self, rows: Rows, lanes: Lanes | None = None, whole: bool = False) -> Outputs:
+        """With `whole`, a loss over whole sequences is among the outputs."""
+        if len(rows) > 1 and self.plan.lanes == 1:
+            return self._alone(rows, whole)
+        for reseed in (torch.manual_seed, np.random.seed, random.seed):
+            reseed(self.seed)
+        step = self.step
+        step.lanes = lanes or FreshLanes(len(rows))
+        batch = step.load(rows)
+        if isinstance(step, TokenStep):
+            y, state = step.token_outputs(batch, step.lanes.take(batch))
+            columns = [y.split(rows.lengths.tolist())]
+            if self.scored:
+                with step.machine.autocast():
+                    losses = torch.as_tensor(step.objective.score(y, batch)["loss"])
+                step.validate_losses(losses, "real token", len(y))
+                columns.append(losses.split(rows.lengths.tolist()))
+        else:
+            y, lengths, state = step.row_outputs(batch, step.lanes.take(batch))
+            columns = [[row[:length] for row, length in zip(y, lengths.tolist(), strict=True)]]
+            if self.scored and whole:
+                losses = torch.as_tensor(step.objective.score(y.float(), lengths, batch)["loss"])
+                step.validate_losses(losses, "sequence", len(rows))
+                columns.append(losses.split(1))
+        if lanes and not state_fits(state, len(rows)):
+            raise SeqexpError(
+                f"The model's state must have the batch's rows first, and for {len(rows)} rows it "
+                f"has {map_state(Tensor.size, state)}. Transpose a state of PyTorch's recurrences."
+            )
+        step.lanes.keep(batch, state)
+        return [list(row) for row in zip(*columns, strict=True)]
+
+    def _alone(self, rows: Rows, whole: bool = False) -> Outputs:
+        return [self._run(row, whole=whole)[0] for row in rows.split(len(rows))]
+
+    def _repeated(self) -> Comparison:
+        self._run(self.rows[1:2])
+        return self._run(self.rows[:1]), self._run(self.rows[:1])
+
+    def _batched(self) -> Comparison:
+        return self._alone(self.rows, whole=True), self._run(self.rows, whole=True)
+
+    def _cuts(self) -> list[int]:
+        tokens = int(self.rows.stop[0])
+        cuts = {tokens, tokens - 1, tokens // 2, 7, 2, 1}
+        return sorted((cut for cut in cuts if 0 < cut <= tokens), reverse=True)
+
+    def _cut_short(self) -> Comparison:
+        uncut = self.rows[np.zeros(len(self._cuts()), int)]
+        cut = self._run(replace(uncut, stop=np.array(self._cuts())))
+        pairs = zip(self._run(uncut), cut, strict=True)
+        return [[a[: len(b)] for a, b in zip(*pair, strict=True)] for pair in pairs], cut
+
+    def _state_window(self) -> int | None:
+        """The window in which to test the state, if the run hands any on."""
+        options, window = self.experiment.trainer, self.experiment.window
+        if options.state_passing and not self.experiment.probe(self.task).subsamples(self.corpus):
+            return _PASSING_WINDOW
+        longest = int(self.corpus.lengths.max())
+        if not getattr(self.experiment.strategy, "carry", True):
+            longest = min(longest, options.eval_reset_every or longest)
+        return window if window and window < longest else None
+
+    def _windowed(self, window: int) -> Comparison:
+        """Three sequences share two lanes, so that one may enter while another goes on."""
+        rows = Rows.whole(np.resize(self.order[::-1], 3), self.corpus.lengths)
+        rows = replace(rows, stop=np.minimum(rows.stop, [3 * window, window, 3 * window // 2]))
+        try:
+            whole = self._alone(rows)
+        except (RuntimeError, IndexError, ValueError, AssertionError):
+            if window < max(3, self.plan.window):
+                raise
+            return self._windowed(window // 3)  # The model takes only a window at once.
+        kind = Stateful if isinstance(self.experiment.strategy, Stateful) else Chunked
+        plan = kind(batch_size=min(2, self.plan.lanes), window=window).plan(rows.lengths)
+        lanes = Lanes(plan.lanes)
+        pieces: list[Outputs] = [[], [], []]
+        for step in plan:
+            outputs = self._run(replace(step, sequence=rows.sequence[step.sequence]), lanes)
+            for index, row in zip(step.sequence, outputs, strict=True):
+                pieces[index].append(row)
+        return whole, [[torch.cat(parts) for parts in zip(*row, strict=True)] for row in pieces]
+
+    @torch.enable_grad()
+    def _later_gradient(self) -> float:
+        """The share of an output's gradient that later inputs get, in training mode.
+
+        Dropout and a router's capacity pass no gradient. A norm with running statistics does, so
+        it is put into evaluation mode.
+        """
+        cuts, device = self._cuts()[-self.plan.lanes :], self.machine.device
+        tokens = max(int(self.rows.stop[0]), self.plan.pad_to)
+        lengths = torch.full((len(cuts),), tokens, device=device)
+        early = (torch.arange(tokens) < torch.tensor(cuts)[:, None]).to(device)
+        for backbone, size in self.backbones.items():
+            if not backbone.causal or not is_users(type(backbone)):
+                continue
+            x = torch.randn(len(cuts), tokens, size, device=device)
+            before = copy_buffers(backbone.to(device).train())
+            with self.step.machine.autocast():
+                backbone(x.clone(), lengths, None)
+                for name, buffer in backbone.named_buffers():
+                    if name in before and not buffer.equal(before[name]):
+                        backbone.get_submodule(name.rpartition(".")[0]).eval()
+                y = backbone(x.requires_grad_().clone(), lengths, None)[0]
+            if y.requires_grad and y.shape[:2] == early.shape:
+                y[early].float().sin().sum().backward()
+            if x.grad is not None:
+                share = float(x.grad.where(~early[..., None], 0).abs().max() / x.grad.abs().max())
+                if share > 1e-3:
+                    return share
+        return 0.0
+
+
+def _largest_gap(expected: Outputs, actual: Outputs) -> float:
+    return max(map(relative_gap, zip(*expected, strict=True), zip(*actual, strict=True)))
