@@ -39,6 +39,7 @@ trainer:
   monitor: null           # the metric that picks the best checkpoint; null is the usual one
   eval_reset_every: null  # tokens; validation and the test start from fresh state this often
   state_passing: null     # the chance, such as 0.9, that a training sequence starts from another's final state
+  check: true             # test your own classes for causality, padding and state before training
   accumulate: 1           # run each step in this many parts, to save memory
   checkpoint_every: null  # steps; a checkpoint also follows every epoch and every validation
   checkpoint_minutes: 10

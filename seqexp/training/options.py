@@ -22,6 +22,7 @@ class TrainerOptions:
     monitor: str | None = None
     eval_reset_every: Count | None = None
     state_passing: Annotated[float, Gt(0), Le(1)] | None = None
+    check: bool = True
     accumulate: Count = 1
     checkpoint_every: Count | None = None
     checkpoint_minutes: Positive | None = 10

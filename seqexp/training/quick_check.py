@@ -249,9 +249,9 @@ class _Trial:
     def _state_window(self) -> int | None:
         """The window in which to test the state, if the run hands any on."""
         options, window = self.experiment.trainer, self.experiment.window
-        if options.state_passing and not self.experiment.probe(self.task).subsamples(self.corpus):
-            return _PASSING_WINDOW
         longest = int(self.corpus.lengths.max())
+        if options.state_passing and not self.experiment.probe(self.task).subsamples(self.corpus):
+            return min(_PASSING_WINDOW, longest // 2)
         if not getattr(self.experiment.strategy, "carry", True):
             longest = min(longest, options.eval_reset_every or longest)
         return window if window and window < longest else None

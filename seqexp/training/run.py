@@ -29,6 +29,7 @@ from seqexp.training.journal import Journal
 from seqexp.training.memory import keeping_memory
 from seqexp.training.preflight import check_and_describe
 from seqexp.training.progress import Progress
+from seqexp.training.quick_check import check_users_parts
 from seqexp.training.results import record_test
 from seqexp.training.state_passing import validate_state_passing
 from seqexp.training.trainer import Trainer
@@ -150,6 +151,8 @@ class _Run:
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
         freeze(task.to(self.machine.device), experiment.freeze)
         known = check_and_describe(experiment, data, task, self.machine)
+        if checkpoint is None:
+            world.on_leader(lambda: check_users_parts(experiment, data, task, self.machine))
         size = data.splits["train"].size
         epochs = math.ceil(experiment.trainer.budget(size) / size)
         journal = Journal(self.directory if world.leads else None, epochs, experiment.logger)

@@ -14,7 +14,7 @@ from seqexp.batching.plan import Plan, Rows
 from seqexp.data.cache import Data
 from seqexp.errors import SeqexpError
 from seqexp.migrations import name_optimiser_state
-from seqexp.models.backbone import keeping_buffers
+from seqexp.models.backbone import keeping_buffers, load_buffers
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.tasks.protocols import HasExamples
 from seqexp.tasks.task import Task
@@ -225,13 +225,14 @@ class Trainer:
     def _validate(self) -> None:
         data, strategy, progress = self.data, self.experiment.strategy, self.progress
         corpus, reset = data.splits["valid"], self.options.eval_reset_every
-        with progress.timing("evaluation"):
+        scheduled = self._validation_scheduled()
+        # A validation that only `max_steps` calls for must not change how the run goes on.
+        with progress.timing("evaluation"), self.world.leaders_buffers(self.task, keep=scheduled):
             valid = evaluate(self.task, corpus, data.codec, strategy, self.machine, reset)
         try:
             valid.require_finite("valid")
         except SeqexpError as error:
             log.warning("%s The run fails unless some validation has a finite loss.", error)
-        scheduled = self._validation_scheduled()
         best = progress.record_validation(valid.summary, self.experiment.monitor, scheduled)
         if best and self.world.leads:
             with progress.timing("checkpoints"):
@@ -254,6 +255,7 @@ class Trainer:
         self._flush(step)
         lanes = self.world.gather(step.state_dict())
         rest = {"updater": self.updater.state_dict(), "lanes": lanes, "lr": self.lr}
+        rest["buffers"] = self.world.differing_buffers(self.task)
         if self.world.leads:
             with self.memory.paused(), self.progress.timing("checkpoints"):
                 self.checkpoints.save_last(self._model() | rest)
@@ -272,6 +274,8 @@ class Trainer:
         self.progress = Progress(**checkpoint["progress"])
         self.lr = checkpoint["lr"]
         self._lanes = checkpoint["lanes"]
+        if len(checkpoint["buffers"]) == self.world.size:
+            load_buffers(self.task, checkpoint["buffers"][self.world.rank])
 
 
 def try_largest_step(step: Step) -> None:

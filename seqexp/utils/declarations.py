@@ -40,7 +40,7 @@ def nearest_nonempty(cls: type[T]) -> type[T]:
 
 
 def is_users(cls: object) -> bool:
-    """Whether a class differs from its nearest ancestor in seqexp, by a method or a public value."""
+    """Whether a class differs from its nearest ancestor in seqexp, in a method or a setting."""
     bases = getattr(cls, "__mro__", ())
     ours = next((base for base in bases if base.__module__.startswith("seqexp.")), cls)
     if ours is cls:

@@ -1,14 +1,17 @@
-"""The trainer's part of a checkpoint."""
+"""The trainer's keys, and its part of a checkpoint."""
 
 from seqexp.migrations.stored import Content, StoredRun
 
 
 def migrate(run: StoredRun) -> None:
+    run.fill("trainer", {"check": True})
     checkpoint = run.checkpoint
     if checkpoint:
         progress = checkpoint["progress"]
         progress["stale_validations"] = progress.pop("stale_epochs")
         progress["spent"] = {"setup": 0.0, **progress["spent"]}
+    if "lanes" in checkpoint:
+        checkpoint["buffers"] = []
     if "rate" in checkpoint:
         checkpoint["lr"] = checkpoint.pop("rate")
 
