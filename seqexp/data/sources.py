@@ -7,7 +7,6 @@ import os
 import sys
 from dataclasses import dataclass, fields
 from importlib.metadata import version
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +101,7 @@ def _digests(root: Path, names: dict[Path, str], found: dict[Path, Stamp]) -> di
         if entry and tuple(entry[:-1]) == found[path]:
             digests[path] = entry[-1]
     unknown = [path for path in names if path not in digests]
-    settled = [path for path in unknown if found[path].unsettled() <= 0]
-    settled = list(compress(settled, in_parallel(stamps.sees_every_write, settled)))
+    settled = stamps.watched({path: found[path] for path in unknown})
     digests |= zip(unknown, in_parallel(_digest, unknown), strict=True)
     if settled:
         stamps.remember(subject, known | {names[p]: [*found[p], digests[p]] for p in settled})

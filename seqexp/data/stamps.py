@@ -1,7 +1,7 @@
 """Remembers what was found in large files, for as long as the system says that they are unchanged.
 
 Any write sets a file's time of change, which, unlike its time of modification, cannot be set back.
-A memory map is the exception, which `sees_every_write` deals with.
+A memory map is the exception, which `watched` deals with.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import os
 import re
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,8 +20,10 @@ from platformdirs import user_cache_path
 
 SMALL = 1 << 25
 """Data of up to this many bytes is quick to read, so it is checked in full at every start."""
-_WRITTEN_OUT_SECONDS = 24 * 3600
+_WRITTEN_OUT_SECONDS = 900
 """By this age the system itself has written a change to the disk, as Linux does in 30 s."""
+_FLUSHED_SINGLY = 100
+"""Each takes milliseconds, so more files than this are flushed together."""
 
 
 class Stamp(NamedTuple):
@@ -42,22 +45,22 @@ class Stamp(NamedTuple):
         return self.changed / 1e9 + tick - time.time()
 
 
-def sees_every_write(path: Path) -> bool:
-    """Make any later write change the file's stamp, and say whether that could be done.
+def watched(found: Mapping[Path, Stamp]) -> list[Path]:
+    """The files whose stamps any later write will change. It is called before they are read.
 
-    A memory map sets the times only as it first writes to a page that is on the disk. So such
+    A memory map sets the times only as it first writes to a page that is on the disk. So changed
     pages are written out now. A file system in memory has no disk, and never sets them again.
     """
-    try:
-        with path.open("rb") as file:
-            about = os.fstat(file.fileno())
-            if time.time() - about.st_ctime < _WRITTEN_OUT_SECONDS:
-                # Some systems refuse this for a file that is only open for reading.
-                with suppress(OSError):
-                    os.fsync(file.fileno())
-    except OSError:
-        return False
-    return about.st_dev not in _devices_in_memory()
+    paths = [path for path, stamp in found.items() if stamp.unsettled() <= 0]
+    recent = [path for path in paths if found[path].unsettled() > -_WRITTEN_OUT_SECONDS]
+    if len(recent) > _FLUSHED_SINGLY and hasattr(os, "sync"):
+        os.sync()
+    else:
+        for path in recent:
+            # Some systems refuse this for a file that is only open for reading.
+            with suppress(OSError), path.open("rb") as file:
+                os.fsync(file.fileno())
+    return [path for path in paths if path.stat().st_dev not in _devices_in_memory()]
 
 
 @cache

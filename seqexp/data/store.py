@@ -103,7 +103,7 @@ def _verify_unless_trusted(
         return
     # A new file is worth the wait, or else the next start would read it all too.
     time.sleep(min(2.0, max(0.0, stamp.unsettled())))
-    settled = stamp.unsettled() <= 0 and stamps.sees_every_write(path)
+    settled = stamps.watched({path: stamp})
     stamps.remember(subject, {})
     _verify(arrays, checksums)
     if settled:
