@@ -21,11 +21,14 @@ def class_names(path: Path, columns: Columns) -> dict[str, list[str]]:
     """What the numbers stand for, for each role whose column is a `ClassLabel`."""
     if suffix_of(path) not in PARQUET_SUFFIXES:
         return {}
-    found = names_of(path, parquet_header(path), columns)
     with open_parquet(path) as file, suppress(AttributeError, LookupError, TypeError, ValueError):
-        features = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"]
-        names = {role: features.get(column, {}) for role, column in found.items()}
-        return {r: list(map(str, f["names"])) for r, f in names.items() if "names" in f}
+        schema = file.schema_arrow
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        # A column may have been given another type since the features were written.
+        numbered = [column.name for column in schema if str(column.type).startswith("int")]
+        found = names_of(path, schema.names, columns).items()
+        named = {role: features.get(name, {}) for role, name in found if name in numbered}
+        return {r: list(map(str, about["names"])) for r, about in named.items() if "names" in about}
     return {}
 
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from seqexp.data.io.class_labels import NO_LABEL, class_names
 from seqexp.data.io.column import Column
 from seqexp.data.io.headers import Columns, locate
 from seqexp.data.io.spill import Spill
@@ -69,8 +71,12 @@ def read_columns(
         indices = locate(part.path, list(part.constants), columns)
         needed = {role: names for role, names in required.items() if role not in indices}
         first = size
+        classes = class_names(part.path, columns)
         for batch in table_batches(part.path, needed, columns, encoding, lists=lists):
             if count := len(batch.numbers):
+                for role in classes:
+                    cells = batch.columns[role]
+                    batch.columns[role] = pc.if_else(pc.equal(cells, NO_LABEL), None, cells)
                 constants = {role: pa.repeat(values[i], count) for role, i in indices.items()}
                 stored = {r: spill.put(c, c.nbytes) for r, c in (constants | batch.columns).items()}
                 batches.append(_Stored(part.path, size, batch.numbers, stored))

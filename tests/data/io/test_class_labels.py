@@ -8,23 +8,25 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.data.readers.speech import Speech
 from seqexp.kinds import Class
+from seqexp.readers import Documents, Pairs, Speech, Table
 from tests.data.readers.speech.layouts import encoded_audio
 
-READERS = [Speech]
+READERS = [Speech, Documents, Pairs]
 
 
 def labels_read(kind, path, labels, feature):
     rows = range(len(labels))
     columns = {"id": list(rows), "text": [f"Row {row}." for row in rows], "label": labels}
+    columns["time"] = list(rows)
     if kind is Speech:
         columns["audio"] = [{"bytes": encoded_audio(np.full(400, row, "i2"))} for row in rows]
     about = {"huggingface": json.dumps({"info": {"features": {"label": feature}}})}
     pq.write_table(pa.table(columns).replace_schema_metadata(about), path)
     reader = kind(root=str(path))
     reader.set_target(Class)
-    return {record.id: record.label for record in reader.records()}, +reader.notes
+    records = list(reader.records())
+    return {r.id: r.data.label if kind is Table else r.label for r in records}, +reader.notes
 
 
 @pytest.mark.parametrize("kind", READERS)
@@ -40,3 +42,9 @@ def test_rows_without_a_label_are_left_out_and_counted(tmp_path, kind):
 def test_in_a_column_of_plain_numbers_it_is_a_label(tmp_path, kind):
     numbers = {"dtype": "int64", "_type": "Value"}
     assert labels_read(kind, tmp_path / "a.parquet", [1, -1], numbers)[0] == {"0": "1", "1": "-1"}
+
+
+def test_a_long_table_has_an_empty_cell_there(tmp_path):
+    classes = {"names": ["no", "yes"], "_type": "ClassLabel"}
+    labels, _ = labels_read(Table, tmp_path / "a.parquet", [1, -1, 0], classes)
+    assert labels == {"0": 1, "1": None, "2": 0}

@@ -1,6 +1,6 @@
 """Documents in the rows of a table, or in a folder for each class."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,12 +40,14 @@ class DocumentTable:
         """What to ask, if the text was found by its name and seems to have further parts."""
         if "text" in self.columns:
             return None
-        return second_text(self.path, "text", "label", self._names(), self.encoding)
+        return second_text(self.path, "text", "label", self.names(), self.encoding)
 
-    def labelled(self, split: str) -> Iterator[Record]:
-        """`split` is that of rows that name none."""
+    def labelled(self, split: str, skipped: Container[int] = ()) -> Iterator[Record]:
+        """`split` is that of rows that name none. The rows numbered in `skipped` are left out."""
         plain = {} if self.sets else self._plain_numbers()
         for number, line, row in self._rows("text", "label", *self.columns):
+            if line in skipped:
+                continue
             place = f"{self.path}, row {line}"
             if row["label"].lower() in _MISSING and (row["label"] or not self.sets):
                 raise SeqexpError(
@@ -78,13 +80,13 @@ class DocumentTable:
             if key_of(label) != value and not label.isdecimal()
         }
 
-    def _names(self) -> Columns:
+    def names(self) -> Columns:
         flat = {} if "text" in self.columns else {"flat": ("text1",)}
         return {**_USUAL_NAMES, **self.columns, **flat}
 
     def _rows(self, *needed: str) -> Iterator[tuple[int, int, dict[str, str]]]:
         """Each document's number, which titles and blank rows do not move, its row and cells."""
-        names = self._names()
+        names = self.names()
         required = {role: names[role] for role in names if role.partition("[")[0] in needed}
         lists = ["label"] if self.sets else []
         rows = table_rows(self.path, required, names, self.encoding, lists=lists)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from seqexp.data.io.cells import Decimal
+from seqexp.data.io.class_labels import unlabelled_rows
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
 from seqexp.data.io.finder import class_files, find_splits, name_under
 from seqexp.data.io.frames import records_in
@@ -55,7 +56,7 @@ class Documents(Reader):
     codec_type = DocumentCodec
     label_kinds = (Class, Number, LabelSet)
     stand_in = "passages of State of the Union addresses, labelled with their half-century"
-    version = 6
+    version = 7
     grouped_by = "source"
 
     def __post_init__(self) -> None:
@@ -104,7 +105,9 @@ class Documents(Reader):
             question = table.question()
             if question:
                 self.ask(question)
-            for record in table.labelled(split):
+            skips = self.follows("unlabelled_rows")
+            skipped = unlabelled_rows(path, table.names()["label"], self.notes) if skips else ()
+            for record in table.labelled(split, skipped):
                 flags.add(key_of(record.label) == -1)
                 yield record
         self.training_error = withheld_labels(withheld)

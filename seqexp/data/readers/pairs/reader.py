@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from seqexp.data.io.class_labels import unlabelled_rows
 from seqexp.data.io.files import lines_of, suffix_of, warn_of_unread
 from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import records_in
@@ -69,7 +70,7 @@ class Pairs(Reader):
     label_kinds = (Transcript, Class, Number, LabelSet)
     stand_in = "numbers in figures, and as they are said"
     grouped_by = "source"
-    version = 2
+    version = 3
 
     def __post_init__(self) -> None:
         if self.header:
@@ -83,6 +84,10 @@ class Pairs(Reader):
     @property
     def _chosen(self) -> Columns:
         return part_columns("source", self.columns)
+
+    @property
+    def _names(self) -> Columns:
+        return {**_USUAL_NAMES, **self._chosen}
 
     def _files(self, root: Path) -> tuple[dict[Path, str], dict[Path, Path]]:
         """Each file's split, and for a file that holds only sources the file of their targets."""
@@ -130,7 +135,11 @@ class Pairs(Reader):
             rows = self._rows(path, labelled=True)
             if path in targets:
                 rows = self._parallel_rows(path, targets[path], file_split)
+            skips = self.follows("unlabelled_rows")
+            skipped = unlabelled_rows(path, self._names["target"], self.notes) if skips else ()
             for number, (place, row) in enumerate(rows, 1):
+                if number in skipped:
+                    continue
                 source, target = row["source"], row["target"]
                 split = split_named(row.get("split"), place, file_split)
                 name = row.get("id") or f"{path.stem}:{number}"
@@ -184,7 +193,7 @@ class Pairs(Reader):
             yield from self._lines(path, labelled)
             return
         chosen = self._chosen
-        names = {**_USUAL_NAMES, **chosen}
+        names = self._names
         roles = [r for r in ("source", "target", *chosen) if labelled or r.startswith("source")]
         required = {role: names[role] for role in roles}
         if has_translations(path, self.encoding):
