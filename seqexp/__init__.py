@@ -7,6 +7,7 @@ batch, D input features, H hidden units, V vocabulary entries, L labels in a row
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from seqexp.utils import started as _started  # noqa: F401
 from seqexp.utils.cublas import choose_workspace
 
 if TYPE_CHECKING:

@@ -55,7 +55,7 @@ def _plan(parser: ArgumentParser) -> None:
 def _resume(parser: ArgumentParser) -> None:
     parser.description = "Go on with a run, from its last checkpoint."
     parser.prog = "seqexp"
-    parser.usage = "%(prog)s resume=RUN [key=value ...] [--trust]"
+    parser.usage = "%(prog)s resume=RUN [key=value ...] [--trust] [--code CODE]"
     _add_overrides(parser, "such as trainer.epochs=30")
     _add_trust(parser)
 
@@ -130,6 +130,11 @@ def _add_trust(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--trust", action="store_true", help="import code outside seqexp that the run names"
     )
+    code = (
+        "same (the default) refuses your code if it has been edited since training, stored runs "
+        "the run's copy of it, and current runs it as it is now"
+    )
+    parser.add_argument("--code", choices=("same", "stored", "current"), default="same", help=code)
 
 
 _COMMANDS = {

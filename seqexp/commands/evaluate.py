@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def main(options: Namespace) -> int:
-    trained = Trained(options.run, options.overrides, options.trust)
+    trained = Trained(options.run, options.overrides, options.trust, options.code)
     data, task = trained.data(), trained.task
     splits = data.test_sets | data.splits
     if options.split not in splits:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def main(options: Namespace) -> int:
     overrides = [i for i in options.inputs if re.match(r"[\w.]+=", i) and not Path(i).exists()]
     files = [Path(i) for i in options.inputs if i not in overrides]
-    trained = Trained(options.run, overrides, options.trust)
+    trained = Trained(options.run, overrides, options.trust, options.code)
     generative = getattr(trained.task.objective, "generative", False)
     answer = _samples if options.sample or options.text or generative or not files else _predictions
 

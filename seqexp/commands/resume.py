@@ -5,6 +5,7 @@ from pathlib import Path
 
 from seqexp.config import saved
 from seqexp.config.jobs import train
+from seqexp.runs.code import modules_for
 from seqexp.utils.console import INTERRUPTED
 
 
@@ -17,5 +18,6 @@ def main(options: Namespace) -> int:
         saved.refuse_foreign_code(path, config)
         saved.refuse_links(path)
         saved.refuse_stored_uri(path, config, overrides)
-    result = train(config, path, overrides)
+    with modules_for(path, options.code)():
+        result = train(config, path, overrides, edited=options.code == "current")
     return INTERRUPTED if result["status"] == "interrupted" else 0

@@ -20,7 +20,7 @@ from omegaconf import DictConfig, read_write
 
 from seqexp.config.folds import EveryFold, folds_to_sweep
 from seqexp.config.open_width import is_open, resolve_with_open_width, with_width
-from seqexp.config.repeated import with_earlier_defaults
+from seqexp.config.repeated import EDIT, with_earlier_defaults
 from seqexp.config.settings import given_keys
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import FIRST_COMMAND, LAST_COMMAND, RunDirectory
@@ -62,7 +62,11 @@ def job(composed: DictConfig) -> float:
 
 
 def train(
-    config: dict[str, Any], path: Path, overrides: list[str], in_sweep: bool = False
+    config: dict[str, Any],
+    path: Path,
+    overrides: list[str],
+    in_sweep: bool = False,
+    edited: bool = False,
 ) -> dict[str, Any]:
     """Start or resume the run in `path`, and return what its `result.json` holds."""
     # Importing PyTorch takes seconds, so it waits until Hydra has found the config sound.
@@ -76,7 +80,7 @@ def train(
         # A run that has weights keeps its width, and needs no search.
         width = flatten(RunDirectory(path).read_config()).get("model.hidden_size")
         config = with_width(config, width) if width else config
-    return run(assemble(config, overrides), path, kept_defaults)
+    return run(assemble(config, overrides), path, kept_defaults, edited)
 
 
 def objective(result: Mapping[str, Any], hydra: HydraConf) -> float:
@@ -100,6 +104,8 @@ def sweep_job(composed: DictConfig, hydra: HydraConf) -> float:
     path = Path(hydra.runtime.output_dir)
     overrides = list(hydra.overrides.task)
     config = None
+    if EDIT in path.name and not RunDirectory(path).config.exists():
+        log.info("Your code has been edited since this job last ran, so it gets a new folder.")
     try:
         config = resolve_with_open_width(composed, hydra)
         with _listening(hydra) as stopped:

@@ -1,14 +1,16 @@
-"""A command that is repeated in a folder which an earlier release began.
+"""A command that is repeated in a folder which an earlier release, or earlier code, began.
 
 The migrations record which defaults have changed since a run began. The command keeps to the
 earlier ones, so that it finds its run again, and so that all jobs of a sweep stay comparable.
 """
 
 import copy
+import glob
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,13 +21,18 @@ from seqexp.config.open_width import is_open, with_width
 from seqexp.config.settings import GROUPS, built_in_defaults, escaped, given_keys
 from seqexp.errors import SeqexpError
 from seqexp.migrations import earlier_defaults
+from seqexp.runs.code import SECTIONS, Record, code_of
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten, is_under
 from seqexp.settings import AUTO
+from seqexp.usercode.trace import Code
 
 log = logging.getLogger(__name__)
 
 Config = dict[str, Any]
+
+EDIT = "-edit"
+"""With a number, it ends the name of a job that ran before with other code."""
 
 _ABSENT: Any = object()
 _NAMING_PARTS = ("freeze", "init_zero", "optim.groups")
@@ -71,8 +78,41 @@ def folder_in_sweep(config: Config, overrides: Sequence[str], sweep: Path) -> st
     command, runs = _Command(config, overrides), _runs_in(sweep)
     for folder, run in runs.items():
         if run.kept and command.repeats(run):
-            return folder.name
-    return job_name(command.following(list(runs.values()))[0])
+            return _folder_for_code(config, folder).name
+    name = job_name(command.following(list(runs.values()))[0])
+    return _folder_for_code(config, sweep / name).name
+
+
+def _folder_for_code(config: Config, first: Path) -> Path:
+    """Among a job's folders, the one with today's code, or else one that holds no work."""
+    stem = first.name.partition(EDIT)[0]
+    every = [first.with_name(stem), *sorted(first.parent.glob(f"{glob.escape(stem)}{EDIT}*"))]
+    taken = list(filter(_holds_work, every))
+    try:
+        for folder in taken:
+            record = Record.of(RunDirectory(folder))
+            if not record.digests or not record.edits(import_code(config)):
+                return folder
+    except Exception:  # A user's module can raise anything. The job meets that too, and reports it.
+        return folder
+    names = (f"{stem}{EDIT}{number}" if number else stem for number in count())
+    return next(path for path in map(first.with_name, names) if path not in taken)
+
+
+def import_code(config: Config) -> Code:
+    """The user's code that a config names, before the config is assembled."""
+    for section in SECTIONS:
+        if config.get(section):
+            target(section, config[section], object)
+    return code_of(config)
+
+
+def _holds_work(folder: Path) -> bool:
+    directory = RunDirectory(folder)
+    with suppress(SeqexpError):
+        if directory.read_stored(directory.result).get("status") == "finished":
+            return True
+    return any(folder.glob("checkpoints/*.pt"))
 
 
 def add_inherited_defaults(config: Config) -> list[str]:

@@ -1,10 +1,8 @@
 """The hashes that identify data: those of its files, and of the settings that it is read with."""
 
-import abc
 import hashlib
 import json
 import os
-import sys
 from dataclasses import dataclass, fields
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +13,7 @@ from seqexp.data.parallel import in_parallel
 from seqexp.data.reader import PresentsSplits, Reader
 from seqexp.data.stamps import Stamp
 from seqexp.errors import SeqexpError, some
+from seqexp.usercode.trace import Code
 
 
 @dataclass(frozen=True)
@@ -76,13 +75,11 @@ def package_versions(reader: Reader) -> dict[str, str]:
 
 
 def users_code(reader: Reader) -> list[str]:
-    """Hashes of the files that define a user's reader and codec, so that an edit takes effect."""
-    kinds = (*type(reader).__mro__, *reader.codec_type.__mro__)
-    modules = {
-        sys.modules.get(k.__module__) for k in kinds if not k.__module__.startswith("seqexp.")
-    }
-    files = {getattr(module, "__file__", None) for module in modules - {abc}}
-    return sorted(_digest(Path(file)) for file in files if file)
+    """Hashes of the code that a user's reader and codec use, so that an edit takes effect."""
+    code = Code()
+    code.add(type(reader), {f.name: getattr(reader, f.name) for f in fields(reader) if f.init})
+    code.add(reader.codec_type, {})
+    return sorted(code.digests.values())
 
 
 def hash_of(value: Any) -> str:

@@ -53,7 +53,9 @@ def fit(
             config["dataset"]["root"] = str(root)
             result = train(config, path, [*given[:-1], f"dataset.root={root}"])
     if result["status"] == "finished":
-        return Model(path, [f"trainer.device={config['trainer']['device']}"], trust=True)
+        return Model(
+            path, [f"trainer.device={config['trainer']['device']}"], trust=True, code="current"
+        )
     if result["interrupted_by"] == "SIGINT":
         raise KeyboardInterrupt
     raise SeqexpError(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from torch import nn
@@ -29,8 +29,8 @@ class Model:
             unless the task is a user's own.
     """
 
-    def __init__(self, path: Path, overrides: list[str], trust: bool) -> None:
-        self._trained = Trained(path, overrides, trust)
+    def __init__(self, path: Path, overrides: list[str], trust: bool, code: str) -> None:
+        self._trained = Trained(path, overrides, trust, code)
         directory = RunDirectory(path)
         self.path = path
         self.result: dict[str, Any] = directory.read_json(directory.result)
@@ -135,12 +135,19 @@ def _without_errors(lines: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     return plain(lines)
 
 
-def load(run: str | PathLike[str], *overrides: str, trust: bool = False) -> Model:
+def load(
+    run: str | PathLike[str],
+    *overrides: str,
+    trust: bool = False,
+    code: Literal["same", "stored", "current"] = "same",
+) -> Model:
     """Open a run. It needs none of the training data.
 
     Args:
         run: The run's directory.
         overrides: As on the command line, such as `"trainer.device=cpu"` or `"task.beam=8"`.
         trust: Whether to import code outside seqexp that the run names.
+        code: By default your classes must be as they were in training. "stored" runs the copy of
+            their source in the run's folder, and "current" runs them as they are now.
     """
-    return Model(Path(run).expanduser(), list(overrides), trust)
+    return Model(Path(run).expanduser(), list(overrides), trust, code)

@@ -4,20 +4,27 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from seqexp.config.assembly import assemble
-from seqexp.config.repeated import add_inherited_defaults
+from seqexp.config.repeated import add_inherited_defaults, import_code
 from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
 from seqexp.data.cache import Data, prepare
 from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
 from seqexp.data.sources import Sources
 from seqexp.errors import SeqexpError
 from seqexp.runs.checkpoints import Checkpoints
+from seqexp.runs.code import modules_for, require_same_code
 from seqexp.runs.directory import RunDirectory
 from seqexp.training.device import Machine, configured, find_device
 from seqexp.training.distributed import World
 from seqexp.training.evaluation import presented
 from seqexp.training.prediction import Predictor
+
+_AFTER_EDIT = (
+    "Add --code=stored to run that source, or --code=current to run the edited code on the old "
+    'weights. In Python, they are code="stored" and code="current".'
+)
 
 
 class Trained:
@@ -27,7 +34,9 @@ class Trained:
         task: The model with the best weights, in evaluation mode and on the chosen device.
     """
 
-    def __init__(self, path: Path, overrides: Sequence[str] = (), trust: bool = False) -> None:
+    def __init__(
+        self, path: Path, overrides: Sequence[str] = (), trust: bool = False, code: str = "same"
+    ) -> None:
         saved = read_saved(path)
         # These belong to the machine that trained it.
         saved["trainer"] |= {"device": "auto", "threads": None}
@@ -38,9 +47,15 @@ class Trained:
         changed = [k for k, v in config["dataset"].items() if v != saved["dataset"].get(k)]
         self._same_settings = set(changed) <= {"root"}
         self._given_root = any(override.startswith("dataset.root=") for override in overrides)
+        self._modules = modules_for(path, code)
+        with self._modules():
+            if code != "current":
+                _require_code_of(RunDirectory(path), config)
+            self._open(path, config, changed)
+
+    def _open(self, path: Path, config: dict[str, Any], changed: list[str]) -> None:
         if RunDirectory(path).is_outdated():
             add_inherited_defaults(config)
-
         self.experiment = assemble(config)
         checkpoint = Checkpoints(path).load_best()
         for key in changed:
@@ -59,19 +74,30 @@ class Trained:
     def data(self) -> Data:
         """The run's own data, wherever it lies now, or else new files under the run's codec."""
         reader = self.experiment.reader
-        if self._given_root and Sources.of(reader).contents != self._provenance.source:
-            data = prepare(reader, self.codec)
-        else:
-            data, _ = reopen(reader, self._stored_codec, self._provenance, self._same_settings)
-        return presented(data, self.task.objective)
+        with self._modules():
+            if self._given_root and Sources.of(reader).contents != self._provenance.source:
+                data = prepare(reader, self.codec)
+            else:
+                data, _ = reopen(reader, self._stored_codec, self._provenance, self._same_settings)
+            return presented(data, self.task.objective)
 
     @contextmanager
     def configured(self, world: World | None = None) -> Iterator[Machine]:
         """The run's PyTorch settings, on the device where the task is now."""
-        with configured(self.experiment.trainer, world or World()) as machine:
+        with self._modules(), configured(self.experiment.trainer, world or World()) as machine:
             yield replace(machine, device=next(self.task.parameters()).device)
 
     @contextmanager
     def predictor(self) -> Iterator[Predictor]:
         with self.configured() as machine:
             yield Predictor(self.task, self.codec, self.experiment.strategy, machine)
+
+
+def _require_code_of(directory: RunDirectory, config: dict[str, Any]) -> None:
+    try:
+        # The optimiser has no part in a trained model's outputs.
+        code = import_code({**config, "optim": None})
+    except SeqexpError as error:
+        advice = " --code=stored runs the copy in the run." if directory.code.is_dir() else ""
+        raise SeqexpError(f"{error}{advice}") from error
+    require_same_code(directory, code, _AFTER_EDIT)

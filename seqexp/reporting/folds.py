@@ -11,7 +11,7 @@ import numpy as np
 from seqexp.metrics.definitions import metric
 from seqexp.reporting.items import Items
 from seqexp.reporting.keys import GROUPS, IGNORED, format_value, format_values, grouped, varied_keys
-from seqexp.reporting.loading import Job, Run, number
+from seqexp.reporting.loading import CODE, Job, Run, number
 from seqexp.reporting.schemas import Bin, Repeats, Split
 from seqexp.runs.directory import plain
 from seqexp.runs.resume import is_under
@@ -56,7 +56,7 @@ def _values(keys: list[str], run: Run) -> Hashable:
 
 def _command(run: Run) -> Hashable:
     given = dict(override.lstrip("+~").partition("=")[::2] for override in run.overrides)
-    given |= dict.fromkeys([*GROUPS, "dataset.folds"], "")
+    given |= dict.fromkeys([*GROUPS, "dataset.folds", CODE], "")
     values = {k: format_value(run.settings.get(k, text)) for k, text in given.items()}
     chosen = frozenset(item for item in values.items() if not is_under(item[0], _FREE))
     return chosen, run.seed, run.environment.data_source

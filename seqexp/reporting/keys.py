@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from seqexp.reporting.loading import Job, Run
+from seqexp.reporting.loading import CODE, Job, Run
 from seqexp.runs.resume import is_mere_suggestion, is_under
 
 T = TypeVar("T")
@@ -27,18 +27,21 @@ def varied_keys(jobs: Sequence[Job]) -> list[str]:
     """The keys that the user varied, without those that merely follow from them.
 
     A key that some command line set is always named, and so is a group that the dataset does
-    not pick. Any other is named only if it tells apart runs that those do not.
+    not pick. Any other is named only if it tells apart runs that those do not. The user's
+    code counts as a key, which is named if any class ran in two versions.
     """
     given = {override.partition("=")[0].lstrip("+~") for job in jobs for override in job.overrides}
     given |= set(GROUPS) - {"task", "encoder"}
-    every = dict.fromkeys(key for job in jobs for key in job.settings)
+    every = dict.fromkeys(key for job in jobs for key in job.settings if key != CODE)
     differing = [key for key in every if not is_under(key, IGNORED) and _kinds(jobs, [key]) > 1]
     keys = [key for key in differing if key in given]
     for key in sorted(differing, key=_rank):
         follows = all(is_mere_suggestion(key, job.settings) for job in jobs)
         if not follows and _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
             keys.append(key)
-    return sorted(keys, key=_rank)
+    versions = {item for job in jobs if isinstance(job, Run) for item in job.code.items()}
+    is_edited = len(versions) > len(dict(versions))
+    return [*sorted(keys, key=_rank), *([CODE] if is_edited else [])]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -1,6 +1,7 @@
 """The runs under a folder, finished or not, read as plain data."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,8 +13,12 @@ from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import metric
 from seqexp.reporting.items import Items
 from seqexp.reporting.schemas import Environment, Line, Number, Outcome, Result, Split, validate
+from seqexp.runs.code import Record, version_of
 from seqexp.runs.directory import LABELS, RunDirectory
 from seqexp.runs.resume import flatten
+
+CODE = "code"
+"""The key under which a report treats the version of a user's code as a setting."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +44,7 @@ class Run(Job):
     """A finished job.
 
     Attributes:
+        code: A hash for each of the user's classes, by name.
         lines: The lines of `metrics.jsonl`.
         ids: The test sequences, whose figures are in the columns of `outputs`.
         groups: Each one's speaker or the like, or "" if it shares none.
@@ -52,6 +58,7 @@ class Run(Job):
     result: Result
     environment: Environment
     lines: list[dict[str, Any]]
+    code: dict[str, str] = field(default_factory=dict)
     ids: tuple[str, ...] = ()
     outputs: dict[str, np.ndarray] = field(default_factory=dict)
     groups: tuple[str, ...] = ()
@@ -135,7 +142,26 @@ def find_jobs(folder: Path) -> list[Job]:
             f"There is no run in {folder}: no folder there has a result.json. Give the directory "
             "of a run or a sweep."
         )
+    _name_code(jobs)
     return jobs
+
+
+def _name_code(jobs: list[Job]) -> None:
+    """Name each run's code among its settings. Versions of the same classes are numbered by age."""
+    runs = sorted((j for j in jobs if isinstance(j, Run)), key=lambda run: run.environment.started)
+    # A run without a record of its code has only the hashes of its classes' files.
+    by_files = {version_of(run.environment.own_code_sha256): run.code for run in runs if run.code}
+    versions: dict[frozenset[str], list[str]] = defaultdict(list)
+    for run in runs:
+        files = run.environment.own_code_sha256
+        code = run.code or (files and by_files.get(version_of(files), files))
+        if code:
+            version, known = version_of(code), versions[frozenset(code)]
+            if version not in known:
+                known.append(version)
+            # Its test sets and baselines share both dicts.
+            run.code.update(code)
+            run.settings[CODE] = f"v{known.index(version) + 1}-{version}"
 
 
 def _read(name: str, directory: RunDirectory) -> Job:
@@ -171,6 +197,7 @@ def _parse(name: str, directory: RunDirectory) -> Job:
     run = Run(
         name, directory.path, status, "", settings, overrides,
         result=result, environment=environment, lines=[dict(line) for line in lines],
+        code=Record.of(directory).digests,
     )  # fmt: skip
     test_sets = {name: _on_set(run, name) for name in result.test_sets}
     run = _with_outputs(run, directory.outputs, directory.baseline_outputs)

@@ -83,7 +83,7 @@ def _software(run: Run) -> Iterator[tuple[str, str | None]]:
     for start in run.starts:
         yield "seqexp", start.versions.get("seqexp")
         yield "torch", start.versions.get("torch") or "?"
-        for name, digest in {"seqexp": start.seqexp_sha256, **start.own_code_sha256}.items():
+        for name, digest in {"seqexp": start.seqexp_sha256, **run.code}.items():
             yield f"the code of {name} at", digest[:8]
 
 

@@ -102,6 +102,8 @@ class RunDirectory:
         """For each entry of the result's `baselines`, the rows of `outputs` in the same order, with
         its name under `baseline`. A baseline lacks the columns that it cannot give, which may
         include `loss`. A task without a baseline has no such file."""
+        self.code = path / "code"
+        self.code_record = path / "code.json"
         self.pictures = path / "pictures"
         self.trackers = path / "trackers.json"
 

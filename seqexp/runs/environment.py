@@ -22,7 +22,7 @@ from seqexp.utils import cublas
 log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parents[1]
-_DECISIVE = ("code_sha256", "versions", "hardware", "threads", "processes")
+_DECISIVE = ("seqexp_sha256", "versions", "hardware", "threads", "processes")
 _PACKAGES = ("seqexp", "torch", "numpy", "hydra-core", "omegaconf", "h5py", "pandas", "soundfile")
 
 
@@ -32,7 +32,7 @@ def describe_environment(
     """What `environment.json` holds for this start. Call it under the run's PyTorch settings.
 
     Args:
-        parts: The classes that the config chose, whose files count as the run's code.
+        parts: The classes that the config chose, whose files are hashed.
     """
     versions = {"python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}}
     versions["cuda"] = torch.version.cuda
@@ -59,9 +59,8 @@ def describe_environment(
         "threads": torch.get_num_threads(),
         "processes": processes,
         "git": _git(),
-        "code_sha256": _code_hash(parts),
-        "seqexp_sha256": _code_hash(()),
-        "own_code_sha256": _custom_hashes(parts),
+        "seqexp_sha256": _seqexp_hash(),
+        "own_code_sha256": _own_hashes(parts),
         "data_source": data.source,
         "data_grouped_by": data.grouped_by,
         "data_identity": data.identity,
@@ -125,23 +124,15 @@ def _git() -> dict[str, Any] | None:
 
 
 @cache
-def _code_hash(parts: tuple[Any, ...]) -> str:
-    """A hash of seqexp's source, and of the files that define a user's own components."""
-    files = sorted(set(_PACKAGE.rglob("*.py")) - {_PACKAGE / "conf" / "__init__.py"})
-    return _hash([*files, *dict.fromkeys(_custom_files(parts).values())])
+def _seqexp_hash() -> str:
+    return _hash(sorted(set(_PACKAGE.rglob("*.py")) - {_PACKAGE / "conf" / "__init__.py"}))
 
 
-@cache
-def _custom_hashes(parts: tuple[Any, ...]) -> dict[str, str]:
-    """A hash for each of a user's components, so that a report compares each only with itself."""
-    return {name: _hash([file]) for name, file in _custom_files(parts).items()}
-
-
-def _custom_files(parts: tuple[Any, ...]) -> dict[str, Path]:
-    """The file of each component that is not seqexp's, by the component's full name."""
+def _own_hashes(parts: tuple[Any, ...]) -> dict[str, str]:
+    """A hash of the file of each component that is not seqexp's, by the component's full name."""
     files = {part: getattr(inspect.getmodule(part), "__file__", None) for part in parts}
     return {
-        f"{part.__module__}.{part.__qualname__}": Path(file)
+        f"{part.__module__}.{part.__qualname__}": _hash([Path(file)])
         for part, file in files.items()
         if file and Path(file).is_file() and not Path(file).is_relative_to(_PACKAGE)
     }

@@ -106,6 +106,10 @@ class Earlier:
     done: bool = False
 
     @property
+    def has_weights(self) -> bool:
+        return bool(self.last or self.best)
+
+    @property
     def finished(self) -> bool:
         return self.result.get("status") == "finished"
 

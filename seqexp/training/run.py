@@ -12,8 +12,9 @@ import torch
 
 from seqexp.data.cache import Data, prepare
 from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, some
 from seqexp.runs.checkpoints import Checkpoints, weights_sha256
+from seqexp.runs.code import Record, code_of, record_code, require_same_code
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.environment import describe_environment, record_environment
 from seqexp.runs.resume import find_earlier
@@ -36,12 +37,20 @@ from seqexp.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+_AFTER_EDIT = (
+    "Train the edited code in another folder, with hydra.run.dir. To train this run further, use "
+    "resume=RUN --trust with --code=stored for that source, or --code=current for the edited code."
+)
 
-def run(experiment: Experiment, path: Path, kept_defaults: Sequence[str] = ()) -> dict[str, Any]:
+
+def run(
+    experiment: Experiment, path: Path, kept_defaults: Sequence[str] = (), edited: bool = False
+) -> dict[str, Any]:
     """Returns what `result.json` holds. A run that is refused leaves the directory as it was.
 
     Args:
         kept_defaults: The config's keys that have an earlier release's default.
+        edited: Whether the run may go on with code that the user has edited since it began.
     """
     if experiment.trainer.state_passing:
         validate_state_passing(experiment)
@@ -57,7 +66,10 @@ def run(experiment: Experiment, path: Path, kept_defaults: Sequence[str] = ()) -
             world.on_leader(lambda: stack.enter_context(directory.claimed()))
             if world.leads:
                 stack.enter_context(directory.logging())
-            result = _Run(experiment, kept_defaults, directory, machine, interruption).to_end()
+            started = _Run(experiment, kept_defaults, directory, machine, interruption)
+            if started.earlier.done or (started.earlier.has_weights and not edited):
+                world.on_leader(lambda: require_same_code(directory, started.code, _AFTER_EDIT))
+            result = started.to_end()
     except Interrupted as signal:  # It came before the directory was read, or after the end.
         result = {"status": "interrupted", "interrupted_by": str(signal)}
     interruption.pass_on()
@@ -74,6 +86,7 @@ class _Run:
         interruption: Interruption,
     ) -> None:
         self.experiment = experiment
+        self.code = code_of(experiment.config)
         self.kept_defaults = kept_defaults
         self.directory = directory
         self.checkpoints = Checkpoints(directory.path)
@@ -142,6 +155,9 @@ class _Run:
         if transfer:
             transfer.log_overruled(reader, data.codec)
             transfer.load(task, data.codec, experiment.config)
+            edits = Record.of(RunDirectory(transfer.path)).edits(self.code)
+            if edits:
+                log.warning("Those weights were trained before an edit to %s.", some(edits))
         else:
             task.initialise_parts()
         return data, task
@@ -222,6 +238,7 @@ class _Run:
         self._record(status="interrupted")
         if self.world.leads:
             self.directory.write_config(self.experiment.config, self.kept_defaults)
+            record_code(self.directory, self.code, resumed=earlier.last is not None)
 
     def _upgrade(self) -> None:
         """Write out the files that are migrated with the help of the config, before it changes."""

@@ -17,7 +17,13 @@ from tests import harness
 
 PACKAGE = Path(seqexp.__file__).parent
 # These see a user's class in any case, since they check its config or record its source.
-BOOKKEEPING = ("config/", "runs/environment.py", "data/sources.py", "utils/declarations.py")
+BOOKKEEPING = (
+    "config/",
+    "usercode/",
+    "runs/environment.py",
+    "data/sources.py",
+    "utils/declarations.py",
+)
 
 
 def empty_subclass(parent):

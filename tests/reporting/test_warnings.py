@@ -104,7 +104,7 @@ def code(seqexp, users=None):
     ("built_in", "own", "expected"),
     [
         (code("a"), [code("a", "x")] * 2, None),
-        (code("a"), [code("a", "x"), code("a", "y")], "mine.Net at y [mine]"),
+        (code("a"), [code("a", "x"), code("a", "y")], "mine.Net at y [mine / v2-"),
         (code("a"), [code("z", "x")], "seqexp at a [lstm]; the code of seqexp at z [mine]"),
     ],
 )

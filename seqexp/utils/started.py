@@ -1,0 +1,5 @@
+"""When seqexp was first imported, which is before any class that extends it was."""
+
+import time
+
+STARTED = time.time()
