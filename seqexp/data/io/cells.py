@@ -7,15 +7,17 @@ Where none does, the message names the reader's setting that would.
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from seqexp.data.categorical import Categorical
 from seqexp.errors import SeqexpError
 
 Decimal = Literal["point", "comma"]
@@ -68,13 +70,42 @@ class Cells:
             raise self.error(int(faulty.argmax()), problem)
 
 
-def numbers(cells: Cells, decimal: Decimal | None = None) -> np.ndarray:
+class Spellings:
+    """The date order and the decimal mark that a dataset's files show, for cells that do not.
+
+    Attributes:
+        readers: Each reads one of the files. They are called only if a spelling is in doubt.
+    """
+
+    def __init__(self, settled: Mapping[str, Any]) -> None:
+        self._possible = {k: {settled[k]} for k in ("time_format", "decimal") if k in settled}
+        self.readers: list[Callable[[], object]] = []
+
+    def narrow(self, setting: str, fitting: Sequence[str]) -> None:
+        """Note the values of the setting under which some cells can be read."""
+        self._possible[setting] = self._possible.get(setting, set(fitting)) & set(fitting)
+
+    def settled(self) -> dict[str, str]:
+        """The settings of which exactly one value fits all the cells so far."""
+        return {key: min(values) for key, values in self._possible.items() if len(values) == 1}
+
+    def choice(self, setting: str) -> str | None:
+        while len(self._possible[setting]) > 1 and self.readers:
+            # A file's faults are reported when its own turn comes.
+            with suppress(SeqexpError):
+                self.readers.pop()()
+        return self.settled().get(setting)
+
+
+def numbers(
+    cells: Cells, decimal: Decimal | None = None, spellings: Spellings | None = None
+) -> np.ndarray:
     """Finite float64 values, whichever decimal mark and thousands separator the column uses."""
     marks = [decimal] if decimal else list(_MARKS)
     fitting = [name for name in marks if all(map(_number_pattern(name).fullmatch, cells.texts))]
     # Where none fits, all are read, to find the cell to blame.
     readings = {name: _numbers(cells.texts, name, bool(fitting)) for name in fitting or marks}
-    return only_reading(cells, readings, "a number", "decimal")
+    return only_reading(cells, readings, "a number", "decimal", None if decimal else spellings)
 
 
 def is_number(cell: str) -> bool:
@@ -90,15 +121,27 @@ def label(cell: str) -> str:
     return cell[:-2] if cell.endswith((".0", ",0")) and _INTEGER(cell) else cell
 
 
+def normalised(texts: Categorical, form: Literal["NFKC"] | None) -> Categorical:
+    """Under NFKC, a non-breaking space is a space, and full-width letters are ordinary ones."""
+    return texts.map(lambda text: unicodedata.normalize(form, text).strip()) if form else texts
+
+
 def is_total(cell: str) -> bool:
     """Whether the cell is a word that begins a spreadsheet's last row, of sums."""
     return cell.lower().rstrip(":") in _TOTALS
 
 
 def only_reading(
-    cells: Cells, readings: dict[str, np.ndarray], what: str, setting: str
+    cells: Cells,
+    readings: dict[str, np.ndarray],
+    what: str,
+    setting: str,
+    spellings: Spellings | None = None,
 ) -> np.ndarray:
-    """The values on which all the readings that fit every cell agree. NaN is a misfit."""
+    """The values on which all the readings that fit every cell agree. NaN is a misfit.
+
+    Where they differ, it takes the one that the dataset's other files show.
+    """
     misfits = {name: ~np.isfinite(values) for name, values in readings.items()}
     fitting = [name for name in readings if not misfits[name].any()]
     if not fitting:
@@ -107,8 +150,13 @@ def only_reading(
         problem = f"is not {what} as the other rows spell one. Spell them all alike"
         cells.refuse(min(misfits.values(), key=np.sum), problem)
     choices = " or ".join(f"dataset.{setting}={name}" for name in fitting)
+    # A file that has the year first says nothing of how another orders day and month.
+    if spellings and fitting != ["year_first"]:
+        spellings.narrow(setting, fitting)
     for other in fitting[1:]:
         differ = readings[other] != readings[fitting[0]]
+        if differ.any() and spellings and (choice := spellings.choice(setting)):
+            return readings[choice]
         cells.refuse(differ, f"can be read in more than one way. Set {choices}")
     return readings[fitting[0]]
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqexp.data.categorical import Categorical
-from seqexp.data.io.cells import Cells, Decimal, label
+from seqexp.data.io.cells import Cells, Decimal, Spellings, label, numbers
 from seqexp.data.io.row_batches import as_text
 from seqexp.data.io.times import EXACT_INTEGERS, TOO_LONG, Times, compact_pattern, times
 from seqexp.errors import SeqexpError
@@ -161,24 +161,29 @@ class Column:
             return False
         return _any(self.values.filter(values == np.floor(values)), r"^\s*0\d+\s*$")
 
-    def times(self, time_format: str | None, decimal: Decimal | None) -> Times:
+    def times(
+        self, time_format: str | None, decimal: Decimal | None, spellings: Spellings | None = None
+    ) -> Times:
         """The cells as times. None of them may be empty."""
         found = None
         if pa.types.is_timestamp(self.values.type):
             found = _of_timestamps(self.values)
         elif time_format in (None, "number"):
-            found = self._number_times(time_format, decimal)
+            found = self._number_times(time_format, decimal, spellings)
         if found is None and self.is_text and time_format in (None, "year_first"):
             found = self._iso_times()
-        return found or times(self.distinct, time_format, decimal)[self.texts.codes]
+        return found or times(self.distinct, time_format, decimal, spellings)[self.texts.codes]
 
-    def _number_times(self, time_format: str | None, decimal: Decimal | None) -> Times | None:
+    def _number_times(
+        self, time_format: str | None, decimal: Decimal | None, spellings: Spellings | None
+    ) -> Times | None:
         if time_format is None and compact_pattern(self.cell(0).texts):
             return None
         plain = self.plain_numbers(decimal)
         if plain is None or np.isnan(plain[0]).any():
             return None
-        values = plain[0]
+        values, shown = plain
+        numbers(shown, decimal, spellings)  # This notes its decimal mark.
         largest = np.abs(values).max()
         if largest < EXACT_INTEGERS or self.values.type == "double":
             is_fine = self.is_text and largest >= 1e6 and _any(self.values, TOO_LONG)
@@ -221,10 +226,10 @@ def _floats(texts: pa.ChunkedArray, decimal: Decimal, missing: pa.Array | None) 
             chunk = pc.if_else(pc.is_in(chunk, missing), None, chunk)
         if decimal == "comma":
             chunk = pc.replace_substring(pc.replace_substring(chunk, ".", "?"), ",", ".")
-        numbers = chunk.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        values[start : start + len(chunk)] = numbers
+        floats = chunk.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        values[start : start + len(chunk)] = floats
         start += len(chunk)
-        if np.count_nonzero(np.isfinite(numbers)) < len(chunk) - chunk.null_count:
+        if np.count_nonzero(np.isfinite(floats)) < len(chunk) - chunk.null_count:
             raise pa.ArrowInvalid("Arrow reads inf and nan as numbers.")
     return values
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from seqexp.data.categorical import Categorical
 from seqexp.data.corpus import offsets_of
-from seqexp.data.io.cells import Decimal, is_total
+from seqexp.data.io.cells import Decimal, Spellings, is_total
 from seqexp.data.io.column import Column
 from seqexp.data.io.columnar import ColumnTable
 from seqexp.data.io.times import Times
+from seqexp.data.labels import LabelColumn, is_present
 from seqexp.data.record import role_of
 from seqexp.data.split_names import split_of_cell
 from seqexp.errors import SeqexpError
@@ -74,6 +75,13 @@ class Sequences:
         found = positions[positions.searchsorted(self.offsets[:-1])]
         return np.where(found < self.offsets[1:], found, self.offsets[:-1])
 
+    def constant(self, column: LabelColumn) -> tuple[LabelColumn, np.ndarray]:
+        """Each sequence's first value, and the positions that have another."""
+        present = is_present(column)
+        first = self.first(present)
+        keys = column.codes if isinstance(column, Categorical) else column
+        return column[first], present & (keys != keys[first].repeat(self.lengths))
+
     def refuse(self, column: Column, faulty: np.ndarray, problem: str, ids: np.ndarray) -> None:
         """Raise for the first faulty position, if any. `{id}` in `problem` stands for its id."""
         if faulty.any():
@@ -132,11 +140,24 @@ def names_in(column: Column, role: str) -> Categorical:
     return names
 
 
-def ids_in(column: Column, by_name: bool) -> Categorical:
+def keys_in(table: ColumnTable, names: Sequence[str]) -> Categorical:
+    """Each row's id, in order of appearance. That of several columns is like `store/item`."""
+    ids = names_in(table[names[0]], "id")
+    for name in names[1:]:
+        more = names_in(table[name], "id").map(lambda text: text.replace("/", "%2F"))
+        pairs = ids.codes.astype(np.int64) << 32 | more.codes
+        _, first, codes = np.unique(pairs, return_index=True, return_inverse=True)
+        rows = np.sort(first)
+        joined = ids[rows].to_numpy() + "/" + more[rows].to_numpy()
+        ids = Categorical(joined, rows.searchsorted(first)[codes])
+    return ids
+
+
+def ids_in(table: ColumnTable, columns: Sequence[str], by_name: bool) -> Categorical:
     """Each row's id. The distinct ids are sorted if `by_name`, or else in order of appearance."""
-    ids = names_in(column, "id")
+    ids = keys_in(table, columns)
     if is_total(ids.values[ids.codes[-1]]) and (ids.codes == ids.codes[-1]).sum() == 1:
-        raise column.error(len(ids) - 1, "looks like a row of totals. Remove it")
+        raise table[columns[0]].error(len(ids) - 1, "looks like a row of totals. Remove it")
     if not by_name:
         return ids
     names = ids.values.tolist()
@@ -166,6 +187,7 @@ class Clock:
     date: str | None
     time_format: str | None
     decimal: Decimal | None
+    spellings: Spellings
 
     @property
     def names(self) -> list[str]:
@@ -179,6 +201,9 @@ class Clock:
         names = self.names[::-1] if self.uses_date(table) else self.parts
         column = table[names[0]]
         return column.at_clock(table[names[1]]) if len(names) > 1 else column
+
+    def times(self, column: Column) -> Times:
+        return column.times(self.time_format, self.decimal, self.spellings)
 
     def sequences(self, table: ColumnTable, keys: np.ndarray, times: Times) -> Sequences:
         """Sort the rows. Times that may be times of day are refused if the order depends on it."""

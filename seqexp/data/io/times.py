@@ -17,7 +17,7 @@ from typing import Literal
 import numpy as np
 
 from seqexp.data.categorical import Categorical
-from seqexp.data.io.cells import Cells, Decimal, is_number, numbers, only_reading
+from seqexp.data.io.cells import Cells, Decimal, Spellings, is_number, numbers, only_reading
 from seqexp.errors import SeqexpError
 
 TOO_LONG = r"^[-+]?[1-9](?:\.?[0-9]){17,}$"
@@ -87,11 +87,16 @@ class Times:
         return self.kind == "date"
 
 
-def times(cells: Cells, time_format: str | None = None, decimal: Decimal | None = None) -> Times:
+def times(
+    cells: Cells,
+    time_format: str | None = None,
+    decimal: Decimal | None = None,
+    spellings: Spellings | None = None,
+) -> Times:
     """Parse a column. `time_format` is number, elapsed, one of `_ORDERS` or a pattern."""
     time_format = time_format or usual_format(cells)
     if time_format == "number":
-        values = numbers(cells, decimal)
+        values = numbers(cells, decimal, spellings)
         return Times(values, "number", remainders_of(cells.texts, values))
     if time_format == "elapsed":
         return Times(_elapsed(cells), "elapsed")
@@ -99,7 +104,7 @@ def times(cells: Cells, time_format: str | None = None, decimal: Decimal | None 
         seconds, nanoseconds = _by_pattern(cells.texts, time_format)
         only_reading(cells, {"": seconds}, f"a date like {time_format}", "time_format")
         return Times.of_dates(seconds, nanoseconds)
-    return _dates(cells, [time_format] if time_format else list(_ORDERS))
+    return _dates(cells, [time_format]) if time_format else _dates(cells, [*_ORDERS], spellings)
 
 
 def usual_format(cells: Cells) -> str | None:
@@ -158,7 +163,7 @@ def _elapsed(cells: Cells) -> np.ndarray:
     return 86_400 * days + signs * seconds
 
 
-def _dates(cells: Cells, orders: list[str]) -> Times:
+def _dates(cells: Cells, orders: list[str], spellings: Spellings | None = None) -> Times:
     if _PERIOD(cells.texts[0]):
         days = np.array(list(map(_period, cells.texts)))
         only_reading(cells, {"": days}, "a month, quarter or week like the first", "time_format")
@@ -170,7 +175,7 @@ def _dates(cells: Cells, orders: list[str]) -> Times:
     for order in orders:
         days = distinct.apply(partial(_day, order=order, chosen=len(orders) == 1), float)
         readings[order] = days * 86_400 + clock
-    seconds = only_reading(cells, readings, "a date", "time_format")
+    seconds = only_reading(cells, readings, "a date", "time_format", spellings)
     if zoned.any() and not zoned.all():
         problem = "has no time zone, though other rows have. Give one in all rows or in none"
         cells.refuse(zoned == 0, problem)

@@ -1,18 +1,22 @@
 """`dataset=events`: times, RMTPP pairs, EasyTPP JSON or a long table."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from annotated_types import Predicate
 
-from seqexp.data.io.cells import Decimal
+from seqexp.data.entities import names_entity
+from seqexp.data.io.cells import Decimal, Spellings, normalised
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
 from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import records_in
+from seqexp.data.io.headers import names_of
 from seqexp.data.io.table_files import Part, parts_by_split, tables_in, tables_to_predict
-from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
+from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in, table_header
 from seqexp.data.io.times import is_time_format
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.reader import Reader
@@ -33,7 +37,7 @@ from seqexp.data.record_batch import Batched
 from seqexp.errors import SeqexpError
 from seqexp.settings import Encoding, Natural, Positive
 
-Role = Literal["id", "time", "clock", "mark", "start", "end", "split"]
+Role = Literal["id", "time", "clock", "mark", "start", "end", "split", "group"]
 _SUFFIXES = (".txt", ".json", *TABLE_SUFFIXES)
 # A column called "start" or "end" often belongs to the event, so a window's must be named.
 _USUAL_NAMES = {
@@ -50,7 +54,7 @@ class Events(Reader):
 
     format: Literal["times", "rmtpp", "easytpp", "table"] | None = None
     fold: Natural | None = None
-    columns: dict[Role, str | None] = field(default_factory=dict)
+    columns: dict[Role, str | Literal[False] | None] = field(default_factory=dict)
     marked: bool = True
     start: str | None = None
     end: str | None = None
@@ -62,7 +66,7 @@ class Events(Reader):
 
     codec_type = EventCodec
     stand_in = "a simulated Hawkes process with three marks"
-    version = 2
+    version = 3
 
     def sources(self, root: Path) -> list[Path]:
         paths = [part.path for parts in self._files(root).values() for part in parts]
@@ -78,12 +82,15 @@ class Events(Reader):
     def read_inputs(self, path: Path) -> Iterator[Record]:
         paths = tables_in(path, _SUFFIXES)
         paths = time_files(paths, self._pair if path.is_dir() else None) or paths
-        for parts in tables_to_predict(path, paths):
-            yield from Batched(self._read(parts, "test", predicting=True))
+        tables = tables_to_predict(path, paths)
+        spellings = self._spellings(tables, predicting=True)
+        for parts in tables:
+            yield from Batched(self._read(parts, "test", spellings, predicting=True))
 
     def read_frame(self, frame: Any, name: str) -> list[Record]:
-        read = replace(self, format="table").read_inputs
-        return records_in(frame, name, read, self._column_names()["id"])
+        reader = copy(self)
+        reader.format = "table"
+        return records_in(frame, name, reader.read_inputs, self._column_names()["id"])
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.start is not None or self.end is not None:
@@ -139,6 +146,8 @@ class Events(Reader):
         """The names that each role's column may have."""
         names: dict[str, Sequence[str]] = dict(_USUAL_NAMES)
         names |= {role: (name,) for role, name in self.columns.items() if name}
+        if names.get("group") in [("false",), ("False",)]:
+            del names["group"]
         if not self.marked:
             del names["mark"]
         if not (self.columns.get("time") or self.columns.get("clock")):
@@ -146,23 +155,59 @@ class Events(Reader):
         return names
 
     def _batches(self, root: Path) -> Iterator[EventBatch]:
-        for split, parts in self._files(root).items():
+        files = self._files(root)
+        self.settled = {"normal_form": "NFKC"}
+        if self.trained_codec is None and self.columns.get("group") is None:
+            self.settled |= self._group_in(next(iter(files.values()))[0])
+        self.grouped_by = self._choices.get("group") or self.columns.get("group") or "group"
+        spellings = self._spellings(files.values(), predicting=False)
+        for split, parts in files.items():
             if len(parts) > 1:
                 self.notes[f"files read as parts of the {role_of(split)} split"] += len(parts)
-            yield from self._read(parts, split, predicting=False)
+            yield from self._read(parts, split, spellings, predicting=False)
+        self.settled |= spellings.settled()
 
-    def _read(self, parts: Sequence[Part], split: str, predicting: bool) -> Iterator[EventBatch]:
+    @property
+    def _choices(self) -> dict[str, Any]:
+        return self.trained_codec.settled if self.trained_codec else self.settled
+
+    def _group_in(self, part: Part) -> dict[str, str]:
+        """The first column without another role that is named for entities, as `user_id` is."""
+        if self._format(part.path) != "table":
+            return {}
+        names = self._column_names()
+        required = {} if part.constants else {role: names[role] for role in ("id", "time")}
+        header = [*table_header(part.path, required, self.encoding), *part.constants]
+        taken = names_of(part.path, header, names).values()
+        found = [name for name in header if names_entity(name) and name not in taken]
+        return {"group": found[0]} if found else {}
+
+    def _spellings(self, tables: Iterable[Sequence[Part]], predicting: bool) -> Spellings:
+        spellings = Spellings(self._choices)
+
+        def read(parts: Sequence[Part]) -> object:
+            return next(self._read_table(parts, "train", spellings, predicting))
+
+        spellings.readers += [partial(read, parts) for parts in tables]
+        return spellings
+
+    def _read(
+        self, parts: Sequence[Part], split: str, spellings: Spellings, predicting: bool
+    ) -> Iterator[EventBatch]:
         kind = self._format(parts[0].path)
         start = self.start
         if start is None and self.end is not None and kind == "times":
             start = "0"
         if kind == "table":
-            batches = self._read_table(parts, split, predicting)
+            batches = self._read_table(parts, split, spellings, predicting)
         else:
             batches = EventBatch.gather(self._read_lines(parts, split, predicting))
         found_any = False
         for batch in batches:
-            batch = in_window(batch if self.marked else replace(batch, marks=None), start, self.end)
+            marks = None
+            if self.marked and batch.marks is not None:
+                marks = normalised(batch.marks, self._choices.get("normal_form"))
+            batch = in_window(replace(batch, marks=marks), start, self.end)
             empty = batch.token_counts == 0
             if empty.any():
                 self.notes["empty sequences skipped, since they have no window"] += int(empty.sum())
@@ -173,7 +218,7 @@ class Events(Reader):
             raise SeqexpError(f"{parts[0].path} has no events. Fill it or remove it.")
 
     def _read_table(
-        self, parts: Sequence[Part], split: str, predicting: bool
+        self, parts: Sequence[Part], split: str, spellings: Spellings, predicting: bool
     ) -> Iterator[EventBatch]:
         # Arrow is imported only if there is no cache.
         from seqexp.data.io.columnar import read_columns
@@ -183,8 +228,14 @@ class Events(Reader):
         needed: set[str] = {"id", "time", *(role for role, name in self.columns.items() if name)}
         if predicting:
             needed -= {"end", "split"}
+            names.pop("group", None)
         required = {role: names[role] for role in names if role in needed}
+        found_group = None if predicting else self._choices.get("group")
+        if found_group:
+            names["group"] = (found_group,)
         table = EventTable(
+            found_group=found_group,
+            spellings=spellings,
             table=read_columns(parts, required, names, self.encoding),
             windowed=self.start is not None or "start" in names,
             time_format=self.time_format,

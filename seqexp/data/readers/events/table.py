@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from seqexp.data.categorical import Categorical, object_array
-from seqexp.data.io.cells import Decimal
+from seqexp.data.entities import Evidence, evidence_for
+from seqexp.data.io.cells import Decimal, Spellings, normalised
 from seqexp.data.io.column import Column
 from seqexp.data.io.columnar import ColumnTable
 from seqexp.data.io.sequences import Clock, Sequences, ids_in, splits_in
@@ -24,17 +25,20 @@ class EventTable:
     Attributes:
         table: Has its columns under their roles.
         windowed: Whether a start is known, so that a row with no time is an empty sequence.
+        found_group: The name of the column of groups, unless the user gave it.
     """
 
     table: ColumnTable
     windowed: bool
+    found_group: str | None
     time_format: str | None
     decimal: Decimal | None
+    spellings: Spellings
 
     def batches(self, split: str, by_name: bool) -> Iterator[EventBatch]:
         """The sequences in order of first appearance, or `by_name`."""
         table = self.table
-        ids = ids_in(table["id"], by_name)
+        ids = ids_in(table, ["id"], by_name)
         keys = ids.codes
         splits = Categorical.full(len(ids), split)
         if "split" in table:
@@ -49,6 +53,7 @@ class EventTable:
         sequences = self._clock.sequences(table, keys, times)
         first_rows = sequences.order[sequences.offsets[:-1]]
         names = ids[first_rows].to_numpy()
+        groups = self._groups(sequences, names)
         start = self._edge("start", sequences, names)
         end = self._edge("end", sequences, names)
         faulty = timeless[sequences.order] & (sequences.lengths > 1).repeat(sequences.lengths)
@@ -67,6 +72,7 @@ class EventTable:
             yield EventBatch(
                 ids=names[span],
                 splits=splits[first_rows[span]],
+                groups=None if groups is None else groups[span],
                 places=object_array([f"{table.name}, id {name}" for name in names[span]]),
                 lengths=lengths,
                 times=events.values,
@@ -76,6 +82,22 @@ class EventTable:
                 end=end.values[span],
                 dated=times.dated,
             )
+
+    def _groups(self, sequences: Sequences, ids: np.ndarray) -> np.ndarray | None:
+        """Each sequence's group. A column that was only found by its name may be no such thing."""
+        if "group" not in self.table:
+            return None
+        column = self.table["group"]
+        groups, differs = sequences.constant(normalised(column.names(), "NFKC")[sequences.order])
+        if self.found_group is None:
+            problem = "is not the group that {id} has in its other rows. Give each id one group"
+            sequences.refuse(column, differs, problem, ids)
+        elif (
+            differs.any()
+            or evidence_for(self.found_group, groups, np.full(len(ids), -1)) < Evidence.NAME
+        ):
+            return None
+        return groups.map(lambda group: group or None).to_numpy()
 
     @cached_property
     def _marks(self) -> Categorical | None:
@@ -88,9 +110,8 @@ class EventTable:
     @cached_property
     def _clock(self) -> Clock:
         parts = [role for role in ("time", "clock") if role in self.table]
-        return Clock(
-            parts, "date" if "date" in self.table else None, self.time_format, self.decimal
-        )
+        date = "date" if "date" in self.table else None
+        return Clock(parts, date, self.time_format, self.decimal, self.spellings)
 
     @cached_property
     def _times(self) -> dict[str, Times]:
@@ -98,7 +119,7 @@ class EventTable:
         columns = {"time": self._clock.column(self.table)}
         columns |= {edge: self.table[edge] for edge in ("start", "end") if edge in self.table}
         if len(columns) == 1 and not self.windowed:
-            return {"time": columns["time"].times(self.time_format, self.decimal)}
+            return {"time": self._clock.times(columns["time"])}
         # Read as one column, they settle each other's spelling.
         cells = Column.joined(list(columns.values()))
         size = len(columns["time"])
@@ -106,7 +127,7 @@ class EventTable:
         parsed[:size] |= self._has_mark if self.windowed else True
         if not parsed.any():
             raise SeqexpError(f"{self.table.name} has no times. Fill it or remove it.")
-        times = cells.take(np.flatnonzero(parsed)).times(self.time_format, self.decimal)
+        times = self._clock.times(cells.take(np.flatnonzero(parsed)))
         times = times[parsed.cumsum() - 1]
         times.values[~parsed] = np.nan
         return {role: times[n * size : (n + 1) * size] for n, role in enumerate(columns)}

@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from seqexp.data.io.cells import Decimal, is_number
+from seqexp.data.entities import names_entity
+from seqexp.data.io.cells import Decimal, Spellings, is_number
 from seqexp.data.io.column import Column
 from seqexp.data.io.columnar import ColumnTable, read_columns
 from seqexp.data.io.files import uncompressed
 from seqexp.data.io.headers import Columns, by_name, locate, names_of
-from seqexp.data.io.sequences import Clock, names_in
+from seqexp.data.io.sequences import Clock, keys_in
 from seqexp.data.io.table_files import Part
 from seqexp.data.io.tables import table_header
 from seqexp.data.readers.table.columns import FILE_NAME, USUAL_NAMES, Layout, TableColumns
@@ -48,6 +50,7 @@ class Assembly:
     encoding: str
     time_format: str | None
     decimal: Decimal | None
+    spellings: Spellings
     notes: Counter[str]
 
     def assemble(self) -> Assembled:
@@ -59,15 +62,17 @@ class Assembly:
         required = self.choices.required(labelled=not (self.predicting or self.labels))
         header = self._header(required)
         keys = names_of(path, header, required)
+        ids = self.choices.ids(path, header)
         clock = self._clock(keys, header)
 
         table = None
         if self.choices.name:
             assert clock is not None
-            table = pivoted(self._read(header, keys), keys, clock)
+            table = pivoted(self._read(header, keys), keys, ids, clock)
             header = list(table.columns)
-        beside, ignored = self._read_labels(self.labels, keys) if self.labels else (None, [])
-        added = list(beside.columns)[1:] if beside else []
+        beside, added, ignored = (
+            self._read_labels(self.labels, ids) if self.labels else (None, [], [])
+        )
         # Where both tables have a column, that of the second counts.
         replaced = locate(path, header, by_name(added)).values()
         header = [name for index, name in enumerate(header) if index not in replaced]
@@ -75,17 +80,24 @@ class Assembly:
         layout = replace(layout, unused=[*layout.unused, *ignored])
 
         if table is None:
-            used = [*layout.roles.values(), *layout.inputs, *(clock.names if clock else ())]
-            table = self._read([name for name in dict.fromkeys(used) if name not in added], keys)
+            used = [*layout.roles.values(), *ids, *layout.inputs, *(clock.names if clock else ())]
+            entities = [] if self.predicting else [n for n in header if names_entity(n)]
+            table = self._read([n for n in used if n not in added], keys, entities)
         if clock and clock.date in layout.inputs and clock.uses_date(table):
             inputs = [name for name in layout.inputs if name != clock.date]
             roles = {"time": clock.date, "clock": clock.parts[0]}
             layout = replace(layout, inputs=inputs, roles=layout.roles | roles)
         if beside:
-            table = self._joined(table, layout.roles["id"], beside)
+            table = self._joined(table, ids, beside, added)
         return Assembled(table, layout, clock, path, sparse=bool(self.choices.name))
 
-    def _read(self, names: Sequence[str], keys: dict[str, str]) -> ColumnTable:
+    def _read(
+        self, names: Sequence[str], keys: dict[str, str], entities: Sequence[str] = ()
+    ) -> ColumnTable:
+        """The `entities` are read too, unless their cells are of a kind that cannot be."""
+        if set(entities) - set(names):
+            with suppress(SeqexpError):
+                return self._read([*names, *entities], keys)
         # These tell the header from a title, and no row of JSON may lack them.
         required = by_name(name for role, name in keys.items() if role != "label")
         roles = names_of(self.parts[0].path, names, self.choices.names()) if self.sets else {}
@@ -99,7 +111,8 @@ class Assembly:
         if not self.choices.time:
             date = names_of(self.parts[0].path, header, by_name(["date"])).get("date")
         parts = [keys[role] for role in ("time", "clock") if role in keys]
-        return Clock(parts, None if date in keys.values() else date, self.time_format, self.decimal)
+        date = None if date in keys.values() else date
+        return Clock(parts, date, self.time_format, self.decimal, self.spellings)
 
     def _header(self, required: Columns) -> list[str]:
         """The names of all the files' columns."""
@@ -125,32 +138,39 @@ class Assembly:
             self.notes[note] += len(rare)
         return header
 
-    def _read_labels(self, path: Path, keys: dict[str, str]) -> tuple[ColumnTable, list[str]]:
-        """The second table's ids and columns with a role or in a list, and the others' names.
+    def _read_labels(self, path: Path, ids: list[str]) -> tuple[ColumnTable, list[str], list[str]]:
+        """The second table, ids first, and the names of its used columns and of the others.
 
         The others are not inputs, since they tend to be other outcomes.
         """
-        if "id" not in keys:
+        if not ids:
             raise SeqexpError("dataset.labels gives each id a label, so set dataset.columns.id.")
         names = self.choices.names()
         header = table_header(path, {"label": names.get("label", ())}, self.encoding)
         wanted = {role: names[role] for role in names if role in ("label", "split", "group")}
         wanted |= {f"input {name}": (name,) for name in self.choices.inputs()}
         kept = list(names_of(path, header, wanted).values())
-        ids = {"id": (keys["id"], *USUAL_NAMES["id"], "file")}
-        key = names_of(path, header, ids).get("id", header[0])
-        if key in kept:
+        usual = {"id": (ids[0], *USUAL_NAMES["id"], "file")}
+        keys = [names_of(path, header, usual).get("id", header[0])]
+        if len(ids) > 1:
+            keys = self.choices.ids(path, header)
+        if keys[0] in kept and len(ids) == 1:
             raise SeqexpError(f"{path} needs a column of ids. Put it first, or name it id.")
-        columns = by_name([key, *kept])
+        others = [name for name in header if name not in (*keys, *kept)]
+        columns = by_name([*keys, *kept, *filter(names_entity, others)])
         lists = kept[:1] if self.sets else []
         table = read_columns([Part(path)], columns, {}, self.encoding, lists)
-        return table, [name for name in header if name not in columns]
+        return table, [name for name in kept if name not in keys], others
 
-    def _joined(self, table: ColumnTable, id_column: str, beside: ColumnTable) -> ColumnTable:
+    def _joined(
+        self, table: ColumnTable, id_columns: list[str], beside: ColumnTable, added: list[str]
+    ) -> ColumnTable:
         """The table, with the columns of the second table for each row's id."""
-        key, *added = beside.columns
-        labelled = names_in(beside[key], "id")
-        ids = names_in(table[id_column], "id")
+        names = list(beside.columns)
+        key = names[0]
+        labelled = keys_in(beside, names[: len(id_columns)])
+        ids = keys_in(table, id_columns)
+        added = [name for name in names[len(id_columns) :] if name in added or name not in table]
         if self.choices.id == FILE_NAME:
             stems = {part.path.name: uncompressed(part.path).stem for part in self.parts}
             labelled = labelled.map(lambda name: stems.get(name, name))

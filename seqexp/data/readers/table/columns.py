@@ -10,7 +10,7 @@ from seqexp.errors import SeqexpError, alternatives
 
 USUAL_NAMES = {
     "id": ("id", "sequence", "sequence_id", "series", "series_id", "unique_id"),
-    "time": ("time", "timestamp", "datetime", "date"),
+    "time": ("time", "timestamp", "datetime", "date", "ds"),
     "clock": (),
     "label": ("label", "target"),
     "split": ("split",),
@@ -18,7 +18,8 @@ USUAL_NAMES = {
 }
 FILE_NAME = "each file's name"
 """The column of ids that a folder with a table for each sequence is given."""
-_LISTS = ("numeric", "categorical", "static", "ignore")
+_INPUTS = ("numeric", "categorical", "static")
+_LISTS = (*_INPUTS, "ignore")
 
 Name = str | Literal[False] | None
 Names = list[str] | str
@@ -31,19 +32,26 @@ class Layout:
     Attributes:
         roles: The column of each role in `USUAL_NAMES` that the file has.
         lists: The columns of each of the user's lists.
+        ids: Those that together identify a sequence.
     """
 
     roles: dict[str, str]
     lists: dict[str, list[str]]
+    ids: list[str]
     inputs: list[str]
     unused: list[str]
+
+    @property
+    def listed(self) -> set[str]:
+        """The columns that the user made inputs."""
+        return {name for kind in _INPUTS for name in self.lists[kind]}
 
 
 @dataclass(kw_only=True)
 class TableColumns:
     """The settings are described in `conf/dataset/table.yaml`."""
 
-    id: Name = None
+    id: Name | list[str] = None
     time: Name = None
     label: Name = None
     split: Name = None
@@ -61,10 +69,11 @@ class TableColumns:
         for role in USUAL_NAMES:
             if getattr(self, role) in ("false", "False"):
                 setattr(self, role, False)
-        for kind in _LISTS:
+        for kind in (*_LISTS, "id"):
             text = getattr(self, kind)
-            if isinstance(text, str):
-                bare = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+            is_list = isinstance(text, str) and text.startswith("[") and text.endswith("]")
+            if is_list or (isinstance(text, str) and kind != "id"):
+                bare = text[1:-1] if is_list else text
                 setattr(self, kind, list(filter(None, (n.strip(" '\"") for n in bare.split(",")))))
         if bool(self.name) != bool(self.value):
             raise SeqexpError(
@@ -80,6 +89,8 @@ class TableColumns:
     def names(self) -> dict[str, Sequence[str]]:
         """The names that each role's column may have."""
         given = {role: getattr(self, role) for role in USUAL_NAMES}
+        if self.id and isinstance(self.id, list):
+            given["id"] = self.id[0]
         return {r: (n,) if n else USUAL_NAMES[r] for r, n in given.items() if n is not False}
 
     def required(self, labelled: bool) -> Columns:
@@ -94,6 +105,12 @@ class TableColumns:
         """The inputs that the user listed."""
         return [*self.numeric, *self.categorical, *self.static]
 
+    def ids(self, path: Path, header: Sequence[str]) -> list[str]:
+        """The columns that together identify a sequence, as the header spells them."""
+        if self.id and isinstance(self.id, list):
+            return self._listed("id", path, header, predicting=False)
+        return list(names_of(path, header, {"id": self.names().get("id", ())}).values())
+
     def layout(self, path: Path, header: Sequence[str], predicting: bool) -> Layout:
         given = {role: getattr(self, role) for role in USUAL_NAMES}
         required = self.required(labelled=not predicting)
@@ -101,15 +118,16 @@ class TableColumns:
         # A column that the user gave one role does not take another by its usual name.
         named = {found[role] for role in found if given[role]}
         lists = {kind: self._listed(kind, path, header, predicting) for kind in _LISTS}
-        named.update(*lists.values())
+        ids = self.ids(path, header)
+        named.update(*lists.values(), ids[1:])
         roles = {r: c for r, c in found.items() if given[r] or r in required or c not in named}
         for role in ("split", "group"):
             if given[role] and role not in roles and not predicting:
                 raise _unknown(path, role, given[role], header)
-        _refuse_overlaps(roles, lists)
+        _refuse_overlaps(roles, {**lists, "id": ids})
 
-        listed = {*lists["numeric"], *lists["categorical"], *lists["static"]}
-        others = [name for name in header if name not in roles.values() or name in listed]
+        listed = {name for kind in _INPUTS for name in lists[kind]}
+        others = [name for name in header if name not in (*roles.values(), *ids) or name in listed]
         inputs = [
             name
             for name in others
@@ -120,7 +138,7 @@ class TableColumns:
             raise SeqexpError(f"{path} has no column to use. Check its header and dataset.columns.")
         kept = set(inputs)
         unused = [name.strip() or "one with no name" for name in others if name not in kept]
-        return Layout(roles, lists, inputs, list(dict.fromkeys(unused)))
+        return Layout(roles, lists, ids, inputs, list(dict.fromkeys(unused)))
 
     def _listed(self, kind: str, path: Path, header: Sequence[str], predicting: bool) -> list[str]:
         names = getattr(self, kind)
@@ -145,16 +163,15 @@ def _unknown(path: Path, key: str, name: str, header: Sequence[str]) -> SeqexpEr
 
 def _refuse_overlaps(roles: dict[str, str], lists: dict[str, list[str]]) -> None:
     uses = {**{role: [column] for role, column in roles.items()}, **lists}
-    inputs = ("numeric", "categorical", "static")
     label = roles.get("label")
-    if any(label in lists[kind] for kind in inputs):
+    if any(label in lists[kind] for kind in _INPUTS):
         raise SeqexpError(
             f"{label} is the label, so as an input it would give the answer away. Take it out of "
             "the list. task=next_tag and task=forecasting see its past values without that."
         )
     clashes = [("id", "time"), ("numeric", "categorical")]
     clashes += [("label", role) for role in ("id", "time", "split")]
-    clashes += [("ignore", kind) for kind in inputs]
+    clashes += [("ignore", kind) for kind in _INPUTS]
     for one, other in clashes:
         both = set(uses.get(one, ())) & set(uses.get(other, ()))
         if both:

@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.categorical import Categorical
-from seqexp.data.io.cells import Cells, Decimal, is_number, label, numbers
+from seqexp.data.io.cells import Cells, Decimal, Spellings, is_number, label, normalised, numbers
 from seqexp.data.io.column import Column
 from seqexp.data.io.columnar import ColumnTable
 from seqexp.data.labels import LabelColumn
@@ -17,7 +18,14 @@ from seqexp.errors import some
 
 _NO_NUMBER = ("None", "-", "--", "?", ".", "NA", "N/A", "NaN", "null")
 """Missing among an input's numbers, though each may be a category."""
-_UNIT = "[$€£¥%]"
+_SIGN = "[$€£¥%]"
+_QUANTITY = re.compile(
+    r"(?!\d+[A-Z]$)[<>≤≥~]?=? ?[$€£¥]?[-+\u2212]?[\d.,]*\d"
+    r"\s?((?:[^\s\d.,:/+-][^\s\d]{0,11}(?:(?<=m)[23])?)?)"
+).fullmatch
+"""A number, perhaps as a bound, and its unit. `12B` is a bed or a seat."""
+_MOST_LEVELS = 12
+"""More numbers than this with one unit are a measurement, and fewer may be a dose's levels."""
 _PADDED = re.compile(r"0\d+").fullmatch
 _LONG = re.compile(r"\d{15,}").fullmatch
 _SLIPS = 0.02
@@ -26,7 +34,12 @@ _SLIPS = 0.02
 
 @dataclass(frozen=True)
 class Inference:
-    """`numeric` and `categorical` are the user's choices. Other columns go by their cells."""
+    """`numeric` and `categorical` are the user's choices. Other columns go by their cells.
+
+    Attributes:
+        settled: The reader's choices, of which `units` gives a column's unit.
+        settles: Whether this is the training table of a new run, which adds to those units.
+    """
 
     missing: Collection[str]
     decimal: Decimal | None
@@ -34,6 +47,9 @@ class Inference:
     categorical: Collection[str]
     label: str | None
     notes: Counter[str]
+    spellings: Spellings
+    settled: dict[str, Any]
+    settles: bool
 
     def typed(self, table: ColumnTable, names: Sequence[str]) -> Iterator[tuple[str, LabelColumn]]:
         """Each column as float64 with NaN, or as texts with "", where a value is missing.
@@ -54,7 +70,8 @@ class Inference:
             else:
                 yield name, self._categories(name, column.texts)
         spelled = [cells for cells, _ in waiting.values()]
-        values = self._without_sentinels(numbers(Cells.joined([*spelled, *shown]), self.decimal))
+        values = numbers(Cells.joined([*spelled, *shown]), self.decimal, self.spellings)
+        values = self._without_sentinels(values)
         for name, (cells, filled) in waiting.items():
             parsed, values = np.split(values, [len(cells)])
             problem = f"is not {limits.BOUNDED}. Fix it, or add it to dataset.missing"
@@ -62,6 +79,11 @@ class Inference:
             distinct = np.full(len(filled), np.nan)
             distinct[filled] = parsed
             yield name, distinct[table[name].texts.codes]
+
+    def names(self, texts: Categorical) -> Categorical:
+        """A column of entities, with "" where one is unknown."""
+        marks = _spellings(self.missing)
+        return normalised(texts.map(lambda text: "" if text in marks else label(text)), "NFKC")
 
     def _marks(self, name: str) -> list[str]:
         marks = ["", *self.missing]
@@ -84,22 +106,38 @@ class Inference:
         marks = {mark.casefold() for mark in self._marks(name)}
         filled = column.distinct.test(lambda text: text.casefold() not in marks)
         bare = cells = column.distinct.select(filled)
-        units = set(re.findall(_UNIT, "".join(cells.texts)))
-        if len(units) == 1:
-            bare = replace(cells, texts=[re.sub(rf"\s?{_UNIT}\s?", "", t) for t in cells.texts])
+        unit = self._unit(name, cells)
+        signs = set(re.findall(_SIGN, "".join(cells.texts)))
+        if unit:
+            bare = replace(cells, texts=[text.removesuffix(unit).strip() for text in cells.texts])
+        elif len(signs) == 1:
+            bare = replace(cells, texts=[re.sub(rf"\s?{_SIGN}\s?", "", t) for t in cells.texts])
         odd = ~bare.test(is_number)
         rows = np.bincount(column.texts.codes)[filled]
-        if name not in self.numeric:
-            if odd.any() and (name == self.label or rows[odd].sum() >= rows[~odd].sum()):
+        if name not in self.numeric and not unit:
+            is_text = odd.any() and (name == self.label or rows[odd].sum() >= rows[~odd].sum())
+            if is_text and unit is None:
                 return None
-            if not units and self._are_codes(name, cells, rows):
+            if not signs and self._are_codes(name, cells, rows):
                 return None
+        what = f"a number of {unit}" if unit else "a number"
         problem = (
-            f"is not a number, as the rest of {name} is. Fix it, add it to dataset.missing, or set "
+            f"is not {what}, as the rest of {name} is. Fix it, add it to dataset.missing, or set "
             f"dataset.columns.categorical=[{name}]"
         )
         cells.refuse(odd, problem)
         return bare, filled
+
+    def _unit(self, name: str, cells: Cells) -> str | None:
+        """The unit of a measurement that is written as text. That of `<0.5` and `0.7` is ""."""
+        first = cells.texts[:1000]
+        if self.settles and name != self.label and not all(map(is_number, first)):
+            units = Counter(found[1] for found in map(_QUANTITY, first) if found)
+            if 2 * units.total() > len(first):
+                unit, count = units.most_common(1)[0]
+                if 4 * count > units.total() and (count > _MOST_LEVELS or name in self.numeric):
+                    self.settled["units"][name.strip()] = unit
+        return self.settled.get("units", {}).get(name.strip())
 
     def _are_codes(self, name: str, cells: Cells, rows: np.ndarray) -> bool:
         """A postcode's zeros and a barcode's last digits would be lost in a number."""
@@ -129,7 +167,8 @@ class Inference:
             # Each program that saves a table spells these two its own way.
             return text.lower() if text.lower() in ("true", "false") else label(text)
 
-        return texts.map(lambda text: "" if text in marks else spelled(text))
+        texts = texts.map(lambda text: "" if text in marks else spelled(text))
+        return texts if name == self.label else normalised(texts, self.settled.get("normal_form"))
 
     def _without_sentinels(self, values: np.ndarray) -> np.ndarray:
         """-999 also stands for -999.0."""

@@ -50,7 +50,7 @@ def _copy_of_label(table: "LongTable", tags: LabelColumn, path: Path) -> SeqexpE
     label = table.layout.roles["label"]
     present = is_present(tags)
     head = np.flatnonzero(present[:_GLANCE])
-    listed = {name for names in table.layout.lists.values() for name in names}
+    listed = table.layout.listed
     for name, column in table.inputs.items():
         if name in listed or not _paired(column[:_GLANCE][head], tags[head]):
             continue

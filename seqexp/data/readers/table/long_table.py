@@ -1,7 +1,7 @@
 """A table with a row for each token, in any order, as batches of sequences."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.categorical import Categorical
+from seqexp.data.entities import names_entity
+from seqexp.data.io.headers import by_name, names_of
 from seqexp.data.io.sequences import Sequences, ids_in, names_in, sequences_in, splits_in
 from seqexp.data.io.spill import Spill
 from seqexp.data.io.times import Times, parse_setting
@@ -53,6 +55,8 @@ class LongTable:
         self._source = source
         self._table = source.table
         self._predicting = predicting
+        self._inference = inference
+        self.name = source.table.name
         self.layout = source.layout
         self.ids, self.sequences, self.times = self._sorted()
         self.inputs = self._typed(inference)
@@ -60,17 +64,36 @@ class LongTable:
         self.tags: LabelColumn | None = None if label is None else self.inputs.pop(label)[:]
         self.groups = None if predicting else self._groups()
 
+    def others(self) -> dict[str, Any]:
+        """The unused columns that are named for entities, and the parts of the id."""
+        unused = [n for n in self._table.columns if n.strip() in self.layout.unused]
+        parts = self.layout.ids if len(self.layout.ids) > 1 else []
+        return {name: self._names(name) for name in (*filter(names_entity, unused), *parts)}
+
+    def follow(self, settled: Mapping[str, Any]) -> None:
+        """Leave out the identifiers that training found, and take its groups."""
+        left_out = settled.get("identifiers", ())
+        self.inputs = {n: column for n, column in self.inputs.items() if n.strip() not in left_out}
+        if "group" in settled and self.groups is None:
+            found = names_of(self.name, list(self._table.columns), by_name([settled["group"]]))
+            for name in found.values():
+                groups, _ = self.sequences.constant(self._names(name))
+                self.groups = groups.map(lambda group: group or None).to_numpy()
+
+    def _names(self, name: str) -> Categorical:
+        return self._inference.names(self._table[name].texts)[self.sequences.order]
+
     def _sorted(self) -> tuple[np.ndarray, Sequences, Times | None]:
         table = self._table
         clock = self._source.clock
-        if "id" in self.layout.roles:
-            ids = ids_in(table[self.layout.roles["id"]], by_name=not self._predicting)
+        if self.layout.ids:
+            ids = ids_in(table, self.layout.ids, by_name=not self._predicting)
         else:
             ids = Categorical.full(len(table.numbers()), self._source.path.stem)
         if clock is None:
             return ids.values, sequences_in(table, ids.codes, None), None
         column = clock.column(table)
-        times = column.times(clock.time_format, clock.decimal)
+        times = clock.times(column)
         problem = f"is not {limits.BOUNDED}. Fix or remove the row"
         column.refuse(~limits.bounded(times.values), problem)
         sequences = clock.sequences(table, ids.codes, times)
@@ -103,12 +126,9 @@ class LongTable:
 
     def _constant(self, name: str, column: LabelColumn, fix: str) -> LabelColumn:
         """Each sequence's one value."""
-        present = is_present(column)
-        first = self.sequences.first(present)
-        keys = column.codes if isinstance(column, Categorical) else column
-        differs = present & (keys != keys[first].repeat(self.sequences.lengths))
+        values, differs = self.sequences.constant(column)
         self._refuse(name, differs, f"is not the {name} that {{id}} has in its other rows. {fix}")
-        return column[first]
+        return values
 
     def _refuse(self, name: str, faulty: np.ndarray, problem: str) -> None:
         if faulty.any():

@@ -1,5 +1,6 @@
 """Rows of name and value, as health records have them, turned into a column for each name."""
 
+from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -10,16 +11,18 @@ from seqexp.data.io.columnar import ColumnTable
 from seqexp.data.io.sequences import Clock, Sequences, ids_in, names_in
 
 
-def pivoted(table: ColumnTable, keys: dict[str, str], clock: Clock) -> ColumnTable:
+def pivoted(
+    table: ColumnTable, keys: dict[str, str], id_columns: Sequence[str], clock: Clock
+) -> ColumnTable:
     """A row for each id and time. A repeated name begins another row.
 
     Args:
-        keys: The columns of the roles name and value, and of id if there is one.
+        keys: The columns of the roles name and value.
     """
     name_column = table[keys["name"]]
     names = names_in(name_column, "name")
     limits.check_count(name_column.place(0), len(names.values), limits.FEATURES, "names")
-    ids = ids_in(table[keys["id"]], False).codes if "id" in keys else np.zeros_like(names.codes)
+    ids = ids_in(table, id_columns, False).codes if id_columns else np.zeros_like(names.codes)
     first_rows, new_rows = _merge_rows(table, clock, ids, names.codes)
     values = cache(table.columns[keys["value"]])
 
@@ -35,7 +38,7 @@ def pivoted(table: ColumnTable, keys: dict[str, str], clock: Clock) -> ColumnTab
         filled = column.filled()
         sources = first_rows.copy()
         sources[new_rows[filled]] = np.flatnonzero(filled)
-        if name not in (*clock.names, keys.get("id")):
+        if name not in (*clock.names, *id_columns):
             texts = column.texts.codes
             problem = (
                 f"is not the {name} of another row with that id and time. Fix it, or leave the "
@@ -57,7 +60,7 @@ def _merge_rows(
     table: ColumnTable, clock: Clock, ids: np.ndarray, names: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first old row of each new row, and the new row of each old one."""
-    times = clock.column(table).times(clock.time_format, clock.decimal)
+    times = clock.times(clock.column(table))
     sequences = clock.sequences(table, ids, times)
     same_moment = times[sequences.order].ties() & sequences.follows
     moments = np.empty(len(ids), np.int64)

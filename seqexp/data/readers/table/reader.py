@@ -1,14 +1,18 @@
 """`dataset=table`: a long table of measurements, with a row for each token."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from annotated_types import MaxLen, Predicate
 
-from seqexp.data.io.cells import Decimal
+from seqexp.data.categorical import Categorical
+from seqexp.data.codec import Codec
+from seqexp.data.io.cells import Decimal, Spellings
 from seqexp.data.io.files import is_paperwork, warn_of_unread
 from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import records_in
@@ -18,8 +22,9 @@ from seqexp.data.io.times import is_time_format
 from seqexp.data.labels import spell_number
 from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.data.readers.table.codec import SeriesCodec
-from seqexp.data.readers.table.columns import Layout, TableColumns
+from seqexp.data.readers.table.columns import TableColumns
 from seqexp.data.readers.table.fitting import SeriesFitter
+from seqexp.data.readers.table.identifiers import Identifiers, require_one_series_each
 from seqexp.data.readers.table.leaks import Leaks
 from seqexp.data.readers.table.series import Series
 from seqexp.data.readers.table.series_reader import SeriesReader
@@ -90,8 +95,11 @@ class Table(SeriesReader):
         paths = self._paths(path, beside if beside and beside.is_file() else None)
         file_each = self.columns.id is False
         tables = [[Part(file)] for file in paths] if file_each else tables_to_predict(path, paths)
+        spellings = Spellings(self._choices)
+        load = partial(self._table, labels=None, spellings=spellings, predicting=True)
+        spellings.readers += [partial(load, parts, notes=Counter()) for parts in tables]
         for parts in tables:
-            table = self._table(parts, None, predicting=True)
+            table = load(parts, notes=self.notes)
             yield from self._with_labels(Batched(table.batches(table.pieces((), "train"))))
 
     def read_frame(self, frame: Any, name: str) -> list[Record]:
@@ -103,10 +111,21 @@ class Table(SeriesReader):
         return self._with_labels(stays({"train": 1200, "valid": 200, "test": 400}))
 
     def fit(self, train: Iterable[Record]) -> SeriesCodec:
-        fitter = replace(
-            self._fitter, forecast=self.forecast, min_count=self.min_count, cycles=self.calendar
-        )
+        fitter = replace(self._fitter, min_count=self.min_count, cycles=self.calendar)
+        if self.forecast is not None:
+            fitter = replace(fitter, forecast=self.forecast)
         return self.fit_series(fitter, train)
+
+    def fit_for_tuning(self, train: Iterable[Record], base: Codec) -> Codec:
+        assert isinstance(base, SeriesCodec)
+        needed = sorted({*base.numeric, *base.categorical} & {*self.settled.get("identifiers", ())})
+        if needed:
+            raise SeqexpError(
+                f"{some(needed)} identifies entities or rows here, and is an input of the run in "
+                "init_from. List it in dataset.columns.categorical or .numeric, or train that run "
+                "without it."
+            )
+        return self.fit(train)
 
     def label_options(self) -> LabelOptions:
         return replace(super().label_options(), name=self._fitter.label_column or "label")
@@ -167,7 +186,19 @@ class Table(SeriesReader):
             raise SeqexpError(f"The files in {root} are split already. Unset dataset.cutoffs.")
         return files
 
-    def _table(self, parts: Sequence[Part], labels: Path | None, predicting: bool) -> "LongTable":
+    @property
+    def _choices(self) -> dict[str, Any]:
+        return self.trained_codec.settled if self.trained_codec else self.settled
+
+    def _table(
+        self,
+        parts: Sequence[Part],
+        labels: Path | None,
+        spellings: Spellings,
+        notes: Counter[str],
+        predicting: bool = False,
+        settles: bool = False,
+    ) -> "LongTable":
         # Arrow is imported only if there is no cache.
         from seqexp.data.readers.table.assembly import Assembly
         from seqexp.data.readers.table.inference import Inference
@@ -183,7 +214,8 @@ class Table(SeriesReader):
             encoding=self.encoding,
             time_format=self.time_format,
             decimal=decimal,
-            notes=self.notes,
+            spellings=spellings,
+            notes=notes,
         ).assemble()
         numeric = source.layout.lists["numeric"]
         categorical = source.layout.lists["categorical"]
@@ -191,15 +223,59 @@ class Table(SeriesReader):
         if self.target_kind and label:
             # A set such as 1,2 is no number.
             categorical = [*categorical, label]
-        inference = Inference(self.missing, decimal, numeric, categorical, label, self.notes)
+        inference = Inference(
+            self.missing,
+            decimal,
+            numeric,
+            categorical,
+            label,
+            notes,
+            spellings,
+            self._choices,
+            settles,
+        )
         return LongTable(source, inference, predicting)
+
+    def _tables(self, root: Path, files: dict[str, list[Part]]) -> Iterator["LongTable"]:
+        """Each split's table. That for training is read first, and settles how the others are."""
+        self.settled = {"normal_form": "NFKC", "units": {}, "identifiers": []}
+        spellings = Spellings(self._choices)
+        load = partial(self._table, labels=self._labels_file(root), spellings=spellings)
+        spellings.readers += [partial(load, parts, notes=Counter()) for parts in files.values()]
+        first = {}
+        if "train" in files and self.trained_codec is None:
+            first["train"] = load(files["train"], notes=self.notes, settles=True)
+            self._settle_identifiers(first["train"], lacks_splits=len(files) < len(SPLITS))
+        self.grouped_by = self.columns.group or self._choices.get("group", "group")
+        for split, parts in files.items():
+            table = first.pop(split, None) or load(parts, notes=self.notes)
+            table.follow(self._choices)
+            yield table
+        self.settled |= spellings.settled()
+
+    def _settle_identifiers(self, table: "LongTable", lacks_splits: bool) -> None:
+        listed = table.layout.listed | {
+            n for n in table.inputs if n.strip() in (self.forecast or ())
+        }
+        require_one_series_each(table, listed)
+        found = Identifiers.of(table, listed, asks=self.columns.group is not False)
+        self.settled["identifiers"] = [name.strip() for name in found.left_out]
+        if self.columns.group is not None:
+            return
+        if len(found.groups) == 1:
+            self.settled["group"] = found.groups[0].strip()
+        elif found.groups and not self._in_time and (lacks_splits or self.cross_validates):
+            choices = " or ".join(f"dataset.columns.group={name}" for name in found.groups)
+            raise SeqexpError(
+                f"In {table.name}, {some(found.groups)} each identify entities, and a split can "
+                f"keep only one kind apart. Set {choices}."
+            )
 
     def _batches(self, root: Path) -> Iterator[SeriesBatch]:
         files = self._files(root)
         leaks = Leaks()
         found: set[str] = set()
-        for split, parts in files.items():
-            table = self._table(parts, self._labels_file(root), predicting=False)
+        for (split, parts), table in zip(files.items(), self._tables(root, files), strict=True):
             pieces = table.pieces(self.cutoffs, split)
             roles = set(map(role_of, pieces.splits.counts()))
             if len(files) > 1 and roles != {role_of(split)}:
@@ -214,15 +290,19 @@ class Table(SeriesReader):
             if len(parts) > 1 and self.columns.id is not False:
                 self.notes[f"files read as parts of one {role_of(split)} table"] += len(parts)
             if "train" in roles:
-                self._fitter = self._fitter_for(table.layout)
+                self._fitter = self._fitter_for(table)
 
         empty = [split for split in self._splits_by_time() if split not in found]
         if empty:
             message = f"dataset.cutoffs leave no row of {root} to {empty[0]}."
             self.training_error = SeqexpError(message)
         else:
-            holds_out_groups = not (self.cutoffs or self.by_time or self.cross_validates)
+            holds_out_groups = self.columns.group and not (self._in_time or self.cross_validates)
             self.training_error = leaks.error(self.grouped_by if holds_out_groups else None)
+
+    @property
+    def _in_time(self) -> bool:
+        return bool(self.cutoffs) or self.by_time
 
     def _splits_by_time(self) -> dict[str, str]:
         """The cut-off at which each of them begins."""
@@ -231,14 +311,27 @@ class Table(SeriesReader):
     def _with_labels(self, records: Iterator[Record]) -> Iterator[Record]:
         return records if self.target_kind is None else map(_with_label_texts, records)
 
-    def _fitter_for(self, layout: Layout) -> SeriesFitter:
+    def _fitter_for(self, table: "LongTable") -> SeriesFitter:
+        layout = table.layout
         roles = _ABSENT | layout.roles
+        if layout.ids:
+            roles["id"] = " and ".join(layout.ids)
+        if "group" in self.settled:
+            roles["group"] = (
+                f"{self.settled['group']} (dataset.columns.group names another, or false)"
+            )
         if self.cutoffs:
             starts = self._splits_by_time().items()
             roles["split"] = ", ".join(f"{split} from {cutoff}" for split, cutoff in starts)
         if layout.unused:
             roles["not used"] = some(layout.unused, 40)
+        if self.settled["identifiers"]:
+            why = "not used, as identifiers (listing one under dataset.columns keeps it)"
+            roles[why] = some(self.settled["identifiers"], 40)
+        # Prophet and Nixtla call the target y, and their other columns are covariates.
+        has_y = "y" in table.inputs and not isinstance(table.inputs["y"], Categorical)
         return SeriesFitter(
+            forecast=["y"] if has_y and roles["time"] == "ds" and table.tags is None else None,
             roles=[f"{role}: {name.strip()}" for role, name in roles.items()],
             label_column=layout.roles["label"].strip() if "label" in layout.roles else None,
             listed=[name.strip() for name in layout.lists["categorical"]],

@@ -229,7 +229,7 @@ def test_bad_input_is_named(table, text, columns, message):
 
 def test_the_log_says_how_each_column_was_taken(table):
     header = "id,time,x,age,ward,name,void,label"
-    text = many(lambda i, t: f"{i},{t},{i * t},{i},w{t},n{i},,{i % 2}", header, ids=80)
+    text = many(lambda i, t: f"{i},{t},{i * t},{i},w{t},n{i}-{t},,{i % 2}", header, ids=80)
     lines = [line.strip() for line in prepare(table(text)).codec.explain()]
     assert lines[:7] == [
         "id: id",
@@ -304,7 +304,8 @@ def test_a_cut_off_past_the_end_is_refused(table):
 
 def test_new_files_need_no_label_and_may_order_and_spell_columns_otherwise(table, tmp_path):
     header = "id,time,x,y,code,outcome"
-    text = many(lambda i, t: f"{i},{t},{i},{t},{['1.50', '2', 'V', 'V'][t]},{i % 2}", header, 40, 4)
+    codes = ["1.50", "2", "V", "V"]
+    text = many(lambda i, t: f"{i},{t},{i % 9},{t},{codes[t]},{i % 2}", header, 40, 4)
     reader = table(text, columns={"label": "outcome"})
     data = prepare(reader)
     (tmp_path / "new.csv").write_text("y,code,id,time,x,extra\n1,2,n,1,7,q\n0,1.50,n,0,7,q\n")
