@@ -223,3 +223,41 @@ def test_an_empty_time_of_day_is_not_midnight(tmp_path):
 def test_a_subclass_may_give_marks_as_an_array():
     line = Timeline(np.array([1.0, 2.5]), np.array(["a", "b"]))
     assert Events().fit([Record("", line)]).symbols == ["<unk>", "a", "b"]
+
+
+MARKS = ["log in", "log\u00a0in", "\uff4c\uff4f\uff47\u3000in"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.csv": "id,time,mark\n" + "".join(f"a,{t},{m}\n" for t, m in enumerate(MARKS))},
+        {"a.json": json.dumps([{"time_since_start": [0, 1, 2], "type_event": MARKS}])},
+    ],
+)
+def test_a_mark_has_one_spelling_of_its_spaces_and_letters(tmp_path, files):
+    assert contents(reader(tmp_path, files).records()) == [([0, 1, 2], ["log in"] * 3)]
+
+
+def test_the_training_file_settles_the_order_of_dates_for_the_test_and_for_new_files(tmp_path):
+    def dated(*days):
+        return "id,time\n" + "".join(f"{i},{day}/04/2024\n" for i in "abc" for day in days)
+
+    files = {"train.csv": dated(20, 25), "test.csv": dated("01", "03")}
+    events = reader(tmp_path, files)
+    assert gaps_of(next(events.records()).data, "days")[0] == 2
+    later = Events()
+    later.trained_codec = prepare(events).codec
+    assert gaps_of(next(later.read_inputs(tmp_path / "test.csv")).data, "days")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "group", "together"),
+    [("account_id", None, True), ("who", "who", True), ("account_id", "false", False)],
+)
+def test_the_sequences_of_an_account_share_a_split(tmp_path, name, group, together):
+    rows = (f"{n // 5}-{n},{t * (n + 1)},u{n // 5}\n" for n in range(100) for t in range(3))
+    files = {"a.csv": f"id,time,{name}\n" + "".join(rows)}
+    splits = prepare(reader(tmp_path, files, columns={"group": group})).splits.values()
+    accounts = [{id_.split("-")[0] for id_ in corpus.all_texts("id")} for corpus in splits]
+    assert (sum(map(len, accounts)) == 20) == together

@@ -315,3 +315,71 @@ def test_new_files_need_no_label_and_may_order_and_spell_columns_otherwise(table
     restored = tokens["values"][:, :2] * data.codec.deviation + data.codec.mean
     np.testing.assert_allclose(restored, [[7, 0], [7, 1]], atol=1e-5)
     assert tokens["row"].tolist() == [3, 2]
+
+
+def dated(days, x):
+    return "id;date;x;label\n" + "".join(f"{i};{d};{x};{i % 2}\n" for i in range(6) for d in days)
+
+
+CLEAR = dated(["24/03/2024", "25/03/2024"], "2,5")
+OPEN = dated(["01/04/2024", "02/04/2024"], "1,250")
+
+
+@pytest.mark.parametrize(("train", "test"), [(CLEAR, OPEN), (OPEN, CLEAR)])
+def test_one_file_settles_the_spelling_of_the_others(tmp_path, train, test):
+    (tmp_path / "train.csv").write_text(train)
+    (tmp_path / "test.csv").write_text(test)
+    records = list(Table(root=str(tmp_path)).records())
+    assert {np.diff(record.data.times).item() for record in records} == {86_400}
+    assert {record.data.values[0, 0] for record in records} == {2.5, 1.25}
+
+
+def test_files_that_disagree_settle_nothing(tmp_path):
+    (tmp_path / "train.csv").write_text(OPEN)
+    (tmp_path / "dev.csv").write_text(dated(["25/03/24"], "2,5"))
+    (tmp_path / "test.csv").write_text(dated(["03/25/2024"], "2,5"))
+    with pytest.raises(SeqexpError, match="more than one way"):
+        list(Table(root=str(tmp_path)).records())
+
+
+@pytest.mark.parametrize("text", [OPEN, dated(["2024-04-01", "2024-04-02"], "1.25")])
+def test_a_trained_run_remembers_the_spelling(table, tmp_path, text):
+    codec = prepare(table(CLEAR)).codec
+    reader = table(text, "new.csv")
+    reader.trained_codec = codec
+    for records in (reader.read_inputs(tmp_path / "new.csv"), reader.records()):
+        series = next(records).data
+        assert (np.diff(series.times).item(), series.values[0, 0]) == (86_400, 1.25)
+
+
+@pytest.mark.parametrize("unit", [" kg", "kg", "\u00a0°C", " mg/dL", " kg/m2"])
+def test_numbers_with_one_unit_are_numbers(table, tmp_path, unit):
+    reader = table(many(lambda i, t: f"{i},{t},{i}.{t}{unit},{i % 2}"))
+    assert prepare(reader).codec.numeric == ["x"]
+    (tmp_path / "new.csv").write_text(f"id,time,x\nn,0,72.5{unit}\nn,1,70\n")
+    assert next(reader.read_inputs(tmp_path / "new.csv")).data.values.tolist() == [[72.5], [70]]
+    (tmp_path / "new.csv").write_text("id,time,x\nn,0,160 lb\n")
+    with pytest.raises(SeqexpError, match="'160 lb' is not a number of"):
+        next(reader.read_inputs(tmp_path / "new.csv"))
+
+
+@pytest.mark.parametrize("usual", ["<0.5", "negative"])
+def test_a_measurement_that_is_mostly_text_is_asked_about(table, usual):
+    text = many(lambda i, t: f"{i},{t},{usual if t else i + 0.5},{i % 2}")
+    with pytest.raises(SeqexpError, match=f"row 3: '{usual}' is not a number.*dataset.missing"):
+        prepare(table(text))
+    assert prepare(table(text, missing=[usual])).codec.numeric == ["x"]
+
+
+@pytest.mark.parametrize(
+    "cell", [lambda i: f"{i % 4 * 5} mg", lambda i: f"{i}B", lambda i: f"0{i}" if i else "V58"]
+)
+def test_a_doses_levels_and_codes_are_categories(table, cell):
+    (record, *_) = table(many(lambda i, t: f"{i},{t},{cell(i * t)},{i % 2}")).records()
+    assert list(record.data.categories) == ["x"]
+
+
+def test_a_category_has_one_spelling_of_its_spaces_and_letters(table):
+    wards = ["day care", "day\u00a0care", "\uff44\uff41\uff59\u3000care"]
+    codec = prepare(table(many(lambda i, t: f"{i},{t},{wards[t]},{i % 2}"))).codec
+    assert codec.symbols == [["", "<unk>", "day care"]]
