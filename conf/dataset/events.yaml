@@ -9,8 +9,10 @@ dataset:
   format: null       # times, rmtpp, easytpp or table; null goes by the file's name
   fold: null         # of RMTPP pairs; null is the first
   # null tries usual names. start and end give each id its own window, and must be named.
-  # clock holds the time of day, where time has only the date.
-  columns: {id: null, time: null, clock: null, mark: null, start: null, end: null, split: null}
+  # clock holds the time of day, where time has only the date. The sequences of a group, such
+  # as a user, share a split; false says that there is none.
+  columns: {id: null, time: null, clock: null, mark: null, start: null, end: null, split: null,
+            group: null}
   marked: true       # false ignores any marks
   start: null        # the window in which all sequences were observed: a number or an ISO date
   end: null          # for lines of times, an end alone means a start of 0

@@ -9,20 +9,21 @@ dataset:
   labels: null        # a second table, with a row for each id; its path starts from the root
   columns:
     # null tries usual names, and false says that there is no such column.
-    id: null          # with false, each file is one sequence
+    id: null          # or several, as in [store,item]; with false, each file is one sequence
     time: null
     clock: null       # the time of day, where time has only the date
     name: null        # where a row has one measurement: the column that says which...
     value: null       # ...and the one that holds it
     label: null       # one for each id, or for each row; an empty cell is unlabelled
     split: null       # holds train, valid or test
-    group: null       # such as the patient, whose sequences then share a split
-    # Every other column is an input, numeric or categorical as its cells suggest.
+    group: null       # such as the patient, whose sequences then share a split; null looks for one
+    # Every other column is an input, numeric or categorical as its cells suggest, unless it
+    # identifies an entity or counts rows. A column in one of the first three lists always is.
     numeric: []       # with this list, a column that is in no list is not used
     categorical: []
     static: []        # one value for each id, which any of its rows may give
     ignore: []
-  forecast: null      # for task=forecasting; null is the label, or else all numeric columns
+  forecast: null      # for task=forecasting; null is the label, y beside ds, or else all numeric columns
   cutoffs: []         # the times at which [valid, test] begin, or [test] alone
   split_by: null      # time holds out the latest rows, and id whole series; null is time for forecasting
   fill_gaps: true     # forecasting takes a regular series' absent rows as missing; false counts rows

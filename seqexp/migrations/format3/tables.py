@@ -1,4 +1,4 @@
-"""The codec of tables and arrays, and the record of a run's data."""
+"""The codec of tables and arrays, the groups of events, and the record of a run's data."""
 
 from typing import Any
 
@@ -8,6 +8,10 @@ _SERIES_FIELDS = {"numeric", "categorical", "gap_scale", "label_column", "labels
 
 
 def migrate(run: StoredRun) -> None:
+    if run.class_of("dataset") == "Events":
+        run.fill("dataset", {"columns.group": False})
+    elif run.config.get("choices", {}).get("dataset") == "events":
+        run.keep(["dataset.columns.group"])
     if not run.checkpoint:
         return
     run.checkpoint["data"].setdefault("packages", {})
