@@ -27,7 +27,9 @@ class CausalConv(seqexp.Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: list[Tensor] | None = None
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        x, after = self.embed(x), []
+        real = torch.arange(x.shape[1], device=x.device) < lengths[:, None]
+        # Padding may hold anything, and a NaN there would reach the gradients.
+        x, after = self.embed(x.where(real[..., None], 0)), []
         for index, layer in enumerate(self.layers):
             past = x.new_zeros(len(x), self.history, x.shape[2]) if state is None else state[index]
             seen = torch.cat([past, x], dim=1)

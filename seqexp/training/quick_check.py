@@ -114,6 +114,8 @@ class _Trial:
         try:
             first = self._run(self.rows[:1])[0][0]
         except (RuntimeError, AssertionError):  # Some kernels take half precision only.
+            if machine.precision == "float32":
+                raise
             self.step.machine = Machine(machine.device, machine.precision)
             first = self._run(self.rows[:1])[0][0]
         if not first.isfinite().all():  # Some weight has left its range.
@@ -283,7 +285,7 @@ class _Trial:
         Dropout and a router's capacity pass no gradient. A norm with running statistics does, so
         it is put into evaluation mode.
         """
-        cuts, device = self._cuts()[-self.plan.lanes :], self.machine.device
+        cuts, device = self._cuts()[::-2][: self.plan.lanes], self.machine.device
         tokens = max(int(self.rows.stop[0]), self.plan.pad_to)
         lengths = torch.full((len(cuts),), tokens, device=device)
         early = (torch.arange(tokens) < torch.tensor(cuts)[:, None]).to(device)
