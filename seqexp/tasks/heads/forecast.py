@@ -91,13 +91,16 @@ class ForecastHead(TokenHead):
         counts = (~np.isnan(ahead)).sum(axis=(1, 2), dtype=np.int32)
 
         units = np.tile(self.deviation, (len(corpus), 1))
+        fields = {"ahead": ahead, "next_count": counts}
         if self.target.own_scale:
+            # Without the level, a series of a size that training never had is nothing new.
+            fields[self.history_field] = corpus.tokens[self.history_field].copy()
+            fields[self.history_field][:, self.target.columns] = 0
             sums, _ = seasonal_errors(corpus, last, 1)
             changes = np.add.reduceat(~np.isnan(observed), corpus.offsets[:-1], dtype=np.int64) - 1
             units = np.where(sums > 0, sums / changes.clip(1), units)
-        unit = units.astype(np.float32).repeat(corpus.lengths, axis=0)
-        fields = {"ahead": ahead, "next_count": counts, "unit": unit}
-        return replace(corpus, tokens={"spread": unit} | corpus.tokens | fields)
+        fields["unit"] = units.astype(np.float32).repeat(corpus.lengths, axis=0)
+        return replace(corpus, tokens={"spread": fields["unit"]} | corpus.tokens | fields)
 
     def history(self, corpus: Corpus) -> np.ndarray:
         """(N, K) the known values that are never scored: earlier splits', and each first row."""

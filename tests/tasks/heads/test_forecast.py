@@ -61,6 +61,7 @@ def test_each_series_is_forecast_on_its_own_scale(sized, tmp_path, column):
     forecasts = np.array([line["prediction"][column] for line in lines]) / SIZES[:, None]
     true = 3 + np.sin(np.arange(60, 62) * 2 * np.pi / 7)
     np.testing.assert_allclose(forecasts, [true] * 3, atol=0.35)
+    np.testing.assert_allclose(forecasts, [forecasts[0]] * 3, rtol=1e-4)
     losses = pd.read_json(run / "test_outputs.jsonl", lines=True).loss
     assert losses.max() < 2 * losses.min()
 
