@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -55,6 +55,19 @@ def refuse_joined(labels: Collection[str], has_several: bool) -> None:
             f"several, write all sets so and set \"dataset.label_separator='{mark}'\". If it is "
             "one, name the mark that does separate labels, as in \"dataset.label_separator='|'\"."
         )
+
+
+def refuse_unsplit(label: str, is_known: Callable[[str], bool], separator: str | None) -> None:
+    """Stop at a label that training lacks, if it consists of several that training has."""
+    for mark in sorted(set(re.findall(r"[\W_]", label))):
+        parts = list(filter(None, map(str.strip, label.split(mark))))
+        if len(parts) > 1 and all(map(is_known, parts)):
+            raise SeqexpError(
+                f"{label[:60]!r} is no label of the training data, but its parts between {mark!r} "
+                f"are. Write such sets with {separator or '|'!r}, and train with that as "
+                "dataset.label_separator. If it is one label, train with "
+                "dataset.similar_labels=keep."
+            )
 
 
 def find_flag_count(cells: Iterable[Any], separator: str | None) -> int | None:

@@ -35,7 +35,13 @@ from seqexp.data.limits import BOUNDED, MAGNITUDE
 from seqexp.data.moments import moments
 from seqexp.data.record import Record
 from seqexp.data.record_batch import LabelCells, RecordBatch, RecordList, batches_of
-from seqexp.data.sets import find_flag_count, find_separator, members_of, refuse_joined
+from seqexp.data.sets import (
+    find_flag_count,
+    find_separator,
+    members_of,
+    refuse_joined,
+    refuse_unsplit,
+)
 from seqexp.data.vocabulary import Vocabulary, rank_symbols, tokenize, unit_for
 from seqexp.errors import SeqexpError, some
 
@@ -454,6 +460,12 @@ class LabelSet(_Named):
 
     def written_as(self, other: Self) -> Self:
         return replace(super().written_as(other), separator=other.separator, flags=other.flags)
+
+    def id_of(self, label: str) -> int:
+        index = super().id_of(label)
+        if index == UNSEEN and self.similar is None:
+            refuse_unsplit(label, lambda part: self.key(part) in self._ids, self.separator)
+        return index
 
     def summary(self) -> str:
         labels = f"{len(self.classes):,} labels"

@@ -133,3 +133,11 @@ def test_a_second_separator_is_not_passed_over(cells):
 )
 def test_marks_within_labels_raise_no_question(cells, count):
     assert len(fit(LabelSet, cells).classes) == count
+
+
+def test_test_data_that_joins_labels_by_another_mark_is_not_scored_as_unseen():
+    batch = RecordList.of([Record("", None, label="a b")])
+    with pytest.raises(SeqexpError, match="its parts between ' ' are"):
+        fit(LabelSet, ["a|b"]).encode(batch, np.ones(1, int), Counter())
+    kept = fit(LabelSet, ["a|b"], similar="keep").encode(batch, np.ones(1, int), Counter())
+    assert kept.sequences["unseen_labels"].tolist() == [1]

@@ -15,8 +15,18 @@ _FEWEST_ROWS = 20
 
 def word_doubt(columns: Columns, word: int) -> str | None:
     """Why the words seem to be in another column, with the setting for that one."""
+    if len(columns[word]) < _FEWEST_ROWS:
+        return None
+    last = len(columns) - 1
+    has_more = len(set(columns[last])) > 2 * len(set(columns[word]))
+    if last == word + 1 and has_more and _could_be_words(columns[last]):
+        return (
+            f"column {word + 1} ({_examples(columns[word])}) looks like tags, and the last like "
+            f"words. Choose with dataset.columns.word={last + 1} dataset.columns.tag={word + 1}, "
+            f"or with dataset.columns.word={word + 1}."
+        )
     others = [index for index, cells in enumerate(columns[:-1]) if _could_be_words(cells)]
-    if word in others or len(columns[word]) < _FEWEST_ROWS or not others:
+    if word in others or not others:
         return None
     # A lemma, which comes later, has fewer different values than its word.
     likeliest = max(others, key=lambda index: len(set(columns[index])))
@@ -42,7 +52,10 @@ def tag_doubt(columns: Columns, word: int, tag: int) -> str | None:
     else:
         ((_, commonest),) = Counter(columns[tag]).most_common(1)
         is_idle = commonest >= max(_FEWEST_ROWS, 0.95 * len(columns[tag]))
-        rivals = [n for n in others if is_idle and n > word and len(set(columns[n])) > 1]
+        pairs = zip(columns[word], columns[tag], strict=True)
+        lemmas = sum(one[:2].lower() == other[:2].lower() for one, other in pairs)
+        is_doubtful = is_idle or lemmas >= max(_FEWEST_ROWS, len(columns[tag]) / 2)
+        rivals = [n for n in others if is_doubtful and n > word and len(set(columns[n])) > 1]
     if not rivals:
         return None
     choices = [f"dataset.columns.tag={n + 1} ({_examples(columns[n])})" for n in (*rivals, tag)]

@@ -75,12 +75,13 @@ def text_splits(
 def rival_file(root: Path, paths: list[Path]) -> Path | None:
     """A file of another format that is likelier to hold the data than these do.
 
-    That is one which is named for a split, or is larger, where these are named for none.
+    That is one which is named for a split, or is larger, where these are named for none. A plain
+    `.json` is no rival.
     """
     if not root.is_dir() or any(split_in(str(path.relative_to(root))) for path in paths):
         return None
     size = sum(path.stat().st_size for path in paths)
-    for path in files_in(root, [suffix for _, suffixes in _FORMATS for suffix in suffixes]):
+    for path in files_in(root, [suffix for _, suffixes in _FORMATS[:-1] for suffix in suffixes]):
         is_other = format_of(path) != format_of(paths[0]) and not is_paperwork(path)
         if is_other and (split_in(path.name) or path.stat().st_size > size):
             return path

@@ -183,7 +183,8 @@ WORDS, TAGS = ["Ann", "Lee", "saw", "Rome"], ["B-PER", "I-PER", "O", "B-LOC"]
 def sentences_as(line, first=""):
     rows = list(enumerate(zip(WORDS, TAGS, strict=True)))
     blocks = (
-        "".join(line.format(s=s, n=n, w=w, t=t) + "\n" for n, (w, t) in rows) for s in range(9)
+        "".join(line.format(s=s, n=n, w=w, t=t, letter="abcdefghi"[s]) + "\n" for n, (w, t) in rows)
+        for s in range(9)
     )
     return first + "\n".join(blocks)
 
@@ -207,9 +208,14 @@ def test_a_column_that_is_in_doubt_is_asked_for(tmp_path, text, role, number):
     assert (last.data, last.tags) == (WORDS, TAGS)
 
 
-def test_a_last_column_that_says_nothing_is_not_the_tag(tmp_path):
-    with pytest.raises(SeqexpError, match=r"Choose with dataset\.columns\.tag=2"):
-        read(tmp_path, {"a.conll": sentences_as("{w} T{n} _")})
+@pytest.mark.parametrize(
+    ("line", "setting"),
+    [("{w} T{n} _", "tag=2"), ("{w} T{n} {w}", "tag=2"), ("{t} {w}{letter}", "word=2 .*tag=1")],
+    ids=["idle", "lemma", "word"],
+)
+def test_a_last_column_that_is_no_tag_is_not_taken_for_one(tmp_path, line, setting):
+    with pytest.raises(SeqexpError, match=rf"Choose with dataset\.columns\.{setting}"):
+        read(tmp_path, {"a.conll": sentences_as(line)})
 
 
 def test_conll_2012_with_a_column_for_each_predicate(tmp_path):

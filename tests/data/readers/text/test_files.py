@@ -296,3 +296,9 @@ def test_shakespeares_test_text_is_nanogpts(real_data):
     path = real_data / "shakespeare" / "input.txt"
     data = load(path, document="file", split_at=[0.88, 0.9])
     assert texts_of(data)["test"] == [path.read_text()[1_003_854:]]
+
+
+def test_a_tokenizers_file_beside_the_text_raises_no_question(tmp_path):
+    (tmp_path / "input.txt").write_text("a b\n" * 60)
+    (tmp_path / "tokenizer.json").write_text(json.dumps({"vocab": list(range(999))}))
+    assert sum(map(len, load(tmp_path).splits.values())) == 60
