@@ -63,7 +63,8 @@ class ForecastHead(TokenHead):
 
     def initialise(self) -> None:
         unit = "its own unit" if len(self.target.columns) == 1 else "training deviations"
-        log.info("Forecasting %s, with errors in %s.", some(self.target.names, 12), unit)
+        scale = "each series on its own scale" if self.target.own_scale else "on a shared scale"
+        log.info("Forecasting %s, %s, with errors in %s.", some(self.target.names, 12), scale, unit)
 
     @classmethod
     def feedback_size(cls, target: NextNumbers) -> int:

@@ -67,7 +67,7 @@ class SeriesCodec(BatchCodec):
         targets: The sequences' and the tokens' labels, as classes and as numbers, where they are.
         forecast: Some of `numeric`, or the label column.
         grid: The fields of the `Grid` whose absent rows are filled in, if any.
-        own_scale: Whether each series is also given, and is forecast, on the scale of its own past.
+        scales_each: Whether each series is also given, and forecast, on the scale of its own past.
     """
 
     numeric: list[str]
@@ -85,7 +85,7 @@ class SeriesCodec(BatchCodec):
     targets: list[dict[str, Any]]
     forecast: list[str]
     grid: dict[str, Any] | None
-    own_scale: bool
+    scales_each: bool
 
     input_kind = TableRows
     target_kinds = (Class, Number, TokenClass, TokenNumber, NextClass, NextNumbers)
@@ -116,7 +116,7 @@ class SeriesCodec(BatchCodec):
     def declare_input(self) -> TableRows:
         masked_columns = len(self.numeric) + (self.gap_scale is not None)
         cyclic_columns = 2 * len(_PERIODS) if self.cycles else 0
-        relative_columns = FEATURES * len(self.numeric) if self.own_scale else 0
+        relative_columns = FEATURES * len(self.numeric) if self.scales_each else 0
         size = 2 * masked_columns + cyclic_columns + relative_columns
         return TableRows(size, list(map(len, self.symbols)))
 
@@ -137,7 +137,7 @@ class SeriesCodec(BatchCodec):
         else:
             scale = np.array([self.mean, self.deviation])[:, self.forecast_columns]
         is_input = not self.forecasts_label
-        return NextNumbers(self.forecast, scale, self.forecast_columns, is_input, self.own_scale)
+        return NextNumbers(self.forecast, scale, self.forecast_columns, is_input, self.scales_each)
 
     def inspect(self, corpus: Corpus, split: str, kind: type[Target]) -> None:
         if kind not in (Class, Number, LabelSet, Transcript):
@@ -294,7 +294,7 @@ class SeriesEncoder:
         standard /= codec.deviation
         standard = _as_float32(standard, codec.numeric, batch)
         tokens = self._inputs(batch, standard, notes)
-        if codec.own_scale:
+        if codec.scales_each:
             tokens |= self._on_own_scale(batch, tokens.get("values"))
         if batch.rows is not None:
             tokens["row"] = batch.rows

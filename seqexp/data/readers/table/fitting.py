@@ -106,7 +106,7 @@ class SeriesFitter:
             targets=[target.stored() for target in targets],
             forecast=self._chosen(forecast, names[kept].tolist()),
             grid=asdict(grid) if grid else None,
-            own_scale=self.own_scale,
+            scales_each=self.own_scale,
         )
 
     def _batches(self, train: Iterable[Record]) -> Iterator[SeriesBatch]:

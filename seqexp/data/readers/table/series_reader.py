@@ -18,7 +18,7 @@ from seqexp.data.readers.table.temporal import (
 )
 from seqexp.data.record import Record, role_of
 from seqexp.data.record_batch import Batched
-from seqexp.data.splits import Division, SplitOptions, missing_splits, split_sizes
+from seqexp.data.splits import Division, SplitOptions, as_test_data, missing_splits, split_sizes
 from seqexp.errors import SeqexpError
 
 
@@ -64,11 +64,12 @@ class SeriesReader(Reader):
         if self.reopened or not (self.by_time and isinstance(codec, SeriesCodec)):
             return records
         start = codec.settled.get("test_from") if codec.gap_scale else None
-        if start is None or any(
-            r.data.times is None or r.data.dated != codec.dated for r in records
-        ):
+        if start is None:
             return records
-        later = scored_from(records, start)
+        test = list(as_test_data(records))
+        if any(r.data.times is None or r.data.dated != codec.dated for r in test):
+            return records
+        later = scored_from(test, start)
         when = format_time(start, codec.dated)
         if not later:
             raise SeqexpError(
@@ -76,12 +77,13 @@ class SeriesReader(Reader):
                 "learned from. If the series are unrelated to its own, set dataset.split_by=id."
             )
         note = f"rows before {when}, where the run's test began, which are not scored"
-        rows = sum(int(record.data.times.searchsorted(start)) for record in records)
-        self.notes[f"{note} (dataset.split_by=id scores them)"] += rows
+        self.notes[f"{note} (dataset.split_by=id scores them)"] += _scored(test) - _scored(later)
         return later
 
     def _joined(self, records: Iterable[Record]) -> Iterable[Record]:
-        if self.split_by == "id" or self.target_kind or self.cross_validates or self.root is None:
+        if self.reopened and self.trained_codec and "joined" not in self.trained_codec.settled:
+            return records
+        if self.target_kind or self.cross_validates or self.root is None:
             return records
         ids: dict[str, set[str]] = {}
         for batch in SeriesBatch.gather(records):
@@ -91,8 +93,9 @@ class SeriesReader(Reader):
                 of_split = batch.ids[batch.splits.apply(split.__eq__, bool)]
                 ids.setdefault(role_of(split), set()).update(of_split)
         shared = sum(map(len, ids.values())) > len(set().union(*ids.values()))
-        if len(ids) == 1 or not (shared or self.by_time):
+        if len(ids) == 1 or not (shared or self.by_time or self.outlook):
             return records
+        self.settled["joined"] = True
         continuations = Continuations(self.by_time, self.notes)
         joined = continuations.joined(records)
         if continuations.clash:
@@ -122,3 +125,7 @@ class SeriesReader(Reader):
                 "them to one, or count seasons and horizons in rows with dataset.fill_gaps=false."
             )
         return codec
+
+
+def _scored(records: list[Record]) -> int:
+    return sum(len(record.data.values) - record.data.context for record in records)

@@ -136,41 +136,43 @@ class Continuations:
         for rank, role in enumerate(SPLITS[1:], 1):
             earlier = [r for split in SPLITS[:rank] for r in joined if r.split == split]
             later = [index for index, r in enumerate(joined) if role_of(r.split) == role]
-            for index, series in zip(
-                later, self._later([joined[i] for i in later], earlier), strict=True
-            ):
+            found = self._with_context([joined[index] for index in later], earlier)
+            for index, series in zip(later, found, strict=True):
                 joined[index] = replace(joined[index], data=series)
         return joined
 
-    def _later(self, later: list[Record], earlier: list[Record]) -> Iterator[Series]:
-        histories = sorted(_rows(record.data).tobytes() for record in earlier)
+    def _with_context(self, later: list[Record], earlier: list[Record]) -> Iterator[Series]:
+        histories = sorted(_rows(record.data).tobytes() for record in earlier) if later else []
         with_id = {record.id: record.data for record in earlier}
-        continued = {}
-        clashes = []
+        continued = self._by_id(later, with_id) if self.by_id else {}
         for index, record in enumerate(later):
-            history = with_id.get(record.id)
-            if self.by_id and history is not None and history.times is not None:
-                if series := _continued(history, record.data):
-                    continued[index] = series
-                else:
-                    clashes.append(record)
-        if clashes and (clashes[0].data.dated or len(continued) > len(clashes)):
+            series = continued.get(index) or _with_repeats(record.data, histories)
+            if series.context:
+                self._notes["series that go on from an earlier split, whose rows are context"] += 1
+            elif record.id in with_id:
+                self._notes["ids in several splits' files, taken as unrelated sequences"] += 1
+            yield series
+
+    def _by_id(self, later: list[Record], earlier: dict[str, Series]) -> dict[int, Series]:
+        """By index, the later series that go on from the earlier one of their id."""
+        found = {
+            index: _continued(earlier[record.id], record.data)
+            for index, record in enumerate(later)
+            if record.id in earlier and earlier[record.id].times is not None
+        }
+        continued = {index: series for index, series in found.items() if series}
+        clashes = [later[index] for index in found if index not in continued]
+        if not clashes:
+            return continued
+        # Otherwise each file counts its ids and its times anew.
+        if clashes[0].data.dated or len(continued) > len(clashes):
             self.clash = (
                 f"The id {clashes[0].id} is in the {clashes[0].split} split and in an earlier one, "
                 "with rows that neither follow nor repeat those. If it is one series, keep only "
                 "its later rows in the later split. If the splits' series are unrelated, set "
                 "dataset.split_by=id."
             )
-        elif clashes:  # Each file counts its ids and times anew.
-            continued = {}
-        for index, record in enumerate(later):
-            series = continued.get(index) or _with_repeats(record.data, histories)
-            self._notes["series that go on from an earlier split, whose rows are context"] += bool(
-                series.context
-            )
-            unrelated = record.id in with_id and not series.context
-            self._notes["ids in several splits' files, taken as unrelated sequences"] += unrelated
-            yield series
+        return {}
 
 
 def _rows(series: Series) -> np.ndarray:
@@ -200,9 +202,11 @@ def _with_repeats(series: Series, histories: list[bytes]) -> Series:
 def _continued(history: Series, series: Series) -> Series | None:
     """The history and then the series' later rows, or None if its other rows are no repeats."""
     assert history.times is not None
-    if series.times is None or _columns(series) != _columns(history):
+    if series.times is None:
         return None
     repeats = int(series.times.searchsorted(history.times[-1], "right"))
+    if _columns(series) != _columns(history):
+        return None if repeats else series
     same = history.times.searchsorted(series.times[:repeats])
     # A time may occur twice, as when clocks go back.
     same += np.arange(repeats) - series.times.searchsorted(series.times[:repeats])

@@ -122,6 +122,16 @@ def test_a_repeated_history_is_found_under_another_id_and_in_arrays(write, tmp_p
     assert scored_days(prepared(tmp_path, dataset="arrays"))["test"] == (40, 49, 40)
 
 
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize("split_by", ["time", "id"])
+def test_a_run_scores_the_same_new_rows_from_an_empty_cache(cli, write, monkeypatch, split_by):
+    root = write(train=shops().query("x < 40"), test=shops())
+    settings = f"dataset.root={root}", "task=forecasting", f"dataset.split_by={split_by}"
+    assert cli("dataset=table", *settings, *SMALL).code == 0
+    monkeypatch.setenv("SEQEXP_CACHE", "other")
+    assert json.loads(cli("evaluate", "run").out)["targets"] == 40
+
+
 def test_repeated_rows_are_no_targets_of_other_tasks(write):
     frame = shops().assign(label=lambda rows: rows.x * 1.5)
     data = prepared(write(train=frame.query("x < 40"), test=frame), "task=token_regression")
