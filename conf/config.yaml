@@ -25,6 +25,7 @@ freeze: []          # parts of the model to leave as they are, such as [backbone
 dataset:
   folds: null  # cross-validate over this many folds of all the data, grouped and stratified
   fold: null   # the one to test, counted from 1; null trains them all, and pools them in a report
+  allow_repeats: false  # true lets equal sequences lie in several splits, even as most of a test set
   # For a dataset that suggests nothing of its own.
   suggests:
     {hidden_size: 64, num_layers: 1, dropout: 0.1, lr: 0.003, epochs: 10, tokens_per_step: 1000, window: 32}

@@ -12,6 +12,7 @@ from seqexp.runs.summary import describe_notes
 from seqexp.training.by_length import by_length_and_position
 from seqexp.training.distributed import join_world
 from seqexp.training.evaluation import evaluate, evaluate_test
+from seqexp.training.repeats import without_repeats
 from seqexp.utils.atomic import write_text
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ def main(options: Namespace) -> int:
         figures = dict(result.summary)
         if options.by_length:
             figures |= by_length_and_position(task.objective, corpus, result)
+        if options.split == "test":
+            figures |= without_repeats(task.objective, data, result)
         if result.test_sets:
             figures["test_sets"] = {name: each.summary for name, each in result.test_sets.items()}
         print(to_json(figures))

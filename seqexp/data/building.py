@@ -3,12 +3,16 @@
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from seqexp.data.codec import Codec
+from seqexp.data.copies import Copies, InputHasher
 from seqexp.data.corpus import ColumnWriter
 from seqexp.data.encoding import BatchEncoder
 from seqexp.data.reader import ExtractsFeatures, Reader
@@ -39,55 +43,86 @@ class CacheBuilder:
 
     def build(self, path: Path) -> None:
         reader = self.reader
-        reader.reopened = self.purpose == "reopen"
-        reader.trained_codec = None if self.purpose == "tune" else self.codec
         # Scratch files lie beside the cache, since the system's folder for them may be in memory.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.stem}-scratch-") as name:
             scratch = Path(name)
-            splits, held_out = self._read(self.codec, scratch)
-            codec = self._fit(splits)
-            if isinstance(reader, ExtractsFeatures) and not reader.extracted_for(codec):
-                splits, held_out = self._read(codec, scratch)
-                codec = self._fit(splits)
-            encoded = _EncodedSplits(reader, codec, scratch)
-            for split, records in splits.items():
-                encoded.add(split, records)
+            encoded = self._prepare(self.codec, scratch)
+            if isinstance(reader, ExtractsFeatures) and not reader.extracted_for(encoded.codec):
+                encoded.discard()
+                encoded = self._prepare(encoded.codec, scratch)
             encoded.validate()
             if not reader.reopened:
                 encoded.require_known(is_fitted_here=self.codec is None)
             self.sources.require_unchanged(reader)
-            about = {
-                "codec": codec.stored(),
-                "held_out": held_out,
-                "packages": package_versions(reader),
-                **encoded.about(),
-            }
-            write_store(path, encoded.writers, about)
+            write_store(path, encoded.writers, encoded.about())
 
-    def _read(self, codec: Codec | None, scratch: Path) -> tuple[dict[str, Spool], dict[str, str]]:
-        """The records of each split and test set, and how the missing splits were made."""
+    def _prepare(self, codec: Codec | None, scratch: Path) -> "_EncodedSplits":
+        """Copies show only under a codec, which needs a split. So there may be a second attempt."""
         reader = self.reader
-        if isinstance(reader, ExtractsFeatures):
-            spool = Spool.write(scratch / "all", reader.extracted(codec))
+        extracts = reader.extracted(codec) if isinstance(reader, ExtractsFeatures) else None
+        spool = Spool.write(scratch / "all", extracts or reader.records())
+        notes = reader.notes.copy()
+        division = self._divide(spool)
+        if self.purpose == "reopen" or reader.allow_repeats or division.assignment is None:
+            return self._encode(division, scratch, spool)
+        if reader.cross_validates:
+            # Every fold must find the same copies, so no fold's own codec will do.
+            codec = self._fit(spool)
         else:
-            spool = Spool.write(scratch / "all", reader.records())
-        records = reader.continued(spool)
-        division = Division(as_test_data(records), {}) if self.purpose == "test" else None
-        try:
-            division = division or reader.divide(records)
-        except SeqexpError as error:
-            raise SeqexpError(f"{reader.root}: {error}") from error
-        splits = Spool.write_splits(scratch, division.records)
-        spool.path.unlink()
-        return splits, division.description
+            encoded = self._encode(division, scratch)
+            if encoded.is_sound():
+                return encoded
+            encoded.discard()
+            codec = encoded.codec
+        reader.notes.clear()
+        reader.notes.update(notes)
+        return self._encode(self._divide_with_copies(spool, codec), scratch, spool)
 
-    def _fit(self, splits: dict[str, Spool]) -> Codec:
+    def _divide(self, spool: Spool) -> Division:
+        if self.purpose == "test":
+            return Division(as_test_data(spool), {})
+        try:
+            return self.reader.divide(spool)
+        except SeqexpError as error:
+            raise SeqexpError(f"{self.reader.root}: {error}") from error
+
+    def _divide_with_copies(self, spool: Spool, codec: Codec) -> Division:
+        """With too few distinct sequences they are ignored, and the test set's are counted."""
+        reader = self.reader
+        may_move = reader.split_options().may_move
+        hasher = _hasher(reader, codec)
+        encoder = BatchEncoder(codec, Counter())
+        for batch in batches_of(codec.in_context(spool)):
+            movable = batch.select(batch.splits.apply(may_move, bool))
+            for corpus in encoder.encode(movable) if len(movable) else ():
+                hasher.add(corpus, batch.continues)
+        reader.copies = hasher.copies()
+        try:
+            with suppress(SeqexpError):
+                return reader.divide(spool)
+        finally:
+            reader.copies = None
+        return self._divide(spool)
+
+    def _encode(
+        self, division: Division, scratch: Path, spent: Spool | None = None
+    ) -> "_EncodedSplits":
+        """`spent` is the division's source, if it is not needed again."""
+        splits = Spool.write_splits(scratch, division.records)
+        if spent is not None:
+            spent.path.unlink()
+        codec = self._fit(splits.get("train", ()))
+        encoded = _EncodedSplits(self.reader, codec, division, scratch)
+        for split, records in splits.items():
+            encoded.add(split, records)
+        return encoded
+
+    def _fit(self, train: Iterable[Record]) -> Codec:
         reader, base = self.reader, self.codec
         if base is not None and self.purpose != "tune":
             return base
         if reader.training_error is not None:
             raise reader.training_error
-        train = splits["train"]
         codec = reader.fit(train) if base is None else reader.fit_for_tuning(train, base)
         kind = LABEL_TARGETS.get(reader.target_kind or "")
         if kind is not None and kind not in codec.target_kinds:
@@ -105,12 +140,19 @@ def _tuned(base: Codec, fitted: Codec) -> Codec:
     return replace(base.relabelled(fitted), labelling=new.stored() if new else None)
 
 
+def _hasher(reader: Reader, codec: Codec) -> InputHasher:
+    kind = codec.declare_input() if codec.input_kind else None
+    return InputHasher(kind, reader.max_length if reader.truncate else None)
+
+
 class _EncodedSplits:
     """The columns of train, valid and test, and what was noted while they were encoded."""
 
-    def __init__(self, reader: Reader, codec: Codec, scratch: Path) -> None:
+    def __init__(self, reader: Reader, codec: Codec, division: Division, scratch: Path) -> None:
         self._reader = reader
-        self._codec = codec
+        self.codec = codec
+        self._division = division
+        self._hashers: dict[str, InputHasher] = defaultdict(partial(_hasher, reader, codec))
         scratch_file: Any = partial(tempfile.TemporaryFile, dir=scratch)
         self.writers: dict[str, ColumnWriter] = defaultdict(partial(ColumnWriter, scratch_file))
         self._notes: dict[str, Counter[str]] = defaultdict(Counter, files=reader.notes)
@@ -123,18 +165,33 @@ class _EncodedSplits:
         """Encode a split, or one of the test sets."""
         split = role_of(name)
         training = self._reader if split == "train" else None
-        encoder = BatchEncoder(self._codec, self._notes[split], training)
-        for batch in batches_of(self._codec.in_context(records)):
+        encoder = BatchEncoder(self.codec, self._notes[split], training)
+        for batch in batches_of(self.codec.in_context(records)):
             for corpus in encoder.encode(batch):
                 writer = self.writers[split]
                 (writer.extend_last if batch.continues else writer.append)(corpus.columns())
-                unknown = self._codec.unknown_in(corpus)
+                unknown = self.codec.unknown_in(corpus)
                 self._text_size[name] += len(unknown)
                 self._unknown[name] += int(unknown.sum())
+                self._hashers[split].add(corpus, batch.continues)
             if split == "test" and not batch.continues:
                 self._test_sets[name.removeprefix("test/")] += len(batch)
                 groups = [None] * len(batch) if batch.groups is None else batch.groups
                 self._test_groups.extend(groups)
+
+    def is_sound(self) -> bool:
+        """Whether no copies cross the splits that were made, and training is the larger part."""
+        each = [self._hashers[split].copies() for split in ("train", *self._division.description)]
+        sizes = [len(copies) for copies in each]
+        splits = np.arange(len(each)).repeat(sizes)
+        every = Copies(*map(np.concatenate, zip(*((c.keys, c.lengths) for c in each), strict=True)))
+        originals = every.originals(self.codec.running)
+        return bool((splits[originals] == splits).all()) and sizes[0] >= sum(sizes[1:])
+
+    def discard(self) -> None:
+        for writer in self.writers.values():
+            for _, column in writer.items():
+                column.file.close()
 
     def validate(self) -> None:
         if not self.writers:
@@ -146,7 +203,7 @@ class _EncodedSplits:
 
     def require_known(self, is_fitted_here: bool) -> None:
         """Refuse a split or a test set that is mostly outside the vocabulary."""
-        limit = self._codec.unknown_limit
+        limit = self.codec.unknown_limit
         if limit is None:
             return
         for name, size in self._text_size.items():
@@ -154,20 +211,32 @@ class _EncodedSplits:
             limit.check(place, self._unknown[name], size, is_fitted_here)
 
     def about(self) -> dict[str, Any]:
+        assignment = self._division.assignment
+        train, test = (self._hashers[split].copies().keys for split in ("train", "test"))
         return {
+            "codec": self.codec.stored(),
+            "held_out": self._division.description,
+            "assignment": assignment.stored() if assignment else None,
+            "in_training": np.flatnonzero(np.isin(test, train)).tolist(),
+            "packages": package_versions(self._reader),
             "notes": {split: +counts for split, counts in self._notes.items() if +counts},
             "test_sets": list(self._test_sets.items()) if len(self._test_sets) > 1 else [],
-            "groups": self._groups(),
+            "groups": self._groups(test),
         }
 
-    def _groups(self) -> dict[str, Any] | None:
-        """The test sequences' groups, if any is shared. They are no part of the fingerprint."""
-        sizes = Counter(filter(None, self._test_groups))
+    def _groups(self, keys: np.ndarray) -> dict[str, Any] | None:
+        """The test sequences' groups, if any is shared. They are no part of the fingerprint.
+
+        Where the reader gives none, the copies of a sequence are one.
+        """
+        groups, unit = self._test_groups, self._reader.grouped_by
+        if not any(groups):
+            groups, unit = [f"{key:016x}" for key in keys.tolist()], "distinct sequence"
+        sizes = Counter(filter(None, groups))
         if len(sizes) == sizes.total():
             return None
         # Where copies of a text are a group, its name is the whole text.
         short = {
             name: name if len(name) <= _LONGEST_GROUP else hash_of(name)[:16] for name in sizes
         }
-        names = [short[name] if name else "" for name in self._test_groups]
-        return {"unit": self._reader.grouped_by, "test": names}
+        return {"unit": unit, "test": [short[name] if name else "" for name in groups]}

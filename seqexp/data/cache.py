@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from seqexp.data.building import CacheBuilder, Purpose
@@ -22,6 +23,9 @@ from seqexp.data.store import FORMAT, DamagedStore, Store, read_about, read_stor
 from seqexp.errors import SeqexpError
 
 log = logging.getLogger(__name__)
+
+IN_TRAINING = "in_training"
+"""A field of the test split, if any of its sequences occurs in training too. It marks those."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,12 @@ class Data:
         """What the test split's text `group` names. It has one only if sequences share a group."""
         groups = self.store.about["groups"]
         return groups["unit"] if groups else None
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the splits that were made could not keep apart."""
+        assignment = self.store.about["assignment"]
+        return assignment["warnings"] if assignment else []
 
     @property
     def test_sets(self) -> dict[str, Corpus]:
@@ -168,12 +178,8 @@ def _open(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
     splits = {s: Corpus.from_columns(store.splits[s]) for s in SPLITS if s in store.splits}
     if isinstance(reader, PresentsSplits):
         splits = {s: reader.presented(corpus, s, notes[s]) for s, corpus in splits.items()}
-    if about["groups"]:
-        test = splits["test"]
-        # A piece of a cached sequence has that sequence's group.
-        cached = store.splits["test"]["offsets"].searchsorted(test.offsets[:-1], "right") - 1
-        groups = Ragged.of_texts(about["groups"]["test"][index] for index in cached.tolist())
-        splits["test"] = replace(test, texts={"group": groups, **test.texts})
+    if "test" in splits:
+        splits["test"] = _annotated(splits["test"], store)
     root = reader.location()
     name = f"stand-in: {reader.stand_in}" if root is None else str(root.resolve())
     return Data(
@@ -190,6 +196,18 @@ def _open(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
         is_fold=reader.cross_validates,
         notes={part: dict(+counts) for part, counts in notes.items() if +counts},
     )
+
+
+def _annotated(test: Corpus, store: Store) -> Corpus:
+    """The test split with its groups and repeats. A piece has those of its cached sequence."""
+    groups, repeats = store.about["groups"], store.about["in_training"]
+    cached = store.splits["test"]["offsets"].searchsorted(test.offsets[:-1], "right") - 1
+    if groups:
+        names = Ragged.of_texts(groups["test"][index] for index in cached.tolist())
+        test = replace(test, texts={"group": names, **test.texts})
+    if repeats:
+        test = replace(test, sequences={**test.sequences, IN_TRAINING: np.isin(cached, repeats)})
+    return test
 
 
 def _clear_abandoned(folder: Path) -> None:

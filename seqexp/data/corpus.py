@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from io import SEEK_CUR, BytesIO
+from itertools import compress
 from typing import IO, Any
 
 import numpy as np
@@ -196,6 +197,19 @@ class Corpus:
             for name, values in self.tokens.items()
         }
         return replace(self, offsets=offsets_of(self.lengths.clip(max=length)), tokens=tokens)
+
+    def select(self, mask: np.ndarray) -> "Corpus":
+        """A copy of the sequences at which `mask` is true."""
+
+        def chosen(fields: dict[str, Any], kept: np.ndarray) -> dict[str, Any]:
+            return {
+                name: values.select(kept) if isinstance(values, Ragged | Stacked) else values[kept]
+                for name, values in fields.items()
+            }
+
+        texts = {name: Ragged.of_texts(compress(self.all_texts(name), mask)) for name in self.texts}
+        tokens = chosen(self.tokens, mask.repeat(self.lengths))
+        return Corpus(offsets_of(self.lengths[mask]), tokens, chosen(self.sequences, mask), texts)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -14,6 +14,8 @@ import numpy as np
 class Input:
     noun: ClassVar[str]
     """What to call it in messages."""
+    fields: ClassVar[tuple[str, ...]] = ()
+    """The token fields in which two sequences must agree to be copies."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Symbols(Input):
     lowercase: bool = False
 
     noun = "symbols"
+    fields = ("inputs",)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Frames(Input):
     """Whether a frame's features lie in order of frequency, which MFCCs do not."""
 
     noun = "frames"
+    fields = ("frames",)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class TableRows(Input):
     categories: list[int]
 
     noun = "table rows"
+    fields = ("values", "missing", "categories")
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ class Sentences(Input):
     sizes: int
 
     noun = "sentences"
+    fields = ("words",)
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,7 @@ class Events(Input):
     marks: int
 
     noun = "events"
+    fields = ("previous", "previous_mark")
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,7 @@ class PenPoints(Input):
     stacked: int = 1
 
     noun = "pen points"
+    fields = ("points",)
 
 
 class Target:

@@ -28,6 +28,7 @@ class Provenance:
         sizes: Each cached split's number of sequences and of tokens.
         held_out: The splits that the run made itself, since its files lacked them.
         test_sets: Their names, if it has several.
+        assignment: Each record's split if the run chose it, and under `settings` what led to it.
         version: The reader's version.
         code: Hashes of the user's own reader and codec.
         checksums: For each column, under the name `SPLIT/COLUMN`.
@@ -41,6 +42,7 @@ class Provenance:
     notes: dict[str, dict[str, int]]
     held_out: list[str]
     test_sets: list[str]
+    assignment: dict[str, Any] | None
     version: int
     code: list[str]
     checksums: dict[str, str]
@@ -59,6 +61,7 @@ class Provenance:
             split: {"sequences": len(columns["offsets"]) - 1, "tokens": int(columns["offsets"][-1])}
             for split, columns in data.store.splits.items()
         }
+        assignment = data.store.about["assignment"]
         return cls(
             source=data.source,
             fingerprint=data.fingerprint,
@@ -66,12 +69,17 @@ class Provenance:
             notes=data.notes,
             held_out=list(reader.run_splits.held_out if data.is_fold else data.held_out),
             test_sets=list(data.test_sets),
+            assignment=assignment and {**assignment, "settings": _split_settings(reader)},
             version=reader.version,
             code=users_code(reader),
             checksums=data.store.about["checksums"],
             samples=samples,
             packages=data.store.about["packages"],
         )
+
+
+def _split_settings(reader: Reader) -> list[Any]:
+    return [reader.holdout, reader.folds, reader.fold]
 
 
 def warn_of_other_packages(reader: Reader, then: Provenance) -> None:
@@ -92,7 +100,9 @@ def reopen(
         codec: The fields of the run's codec.
         same_settings: Whether the reader has the run's settings, its root aside.
     """
-    reader.run_splits = RunSplits(then.held_out, then.test_sets)
+    applies = then.assignment and then.assignment["settings"] == _split_settings(reader)
+    assignment = then.assignment if applies else None
+    reader.run_splits = RunSplits(then.held_out, then.test_sets, assignment)
     sources = Sources.of(reader)
     same_files = sources.contents == then.source
     same_input = same_files and same_settings

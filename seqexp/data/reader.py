@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
 
 from annotated_types import Ge
 
 from seqexp.data.codec import Codec
+from seqexp.data.copies import Copies
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Target
 from seqexp.data.labels import Similar
@@ -34,6 +35,7 @@ class Reader(ABC):
         holdout: The share of the training data that makes up each missing split.
         folds: Cross-validate over this many folds of all the sequences, whatever their splits.
         fold: The one that is tested, counted from 1.
+        allow_repeats: Let equal sequences lie in several splits, even as most of a test set.
         label_separator: Between the labels of a set. By default it is found in the training split.
         similar_labels: Whether to merge or keep labels that differ only in punctuation. By default
             it is asked.
@@ -43,6 +45,7 @@ class Reader(ABC):
         target_kind: The name of the kind of target that the task needs, if it is one of
             `label_kinds`.
         run_splits: Those of the run whose own data is being read again, for `find_splits`.
+        copies: Which sequences `divide` must keep together. It is set once they are encoded.
         reopened: Whether these are the files that a run has trained on.
         trained_codec: That of the trained run for which files are read, if there is one.
         settled: What `read` chose from the files, as JSON values. A new codec stores it.
@@ -54,12 +57,14 @@ class Reader(ABC):
     holdout: Share = 0.1
     folds: Annotated[int, Ge(2)] | None = None
     fold: Count | None = None
+    allow_repeats: bool = False
     label_separator: str | None = None
     similar_labels: Similar | None = None
     notes: Counter[str] = field(default_factory=Counter, init=False)
     training_error: SeqexpError | None = field(default=None, init=False)
     target_kind: str | None = field(default=None, init=False)
     run_splits: RunSplits = field(default=RunSplits(), init=False)
+    copies: Copies | None = field(default=None, init=False)
     reopened: bool = field(default=False, init=False)
     trained_codec: Codec | None = field(default=None, init=False, repr=False)
     settled: dict[str, Any] = field(default_factory=dict, init=False)
@@ -182,7 +187,8 @@ class Reader(ABC):
         if self.fold is not None and not self.cross_validates and inherits(type(self), "fold"):
             raise SeqexpError(f"dataset.fold={self.fold} needs dataset.folds. Set that too.")
         folds = self.folds if self.cross_validates else None
-        return SplitOptions(self.holdout, folds, self.fold, self.grouped_by, self.cut_from)
+        options = SplitOptions(self.holdout, folds, self.fold, self.grouped_by, self.cut_from)
+        return replace(options, copies=self.copies, stored=self.run_splits.assignment)
 
     def continued(self, records: Iterable[Record]) -> Iterable[Record]:
         """Give each sequence that goes on from an earlier split its history, as context.

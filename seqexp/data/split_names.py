@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from seqexp.data.record import role_of
 from seqexp.errors import SeqexpError
@@ -30,10 +31,12 @@ class RunSplits:
         held_out: Those that it made itself. If a shard seems to be named for one, the run
             did not go by the shards' names.
         test_sets: Their names. A file with such a name is that set, and no shard of another.
+        assignment: Its stored `Assignment`. Without one, the ids and groups decide alone.
     """
 
     held_out: Sequence[str] = ()
     test_sets: Sequence[str] = ()
+    assignment: Mapping[str, Any] | None = None
 
     def is_test_set(self, name: str) -> bool:
         return _test_set(name).removeprefix("test/") in self.test_sets

@@ -1,19 +1,25 @@
 """Which split each sequence goes to, where the files do not say or `dataset.folds` overrules them.
 
-The choice depends on names and labels alone, so neither the seed nor the files' order matters.
+The choice depends on names, labels and copies, so neither the seed nor the files' order matters.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from itertools import compress
+from statistics import median
 from typing import Any, NamedTuple, Self
 
+from seqexp.data.assignment import Assignment
 from seqexp.data.categorical import Categorical
+from seqexp.data.copies import Copies
 from seqexp.data.labels import key_of
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.record_batch import Batched, RecordBatch, batches_of
 from seqexp.errors import SeqexpError
+
+_JOINED = ", where those with equal inputs count as one"
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class SplitOptions:
         source: What `Record.part_of` names, such as "recording".
         advice: Ends the message that there are too few sequences to hold a split out.
         cut_by: The setting, if one is set, that divides sequences by time or position.
+        copies: Which of the sequences that may move are equal, once that is known.
+        stored: The assignment of the run whose own data is being read again.
     """
 
     holdout: float
@@ -35,6 +43,8 @@ class SplitOptions:
     source: str
     advice: str = ""
     cut_by: str | None = None
+    copies: Copies | None = None
+    stored: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.folds is None:
@@ -50,20 +60,41 @@ class SplitOptions:
                 f"`python -m seqexp dataset.folds={self.folds}` without it trains them all."
             )
 
+    def may_move(self, split: str) -> bool:
+        """Whether a record of the files' split can go to another."""
+        return self.folds is not None or split == "train"
+
 
 class Division(NamedTuple):
-    """The records in their final splits, and how each split that the files lack was made."""
+    """The records in their final splits, and how each split that the files lack was made.
+
+    It has an `assignment` if whole records were chosen for those, and so could be chosen otherwise.
+    """
 
     records: Iterable[Record]
     description: dict[str, str]
+    assignment: Assignment | None = None
 
 
-def divide(records: Iterable[Record], options: SplitOptions) -> Division:
-    """Hold out the missing splits, or make the fold. The result can be iterated once."""
+def by_name(records: Iterable[Record], options: SplitOptions) -> Assignment:
+    """Choose by the hashes of the groups or ids, and for a fold by the labels too."""
     listing = _Listing.of(records, with_labels=options.folds is not None)
-    assign = _hold_out if options.folds is None else _fold
-    splits, description = assign(listing, options)
-    return Division(Batched(_reassigned(records, Categorical.of(splits))), description)
+    listing.join_copies(options)
+    return _hold_out(listing, options) if options.folds is None else _fold(listing, options)
+
+
+def divide(
+    records: Iterable[Record],
+    options: SplitOptions,
+    assign: Callable[[Iterable[Record], SplitOptions], Assignment] = by_name,
+) -> Division:
+    """Hold out the missing splits, or make the fold. The result can be iterated once."""
+    assignment = None
+    if options.stored is not None:
+        assignment = Assignment.from_stored(options.stored, sum(map(len, batches_of(records))))
+    assignment = assignment or assign(records, options)
+    divided = Batched(_reassigned(records, assignment.splits))
+    return Division(divided, assignment.description, assignment if assignment.description else None)
 
 
 def as_test_data(records: Iterable[Record]) -> Iterator[Record]:
@@ -110,6 +141,7 @@ class _Listing:
         sources: The name of what is never divided: the record's `part_of`, or else its id.
         groups: The record's group, or else its source.
         cut: The splits in which some record has a `part_of`.
+        joined: Whether copies have joined some sources or groups.
     """
 
     splits: list[str] = field(default_factory=list)
@@ -118,6 +150,7 @@ class _Listing:
     labels: list[Any] = field(default_factory=list)
     cut: set[str] = field(default_factory=set)
     has_groups: bool = False
+    joined: bool = False
 
     @classmethod
     def of(cls, records: Iterable[Record], with_labels: bool) -> Self:
@@ -139,19 +172,31 @@ class _Listing:
                 listing.labels += list(batch.sequence_labels())
         return listing
 
+    def join_copies(self, options: SplitOptions) -> None:
+        """Give one name to the sources, and to the groups, that hold equal sequences."""
+        movable = list(map(options.may_move, self.splits))
+        # A reader's own `divide` may have left some records out.
+        if options.copies is None or len(options.copies) != sum(movable):
+            return
+        least = max(options.folds, 3) if options.folds else len(missing_splits(self.splits)) + 1
+        levels = [(self.sources, 0)]
+        if self.has_groups:
+            levels.append((self.groups, least))
+        for names, fewest in levels:
+            joined = options.copies.joined(list(compress(names, movable)), fewest)
+            for index, name in zip(compress(range(len(names)), movable), joined, strict=True):
+                self.joined |= names[index] != name
+                names[index] = name
+
     def in_training(self, names: list[str]) -> set[str]:
         return {name for name, split in zip(names, self.splits, strict=True) if split == "train"}
-
-
-_Assignment = tuple[Sequence[str], dict[str, str]]
-"""Each record's split, and how each split that is not the files' own was made."""
 
 
 def _hash(name: str) -> bytes:
     return sha256(f"holdout\0{name!a}".encode()).digest()
 
 
-def _hold_out(listing: _Listing, options: SplitOptions) -> _Assignment:
+def _hold_out(listing: _Listing, options: SplitOptions) -> Assignment:
     """Move the training groups or ids with the lowest hashes into the missing splits."""
     missing = missing_splits(listing.splits)
     if "train" in missing:
@@ -159,7 +204,7 @@ def _hold_out(listing: _Listing, options: SplitOptions) -> _Assignment:
         found = f"only {present} data" if present else "no sequences"
         raise SeqexpError(f"There is no training data: found {found}.")
     if not missing:
-        return listing.splits, {}
+        return Assignment(Categorical.of(listing.splits), {}, [])
 
     names = listing.sources
     candidates = listing.in_training(names)
@@ -169,14 +214,18 @@ def _hold_out(listing: _Listing, options: SplitOptions) -> _Assignment:
             f"There is no {' or '.join(missing)} split, and {len(candidates)} training {unit}(s) "
             f"are too few to hold one out. Add {unit}s, or files for those splits.{options.advice}"
         )
+    warnings = []
     if listing.has_groups:
         groups = listing.in_training(listing.groups)
-        if len(groups) > len(missing) and groups != candidates:
+        if len(groups) <= len(missing):
+            warnings.append(_shared(missing, len(groups), options.group))
+        elif groups != candidates:
             names = listing.groups
             candidates = groups
             unit = options.group
 
-    ranked = sorted(candidates, key=_hash)
+    large = _too_large(compress(names, map(options.may_move, listing.splits)), options)
+    ranked = sorted(candidates - large, key=_hash) + sorted(large, key=_hash)
     size = min(max(1, round(options.holdout * len(ranked))), (len(ranked) - 1) // len(missing))
     moved: dict[str, str] = {}
     for turn, split in enumerate(missing):
@@ -186,10 +235,32 @@ def _hold_out(listing: _Listing, options: SplitOptions) -> _Assignment:
         for name, split in zip(names, listing.splits, strict=True)
     ]
     description = f"{size:,} of {len(ranked):,} training {unit}s, chosen by hash"
-    return splits, dict.fromkeys(missing, description)
+    if listing.joined:
+        description += _JOINED
+    return Assignment(Categorical.of(splits), dict.fromkeys(missing, description), warnings)
 
 
-def _fold(listing: _Listing, options: SplitOptions) -> _Assignment:
+def _too_large(names: Iterable[str], options: SplitOptions) -> set[str]:
+    """The few groups that would make up a whole held-out split. They are best left in training.
+
+    They count once the copies are known, since many of them are one common input.
+    """
+    if options.copies is None:
+        return set()
+    sizes = Counter(names)
+    limit = max(options.holdout * sizes.total(), 2 * median(sizes.values()))
+    return {name for name, size in sizes.items() if size > limit}
+
+
+def _shared(splits: Sequence[str], count: int, group: str) -> str:
+    return (
+        f"The {group}s of {' and '.join(splits)} are shared with training, since "
+        f"{count} {'is' if count == 1 else 'are'} too few to hold one out. The figures do not "
+        f"show how the model does for a new {group}."
+    )
+
+
+def _fold(listing: _Listing, options: SplitOptions) -> Assignment:
     """Test one fold of all the sequences, and validate on a share of the other folds' groups."""
     assert options.folds is not None and options.fold is not None
     names, unit = _fold_units(listing, options)
@@ -217,21 +288,28 @@ def _fold(listing: _Listing, options: SplitOptions) -> _Assignment:
             f"Fold {options.fold} leaves one {unit} for both training and validation. Add {unit}s, "
             "or raise dataset.folds."
         )
-    size = min(max(1, round(options.holdout * len(rest))), len(rest) - 1)
+    large = _too_large((name for name in names if name not in moved), options)
+    usual = [name for name in rest if name not in large]
+    size = min(max(1, round(options.holdout * len(rest))), len(rest) - 1, len(usual))
     # Even steps through the groups in order of label keep the labels' shares.
     for step in range(size):
-        moved[rest[(2 * step + 1) * len(rest) // (2 * size)]] = "valid"
+        moved[usual[(2 * step + 1) * len(usual) // (2 * size)]] = "valid"
 
     test = (
         f"fold {options.fold} of {options.folds}, with {len(members) - len(rest):,} of the "
         f"{len(members):,} {unit}s"
     )
+    if listing.joined:
+        test += _JOINED
     if any(strata):
         test += ", stratified by label"
     if set(listing.splits) != {"train"}:
         test += ", once the files' own splits are merged"
     valid = f"{size:,} of the {len(rest):,} {unit}s in the other folds"
-    return [moved.get(name, "train") for name in names], {"test": test, "valid": valid}
+    splits = Categorical.of([moved.get(name, "train") for name in names])
+    has_one_group = listing.has_groups and names is not listing.groups
+    warnings = [_shared(["test", "valid"], 1, options.group)] if has_one_group else []
+    return Assignment(splits, {"test": test, "valid": valid}, warnings)
 
 
 def _fold_units(listing: _Listing, options: SplitOptions) -> tuple[list[str], str]:
@@ -242,7 +320,7 @@ def _fold_units(listing: _Listing, options: SplitOptions) -> tuple[list[str], st
     if listing.cut:
         return listing.sources, options.source
     distinct = len(set(listing.sources)) == len(listing.sources)
-    return listing.sources, "sequence" if distinct else "id"
+    return listing.sources, "sequence" if distinct or listing.joined else "id"
 
 
 def _strata(labels: Sequence[Any]) -> list[int]:

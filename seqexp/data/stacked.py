@@ -56,6 +56,12 @@ class Stacked(NDArrayOperatorsMixin):
         frames = self.frames[offsets[0] : offsets[-1]]
         return replace(self, frames=frames, offsets=offsets - offsets[0])
 
+    def select(self, mask: np.ndarray) -> "Stacked":
+        """A copy of the tokens at which `mask` is true, which make up whole sequences."""
+        steps = np.diff(self.offsets)
+        offsets = np.append(0, steps[mask].cumsum())
+        return replace(self, frames=self.frames[mask.repeat(steps)], offsets=offsets)
+
     def stored(self, index: Any) -> np.ndarray:
         """The tokens at `index`, in the frames' own precision."""
         frames = np.ascontiguousarray(self.frames)

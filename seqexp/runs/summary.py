@@ -5,7 +5,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from seqexp.data.cache import Data
+from seqexp.data.cache import IN_TRAINING, Data
 from seqexp.data.corpus import Corpus
 from seqexp.errors import counted
 from seqexp.metrics.definitions import show
@@ -27,7 +27,14 @@ def describe_data(data: Data, notes: Mapping[str, Mapping[str, int]]) -> str:
         lines += [f"  {line}" for line in data.codec.label_target.explain()]
     sentence = "The {} split is {}." if data.is_fold else "The files have no {} split: it is {}."
     lines += [sentence.format(split, origin) for split, origin in data.held_out.items()]
-    return "\n".join(lines + describe_notes(notes))
+    test = data.splits["test"]
+    if IN_TRAINING in test.sequences:
+        lines.append(_count_repeats(test.sequences[IN_TRAINING].sum(), len(test)))
+    return "\n".join(lines + data.warnings + describe_notes(notes))
+
+
+def _count_repeats(count: int, total: int) -> str:
+    return f"Training has the inputs of {count:,} of the {total:,} test sequences too."
 
 
 def _sizes(corpus: Corpus) -> list[str]:
@@ -43,6 +50,10 @@ def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
     }
     columns = {"valid": result["valid"], **sets}
     columns["all test sets" if sets else "test"] = result["test"]
+    repeats = result.get("repeats")
+    if repeats:
+        for name, each in (repeats.get("test_sets") or {"test": repeats}).items():
+            columns[f"{name}, without repeats"] = each["test"]
     baseline = result.get("baseline")
     if baseline:
         columns[f"{'all' if sets else 'test'}, {baseline['name']}"] = baseline
@@ -55,6 +66,7 @@ def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
         "",
         table(rows, ["", *columns]),
         "",
+        *([_count_repeats(repeats["sequences"], repeats["of"])] if repeats else []),
         *_describe_baselines(result),
         f"Data: {data.title if data else result['data']}",
         *describe_notes(result["notes"]),

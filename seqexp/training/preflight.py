@@ -12,6 +12,7 @@ from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import view
 from seqexp.training.experiment import Experiment
+from seqexp.training.repeats import refuse_mostly_repeats
 from seqexp.training.state_passing import check_steps
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,8 @@ def check_and_describe(
     """Returns the part of the result that is known before training."""
     strategy, train = experiment.strategy, data.splits["train"]
     notes = _inspect_splits(data, task)
+    if not experiment.reader.allow_repeats:
+        refuse_mostly_repeats(data, task.objective)
     _check_batching(experiment, train, task)
 
     log.info("%s", describe_data(data, notes))

@@ -4,7 +4,7 @@ import logging
 import math
 from typing import Any
 
-from seqexp.data.cache import Data
+from seqexp.data.cache import IN_TRAINING, Data
 from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import badness, summarise
 from seqexp.runs.directory import RunDirectory, write_baseline_rows, write_rows
@@ -13,6 +13,7 @@ from seqexp.tasks.objective import Objective
 from seqexp.tasks.protocols import Baseline, HasBaselines, HasTrivialBaseline
 from seqexp.training.by_length import by_length_and_position
 from seqexp.training.evaluation import Evaluation, scored_items
+from seqexp.training.repeats import without_repeats
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,10 @@ def record_test(
     result: dict[str, Any], test: Evaluation, objective: Objective, data: Data, run: RunDirectory
 ) -> dict[str, Any]:
     """Write the files of outputs, and return the result with the test's figures and warnings."""
-    write_rows(run.outputs, test.outputs)
-    result = result | {"test": test.summary}
+    fields = data.splits["test"].sequences
+    repeats = {IN_TRAINING: fields[IN_TRAINING]} if IN_TRAINING in fields else {}
+    write_rows(run.outputs, test.outputs | repeats)
+    result = result | {"test": test.summary} | without_repeats(objective, data, test)
     result |= by_length_and_position(objective, data.splits["test"], test)
 
     baselines = Baselines(objective, data)
@@ -46,7 +49,7 @@ def record_test(
         result.setdefault("test_sets", {})[name] = figures
 
     warnings = result_warnings(result, run.read_lines(run.metrics))
-    return result | {"warnings": [*baselines.warnings, *warnings]}
+    return result | {"warnings": [*data.warnings, *baselines.warnings, *warnings]}
 
 
 class Baselines:

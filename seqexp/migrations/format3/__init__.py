@@ -1,6 +1,6 @@
 """From format 2 to format 3."""
 
-from seqexp.migrations.format3 import corpora, defaults, tables, tasks, texts, training
+from seqexp.migrations.format3 import corpora, defaults, splits, tables, tasks, texts, training
 from seqexp.migrations.stored import StoredRun
 
 _MOVED = {
@@ -15,6 +15,7 @@ def migrate(run: StoredRun) -> None:
     tables.migrate(run)
     corpora.migrate(run)
     texts.migrate(run)
+    splits.migrate(run)
     tasks.migrate(run)
     training.migrate(run)
     logger = run.config.get("logger")

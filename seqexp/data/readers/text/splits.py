@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqexp.data.categorical import Categorical
+from seqexp.data.assignment import Assignment
 from seqexp.data.readers.text.batches import Part, TextBatch, parts_of
 from seqexp.data.record import Record
 from seqexp.data.record_batch import Batched, RecordBatch, batches_of
-from seqexp.data.splits import Division, SplitOptions, divide
+from seqexp.data.splits import Division, SplitOptions, by_name, divide
 from seqexp.errors import SeqexpError
 
 SINGLES = 1000
@@ -21,23 +21,51 @@ _WORD_END = re.compile(r"\s|\Z")
 
 
 def by_passage(records: Iterable[Record], options: SplitOptions) -> Division:
-    """Split by hash. A passage follows its first line, so that few ids are held in memory."""
-    masks = []
+    return divide(records, options, _assign)
+
+
+def _assign(records: Iterable[Record], options: SplitOptions) -> Assignment:
+    """Split by hash. A passage follows its first line, so that few ids are held in memory.
+
+    A copy follows its original, since it would otherwise join its whole passage to another.
+    """
+    originals = _originals(records, options)
+    is_original = originals == np.arange(len(originals))
+    masks = [np.zeros(0, bool)]
     leaders = []
-    for batch, mask in _with_leaders(records):
+    for batch, mask in _with_leaders(Batched(_selected(records, is_original))):
         masks.append(mask)
         for record in batch.select(mask):
             leaders.append(Record(record.id, None, record.split, record.group))
-    assigned, description = divide(leaders, options)
-    splits = Categorical.of([record.split for record in assigned])
+    splits, description, _ = by_name(leaders, replace(options, copies=None))
+    if not is_original.all():
+        description = {s: f"{how}, with each copy of a line" for s, how in description.items()}
+    leader_of = np.concatenate(masks).cumsum() - 1
+    return Assignment(splits[leader_of[is_original.cumsum()[originals] - 1]], description, [])
 
-    def batches() -> Iterator[RecordBatch]:
-        count = 0
-        for batch, mask in zip(batches_of(records), masks, strict=True):
-            yield replace(batch, splits=splits[count + mask.cumsum() - 1])
-            count += mask.sum()
 
-    return Division(Batched(batches()), description)
+def _originals(records: Iterable[Record], options: SplitOptions) -> np.ndarray:
+    """For each record, the index of the one whose split it takes. Most take their own."""
+    begins = [np.zeros(0, bool)]
+    movable = [np.zeros(0, bool)]
+    for batch in batches_of(records):
+        begins.append(np.full(len(batch), not batch.continues))
+        movable.append(batch.splits.apply(options.may_move, bool))
+    parts = np.flatnonzero(np.concatenate(movable))
+    is_first = np.concatenate(begins)[parts]
+    originals = np.arange(sum(map(len, begins)))
+    if options.copies is not None and len(options.copies) == is_first.sum():
+        sequence = is_first.cumsum() - 1
+        original = options.copies.originals(running=True)[sequence]
+        originals[parts] = np.where(original == sequence, parts, parts[is_first][original])
+    return originals
+
+
+def _selected(records: Iterable[Record], mask: np.ndarray) -> Iterator[RecordBatch]:
+    stop = 0
+    for batch in batches_of(records):
+        start, stop = stop, stop + len(batch)
+        yield batch.select(mask[start:stop])
 
 
 def _with_leaders(records: Iterable[Record]) -> Iterator[tuple[RecordBatch, np.ndarray]]:
@@ -59,7 +87,7 @@ def _with_leaders(records: Iterable[Record]) -> Iterator[tuple[RecordBatch, np.n
             if is_single:
                 singles[split] += 1
             mask.append(begins or is_single)
-        yield batch, np.array(mask)
+        yield batch, np.array(mask, bool)
 
 
 def cut_line(line: Part, missing: Sequence[str], share: float) -> list[Part]:

@@ -1,0 +1,144 @@
+"""Sequences that are equal as a model sees them, and the groups that such copies join."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import pairwise
+
+import numpy as np
+
+from seqexp.data.categorical import Categorical
+from seqexp.data.corpus import Corpus, Ragged
+from seqexp.data.kinds import Input, Sentences, Words
+from seqexp.data.stacked import Stacked
+
+_SHORT = 20
+"""A line of running text with fewer tokens may be a stock phrase."""
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Each sequence's key, which equal sequences share, and its length."""
+
+    keys: np.ndarray
+    lengths: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def originals(self, running: bool) -> np.ndarray:
+        """The index of each sequence's first copy.
+
+        In `running` text, short lines recur by nature, as headings do. Each is its own original.
+        """
+        _, first, classes = np.unique(self.keys, return_index=True, return_inverse=True)
+        shortest = min(_SHORT, self.lengths[first].mean() / 2) if running else 0
+        return np.where(self.lengths < shortest, np.arange(len(self)), first[classes])
+
+    def joined(self, names: Sequence[str], least: int = 0) -> list[str]:
+        """The sequences' groups, with one name for all the groups that share a sequence.
+
+        A few short and common inputs could chain all groups into one. So the commonest join
+        nothing, until there are `least` groups and the largest has not swallowed half the rest.
+        """
+        groups = Categorical.of(names)
+        _, first, classes, counts = np.unique(self.keys, True, True, True)
+        largest = max(counts.max(), np.bincount(groups.codes).max())
+        repeated = np.flatnonzero(counts > 1)
+        commonness = counts[repeated] / self.lengths[first[repeated]]
+        commonest = repeated[np.argsort(-commonness, kind="stable")]
+        skipped = 0
+        while skipped < len(commonest):
+            joins = np.isin(classes, commonest[skipped:])
+            partners = groups.codes[first[classes[joins]]]
+            components = _components(len(groups.values), groups.codes[joins], partners)
+            sizes = np.bincount(components[groups.codes])
+            if len(sizes) >= least and 2 * (len(self) - sizes.max()) >= len(self) - largest:
+                order = np.argsort(groups.values)
+                _, lowest = np.unique(components[order], return_index=True)
+                return groups.values[order[lowest]][components[groups.codes]].tolist()
+            skipped = max(1, 2 * skipped)
+        return list(names)
+
+
+class InputHasher:
+    """Collects the keys of encoded sequences.
+
+    Args:
+        kind: What the codec declares. If that names no fields, all token fields count.
+        limit: The length to which training sequences are truncated.
+    """
+
+    def __init__(self, kind: Input | None, limit: int | None) -> None:
+        self._kind = kind
+        self._limit = limit
+        self._keys = [np.zeros(0, np.uint64)]
+        self._lengths = [np.zeros(0, np.int64)]
+
+    def add(self, corpus: Corpus, continues: bool) -> None:
+        """With `continues`, the corpus holds the next part of the last sequence."""
+        if self._limit is not None and corpus.lengths.max() > self._limit:
+            corpus = corpus.truncated(self._limit)
+        keys = self._hash(corpus)
+        if continues:
+            self._keys[-1][-1:] = self._keys[-1][-1:] * _MULTIPLIER + keys
+            self._lengths[-1][-1] += corpus.size
+        else:
+            self._keys.append(keys)
+            self._lengths.append(corpus.lengths.copy())
+
+    def copies(self) -> Copies:
+        return Copies(np.concatenate(self._keys), np.concatenate(self._lengths))
+
+    def _hash(self, corpus: Corpus) -> np.ndarray:
+        kind = self._kind
+        names = kind.fields if kind and kind.fields else sorted(corpus.tokens)
+        fields = [_by_sequence(corpus, name) for name in names if name in corpus.tokens]
+        keys = corpus.lengths.astype(np.uint64)
+        if isinstance(kind, Sentences):
+            # Letter case moves the ends of sentences, and so changes their number.
+            keys[:] = 0
+        for field in [*fields, *_past_labels(corpus)]:
+            keys = keys * _MULTIPLIER + _digests(field)
+        if isinstance(kind, Words | Sentences) and "words" in corpus.texts:
+            # Texts that are mostly <unk> are no copies of each other, unless they are spelled so.
+            ids = fields[0]
+            unknown = 2 * Ragged(ids.values == kind.unknown, ids.offsets).sums() >= ids.lengths
+            keys[unknown] = _digests(corpus.texts["words"].select(unknown))
+        return keys
+
+
+def _by_sequence(corpus: Corpus, name: str) -> Ragged:
+    """All of each sequence's values in a token field."""
+    field = corpus.tokens[name]
+    if isinstance(field, Stacked):
+        return Ragged(field.frames, field.offsets[corpus.offsets])
+    if isinstance(field, Ragged):
+        return Ragged(field.values, field.offsets[corpus.offsets])
+    return corpus.by_sequence(field)
+
+
+def _past_labels(corpus: Corpus) -> list[Ragged]:
+    """The labels that a model of the next label reads. One that never changes is no input."""
+    fields = [corpus.tokens[name] for name in ("past", "past_set") if name in corpus.tokens]
+    if "past_tag" in corpus.tokens:
+        tags = corpus.tokens["past_tag"]
+        fields.append(tags - tags[corpus.offsets[:-1]].repeat(corpus.lengths))
+    return [corpus.by_sequence(field) for field in fields]
+
+
+def _digests(items: Ragged) -> np.ndarray:
+    data = np.ascontiguousarray(items.values).reshape(-1).view(np.uint8).data
+    offsets = items.offsets * (len(data) // max(1, len(items.values)))
+    digests = [sha256(data[start:stop]).digest() for start, stop in pairwise(offsets.tolist())]
+    return np.frombuffer(b"".join(digests), "<u8")[::4]
+
+
+def _components(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Each node's connected component, given the two ends of each edge."""
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_matrix((np.ones(len(one), bool), (one, other)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
