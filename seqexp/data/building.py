@@ -185,7 +185,7 @@ class _EncodedSplits:
         sizes = [len(copies) for copies in each]
         splits = np.arange(len(each)).repeat(sizes)
         every = Copies(*map(np.concatenate, zip(*((c.keys, c.lengths) for c in each), strict=True)))
-        originals = every.originals(self.codec.running)
+        originals = every.originals(of_short=not self.codec.running)
         return bool((splits[originals] == splits).all()) and sizes[0] >= sum(sizes[1:])
 
     def discard(self) -> None:

@@ -13,7 +13,7 @@ from seqexp.data.kinds import Input, Sentences, Words
 from seqexp.data.stacked import Stacked
 
 _SHORT = 20
-"""A line of running text with fewer tokens may be a stock phrase."""
+"""A sequence is short if it has fewer tokens than this, and than half the mean."""
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -27,38 +27,33 @@ class Copies:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def originals(self, running: bool) -> np.ndarray:
+    def originals(self, of_short: bool) -> np.ndarray:
         """The index of each sequence's first copy.
 
-        In `running` text, short lines recur by nature, as headings do. Each is its own original.
+        Args:
+            of_short: Whether short sequences have copies too. They recur by nature, as the
+                headings of a text do. If not, each is its own original.
         """
         _, first, classes = np.unique(self.keys, return_index=True, return_inverse=True)
-        shortest = min(_SHORT, self.lengths[first].mean() / 2) if running else 0
+        shortest = 0 if of_short else min(_SHORT, self.lengths[first].mean() / 2)
         return np.where(self.lengths < shortest, np.arange(len(self)), first[classes])
 
     def joined(self, names: Sequence[str], least: int = 0) -> list[str]:
-        """The sequences' groups, with one name for all the groups that share a sequence.
+        """The sequences' groups, with the lowest name for all the groups that share a sequence.
 
-        A few short and common inputs could chain all groups into one. So the commonest join
-        nothing, until there are `least` groups and the largest has not swallowed half the rest.
+        Copies can chain the groups into fewer than `least`, or into one that swallows half of the
+        rest. Then short sequences join nothing, and if that does not help, no sequence does.
         """
         groups = Categorical.of(names)
-        _, first, classes, counts = np.unique(self.keys, True, True, True)
-        largest = max(counts.max(), np.bincount(groups.codes).max())
-        repeated = np.flatnonzero(counts > 1)
-        commonness = counts[repeated] / self.lengths[first[repeated]]
-        commonest = repeated[np.argsort(-commonness, kind="stable")]
-        skipped = 0
-        while skipped < len(commonest):
-            joins = np.isin(classes, commonest[skipped:])
-            partners = groups.codes[first[classes[joins]]]
-            components = _components(len(groups.values), groups.codes[joins], partners)
+        for of_short in (True, False):
+            originals = self.originals(of_short)
+            largest = max(np.bincount(originals).max(), np.bincount(groups.codes).max())
+            components = _components(len(groups.values), groups.codes, groups.codes[originals])
             sizes = np.bincount(components[groups.codes])
             if len(sizes) >= least and 2 * (len(self) - sizes.max()) >= len(self) - largest:
                 order = np.argsort(groups.values)
                 _, lowest = np.unique(components[order], return_index=True)
                 return groups.values[order[lowest]][components[groups.codes]].tolist()
-            skipped = max(1, 2 * skipped)
         return list(names)
 
 

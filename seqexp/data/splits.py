@@ -11,14 +11,18 @@ from itertools import compress
 from statistics import median
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from seqexp.data.assignment import Assignment
 from seqexp.data.categorical import Categorical
 from seqexp.data.copies import Copies
 from seqexp.data.labels import key_of
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.record_batch import Batched, RecordBatch, batches_of
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, counted
 
+_LEFT_OUT = ""
+"""The split of a record that is in none."""
 _JOINED = ", where those with equal inputs count as one"
 
 
@@ -79,8 +83,31 @@ class Division(NamedTuple):
 def by_name(records: Iterable[Record], options: SplitOptions) -> Assignment:
     """Choose by the hashes of the groups or ids, and for a fold by the labels too."""
     listing = _Listing.of(records, with_labels=options.folds is not None)
-    listing.join_copies(options)
-    return _hold_out(listing, options) if options.folds is None else _fold(listing, options)
+    assign = _hold_out if options.folds is None else _fold
+    movable = list(map(options.may_move, listing.splits))
+    # A reader's own `divide` may have left out some of the records that `copies` describes.
+    if options.copies is None or len(options.copies) != sum(movable):
+        return assign(listing, options)
+    indices = np.flatnonzero(movable)
+    least = max(options.folds, 3) if options.folds else len(missing_splits(listing.splits)) + 1
+    listing.join(options.copies, indices.tolist(), least)
+    return _without_trained(assign(listing, options), options.copies, indices)
+
+
+def _without_trained(assignment: Assignment, copies: Copies, indices: np.ndarray) -> Assignment:
+    """Where copies could not join their groups, leave out those that were held out."""
+    splits = assignment.splits.to_numpy()
+    originals = copies.originals(of_short=False)
+    is_trained = np.isin(originals, originals[splits[indices] == "train"])
+    for split in assignment.description:
+        held_out = splits[indices] == split
+        dropped = indices[held_out & is_trained]
+        if 0 < len(dropped) < held_out.sum():
+            splits[dropped] = _LEFT_OUT
+            assignment.description[split] += (
+                f", less {counted(len(dropped), 'sequences')} that training has too"
+            )
+    return assignment._replace(splits=Categorical.of(splits))
 
 
 def divide(
@@ -129,8 +156,11 @@ def _test_batches(records: Iterable[Record], has_test: bool) -> Iterator[RecordB
 def _reassigned(records: Iterable[Record], splits: Categorical) -> Iterator[RecordBatch]:
     start = 0
     for batch in batches_of(records):
-        yield replace(batch, splits=splits[start : start + len(batch)])
+        batch = replace(batch, splits=splits[start : start + len(batch)])
         start += len(batch)
+        kept = batch.splits.apply(lambda split: split != _LEFT_OUT, bool)
+        if kept.any():
+            yield batch.select(kept)
 
 
 @dataclass
@@ -172,19 +202,19 @@ class _Listing:
                 listing.labels += list(batch.sequence_labels())
         return listing
 
-    def join_copies(self, options: SplitOptions) -> None:
-        """Give one name to the sources, and to the groups, that hold equal sequences."""
-        movable = list(map(options.may_move, self.splits))
-        # A reader's own `divide` may have left some records out.
-        if options.copies is None or len(options.copies) != sum(movable):
-            return
-        least = max(options.folds, 3) if options.folds else len(missing_splits(self.splits)) + 1
+    def join(self, copies: Copies, indices: list[int], least: int) -> None:
+        """Give one name to the sources, and to the groups, that hold equal sequences.
+
+        Args:
+            indices: The records that `copies` describes.
+            least: How many groups the splits need.
+        """
         levels = [(self.sources, 0)]
         if self.has_groups:
             levels.append((self.groups, least))
         for names, fewest in levels:
-            joined = options.copies.joined(list(compress(names, movable)), fewest)
-            for index, name in zip(compress(range(len(names)), movable), joined, strict=True):
+            joined = copies.joined([names[index] for index in indices], fewest)
+            for index, name in zip(indices, joined, strict=True):
                 self.joined |= names[index] != name
                 names[index] = name
 

@@ -140,6 +140,6 @@ def test_the_test_split_knows_its_groups_and_the_fingerprint_does_not(tmp_path, 
     assert len({group for _, group in pairs}) == 7
 
     monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "ungrouped"))
-    monkeypatch.setattr("seqexp.data.building._EncodedSplits._groups", lambda _: None)
+    monkeypatch.setattr("seqexp.data.building._EncodedSplits._groups", lambda *_: None)
     ungrouped = prepare(reader)
     assert (ungrouped.grouped_by, ungrouped.fingerprint) == (None, data.fingerprint)

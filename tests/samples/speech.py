@@ -25,10 +25,10 @@ def labels_for(task, folder):
     return [f"dataset.root={folder.parent / 'speech_labels'}"]
 
 
-def tones(text, rate=8000):
+def tones(text, rate=8000, seed=0):
     """60 ms for each character, at a pitch of its own, over a little noise."""
     pitches = np.repeat([300 + 400 * "abc ".index(letter) for letter in text], rate * 6 // 100)
-    noise = np.random.default_rng(len(text)).normal(size=len(pitches))
+    noise = np.random.default_rng(len(text) + 100 * seed).normal(size=len(pitches))
     return 0.4 * np.sin(2 * np.pi * np.cumsum(pitches) / rate) + 0.01 * noise
 
 
@@ -37,7 +37,7 @@ def write(folder):
     lines = ["path,text,speaker"]
     for number in range(30):
         words = random.choice(["a", "ab", "cc", "bca"], size=random.integers(1, 3))
-        soundfile.write(folder / f"{number}.wav", tones(" ".join(words)), 8000)
+        soundfile.write(folder / f"{number}.wav", tones(" ".join(words), seed=number), 8000)
         lines.append(f"{number}.wav,{' '.join(words)},s{number % 6}")
     (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
     settings = "lookahead=1", "mels=6", "delay=2", "unit=char"

@@ -56,7 +56,7 @@ def _originals(records: Iterable[Record], options: SplitOptions) -> np.ndarray:
     originals = np.arange(sum(map(len, begins)))
     if options.copies is not None and len(options.copies) == is_first.sum():
         sequence = is_first.cumsum() - 1
-        original = options.copies.originals(running=True)[sequence]
+        original = options.copies.originals(of_short=False)[sequence]
         originals[parts] = np.where(original == sequence, parts, parts[is_first][original])
     return originals
 
