@@ -61,13 +61,14 @@ class CacheBuilder:
         reader = self.reader
         extracts = reader.extracted(codec) if isinstance(reader, ExtractsFeatures) else None
         spool = Spool.write(scratch / "all", extracts or reader.records())
+        records = reader.continued(spool)
+        division = self._divide(records)
         notes = reader.notes.copy()
-        division = self._divide(spool)
         if self.purpose == "reopen" or reader.allow_repeats or division.assignment is None:
             return self._encode(division, scratch, spool)
         if reader.cross_validates:
             # Every fold must find the same copies, so no fold's own codec will do.
-            codec = self._fit(spool)
+            codec = self._fit(records)
         else:
             encoded = self._encode(division, scratch)
             if encoded.is_sound():
@@ -76,33 +77,33 @@ class CacheBuilder:
             codec = encoded.codec
         reader.notes.clear()
         reader.notes.update(notes)
-        return self._encode(self._divide_with_copies(spool, codec), scratch, spool)
+        return self._encode(self._divide_with_copies(records, codec), scratch, spool)
 
-    def _divide(self, spool: Spool) -> Division:
+    def _divide(self, records: Iterable[Record]) -> Division:
         if self.purpose == "test":
-            return Division(as_test_data(spool), {})
+            return Division(as_test_data(records), {})
         try:
-            return self.reader.divide(spool)
+            return self.reader.divide(records)
         except SeqexpError as error:
             raise SeqexpError(f"{self.reader.root}: {error}") from error
 
-    def _divide_with_copies(self, spool: Spool, codec: Codec) -> Division:
+    def _divide_with_copies(self, records: Iterable[Record], codec: Codec) -> Division:
         """With too few distinct sequences they are ignored, and the test set's are counted."""
         reader = self.reader
         may_move = reader.split_options().may_move
         hasher = _hasher(reader, codec)
         encoder = BatchEncoder(codec, Counter())
-        for batch in batches_of(codec.in_context(spool)):
+        for batch in batches_of(codec.in_context(records)):
             movable = batch.select(batch.splits.apply(may_move, bool))
             for corpus in encoder.encode(movable) if len(movable) else ():
                 hasher.add(corpus, batch.continues)
         reader.copies = hasher.copies()
         try:
             with suppress(SeqexpError):
-                return reader.divide(spool)
+                return reader.divide(records)
         finally:
             reader.copies = None
-        return self._divide(spool)
+        return self._divide(records)
 
     def _encode(
         self, division: Division, scratch: Path, spent: Spool | None = None

@@ -116,7 +116,7 @@ def test_arrays_in_batches_give_what_single_sequences_give(
 @pytest.fixture
 def roots(tmp_path):
     ids = np.arange(120) // 3
-    rows = {"id": ids, "time": np.arange(120) ** 2, "x": np.arange(120) % 7, "label": ids % 2}
+    rows = {"id": ids, "time": np.arange(120) ** 2, "x": np.arange(120) % 47, "label": ids % 2}
     pd.DataFrame(rows).to_csv(tmp_path / "t.csv", index=False)
     np.savez(tmp_path / "a.npz", values=rows["x"] / 2, lengths=[3] * 40, labels=np.arange(40) % 2)
     return {Table: tmp_path / "t.csv", Events: tmp_path / "t.csv", Arrays: tmp_path / "a.npz"}

@@ -1,5 +1,5 @@
 def write(folder):
-    text = "".join(f"{'héllo wörld'[: 1 + number * 7 % 11]}\n" for number in range(30))
+    text = "".join(f"{('héllo wörld' * 2)[n // 11 :][: 1 + n * 7 % 11]}\n" for n in range(30))
     (folder / "notes.txt").write_text(text, encoding="utf-8")
     return [f"dataset.root={folder / 'notes.txt'}", "dataset.unit=char"]
 

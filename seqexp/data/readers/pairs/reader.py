@@ -109,14 +109,7 @@ class Pairs(Reader):
 
     def read(self, root: Path) -> Iterator[Record]:
         records = list(self._records(root))
-        if self.needs(Transcript):
-            records = self._merged(records)
-        trained = {record.group for record in records if record.split == "train"}
-        for record in records:
-            if record.split != "train" and record.group in trained:
-                name = record.split.removeprefix("test/")
-                self.notes[f"{name} sources that training has too"] += 1
-            yield record
+        return iter(self._merged(records) if self.needs(Transcript) else records)
 
     def _merged(self, records: list[Record]) -> list[Record]:
         """The rows of a split that share a source are one record, with several references."""

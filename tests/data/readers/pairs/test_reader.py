@@ -40,7 +40,7 @@ def test_training_has_a_sequence_for_each_reference_and_testing_one_for_each_sou
     test = data.splits["test"]
     assert test.all_texts("reference") == ["R IY D\nR EH D", "N AH L", "EY", "N AE N"]
     assert test.lengths.tolist() == [4, 4, 2, 3]
-    assert data.notes["files"]["test sources that training has too"] == 4
+    assert test.sequences["in_training"].sum() == 4
 
 
 def test_a_prediction_is_scored_against_its_nearest_reference(tmp_path):
@@ -63,6 +63,7 @@ def test_a_decoder_learns_targets_that_are_longer_than_their_sources(cli, tmp_pa
         (tmp_path / f"{split}.csv").write_text("source,target\n" + rows)
     settings = ["model.hidden_size=24", "model.num_layers=1", "model.dropout=0", "optim.lr=0.02"]
     settings += ["dataset.suggests.decoder_size=32", "trainer.epochs=40", "trainer.patience=null"]
+    settings += ["dataset.allow_repeats=true"]
     experiment = harness.experiment("pairs", f"dataset.root={tmp_path}", *settings)
     assert run(experiment, tmp_path / "run")["test"]["ser"] == 0
     (tmp_path / "new.txt").write_text("ca\n")

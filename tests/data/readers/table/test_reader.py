@@ -107,7 +107,9 @@ def test_text_is_missing_only_as_the_marks_are_spelled_and_that_is_counted(table
 
 def test_codes_that_are_one_number_are_different_classes_and_categories(table, tmp_path):
     codes = ["0117", "0117", "117", "042", "0042"]
-    reader = table(many(lambda i, t: f"{i},{t},{codes[(i + t) % 5]},{codes[i % 5]}"))
+    reader = table(
+        many(lambda i, t: f"{i},{t},{codes[(i + t) % 5]},{codes[i % 5]}"), allow_repeats=True
+    )
     data = prepare(reader)
     classes = data.codec.target_of(Class).classes
     assert sorted(classes) == sorted(set(codes))
