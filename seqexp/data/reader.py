@@ -223,6 +223,14 @@ class ExtractsFeatures(Protocol):
 
 
 @runtime_checkable
+class Forecastable(Protocol):
+    """A reader that divides and encodes its series differently for forecasting."""
+
+    def set_outlook(self, horizon: int, season: int) -> None:
+        """Record the task's horizon and season, or 1. It is called before anything is read."""
+
+
+@runtime_checkable
 class FiltersTraining(Protocol):
     """A reader with further limits on training data than `max_length`."""
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from seqexp.data.codec import Codec
 from seqexp.data.kinds import Input, NextNumbers
-from seqexp.data.reader import Reader
-from seqexp.data.readers.table.series_reader import Outlook, SeriesReader
+from seqexp.data.reader import Forecastable, Reader
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory
 from seqexp.tasks.composed import ComposedTask
@@ -112,9 +111,9 @@ class ComposedRecipe:
     def configure(self, reader: Reader) -> None:
         """Tell the reader which kind of target the head needs."""
         reader.set_target(self.objective.predicts)
-        if isinstance(reader, SeriesReader) and self.objective.predicts is NextNumbers:
+        if isinstance(reader, Forecastable) and self.objective.predicts is NextNumbers:
             horizon, season = (self.settings.get(key) or 1 for key in ("horizon", "season"))
-            reader.outlook = Outlook(horizon, seasonal=season > 1)
+            reader.set_outlook(horizon, season)
 
     def lacking(self, reader: Reader) -> str | None:
         """What the task needs and the data does not have, if anything."""

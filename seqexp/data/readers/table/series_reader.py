@@ -34,13 +34,16 @@ class SeriesReader(Reader):
     """A record's data is a `Series`. The settings are described in `conf/dataset/table.yaml`.
 
     Attributes:
-        outlook: None unless the task is to forecast. It is set before anything is read.
+        outlook: None unless the task is to forecast. It is part of the cache key.
     """
 
     split_by: Literal["time", "id"] | None = None
     fill_gaps: bool = True
     own_scale: bool = True
     outlook: Outlook | None = field(default=None, init=False)
+
+    def set_outlook(self, horizon: int, season: int) -> None:
+        self.outlook = Outlook(horizon, seasonal=season > 1)
 
     @property
     def by_time(self) -> bool:
