@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from omegaconf import DictConfig, OmegaConf
 
+from seqexp.config.components import target
 from seqexp.config.job_name import job_name
 from seqexp.config.open_width import is_open, with_width
 from seqexp.config.settings import GROUPS, built_in_defaults, escaped, given_keys
