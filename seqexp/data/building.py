@@ -213,25 +213,30 @@ class _EncodedSplits:
 
     def about(self) -> dict[str, Any]:
         assignment = self._division.assignment
-        train, test = (self._hashers[split].copies().keys for split in ("train", "test"))
         return {
             "codec": self.codec.stored(),
             "held_out": self._division.description,
             "assignment": assignment.stored() if assignment else None,
-            "in_training": np.flatnonzero(np.isin(test, train)).tolist(),
+            "in_training": self._in_training(),
             "packages": package_versions(self._reader),
             "notes": {split: +counts for split, counts in self._notes.items() if +counts},
             "test_sets": list(self._test_sets.items()) if len(self._test_sets) > 1 else [],
-            "groups": self._groups(test),
+            "groups": self._groups(),
         }
 
-    def _groups(self, keys: np.ndarray) -> dict[str, Any] | None:
+    def _in_training(self) -> list[int]:
+        """The indices of the test sequences that have the inputs of a training sequence."""
+        train, test = (self._hashers[split].copies().keys for split in ("train", "test"))
+        return np.flatnonzero(np.isin(test, train)).tolist()
+
+    def _groups(self) -> dict[str, Any] | None:
         """The test sequences' groups, if any is shared. They are no part of the fingerprint.
 
         Where the reader gives none, the copies of a sequence are one.
         """
         groups, unit = self._test_groups, self._reader.grouped_by
         if not any(groups):
+            keys = self._hashers["test"].copies().keys
             groups, unit = [f"{key:016x}" for key in keys.tolist()], "distinct sequence"
         sizes = Counter(filter(None, groups))
         if len(sizes) == sizes.total():
