@@ -13,10 +13,12 @@ from torch.nn.parameter import is_lazy
 
 from seqexp.errors import SeqexpError
 from seqexp.models.aux_losses import open_blocks
+from seqexp.models.kernels.choice import cpu_kernels_accept
 from seqexp.models.packing import Packing
 from seqexp.utils.declarations import declares, reset_undeclared
 
-_ARGUMENTS = ("x", "lengths"), ("x", "packing")
+_HARMLESS = 1e3
+"""Padding of this size overflows in no layer."""
 
 State: TypeAlias = Any
 
@@ -104,8 +106,8 @@ class Backbone(nn.Module, ABC):
     def state_shapes(self) -> State:
         """Optional: the state's containers, with a `torch.Size` for one row of each tensor.
 
-        A size of -1 may grow. The `forward` and `forward_packed` of the class that defines this
-        refuse any other state. Without it, they only require the right number of rows.
+        A first size of -1 may grow. The `forward` and `forward_packed` of the class that defines
+        this refuse any other state. Without it, they only require the right number of rows.
         """
         return None
 
@@ -135,13 +137,14 @@ def real_tokens(x: Tensor, lengths: Tensor) -> Tensor:
     return torch.arange(x.shape[1], device=x.device) < lengths[:, None]
 
 
-def zero_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """(B, T, D) with zeros as padding. A NaN there would pass any mask, and reach the gradients."""
-    if lengths is None:
+def finite_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """(B, T, D) whose padding cannot become NaN, which would pass any mask and reach gradients."""
+    if lengths is None or not x.numel():
         return x
-    readable = lengths.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-    if readable and min(lengths.tolist(), default=0) >= x.shape[1]:
-        return x
+    if cpu_kernels_accept(x):  # There, looking costs a tenth of masking.
+        low, high = x.detach().aminmax()
+        if low.item() > -_HARMLESS and high.item() < _HARMLESS:
+            return x
     return x.where(real_tokens(x, lengths)[..., None], 0)
 
 
@@ -153,8 +156,10 @@ def _validating_state(owner: type[Backbone], method: Any, packed: bool) -> Calla
     def validated(self: Backbone, *args: Any, **kwargs: Any) -> Any:
         state = args[2] if len(args) > 2 else kwargs.get("state")
         if state is not None:
-            x, layout, *_ = (*args, *(kwargs.get(n) for n in _ARGUMENTS[packed][len(args) :]))
-            rows = len(layout) if packed else x.shape[0]
+            if packed:
+                rows = len(args[1] if len(args) > 1 else kwargs["packing"])
+            else:
+                rows = (args[0] if args else kwargs["x"]).shape[0]
             shapes = shapes_of(self) if owner.carries_state or self.carries_state else ()
             if not state_fits(state, rows, shapes):
                 each = "" if shapes is None else f", with {shapes or 'no state'} in each"
@@ -175,10 +180,10 @@ def _validating_state(owner: type[Backbone], method: Any, packed: bool) -> Calla
 def state_fits(state: State, rows: int, shapes: State = None) -> bool:
     """Whether each tensor has these rows, and then any sizes that `shapes` gives it."""
     if isinstance(state, Tensor):
-        size = state.shape
-        if isinstance(shapes, torch.Size) and len(size) == len(shapes) + 1:
-            return all(n in (m, -1) for n, m in zip((rows, *shapes), size, strict=True))
-        return shapes is None and size[:1] == (rows,)
+        if not isinstance(shapes, torch.Size):
+            return shapes is None and state.shape[:1] == (rows,)
+        grown = state.shape[1:2] if -1 in shapes[:1] else shapes[:1]
+        return state.shape == (rows, *grown, *shapes[1:])
     if not isinstance(state, tuple | list | dict):
         return state is None or shapes is None
     keys = list(state) if isinstance(state, dict) else range(len(state))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqexp.models.backbone import Backbone, State, zero_padding
+from seqexp.models.backbone import Backbone, State, finite_padding
 from seqexp.models.dropout import Dropout
 from seqexp.models.packing import Packing
 from seqexp.models.recurrent import LSTMLayer, run_packed, run_without_padding
@@ -37,7 +37,7 @@ class BiLSTM(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        x, mirror = zero_padding(x, lengths), None
+        x, mirror = finite_padding(x, lengths), None
         for layers in zip(self.forwards, self.backwards, strict=True):
             ragged = run_without_padding(layers, x, lengths, None)
             if ragged is not None:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, State, zero_padding
+from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostIndices
@@ -72,7 +72,9 @@ class Blocks(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        y, state = self._run(zero_padding(x, lengths), PaddedSequences(lengths), state)
+        # A masked product would still pass on a NaN from the padding.
+        x = x.where(real_tokens(x, lengths)[..., None], 0)
+        y, state = self._run(x, PaddedSequences(lengths), state)
         return y, lengths, state
 
     def forward_packed(

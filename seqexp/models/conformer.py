@@ -15,7 +15,7 @@ from torch.nn.functional import glu, pad, silu
 
 from seqexp.errors import SeqexpError
 from seqexp.models.attention import attend_around, cache_shape, check_heads, filled_after
-from seqexp.models.backbone import Backbone, State, real_tokens, zero_padding
+from seqexp.models.backbone import Backbone, State, finite_padding, real_tokens
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import convolution_indices, convolve, latest_indices
 from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
@@ -131,7 +131,7 @@ class CausalConformer(Conformer):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        y, state = self._run_back(zero_padding(x, lengths), PaddedSequences(lengths), state)
+        y, state = self._run_back(finite_padding(x, lengths), PaddedSequences(lengths), state)
         return y, lengths, state
 
     def forward_packed(

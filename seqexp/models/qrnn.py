@@ -3,7 +3,7 @@
 import torch
 from torch import Size, Tensor, nn
 
-from seqexp.models.backbone import Backbone, State, zero_padding
+from seqexp.models.backbone import Backbone, State, finite_padding
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import latest, latest_indices, tap_indices, taps
 from seqexp.models.kernels.scan import scan
@@ -40,7 +40,7 @@ class QRNN(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        x, tokens = zero_padding(x, lengths), x.shape[1]
+        x, tokens = finite_padding(x, lengths), x.shape[1]
         after = []
         for layer, (past, cell) in zip(self.layers, state or self._fresh(x, len(x)), strict=True):
             seen = torch.cat([past, x], dim=1)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from seqexp.models.backbone import Backbone, State, full_precision, zero_padding
+from seqexp.models.backbone import Backbone, State, finite_padding, full_precision
 from seqexp.models.dropout import Dropout
 from seqexp.models.kernels import rnn, rnn_vendor
 from seqexp.models.kernels.choice import cpu_kernels_accept
@@ -118,7 +118,7 @@ class Recurrent(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        x = zero_padding(x, lengths)
+        x = finite_padding(x, lengths)
         y, state = self._run(lambda layer, x, before: layer.run(x, before, lengths), x, state)
         return y, lengths, state
 

@@ -13,7 +13,7 @@ from seqexp.models.attention import (
     filled_after,
     trim_caches,
 )
-from seqexp.models.backbone import Backbone, State, real_tokens, zero_padding
+from seqexp.models.backbone import Backbone, State, finite_padding, real_tokens
 from seqexp.models.dropout import Dropout
 from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
 from seqexp.models.packing import Packing
@@ -54,7 +54,7 @@ class Transformer(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        y, state = self._run(zero_padding(x, lengths), PaddedSequences(lengths), state)
+        y, state = self._run(finite_padding(x, lengths), PaddedSequences(lengths), state)
         return y, lengths, state
 
     def forward_packed(

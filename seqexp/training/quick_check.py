@@ -77,7 +77,8 @@ def check_users_parts(experiment: Experiment, data: Data, task: Task, machine: M
     gc.collect()  # The copy and its probe refer to each other.
     for claim, gap in gaps.items():
         if gap:
-            fault = _FAULTS[claim].format(gap=f"{100 * gap:.3g}%")
+            size = f"{100 * gap:.3g}%" if np.isfinite(gap) else "a NaN or their number"
+            fault = _FAULTS[claim].format(gap=size)
             raise SeqexpError(f"{name} {fault} {_ADVICE}")
     log.info("%s passes the checks of %s.", name, ", ".join(gaps))
 

@@ -82,8 +82,10 @@ def test_a_delay_is_refused_before_the_lengths_are(tmp_path):
 
 def test_lengths_that_depend_on_the_batch_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(Strided, "count", lambda _, n: n if len(n) == 1 else n.clamp(max=1))
-    with pytest.raises(SeqexpError, match="must depend on the input's length alone"):
+    with pytest.raises(SeqexpError, match="lets padding or other rows reach a sequence"):
         run(built(*subsampling(Strided, 1))[0], tmp_path)
+    with pytest.raises(SeqexpError, match="must depend on the input's length alone"):
+        run(built(*subsampling(Strided, 1), "trainer.check=false")[0], tmp_path)
 
 
 @pytest.mark.parametrize(
