@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -125,14 +126,21 @@ class _StoredModules:
     def imported(self) -> Iterator[None]:
         """Within the block, the copies take the place of the modules of the same names."""
         usual, writes_none = self._swap(self._modules), sys.dont_write_bytecode
-        sys.path.insert(0, str(self._folder))
+        sys.meta_path.insert(0, self)
         sys.dont_write_bytecode = True
         try:
             yield
         finally:
             sys.dont_write_bytecode = writes_none
-            sys.path.remove(str(self._folder))
+            sys.meta_path.remove(self)
             self._modules = self._swap(usual)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        """A folder on `sys.path` would not do, since the code may put its own folders before it."""
+        spec = PathFinder.find_spec(name, [str(self._folder)]) if name in self._names else None
+        if spec and spec.submodule_search_locations:
+            spec.submodule_search_locations = [str(self._folder / name)]
+        return spec
 
     def _swap(self, modules: Mapping[str, ModuleType]) -> dict[str, ModuleType]:
         names = [name for name in sys.modules if name.partition(".")[0] in self._names]

@@ -3,13 +3,14 @@
 import dis
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import product, takewhile
 from types import CodeType
 from typing import Any
 
 _FILLERS = ("NOP", "EXTENDED_ARG", "PUSH_NULL")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
-_MUTATORS = {"add", "append", "clear", "extend", "pop", "setdefault", "update", "write"}
+_KEYS = ("LOAD_FAST", "LOAD_CONST")
+_MUTATORS = {"add", "append", "clear", "extend", "pop", "setdefault", "update"}
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -42,7 +43,8 @@ def global_uses(code: CodeType) -> Iterator[tuple[str, tuple[str, ...], bool]]:
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL"):
                 rest = steps[index + 1 :]
                 names = tuple(s.argval for s in takewhile(lambda s: s.opname in _ATTRIBUTES, rest))
-                stores = [s.opname for s in rest[1:2]] == ["STORE_SUBSCR"]
+                following = tuple(s.opname for s in rest[:2])
+                stores = following in product(_KEYS, ["STORE_SUBSCR"])
                 mutates = stores or not _MUTATORS.isdisjoint(names[:1])
                 yield step.argval, names, mutates or step.opname == "STORE_GLOBAL"
 

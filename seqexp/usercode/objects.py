@@ -9,7 +9,7 @@ import re
 import sys
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sized
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ import numpy as np
 
 from seqexp.usercode import bytecode
 from seqexp.usercode.modules import SCALARS, find, is_library
-from seqexp.usercode.syntax import Names
+from seqexp.usercode.syntax import Names, digest
 
 _WRAPPED = ("__wrapped__", "__func__", "fget", "func", "py_func")
 """Where decorators, properties and the like keep their function."""
@@ -114,7 +114,7 @@ class Objects:
                 self.describe(
                     [each for _, each in defined if isinstance(each, type | FunctionType)]
                 )
-            elif is_changed:
+            elif is_changed and isinstance(value, (*SCALARS, Sized)) and not _is_array(value):
                 self._changing.add(f"{name} (value)")
             elif name in function.__globals__ and name not in ("__name__", "__file__"):
                 self._definitions[f"{name} (value)"] = [self.describe(value)]
@@ -129,15 +129,20 @@ class Objects:
         if isinstance(value, Mapping):
             return [[self.describe(key), self.describe(item)] for key, item in value.items()]
         if isinstance(value, list | tuple):
-            return list(map(self.describe, value))
+            is_flat = set(map(type, value)) <= set(SCALARS)
+            return digest(list(value)) if is_flat else list(map(self.describe, value))
         if isinstance(value, set | frozenset):
             return sorted(ascii(self.describe(item)) for item in value)
         if isinstance(value, partial):
             return self.describe([value.func, value.args, value.keywords])
-        if hasattr(type(value), "__array__"):
-            array = np.asarray(value.detach().cpu().double() if hasattr(value, "cpu") else value)
-            content = ascii(array.tolist()).encode() if array.dtype == object else array.tobytes()
-            return [array.shape, hashlib.sha256(content).hexdigest()]
+        if _is_array(value):
+            if hasattr(type(value), "to_dense"):  # A tensor, perhaps of a type that NumPy lacks.
+                value = value.detach().cpu().to_dense()
+                value = value.float() if "bfloat" in str(value.dtype) else value
+            array = np.asarray(value)
+            if array.dtype == object:
+                return self.describe(array.tolist())
+            return [array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
         text = partial(re.sub, r" at 0x\w+", "")
         if hasattr(type(value), "named_parameters"):
             return [text(repr(value)), self.describe(value.state_dict())]
@@ -146,3 +151,7 @@ class Objects:
             return self.describe(getattr(value, "__dict__", None) or text(repr(value)))
         wrapped = [getattr(value, name) for name in _WRAPPED if hasattr(value, name)]
         return self.describe(wrapped[0]) if wrapped else text(repr(value))
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(type(value), "__array__")
