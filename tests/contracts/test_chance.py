@@ -104,7 +104,8 @@ def events(folder, items):
 
 def documents(folder, items):
     rows = [[" ".join(item.words), "ab"[item.label], item.entity] for item in items]
-    return save_table(folder / "a.csv", ["text", "label"], rows, "source")
+    named = ["dataset.columns.source=author"] if items[0].entity else []
+    return [*save_table(folder / "a.csv", ["text", "label"], rows, "author"), *named]
 
 
 def pairs(folder, items):
@@ -136,7 +137,7 @@ def speech(folder, items):
     rows = []
     for number, item in enumerate(items):
         pitches = np.repeat(300 + 200 * np.array(item.symbols), 160)
-        samples = 0.4 * np.sin(2 * np.pi * pitches.cumsum() / 8000)
+        samples = (9000 * np.sin(2 * np.pi * pitches.cumsum() / 8000)).astype(np.int16)
         soundfile.write(folder / f"{number}.{['wav', 'flac', 'wav'][item.copy]}", samples, 8000)
         rows.append([next(folder.glob(f"{number}.*")).name, "ab"[item.label], item.entity])
     return save_table(folder / "a.csv", ["path", "text"], rows, "speaker")

@@ -37,6 +37,9 @@ def _assign(records: Iterable[Record], options: SplitOptions) -> Assignment:
         masks.append(mask)
         for record in batch.select(mask):
             leaders.append(Record(record.id, None, record.split, record.group))
+    if not is_original.all() and len({each.group for each in leaders}) < (options.folds or 0):
+        # The originals fill too few passages, so the folds take them line by line.
+        leaders = [replace(each, group=None) for each in leaders]
     splits, description, _ = by_name(leaders, replace(options, copies=None))
     if not is_original.all():
         description = {s: f"{how}, with each copy of a line" for s, how in description.items()}
