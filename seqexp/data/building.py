@@ -51,9 +51,9 @@ class CacheBuilder:
                 encoded.discard()
                 encoded = self._prepare(encoded.codec, scratch)
             encoded.validate()
+            self.sources.require_unchanged(reader)
             if not reader.reopened:
                 encoded.require_known(is_fitted_here=self.codec is None)
-            self.sources.require_unchanged(reader)
             write_store(path, encoded.writers, encoded.about())
 
     def _prepare(self, codec: Codec | None, scratch: Path) -> "_EncodedSplits":

@@ -12,7 +12,7 @@ from seqexp.data.io.headers import names_of, require
 from seqexp.data.io.json_lines import refuse_surrogates
 from seqexp.data.io.objects import objects_in
 from seqexp.data.io.parquet import open_parquet
-from seqexp.data.io.tables import PARQUET_SUFFIXES
+from seqexp.data.io.tables import PARQUET_SUFFIXES, no_rows
 from seqexp.data.labels import text_of
 from seqexp.data.readers.tagged.conll import WORD_NAMES
 from seqexp.data.record import Record
@@ -53,6 +53,8 @@ class ListFile:
                 tags=tags and [tag_names.get(text, text) for text in tags],
                 place=place,
             )
+        if tag_names is None:
+            raise no_rows(self.path)
 
     def _columns(self, place: str, row: dict[str, Any]) -> tuple[str, str | None]:
         lists = [name for name, cell in row.items() if isinstance(cell, list)]
@@ -75,7 +77,7 @@ class ListFile:
                 "each word. Fix it, or choose with dataset.columns.word and dataset.columns.tag."
             )
         # White space can be a word.
-        texts = [cell if isinstance(cell, str) else text_of(cell) for cell in cells]
+        texts = [text_of(cell) or (cell if isinstance(cell, str) else "") for cell in cells]
         refuse_surrogates("".join(texts), column, self.path, number)
         return texts
 

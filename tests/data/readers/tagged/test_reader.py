@@ -247,6 +247,8 @@ def test_lists_of_words_and_tags(tmp_path):
     with pytest.raises(SeqexpError, match=r"tag=ner_tags or dataset\.columns\.tag=pos"):
         read(tmp_path, {"train.jsonl": json.dumps(row | {"pos": [1, 1, 2, 1]})})
     assert read(tmp_path, {}, columns={"tag": "pos"})[0].tags == list("1121")
+    with pytest.raises(SeqexpError, match="has no rows"):
+        read(tmp_path, {"train.jsonl": ""})
 
 
 def test_parquet_gives_the_names_of_its_tags_ids(tmp_path):
