@@ -81,8 +81,11 @@ class ForecastHead(TokenHead):
         The layer's output is in units of `spread` (N, K), which only the past decides. The loss
         is in units of `unit` (N, K), which is one for a whole series and never moves a forecast.
         """
-        observed, last = self.observed(corpus), self.last_values(corpus)
-        following = np.where(np.isnan(corpus.tokens["next"]), np.nan, np.roll(observed, -1, axis=0))
+        last = self.last_values(corpus)
+        following = corpus.tokens["next"] * self.deviation + self.mean
+        if self.target.own_scale:
+            following = np.where(np.isnan(following), np.nan, np.roll(last, -1, axis=0))
+            following[corpus.offsets[1:] - 1] = np.nan  # A truncated sequence has a next value.
         origins = np.flatnonzero(self._is_origin(corpus))
         ends = corpus.offsets[1:].repeat(corpus.lengths)
         ahead = np.full((corpus.size, self.horizon, len(self.mean)), np.nan, np.float32)
@@ -98,7 +101,8 @@ class ForecastHead(TokenHead):
             fields[self.history_field] = corpus.tokens[self.history_field].copy()
             fields[self.history_field][:, self.target.columns] = 0
             sums, _ = seasonal_errors(corpus, last, 1)
-            changes = np.add.reduceat(~np.isnan(observed), corpus.offsets[:-1], dtype=np.int64) - 1
+            known = ~np.isnan(self.observed(corpus))
+            changes = np.add.reduceat(known, corpus.offsets[:-1], dtype=np.int64) - 1
             units = np.where(sums > 0, sums / changes.clip(1), units)
         fields["unit"] = units.astype(np.float32).repeat(corpus.lengths, axis=0)
         return replace(corpus, tokens={"spread": fields["unit"]} | corpus.tokens | fields)

@@ -41,6 +41,12 @@ def test_a_small_change_in_a_large_series_is_kept(sized):
     assert baselines(task, data)["last value"]["mae"] == pytest.approx(expected, rel=1e-4)
 
 
+def test_a_truncated_series_takes_no_target_from_the_next(sized):
+    _, data = opened(*sized(), "dataset.max_length=10", "dataset.truncate=true")
+    changes = data.splits["train"].tokens["ahead"].reshape(3, 10) / SIZES[:, None]
+    np.testing.assert_allclose(changes, [[*np.diff(WAVE[:10]), np.nan]] * 3, rtol=1e-5)
+
+
 def test_a_series_without_history_has_its_own_scale_for_mase(sized):
     rows = SIZES[:, None] * WAVE
     rows[0, :50] = np.nan
