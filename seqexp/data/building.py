@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -90,13 +90,8 @@ class CacheBuilder:
     def _divide_with_copies(self, records: Iterable[Record], codec: Codec) -> Division:
         """With too few distinct sequences they are ignored, and the test set's are counted."""
         reader = self.reader
-        may_move = reader.split_options().may_move
         hasher = _hasher(reader, codec)
-        encoder = BatchEncoder(codec, Counter())
-        for batch in batches_of(codec.in_context(records)):
-            movable = batch.select(batch.splits.apply(may_move, bool))
-            for corpus in encoder.encode(movable) if len(movable) else ():
-                hasher.add(corpus, batch.continues)
+        _hash_alone(records, codec, hasher, reader.split_options().may_move)
         reader.copies = hasher.copies()
         try:
             with suppress(SeqexpError):
@@ -146,6 +141,17 @@ def _hasher(reader: Reader, codec: Codec) -> InputHasher:
     return InputHasher(kind, reader.max_length if reader.truncate else None)
 
 
+def _hash_alone(
+    records: Iterable[Record], codec: Codec, hasher: InputHasher, takes: Callable[[str], bool]
+) -> None:
+    """Hash the records of some splits, each without its context. Running text needs that."""
+    encoder = BatchEncoder(codec, Counter())
+    for batch in batches_of(codec.in_context(records) if codec.running else records):
+        taken = batch.select(batch.splits.apply(takes, bool))
+        for corpus in encoder.encode(taken) if len(taken) else ():
+            hasher.add(corpus, batch.continues)
+
+
 class _EncodedSplits:
     """The columns of train, valid and test, and what was noted while they were encoded."""
 
@@ -167,14 +173,20 @@ class _EncodedSplits:
         split = role_of(name)
         training = self._reader if split == "train" else None
         encoder = BatchEncoder(self.codec, self._notes[split], training)
-        for batch in batches_of(self.codec.in_context(records)):
+        in_context = self.codec.in_context(records)
+        # A context such as a speaker's statistics would make copies differ between the splits.
+        is_alone = in_context is records or self.codec.running
+        if not is_alone:
+            _hash_alone(records, self.codec, self._hashers[split], lambda _: True)
+        for batch in batches_of(in_context):
             for corpus in encoder.encode(batch):
                 writer = self.writers[split]
                 (writer.extend_last if batch.continues else writer.append)(corpus.columns())
                 unknown = self.codec.unknown_in(corpus)
                 self._text_size[name] += len(unknown)
                 self._unknown[name] += int(unknown.sum())
-                self._hashers[split].add(corpus, batch.continues)
+                if is_alone:
+                    self._hashers[split].add(corpus, batch.continues)
             if split == "test" and not batch.continues:
                 self._test_sets[name.removeprefix("test/")] += len(batch)
                 groups = [None] * len(batch) if batch.groups is None else batch.groups

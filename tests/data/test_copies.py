@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import soundfile
 
 from seqexp.data.cache import prepare
 from seqexp.data.readers.arrays import Arrays
 from seqexp.data.readers.documents import Documents
 from seqexp.data.readers.pairs import Pairs
+from seqexp.data.readers.speech import Speech
 from seqexp.data.readers.table import Table
 from seqexp.data.readers.text import Text
 from seqexp.data.targets import Class
@@ -111,6 +113,17 @@ def test_words_outside_the_vocabulary_are_no_copies_of_each_other(tmp_path):
     reader.set_target(Class)
     reader.reopened = True
     assert prepare(reader).splits["test"].sequences["in_training"].tolist() == [True, False, False]
+
+
+def test_a_speakers_statistics_hide_no_repeat(tmp_path):
+    for number in range(6):
+        noise = np.random.default_rng(number).uniform(-0.1, 0.1, 1600)
+        soundfile.write(tmp_path / f"{number}.wav", noise * (1 + number), 8000)
+    for split, numbers in {"train": [0, 1, 2], "valid": [3], "test": [4, 1, 5]}.items():
+        rows = "".join(f"{n}.wav,a,ann\n" for n in numbers)
+        (tmp_path / f"{split}.csv").write_text("path,text,speaker\n" + rows)
+    test = prepare(Speech(root=str(tmp_path), normalise="speaker")).splits["test"]
+    assert test.sequences["in_training"].tolist() == [False, True, False]
 
 
 def test_the_headings_of_running_text_stay_in_their_passages(tmp_path):
