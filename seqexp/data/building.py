@@ -43,6 +43,8 @@ class CacheBuilder:
 
     def build(self, path: Path) -> None:
         reader = self.reader
+        reader.reopened = self.purpose == "reopen"
+        reader.trained_codec = None if self.purpose == "tune" else self.codec
         # Scratch files lie beside the cache, since the system's folder for them may be in memory.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.stem}-scratch-") as name:
             scratch = Path(name)
