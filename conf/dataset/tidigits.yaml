@@ -9,6 +9,7 @@ dataset:
   unit: null
   bpe_size: 500
   sample_rate: null
+  full_scale: null
   features: mfcc
   mels: 40
   mfccs: 13

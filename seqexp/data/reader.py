@@ -12,6 +12,7 @@ from annotated_types import Ge
 from seqexp.data.codec import Codec
 from seqexp.data.copies import Copies
 from seqexp.data.corpus import Corpus
+from seqexp.data.io.headers import Columns
 from seqexp.data.kinds import Target
 from seqexp.data.labels import Similar
 from seqexp.data.record import Record
@@ -132,6 +133,10 @@ class Reader(ABC):
     def read_frame(self, frame: Any, name: str) -> list[Record] | None:
         """As `read_inputs`, for a DataFrame. With None it goes to the codec, as one sequence."""
         return None
+
+    def columns_used(self, codec: Codec) -> Columns:
+        """The columns that `fit(data=)` must keep. It finds any others slowly, by trial."""
+        return {}
 
     def location(self) -> Path | None:
         """The root as a path that exists, or None for the stand-in."""

@@ -27,7 +27,8 @@ def fit(
         overrides: As on the command line, such as `"dataset=ptb"`. A class from the notebook
             itself is named as in `"model._target_=__main__.MyBackbone"`.
         data: In place of `dataset.root`: a DataFrame, or lists of arrays as in
-            `{"values": xs, "labels": ys}`, or a dict of either by split. The run keeps a copy.
+            `{"values": xs, "labels": ys}`, or a dict of either by split. The run keeps a copy
+            of the columns that it uses.
         run_dir: Where the run is kept. One that holds an unfinished run is resumed.
         config_dir: A folder of your own configs.
 
@@ -49,7 +50,7 @@ def fit(
     if data is None:
         result = train(config, path, given)
     else:
-        with saved_in(path, data) as root:
+        with saved_in(path, data, config) as root:
             config["dataset"]["root"] = str(root)
             result = train(config, path, [*given[:-1], f"dataset.root={root}"])
     if result["status"] == "finished":

@@ -35,28 +35,35 @@ def is_collection(items: Any) -> bool:
 
 
 @contextmanager
-def saved_in(run: Path, data: Any) -> Iterator[Path]:
+def saved_in(run: Path, data: Any, config: dict[str, Any] | None = None) -> Iterator[Path]:
     """Save the data in a run's folder, and yield the root to read it from.
 
     The root is named after its contents, so other data never replaces a run's. It is removed again
     if the run does not take it up, as when the run is refused.
+
+    Args:
+        config: The run's. Only the columns that it uses are then saved.
     """
     root = None
     try:
-        root, is_new = _save(run, data)
+        root, is_new = _save(run, data, config)
         yield root
     finally:
-        if root is not None and is_new and not _trains_on(run, root):
+        if root is not None and _trains_on(run, root):
+            # An earlier attempt may have left a copy with other columns.
+            for other in set(run.glob("data-" + "[0-9a-f]" * 12)) - {root}:
+                shutil.rmtree(other, ignore_errors=True)
+        elif root is not None and is_new:
             shutil.rmtree(root, ignore_errors=True)
         with suppress(OSError):
             run.rmdir()
 
 
-def _save(run: Path, data: Any) -> tuple[Path, bool]:
+def _save(run: Path, data: Any, config: dict[str, Any] | None) -> tuple[Path, bool]:
+    """Unused columns never enter the run's folder, even if the program is killed."""
     try:
-        run.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=run, prefix=".data-") as scratch:
-            folder = Path(scratch, "files")
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch, "data")
             folder.mkdir()
             for name, part in _by_file(data).items():
                 place = "data" if name == "data" else f"data[{name!r}]"
@@ -64,15 +71,35 @@ def _save(run: Path, data: Any) -> tuple[Path, bool]:
                     write_frame(part, place, folder / f"{name}.parquet")
                 else:
                     np.savez(folder / f"{name}.npz", **_packed(part, place))
-            root = run / f"data-{hash_of(list(map(_named_digest, sorted(folder.iterdir()))))[:12]}"
+            # A run that has trained on all the columns goes on with them.
+            is_trained = _root_for(run, folder).exists() and any(run.glob("checkpoints/*.pt"))
+            if config and dataset_for(data) == "table" and not is_trained:
+                _remove_unused(folder, config)
+            root = _root_for(run, folder)
             is_new = not root.exists()
             if is_new:
-                folder.rename(root)
+                run.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=run, prefix=".data-") as arriving:
+                    Path(shutil.move(folder, arriving)).rename(root)
     except OSError as error:
         raise SeqexpError(
             f"Cannot save the data in {run}: {error.strerror or error}. Choose another run_dir."
         ) from error
     return root, is_new
+
+
+def _remove_unused(folder: Path, config: dict[str, Any]) -> None:
+    # It imports Arrow and PyTorch.
+    from seqexp.library.unused_columns import remove_unused_columns
+
+    try:
+        remove_unused_columns(folder, config)
+    except SeqexpError as error:
+        raise SeqexpError(str(error).replace(str(folder), folder.name)) from error
+
+
+def _root_for(run: Path, folder: Path) -> Path:
+    return run / f"data-{hash_of(list(map(_named_digest, sorted(folder.iterdir()))))[:12]}"
 
 
 def _named_digest(path: Path) -> tuple[str, str]:

@@ -78,7 +78,7 @@ def test_splits_may_be_given_apart(frame, tmp_path):
 
 @pytest.mark.parametrize("dataset", ["documents", "pairs"])
 def test_texts_come_in_a_frame_or_in_one_of_its_columns(dataset, tmp_path):
-    texts = [f"Report {number} is {'good' if number % 2 else 'poor'}." for number in range(20)]
+    texts = [f"It is {'very ' * number}{'good' if number % 2 else 'poor'}." for number in range(20)]
     frame = pd.DataFrame({"text": texts, "label": pd.cut([0, 1] * 10, 2)})
     settings = f"dataset={dataset}", "task=classification", *TINY
     model = seqexp.fit(*settings, data=frame, run_dir=tmp_path)
@@ -126,3 +126,74 @@ def test_unusable_data_is_explained_and_leaves_nothing(data, message, tmp_path):
 def test_data_takes_the_place_of_a_root(arrays):
     with pytest.raises(seqexp.SeqexpError, match="only one of them"):
         seqexp.fit("dataset.root=data.npz", data=arrays)
+
+
+def kept(run):
+    (root,) = run.glob("data-*")
+    return pd.concat(map(pd.read_parquet, root.iterdir())).dropna(axis=1, how="all")
+
+
+@pytest.mark.parametrize(
+    ("settings", "used"),
+    [
+        (["dataset.columns.ignore=[SSN,ward]"], "id time pulse label"),
+        (["dataset.columns.numeric=[pulse]"], "id time pulse label"),
+        ([], "id time pulse ward label"),
+        (
+            [
+                "dataset=events",
+                "dataset.columns.mark=label",
+                "dataset.columns.group=false",
+                "dataset.allow_repeats=true",
+            ],
+            "id time label",
+        ),
+    ],
+)
+def test_a_run_keeps_only_the_columns_that_it_uses(frame, tmp_path, settings, used):
+    frame = frame.assign(ssn="078-05-" + frame["id"])
+    frame.to_parquet(file := tmp_path / "stays.parquet", index=False)
+    settings = [*settings, *TINY]
+    table = [] if "dataset=events" in settings else ["dataset=table"]
+    expected = seqexp.fit(*table, *settings, f"dataset.root={file}", run_dir=tmp_path / "a")
+    seqexp.fit(*settings, "trainer.max_steps=1", data=frame, run_dir=tmp_path / "b")
+    model = seqexp.fit(*settings, data=frame, run_dir=tmp_path / "b")
+    assert list(kept(tmp_path / "b")) == used.split()
+    assert model.result["weights_sha256"] == expected.result["weights_sha256"]
+    assert model.predict(frame) == expected.predict(frame)
+
+
+@pytest.mark.parametrize("dataset", ["documents", "pairs", "text"])
+def test_a_run_keeps_nothing_from_beside_its_texts(dataset, tmp_path):
+    texts = [f"Report is {'very ' * number}good." for number in range(40)]
+    frame = pd.DataFrame({"ssn": range(40), "text": texts, "label": ["a", "b"] * 20})
+    data = {"train": frame[:30], "valid": frame[30:35], "test": frame[35:]}
+    seqexp.fit(f"dataset={dataset}", *TINY, data=data, run_dir=tmp_path)
+    assert list(kept(tmp_path)) == (["text"] if dataset == "text" else ["text", "label"])
+
+
+@pytest.mark.parametrize("spell", [int, "078-05-{}".format])
+@pytest.mark.parametrize("settings", [[], ["dataset.columns.ignore=[ssn]"]])
+def test_entities_stay_apart_under_serial_numbers(frame, tmp_path, settings, spell):
+    patients = frame["id"].str[1:].astype(int) // 3
+    frame = frame.assign(ssn=(1120 + 7 * patients).map(spell))
+    model = seqexp.fit(*settings, *TINY, data=frame, run_dir=tmp_path)
+    numbers = kept(tmp_path)["ssn"].astype(str).str.lstrip("#").astype(int)
+    assert numbers.tolist() == (patients + 1).tolist()
+    assert "ssn" in model.result["held_out"]["test"]
+
+
+def test_rows_of_an_ignored_name_lose_their_values(frame, tmp_path):
+    rows = frame.assign(ssn=78051120).melt(["id", "time", "label"], ["pulse", "ssn"])
+    columns = ["name=variable", "value=value", "ignore=[ssn]"]
+    seqexp.fit(*(f"dataset.columns.{c}" for c in columns), *TINY, data=rows, run_dir=tmp_path)
+    assert kept(tmp_path)["value"].dropna().tolist() == frame["pulse"].tolist()
+
+
+def test_a_run_that_holds_every_column_goes_on_with_them(frame, tmp_path):
+    frame = frame.assign(ssn=frame["id"])
+    settings = "dataset=table", "dataset.columns.ignore=[ssn]", *TINY
+    with saved_in(tmp_path, frame) as root:
+        seqexp.fit(*settings, f"dataset.root={root}", "trainer.max_steps=1", run_dir=tmp_path)
+    assert seqexp.fit(*settings, data=frame, run_dir=tmp_path).result["steps"] > 1
+    assert list(tmp_path.glob("data-*")) == [root]

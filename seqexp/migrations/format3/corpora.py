@@ -52,6 +52,7 @@ def migrate(run: StoredRun) -> None:
 
 def _speech_settings(run: StoredRun, dataset: Content) -> None:
     """Without `choose_unit` the unit was characters, except for spoken digits."""
+    run.fill("dataset", {"full_scale": None})
     chooses = dataset.pop("choose_unit", False)
     has_digits = dataset.get("root") is None or run.class_of("dataset") == "Tidigits"
     if not chooses and not has_digits and dataset.get("unit") is None:

@@ -8,11 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from seqexp.data.codec import Codec
 from seqexp.data.io.cells import Decimal
 from seqexp.data.io.class_labels import unlabelled_rows
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
 from seqexp.data.io.finder import class_files, find_splits, name_under
 from seqexp.data.io.frames import records_in
+from seqexp.data.io.headers import Columns
 from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.text_columns import part_columns
@@ -122,6 +124,9 @@ class Documents(Reader):
 
     def read_frame(self, frame: Any, name: str) -> list[Record]:
         return records_in(frame, name, self.read_inputs)
+
+    def columns_used(self, codec: Codec) -> Columns:
+        return self._table(Path()).names()
 
     def read_stand_in(self) -> Iterator[Record]:
         return dated_passages()

@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Predicate
 
+from seqexp.data.codec import Codec
 from seqexp.data.entities import names_entity
 from seqexp.data.io.cells import Decimal, Spellings, normalised
 from seqexp.data.io.files import files_in, suffix_of, warn_of_unread
 from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import records_in
-from seqexp.data.io.headers import names_of
+from seqexp.data.io.headers import Columns, names_of
 from seqexp.data.io.table_files import Part, parts_by_split, tables_in, tables_to_predict
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in, table_header
 from seqexp.data.io.times import is_time_format
@@ -91,6 +92,9 @@ class Events(Reader):
         reader = copy(self)
         reader.format = "table"
         return records_in(frame, name, reader.read_inputs, self._column_names()["id"])
+
+    def columns_used(self, codec: Codec) -> Columns:
+        return self._column_names()
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.start is not None or self.end is not None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from seqexp.data.codec import Codec
 from seqexp.data.io.class_labels import unlabelled_rows
 from seqexp.data.io.files import lines_of, suffix_of, warn_of_unread
 from seqexp.data.io.finder import find_splits
@@ -240,6 +241,9 @@ class Pairs(Reader):
                 source = _plain(_BETWEEN_PARTS.join(cells))
             if not line.isspace():
                 yield f"{path}, line {number}", {"source": source, "target": target}
+
+    def columns_used(self, codec: Codec) -> Columns:
+        return self._names
 
     def read_stand_in(self) -> Iterator[Record]:
         if not self.needs(Transcript):

@@ -16,6 +16,7 @@ from seqexp.data.io.cells import Decimal, Spellings
 from seqexp.data.io.files import is_paperwork, warn_of_unread
 from seqexp.data.io.finder import find_splits
 from seqexp.data.io.frames import records_in
+from seqexp.data.io.headers import Columns, by_name
 from seqexp.data.io.table_files import Part, parts_by_split, tables_at, tables_in, tables_to_predict
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.times import is_time_format
@@ -104,6 +105,12 @@ class Table(SeriesReader):
 
     def read_frame(self, frame: Any, name: str) -> list[Record]:
         return records_in(frame, name, self.read_inputs, self.columns.names().get("id", ()))
+
+    def columns_used(self, codec: Codec) -> Columns:
+        assert isinstance(codec, SeriesCodec)
+        inputs = [*codec.numeric, *codec.categorical, *self.columns.inputs()]
+        roles = {**self.columns.names(), **self.columns.required(labelled=True)}
+        return {**by_name(inputs), **{f"role {role}": names for role, names in roles.items()}}
 
     def read_stand_in(self) -> Iterator[Record]:
         if self.columns != TableColumns() or self.cutoffs or self.labels:
