@@ -12,7 +12,7 @@ from seqexp.metrics.definitions import badness, metric
 from seqexp.reporting.folds import FOLD, pool_folds
 from seqexp.reporting.intervals import Interval, Sample, over_seeds, resampled
 from seqexp.reporting.keys import assignments, format_values, grouped, varied_keys
-from seqexp.reporting.loading import Job, Run, number
+from seqexp.reporting.loading import CODE, Job, Run, number
 from seqexp.reporting.order import sweep_order
 from seqexp.reporting.paths import ShortPaths
 
@@ -256,7 +256,7 @@ def _comparison(
     jobs: list[Run], every: list[str], select: Sequence[str], paths: ShortPaths
 ) -> Comparison:
     keys = varied_keys(jobs)
-    fixed = [key for key in every if key.startswith("dataset.") and key not in keys]
+    fixed = [key for key in every if key.startswith(("dataset.", CODE)) and key not in keys]
     if jobs[0].folds:
         fixed = [*(key for key in fixed if not key.startswith(FOLD)), "dataset.folds", FOLD]
     data_keys = ["dataset", *(key for key in fixed if key in jobs[0].settings)]

@@ -37,7 +37,7 @@ def instructions(code: CodeType) -> list[Any]:
 
 
 def global_uses(code: CodeType) -> Iterator[tuple[str, tuple[str, ...], bool]]:
-    """Each use of a global: its name, the attributes taken from it, and whether it is changed."""
+    """Each use of a global: its name, the attributes or key taken from it, and if it changes."""
     for steps in map(_steps, nested(code)):
         for index, step in enumerate(steps):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL"):
@@ -46,6 +46,8 @@ def global_uses(code: CodeType) -> Iterator[tuple[str, tuple[str, ...], bool]]:
                 following = tuple(s.opname for s in rest[:2])
                 stores = following in product(_KEYS, ["STORE_SUBSCR"])
                 mutates = stores or not _MUTATORS.isdisjoint(names[:1])
+                if following == ("LOAD_CONST", "BINARY_SUBSCR") and type(rest[0].argval) is str:
+                    names = (rest[0].argval,)
                 yield step.argval, names, mutates or step.opname == "STORE_GLOBAL"
 
 

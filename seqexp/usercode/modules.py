@@ -4,7 +4,7 @@ import ast
 import inspect
 import sys
 import sysconfig
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -83,9 +83,12 @@ def is_library(name: str, packages: Collection[str]) -> bool:
     )
 
 
-def find(name: str) -> Module | None:
-    """An edit to a module that is imported takes effect on a reload, and is seen only then."""
-    spec = None if name == "__main__" else _spec(name)
+def find(name: str, folders: Sequence[str] = ()) -> Module | None:
+    """The module, on Python's path or else in `folders`.
+
+    An edit to a module that is imported takes effect on a reload, and is seen only then.
+    """
+    spec = None if name == "__main__" else _spec(name, folders)
     if spec is None:
         return None
     if not spec.has_location:
@@ -101,14 +104,14 @@ def find(name: str) -> Module | None:
     return module
 
 
-def _spec(name: str) -> ModuleSpec | None:
+def _spec(name: str, extra: Sequence[str] = ()) -> ModuleSpec | None:
     if name in sys.modules:
         return getattr(sys.modules[name], "__spec__", None)
     package, _, last = name.rpartition(".")
     if not package:
-        return find_spec(name) if name else None
+        return (find_spec(name) or PathFinder.find_spec(name, extra)) if name else None
     # `find_spec` would import the package.
-    folders = getattr(_spec(package), "submodule_search_locations", None)
+    folders = getattr(_spec(package, extra), "submodule_search_locations", None)
     return PathFinder.find_spec(last, list(folders)) if folders else None
 
 

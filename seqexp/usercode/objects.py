@@ -22,7 +22,7 @@ from seqexp.usercode import bytecode
 from seqexp.usercode.modules import SCALARS, find, is_library
 from seqexp.usercode.syntax import Names, digest
 
-_WRAPPED = ("__wrapped__", "__func__", "fget", "func", "py_func")
+_WRAPPED = ("__wrapped__", "__func__", "fget", "func", "py_func", "fn", "code")
 """Where decorators, properties and the like keep their function."""
 
 
@@ -49,8 +49,11 @@ class Objects:
     @property
     def definitions(self) -> dict[str, list[Any]]:
         """By name. A global that the code itself changes, such as a counter, is left out."""
-        kept = self._definitions.keys() - self._changing
-        return {f"__main__.{name}": self._definitions[name] for name in kept}
+        kept = [name for name in self._definitions if name.partition(".")[0] not in self._changing]
+        found = defaultdict(list)
+        for name in sorted(kept):
+            found[f"__main__.{name.removesuffix('()')}"].append(self._definitions[name])
+        return found
 
     def describe(self, value: Any) -> Any:
         if type(value) in SCALARS:
@@ -81,7 +84,7 @@ class Objects:
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
             described = self._class(value) if isinstance(value, type) else self._function(value)
-            self._definitions[name].append(described)
+            self._definitions[f"{name}()"].append(described)
         return name
 
     def _class(self, kind: type) -> list[Any]:
@@ -108,16 +111,20 @@ class Objects:
             value = function.__globals__.get(name)
             if isinstance(value, ModuleType):
                 self._use(value.__name__, attributes)
-                self._definitions[f"{name} (module)"] = [value.__name__]
+                self._definitions[name] = [value.__name__]
             elif name in ("globals", "eval"):
                 defined = sorted(function.__globals__.items())
                 self.describe(
                     [each for _, each in defined if isinstance(each, type | FunctionType)]
                 )
             elif is_changed and isinstance(value, (*SCALARS, Sized)) and not _is_array(value):
-                self._changing.add(f"{name} (value)")
+                self._changing.add(name)
             elif name in function.__globals__ and name not in ("__name__", "__file__"):
-                self._definitions[f"{name} (value)"] = [self.describe(value)]
+                # Of a script's arguments, `args.width` counts, and `args.seed` need not.
+                members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+                if attributes and attributes[0] in members and not callable(value):
+                    name, value = f"{name}.{attributes[0]}", members[attributes[0]]
+                self._definitions[name] = [self.describe(value)]
         closure = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # An empty cell.

@@ -27,9 +27,9 @@ _INERT = {
 _REFLECTION = {"globals", "eval", "exec", "__subclasses__", "__init_subclass__", "__globals__"}
 IMPORT_BY_NAME = {
     "import_module", "__import__", "resolve_name", "locate", "instantiate", "get_class",
-    "get_method", "get_object",
+    "get_method", "get_object", "spec_from_file_location", "SourceFileLoader", "run_path",
 }  # fmt: skip
-"""Functions that import a module whose name is a string."""
+"""Functions that import a module whose name or path is a string."""
 
 
 @dataclass(frozen=True, eq=False)

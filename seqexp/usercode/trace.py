@@ -1,11 +1,13 @@
 """The definitions that a user's class depends on, followed through all of the user's modules."""
 
 import ast
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
@@ -75,12 +77,19 @@ def _texts(value: Any) -> Iterable[str]:
     return [value] if isinstance(value, str) else []
 
 
+def _paths(text: str, home: Module | None) -> list[Path]:
+    """What exists of that path, from the module's folder or from the working directory."""
+    starts = [Path(str(home.spec.origin)).parent, Path.cwd()] if home else [Path.cwd()]
+    return list(filter(os.path.exists, (start / text for start in starts)))
+
+
 class _Trace:
     """Collects the statements that define the used names, and all that act on import."""
 
     def __init__(self, packages: Collection[str]) -> None:
         self.imports_by_name = False
         self._packages = packages
+        self._folders: list[str] = []
         self._found: dict[str, Module | None] = {}
         self._pending: list[tuple[Module, Names]] = []
         self._used: set[tuple[Module, Names]] = set()
@@ -98,8 +107,13 @@ class _Trace:
             self._used.add((module, names))
             self._pending.append((module, names))
 
-    def use_dotted(self, text: str) -> None:
-        if _DOTTED.fullmatch(text):
+    def use_dotted(self, text: str, home: Module | None = None) -> None:
+        """Use what a string names: a module, something in one, or a file near `home`."""
+        if text.endswith(".py"):
+            for file in filter(os.path.isfile, _paths(text, home)):
+                self._folders.append(str(file.parent))
+                self.use(file.stem, ())
+        elif _DOTTED.fullmatch(text):
             first, *rest = re.findall(r"\w+", text)
             self.use(first, tuple(rest))
 
@@ -130,7 +144,7 @@ class _Trace:
         if name not in self._found:
             package = name.rpartition(".")[0]
             is_users = self._import(package) if package else not is_library(name, self._packages)
-            module = self._found.setdefault(name, find(name) if is_users else None)
+            module = self._found.setdefault(name, find(name, self._folders) if is_users else None)
             if module:
                 self._pending.append((module, ("",)))
         if within:
@@ -154,6 +168,10 @@ class _Trace:
         for statement in syntax.statements:
             if statement.name == first and statement not in self._statements:
                 self._statements[statement] = module
+                # A function may extend Python's path, just before it imports from there.
+                if any(reference[:2] == ("sys", "path") for reference in statement.references):
+                    texts = ["", *sorted(statement.texts)]
+                    self._folders += [str(path) for text in texts for path in _paths(text, module)]
                 for imported in statement.imports:
                     self._import(*imported)
                 for reference in statement.references:
@@ -173,7 +191,7 @@ class _Trace:
                     self.use(module.name, (name,))
         for statement, module in self._statements.items() if self.imports_by_name else ():
             for text in statement.texts:
-                self.use_dotted(text)
+                self.use_dotted(text, module)
             is_relative = {("__package__",), ("__name__",)} & statement.references
             if (
                 is_relative

@@ -184,7 +184,7 @@ def test_folds_of_different_code_are_not_pooled(cli):
 
 
 def test_an_edit_to_what_a_reader_imports_rebuilds_the_cache(cli):
-    Path("lines.txt").write_text("".join(f"a b c {n}\n" for n in range(40)))
+    Path("lines.txt").write_text("".join(" ".join(f"{n:b}") + "\n" for n in range(64, 104)))
 
     def cache():
         reader = "dataset._target_=edited_reader.Lines", "dataset.root=lines.txt"
@@ -229,3 +229,18 @@ def test_a_class_of_a_script(monkeypatch):
     define(text.replace("squash(self", "2 * squash(self"))
     with pytest.raises(seqexp.SeqexpError, match=r"__main__\.Net\.forward"):
         seqexp.fit(*arguments, run_dir="run")
+
+
+def test_comparisons_on_the_data_of_two_readers_have_different_titles(cli):
+    Path("lines.txt").write_text("".join(" ".join(f"{n:b}") + "\n" for n in range(64, 104)))
+    reader = "dataset=text", "dataset._target_=edited_reader.Lines", "dataset.root=lines.txt"
+    for name in ("all/before", "all/after"):
+        code, _, err = cli(
+            *reader, "model.hidden_size=4", "trainer.max_steps=1", f"hydra.run.dir={name}"
+        )
+        assert code == 0, err
+        edit("return line", "return line[2:]")
+        source = Path("edited_reader.py")
+        source.write_text(source.read_text().replace("str(number)", "hex(number)"))
+    out = cli("report", "all").out
+    assert "== dataset=text code=v1-" in out and "== dataset=text code=v2-" in out

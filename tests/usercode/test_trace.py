@@ -138,6 +138,8 @@ def test_an_edit_that_can(project, old, new, name):
         "import importlib\ndef pick(_): return importlib.import_module('blocks').Block",
         "from importlib import import_module\npick = lambda name: import_module(f'zoo.{name}')",
         "from hydra.utils import get_class as pick",
+        "import runpy\ndef pick(_): return runpy.run_path('zoo/big.py')",
+        "import sys\ndef pick(_):\n    sys.path.append('zoo')\n    import big\n    big.Block",
         "import hydra\npick = hydra.utils.instantiate",
     ],
 )
@@ -211,8 +213,8 @@ def test_a_constant_that_a_program_sets(project):
 
 CELL = """
 import functools, types, seqexp, torch, late
-OPTIONS = types.SimpleNamespace(gain=2)
-TABLE = torch.ones(2)
+OPTIONS = types.SimpleNamespace(gain=2, seed=0)
+TABLE = {"bias": torch.ones(2), "fold": 1}
 SEEN, calls = [], 0
 
 @functools.cache
@@ -224,7 +226,7 @@ class Net(seqexp.Backbone):
         global calls
         calls += 1
         SEEN.append(x)
-        total = late.shift(x) * OPTIONS.gain + TABLE + offset()
+        total = late.shift(x) * OPTIONS.gain + TABLE["bias"] + offset()
         return total if x in {"a", 1} else super().forward(x)
 """
 
@@ -248,6 +250,8 @@ def notebook(project, monkeypatch):
         ("total", "y", True),
         ("class Net", "seed = 1\nclass Other: pass\nclass Net", True),
         ("else super().forward(x)", "else super().forward(x)\nNet.forward(None, 1)", True),
+        ("seed=0", "seed=1", True),
+        ('"fold": 1', '"fold": 2', True),
         ("gain=2", "gain=3", False),
         ("ones", "zeros", False),
         ("return 3", "return 4", False),
