@@ -5,6 +5,7 @@ Their source would not do: a script also holds the calls of `fit`, and cells run
 
 import hashlib
 import linecache
+import logging
 import re
 import sys
 from argparse import Namespace
@@ -58,6 +59,8 @@ class Objects:
     def describe(self, value: Any) -> Any:
         if type(value) in SCALARS:
             return ascii(value)
+        if isinstance(value, logging.Logger):
+            return None
         if isinstance(value, ModuleType):
             self._use(value.__name__, ())
             return value.__name__

@@ -212,10 +212,10 @@ def test_a_constant_that_a_program_sets(project):
 
 
 CELL = """
-import functools, types, seqexp, torch, late
+import functools, logging, types, seqexp, torch, late
 OPTIONS = types.SimpleNamespace(gain=2, seed=0)
 TABLE = {"bias": torch.ones(2), "fold": 1}
-SEEN, calls = [], 0
+SEEN, calls, log = [], 0, logging.getLogger('script')
 
 @functools.cache
 def offset(): return 3
@@ -226,6 +226,7 @@ class Net(seqexp.Backbone):
         global calls
         calls += 1
         SEEN.append(x)
+        log.debug(x)
         total = late.shift(x) * OPTIONS.gain + TABLE["bias"] + offset()
         return total if x in {"a", 1} else super().forward(x)
 """
@@ -250,6 +251,7 @@ def notebook(project, monkeypatch):
         ("total", "y", True),
         ("class Net", "seed = 1\nclass Other: pass\nclass Net", True),
         ("else super().forward(x)", "else super().forward(x)\nNet.forward(None, 1)", True),
+        ("'script'", "'imported'", True),
         ("seed=0", "seed=1", True),
         ('"fold": 1', '"fold": 2', True),
         ("gain=2", "gain=3", False),
