@@ -8,7 +8,7 @@ dataset:
   _target_: seqexp.data.readers.pairs.Pairs
   root: null            # a table, or a folder of train, dev and test files; null is the stand-in
   # null tries usual names. The source may be a list of columns. For a parallel corpus, give two languages.
-  columns: {source: null, target: null, id: null, split: null}
+  columns: {source: null, target: null, id: null, split: null, group: null}
   header: true          # false reads lines of a source, a tab and a target
   encoding: utf-8-sig
   unit: null            # word or char; null is word if most sources have several

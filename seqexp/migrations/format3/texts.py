@@ -10,6 +10,8 @@ def migrate(run: StoredRun) -> None:
         run.fill("dataset", {"similar_labels": "keep"})
     elif "dataset" in run.config and not run.class_of("dataset"):
         # A user's reader may not take the key of the dataset whose file it was run with.
-        run.keep(["dataset.similar_labels"])
+        run.keep(["dataset.similar_labels", "dataset.columns.group"])
+    if run.class_of("dataset") == "Pairs":
+        run.fill("dataset", {"columns.group": None})
     if run.config.get("dataset", {}).get("token_dtype") == "uint16":
         run.keep(["dataset.token_dtype"])

@@ -35,6 +35,8 @@ class DocumentTable:
     decimal: Decimal | None
     sets: bool = False
     """Whether a label is a set, which may be empty."""
+    entity: str | None = None
+    """The column that was found to hold the source. Other files of the run may lack it."""
 
     def question(self) -> str | None:
         """What to ask, if the text was found by its name and seems to have further parts."""
@@ -82,7 +84,8 @@ class DocumentTable:
 
     def names(self) -> Columns:
         flat = {} if "text" in self.columns else {"flat": ("text1",)}
-        return {**_USUAL_NAMES, **self.columns, **flat}
+        source = {"source": (self.entity,)} if self.entity else {}
+        return {**_USUAL_NAMES, **self.columns, **flat, **source}
 
     def _rows(self, *needed: str) -> Iterator[tuple[int, int, dict[str, str]]]:
         """Each document's number, which titles and blank rows do not move, its row and cells."""

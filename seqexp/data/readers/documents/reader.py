@@ -28,6 +28,7 @@ from seqexp.data.readers.documents.stand_in import dated_passages
 from seqexp.data.record import Record
 from seqexp.data.split_names import split_in
 from seqexp.data.targets import Class, LabelOptions, LabelSet, Number
+from seqexp.data.text_groups import entity_column
 from seqexp.data.vocabulary import covering_count, rank_symbols
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding
@@ -58,7 +59,7 @@ class Documents(Reader):
     codec_type = DocumentCodec
     label_kinds = (Class, Number, LabelSet)
     stand_in = "passages of State of the Union addresses, labelled with their half-century"
-    version = 7
+    version = 8
     grouped_by = "source"
 
     def __post_init__(self) -> None:
@@ -102,8 +103,13 @@ class Documents(Reader):
                 document = read_document(path, label, self.encoding)
                 yield document_record(name_under(root, path), document, split)
         withheld = {path: (split, set[bool]()) for path, split in tables.items()}
+        entity = None
+        if tables and not self.columns.get("source"):
+            names = self._table(next(iter(tables))).names()
+            entity = entity_column(self, tables, names, ("text", "label", "source"), self.encoding)
+        self.grouped_by = entity or "source"
         for path, (split, flags) in withheld.items():
-            table = self._table(path)
+            table = replace(self._table(path), entity=entity)
             question = table.question()
             if question:
                 self.ask(question)

@@ -32,11 +32,12 @@ from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
 from seqexp.data.split_names import split_named
 from seqexp.data.targets import Class, LabelOptions, LabelSet, Number, Transcript
+from seqexp.data.text_groups import entity_column
 from seqexp.data.vocabulary import unit_for
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding
 
-Role = Literal["source", "target", "id", "split"]
+Role = Literal["source", "target", "id", "split", "group"]
 Unit = Literal["word", "char"]
 
 _PLAIN = (".tsv", ".txt")
@@ -66,12 +67,13 @@ class Pairs(Reader):
     lowercase: bool = False
     min_count: Count = 1
     max_vocabulary: Count | None = None
+    _entity: str | None = field(default=None, init=False)
 
     codec_type = WordCodec
     label_kinds = (Transcript, Class, Number, LabelSet)
     stand_in = "numbers in figures, and as they are said"
     grouped_by = "source"
-    version = 3
+    version = 4
 
     def __post_init__(self) -> None:
         if self.header:
@@ -88,7 +90,8 @@ class Pairs(Reader):
 
     @property
     def _names(self) -> Columns:
-        return {**_USUAL_NAMES, **self._chosen}
+        group = {"group": (self._entity,)} if self._entity else {}
+        return {**_USUAL_NAMES, **group, **self._chosen}
 
     def _files(self, root: Path) -> tuple[dict[Path, str], dict[Path, Path]]:
         """Each file's split, and for a file that holds only sources the file of their targets."""
@@ -125,6 +128,14 @@ class Pairs(Reader):
         sources: dict[tuple[str, str], str] = {}
         splits, targets = self._files(root)
         withheld = {path: (split, set[bool]()) for path, split in splits.items()}
+        self._entity = None
+        is_flat = self.header and not (
+            targets or has_translations(next(iter(splits)), self.encoding)
+        )
+        if is_flat and "group" not in self._chosen:
+            roles = ("source", "target", "group")
+            self._entity = entity_column(self, splits, self._names, roles, self.encoding)
+        self.grouped_by = self._names.get("group", ["source"])[0]
         for path, (file_split, flags) in withheld.items():
             rows = self._rows(path, labelled=True)
             if path in targets:
@@ -143,7 +154,7 @@ class Pairs(Reader):
                         f"{place}: another source has the id {name}. Rename the column, or fix it."
                     )
                 flags.add(key_of(target) == -1)
-                group = source.lower() if self.lowercase else source
+                group = row.get("group") or (source.lower() if self.lowercase else source)
                 yield Record(name, source, split, group, label=target)
         if self.needs(Class, Number):
             self.training_error = withheld_labels(withheld)

@@ -213,3 +213,26 @@ def test_a_classifier_is_not_scored_on_text_of_another_script(tmp_path, dataset)
     experiment = harness.experiment(dataset, f"dataset.root={tmp_path}", "task=classification")
     with pytest.raises(SeqexpError, match="% of the test text"):
         prepare(experiment.reader)
+
+
+def by_authors(folder, dataset, count, label="{0}", *overrides):
+    """The authors in each split. An author's name is the first word of each of their texts."""
+    authors = ["a" + "abcdefghij"[n % count % 10] * (1 + n % count // 10) for n in range(120)]
+    rows = [
+        f"{a} {n},{label.format(len(a) % 2 + (a[1] < 'c'), a)},{a}" for n, a in enumerate(authors)
+    ]
+    (folder / "all.csv").write_text("\n".join(["text,label,author", *rows]))
+    settings = [f"dataset.root={folder}", "task=classification", "dataset.min_count=1", *overrides]
+    splits = prepare(harness.experiment(dataset, *settings).reader).splits.values()
+    return [{words.split()[0] for words in corpus.all_texts("words")} for corpus in splits]
+
+
+@pytest.mark.parametrize(("dataset", "role"), [("pairs", "group"), ("documents", "source")])
+def test_an_authors_texts_stay_in_one_split(tmp_path, dataset, role):
+    assert sum(map(len, by_authors(tmp_path, dataset, 20))) == 20
+    assert sum(map(len, by_authors(tmp_path, dataset, 20, "{1}"))) > 20
+    with pytest.raises(SeqexpError, match=rf"columns\.{role}=author.*columns\.{role}=text"):
+        by_authors(tmp_path, dataset, 5)
+    assert (
+        sum(map(len, by_authors(tmp_path, dataset, 5, "{0}", f"dataset.columns.{role}=text"))) > 5
+    )
