@@ -13,12 +13,8 @@ from torch.nn.parameter import is_lazy
 
 from seqexp.errors import SeqexpError
 from seqexp.models.aux_losses import open_blocks
-from seqexp.models.kernels.choice import cpu_kernels_accept
 from seqexp.models.packing import Packing
 from seqexp.utils.declarations import declares, reset_undeclared
-
-_HARMLESS = 1e3
-"""Padding of this size overflows in no layer."""
 
 State: TypeAlias = Any
 
@@ -137,17 +133,6 @@ def real_tokens(x: Tensor, lengths: Tensor) -> Tensor:
     return torch.arange(x.shape[1], device=x.device) < lengths[:, None]
 
 
-def finite_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """(B, T, D) whose padding cannot become NaN, which would pass any mask and reach gradients."""
-    if lengths is None or not x.numel():
-        return x
-    if cpu_kernels_accept(x):  # There, looking costs a tenth of masking.
-        low, high = x.detach().aminmax()
-        if low.item() > -_HARMLESS and high.item() < _HARMLESS:
-            return x
-    return x.where(real_tokens(x, lengths)[..., None], 0)
-
-
 def _validating_state(owner: type[Backbone], method: Any, packed: bool) -> Callable[..., Any]:
     """A wrong state may broadcast, or make a kernel write out of bounds, so none gets that far."""
     shapes_of = vars(owner).get("state_shapes", Backbone.state_shapes)
@@ -172,8 +157,9 @@ def _validating_state(owner: type[Backbone], method: Any, packed: bool) -> Calla
         return method(self, *args, **kwargs)
 
     # The compiler allows only a few graphs for each code object.
-    validated.__code__ = validated.__code__.replace()
-    vars(validated)["validates_state"] = True
+    function: Any = validated
+    function.__code__ = function.__code__.replace()
+    function.validates_state = True
     return validated
 
 

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqexp.models.backbone import Backbone, State, finite_padding
+from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
 from seqexp.models.packing import Packing
+from seqexp.models.padding import finite_padding
 from seqexp.models.recurrent import LSTMLayer, run_packed, run_without_padding
 from seqexp.settings import Count, Share
 

@@ -15,11 +15,12 @@ from torch.nn.functional import glu, pad, silu
 
 from seqexp.errors import SeqexpError
 from seqexp.models.attention import attend_around, cache_shape, check_heads, filled_after
-from seqexp.models.backbone import Backbone, State, finite_padding, real_tokens
+from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import convolution_indices, convolve, latest_indices
 from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
 from seqexp.models.packing import Packing
+from seqexp.models.padding import finite_padding
 from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Convolution, PackedSequences, PaddedSequences, Sequences
 from seqexp.settings import Count, Share

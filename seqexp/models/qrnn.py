@@ -3,11 +3,12 @@
 import torch
 from torch import Size, Tensor, nn
 
-from seqexp.models.backbone import Backbone, State, finite_padding
+from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import latest, latest_indices, tap_indices, taps
 from seqexp.models.kernels.scan import scan
 from seqexp.models.packing import Packing
+from seqexp.models.padding import finite_padding
 from seqexp.models.selection import HostIndices
 from seqexp.settings import Count, Share
 

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from seqexp.models.backbone import Backbone, State, finite_padding, full_precision
+from seqexp.models.backbone import Backbone, State, full_precision
 from seqexp.models.dropout import Dropout
 from seqexp.models.kernels import rnn, rnn_vendor
 from seqexp.models.kernels.choice import cpu_kernels_accept
 from seqexp.models.kernels.rnn_vendor import PackedCall, Tensors
 from seqexp.models.packing import Packing
+from seqexp.models.padding import finite_padding
 from seqexp.settings import Count, Share
 
 _FEWEST_STEPS = 4

@@ -13,10 +13,11 @@ from seqexp.models.attention import (
     filled_after,
     trim_caches,
 )
-from seqexp.models.backbone import Backbone, State, finite_padding, real_tokens
+from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
 from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
 from seqexp.models.packing import Packing
+from seqexp.models.padding import finite_padding
 from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
 from seqexp.settings import Count, Share

@@ -155,7 +155,8 @@ class _Trial:
     def gaps(self) -> dict[str, float]:
         """The gap of each claim that the run needs, up to the first that is more than rounding."""
         objective = self.task.objective
-        claims = {"left-over state": partial(self._gap, self._repeated, 1e-3)}
+        claims: dict[str, Callable[[], float]] = {}
+        claims["left-over state"] = partial(self._gap, self._repeated, 1e-3)
         if objective.predicts_next:
             # Rows that are cut within one shape draw the same random numbers.
             same_shape = self.plan.lanes > 1 and not self.plan.packed
