@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from seqexp.data.assignment import Assignment
 from seqexp.data.codec import Codec
 from seqexp.data.copies import Copies, InputHasher
 from seqexp.data.corpus import ColumnWriter
@@ -68,6 +69,7 @@ class CacheBuilder:
         notes = reader.notes.copy()
         if self.purpose == "reopen" or reader.allow_repeats or division.assignment is None:
             return self._encode(division, scratch, spool)
+        copies = None
         if reader.cross_validates:
             # Every fold must find the same copies, so no fold's own codec will do.
             codec = self._fit(records)
@@ -76,10 +78,14 @@ class CacheBuilder:
             if encoded.is_sound():
                 return encoded
             encoded.discard()
-            codec = encoded.codec
+            codec, copies = encoded.codec, encoded.copies_as_read(division.assignment)
+        if copies is None:
+            hasher = _hasher(reader, codec)
+            _hash_alone(records, codec, hasher, reader.split_options().may_move)
+            copies = hasher.copies()
         reader.notes.clear()
         reader.notes.update(notes)
-        return self._encode(self._divide_with_copies(records, codec), scratch, spool)
+        return self._encode(self._divide_with(copies, records), scratch, spool)
 
     def _divide(self, records: Iterable[Record]) -> Division:
         if self.purpose == "test":
@@ -89,17 +95,14 @@ class CacheBuilder:
         except SeqexpError as error:
             raise SeqexpError(f"{self.reader.root}: {error}") from error
 
-    def _divide_with_copies(self, records: Iterable[Record], codec: Codec) -> Division:
+    def _divide_with(self, copies: Copies, records: Iterable[Record]) -> Division:
         """With too few distinct sequences they are ignored, and the test set's are counted."""
-        reader = self.reader
-        hasher = _hasher(reader, codec)
-        _hash_alone(records, codec, hasher, reader.split_options().may_move)
-        reader.copies = hasher.copies()
+        self.reader.copies = copies
         try:
             with suppress(SeqexpError):
-                return reader.divide(records)
+                return self.reader.divide(records)
         finally:
-            reader.copies = None
+            self.reader.copies = None
         return self._divide(records)
 
     def _encode(
@@ -196,12 +199,27 @@ class _EncodedSplits:
 
     def is_sound(self) -> bool:
         """Whether no copies cross the splits that were made, and training is the larger part."""
-        each = [self._hashers[split].copies() for split in ("train", *self._division.description)]
-        sizes = [len(copies) for copies in each]
-        splits = np.arange(len(each)).repeat(sizes)
-        every = Copies(*map(np.concatenate, zip(*((c.keys, c.lengths) for c in each), strict=True)))
-        originals = every.originals(of_short=not self.codec.running)
+        copies, sizes = self._movable()
+        splits = np.arange(len(sizes)).repeat(sizes)
+        originals = copies.originals(of_short=not self.codec.running)
         return bool((splits[originals] == splits).all()) and sizes[0] >= sum(sizes[1:])
+
+    def copies_as_read(self, assignment: Assignment) -> Copies | None:
+        """Those splits' keys in the reader's order, if each record gave one sequence."""
+        copies, _ = self._movable()
+        splits = assignment.splits.to_numpy()
+        indices = [np.flatnonzero(splits == name) for name in ("train", *assignment.description)]
+        order = np.concatenate(indices).argsort()
+        if self._reader.max_length or len(order) != len(copies):
+            return None
+        return Copies(copies.keys[order], copies.lengths[order])
+
+    def _movable(self) -> tuple[Copies, list[int]]:
+        """The sequences of training and then of each split that was made, and how many each has."""
+        each = [self._hashers[split].copies() for split in ("train", *self._division.description)]
+        keys = np.concatenate([copies.keys for copies in each])
+        lengths = np.concatenate([copies.lengths for copies in each])
+        return Copies(keys, lengths), list(map(len, each))
 
     def discard(self) -> None:
         for writer in self.writers.values():
@@ -240,7 +258,7 @@ class _EncodedSplits:
 
     def _in_training(self) -> list[int]:
         """The indices of the test sequences that have the inputs of a training sequence."""
-        train, test = (self._hashers[split].copies().keys for split in ("train", "test"))
+        train, test = (self._hashers[split].strict_keys() for split in ("train", "test"))
         return np.flatnonzero(np.isin(test, train)).tolist()
 
     def _groups(self) -> dict[str, Any] | None:

@@ -14,6 +14,8 @@ from seqexp.data.stacked import Stacked
 
 _SHORT = 20
 """A sequence is short if it has fewer tokens than this, and than half the mean."""
+_FEW_WORDS = 8
+"""Texts that agree in fewer known words, and have <unk> for the rest, may only share a pattern."""
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -69,6 +71,7 @@ class InputHasher:
         self._kind = kind
         self._limit = limit
         self._keys = [np.zeros(0, np.uint64)]
+        self._strict: list[np.ndarray] = []
         self._lengths = [np.zeros(0, np.int64)]
 
     def add(self, corpus: Corpus, continues: bool) -> None:
@@ -76,6 +79,9 @@ class InputHasher:
         if self._limit is not None and corpus.lengths.max() > self._limit:
             corpus = corpus.truncated(self._limit)
         keys = self._hash(corpus)
+        if isinstance(self._kind, Words | Sentences) and "words" in corpus.texts:
+            keys, strict = _with_spellings(keys, corpus, self._kind)
+            self._strict.append(strict)
         if continues:
             self._keys[-1][-1:] = self._keys[-1][-1:] * _MULTIPLIER + keys
             self._lengths[-1][-1] += corpus.size
@@ -85,6 +91,10 @@ class InputHasher:
 
     def copies(self) -> Copies:
         return Copies(np.concatenate(self._keys), np.concatenate(self._lengths))
+
+    def strict_keys(self) -> np.ndarray:
+        """For counting repeats. "What is <unk>?" is kept in one split, but is no repeat."""
+        return np.concatenate(self._strict or self._keys)
 
     def _hash(self, corpus: Corpus) -> np.ndarray:
         kind = self._kind
@@ -96,12 +106,20 @@ class InputHasher:
             keys[:] = 0
         for field in [*fields, *_past_labels(corpus)]:
             keys = keys * _MULTIPLIER + _digests(field)
-        if isinstance(kind, Words | Sentences) and "words" in corpus.texts:
-            # Texts that are mostly <unk> are no copies of each other, unless they are spelled so.
-            ids = fields[0]
-            unknown = 2 * Ragged(ids.values == kind.unknown, ids.offsets).sums() >= ids.lengths
-            keys[unknown] = _digests(corpus.texts["words"].select(unknown))
         return keys
+
+
+def _with_spellings(
+    keys: np.ndarray, corpus: Corpus, kind: Words | Sentences
+) -> tuple[np.ndarray, np.ndarray]:
+    """The keys and the strict keys of texts. One with too many <unk> goes by its spelling."""
+    ids = _by_sequence(corpus, kind.fields[0])
+    unknown = Ragged(ids.values == kind.unknown, ids.offsets).sums()
+    known = ids.lengths - unknown
+    texts = corpus.all_texts("words")
+    spelled = _digests(Ragged.of_texts(map(str.lower, texts) if kind.lowercase else texts))
+    keys = np.where(unknown >= known, spelled, keys)
+    return keys, np.where((unknown > 0) & (known < _FEW_WORDS), spelled, keys)
 
 
 def _by_sequence(corpus: Corpus, name: str) -> Ragged:

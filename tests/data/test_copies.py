@@ -115,6 +115,17 @@ def test_words_outside_the_vocabulary_are_no_copies_of_each_other(tmp_path):
     assert prepare(reader).splits["test"].sequences["in_training"].tolist() == [True, False, False]
 
 
+def test_short_texts_of_one_pattern_are_no_repeats(tmp_path):
+    long = "one of the very many things that we ask is"
+    texts = [f"{start} {word}" for start in ("what is the", long) for word in "abcdef"]
+    tests = ["what is the z", "What is the A", f"{long} z"]
+    for split, rows in {"train": texts, "valid": texts[:2], "test": tests}.items():
+        table = "".join(f"{text},{'xy'[n % 2]}\n" for n, text in enumerate(rows))
+        (tmp_path / f"{split}.csv").write_text("text,label\n" + table)
+    test = prepare(Documents(root=str(tmp_path), min_count=3)).splits["test"]
+    assert test.sequences["in_training"].tolist() == [False, True, True]
+
+
 def test_a_speakers_statistics_hide_no_repeat(tmp_path):
     for number in range(6):
         noise = np.random.default_rng(number).uniform(-0.1, 0.1, 1600)
