@@ -111,7 +111,6 @@ def test_words_outside_the_vocabulary_are_no_copies_of_each_other(tmp_path):
         (tmp_path / f"{split}.csv").write_text("text,label\n" + rows)
     reader = Pairs(root=str(tmp_path), unit="word", max_vocabulary=30)
     reader.set_target(Class)
-    reader.reopened = True
     assert prepare(reader).splits["test"].sequences["in_training"].tolist() == [True, False, False]
 
 

@@ -121,12 +121,12 @@ def test_every_dataset_tests_each_sequence_once(dataset):
 
 
 def test_statistics_come_from_the_folds_training_part(tmp_path):
-    lines = [f"{i},{t},{i},{i % 2}" for i in range(30) for t in range(2)]
+    lines = [f"{i},{t},{i + 0.5},{i % 2}" for i in range(30) for t in range(2)]
     (tmp_path / "t.csv").write_text("\n".join(["id,time,x,label", *lines]))
     for fold in (1, 2):
         data = prepare(Table(root=str(tmp_path), folds=2, fold=fold))
         trained = list(map(float, data.splits["train"].all_texts("id")))
-        assert data.codec.mean[0] == pytest.approx(np.mean(trained))
+        assert data.codec.mean[0] == pytest.approx(np.mean(trained) + 0.5)
 
 
 def test_the_test_split_knows_its_groups_and_the_fingerprint_does_not(tmp_path, monkeypatch):
