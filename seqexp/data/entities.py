@@ -57,16 +57,19 @@ def evidence_for(name: str, column: LabelColumn, labels: np.ndarray) -> Evidence
     """
     present = is_present(column)
     codes = Categorical.of(column[present]).codes
-    count = np.count_nonzero(np.bincount(codes))
+    sizes = np.bincount(codes)
+    count = int(np.count_nonzero(sizes))
     # Two values are a flag, such as whether someone is a member.
     if count > 2 and names_entity(name):
         # A client may also be one of ios, android and web.
         is_vague = count < _FEW and len(_words(name)) == 1 and _are_words(column)
         return Evidence.OPEN if is_vague else Evidence.NAME
-    if count < _FEW:
+    # A value that a fifth of the sequences have, such as "none" or 0, is no entity's.
+    rare = 5 * sizes[codes] < len(codes)
+    if count < _FEW or rare.mean() < 0.5:
         return Evidence.NONE
 
-    labelled = labels[present] >= 0
+    labelled = rare & (labels[present] >= 0)
     values, labels = codes[labelled], labels[present][labelled]
     agreement = _agreement(values, labels)
     decides = agreement > 0.5

@@ -97,7 +97,7 @@ class EventTable:
             or evidence_for(self.found_group, groups, np.full(len(ids), -1)) < Evidence.NAME
         ):
             return None
-        return groups.map(lambda group: group or None).to_numpy()
+        return Categorical.of(groups).map(lambda group: group or None).to_numpy()
 
     @cached_property
     def _marks(self) -> Categorical | None:

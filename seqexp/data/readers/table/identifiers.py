@@ -48,8 +48,8 @@ class Identifiers:
             if asks and found.get(name) == Evidence.OPEN:
                 raise SeqexpError(
                     f"In {table.name}, {name} may identify an entity, such as a patient, whose "
-                    f"sequences must share a split. If so, set dataset.columns.group={name}. If it "
-                    f"is an input, such as a ward, set 'dataset.columns.static=[{name}]'."
+                    f"sequences must share a split. If so, set 'dataset.columns.group={name}'. If "
+                    f"it is an input, such as a ward, set 'dataset.columns.static=[{name}]'."
                 )
         found = {name: evidence for name, evidence in found.items() if evidence > Evidence.OPEN}
         # A patient's weight may tell patients apart, and is still a measurement.

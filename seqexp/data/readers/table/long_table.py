@@ -78,7 +78,7 @@ class LongTable:
             found = names_of(self.name, list(self._table.columns), by_name([settled["group"]]))
             for name in found.values():
                 groups, _ = self.sequences.constant(self._names(name))
-                self.groups = groups.map(lambda group: group or None).to_numpy()
+                self.groups = Categorical.of(groups).map(lambda group: group or None).to_numpy()
 
     def _names(self, name: str) -> Categorical:
         return self._inference.names(self._table[name].texts)[self.sequences.order]

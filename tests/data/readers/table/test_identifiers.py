@@ -80,6 +80,8 @@ def test_a_fold_keeps_an_entity_together(table):
         ("years", AGE, AGE > 55),
         ("load", AGE, AGE * 1.5 + AGE % 3),
         ("income", RANDOM.integers(10_000, 90_000, 240), COINS),
+        ("dose", np.where(PATIENT < 24, np.arange(240) + 7, 0) ** 2, (PATIENT < 24) * MRN % 2),
+        ("coupon", np.where(PATIENT < 24, TEXT, "none"), COINS),
         ("member", np.where(PATIENT % 3, "yes", "no"), COINS),
     ],
 )
