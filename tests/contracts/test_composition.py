@@ -19,7 +19,7 @@ from seqexp.metrics.definitions import summarise
 from seqexp.models.bilstm import BiLSTM
 from seqexp.runs.directory import to_json
 from seqexp.training.device import Machine
-from seqexp.training.evaluation import evaluate, score
+from seqexp.training.evaluation import evaluate, presented, score
 from seqexp.training.results import Baselines
 from seqexp.training.run import run
 from seqexp.training.steps import make_step
@@ -80,8 +80,10 @@ def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task,
     case = dataset, f"task={task}", encoder, *harness.labels_for(dataset, task)
     experiment = harness.experiment(*case)
     data = prepare(experiment.reader)
-    train, test = data.splits["train"].head(8), data.splits["test"]
+    train = data.splits["train"].head(8)
     assert [f for f in check_task(experiment, data.codec, train) if not f.holds] == []
+    data = presented(data, experiment.build_task(data.codec).objective)
+    train, test = data.splits["train"].head(8), data.splits["test"]
 
     for strategy in (Padded, Bucketed, partial(Chunked, window=4), partial(Stateful, window=4)):
         model, plan = (

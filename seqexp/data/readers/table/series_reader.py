@@ -84,7 +84,7 @@ class SeriesReader(Reader):
         return later
 
     def _joined(self, records: Iterable[Record]) -> Iterable[Record]:
-        if self.reopened and self.trained_codec and "joined" not in self.trained_codec.settled:
+        if not self.follows("joined"):
             return records
         if self.target_kind or self.cross_validates or self.root is None:
             return records
@@ -98,7 +98,6 @@ class SeriesReader(Reader):
         shared = sum(map(len, ids.values())) > len(set().union(*ids.values()))
         if len(ids) == 1 or not (shared or self.by_time or self.outlook):
             return records
-        self.settled["joined"] = True
         continuations = Continuations(self.by_time, self.notes)
         joined = continuations.joined(records)
         if continuations.clash:
