@@ -229,3 +229,12 @@ def test_nixtlas_names_need_no_settings(table):
     frame = sales(["tea"]).rename(columns={"store": "unique_id", "time": "ds", "sold": "y"})
     codec = prepare(table(frame.assign(price=RANDOM.random(24)), cutoffs=["8", "10"])).codec
     assert (codec.forecast, codec.numeric) == (["y"], ["y", "price"])
+
+
+def test_fine_tuning_asks_for_an_identifier_that_the_earlier_run_took(table):
+    frame = stays(patient=TEXT)
+    listed = {"categorical": "patient"}
+    base = prepare(table(frame, listed)).codec
+    with pytest.raises(SeqexpError, match=r"patient identifies .* init_from"):
+        prepare(table(frame), base=base)
+    assert "patient" in inputs(prepare(table(frame, listed), base=base))
