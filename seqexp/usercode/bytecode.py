@@ -3,13 +3,13 @@
 import dis
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import product, takewhile
+from itertools import takewhile
 from types import CodeType
 from typing import Any
 
 _FILLERS = ("NOP", "EXTENDED_ARG", "PUSH_NULL")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
-_KEYS = ("LOAD_FAST", "LOAD_CONST")
+_ITEM_STORES = (("LOAD_FAST", "STORE_SUBSCR"), ("LOAD_CONST", "STORE_SUBSCR"))
 _MUTATORS = {"add", "append", "clear", "extend", "pop", "setdefault", "update"}
 
 
@@ -44,7 +44,7 @@ def global_uses(code: CodeType) -> Iterator[tuple[str, tuple[str, ...], bool]]:
                 rest = steps[index + 1 :]
                 names = tuple(s.argval for s in takewhile(lambda s: s.opname in _ATTRIBUTES, rest))
                 following = tuple(s.opname for s in rest[:2])
-                stores = following in product(_KEYS, ["STORE_SUBSCR"])
+                stores = following in _ITEM_STORES
                 mutates = stores or not _MUTATORS.isdisjoint(names[:1])
                 if following == ("LOAD_CONST", "BINARY_SUBSCR") and type(rest[0].argval) is str:
                     names = (rest[0].argval,)

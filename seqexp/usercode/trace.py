@@ -124,7 +124,7 @@ class _Trace:
             self._use_unnamed()
         require_current(self.modules)
 
-        found = defaultdict(list)
+        found: dict[str, list[Any]] = defaultdict(list)
         for module, name in {(module, names[0]) for module, names in self._used if names}:
             if name in module.syntax.aliases:
                 found[f"{module.name}.{name}"].append(sorted(module.syntax.aliases[name]))
