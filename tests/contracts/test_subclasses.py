@@ -20,6 +20,7 @@ PACKAGE = Path(seqexp.__file__).parent
 BOOKKEEPING = (
     "config/",
     "usercode/",
+    "runs/code.py",
     "runs/environment.py",
     "data/sources.py",
     "utils/declarations.py",
