@@ -97,7 +97,7 @@ class CacheBuilder:
 
     def _divide_with(self, copies: Copies, records: Iterable[Record]) -> Division:
         """With too few distinct sequences they are ignored, and the test set's are counted."""
-        self.reader.copies = copies
+        self.reader.copies = None if copies.are_few_inputs() else copies
         try:
             with suppress(SeqexpError):
                 return self.reader.divide(records)

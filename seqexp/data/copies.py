@@ -16,6 +16,7 @@ _SHORT = 20
 """A sequence is short if it has fewer tokens than this, and than half the mean."""
 _FEW_WORDS = 8
 """Texts that agree in fewer known words, and have <unk> for the rest, may only share a pattern."""
+_HANDFUL = 10
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -28,6 +29,11 @@ class Copies:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def are_few_inputs(self) -> bool:
+        """Whether a handful of inputs recur, of which one held out would make no test set."""
+        distinct = len(np.unique(self.keys))
+        return distinct < _HANDFUL and len(self) >= 3 * distinct
 
     def originals(self, of_short: bool) -> np.ndarray:
         """The index of each sequence's first copy.

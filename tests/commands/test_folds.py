@@ -17,7 +17,11 @@ def sheet(path):
 
 
 def test_folds_alone_are_a_sweep_that_resumes_and_is_pooled(cli):
-    rows = [f"s{s},p{s // 2},{t},{s % 5 + t},{s % 3 == 0}" for s in range(48) for t in range(2)]
+    rows = [
+        f"s{s},p{s // 2},{t},{s * 7 % 48 / 9 + t:.2f},{s % 3 == 0}"
+        for s in range(48)
+        for t in range(2)
+    ]
     Path("a,b.csv").write_text("\n".join(["id,patient,time,x,label", *rows]))
     data = "dataset=table", "dataset.columns.group=patient", "dataset.folds=3"
     command = *data, "model.hidden_size=4", "trainer.epochs=1"

@@ -37,7 +37,12 @@ def test_a_treebank_recipe_takes_the_steps_of_tensorflows_tutorial(name, window,
     words = np.random.default_rng(0).zipf(2, (20, window - 1)) % 9
     for split in ("train", "valid", "test"):
         (tmp_path / f"{split}.txt").write_text("".join(f"{' '.join(map(str, w))}\n" for w in words))
-    small = ("model.hidden_size=8", "model.dropout=0", "trainer.epochs=9")
+    small = (
+        "model.hidden_size=8",
+        "model.dropout=0",
+        "trainer.epochs=9",
+        "dataset.allow_repeats=true",
+    )
     experiment = recipe(name, f"dataset.root={tmp_path}", *small)
     data = prepare(experiment.reader)
     model = experiment.build_task(data.codec)

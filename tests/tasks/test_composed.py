@@ -207,7 +207,7 @@ def test_speech_commands_keeps_its_classes_speakers_and_lists(tmp_path):
 def test_a_users_format_extends_a_built_in_reader(user_cli):
     Path("brown.txt").write_text("the/at dog/nn ran/vbd\n" * 12)
     reader = ["dataset._target_=parts.Slashes", "dataset.root=brown.txt", "hydra.run.dir=run"]
-    user_cli(*harness.arguments("tagged", *LEARNING, *reader))
+    user_cli(*harness.arguments("tagged", *LEARNING, *reader, "dataset.allow_repeats=true"))
     assert json.loads(Path("run/result.json").read_text())["test"]["accuracy"] == 1
 
 
@@ -218,7 +218,9 @@ def test_speech_is_classified_by_its_folder_or_its_label(tmp_path, layout):
         label, split = "ab"[number % 2], ["train", "train", "valid", "test"][number // 6]
         name = f"{split + '/' if layout == 'split folders' else ''}{label}/{number}.wav"
         (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
-        soundfile.write(tmp_path / "data" / name, tones(label * (1 + number % 5)), 8000)
+        soundfile.write(
+            tmp_path / "data" / name, tones(label * (1 + number % 5), seed=number), 8000
+        )
         rows.append(f"{name},{label.upper()}")
     if layout == "manifest":
         (tmp_path / "data" / "all.csv").write_text("\n".join(rows))
@@ -264,13 +266,13 @@ def ids(tmp_path):
     """Each sequence repeats one id, which as a number would say nothing of its label."""
     first = np.array([7, 1000, 8, 2**40] * 10)
     np.savez(tmp_path / "ids", values=first.repeat(5), lengths=[5] * 40, labels=np.arange(40) % 2)
-    return f"dataset.root={tmp_path / 'ids.npz'}"
+    return f"dataset.root={tmp_path / 'ids.npz'}", "dataset.allow_repeats=true"
 
 
 def test_integers_are_embedded_when_asked_and_otherwise_noted(ids, tmp_path):
-    notes = prepare(harness.experiment("arrays", ids).reader).notes["files"]
+    notes = prepare(harness.experiment("arrays", *ids).reader).notes["files"]
     assert any("dataset.symbols=true" in note for note in notes)
-    result = run(harness.experiment("arrays", ids, "dataset.symbols=true", *LEARNING), tmp_path)
+    result = run(harness.experiment("arrays", *ids, "dataset.symbols=true", *LEARNING), tmp_path)
     assert result["test"]["accuracy"] == 1
     lines = seqexp.load(tmp_path).predict([np.full(5, 8), np.full(5, 1000)])
     assert [line["prediction"] for line in lines] == ["0", "1"]
@@ -280,7 +282,7 @@ def test_integers_are_embedded_when_asked_and_otherwise_noted(ids, tmp_path):
 
 def test_a_language_model_over_ids(ids, tmp_path):
     result = run(
-        harness.experiment("arrays", ids, "task=lm", "batching=stateful", *LEARNING), tmp_path
+        harness.experiment("arrays", *ids, "task=lm", "batching=stateful", *LEARNING), tmp_path
     )
     assert "joined" not in result["test"]
     likely, unlikely = seqexp.load(tmp_path).predict([np.full(5, 7), np.array([7, 8, 7, 8, 7])])

@@ -73,7 +73,7 @@ def test_a_test_set_of_mostly_training_data_needs_leave(tmp_path):
 
 def test_data_with_too_few_distinct_sequences_is_refused(tmp_path):
     with pytest.raises(SeqexpError, match="too alike"):
-        train(tmp_path, write(tmp_path / "data", train=[0, 1] * 20))
+        train(tmp_path, write(tmp_path / "data", train=list(range(5)) * 20))
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ def test_it_learns_a_fixed_sentence_and_the_unigram_does_not(tmp_path):
     for split in ("train", "valid", "test"):
         (tmp_path / f"{split}.txt").write_text("a b a c\n" * 40)
     settings = ["model.num_layers=1", "model.dropout=0", "optim.lr=0.05", "trainer.epochs=10"]
+    settings.append("dataset.allow_repeats=true")
     result = run(harness.experiment("ptb", f"dataset.root={tmp_path}", *settings), tmp_path / "run")
     assert result["test"]["targets"] == 200
     assert result["test"]["perplexity"] == pytest.approx(math.exp(result["test"]["loss"]))

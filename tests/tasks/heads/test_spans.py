@@ -54,6 +54,7 @@ def test_a_runs_span_f1_is_seqevals_even_with_tags_that_training_lacks(tmp_path)
         text = f"Ann B-PER\nran {last}\n\nBo B-PER\nsat O\n\n" * 4
         (tmp_path / f"{split}.txt").write_text(text + "Rome B-LOC\n" * (split == "test"))
     settings = [f"dataset.root={tmp_path}", "optim.lr=0.05", "trainer.epochs=10"]
+    settings.append("dataset.allow_repeats=true")
     result = run(harness.experiment("tagged", *settings), tmp_path / "run")
     rows = list(map(json.loads, (tmp_path / "run" / "test_outputs.jsonl").open()))
     assert (rows[0]["reference"], rows[-1]["reference"]) == (["B-PER", "I-PER"], ["B-LOC"])
@@ -91,5 +92,6 @@ def test_a_run_on_tags_with_suffixes_has_span_f1(tmp_path):
     for split, last in {"train": "-", "dev": "-", "test": "PER_I"}.items():
         (tmp_path / f"{split}.txt").write_text(f"Ann PER_B\nran {last}\n\nBo PER_B\nsat -\n\n" * 4)
     settings = [f"dataset.root={tmp_path}", "optim.lr=0.05", "trainer.epochs=10"]
+    settings.append("dataset.allow_repeats=true")
     result = run(harness.experiment("tagged", *settings), tmp_path / "run")
     assert result["test"]["span_f1"] == 0.5
