@@ -98,6 +98,7 @@ class Assembly:
         if set(entities) - set(names):
             with suppress(SeqexpError):
                 return self._read([*names, *entities], keys)
+        names = list(dict.fromkeys(names))
         # These tell the header from a title, and no row of JSON may lack them.
         required = by_name(name for role, name in keys.items() if role != "label")
         roles = names_of(self.parts[0].path, names, self.choices.names()) if self.sets else {}

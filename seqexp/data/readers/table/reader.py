@@ -252,7 +252,8 @@ class Table(SeriesReader):
         first = {}
         if "train" in files and self.trained_codec is None:
             first["train"] = load(files["train"], notes=self.notes, settles=True)
-            self._settle_identifiers(first["train"], lacks_splits=len(files) < len(SPLITS))
+            is_split = len(files) == len(SPLITS) or "split" in first["train"].layout.roles
+            self._settle_identifiers(first["train"], lacks_splits=not is_split)
         self.grouped_by = self.columns.group or self._choices.get("group", "group")
         for split, parts in files.items():
             table = first.pop(split, None) or load(parts, notes=self.notes)
