@@ -64,11 +64,11 @@ def seqexp(*arguments):
     subprocess.run([sys.executable, "-m", "seqexp", *arguments], check=True)
 
 
-def make(folder):
+def make(folder, runs, write):
     os.environ["SEQEXP_CACHE"] = "cache"
-    write_data()
+    write()
     resumed = {}
-    for name, overrides in RUNS.items():
+    for name, overrides in runs.items():
         seqexp(*overrides, *TINY, f"hydra.run.dir=runs/{name}")
         shutil.copytree(f"runs/{name}", f"resumed/{name}")
         seqexp(f"resume=resumed/{name}", RESUMED)
@@ -87,8 +87,12 @@ def make(folder):
         path.write_text(text.replace(sys.executable, "python"))
 
 
-if __name__ == "__main__":
+def main(runs, write):
     archive = Path(sys.argv[1]).absolute()
     with tempfile.TemporaryDirectory() as name, chdir(name):
-        make(Path.cwd())
+        make(Path.cwd(), runs, write)
         shutil.make_archive(str(archive.with_suffix("")), "zip")
+
+
+if __name__ == "__main__":
+    main(RUNS, write_data)

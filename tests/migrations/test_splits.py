@@ -1,4 +1,4 @@
-"""A run keeps its own splits, though its files' names would now give others."""
+"""A run keeps its own splits, though its files would now give others."""
 
 import json
 import shutil
@@ -9,7 +9,10 @@ import pytest
 from seqexp.migrations import StoredRun
 from seqexp.migrations.format3 import tables
 from tests import harness
+from tests.formats.make_repeat_runs import RUNS as REPEAT_RUNS
 from tests.formats.make_split_runs import RESUMED, RUNS
+
+ARCHIVED = [*(("splits", name) for name in RUNS), *(("repeats", name) for name in REPEAT_RUNS)]
 
 
 def losses(figures):
@@ -19,9 +22,9 @@ def losses(figures):
 
 
 @pytest.mark.usefixtures("without_pictures")
-@pytest.mark.parametrize("name", RUNS)
-def test_a_run_scores_and_resumes_on_its_own_splits(name, cli, tmp_path, monkeypatch):
-    shutil.unpack_archive(harness.REPOSITORY / "tests/formats/splits/2.zip", tmp_path)
+@pytest.mark.parametrize(("archive", "name"), ARCHIVED)
+def test_a_run_scores_and_resumes_on_its_own_splits(archive, name, cli, tmp_path, monkeypatch):
+    shutil.unpack_archive(harness.REPOSITORY / f"tests/formats/{archive}/2.zip", tmp_path)
     monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
     run = Path("runs", name)
 
