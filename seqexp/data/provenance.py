@@ -103,12 +103,14 @@ def reopen(
     applies = then.assignment and then.assignment["settings"] == _split_settings(reader)
     assignment = then.assignment if applies else None
     reader.run_splits = RunSplits(then.held_out, then.test_sets, assignment)
+    reader.reopened = True
+    reader.trained_codec = reader.codec_type(**codec)
     sources = Sources.of(reader)
     same_files = sources.contents == then.source
     same_input = same_files and same_settings
     edited = users_code(reader) != then.code
     data = find_cached(reader, sources, then.fingerprint) if same_input and not edited else None
-    data = data or prepare_again(reader, sources, reader.codec_type(**codec))
+    data = data or prepare_again(reader, sources, reader.trained_codec)
     # The notes of fitting the codec are not made again.
     if same_settings:
         data = replace(data, notes=then.notes or data.notes)

@@ -166,14 +166,25 @@ def test_a_run_keeps_only_the_columns_that_it_uses(frame, tmp_path, settings, us
 @pytest.mark.parametrize("dataset", ["documents", "pairs", "text"])
 def test_a_run_keeps_nothing_from_beside_its_texts(dataset, tmp_path):
     texts = [f"Report is {'very ' * number}good." for number in range(40)]
-    frame = pd.DataFrame({"ssn": range(40), "text": texts, "label": ["a", "b"] * 20})
+    frame = pd.DataFrame({"text": texts, "label": ["a", "b"] * 20, "phone": range(5550, 5590)})
+    frame["ssn"] = "078-05-" + frame["phone"].astype(str)
     data = {"train": frame[:30], "valid": frame[30:35], "test": frame[35:]}
     seqexp.fit(f"dataset={dataset}", *TINY, data=data, run_dir=tmp_path)
-    assert list(kept(tmp_path)) == (["text"] if dataset == "text" else ["text", "label"])
+    # A column that is named for an entity keeps its texts in one split.
+    expected = frame[["text", "label"]].assign(ssn=[f"#{n}" for n in range(1, 41)])
+    expected = expected[["text"]] if dataset == "text" else expected
+    assert sorted(kept(tmp_path).to_numpy().tolist()) == sorted(expected.to_numpy().tolist())
 
 
 @pytest.mark.parametrize("spell", [int, "078-05-{}".format])
-@pytest.mark.parametrize("settings", [[], ["dataset.columns.ignore=[ssn]"]])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [],
+        ["dataset.columns.ignore=[ssn]"],
+        ["dataset=events", "dataset.columns.mark=label", "dataset.allow_repeats=true"],
+    ],
+)
 def test_entities_stay_apart_under_serial_numbers(frame, tmp_path, settings, spell):
     patients = frame["id"].str[1:].astype(int) // 3
     frame = frame.assign(ssn=(1120 + 7 * patients).map(spell))

@@ -254,7 +254,7 @@ class Pairs(Reader):
                 yield f"{path}, line {number}", {"source": source, "target": target}
 
     def columns_used(self, codec: Codec) -> Columns:
-        return self._names
+        return {**_USUAL_NAMES, **self._chosen}
 
     def read_stand_in(self) -> Iterator[Record]:
         if not self.needs(Transcript):

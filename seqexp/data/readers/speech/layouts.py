@@ -30,6 +30,7 @@ def find_subsets(root: Path, options: Options) -> list[Subset]:
             _labelled_listings,
             _nested_parquet,
             _stray_tables,
+            _audio_folders,
             find_class_folders,
             find_librispeech,
             find_fsdd,
@@ -90,6 +91,16 @@ def _stray_tables(root: Path, options: Options) -> list[Subset]:
     if tables and find_librispeech(root, options):
         return []
     return manifest_sets(tables, options)
+
+
+def _audio_folders(root: Path, options: Options) -> list[Subset]:
+    """Beside a table of labels in each split's folder, the folders below it are no classes."""
+    tops = (folder for top in (root, root / "data") for folder in folders_in(top))
+    paths = [p for top in tops if split_in(top.name) for p in top.glob("metadata.*")]
+    has_labels = any(Manifest(p, options).is_labelled() for p in _listing_audio(paths, options))
+    if has_labels and options.target_kind and options.metadata_first:
+        return _split_folders(root, options)
+    return []
 
 
 def _stray_documents(root: Path, options: Options) -> list[Subset]:

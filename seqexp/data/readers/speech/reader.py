@@ -194,6 +194,7 @@ class Speech(Reader):
             audio_root=Path(self.audio_root).expanduser() if self.audio_root else None,
             time_unit=self.time_unit,
             decimal=self.decimal,
+            metadata_first=self.follows("metadata_first"),
             skip_unlabelled=self.follows("unlabelled_rows"),
         )
 

@@ -99,6 +99,7 @@ class Options:
         notes: Counts what the layout leaves out.
         target_kind: The kind of label that the task needs in place of transcripts, if any.
         skip_unlabelled: Whether to leave out the rows that Hugging Face marks with -1.
+        metadata_first: Whether an AudioFolder's labels take precedence over its folders' names.
         labelled: False for input to prediction, which needs neither.
         files_only: Whether only the paths will be used, as at every start. Audio
             inside a file is then left unread.
@@ -115,6 +116,7 @@ class Options:
     time_unit: TimeUnit | None
     decimal: Decimal | None
     skip_unlabelled: bool
+    metadata_first: bool
     labelled: bool = True
     files_only: bool = False
 

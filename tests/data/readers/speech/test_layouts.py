@@ -568,3 +568,17 @@ def test_a_speaker_in_lj_speechs_layout_is_not_taken_for_the_text(tmp_path):
         read(tmp_path)
     records, _ = read(tmp_path, columns={"text": "2", "speaker": "3"})
     assert [(r.data.text, r.group) for r in records] == [("yes", "ann"), ("no", "bob")]
+
+
+def test_an_audio_folders_labels_take_precedence_over_its_folders(tmp_path):
+    for split in ("train", "test"):
+        rows = [
+            {"file_name": "ann/a.wav", "label": "yes"},
+            {"file_name": "bob/b.wav", "label": "no"},
+        ]
+        for row in rows:
+            write_audio(tmp_path / split / row["file_name"], RAMP)
+        table(tmp_path / split / "metadata.csv", rows)
+    reader = Speech(root=str(tmp_path))
+    reader.target_kind = "Class"
+    assert [record.label for record in reader.records()] == ["yes", "no"] * 2
