@@ -40,7 +40,7 @@ def _recording(listing: Path, name: str) -> Path:
 
 def _read(path: Path, options: Options, split: str) -> Iterator[Supervision]:
     lines = enumerate(lines_of(path, options.encoding), 1)
-    rows = {n: list(map(transcript, line.split("|"))) for n, line in lines if not line.isspace()}
+    rows = {n: list(map(transcript, line.split("|"))) for n, line in lines if line.strip("| \t\n")}
     chosen = _chosen_columns(path, options)
     if options.labelled and "text" not in chosen:
         _require_transcripts(path, list(rows.values()))
@@ -49,7 +49,7 @@ def _read(path: Path, options: Options, split: str) -> Iterator[Supervision]:
         if len(cells) < max([2, *chosen.values()]):
             raise SeqexpError(f"{place} has too few cells. Write it as ID|text.")
         named = {role: cells[position - 1] for role, position in chosen.items()}
-        text = named.get("text", cells[-1] or cells[1])
+        text = named.get("text", next(filter(None, cells[:0:-1]), ""))
         speaker = speaker_named(named.get("speaker", ""))
         source = Source(_recording(path, cells[0]))
         yield Supervision(cells[0], source, text, speaker, split, place)

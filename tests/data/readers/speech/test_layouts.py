@@ -551,12 +551,12 @@ def test_an_edit_to_a_transcripts_own_file_is_noticed(tmp_path):
 def lj_speech(root, *lines):
     for line in lines:
         write_audio(root / "wavs" / f"{line[0]}.wav", RAMP)
-    return save(root / "metadata.csv", "\n".join(lines) + "\n")
+    return save(root / "metadata.csv", "\n".join(lines) + "\n||\n")
 
 
 @pytest.mark.parametrize("above", [0, 1, 2])
 def test_lj_speech_gives_its_normalised_text_with_any_quotation_marks(tmp_path, above):
-    path = lj_speech(tmp_path / "LJ", 'a|"Hi,|"Hi,', "b|In 1 go|In one go", "c|File|file", "d|So|")
+    path = lj_speech(tmp_path / "LJ", 'a|"Hi,|"Hi,', "b|In 1 go|In one go|", "c|File|file", "d|So|")
     records, _ = read([path, *path.parents][above])
     said = {record.id: record.data.text for record in records}
     assert said == {"a": '"Hi,', "b": "In one go", "c": "file", "d": "So"}
