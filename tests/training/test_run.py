@@ -132,12 +132,12 @@ def test_data_may_move_but_not_change(whole, tmp_path):
         train(tmp_path / "run", f"dataset.root={moved}")
 
 
-def test_more_epochs_and_changed_code_go_on_with_a_warning(tmp_path, monkeypatch, caplog):
+def test_more_epochs_and_a_changed_seqexp_go_on_with_a_warning(tmp_path, monkeypatch, caplog):
     train(tmp_path)
-    monkeypatch.setattr(environment, "_code_hash", lambda parts: "other")
+    monkeypatch.setattr(environment, "_seqexp_hash", lambda: "other")
     assert train(tmp_path, "trainer.epochs=3")["epochs"] == 3
     assert "the schedule is stretched" in caplog.text
-    assert "last trained: code" in caplog.text
+    assert "last trained: seqexp" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"])
