@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
@@ -12,7 +12,6 @@ from annotated_types import Ge
 from seqexp.data.codec import Codec
 from seqexp.data.copies import Copies
 from seqexp.data.corpus import Corpus
-from seqexp.data.io.headers import Columns
 from seqexp.data.kinds import Target
 from seqexp.data.labels import Similar
 from seqexp.data.record import Record
@@ -134,7 +133,7 @@ class Reader(ABC):
         """As `read_inputs`, for a DataFrame. With None it goes to the codec, as one sequence."""
         return None
 
-    def columns_used(self, codec: Codec) -> Columns:
+    def columns_used(self, codec: Codec) -> Mapping[str, Sequence[str]]:
         """The columns that `fit(data=)` must keep. It finds any others slowly, by trial."""
         return {}
 

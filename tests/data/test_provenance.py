@@ -90,7 +90,7 @@ def test_other_ids_in_splits_of_the_same_size_are_refused(cold, monkeypatch):
 
 
 def test_one_changed_number_in_a_file_is_refused_and_another_line_ending_is_not(tmp_path):
-    rows = [f"{row // 9},{row},{row % 7 + 0.5},{row // 9 % 2}\n" for row in range(900)]
+    rows = [f"{row // 9},{row},{row % 112 + 0.5},{row // 9 % 2}\n" for row in range(900)]
     file, text = tmp_path / "all.csv", "id,time,x,label\n" + "".join(rows)
 
     def go_on(steps):
