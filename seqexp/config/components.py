@@ -17,6 +17,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from seqexp.config.settings import conf_folder
 from seqexp.errors import SeqexpError, alternatives
+from seqexp.runs.code import SECTIONS, code_of
+from seqexp.usercode.trace import Code
 
 T = TypeVar("T")
 
@@ -55,6 +57,14 @@ def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
     if not (isinstance(found, type) and issubclass(found, base)):
         raise SeqexpError(f"{section}._target_={name} must be a subclass of {base.__name__}.")
     return found
+
+
+def import_code(config: Mapping[str, Any]) -> Code:
+    """The user's code that a config names, before the config is assembled."""
+    for section in SECTIONS:
+        if config.get(section):
+            target(section, config[section], object)
+    return code_of(config)
 
 
 def bind(section: str, kind: type[T], config: Mapping[str, Any], later: int = 0) -> partial[T]:

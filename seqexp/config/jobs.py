@@ -20,7 +20,7 @@ from omegaconf import DictConfig, read_write
 
 from seqexp.config.folds import EveryFold, folds_to_sweep
 from seqexp.config.open_width import is_open, resolve_with_open_width, with_width
-from seqexp.config.repeated import EDIT, with_earlier_defaults
+from seqexp.config.repeated import EDITED, with_earlier_defaults
 from seqexp.config.settings import given_keys
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import FIRST_COMMAND, LAST_COMMAND, RunDirectory
@@ -104,7 +104,7 @@ def sweep_job(composed: DictConfig, hydra: HydraConf) -> float:
     path = Path(hydra.runtime.output_dir)
     overrides = list(hydra.overrides.task)
     config = None
-    if EDIT in path.name and not RunDirectory(path).config.exists():
+    if EDITED.search(path.name) and not RunDirectory(path).config.exists():
         log.info("Your code has been edited since this job last ran, so it gets a new folder.")
     try:
         config = resolve_with_open_width(composed, hydra)

@@ -7,6 +7,7 @@ earlier ones, so that it finds its run again, and so that all jobs of a sweep st
 import copy
 import glob
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -16,24 +17,21 @@ from typing import Any, NamedTuple
 
 from omegaconf import DictConfig, OmegaConf
 
-from seqexp.config.components import target
 from seqexp.config.job_name import job_name
 from seqexp.config.open_width import is_open, with_width
 from seqexp.config.settings import GROUPS, built_in_defaults, escaped, given_keys
 from seqexp.errors import SeqexpError
 from seqexp.migrations import earlier_defaults
-from seqexp.runs.code import SECTIONS, Record, code_of
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten, is_under
 from seqexp.settings import AUTO
-from seqexp.usercode.trace import Code
 
 log = logging.getLogger(__name__)
 
 Config = dict[str, Any]
 
-EDIT = "-edit"
-"""With a number, it ends the name of a job that ran before with other code."""
+EDITED = re.compile(r"-edit\d+$")
+"""The end of the folder's name, for a job that ran before with other code."""
 
 _ABSENT: Any = object()
 _NAMING_PARTS = ("freeze", "init_zero", "optim.groups")
@@ -84,28 +82,24 @@ def folder_in_sweep(config: Config, overrides: Sequence[str], sweep: Path) -> st
     return _folder_for_code(config, sweep / name).name
 
 
-def _folder_for_code(config: Config, first: Path) -> Path:
-    """Among a job's folders, the one with today's code, or else one that holds no work."""
-    stem = first.name.partition(EDIT)[0]
-    every = [first.with_name(stem), *sorted(first.parent.glob(f"{glob.escape(stem)}{EDIT}*"))]
+def _folder_for_code(config: Config, path: Path) -> Path:
+    """Among a job's folders, the one with today's code, or else the first that holds no work."""
+    # Pydantic would slow down every refusal of a command line.
+    from seqexp.config.components import import_code
+    from seqexp.runs.code import Record
+
+    stem = EDITED.sub("", path.name)
+    every = [path.with_name(stem), *sorted(path.parent.glob(f"{glob.escape(stem)}-edit*"))]
     taken = list(filter(_holds_work, every))
-    try:
-        for folder in taken:
+    for folder in taken:
+        try:
             record = Record.of(RunDirectory(folder))
             if not record.digests or not record.edits(import_code(config)):
                 return folder
-    except Exception:  # A user's module can raise anything. The job meets that too, and reports it.
-        return folder
-    names = (f"{stem}{EDIT}{number}" if number else stem for number in count())
-    return next(path for path in map(first.with_name, names) if path not in taken)
-
-
-def import_code(config: Config) -> Code:
-    """The user's code that a config names, before the config is assembled."""
-    for section in SECTIONS:
-        if config.get(section):
-            target(section, config[section], object)
-    return code_of(config)
+        except Exception:  # A user's module can raise anything. The job will report it.
+            return folder
+    names = (f"{stem}-edit{number}" if number else stem for number in count())
+    return next(folder for folder in map(path.with_name, names) if folder not in taken)
 
 
 def _holds_work(folder: Path) -> bool:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from seqexp.config.assembly import assemble
-from seqexp.config.repeated import add_inherited_defaults, import_code
+from seqexp.config.components import import_code
+from seqexp.config.repeated import add_inherited_defaults
 from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
 from seqexp.data.cache import Data, prepare
 from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages

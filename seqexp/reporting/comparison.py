@@ -46,7 +46,8 @@ class Arm:
     def label(self) -> str:
         if self.simple:
             return f"baseline: {self.simple}"
-        return " / ".join(format_values(self.shown, self.keys)) + self.marks
+        keys = [key for key in self.keys if key != CODE or CODE in self.settings]
+        return " / ".join(format_values(self.shown, keys)) + self.marks
 
     @property
     def marks(self) -> str:

@@ -209,6 +209,7 @@ def _on_set(run: Run, name: str) -> Run:
     scores = run.result.test_sets[name]
     run = run.with_result(
         test=scores.model_extra,
+        repeats=run.result.repeats.on(name),
         baselines=[scores.baseline] if scores.baseline else [],
         splits={**run.result.splits, "test": Split(sequences=scores.sequences)},
     )

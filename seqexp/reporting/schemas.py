@@ -55,6 +55,10 @@ class Repeats(BaseModel):
 
     sequences: Natural = 0
     test: dict[str, Number] = {}
+    test_sets: dict[str, "Repeats"] = {}
+
+    def on(self, test_set: str) -> "Repeats":
+        return self.test_sets.get(test_set, Repeats())
 
 
 class Result(BaseModel):

@@ -58,11 +58,13 @@ def main_table(comparison: Comparison) -> Table:
     for name, tested in product(comparison.main_metrics, comparison.test_sets or [comparison]):
         seeds = [arm.scores("test", name) for arm in tested.arms]
         scores[f"{tested.test_set or 'test'} {name}"] = columns.estimates(name, seeds)
-    repeats = max(job.result.repeats.sequences for job in comparison.jobs)
-    if repeats:
-        name = comparison.main_metrics[-1]
-        seeds = [[number(job.result.repeats.test.get(name)) for job in arm.jobs] for arm in arms]
-        scores[f"{name} without repeats"] = columns.estimates(name, seeds)
+    name = comparison.main_metrics[-1]
+    for tested in comparison.test_sets or [comparison]:
+        figures = [[job.result.repeats.test for job in arm.jobs] for arm in tested.arms]
+        if any(each for arm in figures for each in arm):
+            seeds = [[number(each.get(name)) for each in arm] for arm in figures]
+            heading = f"{tested.test_set} {name} without repeats".lstrip()
+            scores[heading] = columns.estimates(name, seeds)
     cells = {
         "seeds": [str(len(arm.jobs)) for arm in arms],
         **scores,
@@ -77,6 +79,7 @@ def main_table(comparison: Comparison) -> Table:
 
     notes = columns.explain(scores.values())
     notes.append("Tokens exclude padding, and times exclude evaluation and compiling.")
+    repeats = max(job.result.repeats.sequences for job in comparison.jobs)
     if repeats:
         notes.append(f"Repeats are the {repeats:,} test sequences that also occur in training.")
     if comparison.folds:

@@ -9,8 +9,8 @@ import gc
 import logging
 import random
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -33,7 +33,6 @@ from seqexp.training.evaluation import view
 from seqexp.training.experiment import Experiment
 from seqexp.training.lanes import FreshLanes, Lanes
 from seqexp.training.steps import TokenStep, make_step
-from seqexp.utils.declarations import is_users
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +68,11 @@ def check_users_parts(experiment: Experiment, data: Data, task: Task, machine: M
         return
     name = " with ".join(f"{kind.__module__}.{kind.__name__}" for kind in parts)
     try:
-        with _isolated(task, machine.device) as stack:
+        with ExitStack() as stack, eagerly(), warnings.catch_warnings(action="ignore"):
+            gpus = [machine.device] if machine.device.type == "cuda" else []
+            stack.enter_context(torch.random.fork_rng(gpus))
+            stack.callback(random.setstate, random.getstate())
+            stack.callback(np.random.set_state, np.random.get_state())
             gaps = _Trial(experiment, data, task, machine, stack).gaps()
     except Exception as error:
         error.add_note(f"This was a trial pass of {name} before training. {_ADVICE}")
@@ -77,19 +80,14 @@ def check_users_parts(experiment: Experiment, data: Data, task: Task, machine: M
     gc.collect()  # The copy and its probe refer to each other.
     for claim, gap in gaps.items():
         if gap:
-            size = f"{100 * gap:.3g}%" if np.isfinite(gap) else "a NaN or their number"
+            size = f"{100 * gap:.3g}%" if np.isfinite(gap) else "a NaN or a change of shape"
             fault = _FAULTS[claim].format(gap=size)
             raise SeqexpError(f"{name} {fault} {_ADVICE}")
     log.info("%s passes the checks of %s.", name, ", ".join(gaps))
 
 
-@contextmanager
-def _isolated(task: Task, device: torch.device) -> Iterator[ExitStack]:
-    with ExitStack() as stack, eagerly(), warnings.catch_warnings(action="ignore"):
-        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        yield stack
+def is_users(kind: type | None) -> bool:
+    return kind is not None and not kind.__module__.startswith("seqexp.")
 
 
 class _Trial:
@@ -101,7 +99,7 @@ class _Trial:
         self.task = self._copy(task, data, stack)
         strategy, objective = experiment.strategy, self.task.objective
         corpora = [view(each, data.codec, strategy, objective) for each in data.splits.values()]
-        # The first split that needs padding and a second window, as far as any does.
+        # A split is preferred if it needs padding, and then if it needs a second window.
         beyond = (experiment.window or 0) + 1
         self.corpus = max(
             corpora, key=lambda c: (np.ptp(c.lengths) > 0, min(c.lengths.max(), beyond))
@@ -123,7 +121,7 @@ class _Trial:
             self.task.load_state_dict(task.state_dict())
 
     def _copy(self, task: Task, data: Data, stack: ExitStack) -> Task:
-        """With perturbed weights, since a fault can hide behind a layer that starts at zero."""
+        """A copy with perturbed weights, since a layer that starts at zero can hide a fault."""
         self.backbones: dict[Backbone, int] = {}
 
         def backbone(size: int) -> Backbone:
@@ -179,9 +177,11 @@ class _Trial:
     def _gap(
         self, compare: Callable[[], Comparison], tolerance: float, same_seed: bool = False
     ) -> float:
-        """A fault persists when the weights move in their last digits, and exceeds what that does.
+        """The gap that `compare` finds, or 0 if it is only noise.
 
-        A router's near tie does not persist. Half precision and sampling do not exceed it.
+        A gap is measured three times, with the weights moved in their last digits. It counts if it
+        shows each time, which a near tie in a router does not. It must also be well above the
+        changes in the reference from one time to the next, which rounding and sampling are not.
         """
         gaps, references = [], []
         for _ in range(3):

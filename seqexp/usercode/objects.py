@@ -35,10 +35,7 @@ class Objects:
         texts: The functions' string constants.
     """
 
-    def __init__(
-        self, script: str, packages: Collection[str], use: Callable[[str, Names], None]
-    ) -> None:
-        self._script = script
+    def __init__(self, packages: Collection[str], use: Callable[[str, Names], None]) -> None:
         self._packages = packages
         self._use = use
         self._seen: dict[int, Any] = {}
@@ -82,7 +79,7 @@ class Objects:
             self._use(module, (name,))
             return [value.__name__, self.describe(vars(value).get("__wrapped__"))]
         is_named = getattr(sys.modules.get(module), name, None) is value
-        if is_named and module != self._script and find(module):
+        if is_named and find(module):
             self._use(module, (name,))
         elif id(value) not in self._seen:
             self._seen[id(value)] = value

@@ -46,9 +46,8 @@ class Code:
             return
         # A package that extends seqexp's classes is the user's, wherever it is installed.
         packages = {base.__module__.partition(".")[0] for base in kind.__mro__ if _extends(base)}
-        script = kind.__module__ if target.startswith("__main__") else "__main__"
         trace = _Trace(packages)
-        objects = Objects(script, packages, trace.use)
+        objects = Objects(packages, trace.use)
         objects.describe(kind)
         for text in [target, *(objects.texts if trace.imports_by_name else ())]:
             trace.use_dotted(text)
@@ -127,7 +126,8 @@ class _Trace:
         found: dict[str, list[Any]] = defaultdict(list)
         for module, name in {(module, names[0]) for module, names in self._used if names}:
             if name in module.syntax.aliases:
-                found[f"{module.name}.{name}"].append(sorted(module.syntax.aliases[name]))
+                meanings = (".".join([home, *rest]) for home, rest in module.syntax.aliases[name])
+                found[f"{module.name}.{name}"].append(sorted(meanings))
         changing = {name for module in self.modules for name in _changed_in(module)}
         for module in self.modules:
             for statement in filter(self._statements.__contains__, module.syntax.statements):

@@ -148,6 +148,7 @@ import sys
 from seqexp.commands.main import COMMANDS
 from seqexp.commands.main import main
 asked = [["--help"], ["dataset=x"], ["x=1"], ["+x=1"], ["resume=x"]]
+early = asked[:2]
 asked += [[command, "--help"] for command in (*COMMANDS, "resume=x")]
 for arguments in asked:
     try:
@@ -155,6 +156,7 @@ for arguments in asked:
     except SystemExit as stop:
         assert stop.code == ("--help" not in arguments), arguments
     assert "torch" not in sys.modules, arguments
+    assert arguments not in early or "pydantic" not in sys.modules, arguments
 """
     environment = harness.subprocess_environment()
     done = subprocess.run(

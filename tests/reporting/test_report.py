@@ -231,3 +231,15 @@ def test_the_main_table_has_the_figure_without_repeats_of_training_sequences(wri
     table = (tmp_path / "report/table_main.tex").read_text()
     assert "wer without repeats" in table and "62.50" in table
     assert "the 3 test sequences that also occur in training" in table
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_each_test_set_has_its_own_figure_without_repeats(write_run, tmp_path):
+    sets = {name: {"sequences": 6, "wer": 0.1} for name in ("clean", "other")}
+    other = {"sequences": 3, "test": {"wer": 0.875}}
+    repeats = {"sequences": 3, "test": {"wer": 0.625}, "test_sets": {"other": other}}
+    write_run(result={"test_sets": sets, "repeats": repeats})
+    write_report(tmp_path)
+    table = read(tmp_path, "table_main.tex")
+    assert "other wer without repeats" in table and "87.50" in table
+    assert "clean wer without" not in table and "62.50" not in table

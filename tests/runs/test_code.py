@@ -173,6 +173,18 @@ def test_a_repeated_sweep_trains_edited_code_anew_and_keeps_both(cli):
     assert sweep("0,1") == 2
 
 
+def test_a_model_whose_name_begins_like_the_suffix_of_an_edit(cli):
+    Path("conf/model").mkdir(parents=True)
+    Path("conf/model/editor.yaml").write_text("defaults: [lstm]\n_target_: edited_net.Net")
+    command = harness.arguments("ptb", "model=editor,gru", "trainer.max_steps=1", "seed=0,1")
+    for _ in range(2):
+        code, out, err = cli("--config-dir", "conf", "-m", *command, "hydra.sweep.dir=sweep")
+        assert code == 0, err
+        edit()
+    assert [arm["seeds"] for arm in arms("sweep")] == ["2", "2", "2"]
+    assert "editor / v2-" in out and "gru / null" not in out
+
+
 def test_folds_of_different_code_are_not_pooled(cli):
     for fold in (1, 2):
         folds = "dataset.folds=3", f"dataset.fold={fold}", f"hydra.run.dir=folds/{fold}"

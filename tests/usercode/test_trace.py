@@ -104,6 +104,14 @@ def test_an_edit_that_cannot_change_an_output(project, old, new):
     assert project(FILES).parts == project(edited(FILES, old, new)).parts
 
 
+def test_another_spelling_of_an_import_is_no_edit(project):
+    net = "\nclass Net: layer = nn.Linear"
+    one, other = (
+        {"mine.py": f"{i}{net}"} for i in ("from torch import nn", "import torch.nn as nn")
+    )
+    assert project(one).parts == project(other).parts
+
+
 @pytest.mark.parametrize(
     ("old", "new", "name"),
     [
