@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -57,11 +57,11 @@ def refuse_joined(labels: Collection[str], has_several: bool) -> None:
         )
 
 
-def refuse_unsplit(label: str, is_known: Callable[[str], bool], separator: str | None) -> None:
-    """Stop at a label that training lacks, if it consists of several that training has."""
-    for mark in sorted(set(re.findall(r"[\W_]", label))):
+def refuse_unsplit(label: str, known: Collection[str], separator: str | None) -> None:
+    """Stop at a label that training lacks, if it joins `known` ones by a mark that none has."""
+    for mark in sorted(set(re.findall(r"[\W_]", label)) - set("".join(known))):
         parts = list(filter(None, map(str.strip, label.split(mark))))
-        if len(parts) > 1 and all(map(is_known, parts)):
+        if len(parts) > 1 and set(map(key_of, parts)) <= set(map(key_of, known)):
             raise SeqexpError(
                 f"{label[:60]!r} is no label of the training data, but its parts between {mark!r} "
                 f"are. Write such sets with {separator or '|'!r}, and train with that as "

@@ -1,4 +1,4 @@
-"""The notations in which tags mark spans: B-PER or B_PER, PER-B, and CoNLL-2012's brackets."""
+"""The notations in which tags mark spans: B-PER, B_PER, PER-B, PER, and CoNLL-2012's brackets."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -29,6 +29,10 @@ def notation_of(tags: Collection[str]) -> Notation | None:
             return partial(_from_affixes, pattern)
     if "*" in inside and len(inside) > 1 and all(map(_BRACKETED.fullmatch, inside)):
         return _from_brackets
+    # Parts of speech of one letter may have an O too, as those of tweets do.
+    plain = [tag for tag in inside if len(tag) > 1 and not any(p.fullmatch(tag) for p in _OTHERS)]
+    if "O" in tags and len(plain) == len(inside) > 0:
+        return _from_types
     return None
 
 
@@ -57,6 +61,11 @@ def _from_affixes(pattern: re.Pattern[str], tags: Sequence[str]) -> list[str]:
         return f"{match['role'].upper().translate(_AS_BIOES)}-{match['type'] or ''}"
 
     return list(map(respelled, tags))
+
+
+def _from_types(tags: Sequence[str]) -> list[str]:
+    """Without prefixes, a span is a run of words with one tag."""
+    return ["O" if tag in _OUTSIDE else f"I-{tag}" for tag in tags]
 
 
 def _from_brackets(tags: Sequence[str]) -> list[str]:

@@ -464,7 +464,7 @@ class LabelSet(_Named):
     def id_of(self, label: str) -> int:
         index = super().id_of(label)
         if index == UNSEEN and self.similar is None:
-            refuse_unsplit(label, lambda part: self.key(part) in self._ids, self.separator)
+            refuse_unsplit(label, self.classes, self.separator)
         return index
 
     def summary(self) -> str:

@@ -141,3 +141,9 @@ def test_test_data_that_joins_labels_by_another_mark_is_not_scored_as_unseen():
         fit(LabelSet, ["a|b"]).encode(batch, np.ones(1, int), Counter())
     kept = fit(LabelSet, ["a|b"], similar="keep").encode(batch, np.ones(1, int), Counter())
     assert kept.sequences["unseen_labels"].tolist() == [1]
+
+
+def test_an_unseen_label_may_have_a_mark_that_training_labels_have():
+    batch = RecordList.of([Record("", None, label="spring-security")])
+    target = fit(LabelSet, ["spring|security", "sql-server"])
+    assert target.encode(batch, np.ones(1, int), Counter()).sequences["unseen_labels"] == [1]

@@ -17,17 +17,19 @@ from seqexp.errors import SeqexpError
 NO_LABEL = -1
 
 
-def class_names(path: Path, columns: Columns) -> dict[str, list[str]]:
-    """What the numbers stand for, for each role whose column is a `ClassLabel`."""
+def class_names(path: Path, columns: Columns, in_lists: bool = False) -> dict[str, list[str]]:
+    """What the numbers stand for, for each role whose column is a `ClassLabel`, or lists them."""
     if suffix_of(path) not in PARQUET_SUFFIXES:
         return {}
     with open_parquet(path) as file, suppress(AttributeError, LookupError, TypeError, ValueError):
         schema = file.schema_arrow
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         # A column may have been given another type since the features were written.
-        numbered = [column.name for column in schema if str(column.type).startswith("int")]
+        numbered = [c.name for c in schema if in_lists or str(c.type).startswith("int")]
         found = names_of(path, schema.names, columns).items()
         named = {role: features.get(name, {}) for role, name in found if name in numbered}
+        if in_lists:
+            named = {r: a[0] if isinstance(a, list) else a["feature"] for r, a in named.items()}
         return {r: list(map(str, about["names"])) for r, about in named.items() if "names" in about}
     return {}
 

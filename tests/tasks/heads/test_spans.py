@@ -22,13 +22,15 @@ def test_an_inside_tag_may_begin_a_span():
         ("O B-PER I-PER", True),
         ("B I O", True),
         ("B-x-y", True),
-        ("O NOUN", False),
+        ("O PER", True),
         ("B S", False),
         ("B M E S", True),
         ("S E I", False),
         ("N_S V_M", False),
         ("O 0 -", False),
         ("* NN", False),
+        ("O N V ^", False),
+        ("O PER B-LOC", False),
     ],
 )
 def test_which_tags_mark_spans(tags, expected):
@@ -95,3 +97,9 @@ def test_a_run_on_tags_with_suffixes_has_span_f1(tmp_path):
     settings.append("dataset.allow_repeats=true")
     result = run(harness.experiment("tagged", *settings), tmp_path / "run")
     assert result["test"]["span_f1"] == 0.5
+
+
+def test_tags_without_prefixes_mark_runs_of_words():
+    tags = ["PER", "PER", "LOC", "O", "art-film", "art-film"]
+    found = spans(notation_of(tags)(tags))
+    assert list(found) == [("PER", 0, 2), ("LOC", 2, 3), ("art-film", 4, 6)]

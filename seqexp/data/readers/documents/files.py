@@ -8,11 +8,11 @@ from seqexp.data.io.cells import Cells, Decimal, is_number, is_total, numbers
 from seqexp.data.io.files import lines_of
 from seqexp.data.io.headers import Columns
 from seqexp.data.io.tables import table_rows
-from seqexp.data.io.text_columns import parts_in, second_text
 from seqexp.data.labels import key_of
 from seqexp.data.readers.documents.codec import Document
 from seqexp.data.record import Record
 from seqexp.data.split_names import split_named
+from seqexp.data.text_columns import parts_in
 from seqexp.errors import SeqexpError
 
 _USUAL_NAMES = {
@@ -37,12 +37,6 @@ class DocumentTable:
     """Whether a label is a set, which may be empty."""
     entity: str | None = None
     """The column that was found to hold the source. Other files of the run may lack it."""
-
-    def question(self) -> str | None:
-        """What to ask, if the text was found by its name and seems to have further parts."""
-        if "text" in self.columns:
-            return None
-        return second_text(self.path, "text", "label", self.names(), self.encoding)
 
     def labelled(self, split: str, skipped: Container[int] = ()) -> Iterator[Record]:
         """`split` is that of rows that name none. The rows numbered in `skipped` are left out."""
@@ -85,7 +79,7 @@ class DocumentTable:
     def names(self) -> Columns:
         flat = {} if "text" in self.columns else {"flat": ("text1",)}
         source = {"source": (self.entity,)} if self.entity else {}
-        return {**_USUAL_NAMES, **self.columns, **flat, **source}
+        return {**_USUAL_NAMES, **source, **self.columns, **flat}
 
     def _rows(self, *needed: str) -> Iterator[tuple[int, int, dict[str, str]]]:
         """Each document's number, which titles and blank rows do not move, its row and cells."""

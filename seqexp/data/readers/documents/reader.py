@@ -17,7 +17,6 @@ from seqexp.data.io.frames import records_in
 from seqexp.data.io.headers import Columns
 from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
-from seqexp.data.io.text_columns import part_columns
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.labels import code_of, key_of, withheld_labels
 from seqexp.data.moments import moments
@@ -28,12 +27,13 @@ from seqexp.data.readers.documents.stand_in import dated_passages
 from seqexp.data.record import Record
 from seqexp.data.split_names import split_in
 from seqexp.data.targets import Class, LabelOptions, LabelSet, Number
-from seqexp.data.text_groups import entity_column
+from seqexp.data.text_columns import part_columns, settle_columns
 from seqexp.data.vocabulary import covering_count, rank_symbols
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding
 
 Role = Literal["id", "text", "label", "split", "source"]
+_ROLES = ("text", "label", "source")
 
 
 @dataclass(kw_only=True)
@@ -103,16 +103,12 @@ class Documents(Reader):
                 document = read_document(path, label, self.encoding)
                 yield document_record(name_under(root, path), document, split)
         withheld = {path: (split, set[bool]()) for path, split in tables.items()}
-        entity = None
-        if tables and not self.columns.get("source"):
-            names = self._table(next(iter(tables))).names()
-            entity = entity_column(self, tables, names, ("text", "label", "source"), self.encoding)
-        self.grouped_by = entity or "source"
+        if tables:
+            table = self._table(next(iter(tables)))
+            settle_columns(self, tables, _ROLES, table.names(), table.columns, self.encoding, True)
+        self.grouped_by = self.settled.get("group") or "source"
         for path, (split, flags) in withheld.items():
-            table = replace(self._table(path), entity=entity)
-            question = table.question()
-            if question:
-                self.ask(question)
+            table = replace(self._table(path), entity=self.settled.get("group"))
             skips = self.follows("unlabelled_rows")
             skipped = unlabelled_rows(path, table.names()["label"], self.notes) if skips else ()
             for record in table.labelled(split, skipped):

@@ -18,6 +18,7 @@ Row = tuple[str, dict[str, str]]
 _NESTED = "translation"
 _WORD = re.compile(r"([^\W_]+)")
 _LANGUAGE = re.compile(r"\.([a-z]{2,3})(\.txt)?(\.(gz|bz2|xz|zst))?$")
+_NO_LANGUAGES = {"txt", "md", "py", "sh", "gz", "tar", "tgz", "zip", "pdf", "xml"}
 
 
 def side_of(path: Path, sides: Columns) -> tuple[str, tuple[str, ...]] | None:
@@ -40,7 +41,7 @@ def parallel_files(root: Path, sides: Columns) -> dict[Path, Path]:
     sources, targets = files.values()
     if not sources.keys() & targets.keys():
         matches = filter(None, (_LANGUAGE.search(path.name) for path in paths))
-        _ask_direction(root, sorted({match[1] for match in matches} - {"txt"}))
+        _ask_direction(root, sorted({match[1] for match in matches} - _NO_LANGUAGES))
         return {}
     lone = [(sources | targets)[key] for key in sorted(sources.keys() ^ targets.keys())]
     if lone:
@@ -69,15 +70,15 @@ def has_translations(path: Path, encoding: str) -> bool:
 
 
 def translation_rows(path: Path, required: Columns, names: Columns, encoding: str) -> Iterator[Row]:
-    """Each language is a column, under its own name and as in `translation.en`."""
+    """Each language is a column."""
     columns = None
     for number, row in objects_in(path, encoding):
         place = f"{path}, row {number}"
         texts: Mapping[str, object] = row[_NESTED] if isinstance(row.get(_NESTED), dict) else {}
-        # A language's code may be `id`, as Indonesian's is.
-        cells = {**row, **texts, **{f"{_NESTED}.{name}": text for name, text in texts.items()}}
+        cells = {**row, **texts}
         if columns is None:
             columns = names_of(place, list(cells), names)
+            # A language's code may be `id`, as Indonesian's is.
             if columns.get("id") in texts:
                 del columns["id"]
             if not columns.keys() >= required.keys():

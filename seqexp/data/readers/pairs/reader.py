@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +15,6 @@ from seqexp.data.io.frames import records_in
 from seqexp.data.io.headers import Columns, locate
 from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import JSON_LINES, TABLE_SUFFIXES, table_header, table_rows
-from seqexp.data.io.text_columns import part_columns, parts_in, second_text
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.labels import key_of, withheld_labels
 from seqexp.data.reader import Reader
@@ -32,7 +31,7 @@ from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
 from seqexp.data.split_names import split_named
 from seqexp.data.targets import Class, LabelOptions, LabelSet, Number, Transcript
-from seqexp.data.text_groups import entity_column
+from seqexp.data.text_columns import part_columns, parts_in, settle_columns
 from seqexp.data.vocabulary import unit_for
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Encoding
@@ -40,6 +39,7 @@ from seqexp.settings import Count, Encoding
 Role = Literal["source", "target", "id", "split", "group"]
 Unit = Literal["word", "char"]
 
+_ROLES = ("source", "target", "group")
 _PLAIN = (".tsv", ".txt")
 _BETWEEN_PARTS = " ||| "
 _USUAL_SIDES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
@@ -67,7 +67,6 @@ class Pairs(Reader):
     lowercase: bool = False
     min_count: Count = 1
     max_vocabulary: Count | None = None
-    _entity: str | None = field(default=None, init=False)
 
     codec_type = WordCodec
     label_kinds = (Transcript, Class, Number, LabelSet)
@@ -90,7 +89,7 @@ class Pairs(Reader):
 
     @property
     def _names(self) -> Columns:
-        group = {"group": (self._entity,)} if self._entity else {}
+        group = {"group": (self.settled["group"],)} if self.settled.get("group") else {}
         return {**_USUAL_NAMES, **group, **self._chosen}
 
     def _files(self, root: Path) -> tuple[dict[Path, str], dict[Path, Path]]:
@@ -128,13 +127,9 @@ class Pairs(Reader):
         sources: dict[tuple[str, str], str] = {}
         splits, targets = self._files(root)
         withheld = {path: (split, set[bool]()) for path, split in splits.items()}
-        self._entity = None
-        is_flat = self.header and not (
-            targets or has_translations(next(iter(splits)), self.encoding)
-        )
-        if is_flat and "group" not in self._chosen:
-            roles = ("source", "target", "group")
-            self._entity = entity_column(self, splits, self._names, roles, self.encoding)
+        if self.header and not targets and not has_translations(next(iter(splits)), self.encoding):
+            names = {**_USUAL_NAMES, **self._chosen}
+            settle_columns(self, splits, _ROLES, names, self._chosen, self.encoding, False)
         self.grouped_by = self._names.get("group", ["source"])[0]
         for path, (file_split, flags) in withheld.items():
             rows = self._rows(path, labelled=True)
@@ -225,10 +220,6 @@ class Pairs(Reader):
             indices = locate(path, header, required)
             if any(i == indices["target"] for r, i in indices.items() if r.startswith("source")):
                 raise _both_sides(path, indices["target"] + 1)
-        if labelled and "source" not in chosen:
-            question = second_text(path, "source", "target", names, self.encoding)
-            if question:
-                self.ask(question)
         lists = ["target"] if self.needs(LabelSet) else []
         for number, row in table_rows(path, required, names, self.encoding, False, lists):
             yield f"{path}, row {number}", _joined(row, chosen)
@@ -278,11 +269,12 @@ def _both_sides(path: Path, column: int | str) -> SeqexpError:
     )
 
 
-def _joined(row: dict[str, str], chosen: Iterable[str]) -> dict[str, str]:
+def _joined(row: dict[str, str], chosen: Collection[str]) -> dict[str, str]:
     """The cells in one spelling, with the parts of the source as one text."""
-    parts = parts_in(row, "source", chosen)
-    source = _BETWEEN_PARTS.join(parts) if any(parts) else ""
-    return {role: _plain(cell) for role, cell in (row | {"source": source}).items()}
+    if "source[1]" in chosen:
+        parts = parts_in(row, "source", chosen)
+        row["source"] = _BETWEEN_PARTS.join(parts) if any(parts) else ""
+    return {role: _plain(cell) for role, cell in row.items()}
 
 
 def _plain(text: str) -> str:

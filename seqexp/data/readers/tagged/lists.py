@@ -1,25 +1,23 @@
 """JSON Lines and Parquet with a sentence in each row, as lists of its words and of their tags."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqexp.data.io.files import suffix_of
+from seqexp.data.io.class_labels import class_names
 from seqexp.data.io.headers import names_of, require
 from seqexp.data.io.json_lines import refuse_surrogates
 from seqexp.data.io.objects import objects_in
-from seqexp.data.io.parquet import open_parquet
-from seqexp.data.io.tables import PARQUET_SUFFIXES, no_rows
+from seqexp.data.io.tables import no_rows
 from seqexp.data.labels import text_of
 from seqexp.data.readers.tagged.conll import WORD_NAMES
 from seqexp.data.record import Record
 from seqexp.data.split_names import split_named
 from seqexp.errors import SeqexpError
 
-_NO_TAG = ("-1", "-100")
+_NO_TAG = {"-1": "", "-100": ""}
 """Hugging Face's ids for a class that is withheld, and for one that is not scored."""
 
 
@@ -83,11 +81,5 @@ class ListFile:
 
     def _tag_names(self, column: str | None) -> dict[str, str]:
         """Hugging Face writes tags as ids, and their names in a Parquet file's metadata."""
-        if suffix_of(self.path) not in PARQUET_SUFFIXES:
-            return {}
-        with open_parquet(self.path) as file:
-            about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-            feature = about.get("info", {}).get("features", {}).get(column) or {}
-            feature = feature[0] if isinstance(feature, list) else feature.get("feature", {})
-            names = {str(index): name for index, name in enumerate(feature.get("names", ()))}
-        return names | dict.fromkeys(_NO_TAG, "") if names else {}
+        names = class_names(self.path, {"tag": (column or "",)}, in_lists=True).get("tag", [])
+        return {str(index): name for index, name in enumerate(names)} | (_NO_TAG if names else {})

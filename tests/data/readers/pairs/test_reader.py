@@ -151,11 +151,44 @@ def test_a_second_text_is_part_of_the_source_or_is_left_out_by_name(tmp_path, cl
         (["not at all good", "very good indeed"], "{k}"),
         (["Ann Lee", "2024-03-01 10:00:00"], "{n}"),
         ([["a list of words"], []], "{n}"),
+        (["Mon Apr 06 22:19:45 PDT 2009", "Tue Apr 07 10:00:00 PDT 2009"], "{n}"),
+        (["New York City", "Salt Lake City", "北京市"], "{n}"),
     ],
-    ids=["constant", "variant", "label's name", "author or date", "list"],
+    ids=["constant", "variant", "label's name", "author or date", "list", "tweet's date", "place"],
 )
 def test_other_columns_raise_no_question(tmp_path, values, target):
     assert len(pairs_in(table_with(tmp_path / "a.jsonl", "other", values, target))) == 20
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["यह किताब बहुत अच्छी है", "मैंने यह नहीं पढ़ी"],
+        ["ฉันชอบกินข้าวมากที่สุด", "วันนี้อากาศดีเราไปโรงเรียน"],
+        ["Translate English to French", "Translate French to English"],
+        [f"A{one}{two} Meets B{one}{two}" for one in "abcdef" for two in "abcdef"],
+    ],
+    ids=["Hindi", "Thai", "instruction", "titles"],
+)
+def test_sentences_of_any_script_are_not_left_out_in_silence(tmp_path, values):
+    with pytest.raises(SeqexpError, match=r"source=\[other,input\]"):
+        pairs_in(table_with(tmp_path / "a.jsonl", "other", values, "{n}"))
+
+
+def test_a_column_with_the_prompt_and_its_answer_is_not_offered_as_input(tmp_path):
+    rows = [[f"Say the number {n}.", "", f"It is {n}."] for n in range(20)]
+    table = pd.DataFrame(rows, columns=["instruction", "input", "output"])
+    table.assign(text=list(map(" ".join, rows))).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(SeqexpError, match=r"source=\[instruction,input\]"):
+        pairs_in(tmp_path)
+
+
+def test_a_trained_run_reads_new_files_by_its_own_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("input,output\n" + "".join(f"w{n},{n}\n" for n in range(20)))
+    codec = prepare(harness.experiment("pairs", f"dataset.root={tmp_path / 'a.csv'}").reader).codec
+    path = table_with(tmp_path / "b.jsonl", "note", ["seen by me", "seen by you"], "{n}")
+    reader = harness.experiment("pairs", f"dataset.root={path}").reader
+    assert len(prepare(reader, codec).splits["test"]) == 20
 
 
 DIRECTION = ["dataset.columns.source=en", "dataset.columns.target=de"]
@@ -215,13 +248,13 @@ def test_a_classifier_is_not_scored_on_text_of_another_script(tmp_path, dataset)
         prepare(experiment.reader)
 
 
-def by_authors(folder, dataset, count, label="{0}", *overrides):
+def by_authors(folder, dataset, count, label="{0}", *overrides, column="author"):
     """The authors in each split. An author's name is the first word of each of their texts."""
     authors = ["a" + "abcdefghij"[n % count % 10] * (1 + n % count // 10) for n in range(120)]
     rows = [
         f"{a} {n},{label.format(len(a) % 2 + (a[1] < 'c'), a)},{a}" for n, a in enumerate(authors)
     ]
-    (folder / "all.csv").write_text("\n".join(["text,label,author", *rows]))
+    (folder / "all.csv").write_text("\n".join([f"text,label,{column}", *rows]))
     settings = [f"dataset.root={folder}", "task=classification", "dataset.min_count=1", *overrides]
     splits = prepare(harness.experiment(dataset, *settings).reader).splits.values()
     return [{words.split()[0] for words in corpus.all_texts("words")} for corpus in splits]
@@ -236,3 +269,26 @@ def test_an_authors_texts_stay_in_one_split(tmp_path, dataset, role):
     assert (
         sum(map(len, by_authors(tmp_path, dataset, 5, "{0}", f"dataset.columns.{role}=text"))) > 5
     )
+
+
+@pytest.mark.parametrize(("dataset", "role"), [("pairs", "group"), ("documents", "source")])
+def test_entities_under_an_unusual_name_are_asked_about_if_they_share_labels(
+    tmp_path, dataset, role
+):
+    setting = f"dataset.columns.{role}=handle"
+    with pytest.raises(SeqexpError, match=setting):
+        by_authors(tmp_path, dataset, 20, column="handle")
+    assert sum(map(len, by_authors(tmp_path, dataset, 20, "{0}", setting, column="handle"))) == 20
+
+
+def test_a_score_that_gives_the_label_names_no_entities(tmp_path):
+    rows = "".join(f"w{n},{'ab'[n % 40 < 20]},{n % 40 / 40}\n" for n in range(400))
+    (tmp_path / "a.csv").write_text("text,label,score\n" + rows)
+    assert len(pairs_in(tmp_path)) == 400
+
+
+def test_files_of_other_kinds_are_not_taken_for_languages(tmp_path):
+    for name in ("data.zip", "paper.pdf"):
+        (tmp_path / name).touch()
+    with pytest.raises(SeqexpError, match="Found no table"):
+        pairs_in(tmp_path)
