@@ -8,6 +8,7 @@ defaults:
 dataset:
   root: ???
   columns: {id: tailnum, time: departure, label: dest}
+  split_by: id  # the test is of other aircraft
 
 trainer:
   epochs: 20

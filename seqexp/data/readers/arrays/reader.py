@@ -87,9 +87,11 @@ class Arrays(SeriesReader):
             return RollCodec.fit(train)
         if self.needs(NextSymbol):
             return IdCodec.fit(train)
+        return super().fit(train)
+
+    def fitter(self) -> SeriesFitter:
         forecast = None if self.forecast is None else list(map(str, self.forecast))
-        fitter = SeriesFitter(forecast=forecast, ids=self.symbols, exact_labels=self._exact_labels)
-        return self.fit_series(fitter, train)
+        return SeriesFitter(forecast=forecast, ids=self.symbols, exact_labels=self._exact_labels)
 
     def _files(self, root: Path) -> dict[Path, str]:
         """Each file's split. There are none if the root has a file for each sequence."""

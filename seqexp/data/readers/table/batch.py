@@ -121,9 +121,12 @@ class SeriesBatch(RaggedBatch):
 
     @property
     def clock(self) -> np.ndarray:
-        """(N,) the times. Series without any end together, with their last rows at -1."""
-        if self.times is not None:
-            return self.times
+        """(N,) the times. Series that have none are taken to end together."""
+        return self.from_end if self.times is None else self.times
+
+    @property
+    def from_end(self) -> np.ndarray:
+        """(N,) each row's position in its sequence, whose last row is at -1."""
         return np.arange(len(self.values), dtype=float) - self.offsets[1:].repeat(self.lengths)
 
     def gaps(self) -> np.ndarray:

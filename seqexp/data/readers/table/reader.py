@@ -117,11 +117,9 @@ class Table(SeriesReader):
             raise SeqexpError("The stand-in has its own columns and splits. Set dataset.root too.")
         return self._with_labels(stays({"train": 1200, "valid": 200, "test": 400}))
 
-    def fit(self, train: Iterable[Record]) -> SeriesCodec:
+    def fitter(self) -> SeriesFitter:
         fitter = replace(self._fitter, min_count=self.min_count, cycles=self.calendar)
-        if self.forecast is not None:
-            fitter = replace(fitter, forecast=self.forecast)
-        return self.fit_series(fitter, train)
+        return fitter if self.forecast is None else replace(fitter, forecast=self.forecast)
 
     def fit_for_tuning(self, train: Iterable[Record], base: Codec) -> Codec:
         assert isinstance(base, SeriesCodec)

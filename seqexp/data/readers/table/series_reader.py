@@ -1,12 +1,18 @@
 """What the readers of tables and arrays share: their settings for forecasting and for time."""
 
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from seqexp.data.codec import Codec
 from seqexp.data.io.times import format_time
+from seqexp.data.kinds import Target
+from seqexp.data.labels import is_present
 from seqexp.data.reader import Reader
-from seqexp.data.readers.table.batch import SeriesBatch
+from seqexp.data.readers.table.batch import SeriesBatch, changes
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.temporal import (
@@ -14,19 +20,23 @@ from seqexp.data.readers.table.temporal import (
     find_cutoffs,
     pieces,
     scored_from,
+    share_a_clock,
     start_of_test,
 )
+from seqexp.data.readers.table.windows import are_windows
 from seqexp.data.record import Record, role_of
 from seqexp.data.record_batch import Batched
 from seqexp.data.splits import Division, SplitOptions, as_test_data, missing_splits, split_sizes
+from seqexp.data.targets import NextClass
 from seqexp.errors import SeqexpError
 
 
 class Outlook(NamedTuple):
-    """What a forecasting task needs of the data: its horizon, and whether it names a season."""
+    """How many later rows a task predicts, whether it names a season, and if they are classes."""
 
     horizon: int = 1
     seasonal: bool = False
+    classes: bool = False
 
 
 @dataclass(kw_only=True)
@@ -34,7 +44,7 @@ class SeriesReader(Reader):
     """A record's data is a `Series`. The settings are described in `conf/dataset/table.yaml`.
 
     Attributes:
-        outlook: None unless the task is to forecast. It is part of the cache key.
+        outlook: None unless the task predicts later rows. It is part of the cache key.
     """
 
     split_by: Literal["time", "id"] | None = None
@@ -42,13 +52,25 @@ class SeriesReader(Reader):
     own_scale: bool = True
     outlook: Outlook | None = field(default=None, init=False)
 
+    _share_a_clock = False
+
+    @abstractmethod
+    def fitter(self) -> SeriesFitter:
+        """What the files and the settings fix of the codec. It is called after `read`."""
+
+    def set_target(self, kind: type[Target]) -> None:
+        super().set_target(kind)
+        self.outlook = Outlook(classes=True) if kind is NextClass else None
+
     def set_outlook(self, horizon: int, season: int) -> None:
         self.outlook = Outlook(horizon, seasonal=season > 1)
 
     @property
     def by_time(self) -> bool:
         """Whether the missing splits are the latest rows."""
-        return self.split_by == "time" if self.split_by else self.outlook is not None
+        if self.split_by or self.outlook is None:
+            return self.split_by == "time"
+        return self._share_a_clock or not self.outlook.classes
 
     def split_options(self) -> SplitOptions:
         if self.by_time and self.cross_validates:
@@ -62,12 +84,14 @@ class SeriesReader(Reader):
 
     def continued(self, records: Iterable[Record]) -> Iterable[Record]:
         """Other files for a run that was split by time are scored from where its test began."""
+        if self.outlook and self.outlook.classes:
+            self._share_a_clock = share_a_clock(records)
         records = self._joined(records)
         codec = self.trained_codec
-        if self.reopened or not (self.by_time and isinstance(codec, SeriesCodec)):
+        if self.reopened or self.split_by == "id" or not isinstance(codec, SeriesCodec):
             return records
-        start = codec.settled.get("test_from") if codec.gap_scale else None
-        if start is None:
+        start = codec.settled.get("test_from")
+        if start is None or not codec.gap_scale:
             return records
         test = list(as_test_data(records))
         if any(r.data.times is None or r.data.dated != codec.dated for r in test):
@@ -105,19 +129,50 @@ class SeriesReader(Reader):
         return joined
 
     def divide(self, records: Iterable[Record]) -> Division:
-        missing = missing_splits(split_sizes(records)) if self.by_time else ["train"]
+        options = self.split_options()
+        missing = missing_splits(split_sizes(records))
         if "train" in missing:
             return super().divide(records)
+        self._refuse_windows(records, has_test=not (options.folds or "test" in missing))
+        if not self.by_time:
+            return super().divide(records)
         horizon = (self.outlook or Outlook()).horizon
-        cutoffs = find_cutoffs(records, missing, self.holdout, horizon)
+        cutoffs = find_cutoffs(records, self._has_target, missing, self.holdout, horizon)
         start = cutoffs.times["test"] if "test" in missing else start_of_test(records)
         self.settled["test_from"] = start
         return Division(Batched(pieces(records, cutoffs.times)), cutoffs.description)
 
-    def fit_series(self, fitter: SeriesFitter, train: Iterable[Record]) -> SeriesCodec:
-        """Fit the codec. Only forecasting fills in absent rows and scales each series."""
-        fitter = replace(fitter, similar_labels=self.similar_labels)
-        if self.outlook is None:
+    def _refuse_windows(self, records: Iterable[Record], has_test: bool) -> None:
+        if self.allow_repeats or self.target_kind or self.fitter().ids:
+            return
+        if are_windows(records, has_test, self.by_time):
+            self.ask(
+                "The sequences overlap, as windows that were cut from one series do, so the test "
+                "would score rows that the model has trained on. For task=forecasting, give each "
+                "series whole, since every row is then forecast from those before it. Or put the "
+                "earlier windows in a file named train and the later ones in one named test, or "
+                "name each window's recording as its group. If the overlap belongs to the task, "
+                "set dataset.allow_repeats=true."
+            )
+
+    def _has_target(self, batch: SeriesBatch) -> np.ndarray:
+        """(N,) which rows count towards a cut-off. A file may go on with covariates alone."""
+        fitter = self.fitter()
+        names = batch.names or list(map(str, range(batch.values.shape[1])))
+        chosen = np.isin(names, fitter.forecast or ())
+        if chosen.any():
+            known = is_present(batch.values[:, chosen]).any(axis=1)
+        elif fitter.label_column or self.outlook is None or self.outlook.classes:
+            known = is_present(batch.tags)
+        else:
+            changing = [changes(column, batch.offsets).any() for column in batch.values.T]
+            known = is_present(batch.values[:, changing]).any(axis=1)
+        return known if known.any() else ~known
+
+    def fit(self, train: Iterable[Record]) -> Codec:
+        """Only forecasting fills in absent rows and scales each series."""
+        fitter = replace(self.fitter(), similar_labels=self.similar_labels)
+        if self.outlook is None or self.outlook.classes:
             return fitter.fit(train, self.notes)
         fitter = replace(fitter, fill_gaps=self.fill_gaps, own_scale=self.own_scale)
         codec = fitter.fit(train, self.notes)

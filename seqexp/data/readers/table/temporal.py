@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,19 +27,35 @@ class Cutoffs(NamedTuple):
     description: dict[str, str]
 
 
+def share_a_clock(records: Iterable[Record]) -> bool:
+    """Whether the times are dates, or numbers at which most series of a split end together."""
+    ends: Counter[tuple[str, float]] = Counter()
+    for batch in SeriesBatch.gather(records):
+        if batch.times is None or batch.dated:
+            return batch.dated
+        ends.update(zip(batch.splits, batch.times[batch.offsets[1:] - 1].tolist(), strict=True))
+    latest = dict(sorted(ends))
+    return 2 * sum(ends[end] for end in latest.items()) > ends.total()
+
+
 def find_cutoffs(
-    records: Iterable[Record], missing: list[str], share: float, horizon: int
+    records: Iterable[Record],
+    has_target: Callable[[SeriesBatch], np.ndarray],
+    missing: list[str],
+    share: float,
+    horizon: int,
 ) -> Cutoffs:
     """One cut-off for all series, since they may move together.
 
     Args:
+        has_target: Which rows of a batch count.
         missing: The splits to make, with the latest first.
         share: Of the training rows, for each. It also gets at least `horizon` distinct times.
     """
     clocks = []
     for batch in SeriesBatch.gather(records):
         training = batch.splits.apply("train".__eq__, bool).repeat(batch.lengths)
-        clocks.append(batch.clock[training])
+        clocks.append(batch.clock[training & has_target(batch)])
     times, counts = np.unique(np.concatenate(clocks), return_counts=True)
     before = np.append(0, counts.cumsum())
     start = len(times)

@@ -177,3 +177,36 @@ def test_a_random_walk_that_all_shops_share_cannot_be_learned(cli, write, tmp_pa
     result = json.loads((tmp_path / "run/result.json").read_text())
     naive = next(each for each in result["baselines"] if each["name"] == "last value")
     assert result["test"]["rmse"] > 0.7 * naive["rmse"]
+
+
+@pytest.mark.parametrize("target", ["x", "label", "chosen"])
+def test_later_rows_without_a_target_do_not_move_the_cutoffs(write, target):
+    frame = shops(times=pd.date_range(DAYS[0], periods=64)).assign(area=7.5)
+    if target != "x":
+        frame["price"] = frame.x % 3
+    frame["x"] = frame.x.where(frame.x < 50)
+    root = write(all=frame.rename(columns={"x": target}))
+    data = prepared(root, *["dataset.forecast=[chosen]"] * (target == "chosen"))
+    counts = [corpus.tokens["next_count"].sum() for corpus in data.splits.values()]
+    assert sorted(counts) == [4 * 5, 4 * 5, 4 * 39]
+
+
+@pytest.mark.parametrize("times", [DAYS, range(50)])
+def test_the_next_class_of_series_on_one_clock_is_tested_on_the_latest_rows(write, times):
+    states = np.random.default_rng(0).choice(["up", "down"], 50)
+    root = write(all=shops(10, times).assign(label=np.tile(states, 10)))
+    data = prepared(root, "task=next_tag")
+    assert data.splits["test"].tokens["next_tagged"].reshape(10, 50).sum(axis=0)[44:49].sum() == 50
+    assert data.splits["train"].lengths.tolist() == [40] * 10
+    with pytest.raises(SeqexpError, match=r"train on their future.*dataset\.split_by=id"):
+        prepared(root, "task=next_tag", "dataset.folds=3", "dataset.fold=1")
+
+
+def test_the_next_class_of_sessions_is_tested_on_whole_sessions(write):
+    random = np.random.default_rng(0)
+    frame = pd.concat(
+        pd.DataFrame({"id": n, "time": range(n), "label": random.choice(["a", "b"], n)})
+        for n in range(20, 40)
+    )
+    data = prepared(write(all=frame), "task=next_tag")
+    assert [len(data.splits[split]) for split in ("train", "valid", "test")] == [16, 2, 2]
