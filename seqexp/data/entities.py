@@ -10,12 +10,14 @@ from enum import IntEnum
 import numpy as np
 
 from seqexp.data.categorical import Categorical
-from seqexp.data.labels import LabelColumn, is_present
+from seqexp.data.labels import LabelColumn, is_present, keys_of
 
 MANY = 20
 """Fewer values than this are not taken for identifiers by their number or their order alone."""
 _FEW = 10
 """Fewer values than this are categories, unless their column is named for entities."""
+FEW_EACH = 5
+"""A value that more sequences share than this, on average, may as well be a category."""
 
 _ENTITY = re.compile(
     r"(patient|subject|participant|person|individual|respondent|user|account|customer|client"
@@ -23,9 +25,10 @@ _ENTITY = re.compile(
     r"(id|uuid|key|no|nr|num|number|code|name)?|(pat|pt|u?subj|cust|acct)(id|no)|pid|uid|mrn|ssn"
 ).fullmatch
 _CATEGORIES = {
-    *("ward", "department", "diagnosis", "type", "kind", "category", "class"),
+    *("ward", "department", "type", "kind", "category", "class"),
+    *("diagnosis", "dx", "icd", "icd9", "icd10", "drg"),
     *("country", "region", "state", "city", "zip", "postcode"),
-    *("age", "year", "month", "week", "day", "hour"),
+    *("age", "dose", "year", "month", "week", "day", "hour"),
 }
 
 
@@ -72,17 +75,33 @@ def evidence_for(name: str, column: LabelColumn, labels: np.ndarray) -> Evidence
     labelled = rare & (labels[present] >= 0)
     values, labels = codes[labelled], labels[present][labelled]
     agreement = _agreement(values, labels)
+    is_text = isinstance(column, Categorical)
+    # A measurement may decide the label too, but then similar values have similar labels.
+    if agreement and not is_text and smoothness(values, labels) > agreement / 2:
+        agreement = 0
     decides = agreement > 0.5
-    many = count >= MANY and count**2 > len(codes)
-    if not isinstance(column, Categorical):
-        # A measurement may decide the label too, but then similar values have similar labels.
-        decides = decides and _smoothness(values, labels) < agreement / 2
-        many = many and decides
+    is_id = _words(name)[-1:] in (["id"], ["uuid"])
     if names_category(name):
-        return Evidence.OPEN if many and decides else Evidence.NONE
-    if many or _words(name)[-1:] in (["id"], ["uuid"]):
+        return Evidence.OPEN if is_id and decides else Evidence.NONE
+    seldom_recur = count >= MANY and sizes[codes[rare]].mean() <= FEW_EACH
+    if is_id or (seldom_recur and (is_text or decides)):
         return Evidence.LABELS if decides else Evidence.COUNT
-    return Evidence.OPEN if decides else Evidence.NONE
+    may_leak = decides or (agreement > 0.2 and count**2 > len(codes))
+    return Evidence.OPEN if may_leak else Evidence.NONE
+
+
+def count_rows(*columns: LabelColumn) -> int:
+    """The number of distinct rows that these columns make."""
+    keys = keys_of(columns[0])
+    for column in columns[1:]:
+        one, other = (np.unique(each, return_inverse=True)[1] for each in (keys, keys_of(column)))
+        keys = one << 32 | other
+    return len(np.unique(keys))
+
+
+def are_paired(one: LabelColumn, other: LabelColumn) -> bool:
+    """Whether each value of one goes with a single value of the other, both ways."""
+    return count_rows(one) == count_rows(other) == count_rows(one, other)
 
 
 def _words(name: str) -> list[str]:
@@ -111,8 +130,9 @@ def _agreement(values: np.ndarray, labels: np.ndarray) -> float:
     return 1 - differing / by_chance if is_clear else 0
 
 
-def _smoothness(values: np.ndarray, labels: np.ndarray) -> float:
+def smoothness(values: np.ndarray, labels: np.ndarray) -> float:
     """The correlation between the mean labels of neighbouring values."""
     counts = np.bincount(values)
     means = np.bincount(values, labels)[counts > 0] / counts[counts > 0]
-    return float(1 - np.mean(np.diff(means) ** 2) / (2 * means.var()))
+    varies = len(means) > 1 and means.var() > 0
+    return float(1 - np.mean(np.diff(means) ** 2) / (2 * means.var())) if varies else 0

@@ -128,6 +128,11 @@ def to_array(labels: LabelColumn) -> np.ndarray:
     return labels.to_numpy() if isinstance(labels, Categorical) else labels
 
 
+def keys_of(column: LabelColumn) -> np.ndarray:
+    """Numbers that are equal where the entries are."""
+    return column.codes if isinstance(column, Categorical) else column
+
+
 def is_present(labels: LabelColumn) -> np.ndarray:
     """A mask that is true where a number or a text is not missing."""
     if isinstance(labels, Categorical):

@@ -165,6 +165,11 @@ class Reader(ABC):
         if not self.reopened:
             raise SeqexpError(question)
 
+    @property
+    def settled_choices(self) -> dict[str, Any]:
+        """The choices to read by: those of the trained run, or else those made so far."""
+        return self.trained_codec.settled if self.trained_codec else self.settled
+
     def follows(self, rule: str) -> bool:
         """Whether to read by a rule. A run that trained without it keeps its own data as it was."""
         self.settled[rule] = True

@@ -145,6 +145,19 @@ def missing_splits(present: Iterable[str]) -> list[str]:
     return [split for split in reversed(SPLITS) if split not in roles]
 
 
+def shared_group(
+    seen: dict[str, str], groups: Iterable[str | None], splits: Iterable[str], noun: str
+) -> SeqexpError | None:
+    """The fault of a group that the files put in two splits. `seen` has each one's split so far."""
+    for group, split in dict.fromkeys(zip(groups, map(role_of, splits), strict=True)):
+        if group is not None and seen.setdefault(group, split) != split:
+            return SeqexpError(
+                f"The {noun} {group} is in {seen[group]} and in {split}. Give each {noun} one "
+                "split."
+            )
+    return None
+
+
 def _test_batches(records: Iterable[Record], has_test: bool) -> Iterator[RecordBatch]:
     for batch in batches_of(records):
         if has_test:

@@ -14,7 +14,7 @@ from seqexp.data.io.cells import Decimal, Spellings, is_total
 from seqexp.data.io.column import Column
 from seqexp.data.io.columnar import ColumnTable
 from seqexp.data.io.times import Times
-from seqexp.data.labels import LabelColumn, is_present
+from seqexp.data.labels import LabelColumn, is_present, keys_of
 from seqexp.data.record import role_of
 from seqexp.data.split_names import split_of_cell
 from seqexp.errors import SeqexpError
@@ -79,7 +79,7 @@ class Sequences:
         """Each sequence's first value, and the positions that have another."""
         present = is_present(column)
         first = self.first(present)
-        keys = column.codes if isinstance(column, Categorical) else column
+        keys = keys_of(column)
         return column[first], present & (keys != keys[first].repeat(self.lengths))
 
     def refuse(self, column: Column, faulty: np.ndarray, problem: str, ids: np.ndarray) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from seqexp.data import limits
 from seqexp.data.categorical import Categorical, object_array
 from seqexp.data.corpus import offsets_of
+from seqexp.data.entities import are_paired, names_entity
 from seqexp.data.io.arrays import open_arrays
 from seqexp.data.readers.arrays.files import RawSeries, Role, without_unlabelled
 from seqexp.data.readers.table.batch import SeriesBatch, column_of
@@ -94,6 +95,7 @@ class PackFile:
         name: Begins the sequences' ids, where the file gives none.
         split: Of the sequences for which the file gives none.
         noun: What messages call one of its sequences.
+        finds_groups: Whether an array with a name such as `subject` may give the groups.
     """
 
     path: Path
@@ -102,6 +104,7 @@ class PackFile:
     predicting: bool
     notes: Counter[str]
     noun: str = "sequence"
+    finds_groups: bool = False
 
     def read(self, names: Mapping[str, str]) -> Iterator[Pack]:
         """The sequences of an .npz or HDF5 file. `names` has the user's name for each role."""
@@ -147,6 +150,8 @@ class PackFile:
                     f"{some(loaders, 12) or 'none'}. Name the right one with "
                     f"dataset.names.{role}=NAME."
                 )
+        if self.finds_groups and not {wanted["groups"], wanted["splits"]} & set(loaders):
+            wanted["groups"] = _entities(loaders, wanted) or "groups"
         unused = [name for name in loaders if name not in wanted.values()]
         if unused:
             note = f"array(s) not used, as dataset.names gives them no role ({some(unused)})"
@@ -162,6 +167,19 @@ class PackFile:
         ids = texts.get("ids") or [f"{self.name}:{number}" for number in numbers]
         place = f"{self.path}, {self.noun}"
         return Pack(arrays, lengths, ids, splits, texts.get("groups"), place, numbers)
+
+
+def _entities(loaders: Mapping[str, Callable[[], Any]], roles: Mapping[str, str]) -> str | None:
+    """The array that names each sequence's patient or other entity, unless that is its label."""
+    if roles["labels"] not in loaders:
+        return None
+    for name in loaders:
+        if name not in roles.values() and names_entity(name.removesuffix("s")):
+            found, labels = (np.asarray(loaders[each]()) for each in (name, roles["labels"]))
+            is_label = labels.dtype.kind != "f" and found.shape == labels.shape
+            if found.shape == labels.shape[:1] and not (is_label and are_paired(found, labels)):
+                return name
+    return None
 
 
 def _text(item: Any) -> str:

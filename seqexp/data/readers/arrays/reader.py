@@ -25,9 +25,10 @@ from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.series_reader import SeriesReader
-from seqexp.data.record import Record, role_of
+from seqexp.data.record import Record
 from seqexp.data.record_batch import BATCH_VALUES, Batched, RecordBatch, RecordList
 from seqexp.data.split_names import split_in
+from seqexp.data.splits import shared_group
 from seqexp.data.targets import LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.errors import SeqexpError
 from seqexp.settings import Encoding, Natural
@@ -103,8 +104,10 @@ class Arrays(SeriesReader):
         flags: dict[str, set[bool]] = defaultdict(set)
         sources = self._sources_of_records(root, files, predicting=False)
         for batch in chain.from_iterable(map(self._batches_in, sources)):
-            if batch.groups is not None:
-                _require_one_split_each(root, split_of_group, batch.groups, batch.splits)
+            if batch.groups is not None and not self.cross_validates:
+                error = shared_group(split_of_group, batch.groups, batch.splits, "group")
+                if error:
+                    raise SeqexpError(f"{root}: {error}")
             if isinstance(batch, SeriesBatch):
                 for split in batch.splits.counts():
                     flags[split] |= minus_one_flags(batch.label[batch.splits.to_numpy() == split])
@@ -137,6 +140,8 @@ class Arrays(SeriesReader):
                 yield _numbered(path, name, split, read_cases(path, self.encoding, self.notes))
                 continue
             file = PackFile(path, str(path) if predicting else name, split, predicting, self.notes)
+            if not predicting and (split == "train" or self.cross_validates):
+                file = replace(file, finds_groups=self.follows("entities"))
             yield from read_matlab(file, names) if suffix_of(path) == ".mat" else file.read(names)
 
     def _validated(self, record: Record) -> Record:
@@ -191,15 +196,3 @@ def _numbered(path: Path, name: str, split: str, cases: Iterable[RawSeries]) -> 
         yield Record(f"{stem}:{index}", case, split)
     if index is None:
         raise SeqexpError(f"{path} has no sequences. Fill it or remove it.")
-
-
-def _require_one_split_each(
-    root: Path, seen: dict[str, str], groups: Iterable[str | None], splits: Iterable[str]
-) -> None:
-    """`seen` has the split of each group so far, and these are added to it."""
-    for group, split in dict.fromkeys(zip(groups, map(role_of, splits), strict=True)):
-        if group is not None and seen.setdefault(group, split) != split:
-            raise SeqexpError(
-                f"In {root}, the group {group} is in {seen[group]} and in {split}. Give each group "
-                "one split."
-            )

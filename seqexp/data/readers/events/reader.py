@@ -163,17 +163,13 @@ class Events(Reader):
         self.settled = {"normal_form": "NFKC"}
         if self.trained_codec is None and self.columns.get("group") is None:
             self.settled |= self._group_in(next(iter(files.values()))[0])
-        self.grouped_by = self._choices.get("group") or self.columns.get("group") or "group"
+        self.grouped_by = self.settled_choices.get("group") or self.columns.get("group") or "group"
         spellings = self._spellings(files.values(), predicting=False)
         for split, parts in files.items():
             if len(parts) > 1:
                 self.notes[f"files read as parts of the {role_of(split)} split"] += len(parts)
             yield from self._read(parts, split, spellings, predicting=False)
         self.settled |= spellings.settled()
-
-    @property
-    def _choices(self) -> dict[str, Any]:
-        return self.trained_codec.settled if self.trained_codec else self.settled
 
     def _group_in(self, part: Part) -> dict[str, str]:
         """The first column without another role that is named for entities, as `user_id` is."""
@@ -187,7 +183,7 @@ class Events(Reader):
         return {"group": found[0]} if found else {}
 
     def _spellings(self, tables: Iterable[Sequence[Part]], predicting: bool) -> Spellings:
-        spellings = Spellings(self._choices)
+        spellings = Spellings(self.settled_choices)
 
         def read(parts: Sequence[Part]) -> object:
             return next(self._read_table(parts, "train", spellings, predicting))
@@ -210,7 +206,7 @@ class Events(Reader):
         for batch in batches:
             marks = None
             if self.marked and batch.marks is not None:
-                marks = normalised(batch.marks, self._choices.get("normal_form"))
+                marks = normalised(batch.marks, self.settled_choices.get("normal_form"))
             batch = in_window(replace(batch, marks=marks), start, self.end)
             empty = batch.token_counts == 0
             if empty.any():
@@ -234,7 +230,7 @@ class Events(Reader):
             needed -= {"end", "split"}
             names.pop("group", None)
         required = {role: names[role] for role in names if role in needed}
-        found_group = None if predicting else self._choices.get("group")
+        found_group = None if predicting else self.settled_choices.get("group")
         if found_group:
             names["group"] = (found_group,)
         table = EventTable(

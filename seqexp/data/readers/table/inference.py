@@ -24,6 +24,7 @@ _QUANTITY = re.compile(
     r"\s?((?:[^\s\d.,:/+-][^\s\d]{0,11}(?:(?<=m)[23])?)?)"
 ).fullmatch
 """A number, perhaps as a bound, and its unit. `12B` is a bed or a seat."""
+_TWO_NUMBERS = re.compile(r"\d{2,3} ?/ ?\d{2,3}(\s?[^\W\d]+)?").fullmatch
 _MOST_LEVELS = 12
 """More numbers than this with one unit are a measurement, and fewer may be a dose's levels."""
 _PADDED = re.compile(r"0\d+").fullmatch
@@ -132,6 +133,12 @@ class Inference:
         """The unit of a measurement that is written as text. That of `<0.5` and `0.7` is ""."""
         first = cells.texts[:1000]
         if self.settles and name != self.label and not all(map(is_number, first)):
+            if sum(map(bool, map(_TWO_NUMBERS, first))) > max(_MOST_LEVELS, len(first) / 2):
+                problem = (
+                    f"holds two numbers. Give each a column, or set dataset.columns.ignore=[{name}]"
+                    f" or dataset.columns.categorical=[{name}]"
+                )
+                cells.refuse(cells.test(_TWO_NUMBERS), problem)
             units = Counter(found[1] for found in map(_QUANTITY, first) if found)
             if 2 * units.total() > len(first):
                 unit, count = units.most_common(1)[0]

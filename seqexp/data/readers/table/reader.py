@@ -20,20 +20,20 @@ from seqexp.data.io.headers import Columns, by_name
 from seqexp.data.io.table_files import Part, parts_by_split, tables_at, tables_in, tables_to_predict
 from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.times import is_time_format
-from seqexp.data.labels import spell_number
+from seqexp.data.labels import minus_one_flags, spell_number, withheld_labels
 from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.columns import TableColumns
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.identifiers import Identifiers, require_one_series_each
-from seqexp.data.readers.table.leaks import Leaks
+from seqexp.data.readers.table.leaks import copy_of_label
 from seqexp.data.readers.table.series import Series
 from seqexp.data.readers.table.series_reader import SeriesReader
 from seqexp.data.readers.table.stand_in import stays
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.data.record_batch import Batched
 from seqexp.data.split_names import split_in
-from seqexp.data.splits import SplitOptions
+from seqexp.data.splits import SplitOptions, shared_group
 from seqexp.data.targets import LabelOptions, LabelSet, NextLabelSet, TokenLabelSet, Transcript
 from seqexp.errors import SeqexpError, some
 from seqexp.settings import Count, Encoding
@@ -96,7 +96,7 @@ class Table(SeriesReader):
         paths = self._paths(path, beside if beside and beside.is_file() else None)
         file_each = self.columns.id is False
         tables = [[Part(file)] for file in paths] if file_each else tables_to_predict(path, paths)
-        spellings = Spellings(self._choices)
+        spellings = Spellings(self.settled_choices)
         load = partial(self._table, labels=None, spellings=spellings, predicting=True)
         spellings.readers += [partial(load, parts, notes=Counter()) for parts in tables]
         for parts in tables:
@@ -118,7 +118,8 @@ class Table(SeriesReader):
         return self._with_labels(stays({"train": 1200, "valid": 200, "test": 400}))
 
     def fitter(self) -> SeriesFitter:
-        fitter = replace(self._fitter, min_count=self.min_count, cycles=self.calendar)
+        cycles = self.calendar and not self.settled.get("dates_tell_labels")
+        fitter = replace(self._fitter, min_count=self.min_count, cycles=cycles)
         return fitter if self.forecast is None else replace(fitter, forecast=self.forecast)
 
     def fit_for_tuning(self, train: Iterable[Record], base: Codec) -> Codec:
@@ -191,10 +192,6 @@ class Table(SeriesReader):
             raise SeqexpError(f"The files in {root} are split already. Unset dataset.cutoffs.")
         return files
 
-    @property
-    def _choices(self) -> dict[str, Any]:
-        return self.trained_codec.settled if self.trained_codec else self.settled
-
     def _table(
         self,
         parts: Sequence[Part],
@@ -236,7 +233,7 @@ class Table(SeriesReader):
             label,
             notes,
             spellings,
-            self._choices,
+            self.settled_choices,
             settles,
         )
         return LongTable(source, inference, predicting)
@@ -244,7 +241,7 @@ class Table(SeriesReader):
     def _tables(self, root: Path, files: dict[str, list[Part]]) -> Iterator["LongTable"]:
         """Each split's table. That for training is read first, and settles how the others are."""
         self.settled = {"normal_form": "NFKC", "units": {}, "identifiers": []}
-        spellings = Spellings(self._choices)
+        spellings = Spellings(self.settled_choices)
         load = partial(self._table, labels=self._labels_file(root), spellings=spellings)
         spellings.readers += [partial(load, parts, notes=Counter()) for parts in files.values()]
         first = {}
@@ -252,10 +249,10 @@ class Table(SeriesReader):
             first["train"] = load(files["train"], notes=self.notes, settles=True)
             is_split = len(files) == len(SPLITS) or "split" in first["train"].layout.roles
             self._settle_identifiers(first["train"], lacks_splits=not is_split)
-        self.grouped_by = self.columns.group or self._choices.get("group", "group")
+        self.grouped_by = self.columns.group or self.settled_choices.get("group", "group")
         for split, parts in files.items():
             table = first.pop(split, None) or load(parts, notes=self.notes)
-            table.follow(self._choices)
+            table.follow(self.settled_choices)
             yield table
         self.settled |= spellings.settled()
 
@@ -266,6 +263,7 @@ class Table(SeriesReader):
         require_one_series_each(table, listed)
         found = Identifiers.of(table, listed, asks=self.columns.group is not False)
         self.settled["identifiers"] = [name.strip() for name in found.left_out]
+        self.settled["dates_tell_labels"] = found.dates_tell_labels
         if self.columns.group is not None:
             return
         if len(found.groups) == 1:
@@ -279,7 +277,10 @@ class Table(SeriesReader):
 
     def _batches(self, root: Path) -> Iterator[SeriesBatch]:
         files = self._files(root)
-        leaks = Leaks()
+        error = None
+        flags: dict[Path, tuple[str, set[bool]]] = {}
+        split_of_group: dict[str, str] = {}
+        holds_out_groups = self.columns.group and not (self._in_time or self.cross_validates)
         found: set[str] = set()
         for (split, parts), table in zip(files.items(), self._tables(root, files), strict=True):
             pieces = table.pieces(self.cutoffs, split)
@@ -292,7 +293,15 @@ class Table(SeriesReader):
             found |= roles
             self.notes.update(table.notes(pieces))
             yield from table.batches(pieces)
-            leaks.add(table, pieces, parts[0].path, split)
+            if table.tags is not None:
+                flags[parts[0].path] = split, minus_one_flags(table.tags)
+                if "train" in roles:
+                    error = error or copy_of_label(table, table.tags, parts[0].path)
+            if holds_out_groups and table.groups is not None:
+                groups = table.groups[pieces.sequences]
+                error = error or shared_group(
+                    split_of_group, groups, pieces.splits, self.grouped_by
+                )
             if len(parts) > 1 and self.columns.id is not False:
                 self.notes[f"files read as parts of one {role_of(split)} table"] += len(parts)
             if "train" in roles:
@@ -300,11 +309,8 @@ class Table(SeriesReader):
 
         empty = [split for split in self._splits_by_time() if split not in found]
         if empty:
-            message = f"dataset.cutoffs leave no row of {root} to {empty[0]}."
-            self.training_error = SeqexpError(message)
-        else:
-            holds_out_groups = self.columns.group and not (self._in_time or self.cross_validates)
-            self.training_error = leaks.error(self.grouped_by if holds_out_groups else None)
+            error = SeqexpError(f"dataset.cutoffs leave no row of {root} to {empty[0]}.")
+        self.training_error = error or withheld_labels(flags)
 
     @property
     def _in_time(self) -> bool:
@@ -334,6 +340,8 @@ class Table(SeriesReader):
         if self.settled["identifiers"]:
             why = "not used, as identifiers (listing one under dataset.columns keeps it)"
             roles[why] = some(self.settled["identifiers"], 40)
+        if self.calendar and self.settled.get("dates_tell_labels"):
+            roles["not used, as each label has a period of its own"] = "the time of day and week"
         # Prophet and Nixtla call the target y, and their other columns are covariates.
         has_y = "y" in table.inputs and not isinstance(table.inputs["y"], Categorical)
         return SeriesFitter(

@@ -128,3 +128,13 @@ def test_hdf5_arrays_that_would_read_as_zeros(tmp_path):
         read(tmp_path)
     with pytest.raises(SeqexpError, match="blank was never written"):
         read(tmp_path, names={"values": "blank"})
+
+
+@pytest.mark.parametrize(("classes", "grouped_by"), [(2, "group"), (20, None)])
+def test_an_array_of_subjects_gives_the_groups_unless_it_is_the_label(
+    tmp_path, classes, grouped_by
+):
+    subjects = np.arange(100) // 5
+    values = np.random.default_rng(0).normal(size=(100, 4, 2))
+    np.savez(tmp_path / "a.npz", values=values, labels=subjects % classes, subjects=subjects)
+    assert prepare(Arrays(root=str(tmp_path / "a.npz"))).grouped_by == grouped_by

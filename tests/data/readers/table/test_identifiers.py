@@ -55,11 +55,22 @@ def keeps_patients_together(data):
         ("who", MRN, COINS),
         ("who", PATIENT + 1001, SORTED),
         ("who", MRN, RANDOM.normal(size=60)[PATIENT]),
+        ("who", MRN, COINS * 4 + np.random.default_rng(2).normal(size=240)),
         ("PatientID", MRN, RANDOM.integers(0, 2, 240)),
         ("subject", PATIENT // 10, COINS),
         ("device_id", PATIENT // 5, COINS),
     ],
-    ids=["text", "own labels", "number", "counted", "regression", "named", "few", "suffix"],
+    ids=[
+        "text",
+        "own labels",
+        "number",
+        "counted",
+        "regression",
+        "noisy",
+        "named",
+        "few",
+        "suffix",
+    ],
 )
 def test_an_entity_is_no_input_and_stays_in_one_split(table, name, values, label, shuffled):
     frame = stays(label, **{name: values})
@@ -82,6 +93,11 @@ def test_a_fold_keeps_an_entity_together(table):
         ("income", RANDOM.integers(10_000, 90_000, 240), COINS),
         ("dose", np.where(PATIENT < 24, np.arange(240) + 7, 0) ** 2, (PATIENT < 24) * MRN % 2),
         ("coupon", np.where(PATIENT < 24, TEXT, "none"), COINS),
+        ("product", np.char.add("p", RANDOM.zipf(1.3, 240).clip(0, 99).astype(str)), COINS),
+        ("breed", np.char.add("b", RANDOM.integers(0, 30, 240).astype(str)), COINS),
+        ("icd10", np.char.add("C", (PATIENT // 2).astype(str)), PATIENT // 2 % 2),
+        ("mass", np.sort(RANDOM.integers(40, 140, 240)), RANDOM.random(240) < PATIENT / 60),
+        ("angle", RANDOM.permutation(240) // 10 * 15, COINS),
         ("member", np.where(PATIENT % 3, "yes", "no"), COINS),
     ],
 )
@@ -159,13 +175,34 @@ def test_the_training_file_decides_for_the_others(tmp_path):
         RANDOM.integers(1, 90_000, 720).cumsum(),
         np.arange(720) // 3,
         np.arange(720) // 2,
+        1.7e9 + 1.5 * np.arange(720),
+        np.where(np.arange(720) % 50, np.arange(720), np.nan),
     ],
-    ids=["rows", "falling", "with gaps", "sequences", "episodes"],
+    ids=["rows", "falling", "with gaps", "sequences", "episodes", "clock", "empty cells"],
 )
 def test_a_counter_is_no_input_unless_it_is_listed(table, counter):
     frame = stays(SORTED).assign(n=counter)
     assert inputs(prepare(table(frame))) == {"pulse"}
     assert inputs(prepare(table(frame, {"numeric": "[n,pulse]"}))) == {"pulse", "n"}
+
+
+def test_numbers_by_which_the_labels_are_sorted_are_asked_about(table):
+    frame = stays(SORTED, age=AGE, n=np.sort(RANDOM.choice(10**7, 240, replace=False)))
+    with pytest.raises(SeqexpError, match=r"static=\[age,n\].*ignore=\[n\]"):
+        prepare(table(frame, {"static": "[age]"}))
+    assert inputs(prepare(table(frame, {"static": "[age,n]"}))) == {"pulse", "age", "n"}
+
+
+@pytest.mark.parametrize(("label", "cycles"), [(SORTED, False), (COINS, True)])
+def test_dates_are_no_input_where_each_label_has_its_own_period(table, label, cycles):
+    frame = stays(label).assign(time=pd.date_range("2024-01-01", periods=720, freq="min"))
+    assert prepare(table(frame)).codec.cycles == cycles
+
+
+def test_an_entity_that_is_the_label_is_in_every_split(table):
+    data = prepare(table(stays(PATIENT % 6, speaker=PATIENT % 6 + 1)))
+    assert inputs(data) == {"pulse"}
+    assert "group" not in data.codec.settled
 
 
 def test_a_counter_is_found_once_rows_are_filtered_and_shuffled(table):

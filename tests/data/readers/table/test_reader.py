@@ -260,16 +260,18 @@ def test_a_group_stays_in_one_split(table):
     assert data.codec.categorical == []
 
 
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        (lambda i, t: f"{i},{t},p{i // 4},{'test' if i > 1 else 'train'}", "patient p0 is in"),
-        (lambda i, t: f"{i},{t},p{i % 2},train", "2 training patient"),
-    ],
-)
-def test_groups_that_would_leak_are_refused(table, row, message):
-    with pytest.raises(SeqexpError, match=message):
-        prepare(table(many(row, "id,time,patient,split"), columns={"group": "patient"}))
+def test_groups_that_would_leak_are_refused(table):
+    text = many(
+        lambda i, t: f"{i},{t},p{i // 4},{'test' if i > 1 else 'train'}", "id,time,patient,split"
+    )
+    with pytest.raises(SeqexpError, match="patient p0 is in"):
+        prepare(table(text, columns={"group": "patient"}))
+
+
+def test_too_few_groups_are_said_to_be_shared(table):
+    text = many(lambda i, t: f"{i},{t},p{i % 2},{i * t % 7}", "id,time,patient,x")
+    (warning,) = prepare(table(text, columns={"group": "patient"})).warnings
+    assert "patients of test and valid are shared with training" in warning
 
 
 def test_nothing_after_a_cut_off_reaches_training(table):
@@ -385,3 +387,10 @@ def test_a_category_has_one_spelling_of_its_spaces_and_letters(table):
     wards = ["day care", "day\u00a0care", "\uff44\uff41\uff59\u3000care"]
     codec = prepare(table(many(lambda i, t: f"{i},{t},{wards[t]},{i % 2}"))).codec
     assert codec.symbols == [["", "<unk>", "day care"]]
+
+
+def test_a_column_of_two_numbers_is_asked_about(table):
+    text = many(lambda i, t: f"{i},{t},{100 + i}/{60 + t},{i % 2}")
+    with pytest.raises(SeqexpError, match=r"'100/60' holds two numbers.*categorical=\[x\]"):
+        prepare(table(text))
+    assert prepare(table(text, columns={"categorical": "[x]"})).codec.categorical == ["x"]
