@@ -94,12 +94,12 @@ def table(folder, items):
 
 def events(folder, items):
     """Copies begin at different times."""
-    rows = (
-        f"s{number},{100 * item.copy + time},{WORDS[symbol]}"
+    rows = [
+        [f"s{number}", 100 * item.copy + time, WORDS[symbol], item.entity]
         for number, item in enumerate(items)
         for time, symbol in zip(np.cumsum(item.symbols), item.symbols, strict=True)
-    )
-    return save(folder / "a.csv", ["id,time,mark", *rows])
+    ]
+    return save_table(folder / "a.csv", ["id", "time", "mark"], rows, "account")
 
 
 def documents(folder, items):
@@ -168,7 +168,7 @@ def ptb(folder, items):
     return text(folder, items)
 
 
-HAVE_ENTITIES = ["arrays", "documents", "handwriting", "speech", "table", "tagged"]
+HAVE_ENTITIES = ["arrays", "documents", "events", "handwriting", "speech", "table", "tagged"]
 SPLITS = {"holdout": ["dataset.holdout=0.2"], "fold": ["dataset.folds=4", "dataset.fold=2"]}
 
 
