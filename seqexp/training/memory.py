@@ -4,7 +4,7 @@ import ctypes
 import gc
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,43 +21,53 @@ _USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 64
 class PeakMemory:
     """The most memory that the steps have taken since this was made.
 
-    A GPU's allocator counts tensors. On a CPU it is the growth of the process, which only Linux
-    tells, plus the `held` bytes that the model has already.
+    A GPU's allocator counts the tensors of every step. On a CPU, some steps are measured one by
+    one, by how far the process grows in them. Its growth over many steps would not do, since that
+    depends on the gaps that earlier jobs left in the heap.
     """
 
-    def __init__(self, device: torch.device, held: int) -> None:
+    def __init__(self, device: torch.device, held: Callable[[], int]) -> None:
+        """`held` gives the bytes that the model and the optimiser hold between steps."""
+        self._held = held
         self._gpu = device if device.type == "cuda" else None
-        self._most = 0
+        self._most = self._positions = 0
         if self._gpu:
             gc.collect()  # An earlier job's tensors may be in a cycle of references.
-        _give_back_freed()
-        self._others = 0 if self._gpu else resident_bytes("VmRSS") - held
-        self._reset()
+            torch.cuda.reset_peak_memory_stats(self._gpu)
 
     @property
     def bytes(self) -> int | None:
-        peak = torch.cuda.max_memory_allocated(self._gpu) if self._gpu else resident_bytes("VmHWM")
-        return max(self._most, peak - self._others) if peak else None
+        """None on a CPU under any system but Linux."""
+        peak = torch.cuda.max_memory_allocated(self._gpu) if self._gpu else 0
+        return max(self._most, peak) or None
+
+    @contextmanager
+    def step(self, number: int, positions: int) -> Iterator[None]:
+        """On a CPU, measure steps 1, 2, 4 and so on, and each that is the largest so far."""
+        if self._gpu or (positions <= self._positions and number.bit_count() > 1):
+            yield
+            return
+        self._positions = max(self._positions, positions)
+        _give_back_freed()
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+        # Mapped files, such as the corpus and the libraries, do not count.
+        others = resident_bytes("VmRSS") - resident_bytes("RssFile") - self._held()
+        yield
+        if peak := resident_bytes("VmHWM"):
+            self._most = max(self._most, peak - resident_bytes("RssFile") - others)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave out what the block takes, and what it keeps, such as the libraries it loads."""
-        self._most, before = self.bytes or 0, resident_bytes("VmRSS")
+        """Leave out what the block takes on a GPU."""
+        self._most = self.bytes or 0
         yield
-        if not self._gpu:
-            self._others += max(0, resident_bytes("VmRSS") - before)
-        self._reset()
-
-    def _reset(self) -> None:
         if self._gpu:
             torch.cuda.reset_peak_memory_stats(self._gpu)
-        else:
-            with suppress(OSError):
-                Path("/proc/self/clear_refs").write_text("5")
 
 
 def resident_bytes(field: str) -> int:
-    """This process's memory now (`VmRSS`) or at its peak (`VmHWM`), or 0 where that is unknown."""
+    """A size from this process's status, such as its peak `VmHWM`, or 0 where that is unknown."""
     status = Path("/proc/self/status")
     found = re.search(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else None
     return int(found[1]) * 1024 if found else 0

@@ -194,6 +194,13 @@ class Updater:
         self._clip = optim.clip
         self._world = machine.world
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the gradient, the averaged weights and the optimiser's state."""
+        states = chain.from_iterable(state.values() for state in self._optimiser.state.values())
+        copies = 2 if self._average else 1
+        return copies * self.gradient.nbytes + sum(getattr(each, "nbytes", 0) for each in states)
+
     def begin(self) -> Tensor | float:
         """Clear the gradient. Returns the factor by which this step's losses are to be scaled."""
         self.gradient.zero_()

@@ -37,9 +37,6 @@ _SHAPE_EPOCHS = 3
 
 
 class Trainer:
-    memory: PeakMemory
-    """It is set by `train`."""
-
     def __init__(
         self,
         experiment: Experiment,
@@ -77,9 +74,8 @@ class Trainer:
         if not self._finished():
             with progress.timing("setup"):
                 self._warm_up()
-        # The weights and their gradient are there already.
-        held = sum(p.nbytes for p in self.task.parameters()) + self.updater.gradient.nbytes
-        self.memory = PeakMemory(self.machine.device, held)
+        weights = sum(parameter.nbytes for parameter in self.task.parameters())
+        self.memory = PeakMemory(self.machine.device, lambda: weights + self.updater.nbytes)
         while not self._finished():
             with progress.timing("data"):
                 step = self._begin_epoch()
@@ -107,7 +103,8 @@ class Trainer:
             self.task.train()
             self.journal.show_epoch(progress, len(step.plan))
             while progress.position < len(step.plan) and not self._validation_due():
-                with progress.timing("compute"):
+                positions = step.loader.positions(progress.position)
+                with self.memory.step(progress.steps + 1, positions), progress.timing("compute"):
                     self._update(step)
                 if progress.steps % self.options.log_every == 0:
                     self._log(step)
@@ -257,7 +254,7 @@ class Trainer:
         rest = {"updater": self.updater.state_dict(), "lanes": lanes, "lr": self.lr}
         rest["buffers"] = self.world.differing_buffers(self.task)
         if self.world.leads:
-            with self.memory.paused(), self.progress.timing("checkpoints"):
+            with self.progress.timing("checkpoints"):
                 self.checkpoints.save_last(self._model() | rest)
         self._saved_at = time.monotonic()
 
