@@ -38,8 +38,8 @@ from seqexp.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 _AFTER_EDIT = (
-    "Train the edited code in another folder, with hydra.run.dir. To train this run further, use "
-    "resume=RUN --trust with --code=stored for that source, or --code=current for the edited code."
+    "Train the edited code in another folder. To train this run further, use resume=RUN --trust "
+    "with --code=stored for that source, or --code=current for the edited code."
 )
 
 

@@ -24,10 +24,11 @@ SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _LIBRARIES = {"seqexp", "torch", "numpy", *sys.stdlib_module_names}
 """These are libraries even where they are installed from a working copy."""
 
-_imported: dict[str, "Module"] = {}
+_found: dict[tuple[str, str | None], "Module"] = {}
+"""By name and file, so that each text is parsed once."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Module:
     """`content` is that of its file. A package without `__init__.py` has neither."""
 
@@ -53,6 +54,22 @@ class Module:
     @cached_property
     def syntax(self) -> Syntax:
         return parse(self.content, self.package)
+
+    @cached_property
+    def reassigned(self) -> set[str]:
+        """The globals, and the attributes of anything but `self`, to which it assigns again."""
+        names = set()
+        for statement in self.syntax.tree.body:
+            is_definition = defined_name(statement)
+            for node in ast.walk(statement):
+                match node:
+                    case ast.Global():
+                        names.update(node.names)
+                    case ast.Name(ctx=ast.Store()) if not is_definition:
+                        names.add(node.id)
+                    case ast.Attribute(ctx=ast.Store()) if ast.unparse(node.value) != "self":
+                        names.add(node.attr)
+        return names
 
     @cached_property
     def functions(self) -> list[tuple[str, Any]]:
@@ -93,15 +110,17 @@ def find(name: str, folders: Sequence[str] = ()) -> Module | None:
         return None
     if not spec.has_location:
         return Module(name, spec, b"") if spec.submodule_search_locations else None
-    known = _imported.get(str(spec.origin))
+    known = _found.get((name, spec.origin))
     if known and known.spec is spec:
         return known
     try:
-        module = Module(name, spec, spec.loader.get_data(spec.origin))  # type: ignore[union-attr]
+        content = spec.loader.get_data(spec.origin)  # type: ignore[union-attr]
     except (OSError, AttributeError):
         return None
-    _imported[str(spec.origin)] = module
-    return module
+    if not known or known.content != content:
+        known = _found[name, spec.origin] = Module(name, spec, content)
+    known.spec = spec
+    return known
 
 
 def _spec(name: str, extra: Sequence[str] = ()) -> ModuleSpec | None:

@@ -1,6 +1,5 @@
 """The definitions that a user's class depends on, followed through all of the user's modules."""
 
-import ast
 import os
 import re
 from collections import defaultdict
@@ -13,7 +12,7 @@ from typing import Any
 
 from seqexp.usercode.modules import Module, find, is_library, overridden, require_current
 from seqexp.usercode.objects import Objects
-from seqexp.usercode.syntax import IMPORT_BY_NAME, Names, Statement, defined_name, digest
+from seqexp.usercode.syntax import IMPORT_BY_NAME, Names, Statement, digest
 
 _DOTTED = re.compile(r"\w+([.:]\w+)*\.?")
 
@@ -128,7 +127,7 @@ class _Trace:
             if name in module.syntax.aliases:
                 meanings = (".".join([home, *rest]) for home, rest in module.syntax.aliases[name])
                 found[f"{module.name}.{name}"].append(sorted(meanings))
-        changing = {name for module in self.modules for name in _changed_in(module)}
+        changing = {name for module in self.modules for name in module.reassigned}
         for module in self.modules:
             for statement in filter(self._statements.__contains__, module.syntax.statements):
                 found[f"{module.name}.{statement.name}".rstrip(".")].append(statement.digest)
@@ -199,15 +198,3 @@ class _Trace:
                 and IMPORT_BY_NAME.intersection(chain(*statement.references))
             ):
                 self.use(module.package, ())
-
-
-def _changed_in(module: Module) -> Iterable[str]:
-    """The globals, and the attributes of anything but `self`, to which the module assigns again."""
-    for statement in module.syntax.tree.body:
-        nodes = () if defined_name(statement) else ast.walk(statement)
-        yield from (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
-    for node in ast.walk(module.syntax.tree):
-        if isinstance(node, ast.Global):
-            yield from node.names
-        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            yield "" if getattr(node.value, "id", None) == "self" else node.attr

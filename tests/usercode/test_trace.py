@@ -169,6 +169,12 @@ def test_the_source_is_that_of_the_modules_in_use_and_none_is_imported_for_it(pr
     assert now() == code
 
 
+def test_a_module_is_parsed_once_until_it_is_edited(project, monkeypatch):
+    before = project(FILES)
+    monkeypatch.delattr("seqexp.usercode.modules.parse")
+    assert project(FILES) == before
+
+
 def test_an_installed_library_is_left_out_unless_it_extends_seqexp(project, tmp_path, monkeypatch):
     files = {
         "mine.py": "import plugin, plain\nclass Net(plugin.Base): size = plain.SIZE",
