@@ -1,7 +1,7 @@
 """Takes out of saved DataFrames what a run does not use, since whoever gets the run gets them."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,12 @@ def remove_unused_columns(folder: Path, config: dict[str, Any]) -> None:
         except Exception:  # A user's reader may raise anything for a column that it lacks.
             return False
 
-    unused = _removable([name for name in header if name not in used.values()], [], changes_nothing)
+    unused = [name for name in header if name not in used.values()]
+    if unused and not changes_nothing(unused):
+        candidates, unused = unused, []
+        for name in candidates:
+            if changes_nothing([*unused, name]):
+                unused.append(name)
     if group and not pivot and list(used.values()).count(used.get("found group", "")) == 1:
         tables = _numbered(tables, used["found group"])
         log.info("The run's copy of the data has numbers in place of the values of %s.", group)
@@ -61,19 +66,6 @@ def remove_unused_columns(folder: Path, config: dict[str, Any]) -> None:
     if unused:
         reasons = [f"\n  {line}" for line in whole.codec.explain() if line.startswith("not used")]
         log.info("The run keeps no values of %s.%s", some(unused, 40), "".join(reasons))
-
-
-def _removable(
-    names: list[str], removed: list[str], changes_nothing: Callable[[list[str]], bool]
-) -> list[str]:
-    """`removed`, and those of `names` that can go too. One trial is enough if all of them can."""
-    if not names or changes_nothing(removed + names):
-        return removed + names
-    if len(names) == 1:
-        return removed
-    half = len(names) // 2
-    removed = _removable(names[:half], removed, changes_nothing)
-    return _removable(names[half:], removed, changes_nothing)
 
 
 def _contents(data: Data) -> list[Any]:

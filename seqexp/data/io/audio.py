@@ -100,18 +100,18 @@ class PartReader:
     """
 
     def __init__(self, uncounted: bool = True) -> None:
-        self._decode = partial(decode, uncounted=uncounted)
+        self.decode = partial(decode, uncounted=uncounted)
         self._decoded: dict[Path, Audio] = {}
 
     def read(self, path: Path, spans: tuple[Span, ...]) -> Audio:
         """Each span counts from the start of the one before it."""
         if not spans:
-            return self._decode(path)
+            return self.decode(path)
         if path not in self._decoded:
             part = _seek(path, spans)
             if part is not None:
                 return part
-        recording = self._decoded.pop(path) if path in self._decoded else self._decode(path)
+        recording = self._decoded.pop(path) if path in self._decoded else self.decode(path)
         self._decoded[path] = recording
         held = sum(audio.samples.size for audio in self._decoded.values())
         while held > _KEPT_SAMPLES and len(self._decoded) > 1:

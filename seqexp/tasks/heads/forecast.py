@@ -24,7 +24,7 @@ from seqexp.tasks.baselines.seasonal import find_season, seasonal_errors, season
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.heads.labelled import no_history
 from seqexp.tasks.objective import Scores
-from seqexp.tasks.plots.numbers import draw_forecasts
+from seqexp.tasks.plots.horizon import draw_bands
 from seqexp.tasks.protocols import Baseline
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,8 @@ class ForecastHead(TokenHead):
     target_keys = ("horizon", "quantiles", "season")
     horizon = 1
     season: int | None = None
+    has_quantiles = False
+    levels: list[float]
     columns: Tensor
 
     def __init__(self, target: NextNumbers, size: int) -> None:
@@ -204,10 +206,15 @@ class ForecastHead(TokenHead):
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         sequence = int(self.targets(corpus).argmax())
         rows = np.arange(*corpus.offsets[sequence : sequence + 2])
-        true = self.last_values(corpus)[rows] + corpus.tokens["ahead"][rows, 0]
-        predicted = self.in_units(corpus, scores["change"], rows)[:, 0, 0]
-        path = folder / "forecasts.png"
-        draw_forecasts(true, predicted, self.target.names, corpus.name(sequence), path)
+        draw_bands(
+            self.observed(corpus)[rows],
+            self.in_units(corpus, scores["change"], rows),
+            np.flatnonzero(corpus.tokens["next_count"][rows]),
+            self.levels if self.has_quantiles else [],
+            self.target.names,
+            corpus.name(sequence),
+            folder / "forecasts.png",
+        )
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """The values that follow each sequence's last token."""

@@ -19,7 +19,7 @@ from seqexp.settings import Count
 from seqexp.tasks.baselines.seasonal import seasonal_errors
 from seqexp.tasks.heads.forecast import ForecastHead
 from seqexp.tasks.objective import Scores
-from seqexp.tasks.plots.horizon import draw_bands, draw_steps
+from seqexp.tasks.plots.horizon import draw_steps
 from seqexp.utils.declarations import declares
 
 log = logging.getLogger(__name__)
@@ -218,18 +218,7 @@ class HorizonHead(ForecastHead):
         return {"change": changes}
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
-        names = self.target.names
-        sequence = int(self.targets(corpus).argmax())
-        rows = np.arange(*corpus.offsets[sequence : sequence + 2])
-        draw_bands(
-            self.observed(corpus)[rows],
-            self.in_units(corpus, scores["change"], rows).__getitem__,
-            np.flatnonzero(corpus.by_sequence(corpus.tokens["next_count"])[sequence]),
-            self.levels if self.has_quantiles else [],
-            names,
-            corpus.name(sequence),
-            folder / "forecasts.png",
-        )
+        super().draw(corpus, scores, folder)
         if self.horizon == 1:
             return
 
@@ -239,7 +228,7 @@ class HorizonHead(ForecastHead):
         curves = {"model": self._metrics_by_step(corpus, scores["change"])}
         for name, season in seasons.items():
             curves[name] = self._metrics_by_step(corpus, self.naive_points(corpus, season))
-        unit = names[0] if len(names) == 1 else "training deviations"
+        unit = self.target.names[0] if len(self.target.names) == 1 else "training deviations"
         draw_steps(curves, self.levels[-1] - self.levels[0], unit, folder / "steps.png")
 
     def prediction(self, forecast: np.ndarray) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What is shown of forecasts over a horizon: some with their bands, and the errors by step."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from seqexp.utils.pictures import FAINT, INK, caption, picture
 
 _MOST_COLUMNS = 5
-_MOST_FORECASTS = 12
+_MOST_MARKS = 16
 _ROWS = 96
 """About how many rows are forecast in a picture, unless one horizon is longer."""
 _TINT = np.array([0.55, 0.33, 0.18])
@@ -20,7 +20,7 @@ Figures = Sequence[Mapping[str, float]]
 
 def draw_bands(
     true: np.ndarray,
-    forecast: Callable[[int], np.ndarray],
+    forecasts: np.ndarray,
     origins: np.ndarray,
     levels: Sequence[float],
     names: Sequence[str],
@@ -31,12 +31,12 @@ def draw_bands(
 
     Args:
         true: (T, K) its values.
-        forecast: From one of the scored `origins` to its (H, Q, K).
+        forecasts: (T, H, Q, K) from each row, of which the `origins` are scored.
         levels: The quantiles' levels, if there are any.
     """
     names = names[:_MOST_COLUMNS]
-    horizon = len(forecast(origins[0]))
-    count = np.clip(_ROWS // horizon, 1, _MOST_FORECASTS)
+    horizon = forecasts.shape[1]
+    count = max(1, _ROWS // horizon)
     last = max(origins[0], origins[-1] + 1 - horizon)
     shown = np.arange(last, origins[0] - 1, -horizon)[:count]
     rows = np.arange(max(0, shown[-1] - max(horizon, 12)), min(len(true), last + horizon + 1))
@@ -51,7 +51,7 @@ def draw_bands(
             for origin in shown:
                 # A step is as wide as its row, so that a horizon of one has a band too.
                 edges = origin + 1.5 + np.arange(horizon + 1)
-                y = forecast(origin)[..., column].T
+                y = forecasts[origin, ..., column].T
                 label = "median" if levels else "forecast"
                 axes.stairs(y[median], edges, baseline=None, lw=1.5, ec="C0", label=label, zorder=2)
                 axes.update_datalim([(edges[0], y.min())])
@@ -60,7 +60,8 @@ def draw_bands(
                     style = {"fill": True, "lw": 0, "color": 1 - _TINT * (n + 1) / (depth + 1)}
                     label = label if n in (0, depth - 1) else "_"
                     axes.stairs(y[high], edges, baseline=y[low], label=label, **style)
-                axes.axvline(edges[0], color=FAINT, lw=0.8, ls=":", label="a forecast begins")
+                if len(shown) <= _MOST_MARKS:
+                    axes.axvline(edges[0], color=FAINT, lw=0.8, ls=":", label="a forecast begins")
             axes.use_sticky_edges = False
             axes.autoscale_view()
             axes.set_ylabel(caption(name, 20))

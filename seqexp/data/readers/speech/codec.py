@@ -15,7 +15,7 @@ from seqexp.data.corpus import Example
 from seqexp.data.kinds import Frames, Target
 from seqexp.data.readers.speech import features
 from seqexp.data.readers.speech.features import HOP_SECONDS, MFCC_REACH, WINDOW_REACH, Statistics
-from seqexp.data.readers.speech.mixing import Mixer, scatter_of
+from seqexp.data.readers.speech.mixing import Decoding, scatter_of
 from seqexp.data.record import Record
 from seqexp.data.stacked import Stacked
 from seqexp.data.subwords import Subwords
@@ -250,7 +250,7 @@ class SpeechCodec(Codec):
         utterance = self.validated(value)
         signal = utterance.signal
         if utterance.rate and signal.ndim == 2:
-            signal = Mixer().mono(np.moveaxis(signal, _channel_axis(signal.shape), 1))
+            signal = Decoding().mono(np.moveaxis(signal, _channel_axis(signal.shape), 1))
         return replace(utterance, signal=signal)
 
     def validated(self, value: Any) -> Utterance:
@@ -267,7 +267,7 @@ class SpeechCodec(Codec):
         signal = signal.astype(np.float32)
         if audio:
             limits.check_sample_rate("The speech", int(value[1]))
-            return Utterance(Mixer().rescaled(signal, "The speech"), int(value[1]))
+            return Utterance(Decoding().rescaled(signal, "The speech"), int(value[1]))
         return Utterance(signal)
 
     def streamer(self) -> Callable[[Any], Example | None]:
@@ -349,7 +349,7 @@ class SpeechStream:
         utterance = self._codec.validated(piece)
         samples = np.moveaxis(utterance.signal, self._channels[0], 1)
         self._scatter = self._scatter + scatter_of(samples)
-        return replace(utterance, signal=Mixer().mono(samples, self._scatter))
+        return replace(utterance, signal=Decoding().mono(samples, self._scatter))
 
     def _append(self, piece: Utterance | None) -> None:
         wanted = self._codec.sample_rate

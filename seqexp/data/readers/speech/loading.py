@@ -4,24 +4,16 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from seqexp.data.io.audio import OVERSHOOT, Audio, OutsideRecording, PartReader, decode
+from seqexp.data.io.audio import OVERSHOOT, Audio, OutsideRecording, PartReader
 from seqexp.data.io.files import damaged
 from seqexp.data.parallel import in_parallel
 from seqexp.data.readers.speech.codec import Utterance
 from seqexp.data.readers.speech.huggingface import AudioCells
-from seqexp.data.readers.speech.mixing import Mixer
+from seqexp.data.readers.speech.mixing import Decoding
 from seqexp.data.readers.speech.supervision import Source, Supervision
 from seqexp.data.record import Record, role_of
 from seqexp.errors import SeqexpError, some
-
-
-class Decoding(NamedTuple):
-    """`uncounted` is as for `decode`."""
-
-    mixer: Mixer
-    uncounted: bool
 
 
 class Grouping:
@@ -116,9 +108,9 @@ def _utterances(
 
 class _Decoder:
     def __init__(self, decoding: Decoding, notes: Counter[str]) -> None:
-        self._mixer, self._uncounted = decoding
+        self._decoding = decoding
         self.notes = notes
-        self._parts = PartReader(self._uncounted)
+        self._parts = PartReader(decoding.uncounted)
         self._cells = AudioCells()
 
     def utterance(self, item: Supervision) -> Utterance:
@@ -143,16 +135,16 @@ class _Decoder:
                 )
             samples = samples[:, source.channels]
         self.notes["utterances whose channels were averaged"] += samples.shape[1] > 1
-        mono = self._mixer.mono(self._mixer.rescaled(samples, source.path))
+        mono = self._decoding.mono(self._decoding.rescaled(samples, source.path))
         return Utterance(mono, audio.rate, item.text, item.unit, item.speaker or "")
 
     def _audio(self, source: Source) -> Audio:
         if source.cell is not None:
-            return decode(source.path, self._cells.read(source.path, *source.cell), self._uncounted)
+            return self._parts.decode(source.path, self._cells.read(source.path, *source.cell))
         if source.rounding is None:
             return self._parts.read(source.path, source.spans)
         # A duration mostly restates the recording's length, in a few digits.
-        audio = decode(source.path, uncounted=self._uncounted)
+        audio = self._parts.decode(source.path)
         (span,) = source.spans
         rest = audio.length / audio.rate - (span.end or 0)
         if rest > source.rounding:

@@ -116,11 +116,12 @@ class Manifest:
             )
 
     def _split(self, row: dict[str, str], place: str, of_file: str) -> str:
-        """In an AudioFolder, the folder that holds a recording may name its split."""
+        """In an AudioFolder, the folder that holds a recording may name its split, or its class."""
         name = row.get("split")
         if name is None and of_file == "train" and self._is_audio_folder:
             folders = row["path"].replace("\\", "/").split("/")[:-1]
-            name = next(filter(None, map(split_in, folders)), None)
+            splits = (split_in(folder) for folder in folders if folder != row.get("label"))
+            name = next(filter(None, splits), None)
         return split_named(name, place, of_file)
 
     @cached_property

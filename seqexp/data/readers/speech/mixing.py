@@ -13,11 +13,12 @@ _ANTIPHASE = -0.5
 
 
 @dataclass(frozen=True)
-class Mixer:
-    """`full_scale` divides samples beyond `LOUDEST`, and without it they are refused."""
+class Decoding:
+    """`full_scale` divides samples beyond `LOUDEST`. `uncounted` is as for `decode`."""
 
     full_scale: float | None = None
     inverts_antiphase: bool = True
+    uncounted: bool = True
 
     def rescaled(self, samples: np.ndarray, name: object) -> np.ndarray:
         """`name` is that of the recording, for messages."""

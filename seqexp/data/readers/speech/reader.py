@@ -26,8 +26,8 @@ from seqexp.data.readers.speech.feature_pickles import (
     read_pickles,
 )
 from seqexp.data.readers.speech.layouts import find_subsets, listed_in
-from seqexp.data.readers.speech.loading import Decoding, Grouping, load_inputs, load_records
-from seqexp.data.readers.speech.mixing import Mixer
+from seqexp.data.readers.speech.loading import Grouping, load_inputs, load_records
+from seqexp.data.readers.speech.mixing import Decoding
 from seqexp.data.readers.speech.sets import read_subsets, refuse_choice
 from seqexp.data.readers.speech.stand_in import digit_strings
 from seqexp.data.readers.speech.supervision import Options, Source, Subset, Supervision, TimeUnit
@@ -128,9 +128,9 @@ class Speech(Reader):
         return map(self._labelled, load_records(items, grouping, self._decoding(), self.notes))
 
     def _decoding(self) -> Decoding:
-        full_scale = self.full_scale if self.follows("full_scale") else 1.0
-        mixer = Mixer(full_scale, self.follows("antiphase"))
-        return Decoding(mixer, self.follows("uncounted_samples"))
+        if self.follows("decoding"):
+            return Decoding(self.full_scale)
+        return Decoding(full_scale=1, inverts_antiphase=False, uncounted=False)
 
     def _subsets(self, root: Path, options: Options) -> list[Subset]:
         return find_subsets(root, options)

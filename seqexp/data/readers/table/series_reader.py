@@ -16,12 +16,12 @@ from seqexp.data.readers.table.batch import SeriesBatch, changes
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.temporal import (
-    Continuations,
     find_cutoffs,
     pieces,
     scored_from,
     share_a_clock,
     start_of_test,
+    with_histories,
 )
 from seqexp.data.readers.table.windows import are_windows
 from seqexp.data.record import Record, role_of
@@ -108,9 +108,7 @@ class SeriesReader(Reader):
         return later
 
     def _joined(self, records: Iterable[Record]) -> Iterable[Record]:
-        if not self.follows("joined"):
-            return records
-        if self.target_kind or self.cross_validates or self.root is None:
+        if not self.follows("joined") or self.target_kind or self.cross_validates or not self.root:
             return records
         ids: dict[str, set[str]] = {}
         for batch in SeriesBatch.gather(records):
@@ -122,11 +120,7 @@ class SeriesReader(Reader):
         shared = sum(map(len, ids.values())) > len(set().union(*ids.values()))
         if len(ids) == 1 or not (shared or self.by_time or self.outlook):
             return records
-        continuations = Continuations(self.by_time, self.notes)
-        joined = continuations.joined(records)
-        if continuations.clash:
-            self.training_error = SeqexpError(continuations.clash)
-        return joined
+        return with_histories(records, self.by_time, self.notes, self.ask)
 
     def divide(self, records: Iterable[Record]) -> Division:
         options = self.split_options()

@@ -132,63 +132,50 @@ def scored_from(records: Iterable[Record], start: float) -> list[Record]:
     return kept
 
 
-class Continuations:
-    """Finds the series that a later split's file repeats or continues.
+def with_histories(
+    records: Iterable[Record], by_id: bool, notes: Counter[str], ask: Callable[[str], None]
+) -> list[Record]:
+    """Give each series that repeats or continues one of an earlier split those rows as context.
 
-    Their earlier rows become context, so that only the new ones are scored.
-
-    Attributes:
-        by_id: Whether an id in two splits is one series, where their times and values allow that.
-        clash: A message about an id for which they do not, if the answer is open.
+    Args:
+        by_id: Whether an id in two splits is one series, where its times and values allow that.
     """
-
-    def __init__(self, by_id: bool, notes: Counter[str]) -> None:
-        self.by_id = by_id
-        self.clash: str | None = None
-        self._notes = notes
-
-    def joined(self, records: Iterable[Record]) -> list[Record]:
-        joined = list(records)
-        for rank, role in enumerate(SPLITS[1:], 1):
-            earlier = [r for split in SPLITS[:rank] for r in joined if r.split == split]
-            later = [index for index, r in enumerate(joined) if role_of(r.split) == role]
-            found = self._with_context([joined[index] for index in later], earlier)
-            for index, series in zip(later, found, strict=True):
-                joined[index] = replace(joined[index], data=series)
-        return joined
-
-    def _with_context(self, later: list[Record], earlier: list[Record]) -> Iterator[Series]:
+    joined = list(records)
+    for rank, role in enumerate(SPLITS[1:], 1):
+        earlier = [r for split in SPLITS[:rank] for r in joined if r.split == split]
+        later = {index: r for index, r in enumerate(joined) if role_of(r.split) == role}
         histories = sorted(_rows(record.data).tobytes() for record in earlier) if later else []
         with_id = {record.id: record.data for record in earlier}
-        continued = self._by_id(later, with_id) if self.by_id else {}
-        for index, record in enumerate(later):
+        continued = _by_id(later, with_id, ask) if by_id else {}
+        for index, record in later.items():
             series = continued.get(index) or _with_repeats(record.data, histories)
             if series.context:
-                self._notes["series that go on from an earlier split, whose rows are context"] += 1
+                notes["series that go on from an earlier split, whose rows are context"] += 1
             elif record.id in with_id:
-                self._notes["ids in several splits' files, taken as unrelated sequences"] += 1
-            yield series
+                notes["ids in several splits' files, taken as unrelated sequences"] += 1
+            joined[index] = replace(record, data=series)
+    return joined
 
-    def _by_id(self, later: list[Record], earlier: dict[str, Series]) -> dict[int, Series]:
-        """By index, the later series that go on from the earlier one of their id."""
-        found = {
-            index: _continued(earlier[record.id], record.data)
-            for index, record in enumerate(later)
-            if record.id in earlier and earlier[record.id].times is not None
-        }
-        continued = {index: series for index, series in found.items() if series}
-        clashes = [later[index] for index in found if index not in continued]
-        if not clashes:
-            return continued
-        # Otherwise each file counts its ids and its times anew.
-        if clashes[0].data.dated or len(continued) > len(clashes):
-            self.clash = (
-                f"The id {clashes[0].id} is in the {clashes[0].split} split and in an earlier one, "
-                "with rows that neither follow nor repeat those. If it is one series, keep only "
-                "its later rows in the later split. If the splits' series are unrelated, set "
-                "dataset.split_by=id."
-            )
-        return {}
+
+def _by_id(
+    later: dict[int, Record], earlier: dict[str, Series], ask: Callable[[str], None]
+) -> dict[int, Series | None]:
+    """The later series that go on from the earlier one of their id, unless any contradicts it."""
+    found = {
+        index: _continued(earlier[record.id], record.data)
+        for index, record in later.items()
+        if record.id in earlier and earlier[record.id].times is not None
+    }
+    clashes = [later[index] for index, series in found.items() if series is None]
+    # If most numbered series clash, each file counts its ids and its times anew.
+    if clashes and (clashes[0].data.dated or 2 * len(clashes) < len(found)):
+        ask(
+            f"The id {clashes[0].id} is in the {clashes[0].split} split and in an earlier one, "
+            "with rows that neither follow nor repeat those. If it is one series, keep only its "
+            "later rows in the later split. If the splits' series are unrelated, set "
+            "dataset.split_by=id."
+        )
+    return {} if clashes else found
 
 
 def _rows(series: Series) -> np.ndarray:

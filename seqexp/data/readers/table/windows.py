@@ -38,10 +38,10 @@ def are_windows(records: Iterable[Record], has_test: bool, by_time: bool) -> boo
     found = []
     for sequence in tested[:: 1 + len(tested) // _TRIED]:
         own = np.arange(stops[sequence] - lengths[sequence] + 1, stops[sequence])
-        # A run of equal changes, such as padding, is no more surprising than the first of them.
-        is_new = changes[own] != changes[own - 1]
+        # A run of equal changes, such as padding, is no evidence.
+        differs = np.diff(changes[own], prepend=np.nan, append=np.nan) != 0
         counts = sample.searchsorted(changes[own], "right") - sample.searchsorted(changes[own])
-        surprises = np.log(len(sample) / counts.clip(1)) * is_new
+        surprises = np.log(len(sample) / counts.clip(1)) * differs[:-1] * differs[1:]
         surprises = np.trim_zeros(surprises, "b")
         found.append(_overlaps(changes, own[: len(surprises)], surprises, clock, is_train))
     return 2 * sum(found) > len(found)
@@ -58,6 +58,10 @@ def _overlaps(
 
     The two must agree back to where either begins, and in too much for chance. A sequence that
     repeats its own rows is periodic, and so agrees with others by nature.
+
+    Args:
+        changes: (N,) from the row before, summed over the columns. A first row has NaN.
+        surprises: For each of `own`, minus the log of the share of rows that have its change.
     """
     if not len(own):
         return False

@@ -582,3 +582,13 @@ def test_an_audio_folders_labels_take_precedence_over_its_folders(tmp_path):
     reader = Speech(root=str(tmp_path))
     reader.target_kind = "Class"
     assert [record.label for record in reader.records()] == ["yes", "no"] * 2
+
+
+def test_a_folder_that_is_named_for_its_class_is_no_split(tmp_path):
+    rows = [{"file_name": f"{label}/a.wav", "label": label} for label in ("test_tone", "street")]
+    for row in rows:
+        write_audio(tmp_path / row["file_name"], RAMP)
+    table(tmp_path / "metadata.csv", rows)
+    reader = Speech(root=str(tmp_path))
+    reader.target_kind = "Class"
+    assert [record.split for record in reader.records()] == ["train", "train"]
