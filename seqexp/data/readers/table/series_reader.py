@@ -161,7 +161,8 @@ class SeriesReader(Reader):
         else:
             changing = [changes(column, batch.offsets).any() for column in batch.values.T]
             known = is_present(batch.values[:, changing]).any(axis=1)
-        return known if known.any() else ~known
+        # Where there is no target at all, a later error says why.
+        return np.logical_or(known, not known.any())
 
     def fit(self, train: Iterable[Record]) -> Codec:
         """Only forecasting fills in absent rows and scales each series."""
