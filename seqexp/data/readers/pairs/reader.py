@@ -89,8 +89,7 @@ class Pairs(Reader):
 
     @property
     def _names(self) -> Columns:
-        group = {"group": (self.settled["group"],)} if self.settled.get("group") else {}
-        return {**_USUAL_NAMES, **group, **self._chosen}
+        return {**_USUAL_NAMES, **self._chosen}
 
     def _files(self, root: Path) -> tuple[dict[Path, str], dict[Path, Path]]:
         """Each file's split, and for a file that holds only sources the file of their targets."""
@@ -128,9 +127,8 @@ class Pairs(Reader):
         splits, targets = self._files(root)
         withheld = {path: (split, set[bool]()) for path, split in splits.items()}
         if self.header and not targets and not has_translations(next(iter(splits)), self.encoding):
-            names = {**_USUAL_NAMES, **self._chosen}
-            settle_columns(self, splits, _ROLES, names, self._chosen, self.encoding, False)
-        self.grouped_by = self._names.get("group", ["source"])[0]
+            settle_columns(self, splits, _ROLES, self._names, self._chosen, self.encoding, False)
+        self.grouped_by = self._names.get("group", [self.settled.get("group") or "source"])[0]
         for path, (file_split, flags) in withheld.items():
             rows = self._rows(path, labelled=True)
             if path in targets:
@@ -193,7 +191,8 @@ class Pairs(Reader):
             yield from self._lines(path, labelled)
             return
         chosen = self._chosen
-        names = self._names
+        entity = self.settled.get("group")
+        names = {"group": (entity,), **self._names} if entity else self._names
         roles = [r for r in ("source", "target", *chosen) if labelled or r.startswith("source")]
         required = {role: names[role] for role in roles}
         if has_translations(path, self.encoding):
@@ -245,7 +244,7 @@ class Pairs(Reader):
                 yield f"{path}, line {number}", {"source": source, "target": target}
 
     def columns_used(self, codec: Codec) -> Columns:
-        return {**_USUAL_NAMES, **self._chosen}
+        return self._names
 
     def read_stand_in(self) -> Iterator[Record]:
         if not self.needs(Transcript):

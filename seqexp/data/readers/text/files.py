@@ -84,7 +84,8 @@ class TextFile:
         """The text of each row of JSON Lines or Parquet. A table's reader would strip it."""
         items = json_objects(self.path, self.encoding)
         if format_ == "parquet":
-            items = enumerate(_parquet_rows(self.path, column), 1)
+            names = _columns(self.path, parquet_header(self.path), column)
+            items = enumerate(parquet_objects(self.path, list(names.values())), 1)
         has_text = False
         keys: Any = None
         for number, item in items:
@@ -177,11 +178,6 @@ def _seeming_dtype(sample: bytes) -> str:
         return "uint16"
     error = np.sqrt((low.var() + high.var()) / len(low))
     return "uint8" if abs(low.mean() - high.mean()) < 4 * error else "uint16"
-
-
-def _parquet_rows(path: Path, column: str) -> Iterator[dict[str, Any]]:
-    names = _columns(path, parquet_header(path), column)
-    yield from parquet_objects(path, list(names.values()))
 
 
 def _columns(place: object, header: list[str], text: str) -> dict[str, str]:
