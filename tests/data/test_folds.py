@@ -100,8 +100,9 @@ def test_a_readers_own_keys_of_these_names_keep_their_meaning():
         folds: int = 10
         fold: int = 0
 
-    records = [Record(split, None, split) for split in ("train", "valid", "test")]
-    assert list(Own().divide(records).records) == records
+    records = list(Own().records())
+    divided = Own().divide(records).records
+    assert [(r.id, r.split) for r in divided] == [(r.id, r.split) for r in records]
 
 
 # The sample of `text` is too short, and `ptb` has the same reader.
