@@ -1,7 +1,6 @@
 """The memory that training takes, whatever ran before it in the process."""
 
 import ctypes
-import gc
 import platform
 import re
 from collections.abc import Callable, Iterator
@@ -32,7 +31,6 @@ class PeakMemory:
         self._gpu = device if device.type == "cuda" else None
         self._most = self._positions = 0
         if self._gpu:
-            gc.collect()  # An earlier job's tensors may be in a cycle of references.
             torch.cuda.reset_peak_memory_stats(self._gpu)
 
     @property

@@ -5,7 +5,6 @@ held only to what the run's figures rest on. So it is in evaluation mode, where 
 statistics play no part.
 """
 
-import gc
 import logging
 import random
 import warnings
@@ -73,17 +72,16 @@ def check_users_parts(experiment: Experiment, data: Data, task: Task, machine: M
             stack.enter_context(torch.random.fork_rng(gpus))
             stack.callback(random.setstate, random.getstate())
             stack.callback(np.random.set_state, np.random.get_state())
-            gaps = _Trial(experiment, data, task, machine, stack).gaps()
+            claims = _Trial(experiment, data, task, machine, stack).claims()
+            for claim, measure in claims.items():
+                if gap := measure():
+                    size = f"{100 * gap:.3g}%" if np.isfinite(gap) else "a NaN or a change of shape"
+                    raise SeqexpError(f"{name} {_FAULTS[claim].format(gap=size)} {_ADVICE}")
     except Exception as error:
-        error.add_note(f"This was a trial pass of {name} before training. {_ADVICE}")
+        if _ADVICE not in str(error):
+            error.add_note(f"This was a trial pass of {name} before training. {_ADVICE}")
         raise
-    gc.collect()  # The copy and its probe refer to each other.
-    for claim, gap in gaps.items():
-        if gap:
-            size = f"{100 * gap:.3g}%" if np.isfinite(gap) else "a NaN or a change of shape"
-            fault = _FAULTS[claim].format(gap=size)
-            raise SeqexpError(f"{name} {fault} {_ADVICE}")
-    log.info("%s passes the checks of %s.", name, ", ".join(gaps))
+    log.info("%s passes the checks of %s.", name, ", ".join(claims))
 
 
 def is_users(kind: type | None) -> bool:
@@ -150,8 +148,8 @@ class _Trial:
             rows = replace(rows, stop=np.minimum(rows.stop, -(-plan.window // np.arange(1, 4))))
         return rows
 
-    def gaps(self) -> dict[str, float]:
-        """The gap of each claim that the run needs, up to the first that is more than rounding."""
+    def claims(self) -> dict[str, Callable[[], float]]:
+        """The claims that the run needs, each with a function that measures its gap."""
         objective = self.task.objective
         claims: dict[str, Callable[[], float]] = {}
         claims["left-over state"] = partial(self._gap, self._repeated, 1e-3)
@@ -167,12 +165,7 @@ class _Trial:
         unknown = isinstance(objective, CustomTask) and self.experiment.has_token_loss
         if objective.predicts_next or unknown:
             claims["causality in training"] = self._later_gradient
-        gaps = {}
-        for claim, measure in claims.items():
-            gaps[claim] = measure()
-            if gaps[claim]:
-                break
-        return gaps
+        return claims
 
     def _gap(
         self, compare: Callable[[], Comparison], tolerance: float, same_seed: bool = False

@@ -1,5 +1,6 @@
 """The training loop. It names no dataset, strategy or model."""
 
+import gc
 import logging
 import time
 from dataclasses import asdict
@@ -90,6 +91,7 @@ class Trainer:
         """Take a trial step, so that loading and compiling kernels counts as no step's cost."""
         step = self._begin_epoch()
         if self.machine.device.type == "cuda":
+            gc.collect()  # The models of earlier jobs and checks may be in cycles of references.
             try_largest_step(step)
         else:
             _try(step, step.plan[0])

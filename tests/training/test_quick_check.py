@@ -329,3 +329,24 @@ def test_a_run_stops_before_its_first_step(cli, tmp_path):
     assert "Peeking looks ahead" in err
     assert "Traceback" not in err
     assert not list(tmp_path.glob("run/**/*.pt"))
+
+
+class WrapsAnLSTM(seqexp.Backbone):
+    """Its state has the layers first, which matters only under windows."""
+
+    def __init__(self, input_size, **_):
+        super().__init__()
+        self.rnn, self.output_size = nn.LSTM(input_size, SIZE, 2, batch_first=True), SIZE
+
+    def forward(self, x, lengths, state=None):
+        y, state = self.rnn(x, state)
+        return y, lengths, state
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_state_that_the_run_did_not_need_is_no_bar_to_sampling(tmp_path):
+    arguments = harness.arguments("ptb", f"model._target_={__name__}.WrapsAnLSTM")
+    model = seqexp.fit(*arguments, "trainer.max_steps=1", run_dir=tmp_path)
+    # With as many rows as layers, the state is handed back. With fewer, each prefix runs again.
+    one, two = (model.sample("the", count=count, max_length=12) for count in (1, 2))
+    assert one[0] == two[0]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from seqexp.batching.batch import Batch
 from seqexp.batching.plan import Rows
-from seqexp.models.backbone import State
+from seqexp.models.backbone import State, state_fits
 from seqexp.tasks.task import Task
 
 
@@ -20,10 +20,7 @@ class Continuation:
 
     def __call__(self, **fields: Tensor) -> Tensor:
         """From the next (B, T, ...) values of the token fields, the (B, H) output at the last."""
-        if not self._task.carries_state:
-            fields |= {name: torch.cat([v, fields[name]], 1) for name, v in self._earlier.items()}
-            self._earlier = fields
-            self._state = None
+        fields |= {name: torch.cat([v, fields[name]], 1) for name, v in self._earlier.items()}
         tokens = next(iter(fields.values()))
         count, width = tokens.shape[:2]
         batch = Batch(
@@ -36,7 +33,13 @@ class Continuation:
             seed=0,
             epoch=0,
         )
-        y, _, self._state = self._task(batch, self._state)
+        y, _, state = self._task(batch, self._state)
+        # A state without its rows first, such as that of nn.LSTM, cannot be handed back.
+        is_usable = self._task.carries_state and not self._earlier and state_fits(state, count)
+        if is_usable or self._state is not None:
+            self._state = state
+        else:
+            self._earlier = fields
         return y[:, -1]
 
 
