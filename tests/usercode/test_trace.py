@@ -283,3 +283,8 @@ def test_a_class_in_a_notebook(notebook, old, new, same):
 
 def test_a_module_that_a_notebook_uses(notebook):
     assert notebook(CELL) != notebook(CELL, edited(FILES, "x + 9", "x - 9"))
+
+
+def test_the_hash_is_that_which_stored_runs_recorded(project):
+    """Another hash would make every stored run of a user's class look edited."""
+    assert project(FILES).digests == {"mine.Net": "5d5e3df712385ca8"}
