@@ -14,7 +14,7 @@ _ANTIPHASE = -0.5
 
 @dataclass(frozen=True)
 class Decoding:
-    """`full_scale` divides samples beyond `LOUDEST`. `uncounted` is as for `decode`."""
+    """`full_scale` divides samples on the scale of integers. `uncounted` is as for `decode`."""
 
     full_scale: float | None = None
     inverts_antiphase: bool = True
@@ -23,7 +23,9 @@ class Decoding:
     def rescaled(self, samples: np.ndarray, name: object) -> np.ndarray:
         """`name` is that of the recording, for messages."""
         peak = np.abs(samples).max(initial=0)
-        if peak <= LOUDEST:
+        # A quiet stretch on the scale of integers shows by its whole numbers.
+        are_counts = self.full_scale is not None and not (samples % 1).any()
+        if peak <= LOUDEST and not are_counts:
             return samples
         if self.full_scale is None:
             raise SeqexpError(

@@ -67,6 +67,12 @@ def test_floats_on_the_scale_of_integers_are_refused_or_divided(tmp_path, codec)
     np.testing.assert_array_equal(heard, [SAID, SAID * 3])
 
 
+def test_a_quiet_recording_on_the_scale_of_integers_is_divided_too(tmp_path):
+    quiet = (SAID * 10 / np.abs(SAID).max()).round()
+    (record,) = Speech(root=manifest(tmp_path, quiet), full_scale=32768).records()
+    np.testing.assert_array_equal(record.data.signal, quiet / 32768)
+
+
 def test_a_run_that_began_without_these_rules_keeps_its_own_data(tmp_path, codec):
     def frames(root, codec):
         reader = Speech(root=root)
