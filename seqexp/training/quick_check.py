@@ -32,6 +32,7 @@ from seqexp.training.evaluation import view
 from seqexp.training.experiment import Experiment
 from seqexp.training.lanes import FreshLanes, Lanes
 from seqexp.training.steps import TokenStep, make_step
+from seqexp.utils.declarations import is_users
 
 log = logging.getLogger(__name__)
 
@@ -82,10 +83,6 @@ def check_users_parts(experiment: Experiment, data: Data, task: Task, machine: M
             error.add_note(f"This was a trial pass of {name} before training. {_ADVICE}")
         raise
     log.info("%s passes the checks of %s.", name, ", ".join(claims))
-
-
-def is_users(kind: type | None) -> bool:
-    return kind is not None and not kind.__module__.startswith("seqexp.")
 
 
 class _Trial:

@@ -39,5 +39,18 @@ def nearest_nonempty(cls: type[T]) -> type[T]:
     return cls
 
 
+def is_users(cls: object) -> bool:
+    """Whether a class differs from its nearest ancestor in seqexp, in a method or a setting."""
+    bases = getattr(cls, "__mro__", ())
+    ours = next((base for base in bases if base.__module__.startswith("seqexp.")), cls)
+    if ours is cls:
+        return False
+    return any(
+        member is not inspect.getattr_static(ours, name, None)
+        for name, member in inspect.getmembers_static(cls)
+        if _is_method(member) or not name.startswith("_")
+    )
+
+
 def _is_method(member: object) -> bool:
     return inspect.isroutine(member) or isinstance(member, property)
