@@ -16,7 +16,8 @@ from seqexp.reporting.loading import CODE, Job, Run, number
 from seqexp.reporting.order import sweep_order
 from seqexp.reporting.paths import ShortPaths
 
-_RECORDED = ("padding", "steps", "tokens_per_second", "train_seconds", "peak_memory_bytes")
+_RECORDED = ("padding", "steps", "tokens_per_second", "train_seconds")
+_MEMORY = ("peak_memory_bytes", "process_memory_bytes")
 _HEADLINES = ("span_f1", "accuracy", "micro_f1", "rmse")
 """The metrics that papers quote for tasks whose checkpoints are picked by their loss."""
 
@@ -222,7 +223,7 @@ class Comparison:
         curve = job.curve("valid", self.monitor)
         reached = next((x for x in curve if badness(self.monitor, x[self.monitor]) <= limit), {})
         return {
-            **{name: number(getattr(job.result, name)) for name in _RECORDED},
+            **{name: number(getattr(job.result, name)) for name in _RECORDED + _MEMORY},
             "tokens_per_step": job.result.tokens / job.result.steps,
             "seconds_to_goal": number(reached.get("seconds")),
             "steps_to_goal": number(reached.get("step")),

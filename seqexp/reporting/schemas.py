@@ -90,6 +90,7 @@ class Result(BaseModel):
     train_seconds: Number = None
     tokens_per_second: Number = None
     peak_memory_bytes: Number = None
+    process_memory_bytes: Number = None
 
 
 class Hardware(BaseModel):

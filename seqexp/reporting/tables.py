@@ -22,6 +22,7 @@ _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "tokens_per_step": ("tokens/step", "{:,.0f}".format),
     "tokens_per_second": ("tokens/s", "{:,.0f}".format),
     "peak_memory_bytes": ("memory", lambda size: f"{size / 1e6:,.0f} MB"),
+    "process_memory_bytes": ("process memory", lambda size: f"{size / 1e6:,.0f} MB"),
     "train_seconds": ("time", "{:,.1f} s".format),
     "seconds_to_goal": ("time to {goal}", "{:,.1f} s".format),
 }

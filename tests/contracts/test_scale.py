@@ -82,7 +82,7 @@ def test_a_run_resumes_on_another_number_of_processes(tmp_path):
 def test_a_mean_of_means_is_caught(tmp_path, monkeypatch):
     backward = TokenStep.backward
 
-    def mean_of_means(self, rows: Rows, scale):
+    def mean_of_means(self, rows: Rows, scale=1.0):
         self.weight = 1 / rows.lengths.sum()
         return backward(self, rows, scale)
 

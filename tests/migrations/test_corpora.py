@@ -65,4 +65,4 @@ def test_speech_that_chose_no_unit_has_characters(target, chooses, root, unit):
     dataset = {"_target_": target, "root": root, "unit": None, "mels": 24, "mfccs": 13}
     run = StoredRun({"dataset": dataset | {"choose_unit": chooses}})
     corpora.migrate(run)
-    assert run.config["dataset"] == dataset | {"unit": unit}
+    assert run.config["dataset"] == dataset | {"unit": unit, "full_scale": None}

@@ -7,6 +7,7 @@ def migrate(run: StoredRun) -> None:
     run.fill("trainer", {"check": True})
     if "peak_memory_bytes" in run.result:
         # It counted libraries and earlier jobs too, so it must not be averaged with today's.
+        run.result["process_memory_bytes"] = run.result["peak_memory_bytes"]
         run.result["peak_memory_bytes"] = None
     checkpoint = run.checkpoint
     if checkpoint:
