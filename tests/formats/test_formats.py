@@ -128,7 +128,7 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
     assert losses == pytest.approx(list(stored["test_losses"].values()), rel=1e-4)
     assert len(Path("sweep/report/arms.csv").read_text().splitlines()) == 2
     assert "differ in data" not in out
-    assert " MB" not in out  # The finished job's memory was measured in another way.
+    assert "process memory" in out  # An earlier release measured memory in another way.
 
 
 def as_a_run_stores(printed):
