@@ -143,11 +143,11 @@ def test_an_epoch_of_a_default_run_has_eight_graphs_at_most(
 
     use_backend(monkeypatch, {"backend": counting})
     # A narrow model and a small vocabulary leave the steps' rows and tokens as they are.
-    small = ["model.hidden_size=4", *["dataset.max_vocabulary=50"] * (dataset == "ptb")]
+    small = ["model.hidden_size=4", *["dataset.max_vocabulary=200"] * (dataset == "ptb")]
     settings = [f"dataset={dataset}", f"batching={strategy}", COMPILED, "trainer.epochs=1", *small]
     result = run(assemble(compose([*settings, "trainer.device=cpu"])), tmp_path)
     assert 0 < counters["stats"]["unique_graphs"] <= 8
-    assert len(calls) == result["steps"]
+    assert len(calls) == result["steps"] + 1  # One is the trial step.
 
 
 def test_without_a_compiler_the_run_says_so_and_goes_on(tmp_path, monkeypatch, caplog):
