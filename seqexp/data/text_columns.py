@@ -9,7 +9,7 @@ from typing import Any
 import regex
 
 from seqexp.data.categorical import Categorical
-from seqexp.data.entities import Evidence, evidence_for, names_entity
+from seqexp.data.entities import MANY, Evidence, evidence_for, names_entity
 from seqexp.data.io.headers import Columns, names_of
 from seqexp.data.io.tables import table_header, table_rows
 from seqexp.data.labels import key_of, numbers_among
@@ -149,4 +149,7 @@ def _evidence(name: str, cells: Cells, labels: Cells) -> Evidence:
     column = Categorical.of(cells)
     are_numbers = all(isinstance(key_of(value), float) for value in column.values if value)
     values = numbers_among(column) if are_numbers else column
-    return evidence_for(name, values, Categorical.of(labels).codes)
+    evidence = evidence_for(name, values, Categorical.of(labels).codes)
+    # A few large groups that share their label are finer classes, and no input here.
+    are_many = _distinct(cells) >= MANY and _distinct(cells) ** 2 > len(cells)
+    return Evidence.LABELS if evidence == Evidence.OPEN and are_many else evidence
