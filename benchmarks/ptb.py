@@ -68,6 +68,7 @@ def write_text(folder: Path, ptb: Path | None) -> Path:
         text = "".join(" ".join(map(str, line)) + "\n" for line in words)
     else:
         text = (ptb / "ptb.train.txt").read_text()
+    unseen = " ".join(reversed(text.split("\n")[1].split()))
     for split in ("train", "valid", "test"):
-        (folder / f"{split}.txt").write_text(text if split == "train" else text.split("\n")[1])
+        (folder / f"{split}.txt").write_text(text if split == "train" else unseen)
     return folder

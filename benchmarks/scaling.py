@@ -20,9 +20,10 @@ _RATE, _SECONDS = 16_000, 12
 
 
 def measure(setup: Setup) -> Iterator[Row]:
-    samples, before = np.random.default_rng(0).normal(0, 0.1, _RATE * _SECONDS), (0.0, 0)
+    random, before = np.random.default_rng(0), (0.0, 0)
     for count in (150, 1500):
         for number in range(count):
+            samples = random.normal(0, 0.1, _RATE * _SECONDS)
             soundfile.write(setup.folder / f"{number}.wav", samples, _RATE)
         manifest = setup.folder / f"{count}.csv"
         manifest.write_text("path,text\n" + "".join(f"{i}.wav,one\n" for i in range(count)))
