@@ -1,5 +1,6 @@
 """What each released format stored opens whole, and goes on as it did then."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -128,7 +129,10 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
     assert losses == pytest.approx(list(stored["test_losses"].values()), rel=1e-4)
     assert len(Path("sweep/report/arms.csv").read_text().splitlines()) == 2
     assert "differ in data" not in out
-    assert "process memory" in out  # An earlier release measured memory in another way.
+    # The finished job's memory was measured in another way. It is kept, but is in no mean.
+    assert " MB" not in out
+    rows = csv.DictReader(Path("sweep/report/runs.csv").read_text().splitlines())
+    assert sum(float(row["process_memory_bytes"] or 0) > 0 for row in rows) == 1
 
 
 def as_a_run_stores(printed):
