@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -99,8 +100,14 @@ def join_world() -> World:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         return World()
     world = start_group()
-    atexit.register(dist.destroy_process_group)
+    atexit.register(_leave_world)
     return world
+
+
+def _leave_world() -> None:
+    # Gloo's thread needs the GIL to free the last message. If Python is exiting by then, it aborts.
+    time.sleep(0.2)
+    dist.destroy_process_group()
 
 
 def start_group(**rendezvous: Any) -> World:
