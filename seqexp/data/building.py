@@ -67,7 +67,7 @@ class CacheBuilder:
         records = reader.continued(spool)
         division = self._divide(records)
         notes = reader.notes.copy()
-        if self.purpose == "reopen" or reader.allow_repeats or division.assignment is None:
+        if reader.reopened or reader.allow_repeats or division.assignment is None:
             return self._encode(division, scratch, spool)
         copies = None
         if reader.cross_validates:

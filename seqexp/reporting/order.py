@@ -40,8 +40,8 @@ def sweep_order(runs: Sequence[Run], keys: Sequence[str]) -> Callable[[Run], lis
     by_age = sorted(runs, key=age)
     sweeps = list(dict.fromkeys(run.path.resolve().parent for run in by_age))
     files = [sweep / name for sweep in sweeps for name in (FIRST_COMMAND, LAST_COMMAND)]
-    first = _read(files[0]) or _read(files[1])
     commands = list(map(_read, files))
+    first = commands[0] or commands[1]
 
     def listed(key: str) -> list[str]:
         oldest = by_age[0].settings.get(key)
