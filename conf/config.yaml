@@ -8,12 +8,12 @@ defaults:
   - encoder: null
   - dataset: tidigits
   - optional suggested: null
-  - model: lstm
+  - model: ${default_model:${dataset},${task}}  # see default_models.yaml
   - batching: bucketed
   - optim: adamw
   - logger: null
   - experiment: null
-  - optional experiment_model: ${experiment}_${model}
+  - optional experiment_model: ${experiment}_${oc.select:model,${default_model:${dataset},${task}}}
   - override hydra/job_logging: none
 
 seed: 0

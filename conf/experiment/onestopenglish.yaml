@@ -3,6 +3,7 @@
 # learning their topics by heart: it sees only the commonest words, and those through much noise.
 defaults:
   - override /dataset: documents
+  - override /model: lstm
   - override /batching: padded
 
 dataset:

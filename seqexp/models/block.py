@@ -1,4 +1,4 @@
-"""The pre-norm residual block of minGRU, Mamba-2 and DeltaNet, which differ in their mixer."""
+"""The pre-norm residual block of the backbones that differ only in their mixer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -87,8 +87,8 @@ class Blocks(Backbone):
         return [block.mixer.state_shapes for block in self.blocks]
 
     def _indices(self, packing: Packing) -> HostIndices:
-        # Mixers of one class have the same settings, and so the same indices.
-        mixers = {type(block.mixer): block.mixer for block in self.blocks}
+        # Mixers of one class and one shape of state need the same indices.
+        mixers = {(type(b.mixer), str(b.mixer.state_shapes)): b.mixer for b in self.blocks}
         return {k: v for mixer in mixers.values() for k, v in mixer.indices(packing).items()}
 
     def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:

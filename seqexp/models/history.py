@@ -30,19 +30,26 @@ def latest(indices: Indices, x: Tensor, past: Tensor | None, history: int) -> Te
     return select(_joined(x, past), indices, name)
 
 
-def tap_indices(packing: Packing, history: int) -> HostIndices:
+def tap_indices(packing: Packing, history: int, dilation: int = 1) -> HostIndices:
     indices: HostIndices = {}
-    for lag in range(1, history + 1):
+    for lag in range(history, 0, -dilation):
         positions = packing.positions - lag
-        indices |= _selection(("tap", lag), packing, history, packing.sequences, positions)
+        indices |= _selection(("tap", history, lag), packing, history, packing.sequences, positions)
     return indices
 
 
-def taps(indices: Indices, x: Tensor, past: Tensor) -> Tensor:
-    """(N, (history + 1) * D): each token after those that precede it, side by side."""
-    joined = _joined(x, past)
-    earlier = [select(joined, indices, ("tap", lag)) for lag in range(past.shape[1], 0, -1)]
+def taps(indices: Indices, x: Tensor, past: Tensor, dilation: int = 1) -> Tensor:
+    """(N, taps * D): each token after every `dilation`th of those before it, side by side."""
+    joined, history = _joined(x, past), past.shape[1]
+    earlier = [select(joined, indices, ("tap", history, k)) for k in range(history, 0, -dilation)]
     return torch.cat([*earlier, joined[len(joined) - len(x) :]], dim=1)
+
+
+def padded_taps(x: Tensor, past: Tensor, dilation: int = 1) -> tuple[Tensor, Tensor]:
+    """`taps` of padded (B, T, D) rows, and the past after them."""
+    seen, tokens = torch.cat([past, x], dim=1), x.shape[1]
+    starts = range(0, past.shape[1] + 1, dilation)
+    return torch.cat([seen[:, k : k + tokens] for k in starts], dim=-1), seen[:, tokens:]
 
 
 def convolution_indices(packing: Packing, history: int, ahead: int = 0) -> HostIndices:

@@ -1,11 +1,10 @@
 """A quasi-recurrent network with fo-pooling (Bradbury et al., 2017)."""
 
-import torch
 from torch import Size, Tensor, nn
 
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
-from seqexp.models.history import latest, latest_indices, tap_indices, taps
+from seqexp.models.history import latest, latest_indices, padded_taps, tap_indices, taps
 from seqexp.models.kernels.scan import scan
 from seqexp.models.packing import Packing
 from seqexp.models.padding import finite_padding
@@ -41,13 +40,12 @@ class QRNN(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        x, tokens = finite_padding(x, lengths), x.shape[1]
+        x = finite_padding(x, lengths)
         after = []
         for layer, (past, cell) in zip(self.layers, state or self._fresh(x, len(x)), strict=True):
-            seen = torch.cat([past, x], dim=1)
-            inputs = torch.cat([seen[:, k : k + tokens] for k in range(self.width)], dim=-1)
+            inputs, past = padded_taps(x, past)
             x, cells = self._pool(layer(inputs), cell)
-            after.append((seen[:, tokens:], cells[:, -1]))
+            after.append((past, cells[:, -1]))
         return x, lengths, after
 
     def forward_packed(

@@ -13,7 +13,14 @@ from torch import Tensor, nn
 
 from seqexp.models.attention import attend_back
 from seqexp.models.backbone import full_precision
-from seqexp.models.history import convolution_indices, convolve, latest, latest_indices
+from seqexp.models.history import (
+    convolution_indices,
+    convolve,
+    latest,
+    latest_indices,
+    padded_taps,
+    taps,
+)
 from seqexp.models.kernels import linear_attention_chunked as chunked
 from seqexp.models.kernels.choice import cpu_kernels_accept, kernels_for
 from seqexp.models.kernels.linear_attention import Inputs
@@ -67,6 +74,11 @@ class Sequences(ABC):
         y, past = fused(x.flatten(0, -2), past, taps, bias, convolution.silu, self._spans(x))
         return y.view(x.shape), past
 
+    def taps(self, x: Tensor, past: Tensor | None, history: int, dilation: int) -> Pair:
+        """Each of (..., D) tokens after every `dilation`th of the `history` before it."""
+        shape = len(self.lengths), history, x.shape[-1]
+        return self._taps(x, x.new_zeros(shape) if past is None else past.to(x.dtype), dilation)
+
     def scan(self, gate: Tensor, value: Tensor, cell: Tensor | None) -> Pair:
         """`cell = cell + gate * (value - cell)` over (..., H) tokens, from (B, H) cells."""
         if cell is None:
@@ -108,6 +120,9 @@ class Sequences(ABC):
         """Where the sequences lie among the tokens of `x`, which is on a CPU."""
 
     @abstractmethod
+    def _taps(self, x: Tensor, past: Tensor, dilation: int) -> Pair: ...
+
+    @abstractmethod
     def _scan(self, gate: Tensor, value: Tensor, cell: Tensor) -> Pair: ...
 
     @abstractmethod
@@ -135,6 +150,9 @@ class PaddedSequences(Sequences):
     def convolve_with(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
         seen = torch.cat([past, x], dim=1)
         return convolution(seen), seen[:, x.shape[1] :]
+
+    def _taps(self, x: Tensor, past: Tensor, dilation: int) -> Pair:
+        return padded_taps(x, past, dilation)
 
     def _scan(self, gate: Tensor, value: Tensor, cell: Tensor) -> Pair:
         cells = scan(gate, value, cell)
@@ -169,6 +187,9 @@ class PackedSequences(Sequences):
     def convolve_with(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
         convolved = convolve(self.indices, convolution, x, past)
         return convolved, latest(self.indices, x, past, past.shape[1])
+
+    def _taps(self, x: Tensor, past: Tensor, dilation: int) -> Pair:
+        return taps(self.indices, x, past, dilation), latest(self.indices, x, past, past.shape[1])
 
     def _scan(self, gate: Tensor, value: Tensor, cell: Tensor) -> Pair:
         cells = scan(gate, value, cell, self.packing.offsets)

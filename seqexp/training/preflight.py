@@ -102,6 +102,8 @@ def _announce(
     if total:
         log.info("The budget is %s tokens, or %.3g epochs.", f"{total:,}", total / train.size)
     choices = " ".join(f"{group}={name}" for group, name in experiment.config["choices"].items())
+    if not any(word.startswith(("model=", "experiment=")) for word in experiment.overrides):
+        log.info("model=%s is the default here.", experiment.config["choices"]["model"])
     processes = f", in {machine.world.size} processes" if machine.world.size > 1 else ""
     log.info("%s: %s parameters on %s%s.", choices, f"{parameters:,}", machine.device, processes)
 

@@ -1,0 +1,5 @@
+# The model of a command that names none, by dataset and then by task. Any other pair gets lstm.
+# A model that stands here can have no `override` in its file, which is a limit of Hydra's.
+arrays: {}
+documents: {}
+table: {}
