@@ -5,3 +5,6 @@ embedding_size: ${oc.select:dataset.suggests.embedding_size,16}
 horizon: null    # how many steps are forecast from each origin
 quantiles: null  # such as [0.1,0.5,0.9], for the pinball loss; null is the squared error
 season: null     # in steps, for MASE and the seasonal naive; null looks for one in the training split
+# With a horizon, null tests each series' last horizon from one origin, and validates on the one
+# before. all tests the latest tenth of the rows from every origin; last never scores several.
+origins: null

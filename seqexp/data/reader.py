@@ -235,8 +235,12 @@ class ExtractsFeatures(Protocol):
 class Forecastable(Protocol):
     """A reader that divides and encodes its series differently for forecasting."""
 
-    def set_outlook(self, horizon: int, season: int) -> None:
-        """Record the task's horizon and season, or 1. It is called before anything is read."""
+    def set_outlook(self, horizon: int, season: int, last: bool) -> None:
+        """Record the task's horizon and season, or 1. It is called before anything is read.
+
+        Args:
+            last: Whether a split that is made in time is one horizon, and no share of the rows.
+        """
 
 
 @runtime_checkable

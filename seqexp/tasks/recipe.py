@@ -113,7 +113,9 @@ class ComposedRecipe:
         reader.set_target(self.objective.predicts)
         if isinstance(reader, Forecastable) and self.objective.predicts is NextNumbers:
             horizon, season = (self.settings.get(key) or 1 for key in ("horizon", "season"))
-            reader.set_outlook(horizon, season)
+            origins = self.settings.get("origins")
+            last = origins == "last" if origins else bool(self.settings.get("horizon"))
+            reader.set_outlook(horizon, season, last)
 
     def lacking(self, reader: Reader) -> str | None:
         """What the task needs and the data does not have, if anything."""

@@ -69,6 +69,8 @@ def _task_section(run: StoredRun, task: str) -> None:
         run.fill("task", {"positive_names": None})
     if task in _CLASS_TASKS + _NUMBER_TASKS + _SET_TASKS:
         run.fill("task", {"embedding_size": 16})
+    if task == "Forecasting":
+        run.fill("task", {"origins": "all"})
     if task == "NextTag":
         config["task"]["label_size"] = config["task"]["embedding_size"]
 

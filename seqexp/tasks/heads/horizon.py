@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -95,11 +95,13 @@ class HorizonHead(ForecastHead):
         horizon: Count | None = None,
         quantiles: list[Annotated[float, Gt(0), Lt(1)]] | None = None,
         season: Count | None = None,
+        origins: Literal["last", "all"] | None = None,
     ) -> None:
         if quantiles and 0.5 not in quantiles:
             raise SeqexpError("task.quantiles needs 0.5, which is the point forecast. Add it.")
         self.horizon = horizon or 1
         self.season = season
+        self.origins = origins
         self.has_quantiles = bool(quantiles)
         self.levels = sorted(set(quantiles or [0.5]))
         super().__init__(target, size)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,17 +11,21 @@ import numpy as np
 from seqexp.data.codec import Codec
 from seqexp.data.io.times import format_time
 from seqexp.data.kinds import Target
-from seqexp.data.labels import is_present
+from seqexp.data.labels import is_present, numbers_among
 from seqexp.data.reader import Reader
 from seqexp.data.readers.table.batch import SeriesBatch, changes
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
+from seqexp.data.readers.table.grid import Grid
+from seqexp.data.readers.table.last_horizon import LastHorizons
 from seqexp.data.readers.table.temporal import (
+    Contexts,
     find_cutoffs,
     pieces,
     scored_from,
     share_a_clock,
     start_of_test,
+    too_short,
     with_histories,
 )
 from seqexp.data.readers.table.windows import are_windows
@@ -32,10 +37,11 @@ from seqexp.errors import SeqexpError
 
 
 class Outlook(NamedTuple):
-    """How many later rows a task predicts, whether it names a season, and if they are classes."""
+    """How many later rows a task predicts, and if they are classes. See `set_outlook`."""
 
     horizon: int = 1
-    seasonal: bool = False
+    season: int = 1
+    last: bool = False
     classes: bool = False
 
 
@@ -62,8 +68,8 @@ class SeriesReader(Reader):
         super().set_target(kind)
         self.outlook = Outlook(classes=True) if kind is NextClass else None
 
-    def set_outlook(self, horizon: int, season: int) -> None:
-        self.outlook = Outlook(horizon, seasonal=season > 1)
+    def set_outlook(self, horizon: int, season: int, last: bool) -> None:
+        self.outlook = Outlook(horizon, season, last)
 
     @property
     def by_time(self) -> bool:
@@ -90,6 +96,8 @@ class SeriesReader(Reader):
         codec = self.trained_codec
         if self.reopened or self.split_by == "id" or not isinstance(codec, SeriesCodec):
             return records
+        if self.outlook and self.outlook.last and "last_horizon" in codec.settled:
+            records = self._last_horizons_of(records)
         start = codec.settled.get("test_from")
         if start is None or not codec.gap_scale:
             return records
@@ -97,7 +105,7 @@ class SeriesReader(Reader):
         if any(r.data.times is None or r.data.dated != codec.dated for r in test):
             return records
         later = scored_from(test, start)
-        when = format_time(start, codec.dated)
+        when = "each id's cut-off" if isinstance(start, dict) else format_time(start, codec.dated)
         if not later:
             raise SeqexpError(
                 f"All rows of {self.root} are before {when}, in the period that the run has "
@@ -106,6 +114,20 @@ class SeriesReader(Reader):
         note = f"rows before {when}, where the run's test began, which are not scored"
         self.notes[f"{note} (dataset.split_by=id scores them)"] += _scored(test) - _scored(later)
         return later
+
+    def _last_horizons_of(self, records: Iterable[Record]) -> Iterable[Record]:
+        """Another file's series with only their last horizons scored, unless it divides them."""
+        batches = list(SeriesBatch.gather(as_test_data(records)))
+        if any(batch.context.any() for batch in batches):
+            return records
+        last = self._last_horizons(batches)
+        return [r for b in batches for r in replace(b, context=last.contexts(b, ["test"])["test"])]
+
+    def _last_horizons(self, batches: list[SeriesBatch]) -> LastHorizons:
+        assert self.outlook is not None
+        timed = self.fill_gaps and all(batch.times is not None for batch in batches)
+        grid = Grid.find(batches) if timed else None
+        return LastHorizons(self.outlook.horizon, self._targets, grid)
 
     def _joined(self, records: Iterable[Record]) -> Iterable[Record]:
         if not self.follows("joined") or self.target_kind or self.cross_validates or not self.root:
@@ -130,11 +152,40 @@ class SeriesReader(Reader):
         self._refuse_windows(records, has_test=not (options.folds or "test" in missing))
         if not self.by_time:
             return super().divide(records)
-        horizon = (self.outlook or Outlook()).horizon
-        cutoffs = find_cutoffs(records, self._has_target, missing, self.holdout, horizon)
-        start = cutoffs.times["test"] if "test" in missing else start_of_test(records)
-        self.settled["test_from"] = start
-        return Division(Batched(pieces(records, cutoffs.times)), cutoffs.description)
+        contexts, description = self._cuts(records, missing)
+        self.settled["test_from"] = start_of_test(Batched(pieces(records, contexts)))
+        return Division(Batched(pieces(records, contexts)), description)
+
+    def _cuts(
+        self, records: Iterable[Record], missing: list[str]
+    ) -> tuple[Contexts, dict[str, str]]:
+        """Where the missing splits begin in each training series, and a description of them."""
+        outlook = self.outlook or Outlook()
+        shared = partial(find_cutoffs, records, self._has_target, missing, horizon=outlook.horizon)
+        # A run's own data is divided as it was, whichever origins are now scored.
+        is_last = "last_horizon" in self.settled_choices if self.reopened else outlook.last
+        if not (is_last and missing):
+            cutoffs = shared(self.holdout)
+            return cutoffs.contexts, cutoffs.description
+
+        batches = [
+            part
+            for batch in SeriesBatch.gather(records)
+            for split, part in batch.by_split()
+            if split == "train"
+        ]
+        last = self._last_horizons(batches)
+        self.settled["last_horizon"] = True
+        cutoffs = shared(0)
+        ends = np.concatenate(list(map(last.ends, batches)))
+        why = last.leak(batches, outlook.season) if ends.min() < ends.max() else None
+        if why:
+            cutoffs = cutoffs if np.median(ends) == ends.max() else shared(self.holdout)
+            spans = cutoffs.description.items()
+            return cutoffs.contexts, {split: f"{span}, as {why}" for split, span in spans}
+        if not any(last.contexts(batch, missing)[missing[-1]].any() for batch in batches):
+            raise too_short(max(batch.lengths.max() for batch in batches), missing, outlook.horizon)
+        return partial(last.contexts, splits=missing), last.description(missing)
 
     def _refuse_windows(self, records: Iterable[Record], has_test: bool) -> None:
         if self.allow_repeats or self.target_kind or self.fitter().ids:
@@ -151,18 +202,25 @@ class SeriesReader(Reader):
 
     def _has_target(self, batch: SeriesBatch) -> np.ndarray:
         """(N,) which rows count towards a cut-off. A file may go on with covariates alone."""
-        fitter = self.fitter()
-        names = batch.names or list(map(str, range(batch.values.shape[1])))
-        chosen = np.isin(names, fitter.forecast or ())
-        if chosen.any():
-            known = is_present(batch.values[:, chosen]).any(axis=1)
-        elif fitter.label_column or self.outlook is None or self.outlook.classes:
+        if self.outlook is None or self.outlook.classes:
             known = is_present(batch.tags)
         else:
-            changing = [changes(column, batch.offsets).any() for column in batch.values.T]
-            known = is_present(batch.values[:, changing]).any(axis=1)
+            known = is_present(self._targets(batch)).any(axis=1)
         # Where there is no target at all, a later error says why.
         return np.logical_or(known, not known.any())
+
+    def _targets(self, batch: SeriesBatch) -> np.ndarray:
+        """(N, K) the numbers to forecast, with NaN in any other column."""
+        codec = self.trained_codec
+        known = codec if isinstance(codec, SeriesCodec) and not self.reopened else self.fitter()
+        names = batch.names or list(map(str, range(batch.values.shape[1])))
+        chosen = np.isin(names, known.forecast or ())
+        if chosen.any():
+            return batch.values[:, chosen]
+        if known.label_column:
+            return numbers_among(batch.tags)[:, None]
+        changing = [changes(column, batch.offsets).any() for column in batch.values.T]
+        return np.where(changing, batch.values, np.nan)
 
     def fit(self, train: Iterable[Record]) -> Codec:
         """Only forecasting fills in absent rows and scales each series."""
@@ -171,7 +229,7 @@ class SeriesReader(Reader):
             return fitter.fit(train, self.notes)
         fitter = replace(fitter, fill_gaps=self.fill_gaps, own_scale=self.own_scale)
         codec = fitter.fit(train, self.notes)
-        if self.outlook.seasonal and self.fill_gaps and codec.gap_scale and not codec.grid:
+        if self.outlook.season > 1 and self.fill_gaps and codec.gap_scale and not codec.grid:
             raise SeqexpError(
                 "task.season needs a regular series, and these times have no common step. Round "
                 "them to one, or count seasons and horizons in rows with dataset.fill_gaps=false."

@@ -19,12 +19,21 @@ from seqexp.errors import SeqexpError
 _EVIDENCE = 8
 """Two series that begin with this many equal rows are one."""
 
+Contexts = Callable[[SeriesBatch], dict[str, np.ndarray]]
+"""Gives how many rows of each series come before each split, with the latest split first."""
+
 
 class Cutoffs(NamedTuple):
     """Where each split that is made of the latest training rows begins, and a description."""
 
     times: dict[str, float]
     description: dict[str, str]
+
+    def contexts(self, batch: SeriesBatch) -> dict[str, np.ndarray]:
+        return {
+            split: np.add.reduceat(batch.clock < time, batch.offsets[:-1], dtype=np.int64)
+            for split, time in self.times.items()
+        }
 
 
 def share_a_clock(records: Iterable[Record]) -> bool:
@@ -67,11 +76,7 @@ def find_cutoffs(
             int(np.abs(before[stop] - before - share * before[-1]).argmin()), stop - horizon
         )
         if start <= horizon:
-            raise SeqexpError(
-                f"The series span {len(times):,} time step(s), which are too few to hold out the "
-                f"latest {horizon:,} for {' and for '.join(missing)}, and to train on the rest. "
-                "Add rows, lower task.horizon, or hold out whole series with dataset.split_by=id."
-            )
+            raise too_short(len(times), missing, horizon)
         cutoffs[split] = float(times[start])
         if batch.times is None:
             span = (
@@ -84,7 +89,15 @@ def find_cutoffs(
     return Cutoffs(cutoffs, description)
 
 
-def pieces(records: Iterable[Record], cutoffs: Mapping[str, float]) -> Iterator[SeriesBatch]:
+def too_short(steps: int, missing: list[str], horizon: int) -> SeqexpError:
+    return SeqexpError(
+        f"The series span {steps:,} time step(s), which are too few to hold out the latest "
+        f"{horizon:,} for {' and for '.join(missing)}, and to train on the rest. Add rows, lower "
+        "task.horizon, or hold out whole series with dataset.split_by=id."
+    )
+
+
+def pieces(records: Iterable[Record], contexts: Contexts) -> Iterator[SeriesBatch]:
     """Each training series up to the end of each split. The earlier splits' rows are context."""
     for batch in SeriesBatch.gather(records):
         for given, part in batch.by_split():
@@ -92,8 +105,7 @@ def pieces(records: Iterable[Record], cutoffs: Mapping[str, float]) -> Iterator[
                 yield part
                 continue
             lengths = part.lengths
-            for split, cutoff in {**cutoffs, "train": -np.inf}.items():
-                context = np.add.reduceat(part.clock < cutoff, part.offsets[:-1], dtype=np.int64)
+            for split, context in {**contexts(part), "train": np.zeros_like(lengths)}.items():
                 if (lengths > context).any():
                     yield _piece(part, split, context, lengths)
                 lengths = context
@@ -111,22 +123,30 @@ def _piece(batch: SeriesBatch, split: str, context: np.ndarray, lengths: np.ndar
     return piece.select(lengths > context)
 
 
-def start_of_test(records: Iterable[Record]) -> float | None:
-    """The time of the first row that the test scores, if all other splits' rows are earlier."""
+def start_of_test(records: Iterable[Record]) -> float | dict[str, float] | None:
+    """The time of the first row that the test scores, if all other splits' rows are earlier.
+
+    Otherwise it is that time for each id that goes on into the test.
+    """
     latest, first = -np.inf, np.inf
+    each: dict[str, float] = {}
     for batch in SeriesBatch.gather(records):
         is_test = batch.splits.apply(lambda split: role_of(split) == "test", bool)
         latest = batch.clock[(batch.offsets[1:] - 1)[~is_test]].max(initial=latest)
         scored = is_test & (batch.context < batch.lengths)
-        first = batch.clock[(batch.offsets[:-1] + batch.context)[scored]].min(initial=first)
-    return float(first) if latest < first < np.inf else None
+        starts = batch.clock[(batch.offsets[:-1] + batch.context)[scored]]
+        first = starts.min(initial=first)
+        goes_on = batch.context[scored] > 0
+        each.update(zip(batch.ids[scored][goes_on], starts[goes_on].tolist(), strict=True))
+    return float(first) if latest < first < np.inf else each or None
 
 
-def scored_from(records: Iterable[Record], start: float) -> list[Record]:
+def scored_from(records: Iterable[Record], start: float | Mapping[str, float]) -> list[Record]:
     """The series that have rows from `start` on, with their earlier rows as context."""
     kept = []
     for record in records:
-        context = max(record.data.context, int(record.data.times.searchsorted(start)))
+        time = start.get(record.id, -np.inf) if isinstance(start, Mapping) else start
+        context = max(record.data.context, int(record.data.times.searchsorted(time)))
         if context < len(record.data.times):
             kept.append(replace(record, data=replace(record.data, context=context)))
     return kept
