@@ -38,6 +38,8 @@ trainer:
   validate_every: null    # steps between validations; null validates after every epoch
   patience: 10            # stop after this many validations without a better one
   monitor: null           # the metric that picks the best checkpoint; null is the usual one
+  refit: auto             # true trains again on training and validation data; see docs/defaults.md for auto
+  baselines: auto         # auto fits them at about the run's own cost or less, true in full, false not at all
   eval_reset_every: null  # tokens; validation and the test start from fresh state this often
   state_passing: null     # the chance, such as 0.9, that a training sequence starts from another's final state
   check: true             # test your own classes for causality, padding and state before training

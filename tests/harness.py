@@ -33,6 +33,7 @@ TINY = {
     "model.dropout": 0.2,
     "trainer.epochs": 2,
     "trainer.device": "cpu",
+    "trainer.refit": "false",
     "batching.batch_size": 4,
     "batching.window": 4,
 }

@@ -22,6 +22,7 @@ batching:
   batch_size: 16
 
 trainer:
+  refit: false
   total_tokens: 786432  # 768 steps, and 0.8 epochs
   patience: null
 

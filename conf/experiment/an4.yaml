@@ -17,4 +17,5 @@ optim:
   weight_decay: 0.15
   ema: 0.999
 trainer:
+  refit: false
   patience: null

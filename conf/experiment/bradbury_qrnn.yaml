@@ -32,5 +32,6 @@ optim:
   decay: 0.95
   decay_after: 6
 trainer:
+  refit: false
   epochs: 72
   patience: null

@@ -11,4 +11,5 @@ dataset:
 encoder:
   embedding_dropout: 0.0
 trainer:
+  refit: false
   monitor: ser

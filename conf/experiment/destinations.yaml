@@ -11,4 +11,5 @@ dataset:
   split_by: id  # the test is of other aircraft
 
 trainer:
+  refit: false
   epochs: 20

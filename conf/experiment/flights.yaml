@@ -10,4 +10,5 @@ dataset:
   columns: {id: tailnum, time: departure, mark: dest}
 
 trainer:
+  refit: false
   epochs: 30

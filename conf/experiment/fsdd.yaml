@@ -13,4 +13,5 @@ dataset:
   delay: 0
   suggests: {epochs: 30}
 trainer:
+  refit: false
   patience: null

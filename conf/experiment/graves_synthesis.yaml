@@ -21,4 +21,5 @@ batching:
 optim:
   lr: 0.002
 trainer:
+  refit: false
   epochs: 100

@@ -14,4 +14,5 @@ batching:
 optim:
   lr: 0.005
 trainer:
+  refit: false
   epochs: 6

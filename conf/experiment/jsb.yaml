@@ -15,3 +15,5 @@ encoder:
 optim:
   weight_decay: 0.2
   ema: 0.99
+trainer:
+  refit: false

@@ -14,3 +14,5 @@ dataset:
 task:
   embedding_size: 32
   word_dropout: 0.3
+trainer:
+  refit: false

@@ -14,5 +14,6 @@ optim:
 task:
   infeasible: skip
 trainer:
+  refit: false
   monitor: cer
   patience: null

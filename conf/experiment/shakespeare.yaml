@@ -22,6 +22,7 @@ batching:
   batch_size: 12
 
 trainer:
+  refit: false
   total_tokens: 1536000
   validate_every: 500
   patience: null

@@ -7,3 +7,5 @@ defaults:
 dataset:
   root: ???
   fold: 1
+trainer:
+  refit: false

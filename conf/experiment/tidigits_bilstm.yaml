@@ -20,6 +20,7 @@ batching:
 optim:
   lr: 0.002
 trainer:
+  refit: false
   epochs: 30
   patience: null
   monitor: ser

@@ -8,4 +8,5 @@ dataset:
   root: ???
   suggests: {dropout: 0.4, epochs: 30}
 trainer:
+  refit: false
   patience: null

@@ -28,6 +28,7 @@ optim:
   decay: 0.5
   decay_after: 5  # the tutorial's max_epoch is 4, and it counts epochs from 0
 trainer:
+  refit: false
   epochs: 13
   patience: null
   validate_every: 1000000  # the tutorial tests the last weights, so only they are validated

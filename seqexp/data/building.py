@@ -28,9 +28,10 @@ from seqexp.errors import SeqexpError
 
 _LONGEST_GROUP = 80
 
-Purpose = Literal["train", "tune", "reopen", "test"]
+Purpose = Literal["train", "tune", "reopen", "refit", "test"]
 """A new run fits a codec, and fine-tuning fits new labels to another run's. A run that is opened
-again encodes all splits with its own codec, and one that scores other files only a test split."""
+again encodes all splits with its own codec, and one that scores other files only a test split.
+A refit does as the former, and takes the validation split into training."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class CacheBuilder:
 
     def build(self, path: Path) -> None:
         reader = self.reader
-        reader.reopened = self.purpose == "reopen"
+        reader.reopened = self.purpose in ("reopen", "refit")
         reader.trained_codec = None if self.purpose == "tune" else self.codec
         # Scratch files lie beside the cache, since the system's folder for them may be in memory.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.stem}-scratch-") as name:
@@ -112,6 +113,9 @@ class CacheBuilder:
         splits = Spool.write_splits(scratch, division.records)
         if spent is not None:
             spent.path.unlink()
+        if self.purpose == "refit":
+            both = self.reader.together(splits["train"], splits.pop("valid"))
+            splits["train"] = Spool.write(scratch / "both", both)
         codec = self._fit(splits.get("train", ()))
         encoded = _EncodedSplits(self.reader, codec, division, scratch)
         for split, records in splits.items():

@@ -43,6 +43,9 @@ class Data:
         held_out: How each split that is not the files' own was made.
         is_fold: Whether `dataset.folds` made them, whatever splits the files have.
         notes: What was dropped, cut or replaced, for each split and for "files".
+        first_stage: In a refit, whose training split includes the validation split, the data in
+            which they are apart. A baseline chooses its settings on that.
+        allowance: How much a baseline's fit may cost, in the unit of `Features.cost`.
     """
 
     splits: dict[str, Corpus]
@@ -57,6 +60,8 @@ class Data:
     held_out: dict[str, str]
     is_fold: bool
     notes: dict[str, dict[str, int]]
+    first_stage: "Data | None" = None
+    allowance: float = 1.0
 
     @property
     def is_stand_in(self) -> bool:
@@ -104,9 +109,11 @@ def prepare(reader: Reader, codec: Codec | None = None, base: Codec | None = Non
     return _cached(CacheBuilder(reader, Sources.of(reader), purpose, base))
 
 
-def prepare_again(reader: Reader, sources: Sources, codec: Codec) -> Data:
+def prepare_again(
+    reader: Reader, sources: Sources, codec: Codec, purpose: Purpose = "reopen"
+) -> Data:
     """All splits under a run's own codec. Fitting it again could give other last digits."""
-    return _cached(CacheBuilder(reader, sources, "reopen", codec))
+    return _cached(CacheBuilder(reader, sources, purpose, codec))
 
 
 def find_cached(reader: Reader, sources: Sources, fingerprint: str) -> Data | None:

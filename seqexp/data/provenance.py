@@ -1,5 +1,6 @@
 """What a run records of its data, and how it gets the same data back on any machine."""
 
+import copy
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from seqexp.data.cache import Data, find_cached, prepare_again
+from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
 from seqexp.data.sources import Sources, package_versions, users_code
 from seqexp.data.split_names import RunSplits
@@ -100,17 +102,14 @@ def reopen(
         codec: The fields of the run's codec.
         same_settings: Whether the reader has the run's settings, its root aside.
     """
-    applies = then.assignment and then.assignment["settings"] == _split_settings(reader)
-    assignment = then.assignment if applies else None
-    reader.run_splits = RunSplits(then.held_out, then.test_sets, assignment)
-    reader.reopened = True
-    reader.trained_codec = reader.codec_type(**codec)
+    trained_codec = reader.codec_type(**codec)
+    _read_as(reader, trained_codec, then)
     sources = Sources.of(reader)
     same_files = sources.contents == then.source
     same_input = same_files and same_settings
     edited = users_code(reader) != then.code
     data = find_cached(reader, sources, then.fingerprint) if same_input and not edited else None
-    data = data or prepare_again(reader, sources, reader.trained_codec)
+    data = data or prepare_again(reader, sources, trained_codec)
     # The notes of fitting the codec are not made again.
     if same_settings:
         data = replace(data, notes=then.notes or data.notes)
@@ -137,6 +136,31 @@ def reopen(
         )
     log.warning("The run's data is not quite as it was. %s", account)
     return data, now
+
+
+def with_validation(reader: Reader, data: Data, then: Provenance) -> Data:
+    """A refit's data: a run's test split, and its other two as one training split.
+
+    The records are encoded again, so that whatever applies to training data applies to them all.
+    """
+    reader = copy.copy(reader)
+    _read_as(reader, data.codec, then)
+    both = prepare_again(reader, Sources.of(reader), data.codec, "refit")
+    if both.splits["test"].all_texts("id") != data.splits["test"].all_texts("id"):
+        raise SeqexpError(
+            f"{type(reader).__name__} gave another test split when it read the data again. Make "
+            "it repeatable, or set trainer.refit=false."
+        )
+    return replace(both, first_stage=data)
+
+
+def _read_as(reader: Reader, codec: Codec, then: Provenance) -> None:
+    """Have the reader divide and encode its files as a run did."""
+    applies = then.assignment and then.assignment["settings"] == _split_settings(reader)
+    assignment = then.assignment if applies else None
+    reader.run_splits = RunSplits(then.held_out, then.test_sets, assignment)
+    reader.reopened = True
+    reader.trained_codec = codec
 
 
 def _cause(reader: Reader, then: Provenance, now: Provenance, same_settings: bool) -> str:

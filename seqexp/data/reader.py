@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
 
@@ -15,6 +16,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import Target
 from seqexp.data.labels import Similar
 from seqexp.data.record import Record
+from seqexp.data.record_batch import Batched, batches_of
 from seqexp.data.split_names import RunSplits
 from seqexp.data.splits import Division, SplitOptions, divide
 from seqexp.data.targets import LabelOptions
@@ -209,6 +211,10 @@ class Reader(ABC):
     def divide(self, records: Iterable[Record]) -> Division:
         """Make the missing splits, or the fold. `records` can be iterated more than once."""
         return divide(records, self.split_options())
+
+    def together(self, train: Iterable[Record], valid: Iterable[Record]) -> Iterable[Record]:
+        """The training data of a refit. Both arguments can be iterated more than once."""
+        return Batched(chain(batches_of(train), batches_of(valid)))
 
     @property
     def cross_validates(self) -> bool:

@@ -11,10 +11,10 @@ from seqexp.config.components import import_code
 from seqexp.config.repeated import add_inherited_defaults
 from seqexp.config.saved import read_saved, reconfigure, refuse_foreign_code
 from seqexp.data.cache import Data, prepare
-from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
+from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages, with_validation
 from seqexp.data.sources import Sources
 from seqexp.errors import SeqexpError
-from seqexp.runs.checkpoints import Checkpoints
+from seqexp.runs.checkpoints import Checkpoints, first_stage
 from seqexp.runs.code import modules_for, require_same_code
 from seqexp.runs.directory import RunDirectory
 from seqexp.training.device import Machine, configured, find_device
@@ -71,6 +71,14 @@ class Trained:
         self.experiment.reader.trained_codec = self.codec
         task = self.experiment.rebuild_task(self.codec, checkpoint)
         self.task = task.eval().to(find_device(self.experiment.trainer.device))
+        self._path = path
+        self.is_refitted = "first_stage" in checkpoint
+
+    def undo_refit(self) -> None:
+        """Take the weights that validation chose, which have not trained on its data."""
+        chosen = first_stage(Checkpoints(self._path).load_best())
+        self.task.load_state_dict(chosen["weights"])
+        self.is_refitted = False
 
     def data(self) -> Data:
         """The run's own data, wherever it lies now, or else new files under the run's codec."""
@@ -79,7 +87,12 @@ class Trained:
             if self._given_root and Sources.of(reader).contents != self._provenance.source:
                 data = prepare(reader, self.codec)
             else:
-                data, _ = reopen(reader, self._stored_codec, self._provenance, self._same_settings)
+                data, now = reopen(
+                    reader, self._stored_codec, self._provenance, self._same_settings
+                )
+                if self.is_refitted:  # A test sequence may repeat one of the validation split.
+                    test = with_validation(reader, data, now).splits["test"]
+                    data = replace(data, splits=data.splits | {"test": test})
             return presented(data, self.task.objective)
 
     @contextmanager

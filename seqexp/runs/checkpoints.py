@@ -25,13 +25,36 @@ class DamagedCheckpoint(SeqexpError):
 
 
 class Checkpoints:
-    """`best.pt` has the best weights. `last.pt`, and `previous.pt` before it, can be resumed."""
+    """`best.pt` has the run's model. `last.pt`, and `previous.pt` before it, can be resumed.
 
-    def __init__(self, run: Path) -> None:
+    A refit starts from `initial.pt`, and has checkpoints of its own to resume. Its `best.pt`
+    carries that of the first stage.
+    """
+
+    def __init__(self, run: Path, folder: str = "checkpoints") -> None:
         self._directory = RunDirectory(run)
-        self.best = run / "checkpoints" / "best.pt"
-        self.last = run / "checkpoints" / "last.pt"
-        self.previous = run / "checkpoints" / "previous.pt"
+        self.best = run / folder / "best.pt"
+        self.last = run / folder / "last.pt"
+        self.previous = run / folder / "previous.pt"
+        self.initial = run / folder / "initial.pt"
+
+    @property
+    def of_refit(self) -> "Checkpoints":
+        return Checkpoints(self._directory.path, "checkpoints/refit")
+
+    def save_initial(self, content: Mapping[str, Any]) -> None:
+        with replacing(self.initial) as scratch:
+            _write(scratch, content)
+
+    def load_initial(self) -> dict[str, Any]:
+        if not self.initial.exists():
+            raise SeqexpError(f"There is no {self.initial}, which the refit needs. Restore it.")
+        return self._read(self.initial)
+
+    def forget_refit(self) -> None:
+        """A refit follows from where the first stage ended, so it lapses if that goes on."""
+        for path in (self.of_refit.previous, self.of_refit.last):
+            path.unlink(missing_ok=True)
 
     def save_best(self, content: Mapping[str, Any], provisional: bool = False) -> None:
         """A provisional best carries the one that it displaces, for `withdraw_provisional`."""
@@ -42,8 +65,9 @@ class Checkpoints:
             _write(scratch, content)
 
     def withdraw_provisional(self) -> None:
-        """Bring back the best checkpoint that a provisional one displaced, if there is one."""
-        displaced = self._read(self.best).get("displaced") if self.best.exists() else None
+        """Bring back the best checkpoint that a provisional one or a refit displaced, if any."""
+        best = self._read(self.best) if self.best.exists() else {}
+        displaced = first_stage(best).get("displaced", best.get("first_stage"))
         if displaced:
             self.save_best(displaced)
 
@@ -77,7 +101,8 @@ class Checkpoints:
 
     def upgrade(self) -> None:
         """Write the checkpoints in today's format. A damaged one is left as it is."""
-        for path in filter(Path.exists, (self.best, self.last, self.previous)):
+        refit = self.initial, self.of_refit.last, self.of_refit.previous
+        for path in filter(Path.exists, (self.best, self.last, self.previous, *refit)):
             with suppress(DamagedCheckpoint), replacing(path) as scratch:
                 _write(scratch, self._read(path))
 
@@ -99,6 +124,11 @@ class Checkpoints:
         if "displaced" in content:
             self._directory.migrated(checkpoint=content["displaced"], result=result)
         return content
+
+
+def first_stage(best: dict[str, Any]) -> dict[str, Any]:
+    """The checkpoint that validation chose, which has never trained on the validation split."""
+    return dict(best.get("first_stage", best))
 
 
 def _write(path: Path, content: Mapping[str, Any]) -> None:

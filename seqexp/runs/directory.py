@@ -91,12 +91,12 @@ def _json_lines(path: Path) -> dict[int, Any]:
 
 
 class RunDirectory:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, metrics: str = "metrics.jsonl") -> None:
         self.path = path
         self.config = path / "config.yaml"
         self.environment = path / "environment.json"
         self.result = path / "result.json"
-        self.metrics = path / "metrics.jsonl"
+        self.metrics = path / metrics
         self.outputs = path / "test_outputs.jsonl"
         self.baseline_outputs = path / "baseline_outputs.jsonl"
         """For each entry of the result's `baselines`, the rows of `outputs` in the same order, with

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _BUDGETS = ("trainer.epochs", "trainer.total_tokens")
-STOPPING = ("trainer.max_steps", "trainer.patience", *_BUDGETS)
+STOPPING = ("trainer.max_steps", "trainer.patience", "trainer.baselines", *_BUDGETS)
 """A finished run goes on only if one of these changes."""
 INCIDENTAL = (
     "dataset.root",

@@ -48,7 +48,8 @@ def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
         name if "test" in name.lower() else f"test: {name}": figures
         for name, figures in result.get("test_sets", {}).items()
     }
-    columns = {"valid": result["valid"], **sets}
+    refit = result.get("refit")
+    columns = {"valid, before the refit" if refit else "valid": result["valid"], **sets}
     columns["all test sets" if sets else "test"] = result["test"]
     repeats = result.get("repeats")
     if repeats:
@@ -69,11 +70,17 @@ def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
         *([_count_repeats(repeats["sequences"], repeats["of"])] if repeats else []),
         *_describe_baselines(result),
         f"Data: {data.title if data else result['data']}",
-        *describe_notes(result["notes"]),
+        *describe_notes(result["notes"] | {"the refit's data": refit["notes"] if refit else {}}),
         f"{counted(result['steps'], 'steps')} in {result['train_seconds']:.1f} s, "
         f"{result['tokens_per_second']:,.0f} tokens/s, {result['padding']:.1%} padding. "
         f"The best checkpoint is from step {result['best_step']:,}.",
     ]
+    if refit:
+        lines.append(
+            f"The tested model was then trained afresh for as many epochs ({refit['epochs']:.3g}), "
+            f"on training and validation data together: {counted(refit['steps'], 'steps')} in "
+            f"{refit['train_seconds']:.1f} s. trainer.refit=false tests that checkpoint instead."
+        )
     times = ", ".join(
         f"{activity} {seconds:.1f} s" for activity, seconds in result["seconds"].items()
     )

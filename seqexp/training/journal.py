@@ -33,7 +33,7 @@ class Journal:
         logger: Callable[[Path, int], Logger] | None,
     ) -> None:
         self._directory = directory
-        self._epochs = epochs
+        self.epochs = epochs
         self._make_logger = logger
         self._logger: Logger | None = None
         self._bar = tqdm(disable=True)
@@ -42,8 +42,6 @@ class Journal:
     def begin(self, progress: Progress, config: Mapping[str, Any]) -> None:
         if self._directory is None:
             return
-        if not progress.steps:  # What was here before may have been another experiment.
-            self._directory.trackers.unlink(missing_ok=True)
         if self._make_logger is not None:
             self._logger = self._make_logger(self._directory.path, progress.steps)
         progress.lines = self._directory.keep_metrics(progress.lines, progress.steps)
@@ -61,7 +59,7 @@ class Journal:
     def show_epoch(self, progress: Progress, steps: int) -> None:
         self._bar.close()
         self._bar = tqdm(
-            desc=f"epoch {progress.epoch + 1}/{self._epochs}",
+            desc=f"epoch {progress.epoch + 1}/{self.epochs}",
             total=steps,
             initial=progress.position,
             unit="step",
@@ -96,7 +94,11 @@ class Journal:
             log.info("step %d: train loss %s", progress.steps, figures, extra=quiet)
 
     def validation(
-        self, progress: Progress, valid: Mapping[str, Any], best: bool, examples: Sequence[str]
+        self,
+        progress: Progress,
+        valid: Mapping[str, Any],
+        verdict: str | None,
+        examples: Sequence[str],
     ) -> None:
         self._bar.close()
         self._record(progress, "valid", valid)
@@ -106,11 +108,11 @@ class Journal:
         log.info(
             "epoch %d/%d, step %d, %.0f s: valid %s%s",
             progress.epoch + (progress.position > 0),
-            self._epochs,
+            self.epochs,
             progress.steps,
             progress.seconds,
             ", ".join(figures),
-            " (best)" if best else "",
+            f" ({verdict})" if verdict else "",
         )
         for example in examples:
             log.info("    %s", example)

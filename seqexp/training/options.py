@@ -20,6 +20,8 @@ class TrainerOptions:
     validate_every: Count | None = None
     patience: Count | None = 10
     monitor: str | None = None
+    refit: bool | Literal["auto"] = "auto"
+    baselines: bool | Literal["auto"] = "auto"
     eval_reset_every: Count | None = None
     state_passing: Annotated[float, Gt(0), Le(1)] | None = None
     check: bool = True

@@ -54,6 +54,22 @@ def check_and_describe(
     return known
 
 
+def check_refit(experiment: Experiment, both: Data, task: Task) -> None:
+    """Refuse now what the second stage could not train on."""
+    train = both.splits["train"]
+    try:
+        task.inspect_split(train, "train")
+        _check_batching(experiment, train, task)
+        if not experiment.reader.allow_repeats:
+            refuse_mostly_repeats(both, task.objective)
+    except SeqexpError as error:
+        raise SeqexpError(
+            f"{error} Here the validation split counts as training data, since the run refits on "
+            "it. trainer.refit=false keeps it out."
+        ) from error
+    log.info("A refit on training and validation data will follow (trainer.refit).")
+
+
 def _inspect_splits(data: Data, task: Task) -> dict[str, dict[str, int]]:
     """The data's notes, with what the task counts in each split."""
     notes = {where: dict(counts) for where, counts in data.notes.items()}

@@ -11,10 +11,11 @@ import numpy as np
 
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError, alternatives, some
-from seqexp.metrics.definitions import badness
+from seqexp.metrics.definitions import Table, badness
 from seqexp.runs.directory import LABELS
 from seqexp.training.distributed import World
 from seqexp.training.optim import Update
+from seqexp.training.selection import jackknife, within_error
 from seqexp.training.steps.step import Losses
 
 _ACTIVITIES = ("setup", "data", "compute", "evaluation", "checkpoints")
@@ -43,8 +44,10 @@ class Progress:
     validated_step: int = 0
     best: dict[str, Any] = field(default_factory=dict)
     """The best of the scheduled validations."""
+    best_jackknife: list[float] = field(default_factory=list)
+    """What tells its sampling error, if the validation split is small."""
     stale_validations: int = 0
-    """The scheduled validations since the best one."""
+    """The scheduled validations since the last one whose checkpoint was kept."""
     skipped_steps: int = 0
     skipped_tokens: int = 0
     """Loss scaling skips a step whose gradient overflows, and its tokens train nothing."""
@@ -60,11 +63,13 @@ class Progress:
         yield
         self.spent[activity] += time.perf_counter() - began
 
-    def record_validation(self, valid: dict[str, Any], monitor: str, scheduled: bool) -> bool:
-        """Say whether a validation is the best so far. The loss breaks ties.
+    def record_validation(
+        self, valid: dict[str, Any], outputs: Table, monitor: str, scheduled: bool
+    ) -> str | None:
+        """Say why a validation's checkpoint is to be kept, if it is. The loss breaks ties.
 
-        One that only `max_steps` called for is not kept: should the run go on, it must end as if
-        it had never stopped.
+        A validation that only `max_steps` called for is not recorded: should the run go on, it
+        must end as if it had never stopped.
         """
         if monitor not in valid:
             known = valid.keys() - {"targets", *LABELS}
@@ -72,13 +77,18 @@ class Progress:
                 f"trainer.monitor={monitor} does not apply here. {alternatives(monitor, known)}"
             )
         self.validated_step = self.steps
-        improved = not self.best or _badness(valid, monitor) < _badness(self.best, monitor)
-        if scheduled and improved:
-            self.best = valid
-            self.stale_validations = 0
-        elif scheduled:
-            self.stale_validations += 1
-        return improved
+        ours, verdict = jackknife(monitor, outputs), None
+        if not self.best or _badness(valid, monitor) < _badness(self.best, monitor):
+            verdict = "best"
+            if scheduled:
+                self.best, self.best_jackknife = valid, ours
+        elif math.isfinite(valid["loss"]):
+            gap = badness(monitor, valid[monitor]) - badness(monitor, self.best[monitor])
+            if within_error(gap, ours, self.best_jackknife):
+                verdict = "kept: within sampling error of the best"
+        if scheduled:
+            self.stale_validations = 0 if verdict else self.stale_validations + 1
+        return verdict
 
 
 def _badness(valid: dict[str, Any], monitor: str) -> tuple[float, ...]:

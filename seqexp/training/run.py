@@ -4,16 +4,16 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from seqexp.data.cache import Data, prepare
-from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
-from seqexp.errors import SeqexpError, some
-from seqexp.runs.checkpoints import Checkpoints, weights_sha256
+from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages, with_validation
+from seqexp.errors import SeqexpError, counted, some
+from seqexp.runs.checkpoints import Checkpoints, first_stage, weights_sha256
 from seqexp.runs.code import Record, code_of, record_code, require_same_code
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.environment import describe_environment, record_environment
@@ -28,9 +28,10 @@ from seqexp.training.fine_tuning import Transfer, freeze
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.memory import keeping_memory
-from seqexp.training.preflight import check_and_describe
+from seqexp.training.preflight import check_and_describe, check_refit
 from seqexp.training.progress import Progress
 from seqexp.training.quick_check import check_users_parts
+from seqexp.training.refit import Refitter, refits
 from seqexp.training.results import record_test
 from seqexp.training.state_passing import validate_state_passing
 from seqexp.training.trainer import Trainer
@@ -137,12 +138,20 @@ class _Run:
 
         data = presented(data, task.objective)
         self.experiment = experiment.sized(data.splits["train"].lengths)
-        progress, finished = self._train(data, task, provenance)
+        both = None
+        if refits(experiment, data, task.objective):
+            both = with_validation(experiment.reader, data, provenance)
+            splits = {name: task.objective.presented(c) for name, c in both.splits.items()}
+            both = replace(both, splits=data.splits | splits)
+        progress, finished = self._train(data, both, task, provenance)
+        if finished and not self.interruption.signal:
+            chosen = self._choose(data, task)
+            finished = both is None or self._refit(both, chosen)
         if not finished or self.interruption.signal:
             self._stopped()
             return
         with progress.timing("evaluation"):
-            self._test(data, task)
+            self._test(both or data, task)
         self.result.pop("finished_before", None)
         self._record(status="finished")
         log.info("%s\nThe run is in %s", describe_result(self.result, data), self.directory.path)
@@ -162,11 +171,25 @@ class _Run:
             task.initialise_parts()
         return data, task
 
-    def _train(self, data: Data, task: Task, provenance: Provenance) -> tuple[Progress, bool]:
-        """Returns how far it came, and whether that is the end."""
+    def _train(
+        self, data: Data, both: Data | None, task: Task, provenance: Provenance
+    ) -> tuple[Progress, bool]:
+        """The first stage. Returns how far it came, and whether that is the end.
+
+        Args:
+            both: The data of the refit, if one is to follow.
+        """
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
         freeze(task.to(self.machine.device), experiment.freeze)
         known = check_and_describe(experiment, data, task, self.machine)
+        if both is not None:
+            check_refit(experiment, both, task)
+        if checkpoint is None and world.leads:
+            # What was here before may have been another experiment.
+            self.directory.trackers.unlink(missing_ok=True)
+            if both is not None:
+                initial = {"weights": task.state_dict(), "joins": task.objective.joins}
+                self.checkpoints.save_initial(initial)
         if checkpoint is None:
             world.on_leader(lambda: check_users_parts(experiment, data, task, self.machine))
         size = data.splits["train"].size
@@ -207,16 +230,51 @@ class _Run:
         }
         return progress, finished
 
-    def _test(self, data: Data, task: Task) -> None:
-        best = self.world.on_leader(self.checkpoints.load_best)
-        task.load_state_dict(weights_for(task, best))
+    def _choose(self, data: Data, task: Task) -> dict[str, Any]:
+        """The checkpoint that validation chose."""
+        best = first_stage(self.world.on_leader(self.checkpoints.load_best))
         self.result |= {"best_step": best["progress"]["steps"], "valid": best["valid"]}
-
-        strategy, reset_every = self.experiment.strategy, self.experiment.trainer.eval_reset_every
         if not math.isfinite(best["valid"]["loss"]):
-            corpus = data.splits["valid"]
-            valid = evaluate(task, corpus, data.codec, strategy, self.machine, reset_every)
+            task.load_state_dict(weights_for(task, best))
+            strategy, reset = self.experiment.strategy, self.experiment.trainer.eval_reset_every
+            valid = evaluate(task, data.splits["valid"], data.codec, strategy, self.machine, reset)
             valid.require_finite("valid")
+        return best
+
+    def _refit(self, data: Data, chosen: dict[str, Any]) -> bool:
+        """The second stage, whose weights become the run's. Returns whether it came to its end."""
+        experiment, world, checkpoints = self.experiment, self.world, self.checkpoints.of_refit
+        last = world.on_leader(checkpoints.load_last)
+        start = last or world.on_leader(self.checkpoints.load_initial)
+        task = experiment.rebuild_task(data.codec, start)
+        freeze(task.to(self.machine.device), experiment.freeze)
+        directory = RunDirectory(self.directory.path, "refit_metrics.jsonl")
+        journal = Journal(directory if world.leads else None, 0, None)
+        trainer = Refitter(experiment, data, task, self.machine, checkpoints, journal)
+        trainer.retrace(chosen)
+        if last is not None:
+            trainer.restore(last)
+        progress = trainer.progress
+        log.info("Refitting on both splits for %s.", counted(journal.epochs, "epochs"))
+        world.on_leader(lambda: journal.begin(progress, experiment.config))
+        with closing(journal), self.interruption.deferred(), keeping_memory():
+            finished = trainer.train(self.interruption)
+            if finished:
+                world.on_leader(lambda: self.checkpoints.save_best(trainer.model(chosen)))
+        self.result["refit"] = {
+            "sequences": len(data.splits["train"]),
+            "steps": progress.steps,
+            "epochs": progress.tokens / trainer.corpus.size,
+            "tokens": progress.tokens,
+            "train_seconds": progress.seconds,
+            "notes": data.notes.get("train", {}),
+        }
+        self.result["weights_sha256"] = weights_sha256(task.state_dict())
+        return finished
+
+    def _test(self, data: Data, task: Task) -> None:
+        task.load_state_dict(weights_for(task, self.world.on_leader(self.checkpoints.load_best)))
+        strategy, reset_every = self.experiment.strategy, self.experiment.trainer.eval_reset_every
         test = evaluate_test(task, data, strategy, self.machine, reset_every)
         self.result = self.world.on_leader(
             lambda: record_test(self.result, test, task.objective, data, self.directory)
@@ -255,6 +313,8 @@ class _Run:
         if self.result.get("status") != "finished":
             self._record(**outcome)
         saved = f", and saved at step {self.result['steps']}" if "steps" in self.result else ""
+        if "refit" in self.result:
+            saved = f", and saved at step {self.result['refit']['steps']} of the refit"
         path = self.directory.path
         log.warning("Stopped by %s%s. To go on: python -m seqexp resume=%s", cause, saved, path)
         return self.result | outcome

@@ -70,9 +70,8 @@ class Trainer:
     def train(self, interruption: Interruption) -> bool:
         """Train to the end and return True, or save when interrupted and return False."""
         progress = self.progress
-        if progress.steps and self.world.leads and not self._finished():
-            self.checkpoints.withdraw_provisional()
         if not self._finished():
+            self.world.on_leader(self._withdraw_ending)
             with progress.timing("setup"):
                 self._warm_up()
         weights = sum(parameter.nbytes for parameter in self.task.parameters())
@@ -86,6 +85,12 @@ class Trainer:
                 return False
         # A signal during the last validation still stops the run, and the sweep that it is in.
         return not self.world.any(interruption.signal is not None)[0]
+
+    def _withdraw_ending(self) -> None:
+        """Take back what the run did because it had ended."""
+        self.checkpoints.forget_refit()
+        if self.progress.steps:
+            self.checkpoints.withdraw_provisional()
 
     def _warm_up(self) -> None:
         """Take a trial step, so that loading and compiling kernels counts as no step's cost."""
@@ -232,14 +237,15 @@ class Trainer:
             valid.require_finite("valid")
         except SeqexpError as error:
             log.warning("%s The run fails unless some validation has a finite loss.", error)
-        best = progress.record_validation(valid.summary, self.experiment.monitor, scheduled)
-        if best and self.world.leads:
+        monitor = self.experiment.monitor
+        verdict = progress.record_validation(valid.summary, valid.outputs, monitor, scheduled)
+        if verdict and self.world.leads:
             with progress.timing("checkpoints"):
                 content = self._model() | {"valid": valid.summary}
                 self.checkpoints.save_best(content, provisional=not scheduled)
         objective = self.task.objective
         examples = objective.examples(valid.outputs) if isinstance(objective, HasExamples) else []
-        self.journal.validation(progress, valid.summary, best, examples)
+        self.journal.validation(progress, valid.summary, verdict, examples)
 
     def _model(self) -> dict[str, Any]:
         return {
@@ -248,6 +254,7 @@ class Trainer:
             "data": self.provenance,
             "joins": self.task.objective.joins,
             "progress": asdict(self.progress),
+            "budget": self.options.budget(self.corpus.size),
         }
 
     def _save(self, step: Step) -> None:

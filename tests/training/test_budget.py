@@ -45,7 +45,9 @@ def test_the_budget_ends_the_run_and_spans_the_schedule(epochs, two_epochs, tmp_
     assert [s["lr"] for s in steps] == pytest.approx([0.01 * (1 - m / total) for m in middles])
     assert result["status"] == "finished"
     assert lines(tmp_path, "valid")[-1]["step"] == result["steps"]
-    assert Checkpoints(tmp_path).load_last()["progress"]["best"] == result["valid"]
+    lowest = min(line["loss"] for line in lines(tmp_path, "valid"))
+    assert Checkpoints(tmp_path).load_last()["progress"]["best"]["loss"] == lowest
+    assert "displaced" not in Checkpoints(tmp_path).load_best()
 
 
 @pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
@@ -61,7 +63,8 @@ def test_the_best_checkpoint_and_patience_follow_the_validations(tmp_path, monke
     losses = iter([3.0, 2.0, 0.5, 2.5, 2.0, 1.0])
 
     def scripted(*_):
-        return Evaluation({}, {}, dict.fromkeys(["loss", "perplexity"], next(losses)))
+        ample = {"targets": [1] * 100}
+        return Evaluation({}, ample, dict.fromkeys(["loss", "perplexity"], next(losses)))
 
     monkeypatch.setattr(trainer, "evaluate", scripted)
     settings = ["trainer.validate_every=2", "trainer.patience=2"]

@@ -67,7 +67,9 @@ def test_early_stopping_and_the_test_of_the_best_checkpoint(tmp_path, monkeypatc
     losses = iter([3.0, 2.0, 3.0, 2.0, 0.5, 2.5, 2.0, 1.0])
 
     def scripted(*_):
-        return Evaluation({}, {}, dict.fromkeys(["loss", "perplexity"], next(losses)))
+        return Evaluation(
+            {}, {"targets": [1] * 100}, dict.fromkeys(["loss", "perplexity"], next(losses))
+        )
 
     monkeypatch.setattr(trainer, "evaluate", scripted)
     at_best = train(tmp_path / "two", "trainer.epochs=9", "trainer.max_steps=12")

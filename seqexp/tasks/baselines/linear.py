@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import chain
 from operator import attrgetter
@@ -52,6 +52,7 @@ class _Sample(NamedTuple):
 class _Trial(NamedTuple):
     loss: float
     features: Features
+    setting: str
     model: Linear
     link: Link
     notes: list[str]
@@ -72,9 +73,11 @@ class LinearBaseline:
 
     def predict(self, data: Data) -> Fitted:
         """Fit the model, or read the cache. Jobs that start together wait for the first."""
-        if self._count(data.splits["test"]) * self.learner.outputs > _MOST_PREDICTIONS:
+        count = self._count(data.splits["test"]) * self.learner.outputs
+        if count > _MOST_PREDICTIONS * max(1, data.allowance):
             raise SeqexpError(
-                f'"{self.name}" would make over {_MOST_PREDICTIONS:,} test predictions.'
+                f'"{self.name}" would make over {_MOST_PREDICTIONS:,} test predictions. '
+                "trainer.baselines=true fits it even so."
             )
         path = cache_folder() / "baselines" / f"{self._key(data)[:24]}.npz"
         with ExitStack() as stack:
@@ -100,7 +103,7 @@ class LinearBaseline:
             for array in (corpus.offsets, self.labels(corpus)[0]):
                 digest.update(np.ascontiguousarray(array).data)
         how = [_VERSION, version("scikit-learn"), self.name, repr(self.learner), self.per_token]
-        return hash_of([*how, data.fingerprint, digest.hexdigest()])
+        return hash_of([*how, data.fingerprint, str(data.allowance), digest.hexdigest()])
 
     def _fit(self, data: Data) -> Fitted:
         from sklearn.exceptions import ConvergenceWarning
@@ -108,14 +111,17 @@ class LinearBaseline:
 
         test = data.splits["test"]
         items = np.arange(self._count(test))
-        valid = self._sample(data.splits["valid"], self.candidates[-1])
+        apart = replace(data.first_stage or data, allowance=data.allowance)
+        valid = self._sample(apart, "valid", self.candidates[-1])
         # With one thread the figures do not depend on `trainer.threads`.
         with threadpool_limits(1), warnings.catch_warnings():
             # A fit that stops early is still judged on validation.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
-            searches = (self._search(features, data, valid) for features in self.candidates)
+            searches = (self._search(features, apart, valid) for features in self.candidates)
             best = min(chain.from_iterable(searches), key=attrgetter("loss"))
+            if data.first_stage:
+                best = self._refitted(best, data)
             predictions = []
             for block in np.split(items, items[_BLOCK::_BLOCK]):
                 margins = best.model(best.features.transform(test, block))
@@ -123,31 +129,46 @@ class LinearBaseline:
         return np.concatenate(predictions), best.notes
 
     def _search(self, features: Features, data: Data, valid: _Sample) -> Iterator[_Trial]:
+        path, notes = self._path(features, data)
+        valid_x = features.transform(data.splits["valid"], valid.items)
+        losses = []
+        for setting, model in path:
+            margins = model(valid_x)
+            link = self.learner.link(margins, valid.labels)
+            losses.append(self.learner.loss(link(margins), valid.labels))
+            chosen = f"Validation chose {' and '.join([*features.settings, setting])}."
+            yield _Trial(losses[-1], features, setting, model, link, [chosen, *notes])
+            if len(losses) - np.argmin(losses) > _PATIENCE:
+                return
+
+    def _refitted(self, trial: _Trial, data: Data) -> _Trial:
+        """The same setting, on the training and validation data together."""
+        path, notes = self._path(trial.features, data)
+        model = next(model for setting, model in path if setting == trial.setting)
+        return trial._replace(model=model, notes=[trial.notes[0], *notes])
+
+    def _path(
+        self, features: Features, data: Data
+    ) -> tuple[Iterator[tuple[str, Linear]], list[str]]:
+        """Fit the features. Returns the learner's models on them, and the notes."""
         train = data.splits["train"]
-        sample = self._sample(train, features)
+        sample = self._sample(data, "train", features)
         notes = features.notes(train)
         if len(sample.items) < sample.total:
             noun = "tokens" if self.per_token else "sequences"
             notes.append(
                 f"To bound its cost, it is fitted to a random {len(sample.items):,} of the "
-                f"{sample.total:,} labelled training {noun}."
+                f"{sample.total:,} labelled training {noun}. trainer.baselines=true uses them all."
             )
         x = features.fit(train, sample.items, self.learner.outputs)
-        valid_x = features.transform(data.splits["valid"], valid.items)
-        losses = []
-        for setting, model in self.learner.path(x, sample.labels):
-            margins = model(valid_x)
-            link = self.learner.link(margins, valid.labels)
-            losses.append(self.learner.loss(link(margins), valid.labels))
-            chosen = f"Validation chose {' and '.join([*features.settings, setting])}."
-            yield _Trial(losses[-1], features, model, link, [chosen, *notes])
-            if len(losses) - np.argmin(losses) > _PATIENCE:
-                return
+        return self.learner.path(x, sample.labels), notes
 
-    def _sample(self, corpus: Corpus, features: Features) -> _Sample:
+    def _sample(self, data: Data, split: str, features: Features) -> _Sample:
+        corpus = data.splits[split]
         labels, known = self.labels(corpus)
         every = np.flatnonzero(known)
-        drawn = generator(0, 0, "baseline").choice(every, min(len(every), _MOST_ITEMS), False)
+        most = int(min(len(every), _MOST_ITEMS * data.allowance))
+        drawn = generator(0, 0, "baseline").choice(every, most, False)
         spent = features.cost(corpus, drawn, self.learner.outputs).cumsum()
-        items = np.sort(drawn[: max(1, spent.searchsorted(1.0, "right"))])
+        items = np.sort(drawn[: max(1, spent.searchsorted(data.allowance, "right"))])
         return _Sample(items, labels[items], len(every))

@@ -279,7 +279,8 @@ def test_one_that_is_too_large_is_left_out_and_named(tmp_path, monkeypatch):
     found = baselines_of(*opened("table", table(tmp_path, sign)))
     assert list(found.outputs) == ["majority class"]
     assert found.warnings == [
-        f'Some baselines are left out: "{STATISTICS}" would make over 39 test predictions.'
+        f'Some baselines are left out: "{STATISTICS}" would make over 39 test predictions. '
+        "trainer.baselines=true fits it even so."
     ]
 
 

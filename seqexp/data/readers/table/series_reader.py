@@ -22,6 +22,7 @@ from seqexp.data.readers.table.temporal import (
     Contexts,
     find_cutoffs,
     pieces,
+    rejoined,
     scored_from,
     share_a_clock,
     start_of_test,
@@ -186,6 +187,11 @@ class SeriesReader(Reader):
         if not any(last.contexts(batch, missing)[missing[-1]].any() for batch in batches):
             raise too_short(max(batch.lengths.max() for batch in batches), missing, outlook.horizon)
         return partial(last.contexts, splits=missing), last.description(missing)
+
+    def together(self, train: Iterable[Record], valid: Iterable[Record]) -> Iterable[Record]:
+        if any(batch.context.any() for batch in SeriesBatch.gather(valid)):
+            return rejoined(train, valid)
+        return super().together(train, valid)
 
     def _refuse_windows(self, records: Iterable[Record], has_test: bool) -> None:
         if self.allow_repeats or self.target_kind or self.fitter().ids:

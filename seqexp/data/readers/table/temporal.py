@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
@@ -175,6 +176,26 @@ def with_histories(
                 notes["ids in several splits' files, taken as unrelated sequences"] += 1
             joined[index] = replace(record, data=series)
     return joined
+
+
+def rejoined(train: Iterable[Record], valid: Iterable[Record]) -> Iterator[Record]:
+    """Both splits, with each series once. One whose context is a training series replaces that."""
+
+    def key(series: Series, length: int | None = None) -> bytes:
+        return sha256(_rows(series)[:length].astype(float).tobytes()).digest()
+
+    keys = [key(record.data) for record in train]
+    left = Counter(keys)
+    for record in valid:
+        history = key(record.data, record.data.context)
+        if left[history]:
+            left[history] -= 1
+            record = replace(record, data=replace(record.data, context=0))
+        yield record
+    for record, rows in zip(train, keys, strict=True):
+        if left[rows]:
+            left[rows] -= 1
+            yield record
 
 
 def _by_id(
