@@ -12,7 +12,7 @@ from seqexp.runs.directory import LABELS, plain
 
 _TOTALS = (
     "parameters", "steps", "best_step", "epochs", "tokens", "padding", "train_seconds",
-    "tokens_per_second",
+    "tokens_per_second", "refit",
 )  # fmt: skip
 
 

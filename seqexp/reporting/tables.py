@@ -24,6 +24,7 @@ _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "peak_memory_bytes": ("memory", lambda size: f"{size / 1e6:,.0f} MB"),
     "process_memory_bytes": ("process memory", lambda size: f"{size / 1e6:,.0f} MB"),
     "train_seconds": ("time", "{:,.1f} s".format),
+    "refit_seconds": ("refit time", "{:,.1f} s".format),
     "seconds_to_goal": ("time to {goal}", "{:,.1f} s".format),
 }
 
@@ -80,6 +81,11 @@ def main_table(comparison: Comparison) -> Table:
 
     notes = columns.explain(scores.values())
     notes.append("Tokens exclude padding, and times exclude evaluation and compiling.")
+    if "refit time" in cells:
+        notes.append(
+            "Where there is a refit time, the tested model was trained again on training and "
+            "validation data. The other costs, validation figures and curves are from before that."
+        )
     repeats = max(job.result.repeats.sequences for job in comparison.jobs)
     if repeats:
         notes.append(f"Repeats are the {repeats:,} test sequences that also occur in training.")

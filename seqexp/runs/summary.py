@@ -70,7 +70,7 @@ def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
         *([_count_repeats(repeats["sequences"], repeats["of"])] if repeats else []),
         *_describe_baselines(result),
         f"Data: {data.title if data else result['data']}",
-        *describe_notes(result["notes"] | {"the refit's data": refit["notes"] if refit else {}}),
+        *describe_notes(result["notes"]),
         f"{counted(result['steps'], 'steps')} in {result['train_seconds']:.1f} s, "
         f"{result['tokens_per_second']:,.0f} tokens/s, {result['padding']:.1%} padding. "
         f"The best checkpoint is from step {result['best_step']:,}.",
@@ -101,6 +101,8 @@ def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
 
 def _describe_baselines(result: Mapping[str, Any]) -> list[str]:
     """A table of the baselines other than the best one, and the notes on all of them."""
+    if result.get("baselines") == []:
+        return ["The baselines are left out. `resume=RUN trainer.baselines=auto` fits them."]
     others = [b for b in result.get("baselines", ()) if b["name"] != result["baseline"]["name"]]
     names = [n for n in result["test"] if n != "targets" and any(n in b for b in others)]
     rows = [[b["name"], *(show(name, b.get(name)) for name in names)] for b in others]

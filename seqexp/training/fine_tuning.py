@@ -8,10 +8,11 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from torch import Tensor
 
+from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, some
-from seqexp.runs.checkpoints import Checkpoints
+from seqexp.runs.checkpoints import Checkpoints, first_stage
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import is_under
 from seqexp.tasks.task import Task
@@ -78,6 +79,16 @@ class Transfer:
         fresh = sorted({name.rpartition(".")[0] or name for name in new.keys() - set(fitting)})
         renewed = f", with a new {some(fresh)}" if fresh else ""
         log.info("Starting from the weights of %s%s.", self.path, renewed)
+
+    def hold_out_validation(self, task: Task, data: Data, config: Mapping[str, Any]) -> None:
+        """If the old run was refitted on these very files, go back to its weights from before."""
+        if "first_stage" in self.checkpoint and self.checkpoint["data"]["source"] == data.source:
+            log.info(
+                "That run was refitted on this validation split, so the first stage undoes that."
+            )
+            self.checkpoint = first_stage(self.checkpoint)
+            self.load(task, data.codec, config)
+            task.objective.fit_scoring(data.splits["train"])
 
     def _misfit(
         self, names: list[str], old: Mapping[str, Tensor], new: Mapping[str, Tensor]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from seqexp.data.cache import Data
+from seqexp.data.provenance import Provenance, with_validation
 from seqexp.settings import AUTO
 from seqexp.tasks.objective import Objective
 from seqexp.training.experiment import Experiment
@@ -21,6 +22,17 @@ def refits(experiment: Experiment, data: Data, objective: Objective) -> bool:
     by_time = "test_from" in data.codec.settled
     is_small = objective.targets(data.splits["train"]).sum() < _SMALL
     return by_time or bool(is_small and "valid" in data.held_out)
+
+
+def refit_data(
+    experiment: Experiment, data: Data, objective: Objective, provenance: Provenance
+) -> Data | None:
+    """The presented data with its validation split in training too, if the run is to refit."""
+    if not refits(experiment, data, objective):
+        return None
+    both = with_validation(experiment.reader, data, provenance)
+    splits = {name: objective.presented(corpus) for name, corpus in both.splits.items()}
+    return replace(both, splits=data.splits | splits)
 
 
 class Refitter(Trainer):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from seqexp.data.cache import IN_TRAINING, Data
@@ -9,6 +10,7 @@ from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import badness, summarise
 from seqexp.runs.directory import RunDirectory, write_baseline_rows, write_rows
 from seqexp.runs.warnings import result_warnings
+from seqexp.settings import AUTO
 from seqexp.tasks.objective import Objective
 from seqexp.tasks.protocols import Baseline, HasBaselines, HasTrivialBaseline
 from seqexp.training.by_length import by_length_and_position
@@ -18,6 +20,21 @@ from seqexp.training.repeats import without_repeats
 log = logging.getLogger(__name__)
 
 Columns = dict[str, Any]
+
+_SECONDS_A_TOKEN, _SECONDS_A_PARAMETER = 5e-6, 1e-10
+"""About what one core takes to train on a token, and how much each parameter adds to that."""
+_SECONDS_AN_ALLOWANCE = 40
+_ALLOWANCES = (1, 1 / 2, 1 / 4, 1 / 8)
+"""They are few, so that a sweep's runs share their baselines. The least is a run's start-up."""
+
+
+def baseline_allowance(setting: bool | str, result: Mapping[str, Any]) -> float:
+    """What `trainer.baselines` lets a fit cost. Sizes decide, since the clock is not repeatable."""
+    if setting != AUTO:
+        return math.inf if setting else 0
+    tokens = result["tokens"] + result.get("refit", {}).get("tokens", 0)
+    seconds = tokens * (_SECONDS_A_TOKEN + _SECONDS_A_PARAMETER * result["parameters"])
+    return next((a for a in _ALLOWANCES if a * _SECONDS_AN_ALLOWANCE <= seconds), _ALLOWANCES[-1])
 
 
 def record_test(
@@ -31,6 +48,10 @@ def record_test(
     result |= by_length_and_position(objective, data.splits["test"], test)
 
     baselines = Baselines(objective, data)
+    if not data.allowance:
+        result["baselines"] = []
+        for path in (run.baseline_outputs, *map(run.baseline_outputs_of, test.test_sets)):
+            path.unlink(missing_ok=True)
     if baselines.outputs:
         write_baseline_rows(run.baseline_outputs, baselines.outputs)
         every = [baselines.figures(name, columns) for name, columns in baselines.outputs.items()]
@@ -69,7 +90,8 @@ class Baselines:
         self.notes: dict[str, list[str]] = {}
         self.warnings: list[str] = []
         try:
-            self._fit(data)
+            if data.allowance:
+                self._fit(data)
         except SeqexpError as error:
             self.warnings.append(f"Some baselines are left out: {error}")
         except Exception as error:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from seqexp.data.cache import Data, prepare
-from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages, with_validation
+from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
 from seqexp.errors import SeqexpError, counted, some
 from seqexp.runs.checkpoints import Checkpoints, first_stage, weights_sha256
 from seqexp.runs.code import Record, code_of, record_code, require_same_code
@@ -31,8 +31,8 @@ from seqexp.training.memory import keeping_memory
 from seqexp.training.preflight import check_and_describe, check_refit
 from seqexp.training.progress import Progress
 from seqexp.training.quick_check import check_users_parts
-from seqexp.training.refit import Refitter, refits
-from seqexp.training.results import record_test
+from seqexp.training.refit import Refitter, refit_data
+from seqexp.training.results import baseline_allowance, record_test
 from seqexp.training.state_passing import validate_state_passing
 from seqexp.training.trainer import Trainer
 
@@ -100,6 +100,7 @@ class _Run:
         self.result: dict[str, Any] = {}
         """Empty until this command takes the directory over."""
         self.journal: Journal | None = None
+        self.transfer: Transfer | None = None
 
     def to_end(self) -> dict[str, Any]:
         try:
@@ -138,11 +139,7 @@ class _Run:
 
         data = presented(data, task.objective)
         self.experiment = experiment.sized(data.splits["train"].lengths)
-        both = None
-        if refits(experiment, data, task.objective):
-            both = with_validation(experiment.reader, data, provenance)
-            splits = {name: task.objective.presented(c) for name, c in both.splits.items()}
-            both = replace(both, splits=data.splits | splits)
+        both = refit_data(experiment, data, task.objective, provenance)
         progress, finished = self._train(data, both, task, provenance)
         if finished and not self.interruption.signal:
             chosen = self._choose(data, task)
@@ -158,7 +155,7 @@ class _Run:
 
     def _new_data_and_task(self) -> tuple[Data, Task]:
         experiment, reader = self.experiment, self.experiment.reader
-        transfer = Transfer(experiment.init_from) if experiment.init_from else None
+        transfer = self.transfer = Transfer(experiment.init_from) if experiment.init_from else None
         data = prepare(reader, base=transfer.codec(reader) if transfer else None)
         task = experiment.build_task(data.codec)
         if transfer:
@@ -184,13 +181,8 @@ class _Run:
         known = check_and_describe(experiment, data, task, self.machine)
         if both is not None:
             check_refit(experiment, both, task)
-        if checkpoint is None and world.leads:
-            # What was here before may have been another experiment.
-            self.directory.trackers.unlink(missing_ok=True)
-            if both is not None:
-                initial = {"weights": task.state_dict(), "joins": task.objective.joins}
-                self.checkpoints.save_initial(initial)
         if checkpoint is None:
+            self._begin(data, task, refits=both is not None)
             world.on_leader(lambda: check_users_parts(experiment, data, task, self.machine))
         size = data.splits["train"].size
         epochs = math.ceil(experiment.trainer.budget(size) / size)
@@ -230,6 +222,17 @@ class _Run:
         }
         return progress, finished
 
+    def _begin(self, data: Data, task: Task, refits: bool) -> None:
+        """Before a new run's first step."""
+        if self.world.leads:
+            # What was here before may have been another experiment.
+            self.directory.trackers.unlink(missing_ok=True)
+            if refits:
+                initial = {"weights": task.state_dict(), "joins": task.objective.joins}
+                self.checkpoints.save_initial(initial)
+        if self.transfer:
+            self.transfer.hold_out_validation(task, data, self.experiment.config)
+
     def _choose(self, data: Data, task: Task) -> dict[str, Any]:
         """The checkpoint that validation chose."""
         best = first_stage(self.world.on_leader(self.checkpoints.load_best))
@@ -267,8 +270,9 @@ class _Run:
             "epochs": progress.tokens / trainer.corpus.size,
             "tokens": progress.tokens,
             "train_seconds": progress.seconds,
-            "notes": data.notes.get("train", {}),
         }
+        if "train" in data.notes:
+            self.result["notes"]["the refit"] = data.notes["train"]
         self.result["weights_sha256"] = weights_sha256(task.state_dict())
         return finished
 
@@ -276,6 +280,8 @@ class _Run:
         task.load_state_dict(weights_for(task, self.world.on_leader(self.checkpoints.load_best)))
         strategy, reset_every = self.experiment.strategy, self.experiment.trainer.eval_reset_every
         test = evaluate_test(task, data, strategy, self.machine, reset_every)
+        allowance = baseline_allowance(self.experiment.trainer.baselines, self.result)
+        data = replace(data, allowance=allowance)
         self.result = self.world.on_leader(
             lambda: record_test(self.result, test, task.objective, data, self.directory)
         )
