@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,16 +17,16 @@ from seqexp.data.readers.table.batch import SeriesBatch, changes
 from seqexp.data.readers.table.codec import SeriesCodec
 from seqexp.data.readers.table.fitting import SeriesFitter
 from seqexp.data.readers.table.grid import Grid
-from seqexp.data.readers.table.last_horizon import LastHorizons
+from seqexp.data.readers.table.last_horizon import SeriesEnds
 from seqexp.data.readers.table.temporal import (
-    Contexts,
+    Cutoffs,
     find_cutoffs,
+    last_horizons,
     pieces,
     rejoined,
     scored_from,
     share_a_clock,
     start_of_test,
-    too_short,
     with_histories,
 )
 from seqexp.data.readers.table.windows import are_windows
@@ -97,8 +97,13 @@ class SeriesReader(Reader):
         codec = self.trained_codec
         if self.reopened or self.split_by == "id" or not isinstance(codec, SeriesCodec):
             return records
-        if self.outlook and self.outlook.last and "last_horizon" in codec.settled:
-            records = self._last_horizons_of(records)
+        if self.outlook and self.outlook.last and "test" in codec.settled.get("last_horizon", ()):
+            ends = self._ends(SeriesBatch.gather(as_test_data(records)))
+            last = Cutoffs({"test": -self.outlook.horizon}, {}, ends.steps)
+            scored = (
+                replace(b, context=last.context(b, "test").clip(b.context)) for b in ends.batches
+            )
+            records = list(chain.from_iterable(scored))
         start = codec.settled.get("test_from")
         if start is None or not codec.gap_scale:
             return records
@@ -116,19 +121,10 @@ class SeriesReader(Reader):
         self.notes[f"{note} (dataset.split_by=id scores them)"] += _scored(test) - _scored(later)
         return later
 
-    def _last_horizons_of(self, records: Iterable[Record]) -> Iterable[Record]:
-        """Another file's series with only their last horizons scored, unless it divides them."""
-        batches = list(SeriesBatch.gather(as_test_data(records)))
-        if any(batch.context.any() for batch in batches):
-            return records
-        last = self._last_horizons(batches)
-        return [r for b in batches for r in replace(b, context=last.contexts(b, ["test"])["test"])]
-
-    def _last_horizons(self, batches: list[SeriesBatch]) -> LastHorizons:
-        assert self.outlook is not None
+    def _ends(self, batches: Iterable[SeriesBatch]) -> SeriesEnds:
+        batches = list(batches)
         timed = self.fill_gaps and all(batch.times is not None for batch in batches)
-        grid = Grid.find(batches) if timed else None
-        return LastHorizons(self.outlook.horizon, self._targets, grid)
+        return SeriesEnds(batches, self._targets, Grid.find(batches) if timed else None)
 
     def _joined(self, records: Iterable[Record]) -> Iterable[Record]:
         if not self.follows("joined") or self.target_kind or self.cross_validates or not self.root:
@@ -153,40 +149,26 @@ class SeriesReader(Reader):
         self._refuse_windows(records, has_test=not (options.folds or "test" in missing))
         if not self.by_time:
             return super().divide(records)
-        contexts, description = self._cuts(records, missing)
-        self.settled["test_from"] = start_of_test(Batched(pieces(records, contexts)))
-        return Division(Batched(pieces(records, contexts)), description)
+        cutoffs = self._cutoffs(records, missing)
+        self.settled["test_from"] = start_of_test(Batched(pieces(records, cutoffs)))
+        return Division(Batched(pieces(records, cutoffs)), cutoffs.description)
 
-    def _cuts(
-        self, records: Iterable[Record], missing: list[str]
-    ) -> tuple[Contexts, dict[str, str]]:
-        """Where the missing splits begin in each training series, and a description of them."""
-        outlook = self.outlook or Outlook()
-        shared = partial(find_cutoffs, records, self._has_target, missing, horizon=outlook.horizon)
-        # A run's own data is divided as it was, whichever origins are now scored.
-        is_last = "last_horizon" in self.settled_choices if self.reopened else outlook.last
+    def _cutoffs(self, records: Iterable[Record], missing: list[str]) -> Cutoffs:
+        horizon, season, is_last, _ = self.outlook or Outlook()
+        if self.reopened:  # It is divided as it was, whichever origins are now scored.
+            is_last = "last_horizon" in self.settled_choices
         if not (is_last and missing):
-            cutoffs = shared(self.holdout)
-            return cutoffs.contexts, cutoffs.description
-
-        batches = [
-            part
-            for batch in SeriesBatch.gather(records)
-            for split, part in batch.by_split()
-            if split == "train"
-        ]
-        last = self._last_horizons(batches)
-        self.settled["last_horizon"] = True
-        cutoffs = shared(0)
-        ends = np.concatenate(list(map(last.ends, batches)))
-        why = last.leak(batches, outlook.season) if ends.min() < ends.max() else None
-        if why:
-            cutoffs = cutoffs if np.median(ends) == ends.max() else shared(self.holdout)
-            spans = cutoffs.description.items()
-            return cutoffs.contexts, {split: f"{span}, as {why}" for split, span in spans}
-        if not any(last.contexts(batch, missing)[missing[-1]].any() for batch in batches):
-            raise too_short(max(batch.lengths.max() for batch in batches), missing, outlook.horizon)
-        return partial(last.contexts, splits=missing), last.description(missing)
+            return find_cutoffs(records, self._has_target, missing, self.holdout, horizon)
+        self.settled["last_horizon"] = missing
+        parts = chain.from_iterable(batch.by_split() for batch in SeriesBatch.gather(records))
+        ends = self._ends(part for split, part in parts if split == "train")
+        why = ends.leak(season)
+        if why is None:
+            return last_horizons(ends, missing, horizon)
+        # One horizon would test only a few of the series, unless most reach the latest time.
+        share = 0 if np.median(ends.ends()) == ends.ends().max() else self.holdout
+        times, spans, _ = find_cutoffs(records, self._has_target, missing, share, horizon)
+        return Cutoffs(times, {split: f"{span}, as {why}" for split, span in spans.items()})
 
     def together(self, train: Iterable[Record], valid: Iterable[Record]) -> Iterable[Record]:
         if any(batch.context.any() for batch in SeriesBatch.gather(valid)):

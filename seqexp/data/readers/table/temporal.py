@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from hashlib import sha256
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from seqexp.data.categorical import Categorical
 from seqexp.data.io.times import format_time
 from seqexp.data.labels import masked
 from seqexp.data.readers.table.batch import SeriesBatch
+from seqexp.data.readers.table.last_horizon import SeriesEnds
 from seqexp.data.readers.table.series import Series
 from seqexp.data.record import SPLITS, Record, role_of
 from seqexp.errors import SeqexpError
@@ -20,21 +22,18 @@ from seqexp.errors import SeqexpError
 _EVIDENCE = 8
 """Two series that begin with this many equal rows are one."""
 
-Contexts = Callable[[SeriesBatch], dict[str, np.ndarray]]
-"""Gives how many rows of each series come before each split, with the latest split first."""
-
 
 class Cutoffs(NamedTuple):
     """Where each split that is made of the latest training rows begins, and a description."""
 
     times: dict[str, float]
     description: dict[str, str]
+    clock: Callable[[SeriesBatch], np.ndarray] = attrgetter("clock")
 
-    def contexts(self, batch: SeriesBatch) -> dict[str, np.ndarray]:
-        return {
-            split: np.add.reduceat(batch.clock < time, batch.offsets[:-1], dtype=np.int64)
-            for split, time in self.times.items()
-        }
+    def context(self, batch: SeriesBatch, split: str) -> np.ndarray:
+        """(S,) how many rows of each series come before the split."""
+        earlier = self.clock(batch) < self.times.get(split, -np.inf)
+        return np.add.reduceat(earlier, batch.offsets[:-1], dtype=np.int64)
 
 
 def share_a_clock(records: Iterable[Record]) -> bool:
@@ -77,7 +76,7 @@ def find_cutoffs(
             int(np.abs(before[stop] - before - share * before[-1]).argmin()), stop - horizon
         )
         if start <= horizon:
-            raise too_short(len(times), missing, horizon)
+            raise _too_short(len(times), missing, horizon)
         cutoffs[split] = float(times[start])
         if batch.times is None:
             span = (
@@ -90,7 +89,18 @@ def find_cutoffs(
     return Cutoffs(cutoffs, description)
 
 
-def too_short(steps: int, missing: list[str], horizon: int) -> SeqexpError:
+def last_horizons(ends: SeriesEnds, missing: list[str], horizon: int) -> Cutoffs:
+    """A horizon of each series for each of the `missing` splits, the latest of which is first."""
+    longest = -min(ends.steps(batch).min() for batch in ends.batches)
+    if longest <= (len(missing) + 1) * horizon:
+        raise _too_short(longest, missing, horizon)
+    span = f"the last {horizon:,} step(s) of each series"
+    spans = {"test": f"{span} (task.origins=all tests more)", "valid": f"{span} before its test"}
+    times = {split: -float(count * horizon) for count, split in enumerate(missing, 1)}
+    return Cutoffs(times, {split: spans[split] for split in missing}, ends.steps)
+
+
+def _too_short(steps: int, missing: list[str], horizon: int) -> SeqexpError:
     return SeqexpError(
         f"The series span {steps:,} time step(s), which are too few to hold out the latest "
         f"{horizon:,} for {' and for '.join(missing)}, and to train on the rest. Add rows, lower "
@@ -98,7 +108,7 @@ def too_short(steps: int, missing: list[str], horizon: int) -> SeqexpError:
     )
 
 
-def pieces(records: Iterable[Record], contexts: Contexts) -> Iterator[SeriesBatch]:
+def pieces(records: Iterable[Record], cutoffs: Cutoffs) -> Iterator[SeriesBatch]:
     """Each training series up to the end of each split. The earlier splits' rows are context."""
     for batch in SeriesBatch.gather(records):
         for given, part in batch.by_split():
@@ -106,7 +116,8 @@ def pieces(records: Iterable[Record], contexts: Contexts) -> Iterator[SeriesBatc
                 yield part
                 continue
             lengths = part.lengths
-            for split, context in {**contexts(part), "train": np.zeros_like(lengths)}.items():
+            for split in (*cutoffs.times, "train"):
+                context = cutoffs.context(part, split)
                 if (lengths > context).any():
                     yield _piece(part, split, context, lengths)
                 lengths = context
