@@ -197,8 +197,9 @@ def test_a_series_that_is_split_by_time_is_there_once_with_all_its_targets(task)
 
 
 @harness.each_case()
-def test_every_dataset_gives_the_targets_of_both_splits(case):
+def test_every_dataset_gives_the_sequences_of_both_splits(case):
     data, both = both_splits(*case)
+    assert both.splits["train"].size > data.splits["train"].size
     names = {split: set(corpus.all_texts("id")) for split, corpus in data.splits.items()}
     assert set(both.splits["train"].all_texts("id")) == names["train"] | names["valid"]
 
@@ -223,18 +224,15 @@ def test_a_test_sequence_that_repeats_a_validation_one_is_a_repeat(tmp_path, cli
 
 
 def test_the_baselines_learn_from_both_splits(tmp_path):
-    """Only with the validation split is "b" the commoner label."""
-    frames = [
-        pd.DataFrame({"id": n, "time": 0, "x": [n], "label": label, "split": split})
-        for n, (label, split) in enumerate(
-            zip("aaab" + "bbbbbb" + "bb", ["train"] * 4 + ["valid"] * 6 + ["test"] * 2, strict=True)
-        )
-    ]
-    pd.concat(frames).to_csv(tmp_path / "table.csv", index=False)
+    """Only with the validation split is "b" the commoner label, and that of a large x."""
+    rows = [(-1, "b"), (0, "a"), (1, "a"), (2, "a"), *((x, "b") for x in range(10, 18))]
+    frame = pd.DataFrame(rows, columns=["x", "label"]).assign(id=range(12), time=0)
+    frame["split"] = ["train"] * 4 + ["valid"] * 6 + ["test"] * 2
+    frame.to_csv(tmp_path / "table.csv", index=False)
     settings = [f"dataset.root={tmp_path / 'table.csv'}", "trainer.baselines=auto"]
     result = train(tmp_path / "run", *settings, dataset="table")
     accuracy = {each["name"]: each["accuracy"] for each in result["baselines"]}
-    assert accuracy["majority class"] == 1
+    assert accuracy["majority class"] == accuracy["summary statistics, logistic regression"] == 1
 
 
 def test_auto_takes_back_a_small_held_out_split_or_the_latest_rows(tmp_path, monkeypatch):

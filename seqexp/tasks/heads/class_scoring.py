@@ -264,13 +264,15 @@ class ClassScorer(Scorer):
             columns["positive"] = [self.classes[self.positive]] * len(rows)
         return columns
 
-    def trivial_scores(self, items: Items) -> Scores:
+    def trivial_scores(self, items: Items, train: np.ndarray) -> Scores:
         """The training split's commonest class, with the best constant loss."""
         true = items.fields[self.field]
-        losses = (-np.log(self.prior) * self.host_weights)[true.clip(0)] * (true >= 0)
-        scores = {"loss": losses, "top_ids": np.full((len(true), 1), self.shares.argmax())}
+        counts = np.bincount(train, minlength=len(self.classes)).clip(1)
+        prior = counts * self.host_weights / (counts @ self.host_weights)
+        losses = (-np.log(prior) * self.host_weights)[true.clip(0)] * (true >= 0)
+        scores = {"loss": losses, "top_ids": np.full((len(true), 1), counts.argmax())}
         if self.has_few_classes:
-            scores["probabilities"] = np.broadcast_to(self.prior, (len(true), len(self.prior)))
+            scores["probabilities"] = np.broadcast_to(prior, (len(true), len(prior)))
         return scores
 
     def markov_scores(self, chain: Markov, before: np.ndarray, true: np.ndarray) -> Scores:

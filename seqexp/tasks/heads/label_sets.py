@@ -157,8 +157,8 @@ class SetScorer(Scorer):
             predictions.append({"prediction": labels, "probabilities": by_name})
         return predictions
 
-    def trivial_scores(self, items: Items) -> Scores:
-        return self.baseline_scores(items, self.shares)
+    def trivial_scores(self, items: Items, train: np.ndarray) -> Scores:
+        return self.baseline_scores(items, (train.sum(axis=0) + 0.5) / (len(train) + 1))
 
     def learners(self, sparse: bool) -> list[Learner]:
         return [LabelSets(sparse, len(self.names))]

@@ -46,7 +46,8 @@ class LabelHead(Head):
         return self.scorer.outputs(self.items(corpus), scores)
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
-        scores = self.scorer.trivial_scores(self.items(corpus))
+        labels, known = self.scorer.labels(self.items(train))
+        scores = self.scorer.trivial_scores(self.items(corpus), labels[known])
         return self.scorer.trivial_name, self.outputs(corpus, scores)
 
     def baselines(self, data: Data) -> Iterator[Baseline]:

@@ -81,8 +81,8 @@ class NumberScorer(Scorer):
     def predictions(self, scores: Scores) -> list[dict[str, Any]]:
         return [{"prediction": value} for value in self._in_units(scores["standard"]).tolist()]
 
-    def trivial_scores(self, items: Items) -> Scores:
-        return {"standard": np.zeros(len(items))}
+    def trivial_scores(self, items: Items, train: np.ndarray) -> Scores:
+        return {"standard": np.full(len(items), train.mean(dtype=float))}
 
     def learners(self, sparse: bool) -> list[Learner]:
         return [Numbers(sparse)]

@@ -91,8 +91,8 @@ class Scorer(nn.Module, ABC):
         """A JSON object for each item."""
 
     @abstractmethod
-    def trivial_scores(self, items: Items) -> Scores:
-        """As `score`, for the best guess that ignores the input."""
+    def trivial_scores(self, items: Items, train: np.ndarray) -> Scores:
+        """As `score`, for the best guess that ignores the input, given the training labels."""
 
     @abstractmethod
     def learners(self, sparse: bool) -> list[Learner]:
