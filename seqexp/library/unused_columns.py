@@ -15,6 +15,7 @@ from seqexp.data.cache import Data, prepare
 from seqexp.data.io.headers import by_name, names_of
 from seqexp.data.readers.table import Table
 from seqexp.data.readers.table.columns import TableColumns
+from seqexp.data.readers.table.wide import steps_in
 from seqexp.errors import some
 from seqexp.training.fine_tuning import Transfer
 
@@ -54,6 +55,8 @@ def remove_unused_columns(folder: Path, config: dict[str, Any]) -> None:
             return False
 
     unused = [name for name in header if name not in used.values()]
+    if "wide" in whole.codec.settled:
+        unused = sorted(set(unused) - steps_in(unused).keys())
     if unused and not changes_nothing(unused):
         candidates, unused = unused, []
         for name in candidates:

@@ -10,6 +10,7 @@ from seqexp.data.io.files import reading, suffix_of
 from seqexp.data.io.headers import Columns, locate, names_of, require
 from seqexp.data.io.json_lines import json_header, json_rows
 from seqexp.data.io.parquet import parquet_header
+from seqexp.data.io.tsf import tsf_rows
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.errors import SeqexpError
 
@@ -50,6 +51,8 @@ def table_batches(
         return row_batches.from_parquet(path, names, lists)
     if suffix_of(path) in JSON_LINES:
         return row_batches.from_rows(json_rows(path, required, columns, encoding, lists))
+    if suffix_of(path) == ".tsf":
+        return row_batches.from_rows(tsf_rows(path, encoding))
     header = find_header(path, required, encoding)
     indices = locate(path, header.cells, columns)
     return row_batches.from_delimited(path, header, indices, encoding, multiline)
@@ -84,6 +87,8 @@ def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
         header = parquet_header(path)
     elif suffix_of(path) in JSON_LINES:
         header = json_header(path, encoding)
+    elif suffix_of(path) == ".tsf":
+        header = list(next(tsf_rows(path, encoding), (0, {}))[1])
     else:
         header = find_header(path, required, encoding).cells
     if not header:
@@ -94,5 +99,5 @@ def table_header(path: Path, required: Columns, encoding: str) -> list[str]:
 
 def decimal_in(path: Path, setting: Decimal | None) -> Decimal | None:
     """The decimal mark, which is in no doubt in a format that has numbers of its own."""
-    typed = (*JSON_LINES, *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
+    typed = (".tsf", *JSON_LINES, *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
     return setting or ("point" if suffix_of(path) in typed else None)

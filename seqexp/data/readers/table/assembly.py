@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from seqexp.data.io.cells import Decimal, Spellings, is_number
 from seqexp.data.io.column import Column
 from seqexp.data.io.columnar import ColumnTable, read_columns
 from seqexp.data.io.files import uncompressed
-from seqexp.data.io.headers import Columns, by_name, locate, names_of
+from seqexp.data.io.headers import Columns, by_name, locate, names_of, require
 from seqexp.data.io.sequences import Clock, keys_in
 from seqexp.data.io.table_files import Part
 from seqexp.data.io.tables import table_header
+from seqexp.data.io.tsf import VALUES
 from seqexp.data.readers.table.columns import FILE_NAME, USUAL_NAMES, Layout, TableColumns
 from seqexp.data.readers.table.pivot import pivoted
+from seqexp.data.readers.table.wide import lengthened, steps_in
 from seqexp.errors import SeqexpError, some
 
 
@@ -52,6 +55,8 @@ class Assembly:
     decimal: Decimal | None
     spellings: Spellings
     notes: Counter[str]
+    missing: list[str]
+    settled: dict[str, Any]
 
     def assemble(self) -> Assembled:
         if self.choices.id is False and (len(self.parts) > 1 or self.labels):
@@ -60,12 +65,17 @@ class Assembly:
             return replace(self, parts=_named_for_files(self.parts), choices=choices).assemble()
         path = self.parts[0].path
         required = self.choices.required(labelled=not (self.predicting or self.labels))
-        header = self._header(required)
+        table = None
+        try:
+            header = self._header(required)
+        except SeqexpError as error:
+            table = self._lengthened(error)
+            header = list(table.columns)
+            require(path, header, required)
         keys = names_of(path, header, required)
         ids = self.choices.ids(path, header)
         clock = self._clock(keys, header)
 
-        table = None
         if self.choices.name:
             assert clock is not None
             table = pivoted(self._read(header, keys), keys, ids, clock)
@@ -90,6 +100,25 @@ class Assembly:
         if beside:
             table = self._joined(table, ids, beside, added)
         return Assembled(table, layout, clock, path, sparse=bool(self.choices.name))
+
+    def _lengthened(self, error: SeqexpError) -> ColumnTable:
+        """The files as a row for each series. `error` says why they are no long table."""
+        path = self.parts[0].path
+        header = self._header({})
+        is_long = "time" in names_of(path, header, self.choices.names()) or self.choices.id is False
+        if is_long or not (VALUES in header or len(steps_in(header)) > 1):
+            raise error
+        rows = self._read(header, {})
+        table = lengthened(rows, self.choices.ids(path, header), self.missing)
+        if table is None:
+            advice = "If each row is a series, dataset.columns.id must name each one differently."
+            raise SeqexpError(f"{error} {advice}")
+        horizon = (
+            f", for task.horizon={rows['@horizon'].texts.values[0]}" if "@horizon" in rows else ""
+        )
+        self.notes[f"rows read as a whole series each{horizon}"] += len(rows.numbers())
+        self.settled["wide"] = True
+        return table
 
     def _read(
         self, names: Sequence[str], keys: dict[str, str], entities: Sequence[str] = ()

@@ -157,7 +157,8 @@ class Table(SeriesReader):
     def _paths(self, root: Path, labels: Path | None) -> list[Path]:
         besides = [labels] if labels else []
         if self.columns.id is not False:
-            return tables_in(root, TABLE_SUFFIXES, besides) or tables_in(root, [".txt"], besides)
+            tables = tables_in(root, (*TABLE_SUFFIXES, ".tsf"), besides)
+            return tables or tables_in(root, [".txt"], besides)
         # Where each file is a sequence, other tables of labels may lie beside them or above them.
         candidates = []
         for suffixes in (TABLE_SUFFIXES, [".txt"]):
@@ -218,6 +219,8 @@ class Table(SeriesReader):
             decimal=decimal,
             spellings=spellings,
             notes=notes,
+            missing=self.missing,
+            settled=self.settled,
         ).assemble()
         numeric = source.layout.lists["numeric"]
         categorical = source.layout.lists["categorical"]

@@ -139,7 +139,7 @@ class SeriesReader(Reader):
         shared = sum(map(len, ids.values())) > len(set().union(*ids.values()))
         if len(ids) == 1 or not (shared or self.by_time or self.outlook):
             return records
-        return with_histories(records, self.by_time, self.notes, self.ask)
+        return with_histories(records, self.by_time, "wide" in self.settled, self.notes, self.ask)
 
     def divide(self, records: Iterable[Record]) -> Division:
         options = self.split_options()

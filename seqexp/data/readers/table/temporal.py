@@ -165,12 +165,17 @@ def scored_from(records: Iterable[Record], start: float | Mapping[str, float]) -
 
 
 def with_histories(
-    records: Iterable[Record], by_id: bool, notes: Counter[str], ask: Callable[[str], None]
+    records: Iterable[Record],
+    by_id: bool,
+    wide: bool,
+    notes: Counter[str],
+    ask: Callable[[str], None],
 ) -> list[Record]:
     """Give each series that repeats or continues one of an earlier split those rows as context.
 
     Args:
         by_id: Whether an id in two splits is one series, where its times and values allow that.
+        wide: Whether each file may number its steps anew, as the headers of M4's do.
     """
     joined = list(records)
     for rank, role in enumerate(SPLITS[1:], 1):
@@ -178,7 +183,7 @@ def with_histories(
         later = {index: r for index, r in enumerate(joined) if role_of(r.split) == role}
         histories = sorted(_rows(record.data).tobytes() for record in earlier) if later else []
         with_id = {record.id: record.data for record in earlier}
-        continued = _by_id(later, with_id, ask) if by_id else {}
+        continued = _by_id(later, with_id, wide, ask) if by_id else {}
         for index, record in later.items():
             series = continued.get(index) or _with_repeats(record.data, histories)
             if series.context:
@@ -210,7 +215,7 @@ def rejoined(train: Iterable[Record], valid: Iterable[Record]) -> Iterator[Recor
 
 
 def _by_id(
-    later: dict[int, Record], earlier: dict[str, Series], ask: Callable[[str], None]
+    later: dict[int, Record], earlier: dict[str, Series], wide: bool, ask: Callable[[str], None]
 ) -> dict[int, Series | None]:
     """The later series that go on from the earlier one of their id, unless any contradicts it."""
     found = {
@@ -219,6 +224,14 @@ def _by_id(
         if record.id in earlier and earlier[record.id].times is not None
     }
     clashes = [later[index] for index, series in found.items() if series is None]
+    if clashes and wide and not clashes[0].data.dated:
+        pairs = {index: (earlier[later[index].id], later[index].data) for index in found}
+        first = min(series.times[0] for _, series in pairs.values())
+        if all(first <= history.times[0] for history, _ in pairs.values()):
+            return {
+                index: _continued(old, replace(new, times=new.times - first + old.times[-1] + 1))
+                for index, (old, new) in pairs.items()
+            }
     # If most numbered series clash, each file counts its ids and its times anew.
     if clashes and (clashes[0].data.dated or 2 * len(clashes) < len(found)):
         ask(

@@ -1,0 +1,93 @@
+"""Tables with a row for each series, turned into long ones with the columns id, time and y."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqexp.data.io.column import Column
+from seqexp.data.io.columnar import ColumnTable
+from seqexp.data.io.sequences import keys_in
+from seqexp.data.io.tsf import START, VALUES
+
+_TIME = r"-?\d[\d\WTQMW]*|(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*[ -]\d+"
+_STEP = re.compile(rf"(?i)(?:(?:[vdtw]|day|week|month|step)[ _]?(?=\d+$))?({_TIME})").fullmatch
+_MONTHS = {"monthly": 1, "quarterly": 3, "yearly": 12}
+_SECONDS = {"4_seconds": 4, "minutely": 60, "10_minutes": 600, "half_hourly": 1800}
+_SECONDS |= {"hourly": 3600, "daily": 86_400, "weekly": 7 * 86_400}
+
+
+def steps_in(header: Iterable[str]) -> dict[str, str]:
+    """The columns that are named for times, such as V2, d_1 or a date, each with its time."""
+    return {name: found[1] for name in header if (found := _STEP(name.strip()))}
+
+
+def lengthened(table: ColumnTable, ids: list[str], missing: list[str]) -> ColumnTable | None:
+    """A row for each value. None unless `ids`, or else a first column of names, name each row."""
+    columns = dict(table.columns)
+    first = next(iter(columns))
+    has_names = VALUES in table or not re.fullmatch(
+        _TIME, table[first].texts.values[0], re.IGNORECASE
+    )
+    # A DataFrame without ids is given its own name in each row.
+    if has_names and (not ids or len(keys_in(table, ids).values) == 1):
+        ids = ids or ["id"]
+        columns[ids[0]] = columns.pop(first)
+    table = replace(table, columns=columns)
+    if not ids or len(keys_in(table, ids).values) < len(table.numbers()):
+        return None
+    steps = steps_in(name for name in columns if name not in ids)
+    series, times, values = _of_tsf(table) if VALUES in table else _of_steps(table, steps, missing)
+
+    def repeated(name: str) -> Column:
+        return table[name].take(series)
+
+    others = [name for name in columns if name not in steps and not name.startswith("@")]
+    long = {f"{n} of the series" if n in ("time", "y") else n: partial(repeated, n) for n in others}
+    long |= {"time": lambda: times, "y": lambda: values}
+    return ColumnTable(table.name, long, lambda: table.numbers()[series])
+
+
+def _of_steps(
+    table: ColumnTable, steps: dict[str, str], missing: list[str]
+) -> tuple[np.ndarray, Column, Column]:
+    """Each value's row, the times and the values. Empty cells at a row's ends are padding."""
+    cells = Column.joined([table[name] for name in steps])
+    filled = cells.filled() & ~pc.is_in(cells.text, pa.array(missing, pa.string())).to_numpy()
+    filled = filled.reshape(len(steps), -1).T
+    begun = np.logical_or.accumulate(filled, axis=1)
+    series, step = np.nonzero(begun & np.logical_or.accumulate(filled[:, ::-1], axis=1)[:, ::-1])
+    times = Column.of([pa.array(steps.values())], lambda _: f"{table.name}, header")
+    return series, times.take(step), cells.take(step * len(filled) + series)
+
+
+def _of_tsf(table: ColumnTable) -> tuple[np.ndarray, Column, Column]:
+    """As `_of_steps`. Without a first date and a frequency, the times count from 1."""
+    lists = pc.split_pattern(table[VALUES].values, ",")
+    series = pc.list_parent_indices(lists).to_numpy()
+    step = np.arange(len(series)) - series.searchsorted(series)
+    times = step + 1
+    if START in table and "@frequency" in table:
+        iso = pc.replace_substring_regex(table[START].text, r" (\d+)-(\d+)-", r" \1:\2:")
+        starts = replace(table[START], values=iso).times("year_first", None).values
+        times = _later(starts.astype("datetime64[s]")[series], step, table["@frequency"])
+    cells = pc.list_flatten(lists)
+    place = table[VALUES].place
+    values = Column(pc.if_else(pc.equal(cells, "?"), "", cells), lambda row: place(series[row]))
+    return series, Column.of([pa.array(times)], values.place), values
+
+
+def _later(starts: np.ndarray, steps: np.ndarray, frequency: Column) -> np.ndarray:
+    name = frequency.texts.values[0]
+    problem = f"will not do as @frequency. Give all files one of {', '.join(_SECONDS | _MONTHS)}"
+    frequency.refuse((frequency.texts.codes > 0) | (name not in _SECONDS | _MONTHS), problem)
+    if name in _SECONDS:
+        return starts + steps * _SECONDS[name]
+    first = starts.astype("datetime64[M]")
+    months = first + steps * _MONTHS[name]
+    # A series that begins on the 31st stays within each month.
+    return np.minimum(months + (starts - first), months + 1 - np.timedelta64(86_400, "s"))
