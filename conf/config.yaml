@@ -38,6 +38,7 @@ trainer:
   validate_every: null    # steps between validations; null validates after every epoch
   patience: 10            # stop after this many validations without a better one
   monitor: null           # the metric that picks the best checkpoint; null is the usual one
+  significance: 0.05      # on a small validation split, how sure an earlier checkpoint's lead must be; null takes any
   refit: auto             # true trains again on training and validation data; see docs/defaults.md for auto
   baselines: auto         # auto fits them at about the run's own cost or less, true in full, false not at all
   eval_reset_every: null  # tokens; validation and the test start from fresh state this often

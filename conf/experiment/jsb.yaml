@@ -17,3 +17,4 @@ optim:
   ema: 0.99
 trainer:
   refit: false
+  significance: null

@@ -16,3 +16,4 @@ task:
   word_dropout: 0.3
 trainer:
   refit: false
+  significance: null

@@ -15,5 +15,6 @@ task:
   infeasible: skip
 trainer:
   refit: false
+  significance: null
   monitor: cer
   patience: null

@@ -20,6 +20,7 @@ class TrainerOptions:
     validate_every: Count | None = None
     patience: Count | None = 10
     monitor: str | None = None
+    significance: Annotated[float, Gt(0), Le(0.5)] | None = 0.05
     refit: bool | Literal["auto"] = "auto"
     baselines: bool | Literal["auto"] = "auto"
     eval_reset_every: Count | None = None

@@ -64,10 +64,16 @@ class Progress:
         self.spent[activity] += time.perf_counter() - began
 
     def record_validation(
-        self, valid: dict[str, Any], outputs: Table, monitor: str, scheduled: bool
+        self,
+        valid: dict[str, Any],
+        outputs: Table,
+        monitor: str,
+        level: float | None,
+        scheduled: bool,
     ) -> str | None:
         """Say why a validation's checkpoint is to be kept, if it is. The loss breaks ties.
 
+        With a significance `level`, it need only be within sampling error of the best.
         A validation that only `max_steps` called for is not recorded: should the run go on, it
         must end as if it had never stopped.
         """
@@ -82,9 +88,9 @@ class Progress:
             verdict = "best"
             if scheduled:
                 self.best, self.best_jackknife = valid, ours
-        elif math.isfinite(valid["loss"]):
+        elif level and math.isfinite(valid["loss"]):
             gap = badness(monitor, valid[monitor]) - badness(monitor, self.best[monitor])
-            if within_error(gap, ours, self.best_jackknife):
+            if within_error(gap, ours, self.best_jackknife, level):
                 verdict = "kept: within sampling error of the best"
         if scheduled:
             self.stale_validations = 0 if verdict else self.stale_validations + 1

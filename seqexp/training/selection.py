@@ -9,7 +9,6 @@ from seqexp.metrics.definitions import Table, metric
 
 _ENOUGH_SEQUENCES = 100
 _ENOUGH_TARGETS = 10_000
-_CONFIDENCE = 0.95
 
 
 def jackknife(name: str, outputs: Table) -> list[float]:
@@ -26,11 +25,12 @@ def jackknife(name: str, outputs: Table) -> list[float]:
     return metric(name).of_sums(term.sum() - term[targets > 0] for term in terms).tolist()
 
 
-def within_error(gap: float, ours: Sequence[float], theirs: Sequence[float]) -> bool:
+def within_error(gap: float, ours: Sequence[float], theirs: Sequence[float], level: float) -> bool:
     """Whether a one-sided paired t-test cannot tell a gap between two metrics from chance.
 
     Args:
         ours: The `jackknife` of one of them, and `theirs` that of the other.
+        level: The test's significance level.
     """
     from scipy.special import stdtrit
 
@@ -39,4 +39,4 @@ def within_error(gap: float, ours: Sequence[float], theirs: Sequence[float]) -> 
     freedom = len(ours) - 1
     error = math.sqrt(freedom * np.var(np.subtract(ours, theirs)))
     # An error that is undefined, as that of one sequence is, shows nothing.
-    return not gap > error * stdtrit(freedom, _CONFIDENCE)
+    return not gap > error * stdtrit(freedom, 1 - level)

@@ -237,8 +237,10 @@ class Trainer:
             valid.require_finite("valid")
         except SeqexpError as error:
             log.warning("%s The run fails unless some validation has a finite loss.", error)
-        monitor = self.experiment.monitor
-        verdict = progress.record_validation(valid.summary, valid.outputs, monitor, scheduled)
+        monitor, level = self.experiment.monitor, self.options.significance
+        verdict = progress.record_validation(
+            valid.summary, valid.outputs, monitor, level, scheduled
+        )
         if verdict and self.world.leads:
             with progress.timing("checkpoints"):
                 content = self._model() | {"valid": valid.summary}

@@ -8,9 +8,9 @@ from seqexp.metrics.definitions import summarise
 from seqexp.training.progress import Progress
 
 
-def kept(progress, losses, targets=1, scheduled=True):
+def kept(progress, losses, targets=1, level=0.05):
     outputs = {"loss": np.multiply(losses, targets), "targets": np.full(len(losses), targets)}
-    return bool(progress.record_validation(summarise([], outputs), outputs, "loss", scheduled))
+    return bool(progress.record_validation(summarise([], outputs), outputs, "loss", level, True))
 
 
 def test_a_later_checkpoint_is_dropped_where_a_paired_t_test_finds_it_worse():
@@ -47,6 +47,13 @@ def test_a_large_split_is_trusted_as_it_is(sequences, targets, keeps):
     kept(progress, later, targets)
     later[0] += 0.1
     assert kept(progress, later, targets) == keeps
+
+
+def test_without_a_level_any_lead_counts():
+    progress = Progress()
+    kept(progress, [1.0, 2.0])
+    assert kept(progress, [1.1, 2.0])
+    assert not kept(progress, [1.1, 2.0], level=None)
 
 
 def test_a_loss_that_is_not_finite_is_never_within_the_error():

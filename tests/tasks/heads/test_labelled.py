@@ -207,7 +207,7 @@ def test_forecasting_has_the_better_of_two_baselines(values, name, mae):
     series = [Series.of("", values)]
     task = build("forecasting", series)
     rows = corpus(task, series)
-    data = SimpleNamespace(splits={"train": rows, "test": rows}, test_sets={})
+    data = SimpleNamespace(splits={"train": rows, "test": rows}, test_sets={}, allowance=1)
     found = Baselines(task.objective, data)
     best = min((found.figures(*each) for each in found.outputs.items()), key=lambda f: f["loss"])
     assert (best["name"], best["mae"]) == (name, pytest.approx(mae))
