@@ -18,10 +18,11 @@ dataset:
     split: null       # holds train, valid or test
     group: null       # such as the patient, whose sequences then share a split; null looks for one
     # Every other column is an input, numeric or categorical as its cells suggest, unless it
-    # identifies an entity or counts rows. A column in one of the first three lists always is.
+    # identifies an entity or counts rows. A column in one of the first four lists always is.
     numeric: []       # with this list, a column that is in no list is not used
     categorical: []
     static: []        # one value for each id, which any of its rows may give
+    known: []         # for task=forecasting: known in advance, as prices and holidays are
     ignore: []
   forecast: null      # for task=forecasting; null is the label, y beside ds, or else all numeric columns
   cutoffs: []         # the times at which [valid, test] begin, or [test] alone
@@ -30,7 +31,7 @@ dataset:
   own_scale: true     # forecasting scales each series by its own past; false scales a column as one
   missing: [NA, N/A, "#N/A", NaN, "null", <NA>, NaT, '\N']  # besides an empty cell
   min_count: 2        # rarer training categories become <unk>
-  calendar: true      # with dates, the time of day and of the week are inputs
+  calendar: true      # with dates, the time of day and week are inputs, and for a forecast that of the year
   time_format: null   # number, elapsed, day_first, month_first, year_first, or a pattern such as %Y%m%d
   decimal: null       # point or comma; null takes the one that fits
   encoding: utf-8-sig

@@ -5,8 +5,8 @@ Each names the fields that an encoder or a head reads, and holds what those must
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -140,6 +140,9 @@ class NextNumbers(Target):
         scale: (2, K) means and standard deviations.
         is_input: Whether the last known values are inputs, at `columns` of `values`. Otherwise
             `past` (T, 2) holds the one last value and whether it was missing.
+        known: The columns that are known in advance, each with its number of ids, or 0 for numbers,
+            which come first. `known` (T, C) holds them or NaN, and then the numbers standardised.
+        calendar: The `Grid` of a regular series, whose rows then have a `time` (T,).
         own_scale: Whether three more fields give each series on the scale of its own past. The
             float64 `observed` (T, K) holds its values or NaN, and `spread` (T, K) its usual change
             so far. `relative` (T, 2K) holds its level and latest change, free of any unit.
@@ -150,6 +153,8 @@ class NextNumbers(Target):
     columns: list[int]
     is_input: bool
     own_scale: bool = False
+    known: dict[str, int] = field(default_factory=dict)
+    calendar: Any = None
 
     noun = "the next row's numbers"
     is_next = True

@@ -18,6 +18,13 @@ VARIANTS = {
         "task.horizon=5",
         "task.quantiles=[0.1,0.5,0.9]",
     ],
+    "known": [
+        "task=forecasting",
+        "dataset.forecast=[pulse]",
+        "dataset.columns.known=[state,cost]",
+        "dataset.cutoffs=[2024-01-11,2024-01-14]",
+        "task.horizon=3",
+    ],
 }
 
 

@@ -22,6 +22,7 @@ from seqexp.data.scaling import FEATURES, filled_forward
 from seqexp.errors import some
 from seqexp.tasks.baselines.seasonal import find_season, seasonal_errors, seasonal_naive
 from seqexp.tasks.heads.head import TokenHead
+from seqexp.tasks.heads.known import KnownAhead
 from seqexp.tasks.heads.labelled import no_history
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.plots.horizon import draw_bands
@@ -58,6 +59,7 @@ class ForecastHead(TokenHead):
         count = len(target.columns)
         self.metric_unit = self.deviation if count > 1 else np.ones(1)
         self.output = self.make_layer(size + count * (FEATURES if target.own_scale else 1), count)
+        self.known = KnownAhead(target, self.output.in_features, self.horizon)
         self.register_buffer("columns", torch.tensor(target.columns), persistent=False)
 
     def make_layer(self, size: int, columns: int) -> nn.Linear:
@@ -97,7 +99,7 @@ class ForecastHead(TokenHead):
         counts = (~np.isnan(ahead)).sum(axis=(1, 2), dtype=np.int32)
 
         units = np.tile(self.deviation, (len(corpus), 1))
-        fields = {"ahead": ahead, "next_count": counts}
+        fields = {"ahead": ahead, "next_count": counts, **self.known.fields(corpus)}
         if self.target.own_scale:
             # Without the level, a series of a size that training never had is nothing new.
             fields[self.history_field] = corpus.tokens[self.history_field].copy()
@@ -129,10 +131,11 @@ class ForecastHead(TokenHead):
             latest = batch.real("relative")
         else:
             latest = batch.real(self.history_field).index_select(1, self.columns)
-        output = self.output(torch.cat([y, latest], dim=1))
+        x = torch.cat([y, latest], dim=1)
+        output = self.output(x)
         if output.ndim == 2:
             output = output[:, None, :, None]
-        change = output * batch.real("spread")[:, None, :, None]
+        change = self.known(x, output, batch) * batch.real("spread")[:, None, :, None]
         true = batch.real("ahead")[..., None]
         errors = (true.nan_to_num() - change) / batch.real("unit")[:, None, :, None]
         losses = self.losses(errors * ~true.isnan())
@@ -211,24 +214,30 @@ class ForecastHead(TokenHead):
             self.in_units(corpus, scores["change"], rows),
             np.flatnonzero(corpus.tokens["next_count"][rows]),
             self.levels if self.has_quantiles else [],
-            self.target.names,
+            self.target,
+            corpus.tokens["time"][rows] if self.target.calendar else None,
             corpus.name(sequence),
             folder / "forecasts.png",
         )
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
-        """The values that follow each sequence's last token."""
+        """The values that follow each sequence's origin."""
         observed = corpus.by_sequence(self.observed(corpus))
-        forecasts = self.in_units(corpus, score()["change"], corpus.offsets[1:] - 1)
-        for sequence, forecast in enumerate(forecasts):
-            if not self.target.is_input and np.isnan(observed[sequence]).all():
+        origins = self.known.origins(corpus, observed.values)
+        forecasts = self.in_units(corpus, score()["change"], origins)
+        for sequence, times in enumerate(self.known.times(corpus, origins)):
+            if (self.target.known or not self.target.is_input) and np.isnan(
+                observed[sequence]
+            ).all():
                 yield no_history(corpus, sequence, self.target.names[0])
             else:
-                yield self.prediction(forecast)
+                error = self.known.shortfall(corpus, sequence, origins[sequence])
+                yield {"error": error} if error else self.prediction(forecasts[sequence], times)
 
-    def prediction(self, forecast: np.ndarray) -> dict[str, Any]:
-        """From (H, Q, K) values."""
-        return {"prediction": self.by_column(forecast[0, 0])}
+    def prediction(self, forecast: np.ndarray, times: list[Any]) -> dict[str, Any]:
+        """From (H, Q, K) values, and their H times if they have any."""
+        line = {"time": times[0]} if times else {}
+        return line | {"prediction": self.by_column(forecast[0, 0])}
 
     def by_column(self, values: np.ndarray) -> dict[str, Any]:
         """(..., K) values under their columns' names."""

@@ -233,10 +233,11 @@ class HorizonHead(ForecastHead):
         unit = self.target.names[0] if len(self.target.names) == 1 else "training deviations"
         draw_steps(curves, self.levels[-1] - self.levels[0], unit, folder / "steps.png")
 
-    def prediction(self, forecast: np.ndarray) -> dict[str, Any]:
+    def prediction(self, forecast: np.ndarray, times: list[Any]) -> dict[str, Any]:
         """From (H, Q, K), a list of H values for each column."""
         quantiles = [self.by_column(forecast[:, q]) for q in range(len(self.levels))]
-        line: dict[str, Any] = {"prediction": quantiles[self.output.median]}
+        line: dict[str, Any] = {"time": times} if times else {}
+        line["prediction"] = quantiles[self.output.median]
         if self.has_quantiles:
             line["quantiles"] = dict(zip(map(str, self.levels), quantiles, strict=True))
         return line

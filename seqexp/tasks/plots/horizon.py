@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from seqexp.data.kinds import NextNumbers
 from seqexp.utils.pictures import FAINT, INK, caption, picture
 
 _MOST_COLUMNS = 5
@@ -23,7 +24,8 @@ def draw_bands(
     forecasts: np.ndarray,
     origins: np.ndarray,
     levels: Sequence[float],
-    names: Sequence[str],
+    target: NextNumbers,
+    times: np.ndarray | None,
     sequence: str,
     path: Path,
 ) -> None:
@@ -34,7 +36,7 @@ def draw_bands(
         forecasts: (T, H, Q, K) from each row, of which the `origins` are scored.
         levels: The quantiles' levels, if there are any.
     """
-    names = names[:_MOST_COLUMNS]
+    names = target.names[:_MOST_COLUMNS]
     horizon = forecasts.shape[1]
     count = max(1, _ROWS // horizon)
     last = max(origins[0], origins[-1] + 1 - horizon)
@@ -66,8 +68,9 @@ def draw_bands(
             axes.autoscale_view()
             axes.set_ylabel(caption(name, 20))
         panels[0].set_title(f"Test sequence {caption(sequence, 60)}")
-        panels[-1].set_xlabel("row")
-        panels[-1].locator_params("x", integer=True)
+        ticks = rows[len(rows) // 8 :: len(rows) // 4 + 1]
+        marks = ticks + 1 if times is None else target.calendar.written(times[ticks])
+        panels[-1].set(xticks=ticks + 1, xticklabels=marks, xlabel="row" if times is None else "")
         handles, labels = panels[0].get_legend_handles_labels()
         once = dict(zip(labels, handles, strict=True))
         figure.legend(once.values(), once, loc="outside lower center", ncols=5, frameon=False)

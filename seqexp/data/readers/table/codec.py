@@ -66,6 +66,7 @@ class SeriesCodec(BatchCodec):
         roles: Lines on the other columns.
         targets: The sequences' and the tokens' labels, as classes and as numbers, where they are.
         forecast: Some of `numeric`, or the label column.
+        known: Those of `numeric` and then of `categorical` that are known in advance.
         grid: The fields of the `Grid` whose absent rows are filled in, if any.
         scales_each: Whether each series is also given, and forecast, on the scale of its own past.
     """
@@ -84,6 +85,7 @@ class SeriesCodec(BatchCodec):
     label_column: str | None
     targets: list[dict[str, Any]]
     forecast: list[str]
+    known: list[str]
     grid: dict[str, Any] | None
     scales_each: bool
 
@@ -137,7 +139,11 @@ class SeriesCodec(BatchCodec):
         else:
             scale = np.array([self.mean, self.deviation])[:, self.forecast_columns]
         is_input = not self.forecasts_label
-        return NextNumbers(self.forecast, scale, self.forecast_columns, is_input, self.scales_each)
+        counts = dict(zip(self.categorical, map(len, self.symbols), strict=True))
+        known = {name: counts.get(name, 0) for name in self.known}
+        grid = Grid(**self.grid) if self.grid else None
+        columns = self.forecast_columns
+        return NextNumbers(self.forecast, scale, columns, is_input, self.scales_each, known, grid)
 
     def inspect(self, corpus: Corpus, split: str, kind: type[Target]) -> None:
         if kind not in (Class, Number, LabelSet, Transcript):
@@ -209,7 +215,8 @@ class SeriesCodec(BatchCodec):
     def same_labels(self, other: Self) -> bool:
         def meaning(codec: Self) -> tuple[object, ...]:
             classes = codec._classes(Class), codec._classes(TokenClass)
-            return codec.label_column, classes, codec.forecast, codec.labelling
+            ahead = codec.known, (codec.grid or {}).get("periods", [])
+            return codec.label_column, classes, codec.forecast, codec.labelling, ahead
 
         return meaning(self) == meaning(other)
 
@@ -220,14 +227,21 @@ class SeriesCodec(BatchCodec):
                 f"{fresh.label_column} is an input of the run in init_from, so it cannot be the "
                 f"label now. Train that run with dataset.columns.ignore=[{fresh.label_column}]."
             )
-        known = fresh.forecasts_label or set(fresh.forecast) <= set(self.numeric)
+        known = [name for name in (*self.numeric, *self.categorical) if name in fresh.known]
+        if new := sorted(set(fresh.known) - set(known)):
+            raise SeqexpError(f"The run in init_from lacks {some(new)}. Train it with that input.")
+        grid = fresh.grid
+        if grid and grid["periods"] and self.grid:  # The head has weights for these periods.
+            grid = grid | {"periods": self.grid["periods"]}
+        has_columns = fresh.forecasts_label or set(fresh.forecast) <= set(self.numeric)
         return replace(
             self,
             roles=fresh.roles,
             label_column=fresh.label_column,
             targets=fresh.targets,
-            forecast=fresh.forecast if known else [],
-            grid=fresh.grid,
+            forecast=fresh.forecast if has_columns else [],
+            known=known,
+            grid=grid,
         )
 
     def explain(self) -> list[str]:
@@ -286,7 +300,7 @@ class SeriesEncoder:
             batch = self._as_ids(batch)
         if codec.grid:
             given = len(batch.values)
-            batch = Grid(**codec.grid).filled(batch)
+            batch = Grid(**codec.grid).filled(batch, codec.known)
             notes["absent rows, filled in as missing (dataset.fill_gaps)"] += (
                 len(batch.values) - given
             )
@@ -298,6 +312,13 @@ class SeriesEncoder:
             tokens |= self._on_own_scale(batch, tokens.get("values"))
         if batch.rows is not None:
             tokens["row"] = batch.rows
+        if codec.grid:
+            tokens["time"] = batch.clock
+        if codec.known:
+            ids = tokens.get("categories", standard[:, :0])
+            inputs = [batch.numbers(codec.numeric), np.where(ids > 0, ids, np.nan), standard]
+            is_known = np.isin([*codec.numeric, *codec.categorical, *codec.numeric], codec.known)
+            tokens["known"] = np.hstack(inputs, dtype=np.float32).compress(is_known, axis=1)
 
         if TokenNumber in codec.by_kind:
             labels = codec.by_kind[TokenNumber].standardised(numbers_among(batch.tags))

@@ -18,7 +18,7 @@ USUAL_NAMES = {
 }
 FILE_NAME = "each file's name"
 """The column of ids that a folder with a table for each sequence is given."""
-_INPUTS = ("numeric", "categorical", "static")
+_INPUTS = ("numeric", "categorical", "static", "known")
 _LISTS = (*_INPUTS, "ignore")
 
 Name = str | Literal[False] | None
@@ -59,6 +59,7 @@ class TableColumns:
     numeric: Names = field(default_factory=list)
     categorical: Names = field(default_factory=list)
     static: Names = field(default_factory=list)
+    known: Names = field(default_factory=list)
     ignore: Names = field(default_factory=list)
     clock: str | None = None
     name: str | None = None
@@ -103,7 +104,7 @@ class TableColumns:
 
     def inputs(self) -> list[str]:
         """The inputs that the user listed."""
-        return [*self.numeric, *self.categorical, *self.static]
+        return [*self.numeric, *self.categorical, *self.static, *self.known]
 
     def ids(self, path: Path, header: Sequence[str]) -> list[str]:
         """The columns that together identify a sequence, as the header spells them."""

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class SeriesFitter:
     Attributes:
         roles: Lines on the columns that are not inputs.
         listed: Categorical columns that the user named, which are inputs whatever they hold.
-        forecast: The user's choice of columns.
+        forecast: The user's choice of columns, as is that of those `known` in advance.
         ids: Whether the values are ids to embed.
         exact_labels: Whether labels that differ in any way, such as in letter case, are different.
     """
@@ -37,6 +37,8 @@ class SeriesFitter:
     label_column: str | None = None
     listed: Sequence[str] = ()
     forecast: Sequence[str] | None = None
+    known: Sequence[str] = ()
+    zone: str | None = None
     min_count: int = 1
     cycles: bool = False
     ids: bool = False
@@ -49,7 +51,7 @@ class SeriesFitter:
         first = next(self._batches(train))
         grid = None
         if self.fill_gaps and first.times is not None:
-            grid = Grid.find(list(self._batches(train)))
+            grid = Grid.find(list(self._batches(train)), self.zone)
         survey = _Survey(first)
         for batch in self._batches(train):
             survey.add(grid.filled(batch) if grid else batch)
@@ -74,11 +76,13 @@ class SeriesFitter:
         from_time = ["the gap since the row before"] if gap_scale else []
         if cycles:
             from_time.append("the time of day and of the week")
+        known = [name for name in (*names[kept], *symbols) if name in self.known]
         taken = {
             "numeric": names[kept & survey.changing].tolist(),
             "numeric, constant within a sequence": names[kept & ~survey.changing].tolist(),
             "categorical": [f"{name} ({len(v) - 2:,} values)" for name, v in symbols.items()],
             "from the time": from_time,
+            "known in advance": known,
             "not used, being empty in training": names[~kept].tolist(),
             "not used, as values seldom recur (dataset.columns.categorical keeps one)": one_offs,
         }
@@ -86,7 +90,7 @@ class SeriesFitter:
             *self._targets(survey.labels, Class, Number, notes),
             *self._targets(survey.tags, TokenClass, TokenNumber, notes),
         ]
-        forecast = names[survey.changing].tolist()
+        forecast = [name for name in names[survey.changing] if name not in known]
         if self.label_column is not None:
             has_numbers = any(isinstance(target, TokenNumber) for target in targets)
             forecast = [self.label_column] if survey.tags_change and has_numbers else []
@@ -105,7 +109,8 @@ class SeriesFitter:
             label_column=self.label_column,
             targets=[target.stored() for target in targets],
             forecast=self._chosen(forecast, names[kept].tolist()),
-            grid=asdict(grid) if grid else None,
+            known=known,
+            grid=grid and asdict(grid if cycles else replace(grid, periods=[])),
             scales_each=self.own_scale,
         )
 
@@ -136,6 +141,8 @@ class SeriesFitter:
         if self.forecast is None or list(self.forecast) == usual:
             return usual
         for name in self.forecast:
+            if name in self.known:
+                raise SeqexpError(f"dataset.forecast names {name}, as dataset.columns.known does.")
             if name not in numeric:
                 advice = alternatives(name, numeric) if numeric else "There are none."
                 raise SeqexpError(

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
@@ -69,6 +71,25 @@ class LongTable:
         unused = [n for n in self._table.columns if n.strip() in self.layout.unused]
         parts = self.layout.ids if len(self.layout.ids) > 1 else []
         return {name: self._names(name) for name in (*filter(names_entity, unused), *parts)}
+
+    def zone(self) -> str | None:
+        """The times' own zone, or one that has the offsets with which they are written."""
+        assert self._source.clock is not None
+        column = self._source.clock.column(self._table)
+        if not column.is_text:
+            return getattr(column.values.type, "tz", None)
+        sample = column.take(np.linspace(0, len(column) - 1, 5000).astype(int)).distinct.texts
+        try:
+            dates = list(map(datetime.fromisoformat, sample))
+        except ValueError:
+            return None
+        if len({date.tzinfo for date in dates}) == 1:
+            return dates[0].tzname()
+        # Short names, such as CET and EST5EDT, have the commonest rules.
+        for name in sorted(available_timezones() - {"localtime"}, key=lambda n: (len(n), n)):
+            if all(d.astimezone(ZoneInfo(name)).utcoffset() == d.utcoffset() for d in dates):
+                return name
+        return "UTC"
 
     def follow(self, settled: Mapping[str, Any]) -> None:
         """Leave out the identifiers that training found, and take its groups."""

@@ -69,7 +69,7 @@ class Table(SeriesReader):
     codec_type = SeriesCodec
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet)
     stand_in = "simulated vital signs of hospital stays"
-    version = 5
+    version = 6
 
     def __post_init__(self) -> None:
         self.grouped_by = self.columns.group or "group"
@@ -118,6 +118,8 @@ class Table(SeriesReader):
         return self._with_labels(stays({"train": 1200, "valid": 200, "test": 400}))
 
     def fitter(self) -> SeriesFitter:
+        if self.columns.known and (self.outlook is None or self.outlook.classes):
+            raise SeqexpError("dataset.columns.known is for task=forecasting. Leave it out.")
         cycles = self.calendar and not self.settled.get("dates_tell_labels")
         fitter = replace(self._fitter, min_count=self.min_count, cycles=cycles)
         return fitter if self.forecast is None else replace(fitter, forecast=self.forecast)
@@ -351,7 +353,9 @@ class Table(SeriesReader):
             forecast=["y"] if has_y and roles["time"] == "ds" and table.tags is None else None,
             roles=[f"{role}: {name.strip()}" for role, name in roles.items()],
             label_column=layout.roles["label"].strip() if "label" in layout.roles else None,
-            listed=[name.strip() for name in layout.lists["categorical"]],
+            listed=[n.strip() for n in (*layout.lists["categorical"], *layout.lists["known"])],
+            known=[name.strip() for name in layout.lists["known"]],
+            zone=table.zone() if self.outlook and table.times and table.times.dated else None,
         )
 
 

@@ -208,7 +208,7 @@ class SeriesReader(Reader):
         if known.label_column:
             return numbers_among(batch.tags)[:, None]
         changing = [changes(column, batch.offsets).any() for column in batch.values.T]
-        return np.where(changing, batch.values, np.nan)
+        return np.where(changing & ~np.isin(names, known.known), batch.values, np.nan)
 
     def fit(self, train: Iterable[Record]) -> Codec:
         """Only forecasting fills in absent rows and scales each series."""
