@@ -54,7 +54,7 @@ class SeriesEnds:
         times = _codes(np.concatenate(list(map(self._times, batches))))
         alike = _codes(times * len(lengths) + _codes(self.ends()).repeat(lengths))
 
-        def over_pairs(terms: np.ndarray) -> float:
+        def over_pairs(terms: np.ndarray) -> np.number:
             """The sum of the products of two rows at one time, whose series end apart."""
             return np.sum(np.bincount(times, terms) ** 2) - np.sum(np.bincount(alike, terms) ** 2)
 

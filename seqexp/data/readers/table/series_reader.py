@@ -193,7 +193,7 @@ class SeriesReader(Reader):
         if self.outlook is None or self.outlook.classes:
             known = is_present(batch.tags)
         else:
-            known = is_present(self._targets(batch)).any(axis=1)
+            known = is_present(np.fmax.reduce(self._targets(batch), axis=1, initial=np.nan))
         # Where there is no target at all, a later error says why.
         return np.logical_or(known, not known.any())
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from hashlib import sha256
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -225,9 +225,9 @@ def _by_id(
     }
     clashes = [later[index] for index, series in found.items() if series is None]
     if clashes and wide and not clashes[0].data.dated:
-        pairs = {index: (earlier[later[index].id], later[index].data) for index in found}
-        first = min(series.times[0] for _, series in pairs.values())
-        if all(first <= history.times[0] for history, _ in pairs.values()):
+        first = min(later[index].data.times[0] for index in found)
+        pairs: dict[int, Any] = {i: (earlier[later[i].id], later[i].data) for i in found}
+        if all(first <= old.times[0] for old, _ in pairs.values()):
             return {
                 index: _continued(old, replace(new, times=new.times - first + old.times[-1] + 1))
                 for index, (old, new) in pairs.items()

@@ -48,8 +48,8 @@ def lengthened(table: ColumnTable, ids: list[str], missing: list[str]) -> Column
 
     others = [name for name in columns if name not in steps and not name.startswith("@")]
     long = {f"{n} of the series" if n in ("time", "y") else n: partial(repeated, n) for n in others}
-    long |= {"time": lambda: times, "y": lambda: values}
-    return ColumnTable(table.name, long, lambda: table.numbers()[series])
+    columns = {**long, "time": lambda: times, "y": lambda: values}
+    return ColumnTable(table.name, columns, lambda: table.numbers()[series])
 
 
 def _of_steps(
