@@ -104,11 +104,15 @@ class Assembly:
     def _lengthened(self, error: SeqexpError) -> ColumnTable:
         """The files as a row for each series. `error` says why they are no long table."""
         path = self.parts[0].path
-        header = self._header({})
+        named = {"id": self.choices.names().get("id", ())}
+        try:
+            header = self._header(named)  # It may lie below a title.
+        except SeqexpError:
+            header = self._header({})
         is_long = "time" in names_of(path, header, self.choices.names()) or self.choices.id is False
         if is_long or not (VALUES in header or len(steps_in(header)) > 1):
             raise error
-        rows = self._read(header, {})
+        rows = self._read(header, names_of(path, header, named))
         table = lengthened(rows, self.choices.ids(path, header), self.missing)
         if table is None:
             advice = "If each row is a series, dataset.columns.id must name each one differently."

@@ -14,7 +14,7 @@ from seqexp.data.io.columnar import ColumnTable
 from seqexp.data.io.sequences import keys_in
 from seqexp.data.io.tsf import START, VALUES
 
-_TIME = r"-?\d[\d\WTQMW]*|(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*[ -]\d+"
+_TIME = r"-?\d[\d\WTQMW]*|[\d\W]*(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*\W[\d\W]+"
 _STEP = re.compile(rf"(?i)(?:(?:[vdtw]|day|week|month|step)[ _]?(?=\d+$))?({_TIME})").fullmatch
 _MONTHS = {"monthly": 1, "quarterly": 3, "yearly": 12}
 _SECONDS = {"4_seconds": 4, "minutely": 60, "10_minutes": 600, "half_hourly": 1800}

@@ -60,6 +60,7 @@ def m4(series=SERIES):
         ([f"V{n}" for n in range(1, 32)], range(2, 32)),
         (["id", *(f"d_{n}" for n in range(1, 31))], range(1, 31)),
         (["Page", *DAYS.strftime("%Y-%m-%d")], DAYS),
+        (["Page", *DAYS.strftime("%d %B %Y")], DAYS),
         (["Country", *map(str, range(1990, 2020))], range(1990, 2020)),
     ],
 )
@@ -78,7 +79,8 @@ def test_a_test_file_that_numbers_its_steps_anew_goes_on_from_training(tmp_path,
 
 
 def test_attributes_are_inputs_and_an_inner_gap_is_a_missing_value(tmp_path):
-    (tmp_path / "a.csv").write_text("id,shop,y,d_1,d_2,d_3,d_4\na,north,7,,1,,3\nb,south,8,4,5\n")
+    rows = "Sales by day", "id,shop,y,d_1,d_2,d_3,d_4", "a,north,7,,1,,3", "b,south,8,4,5"
+    (tmp_path / "a.csv").write_text("\n".join(rows) + "\n")
     a, b = (record.data for record in reader(tmp_path / "a.csv").records())
     assert (a.times.tolist(), b.times.tolist()) == ([2, 3, 4], [1, 2])
     np.testing.assert_equal(a.values, [[7, 1], [7, np.nan], [7, 3]])
