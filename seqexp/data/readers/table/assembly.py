@@ -113,7 +113,7 @@ class Assembly:
         if is_long or not (VALUES in header or len(steps_in(header)) > 1):
             raise error
         rows = self._read(header, names_of(path, header, named))
-        table = lengthened(rows, self.choices.ids(path, header), self.missing)
+        table = lengthened(rows, self.choices.ids(path, header), header[0], self.missing)
         if table is None:
             advice = "If each row is a series, dataset.columns.id must name each one differently."
             raise SeqexpError(f"{error} {advice}")

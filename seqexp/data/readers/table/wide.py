@@ -26,10 +26,11 @@ def steps_in(header: Iterable[str]) -> dict[str, str]:
     return {name: found[1] for name in header if (found := _STEP(name.strip()))}
 
 
-def lengthened(table: ColumnTable, ids: list[str], missing: list[str]) -> ColumnTable | None:
-    """A row for each value. None unless `ids`, or else a first column of names, name each row."""
+def lengthened(
+    table: ColumnTable, ids: list[str], first: str, missing: list[str]
+) -> ColumnTable | None:
+    """A row for each value. None unless `ids` or the `first` column give each row a name."""
     columns = dict(table.columns)
-    first = next(iter(columns))
     has_names = VALUES in table or not re.fullmatch(
         _TIME, table[first].texts.values[0], re.IGNORECASE
     )
