@@ -41,6 +41,7 @@ trainer:
   significance: 0.05      # on a small validation split, how sure an earlier checkpoint's lead must be; null takes any
   refit: auto             # true trains again on training and validation data; see docs/defaults.md for auto
   baselines: auto         # auto fits them at about the run's own cost or less, true in full, false not at all
+  solve: auto             # true fits only the output layer, by ridge regression; auto does so for model=rocket
   eval_reset_every: null  # tokens; validation and the test start from fresh state this often
   state_passing: null     # the chance, such as 0.9, that a training sequence starts from another's final state
   check: true             # test your own classes for causality, padding and state before training

@@ -7,6 +7,7 @@ from functools import wraps
 from inspect import isfunction
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -122,6 +123,21 @@ class Backbone(nn.Module, ABC):
         """
         if open_blocks:
             open_blocks[-1].add(losses.where(real_tokens(losses, lengths), 0).sum(dim=1))
+
+
+class FeatureMap(Backbone):
+    """A backbone that takes its constants from the data, and pools its outputs in its own way."""
+
+    emphasis: np.ndarray
+    """(F,) the relative size that a closed-form head gives each of `pool`'s features."""
+
+    @abstractmethod
+    def adapt(self, sample: Iterable[Tensor], random: np.random.Generator) -> None:
+        """Fit buffers to the (T, D) inputs of training sequences in a random order, only once."""
+
+    @abstractmethod
+    def pool(self, y: Tensor, lengths: Tensor) -> Tensor:
+        """From whole sequences' (B, T, H) outputs to (B, F), for a head with one label for each."""
 
 
 BackboneFactory = Callable[[int], Backbone]

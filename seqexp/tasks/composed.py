@@ -57,7 +57,7 @@ class ComposedTask(Task):
     def hidden_states(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         """As `forward`, with the backbone's (B, T, H) output as `y`."""
         state = state or _FRESH
-        x, lengths, encoder_state = self._inputs(batch, state["encoder"])
+        x, lengths, encoder_state = self.inputs(batch, state["encoder"])
         y, lengths, backbone_state = self.backbone(x, lengths, state["backbone"])
         return y, lengths, {"encoder": encoder_state, "backbone": backbone_state}
 
@@ -67,14 +67,14 @@ class ComposedTask(Task):
         """The encoder and the head see each token as a separate row. Only the backbone is told
         where the sequences begin and end."""
         state = state or _FRESH
-        x, _, _ = self._inputs(batch.tokens, None)
+        x, _, _ = self.inputs(batch.tokens, None)
         packing = Packing(batch.rows.lengths, batch.offsets, upload_together, wants_state)
         y, backbone_state = self.backbone.forward_packed(x.squeeze(1), packing, state["backbone"])
         y = validate_packed_output(self.backbone, y, len(x))
         y = self.head.per_token(y.unsqueeze(1)).squeeze(1)
         return y, {"encoder": None, "backbone": backbone_state}
 
-    def _inputs(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+    def inputs(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         x, lengths, state = self.encoder(batch, state)
         feedback = self.head.feedback(batch)
         if feedback:

@@ -9,7 +9,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.kinds import Input, NextNumbers
 from seqexp.data.reader import Forecastable, Reader
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import BackboneFactory
+from seqexp.models.backbone import BackboneFactory, FeatureMap
 from seqexp.tasks.composed import ComposedTask
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.events import EventEncoder
@@ -86,7 +86,10 @@ class ComposedRecipe:
             raise SeqexpError("The data has no inputs. Add a column of numbers or categories.")
         body = backbone(input_size)
 
-        upstream = Upstream(source, backbone, encoder.shared_embedding, encoder.make_shortcut)
+        pools = body if isinstance(body, FeatureMap) else None
+        upstream = Upstream(
+            source, backbone, encoder.shared_embedding, encoder.make_shortcut, pools
+        )
         settings = {**self.settings, **_accepted(self.objective, {"upstream": upstream})}
         make_head: Callable[..., Head] = self.objective
         head = make_head(target, body.output_size, **settings)

@@ -15,8 +15,10 @@ from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError
 from seqexp.loggers.logger import Logger
 from seqexp.migrations import settle_head
-from seqexp.models.backbone import Backbone
+from seqexp.models.backbone import Backbone, FeatureMap
+from seqexp.settings import AUTO
 from seqexp.tasks.composed import ComposedTask
+from seqexp.tasks.heads.labelled import SequenceLabelHead
 from seqexp.tasks.objective import TokenObjective
 from seqexp.tasks.probe import Probe
 from seqexp.tasks.recipe import Recipe
@@ -57,6 +59,25 @@ class Experiment:
                 f"task={self.config['choices']['task']} needs it whole. Set it to null, or use a "
                 "task with a loss for each token."
             )
+        if self.trainer.solve is True and not self._has_closed_form:
+            raise SeqexpError(
+                f"task={self.config['choices']['task']} has no closed form. trainer.solve=true "
+                "needs the built-in task=classification, regression or multilabel. To train only "
+                "the head, set trainer.solve=false freeze=[backbone]."
+            )
+
+    @property
+    def _has_closed_form(self) -> bool:
+        head = self.task.objective
+        return issubclass(head, SequenceLabelHead) and head.has_closed_form()
+
+    @property
+    def solves(self) -> bool:
+        """Whether training is one step, which fits the output layer in closed form."""
+        if self.trainer.solve != AUTO:
+            return bool(self.trainer.solve)
+        is_frozen = issubclass(self.classes[1], FeatureMap) and self.task.encoder is None
+        return is_frozen and self._has_closed_form
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -80,6 +101,9 @@ class Experiment:
     def sized(self, lengths: np.ndarray) -> Self:
         """With the step and the epochs that are `auto` chosen for these training sequences."""
         strategy = self.budget.strategy(self.strategy, lengths, self.has_token_loss)
+        if self.solves:
+            once = replace(self.trainer, epochs=1, total_tokens=None)
+            return replace(self, strategy=strategy, trainer=once)
         epochs = self.budget.epoch_count(self.trainer.epochs, strategy, lengths)
         return replace(self, strategy=strategy, trainer=replace(self.trainer, epochs=epochs))
 

@@ -23,6 +23,7 @@ class TrainerOptions:
     significance: Annotated[float, Gt(0), Le(0.5)] | None = 0.05
     refit: bool | Literal["auto"] = "auto"
     baselines: bool | Literal["auto"] = "auto"
+    solve: bool | Literal["auto"] = "auto"
     eval_reset_every: Count | None = None
     state_passing: Annotated[float, Gt(0), Le(1)] | None = None
     check: bool = True

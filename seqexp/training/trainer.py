@@ -28,6 +28,7 @@ from seqexp.training.journal import Journal
 from seqexp.training.memory import PeakMemory
 from seqexp.training.optim import Updater
 from seqexp.training.progress import Meter, Progress
+from seqexp.training.solving import adapt_backbone, solve_head
 from seqexp.training.steps import Step, make_step
 from seqexp.utils.randomness import derive
 
@@ -73,6 +74,7 @@ class Trainer:
         if not self._finished():
             self.world.on_leader(self._withdraw_ending)
             with progress.timing("setup"):
+                adapt_backbone(self.task, self.corpus, self.experiment.seed, self.machine.device)
                 self._warm_up()
         weights = sum(parameter.nbytes for parameter in self.task.parameters())
         self.memory = PeakMemory(self.machine.device, lambda: weights + self.updater.nbytes)
@@ -81,7 +83,9 @@ class Trainer:
                 step = self._begin_epoch()
             if progress.position:
                 step.load_state_dict(self._lanes)
-            if not self._train_epoch(step, interruption):
+            if self.experiment.solves:
+                self._solve(step)
+            elif not self._train_epoch(step, interruption):
                 return False
         # A signal during the last validation still stops the run, and the sweep that it is in.
         return not self.world.any(interruption.signal is not None)[0]
@@ -128,6 +132,23 @@ class Trainer:
                     self._validate()
             self._save(step)
         return True
+
+    def _solve(self, step: Step) -> None:
+        """The whole epoch as one step, which leaves nothing to train."""
+        progress, strategy = self.progress, self.experiment.strategy
+        log.info(
+            "Solving the output layer in one step, so optim, dropout and trainer.epochs play no "
+            "part. Another model, such as model=lstm, or trainer.solve=false trains by gradient."
+        )
+        progress.positions = sum(map(step.loader.positions, range(len(step.plan))))
+        with self.memory.step(1, progress.positions), progress.timing("compute"):
+            loss = solve_head(self.task, self.corpus, strategy, self.machine)
+        progress.epoch, progress.steps, progress.tokens = 1, 1, self.corpus.size
+        progress.targets = int(step.targets.sum())
+        progress.loss = loss * progress.targets
+        self._log(step)
+        self._validate()
+        self._save(step)
 
     def _begin_epoch(self) -> Step:
         seed, epoch = self.experiment.seed, self.progress.epoch

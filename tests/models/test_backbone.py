@@ -13,6 +13,7 @@ from seqexp.models.conformer import CausalConformer
 from seqexp.models.dropout import Layout, find_layouts, keyed
 from seqexp.models.lstm import LSTM
 from seqexp.models.packing import Packing
+from seqexp.models.rocket import Rocket
 from tests import harness
 from tests.models.kernel_tools import Operations
 
@@ -41,7 +42,7 @@ def trace(cls):
     model, x = build(cls), torch.randn(2, 9, 3)
     with Operations() as seen:
         padded = model(x, torch.tensor([9, 9]))
-        packed = model.forward_packed(x.flatten(0, 1), Packing.of([5, 13]))
+        packed = model.forward_packed(x.flatten(0, 1), Packing.of([5, 13])) if cls.packs() else ()
     return (padded, packed), seen.names
 
 
@@ -50,7 +51,8 @@ def test_an_empty_subclass_gives_its_parents_results_by_its_parents_path(parent)
     class Empty(parent):
         pass
 
-    assert fast_paths(Empty) == fast_paths(parent) == (True, parent.carries_state, True, True)
+    packs = parent is not Rocket
+    assert fast_paths(Empty) == fast_paths(parent) == (packs, parent.carries_state, True, True)
     results, operations = trace(Empty)
     expected_results, expected_operations = trace(parent)
     torch.testing.assert_close(results, expected_results, rtol=0, atol=0)
@@ -117,11 +119,12 @@ def with_one_changed(state, index, dimension, size):
 
 def both_paths(model):
     x = torch.randn(4, 9, 3)
-    return (
+    paths = (
         lambda state: model(x, torch.full((4,), 9), state),
         lambda state: model.forward(x=x, lengths=torch.full((4,), 9), state=state),
         lambda state: model.forward_packed(x.flatten(0, 1), Packing.of([9] * 4), state=state),
     )
+    return paths if model.packs() else paths[:2]
 
 
 @pytest.mark.parametrize("cls", [cls for cls in BUILT_IN if cls.carries_state])

@@ -4,7 +4,10 @@ from seqexp.migrations.stored import Content, StoredRun
 
 
 def migrate(run: StoredRun) -> None:
-    run.fill("trainer", {"check": True, "significance": None, "refit": False, "baselines": "auto"})
+    run.fill(
+        "trainer",
+        {"check": True, "significance": None, "refit": False, "baselines": "auto", "solve": "auto"},
+    )
     if "peak_memory_bytes" in run.result:
         # It counted libraries and earlier jobs too, so it must not be averaged with today's.
         run.result["process_memory_bytes"] = run.result["peak_memory_bytes"]

@@ -48,7 +48,7 @@ def features_of(source: Input, per_token: bool) -> list[list[Features]]:
     """For each baseline, the candidates among which validation chooses, the cheapest first."""
     match source:
         case TableRows() if per_token:
-            return [[Standardised("each row alone", partial(_row_alone, source))]]
+            return [[Standardised("each row alone", partial(row_alone, source))]]
         case _ if per_token:
             return []
         case Sentences():
@@ -58,7 +58,7 @@ def features_of(source: Input, per_token: bool) -> list[list[Features]]:
             longest, lowercase = (2, True) if spelled else (4, source.lowercase)
             return [_bags(partial(_columns, "inputs"), longest, source.unknown, lowercase)]
         case TableRows():
-            statistics = [_statistics(partial(_table_rows, source), _row_size(source))]
+            statistics = [_statistics(partial(_table_rows, source), row_size(source))]
             largest = max(source.categories, default=0)
             if not largest or (source.size and largest <= _MOST_CATEGORIES):
                 return [statistics]
@@ -239,7 +239,7 @@ def _measurements(
     return corpus.tokens[field][indices][:, :size].astype(float), np.zeros((len(indices), 0), bool)
 
 
-def _row_size(source: TableRows) -> int:
+def row_size(source: TableRows) -> int:
     return source.size + sum(min(count, _MOST_CATEGORIES) for count in source.categories)
 
 
@@ -252,7 +252,7 @@ def _table_rows(
     return values, flags
 
 
-def _row_alone(source: TableRows, corpus: Corpus, indices: np.ndarray) -> np.ndarray:
+def row_alone(source: TableRows, corpus: Corpus, indices: np.ndarray) -> np.ndarray:
     return np.hstack(_table_fields(source, corpus, indices))
 
 

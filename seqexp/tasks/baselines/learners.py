@@ -12,6 +12,8 @@ Link = Callable[[np.ndarray], np.ndarray]
 
 _ABSENT = -30.0
 """The margin of a class that the training sample lacks."""
+_COMMON = 30
+"""The examples of a class that calibration needs before it may reorder the classes."""
 _FLOOR = 1e-7
 """The least probability. Single precision can hold 1 minus this."""
 
@@ -50,6 +52,14 @@ class Learner(ABC):
 
     @abstractmethod
     def loss(self, predictions: np.ndarray, y: np.ndarray) -> float: ...
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        """The (N, outputs) numbers that least squares fits."""
+        return y.reshape(len(y), -1).astype(float)
+
+    def calibration(self, fitted: np.ndarray, y: np.ndarray) -> Linear:
+        """The map from held-out fits of `targets` to margins."""
+        return Linear(np.eye(1), np.zeros(1))
 
 
 @dataclass(frozen=True)
@@ -149,6 +159,39 @@ def _floored(probs: np.ndarray) -> np.ndarray:
     return (probs + _FLOOR) / (1 + _FLOOR * probs.shape[1])
 
 
+def _platt(fitted: np.ndarray, true: np.ndarray) -> Linear:
+    """The logits for (N, K) held-out fits to one-hot labels.
+
+    They are a multiple of the fits and of the classes' log shares. Common classes also get a
+    penalised matrix, since least squares masks a class that lies between two others. The labels
+    are smoothed, since a sample without errors would call for certainty.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    count, classes = true.shape
+    prior = np.log((true.sum(axis=0) + 0.5) / (count + classes / 2))
+    smoothed = (count * true + np.exp(prior)) / (count + 1)
+    common = np.outer(*2 * [true.sum(axis=0) >= _COMMON])
+
+    def model(point: np.ndarray) -> Linear:
+        weights = point[0] * np.eye(classes)
+        weights[common] += point[2:]
+        return Linear(weights, point[1] * prior)
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_softmax(model(point)(fitted), axis=1)
+        errors = np.exp(logs) - smoothed
+        slopes = fitted.T @ errors
+        penalised = np.append(errors.sum(axis=0) @ prior, slopes[common]) + point[1:]
+        total = point[1:] @ point[1:] / 2 - (smoothed * logs).sum()
+        return total, np.append(slopes.trace(), penalised)
+
+    start = np.append(1.0, np.zeros(1 + common.sum()))
+    bounds = [(0.1, np.inf)] + [(-np.inf, np.inf)] * (len(start) - 1)
+    return model(minimize(loss, start, jac=True, bounds=bounds).x)
+
+
 @dataclass(frozen=True)
 class Classes(_Classifier):
     """One of several classes, which have these `weights` in the model's loss."""
@@ -161,6 +204,14 @@ class Classes(_Classifier):
 
     def path(self, x: Any, y: np.ndarray) -> Iterator[tuple[str, Linear]]:
         return self._path(x, y, self.outputs, np.array(self.weights)[y])
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        return (y[:, None] == np.arange(self.outputs)).astype(float)
+
+    def calibration(self, fitted: np.ndarray, y: np.ndarray) -> Linear:
+        """The weighted loss is least where each probability is multiplied by its class's weight."""
+        weights, bias = _platt(fitted, self.targets(y))
+        return Linear(weights, bias + np.log(self.weights))
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
         from scipy.special import softmax
@@ -192,6 +243,12 @@ class LabelSets(_Classifier):
             weights = np.hstack([np.diff(model.weights) for model in models])
             bias = np.hstack([np.diff(model.bias) for model in models])
             yield settings[0], Linear(weights, bias)
+
+    def calibration(self, fitted: np.ndarray, y: np.ndarray) -> Linear:
+        """Each label is two classes, and its margin is the difference of their logits."""
+        pairs = (np.stack([1 - each.T, each.T], axis=-1) for each in (fitted, self.targets(y)))
+        at_0, at_1 = np.hstack([np.diff(model(np.eye(2))) for model in map(_platt, *pairs)])
+        return Linear(np.diag(at_1 - at_0), at_0)
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
         from scipy.special import expit

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
+from threadpoolctl import threadpool_limits
 
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
@@ -107,10 +108,7 @@ class LinearBaseline:
 
     def _fit(self, data: Data) -> Fitted:
         from sklearn.exceptions import ConvergenceWarning
-        from threadpoolctl import threadpool_limits
 
-        test = data.splits["test"]
-        items = np.arange(self._count(test))
         apart = replace(data.first_stage or data, allowance=data.allowance)
         valid = self._sample(apart, "valid", self.candidates[-1])
         # With one thread the figures do not depend on `trainer.threads`.
@@ -122,17 +120,23 @@ class LinearBaseline:
             best = min(chain.from_iterable(searches), key=attrgetter("loss"))
             if data.first_stage:
                 best = self._refitted(best, data)
-            predictions = []
-            for block in np.split(items, items[_BLOCK::_BLOCK]):
-                margins = best.model(best.features.transform(test, block))
-                predictions.append(best.link(margins).astype(np.float32))
-        return np.concatenate(predictions), best.notes
+            test = data.splits["test"]
+            return self._predictions(best.features, best.model, best.link, test), best.notes
+
+    def _predictions(
+        self, features: Features, model: Linear, link: Link, test: Corpus
+    ) -> np.ndarray:
+        items = np.arange(self._count(test))
+        blocks = (
+            features.transform(test, block) for block in np.split(items, items[_BLOCK::_BLOCK])
+        )
+        return np.concatenate([link(model(x)).astype(np.float32) for x in blocks])
 
     def _search(self, features: Features, data: Data, valid: _Sample) -> Iterator[_Trial]:
-        path, notes = self._path(features, data)
+        x, labels, notes = self._training_set(features, data)
         valid_x = features.transform(data.splits["valid"], valid.items)
         losses = []
-        for setting, model in path:
+        for setting, model in self.learner.path(x, labels):
             margins = model(valid_x)
             link = self.learner.link(margins, valid.labels)
             losses.append(self.learner.loss(link(margins), valid.labels))
@@ -143,14 +147,13 @@ class LinearBaseline:
 
     def _refitted(self, trial: _Trial, data: Data) -> _Trial:
         """The same setting, on the training and validation data together."""
-        path, notes = self._path(trial.features, data)
+        x, labels, notes = self._training_set(trial.features, data)
+        path = self.learner.path(x, labels)
         model = next(model for setting, model in path if setting == trial.setting)
         return trial._replace(model=model, notes=[trial.notes[0], *notes])
 
-    def _path(
-        self, features: Features, data: Data
-    ) -> tuple[Iterator[tuple[str, Linear]], list[str]]:
-        """Fit the features. Returns the learner's models on them, and the notes."""
+    def _training_set(self, features: Features, data: Data) -> tuple[Any, np.ndarray, list[str]]:
+        """Fit the features. Returns their matrix, its labels, and the notes."""
         train = data.splits["train"]
         sample = self._sample(data, "train", features)
         notes = features.notes(train)
@@ -160,8 +163,7 @@ class LinearBaseline:
                 f"To bound its cost, it is fitted to a random {len(sample.items):,} of the "
                 f"{sample.total:,} labelled training {noun}. trainer.baselines=true uses them all."
             )
-        x = features.fit(train, sample.items, self.learner.outputs)
-        return self.learner.path(x, sample.labels), notes
+        return features.fit(train, sample.items, self.learner.outputs), sample.labels, notes
 
     def _sample(self, data: Data, split: str, features: Features) -> _Sample:
         corpus = data.splits[split]

@@ -16,6 +16,8 @@ from torch import Tensor
 from seqexp.batching.batch import Batch, HostWork, real_indices
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
+from seqexp.data.kinds import TableRows
+from seqexp.tasks.baselines.convolutions import RandomConvolutions, RocketBaseline
 from seqexp.tasks.baselines.features import features_of
 from seqexp.tasks.baselines.linear import LinearBaseline
 from seqexp.tasks.heads.head import Head, SequenceHead, TokenHead, Upstream
@@ -36,6 +38,9 @@ class LabelHead(Head):
     @abstractmethod
     def items(self, corpus: Corpus) -> Items: ...
 
+    def labels(self, corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
+        return self.scorer.labels(self.items(corpus))
+
     def initialise(self) -> None:
         self.scorer.announce()
 
@@ -52,19 +57,19 @@ class LabelHead(Head):
 
     def baselines(self, data: Data) -> Iterator[Baseline]:
         """Linear models, on the features that suit the input."""
-
-        def labels(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
-            return self.scorer.labels(self.items(corpus))
-
         if self.predicts_next:
             return
         per_token = self.scorer.target.per_token
-        test = self.items(data.splits["test"])
         for candidates in features_of(data.codec.declare_input(), per_token):
             for learner in self.scorer.learners(candidates[0].sparse):
-                model = LinearBaseline(candidates, learner, labels, per_token)
-                predicted, notes = model.predict(data)
-                yield Baseline(model.name, self.scorer.baseline_scores(test, predicted), notes)
+                yield self._scored(
+                    LinearBaseline(candidates, learner, self.labels, per_token), data
+                )
+
+    def _scored(self, model: LinearBaseline, data: Data) -> Baseline:
+        predicted, notes = model.predict(data)
+        scores = self.scorer.baseline_scores(self.items(data.splits["test"]), predicted)
+        return Baseline(model.name, scores, notes)
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         self.scorer.draw(self.items(corpus), scores, folder)
@@ -82,12 +87,31 @@ class SequenceLabelHead(LabelHead, SequenceHead):
     noun = "sequences"
 
     def __init__(self, scorer: Scorer, size: int, upstream: Upstream, shortcut: bool) -> None:
-        super().__init__(scorer, size)
-        self.shortcut = upstream.make_shortcut(size) if shortcut else None
+        features = upstream.feature_map if type(self).pool is SequenceLabelHead.pool else None
+        emphasis = np.ones(size) if features is None else features.emphasis
+        super().__init__(scorer, len(emphasis))
+        self.emphasis = emphasis
+        self._pool = mean_and_last if features is None else features.pool
+        self.shortcut = upstream.make_shortcut(len(emphasis)) if shortcut else None
+
+    @classmethod
+    def has_closed_form(cls) -> bool:
+        """Whether ridge regression can stand in for training: its pooling and loss are these."""
+        usual = (cls.pool, cls.vector, cls.loss)
+        return usual == (SequenceLabelHead.pool, SequenceLabelHead.vector, SequenceLabelHead.loss)
 
     def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-        """(B, T, H) to (B, 2H)."""
-        return mean_and_last(y, lengths)
+        """(B, T, H) to (B, 2H), or to the statistics of a backbone that has its own."""
+        return self._pool(y, lengths)
+
+    def baselines(self, data: Data) -> Iterator[Baseline]:
+        """Series also get random convolutions, unless those are the model."""
+        yield from super().baselines(data)
+        source = data.codec.declare_input()
+        if isinstance(source, TableRows) and source.size and self._pool is mean_and_last:
+            learner = self.scorer.learners(False)[0]
+            model = RocketBaseline([RandomConvolutions(source)], learner, self.labels, False)
+            yield self._scored(model, data)
 
     def items(self, corpus: Corpus) -> Items:
         return Items(corpus, corpus.sequences, np.arange(len(corpus) + 1), self.noun)

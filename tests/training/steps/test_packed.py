@@ -56,7 +56,8 @@ def assert_same_gradient(one, other, atol=2e-6):
 def test_the_gradient_is_the_padded_one_with_dropout_and_augmentation(case):
     experiment = harness.experiment(*case)
     packed = first_step(experiment, Packed(batch_size=7), resident=True)
-    assert packed.loader.packs == ("task=synthesis" not in case and case != ("handwriting",))
+    padded_only = {"task=synthesis", "model=rocket"} & set(case) or case == ("handwriting",)
+    assert packed.loader.packs == (not padded_only)
     # DeltaNet normalises each head's output, and in a head of two units that magnifies rounding.
     atol = 5e-5 if "model=deltanet" in case else 2e-6
     assert_same_gradient(packed, first_step(experiment, Padded(batch_size=7)), atol)
