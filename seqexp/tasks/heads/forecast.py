@@ -42,6 +42,7 @@ class ForecastHead(TokenHead):
     metrics: ClassVar[tuple[str, ...]] = ("rmse", "mae")
     counted = "next_count"
     tokenwise = True
+    optional_parts = ("known",)
     target_keys = ("horizon", "quantiles", "season")
     horizon = 1
     season: int | None = None
@@ -223,16 +224,15 @@ class ForecastHead(TokenHead):
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """The values that follow each sequence's origin."""
         observed = corpus.by_sequence(self.observed(corpus))
-        origins = self.known.origins(corpus, observed.values)
+        origins, times = self.known.origins(corpus, observed.values)
         forecasts = self.in_units(corpus, score()["change"], origins)
-        for sequence, times in enumerate(self.known.times(corpus, origins)):
-            if (self.target.known or not self.target.is_input) and np.isnan(
-                observed[sequence]
-            ).all():
+        for sequence, forecast in enumerate(forecasts):
+            values = observed[sequence]
+            if (self.target.known or not self.target.is_input) and np.isnan(values).all():
                 yield no_history(corpus, sequence, self.target.names[0])
             else:
-                error = self.known.shortfall(corpus, sequence, origins[sequence])
-                yield {"error": error} if error else self.prediction(forecasts[sequence], times)
+                error = self.target.known and self.known.shortfall(corpus, sequence, values)
+                yield {"error": error} if error else self.prediction(forecast, times[sequence])
 
     def prediction(self, forecast: np.ndarray, times: list[Any]) -> dict[str, Any]:
         """From (H, Q, K) values, and their H times if they have any."""

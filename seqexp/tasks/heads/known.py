@@ -74,28 +74,23 @@ class KnownAhead(nn.Module):
         shift, stretch = (coefficients @ features.mT).mT[..., None].to(output.dtype).chunk(2, dim=2)
         return output * stretch.tanh().exp() + shift  # A positive factor lets no quantiles cross.
 
-    def origins(self, corpus: Corpus, observed: np.ndarray) -> np.ndarray:
-        """Each sequence's last row, or with known columns its last that has a value."""
-        is_ahead = np.isnan(observed).all(axis=1) & bool(self.names)
-        rows = np.where(is_ahead, 0, np.arange(corpus.size))
-        return np.maximum.reduceat(rows, corpus.offsets[:-1]).clip(corpus.offsets[:-1])
-
-    def times(self, corpus: Corpus, origins: np.ndarray) -> list[list[Any]]:
-        """For each sequence, the time of each step after its origin, if there is a calendar."""
+    def origins(self, corpus: Corpus, observed: np.ndarray) -> tuple[np.ndarray, list[list[Any]]]:
+        """Each sequence's last row that is no future one, and the times of the steps after it."""
+        is_empty = np.isnan(observed).all(axis=1) & bool(self.names)
+        rows = np.where(is_empty, 0, np.arange(corpus.size))
+        origins = np.maximum.reduceat(rows, corpus.offsets[:-1]).clip(corpus.offsets[:-1])
         if self.calendar is None:
-            return [[]] * len(corpus)
+            return origins, [[]] * len(corpus)
         steps = np.arange(len(corpus) * self.horizon) + origins.repeat(self.horizon) + 1
         times = self.calendar.written(self.calendar.extended(corpus, self.horizon)[steps])
-        return times.reshape(len(corpus), -1).tolist()
+        return origins, times.reshape(len(corpus), -1).tolist()
 
-    def shortfall(self, corpus: Corpus, sequence: int, origin: int) -> str | None:
-        """What the rows after the origin lack. A cell may be empty if earlier ones were too."""
-        if not self.names:
-            return None
-        known = corpus.by_sequence(corpus.tokens["known"])[sequence][:, : len(self.names)]
-        past, given = np.split(np.isnan(known), [origin + 1 - corpus.offsets[sequence]])
-        lacking = np.ones((self.horizon, len(self.names)), bool)
-        lacking[: len(given)] = given[: self.horizon] & ~past.any(axis=0)
+    def shortfall(self, corpus: Corpus, sequence: int, observed: np.ndarray) -> str | None:
+        """What the future rows lack. A cell may be empty if one beside a past value was too."""
+        past = np.flatnonzero(~np.isnan(observed).all(axis=1))
+        empty = np.isnan(corpus.by_sequence(corpus.tokens["known"])[sequence][:, : len(self.names)])
+        given = empty[past[-1] + 1 :][: self.horizon] & ~empty[past].any(axis=0)
+        lacking = np.pad(given, [(0, self.horizon - len(given)), (0, 0)], constant_values=True)
         if not lacking.any():
             return None
         step, column = np.argwhere(lacking)[0]

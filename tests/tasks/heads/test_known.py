@@ -86,6 +86,7 @@ def test_future_rows_must_give_the_known_columns(tmp_path):
         "no price for step 3": rows.drop(index=39),
         "no price for step 2": rows.drop(index=38),
         "no price for step 1 ": rows.assign(price=rows.price.mask(rows.sales.isna())),
+        "no price for step 2 ": rows.drop(index=[5, 38]),
         "has no sales": rows.assign(sales=rows.sales.mask(rows.id == 0)),
     }
     for message, frame in faulty.items():
@@ -102,8 +103,8 @@ def test_a_known_column_is_never_forecast(tmp_path, setting, message):
 
 
 def test_the_effects_are_learned_and_hold_for_a_new_series_of_another_size(tmp_path):
-    settings = "dataset=table task=forecasting task.horizon=3 trainer.epochs=150 optim.lr=0.02"
-    small = "model=lstm model.hidden_size=16 trainer.refit=false trainer.baselines=false"
+    settings = "dataset=table task=forecasting task.horizon=3 trainer.epochs=20 optim.lr=0.02"
+    small = "model=lstm model.hidden_size=16 batching.tokens_per_step=120 trainer.refit=false"
     frame = shops(9, 60).drop(columns="visits")
     model = seqexp.fit(
         KNOWN, *settings.split(), *small.split(), data=frame, run_dir=tmp_path / "run"
@@ -113,6 +114,32 @@ def test_the_effects_are_learned_and_hold_for_a_new_series_of_another_size(tmp_p
     true = new.sales.to_numpy().reshape(10, -1)[:, -H:]
     # The best forecast that lacks the known columns is off by 18% on average.
     assert np.abs(found / true - 1).mean() < 0.08
+
+
+def test_fine_tuning_may_change_what_is_known(tmp_path):
+    def fit(name, *overrides, days=40):
+        settings = "task=forecasting", "task.horizon=2", "trainer.epochs=1", "trainer.refit=false"
+        settings += "dataset.forecast=[sales]", *overrides
+        return seqexp.fit(*settings, data=shops(1, days), run_dir=tmp_path / name).module.head
+
+    base = fit("base", KNOWN, days=800)
+    start = f"init_from={tmp_path / 'base'}"
+    same = fit("same", KNOWN, start, "freeze=[head]")
+    assert torch.equal(same.known.coefficients.weight, base.known.coefficients.weight)
+    assert fit("fewer", "dataset.columns.known=[price]", start).known.names == ["price"]
+
+
+def test_a_stream_takes_future_rows_as_predict_does(tmp_path):
+    frame = shops(1)[["id", "price", "sales"]]
+    settings = "task=forecasting", f"task.horizon={H}", "trainer.epochs=2", "trainer.refit=false"
+    settings += "dataset.columns.time=false", "dataset.columns.known=[price]"
+    model = seqexp.fit(*settings, data=frame, run_dir=tmp_path / "run")
+    rows = with_future(frame)
+    stream = model.stream()
+    for start in range(0, len(rows), 13):
+        stream.feed(rows[start : start + 13])
+    expected = model.predict(rows)[0]["prediction"]["sales"]
+    assert stream.end()["prediction"]["sales"] == pytest.approx(expected, rel=1e-5)
 
 
 def hours(first, last, zone=None):

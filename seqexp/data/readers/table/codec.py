@@ -215,7 +215,7 @@ class SeriesCodec(BatchCodec):
     def same_labels(self, other: Self) -> bool:
         def meaning(codec: Self) -> tuple[object, ...]:
             classes = codec._classes(Class), codec._classes(TokenClass)
-            ahead = codec.known, (codec.grid or {}).get("periods", [])
+            ahead = codec.known and (codec.known, (codec.grid or {}).get("periods", []))
             return codec.label_column, classes, codec.forecast, codec.labelling, ahead
 
         return meaning(self) == meaning(other)
@@ -301,9 +301,8 @@ class SeriesEncoder:
         if codec.grid:
             given = len(batch.values)
             batch = Grid(**codec.grid).filled(batch, codec.known)
-            notes["absent rows, filled in as missing (dataset.fill_gaps)"] += (
-                len(batch.values) - given
-            )
+            absent = len(batch.values) - given
+            notes["absent rows, filled in as missing (dataset.fill_gaps)"] += absent
         standard = batch.numbers(codec.numeric) - codec.mean
         standard /= codec.deviation
         standard = _as_float32(standard, codec.numeric, batch)

@@ -10,7 +10,7 @@ from seqexp.data.labels import LabelColumn, Similar, is_present, numbers_among
 from seqexp.data.moments import moments
 from seqexp.data.readers.table.batch import SeriesBatch, changes
 from seqexp.data.readers.table.codec import SeriesCodec
-from seqexp.data.readers.table.grid import Grid
+from seqexp.data.readers.table.grid import DAY, Grid
 from seqexp.data.record import Record
 from seqexp.data.targets import Class, LabelOptions, LabelTarget, Number, TokenClass, TokenNumber
 from seqexp.data.vocabulary import rank_symbols
@@ -72,7 +72,8 @@ class SeriesFitter:
         if not (kept.any() or symbols or gap_scale or survey.tags_change):
             raise SeqexpError("The data has no inputs. Add a column of numbers or categories.")
 
-        cycles = self.cycles and first.dated and gap_scale is not None
+        # Rows that are weeks or months apart show no time of day or of the week.
+        cycles = self.cycles and first.dated and bool(gap_scale) and not (grid and grid.step > DAY)
         from_time = ["the gap since the row before"] if gap_scale else []
         if cycles:
             from_time.append("the time of day and of the week")
@@ -110,7 +111,7 @@ class SeriesFitter:
             targets=[target.stored() for target in targets],
             forecast=self._chosen(forecast, names[kept].tolist()),
             known=known,
-            grid=grid and asdict(grid if cycles else replace(grid, periods=[])),
+            grid=asdict(grid if self.cycles else replace(grid, periods=[])) if grid else None,
             scales_each=self.own_scale,
         )
 
@@ -174,10 +175,10 @@ class _Survey:
 
     def add(self, batch: SeriesBatch) -> None:
         if batch.values.shape[1] != len(self.known):
+            shape, usual = (each.values[: each.lengths[0]].shape for each in (batch, self._first))
             raise SeqexpError(
-                f"Sequence {batch.ids[0]} has the shape {_shape(batch)}, and {self._first.ids[0]} "
-                f"has {_shape(self._first)}. Give all as (tokens, features), with the same "
-                "features."
+                f"Sequence {batch.ids[0]} has the shape {shape}, and {self._first.ids[0]} has "
+                f"{usual}. Give all as (tokens, features), with the same features."
             )
         starts = batch.offsets[:-1]
         unsure = ~self.changing
@@ -206,11 +207,6 @@ class _Survey:
             for name, counts in self.counts.items()
             if len(counts) > max(_MOST_ONE_OFFS, self.runs[name] / 2)
         ]
-
-
-def _shape(batch: SeriesBatch) -> tuple[int, int]:
-    """The shape of its first sequence."""
-    return int(batch.lengths[0]), batch.values.shape[1]
 
 
 def _is_measurement(columns: list[np.ndarray]) -> bool:

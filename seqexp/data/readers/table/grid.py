@@ -12,8 +12,8 @@ from seqexp.data.labels import masked
 from seqexp.data.readers.table.batch import SeriesBatch
 from seqexp.errors import SeqexpError
 
-_DAY = 86_400
-_YEAR = 365.2425 * _DAY
+DAY = 86_400
+_YEAR = 365.2425 * DAY
 _MONTHLY_RULES = ("day of month", "last day", "first weekday", "last weekday")
 _JITTER = 0.2
 """How far, in steps, a gap may be from a whole number of them, as a month or a late reading is."""
@@ -60,9 +60,9 @@ class Grid:
         grid = replace(grid, origin=float(grid._local(present[:1])[0] - step / 2))
         if dated and step > 3600:
             # The best rule most often leads to a row's time from that of the row before.
-            times, gaps = times[gaps > 0], gaps[gaps > 0]
+            times, gaps = times[gaps > 0][:100_000], gaps[gaps > 0][:100_000]
             steps = np.rint(gaps / step).astype(np.int64)
-            rules = ("local", "elapsed", *(_MONTHLY_RULES if step > 27 * _DAY else ()))
+            rules = ("local", "elapsed", *(_MONTHLY_RULES if step > 27 * DAY else ()))
             grids = [replace(grid, rule=rule) for rule in rules]
             grid = max(grids, key=lambda each: (each._later(times - gaps, steps) == times).sum())
         absent = np.concatenate([np.unique(grid._absent(batch)[1]) for batch in batches])
@@ -166,7 +166,7 @@ class Grid:
             times = times.round(max(0, 6 - int(np.log10(self.step))))
             return times if (times % 1).any() else times.astype(np.int64)
         dates = self._dates(times)
-        return np.array(dates.astype(str) if self.step >= _DAY else dates.map(str))
+        return np.array(dates.astype(str) if self.step >= DAY else dates.map(str))
 
     def _dates(self, times: np.ndarray) -> Any:
         import pandas as pd
@@ -176,20 +176,19 @@ class Grid:
 
 
 def _months_later(times: np.ndarray, months: np.ndarray, rule: str) -> np.ndarray:
-    day = (times // _DAY).astype("datetime64[D]")
+    day = (times // DAY).astype("datetime64[D]")
     month = day.astype("datetime64[M]")
     first = (month + months).astype(day.dtype)
     last = (month + months + 1).astype(day.dtype) - 1
     days = np.minimum(first + (day - month), last), last
     weekdays = np.busday_offset(first, 0, "forward"), np.busday_offset(last, 0, "backward")
-    return (*days, *weekdays)[_MONTHLY_RULES.index(rule)].astype(float) * _DAY + times % _DAY
+    return (*days, *weekdays)[_MONTHLY_RULES.index(rule)].astype(float) * DAY + times % DAY
 
 
 def _periods(step: float, span: float) -> list[float]:
     """Harmonics of the day, the week and the year, if the rows can show them."""
-    periods = [_DAY / n for n in (1, 2)] + [7 * _DAY / n for n in (1, 2, 3)]
-    if span >= 2 * _YEAR:
-        periods += [_YEAR / n for n in range(1, 7)]
+    year = [_YEAR / n for n in range(1, 7)] if span >= 2 * _YEAR else []
+    periods = [DAY, DAY / 2, 7 * DAY, 7 * DAY / 2, 7 * DAY / 3, *year]
     return [period for period in periods if period > 1.9 * step]
 
 
@@ -202,10 +201,10 @@ def _step(gaps: np.ndarray, dated: bool) -> float | None:
     sizes, counts = np.unique(np.rint(4 * octaves) / 4, return_counts=True)
     near = gaps[np.abs(octaves - sizes[counts.argmax()]) < 0.45]
     step = float(near.mean())
-    if dated and 1 <= step < 8 * _DAY:
+    if dated and 1 <= step < 8 * DAY:
         # A cycle has a whole number of steps, whatever daylight saving does to a few.
         step = float(np.median(near))
-        unit = max(unit for unit in (1e-3, 1, 60, 3600, _DAY) if unit < 1.02 * step)
+        unit = max(unit for unit in (1e-3, 1, 60, 3600, DAY) if unit < 1.02 * step)
         if abs(round(step / unit) * unit / step - 1) < 0.02:
             step = round(step / unit) * unit
     steps = gaps / step
@@ -217,8 +216,8 @@ def _cycles(step: float, dated: bool) -> list[tuple[float, int]]:
     if not dated:
         # A numbered day's week, and the years of numbers such as 20241 and 202452.
         return [(1, 7), (1, 10), (1, 100)] if step == 1 else []
-    day = [(step, round(_DAY / step))] if 1 <= step < _DAY else []
-    return [*day, (_DAY, 7)] if step <= _DAY else []
+    day = [(step, round(DAY / step))] if 1 <= step < DAY else []
+    return [*day, (DAY, 7)] if step <= DAY else []
 
 
 def _closed_slots(present: np.ndarray, absent: np.ndarray, count: int) -> list[int]:
