@@ -124,7 +124,8 @@ class SeriesReader(Reader):
     def _ends(self, batches: Iterable[SeriesBatch]) -> SeriesEnds:
         batches = list(batches)
         timed = self.fill_gaps and all(batch.times is not None for batch in batches)
-        return SeriesEnds(batches, self._targets, Grid.find(batches) if timed else None)
+        grid = Grid.find(batches, self.fitter().zone) if timed else None
+        return SeriesEnds(batches, self._targets, grid)
 
     def _joined(self, records: Iterable[Record]) -> Iterable[Record]:
         if not self.follows("joined") or self.target_kind or self.cross_validates or not self.root:
