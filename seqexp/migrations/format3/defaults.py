@@ -15,7 +15,7 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
         "Arrays": _SERIES,
         "Documents": {"min_count": 1},
         "Speech": {**_SPEECH, "choose_unit": False, "mels": 40, "delay": 0},
-        "Table": {**_SERIES, "missing": ["NA", "N/A", "#N/A", "NaN", "null"]},
+        "Table": {**_SERIES, "missing": ["NA", "N/A", "#N/A", "NaN", "null"], "columns.known": []},
         "Tagged": {"lowercase": False},
         "Text": {"min_count": 1},
         "Tidigits": {**_SPEECH, "features": "logmel"},
