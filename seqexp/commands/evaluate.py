@@ -20,11 +20,9 @@ log = logging.getLogger(__name__)
 
 def main(options: Namespace) -> int:
     trained = Trained(options.run, options.overrides, options.trust, options.code)
-    if options.split == "valid" and trained.is_refitted:
-        log.warning(
-            "The run's model has trained on that split, so this scores the one before the refit."
-        )
-        trained.undo_refit()
+    if options.split == "valid" and trained.before_refit:
+        log.warning("The run was refitted on that split, so this scores it from before the refit.")
+        trained.task.load_state_dict(trained.before_refit)
     data, task = trained.data(), trained.task
     splits = data.test_sets | data.splits
     if options.split not in splits:

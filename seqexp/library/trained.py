@@ -14,7 +14,7 @@ from seqexp.data.cache import Data, prepare
 from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages, with_validation
 from seqexp.data.sources import Sources
 from seqexp.errors import SeqexpError
-from seqexp.runs.checkpoints import Checkpoints, first_stage
+from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.code import modules_for, require_same_code
 from seqexp.runs.directory import RunDirectory
 from seqexp.training.device import Machine, configured, find_device
@@ -33,6 +33,7 @@ class Trained:
 
     Attributes:
         task: The model with the best weights, in evaluation mode and on the chosen device.
+        before_refit: If the run was refitted, the weights that validation chose.
     """
 
     def __init__(
@@ -71,14 +72,7 @@ class Trained:
         self.experiment.reader.trained_codec = self.codec
         task = self.experiment.rebuild_task(self.codec, checkpoint)
         self.task = task.eval().to(find_device(self.experiment.trainer.device))
-        self._path = path
-        self.is_refitted = "first_stage" in checkpoint
-
-    def undo_refit(self) -> None:
-        """Take the weights that validation chose, which have not trained on its data."""
-        chosen = first_stage(Checkpoints(self._path).load_best())
-        self.task.load_state_dict(chosen["weights"])
-        self.is_refitted = False
+        self.before_refit = checkpoint.get("first_stage", {}).get("weights")
 
     def data(self) -> Data:
         """The run's own data, wherever it lies now, or else new files under the run's codec."""
@@ -90,7 +84,7 @@ class Trained:
                 data, now = reopen(
                     reader, self._stored_codec, self._provenance, self._same_settings
                 )
-                if self.is_refitted:  # A test sequence may repeat one of the validation split.
+                if self.before_refit:  # A test sequence may repeat one of the validation split.
                     test = with_validation(reader, data, now).splits["test"]
                     data = replace(data, splits=data.splits | {"test": test})
             return presented(data, self.task.objective)

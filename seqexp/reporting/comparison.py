@@ -225,7 +225,7 @@ class Comparison:
         return {
             **{name: number(getattr(job.result, name)) for name in _RECORDED + _MEMORY},
             "tokens_per_step": job.result.tokens / job.result.steps,
-            "refit_seconds": number(job.result.refit.train_seconds),
+            "refit_seconds": number(job.result.refit.get("train_seconds")),
             "seconds_to_goal": number(reached.get("seconds")),
             "steps_to_goal": number(reached.get("step")),
         }

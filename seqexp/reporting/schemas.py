@@ -61,10 +61,6 @@ class Repeats(BaseModel):
         return self.test_sets.get(test_set, Repeats())
 
 
-class Refit(BaseModel):
-    train_seconds: Number = None
-
-
 class Result(BaseModel):
     """A finished run's `result.json`."""
 
@@ -89,7 +85,7 @@ class Result(BaseModel):
     training_length: Natural = 0
     stale_gradients: bool = False
     best_step: Natural = 0
-    refit: Refit = Refit()
+    refit: dict[str, Number] = {}
     weights_sha256: str = ""
     padding: Number = None
     train_seconds: Number = None

@@ -82,10 +82,7 @@ def main_table(comparison: Comparison) -> Table:
     notes = columns.explain(scores.values())
     notes.append("Tokens exclude padding, and times exclude evaluation and compiling.")
     if "refit time" in cells:
-        notes.append(
-            "Where there is a refit time, the tested model was trained again on training and "
-            "validation data. The other costs, validation figures and curves are from before that."
-        )
+        notes.append("The other costs, validation figures and curves are from before the refit.")
     repeats = max(job.result.repeats.sequences for job in comparison.jobs)
     if repeats:
         notes.append(f"Repeats are the {repeats:,} test sequences that also occur in training.")
@@ -112,6 +109,8 @@ def all_metrics(comparison: Comparison) -> Table:
     higher = ", ".join(name for name in cells if metric(name).higher_is_better)
     notes = columns.explain(cells.values())
     notes.append("Each run is tested at its best checkpoint by validation.")
+    if any(run.result.refit for run in comparison.trainings):
+        notes[-1] = "Each run is tested after any refit on its training and validation data."
     notes.append(f"Lower is better, except for {higher}." if higher else "Lower is better.")
     notes += [f"The {n} is best at its nominal level." for n in cells if metric(n).has_nominal]
     first, *others = comparison.trainings

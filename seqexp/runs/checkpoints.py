@@ -25,48 +25,32 @@ class DamagedCheckpoint(SeqexpError):
 
 
 class Checkpoints:
-    """`best.pt` has the run's model. `last.pt`, and `previous.pt` before it, can be resumed.
+    """`best.pt` has the run's model. `last.pt`, and `previous.pt` before it, can be resumed."""
 
-    A refit starts from `initial.pt`, and has checkpoints of its own to resume. Its `best.pt`
-    carries that of the first stage.
-    """
-
-    def __init__(self, run: Path, folder: str = "checkpoints") -> None:
+    def __init__(self, run: Path) -> None:
         self._directory = RunDirectory(run)
-        self.best = run / folder / "best.pt"
-        self.last = run / folder / "last.pt"
-        self.previous = run / folder / "previous.pt"
-        self.initial = run / folder / "initial.pt"
+        self.best = run / "checkpoints" / "best.pt"
+        self.last = run / "checkpoints" / "last.pt"
+        self.previous = run / "checkpoints" / "previous.pt"
+        self.initial = run / "checkpoints" / "initial.pt"
+        self.of_refit = [run / "checkpoints" / "refit" / p.name for p in (self.previous, self.last)]
 
-    @property
-    def of_refit(self) -> "Checkpoints":
-        return Checkpoints(self._directory.path, "checkpoints/refit")
-
-    def save_initial(self, content: Mapping[str, Any]) -> None:
-        with replacing(self.initial) as scratch:
+    def save(self, path: Path, content: Mapping[str, Any]) -> None:
+        with replacing(path) as scratch:
             _write(scratch, content)
-
-    def load_initial(self) -> dict[str, Any]:
-        if not self.initial.exists():
-            raise SeqexpError(f"There is no {self.initial}, which the refit needs. Restore it.")
-        return self._read(self.initial)
-
-    def forget_refit(self) -> None:
-        """A refit follows from where the first stage ended, so it lapses if that goes on."""
-        for path in (self.of_refit.previous, self.of_refit.last):
-            path.unlink(missing_ok=True)
 
     def save_best(self, content: Mapping[str, Any], provisional: bool = False) -> None:
         """A provisional best carries the one that it displaces, for `withdraw_provisional`."""
         if provisional and self.best.exists():
-            earlier = self._read(self.best)
+            earlier = self.read(self.best)
             content = {**content, "displaced": earlier.get("displaced", earlier)}
-        with replacing(self.best) as scratch:
-            _write(scratch, content)
+        self.save(self.best, content)
 
     def withdraw_provisional(self) -> None:
-        """Bring back the best checkpoint that a provisional one or a refit displaced, if any."""
-        best = self._read(self.best) if self.best.exists() else {}
+        """As a run goes on, bring back what a provisional best or a refit displaced."""
+        for path in self.of_refit:
+            path.unlink(missing_ok=True)
+        best = self.read(self.best) if self.best.exists() else {}
         displaced = first_stage(best).get("displaced", best.get("first_stage"))
         if displaced:
             self.save_best(displaced)
@@ -83,30 +67,30 @@ class Checkpoints:
                 f"There is no {self.best}. It was removed, or the run has not reached its first "
                 "validation."
             )
-        return self._read(self.best)
+        return self.read(self.best)
 
     def load_last(self) -> dict[str, Any] | None:
         """The newest sound checkpoint, or None if the run has none yet."""
         if self.last.exists():
             try:
-                return self._read(self.last)
+                return self.read(self.last)
             except DamagedCheckpoint:
                 if not self.previous.exists():
                     raise
                 log.warning("%s is damaged. Falling back to %s.", self.last, self.previous.name)
-                content = self._read(self.previous)
+                content = self.read(self.previous)
                 self.last.replace(self.last.with_suffix(".damaged"))
                 return content
-        return self._read(self.previous) if self.previous.exists() else None
+        return self.read(self.previous) if self.previous.exists() else None
 
     def upgrade(self) -> None:
         """Write the checkpoints in today's format. A damaged one is left as it is."""
-        refit = self.initial, self.of_refit.last, self.of_refit.previous
-        for path in filter(Path.exists, (self.best, self.last, self.previous, *refit)):
-            with suppress(DamagedCheckpoint), replacing(path) as scratch:
-                _write(scratch, self._read(path))
+        paths = self.best, self.last, self.previous, self.initial, *self.of_refit
+        for path in filter(Path.exists, paths):
+            with suppress(DamagedCheckpoint):
+                self.save(path, self.read(path))
 
-    def _read(self, path: Path) -> dict[str, Any]:
+    def read(self, path: Path) -> dict[str, Any]:
         """The checkpoint in today's format."""
         content = _load(path)
         if content["format"] == FORMAT:
@@ -124,6 +108,17 @@ class Checkpoints:
         if "displaced" in content:
             self._directory.migrated(checkpoint=content["displaced"], result=result)
         return content
+
+
+class RefitCheckpoints(Checkpoints):
+    """A refit resumes from files of its own. Its `best.pt` carries that of the first stage."""
+
+    def __init__(self, run: Path) -> None:
+        super().__init__(run)
+        self.previous, self.last = self.of_refit
+
+    def withdraw_provisional(self) -> None:
+        """Only the first stage can go on after its end."""
 
 
 def first_stage(best: dict[str, Any]) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def describe_result(result: Mapping[str, Any], data: Data | None = None) -> str:
         *describe_notes(result["notes"]),
         f"{counted(result['steps'], 'steps')} in {result['train_seconds']:.1f} s, "
         f"{result['tokens_per_second']:,.0f} tokens/s, {result['padding']:.1%} padding. "
-        f"The best checkpoint is from step {result['best_step']:,}.",
+        f"The chosen checkpoint is from step {result['best_step']:,}.",
     ]
     if refit:
         lines.append(

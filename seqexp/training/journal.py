@@ -42,6 +42,8 @@ class Journal:
     def begin(self, progress: Progress, config: Mapping[str, Any]) -> None:
         if self._directory is None:
             return
+        if not progress.steps:  # What was here before may have been another experiment.
+            self._directory.trackers.unlink(missing_ok=True)
         if self._make_logger is not None:
             self._logger = self._make_logger(self._directory.path, progress.steps)
         progress.lines = self._directory.keep_metrics(progress.lines, progress.steps)

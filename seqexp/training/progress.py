@@ -11,14 +11,16 @@ import numpy as np
 
 from seqexp.batching.plan import Rows
 from seqexp.errors import SeqexpError, alternatives, some
-from seqexp.metrics.definitions import Table, badness
+from seqexp.metrics.definitions import badness
 from seqexp.runs.directory import LABELS
 from seqexp.training.distributed import World
+from seqexp.training.evaluation import Evaluation
 from seqexp.training.optim import Update
-from seqexp.training.selection import jackknife, within_error
+from seqexp.training.selection import is_worse, jackknife
 from seqexp.training.steps.step import Losses
 
 _ACTIVITIES = ("setup", "data", "compute", "evaluation", "checkpoints")
+_KEPT = "kept: within sampling error of the best"
 
 
 @dataclass
@@ -64,12 +66,7 @@ class Progress:
         self.spent[activity] += time.perf_counter() - began
 
     def record_validation(
-        self,
-        valid: dict[str, Any],
-        outputs: Table,
-        monitor: str,
-        level: float | None,
-        scheduled: bool,
+        self, valid: Evaluation, monitor: str, level: float | None, scheduled: bool
     ) -> str | None:
         """Say why a validation's checkpoint is to be kept, if it is. The loss breaks ties.
 
@@ -77,21 +74,20 @@ class Progress:
         A validation that only `max_steps` called for is not recorded: should the run go on, it
         must end as if it had never stopped.
         """
-        if monitor not in valid:
-            known = valid.keys() - {"targets", *LABELS}
+        figures = valid.summary
+        if monitor not in figures:
+            known = figures.keys() - {"targets", *LABELS}
             raise SeqexpError(
                 f"trainer.monitor={monitor} does not apply here. {alternatives(monitor, known)}"
             )
         self.validated_step = self.steps
-        ours, verdict = jackknife(monitor, outputs), None
-        if not self.best or _badness(valid, monitor) < _badness(self.best, monitor):
+        ours, verdict = jackknife(monitor, valid.outputs), None
+        if not self.best or _badness(figures, monitor) < _badness(self.best, monitor):
             verdict = "best"
             if scheduled:
-                self.best, self.best_jackknife = valid, ours
-        elif level and math.isfinite(valid["loss"]):
-            gap = badness(monitor, valid[monitor]) - badness(monitor, self.best[monitor])
-            if within_error(gap, ours, self.best_jackknife, level):
-                verdict = "kept: within sampling error of the best"
+                self.best, self.best_jackknife = figures, ours
+        elif level and ours and math.isfinite(figures["loss"]):
+            verdict = None if is_worse(ours, self.best_jackknife, level) else _KEPT
         if scheduled:
             self.stale_validations = 0 if verdict else self.stale_validations + 1
         return verdict

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from seqexp.data.cache import Data, prepare
-from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
-from seqexp.errors import SeqexpError, counted, some
-from seqexp.runs.checkpoints import Checkpoints, first_stage, weights_sha256
+from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages, with_validation
+from seqexp.errors import SeqexpError, some
+from seqexp.runs.checkpoints import Checkpoints, RefitCheckpoints, first_stage, weights_sha256
 from seqexp.runs.code import Record, code_of, record_code, require_same_code
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.environment import describe_environment, record_environment
@@ -31,7 +31,7 @@ from seqexp.training.memory import keeping_memory
 from seqexp.training.preflight import check_and_describe, check_refit
 from seqexp.training.progress import Progress
 from seqexp.training.quick_check import check_users_parts
-from seqexp.training.refit import Refitter, refit_data
+from seqexp.training.refit import Refitter, refits
 from seqexp.training.results import baseline_allowance, record_test
 from seqexp.training.state_passing import validate_state_passing
 from seqexp.training.trainer import Trainer
@@ -139,11 +139,15 @@ class _Run:
 
         data = presented(data, task.objective)
         self.experiment = experiment.sized(data.splits["train"].lengths)
-        both = refit_data(experiment, data, task.objective, provenance)
+        both = None
+        if refits(experiment.trainer.refit, data, task.objective):
+            both = with_validation(experiment.reader, data, provenance)
+            splits = {name: task.objective.presented(c) for name, c in both.splits.items()}
+            both = replace(both, splits=data.splits | splits)
         progress, finished = self._train(data, both, task, provenance)
         if finished and not self.interruption.signal:
             chosen = self._choose(data, task)
-            finished = both is None or self._refit(both, chosen)
+            finished = both is None or self._refit(both, chosen, data.splits["train"].size)
         if not finished or self.interruption.signal:
             self._stopped()
             return
@@ -171,18 +175,18 @@ class _Run:
     def _train(
         self, data: Data, both: Data | None, task: Task, provenance: Provenance
     ) -> tuple[Progress, bool]:
-        """The first stage. Returns how far it came, and whether that is the end.
-
-        Args:
-            both: The data of the refit, if one is to follow.
-        """
+        """Returns how far it came, and whether that is the end. `both` is any refit's data."""
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
         freeze(task.to(self.machine.device), experiment.freeze)
         known = check_and_describe(experiment, data, task, self.machine)
         if both is not None:
             check_refit(experiment, both, task)
         if checkpoint is None:
-            self._begin(data, task, refits=both is not None)
+            if both is not None and world.leads:
+                initial = {"weights": task.state_dict(), "joins": task.objective.joins}
+                self.checkpoints.save(self.checkpoints.initial, initial)
+            if self.transfer:
+                self.transfer.hold_out_validation(task, data, experiment.config)
             world.on_leader(lambda: check_users_parts(experiment, data, task, self.machine))
         size = data.splits["train"].size
         epochs = math.ceil(experiment.trainer.budget(size) / size)
@@ -222,17 +226,6 @@ class _Run:
         }
         return progress, finished
 
-    def _begin(self, data: Data, task: Task, refits: bool) -> None:
-        """Before a new run's first step."""
-        if self.world.leads:
-            # What was here before may have been another experiment.
-            self.directory.trackers.unlink(missing_ok=True)
-            if refits:
-                initial = {"weights": task.state_dict(), "joins": task.objective.joins}
-                self.checkpoints.save_initial(initial)
-        if self.transfer:
-            self.transfer.hold_out_validation(task, data, self.experiment.config)
-
     def _choose(self, data: Data, task: Task) -> dict[str, Any]:
         """The checkpoint that validation chose."""
         best = first_stage(self.world.on_leader(self.checkpoints.load_best))
@@ -244,26 +237,24 @@ class _Run:
             valid.require_finite("valid")
         return best
 
-    def _refit(self, data: Data, chosen: dict[str, Any]) -> bool:
+    def _refit(self, data: Data, chosen: dict[str, Any], first_size: int) -> bool:
         """The second stage, whose weights become the run's. Returns whether it came to its end."""
-        experiment, world, checkpoints = self.experiment, self.world, self.checkpoints.of_refit
+        experiment, world = self.experiment, self.world
+        checkpoints = RefitCheckpoints(self.directory.path)
         last = world.on_leader(checkpoints.load_last)
-        start = last or world.on_leader(self.checkpoints.load_initial)
+        start = last or world.on_leader(lambda: checkpoints.read(checkpoints.initial))
         task = experiment.rebuild_task(data.codec, start)
         freeze(task.to(self.machine.device), experiment.freeze)
         directory = RunDirectory(self.directory.path, "refit_metrics.jsonl")
         journal = Journal(directory if world.leads else None, 0, None)
         trainer = Refitter(experiment, data, task, self.machine, checkpoints, journal)
-        trainer.retrace(chosen)
+        trainer.retrace(chosen, first_size)
         if last is not None:
             trainer.restore(last)
         progress = trainer.progress
-        log.info("Refitting on both splits for %s.", counted(journal.epochs, "epochs"))
-        world.on_leader(lambda: journal.begin(progress, experiment.config))
+        world.on_leader(lambda: directory.keep_metrics(progress.lines, progress.steps))
         with closing(journal), self.interruption.deferred(), keeping_memory():
             finished = trainer.train(self.interruption)
-            if finished:
-                world.on_leader(lambda: self.checkpoints.save_best(trainer.model(chosen)))
         self.result["refit"] = {
             "sequences": len(data.splits["train"]),
             "steps": progress.steps,
@@ -318,9 +309,8 @@ class _Run:
         self.result = self.result or {k: v for k, v in self.earlier.result.items() if k != "error"}
         if self.result.get("status") != "finished":
             self._record(**outcome)
-        saved = f", and saved at step {self.result['steps']}" if "steps" in self.result else ""
-        if "refit" in self.result:
-            saved = f", and saved at step {self.result['refit']['steps']} of the refit"
+        stage = self.result.get("refit", self.result)
+        saved = f", and saved at step {stage['steps']}" if "steps" in stage else ""
         path = self.directory.path
         log.warning("Stopped by %s%s. To go on: python -m seqexp resume=%s", cause, saved, path)
         return self.result | outcome

@@ -1,42 +1,28 @@
-"""Whether a validation is worse than the best one by more than its own sampling error."""
-
-import math
-from collections.abc import Sequence
+"""Whether one validation is worse than another by more than their sampling error."""
 
 import numpy as np
 
-from seqexp.metrics.definitions import Table, metric
+from seqexp.metrics.definitions import Table, badness, metric
 
-_ENOUGH_SEQUENCES = 100
-_ENOUGH_TARGETS = 10_000
+_ENOUGH_SEQUENCES, _ENOUGH_TARGETS = 100, 10_000
 
 
 def jackknife(name: str, outputs: Table) -> list[float]:
-    """The metric without each sequence in turn, or nothing if the split is large enough to trust.
-
-    A split of one sequence is as large as its number of targets.
-    """
+    """The metric's badness without each sequence in turn, or nothing if the split is large."""
     targets = np.asarray(outputs["targets"])
     count = np.count_nonzero(targets)
     size = count if count > 1 else targets.sum()
     if size >= _ENOUGH_SEQUENCES or targets.sum() >= _ENOUGH_TARGETS:
         return []
-    terms = metric(name).terms(outputs)
-    return metric(name).of_sums(term.sum() - term[targets > 0] for term in terms).tolist()
+    values = metric(name).of_sums(t.sum() - t[targets > 0] for t in metric(name).terms(outputs))
+    return [badness(name, value) for value in values.tolist()]
 
 
-def within_error(gap: float, ours: Sequence[float], theirs: Sequence[float], level: float) -> bool:
-    """Whether a one-sided paired t-test cannot tell a gap between two metrics from chance.
-
-    Args:
-        ours: The `jackknife` of one of them, and `theirs` that of the other.
-        level: The test's significance level.
-    """
+def is_worse(ours: list[float], theirs: list[float], level: float) -> bool:
+    """A one-sided paired t-test on two jackknives. Where they are undefined, it shows nothing."""
     from scipy.special import stdtrit
 
-    if not ours or len(ours) != len(theirs):
-        return False
     freedom = len(ours) - 1
-    error = math.sqrt(freedom * np.var(np.subtract(ours, theirs)))
-    # An error that is undefined, as that of one sequence is, shows nothing.
-    return not gap > error * stdtrit(freedom, 1 - level)
+    with np.errstate(invalid="ignore"):
+        gaps = np.subtract(ours, theirs)
+        return bool(gaps.mean() > np.sqrt(freedom * gaps.var()) * stdtrit(freedom, 1 - level))

@@ -72,7 +72,7 @@ class Trainer:
         """Train to the end and return True, or save when interrupted and return False."""
         progress = self.progress
         if not self._finished():
-            self.world.on_leader(self._withdraw_ending)
+            self.world.on_leader(self.checkpoints.withdraw_provisional)
             with progress.timing("setup"):
                 adapt_backbone(self.task, self.corpus, self.experiment.seed, self.machine.device)
                 self._warm_up()
@@ -89,12 +89,6 @@ class Trainer:
                 return False
         # A signal during the last validation still stops the run, and the sweep that it is in.
         return not self.world.any(interruption.signal is not None)[0]
-
-    def _withdraw_ending(self) -> None:
-        """Take back what the run did because it had ended."""
-        self.checkpoints.forget_refit()
-        if self.progress.steps:
-            self.checkpoints.withdraw_provisional()
 
     def _warm_up(self) -> None:
         """Take a trial step, so that loading and compiling kernels counts as no step's cost."""
@@ -259,9 +253,7 @@ class Trainer:
         except SeqexpError as error:
             log.warning("%s The run fails unless some validation has a finite loss.", error)
         monitor, level = self.experiment.monitor, self.options.significance
-        verdict = progress.record_validation(
-            valid.summary, valid.outputs, monitor, level, scheduled
-        )
+        verdict = progress.record_validation(valid, monitor, level, scheduled)
         if verdict and self.world.leads:
             with progress.timing("checkpoints"):
                 content = self._model() | {"valid": valid.summary}

@@ -9,9 +9,11 @@ import pytest
 import torch
 
 from seqexp import SeqexpError
+from seqexp.config.assembly import assemble
+from seqexp.config.compose import compose
 from seqexp.data.cache import prepare
 from seqexp.data.provenance import Provenance, with_validation
-from seqexp.runs.checkpoints import Checkpoints
+from seqexp.runs.checkpoints import Checkpoints, RefitCheckpoints, weights_sha256
 from seqexp.runs.directory import RunDirectory
 from seqexp.training import refit, trainer
 from seqexp.training.evaluation import Evaluation, presented
@@ -144,7 +146,7 @@ def test_a_pause_in_either_stage_changes_nothing(refitted, tmp_path, monkeypatch
     assert paused["steps"] == 8
     assert paused["refit"]["steps"] < refitted[1]["refit"]["steps"]
     with monkeypatch.context() as patch:
-        in_refit = Checkpoints(tmp_path).of_refit.last.exists
+        in_refit = RefitCheckpoints(tmp_path).last.exists
         patch.setattr(Interruption, "requested", lambda self: in_refit())
         stopped = train(tmp_path, "optim.ema=0.9")
     assert stopped["status"] == "interrupted"
@@ -240,13 +242,24 @@ def test_auto_takes_back_a_small_held_out_split_or_the_latest_rows(tmp_path, mon
         experiment = harness.experiment(*case, "trainer.refit=auto")
         data = prepare(experiment.reader)
         objective = experiment.build_task(data.codec).objective
-        return refit.refits(experiment, presented(data, objective), objective)
+        return refit.refits(experiment.trainer.refit, presented(data, objective), objective)
 
     assert refits("arrays")
     assert not refits("table", table(tmp_path / "own.csv", ["train", "valid", "test"] * 4))
     monkeypatch.setattr(refit, "_SMALL", 20)
     assert not refits("arrays")
     assert refits("arrays", "task=forecasting")
+
+
+def test_a_head_that_is_solved_is_solved_again(tmp_path):
+    result = run(
+        assemble(compose([*harness.sample("arrays"), "model=rocket", *SETTINGS])), tmp_path
+    )
+    best = Checkpoints(tmp_path).load_best()
+    sizes = [result["splits"][split]["sequences"] for split in ("train", "valid")]
+    assert (result["refit"]["sequences"], result["refit"]["steps"]) == (sum(sizes), 1)
+    assert weights_sha256(best["weights"]) == result["weights_sha256"]
+    assert weights_sha256(best["first_stage"]["weights"]) != result["weights_sha256"]
 
 
 @pytest.mark.slow

@@ -5,12 +5,14 @@ import pytest
 from scipy.stats import ttest_rel
 
 from seqexp.metrics.definitions import summarise
+from seqexp.training.evaluation import Evaluation
 from seqexp.training.progress import Progress
 
 
 def kept(progress, losses, targets=1, level=0.05):
     outputs = {"loss": np.multiply(losses, targets), "targets": np.full(len(losses), targets)}
-    return bool(progress.record_validation(summarise([], outputs), outputs, "loss", level, True))
+    valid = Evaluation({}, outputs, summarise([], outputs))
+    return bool(progress.record_validation(valid, "loss", level, True))
 
 
 def test_a_later_checkpoint_is_dropped_where_a_paired_t_test_finds_it_worse():
