@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.special import log_ndtr, ndtr
 
 from seqexp.data.kinds import NextEvent
-from seqexp.settings import Count, Positive
+from seqexp.settings import Count, Natural, Positive
 from seqexp.tasks.heads.point_process import EventHead, bisect
 from seqexp.tasks.heads.sampling import choose
 
@@ -22,9 +22,14 @@ class LogNormalHead(EventHead):
     """
 
     def __init__(
-        self, target: NextEvent, size: int, components: Count = 8, min_scale: Positive = 0.01
+        self,
+        target: NextEvent,
+        size: int,
+        components: Count = 8,
+        min_scale: Positive = 0.01,
+        copy_from: Natural = 16,
     ) -> None:
-        super().__init__(target, size, 3 * components)
+        super().__init__(target, size, 3 * components, copy_from)
         self.min_scale = min_scale
         with torch.no_grad():
             # The means start at the normal's quantiles, so that the components take different jobs.
@@ -93,8 +98,8 @@ class RMTPPHead(EventHead):
     has a finite integral, and there is a chance that no event ever follows.
     """
 
-    def __init__(self, target: NextEvent, size: int) -> None:
-        super().__init__(target, size, 1)
+    def __init__(self, target: NextEvent, size: int, copy_from: Natural = 16) -> None:
+        super().__init__(target, size, 1, copy_from)
         # A rising intensity would overflow on the first very long gap.
         self.slope = nn.Parameter(torch.tensor(-0.1))
 

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from seqexp.data.io.times import format_time
 from seqexp.data.kinds import NextEvent
 from seqexp.tasks.baselines.poisson import gaps_of, median_gap_and_last_mark, poisson, poisson_times
 from seqexp.tasks.heads.head import TokenHead
+from seqexp.tasks.heads.pointer import Pointer, recent_marks
 from seqexp.tasks.heads.sampling import Continuation, choose
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.plots.events import draw_rescaling
@@ -43,14 +45,17 @@ class EventHead(TokenHead):
     predicts = NextEvent
     counted = "event"
     label_parts = ()
+    optional_parts = ("pointer",)
     metrics = ("time_loss", "mark_loss", "accuracy", "mae", "true_loss")
     loss_name = "event likelihood"
 
-    def __init__(self, target: NextEvent, size: int, gap_parameters: int) -> None:
+    def __init__(self, target: NextEvent, size: int, gap_parameters: int, copy_from: int) -> None:
         super().__init__()
         self.target = target
         self.gap_head = nn.Linear(size, gap_parameters)
         self.mark_head = nn.Linear(size, len(target.marks)) if target.marks else None
+        self.copy_from = copy_from if target.marks else 0
+        self.pointer = Pointer(size, copy_from) if self.copy_from else None
         unit = target.date_unit
         self._unit_seconds = timedelta(**{unit: 1}).total_seconds() if unit else 1
         self._forecasting = False
@@ -74,6 +79,13 @@ class EventHead(TokenHead):
         A wait is infinite where no event ever comes.
         """
 
+    def presented(self, corpus: Corpus) -> Corpus:
+        """Add `recent` (N, K), the marks that the pointer may copy."""
+        if self.pointer is None:
+            return corpus
+        recent = recent_marks(corpus, self.copy_from, len(self.target.marks))
+        return replace(corpus, tokens=corpus.tokens | {"recent": recent})
+
     def _terms(self, y: Tensor, batch: Batch) -> dict[str, Tensor]:
         is_event = batch.real("event") > 0
         low, width = batch.real("low"), batch.real("width")
@@ -83,8 +95,11 @@ class EventHead(TokenHead):
         terms = {"parameters": parameters, "log_survival": survival, "log_mass": mass}
         terms["loss"] = terms["time_loss"] = -torch.where(is_event, mass - width.log(), survival)
         if self.mark_head is not None:
+            mark = batch.real("mark")
             terms["marks"] = self.mark_head(y).float().log_softmax(dim=-1)
-            losses = nn.functional.nll_loss(terms["marks"], batch.real("mark"), reduction="none")
+            losses = nn.functional.nll_loss(terms["marks"], mark, reduction="none")
+            if self.pointer is not None:
+                losses = -self.pointer.log_prob(y, batch.real("recent"), mark, -losses)
             terms["mark_loss"] = losses * is_event
             terms["loss"] = terms["time_loss"] + terms["mark_loss"]
         return terms
@@ -95,6 +110,8 @@ class EventHead(TokenHead):
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
         terms = self._terms(y, batch)
         terms["median"] = self.median(terms["parameters"])
+        if self.pointer is not None:
+            terms["marks"] = self.pointer.log_probs(y, batch.real("recent"), terms["marks"])
         if "marks" in terms:
             # Id 0 stands for the marks that training never saw, so it is never the answer.
             terms["best"] = 1 + terms["marks"][:, 1:].argmax(dim=-1)
@@ -194,6 +211,7 @@ class EventHead(TokenHead):
         previous = tokens["previous"][None].repeat(count, axis=0)
         known_marks = tokens["previous_mark"] if target.marks else np.zeros(history.size)
         previous_mark = known_marks[None].repeat(count, axis=0).astype(np.int64)
+        recent = np.tile(tokens["recent"][-1] if self.pointer else [], (count, 1))
         waited = np.full(count, float(tokens["low"][-1]))
         waits, marks = np.zeros((count, length)), np.zeros((count, length), np.int64)
         run = Continuation(self.model_probe.task)
@@ -205,13 +223,17 @@ class EventHead(TokenHead):
             gaps = np.where(gaps < target.tie, 0, np.round(gaps / tick) * tick).clip(waited)
             waits[:, step] = gaps - waited
             if self.mark_head is not None:
-                logits = self.mark_head(y)[:, 1:].double() / sampling.temperature
+                log_probs = self.mark_head(y).double().log_softmax(dim=-1)
+                if self.pointer is not None:
+                    log_probs = self.pointer.log_probs(y, self._tensor(recent), log_probs)
+                logits = log_probs[:, 1:] / sampling.temperature
                 marks[:, step] = 1 + choose(logits, noise[:, 2]).cpu().numpy()
 
             log_gaps = np.log(np.where(np.isfinite(gaps), gaps, 0).clip(target.tie))
             previous = np.zeros((count, 1, 2), np.float32)
             previous[:, 0, 0] = (log_gaps - target.log_mean) / target.log_deviation
             previous_mark = marks[:, step, None].copy()
+            recent = np.hstack([previous_mark, recent])[:, :-1]
             waited = np.zeros(count)
         return waits, marks
 
