@@ -23,4 +23,5 @@ dataset:
   holdout: 0.1          # the share of training sources that makes up a missing split
   suggests:
     {hidden_size: 128, num_layers: 1, dropout: 0.1, lr: 0.005, epochs: 10, tokens_per_step: 512, window: 16,
-     embedding_size: 64, decoder_size: 128}
+     embedding_size: 64, decoder_size: 128, min_steps: "${oc.select:model.suggests.min_steps,null}",
+     bag_of_words: 64, bag_size: "${oc.select:model.bag_size,null}"}

@@ -1,6 +1,7 @@
 _target_: seqexp.training.optim.AdamW
 lr: ${oc.select:model.suggests.lr,${dataset.suggests.lr}}  # a dataset's rate suits the LSTM
 betas: [0.9, 0.99]
+eps: ${oc.select:model.suggests.eps,1e-8}  # gradients well below this take smaller steps
 weight_decay: 0.05
 clip: 1.0          # the greatest norm of the gradient; null for none
 schedule: cosine   # cosine, linear, constant or exponential, over the real tokens consumed

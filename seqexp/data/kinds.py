@@ -4,7 +4,7 @@ Each names the fields that an encoder or a head reads, and holds what those must
 `targets.py` has the kinds that come from labels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -34,10 +34,12 @@ class Symbols(Input):
 class Words(Symbols):
     """Symbols that have a spelling: the ragged `characters` holds each one's ids below `letters`.
 
-    `letters` is 0 where the symbols turned out to be characters themselves.
+    `letters` is 0 where the symbols turned out to be characters themselves. `frequencies` has
+    each symbol's occurrences in training, if they are known.
     """
 
     letters: int = 0
+    frequencies: Sequence[int] = ()
 
     noun = "words"
 

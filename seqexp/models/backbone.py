@@ -125,8 +125,22 @@ class Backbone(nn.Module, ABC):
             open_blocks[-1].add(losses.where(real_tokens(losses, lengths), 0).sum(dim=1))
 
 
-class FeatureMap(Backbone):
-    """A backbone that takes its constants from the data, and pools its outputs in its own way."""
+class PoolingBackbone(Backbone):
+    """A backbone that pools its outputs in its own way, where a sequence has one label."""
+
+    members: tuple[int, ...]
+    """The sizes of the pooled vector's parts. Each is trained to predict alone, and the model's
+    logits are the mean of theirs."""
+    nests: ClassVar[bool] = False
+    """Whether it can read its own pooled vectors, and so pool words and then sentences."""
+
+    @abstractmethod
+    def pool(self, y: Tensor, lengths: Tensor) -> Tensor:
+        """From whole sequences' (B, T, H) outputs to (B, F), where F is the sum of `members`."""
+
+
+class FeatureMap(PoolingBackbone):
+    """A backbone that takes its constants from the data."""
 
     emphasis: np.ndarray
     """(F,) the relative size that a closed-form head gives each of `pool`'s features."""
@@ -134,10 +148,6 @@ class FeatureMap(Backbone):
     @abstractmethod
     def adapt(self, sample: Iterable[Tensor], random: np.random.Generator) -> None:
         """Fit buffers to the (T, D) inputs of training sequences in a random order, only once."""
-
-    @abstractmethod
-    def pool(self, y: Tensor, lengths: Tensor) -> Tensor:
-        """From whole sequences' (B, T, H) outputs to (B, F), for a head with one label for each."""
 
 
 BackboneFactory = Callable[[int], Backbone]

@@ -59,6 +59,7 @@ class Rocket(FeatureMap):
         self.output_size = sum(self.sizes)
         counts = [_OF_KERNEL * banks * each, _OF_INPUT * input_size + 1]
         self.emphasis = np.repeat([1, _INPUT_EMPHASIS], counts)
+        self.members = (sum(counts),)
         self.dropout = Dropout(dropout)
 
         # The gains let some kernels follow one channel, and others a mixture.

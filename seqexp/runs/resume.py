@@ -34,6 +34,7 @@ INCIDENTAL = (
 
 SUGGESTED_FOR_ENCODER = (
     "embedding_size", "embedding_dropout", "word_dropout", "masking", "warping", "channels",
+    "bag_size",
 )  # fmt: skip
 """The keys of `dataset.suggests` that go to the encoder, unless the task has them too."""
 

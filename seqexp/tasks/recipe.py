@@ -9,7 +9,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.kinds import Input, NextNumbers
 from seqexp.data.reader import Forecastable, Reader
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import BackboneFactory, FeatureMap
+from seqexp.models.backbone import BackboneFactory, PoolingBackbone
 from seqexp.tasks.composed import ComposedTask
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.events import EventEncoder
@@ -86,7 +86,7 @@ class ComposedRecipe:
             raise SeqexpError("The data has no inputs. Add a column of numbers or categories.")
         body = backbone(input_size)
 
-        pools = body if isinstance(body, FeatureMap) else None
+        pools = body if isinstance(body, PoolingBackbone) else None
         upstream = Upstream(
             source, backbone, encoder.shared_embedding, encoder.make_shortcut, pools
         )

@@ -51,17 +51,25 @@ class Optim(ABC):
             for parameter in parameters_of(model, group.parts or [name], f"optim.groups.{name}"):
                 owners.setdefault(parameter, group)
         spared = _spared(model) if self.decay_weights_only else set()
-        found: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        own_eps = {
+            parameter: module.adam_eps
+            for module in model.modules()
+            if hasattr(module, "adam_eps")
+            for parameter in module.parameters()
+        }
+        found: dict[tuple[float, float, Any], list[nn.Parameter]] = defaultdict(list)
         for parameter in model.parameters():
             if not parameter.requires_grad:
                 continue
             group = owners.get(parameter, Group())
             decay = self.weight_decay if group.weight_decay is None else group.weight_decay
             lr = self.lr if group.lr is None else group.lr
-            found[lr, 0.0 if parameter in spared else decay].append(parameter)
+            found[lr, 0.0 if parameter in spared else decay, own_eps.get(parameter)].append(
+                parameter
+            )
         return [
-            {"params": members, "lr": lr, "weight_decay": decay}
-            for (lr, decay), members in found.items()
+            {"params": members, "lr": lr, "weight_decay": decay} | ({"eps": eps} if eps else {})
+            for (lr, decay, eps), members in found.items()
         ]
 
     def lr_at(self, done: float, epochs: float) -> float:
@@ -83,12 +91,13 @@ class Optim(ABC):
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Optim):
     betas: tuple[Share, Share] = (0.9, 0.99)
+    eps: Positive = 1e-8
     weight_decay: NonNegative = 0.05
     warmup: Share = 0.05
 
     def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.AdamW(
-            parameters, self.lr, self.betas, weight_decay=self.weight_decay, fused=True
+            parameters, self.lr, self.betas, self.eps, self.weight_decay, fused=True
         )
 
 

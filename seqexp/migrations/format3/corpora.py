@@ -11,6 +11,7 @@ from seqexp.migrations.stored import Content, StoredRun
 _SPEECH_KEYS = {"choose_unit", "mels", "mfccs", "unit"}
 _SPEECH_FIELDS = {"sample_rate", "mels", "mfccs", "lookahead", "stride", "delay", "symbols"}
 _HANDWRITING_FIELDS = {"standardised", "rest", "pace", "longest", "symbols"}
+_WORD_FIELDS = {"unit", "lowercase", "symbols", "letters"}
 _DOCUMENT_FIELDS = {"breaks", "max_words", "size_mean", "labels", "counts", "ordinal", "order"}
 
 _WORD_PATTERN = r"""(?V1xi)
@@ -44,6 +45,8 @@ def migrate(run: StoredRun) -> None:
         data["source"] = _NO_SOURCES
     if codec.keys() >= _DOCUMENT_FIELDS:
         _document_codec(codec, data)
+    if codec.keys() >= _WORD_FIELDS:
+        codec["frequencies"] = []
     if codec.keys() >= _SPEECH_FIELDS:
         _speech_codec(codec)
     if codec.keys() >= _HANDWRITING_FIELDS:

@@ -26,7 +26,7 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
         "QRNN": {"zoneout": 0.0},
     },
     "optim": {
-        "AdamW": {**_OPTIM, "betas": [0.9, 0.999], "weight_decay": 0.0, "warmup": 0.0},
+        "AdamW": {**_OPTIM, "betas": [0.9, 0.999], "weight_decay": 0.0, "warmup": 0.0, "eps": 1e-8},
         "SGD": {**_OPTIM, "momentum": 0.0},
     },
 }

@@ -48,6 +48,8 @@ def migrate(run: StoredRun) -> None:
         run.keep(["dataset.suggests.shortcut", "task.shortcut"])
     if run.class_of("encoder") == "WordAndCharacterEncoder":
         run.fill("encoder", {"word_dropout": 0.0})
+    if run.class_of("encoder") in ("SymbolEncoder", "WordAndCharacterEncoder"):
+        run.fill("encoder", {"rare_dropout": 0.0})
 
     if run.checkpoint and task:
         _as_three_modules(run.checkpoint, task)
@@ -71,6 +73,8 @@ def _task_section(run: StoredRun, task: str) -> None:
         run.fill("task", {"embedding_size": 16})
     if task == "Forecasting":
         run.fill("task", {"origins": "all"})
+    if task in ("LogNormal", "RMTPP"):
+        run.fill("task", {"copy_from": 0})
     if task == "NextTag":
         config["task"]["label_size"] = config["task"]["embedding_size"]
 

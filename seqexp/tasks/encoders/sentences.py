@@ -1,6 +1,7 @@
 """The lower level of a hierarchical attention network (Yang et al., 2016): words to sentences."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,12 +10,12 @@ from torch import Tensor, nn
 from seqexp.batching.batch import Batch, HostWork, real_indices
 from seqexp.batching.edges import optimal_edges
 from seqexp.data.kinds import Sentences
-from seqexp.models.backbone import BackboneFactory, State
+from seqexp.models.backbone import BackboneFactory, PoolingBackbone, State
 from seqexp.models.dropout import Dropout, keyed
-from seqexp.settings import Count, Share
+from seqexp.settings import Count, Natural, Share
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.shortcuts import BagOfWords
-from seqexp.tasks.encoders.symbols import embedding, load_vectors
+from seqexp.tasks.encoders.symbols import Bag, embedded, embedding, load_vectors
 from seqexp.tasks.pooling import Attention
 from seqexp.utils.randomness import draws
 
@@ -37,13 +38,17 @@ class SentenceEncoder(Encoder):
         word_dropout: Share = 0.0,
         vectors: str | None = None,
         freeze_vectors: bool = False,
+        bag_size: Natural = 0,
     ) -> None:
         super().__init__()
         self.source, self.vectors = source, vectors
         table = embedding(source, embedding_size, vectors, freeze_vectors)
         nn.init.normal_(table.weight, std=0.1)
-        self.sentences = WordLevel(table, backbone, source.unknown, word_dropout, embedding_dropout)
-        self.output_size = self.sentences.backbone.output_size
+        bag = Bag(source, bag_size, embedding_dropout) if bag_size else None
+        self.sentences = WordLevel(
+            table, backbone, source.unknown, word_dropout, embedding_dropout, bag
+        )
+        self.output_size = self.sentences.output_size
 
     def make_shortcut(self, size: int) -> nn.Module:
         return BagOfWords(self.source, size)
@@ -72,13 +77,18 @@ class WordLevel(nn.Module):
         unknown: int,
         word_dropout: float,
         embedding_dropout: float,
+        bag: Bag | None = None,
     ) -> None:
         super().__init__()
-        self.embedding = embedding
+        self.embedding, self.bag = embedding, bag
         self.dropout = Dropout(embedding_dropout)
         self.unknown, self.word_dropout = unknown, word_dropout
-        self.backbone = backbone(embedding.embedding_dim)
-        self.attention = Attention(self.backbone.output_size)
+        self.backbone = backbone(embedding.embedding_dim + (bag.embedding_dim if bag else 0))
+        if isinstance(self.backbone, PoolingBackbone) and self.backbone.nests:
+            self.attention, self.output_size = None, sum(self.backbone.members)
+        else:
+            self.output_size = self.backbone.output_size
+            self.attention = Attention(self.output_size)
 
     def forward(self, batch: Batch) -> Tensor:
         """(N, H), row by row."""
@@ -104,8 +114,10 @@ class WordLevel(nn.Module):
             words = words.masked_fill(noise["dropped"][group, :width], self.unknown)
             dropout = keyed(noise["keys"][group, :width])
         with dropout:
-            y, lengths, _ = self.backbone(self.dropout(self.embedding(words)), lengths, None)
-        return self.attention.pool(y, lengths)
+            x = self.dropout(embedded(words, self.embedding, self.bag))
+            y, lengths, _ = self.backbone(x, lengths, None)
+        pooling: Any = self.attention or self.backbone
+        return pooling.pool(y, lengths)
 
 
 def _by_length(batch: Batch) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ from seqexp.errors import SeqexpError
 from seqexp.models.backbone import BackboneFactory, State
 from seqexp.models.bilstm import BiLSTM
 from seqexp.models.dropout import Dropout
-from seqexp.settings import Count, Positive, Share
+from seqexp.settings import Count, Natural, NonNegative, Positive, Share
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.pooling import last_of
 
@@ -39,12 +39,16 @@ class SymbolEncoder(Encoder):
         vectors: str | None = None,
         freeze_vectors: bool = False,
         embedding_std: Positive | None = None,
+        rare_dropout: NonNegative = 0.25,
+        bag_size: Natural = 0,
     ) -> None:
         super().__init__()
-        self.source, self.word_dropout, self.vectors = source, word_dropout, vectors
+        self.source, self.vectors = source, vectors
+        self._drop_probs = _drop_probs(source, word_dropout, rare_dropout)
         self.embedding = embedding(source, embedding_size or _SIZE, vectors, freeze_vectors)
+        self.bag = Bag(source, bag_size, embedding_dropout) if bag_size else None
         self.dropout = Dropout(embedding_dropout)
-        self.output_size = self.embedding.embedding_dim
+        self.output_size = bag_size + self.embedding.embedding_dim
         if embedding_std is None:
             nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
         else:
@@ -62,15 +66,30 @@ class SymbolEncoder(Encoder):
 
     def embed(self, batch: Batch) -> Tensor:
         ids = batch["inputs"]
-        if self.training and self.word_dropout:
+        if self.training and self._drop_probs is not None:
             ids = ids.masked_fill(batch.derived(self._dropped)["words"], self.source.unknown)
-        return self.embedding(ids)
+        return embedded(ids, self.embedding, self.bag)
 
     def forward_host_work(self) -> list[HostWork]:
-        return [self._dropped] if self.word_dropout else []
+        return [] if self._drop_probs is None else [self._dropped]
 
     def _dropped(self, batch: Batch) -> dict[str, np.ndarray]:
-        return {"words": batch.random("words", batch.positions) < self.word_dropout * (1 << 31)}
+        assert self._drop_probs is not None
+        probs = self._drop_probs[batch.host["inputs"]]
+        return {"words": batch.random("words", batch.positions) < probs * (1 << 31)}
+
+
+def _drop_probs(source: Symbols, share: float, rare: float) -> np.ndarray | None:
+    """Each id's probability of being read as unknown in training, or None if all are 0.
+
+    Besides the `share` of all tokens, a word that occurs n times is dropped with the probability
+    rare / (rare + n) (Kiperwasser and Goldberg, 2016). So the unknown id is trained on words that
+    are like those which training lacks.
+    """
+    probs = np.full(len(source.symbols), share)
+    if rare and isinstance(source, Words) and source.frequencies:
+        probs = probs + (1 - share) * rare / (rare + np.array(source.frequencies))
+    return probs if probs.any() else None
 
 
 class CharacterEncoder(Encoder):
@@ -114,6 +133,8 @@ class WordAndCharacterEncoder(SymbolEncoder):
         vectors: str | None = None,
         freeze_vectors: bool = False,
         character_size: Count = 64,
+        rare_dropout: NonNegative = 0.0,
+        bag_size: Natural = 0,
     ) -> None:
         super().__init__(
             source,
@@ -123,6 +144,8 @@ class WordAndCharacterEncoder(SymbolEncoder):
             word_dropout,
             vectors,
             freeze_vectors,
+            rare_dropout=rare_dropout,
+            bag_size=bag_size,
         )
         self.spelling = _Spelling(source, character_size)
         self.output_size += 2 * character_size
@@ -149,6 +172,26 @@ class _Spelling(nn.Module):
         y, _, _ = self.lstm(self.embedding(batch["characters"]), lengths)
         ahead, behind = y.chunk(2, dim=-1)
         return batch.padded(torch.cat([last_of(ahead, lengths), behind[:, 0]], dim=-1))
+
+
+class Bag(nn.Embedding):
+    """The vectors that `model=cnn` sums. They start at 0, and that of `<unk>` stays there."""
+
+    adam_eps = 1e-8
+    """A bag learns from its rare words, which a larger `optim.eps` would hold back."""
+
+    def __init__(self, source: Symbols | Sentences, size: int, dropout: float) -> None:
+        super().__init__(len(source.symbols), size, padding_idx=source.unknown)
+        nn.init.zeros_(self.weight)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        vectors = super().forward(ids)
+        return vectors * self.dropout(torch.ones_like(vectors[..., :1]))
+
+
+def embedded(ids: Tensor, table: nn.Embedding, bag: Bag | None) -> Tensor:
+    return table(ids) if bag is None else torch.cat([bag(ids), table(ids)], dim=-1)
 
 
 def embedding(

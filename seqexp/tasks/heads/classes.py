@@ -49,7 +49,7 @@ class ClassHead(SequenceLabelHead):
         shortcut: bool = False,
     ) -> None:
         scorer = ClassScorer(target, "label", class_weights, positive, positive_names)
-        super().__init__(scorer, 2 * size, upstream, shortcut)
+        super().__init__(scorer, upstream.pooled_size(size), upstream, shortcut)
 
 
 class TagHead(TokenLabelHead):

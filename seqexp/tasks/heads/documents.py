@@ -1,6 +1,7 @@
 """The upper levels of a hierarchical attention network (Yang et al., 2016)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,16 +39,34 @@ class DocumentHead(SequenceLabelHead):
         shortcut: bool = False,
     ) -> None:
         assert isinstance(upstream.source, Sentences)
-        pooling = HierarchicalPooling(upstream.source, size, upstream.make_backbone, sizes)
-        super().__init__(DocumentScorer(target), pooling.output_size, upstream, shortcut)
-        self.pooling = pooling
+        pooling = None
+        if upstream.pooling is None or not upstream.pooling.nests:
+            upstream = replace(upstream, pooling=None)
+            pooling = HierarchicalPooling(upstream.source, size, upstream.make_backbone)
+        size = upstream.pooled_size(size) if pooling is None else pooling.output_size
+        size += upstream.source.sizes if sizes else 0
+        super().__init__(DocumentScorer(target), size, upstream, shortcut)
+        self.pooling, self.with_sizes = pooling, sizes
 
     def pool(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-        return self.pooling(y, lengths, batch)
+        document = (self.pooling or super().pool)(y, lengths, batch)
+        # Means and maxima hide how much text there was.
+        return torch.cat([document, batch["sizes"]], dim=1) if self.with_sizes else document
+
+    def vector(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+        """Outside training the first member, a bag of words, has a vote for each sentence.
+
+        Any other has one vote, since a maximum tells less of a text the longer that is.
+        """
+        vector = super().vector(y, lengths, batch)
+        if self.training:
+            return vector
+        votes = pad(lengths[:, None].float(), (0, len(self.member_masks) - 1), value=1.0)
+        return vector * (votes / votes.sum(dim=1, keepdim=True) @ self.member_masks)
 
     def loss_host_work(self) -> list[HostWork]:
         works = super().loss_host_work()
-        return works if self.pooling.paragraphs is None else [*works, _paragraphs]
+        return [*works, _paragraphs] if self.pooling and self.pooling.paragraphs else works
 
 
 class DocumentScorer(ClassScorer):
@@ -77,23 +96,18 @@ class DocumentScorer(ClassScorer):
 class HierarchicalPooling(nn.Module):
     """Pools sentences into paragraphs, and those into the document."""
 
-    def __init__(
-        self, source: Sentences, size: int, backbone: BackboneFactory, with_sizes: bool
-    ) -> None:
+    def __init__(self, source: Sentences, size: int, backbone: BackboneFactory) -> None:
         super().__init__()
-        self.with_sizes = with_sizes
         self.paragraphs = Paragraphs(size, backbone) if source.has_paragraphs else None
         if self.paragraphs is not None:
             size = self.paragraphs.backbone.output_size
         self.attention = Attention(size)
-        self.output_size = size + source.sizes if with_sizes else size
+        self.output_size = size
 
     def forward(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         if self.paragraphs is not None:
             y, lengths = self.paragraphs(y, lengths, batch)
-        document = self.attention.pool(y, lengths)
-        # Attention takes means, which hide how much text there was.
-        return torch.cat([document, batch["sizes"]], dim=1) if self.with_sizes else document
+        return self.attention.pool(y, lengths)
 
 
 class Paragraphs(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
 from seqexp.data.kinds import Input, Target
-from seqexp.models.backbone import BackboneFactory, FeatureMap
+from seqexp.models.backbone import BackboneFactory, PoolingBackbone
 from seqexp.tasks.objective import Objective, SequenceObjective, TokenObjective
 from seqexp.tasks.probe import Probe
 from seqexp.utils.declarations import nearest_nonempty, reset_undeclared
@@ -23,14 +23,18 @@ class Upstream:
         make_backbone: Builds a further backbone for an input size.
         embedding: The encoder's embedding of the input's symbols, if it has one.
         make_shortcut: Builds the encoder's linear path from whole sequences to a vector size.
-        feature_map: The backbone, if it pools its own outputs.
+        pooling: The backbone, if it pools its own outputs.
     """
 
     source: Input
     make_backbone: BackboneFactory
     embedding: nn.Embedding | None
     make_shortcut: Callable[[int], nn.Module | None]
-    feature_map: FeatureMap | None = None
+    pooling: PoolingBackbone | None = None
+
+    def pooled_size(self, size: int) -> int:
+        """That of a sequence's vector, where the backbone's outputs have this size."""
+        return 2 * size if self.pooling is None else sum(self.pooling.members)
 
 
 class Head(Objective):

@@ -39,7 +39,7 @@ class MultilabelHead(SequenceLabelHead):
     def __init__(
         self, target: LabelSet, size: int, upstream: Upstream, shortcut: bool = False
     ) -> None:
-        super().__init__(SetScorer(target), 2 * size, upstream, shortcut)
+        super().__init__(SetScorer(target), upstream.pooled_size(size), upstream, shortcut)
 
 
 class TokenMultilabelHead(TokenLabelHead):

@@ -5,18 +5,20 @@ The kind of label is the other axis, which a `Scorer` holds. A concrete head nam
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from seqexp.batching.batch import Batch, HostWork, real_indices
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import TableRows
+from seqexp.models.backbone import FeatureMap
 from seqexp.tasks.baselines.convolutions import RandomConvolutions, RocketBaseline
 from seqexp.tasks.baselines.features import features_of
 from seqexp.tasks.baselines.linear import LinearBaseline
@@ -87,12 +89,15 @@ class SequenceLabelHead(LabelHead, SequenceHead):
     noun = "sequences"
 
     def __init__(self, scorer: Scorer, size: int, upstream: Upstream, shortcut: bool) -> None:
-        features = upstream.feature_map if type(self).pool is SequenceLabelHead.pool else None
-        emphasis = np.ones(size) if features is None else features.emphasis
-        super().__init__(scorer, len(emphasis))
-        self.emphasis = emphasis
-        self._pool = mean_and_last if features is None else features.pool
-        self.shortcut = upstream.make_shortcut(len(emphasis)) if shortcut else None
+        super().__init__(scorer, size)
+        pooling = upstream.pooling
+        self._is_rocket = isinstance(pooling, FeatureMap)
+        self.emphasis = pooling.emphasis if isinstance(pooling, FeatureMap) else np.ones(size)
+        self._pool = mean_and_last if pooling is None else pooling.pool
+        self.shortcut = upstream.make_shortcut(size) if shortcut else None
+        self.member_masks: Tensor
+        masks = _member_masks(pooling.members if pooling else [size], size)
+        self.register_buffer("member_masks", masks, persistent=False)
 
     @classmethod
     def has_closed_form(cls) -> bool:
@@ -108,7 +113,7 @@ class SequenceLabelHead(LabelHead, SequenceHead):
         """Series also get random convolutions, unless those are the model."""
         yield from super().baselines(data)
         source = data.codec.declare_input()
-        if isinstance(source, TableRows) and source.size and self._pool is mean_and_last:
+        if isinstance(source, TableRows) and source.size and not self._is_rocket:
             learner = self.scorer.learners(False)[0]
             model = RocketBaseline([RandomConvolutions(source)], learner, self.labels, False)
             yield self._scored(model, data)
@@ -126,7 +131,11 @@ class SequenceLabelHead(LabelHead, SequenceHead):
         return pooled + self.shortcut(batch)
 
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-        return self.scorer.loss(self.output(self.vector(y, lengths, batch)), batch.__getitem__)
+        vector = self.vector(y, lengths, batch)
+        if not self.training or len(self.member_masks) == 1:
+            return self.scorer.loss(self.output(vector), batch.__getitem__)
+        outputs = [self.output(vector * mask) for mask in self.member_masks]
+        return torch.stack([self.scorer.loss(each, batch.__getitem__) for each in outputs]).mean(0)
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
         return self.scorer.score(self.output(self.vector(y, lengths, batch)), batch.__getitem__)
@@ -140,6 +149,15 @@ class SequenceLabelHead(LabelHead, SequenceHead):
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         return iter(self.scorer.predictions(score()))
+
+
+def _member_masks(members: Sequence[int], size: int) -> Tensor:
+    """(M, size) factors that leave one member each, and any features beyond them. Their mean is 1.
+
+    Under a joint loss, the member that fits the training labels first would stop the others.
+    """
+    own = torch.block_diag(*map(torch.ones, members)) * len(members)
+    return torch.nn.functional.pad(own, (0, size - sum(members)), value=1.0)
 
 
 def _backbone_kept(batch: Batch) -> dict[str, np.ndarray]:

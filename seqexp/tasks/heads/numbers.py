@@ -27,7 +27,7 @@ class NumberHead(SequenceLabelHead):
     def __init__(
         self, target: Number, size: int, upstream: Upstream, shortcut: bool = False
     ) -> None:
-        super().__init__(NumberScorer(target), 2 * size, upstream, shortcut)
+        super().__init__(NumberScorer(target), upstream.pooled_size(size), upstream, shortcut)
 
 
 class TokenNumberHead(TokenLabelHead):

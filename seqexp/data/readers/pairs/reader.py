@@ -72,7 +72,7 @@ class Pairs(Reader):
     label_kinds = (Transcript, Class, Number, LabelSet)
     stand_in = "numbers in figures, and as they are said"
     grouped_by = "source"
-    version = 4
+    version = 5
 
     def __post_init__(self) -> None:
         if self.header:

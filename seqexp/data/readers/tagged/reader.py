@@ -59,7 +59,7 @@ class Tagged(Reader):
     codec_type = WordCodec
     label_kinds = (TokenClass, TokenNumber, TokenLabelSet, NextClass, NextLabelSet)
     stand_in = "sentences of State of the Union addresses, with their capitalised names tagged"
-    version = 2
+    version = 3
 
     def _files(self, root: Path) -> dict[Path, str]:
         paths = _tagged_files(root, self.run_splits.held_out)

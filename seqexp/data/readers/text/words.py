@@ -31,6 +31,7 @@ class WordCodec(Codec):
     unit: str
     lowercase: bool
     symbols: list[str]
+    frequencies: list[int]
     letters: list[str]
 
     input_kind = Words
@@ -51,10 +52,12 @@ class WordCodec(Codec):
         for token, count in spellings.items():
             counts[token.lower() if lowercase else token] += count
             letters.update(dict.fromkeys(token, count))
+        symbols = rank_symbols(counts, (), min_count, max_vocabulary)
         return cls(
             unit=unit,
             lowercase=lowercase,
-            symbols=rank_symbols(counts, (), min_count, max_vocabulary),
+            symbols=symbols,
+            frequencies=[counts[symbol] for symbol in symbols],
             letters=rank_symbols(letters, (), min_count=2) if unit == "word" else [],
         )
 
@@ -67,7 +70,8 @@ class WordCodec(Codec):
         return Vocabulary(self.letters)
 
     def declare_input(self) -> Words:
-        return Words(self.symbols, self.vocabulary.unknown, self.lowercase, len(self.letters))
+        unknown = self.vocabulary.unknown
+        return Words(self.symbols, unknown, self.lowercase, len(self.letters), self.frequencies)
 
     def unknown_in(self, corpus: Corpus) -> np.ndarray:
         """A model can read a new word from its spelling, if it knows the letters."""

@@ -1,0 +1,84 @@
+"""A convolutional network with max pooling (Kim, 2014), beside a bag of words."""
+
+import torch
+from torch import Size, Tensor, nn
+
+from seqexp.errors import SeqexpError
+from seqexp.models.backbone import PoolingBackbone, State, real_tokens
+from seqexp.models.dropout import Dropout
+from seqexp.models.history import latest_indices, tap_indices
+from seqexp.models.packing import Packing
+from seqexp.models.selection import HostIndices
+from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
+from seqexp.settings import Count, Natural, Share
+
+
+class CNN(PoolingBackbone):
+    """The first `bag_size` inputs are the first outputs too, and the convolutions read the rest.
+
+    A layer that keeps the width is residual. Its state is the `kernel_size - 1` inputs that its
+    convolution still needs.
+    """
+
+    merges_windows = True
+    keeps_length = True
+    batch_first_dropout = True
+    nests = True
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: Count = 128,
+        num_layers: Count = 1,
+        dropout: Share = 0.0,
+        kernel_size: Count = 3,
+        bag_size: Natural = 0,
+    ) -> None:
+        super().__init__()
+        if bag_size >= input_size:
+            raise SeqexpError(
+                f"model.bag_size={bag_size} leaves the convolutions none of the encoder's "
+                f"{input_size} outputs. Set model.bag_size=0."
+            )
+        sizes = [input_size - bag_size] + [hidden_size] * (num_layers - 1)
+        self.layers = nn.ModuleList(nn.Linear(kernel_size * size, hidden_size) for size in sizes)
+        self.dropout = Dropout(dropout)
+        self.bag_size, self.history = bag_size, kernel_size - 1
+        self._shapes = [Size([self.history, size]) for size in sizes]
+        self.output_size = bag_size + hidden_size
+        self.members = (bag_size, hidden_size) if bag_size else (hidden_size,)
+
+    def forward(
+        self, x: Tensor, lengths: Tensor, state: State = None
+    ) -> tuple[Tensor, Tensor, State]:
+        x = x.where(real_tokens(x, lengths)[..., None], 0)
+        y, state = self._run(x, PaddedSequences(lengths), state)
+        return y, lengths, state
+
+    def forward_packed(
+        self, x: Tensor, packing: Packing, state: State = None
+    ) -> tuple[Tensor, State]:
+        return self._run(x, PackedSequences(packing, packing.derived(self._indices)), state)
+
+    def pool(self, y: Tensor, lengths: Tensor) -> Tensor:
+        """The bag's sum over the square root of the length, and each filter's maximum."""
+        real = real_tokens(y, lengths)[..., None]
+        bag, filters = y.split([self.bag_size, self.members[-1]], dim=-1)
+        sums = bag.where(real, 0).sum(dim=1) / lengths[:, None].sqrt()
+        return torch.cat([sums, filters.where(real, -torch.inf).amax(dim=1)], dim=1)
+
+    def state_shapes(self) -> State:
+        return self._shapes
+
+    def _indices(self, packing: Packing) -> HostIndices:
+        return tap_indices(packing, self.history) | latest_indices(packing, self.history)
+
+    def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
+        bag, x = x.split([self.bag_size, x.shape[-1] - self.bag_size], dim=-1)
+        after = []
+        for layer, past in zip(self.layers, state or [None] * len(self.layers), strict=True):
+            taps, past = sequences.taps(self.dropout(x), past, self.history, 1)
+            filters = layer(taps).relu()
+            x = x + filters if x.shape == filters.shape else filters
+            after.append(past)
+        return torch.cat([bag, x], dim=-1), after
