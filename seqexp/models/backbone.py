@@ -130,7 +130,7 @@ class PoolingBackbone(Backbone):
 
     members: tuple[int, ...]
     """The sizes of the pooled vector's parts. Each is trained to predict alone, and the model's
-    logits are the mean of theirs."""
+    logits are a mean of theirs."""
     nests: ClassVar[bool] = False
     """Whether it can read its own pooled vectors, and so pool words and then sentences."""
 

@@ -29,7 +29,7 @@ class CNN(PoolingBackbone):
         self,
         input_size: int,
         hidden_size: Count = 128,
-        num_layers: Count = 1,
+        num_layers: Count = 2,
         dropout: Share = 0.0,
         kernel_size: Count = 3,
         bag_size: Natural = 0,

@@ -1,7 +1,10 @@
 import numpy as np
 import pandas as pd
 
-VARIANTS = {"classes": ["dataset.ordinal=false", "dataset.paragraphs=none"]}
+VARIANTS = {
+    "attention": ["model=lstm"],
+    "classes": ["dataset.ordinal=false", "dataset.paragraphs=none"],
+}
 
 _WORDS = {1: "cat dog", 2: "sun river", 3: "theory quantum"}
 

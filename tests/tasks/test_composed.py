@@ -328,6 +328,7 @@ def test_swapping_the_head_leaves_the_encoder_as_it_was(case, monkeypatch, tmp_p
     (tmp_path / "task").mkdir()
     (tmp_path / "task" / "mine.yaml").write_text(f"_target_: {__name__}.Mine\n")
     shared = [a for a in [*arguments, *case[1:]] if not a.startswith("task.")]
+    shared.append(f"model={config['choices']['model']}")
     custom = harness.assemble(harness.compose([*shared, "task=mine"], tmp_path))
 
     data = prepare(usual.reader)

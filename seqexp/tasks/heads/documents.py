@@ -53,17 +53,6 @@ class DocumentHead(SequenceLabelHead):
         # Means and maxima hide how much text there was.
         return torch.cat([document, batch["sizes"]], dim=1) if self.with_sizes else document
 
-    def vector(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-        """Outside training the first member, a bag of words, has a vote for each sentence.
-
-        Any other has one vote, since a maximum tells less of a text the longer that is.
-        """
-        vector = super().vector(y, lengths, batch)
-        if self.training:
-            return vector
-        votes = pad(lengths[:, None].float(), (0, len(self.member_masks) - 1), value=1.0)
-        return vector * (votes / votes.sum(dim=1, keepdim=True) @ self.member_masks)
-
     def loss_host_work(self) -> list[HostWork]:
         works = super().loss_host_work()
         return [*works, _paragraphs] if self.pooling and self.pooling.paragraphs else works

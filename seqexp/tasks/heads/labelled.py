@@ -13,11 +13,12 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from seqexp.batching.batch import Batch, HostWork, real_indices
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
-from seqexp.data.kinds import TableRows
+from seqexp.data.kinds import Sentences, TableRows
 from seqexp.models.backbone import FeatureMap
 from seqexp.tasks.baselines.convolutions import RandomConvolutions, RocketBaseline
 from seqexp.tasks.baselines.features import features_of
@@ -27,6 +28,8 @@ from seqexp.tasks.heads.scorer import Items, Scorer
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.pooling import mean_and_last
 from seqexp.tasks.protocols import Baseline
+
+_WORDS_IN_A_SENTENCE = 20
 
 
 class LabelHead(Head):
@@ -95,6 +98,7 @@ class SequenceLabelHead(LabelHead, SequenceHead):
         self.emphasis = pooling.emphasis if isinstance(pooling, FeatureMap) else np.ones(size)
         self._pool = mean_and_last if pooling is None else pooling.pool
         self.shortcut = upstream.make_shortcut(size) if shortcut else None
+        self._sentence = 1 if isinstance(upstream.source, Sentences) else _WORDS_IN_A_SENTENCE
         self.member_masks: Tensor
         masks = _member_masks(pooling.members if pooling else [size], size)
         self.register_buffer("member_masks", masks, persistent=False)
@@ -124,11 +128,22 @@ class SequenceLabelHead(LabelHead, SequenceHead):
     def vector(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         """(B, size) what the output layer reads."""
         pooled = self.pool(y, lengths, batch)
+        if len(self.member_masks) > 1 and not self.training:
+            pooled = pooled * self._member_weights(lengths)
         if self.shortcut is None:
             return pooled
         if self.training:
             pooled = pooled * batch.derived(_backbone_kept)["kept"]
         return pooled + self.shortcut(batch)
+
+    def _member_weights(self, lengths: Tensor) -> Tensor:
+        """(B, size) under which the first member, a bag of words, has a vote for each sentence.
+
+        Any other has one vote, since a maximum tells less of a text the longer that is.
+        """
+        sentences = (lengths[:, None] / self._sentence).clamp(min=1)
+        votes = pad(sentences, (0, len(self.member_masks) - 1), value=1.0)
+        return (votes / votes.sum(dim=1, keepdim=True)) @ self.member_masks
 
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         vector = self.vector(y, lengths, batch)
@@ -157,7 +172,7 @@ def _member_masks(members: Sequence[int], size: int) -> Tensor:
     Under a joint loss, the member that fits the training labels first would stop the others.
     """
     own = torch.block_diag(*map(torch.ones, members)) * len(members)
-    return torch.nn.functional.pad(own, (0, size - sum(members)), value=1.0)
+    return pad(own, (0, size - sum(members)), value=1.0)
 
 
 def _backbone_kept(batch: Batch) -> dict[str, np.ndarray]:

@@ -123,8 +123,8 @@ def test_an_unseen_label_adds_no_loss():
 
 
 def test_there_is_a_paragraph_level_only_where_there_are_paragraphs():
-    assert untrained()[0].head.pooling.paragraphs is not None
-    assert untrained("dataset.columns.text=text1")[0].head.pooling.paragraphs is None
+    assert untrained("model=lstm")[0].head.pooling.paragraphs is not None
+    assert untrained("model=lstm", "dataset.columns.text=text1")[0].head.pooling.paragraphs is None
 
 
 def test_a_run_predicts_every_document_without_its_vectors_file(cli, tmp_path):

@@ -52,7 +52,8 @@ def build(kind, lines=TRAIN, resolution=None):
 
 
 def corpus_of(task, lines):
-    return Corpus.from_examples(task.codec.encode(Record("", line), Counter()) for line in lines)
+    examples = (task.codec.encode(Record("", line), Counter()) for line in lines)
+    return task.head.presented(Corpus.from_examples(examples))
 
 
 def run(task, corpus):
@@ -274,6 +275,36 @@ def test_sampled_marks_follow_their_probabilities(temperature):
     assert [counts[mark] / 2000 for mark in probs] == pytest.approx(
         weights / weights.sum(), abs=0.035
     )
+
+
+def copying(distance):
+    """A model that always copies the mark so many events before the last, if there is one."""
+    task = build(LogNormal, MARKED)
+    task.head.pointer.choice.bias.data[1:] = -30
+    task.head.pointer.choice.bias.data[1 + distance] = 30
+    return task
+
+
+def test_a_copy_comes_from_its_own_sequence_and_is_scored_as_it_is_predicted():
+    task = copying(1)
+    lines = [Timeline(np.arange(1.0, 5), list(marks)) for marks in ("1212", "2120")]
+    corpus = corpus_of(task, lines)
+    y, batch = run(task, corpus)
+    task.head._forecasting = True
+    scores = task.head.score(y, batch)
+    torch.testing.assert_close(scores["marks"].exp().sum(dim=1), torch.ones(8))
+    of_true = scores["marks"][torch.arange(8), batch.real("mark")]
+    torch.testing.assert_close(scores["mark_loss"], -of_true * batch.real("event"))
+    is_certain = scores["marks"].max(dim=1).values > -1e-3
+    assert is_certain.tolist() == [False, True, True, True] * 2
+    copied = [task.codec.symbols[mark] for mark in scores["best"][is_certain]]
+    assert copied == list("121" + "212")
+
+
+def test_sampled_marks_are_copied_from_the_history_and_then_from_each_other():
+    line = Timeline(np.arange(1.0, 4), ["1", "1", "2"])
+    (future,) = futures(copying(2), line, 1, 7)
+    assert future["marks"] == list("1121121")
 
 
 @pytest.mark.usefixtures("without_pictures")
