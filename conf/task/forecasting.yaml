@@ -3,8 +3,8 @@ _target_: seqexp.tasks.heads.horizon.HorizonHead
 embedding_size: ${oc.select:dataset.suggests.embedding_size,16}
 # With none of these three, the next row alone is forecast, and there is no MASE.
 horizon: null    # how many steps are forecast from each origin
-quantiles: null  # such as [0.1,0.5,0.9], for the pinball loss; null is the squared error
-season: null     # in steps, for MASE and the seasonal naive; null looks for one in the training split
+quantiles: auto  # for the pinball loss; auto is [0.1,0.5,0.9] with a horizon; null is the squared error
+season: null     # in steps, for the model, MASE and the seasonal naive; null looks for one in the training split
 # With a horizon, null tests each series' last horizon from one origin, and validates on the one
 # before. all tests the latest tenth of the rows from every origin; last never scores several.
 origins: null

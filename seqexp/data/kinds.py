@@ -145,9 +145,8 @@ class NextNumbers(Target):
         known: The columns that are known in advance, each with its number of ids, or 0 for numbers,
             which come first. `known` (T, C) holds them or NaN, and then the numbers standardised.
         calendar: The `Grid` of a regular series, whose rows then have a `time` (T,).
-        own_scale: Whether three more fields give each series on the scale of its own past. The
-            float64 `observed` (T, K) holds its values or NaN, and `spread` (T, K) its usual change
-            so far. `relative` (T, 2K) holds its level and latest change, free of any unit.
+        own_scale: Whether each series is on the scale of its own past. The float64 `observed`
+            (T, K) then holds its values or NaN, and `values` ends in zeros for the head to fill.
     """
 
     names: list[str]

@@ -6,6 +6,11 @@ import numpy as np
 
 FEATURES = 2
 """The columns of `Scaled.relative` for each series."""
+SEASONAL_FEATURES = 4
+"""The further columns that a season adds."""
+LEAST_SEASONAL_SHARE = 0.01
+"""A change over a season counts as at least this share of a change over one step. A series that
+repeats exactly would otherwise be scaled by its rounding errors."""
 _DECAY = 1 - 1 / 64
 """The weight of a row, relative to that of the next."""
 
@@ -15,8 +20,10 @@ class Scaled(NamedTuple):
 
     Attributes:
         spread: (N, K) the mean absolute change between known values, or 0 before the first change.
-        relative: (N, K, FEATURES) the distance from the running mean and the latest change, each
-            over its own mean absolute size.
+            With a season, it is the change over a season, once a series has one.
+        relative: (N, K, features) the distance from the running mean and the latest change, each
+            over its own mean absolute size. A season adds the change over it in that form, the
+            logarithms of two ratios between those three sizes, and how new the series is.
     """
 
     spread: np.ndarray
@@ -26,7 +33,9 @@ class Scaled(NamedTuple):
 class RunningScale:
     """Scales a batch, or one sequence piece by piece, of which it keeps what the next needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, season: int | None = None) -> None:
+        self._season = season
+        self._last_season: np.ndarray | None = None
         self._last: np.ndarray | float = np.nan
         self._sums: dict[str, np.ndarray] = {}
 
@@ -45,8 +54,29 @@ class RunningScale:
         count = self._sum("count", known, positions)
         distance = _ratio(self._sum("distance", change * (count - 1), positions), count)
         deviation = _ratio(self._sum("deviation", np.abs(distance) * known, positions), count)
-        relative = np.stack([_ratio(distance, deviation), _ratio(change, spread)], axis=-1)
-        return Scaled(spread.astype(np.float32), relative.astype(np.float32))
+        features = [_ratio(distance, deviation), _ratio(change, spread)]
+        if self._season:
+            seasonal = values - self._a_season_before(values, positions, self._season)
+            pairs = self._sum("pairs", ~np.isnan(seasonal), positions)
+            seasonal = np.nan_to_num(seasonal)
+            usual = _ratio(self._sum("seasonal", np.abs(seasonal), positions), pairs)
+            usual = np.where(pairs > 0, usual.clip(LEAST_SEASONAL_SHARE * spread), spread)
+            sizes = [np.log(_ratio(size, spread) + 0.01) / 2 for size in (usual, deviation)]
+            features += [_ratio(seasonal, usual), *sizes, 4 / (count + 3)]
+            spread = usual
+        relative = 2 * np.arcsinh(np.stack(features, axis=-1, dtype=np.float32) / 2)
+        return Scaled(spread.astype(np.float32), relative)
+
+    def _a_season_before(
+        self, values: np.ndarray, positions: np.ndarray, season: int
+    ) -> np.ndarray:
+        earlier = self._last_season
+        if earlier is None:
+            earlier = np.full((season, values.shape[1]), np.nan)
+        joined = np.vstack([earlier, values])
+        self._last_season = joined[-season:]
+        is_own = (positions >= season) | (positions == np.arange(len(values)))
+        return np.where(is_own[:, None], joined[:-season], np.nan)
 
     def _sum(self, name: str, terms: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """The decayed sum of each sequence's terms so far.

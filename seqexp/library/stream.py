@@ -1,6 +1,7 @@
 """One sequence, run piece by piece with carried state."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +34,7 @@ class Stream:
         self._trained = trained
         self._task = trained.task
         self._streamer = trained.codec.streamer()
+        self._presenter = self._task.objective.presenter()
         self._pieces: list[Example] = []
         self._ys: list[Tensor] = []
         self._state: State = None
@@ -58,7 +60,8 @@ class Stream:
         with self._trained.configured() as machine, machine.autocast():
             if not self._pieces:
                 self._refuse_subsampling(example)
-            y, _, self._state = self._task.eval()(self._batch(example)[1], self._state)
+            _, batch = self._batch(example, self._presenter)
+            y, _, self._state = self._task.eval()(batch, self._state)
         self._pieces.append(example)
         self._ys.append(y)
 
@@ -104,8 +107,10 @@ class Stream:
             raise SeqexpError("The stream was empty.")
         return result
 
-    def _batch(self, example: Example) -> tuple[Corpus, Batch]:
+    def _batch(
+        self, example: Example, present: Callable[[Corpus], Corpus] | None = None
+    ) -> tuple[Corpus, Batch]:
         corpus = Corpus.from_examples([replace(example, texts={**example.texts, "id": "stream"})])
-        corpus = self._task.objective.presented(corpus)
+        corpus = (present or self._task.objective.presented)(corpus)
         device = next(self._task.parameters()).device
         return corpus, collate(corpus, Rows.whole(np.zeros(1, int), corpus.lengths), device)

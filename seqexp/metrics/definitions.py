@@ -117,6 +117,7 @@ _METRICS = {
     "mae": Metric(("absolute_error", "targets"), has_unit=True),
     "rmse": Metric(("squared_error", "targets"), lambda *s: np.sqrt(_ratio(*s)), has_unit=True),
     "mase": Metric(("scaled_error", "scaled_targets")),
+    "smape": Metric(("smape", "targets"), rate=True),
     "pinball": Metric(("pinball", "targets"), has_unit=True, in_loss=True),
     "coverage": Metric(("covered", "targets"), rate=True, part_of="pinball", has_nominal=True),
     "r2": Metric(("squared_error", "reference"), _r2, _r2_terms, higher_is_better=True),

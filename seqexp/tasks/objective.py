@@ -73,6 +73,10 @@ class Objective(nn.Module, ABC):
         """
         return corpus
 
+    def presenter(self) -> Callable[[Corpus], Corpus]:
+        """For a stream: `presented` of each piece in turn, as far as the model's inputs go."""
+        return self.presented
+
     def inspect(self, corpus: Corpus, split: str) -> Counter[str]:
         """Refuse data that cannot be used, or count what the user should know about it."""
         return Counter()

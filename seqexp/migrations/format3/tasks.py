@@ -72,7 +72,8 @@ def _task_section(run: StoredRun, task: str) -> None:
     if task in _CLASS_TASKS + _NUMBER_TASKS + _SET_TASKS:
         run.fill("task", {"embedding_size": 16})
     if task == "Forecasting":
-        run.fill("task", {"origins": "all"})
+        run.fill("task", {"origins": "all", "quantiles": None})
+        run.keep(["task.quantiles"])
     if task in ("LogNormal", "RMTPP"):
         run.fill("task", {"copy_from": 0})
     if task == "NextTag":

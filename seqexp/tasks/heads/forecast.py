@@ -7,6 +7,7 @@ value, in the data's unit, so that float32 holds it precisely whatever the size 
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,9 +19,16 @@ from seqexp.batching.batch import Batch
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextNumbers
-from seqexp.data.scaling import FEATURES, filled_forward
+from seqexp.data.scaling import (
+    FEATURES,
+    LEAST_SEASONAL_SHARE,
+    SEASONAL_FEATURES,
+    RunningScale,
+    filled_forward,
+)
 from seqexp.errors import some
 from seqexp.tasks.baselines.seasonal import find_season, seasonal_errors, seasonal_naive
+from seqexp.tasks.heads.anchor import SeasonalAnchor
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.heads.known import KnownAhead
 from seqexp.tasks.heads.labelled import no_history
@@ -29,6 +37,8 @@ from seqexp.tasks.plots.horizon import draw_bands
 from seqexp.tasks.protocols import Baseline
 
 log = logging.getLogger(__name__)
+
+_RELATIVE = FEATURES + SEASONAL_FEATURES
 
 
 class ForecastHead(TokenHead):
@@ -46,6 +56,8 @@ class ForecastHead(TokenHead):
     target_keys = ("horizon", "quantiles", "season")
     horizon = 1
     season: int | None = None
+    period = 1
+    """The season that the model uses, which may have been found in the training split."""
     has_quantiles = False
     levels: list[float]
     columns: Tensor
@@ -59,7 +71,10 @@ class ForecastHead(TokenHead):
             self.loss_keys = (*self.loss_keys, "dataset.own_scale")
         count = len(target.columns)
         self.metric_unit = self.deviation if count > 1 else np.ones(1)
-        self.output = self.make_layer(size + count * (FEATURES if target.own_scale else 1), count)
+        self.output = self.make_layer(size + count * (_RELATIVE if target.own_scale else 1), count)
+        self.anchor = None
+        if target.own_scale:
+            self.anchor = SeasonalAnchor(self.output.in_features, count, self.horizon)
         self.known = KnownAhead(target, self.output.in_features, self.horizon)
         self.register_buffer("columns", torch.tensor(target.columns), persistent=False)
 
@@ -73,14 +88,17 @@ class ForecastHead(TokenHead):
 
     @classmethod
     def feedback_size(cls, target: NextNumbers) -> int:
-        return 0 if target.is_input else 2 + FEATURES * target.own_scale
+        return 0 if target.is_input else 2 + _RELATIVE * target.own_scale
 
     def feedback(self, batch: Batch) -> list[Tensor]:
         if self.target.is_input:
             return []
         return [batch["past"], batch["relative"]] if self.target.own_scale else [batch["past"]]
 
-    def presented(self, corpus: Corpus) -> Corpus:
+    def presenter(self) -> Callable[[Corpus], Corpus]:
+        return partial(self.presented, scale=RunningScale(self.period))
+
+    def presented(self, corpus: Corpus, scale: RunningScale | None = None) -> Corpus:
         """Add `ahead` (N, H, K), the true changes, with NaN where a value is no target.
 
         The layer's output is in units of `spread` (N, K), which only the past decides. The loss
@@ -91,7 +109,7 @@ class ForecastHead(TokenHead):
         if self.target.own_scale:
             following = np.where(np.isnan(following), np.nan, np.roll(last, -1, axis=0))
             following[corpus.offsets[1:] - 1] = np.nan  # A truncated sequence has a next value.
-        origins = np.flatnonzero(self._is_origin(corpus))
+        origins = np.flatnonzero(self.is_origin(corpus))
         ends = corpus.offsets[1:].repeat(corpus.lengths)
         ahead = np.full((corpus.size, self.horizon, len(self.mean)), np.nan, np.float32)
         for step in range(self.horizon):
@@ -99,18 +117,37 @@ class ForecastHead(TokenHead):
             ahead[origins, step] = following[origins + step] - last[origins]
         counts = (~np.isnan(ahead)).sum(axis=(1, 2), dtype=np.int32)
 
+        unit = self._units(corpus, self.period).astype(np.float32).repeat(corpus.lengths, axis=0)
+        fields = {"ahead": ahead, "next_count": counts, "unit": unit, "spread": unit}
+        fields |= self.known.fields(corpus)
+        if self.anchor is not None:
+            fields |= self._on_own_scale(corpus, scale or RunningScale(self.period))
+            fields |= self.anchor.fields(corpus, last, self.period)
+        return replace(corpus, tokens=corpus.tokens | fields)
+
+    def _on_own_scale(self, corpus: Corpus, scale: RunningScale) -> dict[str, Any]:
+        spread, relative = scale(self.observed(corpus), corpus.offsets)
+        inputs = corpus.tokens[self.history_field].copy()
+        # Without the level, a series of a size that training never had is nothing new.
+        inputs[:, self.target.columns] = 0
+        if self.target.is_input:
+            seasonal = relative[..., FEATURES:].reshape(corpus.size, -1)
+            inputs[:, -seasonal.shape[1] :] = seasonal
+        relative = relative.reshape(corpus.size, -1)
+        return {self.history_field: inputs, "spread": spread, "relative": relative}
+
+    def _units(self, corpus: Corpus, season: int) -> np.ndarray:
+        """(S, K) each whole series' mean absolute change over a season, or else over a step."""
         units = np.tile(self.deviation, (len(corpus), 1))
-        fields = {"ahead": ahead, "next_count": counts, **self.known.fields(corpus)}
-        if self.target.own_scale:
-            # Without the level, a series of a size that training never had is nothing new.
-            fields[self.history_field] = corpus.tokens[self.history_field].copy()
-            fields[self.history_field][:, self.target.columns] = 0
-            sums, _ = seasonal_errors(corpus, last, 1)
-            known = ~np.isnan(self.observed(corpus))
-            changes = np.add.reduceat(known, corpus.offsets[:-1], dtype=np.int64) - 1
-            units = np.where(sums > 0, sums / changes.clip(1), units)
-        fields["unit"] = units.astype(np.float32).repeat(corpus.lengths, axis=0)
-        return replace(corpus, tokens={"spread": fields["unit"]} | corpus.tokens | fields)
+        if not self.target.own_scale:
+            return units
+        observed = self.observed(corpus)
+        sums, _ = seasonal_errors(corpus, self.last_values(corpus), 1)
+        changes = np.add.reduceat(~np.isnan(observed), corpus.offsets[:-1], dtype=np.int64) - 1
+        units = np.where(sums > 0, sums / changes.clip(1), units)
+        sums, counts = seasonal_errors(corpus, observed, season)
+        seasonal = (sums / counts.clip(1)).clip(LEAST_SEASONAL_SHARE * units)
+        return np.where((counts > 0) & (season > 1), seasonal, units)
 
     def history(self, corpus: Corpus) -> np.ndarray:
         """(N, K) the known values that are never scored: earlier splits', and each first row."""
@@ -118,7 +155,7 @@ class ForecastHead(TokenHead):
         unscored[corpus.offsets[:-1]] = True
         return np.where(unscored, self.observed(corpus), np.nan)
 
-    def _is_origin(self, corpus: Corpus) -> np.ndarray:
+    def is_origin(self, corpus: Corpus) -> np.ndarray:
         """(N,) true from the history's last row on. An earlier origin's future was trained on."""
         token = np.arange(corpus.size)
         known = np.where(np.isnan(self.history(corpus)).all(axis=1), 0, token)
@@ -136,7 +173,11 @@ class ForecastHead(TokenHead):
         output = self.output(x)
         if output.ndim == 2:
             output = output[:, None, :, None]
-        change = self.known(x, output, batch) * batch.real("spread")[:, None, :, None]
+        spread = batch.real("spread")[:, None, :, None]
+        if self.anchor is not None:
+            anchor = self.anchor(x, batch, self.period)[..., None]
+            output = output + anchor / spread.where(spread > 0, torch.inf)
+        change = self.known(x, output, batch) * spread
         true = batch.real("ahead")[..., None]
         errors = (true.nan_to_num() - change) / batch.real("unit")[:, None, :, None]
         losses = self.losses(errors * ~true.isnan())
@@ -190,10 +231,10 @@ class ForecastHead(TokenHead):
 
     def naive_season(self, train: Corpus) -> int:
         """The season of the seasonal naive forecast, or 1 if there is none."""
-        train = train if "unit" in train.tokens else self.presented(train)
-        last = self.last_values(train) / train.tokens["unit"]
-        following = last + train.tokens["ahead"][:, 0] / train.tokens["unit"]
-        return find_season(train, last, following) or 1
+        units = self._units(train, 1).repeat(train.lengths, axis=0)
+        following = np.roll(self.observed(train), -1, axis=0)
+        following[train.offsets[1:] - 1] = np.nan
+        return find_season(train, self.last_values(train) / units, following / units) or 1
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
         return "last value", self.outputs(corpus, self.naive_scores(train, corpus, 1))

@@ -15,7 +15,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextNumbers
 from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import summarise
-from seqexp.settings import Count
+from seqexp.settings import AUTO, Count
 from seqexp.tasks.baselines.seasonal import seasonal_errors
 from seqexp.tasks.heads.forecast import ForecastHead
 from seqexp.tasks.objective import Scores
@@ -75,8 +75,8 @@ def _require_same_levels(layer: HorizonLayer, _: Any) -> None:
 class HorizonHead(ForecastHead):
     """The settings are described in `conf/task/forecasting.yaml`."""
 
-    metrics = ("rmse", "mae", "mase", "pinball", "coverage")
-    loss_keys = ("task.horizon", "task.quantiles")
+    metrics = ("rmse", "mae", "mase", "smape", "pinball", "coverage")
+    loss_keys = ("task.horizon", "task.quantiles", "task.origins")
     tokenwise = True
     output: HorizonLayer
 
@@ -84,7 +84,8 @@ class HorizonHead(ForecastHead):
     def variant(cls, settings: Mapping[str, Any]) -> type[ForecastHead]:
         """Without any of its settings, the next row alone is forecast."""
         # To replace a subclass that defines methods would lose them.
-        if declares(cls, "variant") and not any(map(settings.get, cls.target_keys)):
+        is_plain = all(settings.get(key) in (None, [], AUTO) for key in cls.target_keys)
+        if declares(cls, "variant") and is_plain:
             return ForecastHead
         return cls
 
@@ -93,10 +94,12 @@ class HorizonHead(ForecastHead):
         target: NextNumbers,
         size: int,
         horizon: Count | None = None,
-        quantiles: list[Annotated[float, Gt(0), Lt(1)]] | None = None,
+        quantiles: list[Annotated[float, Gt(0), Lt(1)]] | Literal["auto"] | None = "auto",
         season: Count | None = None,
         origins: Literal["last", "all"] | None = None,
     ) -> None:
+        if isinstance(quantiles, str):
+            quantiles = [0.1, 0.5, 0.9] if horizon else None
         if quantiles and 0.5 not in quantiles:
             raise SeqexpError("task.quantiles needs 0.5, which is the point forecast. Add it.")
         self.horizon = horizon or 1
@@ -105,6 +108,24 @@ class HorizonHead(ForecastHead):
         self.has_quantiles = bool(quantiles)
         self.levels = sorted(set(quantiles or [0.5]))
         super().__init__(target, size)
+        self.register_load_state_dict_post_hook(HorizonHead._recall_period)
+
+    def _recall_period(self, *_: Any) -> None:
+        """A step must not wait for the device, so the season is kept on the host too."""
+        self.period = int(self.output.seasons[1])
+
+    def is_origin(self, corpus: Corpus) -> np.ndarray:
+        """A split that follows earlier rows may have one origin for each series."""
+        every = super().is_origin(corpus)
+        starts, rows = corpus.offsets[:-1], np.arange(corpus.size)
+        first = starts + np.add.reduceat(~every, starts, dtype=np.int64)
+        has_target = ~np.isnan(corpus.tokens["next"]).all(axis=1)
+        last = np.maximum.reduceat(rows * has_target, starts) + 1 - self.horizon
+        earliest = np.minimum.reduceat(np.where(has_target, rows, corpus.size), starts)
+        is_single = self.origins == "last" or (self.origins is None and (last <= earliest).all())
+        if not is_single or (first == starts).all():
+            return every
+        return rows == np.maximum(first, last).repeat(corpus.lengths)
 
     def make_layer(self, size: int, columns: int) -> nn.Linear:
         return HorizonLayer(size, self.horizon, columns, self.levels)
@@ -122,6 +143,7 @@ class HorizonHead(ForecastHead):
         season = self.season or naive_season
         sums, counts = seasonal_errors(train, self.observed(train), season)
         self.output.seasons.copy_(torch.tensor([season, naive_season]))
+        self._recall_period()
         pooled = sums.sum(axis=0) / counts.sum(axis=0).clip(1) / self.deviation
         self.output.naive_error.copy_(torch.tensor(pooled))
         how = "task.season" if self.season else "from the training split; task.season sets it"
@@ -146,6 +168,12 @@ class HorizonHead(ForecastHead):
             )
         if split == "train":
             return Counter()
+        origins = np.add.reduceat(corpus.tokens["next_count"] > 0, corpus.offsets[:-1], dtype=int)
+        if self.origins == "last" and origins.max() > 1:
+            raise SeqexpError(
+                f"task.origins=last needs a split by time, and the {split} split holds whole "
+                "series. Set dataset.split_by=time, or task.origins=all."
+            )
         scales, from_history = self._scales(corpus)
         scored = np.logical_or.reduceat(~np.isnan(corpus.tokens["next"]), corpus.offsets[:-1])
         source = "all their rows" if self.target.own_scale else "the training split"
@@ -165,16 +193,21 @@ class HorizonHead(ForecastHead):
         """For each step ahead in turn, each sequence's sums. `changes` may have one quantile."""
         sequence_of = np.arange(len(corpus)).repeat(corpus.lengths)
         scales, _ = self._scales(corpus)
+        last, origins = self.last_values(corpus), np.flatnonzero(corpus.tokens["next_count"])
         for step in range(self.horizon):
             true = corpus.tokens["ahead"][:, step]
-            origin, column = np.nonzero(~np.isnan(true))
+            among, column = np.nonzero(~np.isnan(true[origins]))
+            origin = origins[among]
             sequence = sequence_of[origin]
             scale = scales[sequence, column]
             unit = corpus.tokens["unit"][origin, column]
             errors = true[origin, column, None].astype(float) - changes[origin, step, column]
             errors = np.broadcast_to(errors, (len(origin), len(self.levels)))
             absolute = np.abs(errors[:, self.output.median])
+            value = last[origin, column] + true[origin, column]
+            size = (np.abs(value) + np.abs(value - errors[:, self.output.median])) / 2
             terms = {
+                "smape": absolute / np.where(size > 0, size, np.inf),
                 "targets": np.ones(len(origin)),
                 "loss": self.losses(errors / unit[:, None]).mean(axis=1),
                 "absolute_error": absolute / self.metric_unit[column],
@@ -202,7 +235,7 @@ class HorizonHead(ForecastHead):
         return {"by_step_ahead": [{"step": n, **metrics} for n, metrics in enumerate(steps, 1)]}
 
     def naive_season(self, train: Corpus) -> int:
-        return int(self.output.seasons[1])
+        return self.period
 
     def naive_scores(self, train: Corpus, corpus: Corpus, season: int | None) -> Scores:
         """The naive forecast is the median. The others add quantiles of its training errors."""
@@ -225,8 +258,8 @@ class HorizonHead(ForecastHead):
             return
 
         seasons = {"last value": 1, "training mean": None}
-        if self.output.seasons[1] > 1:
-            seasons["seasonal naive"] = int(self.output.seasons[1])
+        if self.period > 1:
+            seasons["seasonal naive"] = self.period
         curves = {"model": self._metrics_by_step(corpus, scores["change"])}
         for name, season in seasons.items():
             curves[name] = self._metrics_by_step(corpus, self.naive_points(corpus, season))

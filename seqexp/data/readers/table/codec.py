@@ -30,7 +30,7 @@ from seqexp.data.readers.table.grid import Grid
 from seqexp.data.readers.table.series import Series, series_of
 from seqexp.data.record import Record
 from seqexp.data.record_batch import RecordBatch
-from seqexp.data.scaling import FEATURES, RunningScale, filled_forward
+from seqexp.data.scaling import FEATURES, SEASONAL_FEATURES, RunningScale, filled_forward
 from seqexp.data.targets import (
     Class,
     LabelSet,
@@ -115,11 +115,18 @@ class SeriesCodec(BatchCodec):
         """Where the forecast columns lie in `past`, if the label is forecast, or in `values`."""
         return [0] if self.forecasts_label else [self.numeric.index(n) for n in self.forecast]
 
+    @property
+    def seasonal_columns(self) -> int:
+        """The last columns of `values`. They are zeros, until a head that knows the season fills
+        them, so that a forecasting run's backbone fits other tasks too."""
+        is_input = self.scales_each and not self.forecasts_label
+        return SEASONAL_FEATURES * len(self.forecast) if is_input else 0
+
     def declare_input(self) -> TableRows:
         masked_columns = len(self.numeric) + (self.gap_scale is not None)
         cyclic_columns = 2 * len(_PERIODS) if self.cycles else 0
         relative_columns = FEATURES * len(self.numeric) if self.scales_each else 0
-        size = 2 * masked_columns + cyclic_columns + relative_columns
+        size = 2 * masked_columns + cyclic_columns + relative_columns + self.seasonal_columns
         return TableRows(size, list(map(len, self.symbols)))
 
     def declare_target(self, kind: type[Target]) -> Target:
@@ -390,19 +397,15 @@ class SeriesEncoder:
         """The fields that `NextNumbers` then has, and `values` with further columns."""
         codec = self._codec
         series = batch.numbers(codec.numeric)
-        columns = codec.forecast_columns
-        if codec.forecasts_label:
-            series = np.column_stack([series, numbers_among(batch.tags)])
-            columns = [-1]
-        spread, relative = self._scales(series, batch.offsets)
         tokens = {}
         if values is not None:
-            inputs = relative[:, : len(codec.numeric)].reshape(len(series), -1)
-            tokens["values"] = np.hstack([values, inputs])
-        if columns:
-            tokens["observed"] = series.take(columns, axis=1)
-            tokens["spread"] = spread.take(columns, axis=1)
-            tokens["relative"] = relative.take(columns, axis=1).reshape(len(series), -1)
+            relative = self._scales(series, batch.offsets).relative.reshape(len(series), -1)
+            seasonal = np.zeros((len(series), codec.seasonal_columns), np.float32)
+            tokens["values"] = np.hstack([values, relative, seasonal])
+        if codec.forecasts_label:
+            tokens["observed"] = numbers_among(batch.tags)[:, None].astype(float)
+        elif codec.forecast:
+            tokens["observed"] = series.take(codec.forecast_columns, axis=1)
         return tokens
 
     def _from_times(self, batch: SeriesBatch) -> list[np.ndarray]:
