@@ -31,6 +31,8 @@ class Objective(nn.Module, ABC):
     Any other name is a column whose sum is divided by the target count, and lower is better."""
     monitor: ClassVar[str] = "loss"
     """The metric that picks the best checkpoint, unless `trainer.monitor` is set."""
+    margin: float = 0.0
+    """A later checkpoint is kept if its validation is worse than the best by at most this share."""
     loss_name: ClassVar[str | None] = None
     """A report compares the losses of tasks that share this. By default each task has its own."""
     loss_keys: tuple[str, ...] = ()

@@ -66,13 +66,13 @@ class Progress:
         self.spent[activity] += time.perf_counter() - began
 
     def record_validation(
-        self, valid: Evaluation, monitor: str, level: float | None, scheduled: bool
+        self, valid: Evaluation, monitor: str, level: float | None, margin: float, scheduled: bool
     ) -> str | None:
         """Say why a validation's checkpoint is to be kept, if it is. The loss breaks ties.
 
-        With a significance `level`, it need only be within sampling error of the best.
-        A validation that only `max_steps` called for is not recorded: should the run go on, it
-        must end as if it had never stopped.
+        With a significance `level`, it need only be within sampling error of the best, or within
+        the objective's `margin`. A validation that only `max_steps` called for is not recorded:
+        should the run go on, it must end as if it had never stopped.
         """
         figures = valid.summary
         if monitor not in figures:
@@ -86,8 +86,10 @@ class Progress:
             verdict = "best"
             if scheduled:
                 self.best, self.best_jackknife = figures, ours
-        elif level and ours and math.isfinite(figures["loss"]):
-            verdict = None if is_worse(ours, self.best_jackknife, level) else _KEPT
+        elif level and math.isfinite(figures["loss"]):
+            is_near = abs(figures[monitor] - self.best[monitor]) < margin * abs(self.best[monitor])
+            if is_near or (ours and not is_worse(ours, self.best_jackknife, level)):
+                verdict = _KEPT
         if scheduled:
             self.stale_validations = 0 if verdict else self.stale_validations + 1
         return verdict

@@ -253,7 +253,8 @@ class Trainer:
         except SeqexpError as error:
             log.warning("%s The run fails unless some validation has a finite loss.", error)
         monitor, level = self.experiment.monitor, self.options.significance
-        verdict = progress.record_validation(valid, monitor, level, scheduled)
+        margin = self.task.objective.margin
+        verdict = progress.record_validation(valid, monitor, level, margin, scheduled)
         if verdict and self.world.leads:
             with progress.timing("checkpoints"):
                 content = self._model() | {"valid": valid.summary}

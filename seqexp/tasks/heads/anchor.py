@@ -45,29 +45,33 @@ class SeasonalAnchor(nn.Module):
 
     def forward(self, x: Tensor, batch: Batch, season: int) -> Tensor:
         """From the (N, size) states to (N, H, K) changes from the last known values."""
-        gates = self.gates(x).to(self.gates.weight.dtype).unflatten(1, (-1, 4 * _SEASONS + 1))
-        columns = gates.shape[1]
-        rows = batch.real("seasons").unflatten(1, (-1, 2 * columns))
-        rounded, rest = (rows - rows[:, -1:]).chunk(2, dim=2)
-        values = (rounded + rest).mT.unflatten(2, (-1, season))  # (N, K, seasons, season)
-        levels = values.nan_to_num().mean(dim=3, keepdim=True)
-        shapes = values.nan_to_num()[..., : self.horizon] - levels
+        # The tokens go last, since operations along a short last dimension are slow.
+        gates = self.gates(x).to(self.gates.weight.dtype).T.unflatten(0, (-1, 4 * _SEASONS + 1))
+        rows = batch.real("seasons").unflatten(1, (-1, 2 * len(gates))).permute(2, 1, 0)
+        rounded, rest = rows.chunk(2)
+        values = ((rounded - rounded[:, -1:]) + (rest - rest[:, -1:])).contiguous()
+        values = values.unflatten(1, (-1, season))  # (K, seasons, season, N)
 
-        # The latest season always counts, with the last value in the rows that it lacks.
-        age = torch.arange(values.shape[2] - 1, -1, -1, device=x.device)
-        absent = torch.where(values[..., 0].isnan() & (age > 0), -torch.inf, 0)
+        # A season before the series began is left out, but the latest always counts.
+        age = torch.arange(values.shape[1] - 1, -1, -1, device=x.device)[:, None]
+        absent = torch.where(values[:, :, 0].isnan() & (age > 0), -torch.inf, 0)
+        values = values.nan_to_num()
+        levels = values.mean(dim=2, keepdim=True)
+        shapes = values[:, :, : self.horizon] - levels
+
+        # A product selects the logits, since the gradient of an index would need a sort on CUDA.
         ahead = torch.arange(-(-self.horizon // season), device=x.device)
-        lag = (age + ahead[:, None]) % _SEASONS
+        lag = (age.T + ahead[:, None]) % _SEASONS
+        one_hot = torch.eye(_SEASONS, device=x.device, dtype=gates.dtype)
+        choice = torch.cat([one_hot[age.T.expand_as(lag)], one_hot[lag]], dim=2).flatten(0, 1)
 
-        def weights(logits: Tensor, prior: Tensor) -> Tensor:
-            """(N, K, seasons ahead, seasons). A product has a deterministic gradient on CUDA."""
-            choices = torch.eye(_SEASONS, device=x.device, dtype=logits.dtype)
-            choices = torch.cat([choices[age.expand_as(lag)], choices[lag]], dim=2).flatten(0, 1)
-            chosen = (logits @ choices.T).unflatten(2, lag.shape)
-            return (chosen + (prior + absent)[:, :, None]).softmax(dim=3)
+        def mean(terms: Tensor, logits: Tensor, prior: Tensor) -> Tensor:
+            """From (K, seasons, n, N) terms to (K, seasons ahead, n, N)."""
+            with full_precision(logits):
+                logits = (choice @ logits).unflatten(1, lag.shape) + (prior + absent)[:, None]
+            return (logits.softmax(dim=2)[:, :, :, None] * terms[:, None]).sum(dim=2)
 
-        for_shape, for_level, gain = gates.split(2 * _SEASONS, dim=2)
-        with full_precision(gates):
-            shape = weights(for_shape, -0.7 * age) @ shapes
-            level = weights(for_level, -0.5 * age - 2 * (age > 0)) @ levels
-        return (level + (1 + gain[..., None]) * shape).flatten(2)[..., : self.horizon].mT
+        for_shape, for_level, gain = gates.split(2 * _SEASONS, dim=1)
+        shape = mean(shapes, for_shape, -0.7 * age) * (1 + gain[:, None])
+        level = mean(levels, for_level, -0.5 * age - 2 * (age > 0))
+        return (level + shape).flatten(1, 2)[:, : self.horizon].permute(2, 1, 0)

@@ -105,6 +105,8 @@ class HorizonHead(ForecastHead):
         self.horizon = horizon or 1
         self.season = season
         self.origins = origins
+        # All series are validated on one stretch of time, which may happen to suit an early model.
+        self.margin = 0.05 if horizon and origins != "all" else 0.0
         self.has_quantiles = bool(quantiles)
         self.levels = sorted(set(quantiles or [0.5]))
         super().__init__(target, size)
