@@ -41,5 +41,5 @@ dataset:
   truncate: false     # ...or cut them to that length
   holdout: 0.1        # the share of training groups, ids or rows that makes up a missing split
   suggests:
-    {hidden_size: 64, num_layers: 1, dropout: 0.1, lr: 0.005, epochs: 10, tokens_per_step: 1024, window: 32,
-     min_steps: 1000, input_dropout: 0.2}
+    {hidden_size: 64, num_layers: 1, dropout: 0.1, lr: 0.005, tokens_per_step: 1024, window: 32, input_dropout: 0.2,
+     epochs: "${oc.select:task.suggests.epochs,10}", min_steps: "${oc.select:task.suggests.min_steps,1000}"}

@@ -1,4 +1,5 @@
 _target_: seqexp.tasks.heads.horizon.HorizonHead
+suggests: {epochs: 5, min_steps: 400}  # a forecaster starts near the seasonal naive, and soon overfits
 # Of a word, or at most of a categorical column.
 embedding_size: ${oc.select:dataset.suggests.embedding_size,16}
 # With none of these three, the next row alone is forecast, and there is no MASE.

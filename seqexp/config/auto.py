@@ -24,14 +24,15 @@ def leave_to_data(
         usual: What seqexp's own files say.
     """
     suggests = config["dataset"]["suggests"]
+    written: Any = OmegaConf.to_container(composed.dataset.suggests)
     for section, key in _SUGGESTED:
         if key not in suggests or config[section].get(key) != suggests[key]:
             continue
         follows = composed[section].get(key) is None or OmegaConf.is_interpolation(
             composed[section], key
         )
-        built_in = usual["dataset"]["suggests"] if "_target_" in usual["dataset"] else suggests
-        if follows and suggests[key] == built_in[key] and f"dataset.suggests.{key}" not in given:
+        built_in = usual["dataset"]["suggests"] if "_target_" in usual["dataset"] else written
+        if follows and written[key] == built_in[key] and f"dataset.suggests.{key}" not in given:
             config[section][key] = AUTO
     # A few passes over a small corpus are too few steps to tell that learning has ended.
     trainer = config["trainer"]

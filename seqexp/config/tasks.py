@@ -14,6 +14,7 @@ from seqexp.tasks.task import CustomTask
 
 
 def assemble_task(config: Mapping[str, Any]) -> Recipe:
+    config = {**config, "task": {k: v for k, v in config["task"].items() if k != "suggests"}}
     kind = target("task", config["task"], Objective)
     if issubclass(kind, CustomTask):
         return CustomRecipe(kind, bind("task", kind, config["task"], later=2).keywords)

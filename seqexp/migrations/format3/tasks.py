@@ -73,7 +73,8 @@ def _task_section(run: StoredRun, task: str) -> None:
         run.fill("task", {"embedding_size": 16})
     if task == "Forecasting":
         run.fill("task", {"origins": "all", "quantiles": None})
-        run.keep(["task.quantiles"])
+        run.keep(["task.quantiles", "task.suggests"])
+        run.keep(["dataset.suggests.epochs", "dataset.suggests.min_steps"])
     if task in ("LogNormal", "RMTPP"):
         run.fill("task", {"copy_from": 0})
     if task == "NextTag":
