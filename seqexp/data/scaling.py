@@ -24,6 +24,7 @@ class Scaled(NamedTuple):
         relative: (N, K, features) the distance from the running mean and the latest change, each
             over its own mean absolute size. A season adds the change over it in that form, the
             logarithms of two ratios between those three sizes, and how new the series is.
+            Large values are compressed.
     """
 
     spread: np.ndarray

@@ -44,7 +44,11 @@ def fit(
             )
     start_logging()
     given = list(overrides) if data is None else _for_data(overrides, data)
-    config = compose(given, config_dir, Path(run_dir).expanduser() if run_dir else None)
+    config = compose(
+        given,
+        None if config_dir is None else Path(config_dir),
+        Path(run_dir).expanduser() if run_dir else None,
+    )
     default = f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{job_name(config)}"
     path = Path(run_dir or default).expanduser().absolute()
     if data is None:

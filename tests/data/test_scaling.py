@@ -11,8 +11,8 @@ VALUES[random.random(VALUES.shape) < 0.2] = np.nan
 VALUES[:3, 0] = np.nan
 
 
-def scaled(*series):
-    return RunningScale()(np.concatenate(series), np.cumsum([0, *map(len, series)]))
+def scaled(*series, season=5):
+    return RunningScale(season)(np.concatenate(series), np.cumsum([0, *map(len, series)]))
 
 
 def test_the_scale_follows_its_definition():
@@ -22,11 +22,13 @@ def test_the_scale_follows_its_definition():
         return terms.ewm(alpha=1 / 64).mean()
 
     change, distance = frame - frame.ffill().shift(), frame - mean(frame)
-    spread, relative = scaled(VALUES)
+    spread, relative = scaled(VALUES, season=None)
     np.testing.assert_allclose(spread, mean(change.abs()).fillna(0), rtol=1e-5)
     known = change.notna()
     expected = np.stack([distance / mean(distance.abs()), change / spread], axis=-1)
-    np.testing.assert_allclose(relative[known], expected[known], atol=1e-5)
+    np.testing.assert_allclose(2 * np.sinh(relative[known] / 2), expected[known], atol=1e-5)
+    seasonal = mean(frame.diff(5).abs())
+    np.testing.assert_allclose(scaled(VALUES).spread[20:], seasonal[20:], rtol=1e-5)
 
 
 def test_neither_its_unit_nor_its_neighbours_change_a_series():
@@ -36,7 +38,7 @@ def test_neither_its_unit_nor_its_neighbours_change_a_series():
 
 
 def test_pieces_give_what_the_whole_does_so_no_row_sees_a_later_one():
-    running = RunningScale()
+    running = RunningScale(5)
     edges = pairwise([0, 1, 2, 7, 8, 150, 300])
     pieces = [running(VALUES[start:stop], np.array([0, stop - start])) for start, stop in edges]
     for whole, parts in zip(scaled(VALUES), zip(*pieces, strict=True), strict=True):
@@ -46,4 +48,4 @@ def test_pieces_give_what_the_whole_does_so_no_row_sees_a_later_one():
 def test_a_constant_series_has_no_scale():
     spread, relative = scaled(np.full((200, 1), 0.1))
     assert not spread.any()
-    assert not relative.any()
+    assert not relative[..., :3].any()

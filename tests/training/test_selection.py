@@ -9,10 +9,10 @@ from seqexp.training.evaluation import Evaluation
 from seqexp.training.progress import Progress
 
 
-def kept(progress, losses, targets=1, level=0.05):
+def kept(progress, losses, targets=1, level=0.05, margin=0):
     outputs = {"loss": np.multiply(losses, targets), "targets": np.full(len(losses), targets)}
     valid = Evaluation({}, outputs, summarise([], outputs))
-    return bool(progress.record_validation(valid, "loss", level, True))
+    return bool(progress.record_validation(valid, "loss", level, margin, True))
 
 
 def test_a_later_checkpoint_is_dropped_where_a_paired_t_test_finds_it_worse():
@@ -62,3 +62,9 @@ def test_a_loss_that_is_not_finite_is_never_within_the_error():
     progress = Progress()
     kept(progress, [1.0, 2.0])
     assert not kept(progress, [1.0, np.nan])
+
+
+def test_a_margin_keeps_a_checkpoint_that_is_surely_but_slightly_worse():
+    progress, losses = Progress(), np.linspace(1, 2, 500)
+    verdicts = [kept(progress, factor * losses, margin=0.05) for factor in (1, 1.04, 1.06)]
+    assert verdicts == [True, True, False]

@@ -77,9 +77,21 @@ def test_a_stream_gives_the_forecast_of_the_rows_so_far(tmp_path):
     np.savez(tmp_path / "a.npz", values=(SIZES[:, None] * WAVE)[..., None])
     settings = f"dataset.root={tmp_path / 'a.npz'}", "task=forecasting", "task.horizon=2"
     model = seqexp.fit(*harness.arguments("arrays", *settings), run_dir=tmp_path / "run")
+    assert model.module.head.period == 7
     series = np.where(np.arange(60) % 9 == 1, np.nan, 5 * WAVE)
     stream = model.stream()
-    for start, stop in [(0, 1), (1, 2), (2, 11), (11, 60)]:
+    for start, stop in [(0, 1), (1, 2), (2, 11), (11, 14), (14, 60)]:
         stream.feed(series[start:stop])
         (whole,) = model.predict([series[:stop]])
         assert stream.result()["prediction"]["0"] == pytest.approx(whole["prediction"]["0"], 1e-5)
+
+
+@pytest.mark.parametrize("horizon", [3, 17])
+def test_the_anchor_copies_a_regular_series_precisely(sized, horizon):
+    pattern = 1e9 + np.resize(random.normal(size=7), 60)
+    settings = f"task.horizon={horizon}", "task.season=7"
+    task, data = opened(*sized(rows=[pattern, 1e-9 * (pattern - 1e9)]), *settings)
+    for parameter in task.head.output.parameters():
+        parameter.data.zero_()
+    errors = scored(task, data).outputs["absolute_error"] / horizon
+    assert (errors < [1e-5, 1e-14]).all()

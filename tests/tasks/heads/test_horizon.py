@@ -75,8 +75,32 @@ def test_a_split_has_its_own_rows_as_targets_and_no_others(table, column):
         np.testing.assert_allclose(found, np.vstack([expected] * 2), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        (["dataset.cutoffs=[]"], {"valid": [END - 2 * H - 1], "test": [END - H - 1]}),
+        ([f"dataset.cutoffs=[{VALID},{END - 3}]"], {"valid": range(19, 30), "test": [END - 4]}),
+        (["task.origins=last"], {"valid": [TEST - H - 1], "test": [END - H - 1]}),
+        ([f"dataset.cutoffs=[{VALID},{END - 3}]", "task.origins=all"], {"test": range(30, 33)}),
+    ],
+)
+def test_a_split_of_one_horizon_has_one_origin(table, settings, expected):
+    _, data = opened(*table({"a": ROWS["a"]}), *settings)
+    for split, origins in expected.items():
+        assert np.flatnonzero(data.splits[split].tokens["next_count"]).tolist() == list(origins)
+    train = data.splits["train"]
+    assert np.count_nonzero(train.tokens["next_count"]) == train.size - 1
+
+
+def test_one_origin_is_refused_for_series_that_are_held_out_whole():
+    settings = "task=forecasting", "task.horizon=2", "task.origins=last", "dataset.split_by=id"
+    task, data = opened(*settings, dataset="arrays")
+    with pytest.raises(SeqexpError, match="needs a split by time"):
+        task.inspect_split(data.splits["test"], "test")
+
+
 def usual_change(x):
-    return np.abs(np.diff(x[~np.isnan(x)])).mean()
+    return np.nanmean(np.abs(x[SEASON:] - x[:-SEASON]))
 
 
 @pytest.mark.parametrize("own_scale", [True, False])
@@ -111,6 +135,7 @@ def test_the_metrics_follow_their_definitions(table, column, own_scale):
             "rmse": np.sqrt(np.mean((true - median) ** 2)),
             "mae": np.abs(true - median).mean(),
             "mase": (np.abs(true - median) / scale).mean(),
+            "smape": (2 * np.abs(true - median) / (np.abs(true) + np.abs(median))).mean(),
             "pinball": pinball,
             "coverage": ((low <= true) & (true <= high)).mean(),
         }
@@ -132,7 +157,7 @@ def baselines(task, data):
 
 def test_the_naive_baselines_use_nothing_after_the_origin(table):
     x = ROWS["a"]
-    found = baselines(*opened(*table({"a": x})))
+    found = baselines(*opened(*table({"a": x}), "task.quantiles=null"))
     for name, lags in {"last value": [1, 2, 3, 4, 5], "seasonal naive": [3, 3, 3, 6, 6]}.items():
         errors = np.array([x[t + h] - x[t + h - lags[h - 1]] for t, h in cases(x)])
         assert found[name]["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
@@ -168,8 +193,9 @@ def test_quantiles_never_cross(levels):
 
 def test_one_step_is_the_plain_task_with_mase():
     plain = scored(*opened("task=forecasting", dataset="arrays")).summary
-    one = scored(*opened("task=forecasting", "task.horizon=1", dataset="arrays")).summary
-    assert one.pop("mase") > 0
+    settings = "task.horizon=1", "task.quantiles=null", "task.origins=all"
+    one = scored(*opened("task=forecasting", *settings, dataset="arrays")).summary
+    assert one.pop("mase") > 0 < one.pop("smape")
     assert one == pytest.approx(plain, rel=1e-5)
 
 

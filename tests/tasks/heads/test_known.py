@@ -184,7 +184,7 @@ def test_one_step_has_one_time_and_irregular_rows_have_none(tmp_path):
     frame = shops()[["id", "date", "sales"]]
     assert untrained(tmp_path, frame, "task.horizon=null")(frame)[0]["time"] == "2024-02-10"
     frame["date"] = np.random.default_rng(0).exponential(size=len(frame)).cumsum()
-    assert list(untrained(tmp_path, frame)(frame)[0]) == ["id", "prediction"]
+    assert list(untrained(tmp_path, frame)(frame)[0]) == ["id", "prediction", "quantiles"]
 
 
 @pytest.mark.parametrize(
