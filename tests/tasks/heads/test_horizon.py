@@ -96,7 +96,7 @@ def test_one_origin_is_refused_for_series_that_are_held_out_whole():
     settings = "task=forecasting", "task.horizon=2", "task.origins=last", "dataset.split_by=id"
     task, data = opened(*settings, dataset="arrays")
     with pytest.raises(SeqexpError, match="needs a split by time"):
-        task.inspect_split(data.splits["test"], "test")
+        task.inspect_split(data.splits["valid"], "valid")
 
 
 def usual_change(x):
