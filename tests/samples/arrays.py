@@ -1,6 +1,7 @@
 import numpy as np
 
 VARIANTS = {task: [f"task={task}"] for task in ("regression", "tagging", "forecasting")}
+VARIANTS["rocket"] = ["model=rocket", "trainer.solve=false"]
 
 
 def write(folder):
@@ -12,7 +13,7 @@ def write(folder):
     np.savez(
         folder / "all.npz", values=values, lengths=lengths, labels=np.arange(34) % 3, tags=tags
     )
-    return [f"dataset.root={folder / 'all.npz'}"]
+    return [f"dataset.root={folder / 'all.npz'}", "model=lstm"]
 
 
 def labels_for(task, folder):
