@@ -62,8 +62,9 @@ class Rocket(FeatureMap):
         self.members = (sum(counts),)
         self.dropout = Dropout(dropout)
 
-        # The gains let some kernels follow one channel, and others a mixture.
+        # A kernel drops about half of its bank's channels, and weighs the rest unevenly.
         gains = torch.randn(banks, mixed, 1, each).exp()
+        gains = gains * (gains >= gains.amax(dim=1, keepdim=True).clamp(max=1))
         kernels = torch.randn(banks, mixed, _TAPS, each) * gains
         kernels = kernels - kernels.mean(dim=2, keepdim=True)
         self.register_buffer("kernels", kernels / kernels.norm(dim=(1, 2), keepdim=True))
