@@ -53,7 +53,8 @@ def test_only_what_the_user_did_not_choose_is_left_to_the_data(overrides, expect
     ],
 )
 def test_the_rules(overrides, sequences, length, tokens, epochs):
-    sized = assemble(compose(["dataset=arrays", *overrides])).sized(np.full(sequences, length))
+    experiment = assemble(compose(["dataset=arrays", "model=lstm", *overrides]))
+    sized = experiment.sized(np.full(sequences, length))
     assert (sized.strategy.tokens_per_step, sized.trainer.epochs) == (tokens, epochs)
 
 

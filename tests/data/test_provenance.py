@@ -94,7 +94,8 @@ def test_one_changed_number_in_a_file_is_refused_and_another_line_ending_is_not(
     file, text = tmp_path / "all.csv", "id,time,x,label\n" + "".join(rows)
 
     def go_on(steps):
-        config = harness.compose(["dataset=table", f"dataset.root={file}", "trainer.epochs=9"])
+        settings = ["dataset=table", f"dataset.root={file}", "model=lstm", "trainer.epochs=9"]
+        config = harness.compose(settings)
         config["trainer"]["max_steps"] = steps
         return run(harness.assemble(config), tmp_path / "run")
 

@@ -203,7 +203,7 @@ def test_rows_of_an_ignored_name_lose_their_values(frame, tmp_path):
 
 def test_a_run_that_holds_every_column_goes_on_with_them(frame, tmp_path):
     frame = frame.assign(ssn=frame["id"])
-    settings = "dataset=table", "dataset.columns.ignore=[ssn]", *TINY
+    settings = "dataset=table", "dataset.columns.ignore=[ssn]", "model=lstm", *TINY
     with saved_in(tmp_path, frame) as root:
         seqexp.fit(*settings, f"dataset.root={root}", "trainer.max_steps=1", run_dir=tmp_path)
     assert seqexp.fit(*settings, data=frame, run_dir=tmp_path).result["steps"] > 1
