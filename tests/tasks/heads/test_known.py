@@ -188,7 +188,8 @@ def test_one_step_has_one_time_and_irregular_rows_have_none(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("days", "calendar", "count"), [(500, True, 3), (800, True, 9), (800, False, 0)]
+    ("days", "calendar", "count"),
+    [(500, True, 3), (800, True, 4), (1200, True, 5), (800, False, 0)],
 )
 def test_the_time_of_year_needs_two_years(tmp_path, days, calendar, count):
     shops(1, days).to_csv(tmp_path / "rows.csv", index=False)

@@ -187,7 +187,7 @@ def _months_later(times: np.ndarray, months: np.ndarray, rule: str) -> np.ndarra
 
 def _periods(step: float, span: float) -> list[float]:
     """Harmonics of the day, the week and the year, if the rows can show them."""
-    year = [_YEAR / n for n in range(1, 7)] if span >= 2 * _YEAR else []
+    year = [_YEAR / n for n in range(1, min(int(span / _YEAR), 7))]  # Few years fit noise.
     periods = [DAY, DAY / 2, 7 * DAY, 7 * DAY / 2, 7 * DAY / 3, *year]
     return [period for period in periods if period > 1.9 * step]
 
