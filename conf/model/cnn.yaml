@@ -4,7 +4,7 @@ suggests: {lr: 0.01, eps: 1e-3, min_steps: 1000}
 parameters: null  # a count for the whole model, which then decides hidden_size
 hidden_size: ${dataset.suggests.hidden_size}
 num_layers: ${dataset.suggests.num_layers}
-dropout: 0.3     # on the input of every convolution
+dropout: 0.5     # between layers; the dropout of word embeddings follows it
 kernel_size: 3   # tokens in each convolution
 # The size of a second vector for each word, which is summed and not convolved; 0 for none.
 bag_size: ${oc.select:dataset.suggests.bag_of_words,0}

@@ -35,6 +35,8 @@ def register_default_model(overrides: Sequence[str], folder: Path | None = None)
     defaults = {_GENERAL, *(model for tasks in _table().values() for model in tasks.values())}
 
     def default_model(dataset: str, task: str) -> str:
+        if "model._target_" in given:  # The class is written for the keys of this model.
+            return _GENERAL
         same = [run for run in begun if (run.get("dataset"), run.get("task")) == (dataset, task)]
         earlier = (run["model"] for run in [*same, source] if run.get("model") in defaults)
         return next(earlier, _table().get(dataset, {}).get(task, _GENERAL))

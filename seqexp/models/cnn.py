@@ -77,7 +77,8 @@ class CNN(PoolingBackbone):
         bag, x = x.split([self.bag_size, x.shape[-1] - self.bag_size], dim=-1)
         after = []
         for layer, past in zip(self.layers, state or [None] * len(self.layers), strict=True):
-            taps, past = sequences.taps(self.dropout(x), past, self.history, 1)
+            x = self.dropout(x) if after else x
+            taps, past = sequences.taps(x, past, self.history, 1)
             filters = layer(taps).relu()
             x = x + filters if x.shape == filters.shape else filters
             after.append(past)

@@ -35,7 +35,7 @@ def untrained(*case):
 
 
 @pytest.mark.parametrize("dataset", ["pairs", "documents"])
-def test_members_train_alone_and_the_bag_gets_a_vote_for_each_sentence(dataset):
+def test_members_train_alone_and_the_bag_has_more_say_in_a_longer_text(dataset):
     _, task, batch = untrained(dataset, "task=classification")
     head, (size, _) = task.head, task.backbone.members
     lengths = torch.tensor([1, 3, 20, 60])
@@ -51,7 +51,7 @@ def test_members_train_alone_and_the_bag_gets_a_vote_for_each_sentence(dataset):
 
     apart = (loss(bag) + loss(filters)) / 2
     torch.testing.assert_close(head.train().loss(y, lengths, batch), apart)
-    votes = (lengths if dataset == "documents" else torch.tensor([1, 1, 1, 3]))[:, None]
+    votes = (lengths if dataset == "documents" else torch.tensor([1, 1, 1, 3])).sqrt()[:, None]
     together = loss((votes * bag + filters) / (votes + 1))
     torch.testing.assert_close(head.eval().score(y, lengths, batch)["loss"], together)
 

@@ -137,12 +137,13 @@ class SequenceLabelHead(LabelHead, SequenceHead):
         return pooled + self.shortcut(batch)
 
     def _member_weights(self, lengths: Tensor) -> Tensor:
-        """(B, size) under which the first member, a bag of words, has a vote for each sentence.
+        """(B, size) under which the first member, a bag of words, has more say in a longer text.
 
-        Any other has one vote, since a maximum tells less of a text the longer that is.
+        Of n sentences it gets sqrt(n) votes and any other member one, since a maximum tells less
+        of a text the longer that is.
         """
         sentences = (lengths[:, None] / self._sentence).clamp(min=1)
-        votes = pad(sentences, (0, len(self.member_masks) - 1), value=1.0)
+        votes = pad(sentences.sqrt(), (0, len(self.member_masks) - 1), value=1.0)
         return (votes / votes.sum(dim=1, keepdim=True)) @ self.member_masks
 
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:

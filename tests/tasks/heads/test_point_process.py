@@ -234,6 +234,7 @@ def test_the_median_gap_and_the_last_mark():
 @torch.no_grad()
 def futures(task, line, count, length, seed=0, temperature=1.0):
     history = Corpus.from_examples([encode(Record("h", line), task.codec, Counter())])
+    history = task.head.presented(history)
     return list(
         task.objective.sample_after(history, Sampling(seed, count, temperature, 0, length, None))
     )
