@@ -26,5 +26,6 @@ dataset:
   suggests:
     {hidden_size: 64, num_layers: 1, dropout: 0.2, lr: 0.005, epochs: 6, tokens_per_step: 160, window: 4,
      embedding_size: 64, min_steps: 1000, min_count: 3,
-     embedding_dropout: "${oc.select:model.dropout,0.0}", word_dropout: 0.1,
-     bag_of_words: 32, bag_size: "${oc.select:model.bag_size,null}"}
+     embedding_dropout: "${oc.select:model.dropout,0.0}",
+     word_dropout: "${oc.select:model.suggests.word_dropout,0.1}",
+     filters: 96, bag_of_words: 32, bag_size: "${oc.select:model.bag_size,null}"}

@@ -1,8 +1,8 @@
 _target_: seqexp.models.cnn.CNN
 # Under so large an eps a word's vector moves by its gradient, and rare words are not memorised.
-suggests: {lr: 0.01, eps: 1e-3, min_steps: 1000}
+suggests: {lr: 0.01, eps: 1e-3, min_steps: 1000, word_dropout: 0.02}
 parameters: null  # a count for the whole model, which then decides hidden_size
-hidden_size: ${dataset.suggests.hidden_size}
+hidden_size: ${oc.select:dataset.suggests.filters,${dataset.suggests.hidden_size}}
 num_layers: ${dataset.suggests.num_layers}
 dropout: 0.5     # between layers; the dropout of word embeddings follows it
 kernel_size: 3   # tokens in each convolution
