@@ -15,13 +15,15 @@ _NEAR = 1.1
 """The multiples of a season do about as well as it does, so the shortest near the best wins."""
 
 
-def seasonal_naive(corpus: Corpus, last: np.ndarray, season: int, step: int = 1) -> np.ndarray:
-    """The forecast of `step` tokens ahead, from each token's (N, K) last known values.
+def seasonal_naive(
+    corpus: Corpus, last: np.ndarray, origins: np.ndarray, season: int, horizon: int
+) -> np.ndarray:
+    """(n, H, K) the forecasts from some tokens, given each token's (N, K) last known values.
 
     Where the sequence began too late for a value a season before, it gives the last values.
     """
-    back = -step % season
-    return last[np.arange(corpus.size) - np.where(_positions(corpus) >= back, back, 0)]
+    back = -np.arange(1, horizon + 1) % season
+    return last[origins[:, None] - np.where(_positions(corpus)[origins, None] >= back, back, 0)]
 
 
 def seasonal_errors(

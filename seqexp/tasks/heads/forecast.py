@@ -39,6 +39,7 @@ from seqexp.tasks.protocols import Baseline
 log = logging.getLogger(__name__)
 
 _RELATIVE = FEATURES + SEASONAL_FEATURES
+_BLOCK_VALUES = 1 << 25
 
 
 class ForecastHead(TokenHead):
@@ -69,6 +70,7 @@ class ForecastHead(TokenHead):
         self.mean, self.deviation = target.scale
         if target.own_scale:
             self.loss_keys = (*self.loss_keys, "dataset.own_scale")
+        self.mean_name = "mean so far" if target.own_scale else "training mean"
         count = len(target.columns)
         self.metric_unit = self.deviation if count > 1 else np.ones(1)
         self.output = self.make_layer(size + count * (_RELATIVE if target.own_scale else 1), count)
@@ -217,17 +219,36 @@ class ForecastHead(TokenHead):
         last = np.where(np.isnan(last), self.mean, last)
         return last[:, None, None] + changes[origins].swapaxes(2, 3)
 
-    def naive_points(self, corpus: Corpus, season: int | None) -> np.ndarray:
-        """(N, H, K, 1) changes to the values a season before, or with None to the training mean."""
+    def naive_points(self, corpus: Corpus, season: int | None, origins: np.ndarray) -> np.ndarray:
+        """(n, H, K, 1) changes to the values a season before, or with None to the mean."""
         last = self.last_values(corpus)
-        changes = np.empty((*corpus.tokens["ahead"].shape, 1), np.float32)
-        for step in range(self.horizon):
-            naive = seasonal_naive(corpus, last, season, step + 1) if season else self.mean
-            changes[:, step, :, 0] = np.nan_to_num(naive - last)
-        return changes
+        if season:
+            naive = seasonal_naive(corpus, last, origins, season, self.horizon)
+        else:
+            naive = self._means(corpus)[origins, None].repeat(self.horizon, axis=1)
+        return np.nan_to_num(naive - last[origins, None])[..., None]
 
-    def naive_scores(self, train: Corpus, corpus: Corpus, season: int | None) -> Scores:
-        return {"change": self.naive_points(corpus, season)}
+    def _means(self, corpus: Corpus) -> np.ndarray:
+        """(N, K) each series' mean so far, or on a shared scale the training mean."""
+        import pandas as pd
+
+        if not self.target.own_scale:
+            return np.tile(self.mean, (corpus.size, 1))
+        sequence = np.arange(len(corpus)).repeat(corpus.lengths)
+        return np.asarray(pd.DataFrame(self.observed(corpus)).groupby(sequence).expanding().mean())
+
+    def naive_gaps(self, train: Corpus | None, season: int | None) -> np.ndarray:
+        """(H, K, Q) how far each quantile lies from a naive forecast, in units of `spread`."""
+        return np.zeros((self.horizon, len(self.mean), 1))
+
+    def naive_scores(self, train: Corpus | None, corpus: Corpus, season: int | None) -> Scores:
+        """Without `train`, there are no quantiles."""
+        gaps, origins = self.naive_gaps(train, season), np.flatnonzero(corpus.tokens["next_count"])
+        changes = np.zeros((corpus.size, *gaps.shape), np.float32)
+        for block in np.array_split(origins, 1 + len(origins) * gaps.size // _BLOCK_VALUES):
+            spread = corpus.tokens["spread"][block, None, :, None]
+            changes[block] = self.naive_points(corpus, season, block) + spread * gaps
+        return {"change": changes}
 
     def naive_season(self, train: Corpus) -> int:
         """The season of the seasonal naive forecast, or 1 if there is none."""
@@ -241,7 +262,7 @@ class ForecastHead(TokenHead):
 
     def baselines(self, data: Data) -> Iterator[Baseline]:
         train, test = data.splits["train"], data.splits["test"]
-        yield Baseline("training mean", self.naive_scores(train, test, None))
+        yield Baseline(self.mean_name, self.naive_scores(train, test, None))
         season = self.naive_season(train)
         if season > 1:
             how = "is task.season" if season == self.season else "was found in the training split"

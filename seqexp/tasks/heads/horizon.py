@@ -21,8 +21,12 @@ from seqexp.tasks.heads.forecast import ForecastHead
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.plots.horizon import draw_steps
 from seqexp.utils.declarations import declares
+from seqexp.utils.randomness import generator
 
 log = logging.getLogger(__name__)
+
+_MOST_ORIGINS = 20_000
+"""A baseline takes its quantiles from so many training origins."""
 
 
 class HorizonLayer(nn.Linear):
@@ -239,32 +243,33 @@ class HorizonHead(ForecastHead):
     def naive_season(self, train: Corpus) -> int:
         return self.period
 
-    def naive_scores(self, train: Corpus, corpus: Corpus, season: int | None) -> Scores:
-        """The naive forecast is the median. The others add quantiles of its training errors."""
-        changes = self.naive_points(corpus, season).repeat(len(self.levels), axis=3)
-        if len(self.levels) == 1:
-            return {"change": changes}
+    def naive_gaps(self, train: Corpus | None, season: int | None) -> np.ndarray:
+        """The quantiles of the naive forecast's training errors, which never cross the median."""
+        if train is None or len(self.levels) == 1:
+            return super().naive_gaps(train, season)
+        origins = np.flatnonzero(train.tokens["next_count"])
+        if len(origins) > _MOST_ORIGINS:
+            origins = generator(0, 0, "origins").choice(origins, _MOST_ORIGINS, replace=False)
+        errors = train.tokens["ahead"][origins] - self.naive_points(train, season, origins)[..., 0]
+        spread = train.tokens["spread"][origins, None]
+        errors /= np.where(spread > 0, spread, np.nan)
+        errors[:, np.isnan(errors).all(axis=0)] = 0
         side = np.sign(np.array(self.levels) - 0.5)
-        errors = train.tokens["ahead"] - self.naive_points(train, season)[..., 0]
-        errors /= np.where(train.tokens["spread"] > 0, train.tokens["spread"], np.nan)[:, None]
-        for step, column in np.ndindex(errors.shape[1:]):
-            known = errors[:, step, column][~np.isnan(errors[:, step, column])]
-            if len(known):
-                gaps = side * (side * np.quantile(known, self.levels)).clip(0)
-                changes[:, step, column] += corpus.tokens["spread"][:, column, None] * gaps
-        return {"change": changes}
+        quantiles = np.moveaxis(np.nanquantile(errors, self.levels, axis=0), 0, 2)
+        return np.asarray(side * (side * quantiles).clip(0))
 
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         super().draw(corpus, scores, folder)
         if self.horizon == 1:
             return
 
-        seasons = {"last value": 1, "training mean": None}
+        seasons = {"last value": 1, self.mean_name: None}
         if self.period > 1:
             seasons["seasonal naive"] = self.period
         curves = {"model": self._metrics_by_step(corpus, scores["change"])}
         for name, season in seasons.items():
-            curves[name] = self._metrics_by_step(corpus, self.naive_points(corpus, season))
+            naive = self.naive_scores(None, corpus, season)
+            curves[name] = self._metrics_by_step(corpus, naive["change"])
         unit = self.target.names[0] if len(self.target.names) == 1 else "training deviations"
         draw_steps(curves, self.levels[-1] - self.levels[0], unit, folder / "steps.png")
 

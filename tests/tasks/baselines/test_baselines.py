@@ -229,7 +229,7 @@ def test_the_seasonal_naive_forecast_repeats_the_last_season(tmp_path):
     pd.DataFrame(rows, columns=["id", "time", "x", "split"]).to_csv(tmp_path / "t.csv", index=False)
     task, data = opened("table", tmp_path / "t.csv", "task=forecasting")
     found, notes = figures(task, presented(data, task.objective))
-    assert found.keys() == {"last value", "training mean", "seasonal naive"}
+    assert found.keys() == {"last value", "mean so far", "seasonal naive"}
     # Only the first season's two forecasts, which repeat the last value, are wrong.
     assert found["seasonal naive"]["mae"] == pytest.approx((1 + 8) / 20)
     assert "season of 3 steps" in notes["seasonal naive"][0]

@@ -260,3 +260,9 @@ def test_from_a_table_to_the_rows_that_follow_it(cli, table, tmp_path):
     assert line["prediction"] == line["quantiles"]["0.5"]
     rows = list(csv.DictReader(cli("predict", "run", "past.csv", "--format=csv").out.splitlines()))
     assert [float(row["quantiles.0.8.x"]) for row in rows[:H]] == pytest.approx(found[2])
+
+
+def test_the_mean_baseline_is_each_series_own_up_to_the_origin(table):
+    errors = [x[t + h] - np.nanmean(x[: t + 1]) for x in ROWS.values() for t, h in cases(x)]
+    found = baselines(*opened(*table()))["mean so far"]
+    assert found["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
