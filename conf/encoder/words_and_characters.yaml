@@ -4,6 +4,5 @@ embedding_size: null
 character_size: 64
 embedding_dropout: ${oc.select:task.embedding_dropout,${oc.select:model.dropout,0.0}}
 word_dropout: 0.2
-rare_dropout: 0.0
 vectors: null
 freeze_vectors: false

@@ -48,7 +48,7 @@ def migrate(run: StoredRun) -> None:
         run.keep(["dataset.suggests.shortcut", "task.shortcut"])
     if run.class_of("encoder") == "WordAndCharacterEncoder":
         run.fill("encoder", {"word_dropout": 0.0})
-    if run.class_of("encoder") in ("SymbolEncoder", "WordAndCharacterEncoder"):
+    if run.class_of("encoder") == "SymbolEncoder":
         run.fill("encoder", {"rare_dropout": 0.0})
 
     if run.checkpoint and task:

@@ -44,7 +44,12 @@ class SymbolEncoder(Encoder):
     ) -> None:
         super().__init__()
         self.source, self.vectors = source, vectors
-        self._drop_probs = _drop_probs(source, word_dropout, rare_dropout)
+        self.drop_probs = np.full(len(source.symbols), word_dropout, float)
+        if rare_dropout and isinstance(source, Words) and source.frequencies:
+            # Rare words are most like those which training lacks (Kiperwasser and Goldberg, 2016).
+            rare = rare_dropout / (rare_dropout + np.array(source.frequencies))
+            self.drop_probs += (1 - word_dropout) * rare
+        self.drops = bool(self.drop_probs.any())
         self.embedding = embedding(source, embedding_size or _SIZE, vectors, freeze_vectors)
         self.bag = Bag(source, bag_size, embedding_dropout) if bag_size else None
         self.dropout = Dropout(embedding_dropout)
@@ -66,30 +71,16 @@ class SymbolEncoder(Encoder):
 
     def embed(self, batch: Batch) -> Tensor:
         ids = batch["inputs"]
-        if self.training and self._drop_probs is not None:
+        if self.training and self.drops:
             ids = ids.masked_fill(batch.derived(self._dropped)["words"], self.source.unknown)
         return embedded(ids, self.embedding, self.bag)
 
     def forward_host_work(self) -> list[HostWork]:
-        return [] if self._drop_probs is None else [self._dropped]
+        return [self._dropped] if self.drops else []
 
     def _dropped(self, batch: Batch) -> dict[str, np.ndarray]:
-        assert self._drop_probs is not None
-        probs = self._drop_probs[batch.host["inputs"]]
+        probs = self.drop_probs[batch.host["inputs"]]
         return {"words": batch.random("words", batch.positions) < probs * (1 << 31)}
-
-
-def _drop_probs(source: Symbols, share: float, rare: float) -> np.ndarray | None:
-    """Each id's probability of being read as unknown in training, or None if all are 0.
-
-    Besides the `share` of all tokens, a word that occurs n times is dropped with the probability
-    rare / (rare + n) (Kiperwasser and Goldberg, 2016). So the unknown id is trained on words that
-    are like those which training lacks.
-    """
-    probs = np.full(len(source.symbols), share)
-    if rare and isinstance(source, Words) and source.frequencies:
-        probs = probs + (1 - share) * rare / (rare + np.array(source.frequencies))
-    return probs if probs.any() else None
 
 
 class CharacterEncoder(Encoder):
@@ -133,7 +124,6 @@ class WordAndCharacterEncoder(SymbolEncoder):
         vectors: str | None = None,
         freeze_vectors: bool = False,
         character_size: Count = 64,
-        rare_dropout: NonNegative = 0.0,
         bag_size: Natural = 0,
     ) -> None:
         super().__init__(
@@ -144,7 +134,7 @@ class WordAndCharacterEncoder(SymbolEncoder):
             word_dropout,
             vectors,
             freeze_vectors,
-            rare_dropout=rare_dropout,
+            rare_dropout=0,
             bag_size=bag_size,
         )
         self.spelling = _Spelling(source, character_size)
