@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import yaml
 from omegaconf import OmegaConf
@@ -11,6 +12,7 @@ from omegaconf import OmegaConf
 from seqexp.config.settings import conf_folder, given_keys
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory
+from seqexp.runs.resume import is_under
 
 _GENERAL = "lstm"
 
@@ -24,7 +26,8 @@ def register_default_model(overrides: Sequence[str], folder: Path | None = None)
     Args:
         folder: The run's folder, where the overrides do not give it.
     """
-    given = {key: value.strip("'\"") for key, _, value in (o.partition("=") for o in overrides)}
+    pairs = (override.lstrip("+").partition("=") for override in overrides)
+    given = {key: value.strip("'\"") for key, _, value in pairs}
     runs = [folder] if folder else []
     if "hydra.run.dir" in given:
         runs.append(Path(given["hydra.run.dir"]).expanduser())
@@ -32,20 +35,24 @@ def register_default_model(overrides: Sequence[str], folder: Path | None = None)
         runs += sorted(Path(given["hydra.sweep.dir"]).expanduser().glob("*"))
     begun = [_choices(run) for run in runs if _left_model_open(run)]
     source = _choices(Path(given["init_from"]).expanduser()) if "init_from" in given else {}
-    defaults = {_GENERAL, *(model for tasks in _table().values() for model in tasks.values())}
+    table, unless_given = _rules()["by_dataset_and_task"], _rules()["unless_given"]
+    defaults = {_GENERAL, *(model for tasks in table.values() for model in tasks.values())}
 
     def default_model(dataset: str, task: str) -> str:
         if "model._target_" in given:  # The class is written for the keys of this model.
             return _GENERAL
+        usual = table.get(dataset, {}).get(task, _GENERAL)
+        if any(is_under(key, ["experiment", *unless_given.get(usual, ())]) for key in given):
+            usual = _GENERAL
         same = [run for run in begun if (run.get("dataset"), run.get("task")) == (dataset, task)]
         earlier = (run["model"] for run in [*same, source] if run.get("model") in defaults)
-        return next(earlier, _table().get(dataset, {}).get(task, _GENERAL))
+        return next(earlier, usual)
 
     OmegaConf.register_new_resolver("default_model", default_model, replace=True)
 
 
 @cache
-def _table() -> dict[str, dict[str, str]]:
+def _rules() -> dict[str, Any]:
     return dict(yaml.safe_load((conf_folder() / "default_models.yaml").read_text("utf-8")))
 
 

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.usefixtures("without_pictures")
 @pytest.fixture
 def default(monkeypatch):
     def choose(model):
-        monkeypatch.setattr(default_model, "_table", lambda: {"table": {"tagging": model}})
+        rules = {"by_dataset_and_task": {"table": {"tagging": model}}, "unless_given": {}}
+        monkeypatch.setattr(default_model, "_rules", lambda: rules)
 
     return choose
 
@@ -27,6 +28,21 @@ def test_it_follows_the_dataset_and_the_task_unless_one_is_named(default):
     assert model_of("task=tagging") == "tcn"
     assert model_of("task=regression") == "lstm"
     assert model_of("task=tagging", "model=conformer") == "conformer"
+
+
+@pytest.mark.parametrize(
+    ("setting", "model"),
+    [
+        ("seed=1", "rocket"),
+        ("batching=packed", "rocket"),
+        ("optim.lr=0.1", "lstm"),
+        ("optim=sgd", "lstm"),
+        ("model.hidden_size=8", "lstm"),
+        ("trainer.epochs=3", "lstm"),
+    ],
+)
+def test_a_setting_for_training_by_gradient_is_never_passed_over(setting, model):
+    assert model_of(setting) == model
 
 
 @pytest.mark.parametrize("folder", ["hydra.run.dir=out", "-m hydra.sweep.dir=out"])
