@@ -13,7 +13,7 @@ def write(folder):
     np.savez(
         folder / "all.npz", values=values, lengths=lengths, labels=np.arange(34) % 3, tags=tags
     )
-    return [f"dataset.root={folder / 'all.npz'}", "model=lstm"]
+    return [f"dataset.root={folder / 'all.npz'}"]
 
 
 def labels_for(task, folder):

@@ -44,7 +44,7 @@ def write(folder):
     ]
     header = "id,time,pulse,state,site,cost,label\n"
     (folder / "stays.csv").write_text(header + "".join(random.permutation(rows)))
-    return [f"dataset.root={folder / 'stays.csv'}", "model=lstm"]
+    return [f"dataset.root={folder / 'stays.csv'}"]
 
 
 def labels_for(task, folder):

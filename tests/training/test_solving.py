@@ -34,8 +34,13 @@ def waves(folder, label=lambda fast, large: 2 * fast + large):
     splits = ["train"] * 60 + ["valid"] * 12 + ["test"] * 28
     arrays = {"values": np.concatenate(series), "lengths": list(map(len, series))}
     np.savez(folder / "waves.npz", **arrays, labels=labels, splits=splits)
-    settings = ["model.hidden_size=64", "trainer.baselines=false", "trainer.device=cpu"]
-    return ["dataset=arrays", f"dataset.root={folder / 'waves.npz'}", *settings]
+    settings = ["model=rocket", "model.hidden_size=64", "trainer.baselines=false"]
+    return [
+        "dataset=arrays",
+        f"dataset.root={folder / 'waves.npz'}",
+        "trainer.device=cpu",
+        *settings,
+    ]
 
 
 def train(folder, *overrides):
@@ -54,7 +59,7 @@ def weights(folder):
         ("multilabel", lambda fast, large: [fast, large], "exact_match"),
     ],
 )
-def test_the_default_tells_both_the_shape_and_the_size_in_one_step(task, label, metric, tmp_path):
+def test_it_tells_both_the_shape_and_the_size_in_one_step(task, label, metric, tmp_path):
     result = train(tmp_path / "run", *waves(tmp_path, label), f"task={task}")
     assert result["test"][metric] > 0.9
     assert (result["steps"], result["tokens"]) == (1, result["splits"]["train"]["tokens"])
