@@ -14,7 +14,7 @@ from seqexp.data.cache import prepare
 from seqexp.models.lstm import LSTM
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
-from seqexp.training.evaluation import evaluate
+from seqexp.training.evaluation import evaluate, presented
 from seqexp.training.lanes import Lanes
 from seqexp.training.run import run
 from tests import harness
@@ -59,6 +59,7 @@ def test_a_checkpoint_has_one_loss_under_every_strategy(dataset, tmp_path):
     data = prepare(experiment.reader)
     task = experiment.build_task(data.codec)
     task.load_state_dict(Checkpoints(tmp_path).load_best()["weights"])
+    data = presented(data, task.objective)
     for name in harness.options("batching"):
         config = harness.config(dataset, f"batching={name}")
         config["batching"] |= {"batch_size": 3, "window": 3, "join": False}

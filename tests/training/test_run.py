@@ -121,7 +121,7 @@ def test_a_changed_config_is_refused_and_nothing_is_lost(whole, change, message)
 def test_a_suggestion_that_goes_straight_to_the_encoder_may_not_change(tmp_path):
     case = "documents", "task=classification"
     run(harness.experiment(*case, "trainer.max_steps=1"), tmp_path)
-    with pytest.raises(SeqexpError, match=r"suggests\.word_dropout was 0\.1 and is now 0\.5"):
+    with pytest.raises(SeqexpError, match=r"suggests\.word_dropout was 0\.02 and is now 0\.5"):
         run(harness.experiment(*case, "dataset.suggests.word_dropout=0.5"), tmp_path)
 
 
