@@ -117,10 +117,10 @@ class Assembly:
         if table is None:
             advice = "If each row is a series, dataset.columns.id must name each one differently."
             raise SeqexpError(f"{error} {advice}")
-        horizon = (
-            f", for task.horizon={rows['@horizon'].texts.values[0]}" if "@horizon" in rows else ""
-        )
-        self.notes[f"rows read as a whole series each{horizon}"] += len(rows.numbers())
+        note = "rows read as a whole series each"
+        if "@horizon" in rows:
+            note += f", for task.horizon={rows['@horizon'].texts.values[0]}"
+        self.notes[note] += len(rows.numbers())
         self.settled["wide"] = True
         return table
 

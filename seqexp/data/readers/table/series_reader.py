@@ -97,18 +97,19 @@ class SeriesReader(Reader):
         codec = self.trained_codec
         if self.reopened or self.split_by == "id" or not isinstance(codec, SeriesCodec):
             return records
+        test = list(as_test_data(records))
+        if codec.gap_scale and any(
+            r.data.times is None or r.data.dated != codec.dated for r in test
+        ):
+            return records  # Encoding them says what is wrong.
         if self.outlook and self.outlook.last and "test" in codec.settled.get("last_horizon", ()):
-            ends = self._ends(SeriesBatch.gather(as_test_data(records)))
+            batches = list(SeriesBatch.gather(test))
+            ends = SeriesEnds(batches, self._targets, Grid(**codec.grid) if codec.grid else None)
             last = Cutoffs({"test": -self.outlook.horizon}, {}, ends.steps)
-            scored = (
-                replace(b, context=last.context(b, "test").clip(b.context)) for b in ends.batches
-            )
-            records = list(chain.from_iterable(scored))
+            scored = (replace(b, context=last.context(b, "test").clip(b.context)) for b in batches)
+            records = test = list(chain.from_iterable(scored))
         start = codec.settled.get("test_from")
         if start is None or not codec.gap_scale:
-            return records
-        test = list(as_test_data(records))
-        if any(r.data.times is None or r.data.dated != codec.dated for r in test):
             return records
         later = scored_from(test, start)
         when = "each id's cut-off" if isinstance(start, dict) else format_time(start, codec.dated)
@@ -120,12 +121,6 @@ class SeriesReader(Reader):
         note = f"rows before {when}, where the run's test began, which are not scored"
         self.notes[f"{note} (dataset.split_by=id scores them)"] += _scored(test) - _scored(later)
         return later
-
-    def _ends(self, batches: Iterable[SeriesBatch]) -> SeriesEnds:
-        batches = list(batches)
-        timed = self.fill_gaps and all(batch.times is not None for batch in batches)
-        grid = Grid.find(batches, self.fitter().zone) if timed else None
-        return SeriesEnds(batches, self._targets, grid)
 
     def _joined(self, records: Iterable[Record]) -> Iterable[Record]:
         if not self.follows("joined") or self.target_kind or self.cross_validates or not self.root:
@@ -162,12 +157,17 @@ class SeriesReader(Reader):
             return find_cutoffs(records, self._has_target, missing, self.holdout, horizon)
         self.settled["last_horizon"] = missing
         parts = chain.from_iterable(batch.by_split() for batch in SeriesBatch.gather(records))
-        ends = self._ends(part for split, part in parts if split == "train")
+        train = [part for split, part in parts if split == "train"]
+        timed = self.fill_gaps and all(batch.times is not None for batch in train)
+        grid = Grid.find(train, self.fitter().zone) if timed else None
+        ends = SeriesEnds(train, self._targets, grid)
         why = ends.leak(season)
         if why is None:
             return last_horizons(ends, missing, horizon)
         # One horizon would test only a few of the series, unless most reach the latest time.
         share = 0 if np.median(ends.ends()) == ends.ends().max() else self.holdout
+        if share:
+            self.settled["last_horizon"] = []
         times, spans, _ = find_cutoffs(records, self._has_target, missing, share, horizon)
         return Cutoffs(times, {split: f"{span}, as {why}" for split, span in spans.items()})
 

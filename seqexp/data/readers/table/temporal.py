@@ -215,19 +215,21 @@ def rejoined(train: Iterable[Record], valid: Iterable[Record]) -> Iterator[Recor
 
 
 def _by_id(
-    later: dict[int, Record], earlier: dict[str, Series], wide: bool, ask: Callable[[str], None]
+    later: dict[int, Record], earlier: dict[str, Any], wide: bool, ask: Callable[[str], None]
 ) -> dict[int, Series | None]:
     """The later series that go on from the earlier one of their id, unless any contradicts it."""
-    found = {
-        index: _continued(earlier[record.id], record.data)
+    pairs = {
+        index: (earlier[record.id], record.data)
         for index, record in later.items()
         if record.id in earlier and earlier[record.id].times is not None
     }
+    found = {index: _continued(old, new) for index, (old, new) in pairs.items()}
     clashes = [later[index] for index, series in found.items() if series is None]
     if clashes and wide and not clashes[0].data.dated:
-        first = min(later[index].data.times[0] for index in found)
-        pairs: dict[int, Any] = {i: (earlier[later[i].id], later[i].data) for i in found}
-        if all(first <= old.times[0] for old, _ in pairs.values()):
+        # The later file numbers its steps anew, unless it is a longer copy with revised values.
+        first = min(new.times[0] for _, new in pairs.values())
+        starts_anew = all(first <= old.times[0] for old, _ in pairs.values())
+        if starts_anew and any(new.times[-1] <= old.times[-1] for old, new in pairs.values()):
             return {
                 index: _continued(old, replace(new, times=new.times - first + old.times[-1] + 1))
                 for index, (old, new) in pairs.items()

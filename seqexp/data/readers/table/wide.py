@@ -9,16 +9,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqexp.data.io.cells import is_number
 from seqexp.data.io.column import Column
 from seqexp.data.io.columnar import ColumnTable
 from seqexp.data.io.sequences import keys_in
 from seqexp.data.io.tsf import START, VALUES
+from seqexp.errors import SeqexpError
 
-_TIME = r"-?\d[\d\WTQMW]*|[\d\W]*(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*\W[\d\W]+"
-_STEP = re.compile(rf"(?i)(?:(?:[vdtw]|day|week|month|step)[ _]?(?=\d+$))?({_TIME})").fullmatch
+_UNIT = "hour|day|week|month|quarter|year|period|step"
+_NUMERIC = r"(?:-|Q\d\W)?\d[\d\WTQMW]*(?:Z|UTC|[AP]M)?"
+_NAMED = r"[\d\W]*(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*\W[\d\W]+"
+_TIME = f"(?i:{_NUMERIC}|{_NAMED})"
+_STEP = re.compile(rf"(?i:(?:[vdtw]|{_UNIT})[ _]?(?=\d+$))?({_TIME})").fullmatch
 _MONTHS = {"monthly": 1, "quarterly": 3, "yearly": 12}
-_SECONDS = {"4_seconds": 4, "minutely": 60, "10_minutes": 600, "half_hourly": 1800}
-_SECONDS |= {"hourly": 3600, "daily": 86_400, "weekly": 7 * 86_400}
+_SECONDS = {"4_seconds": 4, "minutely": 60, "half_hourly": 1800, "hourly": 3600}
+_SECONDS |= {f"{minutes}_minutes": 60 * minutes for minutes in (5, 10, 15)}
+_SECONDS |= {"daily": 86_400, "weekly": 7 * 86_400}
 
 
 def steps_in(header: Iterable[str]) -> dict[str, str]:
@@ -31,9 +37,9 @@ def lengthened(
 ) -> ColumnTable | None:
     """A row for each value. None unless `ids` or the `first` column give each row a name."""
     columns = dict(table.columns)
-    has_names = VALUES in table or not re.fullmatch(
-        _TIME, table[first].texts.values[0], re.IGNORECASE
-    )
+    cell = table[first].texts.values[0]
+    is_time = re.fullmatch(_TIME, cell) or re.fullmatch(_UNIT, first.lower())
+    has_names = VALUES in table or not (is_time or is_number(cell))
     # A DataFrame without ids is given its own name in each row.
     if has_names and (not ids or len(keys_in(table, ids).values) == 1):
         ids = ids or ["id"]
@@ -42,14 +48,16 @@ def lengthened(
     if not ids or len(keys_in(table, ids).values) < len(table.numbers()):
         return None
     steps = steps_in(name for name in columns if name not in ids)
+    if "y" in columns:
+        raise SeqexpError(f"{table.name} has a column y, as its values will be called. Rename it.")
     series, times, values = _of_tsf(table) if VALUES in table else _of_steps(table, steps, missing)
 
     def repeated(name: str) -> Column:
         return table[name].take(series)
 
     others = [name for name in columns if name not in steps and not name.startswith("@")]
-    long = {f"{n} of the series" if n in ("time", "y") else n: partial(repeated, n) for n in others}
-    columns = {**long, "time": lambda: times, "y": lambda: values}
+    columns = {name: partial(repeated, name) for name in others}
+    columns |= {"time": lambda: times, "y": lambda: values}
     return ColumnTable(table.name, columns, lambda: table.numbers()[series])
 
 
@@ -60,9 +68,13 @@ def _of_steps(
     cells = Column.joined([table[name] for name in steps])
     filled = cells.filled() & ~pc.is_in(cells.text, pa.array(missing, pa.string())).to_numpy()
     filled = filled.reshape(len(steps), -1).T
+    filled[:, -1] |= ~filled.any(axis=1)  # An empty series stays, as one missing value.
     begun = np.logical_or.accumulate(filled, axis=1)
-    series, step = np.nonzero(begun & np.logical_or.accumulate(filled[:, ::-1], axis=1)[:, ::-1])
+    goes_on = np.logical_or.accumulate(filled[:, ::-1], axis=1)[:, ::-1]
+    series, step = np.nonzero(begun & goes_on)
     times = Column.of([pa.array(steps.values())], lambda _: f"{table.name}, header")
+    problem = "numbers two columns. Give one variable in this form, or several in a long table"
+    times.refuse(times.texts.codes != np.arange(len(steps)), problem)
     return series, times.take(step), cells.take(step * len(filled) + series)
 
 

@@ -122,6 +122,21 @@ def test_another_file_is_scored_on_last_horizons_that_the_run_has_not_learned(sa
     assert scored(rolling, "test") == [(74, 99), (54, 56), (1, 19)]
 
 
+@pytest.mark.parametrize("ends", [[100, 100, 100, 97], [100, 90, 80, 70]])
+def test_a_copy_of_series_that_share_their_cutoffs_is_scored_as_they_were(saved, ends):
+    frame = walks(ends, shared=0.7)
+    data = prepare(reader(saved(frame)))
+    copy = prepare(reader(saved(frame, "copy.csv")), data.codec)
+    assert scored(copy, "test") == scored(data, "test")
+
+
+def test_another_file_has_its_last_horizon_on_the_runs_calendar(saved):
+    days = pd.bdate_range("2024-01-01", periods=200)
+    codec = prepare(reader(saved(walks([100], days)))).codec
+    later = saved(walks([10], days[100:]), "later.csv")
+    assert scored(prepare(reader(later), codec), "test") == [(4, 9)]
+
+
 @pytest.mark.parametrize(("then", "now", "first"), [("null", "all", 94), ("all", "last", 90)])
 def test_a_run_keeps_its_split_whichever_origins_are_scored(saved, then, now, first):
     root = saved(walks([100]))

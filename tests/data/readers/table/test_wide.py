@@ -61,6 +61,7 @@ def m4(series=SERIES):
         (["id", *(f"d_{n}" for n in range(1, 31))], range(1, 31)),
         (["Page", *DAYS.strftime("%Y-%m-%d")], DAYS),
         (["Page", *DAYS.strftime("%d %B %Y")], DAYS),
+        (["Page", *DAYS.strftime("%m/%d/%Y %I:%M %p")], DAYS),
         (["Country", *map(str, range(1990, 2020))], range(1990, 2020)),
     ],
 )
@@ -79,7 +80,7 @@ def test_a_test_file_that_numbers_its_steps_anew_goes_on_from_training(tmp_path,
 
 
 def test_attributes_are_inputs_and_an_inner_gap_is_a_missing_value(tmp_path):
-    rows = "Sales by day", "id,shop,y,d_1,d_2,d_3,d_4", "a,north,7,,1,,3", "b,south,8,4,5"
+    rows = "Sales by day", "id,shop,size,d_1,d_2,d_3,d_4", "a,north,7,,1,,3", "b,south,8,4,5"
     (tmp_path / "a.csv").write_text("\n".join(rows) + "\n")
     a, b = (record.data for record in reader(tmp_path / "a.csv").records())
     assert (a.times.tolist(), b.times.tolist()) == ([2, 3, 4], [1, 2])
@@ -87,7 +88,41 @@ def test_attributes_are_inputs_and_an_inner_gap_is_a_missing_value(tmp_path):
     assert b.categories["shop"].tolist() == ["south"] * 2
 
 
-@pytest.mark.parametrize("text", ["id,V1,V2\na,1,2\na,3,4\nb,1,1\n", "month,1,2\nJan-20,1,2\n"])
+def test_a_longer_copy_with_a_revised_value_is_not_taken_for_the_future(tmp_path):
+    (tmp_path / "m4").mkdir()
+    m4({n: y[:-4] for n, y in SERIES.items()}).to_csv(tmp_path / "m4/train.csv", index=False)
+    m4(SERIES | {"D1": VALUES[0] + 1}).to_csv(tmp_path / "m4/test.csv", index=False)
+    with pytest.raises(SeqexpError, match=r"D1 .* neither follow nor repeat"):
+        arrays(tmp_path / "m4")
+
+
+def test_a_series_without_values_is_kept(tmp_path):
+    (tmp_path / "a.csv").write_text("name,d_1,d_2\nQ1,,\nQ2,1,2\n")
+    assert [record.id for record in reader(tmp_path / "a.csv").records()] == ["Q1", "Q2"]
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [("id,t1,t2,v1,v2", "numbers two columns"), ("id,V1,V2,V3,y", "has a column y")],
+)
+def test_columns_that_would_be_confused_are_refused(tmp_path, header, message):
+    (tmp_path / "a.csv").write_text(f"{header}\na,1,2,3,4\n")
+    with pytest.raises(SeqexpError, match=message):
+        list(reader(tmp_path / "a.csv").records())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,V1,V2\na,1,2\na,3,4\nb,1,1\n",
+        "when,1,2\nJan-20,1,2\n",
+        "when,1,2\n2020-01-01T00:00:00Z,1,2\n",
+        "when,1,2\n1/1/2020 1:00 AM,1,2\n",
+        "when,1,2\nQ1 2020,1,2\n",
+        "Week,1,2\nW1,1,2\n",
+        "V1,V2,V3\n1e-05,1,2\n",
+    ],
+)
 def test_rows_that_are_times_are_not_taken_for_series(tmp_path, text):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(SeqexpError, match=r"no column named.*If each row is a series"):
