@@ -20,7 +20,8 @@ def refits(setting: bool | str, data: Data, objective: Objective) -> bool:
     """A run applies the rule behind `auto` again when it resumes, so it must not change."""
     if setting != AUTO:
         return bool(setting)
-    by_time = "test_from" in data.codec.settled
+    # A test that is cut from the training rows may come before a given validation split.
+    by_time = "test_from" in data.codec.settled and list(data.held_out) != ["test"]
     is_small = objective.targets(data.splits["train"]).sum() < _SMALL
     return by_time or bool(is_small and "valid" in data.held_out)
 

@@ -172,6 +172,11 @@ class SeriesReader(Reader):
         return Cutoffs(times, {split: f"{span}, as {why}" for split, span in spans.items()})
 
     def together(self, train: Iterable[Record], valid: Iterable[Record]) -> Iterable[Record]:
+        if self.by_time and list(self.run_splits.held_out) == ["test"]:
+            raise SeqexpError(
+                "The test is cut from the training rows, so a refit on the validation split could "
+                "learn its future. Name that split test, or set trainer.refit=false."
+            )
         if any(batch.context.any() for batch in SeriesBatch.gather(valid)):
             return rejoined(train, valid)
         return super().together(train, valid)

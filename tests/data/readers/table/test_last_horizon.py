@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import seqexp
 from seqexp import SeqexpError
 from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose
@@ -112,6 +113,19 @@ def test_validation_is_the_horizon_before_a_test_file_or_a_cutoff(saved, tmp_pat
     saved(frame[frame.index < 80], "two/train.csv")
     saved(frame[frame.index >= 80], "two/test.csv")
     assert scored(prepare(reader(tmp_path / "two")), "valid") == [(74, 79)] * 2
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_no_refit_learns_from_validation_rows_that_follow_the_test(saved, tmp_path):
+    frame = walks([40, 40])
+    (tmp_path / "two").mkdir()
+    saved(frame[frame.index < 30], "two/train.csv")
+    saved(frame[frame.index >= 30], "two/valid.csv")
+    settings = ["dataset=table", f"dataset.root={tmp_path / 'two'}", "task=forecasting"]
+    settings += ["task.horizon=6", "trainer.epochs=1", "model.hidden_size=8"]
+    assert "refit" not in seqexp.fit(*settings, run_dir=tmp_path / "auto").result
+    with pytest.raises(SeqexpError, match="could learn its future"):
+        seqexp.fit(*settings, "trainer.refit=true", run_dir=tmp_path / "asked")
 
 
 def test_another_file_is_scored_on_last_horizons_that_the_run_has_not_learned(saved):
