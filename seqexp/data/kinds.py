@@ -6,9 +6,12 @@ Each names the fields that an encoder or a head reads, and holds what those must
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
+
+from seqexp.data.corpus import Corpus
+from seqexp.data.scaling import filled_forward
 
 
 class Input:
@@ -134,6 +137,16 @@ class NextSymbol(Target):
     is_next = True
 
 
+class Calendar(Protocol):
+    """What a forecast needs of a regular series' `Grid`, which describes these."""
+
+    @property
+    def periods(self) -> list[float]: ...
+    def extended(self, corpus: Corpus, horizon: int) -> np.ndarray: ...
+    def waves(self, times: np.ndarray) -> np.ndarray: ...
+    def written(self, times: np.ndarray) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class NextNumbers(Target):
     """`next` (T, K) holds standardised values or NaN, and `next_count` how many are known.
@@ -144,9 +157,11 @@ class NextNumbers(Target):
             `past` (T, 2) holds the one last value and whether it was missing.
         known: The columns that are known in advance, each with its number of ids, or 0 for numbers,
             which come first. `known` (T, C) holds them or NaN, and then the numbers standardised.
-        calendar: The `Grid` of a regular series, whose rows then have a `time` (T,).
+        calendar: That of a regular series, whose rows then have a `time` (T,).
         own_scale: Whether each series is on the scale of its own past. The float64 `observed`
-            (T, K) then holds its values or NaN, and `values` ends in zeros for the head to fill.
+            (T, K) then holds its values or NaN.
+        seasonal_slots: By a series' place among the K, the columns of `values` that are zeros
+            until the head puts its seasonal features there.
     """
 
     names: list[str]
@@ -155,10 +170,26 @@ class NextNumbers(Target):
     is_input: bool
     own_scale: bool = False
     known: dict[str, int] = field(default_factory=dict)
-    calendar: Any = None
+    calendar: Calendar | None = None
+    seasonal_slots: dict[int, np.ndarray] = field(default_factory=dict)
 
     noun = "the next row's numbers"
     is_next = True
+
+    def observed(self, corpus: Corpus) -> np.ndarray:
+        """(N, K) each row's values, with NaN where one is missing."""
+        tokens = corpus.tokens
+        if self.own_scale:
+            return tokens["observed"]
+        missing = tokens["missing"][:, self.columns] if self.is_input else tokens["past"][:, 1:]
+        standard = tokens["values" if self.is_input else "past"][:, self.columns]
+        mean, deviation = self.scale
+        return np.where(missing, np.nan, standard * deviation + mean)
+
+    def last_values(self, corpus: Corpus) -> np.ndarray:
+        """(N, K) the last known values. A series on its own scale has none before its first."""
+        before = np.nan if self.own_scale else self.scale[0]
+        return filled_forward(self.observed(corpus).copy(), corpus.offsets, before)
 
 
 @dataclass(frozen=True)

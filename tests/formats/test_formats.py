@@ -93,6 +93,18 @@ def test_a_run_from_before_beam_search_can_use_it(unpack, cli):
     assert [word["word"] for word in wide["words"]] == wide["prediction"].split()
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_pictures")
+def test_fine_tuning_keeps_the_head_of_a_forecasting_run(unpack, cli):
+    unpack(ARCHIVES[1])
+    data = "dataset=table", "dataset.root=samples/table/stays.csv", "dataset.columns.label=pulse"
+    model = "model=mingru", "model.hidden_size=8", "model.num_layers=2", "task.embedding_size=4"
+    start = "init_from=runs/table-forecasting", "trainer.max_steps=1", "hydra.run.dir=tuned"
+    done = cli(*data, *model, "task=forecasting", *start)
+    assert done.code == 0, done.err
+    assert "table-forecasting.\n" in done.err  # A new part would be named before the full stop.
+
+
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
 def test_a_sampler_resumes(archive):
     batches, stored = sampler(), expected(archive)

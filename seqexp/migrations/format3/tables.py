@@ -20,7 +20,7 @@ def migrate(run: StoredRun) -> None:
     codec = run.checkpoint["codec"]
     if codec.keys() >= _SERIES_FIELDS:
         codec.setdefault("ids", False)
-        codec |= {"known": [], "grid": None, "scales_each": False}
+        codec |= {"known": [], "grid": None, "scales_each": False, "seasonal": []}
         codec["targets"] = [
             *_targets(codec.pop("labels"), "", codec["label_column"] or "label"),
             *_targets(codec.pop("tags"), "Token", codec["label_column"] or "tag"),

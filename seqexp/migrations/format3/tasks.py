@@ -73,6 +73,8 @@ def _task_section(run: StoredRun, task: str) -> None:
         run.fill("task", {"embedding_size": 16})
     if task == "Forecasting":
         run.fill("task", {"origins": "all", "quantiles": None})
+        if not config["task"].get("horizon") and not config["task"]["quantiles"]:
+            config["task"]["quantiles"] = "auto"  # It means the same, so init_from keeps the head.
         run.keep(["task.quantiles", "task.suggests"])
         run.keep(["dataset.suggests.epochs", "dataset.suggests.min_steps"])
     if task in ("LogNormal", "RMTPP"):

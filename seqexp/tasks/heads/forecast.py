@@ -5,7 +5,7 @@ value, in the data's unit, so that float32 holds it precisely whatever the size 
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,15 +19,10 @@ from seqexp.batching.batch import Batch
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextNumbers
-from seqexp.data.scaling import (
-    FEATURES,
-    LEAST_SEASONAL_SHARE,
-    SEASONAL_FEATURES,
-    RunningScale,
-    filled_forward,
-)
+from seqexp.data.scaling import FEATURES, LEAST_SEASONAL_SHARE, SEASONAL_FEATURES, RunningScale
 from seqexp.errors import some
-from seqexp.tasks.baselines.seasonal import find_season, seasonal_errors, seasonal_naive
+from seqexp.tasks.baselines.naive import NaiveForecast
+from seqexp.tasks.baselines.seasonal import find_season, seasonal_errors
 from seqexp.tasks.heads.anchor import SeasonalAnchor
 from seqexp.tasks.heads.head import TokenHead
 from seqexp.tasks.heads.known import KnownAhead
@@ -39,7 +34,6 @@ from seqexp.tasks.protocols import Baseline
 log = logging.getLogger(__name__)
 
 _RELATIVE = FEATURES + SEASONAL_FEATURES
-_BLOCK_VALUES = 1 << 25
 
 
 class ForecastHead(TokenHead):
@@ -60,7 +54,7 @@ class ForecastHead(TokenHead):
     period = 1
     """The season that the model uses, which may have been found in the training split."""
     has_quantiles = False
-    levels: list[float]
+    levels: Sequence[float] = (0.5,)
     columns: Tensor
 
     def __init__(self, target: NextNumbers, size: int) -> None:
@@ -106,7 +100,7 @@ class ForecastHead(TokenHead):
         The layer's output is in units of `spread` (N, K), which only the past decides. The loss
         is in units of `unit` (N, K), which is one for a whole series and never moves a forecast.
         """
-        last = self.last_values(corpus)
+        last = self.target.last_values(corpus)
         following = corpus.tokens["next"] * self.deviation + self.mean
         if self.target.own_scale:
             following = np.where(np.isnan(following), np.nan, np.roll(last, -1, axis=0))
@@ -128,13 +122,12 @@ class ForecastHead(TokenHead):
         return replace(corpus, tokens=corpus.tokens | fields)
 
     def _on_own_scale(self, corpus: Corpus, scale: RunningScale) -> dict[str, Any]:
-        spread, relative = scale(self.observed(corpus), corpus.offsets)
+        spread, relative = scale(self.target.observed(corpus), corpus.offsets)
         inputs = corpus.tokens[self.history_field].copy()
         # Without the level, a series of a size that training never had is nothing new.
         inputs[:, self.target.columns] = 0
-        if self.target.is_input:
-            seasonal = relative[..., FEATURES:].reshape(corpus.size, -1)
-            inputs[:, -seasonal.shape[1] :] = seasonal
+        for column, slots in self.target.seasonal_slots.items():
+            inputs[:, slots] = relative[:, column, FEATURES:]
         relative = relative.reshape(corpus.size, -1)
         return {self.history_field: inputs, "spread": spread, "relative": relative}
 
@@ -143,8 +136,8 @@ class ForecastHead(TokenHead):
         units = np.tile(self.deviation, (len(corpus), 1))
         if not self.target.own_scale:
             return units
-        observed = self.observed(corpus)
-        sums, _ = seasonal_errors(corpus, self.last_values(corpus), 1)
+        observed = self.target.observed(corpus)
+        sums, _ = seasonal_errors(corpus, self.target.last_values(corpus), 1)
         changes = np.add.reduceat(~np.isnan(observed), corpus.offsets[:-1], dtype=np.int64) - 1
         units = np.where(sums > 0, sums / changes.clip(1), units)
         sums, counts = seasonal_errors(corpus, observed, season)
@@ -155,7 +148,7 @@ class ForecastHead(TokenHead):
         """(N, K) the known values that are never scored: earlier splits', and each first row."""
         unscored = np.isnan(np.roll(corpus.tokens["next"], 1, axis=0))
         unscored[corpus.offsets[:-1]] = True
-        return np.where(unscored, self.observed(corpus), np.nan)
+        return np.where(unscored, self.target.observed(corpus), np.nan)
 
     def is_origin(self, corpus: Corpus) -> np.ndarray:
         """(N,) true from the history's last row on. An earlier origin's future was trained on."""
@@ -199,63 +192,21 @@ class ForecastHead(TokenHead):
         }
         return {name: corpus.by_sequence(term.sum(axis=1)).sums() for name, term in terms.items()}
 
-    def observed(self, corpus: Corpus) -> np.ndarray:
-        """(N, K) each row's values, with NaN where one is missing."""
-        tokens, target = corpus.tokens, self.target
-        if target.own_scale:
-            return tokens["observed"]
-        missing = tokens["missing"][:, target.columns] if target.is_input else tokens["past"][:, 1:]
-        standard = tokens[self.history_field][:, target.columns]
-        return np.where(missing, np.nan, standard * self.deviation + self.mean)
-
-    def last_values(self, corpus: Corpus) -> np.ndarray:
-        """(N, K) the last known values. A series on its own scale has none before its first."""
-        before = np.nan if self.target.own_scale else self.mean
-        return filled_forward(self.observed(corpus).copy(), corpus.offsets, before)
-
     def in_units(self, corpus: Corpus, changes: np.ndarray, origins: np.ndarray) -> np.ndarray:
         """(n, H, Q, K) the forecasts from some origins. Without a value they are the mean."""
-        last = self.last_values(corpus)[origins]
+        last = self.target.last_values(corpus)[origins]
         last = np.where(np.isnan(last), self.mean, last)
         return last[:, None, None] + changes[origins].swapaxes(2, 3)
 
-    def naive_points(self, corpus: Corpus, season: int | None, origins: np.ndarray) -> np.ndarray:
-        """(n, H, K, 1) changes to the values a season before, or with None to the mean."""
-        last = self.last_values(corpus)
-        if season:
-            naive = seasonal_naive(corpus, last, origins, season, self.horizon)
-        else:
-            naive = self._means(corpus)[origins, None].repeat(self.horizon, axis=1)
-        return np.nan_to_num(naive - last[origins, None])[..., None]
-
-    def _means(self, corpus: Corpus) -> np.ndarray:
-        """(N, K) each series' mean so far, or on a shared scale the training mean."""
-        import pandas as pd
-
-        if not self.target.own_scale:
-            return np.tile(self.mean, (corpus.size, 1))
-        sequence = np.arange(len(corpus)).repeat(corpus.lengths)
-        return np.asarray(pd.DataFrame(self.observed(corpus)).groupby(sequence).expanding().mean())
-
-    def naive_gaps(self, train: Corpus | None, season: int | None) -> np.ndarray:
-        """(H, K, Q) how far each quantile lies from a naive forecast, in units of `spread`."""
-        return np.zeros((self.horizon, len(self.mean), 1))
-
-    def naive_scores(self, train: Corpus | None, corpus: Corpus, season: int | None) -> Scores:
-        """Without `train`, there are no quantiles."""
-        gaps, origins = self.naive_gaps(train, season), np.flatnonzero(corpus.tokens["next_count"])
-        changes = np.zeros((corpus.size, *gaps.shape), np.float32)
-        for block in np.array_split(origins, 1 + len(origins) * gaps.size // _BLOCK_VALUES):
-            spread = corpus.tokens["spread"][block, None, :, None]
-            changes[block] = self.naive_points(corpus, season, block) + spread * gaps
-        return {"change": changes}
+    def naive_scores(self, train: Corpus, corpus: Corpus, season: int | None) -> Scores:
+        return NaiveForecast(self.target, self.horizon, season).scores(corpus, train, self.levels)
 
     def naive_season(self, train: Corpus) -> int:
         """The season of the seasonal naive forecast, or 1 if there is none."""
         units = self._units(train, 1).repeat(train.lengths, axis=0)
-        following = np.roll(self.observed(train), -1, axis=0)
+        following = np.roll(self.target.observed(train), -1, axis=0)
         following[train.offsets[1:] - 1] = np.nan
-        return find_season(train, self.last_values(train) / units, following / units) or 1
+        return find_season(train, self.target.last_values(train) / units, following / units) or 1
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
         return "last value", self.outputs(corpus, self.naive_scores(train, corpus, 1))
@@ -273,7 +224,7 @@ class ForecastHead(TokenHead):
         sequence = int(self.targets(corpus).argmax())
         rows = np.arange(*corpus.offsets[sequence : sequence + 2])
         draw_bands(
-            self.observed(corpus)[rows],
+            self.target.observed(corpus)[rows],
             self.in_units(corpus, scores["change"], rows),
             np.flatnonzero(corpus.tokens["next_count"][rows]),
             self.levels if self.has_quantiles else [],
@@ -285,16 +236,17 @@ class ForecastHead(TokenHead):
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """The values that follow each sequence's origin."""
-        observed = corpus.by_sequence(self.observed(corpus))
+        observed = corpus.by_sequence(self.target.observed(corpus))
         origins, times = self.known.origins(corpus, observed.values)
         forecasts = self.in_units(corpus, score()["change"], origins)
         for sequence, forecast in enumerate(forecasts):
             values = observed[sequence]
             if (self.target.known or not self.target.is_input) and np.isnan(values).all():
                 yield no_history(corpus, sequence, self.target.names[0])
+            elif self.target.known and (error := self.known.shortfall(corpus, sequence, values)):
+                yield {"error": error}
             else:
-                error = self.target.known and self.known.shortfall(corpus, sequence, values)
-                yield {"error": error} if error else self.prediction(forecast, times[sequence])
+                yield self.prediction(forecast, times[sequence])
 
     def prediction(self, forecast: np.ndarray, times: list[Any]) -> dict[str, Any]:
         """From (H, Q, K) values, and their H times if they have any."""

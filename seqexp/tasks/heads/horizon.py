@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,17 +16,14 @@ from seqexp.data.kinds import NextNumbers
 from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import summarise
 from seqexp.settings import AUTO, Count
+from seqexp.tasks.baselines.naive import NaiveForecast
 from seqexp.tasks.baselines.seasonal import seasonal_errors
 from seqexp.tasks.heads.forecast import ForecastHead
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.plots.horizon import draw_steps
 from seqexp.utils.declarations import declares
-from seqexp.utils.randomness import generator
 
 log = logging.getLogger(__name__)
-
-_MOST_ORIGINS = 20_000
-"""A baseline takes its quantiles from so many training origins."""
 
 
 class HorizonLayer(nn.Linear):
@@ -38,11 +35,11 @@ class HorizonLayer(nn.Linear):
 
     levels: Tensor
     seasons: Tensor
-    """The seasons of MASE and of the seasonal naive baseline. 1 is none."""
+    """The season of MASE, and that of the model and the seasonal naive baseline. 1 is none."""
     naive_error: Tensor
     """(K,) the scale of MASE over all training sequences together, in their deviations."""
 
-    def __init__(self, size: int, horizon: int, columns: int, levels: list[float]) -> None:
+    def __init__(self, size: int, horizon: int, columns: int, levels: Sequence[float]) -> None:
         super().__init__(size, horizon * columns * len(levels))
         self.shape = (horizon, columns, len(levels))
         self.wanted = levels
@@ -121,17 +118,21 @@ class HorizonHead(ForecastHead):
         self.period = int(self.output.seasons[1])
 
     def is_origin(self, corpus: Corpus) -> np.ndarray:
-        """A split that follows earlier rows may have one origin for each series."""
+        """A split that follows earlier rows may have one origin for each series.
+
+        It lies a horizon before the series' last target, but never within the history.
+        """
         every = super().is_origin(corpus)
         starts, rows = corpus.offsets[:-1], np.arange(corpus.size)
-        first = starts + np.add.reduceat(~every, starts, dtype=np.int64)
-        has_target = ~np.isnan(corpus.tokens["next"]).all(axis=1)
-        last = np.maximum.reduceat(rows * has_target, starts) + 1 - self.horizon
-        earliest = np.minimum.reduceat(np.where(has_target, rows, corpus.size), starts)
-        is_single = self.origins == "last" or (self.origins is None and (last <= earliest).all())
-        if not is_single or (first == starts).all():
+        history_end = starts + np.add.reduceat(~every, starts, dtype=np.int64)
+        if self.origins == "all" or (history_end == starts).all():
             return every
-        return rows == np.maximum(first, last).repeat(corpus.lengths)
+        has_target = ~np.isnan(corpus.tokens["next"]).all(axis=1)
+        first = np.minimum.reduceat(np.where(has_target, rows, corpus.size), starts)
+        last = np.maximum.reduceat(np.where(has_target, rows, 0), starts)
+        if self.origins is None and (last - first >= self.horizon).any():
+            return every
+        return rows == np.maximum(history_end, last + 1 - self.horizon).repeat(corpus.lengths)
 
     def make_layer(self, size: int, columns: int) -> nn.Linear:
         return HorizonLayer(size, self.horizon, columns, self.levels)
@@ -143,13 +144,13 @@ class HorizonHead(ForecastHead):
                 f"task.horizon={self.horizon} needs a training sequence of more rows than that, "
                 f"and the longest has {longest:,}. Lower it."
             )
-        naive_season = self.season or 1
-        if naive_season == 1:
-            naive_season = super().naive_season(train)
-        season = self.season or naive_season
-        sums, counts = seasonal_errors(train, self.observed(train), season)
-        self.output.seasons.copy_(torch.tensor([season, naive_season]))
-        self._recall_period()
+        # A season of 1 is MASE's alone, so the model still looks for one.
+        self.period = self.season or 1
+        if self.period == 1:
+            self.period = super().naive_season(train)
+        season = self.season or self.period
+        sums, counts = seasonal_errors(train, self.target.observed(train), season)
+        self.output.seasons.copy_(torch.tensor([season, self.period]))
         pooled = sums.sum(axis=0) / counts.sum(axis=0).clip(1) / self.deviation
         self.output.naive_error.copy_(torch.tensor(pooled))
         how = "task.season" if self.season else "from the training split; task.season sets it"
@@ -161,7 +162,7 @@ class HorizonHead(ForecastHead):
         sums, counts = seasonal_errors(corpus, self.history(corpus), season)
         other = self.output.naive_error.cpu().numpy() * self.deviation
         if self.target.own_scale:
-            all_sums, all_counts = seasonal_errors(corpus, self.observed(corpus), season)
+            all_sums, all_counts = seasonal_errors(corpus, self.target.observed(corpus), season)
             other = all_sums / all_counts.clip(1)
         return np.where(counts > 0, sums / counts.clip(1), other), counts > 0
 
@@ -199,7 +200,7 @@ class HorizonHead(ForecastHead):
         """For each step ahead in turn, each sequence's sums. `changes` may have one quantile."""
         sequence_of = np.arange(len(corpus)).repeat(corpus.lengths)
         scales, _ = self._scales(corpus)
-        last, origins = self.last_values(corpus), np.flatnonzero(corpus.tokens["next_count"])
+        last, origins = self.target.last_values(corpus), np.flatnonzero(corpus.tokens["next_count"])
         for step in range(self.horizon):
             true = corpus.tokens["ahead"][:, step]
             among, column = np.nonzero(~np.isnan(true[origins]))
@@ -243,21 +244,6 @@ class HorizonHead(ForecastHead):
     def naive_season(self, train: Corpus) -> int:
         return self.period
 
-    def naive_gaps(self, train: Corpus | None, season: int | None) -> np.ndarray:
-        """The quantiles of the naive forecast's training errors, which never cross the median."""
-        if train is None or len(self.levels) == 1:
-            return super().naive_gaps(train, season)
-        origins = np.flatnonzero(train.tokens["next_count"])
-        if len(origins) > _MOST_ORIGINS:
-            origins = generator(0, 0, "origins").choice(origins, _MOST_ORIGINS, replace=False)
-        errors = train.tokens["ahead"][origins] - self.naive_points(train, season, origins)[..., 0]
-        spread = train.tokens["spread"][origins, None]
-        errors /= np.where(spread > 0, spread, np.nan)
-        errors[:, np.isnan(errors).all(axis=0)] = 0
-        side = np.sign(np.array(self.levels) - 0.5)
-        quantiles = np.moveaxis(np.nanquantile(errors, self.levels, axis=0), 0, 2)
-        return np.asarray(side * (side * quantiles).clip(0))
-
     def draw(self, corpus: Corpus, scores: Scores, folder: Path) -> None:
         super().draw(corpus, scores, folder)
         if self.horizon == 1:
@@ -268,7 +254,7 @@ class HorizonHead(ForecastHead):
             seasons["seasonal naive"] = self.period
         curves = {"model": self._metrics_by_step(corpus, scores["change"])}
         for name, season in seasons.items():
-            naive = self.naive_scores(None, corpus, season)
+            naive = NaiveForecast(self.target, self.horizon, season).scores(corpus, corpus, [0.5])
             curves[name] = self._metrics_by_step(corpus, naive["change"])
         unit = self.target.names[0] if len(self.target.names) == 1 else "training deviations"
         draw_steps(curves, self.levels[-1] - self.levels[0], unit, folder / "steps.png")

@@ -35,6 +35,7 @@ def draw_bands(
         true: (T, K) its values.
         forecasts: (T, H, Q, K) from each row, of which the `origins` are scored.
         levels: The quantiles' levels, if there are any.
+        times: (T,) those of a series that has a calendar.
     """
     names = target.names[:_MOST_COLUMNS]
     horizon = forecasts.shape[1]
@@ -69,8 +70,10 @@ def draw_bands(
             axes.set_ylabel(caption(name, 20))
         panels[0].set_title(f"Test sequence {caption(sequence, 60)}")
         ticks = rows[len(rows) // 8 :: len(rows) // 4 + 1]
-        marks = ticks + 1 if times is None else target.calendar.written(times[ticks])
-        panels[-1].set(xticks=ticks + 1, xticklabels=marks, xlabel="row" if times is None else "")
+        if target.calendar and times is not None:
+            panels[-1].set_xticks(ticks + 1, target.calendar.written(times[ticks]))
+        else:
+            panels[-1].set(xticks=ticks + 1, xlabel="row")
         handles, labels = panels[0].get_legend_handles_labels()
         once = dict(zip(labels, handles, strict=True))
         figure.legend(once.values(), once, loc="outside lower center", ncols=5, frameon=False)

@@ -95,3 +95,26 @@ def test_the_anchor_copies_a_regular_series_precisely(sized, horizon):
         parameter.data.zero_()
     errors = scored(task, data).outputs["absolute_error"] / horizon
     assert (errors < [1e-5, 1e-14]).all()
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_forecasters_backbone_fits_other_columns_and_other_tasks(tmp_path, capsys):
+    rows = pd.DataFrame(random.normal(size=(360, 3)), columns=list("xyz"))
+    rows = rows.assign(id=np.arange(360) // 12, time=np.arange(360) % 12)
+    labelled = rows.assign(label=np.where(rows["id"] % 2, "odd", "even"))
+
+    def fit(name, data, *settings):
+        small = "model=lstm", "model.hidden_size=4", "trainer.epochs=1", "trainer.refit=false"
+        return seqexp.fit(*small, *settings, data=data, run_dir=tmp_path / name).module
+
+    weights = fit("all", rows, "task=forecasting").backbone.layers[0].weight_ih_l0
+    start = f"init_from={tmp_path / 'all'}", "freeze=[backbone]"
+    classifier = fit("classes", labelled, "task=classification", *start)
+    assert classifier.backbone.layers[0].weight_ih_l0.equal(weights)
+    one = fit("one", rows, "task=forecasting", "dataset.forecast=[y]", *start)
+    assert one.head.target.seasonal_slots[0].tolist() == [-8, -7, -6, -5]  # Those of z follow.
+    assert "one scale for all series" not in capsys.readouterr().err
+
+    fit("shared", rows, "task=forecasting", "dataset.own_scale=false")
+    fit("still shared", rows, "task=forecasting", f"init_from={tmp_path / 'shared'}")
+    assert "one scale for all series" in capsys.readouterr().err

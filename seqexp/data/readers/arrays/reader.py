@@ -49,7 +49,7 @@ class Arrays(SeriesReader):
 
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet, NextSymbol)
     stand_in = "simulated vibration of machines"
-    version = 6
+    version = 7
     _exact_labels = False
     """Whether a header that has been read tells classes apart by their spelling alone."""
 

@@ -4,6 +4,7 @@ Each target that the data allows is there, so one cache serves all those tasks. 
 never share a field.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
@@ -44,6 +45,8 @@ from seqexp.data.targets import (
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError, some
 
+log = logging.getLogger(__name__)
+
 _FOR_TOKENS = (
     "For a label in each row, use task=tagging or task=token_regression, and for the next row's, "
     "task=next_tag or task=forecasting."
@@ -69,6 +72,8 @@ class SeriesCodec(BatchCodec):
         known: Those of `numeric` and then of `categorical` that are known in advance.
         grid: The fields of the `Grid` whose absent rows are filled in, if any.
         scales_each: Whether each series is also given, and forecast, on the scale of its own past.
+        seasonal: The series that have seasonal features at the end of `values`. Fine-tuning keeps
+            them whatever it forecasts, so that the backbone fits.
     """
 
     numeric: list[str]
@@ -88,6 +93,7 @@ class SeriesCodec(BatchCodec):
     known: list[str]
     grid: dict[str, Any] | None
     scales_each: bool
+    seasonal: list[str]
 
     input_kind = TableRows
     target_kinds = (Class, Number, TokenClass, TokenNumber, NextClass, NextNumbers)
@@ -115,18 +121,12 @@ class SeriesCodec(BatchCodec):
         """Where the forecast columns lie in `past`, if the label is forecast, or in `values`."""
         return [0] if self.forecasts_label else [self.numeric.index(n) for n in self.forecast]
 
-    @property
-    def seasonal_columns(self) -> int:
-        """The last columns of `values`. They are zeros, until a head that knows the season fills
-        them, so that a forecasting run's backbone fits other tasks too."""
-        is_input = self.scales_each and not self.forecasts_label
-        return SEASONAL_FEATURES * len(self.forecast) if is_input else 0
-
     def declare_input(self) -> TableRows:
         masked_columns = len(self.numeric) + (self.gap_scale is not None)
         cyclic_columns = 2 * len(_PERIODS) if self.cycles else 0
         relative_columns = FEATURES * len(self.numeric) if self.scales_each else 0
-        size = 2 * masked_columns + cyclic_columns + relative_columns + self.seasonal_columns
+        seasonal_columns = SEASONAL_FEATURES * len(self.seasonal)
+        size = 2 * masked_columns + cyclic_columns + relative_columns + seasonal_columns
         return TableRows(size, list(map(len, self.symbols)))
 
     def declare_target(self, kind: type[Target]) -> Target:
@@ -145,12 +145,19 @@ class SeriesCodec(BatchCodec):
             scale = np.array([[label.mean], [label.deviation]])
         else:
             scale = np.array([self.mean, self.deviation])[:, self.forecast_columns]
-        is_input = not self.forecasts_label
         counts = dict(zip(self.categorical, map(len, self.symbols), strict=True))
-        known = {name: counts.get(name, 0) for name in self.known}
-        grid = Grid(**self.grid) if self.grid else None
-        columns = self.forecast_columns
-        return NextNumbers(self.forecast, scale, columns, is_input, self.scales_each, known, grid)
+        from_end = np.arange(-SEASONAL_FEATURES * len(self.seasonal), 0)
+        slots = dict(zip(self.seasonal, from_end.reshape(-1, SEASONAL_FEATURES), strict=True))
+        return NextNumbers(
+            self.forecast,
+            scale,
+            self.forecast_columns,
+            is_input=not self.forecasts_label,
+            own_scale=self.scales_each,
+            known={name: counts.get(name, 0) for name in self.known},
+            calendar=Grid(**self.grid) if self.grid else None,
+            seasonal_slots={n: slots[s] for n, s in enumerate(self.forecast) if s in slots},
+        )
 
     def inspect(self, corpus: Corpus, split: str, kind: type[Target]) -> None:
         if kind not in (Class, Number, LabelSet, Transcript):
@@ -237,6 +244,11 @@ class SeriesCodec(BatchCodec):
         known = [name for name in (*self.numeric, *self.categorical) if name in fresh.known]
         if new := sorted(set(fresh.known) - set(known)):
             raise SeqexpError(f"The run in init_from lacks {some(new)}. Train it with that input.")
+        if fresh.scales_each and not self.scales_each:
+            log.warning(
+                "The run in init_from has one scale for all series, and so has this one. If their "
+                "sizes differ, start from a forecasting run with dataset.own_scale=true."
+            )
         grid = fresh.grid
         if grid and grid["periods"] and self.grid:  # The head has weights for these periods.
             grid = grid | {"periods": self.grid["periods"]}
@@ -400,7 +412,7 @@ class SeriesEncoder:
         tokens = {}
         if values is not None:
             relative = self._scales(series, batch.offsets).relative.reshape(len(series), -1)
-            seasonal = np.zeros((len(series), codec.seasonal_columns), np.float32)
+            seasonal = np.zeros((len(series), SEASONAL_FEATURES * len(codec.seasonal)), np.float32)
             tokens["values"] = np.hstack([values, relative, seasonal])
         if codec.forecasts_label:
             tokens["observed"] = numbers_among(batch.tags)[:, None].astype(float)

@@ -95,6 +95,7 @@ class SeriesFitter:
         if self.label_column is not None:
             has_numbers = any(isinstance(target, TokenNumber) for target in targets)
             forecast = [self.label_column] if survey.tags_change and has_numbers else []
+        forecast = self._chosen(forecast, names[kept].tolist())
         return SeriesCodec(
             numeric=names[kept].tolist(),
             mean=np.array(mean)[kept].tolist(),
@@ -109,10 +110,11 @@ class SeriesFitter:
             roles=list(self.roles),
             label_column=self.label_column,
             targets=[target.stored() for target in targets],
-            forecast=self._chosen(forecast, names[kept].tolist()),
+            forecast=forecast,
             known=known,
             grid=asdict(grid if self.cycles else replace(grid, periods=[])) if grid else None,
             scales_each=self.own_scale,
+            seasonal=forecast if self.own_scale and forecast != [self.label_column] else [],
         )
 
     def _batches(self, train: Iterable[Record]) -> Iterator[SeriesBatch]:

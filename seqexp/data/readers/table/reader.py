@@ -69,7 +69,7 @@ class Table(SeriesReader):
     codec_type = SeriesCodec
     label_kinds = (LabelSet, Transcript, TokenLabelSet, NextLabelSet)
     stand_in = "simulated vital signs of hospital stays"
-    version = 6
+    version = 7
 
     def __post_init__(self) -> None:
         self.grouped_by = self.columns.group or "group"
