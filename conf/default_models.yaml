@@ -9,6 +9,7 @@ by_dataset_and_task:
 # A command that sets one of these keys, or a key within one, is about a network that is trained by
 # gradient. It gets lstm too.
 unless_given:
+  cnn: [model._target_, encoder._target_]  # a user's class expects neither its keys nor its eps
   rocket:
     [model, optim, encoder, freeze, init_uniform, init_zero, task.shortcut, task.input_dropout,
      dataset.suggests, trainer.epochs, trainer.total_tokens, trainer.max_steps, trainer.patience,

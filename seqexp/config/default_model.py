@@ -39,8 +39,6 @@ def register_default_model(overrides: Sequence[str], folder: Path | None = None)
     defaults = {_GENERAL, *(model for tasks in table.values() for model in tasks.values())}
 
     def default_model(dataset: str, task: str) -> str:
-        if "model._target_" in given:  # The class is written for the keys of this model.
-            return _GENERAL
         usual = table.get(dataset, {}).get(task, _GENERAL)
         if any(is_under(key, ["experiment", *unless_given.get(usual, ())]) for key in given):
             usual = _GENERAL

@@ -75,7 +75,7 @@ class CNN(PoolingBackbone):
 
     def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         bag, x = x.split([self.bag_size, x.shape[-1] - self.bag_size], dim=-1)
-        after = []
+        after: list[Tensor] = []
         for layer, past in zip(self.layers, state or [None] * len(self.layers), strict=True):
             x = self.dropout(x) if after else x
             taps, past = sequences.taps(x, past, self.history, 1)

@@ -38,13 +38,14 @@ class DocumentHead(SequenceLabelHead):
         sizes: bool = True,
         shortcut: bool = False,
     ) -> None:
-        assert isinstance(upstream.source, Sentences)
+        source = upstream.source
+        assert isinstance(source, Sentences)
         pooling = None
         if upstream.pooling is None or not upstream.pooling.nests:
             upstream = replace(upstream, pooling=None)
-            pooling = HierarchicalPooling(upstream.source, size, upstream.make_backbone)
+            pooling = HierarchicalPooling(source, size, upstream.make_backbone)
         size = upstream.pooled_size(size) if pooling is None else pooling.output_size
-        size += upstream.source.sizes if sizes else 0
+        size += source.sizes if sizes else 0
         super().__init__(DocumentScorer(target), size, upstream, shortcut)
         self.pooling, self.with_sizes = pooling, sizes
 
