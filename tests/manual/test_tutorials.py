@@ -40,7 +40,7 @@ def follow(cli, capsys, monkeypatch):
     """Returns the outcome of each seqexp command and Python block, and the script's variables."""
     monkeypatch.setattr(sys, "path", [*sys.path])
 
-    def run(name, smaller=()):
+    def run(name, smaller=(), only_with="dataset="):
         outcomes, variables = [], {}
         for language, text in pages.blocks(pages.DOCS / "tutorials" / name):
             if path := pages.file_name(text):
@@ -53,8 +53,8 @@ def follow(cli, capsys, monkeypatch):
                     if (words := pages.arguments(line)) is None:
                         subprocess.run(line, shell=True, check=True)
                     else:
-                        takes_config = any(word.startswith("dataset=") for word in words)
-                        outcomes.append(cli(*words, *(smaller if takes_config else ())))
+                        shrinks = any(word.startswith(only_with) for word in words)
+                        outcomes.append(cli(*words, *(smaller if shrinks else ())))
             elif language == "text":
                 printed = outcomes[-1].err + outcomes[-1].out
                 forms = list(map(form_of, printed.splitlines()))
@@ -116,7 +116,7 @@ def write_vowels(folder):
 
 def test_corpus_to_table(follow, tmp_path):
     write_vowels(tmp_path / "JapaneseVowels")
-    outcomes, _ = follow("corpus-to-table.md", ["trainer.max_steps=2"])
+    outcomes, _ = follow("corpus-to-table.md", ["trainer.max_steps=2"], only_with="model=")
     assert {outcome.code for outcome in outcomes} == {0}
     page = pages.DOCS / "tutorials/corpus-to-table.md"
     named = [span for span in pages.code_spans(page) if span.startswith("outputs/")]
