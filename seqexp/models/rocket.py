@@ -6,7 +6,6 @@ The statistics follow MiniRocket (Dempster et al., 2021), MultiRocket (Tan et al
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
@@ -75,6 +74,7 @@ class Rocket(FeatureMap):
         # The widest kernel's reach in tokens, or 0 before `adapt`.
         self.register_buffer("span", torch.tensor(0))
         self._spread(0)
+        self.register_load_state_dict_post_hook(Rocket._loaded)
 
     def _spread(self, span: int) -> None:
         """The dilations are kept on the host, so that no step waits to read them."""
@@ -82,10 +82,8 @@ class Rocket(FeatureMap):
         self.dilations = np.geomspace(1, widest, _DILATIONS).round().astype(int).tolist()
         self.history = (_TAPS - 1) * widest
 
-    def _load_from_state_dict(self, weights: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(weights, prefix, *args, **kwargs)
-        if prefix + "span" in weights:
-            self._spread(int(weights[prefix + "span"]))
+    def _loaded(self, _keys: object) -> None:
+        self._spread(int(self.span))
 
     def state_shapes(self) -> State:
         return Size([self.orders, self.sizes[1], self.history]), Size([1, 1])
