@@ -101,7 +101,7 @@ class SeriesReader(Reader):
         if codec.gap_scale and any(
             r.data.times is None or r.data.dated != codec.dated for r in test
         ):
-            return records  # Encoding them says what is wrong.
+            return records  # The codec refuses them.
         if self.outlook and self.outlook.last and "test" in codec.settled.get("last_horizon", ()):
             batches = list(SeriesBatch.gather(test))
             ends = SeriesEnds(batches, self._targets, Grid(**codec.grid) if codec.grid else None)
