@@ -1,6 +1,7 @@
 """Fine-tuning: a new run that starts from an old run's best checkpoint."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -43,6 +44,18 @@ class Transfer:
                 f"{self._chose('dataset', 'task')}."
             ) from error
 
+    def refuse_seen_test(self, reader: Reader, data: Data) -> None:
+        """A split by time follows the horizon, so on the same files a test may begin earlier."""
+        then = self.checkpoint["codec"].get("settled", {})
+        same_files = self.checkpoint["data"]["source"] == data.source
+        is_seen = same_files and _start_of_test(data.codec.settled) < _start_of_test(then)
+        if is_seen and not reader.allow_repeats:
+            raise SeqexpError(
+                f"This run's test begins earlier than that of init_from={self.path}, which has "
+                "learned from the rows between. Give both runs the same task.horizon or the same "
+                "dataset.cutoffs. To test on those rows anyway, set dataset.allow_repeats=true."
+            )
+
     def log_overruled(self, reader: Reader, codec: Codec) -> None:
         """Name the dataset's settings that the old run's codec overrules."""
         old = self.config["dataset"]
@@ -83,9 +96,7 @@ class Transfer:
     def hold_out_validation(self, task: Task, data: Data, config: Mapping[str, Any]) -> None:
         """If the old run was refitted on these very files, go back to its weights from before."""
         if "first_stage" in self.checkpoint and self.checkpoint["data"]["source"] == data.source:
-            log.info(
-                "That run was refitted on this validation split, so the first stage undoes that."
-            )
+            log.info("That run was refitted on these files. Validation uses its earlier weights.")
             self.checkpoint = first_stage(self.checkpoint)
             self.load(task, data.codec, config)
             task.objective.fit_scoring(data.splits["train"])
@@ -104,6 +115,14 @@ class Transfer:
             f"{there} there and {here} here. That run had "
             f"{self._chose('encoder', 'model')} {sizes}."
         )
+
+
+def _start_of_test(settled: Mapping[str, Any]) -> float:
+    """The earliest time that a test scores, or NaN if the series are not split by time."""
+    start = settled.get("test_from")
+    if start is None:
+        return math.nan
+    return float(min(start.values()) if isinstance(start, dict) else start)
 
 
 def freeze(task: Task, parts: Sequence[str]) -> None:

@@ -24,9 +24,7 @@ def check_and_describe(
     """Returns the part of the result that is known before training."""
     strategy, train = experiment.strategy, data.splits["train"]
     notes = _inspect_splits(data, task)
-    if not experiment.reader.allow_repeats:
-        refuse_mostly_repeats(data, task.objective)
-    _check_batching(experiment, train, task)
+    check_training_split(experiment, data, task)
 
     log.info("%s", describe_data(data, notes))
     seen = view(train, data.codec, strategy, task.objective)
@@ -54,36 +52,11 @@ def check_and_describe(
     return known
 
 
-def check_refit(experiment: Experiment, both: Data, task: Task) -> None:
-    """Refuse now what the second stage could not train on."""
-    train = both.splits["train"]
-    try:
-        task.inspect_split(train, "train")
-        _check_batching(experiment, train, task)
-        if not experiment.reader.allow_repeats:
-            refuse_mostly_repeats(both, task.objective)
-    except SeqexpError as error:
-        raise SeqexpError(
-            f"{error} Here the validation split counts as training data, since the run refits on "
-            "it. trainer.refit=false keeps it out."
-        ) from error
-    log.info("A refit on training and validation data will follow (trainer.refit).")
-
-
-def _inspect_splits(data: Data, task: Task) -> dict[str, dict[str, int]]:
-    """The data's notes, with what the task counts in each split."""
-    notes = {where: dict(counts) for where, counts in data.notes.items()}
-    for split, corpus in data.splits.items():
-        counts = task.inspect_split(corpus, split)
-        if counts:
-            notes.setdefault(split, {}).update(counts)
-        if not task.objective.targets(corpus).sum():
-            raise SeqexpError(f"The {split} split of {data.title} has nothing to predict.")
-    return notes
-
-
-def _check_batching(experiment: Experiment, train: Corpus, task: Task) -> None:
-    strategy = experiment.strategy
+def check_training_split(experiment: Experiment, data: Data, task: Task) -> None:
+    """Refuse one that the test mostly repeats, or that the strategy cannot batch."""
+    if not experiment.reader.allow_repeats:
+        refuse_mostly_repeats(data, task.objective)
+    strategy, train = experiment.strategy, data.splits["train"]
     misfit = strategy.misfit(train.lengths)
     if misfit is not None:
         raise SeqexpError(
@@ -97,6 +70,18 @@ def _check_batching(experiment: Experiment, train: Corpus, task: Task) -> None:
             f"This backbone subsamples, and windows of {window} change its outputs. Make "
             "batching.window a multiple of its factor."
         )
+
+
+def _inspect_splits(data: Data, task: Task) -> dict[str, dict[str, int]]:
+    """The data's notes, with what the task counts in each split."""
+    notes = {where: dict(counts) for where, counts in data.notes.items()}
+    for split, corpus in data.splits.items():
+        counts = task.inspect_split(corpus, split)
+        if counts:
+            notes.setdefault(split, {}).update(counts)
+        if not task.objective.targets(corpus).sum():
+            raise SeqexpError(f"The {split} split of {data.title} has nothing to predict.")
+    return notes
 
 
 def _announce(
@@ -118,8 +103,6 @@ def _announce(
     if total:
         log.info("The budget is %s tokens, or %.3g epochs.", f"{total:,}", total / train.size)
     choices = " ".join(f"{group}={name}" for group, name in experiment.config["choices"].items())
-    if not any(word.startswith(("model=", "experiment=")) for word in experiment.overrides):
-        log.info("model=%s is the default here.", experiment.config["choices"]["model"])
     processes = f", in {machine.world.size} processes" if machine.world.size > 1 else ""
     log.info("%s: %s parameters on %s%s.", choices, f"{parameters:,}", machine.device, processes)
 

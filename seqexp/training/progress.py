@@ -59,6 +59,15 @@ class Progress:
         """The time in training itself."""
         return self.spent["data"] + self.spent["compute"]
 
+    def costs(self, tokens_an_epoch: int) -> dict[str, Any]:
+        """What a result says of each stage."""
+        return {
+            "steps": self.steps,
+            "epochs": self.tokens / tokens_an_epoch,
+            "tokens": self.tokens,
+            "train_seconds": self.seconds,
+        }
+
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:
         began = time.perf_counter()

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from seqexp.data.cache import Data, prepare
-from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages, with_validation
+from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
 from seqexp.errors import SeqexpError, some
-from seqexp.runs.checkpoints import Checkpoints, RefitCheckpoints, first_stage, weights_sha256
+from seqexp.runs.checkpoints import Checkpoints, first_stage, weights_sha256
 from seqexp.runs.code import Record, code_of, record_code, require_same_code
 from seqexp.runs.directory import RunDirectory
 from seqexp.runs.environment import describe_environment, record_environment
@@ -28,10 +28,10 @@ from seqexp.training.fine_tuning import Transfer, freeze
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.memory import keeping_memory
-from seqexp.training.preflight import check_and_describe, check_refit
+from seqexp.training.preflight import check_and_describe
 from seqexp.training.progress import Progress
 from seqexp.training.quick_check import check_users_parts
-from seqexp.training.refit import Refitter, refits
+from seqexp.training.refit import Refit, refits
 from seqexp.training.results import baseline_allowance, record_test
 from seqexp.training.state_passing import validate_state_passing
 from seqexp.training.trainer import Trainer
@@ -139,20 +139,23 @@ class _Run:
 
         data = presented(data, task.objective)
         self.experiment = experiment.sized(data.splits["train"].lengths)
-        both = None
+        freeze(task.to(self.machine.device), experiment.freeze)
+        known = check_and_describe(self.experiment, data, task, self.machine)
+        refit = None
         if refits(experiment.trainer.refit, data, task.objective):
-            both = with_validation(experiment.reader, data, provenance)
-            splits = {name: task.objective.presented(c) for name, c in both.splits.items()}
-            both = replace(both, splits=data.splits | splits)
-        progress, finished = self._train(data, both, task, provenance)
+            refit = Refit(self.experiment, data, provenance, task, self.machine, self.directory)
+            if not earlier.last:
+                refit.keep_start(task)
+        progress, finished = self._train(data, task, provenance, known)
         if finished and not self.interruption.signal:
             chosen = self._choose(data, task)
-            finished = both is None or self._refit(both, chosen, data.splits["train"].size)
+            if refit:
+                finished = refit.train(chosen, self.interruption, self.result)
         if not finished or self.interruption.signal:
             self._stopped()
             return
         with progress.timing("evaluation"):
-            self._test(both or data, task)
+            self._test(refit.data if refit else data, task)
         self.result.pop("finished_before", None)
         self._record(status="finished")
         log.info("%s\nThe run is in %s", describe_result(self.result, data), self.directory.path)
@@ -163,6 +166,7 @@ class _Run:
         data = prepare(reader, base=transfer.codec(reader) if transfer else None)
         task = experiment.build_task(data.codec)
         if transfer:
+            transfer.refuse_seen_test(reader, data)
             transfer.log_overruled(reader, data.codec)
             transfer.load(task, data.codec, experiment.config)
             edits = Record.of(RunDirectory(transfer.path)).edits(self.code)
@@ -173,18 +177,11 @@ class _Run:
         return data, task
 
     def _train(
-        self, data: Data, both: Data | None, task: Task, provenance: Provenance
+        self, data: Data, task: Task, provenance: Provenance, known: dict[str, Any]
     ) -> tuple[Progress, bool]:
-        """Returns how far it came, and whether that is the end. `both` is any refit's data."""
+        """The first stage. Returns how far it came, and whether that is its end."""
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
-        freeze(task.to(self.machine.device), experiment.freeze)
-        known = check_and_describe(experiment, data, task, self.machine)
-        if both is not None:
-            check_refit(experiment, both, task)
         if checkpoint is None:
-            if both is not None and world.leads:
-                initial = {"weights": task.state_dict(), "joins": task.objective.joins}
-                self.checkpoints.save(self.checkpoints.initial, initial)
             if self.transfer:
                 self.transfer.hold_out_validation(task, data, experiment.config)
             world.on_leader(lambda: check_users_parts(experiment, data, task, self.machine))
@@ -210,15 +207,14 @@ class _Run:
                 record_environment(self.directory, now, resumed=checkpoint is not None)
             finished = trainer.train(self.interruption)
 
-        self.result |= {
-            "steps": progress.steps,
-            "epochs": progress.tokens / trainer.corpus.size,
-            "tokens": progress.tokens,
+        memory = trainer.memory.bytes
+        if checkpoint and checkpoint["progress"]["steps"] == progress.steps:
+            memory = self.earlier.result.get("peak_memory_bytes")  # No step was left to measure.
+        self.result |= progress.costs(trainer.corpus.size) | {
             "padding": 1 - progress.tokens / progress.positions,
-            "train_seconds": progress.seconds,
             "tokens_per_second": progress.tokens / progress.seconds,
             "seconds": progress.spent,
-            "peak_memory_bytes": trainer.memory.bytes,
+            "peak_memory_bytes": memory,
             "skipped_steps": progress.skipped_steps,
             "skipped_tokens": progress.skipped_tokens,
             "weights_sha256": weights_sha256(task.state_dict()),
@@ -236,36 +232,6 @@ class _Run:
             valid = evaluate(task, data.splits["valid"], data.codec, strategy, self.machine, reset)
             valid.require_finite("valid")
         return best
-
-    def _refit(self, data: Data, chosen: dict[str, Any], first_size: int) -> bool:
-        """The second stage, whose weights become the run's. Returns whether it came to its end."""
-        experiment, world = self.experiment, self.world
-        checkpoints = RefitCheckpoints(self.directory.path)
-        last = world.on_leader(checkpoints.load_last)
-        start = last or world.on_leader(lambda: checkpoints.read(checkpoints.initial))
-        task = experiment.rebuild_task(data.codec, start)
-        freeze(task.to(self.machine.device), experiment.freeze)
-        directory = RunDirectory(self.directory.path, "refit_metrics.jsonl")
-        journal = Journal(directory if world.leads else None, 0, None)
-        trainer = Refitter(experiment, data, task, self.machine, checkpoints, journal)
-        trainer.retrace(chosen, first_size)
-        if last is not None:
-            trainer.restore(last)
-        progress = trainer.progress
-        world.on_leader(lambda: directory.keep_metrics(progress.lines, progress.steps))
-        with closing(journal), self.interruption.deferred(), keeping_memory():
-            finished = trainer.train(self.interruption)
-        self.result["refit"] = {
-            "sequences": len(data.splits["train"]),
-            "steps": progress.steps,
-            "epochs": progress.tokens / trainer.corpus.size,
-            "tokens": progress.tokens,
-            "train_seconds": progress.seconds,
-        }
-        if "train" in data.notes:
-            self.result["notes"]["the refit"] = data.notes["train"]
-        self.result["weights_sha256"] = weights_sha256(task.state_dict())
-        return finished
 
     def _test(self, data: Data, task: Task) -> None:
         task.load_state_dict(weights_for(task, self.world.on_leader(self.checkpoints.load_best)))
