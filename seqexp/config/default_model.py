@@ -34,17 +34,21 @@ def register_default_model(overrides: Sequence[str], folder: Path | None = None)
     if "hydra.sweep.dir" in given:
         runs += sorted(Path(given["hydra.sweep.dir"]).expanduser().glob("*"))
     begun = [_choices(run) for run in runs if _left_model_open(run)]
-    source = _choices(Path(given["init_from"]).expanduser()) if "init_from" in given else {}
+    # A sweep may list several runs, and a path may have a comma.
+    paths = [given["init_from"], *given["init_from"].split(",")] if "init_from" in given else []
+    sources = [_choices(Path(path).expanduser())[-1] for path in paths]
     table, unless_given = _rules()["by_dataset_and_task"], _rules()["unless_given"]
     defaults = {_GENERAL, *(model for tasks in table.values() for model in tasks.values())}
 
+    def suits(model: str) -> bool:
+        reasons = ["experiment", *unless_given.get(model, ())]
+        return model == _GENERAL or not any(is_under(key, reasons) for key in given)
+
     def default_model(dataset: str, task: str) -> str:
+        earlier = [model for *case, model in begun if case == [dataset, task]]
         usual = table.get(dataset, {}).get(task, _GENERAL)
-        if any(is_under(key, ["experiment", *unless_given.get(usual, ())]) for key in given):
-            usual = _GENERAL
-        same = [run for run in begun if (run.get("dataset"), run.get("task")) == (dataset, task)]
-        earlier = (run["model"] for run in [*same, source] if run.get("model") in defaults)
-        return next(earlier, usual)
+        ranked = [*filter(suits, earlier), *sources, usual if suits(usual) else _GENERAL]
+        return next(model for model in ranked if model in defaults)
 
     OmegaConf.register_new_resolver("default_model", default_model, replace=True)
 
@@ -54,11 +58,12 @@ def _rules() -> dict[str, Any]:
     return dict(yaml.safe_load((conf_folder() / "default_models.yaml").read_text("utf-8")))
 
 
-def _choices(run: Path) -> dict[str, str]:
-    # A run that is missing or damaged is refused where it is opened.
+def _choices(run: Path) -> list[str]:
+    """A run's dataset, task and model. One that is missing or damaged is refused elsewhere."""
     with suppress(OSError, SeqexpError, KeyError, TypeError):
-        return dict(RunDirectory(run).read_config()["choices"])
-    return {}
+        choices = RunDirectory(run).read_config()["choices"]
+        return [choices["dataset"], choices["task"], choices["model"]]
+    return ["", "", ""]
 
 
 def _left_model_open(run: Path) -> bool:

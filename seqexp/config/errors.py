@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 import yaml
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from seqexp.config.settings import TOP_KEYS, first_line
+from seqexp.config.settings import TOP_KEYS, conf_folder, first_line
 from seqexp.errors import SeqexpError, alternatives
 
 _PLUGINS = {
@@ -91,5 +91,8 @@ def _unknown_key(key: str, error: Exception) -> str:
         is_section = isinstance(keys, DictConfig) and group not in ("hydra", "choices")
         if is_section and name in list(keys):
             return f"Unknown key {key}. Did you mean {group}.{name}?"
+    files = sorted(conf_folder().glob("model/*.yaml")) if parent == "model" else []
+    if owners := [f"model={file.stem}" for file in files if name in OmegaConf.load(file)]:
+        return f"Unknown key {key}. Name a model that has it: {', '.join(owners)}."
     known = [f"{parent}{dot}{name!s}" for name in section if name not in ("_target_", "suggests")]
     return f"Unknown key {key}. {alternatives(wrong, known if parent else TOP_KEYS)}"

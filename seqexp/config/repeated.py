@@ -161,6 +161,9 @@ class _Command:
     def _shares_default(self, run: _EarlierRun, key: str) -> bool:
         """Whether both agree in what sets the key's default: its group and the dataset."""
         group, _, name = key.partition(".")
+        model, suggested = self._config["model"], key.removeprefix("dataset.suggests.")
+        if suggested in model or suggested in model.get("suggests", {}):
+            return False  # The dataset only passes on what this job's model asks for.
         for source in ("choices.dataset", f"choices.{group}", f"dataset.suggests.{name}"):
             theirs = _lookup(run.config, source)
             counts = theirs is not _ABSENT and source not in run.kept

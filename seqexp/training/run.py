@@ -162,6 +162,8 @@ class _Run:
 
     def _new_data_and_task(self) -> tuple[Data, Task]:
         experiment, reader = self.experiment, self.experiment.reader
+        if not any(word.startswith(("model=", "experiment=")) for word in experiment.overrides):
+            log.info("model=%s is the default here.", experiment.config["choices"]["model"])
         transfer = self.transfer = Transfer(experiment.init_from) if experiment.init_from else None
         data = prepare(reader, base=transfer.codec(reader) if transfer else None)
         task = experiment.build_task(data.codec)

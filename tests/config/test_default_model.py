@@ -1,9 +1,14 @@
 """Which model a command gets if it names none."""
 
+import copy
+
 import pytest
 
-from seqexp.config import default_model
+from seqexp import SeqexpError
+from seqexp.config import default_model, repeated
 from seqexp.config.compose import compose
+from seqexp.migrations.format3 import texts
+from seqexp.migrations.stored import KEPT_DEFAULTS, StoredRun
 from seqexp.runs.directory import RunDirectory
 from tests import harness
 
@@ -56,3 +61,38 @@ def test_a_repeated_command_keeps_the_default_with_which_it_began(cli, default, 
     (config,) = tmp_path.glob("out/**/config.yaml")
     assert RunDirectory(config.parent).read_config()["choices"]["model"] == "lstm"
     assert model_of("task=tagging", f"init_from={config.parent}") == "lstm"
+    assert model_of("task=tagging", f"init_from={config.parent},other") == "lstm"
+
+
+def test_a_sweep_that_began_solved_passes_over_no_setting_either(tmp_path):
+    job = RunDirectory(tmp_path / "job")
+    job.path.mkdir()
+    job.write_config(compose(["dataset=table"]))
+    job.write_json(job.environment, {"overrides": ["dataset=table"]})
+    assert model_of(f"hydra.sweep.dir={tmp_path}", "seed=1") == "rocket"
+    assert model_of(f"hydra.sweep.dir={tmp_path}", "optim.lr=0.1") == "lstm"
+
+
+def test_a_key_of_another_model_is_answered_with_its_name():
+    with pytest.raises(SeqexpError, match=r"model\.dilations.*model=tcn"):
+        model_of("model.dilations=[1]")
+
+
+def test_a_resumed_model_is_not_called_the_default(cli):
+    cli(*harness.arguments("ptb", "model=gru", "trainer.max_steps=1", "hydra.run.dir=run"))
+    resumed = cli("resume=run", "trainer.max_steps=2")
+    assert "Resuming" in resumed.err
+    assert "is the default" not in resumed.err
+
+
+@pytest.mark.parametrize("dataset", ["documents", "pairs"])
+def test_a_released_sweep_of_texts_is_found_again_and_can_be_given_the_new_model(dataset):
+    lstm, cnn = (compose([f"dataset={dataset}", f"model={model}"]) for model in ("lstm", "cnn"))
+    released = copy.deepcopy(lstm)
+    for key in ("bag_of_words", "bag_size", "filters" if dataset == "documents" else "min_steps"):
+        del released["dataset"]["suggests"][key]
+    texts.migrate(StoredRun(released))
+    then = repeated._EarlierRun(released, [], released.pop(KEPT_DEFAULTS))
+    assert repeated._Command(lstm, []).repeats(then)
+    suggests = repeated._Command(cnn, []).following([then])[0]["dataset"]["suggests"]
+    assert (suggests["bag_size"], suggests["min_steps"]) == (cnn["model"]["bag_size"], 1000)

@@ -217,13 +217,12 @@ def test_no_entity_of_a_held_out_sequence_is_trained_on(dataset, split, tmp_path
     assert sum(map(len, data.splits.values())) == 120
 
 
-def trained_accuracy(dataset, folder):
+def trained(dataset, folder, *overrides):
     model = ["model.hidden_size=48", "model.num_layers=1", "model.dropout=0", "optim.lr=0.02"]
     budget = ["batching.batch_size=64", "trainer.epochs=40", "trainer.patience=null"]
     # The best validation accuracy picks the checkpoint that recalls the most.
-    settings = [*model, *budget, "trainer.monitor=accuracy", "dataset.holdout=0.25"]
-    result = run(experiment(dataset, repeated(120), folder, *settings), folder / "run")
-    return result["test"]["accuracy"]
+    settings = [*model, *budget, "trainer.monitor=accuracy", "dataset.holdout=0.25", *overrides]
+    return run(experiment(dataset, repeated(120), folder, *settings), folder / "run")
 
 
 TRAINED = ["arrays", *(pytest.param(name, marks=pytest.mark.slow) for name in ("pairs", "table"))]
@@ -232,7 +231,15 @@ TRAINED = ["arrays", *(pytest.param(name, marks=pytest.mark.slow) for name in ("
 @pytest.mark.usefixtures("without_pictures")
 @pytest.mark.parametrize("dataset", TRAINED)
 def test_a_trained_model_scores_at_chance(dataset, tmp_path):
-    assert trained_accuracy(dataset, tmp_path) < 0.72
+    assert trained(dataset, tmp_path)["test"]["accuracy"] < 0.72
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_refitted_model_scores_at_chance(tmp_path):
+    """It recalls the validation split, so that figure must be from before the refit."""
+    result = trained("arrays", tmp_path, "trainer.refit=true", "trainer.validate_every=1000")
+    assert result["refit"]["epochs"] == 40
+    assert max(result[split]["accuracy"] for split in ("valid", "test")) < 0.72
 
 
 @pytest.mark.usefixtures("without_pictures")
@@ -240,6 +247,6 @@ def test_a_split_that_ignores_copies_is_caught(tmp_path, monkeypatch):
     monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(Copies, "originals", lambda copies, of_short: np.arange(len(copies)))
     monkeypatch.setattr("seqexp.training.preflight.refuse_mostly_repeats", lambda *_: None)
-    assert trained_accuracy("arrays", tmp_path) > 0.72
+    assert trained("arrays", tmp_path)["test"]["accuracy"] > 0.72
     (tmp_path / "other").mkdir()
     assert recalled(prepare(experiment("speech", repeated(), tmp_path / "other").reader), inputs)

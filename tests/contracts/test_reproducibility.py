@@ -116,6 +116,19 @@ def test_resume_from_every_step(dataset, strategy, tmp_path, monkeypatch):
         assert history(snapshot) == history(tmp_path / "whole")
 
 
+@pytest.mark.usefixtures("without_pictures")
+def test_a_refit_resumes_from_every_step(tmp_path, monkeypatch):
+    settings = ["batching.batch_size=16", "trainer.checkpoint_every=1", "trainer.epochs=1"]
+    settings.append("trainer.baselines=false")
+    experiment = harness.experiment("tidigits", "trainer.refit=true", *settings)
+    whole, snapshots = run_with_snapshots(experiment, tmp_path, monkeypatch)
+    assert len(snapshots) >= whole["steps"] + whole["refit"]["steps"] >= 4
+    for snapshot in snapshots:
+        resumed = run(experiment, snapshot)
+        for key in ("weights_sha256", "valid", "test"):
+            assert resumed[key] == whole[key]
+
+
 def test_a_resume_that_forgets_the_lanes_is_caught(tmp_path, monkeypatch):
     experiment = harness.experiment("ptb", "batching=stateful", "trainer.checkpoint_every=4")
     whole, snapshots = run_with_snapshots(experiment, tmp_path, monkeypatch)

@@ -66,6 +66,18 @@ def test_processes(processes, dataset, tmp_path):
         agree(outcome(job), alone(tmp_path / strategy, dataset, strategy))
 
 
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_refit(processes, tmp_path):
+    case = ["ptb", *SETTINGS, "batching=stateful", "trainer.refit=true"]
+    assert run(harness.experiment(*case), tmp_path / "whole")["refit"]["steps"] > 1
+    if processes == 1:
+        run(harness.experiment(*case, "trainer.accumulate=4"), tmp_path / "parts")
+    else:
+        torchrun(processes, harness.arguments(*case, "hydra.run.dir=parts"), tmp_path)
+    agree(*(Checkpoints(tmp_path / name).load_best()["weights"] for name in ("parts", "whole")))
+
+
 @pytest.mark.slow
 def test_a_run_resumes_on_another_number_of_processes(tmp_path):
     """Each stop falls where lanes hold state and pending gradients."""

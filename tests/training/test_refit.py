@@ -20,7 +20,6 @@ from seqexp.training.evaluation import Evaluation, presented
 from seqexp.training.interruption import Interruption
 from seqexp.training.run import run
 from tests import harness
-from tests.contracts.test_scale import agree, torchrun
 
 pytestmark = pytest.mark.usefixtures("without_pictures")
 
@@ -174,6 +173,30 @@ def test_fine_tuning_on_the_same_files_validates_weights_that_have_not_seen_them
     assert not new["weights"][name].equal(new["first_stage"]["weights"][name])
 
 
+def test_fine_tuning_is_not_tested_on_rows_that_the_old_run_learned_from(tmp_path):
+    def forecast(name, horizon, *more):
+        settings = ["task=forecasting", f"task.horizon={horizon}", "trainer.epochs=1", *more]
+        return train(tmp_path / name, root, "dataset.columns.label=y", *settings, dataset="table")
+
+    values = np.random.default_rng(0).normal(size=30)
+    pd.DataFrame({"id": 0, "time": range(30), "y": values}).to_csv(tmp_path / "a.csv", index=False)
+    root, start = f"dataset.root={tmp_path / 'a.csv'}", f"init_from={tmp_path / 'old'}"
+    forecast("old", 3)
+    assert forecast("same", 3, start)["test"]["targets"] == 3
+    with pytest.raises(SeqexpError, match="test begins earlier"):
+        forecast("longer", 4, start)
+
+
+def test_fitting_the_baselines_afterwards_changes_no_figure(refitted, tmp_path):
+    folder, result = refitted
+    again = train(
+        shutil.copytree(folder, tmp_path / "run"), "optim.ema=0.9", "trainer.baselines=true"
+    )
+    assert again["baselines"]
+    for key in (*FIGURES, "refit", "peak_memory_bytes"):
+        assert again[key] == result[key]
+
+
 @pytest.mark.parametrize("task", ["forecasting", "next_tag", "tagging"])
 def test_a_series_that_is_split_by_time_is_there_once_with_all_its_targets(task):
     label = "pulse" if task == "forecasting" else "state"
@@ -260,11 +283,3 @@ def test_a_head_that_is_solved_is_solved_again(tmp_path):
     assert (result["refit"]["sequences"], result["refit"]["steps"]) == (sum(sizes), 1)
     assert weights_sha256(best["weights"]) == result["weights_sha256"]
     assert weights_sha256(best["first_stage"]["weights"]) != result["weights_sha256"]
-
-
-@pytest.mark.slow
-def test_two_processes_give_the_same_refit(tmp_path):
-    settings = ["batching=stateful", "optim=sgd", "optim.lr=0.1"]
-    torchrun(2, harness.arguments("ptb", *SETTINGS, *settings, "hydra.run.dir=two"), tmp_path)
-    train(tmp_path / "one", *settings)
-    agree(weights(tmp_path / "one"), weights(tmp_path / "two"))

@@ -13,5 +13,8 @@ def migrate(run: StoredRun) -> None:
         run.keep(["dataset.similar_labels", "dataset.columns.group"])
     if run.class_of("dataset") == "Pairs":
         run.fill("dataset", {"columns.group": None})
+        run.keep(["dataset.suggests.min_steps"])
+    if run.class_of("dataset") in ("Documents", "Pairs"):
+        run.keep(f"dataset.suggests.{key}" for key in ("filters", "bag_of_words", "bag_size"))
     if run.config.get("dataset", {}).get("token_dtype") == "uint16":
         run.keep(["dataset.token_dtype"])
