@@ -97,12 +97,13 @@ def test_a_run_from_before_beam_search_can_use_it(unpack, cli):
 @pytest.mark.usefixtures("without_pictures")
 def test_fine_tuning_keeps_the_head_of_a_forecasting_run(unpack, cli):
     unpack(ARCHIVES[1])
-    data = "dataset=table", "dataset.root=samples/table/stays.csv", "dataset.columns.label=pulse"
-    model = "model=mingru", "model.hidden_size=8", "model.num_layers=2", "task.embedding_size=4"
-    start = "init_from=runs/table-forecasting", "trainer.max_steps=1", "hydra.run.dir=tuned"
+    data = "dataset=arrays", "dataset.root=samples/arrays/all.npz", "dataset.split_by=id"
+    model = "model=gru", "model.hidden_size=8", "model.num_layers=2", "task.embedding_size=4"
+    start = "init_from=runs/arrays-forecasting", "trainer.max_steps=1", "hydra.run.dir=tuned"
     done = cli(*data, *model, "task=forecasting", *start)
     assert done.code == 0, done.err
-    assert "table-forecasting.\n" in done.err  # A new part would be named before the full stop.
+    assert "Starting from the weights" in done.err
+    assert "with a new" not in done.err
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)

@@ -7,7 +7,6 @@ import numpy as np
 
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import NextNumbers
-from seqexp.tasks.baselines.seasonal import seasonal_naive
 from seqexp.tasks.objective import Scores
 from seqexp.utils.randomness import generator
 
@@ -36,7 +35,10 @@ class NaiveForecast:
         """(n, H, K) the forecasts from some origins, less the last known values."""
         last = self.target.last_values(corpus)
         if self.season:
-            naive = seasonal_naive(corpus, last, origins, self.season, self.horizon)
+            rows = origins[:, None] - (-np.arange(1, self.horizon + 1) % self.season)
+            starts = corpus.offsets[:-1].repeat(corpus.lengths)[origins, None]
+            # A series that began less than a season before repeats its last value.
+            naive = last[np.where(rows >= starts, rows, origins[:, None])]
         else:
             naive = self._means(corpus)[origins, None].repeat(self.horizon, axis=1)
         return np.nan_to_num(naive - last[origins, None])

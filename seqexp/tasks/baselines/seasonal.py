@@ -1,4 +1,4 @@
-"""The seasonal naive forecast: the next value is the one a whole season before it."""
+"""The errors of repeating the value a season before, and the season at which they dip."""
 
 import numpy as np
 
@@ -15,17 +15,6 @@ _NEAR = 1.1
 """The multiples of a season do about as well as it does, so the shortest near the best wins."""
 
 
-def seasonal_naive(
-    corpus: Corpus, last: np.ndarray, origins: np.ndarray, season: int, horizon: int
-) -> np.ndarray:
-    """(n, H, K) the forecasts from some tokens, given each token's (N, K) last known values.
-
-    Where the sequence began too late for a value a season before, it gives the last values.
-    """
-    back = -np.arange(1, horizon + 1) % season
-    return last[origins[:, None] - np.where(_positions(corpus)[origins, None] >= back, back, 0)]
-
-
 def seasonal_errors(
     corpus: Corpus, values: np.ndarray, season: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -36,13 +25,10 @@ def seasonal_errors(
     """
     starts = corpus.offsets[:-1]
     changes = np.abs(values - np.roll(values, season, axis=0))
-    known = ~np.isnan(changes) & (_positions(corpus) >= season)[:, None]
+    positions = np.arange(corpus.size) - starts.repeat(corpus.lengths)
+    known = ~np.isnan(changes) & (positions >= season)[:, None]
     sums = np.add.reduceat(np.where(known, changes, 0), starts, dtype=np.float64)
     return sums, np.add.reduceat(known, starts, dtype=np.int64)
-
-
-def _positions(corpus: Corpus) -> np.ndarray:
-    return np.arange(corpus.size) - np.repeat(corpus.offsets[:-1], corpus.lengths)
 
 
 def find_season(train: Corpus, last: np.ndarray, following: np.ndarray) -> int | None:

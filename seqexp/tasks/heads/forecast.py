@@ -34,6 +34,9 @@ from seqexp.tasks.protocols import Baseline
 log = logging.getLogger(__name__)
 
 _RELATIVE = FEATURES + SEASONAL_FEATURES
+_MOST_DIRECT = 16
+"""The head reads the features of at most so many columns directly. Its weights for them grow with
+the square of their number, and would swamp the forecast with noise."""
 
 
 class ForecastHead(TokenHead):
@@ -67,11 +70,11 @@ class ForecastHead(TokenHead):
         self.mean_name = "mean so far" if target.own_scale else "training mean"
         count = len(target.columns)
         self.metric_unit = self.deviation if count > 1 else np.ones(1)
-        self.output = self.make_layer(size + count * (_RELATIVE if target.own_scale else 1), count)
-        self.anchor = None
-        if target.own_scale:
-            self.anchor = SeasonalAnchor(self.output.in_features, count, self.horizon)
-        self.known = KnownAhead(target, self.output.in_features, self.horizon)
+        self.direct = count * _RELATIVE if count <= _MOST_DIRECT else 0
+        width = size + (self.direct if target.own_scale else count)
+        self.output = self.make_layer(width, count)
+        self.anchor = SeasonalAnchor(width, count, self.horizon) if target.own_scale else None
+        self.known = KnownAhead(target, width, self.horizon)
         self.register_buffer("columns", torch.tensor(target.columns), persistent=False)
 
     def make_layer(self, size: int, columns: int) -> nn.Linear:
@@ -161,7 +164,7 @@ class ForecastHead(TokenHead):
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
         if self.target.own_scale:
-            latest = batch.real("relative")
+            latest = batch.real("relative")[:, : self.direct]
         else:
             latest = batch.real(self.history_field).index_select(1, self.columns)
         x = torch.cat([y, latest], dim=1)
@@ -194,8 +197,7 @@ class ForecastHead(TokenHead):
 
     def in_units(self, corpus: Corpus, changes: np.ndarray, origins: np.ndarray) -> np.ndarray:
         """(n, H, Q, K) the forecasts from some origins. Without a value they are the mean."""
-        last = self.target.last_values(corpus)[origins]
-        last = np.where(np.isnan(last), self.mean, last)
+        last = np.nan_to_num(self.target.last_values(corpus)[origins], nan=self.mean)
         return last[:, None, None] + changes[origins].swapaxes(2, 3)
 
     def naive_scores(self, train: Corpus, corpus: Corpus, season: int | None) -> Scores:

@@ -118,3 +118,14 @@ def test_a_forecasters_backbone_fits_other_columns_and_other_tasks(tmp_path, cap
     fit("shared", rows, "task=forecasting", "dataset.own_scale=false")
     fit("still shared", rows, "task=forecasting", f"init_from={tmp_path / 'shared'}")
     assert "one scale for all series" in capsys.readouterr().err
+
+
+def test_the_head_grows_only_in_proportion_to_many_columns(tmp_path):
+    def weights(columns):
+        path = tmp_path / f"{columns}.npz"
+        np.savez(path, values=np.random.default_rng(0).normal(size=(3, 30, columns)))
+        task, data = opened(f"dataset.root={path}", "task=forecasting", dataset="arrays")
+        assert np.isfinite(scored(task, data).summary["loss"])
+        return sum(parameter.numel() for parameter in task.head.parameters())
+
+    assert weights(40) == 2 * weights(20)
