@@ -11,7 +11,7 @@ from seqexp.batching.plan import Rows
 from seqexp.batching.strategy import Strategy
 from seqexp.data.corpus import Corpus
 from seqexp.models.backbone import FeatureMap
-from seqexp.tasks.baselines.ridge import solve
+from seqexp.tasks.baselines.ridge import Part, groups_of, solve
 from seqexp.tasks.composed import ComposedTask
 from seqexp.tasks.heads.labelled import SequenceLabelHead
 from seqexp.tasks.task import Task
@@ -22,6 +22,8 @@ from seqexp.utils.randomness import generator
 log = logging.getLogger(__name__)
 
 _BLOCK_TOKENS = 1 << 20
+_BLOCK_SEQUENCES = 64
+_CPU = torch.device("cpu")
 
 
 @torch.no_grad()
@@ -39,7 +41,7 @@ def adapt_backbone(task: Task, corpus: Corpus, seed: int, device: torch.device) 
 def solve_head(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> float:
     """Fit the output layer to every labelled sequence. Returns the leave-one-out loss."""
     head = task.objective
-    assert isinstance(head, SequenceLabelHead)
+    assert isinstance(task, ComposedTask) and isinstance(head, SequenceLabelHead)
     labels, known = head.labels(corpus)
     labelled = np.flatnonzero(known)
 
@@ -48,9 +50,18 @@ def solve_head(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine)
         block_of = corpus.lengths[sequences].cumsum() // _BLOCK_TOKENS
         blocks = np.split(sequences, np.flatnonzero(np.diff(block_of)) + 1)
         masks = (np.isin(np.arange(len(corpus)), block) for block in blocks)
-        return np.vstack([embed(task, corpus.select(mask), strategy, machine) for mask in masks])
+        rows = np.vstack([embed(task, corpus.select(mask), strategy, machine) for mask in masks])
+        return rows[:, : len(head.emphasis)]
 
-    solution = solve(vectors, labels[known], head.scorer.learners(False)[0], head.emphasis)
+    def categories(indices: np.ndarray) -> np.ndarray:
+        assert head.categories is not None
+        blocks = np.array_split(labelled[indices], -(-len(indices) // _BLOCK_SEQUENCES))
+        rows = (Rows.whole(block, corpus.lengths) for block in blocks)
+        return np.vstack([head.categories(collate(corpus, each, _CPU)) for each in rows])
+
+    parts = [Part(vectors, head.emphasis), *([Part(categories, None)] if head.categories else [])]
+    groups = groups_of(corpus, task.codec.declare_input())[known]
+    solution = solve(parts, labels[known], groups, head.scorer.learners(False)[0])
     # Processes on other machines may have rounded differently.
     model, penalty, loss = machine.world.on_leader(lambda: solution)
     (layer,) = (module for module in head.output.modules() if isinstance(module, nn.Linear))

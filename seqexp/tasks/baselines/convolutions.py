@@ -13,7 +13,7 @@ from seqexp.data.kinds import TableRows
 from seqexp.models.rocket import Rocket
 from seqexp.tasks.baselines.features import Features, row_alone, row_size
 from seqexp.tasks.baselines.linear import Fitted, LinearBaseline
-from seqexp.tasks.baselines.ridge import solve
+from seqexp.tasks.baselines.ridge import Part, groups_of, solve
 from seqexp.utils.randomness import generator
 
 _BLOCK_TOKENS = 4096
@@ -66,7 +66,10 @@ class RocketBaseline(LinearBaseline):
         (features,) = self.candidates
         assert isinstance(features, RandomConvolutions)
         x, labels, notes = self._training_set(features, data)
-        model, penalty, _ = solve(x.__getitem__, labels, self.learner, features.model.emphasis)
+        groups = groups_of(data.splits["train"], data.codec.declare_input())
+        groups = groups[self._sample(data, "train", features).items]
+        part = Part(x.__getitem__, features.model.emphasis)
+        model, penalty, _ = solve([part], labels, groups, self.learner)
         link = self.learner.link(model(x), labels)
         notes = [f"Leave-one-out chose a penalty of {penalty:.2g}.", *notes]
         return self._predictions(features, model, link, data.splits["test"]), notes

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ Link = Callable[[np.ndarray], np.ndarray]
 _ABSENT = -30.0
 """The margin of a class that the training sample lacks."""
 _COMMON = 30
-"""The examples of a class that calibration needs before it may reorder the classes."""
+"""The groups in which calibration must see a class before it may reorder the classes."""
 _FLOOR = 1e-7
 """The least probability. Single precision can hold 1 minus this."""
 
@@ -57,8 +58,8 @@ class Learner(ABC):
         """The (N, outputs) numbers that least squares fits."""
         return y.reshape(len(y), -1).astype(float)
 
-    def calibration(self, fitted: np.ndarray, y: np.ndarray) -> Linear:
-        """The map from held-out fits of `targets` to margins."""
+    def calibration(self, fitted: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Linear:
+        """The map from held-out fits of `targets` to margins. `groups` were held out whole."""
         return Linear(np.eye(1), np.zeros(1))
 
 
@@ -159,7 +160,7 @@ def _floored(probs: np.ndarray) -> np.ndarray:
     return (probs + _FLOOR) / (1 + _FLOOR * probs.shape[1])
 
 
-def _platt(fitted: np.ndarray, true: np.ndarray) -> Linear:
+def _platt(fitted: np.ndarray, true: np.ndarray, groups: np.ndarray) -> Linear:
     """The logits for (N, K) held-out fits to one-hot labels.
 
     They are a multiple of the fits and of the classes' log shares. Common classes also get a
@@ -172,7 +173,8 @@ def _platt(fitted: np.ndarray, true: np.ndarray) -> Linear:
     count, classes = true.shape
     prior = np.log((true.sum(axis=0) + 0.5) / (count + classes / 2))
     smoothed = (count * true + np.exp(prior)) / (count + 1)
-    common = np.outer(*2 * [true.sum(axis=0) >= _COMMON])
+    is_common = [len(np.unique(groups[column > 0])) >= _COMMON for column in true.T]
+    common = np.outer(is_common, is_common)
 
     def model(point: np.ndarray) -> Linear:
         weights = point[0] * np.eye(classes)
@@ -208,9 +210,9 @@ class Classes(_Classifier):
     def targets(self, y: np.ndarray) -> np.ndarray:
         return (y[:, None] == np.arange(self.outputs)).astype(float)
 
-    def calibration(self, fitted: np.ndarray, y: np.ndarray) -> Linear:
+    def calibration(self, fitted: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Linear:
         """The weighted loss is least where each probability is multiplied by its class's weight."""
-        weights, bias = _platt(fitted, self.targets(y))
+        weights, bias = _platt(fitted, self.targets(y), groups)
         return Linear(weights, bias + np.log(self.weights))
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -244,10 +246,11 @@ class LabelSets(_Classifier):
             bias = np.hstack([np.diff(model.bias) for model in models])
             yield settings[0], Linear(weights, bias)
 
-    def calibration(self, fitted: np.ndarray, y: np.ndarray) -> Linear:
+    def calibration(self, fitted: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Linear:
         """Each label is two classes, and its margin is the difference of their logits."""
-        pairs = (np.stack([1 - each.T, each.T], axis=-1) for each in (fitted, self.targets(y)))
-        at_0, at_1 = np.hstack([np.diff(model(np.eye(2))) for model in map(_platt, *pairs)])
+        fits, true = (np.stack([1 - each.T, each.T], axis=-1) for each in (fitted, self.targets(y)))
+        models = map(_platt, fits, true, repeat(groups))
+        at_0, at_1 = np.hstack([np.diff(model(np.eye(2))) for model in models])
         return Linear(np.diag(at_1 - at_0), at_0)
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ from seqexp.utils.randomness import generator
 
 log = logging.getLogger(__name__)
 
-_VERSION = 2
+_VERSION = 3
 """Raise it whenever the same data comes to give other predictions."""
 _MOST_ITEMS = 200_000
 _MOST_PREDICTIONS = 100_000_000

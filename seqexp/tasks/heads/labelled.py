@@ -26,7 +26,7 @@ from seqexp.tasks.baselines.linear import LinearBaseline
 from seqexp.tasks.heads.head import Head, SequenceHead, TokenHead, Upstream
 from seqexp.tasks.heads.scorer import Items, Scorer
 from seqexp.tasks.objective import Scores
-from seqexp.tasks.pooling import mean_and_last
+from seqexp.tasks.pooling import BagOfCategories, mean_and_last
 from seqexp.tasks.protocols import Baseline
 
 _WORDS_IN_A_SENTENCE = 20
@@ -92,13 +92,20 @@ class SequenceLabelHead(LabelHead, SequenceHead):
     noun = "sequences"
 
     def __init__(self, scorer: Scorer, size: int, upstream: Upstream, shortcut: bool) -> None:
+        pooling, source = upstream.pooling, upstream.source
+        emphasis, categories = np.ones(size), None
+        if isinstance(pooling, FeatureMap):
+            emphasis = pooling.emphasis
+            # A solved head leaves the embeddings random, which blurs a column of many values.
+            if isinstance(source, TableRows) and source.categories and self.has_closed_form():
+                categories = BagOfCategories(source.categories)
+                size += categories.size
         super().__init__(scorer, size)
-        pooling = upstream.pooling
+        self.emphasis, self.categories = emphasis, categories
         self._is_rocket = isinstance(pooling, FeatureMap)
-        self.emphasis = pooling.emphasis if isinstance(pooling, FeatureMap) else np.ones(size)
         self._pool = mean_and_last if pooling is None else pooling.pool
         self.shortcut = upstream.make_shortcut(size) if shortcut else None
-        self._sentence = 1 if isinstance(upstream.source, Sentences) else _WORDS_IN_A_SENTENCE
+        self._sentence = 1 if isinstance(source, Sentences) else _WORDS_IN_A_SENTENCE
         self.member_masks: Tensor
         masks = _member_masks(pooling.members if pooling else [size], size)
         self.register_buffer("member_masks", masks, persistent=False)
@@ -128,6 +135,8 @@ class SequenceLabelHead(LabelHead, SequenceHead):
     def vector(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         """(B, size) what the output layer reads."""
         pooled = self.pool(y, lengths, batch)
+        if self.categories is not None:
+            pooled = torch.cat([pooled, self.categories(batch)], dim=1)
         if len(self.member_masks) > 1 and not self.training:
             pooled = pooled * self._member_weights(lengths)
         if self.shortcut is None:
