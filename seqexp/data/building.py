@@ -16,6 +16,7 @@ from seqexp.data.codec import Codec
 from seqexp.data.copies import Copies, InputHasher
 from seqexp.data.corpus import ColumnWriter
 from seqexp.data.encoding import BatchEncoder
+from seqexp.data.kinds import TableRows
 from seqexp.data.reader import ExtractsFeatures, Reader
 from seqexp.data.record import Record, role_of
 from seqexp.data.record_batch import batches_of
@@ -174,6 +175,8 @@ class _EncodedSplits:
         self._notes: dict[str, Counter[str]] = defaultdict(Counter, files=reader.notes)
         self._test_sets: Counter[str] = Counter()
         self._test_groups: list[str | None] = []
+        self._training_groups: dict[str, str] = {}
+        """By id, for a head that is solved by leaving groups out."""
         self._text_size: Counter[str] = Counter()
         self._unknown: Counter[str] = Counter()
 
@@ -182,6 +185,7 @@ class _EncodedSplits:
         split = role_of(name)
         training = self._reader if split == "train" else None
         encoder = BatchEncoder(self.codec, self._notes[split], training)
+        may_be_solved = self.codec.labelling or self.codec.input_kind is TableRows
         in_context = self.codec.in_context(records)
         # A context such as a speaker's statistics would make copies differ between the splits.
         is_alone = in_context is records or self.codec.running
@@ -200,6 +204,8 @@ class _EncodedSplits:
                 self._test_sets[name.removeprefix("test/")] += len(batch)
                 groups = [None] * len(batch) if batch.groups is None else batch.groups
                 self._test_groups.extend(groups)
+            if training and may_be_solved and batch.groups is not None:
+                self._training_groups.update(zip(batch.ids, batch.groups, strict=True))
 
     def is_sound(self) -> bool:
         """Whether no copies cross the splits that were made, and training is the larger part."""
@@ -258,6 +264,7 @@ class _EncodedSplits:
             "notes": {split: +counts for split, counts in self._notes.items() if +counts},
             "test_sets": list(self._test_sets.items()) if len(self._test_sets) > 1 else [],
             "groups": self._groups(),
+            "training_groups": self._training_groups,
         }
 
     def _in_training(self) -> list[int]:

@@ -187,6 +187,10 @@ def _open(reader: Reader, sources: Sources, path: Path, store: Store) -> Data:
         splits = {s: reader.presented(corpus, s, notes[s]) for s, corpus in splits.items()}
     if "test" in splits:
         splits["test"] = _annotated(splits["test"], store)
+    if groups := about.get("training_groups"):
+        train = splits["train"]
+        names = Ragged.of_texts(groups.get(each) or each for each in train.all_texts("id"))
+        splits["train"] = replace(train, texts={"group": names, **train.texts})
     root = reader.location()
     name = f"stand-in: {reader.stand_in}" if root is None else str(root.resolve())
     return Data(

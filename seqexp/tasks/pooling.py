@@ -4,8 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, mask_of
+from seqexp.data.kinds import TableRows
 
-_MOST_VALUES, _MOST_LAST = 2048, 100
+STATISTICS = 6
+_MOST_CATEGORIES, _MOST_LAST = 2048, 100
+_LINEAR_WITHIN = 2.0
+"""Standard deviations. Beyond them a statistic is compressed, since an extreme is often a slip."""
 
 
 def last_of(y: Tensor, lengths: Tensor) -> Tensor:
@@ -20,22 +24,36 @@ def mean_and_last(y: Tensor, lengths: Tensor) -> Tensor:
     return torch.cat([mean, last_of(y, lengths)], dim=1)
 
 
-class BagOfCategories:
-    """Whether each value of a table's categorical columns occurs, its share, and if it is last.
+def row_statistics(batch: Batch) -> Tensor:
+    """Each numeric column's mean, last, standard deviation, first, least and greatest value."""
+    x = torch.cat([batch["values"], batch["missing"].float()], dim=-1)
+    real = batch.mask[..., None]
+    mean, last = mean_and_last(x, batch.lengths).chunk(2, dim=1)
+    centred = (x - mean[:, None]).where(real, 0)
+    deviation = (centred.square().sum(dim=1) / batch.lengths[:, None]).sqrt()
+    low, high = x.where(real, torch.inf).amin(dim=1), x.where(real, -torch.inf).amax(dim=1)
+    statistics = torch.cat([mean, last, deviation, x[:, 0], low, high], dim=1)
+    return _LINEAR_WITHIN * (statistics / _LINEAR_WITHIN).asinh()
 
-    Ids are in order of frequency, so the values that do not fit are the rarest.
+
+class TableSummary:
+    """The numeric columns' statistics, and whether each category occurs, its share, and the last.
+
+    Ids are in order of frequency, so the categories that do not fit are the rarest.
     """
 
-    def __init__(self, counts: list[int]) -> None:
-        most = _MOST_VALUES
-        while sum(min(count, most) for count in counts) > _MOST_VALUES:
+    def __init__(self, source: TableRows) -> None:
+        most = _MOST_CATEGORIES
+        while sum(min(count, most) for count in source.categories) > _MOST_CATEGORIES:
             most -= 1
-        self._widths = [min(count, most) for count in counts]
-        self.size = sum(2 * width + min(width, _MOST_LAST) for width in self._widths)
+        self._widths = [min(count, most) for count in source.categories]
+        self._has_numbers = source.size > 0
+        self.size = STATISTICS * source.size
+        self.size += sum(2 * width + min(width, _MOST_LAST) for width in self._widths)
 
     def __call__(self, batch: Batch) -> Tensor:
         """(B, size) for a batch of whole sequences."""
-        parts = []
+        parts = [row_statistics(batch)] if self._has_numbers else []
         for ids, width in zip(batch["categories"].unbind(-1), self._widths, strict=True):
             counts = ids.new_zeros(len(ids), width + 1)
             counts = counts.scatter_add(1, ids.clamp(0, width), batch.mask.long())[:, :width]

@@ -53,13 +53,13 @@ def solve_head(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine)
         rows = np.vstack([embed(task, corpus.select(mask), strategy, machine) for mask in masks])
         return rows[:, : len(head.emphasis)]
 
-    def categories(indices: np.ndarray) -> np.ndarray:
-        assert head.categories is not None
+    def summaries(indices: np.ndarray) -> np.ndarray:
+        assert head.summary is not None
         blocks = np.array_split(labelled[indices], -(-len(indices) // _BLOCK_SEQUENCES))
         rows = (Rows.whole(block, corpus.lengths) for block in blocks)
-        return np.vstack([head.categories(collate(corpus, each, _CPU)) for each in rows])
+        return np.vstack([head.summary(collate(corpus, each, _CPU)) for each in rows])
 
-    parts = [Part(vectors, head.emphasis), *([Part(categories, None)] if head.categories else [])]
+    parts = [Part(vectors, head.emphasis), *([Part(summaries, None)] if head.summary else [])]
     groups = groups_of(corpus, task.codec.declare_input())[known]
     solution = solve(parts, labels[known], groups, head.scorer.learners(False)[0])
     # Processes on other machines may have rounded differently.

@@ -1,6 +1,7 @@
 """Runs whose output layer is solved in closed form."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -78,6 +79,41 @@ def test_every_strategy_and_a_stream_give_the_same_model(tmp_path):
         stream.feed(piece)
     (expected,) = model.predict([x])
     assert stream.end()["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
+
+
+@pytest.mark.parametrize("refit", ["false", "true"])
+@pytest.mark.parametrize("tie", ["groups", "copies"])
+def test_random_labels_of_subjects_give_no_confidence_about_new_ones(tie, refit, tmp_path):
+    """A subject's series are alike, so each would be told from the others if it alone were out."""
+    random, subjects = np.random.default_rng(0), np.arange(60).repeat(4)
+    values = random.normal(size=(60, 25, 1))[subjects]
+    splits = np.repeat(["train", "valid", "test"], [120, 24, 96])
+    arrays = {"values": values, "labels": subjects % 2, "splits": splits}
+    if tie == "groups":
+        arrays |= {"values": values + random.normal(0, 0.05, values.shape), "groups": subjects}
+    settings = waves(tmp_path)
+    np.savez(tmp_path / "waves.npz", **arrays)
+    result = train(tmp_path / "run", *settings, f"trainer.refit={refit}")
+    assert result["test"]["loss"] < 0.8
+
+
+def test_a_few_of_many_categories_are_told_apart_under_any_batching(tmp_path):
+    random = np.random.default_rng(0)
+    ids = np.arange(400).repeat(random.integers(5, 12, 400))
+    pages = random.integers(60, size=len(ids))
+    table = pd.DataFrame(
+        {"id": ids, "time": range(len(ids)), "page": [f"page {page}" for page in pages]}
+    )
+    table["label"] = (np.bincount(ids, pages < 5) > 0)[ids]
+    table["split"] = np.repeat(["train", "valid", "test"], [280, 20, 100])[ids]
+    table.to_csv(tmp_path / "clicks.csv", index=False)
+    settings = ["dataset=table", f"dataset.root={tmp_path / 'clicks.csv'}", *waves(tmp_path)[2:]]
+    padded, stateful = (
+        train(tmp_path / name, *settings, f"batching={name}", "batching.window=3")["test"]
+        for name in ("padded", "stateful")
+    )
+    assert padded["accuracy"] > 0.95
+    assert stateful["loss"] == pytest.approx(padded["loss"], rel=1e-3)
 
 
 def test_a_refit_solves_again_on_both_splits_and_resumes_exactly(tmp_path, monkeypatch):

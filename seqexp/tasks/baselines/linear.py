@@ -103,6 +103,8 @@ class LinearBaseline:
         for corpus in data.splits.values():
             for array in (corpus.offsets, self.labels(corpus)[0]):
                 digest.update(np.ascontiguousarray(array).data)
+        if "group" in data.splits["train"].texts:
+            digest.update(data.splits["train"].texts["group"].values.tobytes())
         how = [_VERSION, version("scikit-learn"), self.name, repr(self.learner), self.per_token]
         return hash_of([*how, data.fingerprint, str(data.allowance), digest.hexdigest()])
 

@@ -134,8 +134,9 @@ def _fit(part: Part, blocks: list[np.ndarray], targets: np.ndarray, groups: np.n
             gram.addmm_(rows.T, rows)
             moments += rows.T @ torch.tensor(targets[block])
         values, vectors = torch.linalg.eigh(gram)
-        moments = vectors.T @ moments
-        penalty, left_out, weights = _best_penalty(x @ vectors, y, groups, values, moments)
+        del gram
+        x, moments = x @ vectors, vectors.T @ moments
+        penalty, left_out, weights = _best_penalty(x, y, groups, values, moments)
         weights = vectors @ weights
 
     slopes = weights.new_zeros(len(scale), y.shape[1])

@@ -9,32 +9,20 @@ from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch, mask_of
 from seqexp.data.kinds import Sentences, TableRows
-from seqexp.tasks.pooling import mean_and_last
-
-_STATISTICS = 6
-_LINEAR_WITHIN = 2.0
-"""Standard deviations. Beyond them a statistic is compressed, since an extreme is often a slip."""
+from seqexp.tasks.pooling import STATISTICS, row_statistics
 
 
 class SummaryStatistics(nn.Module):
-    """Each numeric column's mean, standard deviation, first, last, least and greatest value."""
+    """A linear map of `row_statistics`."""
 
     def __init__(self, source: TableRows, size: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(size, _STATISTICS * source.size))
+        self.weight = nn.Parameter(torch.zeros(size, STATISTICS * source.size))
         # Adam moves every weight by about the lr, so many columns would move the sum too fast.
-        self.scale = (_STATISTICS * source.size) ** -0.5
+        self.scale = (STATISTICS * source.size) ** -0.5
 
     def forward(self, batch: Batch) -> Tensor:
-        x = torch.cat([batch["values"], batch["missing"].float()], dim=-1)
-        real = batch.mask[..., None]
-        mean, last = mean_and_last(x, batch.lengths).chunk(2, dim=1)
-        centred = (x - mean[:, None]).where(real, 0)
-        deviation = (centred.square().sum(dim=1) / batch.lengths[:, None]).sqrt()
-        low, high = x.where(real, torch.inf).amin(dim=1), x.where(real, -torch.inf).amax(dim=1)
-        statistics = torch.cat([mean, last, deviation, x[:, 0], low, high], dim=1)
-        compressed = _LINEAR_WITHIN * (statistics / _LINEAR_WITHIN).asinh()
-        return nn.functional.linear(self.scale * compressed, self.weight)
+        return nn.functional.linear(self.scale * row_statistics(batch), self.weight)
 
 
 class BagOfWords(nn.Module):

@@ -26,7 +26,7 @@ from seqexp.tasks.baselines.linear import LinearBaseline
 from seqexp.tasks.heads.head import Head, SequenceHead, TokenHead, Upstream
 from seqexp.tasks.heads.scorer import Items, Scorer
 from seqexp.tasks.objective import Scores
-from seqexp.tasks.pooling import BagOfCategories, mean_and_last
+from seqexp.tasks.pooling import TableSummary, mean_and_last
 from seqexp.tasks.protocols import Baseline
 
 _WORDS_IN_A_SENTENCE = 20
@@ -93,15 +93,15 @@ class SequenceLabelHead(LabelHead, SequenceHead):
 
     def __init__(self, scorer: Scorer, size: int, upstream: Upstream, shortcut: bool) -> None:
         pooling, source = upstream.pooling, upstream.source
-        emphasis, categories = np.ones(size), None
+        emphasis, summary = np.ones(size), None
         if isinstance(pooling, FeatureMap):
             emphasis = pooling.emphasis
             # A solved head leaves the embeddings random, which blurs a column of many values.
             if isinstance(source, TableRows) and source.categories and self.has_closed_form():
-                categories = BagOfCategories(source.categories)
-                size += categories.size
+                summary = TableSummary(source)
+                size += summary.size
         super().__init__(scorer, size)
-        self.emphasis, self.categories = emphasis, categories
+        self.emphasis, self.summary = emphasis, summary
         self._is_rocket = isinstance(pooling, FeatureMap)
         self._pool = mean_and_last if pooling is None else pooling.pool
         self.shortcut = upstream.make_shortcut(size) if shortcut else None
@@ -135,8 +135,8 @@ class SequenceLabelHead(LabelHead, SequenceHead):
     def vector(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         """(B, size) what the output layer reads."""
         pooled = self.pool(y, lengths, batch)
-        if self.categories is not None:
-            pooled = torch.cat([pooled, self.categories(batch)], dim=1)
+        if self.summary is not None:
+            pooled = torch.cat([pooled, self.summary(batch)], dim=1)
         if len(self.member_masks) > 1 and not self.training:
             pooled = pooled * self._member_weights(lengths)
         if self.shortcut is None:

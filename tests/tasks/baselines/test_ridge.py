@@ -3,14 +3,16 @@
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from seqexp.tasks.baselines import ridge
 from seqexp.tasks.baselines.learners import Classes, LabelSets, Numbers
 
 
-def solved(x, y, learner):
-    return ridge.solve(x.__getitem__, y, learner, np.ones(x.shape[1]))
+def solved(x, y, learner, groups=None):
+    part = ridge.Part(x.__getitem__, np.ones(x.shape[1]))
+    return ridge.solve([part], y, np.arange(len(y)) if groups is None else groups, learner)
 
 
 def regression(rows, columns):
@@ -37,9 +39,30 @@ def test_a_large_set_is_read_once_in_blocks_and_all_of_it_is_fitted(monkeypatch)
     whole = solved(x, y, Numbers(False)).model
     monkeypatch.setattr(ridge, "_LEAST_BLOCK", 50)
     asked = []
-    found = ridge.solve(lambda rows: asked.append(rows) or x[rows], y, Numbers(False), np.ones(6))
+    part = ridge.Part(lambda rows: asked.append(rows) or x[rows], np.ones(6))
+    found = ridge.solve([part], y, np.arange(400), Numbers(False))
     assert max(map(len, asked)) == 50 and sorted(np.concatenate(asked)) == list(range(400))
     assert found.model(x) == pytest.approx(whole(x), abs=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(30, 80), (80, 10)], ids=["dual", "primal"])
+def test_the_loss_is_that_of_refits_without_each_group(shape):
+    x, y = regression(*shape)
+    groups = np.random.default_rng(0).integers(12, size=len(y))
+    scaled = x / (x.std(axis=0) + 0.05 * np.sort(x.std(axis=0))[(shape[1] - 1) // 2])
+    _, penalty, loss = solved(x, y, Numbers(False), groups)
+    refits = cross_val_predict(
+        Ridge(penalty), scaled / shape[1] ** 0.5, y, groups=groups, cv=LeaveOneGroupOut()
+    )
+    assert loss == pytest.approx(np.mean((refits - y) ** 2), rel=1e-3)
+
+
+def test_a_group_is_not_divided_among_blocks(monkeypatch):
+    monkeypatch.setattr(ridge, "_LEAST_BLOCK", 100)
+    random, groups = np.random.default_rng(0), np.arange(400) % 40
+    x = random.normal(size=(40, 80))[groups] + random.normal(0, 0.1, (400, 80))
+    y = random.normal(size=40)[groups]
+    assert solved(x, y, Numbers(False), groups).loss > 0.3 > 10 * solved(x, y, Numbers(False)).loss
 
 
 def test_without_a_feature_that_varies_it_predicts_the_mean():
