@@ -201,7 +201,10 @@ def _unequal_sizes(comparison: Comparison) -> Iterator[str]:
 
 
 def _unequal_training(comparison: Comparison) -> Iterator[str]:
-    arms = comparison.arms
+    """An arm that is solved in one step has no updates to compare."""
+    arms = [arm for arm in comparison.arms if any(job.result.steps > 1 for job in arm.jobs)]
+    if not arms:
+        return
     ends = _far_apart({arm.label: comparison.cost(arm, "tokens_per_step").mean for arm in arms})
     if ends:
         yield (

@@ -47,7 +47,7 @@ def check_and_describe(
         "monitor": experiment.monitor,
         "loss_measures": [task.objective.loss_name, list(task.objective.loss_keys)],
     }
-    if experiment.chosen:
+    if experiment.chosen and not experiment.solves:
         known["chosen"] = experiment.chosen
     return known
 
@@ -96,7 +96,7 @@ def _announce(
             "gradient is the same.",
             type(padded_part).__name__,
         )
-    if experiment.chosen:
+    if experiment.chosen and not experiment.solves:
         settings = " ".join(f"{key}={value or 'null'}" for key, value in experiment.chosen.items())
         log.info("Chosen from the size of the training split: %s.", settings)
     total = experiment.trainer.total_tokens

@@ -15,6 +15,7 @@ GPU = {"hardware": {"cpu": "Z80", "gpu": "H100"}}
     [
         ({}, None),
         ({"result": {"steps": 21}}, None),
+        ({"result": {"steps": 1, "tokens": 1000}}, None),
         ({"result": {"steps": 40}}, "tokens per step, from 50 [chunked] to 100 [padded]"),
         ({"result": {"steps": 10, "tokens": 1000}}, "tokens trained on"),
         ({"result": {"data": "stand-in: digits"}}, "not results on a published corpus"),
