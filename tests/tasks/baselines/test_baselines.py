@@ -293,7 +293,7 @@ def test_one_that_fails_does_not_cost_the_run_or_those_before_it(tmp_path, monke
 
     monkeypatch.setattr(NumberHead, "baselines", baselines)
     settings = "dataset=table", f"dataset.root={table(tmp_path, float)}", "task=regression"
-    model = seqexp.fit(*settings, "trainer.max_steps=1", run_dir=tmp_path / "run")
+    model = seqexp.fit(*settings, "model=rocket", run_dir=tmp_path / "run")
     assert [entry["name"] for entry in model.result["baselines"]][::2] == ["training mean", "ones"]
     assert "ValueError('Input X contains infinity')" in model.result["warnings"][0]
     assert "Traceback" in (model.path / "train.log").read_text()
@@ -309,7 +309,7 @@ def test_a_run_records_them_for_each_test_set_and_warns(task, cli, tmp_path):
     for name, entry in rows.groupby(rows.split.mask(wrong, "test_wrong")):
         entry.drop(columns="split").to_csv(tmp_path / "data" / f"{name}.csv", index=False)
     settings = "dataset=table", "dataset.root=data", f"task={task}", "trainer.monitor=accuracy"
-    code, _, err = cli(*settings, "trainer.max_steps=1", "hydra.run.dir=run")
+    code, _, err = cli(*settings, "model=rocket", "trainer.max_steps=1", "hydra.run.dir=run")
     assert code == 0, err
 
     run = RunDirectory(tmp_path / "run")
