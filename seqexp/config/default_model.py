@@ -28,6 +28,10 @@ def register_default_model(overrides: Sequence[str], folder: Path | None = None)
     """
     pairs = (override.lstrip("+").partition("=") for override in overrides)
     given = {key: value.strip("'\"") for key, _, value in pairs}
+    # A user's own file under `encoder/` names a class of theirs, as `encoder._target_` does.
+    built_in = {"null", *(path.stem for path in (conf_folder() / "encoder").glob("*.yaml"))}
+    if not built_in.issuperset(given.get("encoder", "null").split(",")):
+        given["encoder._target_"] = given["encoder"]
     runs = [folder] if folder else []
     if "hydra.run.dir" in given:
         runs.append(Path(given["hydra.run.dir"]).expanduser())

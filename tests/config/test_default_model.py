@@ -96,3 +96,11 @@ def test_a_released_sweep_of_texts_is_found_again_and_can_be_given_the_new_model
     assert repeated._Command(lstm, []).repeats(then)
     suggests = repeated._Command(cnn, []).following([then])[0]["dataset"]["suggests"]
     assert (suggests["bag_size"], suggests["min_steps"]) == (cnn["model"]["bag_size"], 1000)
+
+
+@pytest.mark.parametrize(("encoder", "model"), [("words_and_characters", "cnn"), ("mine", "lstm")])
+def test_a_users_encoder_is_not_given_the_bag_of_words(tmp_path, encoder, model):
+    (tmp_path / "encoder").mkdir()
+    (tmp_path / "encoder" / "mine.yaml").write_text("_target_: mine.OneHot")
+    config = compose(["dataset=pairs", "task=classification", f"encoder={encoder}"], tmp_path)
+    assert config["choices"]["model"] == model

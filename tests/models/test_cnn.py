@@ -5,6 +5,7 @@ import torch
 from seqexp import SeqexpError
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
+from seqexp.checks.task import check_task
 from seqexp.data.cache import prepare
 from seqexp.models.cnn import CNN
 from tests import harness
@@ -56,9 +57,16 @@ def test_members_train_alone_and_the_bag_has_more_say_in_a_longer_text(dataset):
     torch.testing.assert_close(head.eval().score(y, lengths, batch)["loss"], together)
 
 
-def test_only_the_bag_is_spared_the_large_eps():
-    experiment, task, _ = untrained("pairs", "task=classification")
+def test_only_the_bag_of_a_document_is_spared_the_large_eps():
+    experiment, task, _ = untrained("documents", "task=classification")
     groups = experiment.optim.build(experiment.optim.grouped(task)).param_groups
     eps = {parameter: group["eps"] for group in groups for parameter in group["params"]}
-    assert eps.pop(task.encoder.bag.weight) == 1e-8
+    assert eps.pop(task.encoder.sentences.bag.weight) == 1e-8
     assert set(eps.values()) == {1e-3}
+
+
+def test_labelled_sentences_are_exact_under_every_strategy():
+    experiment = harness.experiment("pairs", "task=classification")
+    data = prepare(experiment.reader)
+    findings = check_task(experiment, data.codec, data.splits["train"])
+    assert {finding.holds for finding in findings} == {True}

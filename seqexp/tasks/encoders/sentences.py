@@ -15,7 +15,7 @@ from seqexp.models.dropout import Dropout, keyed
 from seqexp.settings import Count, Natural, Share
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.encoders.shortcuts import BagOfWords
-from seqexp.tasks.encoders.symbols import Bag, embedded, embedding, load_vectors
+from seqexp.tasks.encoders.symbols import embedding, load_vectors
 from seqexp.tasks.pooling import Attention
 from seqexp.utils.randomness import draws
 
@@ -44,7 +44,7 @@ class SentenceEncoder(Encoder):
         self.source, self.vectors = source, vectors
         table = embedding(source, embedding_size, vectors, freeze_vectors)
         nn.init.normal_(table.weight, std=0.1)
-        bag = Bag(source, bag_size, embedding_dropout) if bag_size else None
+        bag = Bag(source, bag_size) if bag_size else None
         self.sentences = WordLevel(
             table, backbone, source.unknown, word_dropout, embedding_dropout, bag
         )
@@ -61,6 +61,17 @@ class SentenceEncoder(Encoder):
 
     def forward_host_work(self) -> list[HostWork]:
         return [self.sentences.noise, real_indices]
+
+
+class Bag(nn.Embedding):
+    """The vectors that `model=cnn` sums. They start at 0, and that of `<unk>` stays there."""
+
+    adam_eps = 1e-8
+    """A word of a long text has a small gradient, which a larger `optim.eps` would hold back."""
+
+    def __init__(self, source: Sentences, size: int) -> None:
+        super().__init__(len(source.symbols), size, padding_idx=source.unknown)
+        nn.init.zeros_(self.weight)
 
 
 class WordLevel(nn.Module):
@@ -114,8 +125,10 @@ class WordLevel(nn.Module):
             words = words.masked_fill(noise["dropped"][group, :width], self.unknown)
             dropout = keyed(noise["keys"][group, :width])
         with dropout:
-            x = self.dropout(embedded(words, self.embedding, self.bag))
-            y, lengths, _ = self.backbone(x, lengths, None)
+            x = self.embedding(words)
+            if self.bag is not None:
+                x = torch.cat([self.bag(words), x], dim=-1)
+            y, lengths, _ = self.backbone(self.dropout(x), lengths, None)
         pooling: Any = self.attention or self.backbone
         return pooling.pool(y, lengths)
 

@@ -16,6 +16,7 @@ from seqexp.models.bilstm import BiLSTM
 from seqexp.models.dropout import Dropout
 from seqexp.settings import Count, Natural, NonNegative, Positive, Share
 from seqexp.tasks.encoders.encoder import Encoder
+from seqexp.tasks.encoders.subwords import SubwordBag
 from seqexp.tasks.pooling import last_of
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class SymbolEncoder(Encoder):
             self.drop_probs += (1 - word_dropout) * rare
         self.drops = bool(self.drop_probs.any())
         self.embedding = embedding(source, embedding_size or _SIZE, vectors, freeze_vectors)
-        self.bag = Bag(source, bag_size, embedding_dropout) if bag_size else None
+        self.bag = SubwordBag(source, bag_size, embedding_dropout) if bag_size else None
         self.dropout = Dropout(embedding_dropout)
         self.output_size = bag_size + self.embedding.embedding_dim
         if embedding_std is None:
@@ -73,10 +74,12 @@ class SymbolEncoder(Encoder):
         ids = batch["inputs"]
         if self.training and self.drops:
             ids = ids.masked_fill(batch.derived(self._dropped)["words"], self.source.unknown)
-        return embedded(ids, self.embedding, self.bag)
+        vectors = self.embedding(ids)
+        return vectors if self.bag is None else torch.cat([self.bag(ids, batch), vectors], dim=-1)
 
     def forward_host_work(self) -> list[HostWork]:
-        return [self._dropped] if self.drops else []
+        works = [] if self.bag is None else self.bag.host_work()
+        return [*works, self._dropped] if self.drops else works
 
     def _dropped(self, batch: Batch) -> dict[str, np.ndarray]:
         probs = self.drop_probs[batch.host["inputs"]]
@@ -162,26 +165,6 @@ class _Spelling(nn.Module):
         y, _, _ = self.lstm(self.embedding(batch["characters"]), lengths)
         ahead, behind = y.chunk(2, dim=-1)
         return batch.padded(torch.cat([last_of(ahead, lengths), behind[:, 0]], dim=-1))
-
-
-class Bag(nn.Embedding):
-    """The vectors that `model=cnn` sums. They start at 0, and that of `<unk>` stays there."""
-
-    adam_eps = 1e-8
-    """A bag learns from its rare words, which a larger `optim.eps` would hold back."""
-
-    def __init__(self, source: Symbols | Sentences, size: int, dropout: float) -> None:
-        super().__init__(len(source.symbols), size, padding_idx=source.unknown)
-        nn.init.zeros_(self.weight)
-        self.dropout = Dropout(dropout)
-
-    def forward(self, ids: Tensor) -> Tensor:
-        vectors = super().forward(ids)
-        return vectors * self.dropout(torch.ones_like(vectors[..., :1]))
-
-
-def embedded(ids: Tensor, table: nn.Embedding, bag: Bag | None) -> Tensor:
-    return table(ids) if bag is None else torch.cat([bag(ids), table(ids)], dim=-1)
 
 
 def embedding(
