@@ -65,6 +65,7 @@ def test_only_the_bag_of_a_document_is_spared_the_large_eps():
     assert set(eps.values()) == {1e-3}
 
 
+@pytest.mark.slow
 def test_labelled_sentences_are_exact_under_every_strategy():
     experiment = harness.experiment("pairs", "task=classification")
     data = prepare(experiment.reader)
