@@ -30,7 +30,7 @@ class CNN(PoolingBackbone):
         input_size: int,
         hidden_size: Count = 128,
         num_layers: Count = 2,
-        dropout: Share = 0.0,
+        dropout: Share = 0.5,
         kernel_size: Count = 3,
         bag_size: Natural = 0,
     ) -> None:

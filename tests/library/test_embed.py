@@ -24,7 +24,8 @@ STRATEGIES = [
 def untrained(*case):
     experiment = harness.experiment(*case)
     data = prepare(experiment.reader)
-    return experiment.build_task(data.codec).eval(), data.splits["test"]
+    task = experiment.build_task(data.codec).eval()
+    return task, task.objective.presented(data.splits["test"])
 
 
 @harness.each_case()

@@ -35,7 +35,9 @@ def test_the_checkpoint_has_the_reported_loss_and_a_resume_is_exact(cli, tmp_pat
     torchrun(2, arguments("trainer.max_steps=8", "hydra.run.dir=whole"), tmp_path)
     whole = json.loads((tmp_path / "whole" / "result.json").read_text())
     reported = whole["valid"]["loss"]
-    alone = json.loads(cli("evaluate", "whole", "--trust", "--split=valid").out)
+    evaluated = cli("evaluate", "whole", "--trust", "--split=valid")
+    assert evaluated.code == 0, evaluated.err
+    alone = json.loads(evaluated.out)
     assert alone["loss"] == pytest.approx(reported, rel=1e-5)
 
     torchrun(2, arguments("trainer.max_steps=6", "hydra.run.dir=parts"), tmp_path)
