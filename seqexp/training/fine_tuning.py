@@ -45,16 +45,27 @@ class Transfer:
             ) from error
 
     def refuse_seen_test(self, reader: Reader, data: Data) -> None:
-        """A split by time follows the horizon, so on the same files a test may begin earlier."""
+        """On the same files, another split may test on what the old run has learned from."""
+        old = self.checkpoint["data"]
+        if reader.allow_repeats or old["source"] != data.source:
+            return
         then = self.checkpoint["codec"].get("settled", {})
-        same_files = self.checkpoint["data"]["source"] == data.source
-        is_seen = same_files and _start_of_test(data.codec.settled) < _start_of_test(then)
-        if is_seen and not reader.allow_repeats:
+        if _start_of_test(data.codec.settled) < _start_of_test(then):
             raise SeqexpError(
                 f"This run's test begins earlier than that of init_from={self.path}, which has "
                 "learned from the rows between. Give both runs the same task.horizon or the same "
                 "dataset.cutoffs. To test on those rows anyway, set dataset.allow_repeats=true."
             )
+        if "test" not in (*old["held_out"], *data.held_out) or "test_from" in then:
+            return
+        for key in ("folds", "fold", "holdout"):
+            before = self.config["dataset"].get(key)
+            if getattr(reader, key, before) != before:
+                raise SeqexpError(
+                    f"init_from={self.path} was trained on these files with dataset.{key}="
+                    f"{before or 'null'}, so it has learned from sequences of this run's test. "
+                    "Use that value, or set dataset.allow_repeats=true to test on them anyway."
+                )
 
     def log_overruled(self, reader: Reader, codec: Codec) -> None:
         """Name the dataset's settings that the old run's codec overrules."""

@@ -61,7 +61,12 @@ def test_the_log_names_the_settings_that_the_old_run_overrules(old, tmp_path, ca
 
 def test_the_same_classes_in_other_numbers_keep_the_head(tmp_path, caplog):
     run(harness.experiment("arrays", "trainer.max_steps=1"), tmp_path / "old")
-    fewer = ["dataset.holdout=0.2", f"init_from={tmp_path / 'old'}", *STILL]
+    fewer = [
+        "dataset.holdout=0.2",
+        "dataset.allow_repeats=true",
+        f"init_from={tmp_path / 'old'}",
+        *STILL,
+    ]
     with caplog.at_level("INFO", "seqexp"):
         run(harness.experiment("arrays", *fewer), tmp_path / "new")
     assert "head" not in changed(tmp_path / "old", tmp_path / "new")
@@ -92,3 +97,16 @@ def test_freezing_one_layer_trains_the_rest(old, tmp_path):
 def test_refusals(old, tmp_path, case, message):
     with pytest.raises(SeqexpError, match=message):
         run(harness.experiment(*case, f"init_from={old}"), tmp_path)
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_another_split_of_the_same_files_is_refused(cli):
+    def run(*overrides):
+        return cli(*harness.arguments("arrays", "trainer.max_steps=1", *overrides))
+
+    assert run("dataset.folds=3", "dataset.fold=1", "hydra.run.dir=old").code == 0
+    same = "init_from=old", "dataset.folds=3", "dataset.fold=1"
+    assert run(*same).code == 0
+    assert "with dataset.fold=1, so it has learned" in run(*same, "dataset.fold=2").err
+    assert "with dataset.folds=3, so it has learned" in run("init_from=old").err
+    assert run(*same, "dataset.fold=2", "dataset.allow_repeats=true").code == 0
