@@ -23,7 +23,7 @@ from seqexp.errors import SeqexpError, counted
 
 _LEFT_OUT = ""
 """The split of a record that is in none."""
-_JOINED = ", where those with equal inputs count as one"
+JOINED = ", where those with equal inputs count as one"
 
 
 @dataclass(frozen=True)
@@ -279,7 +279,7 @@ def _hold_out(listing: _Listing, options: SplitOptions) -> Assignment:
     ]
     description = f"{size:,} of {len(ranked):,} training {unit}s, chosen by hash"
     if listing.joined:
-        description += _JOINED
+        description += JOINED
     return Assignment(Categorical.of(splits), dict.fromkeys(missing, description), warnings)
 
 
@@ -343,7 +343,7 @@ def _fold(listing: _Listing, options: SplitOptions) -> Assignment:
         f"{len(members):,} {unit}s"
     )
     if listing.joined:
-        test += _JOINED
+        test += JOINED
     if any(strata):
         test += ", stratified by label"
     if set(listing.splits) != {"train"}:

@@ -1,5 +1,6 @@
 """Fine-tuning: a new run that starts from an old run's best checkpoint."""
 
+import json
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from torch import Tensor
 from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
+from seqexp.data.splits import JOINED
 from seqexp.errors import SeqexpError, some
 from seqexp.runs.checkpoints import Checkpoints, first_stage
 from seqexp.runs.directory import RunDirectory
@@ -44,7 +46,7 @@ class Transfer:
                 f"{self._chose('dataset', 'task')}."
             ) from error
 
-    def refuse_seen_test(self, reader: Reader, data: Data) -> None:
+    def refuse_seen_test(self, reader: Reader, data: Data, config: Mapping[str, Any]) -> None:
         """On the same files, another split may test on what the old run has learned from."""
         old = self.checkpoint["data"]
         if reader.allow_repeats or old["source"] != data.source:
@@ -56,15 +58,26 @@ class Transfer:
                 "learned from the rows between. Give both runs the same task.horizon or the same "
                 "dataset.cutoffs. To test on those rows anyway, set dataset.allow_repeats=true."
             )
-        if "test" not in (*old["held_out"], *data.held_out) or "test_from" in then:
+        if "test" not in (*old["held_out"], *data.held_out):
             return
-        for key in ("folds", "fold", "holdout"):
-            before = self.config["dataset"].get(key)
-            if getattr(reader, key, before) != before:
+        before = self.config["dataset"]
+        by_time = "test_from" in then, "test_from" in data.codec.settled
+        same_task = config["task"]["_target_"] == self.config["task"]["_target_"]
+        differs = {
+            "split_by": same_task and by_time[0] != by_time[1],
+            "folds": reader.folds != before.get("folds"),
+            "fold": reader.fold != before.get("fold"),
+            "holdout": not reader.cross_validates and reader.holdout != before.get("holdout"),
+            "allow_repeats": before.get("allow_repeats")
+            and JOINED in data.held_out.get("test", ""),
+        }
+        # Where either run is split by time, the keys that divide whole sequences play no part.
+        for key in ["split_by"] if any(by_time) else differs:
+            if differs[key] and key in before:
                 raise SeqexpError(
                     f"init_from={self.path} was trained on these files with dataset.{key}="
-                    f"{before or 'null'}, so it has learned from sequences of this run's test. "
-                    "Use that value, or set dataset.allow_repeats=true to test on them anyway."
+                    f"{json.dumps(before[key])}, so it has learned from this run's test. Use that "
+                    "value, or set dataset.allow_repeats=true to test on what it has seen."
                 )
 
     def log_overruled(self, reader: Reader, codec: Codec) -> None:

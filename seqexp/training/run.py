@@ -168,7 +168,7 @@ class _Run:
         data = prepare(reader, base=transfer.codec(reader) if transfer else None)
         task = experiment.build_task(data.codec)
         if transfer:
-            transfer.refuse_seen_test(reader, data)
+            transfer.refuse_seen_test(reader, data, experiment.config)
             transfer.log_overruled(reader, data.codec)
             transfer.load(task, data.codec, experiment.config)
             edits = Record.of(RunDirectory(transfer.path)).edits(self.code)

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from seqexp import SeqexpError
@@ -106,7 +107,24 @@ def test_another_split_of_the_same_files_is_refused(cli):
 
     assert run("dataset.folds=3", "dataset.fold=1", "hydra.run.dir=old").code == 0
     same = "init_from=old", "dataset.folds=3", "dataset.fold=1"
-    assert run(*same).code == 0
+    assert run(*same, "dataset.holdout=0.2").code == 0
     assert "with dataset.fold=1, so it has learned" in run(*same, "dataset.fold=2").err
     assert "with dataset.folds=3, so it has learned" in run("init_from=old").err
     assert run(*same, "dataset.fold=2", "dataset.allow_repeats=true").code == 0
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_forecaster_of_whole_series_is_not_tested_on_their_last_rows(cli):
+    words = harness.arguments("arrays", "task=forecasting", "trainer.max_steps=1")
+    assert cli(*words, "dataset.split_by=id", "hydra.run.dir=old").code == 0
+    assert 'with dataset.split_by="id", so' in cli(*words, "init_from=old").err
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_split_that_parted_copies_is_another_split(cli):
+    values = np.random.default_rng(0).normal(size=(60, 5, 1))
+    np.savez("copies.npz", values=values[np.arange(70) % 60], labels=np.arange(70) % 2)
+    words = harness.arguments("arrays", "dataset.root=copies.npz", "trainer.max_steps=1")
+    folds = "dataset.folds=3", "dataset.fold=1"
+    assert cli(*words, *folds, "dataset.allow_repeats=true", "hydra.run.dir=fold").code == 0
+    assert "with dataset.allow_repeats=true, so" in cli(*words, *folds, "init_from=fold").err
