@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding
 
 from seqexp.batching.batch import Batch, HostWork, real_indices
 from seqexp.data.kinds import Symbols, Words
@@ -32,8 +32,9 @@ class SubwordBag(nn.Module):
         vectors = self.words(ids)
         if self.ngrams is not None:
             found = batch.derived(hashed_ngrams)
-            sums = embedding_bag(found["ids"], self.ngrams, found["starts"], mode="sum")
-            vectors = vectors + batch.padded(sums * found["scales"][:, None])
+            # PyTorch lists the gradient of `embedding_bag` as not deterministic on CUDA.
+            sums = found["weights"][:, None] @ embedding(found["ids"], self.ngrams)
+            vectors = vectors + batch.padded(sums[:, 0])
         return vectors * self.dropout(torch.ones_like(vectors[..., :1]))
 
     def host_work(self) -> list[HostWork]:
@@ -41,7 +42,7 @@ class SubwordBag(nn.Module):
 
 
 def hashed_ngrams(batch: Batch) -> dict[str, np.ndarray]:
-    """The real words' n-grams in one array. A 0 on each side of a word marks its ends."""
+    """A row of n-grams for each real word, with their weights. A 0 marks each end of a word."""
     lengths = batch.host["characters_lengths"][:, None]
     letters = batch.host["characters"] + 1
     letters = letters * (np.arange(letters.shape[1]) < lengths)
@@ -52,9 +53,5 @@ def hashed_ngrams(batch: Batch) -> dict[str, np.ndarray]:
         hashes.append(draws(hashes[-1], letters[:, starts + offset]))
     ids = np.hstack([hashes[n] for n in _LENGTHS]) % np.uint64(_BUCKETS)
     fits = np.hstack([starts + n <= lengths + 2 for n in _LENGTHS])
-    counts = fits.sum(axis=1)
-    return {
-        "ids": ids[fits].astype(np.int64),
-        "starts": counts.cumsum() - counts,
-        "scales": counts.clip(1).astype(np.float32) ** -0.5,
-    }
+    weights = fits / np.sqrt(fits.sum(axis=1, keepdims=True).clip(1))
+    return {"ids": ids.astype(np.int64), "weights": weights.astype(np.float32)}

@@ -22,7 +22,7 @@ def test_two_words_share_a_hash_for_each_ngram_that_they_share(monkeypatch):
     monkeypatch.setattr("seqexp.tasks.encoders.subwords._BUCKETS", 1 << 40)  # so that none collide
     words = ["walked", "a", "walker", "talked", "alk"]
     found = hashed_ngrams(batch_of(" ".join(words[:2]), " ".join(words[2:])))
-    hashes = [set(ids) for ids in np.split(found["ids"], found["starts"][1:])]
+    hashes = [set(ids[w > 0]) for ids, w in zip(found["ids"], found["weights"], strict=True)]
     ngrams = [
         {f"<{word}>"[i : i + n] for n in (3, 4, 5) for i in range(len(word) + 3 - n)}
         for word in words
@@ -38,5 +38,6 @@ def test_a_new_word_counts_by_its_spelling_whatever_else_is_in_the_batch():
     bag = SubwordBag(CODEC.declare_input(), 2, 0.0)
     torch.nn.init.normal_(bag.ngrams)
     alone, among = batch_of("walk"), batch_of("a", "talked walk walkerwalker")
-    expected = bag.ngrams[hashed_ngrams(alone)["ids"]].sum(dim=0) / 3
+    found = hashed_ngrams(alone)
+    expected = bag.ngrams[found["ids"][found["weights"] > 0]].sum(dim=0) / 3
     torch.testing.assert_close(bag(among["inputs"], among)[1, 1], expected)
