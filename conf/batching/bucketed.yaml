@@ -9,8 +9,18 @@ tokens_per_step: null  # a mean of real tokens
 buckets: null   # how many; null is about one for every 8 steps, and 60 at most
 edges: optimal  # optimal, equal_count, or a list of greatest lengths
 
+order: random   # or ascending, descending, sortagrad, alternating, fixed
+bin_size: 1000  # the sequences in a bin of order=alternating
+cost: linear    # quadratic counts n tokens as n + n * n / quadratic_length
+quadratic_length: 1000
+start_size: null   # a batch-size ramp starts with this share of a step's rows
+ramp_epochs: 0.25  # how long a ramp takes
+
 # Unused here. They exist so that a sweep over strategies can set them.
 window: null
 carry: null
 join: null
 pad_to: null
+start_window: null
+reshuffle: null
+best_fit: null

@@ -9,8 +9,18 @@ tokens_per_step: null  # a mean of real tokens
 window: ${dataset.suggests.window}
 carry: true  # false starts every training window afresh; evaluation always carries
 
+order: random   # or ascending, descending, sortagrad, alternating, fixed
+bin_size: 1000  # the sequences in a bin of order=alternating
+cost: linear    # quadratic is for whole sequences
+quadratic_length: 1000
+start_size: null   # a batch-size ramp starts with this share of a step's rows
+start_window: null # a length warm-up starts with this window
+ramp_epochs: 0.25  # how long a ramp takes
+
 # Unused here. They exist so that a sweep over strategies can set them.
 join: null
 buckets: null
 edges: null
 pad_to: null
+reshuffle: null
+best_fit: null

@@ -8,9 +8,19 @@ tokens_per_step: null  # a mean of real tokens
 
 pad_to: null  # a fixed length; null pads to the longest in the step
 
+order: random   # or ascending, descending, sortagrad, alternating, fixed
+bin_size: 1000  # the sequences in a bin of order=alternating
+cost: linear    # quadratic counts n tokens as n + n * n / quadratic_length
+quadratic_length: 1000
+start_size: null   # a batch-size ramp starts with this share of a step's rows
+ramp_epochs: 0.25  # how long a ramp takes
+
 # Unused here. They exist so that a sweep over strategies can set them.
 window: null
 carry: null
 join: null
 buckets: null
 edges: null
+start_window: null
+reshuffle: null
+best_fit: null

@@ -22,6 +22,7 @@ model:
 batching:
   batch_size: 20
   window: 105
+  reshuffle: false
 optim:
   lr: 105.0
   clip: 0.095238          # 10 / 105

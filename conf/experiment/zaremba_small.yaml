@@ -20,6 +20,7 @@ model:
 batching:
   batch_size: 20
   window: 20
+  reshuffle: false
 optim:
   lr: 20.0
   clip: 0.25

@@ -7,9 +7,11 @@ from typing import Literal
 
 import numpy as np
 
+from seqexp.batching.cuts import even_batches, full_batches
 from seqexp.batching.edges import bucket_of, equal_count_edges, optimal_edges
+from seqexp.batching.orders import arranged
 from seqexp.batching.plan import Plan
-from seqexp.batching.strategy import Strategy, even_batches, full_batches
+from seqexp.batching.strategy import Strategy
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count
 
@@ -20,7 +22,8 @@ _RULES = {"optimal": optimal_edges, "equal_count": equal_count_edges}
 class Bucketed(Strategy):
     """Each step is drawn at random from one bucket of lengths, and the steps are shuffled.
 
-    Give one of `batch_size`, `max_tokens` and `tokens_per_step`, as for any `Strategy`.
+    Give one of `batch_size`, `max_tokens` and `tokens_per_step`, as for any `Strategy`. Its `order`
+    arranges the steps, by the longest sequence of each.
 
     Attributes:
         buckets: How many buckets. By default 8 to 60, one for every 8 steps, so that batch-mates
@@ -47,26 +50,34 @@ class Bucketed(Strategy):
         if not len(lengths):
             return Plan(lengths, lengths, lengths)
         order = random.permutation(len(lengths))
+        if self.order == "fixed":
+            order = self._ordered(lengths, order)
         bucket = bucket_of(lengths, self._edges(lengths))[order]
         order = order[np.argsort(bucket, kind="stable")]
         counts = np.bincount(bucket)
 
+        costs = self._costs(lengths)
+        tokens_per_cost = lengths.sum() / max(1, costs.sum())
         batches: list[np.ndarray] = []
         tokens = steps = 0
-        for members in np.split(lengths[order], np.cumsum(counts[counts > 0])[:-1]):
+        for members in np.split(costs[order], np.cumsum(counts[counts > 0])[:-1]):
             if self.batch_size:
                 batches.append(full_batches(len(members), self.batch_size))
             elif self.max_tokens:
-                rows = max(1, self.max_tokens // int(members.max(initial=1)))
+                rows = max(1, int(self.max_tokens // members.max(initial=1)))
                 batches.append(even_batches(len(members), -(-len(members) // rows)))
             elif self.tokens_per_step:
                 # Rounding the running total keeps the buckets' errors from adding up.
-                tokens += int(members.sum())
+                tokens += members.sum() * tokens_per_cost
                 wanted = round(tokens / self.tokens_per_step) - steps
                 batches.append(even_batches(len(members), wanted))
                 steps += len(batches[-1])
         sizes = np.concatenate(batches)
-        return Plan.of_batches(lengths, order, sizes, random.permutation(len(sizes)))
+        turns = random.permutation(len(sizes))
+        if self.order not in ("random", "fixed"):
+            longest = np.maximum.reduceat(lengths[order], np.cumsum(sizes) - sizes)
+            turns = np.argsort(arranged(longest, turns, self.order, len(lengths) // self.bin_size))
+        return Plan.of_batches(lengths, order, sizes, turns)
 
     def _edges(self, lengths: np.ndarray) -> np.ndarray:
         if not isinstance(self.edges, str):

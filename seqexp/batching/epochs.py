@@ -85,5 +85,8 @@ class Epochs:
 
     def _digest(self) -> str:
         plan = self._plan
-        parts = (part.astype("<i8").tobytes() for part in (plan.lengths, plan.lane, plan.entry))
+        arrays = [plan.lengths, plan.lane, plan.entry]
+        if len(plan) > plan.full_steps:
+            arrays += [plan.rows, plan.tokens]
+        parts = (part.astype("<i8").tobytes() for part in arrays)
         return hashlib.sha256(b"".join(parts)).hexdigest()[:16]

@@ -4,41 +4,50 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqexp.batching.padded import Padded
+from seqexp.batching.cuts import best_fit, fill_packed
 from seqexp.batching.plan import Plan, Rows
-from seqexp.batching.strategy import Strategy
-from seqexp.data.corpus import offsets_of
+from seqexp.batching.whole import Whole
+from seqexp.errors import SeqexpError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Packed(Strategy):
+class Packed(Whole):
     """The steps of `Padded`, with each one's sequences end to end and no padding.
 
     Give one of `batch_size`, `max_tokens` and `tokens_per_step`. All tokens that count are real.
+
+    Attributes:
+        best_fit: Whether each sequence goes to the fullest step that has room for it, and every
+            training step is then padded to `max_tokens`.
     """
+
+    best_fit: bool = False
 
     packed = True
 
-    def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
-        if self.max_tokens:
-            order = random.permutation(len(lengths))
-            sizes = _fill(np.maximum(lengths[order], 1), self.max_tokens)
-            plan = Plan.of_batches(lengths, order, sizes, np.arange(len(sizes)))
-        else:
-            padded = Padded(batch_size=self.batch_size, tokens_per_step=self.tokens_per_step)
-            plan = padded._plan(lengths, random)
-        plan.packed = True
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.best_fit and (not self.max_tokens or self.cost != "linear" or self.start_size):
+            raise SeqexpError(
+                "best_fit=true fills steps of one size. Give that as max_tokens, with cost=linear "
+                "and start_size=null."
+            )
+
+    def _fill(
+        self, lengths: np.ndarray, order: np.ndarray, budget: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        costs = self._costs(np.maximum(lengths, 1))
+        if not self.best_fit:
+            return order, fill_packed(costs[order], budget)
+        if self.order == "fixed":
+            order = order[::-1]  # The short sequences must come last to fill the gaps.
+        batches = best_fit(costs[order], budget)
+        return order[np.argsort(batches, kind="stable")], np.bincount(batches)
+
+    def _for_training(self, plan: Plan, random: np.random.Generator, joined: bool) -> Plan:
+        if self.best_fit:
+            plan.packed_size = self.max_tokens or 0
         return plan
-
-
-def _fill(lengths: np.ndarray, budget: int) -> np.ndarray:
-    """Batch sizes that take sequences in order for as long as their tokens fit."""
-    offsets = offsets_of(lengths)
-    bounds = [0]
-    while bounds[-1] < len(lengths):
-        stop = int(offsets.searchsorted(offsets[bounds[-1]] + budget, side="right")) - 1
-        bounds.append(max(stop, bounds[-1] + 1))
-    return np.diff(bounds)
 
 
 def group_by_length(rows: Rows, padding: float, free: int) -> list[Rows]:

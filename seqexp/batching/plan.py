@@ -67,38 +67,36 @@ class Plan:
     """
 
     def __init__(
-        self,
-        lengths: np.ndarray,
-        lane: np.ndarray,
-        entry: np.ndarray,
-        window: int | None = None,
-        pad_to: int = 0,
+        self, lengths: np.ndarray, lane: np.ndarray, entry: np.ndarray, window: int | None = None
     ) -> None:
         self.lengths, self.lane, self.entry = lengths, lane, entry
         self.windowed = self.carries = window is not None
         self.window = window or int(lengths.max(initial=1))
-        self.pad_to = pad_to
+        self.pad_to = 0
         self.max_tokens: int | None = None
         """Under windows, a limit on the positions that a backbone sees at once."""
         self.packed = False
         """Whether a step's rows lie end to end."""
+        self.packed_size = 0
+        """The positions to which each packed step is padded, if they are fixed."""
         self.exit = entry + windows_in(lengths, self.window)
         self.lanes = int(lane.max(initial=-1)) + 1
-        self._steps = int(self.exit.max(initial=0))
+        self.full_steps = int(self.exit.max(initial=0))
+        """The number of steps, before a ramp divides any."""
 
     @classmethod
     def of_batches(
         cls, lengths: np.ndarray, order: np.ndarray, sizes: np.ndarray, steps: np.ndarray,
-        window: int | None = None, pad_to: int = 0,
+        window: int | None = None,
     ) -> "Plan":  # fmt: skip
         """Cut `order` into consecutive batches of `sizes`. Batch b enters at `steps[b]`."""
         lane, entry = np.empty_like(order), np.empty_like(order)
         lane[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         entry[order] = np.repeat(steps, sizes)
-        return cls(lengths, lane, entry, window, pad_to)
+        return cls(lengths, lane, entry, window)
 
     def __len__(self) -> int:
-        return self._steps
+        return self.full_steps
 
     def __iter__(self) -> Iterator[Rows]:
         return (self[step] for step in range(len(self)))
@@ -158,7 +156,7 @@ class Plan:
     def shapes(self) -> np.ndarray:
         """(steps, 2) the rows and the length of each step's tensors. A packed step is one row."""
         if self.packed:
-            return np.column_stack([np.ones_like(self.rows), self.tokens])
+            return np.column_stack([np.ones_like(self.rows), self.tokens.clip(self.packed_size)])
         return np.column_stack([self.rows, self.widths])
 
     @property

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from seqexp.batching.plan import Plan, windows_in
 from seqexp.batching.strategy import Strategy
@@ -26,32 +25,41 @@ class Windowed(Strategy):
         window: The tokens in a row. `batch_size` is then the number of lanes.
         carry: False starts every training window afresh, to measure what carrying is worth.
             Evaluation always carries.
+        start_window: The window with which a length warm-up starts. It takes `ramp_epochs`.
     """
 
     window: Count
     carry: bool = True
+    start_window: Count | None = None
 
     windowed: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_counts("window")
+        self._require_counts("window", "start_window")
+        if (self.start_window or 0) > self.window:
+            raise SeqexpError(f"start_window={self.start_window} is over window={self.window}.")
         if self.max_tokens and self.max_tokens < self.window:
             raise SeqexpError(
                 f"One row of window={self.window} is over max_tokens={self.max_tokens}. "
                 "Raise max_tokens or lower window."
             )
 
-    def plan(self, lengths: ArrayLike, seed: int = 0, epoch: int = 0) -> Plan:
-        plan = super().plan(lengths, seed, epoch)
+    def _for_training(self, plan: Plan, random: np.random.Generator, joined: bool) -> Plan:
         plan.carries, plan.max_tokens = self.carry, self.max_tokens
         return plan
 
+    def _start_window(self, plan: Plan) -> int:
+        return self.start_window or self.window
+
     @abstractmethod
-    def _lay_out(self, lengths: np.ndarray, order: np.ndarray, lanes: int) -> Plan: ...
+    def _lay_out(
+        self, lengths: np.ndarray, order: np.ndarray, lanes: int, random: np.random.Generator
+    ) -> Plan: ...
 
     def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
-        return self._lay_out(lengths, random.permutation(len(lengths)), self._lanes(lengths))
+        order = self._ordered(lengths, random.permutation(len(lengths)))
+        return self._lay_out(lengths, order, self._lanes(lengths), random)
 
     def _lanes(self, lengths: np.ndarray) -> int:
         if self.batch_size:
@@ -72,14 +80,16 @@ class Windowed(Strategy):
         steps = _TRIAL_LENGTH * int(windows_in(lengths.max(), self.window))
         size = min(len(lengths), max(_TRIAL_SEQUENCES, int(steps * target / lengths.mean())))
         random = generator(0, 0, "lanes")
-        order = np.arange(size)
         repeats = min(8, max(1, _TRIAL_SEQUENCES // size))
         trials = [random.choice(lengths, size, replace=False) for _ in range(repeats)]
         tokens = max(1, sum(int(trial.sum()) for trial in trials))
+        ordered = [(trial, self._ordered(trial, np.arange(size))) for trial in trials]
 
         means: dict[int, float] = {}
         lanes = min(size, max(1, round(target / self.window)))
         while lanes not in means and len(means) < 8:
-            means[lanes] = tokens / sum(len(self._lay_out(t, order, lanes)) for t in trials)
+            means[lanes] = tokens / sum(
+                len(self._lay_out(*each, lanes, random)) for each in ordered
+            )
             lanes = min(size, max(1, round(lanes * target / means[lanes])))
         return min(means, key=lambda count: abs(means[count] - target))

@@ -56,7 +56,7 @@ def main(options: Namespace) -> int:
     if not layouts:
         raise SeqexpError(remarks[0])
     if any(layout.joined for layout in layouts):
-        remarks.append("Joined text is one sequence a lane; batching.join=false keeps lines apart.")
+        remarks.append("Joined text runs on across lines; batching.join=false keeps lines apart.")
 
     dataset = config["choices"]["dataset"]
     out = options.out or Path("outputs") / ("plan-" + re.sub(r"\W+", "_", dataset) + ".png")
@@ -76,8 +76,9 @@ def _lay_out(
     if misfit is not None:
         raise SeqexpError(f"Training sequence {train.name(misfit[0])} {misfit[1]}.")
     corpus = view(train, data.codec, strategy, objective)
-    first, second = (strategy.plan(corpus.lengths, seed, epoch) for epoch in (0, 1))
-    return Layout(name, first, measure(first, second), joined=corpus is not train)
+    joined = corpus is not train
+    first, second = (strategy.plan(corpus.lengths, seed, epoch, joined) for epoch in (0, 1))
+    return Layout(name, first, measure(first, second), joined)
 
 
 def _row(layout: Layout) -> list[str]:

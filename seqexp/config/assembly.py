@@ -31,7 +31,9 @@ from seqexp.training.options import TrainerOptions
 log = logging.getLogger(__name__)
 
 # Every strategy's config has these keys, so that a sweep over strategies can set them.
-_SHARED_BATCHING_KEYS = ("window", "carry", "join", "buckets", "edges", "pad_to")
+_SHARED_BATCHING_KEYS = (
+    "window", "start_window", "carry", "join", "reshuffle", "buckets", "edges", "pad_to", "best_fit"
+)  # fmt: skip
 # These keys of a model's file are for seqexp, and no constructor gets them.
 _ABOUT_MODEL = ("parameters", "suggests")
 _ANY_WIDTH = 64
@@ -141,7 +143,10 @@ def assemble_strategy(config: Mapping[str, Any]) -> Strategy:
     for key in _SHARED_BATCHING_KEYS:
         if not accepts(kind, key) and settings.pop(key, None) is not None:
             log.info("batching.%s is unused under batching=%s.", key, config["choices"]["batching"])
-    return build("batching", kind, settings)
+    strategy: Strategy = build("batching", kind, settings)
+    for key, needed in strategy.idle_settings():
+        log.info("batching.%s is unused without batching.%s.", key, needed)
+    return strategy
 
 
 def auto_budget(config: Mapping[str, Any]) -> AutoBudget:

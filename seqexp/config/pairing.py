@@ -30,6 +30,11 @@ def check_pairing(
             f"{objective.__name__} has a loss for each sequence, and joined text has no sequences. "
             "Set joins = False in it."
         )
+    if getattr(strategy, "start_window", None) and not issubclass(objective, TokenObjective):
+        raise SeqexpError(
+            f"{chosen['task']} has a loss for each sequence, whose gradient a length warm-up would "
+            "only make staler. Set batching.start_window=null, or use batching.order=sortagrad."
+        )
     for group, part in {"model": backbone, "encoder": task.encoder or Encoder}.items():
         other = "model=lstm" if group == "model" else "another encoder"
         if accepts(part, "causal"):

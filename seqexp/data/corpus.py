@@ -230,7 +230,7 @@ class Corpus:
         """What to call a sequence in a message."""
         if "id" in self.texts:
             return self.text("id", sequence)
-        return f"lane {sequence} of joined text"
+        return f"piece {sequence} of joined text"
 
     def all_texts(self, name: str) -> list[str]:
         return [self.text(name, sequence) for sequence in range(len(self))]

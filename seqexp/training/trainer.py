@@ -21,7 +21,7 @@ from seqexp.tasks.protocols import HasExamples
 from seqexp.tasks.task import Task
 from seqexp.training.compilation import Compiled, compile_for
 from seqexp.training.device import Machine
-from seqexp.training.evaluation import evaluate, view
+from seqexp.training.evaluation import evaluate, plan_epoch, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
@@ -146,10 +146,11 @@ class Trainer:
 
     def _begin_epoch(self) -> Step:
         seed, epoch = self.experiment.seed, self.progress.epoch
-        plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch)
+        joined = self.corpus is not self.data.splits["train"]
+        corpus, plan = plan_epoch(self.corpus, joined, self.experiment.strategy, seed, epoch)
         step = make_step(
             self.task.train(),
-            self.corpus,
+            corpus,
             plan,
             self.machine,
             seed,

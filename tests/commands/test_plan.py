@@ -27,7 +27,7 @@ def test_all_five_strategies_are_compared(plan, tmp_path):
     assert "packed 1 32 0.0% 1 x 32 = 32 1 100.0%" in text
     assert "bucketed 2 16 0.0% 4 x 6 = 24 2 100.0%" in text
     assert "chunked 3 11 0.0% 8 x 2 = 16 2 100.0%" in text
-    assert "stateful (joined text) 2 16 0.0% 8 x 2 = 16 1 100.0%" in text
+    assert "stateful (joined text) 2 16 0.0% 8 x 2 = 16 1 -" in text
     assert (tmp_path / "outputs" / "plan-text.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -2,12 +2,26 @@
 
 from seqexp.migrations.stored import Content, StoredRun
 
+_SCHEMES = {
+    "order": "random",
+    "bin_size": 1000,
+    "cost": "linear",
+    "quadratic_length": 1000,
+    "start_size": None,
+    "start_window": None,
+    "ramp_epochs": 0.25,
+}
+
 
 def migrate(run: StoredRun) -> None:
     run.fill(
         "trainer",
         {"check": True, "significance": None, "refit": False, "baselines": "auto", "solve": "auto"},
     )
+    kind = run.class_of("batching")
+    run.fill("batching", _SCHEMES | {"best_fit": False if kind == "Packed" else None})
+    # A user's class may be a subclass of Stateful.
+    run.fill("batching", {"reshuffle": False if kind in ("Stateful", "") else None})
     if "peak_memory_bytes" in run.result:
         # It counted libraries and earlier jobs too, so it must not be averaged with today's.
         run.result["process_memory_bytes"] = run.result["peak_memory_bytes"]

@@ -77,7 +77,7 @@ class Step(ABC):
     @cached_property
     def weight(self) -> float:
         """One constant for the epoch, so that a target weighs the same in any step."""
-        return len(self.plan) / int(self.targets.sum())
+        return self.plan.full_steps / int(self.targets.sum())
 
     def parts(self) -> Iterator[Rows]:
         """This process's parts of every step."""
