@@ -7,13 +7,14 @@ defaults:
 dataset:
   root: ???
   unit: word
+  features: mfcc
   normalise: utterance
   stride: 4
   lookahead: 7
   delay: 5
   suggests:
-    hidden_size: 96
-    num_layers: 2
+    hidden_size: 128
+    num_layers: 1
     dropout: 0.15
     epochs: 35
     tokens_per_step: 500
