@@ -9,7 +9,7 @@ tokens_per_step: null  # a mean of real tokens
 window: ${dataset.suggests.window}
 carry: true  # false starts every training window afresh; evaluation always carries
 
-order: random   # or ascending, descending, sortagrad, alternating, fixed
+order: random   # or ascending, descending, sortagrad, alternating
 bin_size: 1000  # the sequences in a bin of order=alternating
 cost: linear    # quadratic is for whole sequences
 quadratic_length: 1000

@@ -144,10 +144,10 @@ class PackedBatch(Batch):
     layout = "packed"
 
     def real(self, padded: Tensor | str) -> Tensor:
-        """A field, and any tensor that is not (B, T, ...), has only real tokens already."""
-        if isinstance(padded, str):
-            return self[padded]
-        return super().real(padded) if padded.shape[:2] == (len(self), self.width) else padded
+        """A field, and any tensor that is not (B, T, ...), starts with the real tokens."""
+        if not isinstance(padded, str) and padded.shape[:2] == (len(self), self.width):
+            return super().real(padded)
+        return (self[padded] if isinstance(padded, str) else padded)[: self.rows.lengths.sum()]
 
 
 class PackedStep(Batch):

@@ -7,9 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from seqexp.batching.cuts import even_batches, full_batches
+from seqexp.batching.cutting import arranged, even_batches, full_batches
 from seqexp.batching.edges import bucket_of, equal_count_edges, optimal_edges
-from seqexp.batching.orders import arranged
 from seqexp.batching.plan import Plan
 from seqexp.batching.strategy import Strategy
 from seqexp.errors import SeqexpError
@@ -49,9 +48,7 @@ class Bucketed(Strategy):
     def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
         if not len(lengths):
             return Plan(lengths, lengths, lengths)
-        order = random.permutation(len(lengths))
-        if self.order == "fixed":
-            order = self._ordered(lengths, order)
+        order = self._ordered(lengths, random.permutation(len(lengths)))
         bucket = bucket_of(lengths, self._edges(lengths))[order]
         order = order[np.argsort(bucket, kind="stable")]
         counts = np.bincount(bucket)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqexp.batching.cuts import full_batches
+from seqexp.batching.cutting import full_batches
 from seqexp.batching.plan import Plan, windows_in
 from seqexp.batching.windowed import Windowed
 
@@ -16,13 +16,8 @@ class Chunked(Windowed):
     Give `window`, and one of `batch_size`, `max_tokens` and `tokens_per_step`, as for `Windowed`.
     """
 
-    def _lay_out(
-        self, lengths: np.ndarray, order: np.ndarray, lanes: int, random: np.random.Generator
-    ) -> Plan:
+    def _lay_out(self, lengths: np.ndarray, order: np.ndarray, lanes: int) -> Plan:
         sizes = full_batches(len(order), lanes)
         longest = np.maximum.reduceat(lengths[order], np.cumsum(sizes) - sizes)
-        turns = self._turns(len(sizes), random)
-        steps = windows_in(longest, self.window)[np.argsort(turns)]
-        return Plan.of_batches(
-            lengths, order, sizes, (np.cumsum(steps) - steps)[turns], self.window
-        )
+        steps = windows_in(longest, self.window)
+        return Plan.of_batches(lengths, order, sizes, np.cumsum(steps) - steps, self.window)

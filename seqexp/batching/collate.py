@@ -57,10 +57,12 @@ def collate(
 
 
 def collate_packed(
-    corpus: Corpus, rows: Rows, device: torch.device | str = "cpu", seed: int = 0, epoch: int = 0
-) -> PackedBatch:
+    corpus: Corpus, rows: Rows, device: torch.device | str = "cpu", seed: int = 0, epoch: int = 0,
+    size: int = 0,
+) -> PackedBatch:  # fmt: skip
+    """The rows end to end, and then zeros up to `size` positions."""
     batch = collate(corpus, rows, device, seed, epoch, omit=corpus.tokens)
-    tokens = collate(corpus, rows.by_token(), device, omit=corpus.sequences)
+    tokens = collate(corpus, rows.by_token(size), device, omit=corpus.sequences)
     flat = {name for name, field in corpus.tokens.items() if not isinstance(field, Ragged)}
     batch.fields |= {k: v[:, 0] if k in flat else v for k, v in tokens.fields.items()}
     batch.host |= {k: v[:, 0] if k in flat else v for k, v in tokens.host.items()}

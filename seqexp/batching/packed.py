@@ -4,21 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqexp.batching.cuts import best_fit, fill_packed
+from seqexp.batching.cutting import best_fit
 from seqexp.batching.plan import Plan, Rows
-from seqexp.batching.whole import Whole
+from seqexp.batching.strategy import Strategy
 from seqexp.errors import SeqexpError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Packed(Whole):
+class Packed(Strategy):
     """The steps of `Padded`, with each one's sequences end to end and no padding.
 
     Give one of `batch_size`, `max_tokens` and `tokens_per_step`. All tokens that count are real.
 
     Attributes:
         best_fit: Whether each sequence goes to the fullest step that has room for it, and every
-            training step is then padded to `max_tokens`.
+            step is then padded to `max_tokens`.
     """
 
     best_fit: bool = False
@@ -33,20 +33,16 @@ class Packed(Whole):
                 "and start_size=null."
             )
 
-    def _fill(
-        self, lengths: np.ndarray, order: np.ndarray, budget: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        costs = self._costs(np.maximum(lengths, 1))
-        if not self.best_fit:
-            return order, fill_packed(costs[order], budget)
-        if self.order == "fixed":
-            order = order[::-1]  # The short sequences must come last to fill the gaps.
-        batches = best_fit(costs[order], budget)
-        return order[np.argsort(batches, kind="stable")], np.bincount(batches)
-
-    def _for_training(self, plan: Plan, random: np.random.Generator, joined: bool) -> Plan:
-        if self.best_fit:
-            plan.packed_size = self.max_tokens or 0
+    def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
+        if self.best_fit and self.max_tokens:
+            order = self._ordered(lengths, random.permutation(len(lengths)))
+            batch = best_fit(lengths[order].clip(1), self.max_tokens)
+            order, sizes = order[np.argsort(batch, kind="stable")], np.bincount(batch)
+            plan = Plan.of_batches(lengths, order, sizes, self._turns(len(sizes), random))
+            plan.packed_size = self.max_tokens
+        else:
+            plan = super()._plan(lengths, random)
+        plan.packed = True
         return plan
 
 

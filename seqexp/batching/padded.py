@@ -4,16 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqexp.batching.cuts import fill_padded
-from seqexp.batching.plan import Plan
-from seqexp.batching.strategy import too_long
-from seqexp.batching.whole import Whole
+from seqexp.batching.strategy import Strategy, too_long
 from seqexp.errors import SeqexpError
 from seqexp.settings import Count
 
 
 @dataclass(frozen=True, kw_only=True)
-class Padded(Whole):
+class Padded(Strategy):
     """Whole sequences in random order, padded to the longest in the step.
 
     Give one of `batch_size`, `max_tokens` and `tokens_per_step`, as for any `Strategy`.
@@ -35,13 +32,3 @@ class Padded(Whole):
 
     def misfit(self, lengths: np.ndarray) -> tuple[int, str] | None:
         return too_long(lengths, "pad_to", self.pad_to) or super().misfit(lengths)
-
-    def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
-        plan = super()._plan(lengths, random)
-        plan.pad_to = self.pad_to or 0
-        return plan
-
-    def _fill(
-        self, lengths: np.ndarray, order: np.ndarray, budget: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return order, fill_padded(self._costs(np.maximum(lengths[order], self.pad_to or 1)), budget)

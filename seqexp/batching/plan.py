@@ -38,16 +38,19 @@ class Rows:
     def windows(self, window: int) -> Iterator["Rows"]:
         """These rows cut along time. A row is left out once it has ended."""
         for offset in range(0, int(self.lengths.max(initial=0)), window):
-            rest = self[self.lengths > offset]
+            rest = self[self.lengths > offset] if offset else self
             start = rest.start + offset
             yield Rows(rest.sequence, start, np.minimum(start + window, rest.stop), rest.lane)
 
-    def by_token(self) -> "Rows":
-        """Each token as a separate row, in order: the same as windows of one token."""
+    def by_token(self, least: int = 0) -> "Rows":
+        """Each token as a separate row, in order, and then empty rows until there are `least`."""
         lengths = self.lengths
         row = np.repeat(np.arange(len(self)), lengths)
         start = np.arange(len(row)) + (self.stop - np.cumsum(lengths))[row]
-        return Rows(self.sequence[row], start, start + 1, self.lane[row], pad_to=1)
+        columns = [self.sequence[row], start, start + 1, self.lane[row]]
+        if least > len(row):
+            columns = [np.pad(column, (0, least - len(row))) for column in columns]
+        return Rows(*columns, pad_to=1)
 
     def share(self, rank: int, processes: int) -> "Rows":
         """One process's rows. A lane stays with its process, and so does its state."""
@@ -67,12 +70,17 @@ class Plan:
     """
 
     def __init__(
-        self, lengths: np.ndarray, lane: np.ndarray, entry: np.ndarray, window: int | None = None
+        self,
+        lengths: np.ndarray,
+        lane: np.ndarray,
+        entry: np.ndarray,
+        window: int | None = None,
+        pad_to: int = 0,
     ) -> None:
         self.lengths, self.lane, self.entry = lengths, lane, entry
         self.windowed = self.carries = window is not None
         self.window = window or int(lengths.max(initial=1))
-        self.pad_to = 0
+        self.pad_to = pad_to
         self.max_tokens: int | None = None
         """Under windows, a limit on the positions that a backbone sees at once."""
         self.packed = False
@@ -87,13 +95,13 @@ class Plan:
     @classmethod
     def of_batches(
         cls, lengths: np.ndarray, order: np.ndarray, sizes: np.ndarray, steps: np.ndarray,
-        window: int | None = None,
+        window: int | None = None, pad_to: int = 0,
     ) -> "Plan":  # fmt: skip
         """Cut `order` into consecutive batches of `sizes`. Batch b enters at `steps[b]`."""
         lane, entry = np.empty_like(order), np.empty_like(order)
         lane[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         entry[order] = np.repeat(steps, sizes)
-        return cls(lengths, lane, entry, window)
+        return cls(lengths, lane, entry, window, pad_to)
 
     def __len__(self) -> int:
         return self.full_steps

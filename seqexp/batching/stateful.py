@@ -27,14 +27,6 @@ class Stateful(Windowed):
     join: bool = True
     reshuffle: bool = True
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.order == "fixed":
-            raise SeqexpError(
-                "order=fixed repeats batches, and lanes that are refilled one by one form none. "
-                "Use batching=chunked, or reshuffle=false to keep joined text in one order."
-            )
-
     def joined_lanes(self) -> int | None:
         if not self.join:
             return None
@@ -52,9 +44,7 @@ class Stateful(Windowed):
             plan = _reshuffled(plan, random)
         return super()._for_training(plan, random, joined)
 
-    def _lay_out(
-        self, lengths: np.ndarray, order: np.ndarray, lanes: int, random: np.random.Generator
-    ) -> Plan:
+    def _lay_out(self, lengths: np.ndarray, order: np.ndarray, lanes: int) -> Plan:
         # One integer, step * lanes + lane, orders the heap by step and then by lane.
         lanes = max(1, min(lanes, len(order)))
         free = list(range(lanes))

@@ -45,10 +45,9 @@ def measure(plan: Plan, following: Plan) -> PlanStatistics:
 def repeated_mates(plan: Plan, following: Plan) -> float | None:
     """Of the pairs of sequences that share a step in `plan`, the share that do in `following`.
 
-    It is exact up to 500,000 such pairs, and from a sample beyond. It is None without any, and
-    for text that each epoch cuts into other sequences.
+    It is exact up to 500,000 pairs, and sampled beyond. Without pairs that last, it is None.
     """
-    if not np.array_equal(plan.lengths, following.lengths):
+    if not np.array_equal(plan.lengths, following.lengths):  # Reshuffled text has other pieces.
         return None
     # In order of entry, a sequence's later mates are those that enter before it leaves.
     order = np.argsort(plan.entry)

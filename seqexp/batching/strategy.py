@@ -1,23 +1,22 @@
 """What every batching strategy is: a pure function from lengths to a plan."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import ClassVar, Literal, get_args
+from typing import ClassVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from seqexp.batching.orders import Order, arranged
+from seqexp.batching import cutting
 from seqexp.batching.plan import Plan
-from seqexp.batching.ramp import DividedPlan, divisions
+from seqexp.batching.ramp import RampedPlan
 from seqexp.errors import SeqexpError
 from seqexp.settings import SIZES, Count, Positive
 from seqexp.utils.randomness import generator
 
 
 @dataclass(frozen=True, kw_only=True)
-class Strategy(ABC):
+class Strategy:
     """Exactly one of three settings sizes a step.
 
     Attributes:
@@ -37,9 +36,9 @@ class Strategy(ABC):
     batch_size: Count | None = None
     max_tokens: Count | None = None
     tokens_per_step: Count | None = None
-    order: Order = "random"
+    order: cutting.Order = "random"
     bin_size: Count = 1000
-    cost: Literal["linear", "quadratic"] = "linear"
+    cost: cutting.Cost = "linear"
     quadratic_length: Count = 1000
     start_size: Positive | None = None
     ramp_epochs: Positive = 0.25
@@ -57,19 +56,16 @@ class Strategy(ABC):
         if len(given) > 1:
             raise SeqexpError(f"{rule}, not {' and '.join(given)}; set the rest to null.")
         self._require_counts(*given, "bin_size", "quadratic_length")
-        if self.order not in get_args(Order):
-            raise SeqexpError(f"order={self.order} is none of {', '.join(get_args(Order))}.")
-        if self.cost not in ("linear", "quadratic"):
-            raise SeqexpError(f"cost={self.cost} is neither linear nor quadratic.")
+        for name, known in {"order": cutting.Order, "cost": cutting.Cost}.items():
+            if getattr(self, name) not in get_args(known):
+                raise SeqexpError(f"{name} must be one of {', '.join(get_args(known))}.")
         if self.cost == "quadratic" and (self.batch_size or self.windowed):
             raise SeqexpError(
                 "cost=quadratic sizes batches of whole sequences by their lengths. Set "
                 "cost=linear, or use padded, packed or bucketed with max_tokens or tokens_per_step."
             )
         if self.ramp_epochs <= 0 or not (self.start_size is None or 0 < self.start_size <= 1):
-            raise SeqexpError(
-                "start_size is a share of the step, such as 0.25, and ramp_epochs is above 0."
-            )
+            raise SeqexpError("start_size must be a share, such as 0.25, and ramp_epochs above 0.")
 
     def _require_counts(self, *names: str) -> None:
         for name in names:
@@ -80,9 +76,7 @@ class Strategy(ABC):
     def plan(self, lengths: ArrayLike, seed: int = 0, epoch: int = 0, joined: bool = False) -> Plan:
         """Plan a training epoch over (S,) sequence lengths, or refuse if one cannot fit.
 
-        Args:
-            joined: Whether the sequences are the `joined_lanes` of one text. The plan may then cut
-                that elsewhere, into pieces of its own `lengths`.
+        If they are the `joined` lanes of one text, the plan may cut that into other `lengths`.
         """
         lengths = as_lengths(lengths)
         misfit = self.misfit(lengths)
@@ -94,7 +88,12 @@ class Strategy(ABC):
             strategy = replace(self, order="random" if epoch else "ascending")
         random = generator(seed, epoch, "plan")
         plan = self._for_training(strategy._plan(lengths, random), random, joined)
-        return self._ramped(plan, epoch) if epoch < self.ramp_epochs else plan
+        window = getattr(self, "start_window", None)
+        if epoch >= self.ramp_epochs or not (self.start_size or window):
+            return plan
+        epochs = epoch + (plan.tokens.cumsum() - plan.tokens) / max(1, lengths.sum())
+        done = epochs / self.ramp_epochs
+        return RampedPlan(plan, done, self.start_size or 1, window or plan.window)
 
     def evaluation_plan(self, lengths: ArrayLike) -> Plan:
         """Plan an evaluation. It may drop nothing, so a sequence over the budget runs alone."""
@@ -108,26 +107,28 @@ class Strategy(ABC):
         unit = "tokens" if self.cost == "linear" else "tokens at cost=quadratic"
         return too_long(self._costs(lengths), "max_tokens", self.max_tokens, unit)
 
-    def idle_settings(self) -> list[tuple[str, str]]:
-        """The settings that are changed although their option is off, each with that option."""
-        ramps = self.start_size or getattr(self, "start_window", None)
-        options = [
-            ("bin_size", "order=alternating", self.order == "alternating"),
-            ("quadratic_length", "cost=quadratic", self.cost == "quadratic"),
-            ("ramp_epochs", "start_size or start_window", ramps),
-        ]
-        return [
-            (key, option)
-            for key, option, is_on in options
-            if not is_on and getattr(self, key) != getattr(Strategy, key)
-        ]
-
     def joined_lanes(self) -> int | None:
         """The number of lanes into which running text is cut, if this strategy joins lines."""
         return None
 
-    @abstractmethod
-    def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan: ...
+    def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
+        """Unless a strategy does otherwise: put whole sequences in order, and cut that line."""
+        pad_to = getattr(self, "pad_to", None) or 0
+        order = self._ordered(lengths, random.permutation(len(lengths)))
+        if self.batch_size:
+            sizes = cutting.full_batches(len(order), self.batch_size)
+        elif self.tokens_per_step:
+            steps = round(lengths.sum() / self.tokens_per_step)
+            if self.order == "random" and self.cost == "linear":
+                sizes = cutting.even_batches(len(order), steps)
+            else:
+                sizes = cutting.equal_cost_batches(self._costs(lengths[order]), steps)
+        else:
+            assert self.max_tokens
+            fill = cutting.fill_packed if self.packed else cutting.fill_padded
+            sizes = fill(self._costs(lengths[order].clip(pad_to or 1)), self.max_tokens)
+        turns = self._turns(len(sizes), random)
+        return Plan.of_batches(lengths, order, sizes, turns, pad_to=pad_to)
 
     def _for_training(self, plan: Plan, random: np.random.Generator, joined: bool) -> Plan:
         """The plan with the options that evaluation does not have."""
@@ -137,25 +138,11 @@ class Strategy(ABC):
         return lengths if self.cost == "linear" else lengths + lengths**2 / self.quadratic_length
 
     def _ordered(self, lengths: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
-        return arranged(lengths, shuffled, self.order, len(lengths) // self.bin_size)
+        return cutting.arranged(lengths, shuffled, self.order, len(lengths) // self.bin_size)
 
     def _turns(self, batches: int, random: np.random.Generator) -> np.ndarray:
         """When each of the batches comes that were cut from the ordered sequences."""
         return random.permutation(batches) if self.order == "fixed" else np.arange(batches)
-
-    def _start_window(self, plan: Plan) -> int:
-        return plan.window
-
-    def _ramped(self, plan: Plan, epoch: int) -> Plan:
-        start_size, start_window = self.start_size or 1, self._start_window(plan)
-        if start_size == 1 and start_window == plan.window:
-            return plan
-        before = np.cumsum(plan.tokens) - plan.tokens
-        done = (epoch + before / max(1, plan.tokens.sum())) / self.ramp_epochs
-        windows = np.maximum(
-            start_window, -(-plan.window // divisions(start_window / plan.window, done))
-        )
-        return DividedPlan(plan, divisions(start_size, done), windows)
 
 
 def as_lengths(lengths: ArrayLike) -> np.ndarray:

@@ -39,6 +39,8 @@ class Windowed(Strategy):
         self._require_counts("window", "start_window")
         if (self.start_window or 0) > self.window:
             raise SeqexpError(f"start_window={self.start_window} is over window={self.window}.")
+        if self.order == "fixed":
+            raise SeqexpError("order=fixed is for whole sequences: use padded, packed or bucketed.")
         if self.max_tokens and self.max_tokens < self.window:
             raise SeqexpError(
                 f"One row of window={self.window} is over max_tokens={self.max_tokens}. "
@@ -49,17 +51,12 @@ class Windowed(Strategy):
         plan.carries, plan.max_tokens = self.carry, self.max_tokens
         return plan
 
-    def _start_window(self, plan: Plan) -> int:
-        return self.start_window or self.window
-
     @abstractmethod
-    def _lay_out(
-        self, lengths: np.ndarray, order: np.ndarray, lanes: int, random: np.random.Generator
-    ) -> Plan: ...
+    def _lay_out(self, lengths: np.ndarray, order: np.ndarray, lanes: int) -> Plan: ...
 
     def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
         order = self._ordered(lengths, random.permutation(len(lengths)))
-        return self._lay_out(lengths, order, self._lanes(lengths), random)
+        return self._lay_out(lengths, order, self._lanes(lengths))
 
     def _lanes(self, lengths: np.ndarray) -> int:
         if self.batch_size:
@@ -88,8 +85,6 @@ class Windowed(Strategy):
         means: dict[int, float] = {}
         lanes = min(size, max(1, round(target / self.window)))
         while lanes not in means and len(means) < 8:
-            means[lanes] = tokens / sum(
-                len(self._lay_out(*each, lanes, random)) for each in ordered
-            )
+            means[lanes] = tokens / sum(len(self._lay_out(*each, lanes)) for each in ordered)
             lanes = min(size, max(1, round(lanes * target / means[lanes])))
         return min(means, key=lambda count: abs(means[count] - target))

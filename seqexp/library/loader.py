@@ -1,6 +1,7 @@
 """Any strategy's batches, for a training loop of your own."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
@@ -40,7 +41,8 @@ class Loader(Epochs):
         super().__init__(strategy, corpus.lengths, seed)
         self._corpus = corpus
         self._device = device
-        self._collate = collate_packed if strategy.packed else collate
+        packed = partial(collate_packed, size=self._plan.packed_size)
+        self._collate = packed if strategy.packed else collate
 
     def __iter__(self) -> Iterator[Batch]:
         for rows in self._pass():

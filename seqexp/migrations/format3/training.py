@@ -2,16 +2,6 @@
 
 from seqexp.migrations.stored import Content, StoredRun
 
-_SCHEMES = {
-    "order": "random",
-    "bin_size": 1000,
-    "cost": "linear",
-    "quadratic_length": 1000,
-    "start_size": None,
-    "start_window": None,
-    "ramp_epochs": 0.25,
-}
-
 
 def migrate(run: StoredRun) -> None:
     run.fill(
@@ -19,7 +9,10 @@ def migrate(run: StoredRun) -> None:
         {"check": True, "significance": None, "refit": False, "baselines": "auto", "solve": "auto"},
     )
     kind = run.class_of("batching")
-    run.fill("batching", _SCHEMES | {"best_fit": False if kind == "Packed" else None})
+    run.fill("batching", {"order": "random", "bin_size": 1000})
+    run.fill("batching", {"cost": "linear", "quadratic_length": 1000})
+    run.fill("batching", {"start_size": None, "start_window": None, "ramp_epochs": 0.25})
+    run.fill("batching", {"best_fit": False if kind == "Packed" else None})
     # A user's class may be a subclass of Stateful.
     run.fill("batching", {"reshuffle": False if kind in ("Stateful", "") else None})
     if "peak_memory_bytes" in run.result:

@@ -1,9 +1,25 @@
-"""Ways to cut a line of sequences into batches. Each gives the batches' numbers of sequences."""
+"""Putting sequences in order, and cutting that line into batches of so many sequences each."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
+from typing import Literal
 
 import numpy as np
+
+Order = Literal["random", "ascending", "descending", "sortagrad", "alternating", "fixed"]
+Cost = Literal["linear", "quadratic"]
+
+
+def arranged(lengths: np.ndarray, shuffled: np.ndarray, order: Order, bins: int) -> np.ndarray:
+    """The indices of `lengths` in that order. The permutation `shuffled` settles what is open."""
+    if order == "random":
+        return shuffled
+    if order == "fixed":
+        return np.argsort(-lengths, kind="stable")
+    keys = -lengths[shuffled] if order == "descending" else lengths[shuffled]
+    sizes = even_batches(len(keys), max(2, bins) if order == "alternating" else 1)
+    number = np.repeat(np.arange(len(sizes)), sizes)
+    return shuffled[np.lexsort([np.where(number % 2, -keys, keys), number])]
 
 
 def full_batches(count: int, rows: int) -> np.ndarray:
