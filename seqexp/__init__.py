@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from seqexp.library.fit import fit
     from seqexp.library.loader import Loader
     from seqexp.library.model import Model, load
+    from seqexp.library.windows import backward_in_windows
     from seqexp.loggers.logger import Logger
     from seqexp.models.backbone import Backbone
     from seqexp.models.dropout import Dropout
@@ -66,6 +67,7 @@ __all__ = [
     "Stateful",
     "TokenHead",
     "TokenTask",
+    "backward_in_windows",
     "corpus",
     "fit",
     "kinds",
@@ -100,6 +102,7 @@ _LAZY = {
     "Stateful": "batching.stateful",
     "TokenHead": "tasks.heads.head",
     "TokenTask": "tasks.task",
+    "backward_in_windows": "library.windows",
     "corpus": "library.corpus",
     "fit": "library.fit",
     "load": "library.model",

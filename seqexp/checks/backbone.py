@@ -180,7 +180,8 @@ class _Trial:
         # Training moves buffers, such as a spectral norm's, and only `train_once` looks at that.
         still = backbone.training and not torch.is_grad_enabled()
         buffers = keeping_buffers(backbone) if still else nullcontext()
-        positions = key_positions(np.full(len(x), start), x.shape[1], layouts)
+        starts = np.full(len(x), start)
+        positions = key_positions(starts, x.shape[1], layouts, starts)
         keys = {ratio: dropout_keys(np.arange(len(x)), at) for ratio, at in positions.items()}
         with buffers, keyed_at(keys, layouts):
             returned = backbone(x.clone(), lengths, state)

@@ -49,14 +49,21 @@ class AuxLosses:
                 # The checkpoint hands on whatever gradient has gathered in its inputs.
                 (sums.sum() * self._weight).backward(retain_graph=True)
 
-    def backward(self, losses: Tensor, weight: Tensor | float = 1.0) -> None:
-        """Backpropagate `weight` times the sum of these losses and the auxiliary ones."""
+    def backward(
+        self, losses: Tensor, weight: Tensor | float = 1.0, weighted: Tensor | float | None = None
+    ) -> None:
+        """Backpropagate `weight` times the sum of these losses and the auxiliary ones.
+
+        Args:
+            weighted: A further loss, which has its weight already.
+        """
         total = losses.sum()
         for sums in self.sums:
             total = total + sums.sum()
+        total = total * weight if weighted is None else total * weight + weighted
         self._weight = weight
         with self:
-            (total * weight).backward()
+            total.backward()
         if self.deferred and self._passed_over:
             raise SeqexpError(
                 "add_loss gets no gradient in a reentrant checkpoint that holds another checkpoint "

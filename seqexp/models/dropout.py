@@ -113,15 +113,16 @@ def replaying() -> Iterator[None]:
 
 
 def key_positions(
-    start: np.ndarray, width: int, layouts: Sequence[Layout]
+    start: np.ndarray, width: int, layouts: Sequence[Layout], step_start: np.ndarray
 ) -> dict[tuple[Fraction, int], np.ndarray]:
     """The (B, T') positions that need a key, for each ratio and spare among the layouts.
 
-    The rows hold `width` tokens each, from their (B,) `start`.
+    The rows hold `width` tokens each, from their (B,) `start`. A mask that does not follow the
+    tokens has the key of the (B,) `step_start`, so dividing a step along time does not change it.
     """
     positions = {}
     for ratio, spare in dict.fromkeys((each.ratio, each.spare) for each in (Layout(), *layouts)):
-        first = start * ratio.numerator // ratio.denominator
+        first = start * ratio.numerator // ratio.denominator if ratio else step_start
         positions[ratio, spare] = first[:, None] + np.arange(width * math.ceil(ratio) + spare)
     return positions
 
@@ -173,7 +174,7 @@ def find_layouts(
         if len(rows) != 1:
             layouts.append(Layout())
         elif not time:
-            layouts.append(Layout(rows[0], ()))
+            layouts.append(Layout(rows[0], (), Fraction(0), 1))
         else:
             size = wider[time[0]]
             spare = 0 if (base[time[0]], size) == (half, width) else size

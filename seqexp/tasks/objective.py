@@ -124,6 +124,10 @@ class TokenObjective(Objective):
 class SequenceObjective(Objective):
     """A loss that needs all of a sequence's outputs at once."""
 
+    reads_mean_and_last: bool = False
+    """Whether `loss` and `score` read nothing of `y` and `lengths` but the mean output and the
+    last. A step that is divided along time then keeps no others."""
+
     @abstractmethod
     def loss(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         """One loss for each sequence.

@@ -27,6 +27,8 @@ class _Embedder(SequenceTask):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task
+        self.carries_state = task.carries_state
+        self.reads_mean_and_last = getattr(task.objective, "reads_mean_and_last", False)
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         if isinstance(self.task, ComposedTask):

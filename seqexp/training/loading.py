@@ -14,6 +14,7 @@ from seqexp.batching.placement import Resident
 from seqexp.batching.plan import Plan, Rows
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.training.device import Machine
+from seqexp.training.division import UNDIVIDED, Division
 
 # The padding that a group may have: a share of its tokens, and some positions that cost less than
 # a further call would. A whole-sequence loss holds far less for a position than a model does.
@@ -38,6 +39,7 @@ class BatchLoader:
         pads_loss: Whether the loss needs padded rows even then.
         equal_lengths: Whether a padded batch may hold only rows of one length.
         resident: The fields that are on the device already.
+        division: What keeps a part within the memory.
         seconds: The time spent on loading.
     """
 
@@ -50,13 +52,15 @@ class BatchLoader:
     pads_loss: bool = False
     equal_lengths: bool = False
     resident: Mapping[str, Resident] = field(default_factory=dict)
+    division: Division = UNDIVIDED
     seconds: float = 0.0
 
     def parts(self, rows: Rows) -> list[Rows]:
         """This process's share of a step, in the parts that it runs one after another."""
         world = self.machine.world
         parts = rows.share(world.rank, world.size).split(self.machine.accumulate)
-        return [group for part in parts for group in self._groups(part)]
+        groups = [group for part in parts for group in self._groups(part)]
+        return [part for group in groups for part in self.division.parts(group)]
 
     def _groups(self, rows: Rows) -> list[Rows]:
         if self.packs:

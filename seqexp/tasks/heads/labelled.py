@@ -104,6 +104,8 @@ class SequenceLabelHead(LabelHead, SequenceHead):
         self.emphasis, self.summary = emphasis, summary
         self._is_rocket = isinstance(pooling, FeatureMap)
         self._pool = mean_and_last if pooling is None else pooling.pool
+        is_usual = self.has_closed_form() and type(self).score is SequenceLabelHead.score
+        self.reads_mean_and_last = is_usual and pooling is None
         self.shortcut = upstream.make_shortcut(size) if shortcut else None
         self._sentence = 1 if isinstance(source, Sentences) else _WORDS_IN_A_SENTENCE
         self.member_masks: Tensor

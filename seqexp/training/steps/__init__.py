@@ -9,9 +9,11 @@ from seqexp.tasks.objective import TokenObjective
 from seqexp.tasks.task import Task
 from seqexp.training.compilation import Compiled
 from seqexp.training.device import Machine
+from seqexp.training.division import UNDIVIDED, Division
 from seqexp.training.lanes import FreshLanes, Lanes
 from seqexp.training.loading import BatchLoader
 from seqexp.training.state_passing import PassingLanes
+from seqexp.training.steps.recomputed import RecomputedSequenceStep, RecomputedTokenStep
 from seqexp.training.steps.sequence import SequenceStep
 from seqexp.training.steps.step import Step
 from seqexp.training.steps.token import TokenStep
@@ -29,15 +31,16 @@ def make_step(
     state_passing: float | None = None,
     resident: Mapping[str, Resident] | None = None,
     compiled: Compiled | None = None,
+    division: Division = UNDIVIDED,
 ) -> Step:
     """The step that runs this task over the plan's rows, which must come in order."""
     kind: type[Step]
     if isinstance(task.objective, TokenObjective):
-        kind = TokenStep
+        kind = RecomputedTokenStep if division.window else TokenStep
     elif plan.windowed:
         kind = WindowedSequenceStep
     else:
-        kind = SequenceStep
+        kind = RecomputedSequenceStep if division.window else SequenceStep
 
     lanes: Lanes
     if state_passing:
@@ -53,10 +56,11 @@ def make_step(
         machine,
         seed,
         epoch,
-        packs=plan.packed and task.needs_padding() is None,
-        pads_loss=kind is not TokenStep,
+        packs=plan.packed and task.needs_padding() is None and not division.window,
+        pads_loss=not issubclass(kind, TokenStep),
         # A padded row's final state is undefined, so it could not be passed on.
         equal_lengths=bool(state_passing),
         resident=resident or {},
+        division=division,
     )
     return kind(task, loader, lanes, compiled)

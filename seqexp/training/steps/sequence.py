@@ -33,11 +33,10 @@ class SequenceStep(Step):
         self.validate_losses(losses, "sequence", len(batch))
         return losses
 
-    def scores(self) -> Iterator[Scored]:
-        for rows in self.parts():
-            batch = self.load(rows)
-            y, lengths, _ = self.row_outputs(batch, None)
-            yield rows.sequence, self.objective.score(y.float(), lengths, batch)
+    def score(self, rows: Rows) -> Iterator[Scored]:
+        batch = self.load(rows)
+        y, lengths, _ = self.row_outputs(batch, None)
+        yield rows.sequence, self.objective.score(y.float(), lengths, batch)
 
     def row_outputs(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         """The (B, T, ...) outputs, their lengths, and the state to carry on."""

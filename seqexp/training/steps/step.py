@@ -62,8 +62,13 @@ class Step(ABC):
         """
 
     @abstractmethod
+    def score(self, rows: Rows) -> Iterator[Scored]:
+        """Evaluate a part of a step."""
+
     def scores(self) -> Iterator[Scored]:
         """Evaluate this process's share of the whole plan."""
+        for rows in self.parts():
+            yield from self.score(rows)
 
     @abstractmethod
     def loss_keys(self, batch: Batch) -> dict[str, np.ndarray]:
@@ -111,7 +116,9 @@ class Step(ABC):
         return keyed_at(batch.derived(self._dropout_keys), self.layouts)
 
     def _dropout_keys(self, batch: Batch) -> dict[Any, np.ndarray]:
-        positions = key_positions(batch.rows.start, batch.width, self.layouts)
+        start = batch.rows.start
+        step_start = start - start % self.plan.window
+        positions = key_positions(start, batch.width, self.layouts, step_start)
         return {stride: batch.random("dropout", at) for stride, at in positions.items()}
 
     @cached_property

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.batching.batch import Batch
@@ -24,6 +23,7 @@ from seqexp.models.aux_losses import AuxLosses
 from seqexp.models.backbone import Backbone, map_state
 from seqexp.models.dropout import replaying
 from seqexp.training.loading import Request
+from seqexp.training.steps.outputs import AllOutputs, on_host
 from seqexp.training.steps.pending import PendingGradients
 from seqexp.training.steps.sequence import SequenceStep
 from seqexp.training.steps.step import Losses, Scored
@@ -66,7 +66,7 @@ class WindowedSequenceStep(SequenceStep):
         aux.backward(losses, weight)
         assert y.grad is not None
         # fp16's scale may change while the gradient waits, so it waits unweighted.
-        self.pending.add(entering.lane, y.grad / weight, _on_host(lengths, batch))
+        self.pending.add(entering.lane, y.grad / weight, on_host(lengths, batch))
         targets = int(self.targets[entering.sequence].sum())
         return Losses(losses.detach(), entering.sequence, targets)
 
@@ -102,31 +102,18 @@ class WindowedSequenceStep(SequenceStep):
     @torch.no_grad()
     def _first_pass(self, pieces: list[Batch], batch: Batch) -> tuple[Tensor, Tensor]:
         """The whole sequences' `y` and its lengths."""
-        ys, counts = [], []
-        state = None
+        outputs, state = AllOutputs(), None
         for piece in pieces:
             state = map_state(itemgetter(slice(len(piece))), state) if self.plan.carries else None
             y, lengths, state = self.forward(piece, state, may_compile=False)
-            ys.append(y.float())
-            counts.append(lengths)
-        if len(pieces) == 1:
-            return ys[0].detach(), lengths
-        if all(count is piece.lengths for count, piece in zip(counts, pieces, strict=True)):
-            all_rows = [pad(y, (0, 0) * (y.ndim - 1) + (0, len(batch) - len(y))) for y in ys]
-            return torch.cat(all_rows, dim=1), batch.lengths
-        # Only its lengths tell how much of each piece a backbone that subsamples has filled.
-        parts = list(zip(ys, map(_on_host, counts, pieces), strict=True))
-        rows = [
-            torch.cat([y[row, : count[row]] for y, count in parts if row < len(y)])
-            for row in range(len(batch))
-        ]
-        return _stacked(rows, batch)
+            outputs.add(y, lengths, piece)
+        return outputs.joined(batch)
 
     def _pending_indices(self, batch: Batch) -> dict[str, np.ndarray]:
         return {"indices": self.pending.indices(batch.rows.lane, batch.rows.lengths, batch.width)}
 
     def _take_pending(self, batch: Batch, lengths: Tensor, width: int) -> Tensor:
-        counts = _on_host(lengths, batch)
+        counts = on_host(lengths, batch)
         if lengths is batch.lengths and width == batch.width:
             indices = batch.derived(self._pending_indices)["indices"]
         else:
@@ -148,7 +135,7 @@ class WindowedSequenceStep(SequenceStep):
             batch = self.load(rows)
             y, lengths, state = self.forward(batch, self.lanes.take(batch))
             self.lanes.keep(batch, state)
-            counts = _on_host(lengths, batch)
+            counts = on_host(lengths, batch)
             for row, sequence in enumerate(rows.sequence.tolist()):
                 begun[sequence].append(y[row, : counts[row]].clone())
                 if batch.last[row]:
@@ -171,8 +158,3 @@ class WindowedSequenceStep(SequenceStep):
 def _stacked(rows: list[Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
     """Each row's outputs as one padded tensor, with their lengths."""
     return pad_sequence(rows, batch_first=True), batch.tensor(np.array([len(y) for y in rows]))
-
-
-def _on_host(lengths: Tensor, batch: Batch) -> np.ndarray:
-    """Output lengths on the host, without waiting for the device if they are the input's."""
-    return batch.rows.lengths if lengths is batch.lengths else lengths.cpu().numpy()
