@@ -91,14 +91,18 @@ class ResidentFrames(Resident):
 
 
 def resident_fields(
-    corpus: Corpus, device: torch.device, room: float | None = None
+    corpus: Corpus, device: torch.device, room: float | None = None, memory: int | None = None
 ) -> dict[str, Resident]:
     """The corpus's vector fields on the device, if they fit in a quarter of a GPU's free memory.
 
     Scalar fields stay on the host: their batch is no larger than the index that would gather it.
+
+    Args:
+        memory: The run's limit, if that is less than what is free.
     """
     if room is None:
-        room = _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        room = _RESIDENT_SHARE * min(free, memory or free)
     arrays = {k: v for k, v in corpus.tokens.items() if isinstance(v, np.ndarray) and v.ndim > 1}
     stacked = {k: v for k, v in corpus.tokens.items() if isinstance(v, Stacked)}
     if sum(a.nbytes for a in [*arrays.values(), *(v.frames for v in stacked.values())]) >= room:

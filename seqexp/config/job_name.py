@@ -15,8 +15,7 @@ def job_name(config: Mapping[str, Any]) -> str:
     choices, flat = config["choices"], flatten(config)
     # A sweep may vary these, although a run may change them when it is resumed.
     varied = ["dataset.root", "trainer.accumulate", *STOPPING]
-    if flat.get("trainer.compile"):
-        varied.append("trainer.compile")
+    varied += filter(flat.get, ["trainer.compile", "trainer.recompute_window", "trainer.memory"])
     settings = {k: v for k, v in flat.items() if k in varied or not is_under(k, INCIDENTAL)}
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
     words = [choices["dataset"], choices["batching"], choices["model"], f"seed{config['seed']}"]

@@ -22,6 +22,8 @@ INCIDENTAL = (
     "trainer.device",
     "trainer.threads",
     "trainer.accumulate",
+    "trainer.recompute_window",
+    "trainer.memory",
     "trainer.compile",
     "trainer.max_time",
     "trainer.checkpoint_every",

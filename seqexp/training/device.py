@@ -28,6 +28,8 @@ class Machine:
     precision: str = "float32"
     world: World = field(default_factory=World)
     accumulate: int = 1
+    recompute_window: int | None = None
+    memory: int | None = None
 
     def autocast(self) -> AbstractContextManager[Any]:
         half = HALF_TYPES.get(self.precision)
@@ -61,12 +63,13 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
     device = find_device(options.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    with advice_on_memory(options.accumulate), switches(options, device):
-        yield Machine(device, options.precision, world, options.accumulate)
+    with advice_on_memory(), switches(options, device):
+        division = options.accumulate, options.recompute_window, options.memory_bytes
+        yield Machine(device, options.precision, world, *division)
 
 
 @contextmanager
-def advice_on_memory(accumulate: int) -> Iterator[None]:
+def advice_on_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -74,8 +77,6 @@ def advice_on_memory(accumulate: int) -> Iterator[None]:
         if not on_cpu and not isinstance(error, torch.OutOfMemoryError):
             raise
         raise SeqexpError(
-            f"The {'CPU' if on_cpu else 'GPU'} ran out of memory. trainer.accumulate="
-            f"{2 * accumulate} halves a step's memory and changes no result. Or size steps with "
-            "batching.max_tokens, cut long sequences with batching=stateful, or "
-            + ("lower model.hidden_size." if on_cpu else "set trainer.precision=bf16.")
+            f"The {'CPU' if on_cpu else 'GPU'} ran out of memory. Set trainer.memory to less than "
+            "is free, as in trainer.memory=8GB. That divides each step, and changes no result."
         ) from error

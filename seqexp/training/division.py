@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from seqexp.batching.plan import Rows
+from seqexp.batching.plan import Plan, Rows
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,12 @@ class Division:
     Attributes:
         window: Longer rows run in windows of so many tokens, and are recomputed for the gradient.
         limits: Pairs of a length and the most rows of that length that run at once, by length.
+        memory: The bytes for which those were chosen.
     """
 
     window: int | None = None
     limits: tuple[tuple[int, int], ...] = ()
+    memory: int | None = None
 
     def most_rows(self, length: int) -> int | None:
         if not self.limits:
@@ -34,7 +36,9 @@ class Division:
         window = self.window or width
         if width <= window and len(rows) <= (self.most_rows(width) or len(rows)):
             return [rows]
-        rows = replace(rows[np.argsort(-rows.lengths, kind="stable")], pad_to=0)
+        rows = rows[np.argsort(-rows.lengths, kind="stable")]
+        if self.window:
+            rows = replace(rows, pad_to=0)
         parts = []
         while len(rows):
             # Short rows stay out of a group of long ones, since they need no second pass.
@@ -44,5 +48,23 @@ class Division:
             rows = rows[count:]
         return parts
 
+    def describe(self, plan: Plan) -> str:
+        parts = max(len(self.parts(rows)) for rows in _largest_steps(plan))
+        ways = [f"runs in up to {parts} groups of rows"] if parts > 1 else []
+        if self.window:
+            ways.append(f"is recomputed in windows of {self.window:,} tokens")
+        if not ways:
+            return f"Each step fits into {readable(self.memory or 0)} whole."
+        aim = f"To keep within {readable(self.memory)}, a" if self.memory else "A"
+        return f"{aim} large step {' and '.join(ways)}. The gradient is the same."
+
 
 UNDIVIDED = Division()
+
+
+def readable(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 0.9995e9 else f"{size / 1e6:.3g} MB"
+
+
+def _largest_steps(plan: Plan) -> list[Rows]:
+    return [plan[int(sizes.argmax())] for sizes in (plan.positions, plan.rows, plan.widths)]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -21,6 +22,7 @@ from seqexp.runs.directory import LABELS
 from seqexp.tasks.objective import Objective, Scores, TokenObjective
 from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
+from seqexp.training.divider import Divider
 from seqexp.training.steps import make_step
 from seqexp.training.steps.step import Scored
 
@@ -145,9 +147,10 @@ def _summarised(
 @torch.no_grad()
 def score(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> Scores:
     """The task's scores in the corpus's order. Every process takes part, and gets them all."""
-    step = make_step(task.eval(), corpus, strategy.evaluation_plan(corpus.lengths), machine)
-    size = scored_items(task.objective, corpus)
-    filled, scores = _collect(step.scores(), size)
+    plan, size = strategy.evaluation_plan(corpus.lengths), scored_items(task.objective, corpus)
+    divider = Divider(machine)
+    step = divider.step(partial(make_step, task.eval(), corpus, plan, machine))
+    _, (filled, scores) = divider.run(step, lambda step: _collect(step.scores(), size))
     if machine.world.size > 1:
         share = np.flatnonzero(filled), {name: values[filled] for name, values in scores.items()}
         _, scores = _collect(machine.world.gather(share), size)

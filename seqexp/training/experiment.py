@@ -59,11 +59,27 @@ class Experiment:
                 f"task={self.config['choices']['task']} needs it whole. Set it to null, or use a "
                 "task with a loss for each token."
             )
+        self._validate_recomputation()
         if self.trainer.solve is True and not self._has_closed_form:
             raise SeqexpError(
                 f"task={self.config['choices']['task']} has no closed form. trainer.solve=true "
                 "needs the built-in task=classification, regression or multilabel. To train only "
                 "the head, set trainer.solve=false freeze=[backbone]."
+            )
+
+    def _validate_recomputation(self) -> None:
+        window, choices = self.trainer.recompute_window, self.config["choices"]
+        if window and not self.carries_state:
+            raise SeqexpError(
+                f"trainer.recompute_window hands state from window to window, and with "
+                f"model={choices['model']} this run needs each sequence whole. Divide steps by "
+                "rows with trainer.memory, or use parts that carry state, such as model=lstm."
+            )
+        if window and window < (self.window or 0) and not self.has_token_loss:
+            raise SeqexpError(
+                f"batching={choices['batching']} gives task={choices['task']} stale gradients, "
+                "which trainer.recompute_window cannot make exact. Use batching=packed with it, or "
+                "set it to null and lower batching.window."
             )
 
     @property
@@ -138,6 +154,7 @@ class Experiment:
                     torch.nn.init.uniform_(parameter, -self.init_uniform, self.init_uniform)
             for parameter in parameters_of(task, self.init_zero, "init_zero"):
                 torch.nn.init.zeros_(parameter)
+        task.carries_state = task.carries_state and self.carries_state
         if isinstance(task, ComposedTask):
             task.head.model_probe = self.probe(task)
         return task

@@ -1,13 +1,18 @@
 """The memory that training takes, whatever ran before it in the process."""
 
 import ctypes
+import gc
 import platform
 import re
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 # From malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
@@ -62,6 +67,50 @@ class PeakMemory:
         yield
         if self._gpu:
             torch.cuda.reset_peak_memory_stats(self._gpu)
+
+
+def peak_tensor_bytes(work: Callable[[], None], device: torch.device) -> int:
+    """The most that the work's own tensors held at once. Unlike a process's size, it repeats."""
+    if device.type == "cuda":
+        before = torch.cuda.memory_allocated(device)
+        torch.cuda.reset_peak_memory_stats(device)
+        work()
+        return torch.cuda.max_memory_allocated(device) - before
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        with _Tensors() as tensors:
+            work()
+    finally:
+        if collects:
+            gc.enable()
+    return tensors.peak
+
+
+class _Tensors(TorchDispatchMode):
+    """Counts the bytes of the tensors that are made in the block, for as long as they live."""
+
+    live = peak = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        # A NumPy array enters as the input of `lift_fresh`.
+        given = {} if func is torch.ops.aten.lift_fresh.default else _storages((args, kwargs))
+        for key, storage in _storages(result).items():
+            if key not in given:
+                self.live += storage.nbytes()
+                weakref.finalize(storage, self._free, storage.nbytes())
+        self.peak = max(self.peak, self.live)
+        return result
+
+    def _free(self, size: int) -> None:
+        self.live -= size
+
+
+def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
+    tensors = (value for value in tree_leaves(values) if isinstance(value, torch.Tensor))
+    storages = [tensor.untyped_storage() for tensor in tensors if tensor.layout == torch.strided]
+    return {id(storage): storage for storage in storages}
 
 
 def resident_bytes(field: str) -> int:

@@ -5,7 +5,9 @@ from datetime import timedelta
 from typing import Annotated, Literal
 
 from annotated_types import Gt, Le
+from pydantic import ByteSize
 
+from seqexp.errors import SeqexpError
 from seqexp.settings import Count, Positive
 
 
@@ -28,6 +30,8 @@ class TrainerOptions:
     state_passing: Annotated[float, Gt(0), Le(1)] | None = None
     check: bool = True
     accumulate: Count = 1
+    recompute_window: Count | None = None
+    memory: ByteSize | None = None
     checkpoint_every: Count | None = None
     checkpoint_minutes: Positive | None = 10
     log_every: Count = 50
@@ -36,6 +40,15 @@ class TrainerOptions:
     deterministic: bool = True
     compile: bool = False
     threads: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.memory is not None and self.memory < 10_000:
+            raise SeqexpError(f"memory={self.memory:d} is a size in bytes. Give a unit, as in 8GB.")
+
+    @property
+    def memory_bytes(self) -> int | None:
+        """As a plain number, which a checkpoint can hold."""
+        return self.memory and int(self.memory)
 
     def budget(self, epoch_tokens: int) -> int:
         """The real tokens that the run trains on, and that its schedule spans."""

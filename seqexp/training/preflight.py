@@ -64,12 +64,16 @@ def check_training_split(experiment: Experiment, data: Data, task: Task) -> None
             "dataset.max_length, or cut them into windows with batching=stateful."
         )
     # A loss for each token refuses a model that subsamples in any case.
-    window = None if experiment.has_token_loss else experiment.window
-    if window and experiment.probe(task).windows_change_outputs(train, window):
-        raise SeqexpError(
-            f"This backbone subsamples, and windows of {window} change its outputs. Make "
-            "batching.window a multiple of its factor."
-        )
+    windows = {
+        "batching.window": experiment.window,
+        "trainer.recompute_window": experiment.trainer.recompute_window,
+    }
+    for key, window in {} if experiment.has_token_loss else windows.items():
+        if window and experiment.probe(task).windows_change_outputs(train, window):
+            raise SeqexpError(
+                f"This backbone subsamples, and windows of {window} change its outputs. Make "
+                f"{key} a multiple of its factor."
+            )
 
 
 def _inspect_splits(data: Data, task: Task) -> dict[str, dict[str, int]]:

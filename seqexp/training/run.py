@@ -104,7 +104,7 @@ class _Run:
 
     def to_end(self) -> dict[str, Any]:
         try:
-            with advice_on_memory(self.machine.accumulate):
+            with advice_on_memory():
                 self._start_or_resume()
         except (Exception, Interrupted) as error:
             # A signal can surface as any error, such as that of a peer which it stopped.
@@ -217,6 +217,7 @@ class _Run:
             "tokens_per_second": progress.tokens / progress.seconds,
             "seconds": progress.spent,
             "peak_memory_bytes": memory,
+            "division": trainer.divider.division and asdict(trainer.divider.division),
             "skipped_steps": progress.skipped_steps,
             "skipped_tokens": progress.skipped_tokens,
             "weights_sha256": weights_sha256(task.state_dict()),

@@ -21,6 +21,8 @@ from seqexp.tasks.protocols import HasExamples
 from seqexp.tasks.task import Task
 from seqexp.training.compilation import Compiled, compile_for
 from seqexp.training.device import Machine
+from seqexp.training.divider import Divider
+from seqexp.training.division import UNDIVIDED
 from seqexp.training.evaluation import evaluate, plan_epoch, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.interruption import Interruption
@@ -30,6 +32,7 @@ from seqexp.training.optim import Updater
 from seqexp.training.progress import Meter, Progress
 from seqexp.training.solving import adapt_backbone, solve_head
 from seqexp.training.steps import Step, make_step
+from seqexp.training.steps.step import Losses
 from seqexp.utils.randomness import derive
 
 log = logging.getLogger(__name__)
@@ -59,10 +62,11 @@ class Trainer:
         self.corpus = view(data.splits["train"], data.codec, experiment.strategy, task.objective)
         self.updater = Updater(task, experiment.optim, machine)
         self.meter = Meter(self.world, self.corpus.name)
+        self.divider = Divider(machine)
         self.progress = Progress()
         self.lr = 0.0
         self._lanes: list[dict[str, Any]] = []
-        self._resident = resident_fields(self.corpus, machine.device)
+        self._resident = resident_fields(self.corpus, machine.device, memory=machine.memory)
         self._compiled = self._compile() if self.options.compile else None
         self.provenance: dict[str, Any] = {}
         """The record of the data, for the checkpoints."""
@@ -92,10 +96,14 @@ class Trainer:
 
     def _warm_up(self) -> None:
         """Take a trial step, so that loading and compiling kernels counts as no step's cost."""
-        step = self._begin_epoch()
-        if self.machine.device.type == "cuda":
+        on_gpu = self.machine.device.type == "cuda"
+        if on_gpu:
             gc.collect()  # The models of earlier jobs and checks may be in cycles of references.
-            try_largest_step(step)
+        step = self._begin_epoch()
+        if step.loader.division != UNDIVIDED:
+            log.info("%s", step.loader.division.describe(step.plan))
+        if on_gpu:
+            self.divider.run(step, try_largest_step)
         else:
             _try(step, step.plan[0])
         if self._compiled:
@@ -110,7 +118,7 @@ class Trainer:
             while progress.position < len(step.plan) and not self._validation_due():
                 positions = step.loader.positions(progress.position)
                 with self.memory.step(progress.steps + 1, positions), progress.timing("compute"):
-                    self._update(step)
+                    step = self._update(step)
                 if progress.steps % self.options.log_every == 0:
                     self._log(step)
                 stop, due = self.world.any(interruption.requested(), self._checkpoint_due())
@@ -148,7 +156,8 @@ class Trainer:
         seed, epoch = self.experiment.seed, self.progress.epoch
         joined = self.corpus is not self.data.splits["train"]
         corpus, plan = plan_epoch(self.corpus, joined, self.experiment.strategy, seed, epoch)
-        step = make_step(
+        make = partial(
+            make_step,
             self.task.train(),
             corpus,
             plan,
@@ -159,6 +168,7 @@ class Trainer:
             resident=self._resident,
             compiled=self._compiled,
         )
+        step = self.divider.step(make)
         # These may take trial passes, which are no part of a step.
         _ = step.layouts, step.weight
         return step
@@ -169,21 +179,20 @@ class Trainer:
         plans = [plan(epoch) for epoch in range(_SHAPE_EPOCHS)]
         if self.options.state_passing:
             log.warning("trainer.compile is ignored, since state passing allows no padding.")
+        elif machine.memory or machine.recompute_window:
+            log.warning("trainer.compile is ignored, since its shapes allow no division of steps.")
         elif plans[0].carries and experiment.probe(self.task).state_grows(self.corpus):
             log.warning("trainer.compile is ignored, since the state grows with each window.")
         else:
             return compile_for(self.task, plans, machine)
         return None
 
-    def _update(self, step: Step) -> None:
+    def _update(self, step: Step) -> Step:
+        """Returns the step to go on with, which is another if this one ran out of memory."""
         progress = self.progress
         rows = step.plan[progress.position]
         tokens = int(step.plan.tokens[progress.position])
-        # seqexp's own layers draw nothing from this. It is for a user's nn.Dropout and the like.
-        _reseed(derive(self.experiment.seed, progress.steps, self.world.rank), self.machine.device)
-
-        scale = self.updater.begin()
-        losses = [step.backward(part, scale) for part in step.loader.parts(rows)]
+        step, losses = self.divider.run(step, partial(self._backward, rows))
         # The last step is taken whole, so it may reach past the budget.
         budget = self.options.budget(self.corpus.size)
         done = (progress.tokens + min(tokens, budget - progress.tokens) / 2) / budget
@@ -196,6 +205,14 @@ class Trainer:
         progress.position += 1
         progress.steps += 1
         self.journal.step()
+        return step
+
+    def _backward(self, rows: Rows, step: Step) -> list[Losses]:
+        # seqexp's own layers draw nothing from this. It is for a user's nn.Dropout and the like.
+        seed = derive(self.experiment.seed, self.progress.steps, self.world.rank)
+        _reseed(seed, self.machine.device)
+        scale = self.updater.begin()
+        return [step.backward(part, scale) for part in step.loader.parts(rows)]
 
     def _at_step_limit(self) -> bool:
         return self.options.max_steps is not None and self.progress.steps >= self.options.max_steps
@@ -279,6 +296,7 @@ class Trainer:
         lanes = self.world.gather(step.state_dict())
         rest = {"updater": self.updater.state_dict(), "lanes": lanes, "lr": self.lr}
         rest["buffers"] = self.world.differing_buffers(self.task)
+        rest["divisions"] = self.world.gather(self.divider.state_dict())
         if self.world.leads:
             with self.progress.timing("checkpoints"):
                 self.checkpoints.save_last(self._model() | rest)
@@ -297,12 +315,13 @@ class Trainer:
         self.progress = Progress(**checkpoint["progress"])
         self.lr = checkpoint["lr"]
         self._lanes = checkpoint["lanes"]
+        self.divider.load_state_dict(checkpoint["divisions"])
         if len(checkpoint["buffers"]) == self.world.size:
             load_buffers(self.task, checkpoint["buffers"][self.world.rank])
 
 
 def try_largest_step(step: Step) -> None:
-    """Fail now if memory is short, with room set aside for the optimiser's two moments."""
+    """Run out of memory now if at all, with room set aside for the optimiser's two moments."""
     trained = [parameter for parameter in step.task.parameters() if parameter.requires_grad]
     moments = [torch.empty_like(parameter) for parameter in 2 * trained]
     _try(step, largest_step(step.plan))

@@ -364,7 +364,7 @@ def test_steps_that_loss_scaling_skips_are_counted_across_a_resume(tmp_path, mon
 @pytest.mark.parametrize("allocate", [torch.empty, np.empty])
 def test_running_out_of_cpu_memory_gets_advice(tmp_path, monkeypatch, allocate):
     monkeypatch.setattr(NextSymbolHead, "loss", lambda *_: allocate(2**58))
-    with pytest.raises(SeqexpError, match=r"CPU ran out of memory\. trainer\.accumulate=2"):
+    with pytest.raises(SeqexpError, match=r"CPU ran out of memory\. Set trainer\.memory"):
         train(tmp_path)
     assert "ran out of memory" in json.loads((tmp_path / "result.json").read_text())["error"]
 

@@ -15,6 +15,7 @@ def migrate(run: StoredRun) -> None:
     run.fill("batching", {"best_fit": False if kind == "Packed" else None})
     # A user's class may be a subclass of Stateful.
     run.fill("batching", {"reshuffle": False if kind in ("Stateful", "") else None})
+    run.fill("trainer", {"recompute_window": None, "memory": None})
     if "peak_memory_bytes" in run.result:
         # It counted libraries and earlier jobs too, so it must not be averaged with today's.
         run.result["process_memory_bytes"] = run.result["peak_memory_bytes"]
@@ -25,7 +26,7 @@ def migrate(run: StoredRun) -> None:
         progress["stale_validations"] = progress.pop("stale_epochs")
         progress["spent"] = {"setup": 0.0, **progress["spent"]}
     if "lanes" in checkpoint:
-        checkpoint["buffers"] = []
+        checkpoint |= {"buffers": [], "divisions": []}
     if "rate" in checkpoint:
         checkpoint["lr"] = checkpoint.pop("rate")
 

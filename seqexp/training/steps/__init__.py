@@ -63,4 +63,5 @@ def make_step(
         resident=resident or {},
         division=division,
     )
-    return kind(task, loader, lanes, compiled)
+    # A compiled graph pads each part to the shape of a whole step.
+    return kind(task, loader, lanes, compiled if division == UNDIVIDED else None)

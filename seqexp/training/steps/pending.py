@@ -1,5 +1,7 @@
 """The gradients that wait for their windows."""
 
+from copy import copy
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -41,6 +43,12 @@ class PendingGradients:
         lanes = batch.rows.lane
         self._start[lanes] = np.where(batch.last, self._stop[lanes], self._start[lanes] + lengths)
         return self._pool.index_select(0, indices.flatten()).unflatten(0, indices.shape)
+
+    def copy(self) -> "PendingGradients":
+        """It shares the pool, in which no waiting gradient is overwritten."""
+        other = copy(self)
+        other._start, other._stop = self._start.copy(), self._stop.copy()
+        return other
 
     def by_lane(self) -> dict[int, Tensor]:
         busy = np.flatnonzero(self._start < self._stop).tolist()

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -166,6 +167,10 @@ class Step(ABC):
                 f"{type(self.objective).__name__}.loss must give one loss for each {unit}, of "
                 f"shape ({count},), not {tuple(losses.shape)}."
             )
+
+    def carried(self) -> dict[str, Any]:
+        """The attributes that a step changes, as they are now, so that it can be taken again."""
+        return {"lanes": copy(self.lanes)}
 
     def state_dict(self) -> dict[str, Any]:
         """What this process's lanes hold in the middle of an epoch."""

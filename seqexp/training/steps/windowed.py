@@ -141,6 +141,9 @@ class WindowedSequenceStep(SequenceStep):
                 if batch.last[row]:
                     yield sequence, torch.cat(begun.pop(sequence))
 
+    def carried(self) -> dict[str, Any]:
+        return super().carried() | {"pending": self.pending.copy()}
+
     def state_dict(self) -> dict[str, Any]:
         pending = {lane: g.to("cpu", copy=True) for lane, g in self.pending.by_lane().items()}
         return super().state_dict() | {"pending": pending}
