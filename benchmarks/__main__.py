@@ -29,6 +29,7 @@ NAMES = (
     "ctc",
     "bilstm",
     "packing",
+    "recomputation",
     "ptb",
     "digits",
     "operations",
