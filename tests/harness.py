@@ -38,6 +38,21 @@ TINY = {
     "batching.window": 4,
 }
 
+# Between them, these use every option of a plan. Each is a strategy and its overrides for ptb.
+SCHEMES = {
+    "best-fit": ("packed", "batch_size=null", "max_tokens=40", "best_fit=true", "order=fixed"),
+    "quadratic": (
+        *("bucketed", "batch_size=null", "max_tokens=120", "cost=quadratic", "quadratic_length=8"),
+        *("order=sortagrad", "start_size=0.5"),
+    ),
+    "ramps": ("stateful", "start_size=0.5", "start_window=2", "ramp_epochs=0.2"),
+}
+
+
+def scheme(name):
+    strategy, *settings = SCHEMES[name]
+    return strategy, *(f"batching.{setting}" for setting in settings)
+
 
 class Outcome(NamedTuple):
     code: int

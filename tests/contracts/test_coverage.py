@@ -1,13 +1,16 @@
 """Promise 1: an epoch trains on every token exactly once, and what is left out is counted."""
 
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
+from seqexp import SeqexpError
+from seqexp.batching.cutting import Order
 from seqexp.batching.plan import Plan
 from seqexp.config.assembly import assemble_strategy
 from seqexp.data.cache import prepare
@@ -69,6 +72,13 @@ def test_every_dataset_trains_on_each_token_once(case, strategy, monkeypatch, tm
     assert np.isfinite(result["test"]["loss"])
 
 
+@pytest.mark.parametrize("name", harness.SCHEMES)
+def test_every_scheme_trains_on_each_token_once(name, monkeypatch, tmp_path):
+    strategy, *settings = harness.scheme(name)
+    counts, _ = times_trained(monkeypatch, tmp_path, "ptb", f"batching={strategy}", *settings)
+    assert (counts == 1).all()
+
+
 def test_a_plan_that_drops_its_last_step_is_caught(monkeypatch, tmp_path):
     whole = Plan.__getitem__
 
@@ -116,6 +126,45 @@ def test_any_plan_serves_each_sequence_in_order_in_one_lane(strategy, lengths, s
             reached[sequence], holder[lane] = stop, (sequence, step)
     assert reached == dict(enumerate(lengths))
     assert plan.padding == pytest.approx(1 - sum(lengths) / positions if positions else 0)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@settings(max_examples=80, deadline=None)
+@given(
+    lengths=st.lists(st.integers(0, 20), max_size=40),
+    size=st.sampled_from([("batch_size", 5), ("max_tokens", 60), ("tokens_per_step", 30)]),
+    options=st.fixed_dictionaries(
+        {
+            "order": st.sampled_from(get_args(Order)),
+            "cost": st.sampled_from(["linear", "linear", "quadratic"]),
+            "best_fit": st.booleans(),
+            "start_size": st.sampled_from([None, 0.1, 0.5]),
+            "start_window": st.sampled_from([None, 1, 3]),
+        }
+    ),
+    epoch=st.integers(0, 1),
+)
+def test_any_scheme_serves_each_token_in_order_in_one_lane(strategy, lengths, size, options, epoch):
+    config = harness.config("ptb", f"batching={strategy}")
+    config["batching"] |= {"batch_size": None, size[0]: size[1], "window": 7, **options}
+    config["batching"] |= {"bin_size": 6, "quadratic_length": 10, "ramp_epochs": 1.5}
+    try:
+        plan = assemble_strategy(config).plan(lengths, epoch=epoch)
+    except SeqexpError:
+        reject()
+
+    reached, holder = {}, {}
+    for step, rows in enumerate(plan):
+        assert 0 < len(rows) == len(set(rows.lane)) == plan.rows[step]
+        assert (rows.lengths.sum(), rows.lengths.max()) == (plan.tokens[step], plan.widths[step])
+        assert size[0] != "max_tokens" or plan.positions[step] <= size[1]
+        for sequence, start, stop, lane in zip(
+            rows.sequence, rows.start, rows.stop, rows.lane, strict=True
+        ):
+            assert start == reached.get(sequence, 0)
+            assert holder[lane] == sequence if start else sequence not in reached
+            reached[sequence], holder[lane] = stop, sequence
+    assert reached == dict(enumerate(lengths))
 
 
 @pytest.mark.parametrize("dataset", harness.options("dataset"))

@@ -117,6 +117,17 @@ def test_resume_from_every_step(dataset, strategy, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize("name", harness.SCHEMES)
+def test_every_scheme_resumes(name, tmp_path, monkeypatch):
+    strategy, *settings = harness.scheme(name)
+    settings += ["trainer.checkpoint_every=3", "trainer.baselines=false"]
+    experiment = harness.experiment("ptb", f"batching={strategy}", *settings)
+    whole, snapshots = run_with_snapshots(experiment, tmp_path, monkeypatch)
+    for snapshot in snapshots[0], snapshots[-2]:
+        assert run(experiment, snapshot)["weights_sha256"] == whole["weights_sha256"]
+
+
+@pytest.mark.usefixtures("without_pictures")
 def test_a_refit_resumes_from_every_step(tmp_path, monkeypatch):
     settings = ["batching.batch_size=16", "trainer.checkpoint_every=1", "trainer.epochs=1"]
     settings.append("trainer.baselines=false")

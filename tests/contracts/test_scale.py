@@ -55,6 +55,14 @@ def test_accumulation(dataset, strategy, tmp_path):
     agree(parts, alone(tmp_path / "whole", dataset, strategy))
 
 
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize("name", harness.SCHEMES)
+def test_accumulation_under_every_scheme(name, tmp_path):
+    case = "ptb", *harness.scheme(name), "trainer.epochs=20"
+    parts = alone(tmp_path / "parts", *case, "trainer.accumulate=3")
+    agree(parts, alone(tmp_path / "whole", *case))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("processes", "dataset"), [(2, "tidigits"), (3, "ptb")])
 def test_processes(processes, dataset, tmp_path):
