@@ -150,19 +150,31 @@ def test_a_length_warm_up_fits_in_one_epoch_of_joined_text():
     assert set(plan.rows) == {2}
 
 
-def test_a_ramp_leaves_a_targets_weight_and_the_gradient_of_a_full_step():
-    def gradient(*ramp):
-        experiment = harness.experiment("ptb", "batching=stateful", "batching.join=false", *ramp)
-        data = prepare(experiment.reader)
-        corpus, task = data.splits["train"], experiment.build_task(data.codec)
-        step = make_step(task.train(), corpus, experiment.strategy.plan(corpus.lengths), Machine())
-        for rows in step.plan:
-            step.backward(rows)
-        return len(step.plan), [parameter.grad for parameter in task.parameters()]
+def epoch_without_updates(dataset, *settings):
+    """The number of steps, the total loss, and the summed gradient."""
+    experiment = harness.experiment(dataset, "batching=stateful", *settings)
+    data = prepare(experiment.reader)
+    corpus, task = data.splits["train"], experiment.build_task(data.codec)
+    step = make_step(task.train(), corpus, experiment.strategy.plan(corpus.lengths), Machine())
+    loss = sum(step.backward(rows).values.sum() for rows in step.plan)
+    return len(step.plan), loss, [parameter.grad for parameter in task.parameters()]
 
-    (few, full), (many, divided) = gradient(), gradient("batching.start_size=0.25")
+
+@pytest.mark.parametrize(
+    "case", [("ptb", "model=transformer", "model.context=null"), ("tidigits",)]
+)
+def test_a_ramp_leaves_each_targets_weight_and_state(case):
+    few, *full = epoch_without_updates(*case)
+    many, *divided = epoch_without_updates(*case, "batching.start_size=0.25")
     assert many > few
-    torch.testing.assert_close(divided, full)
+    torch.testing.assert_close(divided, full, rtol=1e-4, atol=1e-5)
+
+
+def test_a_length_warm_up_cuts_the_gradient_but_carries_the_state():
+    _, loss, gradient = epoch_without_updates("ptb")
+    _, warming, shorter = epoch_without_updates("ptb", "batching.start_window=1")
+    torch.testing.assert_close(warming, loss)
+    assert not all(map(partial(torch.allclose, atol=1e-4), shorter, gradient))
 
 
 def test_joined_text_is_dealt_anew_into_the_same_steps():

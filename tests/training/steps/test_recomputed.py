@@ -18,7 +18,11 @@ from seqexp.training.steps import make_step
 from tests import harness
 
 CAUSAL = [
-    *([f"model={name}"] for name in harness.options("model") if name[:2] != "bi" and name not in ("conformer","cnn","rocket")),
+    *(
+        [f"model={name}"]
+        for name in harness.options("model")
+        if name[:2] != "bi" and name not in ("conformer", "cnn", "rocket")
+    ),
     ["model=transformer", "model.context=null"],
     ["model=conformer", "model.causal=true"],
 ]
@@ -52,5 +56,8 @@ def test_cases(case, strategy):
     a, b = (outcome(task, corpus, plan, d) for d in (Division(), Division(4)))
     assert (a[0] - b[0]).norm() < 1e-5 * a[0].norm()
     assert a[1:] == pytest.approx(b[1:], rel=1e-5)
-    s, t = (score(task, corpus, experiment.strategy, m) for m in (Machine(), Machine(recompute_window=4, memory=10**8)))
+    s, t = (
+        score(task, corpus, experiment.strategy, m)
+        for m in (Machine(), Machine(recompute_window=4, memory=10**8))
+    )
     np.testing.assert_allclose(s["loss"], t["loss"], rtol=1e-4, atol=1e-5)
