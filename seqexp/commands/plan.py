@@ -41,15 +41,15 @@ def main(options: Namespace) -> int:
     names = chosen[-1].split(",") if chosen else STRATEGIES
     configs = {name: compose([*rest, f"batching={name}"], options.config_dir) for name in names}
     config = configs[names[0]]
-    strategies = {name: assemble_strategy(config) for name, config in configs.items()}
     objective = assemble_task(config).objective
     data = prepare(assemble_reader(config))
 
     per_token = issubclass(objective, TokenObjective)
     layouts, remarks = [], []
-    for name, strategy in strategies.items():
-        strategy = auto_budget(config).strategy(strategy, data.splits["train"].lengths, per_token)
+    budget, lengths = auto_budget(config), data.splits["train"].lengths
+    for name in names:
         try:
+            strategy = budget.strategy(assemble_strategy(configs[name]), lengths, per_token)
             layouts.append(_lay_out(name, strategy, data, objective, config["seed"]))
         except SeqexpError as error:
             remarks.append(f"batching={name} is refused. {error}")
@@ -61,7 +61,7 @@ def main(options: Namespace) -> int:
     dataset = config["choices"]["dataset"]
     out = options.out or Path("outputs") / ("plan-" + re.sub(r"\W+", "_", dataset) + ".png")
     title = printable(f"dataset={dataset}, {data.title}")
-    draw_layouts(title, data.splits["train"].lengths, layouts, out)
+    draw_layouts(title, lengths, layouts, out)
     figures = table([_row(layout) for layout in layouts], _HEADER)
     notes = "\n".join([*map(wrapped, [_KEY, *remarks]), f"The picture is {printable(out)}"])
     print(describe_data(data, data.notes), figures, notes, sep="\n\n")

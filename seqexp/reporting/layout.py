@@ -123,7 +123,7 @@ def _steps(axes: Axes, layout: Layout, lefts: np.ndarray, palette: ScalarMappabl
             continue
         if not refilled:
             rows = rows[np.argsort(-plan.lengths[rows.sequence], kind="stable")]
-        top = rows.lane if refilled else np.arange(len(rows))
+        top = rows.lane if refilled and len(plan) == plan.full_steps else np.arange(len(rows))
         # Rows thinner than a pixel cannot be seen, so one stands for several.
         stride = -(-len(rows) // _MOST_ROWS) or 1
         rows, top = rows[::stride], top[::stride]

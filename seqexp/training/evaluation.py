@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqexp.batching.plan import Plan, windows_in
+from seqexp.batching.plan import windows_in
 from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import Corpus, Ragged, offsets_of
+from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics.definitions import summarise
 from seqexp.runs.directory import LABELS
@@ -41,14 +41,6 @@ def view(
     """The corpus as a run sees it. Running text is joined if the strategy and the loss agree."""
     lanes = strategy.joined_lanes() if codec.running and objective.joins else None
     return corpus if lanes is None else corpus.joined(lanes)
-
-
-def plan_epoch(
-    corpus: Corpus, joined: bool, strategy: Strategy, seed: int, epoch: int
-) -> tuple[Corpus, Plan]:
-    """A training epoch over a `view`, and the sequences that its plan refers to."""
-    plan = strategy.plan(corpus.lengths, seed, epoch, joined)
-    return Corpus(offsets_of(plan.lengths), corpus.tokens) if joined else corpus, plan
 
 
 def scored_items(objective: Objective, corpus: Corpus) -> int:

@@ -13,6 +13,7 @@ import torch
 from seqexp.batching.placement import resident_fields
 from seqexp.batching.plan import Plan, Rows
 from seqexp.data.cache import Data
+from seqexp.data.corpus import Corpus, offsets_of
 from seqexp.errors import SeqexpError
 from seqexp.migrations import name_optimiser_state
 from seqexp.models.backbone import keeping_buffers, load_buffers
@@ -23,7 +24,7 @@ from seqexp.training.compilation import Compiled, compile_for
 from seqexp.training.device import Machine
 from seqexp.training.divider import Divider
 from seqexp.training.division import UNDIVIDED
-from seqexp.training.evaluation import evaluate, plan_epoch, view
+from seqexp.training.evaluation import evaluate, view
 from seqexp.training.experiment import Experiment
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
@@ -155,7 +156,8 @@ class Trainer:
     def _begin_epoch(self) -> Step:
         seed, epoch = self.experiment.seed, self.progress.epoch
         joined = self.corpus is not self.data.splits["train"]
-        corpus, plan = plan_epoch(self.corpus, joined, self.experiment.strategy, seed, epoch)
+        plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch, joined)
+        corpus = Corpus(offsets_of(plan.lengths), self.corpus.tokens) if joined else self.corpus
         make = partial(
             make_step,
             self.task.train(),

@@ -45,3 +45,9 @@ def test_an_unknown_picture_format_is_refused(plan, capsys):
     with pytest.raises(SystemExit):
         plan("--out", "plan.txt")
     assert ".png, .svg, .pdf" in capsys.readouterr().err
+
+
+def test_an_option_is_shown_where_it_acts_and_refused_elsewhere(plan):
+    text = plan("batching.batch_size=8", "batching.window=2", "batching.order=fixed")
+    assert "batching=chunked is refused. In batching: order=fixed is for whole" in text
+    assert text.count("100.0%") == 3
