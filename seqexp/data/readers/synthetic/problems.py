@@ -111,9 +111,23 @@ class Copy(Problem):
             if token == ASK and not waiting:
                 raise SeqexpError(f"a {ASK} has no value left to copy")
             answers.append(waiting.popleft() if token == ASK else None)
-            if token not in (BLANK, ASK):
+            if token[0] == "v":
                 waiting.append(token)
         return answers
+
+
+class Delayed(Copy):
+    """The values come first and their markers last, with noise between them."""
+
+    def __init__(self, items: int, symbols: int) -> None:
+        super().__init__(items, symbols)
+        self.noise = _named("n", symbols)
+        self.alphabet = [ASK, *self.values, *self.noise]
+
+    def draw(self, length: int, random: Random) -> list[str]:
+        items = self.fitting(length)
+        values = _choices(self.values, items, random)
+        return values + _choices(self.noise, length - 2 * items, random) + [ASK] * items
 
 
 def _named(letter: str, count: int) -> list[str]:

@@ -14,7 +14,15 @@ from seqexp.data.io.files import lines_of, warn_of_unread
 from seqexp.data.io.finder import data_files, find_splits, name_under
 from seqexp.data.reader import Reader
 from seqexp.data.readers.synthetic.codec import SyntheticCodec
-from seqexp.data.readers.synthetic.problems import BLANK, Copy, Parity, Problem, Recall, below
+from seqexp.data.readers.synthetic.problems import (
+    BLANK,
+    Copy,
+    Delayed,
+    Parity,
+    Problem,
+    Recall,
+    below,
+)
 from seqexp.data.record import SPLITS, Record
 from seqexp.data.targets import LabelOptions, TokenClass
 from seqexp.errors import SeqexpError
@@ -31,7 +39,7 @@ _REDRAWS = 100
 class Synthetic(Reader):
     """The settings are described in `conf/dataset/synthetic.yaml`."""
 
-    kind: Literal["parity", "recall", "copy"] = "parity"
+    kind: Literal["parity", "recall", "copy", "delayed"] = "parity"
     items: Count = 4
     symbols: Count = 16
     train_lengths: Lengths = None
@@ -66,7 +74,8 @@ class Synthetic(Reader):
     def _problem(self) -> Problem:
         if self.kind == "parity":
             return Parity()
-        return (Recall if self.kind == "recall" else Copy)(self.items, self.symbols)
+        problems = {"recall": Recall, "copy": Copy, "delayed": Delayed}
+        return problems[self.kind](self.items, self.symbols)
 
     @property
     def _lengths(self) -> dict[str, tuple[int, int]]:
