@@ -100,7 +100,10 @@ def test_fine_tuning_keeps_the_head_of_a_forecasting_run(unpack, cli):
     data = "dataset=arrays", "dataset.root=samples/arrays/all.npz", "dataset.split_by=id"
     model = "model=gru", "model.hidden_size=8", "model.num_layers=2", "task.embedding_size=4"
     start = "init_from=runs/arrays-forecasting", "trainer.max_steps=1", "hydra.run.dir=tuned"
-    done = cli(*data, *model, "task=forecasting", *start)
+    refused = cli(*data, *model, "task=forecasting", *start)
+    assert refused.code != 0
+    assert "dataset.own_scale=false" in refused.err
+    done = cli(*data, *model, "task=forecasting", *start, "dataset.own_scale=false")
     assert done.code == 0, done.err
     assert "Starting from the weights" in done.err
     assert "with a new" not in done.err

@@ -98,7 +98,7 @@ def test_the_anchor_copies_a_regular_series_precisely(sized, horizon):
 
 
 @pytest.mark.usefixtures("without_pictures")
-def test_a_forecasters_backbone_fits_other_columns_and_other_tasks(tmp_path, capsys):
+def test_a_forecasters_backbone_fits_other_columns_and_other_tasks(tmp_path):
     rows = pd.DataFrame(random.normal(size=(360, 3)), columns=list("xyz"))
     rows = rows.assign(id=np.arange(360) // 12, time=np.arange(360) % 12)
     labelled = rows.assign(label=np.where(rows["id"] % 2, "odd", "even"))
@@ -113,11 +113,12 @@ def test_a_forecasters_backbone_fits_other_columns_and_other_tasks(tmp_path, cap
     assert classifier.backbone.layers[0].weight_ih_l0.equal(weights)
     one = fit("one", rows, "task=forecasting", "dataset.forecast=[y]", *start)
     assert one.head.target.seasonal_slots[0].tolist() == [-8, -7, -6, -5]  # Those of z follow.
-    assert "one scale for all series" not in capsys.readouterr().err
 
-    fit("shared", rows, "task=forecasting", "dataset.own_scale=false")
-    fit("still shared", rows, "task=forecasting", f"init_from={tmp_path / 'shared'}")
-    assert "one scale for all series" in capsys.readouterr().err
+    fit("shared", labelled, "task=classification")
+    start = "task=forecasting", f"init_from={tmp_path / 'shared'}"
+    with pytest.raises(seqexp.SeqexpError, match=r"one scale for all .* dataset.own_scale=false"):
+        fit("refused", rows, *start)
+    assert not fit("accepted", rows, *start, "dataset.own_scale=false").head.target.own_scale
 
 
 def test_the_head_grows_only_in_proportion_to_many_columns(tmp_path):

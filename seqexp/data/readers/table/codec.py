@@ -4,7 +4,6 @@ Each target that the data allows is there, so one cache serves all those tasks. 
 never share a field.
 """
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
@@ -44,8 +43,6 @@ from seqexp.data.targets import (
 )
 from seqexp.data.vocabulary import Vocabulary
 from seqexp.errors import SeqexpError, some
-
-log = logging.getLogger(__name__)
 
 _FOR_TOKENS = (
     "For a label in each row, use task=tagging or task=token_regression, and for the next row's, "
@@ -245,9 +242,10 @@ class SeriesCodec(BatchCodec):
         if new := sorted(set(fresh.known) - set(known)):
             raise SeqexpError(f"The run in init_from lacks {some(new)}. Train it with that input.")
         if fresh.scales_each and not self.scales_each:
-            log.warning(
-                "The run in init_from has one scale for all series, and so has this one. If their "
-                "sizes differ, start from a forecasting run with dataset.own_scale=true."
+            raise SeqexpError(
+                "The run in init_from has one scale for all series, which ruins the forecasts of "
+                "series that differ in size. Start from a forecasting run with "
+                "dataset.own_scale=true, or accept the shared scale with dataset.own_scale=false."
             )
         grid = fresh.grid
         if grid and grid["periods"] and self.grid:  # The head has weights for these periods.
