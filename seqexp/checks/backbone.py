@@ -21,24 +21,12 @@ from torch import Tensor
 from seqexp.batching.batch import mask_of
 from seqexp.batching.collate import collate
 from seqexp.batching.stateful import Stateful
-from seqexp.checks.finding import (
-    Finding,
-    gradients,
-    measure,
-    plain_pytorch,
-    without_builtin_dropout,
-)
+from seqexp.checks.finding import Finding, measure
 from seqexp.checks.packed import PackedTrial, dropout_keys
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.aux_losses import AuxLosses
-from seqexp.models.backbone import (
-    Backbone,
-    BackboneFactory,
-    State,
-    keeping_buffers,
-    reset,
-)
+from seqexp.models.backbone import Backbone, BackboneFactory, State, keeping_buffers, reset
 from seqexp.models.dropout import (
     Dropout,
     Layout,
@@ -48,7 +36,7 @@ from seqexp.models.dropout import (
     keyed_at,
     replaying,
 )
-from seqexp.models.trials import perturb, relative_gap
+from seqexp.models.trials import gradients, perturb, plain_pytorch, relative_gap
 from seqexp.training.lanes import Lanes
 
 log = logging.getLogger(__name__)
@@ -138,7 +126,6 @@ class _Trial:
     def fresh(self, training: bool = False) -> Backbone:
         torch.manual_seed(0)
         backbone = self.factory(self.input_size).train(training)
-        without_builtin_dropout(backbone)
         perturb(backbone, self.noise)
         return backbone
 

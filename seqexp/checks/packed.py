@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from seqexp.checks.finding import gradients
 from seqexp.models.aux_losses import AuxLosses
 from seqexp.models.backbone import Backbone, State, map_state, validate_packed_output
 from seqexp.models.dropout import keyed, replaying
 from seqexp.models.packing import Packing
-from seqexp.models.trials import relative_gap
+from seqexp.models.trials import gradients, relative_gap
 from seqexp.utils.randomness import draws
 
 Run = Callable[[Backbone, list[Tensor], State], tuple[list[Tensor], State]]

@@ -20,17 +20,13 @@ from seqexp.batching.plan import Rows
 from seqexp.batching.stateful import Stateful
 from seqexp.batching.strategy import Strategy
 from seqexp.checks.declarations import check_declarations
-from seqexp.checks.finding import (
-    Finding,
-    gradients,
-    measure,
-    without_builtin_dropout,
-)
+from seqexp.checks.finding import Finding, measure
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone
-from seqexp.models.trials import perturb, relative_gap
+from seqexp.models.trials import gradients, perturb, relative_gap
+from seqexp.tasks.probe import GRADIENT_TOLERANCE, Probe
 from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import evaluate, score, view
@@ -44,11 +40,9 @@ _ROWS = 5
 def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator[Finding]:
     """Test each claim. `corpus` should be small, since it is run a dozen times on the CPU."""
 
-    def fresh(global_dropout: bool = False) -> Task:
+    def fresh() -> Task:
         task = experiment.build_task(codec)
         perturb(task)
-        if not global_dropout:
-            without_builtin_dropout(task)
         return task
 
     padded = Padded(batch_size=_ROWS)
@@ -106,11 +100,17 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
     claim = "the same seed gives the same gradient"
     yield measure("reproducibility", claim, against, 0.0)
 
+    if windows:
+        claim = "the gradient through the state equals the whole one"
+        gap, cause = Probe(fresh()).state_gradient(corpus)
+        # A windowed strategy detaches the state in any case.
+        needed = not (gap and experiment.strategy.windowed)
+        yield Finding("scale", claim, gap, GRADIENT_TOLERANCE, cause, needed)
     if windows and not experiment.has_token_loss:
         chunked = Chunked(batch_size=_ROWS, window=window)
         claim = "in training, windows see the noise that the whole saw"
         yield measure(
-            "invariance", claim, lambda: [_two_pass_gap(fresh(True), corpus, chunked)], dropout=True
+            "invariance", claim, lambda: [_two_pass_gap(fresh(), corpus, chunked)], dropout=True
         )
 
 

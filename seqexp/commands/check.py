@@ -40,15 +40,15 @@ def main(options: Namespace) -> int:
     findings = [(part_of(group), finding) for group in checks for finding in checks[group]]
     rows = []
     for part, f in findings:
-        verdict = "ok" if f.holds else "BROKEN"
+        verdict = "ok" if f.holds else "BROKEN" if f.needed else "unused"
         rows.append([verdict, part, f.promise, f.claim, f"{f.gap:.1e}", f"{f.tolerance:.0e}"])
     print(tabulate(rows, ["", "part", "promise", "claim", "gap", "allowed"], disable_numparse=True))
     for part, finding in findings:
-        if finding.error:
-            print(f'\n{part} raised an error under "{finding.claim}". {finding.error}')
-    broken = sum(not finding.holds for _, finding in findings)
+        if finding.cause:
+            print(f'\n"{finding.claim}" fails for {part}. {finding.cause}')
+    broken = sum(finding.needed and not finding.holds for _, finding in findings)
     if broken:
         print(f"\n{broken} of {len(rows)} checks failed.")
         return FAILED
-    print(f"\nAll {len(rows)} checks hold.")
+    print(f"\nAll {sum(finding.needed for _, finding in findings)} checks hold.")
     return 0

@@ -4,19 +4,23 @@ from bisect import bisect_left
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, mask_of
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus
-from seqexp.models.backbone import State, map_state
+from seqexp.errors import SeqexpError
+from seqexp.models.backbone import State, keeping_buffers, map_state
+from seqexp.models.trials import Comparison, Outputs, gap_beyond_noise, gradients, plain_pytorch
 from seqexp.tasks.task import Task
 
 TRIAL_WIDTH = 48
+GRADIENT_TOLERANCE = 1e-3
 
 
 class Probe:
@@ -101,6 +105,69 @@ class Probe:
         _, _, first = self._run(batch)
         _, _, second = self._run(batch, first)
         return bool(map_state(Tensor.size, first) != map_state(Tensor.size, second))
+
+    @plain_pytorch()
+    def state_gradient(self, corpus: Corpus) -> tuple[float, str]:
+        """The gap between the gradients of joined windows and of a whole pass, and its cause.
+
+        This uses up the task, which runs in training mode without dropout.
+        """
+        longest = Rows.whole(np.resize(corpus.lengths.argsort()[::-1], 3), corpus.lengths)
+
+        def compare(window: int) -> Comparison:
+            stop = np.minimum(longest.stop, [3 * window + 1, 5 * window // 2, window])
+            run = partial(self._gradients, corpus, replace(longest, stop=stop), window)
+            return run(stop[0]), run(window)
+
+        try:
+            for window in (outputs * round(self.stride(corpus)) for outputs in (1, 5, 70)):
+                if gap := gap_beyond_noise(self.task, partial(compare, window), GRADIENT_TOLERANCE):
+                    return gap, self._cause
+        except Exception as error:
+            return np.inf, str(error) if isinstance(error, SeqexpError) else f"It raises {error!r}."
+        return 0.0, ""
+
+    @torch.enable_grad()
+    def _gradients(self, corpus: Corpus, rows: Rows, span: int, window: int) -> Outputs:
+        """Those of the parameters, and of each `span` of the first row's inputs to the backbone.
+
+        That row has a loss only at its end, so its inputs show a state however faint it is.
+        """
+        task, inputs, joints, first, others = self.task.train(), nn.ParameterList(), [], [], []
+        device, state = next(task.parameters()).device, None
+
+        def hand_on(count: int, returned: Tensor) -> Tensor:
+            leaf = torch.zeros_like(returned[:count], requires_grad=returned.requires_grad)
+            joints.append((returned[:count], leaf, returned[:count] + leaf))
+            return joints[-1][-1]
+
+        def watch(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            inputs.append(torch.zeros_like(arguments[0]))
+            return arguments[0] + inputs[-1], *arguments[1:]
+
+        backbone = nn.Module() if task.objective is task else task.get_submodule("backbone")
+        autocast = torch.autocast(device.type, self._half, enabled=bool(self._half))
+        for piece in rows.windows(window):
+            state = map_state(partial(hand_on, len(piece)), state)
+            with backbone.register_forward_pre_hook(watch), keeping_buffers(task), autocast:
+                y, lengths, state = task(collate(corpus, piece, device), state)
+            first.append(y[0, : lengths[0]])
+            others.append(y[1:][mask_of(lengths[1:], y.shape[1])])
+        if not all(returned.equal(taken) for returned, _, taken in joints):
+            raise SeqexpError("It changes the state that it takes in place. Return new tensors.")
+        task.zero_grad()
+        torch.cat([torch.cat(first)[-1:], *others]).nan_to_num(0, 0, 0).sin().sum().backward()
+        if any(t.is_floating_point() and not t.requires_grad for t, _, _ in joints):
+            self._cause = "A tensor of the state that it returns is detached."
+        elif any(leaf.requires_grad and leaf.grad is None for _, leaf, _ in joints):
+            self._cause = "It detaches a state that it takes, or a backward returns None for it."
+        else:
+            self._cause = "A backward may lose a state's gradient, or a batch norm span the tokens."
+        spans = torch.cat([each[0] for each in gradients(inputs)]).split(span) if inputs else ()
+        # Each gradient is held to its own size, down to a floor where it is the others' rounding.
+        groups = [each for each in (gradients(task), spans) if each]
+        floors = [[1e-4 * max(g.abs().max() for g in group)] * len(group) for group in groups]
+        return [[*chain(*groups)], [*chain(*floors)]]
 
     def _may_subsample(self, corpus: Corpus) -> bool:
         """A model that hands back the very tensor of lengths that it got needs no more trials."""

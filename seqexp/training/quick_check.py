@@ -12,7 +12,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,9 +24,10 @@ from seqexp.batching.stateful import Stateful
 from seqexp.data.cache import Data
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone, copy_buffers, map_state, state_fits
-from seqexp.models.trials import eagerly, perturb, relative_gap
+from seqexp.models.trials import Comparison, Outputs, eagerly, gap_beyond_noise, perturb
+from seqexp.tasks.probe import Probe
 from seqexp.tasks.task import CustomTask, Task
-from seqexp.training.device import Machine
+from seqexp.training.device import HALF_TYPES, Machine
 from seqexp.training.evaluation import view
 from seqexp.training.experiment import Experiment
 from seqexp.training.lanes import FreshLanes, Lanes
@@ -35,10 +35,6 @@ from seqexp.training.steps import TokenStep, make_step
 from seqexp.utils.declarations import is_users
 
 log = logging.getLogger(__name__)
-
-Outputs = list[list[Tensor]]
-"""Each row's real outputs and, from a user's objective, its losses."""
-Comparison = tuple[Outputs, Outputs]
 
 _TOKENS = 256
 _PASSING_WINDOW = 12
@@ -63,16 +59,11 @@ _ADVICE = "`python -m seqexp check` takes the same arguments, and trainer.check=
 
 def check_users_parts(experiment: Experiment, data: Data, task: Task, machine: Machine) -> None:
     """Refuse a model whose figures would be false. It leaves `task` and all generators alone."""
-    parts = [kind for kind in experiment.classes[1:] if is_users(kind)]
-    if not parts or not experiment.trainer.check:
+    name = _users_parts(experiment)
+    if not name:
         return
-    name = " with ".join(f"{kind.__module__}.{kind.__name__}" for kind in parts)
     try:
-        with ExitStack() as stack, eagerly(), warnings.catch_warnings(action="ignore"):
-            gpus = [machine.device] if machine.device.type == "cuda" else []
-            stack.enter_context(torch.random.fork_rng(gpus))
-            stack.callback(random.setstate, random.getstate())
-            stack.callback(np.random.set_state, np.random.get_state())
+        with ExitStack() as stack:
             claims = _Trial(experiment, data, task, machine, stack).claims()
             for claim, measure in claims.items():
                 if gap := measure():
@@ -85,10 +76,35 @@ def check_users_parts(experiment: Experiment, data: Data, task: Task, machine: M
     log.info("%s passes the checks of %s.", name, ", ".join(claims))
 
 
+def state_gradient_fault(
+    experiment: Experiment, data: Data, task: Task, machine: Machine
+) -> str | None:
+    """Why a user's parts have no exact gradient through their state, or None if they have."""
+    name = _users_parts(experiment)
+    if not name:
+        return None
+    with ExitStack() as stack:
+        trial = _Trial(experiment, data, task, machine, stack)
+        probe = Probe(trial.task, HALF_TYPES.get(trial.step.machine.precision))
+        gap, cause = probe.state_gradient(trial.corpus)
+    return f"{name} has no exact gradient through its state. {cause}" if gap else None
+
+
+def _users_parts(experiment: Experiment) -> str:
+    parts = filter(is_users, experiment.classes[1:]) if experiment.trainer.check else ()
+    return " with ".join(f"{kind.__module__}.{kind.__name__}" for kind in parts)
+
+
 class _Trial:
     def __init__(
         self, experiment: Experiment, data: Data, task: Task, machine: Machine, stack: ExitStack
     ) -> None:
+        stack.enter_context(eagerly())
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        gpus = [machine.device] if machine.device.type == "cuda" else []
+        stack.enter_context(torch.random.fork_rng(gpus))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
         self.experiment, self.machine = experiment, machine
         self.seed = 0
         self.task = self._copy(task, data, stack)
@@ -167,28 +183,15 @@ class _Trial:
     def _gap(
         self, compare: Callable[[], Comparison], tolerance: float, same_seed: bool = False
     ) -> float:
-        """The gap that `compare` finds, or 0 if it is only noise.
-
-        A gap is measured three times, with the weights moved in their last digits. It counts if it
-        shows each time, which a near tie in a router does not. It must also be well above the
-        changes in the reference from one time to the next, which rounding and sampling are not.
-        """
-        gaps, references = [], []
-        for _ in range(3):
-            expected, actual = compare()
-            gaps.append(_largest_gap(expected, actual))
-            if gaps[-1] <= tolerance:
-                return 0.0
-            references.append(expected)
+        def reseeded() -> Comparison:
             self.seed += not same_seed
-            for weight in filter(Tensor.is_floating_point, self.task.parameters()):
-                weight.data.mul_(1 + 1e-5 * torch.randn_like(weight))
-        noise = min(_largest_gap(*pair) for pair in pairwise(references))
-        return min(gaps) if min(gaps) > 4 * noise else 0.0
+            return compare()
+
+        return gap_beyond_noise(self.task, reseeded, tolerance)
 
     @torch.no_grad()
     def _run(self, rows: Rows, lanes: Lanes | None = None, whole: bool = False) -> Outputs:
-        """With `whole`, a loss over whole sequences is among the outputs."""
+        """Each row's real outputs and a user's losses. Only `whole` gives a sequence's loss."""
         if len(rows) > 1 and self.plan.lanes == 1:
             return self._alone(rows, whole)
         for reseed in (torch.manual_seed, np.random.seed, random.seed):
@@ -299,7 +302,3 @@ class _Trial:
                 if share > 1e-3:
                     return share
         return 0.0
-
-
-def _largest_gap(expected: Outputs, actual: Outputs) -> float:
-    return max(map(relative_gap, zip(*expected, strict=True), zip(*actual, strict=True)))
