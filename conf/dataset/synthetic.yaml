@@ -7,7 +7,7 @@ defaults:
 dataset:
   _target_: seqexp.data.readers.synthetic.Synthetic
   root: null    # null generates the sequences; or text files with one on each line
-  kind: parity  # parity, recall or copy
+  kind: parity  # parity, recall, copy or delayed
   items: 4      # the pairs to recall, or the values to copy; a short sequence has as many as fit
   symbols: 16   # how many different values they are drawn from, and keys too
   # One length or [shortest,longest], between which lengths are uniform.

@@ -14,8 +14,3 @@ dataset:
     tokens_per_step: 400
     window: 16
     rates: {}
-
-hydra:
-  sweeper:
-    params:
-      seed: 0,1,2,3,4

@@ -80,3 +80,41 @@ def test_the_arms_of_the_length_ablation():
     assert [e.trainer.state_passing for e in (fresh, passing, truncated)] == [None, 0.9, None]
     assert fresh.reader.context == passing.reader.context == truncated.strategy.window == 64
     assert {e.reader.test_context for e in (fresh, passing, truncated)} == {32 * 64}
+
+
+@pytest.mark.parametrize(
+    ("arm", "name"),
+    [
+        (["batching=padded"], "padded"),
+        (["batching=stateful"], "stateful"),
+        (["compare=orders", "batching.order=sortagrad"], "sortagrad"),
+        (["compare=gradients", "gradient=exact_16"], "packed"),
+        (["compare=gradients", "gradient=truncated_64"], "truncated_64"),
+    ],
+)
+def test_an_arm_of_the_study_takes_its_own_rate(arm, name):
+    def rate(tuned):
+        given = f"+dataset.suggests.rates.{tuned}=0.123"
+        return compose(["experiment=study", "dataset=events", given, *arm])["optim"]["lr"]
+
+    assert rate(name) == 0.123
+    assert rate("bucketed") == compose(["dataset=events"])["optim"]["lr"]
+
+
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize(
+    ("arm", "least", "most"), [("exact_16", 0.99, 1.0), ("truncated_16", 0.0, 0.5)]
+)
+def test_only_the_exact_gradient_learns_recall_across_windows(arm, least, most, tmp_path):
+    """The experiment with shorter delays. Chance is an eighth."""
+    small = (
+        "dataset.train_lengths=[17,24]",
+        "dataset.test_lengths=24",
+        "dataset.train_sequences=4000",
+        "dataset.valid_sequences=100",
+        "dataset.test_sequences=200",
+        "batching.tokens_per_step=400",
+        "optim.lr=0.02",
+    )
+    result = run(recipe("study_recall", f"gradient={arm}", *small), tmp_path)
+    assert least <= result["test"]["accuracy"] <= most

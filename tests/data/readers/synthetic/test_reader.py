@@ -11,7 +11,7 @@ from seqexp.data.readers.synthetic import Synthetic
 from seqexp.data.targets import TokenClass
 from tests import harness
 
-KINDS = ["parity", "recall", "copy"]
+KINDS = ["parity", "recall", "copy", "delayed"]
 
 
 def reader(**keys):
@@ -72,6 +72,12 @@ def test_copying_asks_the_values_in_order_at_the_end():
     assert places == set(range(9))
 
 
+def test_delayed_recall_asks_the_first_values_after_noise():
+    for tokens, answers in cached(kind="delayed", items=2, train_lengths=[5, 12]):
+        assert re.fullmatch(r"vvn+\?\?", "".join(token[0] for token in tokens))
+        assert answers == dict(enumerate(tokens[:2], len(tokens) - 2))
+
+
 @pytest.mark.parametrize(
     ("kind", "counts"), [("recall", [1, 1, 1, 2, 2, 2, 3, 3]), ("copy", [1, 2, 2, 3, 3, 3, 3, 3])]
 )
@@ -103,6 +109,7 @@ def test_a_seed_gives_the_same_sequences_in_every_version():
         "0 0 0 0 0 0 0 0 0 1 1 0",
         "k0 v7 k3 v6 . . . k0 . k3 . .",
         ". . v0 . v0 . . . . . ? ?",
+        "v0 v0 n3 n7 n6 n1 n1 n0 n5 n9 ? ?",
     ]
 
 
@@ -123,7 +130,7 @@ def test_splits_share_sequences_only_where_a_length_has_no_others():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"kind": "sort"}, "'parity', 'recall' or 'copy'"),
+        ({"kind": "sort"}, "'parity', 'recall', 'copy' or 'delayed'"),
         ({"train_lengths": [9, 3]}, "train_lengths must give the shortest length first"),
         ({"train_lengths": [0, 3]}, "train_lengths=.* is not valid"),
         ({"test_lengths": 10**12}, "longest test sequence"),

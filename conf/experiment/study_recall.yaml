@@ -1,0 +1,29 @@
+# @package _global_
+# Name the first symbol at the last, 16 to 99 tokens later. A window of 16 never holds both.
+defaults:
+  - study
+  - override /compare: gradients
+  - override /dataset: synthetic
+  - override /model: gru
+
+dataset:
+  kind: delayed
+  items: 1
+  symbols: 8
+  train_lengths: [17, 100]
+  test_lengths: [17, 100]
+  train_sequences: 24000
+  suggests:
+    hidden_size: 32
+    num_layers: 1
+    dropout: 0.0
+    epochs: 1
+    tokens_per_step: 1024
+    rates: {}
+trainer:
+  validate_every: 100
+
+hydra:
+  sweeper:
+    params:
+      gradient: whole,exact_16,truncated_16
