@@ -17,8 +17,7 @@ class Packed(Strategy):
     Give one of `batch_size`, `max_tokens` and `tokens_per_step`. All tokens that count are real.
 
     Attributes:
-        best_fit: Whether each sequence goes to the fullest step that has room for it, and every
-            step is then padded to `max_tokens`.
+        best_fit: Put each sequence in the fullest step with room, and pad steps to `max_tokens`.
     """
 
     best_fit: bool = False
@@ -30,7 +29,7 @@ class Packed(Strategy):
         if self.best_fit and (not self.max_tokens or self.cost != "linear" or self.start_size):
             raise SeqexpError(
                 "best_fit=true fills steps of one size. Give that as max_tokens, with cost=linear "
-                "and start_size=null."
+                "and start_size=null, or set best_fit=false."
             )
 
     def _plan(self, lengths: np.ndarray, random: np.random.Generator) -> Plan:
