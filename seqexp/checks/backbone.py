@@ -9,7 +9,7 @@ import math
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -27,15 +27,7 @@ from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.aux_losses import AuxLosses
 from seqexp.models.backbone import Backbone, BackboneFactory, State, keeping_buffers, reset
-from seqexp.models.dropout import (
-    Dropout,
-    Layout,
-    find_layouts,
-    key_positions,
-    keyed,
-    keyed_at,
-    replaying,
-)
+from seqexp.models.dropout import Layout, find_layouts, key_positions, keyed, keyed_at, replaying
 from seqexp.models.trials import gradients, perturb, plain_pytorch, relative_gap
 from seqexp.training.lanes import Lanes
 
@@ -146,11 +138,7 @@ class _Trial:
 
         Only a whole-sequence loss needs masks that windows do not change, so its task checks that.
         """
-        training = self.fresh(training=True)
-        for module in training.modules():
-            if isinstance(module, Dropout):
-                module.p = 0.0
-        return [self.backbone, training]
+        return [self.backbone, self.fresh(training=True)]
 
     @cached_property
     def repeatable_modes(self) -> list[Backbone]:
@@ -160,17 +148,17 @@ class _Trial:
         return self.modes if torch.get_rng_state().equal(before) else self.modes[:1]
 
     def run(
-        self, backbone: Backbone, x: Tensor, lengths: Tensor, state: State = None, start: int = 0
+        self, backbone: Backbone, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[list[Tensor], State]:
-        """Each row's real outputs, and the state. `start` is the position of the first token."""
-        layouts = self.layouts if backbone.training else []
-        # Training moves buffers, such as a spectral norm's, and only `train_once` looks at that.
+        """Each row's real outputs, and the state."""
+        # Only `train_once` looks at dropout, which is off without keys, and at what training does
+        # to buffers, such as a spectral norm's.
         still = backbone.training and not torch.is_grad_enabled()
-        buffers = keeping_buffers(backbone) if still else nullcontext()
-        starts = np.full(len(x), start)
+        layouts = self.layouts if backbone.training else []
+        starts = np.zeros(len(x), int)
         positions = key_positions(starts, x.shape[1], layouts, starts)
         keys = {ratio: dropout_keys(np.arange(len(x)), at) for ratio, at in positions.items()}
-        with buffers, keyed_at(keys, layouts):
+        with keeping_buffers(backbone) if still else keyed_at(keys, layouts):
             returned = backbone(x.clone(), lengths, state)
         name = type(backbone).__name__
         size = getattr(backbone, "output_size", None)
@@ -209,7 +197,7 @@ class _Trial:
             rows, _ = self.run(backbone, x.requires_grad_(), lengths)
             if rows[0].requires_grad:
                 aux.backward(torch.cat(rows).sin())
-        return [rows, gradients(backbone), list(backbone.buffers())]
+        return [rows, gradients(backbone.parameters()), list(backbone.buffers())]
 
     @cached_property
     def trained(self) -> list[list[list[Tensor]]]:
@@ -284,7 +272,7 @@ class _Trial:
         pieces = []
         for start, stop in pairwise([0, *(cut for cut in cuts if cut < x.shape[1]), x.shape[1]]):
             lengths = torch.full((len(x),), stop - start)
-            rows, state = self.run(backbone, x[:, start:stop], lengths, state, start)
+            rows, state = self.run(backbone, x[:, start:stop], lengths, state)
             pieces.append(rows)
         return [torch.cat(row) for row in zip(*pieces, strict=True)], state
 

@@ -77,8 +77,7 @@ class PackedTrial:
         with replaying(), AuxLosses() as aux:
             ys, _ = run(backbone, xs, None)
             aux.backward(torch.cat(ys).sin())
-        inputs = [torch.zeros_like(x) if x.grad is None else x.grad for x in xs]
-        return [ys, gradients(backbone), inputs]
+        return [ys, gradients(backbone.parameters()), gradients(xs)]
 
     @torch.no_grad()
     def state(self) -> Iterator[float]:

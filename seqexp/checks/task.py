@@ -1,6 +1,5 @@
 """A task with its backbone, on some of its data."""
 
-import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
@@ -24,7 +23,6 @@ from seqexp.checks.finding import Finding, measure
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone
 from seqexp.models.trials import gradients, perturb, relative_gap
 from seqexp.tasks.probe import GRADIENT_TOLERANCE, Probe
 from seqexp.tasks.task import Task
@@ -116,8 +114,8 @@ def check_task(experiment: Experiment, codec: Codec, corpus: Corpus) -> Iterator
 
 def _spread(losses: list[float]) -> float:
     # A log-density can lie near zero, where a relative gap says nothing.
-    gap = float(np.ptp(losses) / max(abs(losses[0]), 1.0))
-    return math.inf if math.isnan(gap) else gap
+    gap = np.ptp(losses) / max(abs(losses[0]), 1.0)
+    return float(np.inf if np.isnan(gap) else gap)
 
 
 def _joined_gaps(task: Task, corpus: Corpus, window: int) -> Iterator[float]:
@@ -137,18 +135,6 @@ def _prefix_gaps(task: Task, corpus: Corpus) -> Iterator[float]:
     for count in {1, 2, (int(rows.lengths[0]) + 1) // 2}:
         y, lengths, _ = task(collate(corpus, next(rows.windows(count))), None)
         yield relative_gap([uncut[:, : lengths[0]]], [y[:, : lengths[0]]])
-
-
-def input_size_of(experiment: Experiment, codec: Codec) -> int:
-    """The size of the input that the task gives its first backbone."""
-    sizes = []
-
-    def backbone(size: int) -> Backbone:
-        sizes.append(size)
-        return experiment.backbone(size)
-
-    experiment.task(codec, backbone)
-    return sizes[0] if sizes else 1
 
 
 def window_of(experiment: Experiment) -> int:
@@ -186,7 +172,7 @@ def _step(
     if refill:
         step.loader = _RefillingLoader(**vars(step.loader))
     loss = torch.cat([step.backward(part).values for part in step.loader.parts(rows)]).sum()
-    return [gradients(task), [loss], list(task.buffers())]
+    return [gradients(task.parameters()), [loss], list(task.buffers())]
 
 
 @torch.no_grad()

@@ -6,11 +6,12 @@ from tabulate import tabulate
 
 from seqexp.checks.backbone import check_backbone
 from seqexp.checks.reader import check_reader
-from seqexp.checks.task import check_task, input_size_of, window_of
+from seqexp.checks.task import check_task, window_of
 from seqexp.config.assembly import assemble
 from seqexp.config.components import is_built_in
 from seqexp.data.cache import prepare
 from seqexp.training.evaluation import view
+from seqexp.training.quick_check import task_and_backbones
 from seqexp.utils.console import FAILED
 
 _SEQUENCES = 12
@@ -21,7 +22,7 @@ def main(options: Namespace) -> int:
     experiment = assemble(config)
     data = prepare(experiment.reader)
     sample = data.splits["train"].head(_SEQUENCES)
-    size = input_size_of(experiment, data.codec)
+    size = next(iter(task_and_backbones(experiment, data.codec)[1].values()), 1)
     strategy, objective = experiment.strategy, experiment.task.objective
     seen = (view(corpus, data.codec, strategy, objective) for corpus in data.splits.values())
     longest = max(int(corpus.lengths.max()) for corpus in seen)

@@ -43,17 +43,17 @@ def gap_beyond_noise(model: nn.Module, compare: Callable[[], Comparison], allowe
     gaps, references = [], []
     for _ in range(3):
         expected, actual = compare()
-        gaps.append(_largest_gap(expected, actual))
+        gaps.append(largest_gap(expected, actual))
         if gaps[-1] <= allowed:
             return 0.0
         references.append(expected)
         for weight in filter(Tensor.is_floating_point, model.parameters()):
             weight.data.mul_(1 + 1e-5 * torch.randn_like(weight))
-    noise = min(_largest_gap(*pair) for pair in pairwise(references))
+    noise = min(largest_gap(*pair) for pair in pairwise(references))
     return min(gaps) if min(gaps) > 4 * noise else 0.0
 
 
-def _largest_gap(expected: Outputs, actual: Outputs) -> float:
+def largest_gap(expected: Outputs, actual: Outputs) -> float:
     return max(map(relative_gap, zip(*expected, strict=True), zip(*actual, strict=True)))
 
 
@@ -103,5 +103,5 @@ def plain_pytorch() -> Iterator[None]:
         yield
 
 
-def gradients(module: nn.Module) -> list[Tensor]:
-    return [torch.zeros_like(p) if p.grad is None else p.grad for p in module.parameters()]
+def gradients(leaves: Iterable[Tensor]) -> list[Tensor]:
+    return [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]

@@ -16,7 +16,7 @@ from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State, keeping_buffers, map_state
-from seqexp.models.trials import Comparison, Outputs, gap_beyond_noise, gradients, plain_pytorch
+from seqexp.models.trials import Outputs, gap_beyond_noise, gradients, largest_gap, plain_pytorch
 from seqexp.tasks.task import Task
 
 TRIAL_WIDTH = 48
@@ -112,15 +112,17 @@ class Probe:
 
         This uses up the task, which runs in training mode without dropout.
         """
-        longest = Rows.whole(np.resize(corpus.lengths.argsort()[::-1], 3), corpus.lengths)
+        stride = round(self.stride(corpus))
 
-        def compare(window: int) -> Comparison:
-            stop = np.minimum(longest.stop, [3 * window + 1, 5 * window // 2, window])
-            run = partial(self._gradients, corpus, replace(longest, stop=stop), window)
-            return run(stop[0]), run(window)
+        def compare(window: int, joined: bool = True) -> tuple[Outputs, Outputs]:
+            return self._gradients(corpus, window, False), self._gradients(corpus, window, joined)
 
         try:
-            for window in (outputs * round(self.stride(corpus)) for outputs in (1, 5, 70)):
+            self.task.train()
+            if largest_gap(*compare(stride, False)) > GRADIENT_TOLERANCE:
+                for module in self.task.modules():  # Other noise would hide any fault.
+                    module.training = isinstance(module, nn.RNNBase)  # cuDNN's backward needs it.
+            for window in (stride, 5 * stride, 70 * stride):
                 if gap := gap_beyond_noise(self.task, partial(compare, window), GRADIENT_TOLERANCE):
                     return gap, self._cause
         except Exception as error:
@@ -128,13 +130,15 @@ class Probe:
         return 0.0, ""
 
     @torch.enable_grad()
-    def _gradients(self, corpus: Corpus, rows: Rows, span: int, window: int) -> Outputs:
-        """Those of the parameters, and of each `span` of the first row's inputs to the backbone.
+    def _gradients(self, corpus: Corpus, window: int, joined: bool) -> Outputs:
+        """Those of the parameters, and of each window of the first row's inputs to the backbone.
 
         That row has a loss only at its end, so its inputs show a state however faint it is.
         """
-        task, inputs, joints, first, others = self.task.train(), nn.ParameterList(), [], [], []
-        device, state = next(task.parameters()).device, None
+        task, device = self.task, next(self.task.parameters()).device
+        rows = Rows.whole(np.resize(corpus.lengths.argsort()[::-1], 3), corpus.lengths)
+        rows = replace(rows, stop=np.minimum(rows.stop, [3 * window + 1, 5 * window // 2, window]))
+        inputs, joints, first, others, state = [], [], [], [], None
 
         def hand_on(count: int, returned: Tensor) -> Tensor:
             leaf = torch.zeros_like(returned[:count], requires_grad=returned.requires_grad)
@@ -142,12 +146,12 @@ class Probe:
             return joints[-1][-1]
 
         def watch(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            inputs.append(torch.zeros_like(arguments[0]))
+            inputs.append(torch.zeros_like(arguments[0], requires_grad=True))
             return arguments[0] + inputs[-1], *arguments[1:]
 
         backbone = nn.Module() if task.objective is task else task.get_submodule("backbone")
         autocast = torch.autocast(device.type, self._half, enabled=bool(self._half))
-        for piece in rows.windows(window):
+        for piece in rows.windows(window) if joined else [rows]:
             state = map_state(partial(hand_on, len(piece)), state)
             with backbone.register_forward_pre_hook(watch), keeping_buffers(task), autocast:
                 y, lengths, state = task(collate(corpus, piece, device), state)
@@ -156,17 +160,17 @@ class Probe:
         if not all(returned.equal(taken) for returned, _, taken in joints):
             raise SeqexpError("It changes the state that it takes in place. Return new tensors.")
         task.zero_grad()
-        torch.cat([torch.cat(first)[-1:], *others]).nan_to_num(0, 0, 0).sin().sum().backward()
+        outputs = torch.cat([torch.cat(first)[-1:], *others]).requires_grad_()
+        outputs.nan_to_num(0, 0, 0).sin().sum().backward()
+        self._cause = "A custom backward may lose a state's gradient, or a norm may span tokens."
         if any(t.is_floating_point() and not t.requires_grad for t, _, _ in joints):
             self._cause = "A tensor of the state that it returns is detached."
         elif any(leaf.requires_grad and leaf.grad is None for _, leaf, _ in joints):
             self._cause = "It detaches a state that it takes, or a backward returns None for it."
-        else:
-            self._cause = "A backward may lose a state's gradient, or a batch norm span the tokens."
-        spans = torch.cat([each[0] for each in gradients(inputs)]).split(span) if inputs else ()
+        spans = torch.cat([g[0] for g in gradients(inputs)]).split(window) if inputs else ()
         # Each gradient is held to its own size, down to a floor where it is the others' rounding.
-        groups = [each for each in (gradients(task), spans) if each]
-        floors = [[1e-4 * max(g.abs().max() for g in group)] * len(group) for group in groups]
+        groups = [each for each in (gradients(task.parameters()), spans) if each]
+        floors = [[1e-4 * torch.cat([*map(torch.ravel, g)]).abs().max()] * len(g) for g in groups]
         return [[*chain(*groups)], [*chain(*floors)]]
 
     def _may_subsample(self, corpus: Corpus) -> bool:

@@ -22,6 +22,7 @@ from seqexp.batching.chunked import Chunked
 from seqexp.batching.plan import Rows
 from seqexp.batching.stateful import Stateful
 from seqexp.data.cache import Data
+from seqexp.data.codec import Codec
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone, copy_buffers, map_state, state_fits
 from seqexp.models.trials import Comparison, Outputs, eagerly, gap_beyond_noise, perturb
@@ -95,6 +96,18 @@ def _users_parts(experiment: Experiment) -> str:
     return " with ".join(f"{kind.__module__}.{kind.__name__}" for kind in parts)
 
 
+def task_and_backbones(experiment: Experiment, codec: Codec) -> tuple[Task, dict[Backbone, int]]:
+    """A new task, and the input size of each backbone that it builds."""
+    sizes = {}
+
+    def backbone(size: int) -> Backbone:
+        built = experiment.backbone(size)
+        sizes[built] = size
+        return built
+
+    return replace(experiment, backbone=partial(backbone)).build_task(codec), sizes
+
+
 class _Trial:
     def __init__(
         self, experiment: Experiment, data: Data, task: Task, machine: Machine, stack: ExitStack
@@ -133,14 +146,7 @@ class _Trial:
 
     def _copy(self, task: Task, data: Data, stack: ExitStack) -> Task:
         """A copy with perturbed weights, since a layer that starts at zero can hide a fault."""
-        self.backbones: dict[Backbone, int] = {}
-
-        def backbone(size: int) -> Backbone:
-            built = self.experiment.backbone(size)
-            self.backbones[built] = size
-            return built
-
-        copy = replace(self.experiment, backbone=partial(backbone)).build_task(data.codec)
+        copy, self.backbones = task_and_backbones(self.experiment, data.codec)
         # A constructor may hand out a module that it has cached.
         for shared in {*copy.parameters(), *copy.buffers()} & {*task.parameters(), *task.buffers()}:
             stack.callback(shared.data.copy_, shared.data.clone())
@@ -164,30 +170,19 @@ class _Trial:
     def claims(self) -> dict[str, Callable[[], float]]:
         """The claims that the run needs, each with a function that measures its gap."""
         objective = self.task.objective
-        claims: dict[str, Callable[[], float]] = {}
-        claims["left-over state"] = partial(self._gap, self._repeated, 1e-3)
+        gap = partial(gap_beyond_noise, self.task)
+        claims: dict[str, Any] = {"left-over state": partial(gap, self._repeated, 1e-3)}
         if objective.predicts_next:
-            # Rows that are cut within one shape draw the same random numbers.
-            same_shape = self.plan.lanes > 1 and not self.plan.packed
-            claims["causality"] = partial(self._gap, self._cut_short, 1e-4, same_shape)
-        claims["padding"] = partial(self._gap, self._batched, 1e-3)
+            claims["causality"] = partial(gap, self._cut_short, 1e-4)
+        claims["padding"] = partial(gap, self._batched, 1e-3)
         window = self._state_window()
         if window:
-            claims["state"] = partial(self._gap, partial(self._windowed, window), 5e-3)
+            claims["state"] = partial(gap, partial(self._windowed, window), 5e-3)
         # A custom task may predict the next token without saying so.
         unknown = isinstance(objective, CustomTask) and self.experiment.has_token_loss
         if objective.predicts_next or unknown:
             claims["causality in training"] = self._later_gradient
         return claims
-
-    def _gap(
-        self, compare: Callable[[], Comparison], tolerance: float, same_seed: bool = False
-    ) -> float:
-        def reseeded() -> Comparison:
-            self.seed += not same_seed
-            return compare()
-
-        return gap_beyond_noise(self.task, reseeded, tolerance)
 
     @torch.no_grad()
     def _run(self, rows: Rows, lanes: Lanes | None = None, whole: bool = False) -> Outputs:
@@ -226,10 +221,12 @@ class _Trial:
         return [self._run(row, whole=whole)[0] for row in rows.split(len(rows))]
 
     def _repeated(self) -> Comparison:
+        self.seed += 1
         self._run(self.rows[1:2])
         return self._run(self.rows[:1]), self._run(self.rows[:1])
 
     def _batched(self) -> Comparison:
+        self.seed += 1
         return self._alone(self.rows, whole=True), self._run(self.rows, whole=True)
 
     def _cuts(self) -> list[int]:
@@ -238,6 +235,8 @@ class _Trial:
         return sorted((cut for cut in cuts if 0 < cut <= tokens), reverse=True)
 
     def _cut_short(self) -> Comparison:
+        # Rows that are cut within one shape draw the same random numbers, so the seed can stay.
+        self.seed += self.plan.lanes == 1 or self.plan.packed
         uncut = self.rows[np.zeros(len(self._cuts()), int)]
         cut = self._run(replace(uncut, stop=np.array(self._cuts())))
         pairs = zip(self._run(uncut), cut, strict=True)
@@ -255,6 +254,7 @@ class _Trial:
 
     def _windowed(self, window: int) -> Comparison:
         """Three sequences share two lanes, so that one may enter while another goes on."""
+        self.seed += 1
         rows = Rows.whole(np.resize(self.order[::-1], 3), self.corpus.lengths)
         rows = replace(rows, stop=np.minimum(rows.stop, [3 * window, window, 3 * window // 2]))
         try:

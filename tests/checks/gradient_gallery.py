@@ -9,7 +9,7 @@ from tests.checks.gallery import SIZE, Base, Convolution, Recurrent
 
 RETURNED = "that it returns is detached"
 TAKEN = "detaches a state that it takes"
-BACKWARD = "backward may lose"
+BACKWARD = "custom backward may lose"
 IN_PLACE = "in place"
 
 FAULTY, SOUND = {}, []
@@ -252,3 +252,27 @@ class HalfPrecisionInside(Kernel):
 class Checkpointed(Recurrent):
     def recur(self, x, state):
         return checkpoint(super().recur, x, state, use_reentrant=True)
+
+
+@sound
+class LockedDropout(TwoTensors):
+    """One mask for all tokens, as in AWD-LSTM, which no patch of PyTorch's dropout removes."""
+
+    def forward(self, x, lengths, state=None):
+        mask = torch.empty_like(x[:, :1]).bernoulli_(0.5) if self.training else 1
+        return super().forward(x * mask, lengths, state)
+
+
+@loses(RETURNED)
+class DetachesAmidNoise(LockedDropout):
+    def keep(self, hidden, cell):
+        return hidden.detach(), cell.detach()
+
+
+@sound
+class Frozen(Recurrent):
+    """No gradient passes it, in windows or whole."""
+
+    @torch.no_grad()
+    def forward(self, x, lengths, state=None):
+        return super().forward(x, lengths, state)

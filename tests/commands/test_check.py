@@ -47,6 +47,12 @@ class Remembering(Base):
         return y, lengths, state
 
 
+class Detaching(Base):
+    def forward(self, x, lengths, state=None):
+        y, lengths, state = super().forward(x, lengths, state)
+        return y, lengths, [tuple(part.detach() for part in layer) for layer in state]
+
+
 class Subsampling(Base):
     def forward(self, x, lengths, state=None):
         y, lengths, state = super().forward(x, lengths, state)
@@ -189,6 +195,16 @@ def test_faults_are_named_with_their_size(own, name, claim):
     code, out, _ = own("check", *harness.arguments("tidigits", f"model._target_=mine.{name}"))
     assert code == 1
     assert broken(out)[claim] > 0.01
+
+
+@pytest.mark.slow
+def test_a_detached_state_fails_unless_the_run_truncates(own):
+    arguments = harness.arguments("tidigits", "model._target_=mine.Detaching")
+    whole, truncated = (own("check", *arguments, f"batching={s}") for s in ("padded", "stateful"))
+    assert list(broken(whole.out)) == ["the gradient through the state equals the whole one"]
+    assert (whole.code, truncated.code) == (1, 0)
+    assert all("that it returns is detached" in each.out for each in (whole, truncated))
+    assert own(*arguments, "batching=stateful").code == 0
 
 
 @pytest.mark.slow

@@ -1,19 +1,14 @@
 """A step that is divided along time has the gradient and the scores of the undivided one."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
-import seqexp
-from seqexp.batching.plan import Rows
+from seqexp.data.cache import prepare
 from seqexp.models.trials import perturb
 from seqexp.training.device import Machine
 from seqexp.training.division import Division
 from seqexp.training.evaluation import presented, score
-from seqexp.data.cache import prepare
 from seqexp.training.steps import make_step
 from tests import harness
 
