@@ -47,10 +47,10 @@ class Rows:
         lengths = self.lengths
         row = np.repeat(np.arange(len(self)), lengths)
         start = np.arange(len(row)) + (self.stop - np.cumsum(lengths))[row]
-        columns = [self.sequence[row], start, start + 1, self.lane[row]]
-        if least > len(row):
-            columns = [np.pad(column, (0, least - len(row))) for column in columns]
-        return Rows(*columns, pad_to=1)
+        columns = np.zeros((4, max(least, len(row))), np.int64)
+        columns[:, : len(row)] = self.sequence[row], start, start + 1, self.lane[row]
+        sequence, start, stop, lane = columns
+        return Rows(sequence, start, stop, lane, pad_to=1)
 
     def share(self, rank: int, processes: int) -> "Rows":
         """One process's rows. A lane stays with its process, and so does its state."""

@@ -22,12 +22,12 @@ class RampedPlan(Plan):
         self._windows = -(-plan.window // _divisor(window / plan.window, done))
         early = [
             (step, number, len(rows), rows.lengths.sum(), rows.lengths.max(initial=plan.pad_to))
-            for step in np.flatnonzero(done < 1)
+            for step in np.flatnonzero(done < 1).tolist()
             for number, rows in enumerate(self._divided(step))
         ]
         steps = np.arange(len(plan))
         full = np.column_stack([steps, np.zeros_like(steps), plan.rows, plan.tokens, plan.widths])
-        table = np.vstack([*early, full[done >= 1]])
+        table = np.vstack([np.array(early, np.int64).reshape(-1, 5), full[done >= 1]])
         self._step, self._number, self.rows, self.tokens, self.widths = table.T
 
     def __len__(self) -> int:
