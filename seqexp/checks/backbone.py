@@ -151,8 +151,7 @@ class _Trial:
         self, backbone: Backbone, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[list[Tensor], State]:
         """Each row's real outputs, and the state."""
-        # Only `train_once` looks at dropout, which is off without keys, and at what training does
-        # to buffers, such as a spectral norm's.
+        # Only `train_once` looks at keyed dropout, and at how training moves a norm's buffers.
         still = backbone.training and not torch.is_grad_enabled()
         layouts = self.layouts if backbone.training else []
         starts = np.zeros(len(x), int)

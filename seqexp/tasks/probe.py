@@ -4,7 +4,6 @@ from bisect import bisect_left
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 import torch
@@ -20,7 +19,7 @@ from seqexp.models.trials import Outputs, gap_beyond_noise, gradients, largest_g
 from seqexp.tasks.task import Task
 
 TRIAL_WIDTH = 48
-GRADIENT_TOLERANCE = 1e-3
+GRADIENT_TOLERANCE = 5e-3
 
 
 class Probe:
@@ -119,8 +118,8 @@ class Probe:
 
         try:
             self.task.train()
-            if largest_gap(*compare(stride, False)) > GRADIENT_TOLERANCE:
-                for module in self.task.modules():  # Other noise would hide any fault.
+            if largest_gap(*compare(stride, False)) > 0.05:
+                for module in self.task.modules():  # Its own noise would hide a fault.
                     module.training = isinstance(module, nn.RNNBase)  # cuDNN's backward needs it.
             for window in (stride, 5 * stride, 70 * stride):
                 if gap := gap_beyond_noise(self.task, partial(compare, window), GRADIENT_TOLERANCE):
@@ -129,13 +128,13 @@ class Probe:
             return np.inf, str(error) if isinstance(error, SeqexpError) else f"It raises {error!r}."
         return 0.0, ""
 
-    @torch.enable_grad()
     def _gradients(self, corpus: Corpus, window: int, joined: bool) -> Outputs:
         """Those of the parameters, and of each window of the first row's inputs to the backbone.
 
         That row has a loss only at its end, so its inputs show a state however faint it is.
         """
         task, device = self.task, next(self.task.parameters()).device
+        task.zero_grad()
         rows = Rows.whole(np.resize(corpus.lengths.argsort()[::-1], 3), corpus.lengths)
         rows = replace(rows, stop=np.minimum(rows.stop, [3 * window + 1, 5 * window // 2, window]))
         inputs, joints, first, others, state = [], [], [], [], None
@@ -158,20 +157,22 @@ class Probe:
             first.append(y[0, : lengths[0]])
             others.append(y[1:][mask_of(lengths[1:], y.shape[1])])
         if not all(returned.equal(taken) for returned, _, taken in joints):
-            raise SeqexpError("It changes the state that it takes in place. Return new tensors.")
-        task.zero_grad()
+            raise SeqexpError("The model changes its given state in place. Return new tensors.")
         outputs = torch.cat([torch.cat(first)[-1:], *others]).requires_grad_()
-        outputs.nan_to_num(0, 0, 0).sin().sum().backward()
+        scale = 1 + float(torch.rand(()))  # So a kernel in half precision rounds anew each time.
+        (outputs.float().nan_to_num(0, 0, 0).sin().sum() * scale).backward()
         self._cause = "A custom backward may lose a state's gradient, or a norm may span tokens."
         if any(t.is_floating_point() and not t.requires_grad for t, _, _ in joints):
-            self._cause = "A tensor of the state that it returns is detached."
+            self._cause = "A tensor of the state that the model returns is detached."
         elif any(leaf.requires_grad and leaf.grad is None for _, leaf, _ in joints):
-            self._cause = "It detaches a state that it takes, or a backward returns None for it."
+            self._cause = "A given state is ignored or detached, or a backward returns None for it."
         spans = torch.cat([g[0] for g in gradients(inputs)]).split(window) if inputs else ()
         # Each gradient is held to its own size, down to a floor where it is the others' rounding.
-        groups = [each for each in (gradients(task.parameters()), spans) if each]
-        floors = [[1e-4 * torch.cat([*map(torch.ravel, g)]).abs().max()] * len(g) for g in groups]
-        return [[*chain(*groups)], [*chain(*floors)]]
+        found, floors = [], []
+        for kind in filter(None, [gradients(task.parameters()), spans]):
+            found += [gradient / scale for gradient in kind]
+            floors += [1e-4 / scale * torch.cat([g.ravel() for g in kind]).abs().max()] * len(kind)
+        return [found, floors]
 
     def _may_subsample(self, corpus: Corpus) -> bool:
         """A model that hands back the very tensor of lengths that it got needs no more trials."""

@@ -86,8 +86,8 @@ def state_gradient_fault(
         return None
     with ExitStack() as stack:
         trial = _Trial(experiment, data, task, machine, stack)
-        probe = Probe(trial.task, HALF_TYPES.get(trial.step.machine.precision))
-        gap, cause = probe.state_gradient(trial.corpus)
+        half = HALF_TYPES.get(trial.step.machine.precision)
+        gap, cause = Probe(trial.task, half).state_gradient(trial.corpus)
     return f"{name} has no exact gradient through its state. {cause}" if gap else None
 
 

@@ -7,8 +7,8 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.checks.gallery import SIZE, Base, Convolution, Recurrent
 
-RETURNED = "that it returns is detached"
-TAKEN = "detaches a state that it takes"
+RETURNED = "that the model returns is detached"
+TAKEN = "given state is ignored or detached"
 BACKWARD = "custom backward may lose"
 IN_PLACE = "in place"
 

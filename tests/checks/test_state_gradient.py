@@ -82,6 +82,12 @@ def test_built_in_backbones_pass_with_each_kernel(model, kernels, monkeypatch):
     assert measured(replace(harness.experiment("ptb"), backbone=experiment.backbone)) == (0, "")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_in_half_precision_is_no_fault(seed):
+    experiment = with_backbone(gradient_gallery.HalfPrecisionInside, "ptb", f"seed={seed}")
+    assert measured(experiment) == (0, "")
+
+
 @pytest.mark.slow
 @needs_triton
 def test_the_triton_scan_passes_in_its_interpreter(tmp_path):

@@ -203,7 +203,7 @@ def test_a_detached_state_fails_unless_the_run_truncates(own):
     whole, truncated = (own("check", *arguments, f"batching={s}") for s in ("padded", "stateful"))
     assert list(broken(whole.out)) == ["the gradient through the state equals the whole one"]
     assert (whole.code, truncated.code) == (1, 0)
-    assert all("that it returns is detached" in each.out for each in (whole, truncated))
+    assert all("the model returns is detached" in each.out for each in (whole, truncated))
     assert own(*arguments, "batching=stateful").code == 0
 
 
