@@ -82,11 +82,12 @@ def count(experiment: Experiment, steps: int, room: float = 1e12) -> list[Step]:
         patch("torch._fused_adamw_", lambda weights, *_, **__: torch._foreach_neg_(weights)),
     ):
         nowhere = Checkpoints(Path()), Journal(None, 1, None)
-        trainer = Trainer(experiment, data, task, Machine(META), *nowhere)
+        machine = Machine(META, recompute_window=experiment.trainer.recompute_window)
+        trainer = Trainer(experiment, data, task, machine, *nowhere)
         trainer._resident = resident_fields(trainer.corpus, META, room)
         # As on a GPU, a trial comes first, which also uploads the constants.
-        try_largest_step(trainer._begin_epoch())
-        epoch = trainer._begin_epoch()
+        try_largest_step(trainer.begin_epoch())
+        epoch = trainer.begin_epoch()
         for _ in range(min(steps, len(epoch.plan))):
             with Counting() as counting:
                 trainer._update(epoch)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seqexp.batching.statistics import measure
 from seqexp.batching.strategy import Strategy
-from seqexp.config.assembly import assemble_reader, assemble_strategy, auto_budget
+from seqexp.config.assembly import assemble, assemble_reader, assemble_strategy, auto_budget
 from seqexp.config.compose import compose
 from seqexp.config.tasks import assemble_task
 from seqexp.data.cache import Data, prepare
@@ -14,9 +14,17 @@ from seqexp.errors import SeqexpError
 from seqexp.reporting.formats import printable, wrapped
 from seqexp.reporting.keys import STRATEGIES
 from seqexp.reporting.layout import Layout, draw_layouts
+from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.summary import describe_data, table
 from seqexp.tasks.objective import Objective, TokenObjective
-from seqexp.training.evaluation import view
+from seqexp.training.device import configured
+from seqexp.training.distributed import World
+from seqexp.training.evaluation import presented, view
+from seqexp.training.experiment import Experiment
+from seqexp.training.fine_tuning import freeze
+from seqexp.training.journal import Journal
+from seqexp.training.preflight import machine_for
+from seqexp.training.trainer import Trainer
 
 _HEADER = [
     "batching",
@@ -51,6 +59,8 @@ def main(options: Namespace) -> int:
         try:
             strategy = budget.strategy(assemble_strategy(configs[name]), lengths, per_token)
             layouts.append(_lay_out(name, strategy, data, objective, config["seed"]))
+            if config["trainer"]["memory"] or config["trainer"]["recompute_window"]:
+                remarks.append(f"batching={name}: {_division(assemble(configs[name]), data)}")
         except SeqexpError as error:
             remarks.append(f"batching={name} is refused. {error}")
     if not layouts:
@@ -79,6 +89,19 @@ def _lay_out(
     joined = corpus is not train
     first, second = (strategy.plan(corpus.lengths, seed, epoch, joined) for epoch in (0, 1))
     return Layout(name, first, measure(first, second), joined)
+
+
+def _division(experiment: Experiment, data: Data) -> str:
+    """How a run would divide its steps. This takes trial steps with the model."""
+    task = experiment.build_task(data.codec)
+    data = presented(data, task.objective)
+    experiment = experiment.sized(data.splits["train"].lengths)
+    with configured(experiment.trainer, World()) as machine:
+        freeze(task.to(machine.device), experiment.freeze)
+        machine = machine_for(experiment, data, task, machine)
+        nowhere = Checkpoints(Path()), Journal(None, 1, None)
+        step = Trainer(experiment, data, task, machine, *nowhere).begin_epoch()
+    return step.loader.division.describe(step.plan)
 
 
 def _row(layout: Layout) -> list[str]:

@@ -20,15 +20,15 @@ class _Prefix(NamedTuple):
     """A tensor that the next window's one begins with, as a key-value cache does.
 
     Attributes:
-        index: Where it lies in that later tensor.
+        span: Where it lies in that later tensor.
         ended: Its last rows, which the later tensor lacks since their sequences have ended.
     """
 
-    index: tuple[slice, ...]
+    span: tuple[slice, ...]
     ended: Tensor
 
     def of(self, later: Tensor) -> Tensor:
-        shared = later[self.index]
+        shared = later[self.span]
         return torch.cat([shared, self.ended]) if len(self.ended) else shared
 
 
@@ -94,8 +94,8 @@ def _shared(earlier: Any, later: Any) -> Any:
         return earlier
     if earlier.ndim != later.ndim or earlier.shape[1:] == later.shape[1:]:
         return earlier
-    index = (slice(len(later)), *map(slice, earlier.shape[1:]))
+    span = (slice(len(later)), *map(slice, earlier.shape[1:]))
     # This waits for the device, but without it a growing cache would take quadratic memory.
-    if not later[index].equal(earlier[: len(later)]):
+    if not later[span].equal(earlier[: len(later)]):
         return earlier
-    return _Prefix(index, earlier[len(later) :].clone())
+    return _Prefix(span, earlier[len(later) :].clone())

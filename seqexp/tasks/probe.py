@@ -19,6 +19,7 @@ from seqexp.models.trials import Outputs, gap_beyond_noise, gradients, largest_g
 from seqexp.tasks.task import Task
 
 TRIAL_WIDTH = 48
+_LONGEST_TRIAL = 4096
 GRADIENT_TOLERANCE = 5e-3
 
 
@@ -46,7 +47,7 @@ class Probe:
 
     def subsamples(self, corpus: Corpus) -> bool:
         """Whether the longest sequence has fewer outputs than tokens."""
-        longest = int(corpus.lengths.max())
+        longest = min(int(corpus.lengths.max()), _LONGEST_TRIAL)
         return self._may_subsample(corpus) and self._count(corpus, longest) < longest
 
     def has_outputs(self, corpus: Corpus, needed: np.ndarray) -> np.ndarray:
@@ -71,7 +72,7 @@ class Probe:
         so this measures between two lengths at which a further output has just appeared."""
         if not self._may_subsample(corpus):
             return 1
-        longest = int(corpus.lengths.max())
+        longest = min(int(corpus.lengths.max()), _LONGEST_TRIAL)
         count = partial(self._count, corpus)
         most = count(longest)
         if most < 2:
@@ -84,10 +85,8 @@ class Probe:
         return (last - first) / (count(last) - count(first))
 
     def windows_change_outputs(self, corpus: Corpus, window: int) -> bool:
-        """A model that subsamples keeps its rhythm only in windows that its stride divides."""
-        if not self.subsamples(corpus):
-            return False
-        longest = int(corpus.lengths.max())
+        """They do if the model loses its state, or has a stride that does not divide them."""
+        longest = min(int(corpus.lengths.max()), max(2 * window, 8 * TRIAL_WIDTH))
         pieces, state = [], None
         for start in range(0, longest, window):
             batch = self._batch(corpus, start, min(start + window, longest))
@@ -95,8 +94,7 @@ class Probe:
             pieces.append(y[0, : lengths[0]])
         joined = torch.cat(pieces)
         y, lengths, _ = self._run(self._batch(corpus, 0, longest))
-        expected = y[0, : lengths[0]]
-        return joined.shape != expected.shape or not torch.allclose(joined, expected, 0.05, 0.05)
+        return largest_gap([[y[0, : lengths[0]]]], [[joined]]) > (0.05 if self._half else 5e-3)
 
     def state_grows(self, corpus: Corpus) -> bool:
         """Whether a second window leaves a larger state than the first, as with a KV cache."""

@@ -5,8 +5,10 @@ the one before. A row's cost is measured at each length, since it need not be li
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -42,21 +44,19 @@ def calibrate(make: MakeStep, memory: int, window: int | None, stride: int | Non
     """
     trials = _Trials(make, memory, stride or 1)
     is_free = window is None and stride is not None
-    if is_free:
-        window = trials.window()
-    while True:
+    windows = trials.windows() if is_free else [window]
+    failures = []
+    for window in windows:
         limits = []
         for length in trials.lengths:
             rows = trials.most_rows(length, window, trials.wanted(length))
             if not rows:
+                failures.append((length, window))
                 break
             limits.append((length, rows))
         else:
             return Division(window, tuple(limits), memory)
-        if not is_free or (window or length) < 2 * _SHORTEST_WINDOW * trials.stride:
-            raise SeqexpError(trials.refusal(length, window))
-        # A smaller window helps where attention scores a window against the whole past.
-        window = max(each for each in trials.lengths if each < (window or length))
+    raise SeqexpError(trials.refusal(*max(failures, key=itemgetter(0))))
 
 
 class _Trials:
@@ -84,17 +84,30 @@ class _Trials:
         """The most rows in a step that has rows of about this length."""
         return int(self._plan.rows[2 * self._plan.widths > length].max(initial=1))
 
-    def window(self) -> int | None:
-        """None if enough of the longest rows fit whole."""
-        for length, longer in zip(self.lengths, self.lengths[1:], strict=False):
-            if length < _SHORTEST_WINDOW * self.stride:
-                continue
-            # At worst, memory grows with the square of the length.
-            enough = math.ceil(min(_ENOUGH_ROWS, self.wanted(longer)) * (longer / length) ** 2)
-            if self.most_rows(length, None, enough) < enough:
-                usual = max(_LONG_WINDOW * self.stride, self.lengths[-1] // _MOST_WINDOWS)
-                return max(each for each in self.lengths if each <= min(length, usual))
-        return None
+    def windows(self) -> Iterator[int | None]:
+        """Those to try, in order. None comes first if enough of the longest rows fit whole."""
+        sizes = [each for each in self.lengths[:-1] if each >= _SHORTEST_WINDOW * self.stride]
+        best = max(_LONG_WINDOW * self.stride, self.lengths[-1] // _MOST_WINDOWS)
+        for length, longer in pairwise([*sizes, self.lengths[-1]]):
+            if not self._has_room(length, longer):
+                best = min(best, length)
+                break
+        else:
+            yield None
+        smaller = [each for each in reversed(sizes) if each <= best]
+        yield from smaller[:1]
+        # A larger window leaves fewer states to save.
+        for length, longer in pairwise(sizes[len(smaller) - 1 :]):
+            if not self._has_room(length, longer, rows=1):
+                break
+            yield longer
+        # A smaller one helps where attention scores a window against the whole past.
+        yield from smaller[1:]
+
+    def _has_room(self, length: int, longer: int, rows: int = _ENOUGH_ROWS) -> bool:
+        """Whether so many `longer` rows fit, even if memory grows with the square of the length."""
+        enough = math.ceil(min(rows, self.wanted(longer)) * (longer / length) ** 2)
+        return self.most_rows(length, None, enough) >= enough
 
     def most_rows(self, length: int, window: int | None, wanted: int) -> int:
         """The rows that surely fit. It looks no further once they are as many as wanted."""
@@ -104,7 +117,8 @@ class _Trials:
             if surely >= wanted or 2 * peak - self._base > self._room:
                 break
             rows *= 2
-        return surely
+        # A trial that ran out of memory disproves what the smaller ones promised.
+        return surely if peak <= self._room else rows // 2
 
     def peak(self, rows: int, length: int, window: int | None) -> float:
         """The bytes that so many rows of this length take."""
@@ -138,11 +152,12 @@ class _Trials:
     def refusal(self, length: int, window: int | None) -> str:
         needed = self._held + self.peak(1, length, window) / self._usable
         size = f"about {readable(needed)}" if math.isfinite(needed) else "more"
+        rest = f", and the longest has {self.lengths[-1]:,}" if length < self.lengths[-1] else ""
         how = f"in windows of {window:,}" if window and window < length else "whole"
         return (
             f"{readable(self._memory)} of memory is too little. The model and one sequence of "
-            f"{length:,} tokens, run {how}, need {size}, and the longest has {self.lengths[-1]:,} "
-            "tokens. Raise trainer.memory, or lower model.hidden_size or dataset.max_length."
+            f"{length:,} tokens, run {how}, need {size}{rest}. Raise trainer.memory, or lower "
+            "model.hidden_size or dataset.max_length."
         )
 
 

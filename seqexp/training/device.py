@@ -30,6 +30,8 @@ class Machine:
     accumulate: int = 1
     recompute_window: int | None = None
     memory: int | None = None
+    may_recompute: bool = True
+    """Whether a lack of memory may divide steps along time."""
 
     def autocast(self) -> AbstractContextManager[Any]:
         half = HALF_TYPES.get(self.precision)

@@ -45,17 +45,18 @@ class Divider:
         Returns:
             The step to go on with, and the work's result.
         """
+        device = self._machine.device
         while True:
             carried = step.carried()
             try:
                 return step, work(step)
             except torch.OutOfMemoryError:
                 last = step.loader.division.memory
-                if last is None and self._machine.device.type != "cuda":
+                memory = int(_AFTER_RUNNING_OUT * last) if last else free_memory(device)
+                if memory is None:
                     raise
             # The failed pass's tensors are free only once its exception is gone.
             gc.collect()
-            memory = int(_AFTER_RUNNING_OUT * last) if last else gpu_memory(self._machine.device)
             self.division = self._choose(memory)
             step = self._make(division=self.division)
             vars(step).update(carried)
@@ -86,16 +87,23 @@ class Divider:
         return [machine.device.type, machine.memory, machine.recompute_window]
 
 
-def gpu_memory(device: torch.device) -> int:
-    """What this process holds on the card, and what no process does."""
+def free_memory(device: torch.device) -> int | None:
+    """What this process holds on a GPU, and what no process does. A CPU does not tell."""
+    if device.type != "cuda":
+        return None
     return torch.cuda.memory_reserved(device) + torch.cuda.mem_get_info(device)[0]
 
 
 def _stride(step: Step) -> int | None:
     """What a window must be a multiple of, or None if the step cannot be divided along time."""
     task, corpus = step.task, step.corpus
-    if not task.carries_state or step.plan.pad_to or isinstance(step, WindowedSequenceStep):
+    if not (task.carries_state and step.machine.may_recompute):
+        return None
+    if step.plan.pad_to or isinstance(step, WindowedSequenceStep):
         return None
     probe = Probe(task, HALF_TYPES.get(step.machine.precision))
     stride = round(probe.stride(corpus))
-    return None if probe.windows_change_outputs(corpus, _TRIAL_WINDOW * stride) else stride
+    window = _TRIAL_WINDOW * stride
+    if step.plan.window < 2 * window or probe.windows_change_outputs(corpus, window):
+        return None
+    return stride

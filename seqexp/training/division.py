@@ -54,7 +54,7 @@ class Division:
         if self.window:
             ways.append(f"is recomputed in windows of {self.window:,} tokens")
         if not ways:
-            return f"Each step fits into {readable(self.memory or 0)} whole."
+            return f"Each step fits into {readable(self.memory) if self.memory else 'one window'}."
         aim = f"To keep within {readable(self.memory)}, a" if self.memory else "A"
         return f"{aim} large step {' and '.join(ways)}. The gradient is the same."
 

@@ -28,7 +28,10 @@ class _Embedder(SequenceTask):
         super().__init__()
         self.task = task
         self.carries_state = task.carries_state
-        self.reads_mean_and_last = getattr(task.objective, "reads_mean_and_last", False)
+        if isinstance(task.objective, SequenceLabelHead):
+            self.reads_mean_and_last = task.objective.reads_mean_and_last
+        else:
+            self.reads_mean_and_last = isinstance(task, ComposedTask)
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         if isinstance(self.task, ComposedTask):

@@ -1,6 +1,7 @@
 """What a run checks and announces before its first step."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 from seqexp.batching.strategy import Strategy
@@ -12,6 +13,7 @@ from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import view
 from seqexp.training.experiment import Experiment
+from seqexp.training.quick_check import state_gradient_fault
 from seqexp.training.repeats import refuse_mostly_repeats
 from seqexp.training.state_passing import check_steps
 
@@ -68,12 +70,29 @@ def check_training_split(experiment: Experiment, data: Data, task: Task) -> None
         "batching.window": experiment.window,
         "trainer.recompute_window": experiment.trainer.recompute_window,
     }
+    probe = experiment.probe(task)
     for key, window in {} if experiment.has_token_loss else windows.items():
-        if window and experiment.probe(task).windows_change_outputs(train, window):
+        if window and probe.subsamples(train) and probe.windows_change_outputs(train, window):
             raise SeqexpError(
                 f"This backbone subsamples, and windows of {window} change its outputs. Make "
                 f"{key} a multiple of its factor."
             )
+
+
+def machine_for(experiment: Experiment, data: Data, task: Task, machine: Machine) -> Machine:
+    """Steps are divided along time only if a user's parts pass the gradient through their state."""
+    may_divide = machine.recompute_window or machine.memory or machine.device.type == "cuda"
+    if not (may_divide and task.carries_state):
+        return machine
+    fault = machine.world.on_leader(lambda: state_gradient_fault(experiment, data, task, machine))
+    if fault and machine.recompute_window:
+        raise SeqexpError(
+            f"{fault} trainer.recompute_window needs that gradient. Without it, trainer.memory "
+            "divides steps by rows, and batching=stateful truncates the gradient."
+        )
+    if fault and machine.memory:
+        log.info("%s So steps are divided by rows alone.", fault)
+    return replace(machine, may_recompute=not fault)
 
 
 def _inspect_splits(data: Data, task: Task) -> dict[str, dict[str, int]]:

@@ -28,7 +28,7 @@ from seqexp.training.fine_tuning import Transfer, freeze
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.memory import keeping_memory
-from seqexp.training.preflight import check_and_describe
+from seqexp.training.preflight import check_and_describe, machine_for
 from seqexp.training.progress import Progress
 from seqexp.training.quick_check import check_users_parts
 from seqexp.training.refit import Refit, refits
@@ -141,6 +141,7 @@ class _Run:
         self.experiment = experiment.sized(data.splits["train"].lengths)
         freeze(task.to(self.machine.device), experiment.freeze)
         known = check_and_describe(self.experiment, data, task, self.machine)
+        self.machine = machine_for(self.experiment, data, task, self.machine)
         refit = None
         if refits(experiment.trainer.refit, data, task.objective):
             refit = Refit(self.experiment, data, provenance, task, self.machine, self.directory)

@@ -85,7 +85,7 @@ class Trainer:
         self.memory = PeakMemory(self.machine.device, lambda: weights + self.updater.nbytes)
         while not self._finished():
             with progress.timing("data"):
-                step = self._begin_epoch()
+                step = self.begin_epoch()
             if progress.position:
                 step.load_state_dict(self._lanes)
             if self.experiment.solves:
@@ -100,7 +100,7 @@ class Trainer:
         on_gpu = self.machine.device.type == "cuda"
         if on_gpu:
             gc.collect()  # The models of earlier jobs and checks may be in cycles of references.
-        step = self._begin_epoch()
+        step = self.begin_epoch()
         if step.loader.division != UNDIVIDED:
             log.info("%s", step.loader.division.describe(step.plan))
         if on_gpu:
@@ -153,7 +153,7 @@ class Trainer:
         self._validate()
         self._save(step)
 
-    def _begin_epoch(self) -> Step:
+    def begin_epoch(self) -> Step:
         seed, epoch = self.experiment.seed, self.progress.epoch
         joined = self.corpus is not self.data.splits["train"]
         plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch, joined)

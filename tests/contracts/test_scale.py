@@ -1,15 +1,25 @@
-"""Promise 5: accumulation and the number of processes change no result."""
+"""Promise 5: accumulation, recomputation and the number of processes change no result."""
 
 import json
 import subprocess
 import sys
+from dataclasses import replace
+from itertools import islice
 
+import numpy as np
 import pytest
 import torch
 
 from seqexp.batching.plan import Rows
+from seqexp.data.cache import prepare
+from seqexp.models.tape import Tape
+from seqexp.models.trials import gradients, perturb
 from seqexp.runs.checkpoints import Checkpoints
+from seqexp.training.device import Machine
+from seqexp.training.division import Division
+from seqexp.training.evaluation import presented, score
 from seqexp.training.run import run
+from seqexp.training.steps import make_step
 from seqexp.training.steps.token import TokenStep
 from tests import harness
 
@@ -111,3 +121,74 @@ def test_a_mean_of_means_is_caught(tmp_path, monkeypatch):
     whole = alone(tmp_path / "whole", "ptb", "padded")
     with pytest.raises(AssertionError):
         agree(parts, whole)
+
+
+def built(experiment):
+    """A model that is no longer as it was initialised, and its training split."""
+    data = prepare(experiment.reader)
+    task = experiment.build_task(data.codec)
+    perturb(task)
+    return task.train(), presented(data, task.objective).splits["train"]
+
+
+def first_steps(task, corpus, plan, division, machine=None, count=2, **options):
+    """Their summed gradient, loss and targets."""
+    step = make_step(task.train(), corpus, plan, machine or Machine(), division=division, **options)
+    task.zero_grad()
+    parts = [part for rows in islice(plan, count) for part in step.loader.parts(rows)]
+    losses = [step.backward(part) for part in parts]
+    gradient = torch.cat([each.flatten() for each in gradients(task)])
+    sums = [(float(each.values.sum()), int(each.targets)) for each in losses]
+    return gradient, np.sum(sums, axis=0)
+
+
+def assert_same_step(experiment, division, tolerance=1e-5):
+    task, corpus = built(experiment)
+    plan, options = experiment.strategy.plan(corpus.lengths), experiment.trainer
+    machine = Machine(precision=options.precision)
+    assert plan.widths[:2].max() > division.window
+    (whole, sums), (divided, divided_sums) = (
+        first_steps(task, corpus, plan, each, machine, state_passing=options.state_passing)
+        for each in (Division(), division)
+    )
+    assert (divided - whole).norm() < tolerance * whole.norm()
+    np.testing.assert_allclose(divided_sums, sums, rtol=tolerance)
+
+    limited = replace(machine, recompute_window=division.window, memory=10**8)
+    losses = (score(task, corpus, experiment.strategy, each)["loss"] for each in (limited, machine))
+    np.testing.assert_allclose(*losses, rtol=10 * tolerance, atol=tolerance)
+
+
+MODELS = {name: (f"model={name}",) for name in harness.options("model")} | {
+    "full-attention": ("model=transformer", "model.context=null"),
+    "causal-conformer": ("model=conformer", "model.causal=true"),
+}
+CASES = harness.cases() | {
+    f"{dataset}-{name}": (dataset, *model)
+    for dataset in ("tidigits", "tagged")
+    for name, model in MODELS.items()
+}
+
+
+@harness.each_case(CASES)
+@pytest.mark.parametrize("strategy", ["padded", "packed", "bucketed"])
+def test_recomputation_gives_the_gradient_of_whole_sequences(case, strategy):
+    experiment = harness.experiment(*case, f"batching={strategy}", "batching.batch_size=8")
+    if not experiment.carries_state:
+        pytest.skip("this model needs whole sequences")
+    assert_same_step(experiment, Division(2))
+
+
+def test_a_truncated_gradient_is_caught(monkeypatch):
+    monkeypatch.setattr(Tape, "later_loss", lambda *_: 0.0)
+    with pytest.raises(AssertionError):
+        assert_same_step(harness.experiment("ptb"), Division(2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dataset", DATASETS)
+def test_recomputation_and_a_memory_limit_in_several_processes(dataset, tmp_path):
+    case = dataset, DATASETS[dataset], *SWEEP, "batching=packed"
+    divided = "trainer.recompute_window=3", "trainer.memory=200kB", "hydra.run.dir=run"
+    torchrun(3, harness.arguments(*case, *divided), tmp_path)
+    agree(outcome(tmp_path / "run"), alone(tmp_path / "whole", dataset, "packed"))

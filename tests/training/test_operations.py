@@ -96,3 +96,8 @@ def test_planted_faults_are_caught(change, fault):
             faults(experiment)
     else:
         assert faults(experiment) == {fault}
+
+
+@pytest.mark.parametrize("case", [("ptb",), ("tidigits",), ("arrays", "model=lstm")], ids=str)
+def test_a_recomputed_step_neither_waits_nor_sorts(case):
+    assert faults(harness.experiment(*case, "trainer.recompute_window=3")) == {"uploads"}
