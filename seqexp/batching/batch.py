@@ -149,6 +149,9 @@ class PackedBatch(Batch):
             return super().real(padded)
         return (self[padded] if isinstance(padded, str) else padded)[: self.rows.lengths.sum()]
 
+    def padded(self, real: Tensor) -> Tensor:
+        return super().padded(real[: self.rows.lengths.sum()])
+
 
 class PackedStep(Batch):
     """A packed batch as the trainer holds it, which a loss can read as it would a padded one.

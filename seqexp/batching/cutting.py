@@ -11,7 +11,7 @@ Cost = Literal["linear", "quadratic"]
 
 
 def arranged(lengths: np.ndarray, shuffled: np.ndarray, order: Order, bins: int) -> np.ndarray:
-    """The indices of `lengths` in that order. The permutation `shuffled` settles what is open."""
+    """The indices of `lengths` in a first epoch's order. `shuffled` breaks ties and fills bins."""
     if order == "random":
         return shuffled
     if order == "fixed":
@@ -66,7 +66,7 @@ def fill_packed(costs: np.ndarray, budget: int) -> np.ndarray:
 
 
 def best_fit(lengths: np.ndarray, budget: int) -> np.ndarray:
-    """Unlike the others, each sequence's batch: the fullest that has room for it, or a new one."""
+    """The number of each sequence's batch: the fullest that has room for it, or a new one."""
     rooms: list[int] = []
     batches_with: dict[int, list[int]] = defaultdict(list)
     chosen, opened = [], 0

@@ -79,13 +79,10 @@ class Strategy:
         If they are the `joined` lanes of one text, the plan may cut that into other `lengths`.
         """
         lengths = as_lengths(lengths)
-        misfit = self.misfit(lengths)
-        if misfit is not None:
+        if misfit := self.misfit(lengths):
             index, reason = misfit
             raise SeqexpError(f"Sequence {index} {reason}.")
-        strategy = self
-        if self.order == "sortagrad":
-            strategy = replace(self, order="random" if epoch else "ascending")
+        strategy = replace(self, order="random") if self.order == "sortagrad" and epoch else self
         random = generator(seed, epoch, "plan")
         plan = self._for_training(strategy._plan(lengths, random), random, joined)
         window = getattr(self, "start_window", None)
@@ -97,7 +94,7 @@ class Strategy:
 
     def evaluation_plan(self, lengths: ArrayLike) -> Plan:
         """Plan an evaluation. It may drop nothing, so a sequence over the budget runs alone."""
-        shuffled = self if self.order == "random" else replace(self, order="random")
+        shuffled = replace(self, order="random")
         return shuffled._plan(as_lengths(lengths), generator(0, 0, "evaluation"))
 
     def misfit(self, lengths: np.ndarray) -> tuple[int, str] | None:

@@ -1,6 +1,6 @@
 """The base of the two strategies for truncated backpropagation through time (TBPTT)."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -18,7 +18,7 @@ _TRIAL_LENGTH = 30
 
 
 @dataclass(frozen=True, kw_only=True)
-class Windowed(Strategy):
+class Windowed(Strategy, ABC):
     """A step takes up to `window` tokens from each lane, and gradients stop at its start.
 
     Attributes:

@@ -144,14 +144,13 @@ def assemble_strategy(config: Mapping[str, Any]) -> Strategy:
         if not accepts(kind, key) and settings.pop(key, None) is not None:
             log.info("batching.%s is unused under batching=%s.", key, config["choices"]["batching"])
     strategy: Strategy = build("batching", kind, settings)
-    in_use = {
-        "bin_size": strategy.order == "alternating",
-        "quadratic_length": strategy.cost == "quadratic",
-        "ramp_epochs": strategy.start_size or settings.get("start_window"),
-    }
-    for key, used in in_use.items():
-        if not used and getattr(strategy, key) != getattr(Strategy, key):
-            log.info("batching.%s is unused, since the option that it belongs to is off.", key)
+    for key, option, is_on in [
+        ("bin_size", "order=alternating", strategy.order == "alternating"),
+        ("quadratic_length", "cost=quadratic", strategy.cost == "quadratic"),
+        ("ramp_epochs", "a ramp", strategy.start_size or settings.get("start_window")),
+    ]:
+        if not is_on and getattr(strategy, key) != getattr(Strategy, key):
+            log.info("batching.%s is unused without %s.", key, option)
     return strategy
 
 

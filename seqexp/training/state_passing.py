@@ -63,7 +63,7 @@ def validate_state_passing(experiment: Experiment) -> None:
 
 def check_steps(task: Task, plan: Plan) -> None:
     """Refuse a plan in which no state would be passed, and say if its steps will be slow."""
-    if len(plan) == 1:
+    if plan.full_steps == 1:
         raise SeqexpError(
             "An epoch is one step here, and it starts afresh, so trainer.state_passing would pass "
             "nothing. Make the steps smaller."

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import time
 from dataclasses import asdict
 from functools import partial
@@ -37,9 +38,6 @@ from seqexp.training.steps.step import Losses
 from seqexp.utils.randomness import derive
 
 log = logging.getLogger(__name__)
-
-_SHAPE_EPOCHS = 3
-"""The shapes of a compiled run are chosen from so many epochs' plans."""
 
 
 class Trainer:
@@ -178,7 +176,8 @@ class Trainer:
     def _compile(self) -> Compiled | None:
         experiment, machine = self.experiment, self.machine
         plan = partial(experiment.strategy.plan, self.corpus.lengths, experiment.seed)
-        plans = [plan(epoch) for epoch in range(_SHAPE_EPOCHS)]
+        after_ramp = max(2, math.ceil(experiment.strategy.ramp_epochs))
+        plans = [plan(epoch) for epoch in (0, 1, after_ramp)]
         if self.options.state_passing:
             log.warning("trainer.compile is ignored, since state passing allows no padding.")
         elif machine.memory or machine.recompute_window:

@@ -12,6 +12,7 @@ from seqexp.batching.cutting import best_fit
 from seqexp.batching.statistics import measure
 from seqexp.data.cache import prepare
 from seqexp.training.device import Machine
+from seqexp.training.state_passing import check_steps
 from seqexp.training.steps import make_step
 from tests import harness
 
@@ -132,6 +133,9 @@ def test_a_loader_pads_best_fit_to_one_shape():
         assert np.array_equal(batch.real("x"), real)
         assert torch.equal(batch.real(batch["x"]), batch.real("x"))
         assert not batch["x"][len(real) :].any()
+        x = batch["x"].requires_grad_()
+        batch.padded(x).sum().backward()
+        assert x.grad[:, 0].tolist() == [1] * len(real) + [0] * (256 - len(real))
 
 
 def test_a_ramp_divides_the_steps_by_where_they_lie_in_the_run():
@@ -238,6 +242,11 @@ def test_a_state_from_another_ramp_is_refused():
 def test_what_cannot_be_honoured_is_refused(make, message):
     with pytest.raises(SeqexpError, match=message):
         make()
+
+
+def test_a_ramp_gives_a_lone_step_no_state_to_pass():
+    with pytest.raises(SeqexpError, match="would pass nothing"):
+        check_steps(None, Packed(batch_size=4, start_size=0.5).plan([3] * 4))
 
 
 def test_a_length_warm_up_is_refused_for_a_whole_sequence_loss():

@@ -59,6 +59,7 @@ def test_every_backbone_is_one_graph_and_learns_as_it_does_eagerly(model, tmp_pa
     "case",
     [
         ("ptb", "batching=stateful", "trainer.accumulate=3"),
+        ("ptb", "batching=stateful", "batching.start_window=1", "batching.start_size=0.5"),
         ("ptb", "batching=bucketed"),
         ("documents", "batching=stateful"),
         ("tidigits", "model=conformer", "model.causal=true", "batching=stateful"),

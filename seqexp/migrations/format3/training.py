@@ -12,8 +12,8 @@ def migrate(run: StoredRun) -> None:
     run.fill("batching", {"order": "random", "bin_size": 1000})
     run.fill("batching", {"cost": "linear", "quadratic_length": 1000})
     run.fill("batching", {"start_size": None, "start_window": None, "ramp_epochs": 0.25})
-    run.fill("batching", {"best_fit": False if kind == "Packed" else None})
-    # A user's class may be a subclass of Stateful.
+    # A user's class may be a subclass of either.
+    run.fill("batching", {"best_fit": False if kind in ("Packed", "") else None})
     run.fill("batching", {"reshuffle": False if kind in ("Stateful", "") else None})
     run.fill("trainer", {"recompute_window": None, "memory": None})
     if "peak_memory_bytes" in run.result:

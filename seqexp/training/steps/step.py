@@ -92,7 +92,9 @@ class Step(ABC):
     def load(self, rows: Rows, works: Sequence[HostWork] = ()) -> Batch:
         """The rows' batch, with the arrays of the forward pass's host work and of `works`."""
         shape = self.compiled.shape_for(rows) if self.compiled else None
-        if shape is not None:
+        goes_on = rows.stop < self.corpus.lengths[rows.sequence]
+        # Padding would enter the state of a row that goes on, as in a length warm-up.
+        if shape is not None and (rows.lengths[goes_on] == shape.width).all():
             rows = replace(rows, pad_to=shape.width)
         return self.loader.load(rows, self.token_work, [*self.lanes.host_work(), *works])
 
