@@ -76,7 +76,7 @@ class Strategy:
     def plan(self, lengths: ArrayLike, seed: int = 0, epoch: int = 0, joined: bool = False) -> Plan:
         """Plan a training epoch over (S,) sequence lengths, or refuse if one cannot fit.
 
-        If they are the `joined` lanes of one text, the plan may cut that into other `lengths`.
+        With `joined`, they are consecutive parts of one text, which the plan may cut anew.
         """
         lengths = as_lengths(lengths)
         if misfit := self.misfit(lengths):
