@@ -46,6 +46,7 @@ class Data:
         first_stage: In a refit, whose training split includes the validation split, the data in
             which they are apart. A baseline chooses its settings on that.
         allowance: How much a baseline's fit may cost, in the unit of `Features.cost`.
+        memory: The bytes to which the run is limited, if it is.
     """
 
     splits: dict[str, Corpus]
@@ -62,6 +63,7 @@ class Data:
     notes: dict[str, dict[str, int]]
     first_stage: "Data | None" = None
     allowance: float = 1.0
+    memory: int | None = None
 
     @property
     def is_stand_in(self) -> bool:

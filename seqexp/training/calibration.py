@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from seqexp.batching.plan import Rows
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, counted
 from seqexp.models.backbone import keeping_buffers
 from seqexp.training.division import Division, readable
 from seqexp.training.memory import peak_tensor_bytes
@@ -23,7 +23,7 @@ from seqexp.training.steps import Step
 MakeStep = Callable[..., Step]
 """Builds an epoch's step for a `division`."""
 
-_USABLE = {"cpu": 0.55, "cuda": 0.85}
+_USABLE = {"cpu": 0.6, "cuda": 0.85}
 """The share of free memory that tensors can fill. The rest goes to gaps and to the host's work."""
 _OPTIMISER_COPIES = 4
 """Of each trained weight: its gradient, two moments, and an average or a temporary."""
@@ -156,8 +156,8 @@ class _Trials:
         how = f"in windows of {window:,}" if window and window < length else "whole"
         return (
             f"{readable(self._memory)} of memory is too little. The model and one sequence of "
-            f"{length:,} tokens, run {how}, need {size}{rest}. Raise trainer.memory, or lower "
-            "model.hidden_size or dataset.max_length."
+            f"{counted(length, 'tokens')}, run {how}, need {size}{rest}. Raise trainer.memory, "
+            "or lower model.hidden_size or dataset.max_length."
         )
 
 

@@ -11,6 +11,7 @@ import torch
 
 from seqexp.errors import SeqexpError
 from seqexp.training.distributed import World
+from seqexp.training.memory import returning_memory
 from seqexp.training.options import TrainerOptions
 from seqexp.training.switches import switches
 
@@ -65,7 +66,7 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
     device = find_device(options.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    with advice_on_memory(), switches(options, device):
+    with advice_on_memory(), switches(options, device), returning_memory(options.memory):
         division = options.accumulate, options.recompute_window, options.memory_bytes
         yield Machine(device, options.precision, world, *division)
 

@@ -6,7 +6,7 @@ import platform
 import re
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 
 _KEEPING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 1 << 30}
+_RETURNING = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 1 << 20, _M_TRIM_THRESHOLD: 8 << 20}
 # glibc cannot go back to adjusting its thresholds. These are the values at which it ends up.
 _USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 64 << 20}
 
@@ -120,10 +121,19 @@ def resident_bytes(field: str) -> int:
     return int(found[1]) * 1024 if found else 0
 
 
+def keeping_memory(limit: int | None = None) -> AbstractContextManager[None]:
+    """Have glibc keep freed memory for the next step, unless the run has a limit."""
+    return nullcontext() if limit else _allocating(_KEEPING)
+
+
+def returning_memory(limit: int | None) -> AbstractContextManager[None]:
+    """Under a limit, have glibc return freed tensors. Gaps in its heap could double the size."""
+    return _allocating(_RETURNING) if limit else nullcontext()
+
+
 @contextmanager
-def keeping_memory() -> Iterator[None]:
-    """Have glibc keep freed memory for the next step, and give it back when the block ends."""
-    _set_malloc(_KEEPING)
+def _allocating(settings: dict[int, int]) -> Iterator[None]:
+    _set_malloc(settings)
     try:
         yield
     finally:

@@ -88,7 +88,7 @@ class Refit:
             trainer.restore(last)
         progress = trainer.progress
         world.on_leader(lambda: self._directory.keep_metrics(progress.lines, progress.steps))
-        with closing(journal), stop.deferred(), keeping_memory():
+        with closing(journal), stop.deferred(), keeping_memory(machine.memory):
             finished = trainer.train(stop)
         costs = progress.costs(trainer.corpus.size)
         result["refit"] = {"sequences": len(self.data.splits["train"]), **costs}

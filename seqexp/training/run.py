@@ -200,7 +200,7 @@ class _Run:
         # Only a logger can still refuse the run, and a resumed run's files are as they were.
         self.journal, progress = journal, trainer.progress
         world.on_leader(lambda: journal.begin(progress, experiment.config_as_chosen))
-        with closing(journal), self.interruption.deferred(), keeping_memory():
+        with closing(journal), self.interruption.deferred(), keeping_memory(self.machine.memory):
             self._take_over()
             self._record(**known)
             if world.leads:
@@ -242,7 +242,7 @@ class _Run:
         strategy, reset_every = self.experiment.strategy, self.experiment.trainer.eval_reset_every
         test = evaluate_test(task, data, strategy, self.machine, reset_every)
         allowance = baseline_allowance(self.experiment.trainer.baselines, self.result)
-        data = replace(data, allowance=allowance)
+        data = replace(data, allowance=allowance, memory=self.machine.memory)
         self.result = self.world.on_leader(
             lambda: record_test(self.result, test, task.objective, data, self.directory)
         )

@@ -11,6 +11,7 @@ import seqexp
 from seqexp.batching.plan import Rows
 from seqexp.models.lstm import LSTM
 from seqexp.runs.checkpoints import Checkpoints
+from seqexp.tasks.baselines import convolutions
 from seqexp.training import divider
 from seqexp.training.device import Machine
 from seqexp.training.divider import Divider
@@ -80,7 +81,7 @@ def test_the_limit_holds_in_training_and_evaluation(case):
         peak = peak_tensor_bytes(lambda: scores.append(score(task, corpus, strategy, machine)), CPU)
         return peak, scores[0]["loss"]
 
-    assert LIMIT / 8 < training(Machine(memory=LIMIT)) < 0.6 * LIMIT < training(Machine())
+    assert LIMIT / 8 < training(Machine(memory=LIMIT)) < 0.65 * LIMIT < training(Machine())
     (less, divided), (more, whole) = evaluation(Machine(memory=LIMIT)), evaluation(Machine())
     assert less < LIMIT < more
     np.testing.assert_allclose(divided, whole, rtol=1e-4, atol=1e-5)
@@ -190,3 +191,10 @@ def test_a_ramp_grows_within_the_limit(long_lines, tmp_path):
     run(harness.experiment(*ramp), tmp_path / "whole")
     run(harness.experiment(*ramp, "trainer.memory=500kB"), tmp_path / "divided")
     agree(outcome(tmp_path / "divided"), outcome(tmp_path / "whole"))
+
+
+def test_a_baseline_that_would_not_fit_is_left_out_and_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(convolutions, "_BYTES_A_RESPONSE", 1000)
+    result = run(harness.experiment("arrays", "model=lstm", "trainer.memory=1MB"), tmp_path)
+    assert "needs more than trainer.memory" in " ".join(result["warnings"])
+    assert "logistic regression" in result["baselines"][-1]["name"]

@@ -10,6 +10,7 @@ from torch import Tensor
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus
 from seqexp.data.kinds import TableRows
+from seqexp.errors import SeqexpError
 from seqexp.models.rocket import Rocket
 from seqexp.tasks.baselines.features import Features, row_alone, row_size
 from seqexp.tasks.baselines.linear import Fitted, LinearBaseline
@@ -18,6 +19,8 @@ from seqexp.utils.randomness import generator
 
 _BLOCK_TOKENS = 4096
 _MOST_TOKENS, _MOST_SEQUENCES = 2_500_000, 8000
+_BYTES_A_RESPONSE = 12
+"""Up to three copies of a sequence's responses are held, in float32."""
 
 
 class RandomConvolutions(Features):
@@ -65,6 +68,11 @@ class RocketBaseline(LinearBaseline):
     def _fit(self, data: Data) -> Fitted:
         (features,) = self.candidates
         assert isinstance(features, RandomConvolutions)
+        longest = max(int(corpus.lengths.max()) for corpus in data.splits.values())
+        if data.memory and longest * features.model.output_size * _BYTES_A_RESPONSE > data.memory:
+            raise SeqexpError(
+                f'"{self.name}" needs more than trainer.memory for {longest:,} tokens at once.'
+            )
         x, labels, notes = self._training_set(features, data)
         groups = groups_of(data.splits["train"], data.codec.declare_input())
         groups = groups[self._sample(data, "train", features).items]
