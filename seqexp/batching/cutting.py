@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from seqexp.utils.randomness import generator
+
 Order = Literal["random", "ascending", "descending", "sortagrad", "alternating", "fixed"]
 Cost = Literal["linear", "quadratic"]
 
@@ -15,8 +17,9 @@ def arranged(lengths: np.ndarray, shuffled: np.ndarray, order: Order, bins: int)
     if order == "random":
         return shuffled
     if order == "fixed":
-        return np.argsort(-lengths, kind="stable")
-    keys = -lengths[shuffled] if order == "descending" else lengths[shuffled]
+        # Ties in the corpus's order would give a file that is sorted by label batches of one label.
+        shuffled = generator(0, 0, "ties").permutation(len(lengths))
+    keys = -lengths[shuffled] if order in ("descending", "fixed") else lengths[shuffled]
     sizes = even_batches(len(keys), max(2, bins) if order == "alternating" else 1)
     number = np.repeat(np.arange(len(sizes)), sizes)
     return shuffled[np.lexsort([np.where(number % 2, -keys, keys), number])]

@@ -262,3 +262,9 @@ def test_a_setting_that_does_not_act_is_named(setting, caplog):
     with caplog.at_level("INFO"):
         harness.experiment("ptb", "batching=padded", f"batching.{setting}")
     assert f"batching.{setting.partition('=')[0]} is unused" in caplog.text
+
+
+def test_fixed_batches_mix_a_file_that_is_sorted_by_label():
+    labels = np.repeat([0, 1], 200)
+    plan = Padded(batch_size=20, order="fixed").plan(np.full(400, 7))
+    assert all(0 < labels[rows.sequence].mean() < 1 for rows in plan)
