@@ -137,7 +137,7 @@ def first_steps(task, corpus, plan, division, machine=None, count=2, **options):
     task.zero_grad()
     parts = [part for rows in islice(plan, count) for part in step.loader.parts(rows)]
     losses = [step.backward(part) for part in parts]
-    gradient = torch.cat([each.flatten() for each in gradients(task)])
+    gradient = torch.cat([each.flatten() for each in gradients(task.parameters())])
     sums = [(float(each.values.sum()), int(each.targets)) for each in losses]
     return gradient, np.sum(sums, axis=0)
 
