@@ -1,10 +1,12 @@
 """Exact gradients in a window's memory, for a training loop of your own."""
 
 from collections.abc import Callable, Iterable
+from numbers import Number
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State
@@ -40,6 +42,12 @@ def backward_in_windows(
         for window in windows:
             tape.save(state)
             output, state = step(window, state)
+            for value in tree_leaves(state):
+                if not isinstance(value, Tensor | Number | str | None):
+                    raise SeqexpError(
+                        f"The state holds a {type(value).__name__}, through which no gradient "
+                        "would pass. Return its tensors in tuples, lists or dicts."
+                    )
             outputs.append(output.detach().clone())
     del state
     # Autocast would reuse the weights that it converted while gradients were off.

@@ -1,7 +1,8 @@
 """Trial passes that find out what a model has not declared."""
 
 from bisect import bisect_left
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +17,9 @@ from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State, keeping_buffers, map_state
 from seqexp.models.trials import Outputs, gap_beyond_noise, gradients, largest_gap, plain_pytorch
+from seqexp.tasks.objective import TokenObjective
 from seqexp.tasks.task import Task
+from seqexp.utils.declarations import is_users
 
 TRIAL_WIDTH = 48
 _LONGEST_TRIAL = 4096
@@ -84,17 +87,30 @@ class Probe:
             return longest / most
         return (last - first) / (count(last) - count(first))
 
+    def require_whole_strides(self, corpus: Corpus, window: int, key: str) -> None:
+        if self.subsamples(corpus) and self.windows_change_outputs(corpus, window):
+            raise SeqexpError(
+                f"This backbone subsamples, and windows of {window} change its outputs. Make "
+                f"{key} a multiple of its factor."
+            )
+
     def windows_change_outputs(self, corpus: Corpus, window: int) -> bool:
-        """They do if the model loses its state, or has a stride that does not divide them."""
-        longest = min(int(corpus.lengths.max()), max(2 * window, 8 * TRIAL_WIDTH))
-        pieces, state = [], None
-        for start in range(0, longest, window):
-            batch = self._batch(corpus, start, min(start + window, longest))
+        """They do with a lost state, a stride that does not divide them, or a loss that shifts."""
+        stop = min(int(corpus.lengths.max()), max(2 * window, 8 * TRIAL_WIDTH))
+        whole, joined = (self._outputs(corpus, stop, size) for size in (stop, window))
+        return largest_gap([whole], [joined]) > (0.05 if self._half else 5e-3)
+
+    def _outputs(self, corpus: Corpus, stop: int, window: int) -> list[Tensor]:
+        """The joined outputs of these windows, and a user's loss for each token."""
+        objective, pieces, state = self.task.objective, [], None
+        for start in range(0, stop, window):
+            batch = self._batch(corpus, start, min(start + window, stop))
             y, lengths, state = self._run(batch, state)
-            pieces.append(y[0, : lengths[0]])
-        joined = torch.cat(pieces)
-        y, lengths, _ = self._run(self._batch(corpus, 0, longest))
-        return largest_gap([[y[0, : lengths[0]]]], [[joined]]) > (0.05 if self._half else 5e-3)
+            pieces.append([y[0, : lengths[0]]])
+            if isinstance(objective, TokenObjective) and is_users(type(objective)):
+                with self._evaluating(y.device):
+                    pieces[-1].append(torch.as_tensor(objective.score(y[0], batch)["loss"]))
+        return [torch.cat(column).nan_to_num(0, 0, 0) for column in zip(*pieces, strict=True)]
 
     def state_grows(self, corpus: Corpus) -> bool:
         """Whether a second window leaves a larger state than the first, as with a KV cache."""
@@ -201,14 +217,19 @@ class Probe:
         # A trial that counts outputs stands for a whole sequence of that length.
         return replace(batch, last=np.ones(1, bool)) if pad_to else batch
 
-    @torch.no_grad()
     def _run(self, batch: Batch, state: State = None) -> tuple[Tensor, Tensor, State]:
+        with self._evaluating(batch.lengths.device):
+            return self.task(batch, state)
+
+    @contextmanager
+    def _evaluating(self, device: torch.device) -> Iterator[None]:
         """It leaves the task's mode and PyTorch's generators as they were."""
-        device = batch.lengths.device
         autocast = torch.autocast(device.type, self._half) if self._half else nullcontext()
         was_training = self.task.training
+        self.task.eval()
+        gpus = [device] if device.type == "cuda" else []
         try:
-            with torch.random.fork_rng([device] if device.type == "cuda" else []), autocast:
-                return self.task.eval()(batch, state)
+            with torch.random.fork_rng(gpus), torch.no_grad(), autocast:
+                yield
         finally:
             self.task.train(was_training)

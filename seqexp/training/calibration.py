@@ -29,7 +29,8 @@ _OPTIMISER_COPIES = 4
 """Of each trained weight: its gradient, two moments, and an average or a temporary."""
 _ENOUGH_ROWS = 4
 """With fewer rows at once, recomputing windows of more rows is the faster way."""
-_SHORTEST_WINDOW, _LONG_WINDOW, _MOST_WINDOWS = 64, 4096, 256
+SHORTEST_WINDOW = 64
+_LONG_WINDOW, _MOST_WINDOWS = 4096, 256
 """A window is longer than `_LONG_WINDOW` only to keep a row's saved states to that many."""
 _TRIAL_WINDOWS = 16
 """Beyond twice as many windows, a row's memory is taken to grow linearly."""
@@ -70,7 +71,7 @@ class _Trials:
         self._room = self._usable * (memory - self._held)
 
         lengths = step.plan.lengths.clip(1, step.plan.window)
-        first = min(int(lengths.min()), _SHORTEST_WINDOW * stride)
+        first = min(int(lengths.min()), SHORTEST_WINDOW * stride)
         doubling = (stride << power for power in range(40))
         self.lengths = [each for each in doubling if first <= each < lengths.max()]
         self.lengths.append(int(lengths.max()))
@@ -86,7 +87,7 @@ class _Trials:
 
     def windows(self) -> Iterator[int | None]:
         """Those to try, in order. None comes first if enough of the longest rows fit whole."""
-        sizes = [each for each in self.lengths[:-1] if each >= _SHORTEST_WINDOW * self.stride]
+        sizes = [each for each in self.lengths[:-1] if each >= SHORTEST_WINDOW * self.stride]
         best = max(_LONG_WINDOW * self.stride, self.lengths[-1] // _MOST_WINDOWS)
         for length, longer in pairwise([*sizes, self.lengths[-1]]):
             if not self._has_room(length, longer):
@@ -103,6 +104,7 @@ class _Trials:
             yield longer
         # A smaller one helps where attention scores a window against the whole past.
         yield from smaller[1:]
+        yield None  # Windows are padded, so whole packed rows may take less.
 
     def _has_room(self, length: int, longer: int, rows: int = _ENOUGH_ROWS) -> bool:
         """Whether so many `longer` rows fit, even if memory grows with the square of the length."""

@@ -66,8 +66,9 @@ def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
     device = find_device(options.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    with advice_on_memory(), switches(options, device), returning_memory(options.memory):
-        division = options.accumulate, options.recompute_window, options.memory_bytes
+    memory = options.memory and int(options.memory)  # A checkpoint holds only plain numbers.
+    with advice_on_memory(), switches(options, device), returning_memory(memory):
+        division = options.accumulate, options.recompute_window, memory
         yield Machine(device, options.precision, world, *division)
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from seqexp.tasks.probe import Probe
-from seqexp.training.calibration import MakeStep, calibrate
+from seqexp.training.calibration import SHORTEST_WINDOW, MakeStep, calibrate
 from seqexp.training.device import HALF_TYPES, Machine
 from seqexp.training.division import Division
 from seqexp.training.steps import Step, WindowedSequenceStep
@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 _AFTER_RUNNING_OUT = 0.7
 """The share of the last limit with which to try again."""
-_TRIAL_WINDOW = 64
 
 
 class Divider:
@@ -67,9 +66,12 @@ class Divider:
         window = self._machine.recompute_window
         if window and window >= min(step.plan.window, step.plan.lengths.max()):
             window = None
+        probe = Probe(step.task, HALF_TYPES.get(self._machine.precision))
+        if window:
+            probe.require_whole_strides(step.corpus, window, "trainer.recompute_window")
         if memory is None:
             return Division(window)
-        return calibrate(self._make, memory, window, None if window else _stride(step))
+        return calibrate(self._make, memory, window, None if window else _stride(step, probe))
 
     def state_dict(self) -> dict[str, Any]:
         assert self.division is not None
@@ -94,16 +96,14 @@ def free_memory(device: torch.device) -> int | None:
     return torch.cuda.memory_reserved(device) + torch.cuda.mem_get_info(device)[0]
 
 
-def _stride(step: Step) -> int | None:
+def _stride(step: Step, probe: Probe) -> int | None:
     """What a window must be a multiple of, or None if the step cannot be divided along time."""
-    task, corpus = step.task, step.corpus
-    if not (task.carries_state and step.machine.may_recompute):
+    if not (step.task.carries_state and step.machine.may_recompute):
         return None
     if step.plan.pad_to or isinstance(step, WindowedSequenceStep):
         return None
-    probe = Probe(task, HALF_TYPES.get(step.machine.precision))
-    stride = round(probe.stride(corpus))
-    window = _TRIAL_WINDOW * stride
-    if step.plan.window < 2 * window or probe.windows_change_outputs(corpus, window):
+    stride = round(probe.stride(step.corpus))
+    window = SHORTEST_WINDOW * stride
+    if step.plan.window < 2 * window or probe.windows_change_outputs(step.corpus, window):
         return None
     return stride

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 # From malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
@@ -94,13 +93,13 @@ class _Tensors(TorchDispatchMode):
     live = peak = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
         # A NumPy array enters as the input of `lift_fresh`.
-        given = {} if func is torch.ops.aten.lift_fresh.default else _storages((args, kwargs))
-        for key, storage in _storages(result).items():
-            if key not in given:
-                self.live += storage.nbytes()
-                weakref.finalize(storage, self._free, storage.nbytes())
+        given = () if func is torch.ops.aten.lift_fresh.default else (args, *kwargs.values())
+        for storage in set(_storages(result)) - set(_storages(given)):
+            self.live += storage.nbytes()
+            weakref.finalize(storage, self._free, storage.nbytes())
         self.peak = max(self.peak, self.live)
         return result
 
@@ -108,10 +107,11 @@ class _Tensors(TorchDispatchMode):
         self.live -= size
 
 
-def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
-    tensors = (value for value in tree_leaves(values) if isinstance(value, torch.Tensor))
-    storages = [tensor.untyped_storage() for tensor in tensors if tensor.layout == torch.strided]
-    return {id(storage): storage for storage in storages}
+def _storages(value: Any) -> list[torch.UntypedStorage]:
+    if isinstance(value, torch.Tensor):
+        return [value.untyped_storage()] if value.layout == torch.strided else []
+    items = value if isinstance(value, (list, tuple)) else ()
+    return [storage for item in items for storage in _storages(item)]
 
 
 def resident_bytes(field: str) -> int:

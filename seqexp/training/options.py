@@ -45,11 +45,6 @@ class TrainerOptions:
         if self.memory is not None and self.memory < 10_000:
             raise SeqexpError(f"memory={self.memory:d} is a size in bytes. Give a unit, as in 8GB.")
 
-    @property
-    def memory_bytes(self) -> int | None:
-        """As a plain number, which a checkpoint can hold."""
-        return self.memory and int(self.memory)
-
     def budget(self, epoch_tokens: int) -> int:
         """The real tokens that the run trains on, and that its schedule spans."""
         return self.total_tokens or self.epochs * epoch_tokens

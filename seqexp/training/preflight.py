@@ -66,17 +66,8 @@ def check_training_split(experiment: Experiment, data: Data, task: Task) -> None
             "dataset.max_length, or cut them into windows with batching=stateful."
         )
     # A loss for each token refuses a model that subsamples in any case.
-    windows = {
-        "batching.window": experiment.window,
-        "trainer.recompute_window": experiment.trainer.recompute_window,
-    }
-    probe = experiment.probe(task)
-    for key, window in {} if experiment.has_token_loss else windows.items():
-        if window and probe.subsamples(train) and probe.windows_change_outputs(train, window):
-            raise SeqexpError(
-                f"This backbone subsamples, and windows of {window} change its outputs. Make "
-                f"{key} a multiple of its factor."
-            )
+    if experiment.window and not experiment.has_token_loss:
+        experiment.probe(task).require_whole_strides(train, experiment.window, "batching.window")
 
 
 def machine_for(experiment: Experiment, data: Data, task: Task, machine: Machine) -> Machine:

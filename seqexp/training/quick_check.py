@@ -53,7 +53,8 @@ _FAULTS = {
     "the rows first (batch_first=True).",
     "state": "loses its state: outputs in windows differ by {gap} from those of the whole "
     "sequence. forward must go on from the state that it returned, which has its rows first, and "
-    "in which zeros mean a fresh start. Or set carries_state = False, and use batching=padded.",
+    "in which zeros mean a fresh start. A token's loss must not read its neighbours in the batch. "
+    "Or set carries_state = False, and use batching=padded.",
 }
 _ADVICE = "`python -m seqexp check` takes the same arguments, and trainer.check=false skips this."
 
@@ -61,7 +62,7 @@ _ADVICE = "`python -m seqexp check` takes the same arguments, and trainer.check=
 def check_users_parts(experiment: Experiment, data: Data, task: Task, machine: Machine) -> None:
     """Refuse a model whose figures would be false. It leaves `task` and all generators alone."""
     name = _users_parts(experiment)
-    if not name:
+    if not (name and experiment.trainer.check):
         return
     try:
         with ExitStack() as stack:
@@ -84,6 +85,8 @@ def state_gradient_fault(
     name = _users_parts(experiment)
     if not name:
         return None
+    if not experiment.trainer.check:  # Only the user's own choice of a window vouches for it.
+        return None if machine.recompute_window else f"trainer.check=false leaves {name} untested."
     with ExitStack() as stack:
         trial = _Trial(experiment, data, task, machine, stack)
         half = HALF_TYPES.get(trial.step.machine.precision)
@@ -92,7 +95,7 @@ def state_gradient_fault(
 
 
 def _users_parts(experiment: Experiment) -> str:
-    parts = filter(is_users, experiment.classes[1:]) if experiment.trainer.check else ()
+    parts = filter(is_users, experiment.classes[1:])
     return " with ".join(f"{kind.__module__}.{kind.__name__}" for kind in parts)
 
 
@@ -246,7 +249,8 @@ class _Trial:
         """The window in which to test the state, if the run hands any on."""
         options, window = self.experiment.trainer, self.experiment.window
         longest = int(self.corpus.lengths.max())
-        if options.state_passing and not self.experiment.probe(self.task).subsamples(self.corpus):
+        hands_on = options.state_passing or options.recompute_window
+        if hands_on and not self.experiment.probe(self.task).subsamples(self.corpus):
             return min(_PASSING_WINDOW, longest // 2)
         if not getattr(self.experiment.strategy, "carry", True):
             longest = min(longest, options.eval_reset_every or longest)

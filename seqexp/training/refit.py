@@ -9,7 +9,7 @@ from typing import Any
 from seqexp.data.cache import Data
 from seqexp.data.provenance import Provenance, with_validation
 from seqexp.errors import SeqexpError
-from seqexp.runs.checkpoints import RefitCheckpoints, weights_sha256
+from seqexp.runs.checkpoints import RefitCheckpoints, first_stage, weights_sha256
 from seqexp.runs.directory import RunDirectory
 from seqexp.settings import AUTO
 from seqexp.tasks.objective import Objective
@@ -73,7 +73,7 @@ class Refit:
             start = {"weights": task.state_dict(), "joins": task.objective.joins}
             self._checkpoints.save(self._checkpoints.initial, start)
 
-    def train(self, chosen: dict[str, Any], stop: Interruption, result: dict[str, Any]) -> bool:
+    def train(self, stop: Interruption, result: dict[str, Any]) -> bool:
         """Start or resume, and add the costs to `result`. Returns whether it came to its end."""
         experiment, machine, checkpoints = self._experiment, self._machine, self._checkpoints
         world = machine.world
@@ -83,9 +83,10 @@ class Refit:
         freeze(task.to(machine.device), experiment.freeze)
         journal = Journal(self._directory if world.leads else None, 0, None)
         trainer = _Retracer(experiment, self.data, task, machine, checkpoints, journal)
-        trainer.retrace(chosen, self._first_size)
+        trainer.retrace(self._first_size)
         if last is not None:
             trainer.restore(last)
+        del start, last  # These copies would hold memory.
         progress = trainer.progress
         world.on_leader(lambda: self._directory.keep_metrics(progress.lines, progress.steps))
         with closing(journal), stop.deferred(), keeping_memory(machine.memory):
@@ -101,13 +102,14 @@ class Refit:
 class _Retracer(Trainer):
     """Trains without validating, through as much of the schedule as a checkpoint had."""
 
-    def retrace(self, chosen: dict[str, Any], tokens_an_epoch: int) -> None:
-        """Scale the first stage's budget, and the part that `chosen` had spent, to this data."""
+    def retrace(self, tokens_an_epoch: int) -> None:
+        """Scale the first stage's budget, and the part that its best had spent, to this data."""
+        chosen = first_stage(self.world.on_leader(self.checkpoints.load_best))
         size = self.corpus.size
         budget = chosen["budget"] * size // tokens_an_epoch
         self.options = replace(self.options, total_tokens=budget, max_steps=None)
         self._stop: int = min(budget, chosen["progress"]["tokens"] * size // tokens_an_epoch)
-        self._chosen, self.provenance = chosen, chosen["data"]
+        self.provenance = chosen["data"]
         self.journal.epochs = math.ceil(self._stop / size)
         log.info("Refitting on both splits, for %.3g epoch(s).", self._stop / size)
 
@@ -121,4 +123,5 @@ class _Retracer(Trainer):
         """No data is held out, so the last weights are the best."""
         self.progress.validated_step = self.progress.steps
         if self.world.leads:
-            self.checkpoints.save_best(self._model() | {"first_stage": self._chosen})
+            chosen = first_stage(self.checkpoints.load_best())
+            self.checkpoints.save_best(self._model() | {"first_stage": chosen})

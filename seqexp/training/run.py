@@ -138,20 +138,23 @@ class _Run:
             provenance = Provenance.of(experiment.reader, data)
 
         data = presented(data, task.objective)
-        self.experiment = experiment.sized(data.splits["train"].lengths)
+        experiment = self.experiment = experiment.sized(data.splits["train"].lengths)
         freeze(task.to(self.machine.device), experiment.freeze)
-        known = check_and_describe(self.experiment, data, task, self.machine)
-        self.machine = machine_for(self.experiment, data, task, self.machine)
+        known = check_and_describe(experiment, data, task, self.machine)
+        if not earlier.last:
+            self.world.on_leader(lambda: check_users_parts(experiment, data, task, self.machine))
+        self.machine = machine_for(experiment, data, task, self.machine)
         refit = None
         if refits(experiment.trainer.refit, data, task.objective):
-            refit = Refit(self.experiment, data, provenance, task, self.machine, self.directory)
+            refit = Refit(experiment, data, provenance, task, self.machine, self.directory)
             if not earlier.last:
                 refit.keep_start(task)
         progress, finished = self._train(data, task, provenance, known)
         if finished and not self.interruption.signal:
-            chosen = self._choose(data, task)
+            task.zero_grad()  # What follows needs the gradient's memory.
+            self._choose(data, task)
             if refit:
-                finished = refit.train(chosen, self.interruption, self.result)
+                finished = refit.train(self.interruption, self.result)
         if not finished or self.interruption.signal:
             self._stopped()
             return
@@ -184,10 +187,9 @@ class _Run:
     ) -> tuple[Progress, bool]:
         """The first stage. Returns how far it came, and whether that is its end."""
         experiment, world, checkpoint = self.experiment, self.world, self.earlier.last
-        if checkpoint is None:
-            if self.transfer:
-                self.transfer.hold_out_validation(task, data, experiment.config)
-            world.on_leader(lambda: check_users_parts(experiment, data, task, self.machine))
+        if self.transfer:
+            self.transfer.hold_out_validation(task, data, experiment.config)
+            self.transfer = None  # Its weights would hold memory.
         size = data.splits["train"].size
         epochs = math.ceil(experiment.trainer.budget(size) / size)
         journal = Journal(self.directory if world.leads else None, epochs, experiment.logger)
@@ -195,7 +197,9 @@ class _Run:
         trainer.provenance = asdict(provenance)
         if checkpoint is not None:
             trainer.restore(checkpoint)
+            del checkpoint["weights"], checkpoint["updater"]  # These copies would hold memory.
             log.info("Resuming after step %d.", trainer.progress.steps)
+            trainer.begin_epoch()  # This refuses a new trainer.memory that is too little.
 
         # Only a logger can still refuse the run, and a resumed run's files are as they were.
         self.journal, progress = journal, trainer.progress
@@ -226,8 +230,8 @@ class _Run:
         }
         return progress, finished
 
-    def _choose(self, data: Data, task: Task) -> dict[str, Any]:
-        """The checkpoint that validation chose."""
+    def _choose(self, data: Data, task: Task) -> None:
+        """Record the checkpoint that validation chose."""
         best = first_stage(self.world.on_leader(self.checkpoints.load_best))
         self.result |= {"best_step": best["progress"]["steps"], "valid": best["valid"]}
         if not math.isfinite(best["valid"]["loss"]):
@@ -235,7 +239,6 @@ class _Run:
             strategy, reset = self.experiment.strategy, self.experiment.trainer.eval_reset_every
             valid = evaluate(task, data.splits["valid"], data.codec, strategy, self.machine, reset)
             valid.require_finite("valid")
-        return best
 
     def _test(self, data: Data, task: Task) -> None:
         task.load_state_dict(weights_for(task, self.world.on_leader(self.checkpoints.load_best)))

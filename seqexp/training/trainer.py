@@ -80,7 +80,8 @@ class Trainer:
                 adapt_backbone(self.task, self.corpus, self.experiment.seed, self.machine.device)
                 self._warm_up()
         weights = sum(parameter.nbytes for parameter in self.task.parameters())
-        self.memory = PeakMemory(self.machine.device, lambda: weights + self.updater.nbytes)
+        updater = self.updater  # A reference to `self` would keep the optimiser after the end.
+        self.memory = PeakMemory(self.machine.device, lambda: weights + updater.nbytes)
         while not self._finished():
             with progress.timing("data"):
                 step = self.begin_epoch()

@@ -1,5 +1,7 @@
 """`backward_in_windows` against one backward pass through all the windows."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -80,6 +82,14 @@ def test_a_state_may_be_complex_hold_plain_values_and_have_a_loss_only_at_the_en
         return turn.grad
 
     torch.testing.assert_close(gradient(seqexp.backward_in_windows), gradient(at_once))
+
+
+def test_a_state_inside_another_object_is_refused():
+    def step(x, state):
+        return x.sum(), (SimpleNamespace(cache=x), 1)
+
+    with pytest.raises(seqexp.SeqexpError, match="The state holds a SimpleNamespace"):
+        seqexp.backward_in_windows(step, torch.ones(2, 3))
 
 
 @pytest.mark.parametrize("decay", [1.0, 0.9], ids=["kept", "rewritten"])

@@ -1,6 +1,9 @@
 """`trainer.memory`: the limit holds, the result stays, and running out only divides further."""
 
+import gc
 import logging
+import shutil
+import weakref
 from functools import partial
 
 import numpy as np
@@ -12,7 +15,7 @@ from seqexp.batching.plan import Rows
 from seqexp.models.lstm import LSTM
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.tasks.baselines import convolutions
-from seqexp.training import divider
+from seqexp.training import calibration, divider
 from seqexp.training.device import Machine
 from seqexp.training.divider import Divider
 from seqexp.training.division import Division
@@ -25,13 +28,13 @@ from tests import harness
 from tests.checks import gallery, gradient_gallery
 from tests.contracts.test_scale import SETTINGS, agree, built, outcome
 from tests.training.steps.test_packed import stretched
-from tests.training.steps.test_recomputed import with_backbone
+from tests.training.steps.test_recomputed import with_a_shifting_loss, with_backbone
 
 pytestmark = pytest.mark.usefixtures("without_pictures")
 
 CPU = torch.device("cpu")
-LENGTHS = [3000, 700, 650, *[90] * 12, 5]
-LIMIT = 2_000_000
+LENGTHS = [1000, 300, 280, *[70] * 6, 5]
+LIMIT = 800_000
 
 
 def test_parts_are_as_large_as_their_longest_row_allows():
@@ -60,14 +63,16 @@ def test_tensors_are_counted_while_they_live_and_views_are_not():
     [
         ("ptb", "batching=padded"),
         ("ptb", "batching=packed", "model=transformer", "model.context=16"),
-        ("ptb", "batching=stateful", "batching.window=1000"),
+        ("ptb", "batching=stateful", "batching.window=500"),
         ("arrays", "batching=padded", "model=qrnn"),
         ("tidigits", "batching=packed"),
     ],
     ids=" ".join,
 )
 def test_the_limit_holds_in_training_and_evaluation(case):
-    experiment = harness.experiment(*case, "batching.batch_size=16", "model.hidden_size=16")
+    experiment = harness.experiment(
+        *case, "batching.batch_size=16", "model.num_layers=1", "model.hidden_size=16"
+    )
     task, corpus = built(experiment)
     corpus = stretched(corpus, LENGTHS)
     plan, strategy = experiment.strategy.plan(corpus.lengths), experiment.strategy
@@ -92,9 +97,10 @@ def long_lines(tmp_path_factory):
     folder = tmp_path_factory.mktemp("long")
     random = np.random.default_rng(0)
     for split in ("train", "valid", "test"):
-        lines = (" ".join(random.choice([*"abcdef"], size)) for size in [900, *range(10, 90, 10)])
+        lines = (" ".join(random.choice([*"abcdef"], size)) for size in [500, *range(10, 90, 10)])
         (folder / f"ptb.{split}.txt").write_text("\n".join(lines))
-    return "ptb", f"dataset.root={folder}", "batching=padded", "trainer.epochs=8", *SETTINGS
+    training = "trainer.epochs=8", "trainer.validate_every=20", "trainer.baselines=false"
+    return "ptb", f"dataset.root={folder}", "batching=padded", *training, *SETTINGS
 
 
 def test_a_run_keeps_its_result_and_resumes_with_its_choice(long_lines, tmp_path, monkeypatch):
@@ -102,15 +108,19 @@ def test_a_run_keeps_its_result_and_resumes_with_its_choice(long_lines, tmp_path
         return run(harness.experiment(*long_lines, *settings), tmp_path / name)
 
     whole, divided = train("whole"), train("divided", "trainer.memory=500kB")
-    assert divided["division"]["window"] < 900
+    assert divided["division"]["window"] < 500
     agree(outcome(tmp_path / "divided"), outcome(tmp_path / "whole"))
     assert train("ample", "trainer.memory=8GB")["weights_sha256"] == whole["weights_sha256"]
 
     train("resumed", "trainer.memory=500kB", "trainer.max_steps=4")
-    monkeypatch.setitem(seqexp.training.calibration._USABLE, "cpu", 5)
+    shutil.copytree(tmp_path / "resumed", tmp_path / "moved")
+    monkeypatch.setitem(calibration._USABLE, "cpu", 5)
     assert train("resumed", "trainer.memory=500kB")["weights_sha256"] == divided["weights_sha256"]
 
-    train("moved", "trainer.memory=500kB", "trainer.max_steps=4")
+    files = {path: path.read_bytes() for path in (tmp_path / "moved").glob("*.[jy]*")}
+    with pytest.raises(seqexp.SeqexpError, match="too little"):
+        train("moved", "trainer.memory=20kB")
+    assert files == {path: path.read_bytes() for path in files}
     assert train("moved")["division"]["limits"] == ()
 
 
@@ -130,11 +140,52 @@ def test_a_faulty_state_is_never_relied_on(kind, long_lines, tmp_path):
         run(with_backbone(kind, *long_lines, "trainer.memory=300kB"), tmp_path)
 
 
-def test_nor_is_it_in_evaluation():
-    experiment = with_backbone(gallery.IgnoresTheState, "ptb")
+def test_nor_is_one_that_was_not_tested(long_lines, tmp_path):
+    case = *long_lines, "trainer.memory=300kB", "trainer.max_steps=1"
+    assert run(with_backbone(gallery.Recurrent, *case), tmp_path / "tested")["division"]["window"]
+    with pytest.raises(seqexp.SeqexpError, match="run whole"):
+        run(with_backbone(gallery.Recurrent, *case, "trainer.check=false"), tmp_path / "untested")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [partial(with_backbone, gallery.IgnoresTheState), with_a_shifting_loss],
+    ids=["a lost state", "a loss that reads the next token"],
+)
+def test_nor_are_windows_that_change_a_score(make):
+    experiment = make("ptb")
     task, corpus = built(experiment)
     with pytest.raises(seqexp.SeqexpError, match="run whole"):
         score(task, stretched(corpus, [20_000]), experiment.strategy, Machine(memory=300_000))
+
+
+def test_whole_rows_are_tried_where_windows_take_more():
+    """Packed, a short row takes less than in padded windows."""
+    experiment = harness.experiment("arrays", "batching=packed", "model=lstm")
+    task, corpus = built(experiment)
+    corpus = stretched(corpus, [130] * 4)
+    make = partial(make_step, task, corpus, experiment.strategy.plan(corpus.lengths), Machine())
+    trials = calibration._Trials(make, 10**9, 1)
+    whole = trials.peak(1, 130, None)
+    assert whole < trials.peak(1, 130, 64)
+    assert calibration.calibrate(make, int(trials._held + whole / 0.59), None, 1).window is None
+
+
+def test_a_refit_does_not_keep_the_first_stage_in_memory(tmp_path, monkeypatch):
+    train, gradients, alive = Trainer.train, [], []
+
+    def watching(self, interruption):
+        alive.extend(gradient() is not None for gradient in gradients)
+        gradients.append(weakref.ref(self.updater.gradient.untyped_storage()))
+        return train(self, interruption)
+
+    monkeypatch.setattr(Trainer, "train", watching)
+    gc.disable()
+    try:
+        run(harness.experiment("ptb", "trainer.refit=true", "trainer.max_steps=1"), tmp_path)
+    finally:
+        gc.enable()
+    assert alive == [False]
 
 
 def test_a_size_needs_its_unit():
@@ -149,6 +200,7 @@ def test_running_out_within_a_step_changes_no_result(
 ):
     """It happens in the ninth step's second part, when the first has changed its lanes."""
     case = dataset, f"batching={strategy}", "trainer.epochs=8", "trainer.accumulate=2", *SETTINGS
+    case += "trainer.validate_every=20", "trainer.baselines=false"
     run(harness.experiment(*case), tmp_path / "whole")
     update, forward, countdown = Trainer._update, LSTM.forward, []
 

@@ -140,8 +140,9 @@ class Step(ABC):
                 self.task(batch, None)
 
         # A window is a multiple of any stride, so it shows the stride exactly.
-        cuts = plan.windowed and plan.window < longest
-        return find_layouts(self.task, trial, plan.window if cuts else min(TRIAL_WIDTH, longest))
+        cuts, window = plan.windowed and plan.window < longest, self.loader.division.window
+        width = 2 * window if window else min(TRIAL_WIDTH, longest)
+        return find_layouts(self.task, trial, plan.window if cuts else width)
 
     @cached_property
     def loss_work(self) -> list[HostWork]:

@@ -9,8 +9,10 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import seqexp
+from seqexp.config.assembly import assemble
 from seqexp.training.device import Machine
 from seqexp.training.division import Division
+from seqexp.training.evaluation import score
 from seqexp.training.memory import peak_tensor_bytes
 from seqexp.training.run import run
 from seqexp.training.steps import make_step
@@ -18,6 +20,7 @@ from tests import harness
 from tests.checks import gallery, gradient_gallery
 from tests.contracts.test_scale import assert_same_step, built, first_steps
 from tests.training.steps.test_packed import stretched
+from tests.training.test_quick_check import Undeclared
 
 CPU = torch.device("cpu")
 
@@ -49,8 +52,26 @@ class DrawsFromPyTorch(gallery.Recurrent):
         return super().forward(noisy, lengths, state)
 
 
+class KeepsEveryFifth(gallery.Subsampling):
+    def forward(self, x, lengths, state=None):
+        y = self.recur(self.dropout(self.embed(x)[:, ::5]), state)
+        return y, (lengths + 4) // 5, y[:, -1]
+
+
+class ShiftsItsTargets(Undeclared):
+    """This is sound as long as a row holds its whole sequence."""
+
+    def loss(self, y, batch):
+        following = nn.functional.pad(batch["inputs"][:, 1:], (0, 1))
+        return (y[:, 0] - batch.real(following)) ** 2
+
+
 def with_backbone(kind, *case):
     return replace(harness.experiment(*case), backbone=partial(kind))
+
+
+def with_a_shifting_loss(*case):
+    return assemble(harness.config(*case) | {"task": {"_target_": f"{__name__}.ShiftsItsTargets"}})
 
 
 @pytest.mark.parametrize("dataset", ["ptb", "tidigits", "arrays"])
@@ -62,6 +83,10 @@ def test_a_users_backbone(kind, dataset):
 @pytest.mark.parametrize("dataset", ["tidigits", "arrays"])
 def test_a_backbone_that_subsamples(dataset):
     assert_same_step(with_backbone(gallery.Subsampling, dataset), Division(4))
+
+
+def test_dropout_follows_any_stride():
+    assert_same_step(with_backbone(KeepsEveryFifth, "arrays"), Division(5))
 
 
 def test_both_passes_draw_the_same_numbers_and_no_two_windows_do():
@@ -127,10 +152,21 @@ def test_what_cannot_be_exact_is_refused(settings, message):
     ("kind", "message"),
     [
         (gallery.Subsampling, "Make trainer.recompute_window a multiple"),
-        (gallery.IgnoresTheState, "no exact gradient through its state"),
+        (gallery.IgnoresTheState, "loses its state"),
         (gradient_gallery.DetachesWhatItReturns, "no exact gradient through its state"),
     ],
 )
 def test_so_is_a_users_backbone_that_would_give_another_gradient(kind, message, tmp_path):
     with pytest.raises(seqexp.SeqexpError, match=message):
         run(with_backbone(kind, "tidigits", "trainer.recompute_window=3"), tmp_path)
+
+
+def test_so_is_a_loss_that_windows_would_change(tmp_path):
+    with pytest.raises(seqexp.SeqexpError, match="must not read its neighbours"):
+        run(with_a_shifting_loss("ptb", "trainer.recompute_window=3"), tmp_path)
+
+
+def test_evaluation_refuses_a_window_that_breaks_the_stride():
+    experiment = with_backbone(gallery.Subsampling, "tidigits")
+    with pytest.raises(seqexp.SeqexpError, match="a multiple of its factor"):
+        score(*built(experiment), experiment.strategy, Machine(recompute_window=3))
