@@ -15,7 +15,6 @@ dataset:
     tokens_per_step: 1024
     window: 32
     min_steps: null
-    rates: {}
 
 hydra:
   sweeper:

@@ -17,4 +17,3 @@ dataset:
     window: 32
     min_steps: null
     masking: {bands: 0, span_frames: 0}
-    rates: {}

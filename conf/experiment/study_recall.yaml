@@ -19,7 +19,6 @@ dataset:
     dropout: 0.0
     epochs: 1
     tokens_per_step: 1024
-    rates: {}
 trainer:
   validate_every: 100
 

@@ -21,6 +21,5 @@ dataset:
     window: 32
     masking: {span_every: 40}
     warping: {every: 30, features: 0.08}
-    rates: {}
 optim:
   weight_decay: 0.15

@@ -13,4 +13,3 @@ dataset:
     epochs: 15
     tokens_per_step: 400
     window: 16
-    rates: {}

@@ -15,6 +15,5 @@ dataset:
     epochs: 3
     tokens_per_step: 1000
     window: 20
-    rates: {}
 trainer:
   validate_every: 310

@@ -1,0 +1,1 @@
+"""The batching study of docs/choosing-a-strategy.md."""
