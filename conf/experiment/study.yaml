@@ -1,20 +1,11 @@
 # @package _global_
-# What the experiments of docs/choosing-a-strategy.md share. Each adds a corpus, and under
-# dataset.suggests.rates the learning rate that validation chose for each arm.
+# What the experiments of docs/study.md share. Each adds a corpus. Run by itself, one compares the
+# five strategies at a single learning rate. The study tunes the rate for each.
 defaults:
-  - /compare: strategies
+  - ablate_strategy
   - override /model: lstm
 
-batching:
-  join: false  # so that all arms are scored alike
 trainer:
-  patience: null
   significance: null
   refit: false
   baselines: false
-
-hydra:
-  mode: MULTIRUN
-  sweeper:
-    params:
-      seed: 0,1,2

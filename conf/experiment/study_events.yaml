@@ -15,8 +15,3 @@ dataset:
     tokens_per_step: 1024
     window: 32
     min_steps: null
-
-hydra:
-  sweeper:
-    params:
-      seed: 0,1,2,3,4

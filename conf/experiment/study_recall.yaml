@@ -1,8 +1,8 @@
 # @package _global_
 # Name the first symbol at the last, 16 to 99 tokens later. A window of 16 never holds both.
+# Under packed, such windows are recomputed. Under stateful, they truncate the gradient.
 defaults:
   - study
-  - override /compare: gradients
   - override /dataset: synthetic
   - override /model: gru
 
@@ -19,10 +19,12 @@ dataset:
     dropout: 0.0
     epochs: 1
     tokens_per_step: 1024
+    window: 16
 trainer:
   validate_every: 100
 
 hydra:
   sweeper:
     params:
-      gradient: whole,exact_16,truncated_16
+      batching: packed,stateful
+      trainer.recompute_window: 16

@@ -39,12 +39,6 @@ _LIST = re.compile(r"\[[^\[\]]+,[^\[\]]+\]")
 # The commas that separate a sweep's values are those outside square brackets.
 _BETWEEN_CHOICES = re.compile(r",(?![^\[]*\])")
 
-# `${strategy:${batching._target_}}` is a name such as `padded`. Hydra's own record of its choices
-# can be interpolated only within a job, and not for `plan` or from Python.
-OmegaConf.register_new_resolver(
-    "strategy", lambda target: target.rpartition(".")[2].lower(), replace=True
-)
-
 
 def run_app(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
     """Let Hydra parse the arguments, and call `job` once or, with `-m`, for each job of a sweep."""

@@ -82,29 +82,8 @@ def test_the_arms_of_the_length_ablation():
     assert {e.reader.test_context for e in (fresh, passing, truncated)} == {32 * 64}
 
 
-@pytest.mark.parametrize(
-    ("arm", "name"),
-    [
-        (["batching=padded"], "padded"),
-        (["batching=stateful"], "stateful"),
-        (["compare=orders", "batching.order=sortagrad"], "sortagrad"),
-        (["compare=gradients", "gradient=exact_16"], "packed"),
-        (["compare=gradients", "gradient=truncated_64"], "truncated_64"),
-    ],
-)
-def test_an_arm_of_the_study_takes_its_own_rate(arm, name):
-    def rate(tuned):
-        given = f"+dataset.suggests.rates.{tuned}=0.123"
-        return compose(["experiment=study", "dataset=events", given, *arm])["optim"]["lr"]
-
-    assert rate(name) == 0.123
-    assert rate("bucketed") == compose(["dataset=events"])["optim"]["lr"]
-
-
 @pytest.mark.usefixtures("without_pictures")
-@pytest.mark.parametrize(
-    ("arm", "least", "most"), [("exact_16", 0.99, 1.0), ("truncated_16", 0.0, 0.5)]
-)
+@pytest.mark.parametrize(("arm", "least", "most"), [("packed", 0.99, 1.0), ("stateful", 0.0, 0.5)])
 def test_only_the_exact_gradient_learns_recall_across_windows(arm, least, most, tmp_path):
     """The experiment with shorter delays. Chance is an eighth."""
     small = (
@@ -115,6 +94,7 @@ def test_only_the_exact_gradient_learns_recall_across_windows(arm, least, most, 
         "dataset.test_sequences=200",
         "batching.tokens_per_step=400",
         "optim.lr=0.02",
+        "trainer.recompute_window=16",
     )
-    result = run(recipe("study_recall", f"gradient={arm}", *small), tmp_path)
+    result = run(recipe("study_recall", f"batching={arm}", *small), tmp_path)
     assert least <= result["test"]["accuracy"] <= most
