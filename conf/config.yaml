@@ -9,7 +9,7 @@ defaults:
   - dataset: tidigits
   - optional suggested: null
   - model: ${default_model:${dataset},${task}}  # see default_models.yaml
-  - batching: bucketed
+  - batching: ${default_batching:}  # packed, unless the command sets buckets or compiles
   - optim: adamw
   - logger: null
   - experiment: null

@@ -3,6 +3,7 @@
 defaults:
   - override /dataset: speech
   - override /model: conformer
+  - override /batching: bucketed
 
 dataset:
   root: ???

@@ -3,6 +3,7 @@
 defaults:
   - override /dataset: pairs
   - override /model: bilstm
+  - override /batching: bucketed
 
 dataset:
   root: ???

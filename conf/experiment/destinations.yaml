@@ -4,6 +4,7 @@
 defaults:
   - override /dataset: table
   - override /task: next_tag
+  - override /batching: bucketed
 
 dataset:
   root: ???

@@ -4,6 +4,7 @@
 defaults:
   - override /dataset: events
   - override /task: lognormal
+  - override /batching: bucketed
 
 dataset:
   root: ???

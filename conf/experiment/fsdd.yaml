@@ -5,6 +5,7 @@ defaults:
   - override /task: classification
   - override /encoder: frames
   - override /model: bilstm
+  - override /batching: bucketed
 
 dataset:
   root: ???

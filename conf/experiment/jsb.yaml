@@ -4,6 +4,7 @@ defaults:
   - override /dataset: arrays
   - override /task: next_multilabel
   - override /encoder: frames
+  - override /batching: bucketed
 
 dataset:
   root: ???

@@ -4,6 +4,7 @@ defaults:
   - override /dataset: handwriting
   - override /task: ctc
   - override /model: bilstm
+  - override /batching: bucketed
 
 dataset:
   root: ???

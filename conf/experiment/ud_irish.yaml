@@ -3,6 +3,7 @@
 defaults:
   - override /dataset: tagged
   - override /model: bilstm
+  - override /batching: bucketed
 
 dataset:
   root: ???

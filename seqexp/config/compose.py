@@ -18,7 +18,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, Node, OmegaConf
 
-from seqexp.config.default_model import register_default_model
+from seqexp.config.default_choices import register_defaults
 from seqexp.config.errors import short_errors
 from seqexp.config.job_name import job_name
 from seqexp.config.open_width import resolve_with_open_width
@@ -43,7 +43,7 @@ _BETWEEN_CHOICES = re.compile(r",(?![^\[]*\])")
 def run_app(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
     """Let Hydra parse the arguments, and call `job` once or, with `-m`, for each job of a sweep."""
     arguments = _flags_last(arguments)
-    register_default_model(arguments)
+    register_defaults(arguments)
     if not any(argument.lstrip("+").startswith(_BEYOND_ONE_RUN) for argument in arguments):
         # Hydra's app swallows the error of a first composition, and meets it again in a second.
         check_keys(_without_hydra(_composed(arguments)))
@@ -66,7 +66,7 @@ def compose(
     overrides: list[str], config_dir: Path | str | None = None, run_dir: Path | None = None
 ) -> dict[str, Any]:
     """The resolved config for these overrides. `config_dir` holds a user's own configs."""
-    register_default_model(overrides, run_dir)
+    register_defaults(overrides, run_dir)
     if config_dir is not None:
         if not Path(config_dir).is_dir():
             raise SeqexpError(f"--config-dir {config_dir} is not a folder.")

@@ -1,4 +1,4 @@
-"""The model of a command that names none. Nothing here imports PyTorch."""
+"""The model and the strategy of a command that names none. Nothing here imports PyTorch."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,12 +15,14 @@ from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import is_under
 
 _GENERAL = "lstm"
+_FOR_BUCKETS = ("batching.buckets", "batching.edges", "trainer.compile")
+"""A command that sets one of these gets `bucketed`, since `packed` would ignore it."""
 
 
-def register_default_model(overrides: Sequence[str], folder: Path | None = None) -> None:
-    """Let the configs of this command interpolate `default_model`.
+def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> None:
+    """Let the configs of this command interpolate `default_model` and `default_batching`.
 
-    A command that is repeated in a folder keeps the default with which it began there, and one
+    A command that is repeated in a folder keeps the defaults with which it began there, and one
     with `init_from` takes the model whose weights it loads.
 
     Args:
@@ -37,10 +39,10 @@ def register_default_model(overrides: Sequence[str], folder: Path | None = None)
         runs.append(Path(given["hydra.run.dir"]).expanduser())
     if "hydra.sweep.dir" in given:
         runs += sorted(Path(given["hydra.sweep.dir"]).expanduser().glob("*"))
-    begun = [_choices(run) for run in runs if _left_model_open(run)]
+    begun = [_choices(run, "model") for run in runs if _left_open(run, "model")]
     # A sweep may list several runs, and a path may have a comma.
     paths = [given["init_from"], *given["init_from"].split(",")] if "init_from" in given else []
-    sources = [_choices(Path(path).expanduser())[-1] for path in paths]
+    sources = [_choices(Path(path).expanduser(), "model")[-1] for path in paths]
     table, unless_given = _rules()["by_dataset_and_task"], _rules()["unless_given"]
     defaults = {_GENERAL, *(model for tasks in table.values() for model in tasks.values())}
 
@@ -56,22 +58,27 @@ def register_default_model(overrides: Sequence[str], folder: Path | None = None)
 
     OmegaConf.register_new_resolver("default_model", default_model, replace=True)
 
+    strategies = (_choices(run, "batching")[-1] for run in runs if _left_open(run, "batching"))
+    buckets = any(key in given for key in _FOR_BUCKETS) or "bucketed" in strategies
+    strategy = "bucketed" if buckets else "packed"
+    OmegaConf.register_new_resolver("default_batching", lambda: strategy, replace=True)
+
 
 @cache
 def _rules() -> dict[str, Any]:
     return dict(yaml.safe_load((conf_folder() / "default_models.yaml").read_text("utf-8")))
 
 
-def _choices(run: Path) -> list[str]:
-    """A run's dataset, task and model. One that is missing or damaged is refused elsewhere."""
+def _choices(run: Path, group: str) -> list[str]:
+    """A run's dataset, task and choice in that group. A damaged run is refused elsewhere."""
     with suppress(OSError, SeqexpError, KeyError, TypeError):
         choices = RunDirectory(run).read_config()["choices"]
-        return [choices["dataset"], choices["task"], choices["model"]]
+        return [choices["dataset"], choices["task"], choices[group]]
     return ["", "", ""]
 
 
-def _left_model_open(run: Path) -> bool:
+def _left_open(run: Path, group: str) -> bool:
     directory = RunDirectory(run)
     with suppress(OSError, SeqexpError, KeyError, TypeError):
-        return "model" not in given_keys(directory.read_stored(directory.environment)["overrides"])
+        return group not in given_keys(directory.read_stored(directory.environment)["overrides"])
     return False

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from seqexp import SeqexpError
-from seqexp.config import default_model, repeated
+from seqexp.config import default_choices, repeated
 from seqexp.config.compose import compose
 from seqexp.migrations.format3 import texts
 from seqexp.migrations.stored import KEPT_DEFAULTS, StoredRun
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("without_pictures")
 def default(monkeypatch):
     def choose(model):
         rules = {"by_dataset_and_task": {"table": {"tagging": model}}, "unless_given": {}}
-        monkeypatch.setattr(default_model, "_rules", lambda: rules)
+        monkeypatch.setattr(default_choices, "_rules", lambda: rules)
 
     return choose
 
@@ -104,3 +104,26 @@ def test_a_users_encoder_is_not_given_the_bag_of_words(tmp_path, encoder, model)
     (tmp_path / "encoder" / "mine.yaml").write_text("_target_: mine.OneHot")
     config = compose(["dataset=pairs", "task=classification", f"encoder={encoder}"], tmp_path)
     assert config["choices"]["model"] == model
+
+
+@pytest.mark.parametrize(
+    ("overrides", "strategy"),
+    [
+        ([], "packed"),
+        (["batching.buckets=4"], "bucketed"),
+        (["trainer.compile=true"], "bucketed"),
+        (["trainer.compile=true", "batching=padded"], "padded"),
+        (["experiment=shakespeare"], "padded"),
+    ],
+)
+def test_the_default_strategy_ignores_no_setting(overrides, strategy):
+    assert compose(overrides)["choices"]["batching"] == strategy
+
+
+@pytest.mark.parametrize(("then", "now"), [([], "bucketed"), (["batching=bucketed"], "packed")])
+def test_a_sweep_that_began_under_the_earlier_default_strategy_keeps_it(tmp_path, then, now):
+    job = RunDirectory(tmp_path / "job")
+    job.path.mkdir()
+    job.write_config(compose(["batching=bucketed"]))
+    job.write_json(job.environment, {"overrides": then})
+    assert compose([f"hydra.sweep.dir={tmp_path}", "seed=1"])["choices"]["batching"] == now
