@@ -37,6 +37,7 @@ def measure(setup: Setup) -> Iterator[Row]:
     settings = ["dataset=tidigits", f"dataset.root={setup.folder}", "dataset.lookahead=0"]
     settings += ["dataset.stride=1", "task.masking.bands=0", "task.masking.span_frames=0"]
     settings += ["model=bilstm", "model.dropout=0", f"batching.batch_size={rows}"]
+    settings += ["batching=bucketed"]
     ours = Training(
         replace(setup, variants=("batching=packed", *setup.variants)), settings, warm, 5 * steps
     )

@@ -47,7 +47,7 @@ def check_pairing(
         if strategy.windowed and not part.carries_state:
             raise SeqexpError(
                 f"{chosen[group]} needs each sequence whole, so it cannot carry state between the "
-                f"windows of {chosen['batching']}. Use batching=bucketed, or {other}."
+                f"windows of {chosen['batching']}. Use batching=packed, or {other}."
             )
 
 
