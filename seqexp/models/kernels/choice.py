@@ -1,8 +1,9 @@
 """Which kernels run on a device, and whether Triton can.
 
 An operator `name` has the modules `name_triton`, `name_numba` and `name_plain`. Each
-has `forward` and `backward`, which fill the last of their arguments. A kernel that only a CPU has
-is used where `cpu_kernels_accept` says so, and its caller has the PyTorch code for the rest.
+has `forward` and `backward`, which fill the last of their arguments. The plain module also has the
+`comparison` that the Triton one must pass. A kernel that only a CPU has is used where
+`cpu_kernels_accept` says so, and its caller has the PyTorch code for the rest.
 
 Operators are declared with `torch.library.define`, because the first call of a `custom_op` imports
 the compiler, which takes seconds.
@@ -11,6 +12,7 @@ the compiler, which takes seconds.
 import logging
 import os
 import shutil
+from collections.abc import Hashable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -22,17 +24,27 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from seqexp.models.kernels.self_check import Comparison, agrees
+
 log = logging.getLogger(__name__)
 
 
-def kernels_for(name: str, device: torch.device) -> ModuleType:
+def kernels_for(name: str, device: torch.device, *settings: Hashable) -> ModuleType:
+    """`settings` are those of the operator's `comparison`: what Triton compiles it anew for."""
     if device.type == "cpu":
-        kind = "numba"
-    elif device.type == "cuda" and triton_works():
-        kind = "triton"
-    else:
-        kind = "plain"
+        return _module(name, "numba")
+    has_triton = device.type == "cuda" and triton_works()
+    if has_triton and agrees(f"The Triton {name} kernel", _comparison, device, name, *settings):
+        return _module(name, "triton")
+    return _module(name, "plain")
+
+
+def _module(name: str, kind: str) -> ModuleType:
     return import_module(f"{__package__}.{name}_{kind}")
+
+
+def _comparison(device: torch.device, name: str, *settings: Hashable) -> Comparison:
+    return _module(name, "plain").comparison(_module(name, "triton"), device, *settings)
 
 
 def cpu_kernels_accept(*tensors: Tensor) -> bool:
@@ -92,4 +104,4 @@ def _obstacle() -> tuple[str, str] | None:
 
 def _trial() -> None:
     tensors = torch.zeros(4, 1, 1, 1, dtype=torch.float32, device="cuda")
-    import_module(f"{__package__}.scan_triton").forward(*tensors)
+    _module("scan", "triton").forward(*tensors)

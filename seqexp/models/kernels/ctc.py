@@ -53,7 +53,7 @@ def _forward(
     losses, saved = _empty_outputs(y, lengths, labels, counts, directions)
     integers = (tensor.long().contiguous() for tensor in (lengths, labels, counts))
     with torch.cuda.device_of(y):
-        kernels_for("ctc", y.device).forward(y, *integers, losses, saved)
+        kernels_for("ctc", y.device, y.dtype).forward(y, *integers, losses, saved)
     return losses, saved
 
 
@@ -61,7 +61,7 @@ def _backward(y: Tensor, labels: Tensor, counts: Tensor, *others: Tensor) -> Ten
     d_y = _empty_gradient(y).zero_()
     tensors = (tensor.contiguous() for tensor in (labels.long(), counts.long(), *others))
     with torch.cuda.device_of(y):
-        kernels_for("ctc", y.device).backward(y, *tensors, d_y)
+        kernels_for("ctc", y.device, y.dtype).backward(y, *tensors, d_y)
     return d_y
 
 

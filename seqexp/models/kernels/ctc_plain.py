@@ -1,8 +1,14 @@
 """CTC's definition, for devices that have no kernel. It takes a few operations for each frame."""
 
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+
 import torch
 from torch import Tensor, inf
 from torch.nn.functional import pad
+
+from seqexp.models.kernels.self_check import Comparison, noise
 
 SAVES_PATHS = True
 
@@ -32,6 +38,32 @@ def backward(
     shares = (through - emitted + losses[:, None, None]).exp() * -d_losses[:, None, None]
     # On CUDA this sum has a fixed order when deterministic algorithms are on.
     d_y.scatter_add_(2, symbols[:, None].expand_as(shares), shares.where(through != -inf, 0))
+
+
+def comparison(kernels: ModuleType, device: torch.device, dtype: torch.dtype) -> Comparison:
+    """The first row has more frames and states than a block of the Triton kernels holds."""
+    shapes = (3, 330, 8), (3,), (3, 260, 7)
+    logits, d_losses, scores = noise(*shapes, device=device, dtype=dtype)
+    lengths, counts = torch.tensor([[330, 20, 3], [260, 7, 0]], device=device)
+    return Comparison(
+        kernel=partial(_both_ways, kernels.forward, kernels.backward),
+        definition=partial(_both_ways, forward, backward),
+        inputs=[logits.log_softmax(-1), lengths, 1 + scores.argmax(-1), counts, d_losses],
+        # The first loss is in the hundreds, and its rounding error is a gradient's relative error.
+        tolerance=1e-2,
+    )
+
+
+@torch.no_grad()
+def _both_ways(
+    forward: Callable[..., None], backward: Callable[..., None], *inputs: Tensor
+) -> list[Tensor]:
+    y, lengths, labels, counts, d_losses = inputs
+    losses, d_y = torch.full_like(d_losses, torch.nan), torch.zeros_like(y)
+    paths = y.new_empty(2, *y.shape[:2], 2 * labels.shape[1] + 1)
+    forward(y, lengths, labels, counts, losses, paths)
+    backward(y, labels, counts, losses, paths, d_losses, d_y)
+    return [*losses, *d_y]
 
 
 def _states(y: Tensor, labels: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:

@@ -38,7 +38,7 @@ def _forward(gate: Tensor, value: Tensor, initial: Tensor, offsets: Tensor | Non
     tensors = gate, value, initial
     cells = _empty_cells(gate, value)
     with torch.cuda.device_of(cells):
-        kernels = kernels_for("scan", cells.device)
+        kernels = kernels_for("scan", cells.device, cells.dtype, cells.shape[-1])
         kernels.forward(*(tensor.contiguous() for tensor in tensors), cells, offsets=offsets)
     return cells
 
@@ -50,7 +50,7 @@ def _backward(
     tensors = gate, value, initial, cells, d_cells
     gradients = _empty_gradients(*tensors)
     with torch.cuda.device_of(cells):
-        kernels = kernels_for("scan", cells.device)
+        kernels = kernels_for("scan", cells.device, cells.dtype, cells.shape[-1])
         kernels.backward(*(tensor.contiguous() for tensor in tensors), *gradients, offsets=offsets)
     return gradients
 

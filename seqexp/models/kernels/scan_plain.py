@@ -1,8 +1,14 @@
 """The scan's definition, for devices that have no kernel."""
 
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+
+from seqexp.models.kernels.self_check import Comparison, noise
 
 
 def forward(*tensors: Tensor, offsets: Tensor | None = None) -> None:
@@ -11,6 +17,32 @@ def forward(*tensors: Tensor, offsets: Tensor | None = None) -> None:
 
 def backward(*tensors: Tensor, offsets: Tensor | None = None) -> None:
     return _backward(*tensors) if offsets is None else _packed_backward(offsets, *tensors)
+
+
+def comparison(
+    kernels: ModuleType, device: torch.device, dtype: torch.dtype, size: int
+) -> Comparison:
+    """Packed sequences of 3, 0 and 140 tokens, whose gates are small enough for a long memory."""
+    offsets = torch.tensor([0, 3, 3, 143], dtype=torch.int32, device=device)
+    shapes = (143, size), (143, size), (3, size), (143, size)
+    gate, *others = noise(*shapes, device=device, dtype=dtype)
+    return Comparison(
+        kernel=partial(_both_ways, kernels.forward, kernels.backward),
+        definition=partial(_both_ways, forward, backward),
+        inputs=[(gate - 4).sigmoid(), *others, offsets],
+        tolerance=1e-4,
+    )
+
+
+@torch.no_grad()
+def _both_ways(
+    forward: Callable[..., None], backward: Callable[..., None], *inputs: Tensor
+) -> list[Tensor]:
+    gate, value, initial, d_cells, offsets = inputs
+    cells, *gradients = (torch.full_like(x, torch.nan) for x in (value, gate, value, initial))
+    forward(gate, value, initial, cells, offsets=offsets)
+    backward(gate, value, initial, cells, d_cells, *gradients, offsets=offsets)
+    return [cells, *gradients]
 
 
 def _forward(gate: Tensor, value: Tensor, initial: Tensor, cells: Tensor) -> None:

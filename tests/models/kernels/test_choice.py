@@ -130,6 +130,7 @@ def working(monkeypatch):
     """Stands in for a machine with Triton, a compiler and a GPU, which a test may then break."""
     monkeypatch.setattr(choice, "find_spec", lambda _: True)
     monkeypatch.setattr(choice, "_trial", lambda: None)
+    monkeypatch.setattr(choice, "agrees", lambda *_: True)
     monkeypatch.setenv("CC", sys.executable)
     choice.triton_works.cache_clear()
     yield
@@ -148,6 +149,22 @@ def test_a_gpu_gets_the_triton_kernels_in_silence(working, caplog):
     for name in ("scan", "ctc"):
         assert choice.kernels_for(name, torch.device("cuda")).__name__.endswith(f"{name}_triton")
     assert not caplog.records
+
+
+def test_a_kernel_that_fails_its_comparison_gives_way_alone(working, monkeypatch):
+    monkeypatch.setattr(choice, "agrees", lambda name, *_: "scan" not in name)
+    monkeypatch.setattr(choice, "_module", lambda _, kind: kind)
+    kinds = [choice.kernels_for(name, torch.device("cuda")) for name in ("scan", "ctc")]
+    assert kinds == ["plain", "triton"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_triton_kernels_pass_their_comparisons(dtype):
+    """Otherwise the other tests would pass on the plain versions."""
+    device = torch.device("cuda", 0)
+    for name, settings in [("scan", [dtype, 130]), ("ctc", [dtype])]:
+        assert choice.agrees(name, choice._comparison, device, name, *settings)
 
 
 @pytest.mark.parametrize(
