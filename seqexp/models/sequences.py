@@ -39,15 +39,28 @@ class ShortConvolution(nn.Conv2d):
     """Depthwise, from (B, history + T, D) to (B, T, D), and perhaps followed by a SiLU."""
 
     def __init__(self, size: int, kernel_size: int, silu: bool = False, bias: bool = True) -> None:
-        # In two dimensions the channels may stay last, which spares two copies.
+        # In two dimensions the channels may stay last on a CPU, which spares two copies.
         super().__init__(size, size, (1, kernel_size), groups=size, bias=bias)
         self.history = kernel_size - 1
         self.past_shape = torch.Size([self.history, size])
         self.silu = silu
 
     def forward(self, x: Tensor) -> Tensor:
-        y = super().forward(x[:, None].permute(0, 3, 1, 2)).squeeze(2).mT
+        if x.is_cpu:
+            y = super().forward(x[:, None].permute(0, 3, 1, 2)).squeeze(2).mT
+        else:
+            y = self._without_cudnn(x.mT.contiguous().unsqueeze(2)).squeeze(2).mT.contiguous()
         return nn.functional.silu(y) if self.silu else y
+
+    def _without_cudnn(self, x: Tensor) -> Tensor:
+        """cuDNN plans anew for each shape. PyTorch calls it for channels last, and for float16."""
+        autocast = x.is_cuda and torch.is_autocast_enabled("cuda")
+        dtype = torch.get_autocast_dtype("cuda") if autocast else x.dtype
+        if dtype != torch.float16:
+            return super().forward(x)
+        bias = None if self.bias is None else self.bias.float()
+        with full_precision(x):
+            return self._conv_forward(x.float(), self.weight.float(), bias).half()
 
     def indices(self, packing: Packing) -> HostIndices:
         return convolution_indices(packing, self.history) | latest_indices(packing, self.history)

@@ -18,11 +18,12 @@ class Operations(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.names = []
+        self.names, self.arguments = [], []
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         if not operation.is_view:
             self.names.append(operation.name())
+            self.arguments.append(args)
         return operation(*args, **kwargs or {})
 
 

@@ -17,6 +17,7 @@ from seqexp.models.mingru import MinGRU, MinGRUMixer
 from seqexp.models.packing import Packing
 from seqexp.models.sequences import PaddedSequences, ShortConvolution
 from seqexp.models.transformer import Transformer
+from tests.models.kernel_tools import CUDA, Operations
 from tests.models.test_packed_backbones import carried_state, each, floats, gradients
 
 MODELS = {
@@ -175,6 +176,33 @@ def test_the_cpu_kernels_need_a_length_for_each_row(rows, lengths):
     sequences = PaddedSequences(torch.tensor(lengths))
     with pytest.raises(ValueError, match=f"do not fit {rows} rows"):
         sequences.convolve(ShortConvolution(2, 3), torch.randn(rows, 4, 2), None)
+
+
+@pytest.mark.parametrize("device", ["meta", CUDA])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_a_gpu_convolves_in_a_layout_and_a_type_that_avoid_cudnn(dtype, device):
+    convolution = ShortConvolution(32, 4).to(device)
+    x = torch.randn(2, 9, 32, device=device, dtype=dtype)
+    if device == "meta":
+        convolution.to(dtype)
+    autocast = device == "cuda" and dtype != torch.float32
+    with torch.autocast("cuda", dtype, autocast), Operations() as seen:
+        y = convolution(x)
+    given = seen.arguments[seen.names.index("aten::convolution")][0]
+    assert given.is_contiguous() and given.dtype != torch.float16
+    assert y.is_contiguous() and y.dtype == dtype
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_gpu_convolves_as_a_cpu_does(dtype):
+    def results(convolution, x):
+        y = convolution(x.requires_grad_())
+        return [t.cpu() for t in (y, *gradients(y, [x, *convolution.parameters()]))]
+
+    convolution, x = ShortConvolution(32, 4, silu=True), torch.randn(2, 9, 32)
+    actual = results(deepcopy(convolution).to("cuda", dtype), x.to("cuda", dtype))
+    assert_near(actual, results(convolution, x), share=1e-2)
 
 
 def test_full_attention_takes_the_state_of_no_sequences():
