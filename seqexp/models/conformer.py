@@ -5,7 +5,6 @@ the batch and its padding.
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn.functional import glu, pad, silu
 
 from seqexp.errors import SeqexpError
-from seqexp.models.attention import attend_around, cache_shape, check_heads, filled_after
+from seqexp.models.attention import cache_shape, check_heads, filled_after
 from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import convolution_indices, convolve, latest_indices
-from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
+from seqexp.models.packed_attention import around_indices, back_indices
 from seqexp.models.packing import Packing
 from seqexp.models.padding import finite_padding
 from seqexp.models.selection import HostIndices
@@ -83,11 +82,7 @@ class Conformer(Backbone):
             return convolution(pad(gated * real[..., None], (0, 0, *around)))
 
         x = x.where(real[..., None], 0)
-        return (
-            self._run_around(x, partial(attend_around, real=real), convolve_around),
-            lengths,
-            None,
-        )
+        return self._run_around(x, PaddedSequences(lengths), convolve_around), lengths, None
 
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
@@ -98,19 +93,19 @@ class Conformer(Backbone):
             gaps = gated.new_zeros(len(packing), self.history, self.output_size)
             return convolve(indices, convolution, gated, gaps)
 
-        return self._run_around(x, partial(attend_around_packed, indices), convolve_around), None
+        return self._run_around(x, PackedSequences(packing, indices), convolve_around), None
 
     def _indices(self, packing: Packing) -> HostIndices:
         ahead = (self.history + 1) // 2
         return around_indices(packing) | convolution_indices(packing, self.history, ahead)
 
     def _run_around(
-        self, x: Tensor, attend: Callable[..., Tensor], convolve_around: Callable[..., Tensor]
+        self, x: Tensor, sequences: Sequences, convolve_around: Callable[..., Tensor]
     ) -> Tensor:
         x = self.embed(x)
         for layer in self.layers:
             x, projected = layer.before_attention(x)
-            attended = attend(projected, heads=self.heads, context=self.context)
+            attended = sequences.attend_around(projected, self.heads, self.context)
             x, gated = layer.before_convolution(x, attended)
             x = layer.finish(x, convolve_around(layer.convolution, gated))
         return self.dropout(x)

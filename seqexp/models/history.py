@@ -19,10 +19,6 @@ def latest_indices(packing: Packing, history: int) -> HostIndices:
     return _selection(("latest", history), packing, history, np.arange(len(packing))[:, None], ends)
 
 
-def latest_wanted(indices: Indices, history: int) -> bool:
-    return (("latest", history), "there", "index") in indices
-
-
 def latest(indices: Indices, x: Tensor, past: Tensor | None, history: int) -> Tensor:
     """(B, history, D) the past after each sequence's last token. A `past` of None is zeros."""
     name = "latest", history

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from seqexp.models.attention import attend_around, attend_with_past
-from seqexp.models.history import latest, latest_indices, latest_wanted
+from seqexp.models.attention import Attention
+from seqexp.models.history import latest, latest_indices
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostIndices, Indices, put_back, select, selection
 
@@ -36,12 +36,10 @@ def around_indices(packing: Packing) -> HostIndices:
     return indices | selection("members", np.concatenate(members), len(packing))
 
 
-def attend_around_packed(
-    indices: Indices, projected: Tensor, heads: int, context: int | None
-) -> Tensor:
-    """`attend_around` from (N, 3H) to (N, H), given the `around_indices`."""
+def attend_around_packed(attention: Attention, indices: Indices, projected: Tensor) -> Tensor:
+    """`Attention.around` from (N, 3H) to (N, H), given the `around_indices`."""
     groups = zip(_grouped(indices, projected), _real(indices), strict=True)
-    attended = [attend_around(group, real, heads, context) for group, real in groups]
+    attended = [attention.around(group, real) for group, real in groups]
     return _ungrouped(indices, attended, projected)
 
 
@@ -55,29 +53,24 @@ def back_indices(packing: Packing, context: int | None) -> HostIndices:
 
 
 def attend_back_packed(
-    indices: Indices, projected: Tensor, past: Tensor | None, missing: Tensor | None,
-    heads: int, context: int | None,
+    attention: Attention, packing: Packing, indices: Indices,
+    projected: Tensor, past: Tensor | None, missing: Tensor | None,
 ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
-    """`attend_back` from (N, 3H) to (N, H), given the `back_indices`.
-
-    Without a context, the next `past` comes from `all_seen`.
-    """
+    """From (N, 3H) to (N, H), and the next `past` if it is wanted, given the `back_indices`."""
     past = None if past is None else past.to(projected.dtype)
     rows = _rows(indices, past), _rows(indices, missing)
     groups = zip(_grouped(indices, projected), *rows, strict=True)
-    attended = [attend_with_past(*group, heads, context)[0] for group in groups]
-    after = None
-    if context and latest_wanted(indices, context - 1):
-        after = latest(indices, _keys_and_values(projected), past, context - 1)
-    return _ungrouped(indices, attended, projected), after
-
-
-def all_seen(packing: Packing, projected: Tensor, past: Tensor | None) -> Tensor:
-    """(B, S, 2H) each sequence's past and new keys and values, after zeros if it is shorter."""
+    attended = _ungrouped(indices, [attention.back(*group)[0] for group in groups], projected)
+    if not packing.wants_state:
+        return attended, None
+    new = projected[:, projected.shape[1] // 3 :]
+    if attention.context:
+        return attended, latest(indices, new, past, attention.context - 1)
+    # Each sequence keeps all its keys and values, after zeros if it is not the longest.
     longest = int(packing.lengths.max(initial=0))
-    past = None if past is None else pad(past.to(projected.dtype), (0, 0, longest, 0))
+    past = None if past is None else pad(past, (0, 0, longest, 0))
     history = longest if past is None else past.shape[1]
-    return latest(packing.derived(_Latest(history)), _keys_and_values(projected), past, history)
+    return attended, latest(packing.derived(_Latest(history)), new, past, history)
 
 
 @dataclass(frozen=True)
@@ -86,10 +79,6 @@ class _Latest:
 
     def __call__(self, packing: Packing) -> HostIndices:
         return latest_indices(packing, self.history)
-
-
-def _keys_and_values(projected: Tensor) -> Tensor:
-    return projected[:, projected.shape[1] // 3 :]
 
 
 def _similar_lengths(lengths: np.ndarray) -> Iterator[np.ndarray]:

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqexp.models.attention import attend_back
-from seqexp.models.backbone import full_precision
+from seqexp.models.attention import Attention
+from seqexp.models.backbone import full_precision, real_tokens
 from seqexp.models.history import (
     convolution_indices,
     convolve,
@@ -26,8 +26,9 @@ from seqexp.models.kernels.choice import cpu_kernels_accept, kernels_for
 from seqexp.models.kernels.linear_attention import Inputs
 from seqexp.models.kernels.scan import scan
 from seqexp.models.kernels.spans import Spans
-from seqexp.models.packed_attention import all_seen, attend_back_packed
+from seqexp.models.packed_attention import attend_around_packed, attend_back_packed
 from seqexp.models.packing import Packing
+from seqexp.models.rotary import Rotary
 from seqexp.models.selection import HostIndices, Indices
 
 Pair = tuple[Tensor, Tensor]
@@ -69,7 +70,9 @@ class ShortConvolution(nn.Conv2d):
 class Sequences(ABC):
     """B sequences, whose tensors start with (B, T) or with (N,). A carried None is zeros."""
 
-    lengths: Tensor
+    def __init__(self, lengths: Tensor) -> None:
+        self.lengths = lengths
+        self.rotary = Rotary()
 
     def convolve(self, convolution: ShortConvolution, x: Tensor, past: Tensor | None) -> Pair:
         """A causal convolution of (..., D), whose `past` is the (B, history, D) inputs before."""
@@ -122,7 +125,11 @@ class Sequences(ABC):
         self, projected: Tensor, past: Tensor | None, missing: Tensor | None,
         heads: int, context: int | None,
     ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
-        """Causal softmax attention, as `attend_back` describes it."""
+        """Causal softmax attention, as `Attention.back` describes it, and the next `past`."""
+
+    @abstractmethod
+    def attend_around(self, projected: Tensor, heads: int, context: int | None) -> Tensor:
+        """Two-way softmax attention, as `Attention.around` describes it."""
 
     @abstractmethod
     def convolve_with(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
@@ -145,14 +152,17 @@ class Sequences(ABC):
 class PaddedSequences(Sequences):
     """(B, T) rows, whose padding must be finite. What a shorter row carries on is undefined."""
 
-    def __init__(self, lengths: Tensor) -> None:
-        self.lengths = lengths
-
     def attend(
         self, projected: Tensor, past: Tensor | None, missing: Tensor | None,
         heads: int, context: int | None,
     ) -> Pair:  # fmt: skip
-        return attend_back(projected, past, missing, heads, context)
+        attention = Attention(heads, context, self.rotary)
+        attended, seen = attention.back(projected, past, missing)
+        return attended, attention.next_past(seen)
+
+    def attend_around(self, projected: Tensor, heads: int, context: int | None) -> Tensor:
+        real = real_tokens(projected, self.lengths)
+        return Attention(heads, context, self.rotary).around(projected, real)
 
     def _spans(self, x: Tensor) -> Spans:
         rows, width = x.shape[:2]
@@ -179,18 +189,19 @@ class PackedSequences(Sequences):
     """(N,) tokens. `indices` holds those of every operation that is used, from one upload."""
 
     def __init__(self, packing: Packing, indices: Indices) -> None:
+        super().__init__(packing.offsets.diff().long())
         self.packing = packing
         self.indices = indices
-        self.lengths = packing.offsets.diff().long()
 
     def attend(
         self, projected: Tensor, past: Tensor | None, missing: Tensor | None,
         heads: int, context: int | None,
     ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
-        attended, after = attend_back_packed(self.indices, projected, past, missing, heads, context)
-        if context is None and self.packing.wants_state:
-            after = all_seen(self.packing, projected, past)
-        return attended, after
+        attention = Attention(heads, context, self.rotary)
+        return attend_back_packed(attention, self.packing, self.indices, projected, past, missing)
+
+    def attend_around(self, projected: Tensor, heads: int, context: int | None) -> Tensor:
+        return attend_around_packed(Attention(heads, context, self.rotary), self.indices, projected)
 
     def _spans(self, x: Tensor) -> Spans:
         if len(x) != self.packing.lengths.sum():

@@ -1,21 +1,13 @@
 """Transformers with rotary positions: a causal one that carries state, and a two-way one."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from torch import Size, Tensor, nn
 
-from seqexp.models.attention import (
-    attend_around,
-    cache_shape,
-    check_heads,
-    filled_after,
-    trim_caches,
-)
+from seqexp.models.attention import cache_shape, check_heads, filled_after, trim_caches
 from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
-from seqexp.models.packed_attention import around_indices, attend_around_packed, back_indices
+from seqexp.models.packed_attention import around_indices, back_indices
 from seqexp.models.packing import Packing
 from seqexp.models.padding import finite_padding
 from seqexp.models.selection import HostIndices
@@ -113,19 +105,18 @@ class BiTransformer(Backbone):
     def forward(
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
-        real = real_tokens(x, lengths)
-        y = self._run(x.where(real[..., None], 0), partial(attend_around, real=real))
-        return y, lengths, None
+        x = x.where(real_tokens(x, lengths)[..., None], 0)
+        return self._run(x, PaddedSequences(lengths)), lengths, None
 
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        return self._run(x, partial(attend_around_packed, packing.derived(around_indices))), None
+        return self._run(x, PackedSequences(packing, packing.derived(around_indices))), None
 
-    def _run(self, x: Tensor, attend: Callable[..., Tensor]) -> Tensor:
+    def _run(self, x: Tensor, sequences: Sequences) -> Tensor:
         x = self.embed(x)
         for layer in self.layers:
-            x = layer(x, attend(layer.project(x), heads=self.heads, context=self.context))
+            x = layer(x, sequences.attend_around(layer.project(x), self.heads, self.context))
         return self.dropout(self.norm(x))
 
 

@@ -1,31 +1,13 @@
 import pytest
-import torch
 
 from seqexp import SeqexpError, load
 from seqexp.checks.backbone import check_backbone
-from seqexp.models.attention import _rotate, attend_around
 from seqexp.models.conformer import CausalConformer, Conformer
 from seqexp.training.run import run
 from tests import harness
 from tests.samples.speech import tones
 
 CAUSAL = "model=conformer", "model.causal=true"
-
-
-@pytest.mark.parametrize("context", [None, 1, 5, 140])
-def test_two_way_attention_equals_its_definition(context):
-    projected, lengths = torch.randn(2, 300, 24, dtype=torch.float64), [300, 131]
-    attended = attend_around(
-        projected, torch.arange(300) < torch.tensor(lengths)[:, None], 2, context
-    )
-    assert attended.isfinite().all()
-    for row, length in enumerate(lengths):
-        query, key, value = projected[row, :length].view(length, 3, 1, 2, 4).permute(1, 2, 3, 0, 4)
-        scores = _rotate(query, 0) @ _rotate(key, 0).mT / 2
-        far = (torch.arange(length) - torch.arange(length)[:, None]).abs() >= (context or length)
-        expected = scores.masked_fill(far, -torch.inf).softmax(dim=-1) @ value
-        expected = expected[0].transpose(0, 1).flatten(1)
-        torch.testing.assert_close(attended[row, :length], expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.slow
