@@ -25,6 +25,7 @@ NAMES = (
     "text",
     "tables",
     "backbones",
+    "attention",
     "mixers",
     "ctc",
     "bilstm",
