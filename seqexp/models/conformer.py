@@ -102,7 +102,7 @@ class Conformer(Backbone):
     def _run_around(
         self, x: Tensor, sequences: Sequences, convolve_around: Callable[..., Tensor]
     ) -> Tensor:
-        x = self.embed(x)
+        x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.
         for layer in self.layers:
             x, projected = layer.before_attention(x)
             attended = sequences.attend_around(projected, self.heads, self.context)
@@ -148,7 +148,7 @@ class CausalConformer(Conformer):
 
     def _run_back(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         context = self.context or _CAUSAL_CONTEXT
-        x = self.embed(x)
+        x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.
         fresh = None, x.new_zeros(len(sequences.lengths), self.history, self.output_size)
         filled, pasts = state or (None, [fresh] * len(self.layers))
         missing = None if filled is None else context - 1 - filled

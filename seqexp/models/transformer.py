@@ -65,7 +65,7 @@ class Transformer(Backbone):
     def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         filled, pasts = state or (None, [None] * len(self.layers))
         pasts, missing = trim_caches(pasts, filled, self.context)
-        x = self.embed(x)
+        x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.
         after = []
         for layer, past in zip(self.layers, pasts, strict=True):
             projected = layer.project(x)
@@ -114,7 +114,7 @@ class BiTransformer(Backbone):
         return self._run(x, PackedSequences(packing, packing.derived(around_indices))), None
 
     def _run(self, x: Tensor, sequences: Sequences) -> Tensor:
-        x = self.embed(x)
+        x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.
         for layer in self.layers:
             x = layer(x, sequences.attend_around(layer.project(x), self.heads, self.context))
         return self.dropout(self.norm(x))
