@@ -21,7 +21,13 @@ from seqexp.models.packed_attention import around_indices, back_indices
 from seqexp.models.packing import Packing
 from seqexp.models.padding import finite_padding
 from seqexp.models.selection import HostIndices
-from seqexp.models.sequences import Convolution, PackedSequences, PaddedSequences, Sequences
+from seqexp.models.sequences import (
+    Convolution,
+    PackedSequences,
+    PaddedSequences,
+    Sequences,
+    ShortConvolution,
+)
 from seqexp.settings import Count, Share
 from seqexp.utils.declarations import declares
 
@@ -107,7 +113,7 @@ class Conformer(Backbone):
             x, projected = layer.before_attention(x)
             attended = sequences.attend_around(projected, self.heads, self.context)
             x, gated = layer.before_convolution(x, attended)
-            x = layer.finish(x, convolve_around(layer.convolution, gated))
+            x = layer.finish(x, convolve_around(layer.depthwise, gated))
         return self.dropout(x)
 
 
@@ -149,16 +155,14 @@ class CausalConformer(Conformer):
     def _run_back(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         context = self.context or _CAUSAL_CONTEXT
         x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.
-        fresh = None, x.new_zeros(len(sequences.lengths), self.history, self.output_size)
-        filled, pasts = state or (None, [fresh] * len(self.layers))
+        filled, pasts = state or (None, [(None, None)] * len(self.layers))
         missing = None if filled is None else context - 1 - filled
         after = []
         for layer, (keys, inputs) in zip(self.layers, pasts, strict=True):
             x, projected = layer.before_attention(x)
             attended, keys = sequences.attend(projected, keys, missing, self.heads, context)
             x, gated = layer.before_convolution(x, attended)
-            inputs = inputs.to(gated.dtype)
-            convolved, inputs = sequences.convolve_with(layer.convolution, gated, inputs)
+            convolved, inputs = sequences.convolve(layer.depthwise, gated, inputs)
             x = layer.finish(x, convolved)
             after.append((keys, inputs))
         return self.dropout(x), (filled_after(filled, sequences.lengths, context), after)
@@ -184,8 +188,7 @@ class _Block(nn.Module):
         self.project = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 3 * size))
         self.merge = nn.Linear(size, size)
         self.gate = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 2 * size))
-        # In two dimensions with the channels last, a CPU has a much faster kernel for this.
-        self.depthwise = nn.Conv2d(size, size, (1, kernel_size), groups=size)
+        self.depthwise = ShortConvolution(size, kernel_size)
         self.inner_norm = nn.LayerNorm(size)
         self.pointwise = nn.Linear(size, size)
         self.norm = nn.LayerNorm(size)
@@ -203,10 +206,6 @@ class _Block(nn.Module):
     def before_convolution(self, x: Tensor, attended: Tensor) -> tuple[Tensor, Tensor]:
         x = x + self.dropout(self.merge(attended))
         return x, glu(self.gate(x))
-
-    def convolution(self, inputs: Tensor) -> Tensor:
-        """(B, T + kernel_size - 1, H) to (B, T, H)."""
-        return self.depthwise(inputs[:, None].permute(0, 3, 1, 2))[:, :, 0].mT
 
     def finish(self, x: Tensor, convolved: Tensor) -> Tensor:
         x = x + self.dropout(self.pointwise(silu(self.inner_norm(convolved))))

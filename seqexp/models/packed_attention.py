@@ -1,8 +1,8 @@
 """Self-attention within packed sequences.
 
-Sequences of similar length are padded into a group, which attends as any padded batch does. So no
-score is computed across a boundary, and not even a NaN crosses one. The number of groups grows with
-the logarithm of the longest length, and not with the number of sequences.
+On a GPU, fresh sequences take one call of a variable-length kernel. Otherwise sequences of similar
+length are padded into a group, which attends as any padded batch does. So no score is computed
+across a boundary. The number of groups grows with the logarithm of the longest length.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,8 @@ from torch.nn.functional import pad
 
 from seqexp.models.attention import Attention
 from seqexp.models.history import latest, latest_indices
-from seqexp.models.packing import Packing
+from seqexp.models.kernels.attention_varlen import kernel_for
+from seqexp.models.packing import Packing, offsets_of
 from seqexp.models.selection import HostIndices, Indices, put_back, select, selection
 
 # A group's padding may be this share of its real tokens, and so many tokens more.
@@ -24,7 +25,8 @@ _PADDING_SHARE, _FREE_PADDING = 0.1, 128
 
 def around_indices(packing: Packing) -> HostIndices:
     """Each group's mask, and the selections of its tokens and of its sequences."""
-    indices = {}
+    offsets = offsets_of(packing.lengths[packing.lengths > 0])
+    indices: HostIndices = {("varlen", "offsets"): offsets, ("varlen", "at"): packing.positions}
     tokens = [np.empty(0, np.int64)]
     members = [np.empty(0, np.int64)]
     for group, rows in enumerate(_similar_lengths(packing.lengths)):
@@ -38,6 +40,8 @@ def around_indices(packing: Packing) -> HostIndices:
 
 def attend_around_packed(attention: Attention, indices: Indices, projected: Tensor) -> Tensor:
     """`Attention.around` from (N, 3H) to (N, H), given the `around_indices`."""
+    if (at_once := _at_once(attention, indices, projected, causal=False)) is not None:
+        return at_once
     groups = zip(_grouped(indices, projected), _real(indices), strict=True)
     attended = [attention.around(group, real) for group, real in groups]
     return _ungrouped(indices, attended, projected)
@@ -58,9 +62,11 @@ def attend_back_packed(
 ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
     """From (N, 3H) to (N, H), and the next `past` if it is wanted, given the `back_indices`."""
     past = None if past is None else past.to(projected.dtype)
-    rows = _rows(indices, past), _rows(indices, missing)
-    groups = zip(_grouped(indices, projected), *rows, strict=True)
-    attended = _ungrouped(indices, [attention.back(*group)[0] for group in groups], projected)
+    attended = _at_once(attention, indices, projected, causal=True) if past is None else None
+    if attended is None:
+        rows = _rows(indices, past), _rows(indices, missing)
+        groups = zip(_grouped(indices, projected), *rows, strict=True)
+        attended = _ungrouped(indices, [attention.back(*group)[0] for group in groups], projected)
     if not packing.wants_state:
         return attended, None
     new = projected[:, projected.shape[1] // 3 :]
@@ -79,6 +85,20 @@ class _Latest:
 
     def __call__(self, packing: Packing) -> HostIndices:
         return latest_indices(packing, self.history)
+
+
+def _at_once(
+    attention: Attention, indices: Indices, projected: Tensor, causal: bool
+) -> Tensor | None:
+    """The output of a variable-length kernel, if the device has one for this case."""
+    query, key, value = projected.unflatten(1, (3, attention.heads, -1)).unbind(1)
+    kernel = kernel_for(value, attention.context, causal)
+    if kernel is None:
+        return None
+    positions, offsets = indices["varlen", "at"], indices["varlen", "offsets"]
+    longest = _real(indices)[0].shape[1]
+    query, key = (attention.rotary.at(x, positions, longest) for x in (query, key))
+    return kernel(query, key, value, offsets, longest, attention.context, causal).flatten(1)
 
 
 def _similar_lengths(lengths: np.ndarray) -> Iterator[np.ndarray]:
