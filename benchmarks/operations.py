@@ -24,6 +24,10 @@ from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose
 from seqexp.data.cache import prepare
 from seqexp.models import recurrent
+from seqexp.models.backbone import Backbone
+from seqexp.models.deltanet import DeltaNet
+from seqexp.models.mamba2 import Mamba2
+from seqexp.models.packing import Packing
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import presented
@@ -95,7 +99,24 @@ def count(experiment: Experiment, steps: int, room: float = 1e12) -> list[Step]:
     return found
 
 
+def count_layer(kind: type[Backbone], rows: int, tokens: int, packed: bool) -> int:
+    """The operations of a backbone with one layer of width 512, forwards and backwards."""
+    with META:
+        model = kind(512, 512, 1, heads=8)
+        x, lengths = torch.empty(rows, tokens, 512), torch.full((rows,), tokens)
+    packing = Packing.of([tokens] * rows, META)
+    with Counting() as counting:
+        y, *_ = model.forward_packed(x.flatten(0, 1), packing) if packed else model(x, lengths)
+        y.sum().backward()
+    return counting.step.operations.total()
+
+
 def measure(_: Setup) -> Iterator[Row]:
+    for kind in (Mamba2, DeltaNet):
+        for rows, tokens in [(4, 4096), (1, 65536)]:
+            padded, packed = (count_layer(kind, rows, tokens, each) for each in (False, True))
+            figure = f"{padded} operations if padded, {packed} if packed"
+            yield f"a layer of {kind.__name__}, {rows} x {tokens} tokens", figure, ""
     for case in CASES:
         # The first step also makes the optimiser's state.
         steps = count(assemble(compose(case.split())), 41)[1:]

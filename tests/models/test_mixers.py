@@ -8,6 +8,7 @@ import torch
 from torch.nn.utils import prune
 from torch.nn.utils.rnn import pad_sequence
 
+from benchmarks.operations import count_layer
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import map_state
 from seqexp.models.deltanet import DeltaNet, DeltaNetMixer
@@ -169,6 +170,14 @@ def test_a_model_may_be_cast_to_bfloat16(make):
     actual = model.bfloat16()(x.bfloat16(), lengths)[0]
     assert actual.dtype == torch.bfloat16
     assert_near(actual, expected, share=0.1)
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["padded", "packed"])
+@pytest.mark.parametrize("kind, most", [(Mamba2, 300), (DeltaNet, 600)])
+def test_the_operations_of_a_layer_grow_with_the_logarithm_of_the_length(kind, most, packed):
+    usual, long = (count_layer(kind, 4, tokens, packed) for tokens in (4096, 65536))
+    assert usual <= most
+    assert long < 1.3 * usual
 
 
 @pytest.mark.parametrize("rows, lengths", [(1, [4, 4, 4]), (3, [4])])

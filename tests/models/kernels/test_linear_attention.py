@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils._pytree import tree_leaves
 
 from seqexp.models.kernels import linear_attention_chunked as chunked
 from seqexp.models.kernels import threads
@@ -12,10 +13,18 @@ from seqexp.models.kernels.linear_attention import Inputs, definition
 from seqexp.models.kernels.linear_attention_numba import attend
 from seqexp.models.kernels.spans import Spans
 from seqexp.models.packing import Packing
-from tests.models.kernel_tools import CUDA
+from tests.models.kernel_tools import CUDA, Operations
 
 LENGTHS = [0, 17, 150, 1, 16, 0, 64, 33]
 RULES = pytest.mark.parametrize("delta", [False, True], ids=["sum", "delta rule"])
+
+
+@pytest.fixture(params=["in turn", "by a scan"])
+def carrying(request, monkeypatch):
+    """Small chunks give short sequences many steps."""
+    if request.param == "by a scan":
+        monkeypatch.setattr(chunked, "CHUNK", 4)
+        monkeypatch.setattr(chunked, "FEW_STEPS", 1)
 
 
 def problem(lengths, groups=3, keys=5, size=7, fading=0.1):
@@ -79,14 +88,14 @@ def test_the_loop_is_the_definition(delta, groups, keys, size):
 @pytest.mark.parametrize("groups", [1, 3])
 @pytest.mark.parametrize("lengths", [LENGTHS, [1], [128, 130]], ids=str)
 @pytest.mark.parametrize("way", [by_packed_chunks, by_padded_chunks])
-def test_the_chunks_are_the_definition(way, lengths, groups, device, delta):
+def test_the_chunks_are_the_definition(way, lengths, groups, device, delta, carrying):
     assert_agrees(way, problem(lengths, groups), delta, lengths, device, torch.float64)
 
 
 @RULES
 @pytest.mark.parametrize("way", [by_loop, by_packed_chunks])
 @pytest.mark.parametrize("fading", [0, 200])
-def test_float32_keeps_its_digits_without_decay_and_with_a_sudden_one(way, fading, delta):
+def test_float32_keeps_its_digits_without_decay_and_with_a_sudden_one(way, fading, delta, carrying):
     assert_agrees(way, problem([300], fading=fading), delta, [300], torch.float32)
 
 
@@ -104,6 +113,21 @@ def test_empty_sequences_keep_their_state_in_the_loop(delta):
     output, state, *_ = results(by_loop, tensors, delta, [0, 0], torch.float32)
     assert output.shape == (0, 3, 7)
     assert state.equal(tensors[5].double())
+
+
+@RULES
+@pytest.mark.parametrize("way", [by_packed_chunks, by_padded_chunks])
+@pytest.mark.parametrize("spoilt", range(6), ids=[*Inputs._fields, "state"])
+def test_not_even_nan_crosses_a_boundary_in_the_chunks(spoilt, way, delta, carrying):
+    tensors, tokens = problem(LENGTHS), torch.from_numpy(Packing.of(LENGTHS).sequences == 2)
+    inside = {sum(LENGTHS): tokens, len(LENGTHS): torch.arange(len(LENGTHS)) == 2}
+    clean = results(way, tensors, delta, LENGTHS, torch.float32)
+    tensors[spoilt][inside[len(tensors[spoilt])]] = torch.nan
+    found = results(way, tensors, delta, LENGTHS, torch.float32)
+    assert found[0][tokens].isnan().all()
+    for actual, expected in zip(found, clean, strict=True):
+        outside = ~inside[len(actual)]
+        assert actual[outside].equal(expected[outside])
 
 
 @RULES
@@ -139,6 +163,31 @@ def test_the_loop_refuses_what_it_would_read_beyond(lengths):
     *inputs, state = problem([3, 2])
     with pytest.raises(ValueError, match="do not fit"):
         by_loop(Inputs(*inputs), state, True, lengths)
+
+
+@RULES
+@pytest.mark.parametrize("way", [by_packed_chunks, by_padded_chunks])
+def test_the_chunks_take_memory_in_proportion_to_the_length(way, delta):
+    def given_to_operations(tokens):
+        *inputs, state = (x.to("meta").requires_grad_() for x in problem([tokens]))
+        with Operations() as seen:
+            way(Inputs(*inputs), state, delta, [tokens])[0].sum().backward()
+        return sum(x.numel() for x in tree_leaves(seen.arguments) if isinstance(x, torch.Tensor))
+
+    assert given_to_operations(32_768) < 16.01 * given_to_operations(2048)
+
+
+@pytest.mark.slow
+@RULES
+def test_padded_chunks_compile_to_one_graph(delta, carrying):
+    torch.compiler.reset()
+    compiled = torch.compile(chunked.padded, fullgraph=True, backend="aot_eager")
+
+    def way(inputs, state, delta, _):
+        output, state = compiled(inputs.map(lambda x: x[None]), state, delta)
+        return output[0], state
+
+    assert_agrees(way, problem([70]), delta, [70], torch.float64)
 
 
 def test_chunks_pad_to_less_than_twice_the_tokens():
