@@ -95,6 +95,7 @@ def test_the_triton_scan_passes_in_its_interpreter(tmp_path):
 from pathlib import Path
 from tests.checks.test_state_gradient import harness, measured
 harness.SCRATCH = Path({str(tmp_path)!r})
+scan_triton._TOKENS = 4  # The interpreter scans a tile entry by entry.
 assert measured(harness.experiment("ptb", "model=mingru", "model.num_layers=1")) == (0, "")
 """
     interpret("scan", program)

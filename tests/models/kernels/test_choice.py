@@ -20,8 +20,10 @@ FLOATS = ("fp32", "fp64")
 # The dtypes that a kernel is used with, and its arguments' types. A string in capitals names a
 # constant of its module. None marks a function that only kernels call.
 SIGNATURES = {
-    "scan_triton._forward": (FLOATS, ["*{}"] * 4 + ["*i32", "i32", "_BLOCK"]),
-    "scan_triton._backward": (FLOATS, ["*{}"] * 8 + ["*i32", "i32", "_BLOCK"]),
+    "scan_triton._forward": (FLOATS, ["*{}"] * 4 + ["*i32", "i32", "_TOKENS", "_UNITS"]),
+    "scan_triton._backward": (FLOATS, ["*{}"] * 8 + ["*i32", "i32", "_TOKENS", "_UNITS"]),
+    "scan_triton._compose": None,
+    "scan_triton._scan": None,
     "ctc_triton._forward": (FLOATS, ["*{}", *["*i64"] * 3, "*{}", "*{}", *["i32"] * 7, "_STATES"]),
     "ctc_triton._backward": (
         FLOATS,

@@ -8,7 +8,7 @@ from seqexp.models.packing import Packing
 from seqexp.models.qrnn import QRNN
 from tests.models.kernel_tools import CUDA, Operations, interpret, needs_triton
 
-SHAPES = [(3, 17, 130), (1, 1, 1)]
+SHAPES = [(3, 17, 130), (1, 1, 1), (1, 256, 3)]
 LENGTHS = [[0, 17, 1, 0, 0, 4, 2, 0], [16], [0, 0]]
 
 
@@ -33,12 +33,12 @@ def compare_with_a_float64_loop(shape, device="cpu"):
         torch.testing.assert_close(got.cpu().double(), wanted, atol=1e-5, rtol=1e-5)
 
 
-def compare_packed_with_each_alone(lengths, device="cpu"):
+def compare_packed_with_each_alone(lengths, device="cpu", size=130):
     """The third sequence holds NaN, which must stay there."""
     packing, options = Packing.of(lengths, device), {"dtype": torch.float64, "device": device}
-    gate, value, weights = torch.rand(3, sum(lengths), 130, **options)
+    gate, value, weights = torch.rand(3, sum(lengths), size, **options)
     gate[packing.sequences == 2] = torch.nan
-    inputs = [t.requires_grad_() for t in (gate, value, torch.rand(len(lengths), 130, **options))]
+    inputs = [t.requires_grad_() for t in (gate, value, torch.rand(len(lengths), size, **options))]
     cells = [value[:0] + gate[:0] + inputs[2][:0]]
     for cell, gates, values in zip(
         inputs[2], gate.split(lengths), value.split(lengths), strict=True
@@ -86,10 +86,14 @@ def test_packed_sequences(lengths, plain, device, monkeypatch):
 def test_the_triton_kernel_in_its_interpreter():
     program = """
 from tests.models.kernels.test_scan import *
-for shape in SHAPES:
-    compare_with_a_float64_loop(shape)
+from seqexp.models.kernels import choice
+assert choice.agrees("The scan", choice._comparison, torch.device("cpu"), "scan", torch.float32, 3)
+# The interpreter scans entry by entry. Small tiles also make short rows cross their borders.
+scan_triton._TOKENS, scan_triton._UNITS = 4, 4
+for rows, tokens, size in SHAPES:
+    compare_with_a_float64_loop((rows, tokens, min(size, 6)))
 for lengths in LENGTHS:
-    compare_packed_with_each_alone(lengths)
+    compare_packed_with_each_alone(lengths, size=6)
 """
     interpret("scan", program)
 
