@@ -22,6 +22,7 @@ from seqexp.models.history import (
     taps,
 )
 from seqexp.models.kernels import linear_attention_chunked as chunked
+from seqexp.models.kernels import linear_attention_fla as fla
 from seqexp.models.kernels.choice import cpu_kernels_accept, kernels_for
 from seqexp.models.kernels.linear_attention import Inputs
 from seqexp.models.kernels.scan import scan
@@ -70,6 +71,8 @@ class ShortConvolution(nn.Conv2d):
 class Sequences(ABC):
     """B sequences, whose tensors start with (B, T) or with (N,). A carried None is zeros."""
 
+    packing: Packing | None = None
+
     def __init__(self, lengths: Tensor) -> None:
         self.lengths = lengths
         self.rotary = Rotary()
@@ -104,15 +107,17 @@ class Sequences(ABC):
     def attend_linearly(self, inputs: Inputs, state: Tensor | None, delta: bool) -> Pair:
         """The (..., heads, V) outputs of linear attention, and its (B, heads, K, V) state.
 
-        It is the `definition` in `kernels/linear_attention.py`, and runs in float32 at least.
+        It is the `definition` in `kernels/linear_attention.py`. The state has float32 at least.
         """
-        dtype = torch.promote_types(inputs.value.dtype, torch.float32)
-        inputs = inputs.map(lambda x: x.to(dtype))
         value = inputs.value
+        dtype = torch.promote_types(value.dtype, torch.float32)
         *tokens, heads, size = value.shape
         shape = len(self.lengths), heads, inputs.key.shape[-1], size
-        state = value.new_zeros(shape) if state is None else state.to(dtype)
+        state = value.new_zeros(shape, dtype=dtype) if state is None else state.to(dtype)
         with full_precision(state):
+            if fla.accepts(inputs, state, delta, self.packing):
+                return fla.attend(inputs, state, delta, self.packing)
+            inputs = inputs.map(lambda x: x.to(dtype))
             if not cpu_kernels_accept(*inputs, state):
                 return self._attend_linearly(inputs, state, delta)
             flat = inputs.map(lambda x: x.flatten(0, len(tokens) - 1))
@@ -187,6 +192,8 @@ class PaddedSequences(Sequences):
 
 class PackedSequences(Sequences):
     """(N,) tokens. `indices` holds those of every operation that is used, from one upload."""
+
+    packing: Packing
 
     def __init__(self, packing: Packing, indices: Indices) -> None:
         super().__init__(packing.offsets.diff().long())

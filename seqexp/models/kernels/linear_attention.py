@@ -1,7 +1,8 @@
 """Linear attention with a decay: the recurrence of Mamba-2, and with the delta rule of DeltaNet.
 
 `definition` is what it computes. On a CPU the loop of `linear_attention_numba` does so, and
-elsewhere the matrix products of `linear_attention_chunked`.
+elsewhere the matrix products of `linear_attention_chunked` or the kernels of an optional package,
+which `linear_attention_fla` calls.
 """
 
 from collections.abc import Callable
