@@ -20,6 +20,7 @@ import yaml
 from seqexp import SeqexpError
 from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose, parse_override
+from seqexp.config.default_choices import FOR_BUCKETS
 from seqexp.config.settings import conf_folder
 from seqexp.config.tasks import assemble_task
 
@@ -97,6 +98,7 @@ _compose = cache(lambda overrides: compose(list(overrides)))
 def config(dataset, *overrides):
     """Composing is slow, so keys on which no others depend are set afterwards."""
     late = [o for o in overrides if o.startswith(("trainer.", "optim.", "batching.", "seed="))]
+    late = [o for o in late if not o.startswith(FOR_BUCKETS)]
     composed = _compose(tuple(arguments(dataset, *(o for o in overrides if o not in late))))
     composed = copy.deepcopy(composed)
     for key, text in dict(override.split("=", 1) for override in late).items():

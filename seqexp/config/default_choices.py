@@ -15,7 +15,7 @@ from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import is_under
 
 _GENERAL = "lstm"
-_FOR_BUCKETS = ("batching.buckets", "batching.edges", "trainer.compile")
+FOR_BUCKETS = ("batching.buckets", "batching.edges", "trainer.compile")
 """A command that sets one of these gets `bucketed`, since `packed` would ignore it."""
 
 
@@ -59,7 +59,7 @@ def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> N
     OmegaConf.register_new_resolver("default_model", default_model, replace=True)
 
     strategies = (_choices(run, "batching")[-1] for run in runs if _left_open(run, "batching"))
-    buckets = any(key in given for key in _FOR_BUCKETS) or "bucketed" in strategies
+    buckets = any(key in given for key in FOR_BUCKETS) or "bucketed" in strategies
     strategy = "bucketed" if buckets else "packed"
     OmegaConf.register_new_resolver("default_batching", lambda: strategy, replace=True)
 

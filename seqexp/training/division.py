@@ -1,7 +1,8 @@
 """How a step is divided, by rows and along time, to save memory. It changes no result."""
 
 from bisect import bisect_left
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,9 @@ class Division:
             parts.append(rows[:count])
             rows = rows[count:]
         return parts
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"limits": [list(pair) for pair in self.limits]}
 
     def describe(self, plan: Plan) -> str:
         parts = max(len(self.parts(rows)) for rows in _largest_steps(plan))

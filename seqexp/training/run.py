@@ -214,7 +214,7 @@ class _Run:
                 record_environment(self.directory, now, resumed=checkpoint is not None)
             finished = trainer.train(self.interruption)
 
-        memory = trainer.memory.bytes
+        memory, division = trainer.memory.bytes, trainer.divider.division
         if checkpoint and checkpoint["progress"]["steps"] == progress.steps:
             memory = self.earlier.result.get("peak_memory_bytes")  # No step was left to measure.
         self.result |= progress.costs(trainer.corpus.size) | {
@@ -222,7 +222,7 @@ class _Run:
             "tokens_per_second": progress.tokens / progress.seconds,
             "seconds": progress.spent,
             "peak_memory_bytes": memory,
-            "division": trainer.divider.division and asdict(trainer.divider.division),
+            "division": division and division.as_json(),
             "skipped_steps": progress.skipped_steps,
             "skipped_tokens": progress.skipped_tokens,
             "weights_sha256": weights_sha256(task.state_dict()),

@@ -113,7 +113,7 @@ def test_a_users_encoder_is_not_given_the_bag_of_words(tmp_path, encoder, model)
         (["batching.buckets=4"], "bucketed"),
         (["trainer.compile=true"], "bucketed"),
         (["trainer.compile=true", "batching=padded"], "padded"),
-        (["experiment=shakespeare"], "padded"),
+        (["experiment=shakespeare", "dataset.root=input.txt"], "padded"),
     ],
 )
 def test_the_default_strategy_ignores_no_setting(overrides, strategy):

@@ -82,7 +82,7 @@ def test_running_out_of_memory_comes_with_advice(tmp_path, monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(TokenStep, "backward", exhausted)
-    with pytest.raises(SeqexpError, match=r"trainer\.accumulate=2 halves"):
+    with pytest.raises(SeqexpError, match=r"Set trainer\.memory"):
         run(harness.experiment("ptb"), tmp_path)
 
 

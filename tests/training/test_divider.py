@@ -121,7 +121,7 @@ def test_a_run_keeps_its_result_and_resumes_with_its_choice(long_lines, tmp_path
     with pytest.raises(seqexp.SeqexpError, match="too little"):
         train("moved", "trainer.memory=20kB")
     assert files == {path: path.read_bytes() for path in files}
-    assert train("moved")["division"]["limits"] == ()
+    assert train("moved")["division"]["limits"] == []
 
 
 def test_a_loaded_model_keeps_to_it(long_lines, tmp_path):
@@ -137,11 +137,11 @@ def test_a_loaded_model_keeps_to_it(long_lines, tmp_path):
 @pytest.mark.parametrize("kind", [gallery.IgnoresTheState, gradient_gallery.DetachesWhatItReturns])
 def test_a_faulty_state_is_never_relied_on(kind, long_lines, tmp_path):
     with pytest.raises(seqexp.SeqexpError, match=r"too little\. .* tokens, run whole, need about"):
-        run(with_backbone(kind, *long_lines, "trainer.memory=300kB"), tmp_path)
+        run(with_backbone(kind, *long_lines, "trainer.memory=150kB"), tmp_path)
 
 
 def test_nor_is_one_that_was_not_tested(long_lines, tmp_path):
-    case = *long_lines, "trainer.memory=300kB", "trainer.max_steps=1"
+    case = *long_lines, "trainer.memory=150kB", "trainer.max_steps=1"
     assert run(with_backbone(gallery.Recurrent, *case), tmp_path / "tested")["division"]["window"]
     with pytest.raises(seqexp.SeqexpError, match="run whole"):
         run(with_backbone(gallery.Recurrent, *case, "trainer.check=false"), tmp_path / "untested")
@@ -247,6 +247,7 @@ def test_a_ramp_grows_within_the_limit(long_lines, tmp_path):
 
 def test_a_baseline_that_would_not_fit_is_left_out_and_named(tmp_path, monkeypatch):
     monkeypatch.setattr(convolutions, "_BYTES_A_RESPONSE", 1000)
-    result = run(harness.experiment("arrays", "model=lstm", "trainer.memory=1MB"), tmp_path)
+    monkeypatch.setenv("SEQEXP_CACHE", str(tmp_path / "cache"))  # A cached fit needs no memory.
+    result = run(harness.experiment("arrays", "model=lstm", "trainer.memory=1MB"), tmp_path / "run")
     assert "needs more than trainer.memory" in " ".join(result["warnings"])
     assert "logistic regression" in result["baselines"][-1]["name"]

@@ -180,7 +180,7 @@ def test_a_fault_that_the_run_would_meet_is_named(kind, case, message):
 @pytest.mark.parametrize(
     ("kind", "case"),
     [
-        (PeeksWhenPacked, TEXT),
+        (PeeksWhenPacked, (*TEXT, "batching=padded")),
         (ClaimsToBeCausal, SPEECH),
         (gallery.IgnoresTheState, TEXT),
         (gallery.IgnoresTheState, (*WINDOWS, "batching.carry=false", "trainer.eval_reset_every=4")),

@@ -42,7 +42,7 @@ def test_a_word_runs_from_its_first_label_to_its_last(unit, path, words):
 
 def planted(dataset, value, path, *overrides):
     """The prediction of a model whose outputs follow `path`, a label for each of some outputs."""
-    experiment = harness.experiment(dataset, *overrides)
+    experiment = harness.experiment(dataset, "batching=padded", *overrides)
     codec = prepare(experiment.reader).codec
     task = experiment.build_task(codec)
 

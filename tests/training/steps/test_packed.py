@@ -157,7 +157,7 @@ def test_a_subclass_that_swaps_a_layer_is_not_given_the_built_in_packed_path():
     class Willing(LSTM):
         forward_packed = LSTM.forward_packed
 
-    experiment = replace(harness.experiment("ptb"), backbone=Smoothed)
+    experiment = replace(harness.experiment("ptb"), backbone=partial(Smoothed))
     steps = (first_step(experiment, kind(batch_size=7)) for kind in (Packed, Padded))
     assert_same_gradient(*steps)
     assert Willing.packs()
