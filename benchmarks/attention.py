@@ -15,16 +15,17 @@ ROWS, CONTEXT, SIZE, HEADS, LAYERS, SYMBOLS = 12, 64, 128, 4, 4, 65
 
 
 class PlainBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, size: int = SIZE, heads: int = HEADS) -> None:
         super().__init__()
-        linear, norm = partial(nn.Linear, bias=False), partial(nn.LayerNorm, SIZE, bias=False)
-        self.project, self.merge = nn.Sequential(norm(), linear(SIZE, 3 * SIZE)), linear(SIZE, SIZE)
+        self.by_head = heads, size // heads
+        linear, norm = partial(nn.Linear, bias=False), partial(nn.LayerNorm, size, bias=False)
+        self.project, self.merge = nn.Sequential(norm(), linear(size, 3 * size)), linear(size, size)
         self.feed_forward = nn.Sequential(
-            norm(), linear(SIZE, 4 * SIZE), nn.GELU(), linear(4 * SIZE, SIZE)
+            norm(), linear(size, 4 * size), nn.GELU(), linear(4 * size, size)
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = (p.unflatten(2, (HEADS, -1)).transpose(1, 2) for p in self.project(x).chunk(3, 2))
+        parts = (p.unflatten(2, self.by_head).transpose(1, 2) for p in self.project(x).chunk(3, 2))
         attended = nn.functional.scaled_dot_product_attention(*parts, is_causal=True)
         x = x + self.merge(attended.transpose(1, 2).flatten(2))
         return x + self.feed_forward(x)

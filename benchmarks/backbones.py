@@ -1,11 +1,12 @@
-"""Backbones alone, forwards and backwards, with two layers. All get the trainer's allocator."""
+"""Backbones alone, forwards and backwards. All get the trainer's allocator."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
+from benchmarks import layers
 from benchmarks.timing import Row, Setup, against_first
 from seqexp.models.gru import GRU
 from seqexp.models.lstm import LSTM
@@ -15,17 +16,13 @@ from seqexp.training.memory import keeping_memory
 
 def measure(setup: Setup) -> Iterator[Row]:
     with keeping_memory():
-        yield from _compare(setup)
+        yield from _recurrent(setup)
+        yield from layers.compare(setup)
 
 
-def _compare(setup: Setup) -> Iterator[Row]:
-    def rate(forward: Callable[[], Tensor], tokens: int) -> Callable[[int], float]:
-        def work() -> None:
-            forward().square().sum().backward()
-
-        work()
-        return lambda _: 3 * tokens / sum(setup.seconds(work) for _ in range(3))
-
+def _recurrent(setup: Setup) -> Iterator[Row]:
+    """With two layers each."""
+    rate = setup.rate
     # Both get the same batch, of lengths as near each other as a bucket's are.
     count = 2 if setup.short else 32
     lengths = torch.linspace(250, 225, count).long()

@@ -30,9 +30,9 @@ def measure(setup: Setup) -> Iterator[Row]:
         for size, rows, tokens in [(16, 2, 16)] if setup.short else SHAPES:
             x = torch.randn(rows, tokens, size, device=setup.device, requires_grad=True)
             mamba2 = Mamba2Mixer(size, HEADS, STATE_SIZE, expand=2, kernel_size=4)
-            yield from _compare(setup, "mamba2", x, mamba2, _their_mamba2)
+            yield from _compare(setup, "mamba2", x, mamba2, their_mamba2)
             deltanet = DeltaNetMixer(size, HEADS, 4, negative_eigenvalues=False, gated=True)
-            yield from _compare(setup, "deltanet", x, deltanet, _their_deltanet)
+            yield from _compare(setup, "deltanet", x, deltanet, their_deltanet)
 
 
 def _compare(
@@ -41,11 +41,7 @@ def _compare(
     rows, tokens, size = x.shape
 
     def rate(forward: Forward) -> Callable[[int], float]:
-        def work() -> None:
-            forward(x).square().sum().backward()
-
-        work()
-        return lambda _: 3 * rows * tokens / sum(setup.seconds(work) for _ in range(3))
+        return setup.rate(partial(forward, x), rows * tokens)
 
     sequences, ours = PaddedSequences(x.new_full((rows,), tokens).long()), ours.to(x.device)
     contenders = {str(chunk): rate(theirs(x, chunk)) for chunk in CHUNKS if chunk <= tokens}
@@ -58,7 +54,7 @@ def _compare(
     yield from against_first(figures, "tokens/s")
 
 
-def _their_mamba2(x: Tensor, chunk: int) -> Forward:
+def their_mamba2(x: Tensor, chunk: int) -> Forward:
     from transformers.models.mamba2 import modeling_mamba2 as theirs
 
     size = x.shape[-1]
@@ -69,7 +65,7 @@ def _their_mamba2(x: Tensor, chunk: int) -> Forward:
     return theirs.Mamba2Mixer(config, 0).to(x.device)
 
 
-def _their_deltanet(x: Tensor, chunk: int) -> Forward:
+def their_deltanet(x: Tensor, chunk: int) -> Forward:
     from transformers.models.qwen3_next import modeling_qwen3_next as theirs
 
     size = x.shape[-1]

@@ -43,6 +43,15 @@ class Setup:
         work()
         return self.clock() - began
 
+    def rate(self, forward: Callable[[], torch.Tensor], tokens: int) -> Callable[[int], float]:
+        """A contender that gives the tokens a second, forwards and backwards, after a warm-up."""
+
+        def work() -> None:
+            forward().square().sum().backward()
+
+        work()
+        return lambda _: 3 * tokens / sum(self.seconds(work) for _ in range(3))
+
     def train(self, *overrides: str, resume: Path | None = None) -> tuple[dict[str, Any], Path]:
         """An ordinary seqexp run: its result and its directory."""
         arguments = [f"trainer.device={self.device}", *overrides]

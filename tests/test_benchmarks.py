@@ -9,8 +9,9 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from benchmarks import recipe
+from benchmarks import layers, recipe
 from benchmarks.__main__ import NAMES
+from seqexp.models.conformer import Conformer
 
 ROOT = Path(__file__).parents[1]
 PROGRAMS = [
@@ -30,6 +31,13 @@ def test_a_program_imports(path, monkeypatch):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_name_is_a_benchmark(name):
     assert callable(import_module(f"benchmarks.{name}").measure)
+
+
+def test_the_plain_conformer_has_the_weights_of_ours():
+    def shapes(model):
+        return sorted(weight.shape for weight in model.parameters() if weight.ndim > 1)
+
+    assert shapes(layers.PlainConformer(16)) == shapes(Conformer(16, 16, 1).layers)
 
 
 def test_the_loop_that_does_not_pack_is_validated_without_reading_padding():
