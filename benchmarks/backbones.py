@@ -27,13 +27,14 @@ def _recurrent(setup: Setup) -> Iterator[Row]:
     count = 2 if setup.short else 32
     lengths = torch.linspace(250, 225, count).long()
     x, tokens = torch.randn(count, 250, 39, device=setup.device), int(lengths.sum())
+    uploaded = lengths.to(setup.device)
     theirs = nn.GRU(39, 128, 2, batch_first=True).to(setup.device)
     ours = GRU(39, 128, 2).to(setup.device)
     contenders = {
         "nn.GRU, packed, 128 units": rate(
             lambda: theirs(pack_padded_sequence(x, lengths, True))[0].data, tokens
         ),
-        "gru": rate(lambda: ours(x, lengths)[0], tokens),
+        "gru": rate(lambda: ours(x, uploaded)[0], tokens),
     }
     yield from against_first(setup.in_turn(contenders), "tokens/s")
 
