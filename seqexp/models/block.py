@@ -92,7 +92,7 @@ class Blocks(Backbone):
         return {k: v for mixer in mixers.values() for k, v in mixer.indices(packing).items()}
 
     def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
-        x = self.embed(x)
+        x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.
         states = []
         for block, before in zip(self.blocks, state or [None] * len(self.blocks), strict=True):
             x, after = block(x, sequences, before)

@@ -1,5 +1,7 @@
 """A convolutional network with max pooling (Kim, 2014), beside a bag of words."""
 
+from typing import Any
+
 import torch
 from torch import Size, Tensor, nn
 
@@ -41,7 +43,7 @@ class CNN(PoolingBackbone):
                 f"{input_size} outputs. Set model.bag_size=0."
             )
         sizes = [input_size - bag_size] + [hidden_size] * (num_layers - 1)
-        self.layers = nn.ModuleList(nn.Linear(kernel_size * size, hidden_size) for size in sizes)
+        self.layers: Any = nn.ModuleList(nn.Linear(kernel_size * n, hidden_size) for n in sizes)
         self.dropout = Dropout(dropout)
         self.bag_size, self.history = bag_size, kernel_size - 1
         self._shapes = [Size([self.history, size]) for size in sizes]
@@ -79,7 +81,8 @@ class CNN(PoolingBackbone):
         for layer, past in zip(self.layers, state or [None] * len(self.layers), strict=True):
             x = self.dropout(x) if after else x
             taps, past = sequences.taps(x, past, self.history, 1)
-            filters = layer(taps).relu()
+            # Autocast must not round the residuals.
+            filters = layer(taps).relu().to(layer.weight.dtype)
             x = x + filters if x.shape == filters.shape else filters
             after.append(past)
         return torch.cat([bag, x], dim=-1), after

@@ -55,7 +55,7 @@ class Softmax(nn.Module):
         self.logits.bias = nn.Parameter(prior - prior.mean())
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.logits(x).log_softmax(dim=-1)
+        return self.logits(x).log_softmax(dim=-1, dtype=self.logits.weight.dtype)
 
 
 class ClassScorer(Scorer):

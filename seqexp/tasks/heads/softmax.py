@@ -39,7 +39,7 @@ def softmax_scores(layer: nn.Linear, y: Tensor, targets: Tensor) -> tuple[Tensor
     losses, best = [], []
     for block, block_targets in zip(y.split(rows), targets.split(rows), strict=True):
         logits = layer(block)
-        losses.append(nn.functional.cross_entropy(logits, block_targets, reduction="none"))
+        losses.append(_cross_entropy(logits, block_targets, layer.weight.dtype))
         best.append(logits.argmax(dim=-1))
         del logits  # Two blocks would otherwise be held at once.
     return torch.cat(losses), torch.cat(best)
@@ -50,7 +50,12 @@ def _block_rows(layer: nn.Linear, y: Tensor) -> int:
 
 
 def _plain_loss(layer: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(layer(y), targets, reduction="none")
+    return _cross_entropy(layer(y), targets, layer.weight.dtype)
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor, dtype: torch.dtype) -> Tensor:
+    """Under CUDA's autocast, PyTorch's own would round each loss to the type of the logits."""
+    return nn.functional.nll_loss(logits.log_softmax(-1, dtype=dtype), targets, reduction="none")
 
 
 def _in_one_buffer(layer: nn.Linear, y: Tensor, ids: Tensor, rows: int) -> tuple[Tensor, Tensor]:
