@@ -53,6 +53,7 @@ trainer:
   log_every: 50           # steps between lines of metrics.jsonl
   device: auto            # auto, cpu, cuda or cuda:N
   precision: float32      # float32, bf16 or fp16
+  tf32: auto              # true allows a GPU's faster, coarser products; auto does so without determinism
   deterministic: true     # false allows faster CUDA kernels whose results vary
   compile: false          # true compiles the backbone for training, with CUDA graphs on a GPU
   threads: null           # CPU threads; null leaves PyTorch's choice

@@ -37,6 +37,7 @@ class TrainerOptions:
     log_every: Count = 50
     device: str = "auto"
     precision: Literal["float32", "bf16", "fp16"] = "float32"
+    tf32: bool | Literal["auto"] = "auto"
     deterministic: bool = True
     compile: bool = False
     threads: Count | None = None

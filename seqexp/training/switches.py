@@ -45,7 +45,8 @@ def switches(options: TrainerOptions, device: torch.device) -> Iterator[None]:
         # That builds a plan for each new shape, and the shapes here change at every step.
         hold(cuda.cudnn_sdp_enabled, cuda.enable_cudnn_sdp, False)
         # TF32 keeps 10 bits, too few for a loss that batching must not move.
-        stack.enter_context(_tf32(allowed=not options.deterministic))
+        tf32 = not options.deterministic if options.tf32 == "auto" else options.tf32
+        stack.enter_context(_tf32(allowed=tf32))
         yield
 
 

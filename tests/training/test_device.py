@@ -91,19 +91,25 @@ def test_the_switches_hold_for_the_run_and_then_go_back(deterministic):
     assert after == (True, 1)
 
 
-@pytest.mark.parametrize("deterministic", [True, False])
+@pytest.mark.parametrize("fast", [True, False])
 @pytest.mark.parametrize("caller", CALLERS)
-def test_tf32_follows_the_run_whatever_the_caller_set(own_flags, caller, deterministic):
+def test_tf32_follows_the_run_whatever_the_caller_set(own_flags, caller, fast):
     def everything():
         return older_flags(), newer_flags([*ON_CUDA, *ON_CPU, "cudnn", "mkldnn"])
 
     exec(caller, {"torch": torch, "backends": torch.backends})
-    before, fast = everything(), not deterministic
-    with on_the_cpu(deterministic=deterministic):
+    before = everything()
+    with on_the_cpu(tf32=fast):
         assert older_flags() == [fast, fast, "high" if fast else "highest"]
         assert all((flag == "tf32") == fast for flag in newer_flags(ON_CUDA))
         assert set(newer_flags(ON_CPU)) <= {"none", "ieee"}
     assert everything() == before
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_tf32_is_by_default_allowed_only_without_determinism(own_flags, deterministic):
+    with on_the_cpu(deterministic=deterministic):
+        assert older_flags()[:2] == [not deterministic] * 2
 
 
 @pytest.mark.skipif(not NEWER, reason="This PyTorch has no fp32_precision")
@@ -115,15 +121,15 @@ def test_a_setting_that_was_inherited_still_is(own_flags):
     assert set(newer_flags(["cuda.matmul", *ON_CPU])) == {"ieee"}
 
 
-@pytest.mark.parametrize("deterministic", [True, False])
-def test_the_compiler_can_read_the_flags(own_flags, deterministic):
+@pytest.mark.parametrize("tf32", [True, False])
+def test_the_compiler_can_read_the_flags(own_flags, tf32):
     def product(x):
         return x @ x * (2 if torch.backends.cuda.matmul.allow_tf32 else 1)
 
     exec(CALLERS[-1], {"torch": torch, "backends": torch.backends})
-    with on_the_cpu(deterministic=deterministic):
+    with on_the_cpu(tf32=tf32):
         compiled = torch.compile(product, backend="eager")
-        assert compiled(torch.ones(1, 1)) == (1 if deterministic else 2)
+        assert compiled(torch.ones(1, 1)) == (2 if tf32 else 1)
 
 
 def test_attention_keeps_off_cudnn():
@@ -134,12 +140,13 @@ def test_attention_keeps_off_cudnn():
 
 def test_the_switches_are_recorded_and_leave_the_cpu_its_results(tmp_path):
     hashes = set()
-    for name, fast in [("error", False), ("off", True)]:
-        experiment = harness.experiment("ptb", f"trainer.deterministic={not fast}")
+    for name, deterministic, tf32 in [("error", True, True), ("off", False, False)]:
+        settings = f"trainer.deterministic={deterministic}", f"trainer.tf32={tf32}"
+        experiment = harness.experiment("ptb", *settings)
         hashes.add(run(experiment, tmp_path / name)["weights_sha256"])
         recorded = json.loads((tmp_path / name / "environment.json").read_text())["switches"]
         assert recorded["deterministic"] == name
-        assert recorded["tf32_matmul"] == recorded["tf32_cudnn"] == fast
+        assert recorded["tf32_matmul"] == recorded["tf32_cudnn"] == tf32
     assert len(hashes) == 1
 
 

@@ -15,7 +15,7 @@ def migrate(run: StoredRun) -> None:
     # A user's class may be a subclass of either.
     run.fill("batching", {"best_fit": False if kind in ("Packed", "") else None})
     run.fill("batching", {"reshuffle": False if kind in ("Stateful", "") else None})
-    run.fill("trainer", {"recompute_window": None, "memory": None})
+    run.fill("trainer", {"recompute_window": None, "memory": None, "tf32": "auto"})
     if "peak_memory_bytes" in run.result:
         # It counted libraries and earlier jobs too, so it must not be averaged with today's.
         run.result["process_memory_bytes"] = run.result["peak_memory_bytes"]
