@@ -92,8 +92,9 @@ class Trained:
     @contextmanager
     def configured(self, world: World | None = None) -> Iterator[Machine]:
         """The run's PyTorch settings, on the device where the task is now."""
-        with self._modules(), configured(self.experiment.trainer, world or World()) as machine:
-            yield replace(machine, device=next(self.task.parameters()).device)
+        options, device = self.experiment.trainer, next(self.task.parameters()).device
+        with self._modules(), configured(options, world or World(), device) as machine:
+            yield machine
 
     @contextmanager
     def predictor(self) -> Iterator[Predictor]:

@@ -46,7 +46,8 @@ class Tape:
         self._rewound: list[Any] = []
         """The state of the window that ran last in the second pass."""
         self._gradients: list[Tensor | None] = []
-        self._gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        # A user's model need not be on the current device.
+        self._gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
 
     def save(self, state: State) -> None:
         """Call this before each window of the first pass."""

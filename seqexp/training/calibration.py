@@ -143,11 +143,9 @@ class _Trials:
                 for _ in step.score(rows):
                     pass
 
-        device = step.machine.device
-        gpus = [device] if device.type == "cuda" else []
-        with keeping_buffers(step.task), torch.random.fork_rng(gpus):
+        with keeping_buffers(step.task), step.machine.keeping_generators():
             try:
-                return max(1, peak_tensor_bytes(trial, device))
+                return max(1, peak_tensor_bytes(trial, step.machine.device))
             except torch.OutOfMemoryError:
                 return math.inf
 

@@ -38,6 +38,17 @@ class Machine:
         half = HALF_TYPES.get(self.precision)
         return nullcontext() if half is None else torch.autocast(self.device.type, half)
 
+    def keeping_generators(self) -> AbstractContextManager[Any]:
+        """Undo what the block does to PyTorch's generators for the host and for this device."""
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+
+    def reseed(self, seed: int) -> None:
+        """Seed those two generators. `torch.manual_seed` would seed every other GPU's too."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+
 
 def find_device(name: str) -> torch.device:
     """`auto` is this process's GPU where CUDA works, and otherwise the CPU."""
@@ -61,13 +72,18 @@ def find_device(name: str) -> torch.device:
 
 
 @contextmanager
-def configured(options: TrainerOptions, world: World) -> Iterator[Machine]:
-    """The device, with PyTorch's global switches set for the length of the block."""
-    device = find_device(options.device)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+def configured(
+    options: TrainerOptions, world: World, device: torch.device | None = None
+) -> Iterator[Machine]:
+    """Set PyTorch's current device and global switches for the length of the block.
+
+    Args:
+        device: Takes the place of the one that the options name.
+    """
+    device = device or find_device(options.device)
+    current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
     memory = options.memory and int(options.memory)  # A checkpoint holds only plain numbers.
-    with advice_on_memory(), switches(options, device), returning_memory(memory):
+    with current, advice_on_memory(), switches(options, device), returning_memory(memory):
         division = options.accumulate, options.recompute_window, memory
         yield Machine(device, options.precision, world, *division)
 

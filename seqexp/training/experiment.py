@@ -147,7 +147,7 @@ class Experiment:
     def build_task(self, codec: Codec) -> Task:
         """The model with its first weights. They are drawn on the CPU, whatever the device."""
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(derive(self.seed, "weights"))
+            torch.default_generator.manual_seed(derive(self.seed, "weights"))
             task = self.task(codec, self.backbone)
             if self.init_uniform is not None:
                 for parameter in task.parameters():

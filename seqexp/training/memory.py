@@ -71,20 +71,20 @@ class PeakMemory:
 
 def peak_tensor_bytes(work: Callable[[], None], device: torch.device) -> int:
     """The most that the work's own tensors held at once. Unlike a process's size, it repeats."""
-    if device.type == "cuda":
-        before = torch.cuda.memory_allocated(device)
-        torch.cuda.reset_peak_memory_stats(device)
-        work()
-        return torch.cuda.max_memory_allocated(device) - before
     collects = gc.isenabled()
-    gc.disable()
+    gc.disable()  # Tensors that are collected by chance would change the count.
     try:
+        if device.type == "cuda":
+            before = torch.cuda.memory_allocated(device)
+            torch.cuda.reset_peak_memory_stats(device)
+            work()
+            return torch.cuda.max_memory_allocated(device) - before
         with _Tensors() as tensors:
             work()
+        return tensors.peak
     finally:
         if collects:
             gc.enable()
-    return tensors.peak
 
 
 class _Tensors(TorchDispatchMode):

@@ -117,8 +117,7 @@ class _Trial:
     ) -> None:
         stack.enter_context(eagerly())
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        gpus = [machine.device] if machine.device.type == "cuda" else []
-        stack.enter_context(torch.random.fork_rng(gpus))
+        stack.enter_context(machine.keeping_generators())
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         self.experiment, self.machine = experiment, machine
@@ -192,7 +191,7 @@ class _Trial:
         """Each row's real outputs and a user's losses. Only `whole` gives a sequence's loss."""
         if len(rows) > 1 and self.plan.lanes == 1:
             return self._alone(rows, whole)
-        for reseed in (torch.manual_seed, np.random.seed, random.seed):
+        for reseed in (self.machine.reseed, np.random.seed, random.seed):
             reseed(self.seed)
         step = self.step
         step.lanes = lanes or FreshLanes(len(rows))

@@ -61,7 +61,7 @@ def run(
     interruption = Interruption(experiment.trainer.max_time)
     try:
         with interruption, configured(experiment.trainer, world) as machine, ExitStack() as stack:
-            stack.enter_context(torch.random.fork_rng(devices=[]))
+            stack.enter_context(machine.keeping_generators())
             # This also turns gradients on, which the caller may have switched off.
             stack.enter_context(torch.inference_mode(False))
             world.on_leader(lambda: stack.enter_context(directory.claimed()))

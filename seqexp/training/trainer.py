@@ -30,6 +30,7 @@ from seqexp.training.experiment import Experiment
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.memory import PeakMemory
+from seqexp.training.occupancy import note_small_steps
 from seqexp.training.optim import Updater
 from seqexp.training.progress import Meter, Progress
 from seqexp.training.solving import adapt_backbone, solve_head
@@ -102,6 +103,8 @@ class Trainer:
         step = self.begin_epoch()
         if step.loader.division != UNDIVIDED:
             log.info("%s", step.loader.division.describe(step.plan))
+        elif not self.experiment.solves:
+            note_small_steps(step)
         if on_gpu:
             self.divider.run(step, try_largest_step)
         else:
@@ -211,8 +214,7 @@ class Trainer:
 
     def _backward(self, rows: Rows, step: Step) -> list[Losses]:
         # seqexp's own layers draw nothing from this. It is for a user's nn.Dropout and the like.
-        seed = derive(self.experiment.seed, self.progress.steps, self.world.rank)
-        _reseed(seed, self.machine.device)
+        self.machine.reseed(derive(self.experiment.seed, self.progress.steps, self.world.rank))
         scale = self.updater.begin()
         return [step.backward(part, scale) for part in step.loader.parts(rows)]
 
@@ -342,9 +344,3 @@ def largest_step(plan: Plan) -> Rows:
         longest = np.argsort(plan.lengths)[-plan.lanes :]
         return next(Rows.whole(longest, plan.lengths).windows(plan.window))
     return plan[int(plan.positions.argmax())]
-
-
-def _reseed(seed: int, device: torch.device) -> None:
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)

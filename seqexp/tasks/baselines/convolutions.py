@@ -29,7 +29,7 @@ class RandomConvolutions(Features):
     def __init__(self, source: TableRows) -> None:
         self._source = source
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+            torch.default_generator.manual_seed(0)
             self.model = Rocket(row_size(source))
 
     def cost(self, corpus: Corpus, items: np.ndarray, outputs: int) -> np.ndarray:
