@@ -4,10 +4,11 @@
 #   scripts/gpu.sh wheels [PYTHON]   with a network: put the smaller dependencies in .whl/
 #   scripts/gpu.sh [first]           on the GPU: the stages tests, speed, profile and compiled-speed
 #   scripts/gpu.sh second            then: compiled-tests, datasets, half-speed and backbones
+#   scripts/gpu.sh third             then: backbone-tests, step-tests and layers
 #   scripts/gpu.sh STAGE...          only those stages
 #
 #   --out FOLDER   where outcomes.txt, figures.md and log.txt grow; outputs/gpu by default
-#   --rehearse     on the CPU, with longer limits, and benchmarks too short to measure anything
+#   --emulate      on tests/emulator, with longer limits, and benchmarks that measure nothing
 #
 # Each stage has a time limit, and those of one command add up to less than ten minutes. A stage
 # that fails does not stop the others, but makes the exit code 1.
@@ -21,17 +22,22 @@ fi
 declare -A seconds=(
     [tests]=140 [speed]=130 [profile]=60 [compiled-speed]=200
     [compiled-tests]=250 [datasets]=150 [half-speed]=80 [backbones]=50
+    [backbone-tests]=200 [step-tests]=120 [layers]=250
 )
-out=$root/outputs/gpu device=cuda short=() stages=()
+out=$root/outputs/gpu device=cuda python=(python3 -m) short=() stages=()
 while (($#)); do
     case $1 in
         --out) out=${2:?--out needs a folder} && shift ;;
-        --rehearse) device=cpu short=(--short --rounds 1) && export SEQEXP_REHEARSE=1 ;;
+        --emulate)
+            device=emulator python=(python3 -m tests.emulator) short=(--short --rounds 1)
+            export PYTEST_PLUGINS=tests.emulator
+            ;;
         first) stages+=(tests speed profile compiled-speed) ;;
         second) stages+=(compiled-tests datasets half-speed backbones) ;;
+        third) stages+=(backbone-tests step-tests layers) ;;
         *)
             if [[ -z ${seconds[$1]:-} ]]; then
-                echo "There is no stage $1. Choose first, second, or from: ${!seconds[*]}" >&2
+                echo "There is no stage $1. Choose first, second, third, or from: ${!seconds[*]}" >&2
                 exit 2
             fi
             stages+=("$1")
@@ -47,7 +53,7 @@ export PYTHONUNBUFFERED=1
 limited() { timeout --signal=INT --kill-after=5 "$limit" "$@"; }
 tests() { limited python3 -m pytest -q -rfE --tb=short --durations=3 -m gpu "${workers[@]}" "$@"; }
 benchmark() {
-    limited python3 -m benchmarks --device "$device" "$@" "${short[@]}" | tee -a "$out/figures.md"
+    limited "${python[@]}" benchmarks --device cuda "$@" "${short[@]}" | tee -a "$out/figures.md"
 }
 
 stage() {
@@ -55,7 +61,7 @@ stage() {
         tests)
             # Collecting the other files would need packages that the machine may lack.
             mapfile -t files < <(grep -rl --include='test_*.py' 'mark.gpu\|import CUDA' tests |
-                grep -v 'gpu/test_\(compiled\|datasets\)' | sort)
+                grep -v 'gpu/test_\(compiled\|datasets\|backbones\|memory\|steps\)' | sort)
             tests "${files[@]}"
             ;;
         speed) benchmark ptb bilstm --also trainer.deterministic=false ;;
@@ -67,6 +73,9 @@ stage() {
             benchmark ptb bilstm --rounds 1 --also "trainer.deterministic=false trainer.precision=bf16"
             ;;
         backbones) benchmark backbones ;;
+        backbone-tests) tests tests/gpu/test_backbones.py tests/gpu/test_memory.py ;;
+        step-tests) tests tests/gpu/test_steps.py ;;
+        layers) benchmark layers ;;
     esac
 }
 
@@ -74,7 +83,9 @@ prepare() {
     if [[ -d .whl && $device == cuda ]]; then
         python3 -m pip install --quiet --no-index --no-deps --no-compile --target "$site" .whl/*.whl || return
     fi
-    python3 -c "import torch; print(torch.__version__, 'on', torch.ones(1, device='$device').device)"
+    local imports=torch
+    [[ $device == cuda ]] || imports="tests.emulator, torch"
+    python3 -c "import $imports; print(torch.__version__, 'on', torch.ones(1, device='cuda').device)"
 }
 
 # Runs a command, and records how it ended under the given name.

@@ -7,7 +7,6 @@ import torch
 
 from seqexp.training.experiment import Experiment
 from tests import harness
-from tests.gpu.card import REHEARSING
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -69,8 +68,21 @@ def cli(capsys, tmp_path, monkeypatch):
     return run
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail if no GPU test has passed")
+
+
 def pytest_runtest_setup(item):
-    if REHEARSING and item.path.parent.name == "gpu":
-        return
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+def pytest_sessionfinish(session):
+    """Without a device every GPU test skips, and the session would seem to have passed."""
+    config = session.config
+    if not config.getoption("--require-gpu") or hasattr(config, "workerinput"):
+        return
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if not any("gpu" in report.keywords for report in terminal.stats.get("passed", [])):
+        terminal.write_line("\nNo GPU test has passed, which --require-gpu asks for.", red=True)
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED

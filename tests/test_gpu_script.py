@@ -29,8 +29,9 @@ def test_a_failed_stage_is_recorded_and_the_others_run(tmp_path, failing, stage)
     assert "trainer.compile=true" in (tmp_path / "results" / "figures.md").read_text()
 
 
-def test_the_two_commands_run_every_test_on_a_card(tmp_path):
-    assert [gpu_script(tmp_path, "nothing", each)[0] for each in ("first", "second")] == [0, 0]
+def test_the_three_commands_run_every_test_on_a_card(tmp_path):
+    for command in ("first", "second", "third"):
+        assert gpu_script(tmp_path, "nothing", command)[0] == 0
     log = (tmp_path / "results" / "log.txt").read_text()
     for path in (harness.REPOSITORY / "tests" / "gpu").glob("test_*.py"):
         assert log.count(f"tests/gpu/{path.name}") == 1
@@ -38,6 +39,22 @@ def test_the_two_commands_run_every_test_on_a_card(tmp_path):
     names = "models/kernels/test_scan", "models/test_packed_backbones", "tasks/heads/test_ctc"
     for name in names:
         assert log.count(f"tests/{name}.py") == 1
+
+
+def test_the_emulator_takes_the_cards_place(tmp_path):
+    assert gpu_script(tmp_path, "nothing", "--emulate", "profile")[0] == 0
+    log = (tmp_path / "results" / "log.txt").read_text()
+    assert "import tests.emulator, torch" in log
+    assert "-m tests.emulator benchmarks --device cuda steps --short" in log
+
+
+@pytest.mark.slow
+def test_a_session_in_which_every_gpu_test_skips_fails_if_it_requires_one():
+    command = [sys.executable, "-m", "pytest", "tests/gpu/test_devices.py", "--require-gpu"]
+    environment = harness.subprocess_environment() | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, cwd=harness.REPOSITORY, env=environment, capture_output=True)
+    assert done.returncode == 1
+    assert b"No GPU test has passed" in done.stdout
 
 
 def test_a_machine_without_a_card_fails_at_once(tmp_path):

@@ -1,26 +1,50 @@
-"""What the tests in this folder share.
+"""What the tests in this folder share. They run on a card, and on `tests/emulator`."""
 
-With SEQEXP_REHEARSE=1 they run on the CPU, without the assertions that need CUDA.
-"""
-
-import os
+import sys
 from contextlib import contextmanager
 
+import pytest
+import torch
 from torch.profiler import ProfilerActivity, profile
 
 from seqexp.training.run import run
 from tests import harness
 
-REHEARSING = os.environ.get("SEQEXP_REHEARSE") == "1"
-CUDA = not REHEARSING
-DEVICE = "cuda" if CUDA else "cpu"
+EMULATED = "tests.emulator" in sys.modules
+needs_emulator = pytest.mark.skipif(not EMULATED, reason="This is about the emulator's devices")
+
+LAST = f"cuda:{torch.cuda.device_count() - 1}"
+"""Where there are several devices, one that is not the current one."""
 
 # Four heads of 16 features. The fused attention kernels refuse the heads of a tiny model.
 WIDE = "model.hidden_size=64"
+# Unlike Adam, SGD does not magnify rounding. Baselines run on the host.
+PLAIN = "optim=sgd", "optim.lr=0.01", "trainer.baselines=false"
+
+BACKBONES = {name: (f"model={name}",) for name in harness.options("model")} | {
+    "rocket": ("model=rocket", "trainer.solve=false"),
+    "causal conformer": ("model=conformer", "model.causal=true"),
+    "full attention": ("model=transformer", "model.context=null"),
+}
+TWO_WAY = {"bilstm", "bitransformer", "conformer"}
+CAUSAL = {name: model for name, model in BACKBONES.items() if name not in TWO_WAY}
 
 
-def train(folder, *case, device=DEVICE):
+def each(argument, named):
+    return pytest.mark.parametrize(argument, named.values(), ids=named)
+
+
+def needs_card(what):
+    return pytest.mark.skipif(EMULATED, reason=f"The emulator has no {what}")
+
+
+def train(folder, *case, device="cuda"):
     return run(harness.experiment(*case, f"trainer.device={device}"), folder)
+
+
+def close_to(result, rel):
+    """What equals this run's test loss."""
+    return pytest.approx(result["test"]["loss"], rel=rel)
 
 
 @contextmanager
@@ -30,3 +54,13 @@ def operations():
     with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiler:
         yield events
     events += profiler.events()
+
+
+@contextmanager
+def without_waiting():
+    """In the block, an operation that waits for the device raises."""
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

@@ -1,3 +1,19 @@
+import gc
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """A run on a GPU collects garbage. Over all imported modules, that takes most of its time."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
+
+
 def pytest_runtest_logreport(report):
     """Show a failure at once, since a stage that runs out of time may never reach its summary."""
     if report.failed:

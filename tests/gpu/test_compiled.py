@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from tests.gpu.card import CUDA, WIDE, train
+from tests.gpu.card import WIDE, needs_card, train
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, needs_card("Triton or CUDA graphs")]
 
 
 @pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
@@ -31,5 +31,4 @@ def test_a_compiled_run_follows_the_eager_one_and_resumes(tmp_path, dataset, mod
     # A run usually goes on in a new process, which has no graphs yet.
     torch.compiler.reset()
     assert train(tmp_path / "resumed", *case)["weights_sha256"] == whole["weights_sha256"]
-    if CUDA:
-        assert not counters["inductor"]["cudagraph_skips"]
+    assert not counters["inductor"]["cudagraph_skips"]

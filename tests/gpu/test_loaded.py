@@ -10,9 +10,9 @@ import pytest
 import seqexp
 from seqexp.utils import cublas
 from tests import harness
-from tests.gpu.card import DEVICE, WIDE, train
+from tests.gpu.card import CAUSAL, WIDE, each, needs_card, train
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("without_pictures")]
 
 precisions = pytest.mark.parametrize(
     ("precision", "tolerance"), [("float32", 1e-3), ("bf16", 0.05)]
@@ -22,16 +22,16 @@ FRAMES = np.random.default_rng(0).normal(3, 2, size=(30, 5))
 
 def opened(folder, precision, *case):
     """The run on the card in the given precision, and on the CPU in float32."""
-    train(folder, *case, "trainer.max_steps=5")
-    model = seqexp.load(folder, f"trainer.device={DEVICE}", f"trainer.precision={precision}")
-    assert next(model.module.parameters()).device.type == DEVICE
+    train(folder, *case, "trainer.max_steps=3", "trainer.baselines=false")
+    model = seqexp.load(folder, "trainer.device=cuda", f"trainer.precision={precision}")
+    assert next(model.module.parameters()).is_cuda
     return model, seqexp.load(folder, "trainer.device=cpu")
 
 
 @precisions
-@pytest.mark.parametrize("backbone", ["lstm", "qrnn", "transformer"])
+@each("backbone", CAUSAL)
 def test_predict_and_stream_agree_with_the_cpu(tmp_path, backbone, precision, tolerance):
-    case = ["arrays", "task=regression", f"model={backbone}", WIDE]
+    case = ["arrays", "task=regression", *backbone, WIDE]
     model, on_cpu = opened(tmp_path, precision, *case)
     values, stream = FRAMES[:, :3] - 3, model.stream()
     for piece in np.split(values, [1, 12]):
@@ -52,12 +52,12 @@ def test_speech_is_transcribed_as_on_the_cpu(tmp_path):
 
 
 @precisions
-@pytest.mark.parametrize("backbone", ["lstm", "transformer"])
+@each("backbone", CAUSAL)
 def test_text_is_sampled_and_scored(tmp_path, cli, backbone, precision, tolerance):
-    model, on_cpu = opened(tmp_path / "run", precision, "ptb", f"model={backbone}", WIDE)
+    model, on_cpu = opened(tmp_path / "run", precision, "ptb", *backbone, WIDE)
     (scored,), (wanted,) = model.predict(["the cat sat"]), on_cpu.predict(["the cat sat"])
     assert scored["perplexity"] == pytest.approx(wanted["perplexity"], rel=tolerance)
-    settings = [f"trainer.device={DEVICE}", f"trainer.precision={precision}"]
+    settings = ["trainer.device=cuda", f"trainer.precision={precision}"]
     printed = cli("predict", "run", *settings, "--text", "the", "--count", 3).out
     assert list(map(json.loads, printed.splitlines())) == model.sample("the", count=3)
 
@@ -71,10 +71,11 @@ def test_handwriting_is_sampled_repeatably(tmp_path, precision):
     assert first == again != other
 
 
+@needs_card("cuBLAS")
 @pytest.mark.parametrize("seqexp_first", [True, False])
 def test_fit_in_a_process_that_has_used_the_card(tmp_path, seqexp_first):
-    steps = ["import seqexp", f"import torch; x = torch.ones(8, 8, device='{DEVICE}'); x @ x"]
-    arguments = harness.arguments("ptb", f"trainer.device={DEVICE}", "trainer.max_steps=2")
+    steps = ["import seqexp", "import torch; x = torch.ones(8, 8, device='cuda'); x @ x"]
+    arguments = harness.arguments("ptb", "trainer.device=cuda", "trainer.max_steps=2")
     fit = f"seqexp.fit(*{arguments!r}, run_dir='run').sample()"
     program = "\n".join([*(steps if seqexp_first else reversed(steps)), fit])
     environment = harness.subprocess_environment()

@@ -2,6 +2,7 @@
 
 import json
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,23 +10,17 @@ import torch
 import torch.distributed as dist
 
 from seqexp.runs.checkpoints import Checkpoints
+from seqexp.training import occupancy
 from seqexp.training import run as running
 from seqexp.training.device import configured
 from seqexp.training.distributed import World, start_group
-from seqexp.training.trainer import Trainer
 from tests import harness
-from tests.gpu.card import CUDA, DEVICE, WIDE, operations, train
+from tests.gpu.card import WIDE, needs_card, operations, train
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("without_pictures")]
 
 both_kinds = pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
 speech_and_text = pytest.mark.parametrize("dataset", ["tidigits", "ptb"])
-
-BACKBONES = {
-    name: [f"model={name}"]
-    for name in ("lstm", "bilstm", "gru", "qrnn", "transformer", "bitransformer", "conformer")
-} | {"causal conformer": ["model=conformer", "model.causal=true"]}
-each_backbone = pytest.mark.parametrize("backbone", BACKBONES.values(), ids=BACKBONES)
 
 
 @speech_and_text
@@ -44,57 +39,7 @@ def test_fused_adamw_resumes_exactly_and_agrees_with_the_cpu(tmp_path, dataset, 
     assert sum(state["exp_avg"].numel() for state in states) == whole["parameters"]
 
 
-def train_without_waiting(folder, monkeypatch, *case):
-    step, watched = Trainer._update, []
-
-    def strict_step(self, run):
-        # The first step makes the optimiser's state.
-        if CUDA and self.progress.steps:
-            torch.cuda.set_sync_debug_mode("error")
-        try:
-            step(self, run)
-        finally:
-            if CUDA:
-                torch.cuda.set_sync_debug_mode("default")
-        watched.append(torch.get_deterministic_debug_mode())
-
-    monkeypatch.setattr(Trainer, "_update", strict_step)
-    train(folder, *case, WIDE, "trainer.max_steps=6")
-    assert watched == [2] * 6
-
-
-@speech_and_text
-@both_kinds
-@pytest.mark.parametrize(
-    ("model", "precision"),
-    [(model, "float32") for model in ("lstm", "gru", "qrnn", "transformer", "causal conformer")]
-    + [("lstm", "bf16")],
-)
-def test_a_whole_step_does_not_wait(tmp_path, monkeypatch, dataset, strategy, model, precision):
-    case = [f"batching={strategy}", *BACKBONES[model], f"trainer.precision={precision}"]
-    train_without_waiting(tmp_path, monkeypatch, dataset, *case)
-
-
-@each_backbone
-def test_a_packed_step_does_not_wait(tmp_path, monkeypatch, backbone):
-    train_without_waiting(tmp_path, monkeypatch, "tidigits", "batching=packed", *backbone)
-
-
-@each_backbone
-def test_a_packed_run_resumes_exactly_and_follows_the_padded_one(tmp_path, backbone):
-    def until(steps, name, *settings):
-        case = [*backbone, WIDE, "optim=sgd", "optim.lr=0.01", f"trainer.max_steps={steps}"]
-        return train(tmp_path / name, "tidigits", *case, *settings)
-
-    whole = until(5, "whole", "batching=packed")
-    until(2, "resumed", "batching=packed")
-    assert until(5, "resumed", "batching=packed")["weights_sha256"] == whole["weights_sha256"]
-    padded = until(5, "padded", "batching=padded")
-    assert padded["test"]["loss"] == pytest.approx(whole["test"]["loss"], rel=1e-3)
-    half = until(5, "half", "batching=packed", "trainer.precision=bf16")
-    assert half["test"]["loss"] == pytest.approx(whole["test"]["loss"], rel=0.1)
-
-
+@needs_card("fused attention")
 @pytest.mark.parametrize(
     ("strategy", "precision", "deterministic", "kernel"),
     [
@@ -112,33 +57,10 @@ def test_attention_runs_on_a_fused_kernel(tmp_path, strategy, precision, determi
     with operations() as events:
         first = train(tmp_path / "first", *case)
     names = {e.name for e in events if e.name.startswith("aten::_scaled_dot_product")}
-    wanted = f"{kernel}_attention" if CUDA else "flash_attention_for_cpu"
-    assert f"aten::_scaled_dot_product_{wanted}_backward" in names
+    assert f"aten::_scaled_dot_product_{kernel}_attention_backward" in names
     assert not [name for name in names if "cudnn" in name or "math" in name]
     if deterministic:
         assert train(tmp_path / "second", *case)["weights_sha256"] == first["weights_sha256"]
-
-
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("model", ["qrnn", "transformer", "lstm", "causal conformer"])
-def test_half_precision_follows_full_precision(tmp_path, precision, model):
-    case = ["tidigits", *BACKBONES[model], "batching=stateful", "trainer.epochs=1", "optim=sgd"]
-    full = train(tmp_path / "full", *case, "optim.lr=0.01")
-    half = train(tmp_path / "half", *case, "optim.lr=0.01", f"trainer.precision={precision}")
-    assert half["weights_sha256"] != full["weights_sha256"]
-    assert half["test"]["loss"] == pytest.approx(full["test"]["loss"], rel=0.1)
-
-
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("model", ["lstm", "gru", "qrnn", "transformer"])
-def test_a_half_precision_run_resumes_on_the_cpu(tmp_path, precision, model):
-    """The stop falls where lanes hold state."""
-    case = ["ptb", f"model={model}", "batching=stateful", f"trainer.precision={precision}"]
-    whole = train(tmp_path / "whole", *case)
-    train(tmp_path / "moved", *case, "trainer.max_steps=3")
-    moved = train(tmp_path / "moved", *case, device="cpu")
-    assert moved["steps"] == whole["steps"]
-    assert moved["test"]["loss"] == pytest.approx(whole["test"]["loss"], rel=0.1)
 
 
 @speech_and_text
@@ -148,14 +70,23 @@ def test_giving_up_determinism_keeps_the_loss(tmp_path, dataset):
     fast = train(tmp_path / "fast", *case, "trainer.deterministic=false")
     assert fast["test"]["loss"] == pytest.approx(exact["test"]["loss"], rel=0.02)
     recorded = json.loads((tmp_path / "fast" / "environment.json").read_text())
-    assert recorded["switches"]["tf32_matmul"]
-    if CUDA:
-        assert recorded["versions"]["cudnn"] == str(torch.backends.cudnn.version())
+    assert recorded["switches"]["deterministic"] == "off"
+    assert recorded["versions"]["cudnn"] == str(torch.backends.cudnn.version())
 
 
-@pytest.mark.parametrize("deterministic", [True, False])
+@speech_and_text
+def test_tf32_keeps_the_loss_and_repeats_exactly(tmp_path, dataset):
+    case = [dataset, WIDE, "trainer.max_steps=5"]
+    exact = train(tmp_path / "exact", *case)
+    first, second = (train(tmp_path / name, *case, "trainer.tf32=true") for name in "ab")
+    assert first["weights_sha256"] == second["weights_sha256"]
+    assert first["test"]["loss"] == pytest.approx(exact["test"]["loss"], rel=0.02)
+
+
+@needs_card("TF32")
+@pytest.mark.parametrize("tf32", [False, True])
 @pytest.mark.parametrize("layer", ["Linear", "Conv1d", "LSTM"])
-def test_tf32_rounds_only_without_determinism(layer, deterministic):
+def test_tf32_rounds_only_where_it_is_asked_for(layer, tf32):
     torch.manual_seed(0)
     module = getattr(torch.nn, layer)(256, 256, *([3] if layer == "Conv1d" else []))
     x = torch.randn(8, 256, 256)
@@ -164,17 +95,18 @@ def test_tf32_rounds_only_without_determinism(layer, deterministic):
         y = module.to(device, dtype)(x.to(device, dtype))
         return (y[0] if layer == "LSTM" else y).detach().cpu().double()
 
-    case = [f"trainer.device={DEVICE}", f"trainer.deterministic={deterministic}"]
+    case = ["trainer.device=cuda", f"trainer.tf32={tf32}"]
     exact = output(torch.float64, "cpu")
     with configured(harness.experiment("ptb", *case).trainer, World()):
-        error = (output(torch.float32, DEVICE) - exact).norm() / exact.norm()
-    if deterministic or not CUDA:
+        error = (output(torch.float32, "cuda") - exact).norm() / exact.norm()
+    if not tf32:
         assert error < 2e-5
     # cuDNN may choose a kernel without TF32 even where it is allowed.
     elif layer == "Linear" and torch.cuda.get_device_capability() >= (8, 0):
         assert error > 2e-5
 
 
+@needs_card("limit on a recurrence's length")
 @pytest.mark.parametrize(
     ("model", "strategy"),
     [("lstm", "padded"), ("bilstm", "padded"), ("gru", "padded"), ("bilstm", "packed")],
@@ -193,11 +125,11 @@ def test_a_sequence_longer_than_cudnn_allows(tmp_path, model, strategy):
     result = train(tmp_path / "run", *case)
     assert result["tokens"] == result["test"]["targets"] == 70_000
     assert math.isfinite(result["test"]["loss"])
-    if CUDA:
-        on_cpu = train(tmp_path / "cpu", *case, device="cpu")
-        assert result["test"]["loss"] == pytest.approx(on_cpu["test"]["loss"], rel=1e-3)
+    on_cpu = train(tmp_path / "cpu", *case, device="cpu")
+    assert result["test"]["loss"] == pytest.approx(on_cpu["test"]["loss"], rel=1e-3)
 
 
+@needs_card("NCCL")
 def test_the_gradient_goes_through_a_group_of_one(tmp_path, monkeypatch):
     case = ["tidigits", "batching=stateful", "trainer.max_steps=4"]
     alone = train(tmp_path / "alone", *case)
@@ -211,5 +143,26 @@ def test_the_gradient_goes_through_a_group_of_one(tmp_path, monkeypatch):
     finally:
         dist.destroy_process_group()
     assert grouped["weights_sha256"] == alone["weights_sha256"]
-    sent = [e.input_shapes for e in events if e.name == f"{'nccl' if CUDA else 'gloo'}:all_reduce"]
+    sent = [e.input_shapes for e in events if e.name == "nccl:all_reduce"]
     assert sent.count([[alone["parameters"]]]) == 4
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "is_small"),
+    [
+        (7, [], True),
+        (8, [], False),
+        (8, ["trainer.accumulate=2"], True),
+        (7, ["trainer.device=cpu"], False),
+    ],
+)
+def test_the_log_says_when_a_step_cannot_fill_the_card(
+    tmp_path, monkeypatch, caplog, rows, settings, is_small
+):
+    """With two multiprocessors, a layer of 256 units takes 128 tokens to fill them."""
+    two = SimpleNamespace(multi_processor_count=2)
+    monkeypatch.setattr(occupancy, "get_device_properties", lambda _: two)
+    case = ["ptb", "batching=stateful", f"batching.batch_size={rows}", "batching.window=16"]
+    case += ["model=lstm", "model.hidden_size=256", "trainer.max_steps=1", "trainer.device=cuda"]
+    running.run(harness.experiment(*case, *settings), tmp_path)
+    assert ("takes about 128 tokens" in caplog.text) == is_small

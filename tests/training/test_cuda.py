@@ -43,20 +43,6 @@ def test_arrays_of_any_kind_come_whole_through_one_buffer():
     product.backward()
 
 
-@pytest.mark.parametrize("case", harness.cases().values(), ids=harness.cases())
-def test_a_step_through_one_buffer_has_the_same_gradient(case, monkeypatch):
-    def gradients(epoch):
-        for step in range(2):
-            epoch.backward(epoch.plan[step])
-        return [parameter.grad for parameter in epoch.task.parameters()]
-
-    plain, packed = (training_pass(*case, "batching=stateful") for _ in range(2))
-    plain.loader.resident = {}
-    expected = gradients(plain)
-    monkeypatch.setattr("seqexp.batching.batch.upload_together", placement._through_one_buffer)
-    torch.testing.assert_close(gradients(packed), expected)
-
-
 def test_a_resident_corpus_gives_the_same_batches_and_a_large_one_stays_on_the_host():
     epoch = training_pass("tidigits", "batching=chunked")
     assert list(epoch.loader.resident) == ["frames"]

@@ -14,6 +14,7 @@ import seqexp
 from seqexp.models.kernels import choice, ctc_plain, scan_plain
 from seqexp.models.kernels.ctc import ctc
 from seqexp.models.kernels.scan import scan
+from tests.gpu.card import needs_card
 from tests.models.kernel_tools import needs_triton, run_alone
 
 FLOATS = ("fp32", "fp64")
@@ -91,6 +92,7 @@ def test_ctc_reads_what_the_step_before_wrote(name):
 
 
 @pytest.mark.gpu
+@needs_card("Triton")
 def test_a_cuda_graph_replays_both_operators_on_new_values_and_lengths():
     def step():
         cells = scan(x.sigmoid(), x, x[:, 0])
@@ -161,6 +163,7 @@ def test_a_kernel_that_fails_its_comparison_gives_way_alone(working, monkeypatch
 
 
 @pytest.mark.gpu
+@needs_card("Triton")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_triton_kernels_pass_their_comparisons(dtype):
     """Otherwise the other tests would pass on the plain versions."""

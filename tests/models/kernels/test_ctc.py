@@ -228,7 +228,7 @@ def test_the_operators_are_registered_rightly(device):
     torch.library.opcheck(torch.ops.seqexp.ctc_backward.default, tensors)
 
 
-@pytest.mark.parametrize("device", ["meta", CUDA])
+@pytest.mark.parametrize("device", [CUDA])
 def test_it_is_one_operation_each_way(device):
     y, *integers = (tensor.to(device) for tensor in example(*CASES["usual"]))
     with Operations() as seen:

@@ -110,7 +110,7 @@ def test_the_operators_are_registered_rightly(packed, device):
     torch.library.opcheck(torch.ops.seqexp.scan_backward.default, (*tensors, offsets))
 
 
-@pytest.mark.parametrize("device", ["meta", CUDA])
+@pytest.mark.parametrize("device", [CUDA])
 def test_it_is_one_operation_each_way(device):
     inputs = inputs_on(device)
     with Operations() as seen:

@@ -57,7 +57,7 @@ def head_and_batch(lengths, labels, device):
     return head, y.log_softmax(-1).to(device).requires_grad_(), batch
 
 
-@pytest.mark.parametrize("device", ["meta", CUDA])
+@pytest.mark.parametrize("device", [CUDA])
 def test_the_loss_takes_few_operations_and_none_that_sorts(device):
     head, y, batch = head_and_batch([9, 6], [[1, 1, 2], [2]], device)
     with Operations() as seen:
