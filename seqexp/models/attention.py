@@ -1,5 +1,6 @@
 """Self-attention with rotary positions: causal over carried keys, or two-way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,11 +35,11 @@ class Attention:
         """
         size = projected.shape[2] // 3
         if past is None or missing is None:
-            return self._attend(*projected.chunk(3, -1), None, True), projected[..., size:]
+            return self._attend(projected.chunk(3, -1), None, causal=True), projected[..., size:]
         query, seen = projected.split([size, 2 * size], dim=-1)
         seen = torch.cat([past.to(seen.dtype), seen], dim=1)
         real = torch.arange(seen.shape[1], device=seen.device) >= missing[:, None]
-        return self._attend(query, *seen.chunk(2, -1), real, True), seen
+        return self._attend([query, *seen.chunk(2, -1)], real, causal=True), seen
 
     def next_past(self, seen: Tensor) -> Tensor:
         """The `past` of the call after the one that read these (B, S, 2H) keys and values."""
@@ -53,12 +54,10 @@ class Attention:
 
         From (B, T, 3H) queries, keys and values, side by side, to (B, T, H).
         """
-        return self._attend(*projected.chunk(3, -1), real, False)
+        return self._attend(projected.chunk(3, -1), real, causal=False)
 
-    def _attend(
-        self, query: Tensor, key: Tensor, value: Tensor, real: Tensor | None, causal: bool
-    ) -> Tensor:
-        query, key, value = (x.unflatten(-1, (self.heads, -1)) for x in (query, key, value))
+    def _attend(self, parts: Sequence[Tensor], real: Tensor | None, causal: bool) -> Tensor:
+        query, key, value = (x.unflatten(-1, (self.heads, -1)) for x in parts)
         query = self.rotary(query, start=key.shape[1] - query.shape[1])
         return attend(query, self.rotary(key), value, real, self.context, causal).flatten(2)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
+from seqexp.models.linear import Linear
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
@@ -44,7 +45,7 @@ class Block(nn.Module):
         if feed_forward:
             inner = feed_forward * size
             self.feed_forward = nn.Sequential(
-                nn.LayerNorm(size), nn.Linear(size, inner), nn.GELU(), nn.Linear(inner, size)
+                nn.LayerNorm(size), Linear(size, inner), nn.GELU(), Linear(inner, size)
             )
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
@@ -63,7 +64,7 @@ class Blocks(Backbone):
         feed_forward: int, dropout: float,
     ) -> None:  # fmt: skip
         super().__init__()
-        self.embed = nn.Linear(input_size, size)
+        self.embed = Linear(input_size, size)
         self.blocks: Any = nn.ModuleList(Block(m(), size, feed_forward, dropout) for m in mixers)
         self.norm = nn.LayerNorm(size)
         self.dropout = Dropout(dropout)

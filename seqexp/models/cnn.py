@@ -9,6 +9,7 @@ from seqexp.errors import SeqexpError
 from seqexp.models.backbone import PoolingBackbone, State, real_tokens
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import latest_indices, tap_indices
+from seqexp.models.linear import Linear
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
@@ -43,7 +44,7 @@ class CNN(PoolingBackbone):
                 f"{input_size} outputs. Set model.bag_size=0."
             )
         sizes = [input_size - bag_size] + [hidden_size] * (num_layers - 1)
-        self.layers: Any = nn.ModuleList(nn.Linear(kernel_size * n, hidden_size) for n in sizes)
+        self.layers: Any = nn.ModuleList(Linear(kernel_size * n, hidden_size) for n in sizes)
         self.dropout = Dropout(dropout)
         self.bag_size, self.history = bag_size, kernel_size - 1
         self._shapes = [Size([self.history, size]) for size in sizes]

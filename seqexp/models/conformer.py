@@ -17,6 +17,7 @@ from seqexp.models.attention import cache_shape, check_heads, filled_after
 from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import convolution_indices, convolve, latest_indices
+from seqexp.models.linear import Linear
 from seqexp.models.packed_attention import around_indices, back_indices
 from seqexp.models.packing import Packing
 from seqexp.models.padding import finite_padding
@@ -69,7 +70,7 @@ class Conformer(Backbone):
                 f"extend {'CausalConformer' if causal else 'Conformer'} for that."
             )
         check_heads(hidden_size, heads)
-        self.embed = nn.Linear(input_size, hidden_size)
+        self.embed = Linear(input_size, hidden_size)
         self.dropout = Dropout(dropout)
         self.layers: Any = nn.ModuleList(
             _Block(hidden_size, expansion, kernel_size, dropout) for _ in range(num_layers)
@@ -179,18 +180,18 @@ class _Block(nn.Module):
         self.first, self.last = (
             nn.Sequential(
                 nn.LayerNorm(size),
-                nn.Linear(size, expansion * size),
+                Linear(size, expansion * size),
                 nn.SiLU(),
-                nn.Linear(expansion * size, size),
+                Linear(expansion * size, size),
             )
             for _ in range(2)
         )
-        self.project = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 3 * size))
-        self.merge = nn.Linear(size, size)
-        self.gate = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 2 * size))
+        self.project = nn.Sequential(nn.LayerNorm(size), Linear(size, 3 * size))
+        self.merge = Linear(size, size)
+        self.gate = nn.Sequential(nn.LayerNorm(size), Linear(size, 2 * size))
         self.depthwise = ShortConvolution(size, kernel_size)
         self.inner_norm = nn.LayerNorm(size)
-        self.pointwise = nn.Linear(size, size)
+        self.pointwise = Linear(size, size)
         self.norm = nn.LayerNorm(size)
         self.dropout = Dropout(dropout)
         # A block that starts near the identity lets CTC find its first alignments much sooner.

@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import silu
 
 from seqexp.models.backbone import State
@@ -11,6 +11,7 @@ from seqexp.models.block import Blocks, Mixer, check_divides
 from seqexp.models.decay import Decay
 from seqexp.models.kernels.linear_attention import Inputs
 from seqexp.models.kernels.linear_attention_chunked import chunk_indices
+from seqexp.models.linear import Linear
 from seqexp.models.norm import RMSNorm, normalise
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostIndices
@@ -34,11 +35,11 @@ class DeltaNetMixer(Mixer):
         self.heads = heads
         self.greatest_beta = 2 if negative_eigenvalues else 1
         self.projected = [3 * size, size, heads, heads if gated else 0]
-        self.project = nn.Linear(size, sum(self.projected), bias=False)
+        self.project = Linear(size, sum(self.projected), bias=False)
         self.convolution = ShortConvolution(3 * size, kernel_size, silu=True, bias=False)
         self.decay = Decay(heads) if gated else None
         self.norm = RMSNorm(size // heads, _EPSILON)
-        self.merge = nn.Linear(size, size, bias=False)
+        self.merge = Linear(size, size, bias=False)
         memory = torch.Size([heads, size // heads, size // heads])
         self.state_shapes = self.convolution.past_shape, memory
 

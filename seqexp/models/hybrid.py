@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
-from torch import Size, Tensor, nn
+from torch import Size, Tensor
 
 from seqexp.errors import SeqexpError
 from seqexp.models.attention import cache_shape, check_heads, filled_after, trim_caches
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer
 from seqexp.models.deltanet import DeltaNetMixer
+from seqexp.models.linear import Linear
 from seqexp.models.mamba2 import Mamba2Mixer
 from seqexp.models.mingru import MinGRUMixer
 from seqexp.models.packed_attention import back_indices
@@ -28,8 +29,8 @@ class AttentionMixer(Mixer):
     def __init__(self, size: int, heads: int, context: int | None) -> None:
         super().__init__()
         check_heads(size, heads)
-        self.project = nn.Linear(size, 3 * size)
-        self.merge = nn.Linear(size, size)
+        self.project = Linear(size, 3 * size)
+        self.merge = Linear(size, size)
         self.heads, self.context = heads, context
         self.state_shapes = Size(), cache_shape(size, context)
 

@@ -10,6 +10,7 @@ from seqexp.models.block import Blocks, Mixer, check_divides
 from seqexp.models.decay import Decay
 from seqexp.models.kernels.linear_attention import Inputs
 from seqexp.models.kernels.linear_attention_chunked import chunk_indices
+from seqexp.models.linear import Linear
 from seqexp.models.norm import RMSNorm
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostIndices
@@ -32,12 +33,12 @@ class Mamba2Mixer(Mixer):
         self.heads = heads
         self.convolved = [inner, state_size, state_size]
         self.projected = [inner, sum(self.convolved), heads]
-        self.project = nn.Linear(size, sum(self.projected), bias=False)
+        self.project = Linear(size, sum(self.projected), bias=False)
         self.convolution = ShortConvolution(sum(self.convolved), kernel_size, silu=True)
         self.decay = Decay(heads)
         self.skip = nn.Parameter(torch.ones(heads))
         self.norm = RMSNorm(inner, 1e-5)
-        self.merge = nn.Linear(inner, size, bias=False)
+        self.merge = Linear(inner, size, bias=False)
         memory = torch.Size([heads, state_size, inner // heads])
         self.state_shapes = self.convolution.past_shape, memory
 

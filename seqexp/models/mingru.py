@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from torch import Size, Tensor, nn
+from torch import Size, Tensor
 
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer
 from seqexp.models.history import latest_indices
+from seqexp.models.linear import Linear
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences, ShortConvolution
@@ -19,8 +20,8 @@ class MinGRUMixer(Mixer):
     def __init__(self, size: int, expand: int, kernel_size: int) -> None:
         super().__init__()
         self.convolution = ShortConvolution(size, kernel_size)
-        self.project = nn.Linear(size, 2 * expand * size)
-        self.merge = nn.Linear(expand * size, size)
+        self.project = Linear(size, 2 * expand * size)
+        self.merge = Linear(expand * size, size)
         self.state_shapes = self.convolution.past_shape, Size([expand * size])
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:

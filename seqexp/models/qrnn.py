@@ -6,6 +6,7 @@ from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
 from seqexp.models.history import latest, latest_indices, padded_taps, tap_indices, taps
 from seqexp.models.kernels.scan import scan
+from seqexp.models.linear import Linear
 from seqexp.models.packing import Packing
 from seqexp.models.padding import finite_padding
 from seqexp.models.selection import HostIndices
@@ -30,7 +31,7 @@ class QRNN(Backbone):
     ) -> None:
         super().__init__()
         sizes = [input_size] + [hidden_size] * (num_layers - 1)
-        self.layers = nn.ModuleList(nn.Linear(width * size, 3 * hidden_size) for size in sizes)
+        self.layers = nn.ModuleList(Linear(width * size, 3 * hidden_size) for size in sizes)
         self.dropout = Dropout(dropout)
         self.zoneout = Dropout(zoneout)
         self.width = width

@@ -8,6 +8,7 @@ from torch import Size, Tensor, nn
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer
 from seqexp.models.history import latest_indices, tap_indices
+from seqexp.models.linear import Linear
 from seqexp.models.packing import Packing
 from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences
@@ -19,8 +20,8 @@ class DilatedConvolution(Mixer):
 
     def __init__(self, size: int, kernel_size: int, dilation: int) -> None:
         super().__init__()
-        self.convolution = nn.Linear(kernel_size * size, size)
-        self.merge = nn.Linear(size, size)
+        self.convolution = Linear(kernel_size * size, size)
+        self.merge = Linear(size, size)
         self.history = (kernel_size - 1) * dilation
         self.dilation = dilation
         self.state_shapes = Size([self.history, size])

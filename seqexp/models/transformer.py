@@ -7,6 +7,7 @@ from torch import Size, Tensor, nn
 from seqexp.models.attention import cache_shape, check_heads, filled_after, trim_caches
 from seqexp.models.backbone import Backbone, State, real_tokens
 from seqexp.models.dropout import Dropout
+from seqexp.models.linear import Linear
 from seqexp.models.packed_attention import around_indices, back_indices
 from seqexp.models.packing import Packing
 from seqexp.models.padding import finite_padding
@@ -37,7 +38,7 @@ class Transformer(Backbone):
     ) -> None:
         super().__init__()
         check_heads(hidden_size, heads)
-        self.embed = nn.Linear(input_size, hidden_size)
+        self.embed = Linear(input_size, hidden_size)
         self.layers: Any = nn.ModuleList(_Layer(hidden_size, dropout) for _ in range(num_layers))
         self.norm = nn.LayerNorm(hidden_size)
         self.dropout = Dropout(dropout)
@@ -95,7 +96,7 @@ class BiTransformer(Backbone):
     ) -> None:
         super().__init__()
         check_heads(hidden_size, heads)
-        self.embed = nn.Linear(input_size, hidden_size)
+        self.embed = Linear(input_size, hidden_size)
         self.layers: Any = nn.ModuleList(_Layer(hidden_size, dropout) for _ in range(num_layers))
         self.norm = nn.LayerNorm(hidden_size)
         self.dropout = Dropout(dropout)
@@ -125,10 +126,10 @@ class _Layer(nn.Module):
 
     def __init__(self, size: int, dropout: float) -> None:
         super().__init__()
-        self.project = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, 3 * size))
-        self.merge = nn.Linear(size, size)
+        self.project = nn.Sequential(nn.LayerNorm(size), Linear(size, 3 * size))
+        self.merge = Linear(size, size)
         self.feed_forward = nn.Sequential(
-            nn.LayerNorm(size), nn.Linear(size, 4 * size), nn.GELU(), nn.Linear(4 * size, size)
+            nn.LayerNorm(size), Linear(size, 4 * size), nn.GELU(), Linear(4 * size, size)
         )
         self.dropout = Dropout(dropout)
 

@@ -62,8 +62,8 @@ def _in_turn(query: Tensor, key: Tensor, value: Tensor, real: Tensor, reach: _Re
     for block in query.split(_LONGEST_BLOCK, dim=1):
         stop = start + block.shape[1]
         first = max(0, start - reach.behind)
-        read = (x[:, first : stop + reach.ahead] for x in (key, value, real))
-        outputs.append(_masked(block, *read, reach, start - first))
+        keys, values, readable = (x[:, first : stop + reach.ahead] for x in (key, value, real))
+        outputs.append(_masked(block, keys, values, readable, reach, start - first))
         start = stop
     return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
 
@@ -80,6 +80,6 @@ def _masked(
 
 
 def _kernel(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
-    by_head = (x.transpose(1, 2) for x in (query, key, value))
-    attended = nn.functional.scaled_dot_product_attention(*by_head, mask, is_causal=causal)
+    query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+    attended = nn.functional.scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
     return attended.transpose(1, 2)

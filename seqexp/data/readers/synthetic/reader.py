@@ -74,7 +74,11 @@ class Synthetic(Reader):
     def _problem(self) -> Problem:
         if self.kind == "parity":
             return Parity()
-        problems = {"recall": Recall, "copy": Copy, "delayed": Delayed}
+        problems: dict[str, type[Recall | Copy]] = {
+            "recall": Recall,
+            "copy": Copy,
+            "delayed": Delayed,
+        }
         return problems[self.kind](self.items, self.symbols)
 
     @property
