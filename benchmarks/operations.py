@@ -28,6 +28,7 @@ from seqexp.models.backbone import Backbone
 from seqexp.models.deltanet import DeltaNet
 from seqexp.models.mamba2 import Mamba2
 from seqexp.models.packing import Packing
+from seqexp.models.transformer import Transformer
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import presented
@@ -105,14 +106,23 @@ def count_layer(kind: type[Backbone], rows: int, tokens: int, packed: bool) -> i
         model = kind(512, 512, 1, heads=8)
         x, lengths = torch.empty(rows, tokens, 512), torch.full((rows,), tokens)
     packing = Packing.of([tokens] * rows, META)
-    with Counting() as counting:
+    fused = patch("torch.nn.functional.scaled_dot_product_attention", _fused_attention)
+    with fused, Counting() as counting:
         y, *_ = model.forward_packed(x.flatten(0, 1), packing) if packed else model(x, lengths)
         y.sum().backward()
     return counting.step.operations.total()
 
 
+def _fused_attention(*arguments: Any, is_causal: bool) -> torch.Tensor:
+    """The operator that CUDA has for a mask. The meta device would count plain arithmetic."""
+    query, key, value, mask = arguments
+    bias = None if mask is None else mask.log().expand(-1, query.shape[1], query.shape[2], -1)
+    kernel = torch.ops.aten._scaled_dot_product_efficient_attention
+    return kernel(query, key, value, bias, True, is_causal=is_causal)[0]
+
+
 def measure(_: Setup) -> Iterator[Row]:
-    for kind in (Mamba2, DeltaNet):
+    for kind in (Transformer, Mamba2, DeltaNet):
         for rows, tokens in [(4, 4096), (1, 65536)]:
             padded, packed = (count_layer(kind, rows, tokens, each) for each in (False, True))
             figure = f"{padded} operations if padded, {packed} if packed"

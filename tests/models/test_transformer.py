@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from benchmarks.operations import count_layer
 from seqexp.models.backbone import map_state
 from seqexp.models.transformer import Transformer
 
@@ -27,3 +28,9 @@ def test_a_token_sees_exactly_its_context_and_the_order_within_it():
     assert gradient[0].abs().sum(dim=-1).nonzero().flatten().tolist() == [6, 7, 8, 9]
     swapped = x[:, [0, 1, 2, 3, 4, 5, 7, 6, 8, 9]]
     assert not torch.allclose(model(swapped, lengths)[0][0, -1], last, atol=1e-4)
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["padded", "packed"])
+def test_a_layer_takes_150_operations_at_most_at_any_length(packed):
+    usual, long = (count_layer(Transformer, 4, tokens, packed) for tokens in (4096, 65536))
+    assert usual == long <= 150
