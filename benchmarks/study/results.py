@@ -36,8 +36,7 @@ class Result:
 
     def rows(self) -> Iterator[list[str]]:
         comparison, name = self.comparison, self.comparison.monitor
-        scores = columns.cells(name, [arm.score("test", name).mean for arm in comparison.arms])
-        (goal,) = columns.cells(name, [comparison.goal])
+        goal = self._style.cell(comparison.goal)
         titles = [f"**{self.corpus}**", name, f"goal {goal}", *[""] * len(self.names)]
         gaps = ["", *map(self._gap, self.differences)]
         for index, arm in enumerate(comparison.arms):
@@ -47,7 +46,7 @@ class Result:
                 titles[index],
                 self.names[index] + (" †" if arm.stale_gradients else ""),
                 f"{arm.settings['optim.lr']:g}",
-                scores[index],
+                self._style.cell(arm.score("test", name).mean),
                 gaps[index],
                 f"{median['train_seconds']:.1f} s",
                 f"{median['seconds_to_goal']:.1f} s",
@@ -55,25 +54,29 @@ class Result:
                 f"{median['padding']:.0%}",
             ]
 
+    @property
+    def _style(self) -> columns.Style:
+        name = self.comparison.monitor
+        return columns.Style(3 if name == "loss" else 2, metric(name).rate)
+
     def _gap(self, difference: Difference) -> str:
-        scores = [arm.score("test", difference.metric).mean for arm in self.comparison.arms]
-        style = columns.Style.of((difference.metric, score) for score in scores)
-        seeds = difference.over_seeds
+        seeds, style = difference.over_seeds, self._style
         text = f"{replace(style, signed=True).number(seeds.mean)} ± "
         text += style.number(seeds.high - seeds.mean)
         return f"**{text}**" if difference.verdict in ("better", "worse") else text
 
 
 def draw(results: list[Result], path: Path) -> None:
-    """A column for each corpus: validation against time, and below it each seed's test result."""
+    """A column for each corpus: validation against time, and below it each seed's test result.
+
+    The lower panel's labels serve as the legend.
+    """
     with figures.paper_style():
-        figure = Figure((2.3 * len(results), 4.4), layout="constrained")
+        figure = Figure((2.3 * len(results), 4.2), layout="constrained")
         for result, (top, bottom) in zip(results, figure.subplots(2, len(results)).T, strict=True):
             top.set_title(result.corpus)
             _curves(top, result)
             _seeds(bottom, result)
-        handles, names = figure.axes[0].get_legend_handles_labels()
-        figure.legend(handles, names, loc="outside lower center", ncols=len(names), frameon=False)
         figure.savefig(path, dpi=130)
 
 
@@ -85,7 +88,7 @@ def _curves(axes: Axes, result: Result) -> None:
         shared = min(map(len, points))
         seconds, values = np.array([each[:shared] for each in points]).T
         style = figures.line_style(index) | {"markevery": max(1, shared // 6)}
-        axes.plot(np.median(seconds, 1), scale * values.mean(1), label=result.names[index], **style)
+        axes.plot(np.median(seconds, 1), scale * values.mean(1), **style)
     axes.set(xlabel="training time (s)", ylabel=figures.axis_label("valid", name))
 
 
