@@ -126,7 +126,8 @@ class Recurrent(Backbone):
     def forward_packed(
         self, x: Tensor, packing: Packing, state: State = None
     ) -> tuple[Tensor, State]:
-        return self._run(lambda layer, x, before: run_packed([layer], x, packing, before), x, state)
+        y, state = self._run(lambda layer, x, s: run_packed([layer], x, packing, s), x, state)
+        return y, state if packing.wants_state else None
 
     def state_shapes(self) -> State:
         return [_as_pytorch([torch.Size([n.hidden_size])] * n._parts) for n in self.layers]

@@ -1,9 +1,11 @@
-"""An LSTM or a GRU over sequences that lie end to end, by PyTorch's packed call, which is cuDNN's.
+"""An LSTM or a GRU over sequences that lie end to end, by PyTorch's calls, which are cuDNN's.
 
-That call takes the tokens step by step, with the longest sequence first.
+The packed call takes the tokens step by step, with the longest sequence first. Only the padded call
+gets cuDNN's persistent kernel, which keeps a small layer's weights on the chip for all the steps.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,23 +17,39 @@ from seqexp.models.selection import HostIndices, inverse, put_back, select, sele
 
 LONGEST = 65_535
 """The most steps that cuDNN takes in one call."""
+MOST_PERSISTENT_UNITS, MOST_POSITIONS = 128, 3
+"""A GPU pads layers up to this width, if that leaves so many positions a token at most.
+
+`python -m benchmarks backbones` times both calls on either side of these limits.
+"""
 
 Tensors = list[Tensor]
 PackedCall = Callable[[Tensor, Tensor, Tensors], Sequence[Tensor]]
 """From the data, the batch sizes and a (1, B, H) state, to the outputs and then the state."""
 
 
-def _orders(packing: Packing) -> HostIndices:
+def _orders(packing: Packing, padded: bool) -> HostIndices:
     """The sequences with the longest first, and for each direction the tokens step by step."""
     sequences = np.argsort(-packing.lengths, kind="stable")
-    sizes = _batch_sizes(packing)
+    sizes = _batch_sizes(packing, padded)
     step_starts = np.cumsum(sizes) - sizes
     rank = inverse(sequences, len(packing))[packing.sequences]
     from_end = packing.lengths[packing.sequences] - 1 - packing.positions
     indices = selection("sequences", sequences, len(packing))
     for name, steps in [("forwards", packing.positions), ("backwards", from_end)]:
-        indices |= selection(name, inverse(step_starts[steps] + rank, len(rank)), len(rank))
+        indices |= selection(name, inverse(step_starts[steps] + rank, sizes.sum()), len(rank))
     return indices
+
+
+_ORDERS = {padded: partial(_orders, padded=padded) for padded in (False, True)}
+
+
+def pads(device: torch.device, packing: Packing, size: int) -> bool:
+    """A rule and not a trial, so that runs repeat. Padding would change the final state."""
+    if device.type != "cuda" or packing.wants_state or size > MOST_PERSISTENT_UNITS:
+        return False
+    lengths = packing.lengths
+    return bool(len(lengths) * lengths.max(initial=0) <= MOST_POSITIONS * lengths.sum())
 
 
 def run_packed(
@@ -41,9 +59,10 @@ def run_packed(
     """From (N, D), the (N, H) outputs and then the `parts` of the state, each (B, H).
 
     There is a call for each direction, and H holds the directions' `size` units side by side.
+    The state is undefined unless the packing wants it.
     """
-    indices = packing.derived(_orders)
-    sizes = _batch_sizes(packing)
+    padded = pads(x.device, packing, size)
+    indices, sizes = packing.derived(_ORDERS[padded]), _batch_sizes(packing, padded)
     if state is None:
         state = [x.new_zeros(len(packing), len(calls) * size)] * parts
     else:
@@ -64,7 +83,7 @@ def call_with(weights: Sequence[Tensor]) -> PackedCall:
         settings = True, 1, 0.0, torch.is_grad_enabled(), False
         layer: Any = torch.lstm if len(state) == 2 else torch.gru
         before = state if len(state) == 2 else state[0]
-        if not _transforming():
+        if sizes[0] != sizes[-1]:
             return layer(data, sizes, before, list(weights), *settings)
         steps = data.unflatten(0, (len(sizes), -1))
         y, *after = layer(steps, before, list(weights), *settings, False)
@@ -102,9 +121,10 @@ def _transforming() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
-def _batch_sizes(packing: Packing) -> np.ndarray:
-    """How many sequences have a token at each step."""
-    return (len(packing) - np.cumsum(np.bincount(packing.lengths))[:-1]).astype(np.int64)
+def _batch_sizes(packing: Packing, padded: bool) -> np.ndarray:
+    """How many sequences have a position at each step."""
+    sizes = (len(packing) - np.cumsum(np.bincount(packing.lengths))[:-1]).astype(np.int64)
+    return np.full_like(sizes, len(packing)) if padded else sizes
 
 
 def _joined(tensors: Sequence[Tensor], dim: int) -> Tensor:

@@ -103,7 +103,13 @@ def test_the_vendors_packed_call_equals_pytorchs_layer_also_in_pieces(kind, long
     monkeypatch.setattr(rnn_vendor, "LONGEST", longest)
     name, steps = kind.__name__.lower(), []
     case, call = Case(kind), getattr(torch, name)
-    monkeypatch.setattr(torch, name, lambda *given: steps.append(len(given[1])) or call(*given))
+
+    def counting(data, *rest):
+        """A piece whose steps are all of one size takes the padded call."""
+        steps.append(len(data if data.ndim == 3 else rest[0]))
+        return call(data, *rest)
+
+    monkeypatch.setattr(torch, name, counting)
     case.check(case.vendor)
     assert steps == 2 * ([4, 4, 1] if longest == 4 else [9])
 
