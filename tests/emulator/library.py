@@ -19,12 +19,21 @@ class Usage(ctypes.Structure):
 
 
 def build():
-    key = hashlib.sha256(SOURCE.read_bytes() + (TORCH / "version.py").read_bytes()).hexdigest()
+    inputs = SOURCE, Path(__file__), TORCH / "version.py"
+    key = hashlib.sha256(b"".join(map(Path.read_bytes, inputs))).hexdigest()
     built = SOURCE.parent / "__pycache__" / f"device-{key[:12]}.so"
     if not built.exists():
         built.parent.mkdir(exist_ok=True)
         unfinished = built.with_suffix(f".{os.getpid()}")
-        command = [os.environ.get("CXX", "c++"), "-std=c++20", "-w", "-shared", "-fPIC", SOURCE]
+        command = [
+            os.environ.get("CXX", "c++"),
+            "-std=c++20",
+            "-O1",
+            "-w",
+            "-shared",
+            "-fPIC",
+            SOURCE,
+        ]
         command += [f"-I{TORCH}/include", f"-L{TORCH}/lib", "-ltorch_cpu", "-lc10"]
         subprocess.run([*command, "-o", unfinished], check=True)
         unfinished.replace(built)

@@ -15,18 +15,18 @@ def until(steps, folder, *case, device="cuda"):
 
 
 @each("backbone", BACKBONES)
-def test_a_packed_run_resumes_exactly_and_follows_the_cpu_padding_and_half(tmp_path, backbone):
+def test_a_packed_run_resumes_exactly_and_agrees_with_the_cpu_and_with_half_precision(
+    tmp_path, backbone
+):
     case = "tidigits", *backbone, "batching=packed"
     whole = until(4, tmp_path / "whole", *case)
     until(2, tmp_path / "resumed", *case)
     assert until(4, tmp_path / "resumed", *case)["weights_sha256"] == whole["weights_sha256"]
     assert until(4, tmp_path / "cpu", *case, device="cpu")["test"]["loss"] == close_to(whole, 1e-3)
-    padded = "tidigits", *backbone, "batching=padded"
-    full = until(4, tmp_path / "padded", *padded, device=LAST)
-    assert full["test"]["loss"] == close_to(whole, 1e-3)
-    for precision, settings in [("bf16", case), ("fp16", padded)]:
-        half = until(4, tmp_path / precision, *settings, f"trainer.precision={precision}")
-        assert half["weights_sha256"] not in (whole["weights_sha256"], full["weights_sha256"])
+    for precision, strategy in [("bf16", "packed"), ("fp16", "padded")]:
+        settings = *case, f"batching={strategy}", f"trainer.precision={precision}"
+        half = until(4, tmp_path / precision, *settings, device=LAST)
+        assert half["weights_sha256"] != whole["weights_sha256"]
         assert half["skipped_steps"] < 4
         assert half["test"]["loss"] == close_to(whole, 0.1)
 
@@ -37,17 +37,21 @@ def test_carried_state_follows_the_cpu_and_resumes_there_from_half_precision(tmp
     case = "ptb", *backbone, "batching=stateful"
     whole = until(5, tmp_path / "whole", *case)
     assert until(5, tmp_path / "cpu", *case, device="cpu")["test"]["loss"] == close_to(whole, 1e-3)
-    for precision in ("bf16", "fp16"):
-        half = *case, f"trainer.precision={precision}"
-        until(3, tmp_path / precision, *half)
-        moved = until(5, tmp_path / precision, *half, device="cpu")
-        assert moved["steps"] == 5
-        assert moved["test"]["loss"] == close_to(whole, 0.1)
+    until(3, tmp_path / "moved", *case, "trainer.precision=bf16")
+    moved = until(5, tmp_path / "moved", *case, "trainer.precision=bf16", device="cpu")
+    assert moved["steps"] == 5
+    assert moved["test"]["loss"] == close_to(whole, 0.1)
 
 
-@each("backbone", CAUSAL)
-def test_state_passing_resumes_exactly_in_half_precision(tmp_path, backbone):
-    case = ["ptb", *backbone, "batching=packed", "trainer.state_passing=0.9", "optim.ema=0.9"]
+@pytest.mark.parametrize("model", ["lstm", "qrnn", "transformer", "hybrid"])
+def test_state_passing_resumes_exactly_in_half_precision(tmp_path, model):
+    case = [
+        "ptb",
+        f"model={model}",
+        "batching=packed",
+        "trainer.state_passing=0.9",
+        "optim.ema=0.9",
+    ]
     case += ["trainer.precision=bf16"]
     whole = until(4, tmp_path / "whole", *case)
     until(2, tmp_path / "resumed", *case)

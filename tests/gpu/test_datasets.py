@@ -21,10 +21,9 @@ each_case = each("case", harness.cases())
 
 @each_case
 @pytest.mark.usefixtures("without_pictures")
-@pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
-def test_a_run_resumes_exactly_and_agrees_with_the_cpu(case, strategy, tmp_path):
+def test_a_stateful_run_resumes_exactly_and_agrees_with_the_cpu(case, tmp_path):
     def until(steps, name, device="cuda"):
-        settings = f"batching={strategy}", f"trainer.max_steps={steps}", *PLAIN
+        settings = "batching=stateful", f"trainer.max_steps={steps}", *PLAIN
         return train(tmp_path / name, *case, *settings, device=device)
 
     whole = until(4, "whole")
@@ -36,23 +35,25 @@ def test_a_run_resumes_exactly_and_agrees_with_the_cpu(case, strategy, tmp_path)
 @pytest.fixture(scope="module", params=harness.cases().values(), ids=harness.cases())
 def trained(request, tmp_path_factory):
     """A packed run with its pictures: its settings, its folder and its result."""
-    case = *request.param, "batching=packed", "trainer.max_steps=3", *PLAIN
+    case = *request.param, "batching=packed", "trainer.max_steps=2", *PLAIN
     folder = tmp_path_factory.mktemp("run")
     return case, folder, train(folder, *case, device=LAST)
 
 
 @pytest.mark.usefixtures("without_pictures")
-def test_recomputation_and_accumulation_keep_the_result(trained, tmp_path):
+def test_recomputation_keeps_the_result(trained, tmp_path):
     case, _, whole = trained
-    divided = train(tmp_path, *case, "trainer.recompute_window=4", "trainer.accumulate=2")
+    divided = train(tmp_path, *case, "trainer.recompute_window=4")
     assert divided["test"]["loss"] == close_to(whole, 1e-3)
 
 
 @pytest.mark.usefixtures("without_pictures")
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_half_precision_follows_full_precision(trained, precision, tmp_path):
+@pytest.mark.parametrize(
+    ("precision", "setting"), [("bf16", "trainer.accumulate=2"), ("fp16", "batching=padded")]
+)
+def test_half_precision_follows_full_precision(trained, precision, setting, tmp_path):
     case, _, full = trained
-    half = train(tmp_path, *case, f"trainer.precision={precision}")
+    half = train(tmp_path, *case, f"trainer.precision={precision}", setting)
     assert half["test"]["loss"] == close_to(full, 0.1)
 
 

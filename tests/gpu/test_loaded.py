@@ -58,8 +58,8 @@ def test_text_is_sampled_and_scored(tmp_path, cli, backbone, precision, toleranc
     (scored,), (wanted,) = model.predict(["the cat sat"]), on_cpu.predict(["the cat sat"])
     assert scored["perplexity"] == pytest.approx(wanted["perplexity"], rel=tolerance)
     settings = ["trainer.device=cuda", f"trainer.precision={precision}"]
-    printed = cli("predict", "run", *settings, "--text", "the", "--count", 3).out
-    assert list(map(json.loads, printed.splitlines())) == model.sample("the", count=3)
+    printed = cli("predict", "run", *settings, "--text", "the", "--count", 3, "--max-length", 6).out
+    assert list(map(json.loads, printed.splitlines())) == model.sample("the", count=3, max_length=6)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bf16"])

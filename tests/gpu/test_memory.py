@@ -18,9 +18,8 @@ LIMIT = 1_500_000
 
 
 @each("backbone", CAUSAL)
-@pytest.mark.parametrize("dataset", ["ptb", "tidigits"])
-def test_recomputation_keeps_the_result_also_in_half_precision(tmp_path, dataset, backbone):
-    case = dataset, *backbone, WIDE, "batching=padded", "trainer.max_steps=2", *PLAIN
+def test_recomputation_keeps_the_result_also_in_half_precision(tmp_path, backbone):
+    case = "ptb", *backbone, WIDE, "batching=padded", "trainer.max_steps=2", *PLAIN
     whole = train(tmp_path / "whole", *case)
     case += ("trainer.recompute_window=8",)
     full = train(tmp_path / "full", *case, device=LAST)

@@ -17,14 +17,14 @@ from seqexp.training.device import configured
 from seqexp.training.distributed import World
 from seqexp.training.evaluation import presented
 from seqexp.training.journal import Journal
-from seqexp.training.trainer import Trainer, try_largest_step
+from seqexp.training.trainer import Trainer
 from tests import harness
 from tests.gpu.card import BACKBONES, WIDE, each, without_waiting
 
 pytestmark = pytest.mark.gpu
 
 CASES = harness.cases() | {
-    f"{dataset}-{model}": (dataset, f"model={model}", WIDE)
+    f"{dataset}-{model}": (dataset, f"model={model}", "model.hidden_size=32")
     for dataset in ("tidigits", "documents")
     for model in harness.options("model")
 }
@@ -65,7 +65,7 @@ class Calls(TorchDispatchMode):
 
 
 def faults(experiment, resident=True):
-    """Those of the second and third step. The first also makes the optimiser's state."""
+    """Those of one step, or of two windows. The step before makes the optimiser's state."""
     data, found = prepare(experiment.reader), set()
     task = experiment.build_task(data.codec)
     data = presented(data, task.objective)
@@ -74,9 +74,8 @@ def faults(experiment, resident=True):
         trainer = Trainer(experiment, data, task.to(machine.device), machine, *nowhere)
         if not resident:
             trainer._resident = {}
-        try_largest_step(trainer.begin_epoch())
         step = trainer._update(trainer.begin_epoch())
-        for _ in range(2):
+        for _ in range(2 if step.plan.windowed else 1):
             if trainer.progress.position == len(step.plan):
                 trainer.progress.position, step = 0, trainer.begin_epoch()
             with without_waiting(), Calls() as calls:

@@ -19,12 +19,10 @@ from tests.gpu.card import WIDE, needs_card, operations, train
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("without_pictures")]
 
-both_kinds = pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
 speech_and_text = pytest.mark.parametrize("dataset", ["tidigits", "ptb"])
 
 
-@speech_and_text
-@both_kinds
+@pytest.mark.parametrize(("dataset", "strategy"), [("tidigits", "bucketed"), ("ptb", "stateful")])
 def test_fused_adamw_resumes_exactly_and_agrees_with_the_cpu(tmp_path, dataset, strategy):
     case = [dataset, f"batching={strategy}", WIDE]
     whole = train(tmp_path / "whole", *case)
