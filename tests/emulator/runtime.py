@@ -68,6 +68,13 @@ def _stream(device=None):
     return torch.Stream(stream_id=0, device_index=_index(device), device_type=1)
 
 
+class _HostProfile(torch.profiler.profile):
+    """Asked for CUDA's events, a CPU build would log a stack trace at every operation."""
+
+    def __init__(self, *, activities=None, **options):
+        super().__init__(activities=[torch.profiler.ProfilerActivity.CPU], **options)
+
+
 FUNCTIONS = {
     "is_available": lambda: True,
     "is_initialized": lambda: _device.is_used(),
@@ -106,6 +113,7 @@ FUNCTIONS = {
 def patch():
     for name, function in FUNCTIONS.items():
         setattr(torch.cuda, name, function)
+    torch.profiler.profile = _HostProfile
     torch.accelerator.is_available = lambda: False
     torch.backends.cudnn.version = lambda: 91900
     # Otherwise nn.LSTM would ask cuDNN to flatten its weights.
