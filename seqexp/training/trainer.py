@@ -107,7 +107,7 @@ class Trainer:
             note_small_steps(step)
         if on_gpu:
             self.divider.run(step, try_largest_step)
-        else:
+        elif not step.loader.division.limits:  # Otherwise the limits' own trials have served.
             _try(step, step.plan[0])
         if self._compiled:
             self._compiled.seconds_since_asked()
