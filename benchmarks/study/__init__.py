@@ -1,1 +1,1 @@
-"""The batching study of docs/choosing-a-strategy.md."""
+"""The batching study of docs/study.md."""

@@ -171,8 +171,10 @@ def as_a_run_stores(printed):
 def test_a_released_command_finds_its_job_again(archive):
     """A migration must record each key that is new, and each default that has changed."""
     for choice, released in expected(archive)["defaults"].items():
-        # A command that is repeated in its folder keeps the default model, which was lstm.
-        today = compose(["model=lstm", choice] if choice.startswith("dataset=") else [choice])
+        # A command that is repeated in its folder keeps the model and strategy with which it began.
+        begun = ["model=lstm"] * choice.startswith("dataset=")
+        begun += ["batching=bucketed"] * (not choice.startswith(("batching=", "experiment=")))
+        today = compose([*begun, choice])
         stored = {"format": 1, "choices": today["choices"], **as_a_run_stores(released)}
         migrate(StoredRun(stored))
         del stored["format"]
