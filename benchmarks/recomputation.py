@@ -1,11 +1,13 @@
 """Training on one long sequence: at once, recomputed in windows, and with truncated gradients."""
 
 import json
-import os
+import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ WAYS = {
 
 def measure(setup: Setup) -> Iterator[Row]:
     yield from _against_truncation(setup)
-    if setup.device.type == "cpu":
+    if setup.device.type == "cpu" and sys.platform == "linux":
         yield from _within_a_limit(setup)
 
 
@@ -41,9 +43,9 @@ def _against_truncation(setup: Setup) -> Iterator[Row]:
     for model in MODELS:
         whole = seconds(model, "whole", "batching=padded trainer.epochs=1", 0)
         times = setup.in_turn({way: partial(seconds, model, way, WAYS[way]) for way in WAYS})
-        for way, time in {"whole": whole, **times}.items():
-            figure = f"{memory[way] / 1e6:,.0f} MB, {time:.2f} s"
-            share, ratio = memory[way] / memory["whole"], time / times["truncated"]
+        for way, each in {"whole": whole, **times}.items():
+            figure = f"{memory[way] / 1e6:,.0f} MB, {each:.2f} s"
+            share, ratio = memory[way] / memory["whole"], each / times["truncated"]
             yield f"{model}, {way}", figure, f"{share:.1%} of the memory, {ratio:.2f}x the time"
 
 
@@ -58,7 +60,7 @@ def _within_a_limit(setup: Setup) -> Iterator[Row]:
 
 
 def _process(setup: Setup, model: str, tokens: int) -> tuple[int, dict[str, Any]]:
-    """One step of a language model on a text of random letters. Linux counts in kibibytes."""
+    """One step of a language model on a text of random letters."""
     root, run = setup.folder / str(tokens), setup.folder / f"{model}-{tokens}"
     root.mkdir(exist_ok=True)
     random = np.random.default_rng(0)
@@ -69,6 +71,16 @@ def _process(setup: Setup, model: str, tokens: int) -> tuple[int, dict[str, Any]
     settings += " trainer.epochs=1 trainer.refit=false trainer.memory=1GB"
     paths = f"dataset.root={root}", f"hydra.run.dir={run}"
     command = [sys.executable, "-m", "seqexp", *settings.split(), *paths]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        usage = os.wait4(process.pid, 0)[2]
-    return usage.ru_maxrss * 1024, json.loads((run / "result.json").read_text())
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        peak = _peak_bytes(process)
+    return peak, json.loads((run / "result.json").read_text())
+
+
+def _peak_bytes(process: subprocess.Popen[bytes]) -> int:
+    """It is polled, since a run resets Linux's record, and `ru_maxrss` starts at the parent's."""
+    peak = 0
+    while process.poll() is None:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        peak = max(peak, 1024 * int(found[1]) if found else 0)
+        time.sleep(0.02)
+    return peak
