@@ -37,6 +37,7 @@ def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> N
     runs = [folder] if folder else []
     if "hydra.run.dir" in given:
         runs.append(Path(given["hydra.run.dir"]).expanduser())
+    own = [_choices(run, "batching")[-1] for run in runs if _left_open(run, "batching")]
     if "hydra.sweep.dir" in given:
         runs += sorted(Path(given["hydra.sweep.dir"]).expanduser().glob("*"))
     begun = [_choices(run, "model") for run in runs if _left_open(run, "model")]
@@ -59,7 +60,9 @@ def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> N
     OmegaConf.register_new_resolver("default_model", default_model, replace=True)
 
     strategies = (_choices(run, "batching")[-1] for run in runs if _left_open(run, "batching"))
-    buckets = any(key in given for key in FOR_BUCKETS) or "bucketed" in strategies
+    asked = any(given.get(key, "null").lower() not in ("null", "false") for key in FOR_BUCKETS)
+    # A run may be continued with another `trainer.compile`, but not with another strategy.
+    buckets = (asked and "packed" not in own) or "bucketed" in strategies
     strategy = "bucketed" if buckets else "packed"
     OmegaConf.register_new_resolver("default_batching", lambda: strategy, replace=True)
 
