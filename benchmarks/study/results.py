@@ -30,6 +30,9 @@ class Result:
     def of(cls, corpus: str, runs: dict[str, list[Run]]) -> "Result":
         (found,) = compare([run for seeds in runs.values() for run in seeds])
         arms = [next(arm for arm in found.arms if seeds[0] in arm.jobs) for seeds in runs.values()]
+        for (name, seeds), arm in zip(runs.items(), arms, strict=True):
+            if arm.jobs != seeds:
+                raise ValueError(f"The seeds of {corpus}/{name} differ in their settings.")
         comparison = replace(found, candidates=arms)
         gaps = [each for each in differences(comparison, {}) if each.metric == found.monitor]
         return cls(corpus, list(runs), comparison, gaps)
@@ -73,7 +76,8 @@ def draw(results: list[Result], path: Path) -> None:
     """
     with figures.paper_style():
         figure = Figure((2.3 * len(results), 4.2), layout="constrained")
-        for result, (top, bottom) in zip(results, figure.subplots(2, len(results)).T, strict=True):
+        panels = figure.subplots(2, len(results), squeeze=False)
+        for result, (top, bottom) in zip(results, panels.T, strict=True):
             top.set_title(result.corpus)
             _curves(top, result)
             _seeds(bottom, result)
