@@ -73,9 +73,12 @@ class BatchLoader:
         """The real tokens and the padding that the model sees in a step."""
         if self.packs or self.equal_lengths:
             return int(self.plan.tokens[step])
-        if not self.plan.packed:
+        if not self.plan.packed and self.division == UNDIVIDED:
             return int(self.plan.shapes[step].prod())
-        return sum(len(rows) * int(rows.lengths.max()) for rows in self._groups(self.plan[step]))
+        parts = [p for group in self._groups(self.plan[step]) for p in self.division.parts(group)]
+        if window := self.division.window:
+            parts = [each for part in parts for each in part.windows(window)]
+        return sum(len(rows) * int(rows.lengths.max(initial=rows.pad_to)) for rows in parts)
 
     def load(
         self, rows: Rows, token_works: Sequence[HostWork], row_works: Sequence[HostWork]

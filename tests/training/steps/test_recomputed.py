@@ -10,12 +10,13 @@ from torch.utils.checkpoint import checkpoint
 
 import seqexp
 from seqexp.config.assembly import assemble
+from seqexp.data.cache import prepare
 from seqexp.training.device import Machine
 from seqexp.training.division import Division
 from seqexp.training.evaluation import score
 from seqexp.training.memory import peak_tensor_bytes
 from seqexp.training.run import run
-from seqexp.training.steps import make_step
+from seqexp.training.steps import Step, make_step
 from tests import harness
 from tests.checks import gallery, gradient_gallery
 from tests.contracts.test_scale import assert_same_step, built, first_steps
@@ -170,3 +171,23 @@ def test_evaluation_refuses_a_window_that_breaks_the_stride():
     experiment = with_backbone(gallery.Subsampling, "tidigits")
     with pytest.raises(seqexp.SeqexpError, match="a multiple of its factor"):
         score(*built(experiment), experiment.strategy, Machine(recompute_window=3))
+
+
+@pytest.mark.parametrize("strategy", ["padded", "packed"])
+def test_the_padding_that_is_reported_is_that_of_the_windows(monkeypatch, strategy):
+    seen, forward = [], Step.forward
+
+    def counting(step, batch, state):
+        if torch.is_grad_enabled():
+            seen.append(len(batch) * batch.width)
+        return forward(step, batch, state)
+
+    experiment = harness.experiment("ptb", f"batching={strategy}")
+    data = prepare(experiment.reader)
+    train, task = data.splits["train"], experiment.build_task(data.codec)
+    plan = experiment.strategy.plan(train.lengths)
+    step = make_step(task, train, plan, Machine(CPU), division=Division(2))
+    monkeypatch.setattr(Step, "forward", counting)
+    for part in step.loader.parts(plan[0]):
+        step.backward(part)
+    assert step.loader.positions(0) == sum(seen) < plan.rows[0] * plan.widths[0]
