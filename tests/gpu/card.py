@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.run import run
 from tests import harness
 
@@ -45,6 +46,16 @@ def train(folder, *case, device="cuda"):
 def close_to(result, rel):
     """What equals this run's test loss."""
     return pytest.approx(result["test"]["loss"], rel=rel)
+
+
+def gradient_gap(one, other):
+    """Between two runs' sums of gradients, which SGD keeps. So few steps hardly move the loss."""
+    states = (Checkpoints(run).load_last()["updater"]["optimiser"] for run in (one, other))
+    first, second = (
+        torch.cat([each[name]["momentum_buffer"].cpu().flatten() for name in sorted(each)])
+        for each in states
+    )
+    return float((first - second).norm() / first.norm())
 
 
 @contextmanager

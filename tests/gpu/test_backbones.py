@@ -5,7 +5,7 @@ import torch
 
 from seqexp.models.block import Block
 from tests import harness
-from tests.gpu.card import BACKBONES, CAUSAL, LAST, PLAIN, WIDE, close_to, each, train
+from tests.gpu.card import BACKBONES, CAUSAL, LAST, PLAIN, WIDE, close_to, each, gradient_gap, train
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("without_pictures")]
 
@@ -23,6 +23,7 @@ def test_a_packed_run_resumes_exactly_and_agrees_with_the_cpu_and_with_half_prec
     until(2, tmp_path / "resumed", *case)
     assert until(4, tmp_path / "resumed", *case)["weights_sha256"] == whole["weights_sha256"]
     assert until(4, tmp_path / "cpu", *case, device="cpu")["test"]["loss"] == close_to(whole, 1e-3)
+    assert gradient_gap(tmp_path / "cpu", tmp_path / "whole") < 1e-2
     for precision, strategy in [("bf16", "packed"), ("fp16", "padded")]:
         settings = *case, f"batching={strategy}", f"trainer.precision={precision}"
         half = until(4, tmp_path / precision, *settings, device=LAST)
@@ -37,6 +38,7 @@ def test_carried_state_follows_the_cpu_and_resumes_there_from_half_precision(tmp
     case = "ptb", *backbone, "batching=stateful"
     whole = until(5, tmp_path / "whole", *case)
     assert until(5, tmp_path / "cpu", *case, device="cpu")["test"]["loss"] == close_to(whole, 1e-3)
+    assert gradient_gap(tmp_path / "cpu", tmp_path / "whole") < 1e-2
     until(3, tmp_path / "moved", *case, "trainer.precision=bf16")
     moved = until(5, tmp_path / "moved", *case, "trainer.precision=bf16", device="cpu")
     assert moved["steps"] == 5

@@ -10,7 +10,17 @@ import torch
 import seqexp
 from seqexp.training.memory import peak_tensor_bytes
 from seqexp.training.trainer import Trainer
-from tests.gpu.card import CAUSAL, LAST, PLAIN, WIDE, close_to, each, needs_emulator, train
+from tests.gpu.card import (
+    CAUSAL,
+    LAST,
+    PLAIN,
+    WIDE,
+    close_to,
+    each,
+    gradient_gap,
+    needs_emulator,
+    train,
+)
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("without_pictures")]
 
@@ -25,6 +35,7 @@ def test_recomputation_keeps_the_result_also_in_half_precision(tmp_path, backbon
     full = train(tmp_path / "full", *case, device=LAST)
     assert full["division"]["window"] == 8
     assert full["test"]["loss"] == close_to(whole, 1e-4)
+    assert gradient_gap(tmp_path / "whole", tmp_path / "full") < 1e-3
     half = train(tmp_path / "half", *case, "trainer.precision=bf16")
     assert half["test"]["loss"] == close_to(whole, 0.1)
 
