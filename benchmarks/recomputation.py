@@ -73,6 +73,8 @@ def _process(setup: Setup, model: str, tokens: int) -> tuple[int, dict[str, Any]
     command = [sys.executable, "-m", "seqexp", *settings.split(), *paths]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         peak = _peak_bytes(process)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
     return peak, json.loads((run / "result.json").read_text())
 
 
