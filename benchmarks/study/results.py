@@ -45,6 +45,7 @@ class Result:
         for index, arm in enumerate(comparison.arms):
             costs = [comparison.costs(job) for job in arm.jobs]
             median = {key: np.median([each[key] for each in costs]) for key in costs[0]}
+            shares = [each["steps_to_goal"] / each["steps"] for each in costs]
             yield [
                 titles[index],
                 self.names[index] + (" †" if arm.stale_gradients else ""),
@@ -52,7 +53,7 @@ class Result:
                 self._style.cell(arm.score("test", name).mean),
                 gaps[index],
                 f"{median['train_seconds']:.1f} s",
-                f"{median['seconds_to_goal']:.1f} s",
+                f"{median['seconds_to_goal']:.1f} s ({np.median(shares):.0%})",
                 f"{median['peak_memory_bytes'] / 1e6:.0f} MB",
                 f"{median['padding']:.0%}",
             ]

@@ -75,7 +75,8 @@ class BatchLoader:
             return int(self.plan.tokens[step])
         if not self.plan.packed and self.division == UNDIVIDED:
             return int(self.plan.shapes[step].prod())
-        parts = [p for group in self._groups(self.plan[step]) for p in self.division.parts(group)]
+        groups = self._groups(self.plan[step])
+        parts = [part for group in groups for part in self.division.parts(group)]
         if window := self.division.window:
             parts = [each for part in parts for each in part.windows(window)]
         return sum(len(rows) * int(rows.lengths.max(initial=rows.pad_to)) for rows in parts)
