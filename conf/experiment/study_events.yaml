@@ -11,6 +11,7 @@ dataset:
     hidden_size: 64
     num_layers: 1
     dropout: 0.1
+    lr: 0.04
     epochs: 8
     tokens_per_step: 1024
     window: 32

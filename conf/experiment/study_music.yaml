@@ -12,6 +12,7 @@ dataset:
     hidden_size: 128
     num_layers: 1
     dropout: 0.1
+    lr: 0.01
     epochs: 15
     tokens_per_step: 1024
     window: 32

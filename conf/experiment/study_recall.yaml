@@ -17,6 +17,7 @@ dataset:
     hidden_size: 32
     num_layers: 1
     dropout: 0.0
+    lr: 0.08
     epochs: 1
     tokens_per_step: 1024
     window: 16

@@ -16,6 +16,7 @@ dataset:
     hidden_size: 128
     num_layers: 1
     dropout: 0.15
+    lr: 0.005
     epochs: 35
     tokens_per_step: 500
     window: 32

@@ -10,6 +10,7 @@ dataset:
     hidden_size: 128
     num_layers: 1
     dropout: 0.4
+    lr: 0.005
     epochs: 15
     tokens_per_step: 400
     window: 16

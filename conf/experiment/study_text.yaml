@@ -12,6 +12,7 @@ dataset:
     hidden_size: 96
     num_layers: 1
     dropout: 0.0
+    lr: 0.04
     epochs: 3
     tokens_per_step: 1000
     window: 20
