@@ -107,5 +107,6 @@ def _seeds(axes: Axes, result: Result) -> None:
         axes.vlines(scores.mean(), index - 0.35, index + 0.35, color=style["color"], lw=1.2)
     axes.set_yticks(range(len(result.names)), result.names)
     axes.locator_params("x", nbins=3)
+    axes.ticklabel_format(axis="x", useOffset=False)
     axes.invert_yaxis()
     axes.set_xlabel(figures.axis_label("test", name))
