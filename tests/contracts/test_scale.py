@@ -160,6 +160,8 @@ def assert_same_step(experiment, division, tolerance=1e-5):
 
 
 MODELS = {name: (f"model={name}",) for name in harness.options("model")} | {
+    # Normalising a key of only two features magnifies float32's own rounding to about 1e-5.
+    "deltanet": ("model=deltanet", "model.heads=2"),
     "full-attention": ("model=transformer", "model.context=null"),
     "causal-conformer": ("model=conformer", "model.causal=true"),
 }

@@ -114,7 +114,9 @@ def test_final_metrics_are_the_numbers_of_a_finished_run():
 @pytest.mark.slow
 def test_tensorboard_gets_the_lines_of_the_metrics_file_and_the_test(tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    result = run(harness.experiment("ptb", "logger=tensorboard"), tmp_path)
+    result = run(
+        harness.experiment("ptb", "logger=tensorboard", "trainer.significance=null"), tmp_path
+    )
     stored = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     valid, (test,) = stored.Scalars("valid/loss"), stored.Scalars("test/loss")
     assert [scalar.step for scalar in valid] == [6, 12]

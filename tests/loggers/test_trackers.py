@@ -201,7 +201,7 @@ def at_step(step, action):
     def acting(self, run):
         if self.progress.steps == step:
             action()
-        original(self, run)
+        return original(self, run)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Trainer, "_update", acting)

@@ -88,7 +88,8 @@ class Own(LSTM):
 
 def test_a_users_backbone(tmp_path, monkeypatch):
     use_backend(monkeypatch, {"backend": "aot_eager"})
-    agrees(tmp_path, "tidigits", f"model._target_={__name__}.Own", "batching.batch_size=7", *SGD)
+    case = "tidigits", f"model._target_={__name__}.Own", "batching=bucketed"
+    agrees(tmp_path, *case, "batching.batch_size=7", *SGD)
 
 
 def test_two_calls_of_the_backbone_in_one_pass_are_one_step_of_the_cuda_graphs(monkeypatch):
@@ -155,7 +156,8 @@ def test_without_a_compiler_the_run_says_so_and_goes_on(tmp_path, monkeypatch, c
     monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
     result = run(harness.experiment("ptb", COMPILED), tmp_path / "asked")
     assert "trainer.compile is ignored, since PyTorch finds no C++ compiler" in caplog.text
-    assert result["weights_sha256"] == run(harness.experiment("ptb"), tmp_path)["weights_sha256"]
+    eager = run(harness.experiment("ptb", "batching=bucketed"), tmp_path)
+    assert result["weights_sha256"] == eager["weights_sha256"]
 
 
 def test_a_sweep_can_compare_compiled_with_eager():
