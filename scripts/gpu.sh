@@ -3,8 +3,8 @@
 #
 #   scripts/gpu.sh wheels [PYTHON]   with a network: put the smaller dependencies in .whl/
 #   scripts/gpu.sh [first]           on the GPU: the stages tests, speed, profile and compiled-speed
-#   scripts/gpu.sh second            then: compiled-tests, datasets, half-speed and backbones
-#   scripts/gpu.sh third             then: backbone-tests, step-tests and layers
+#   scripts/gpu.sh second            then: compiled-tests, datasets, half-speed and attention
+#   scripts/gpu.sh third             then: backbone-tests, step-tests and backbones
 #   scripts/gpu.sh STAGE...          only those stages
 #
 #   --out FOLDER   where outcomes.txt, figures.md and log.txt grow; outputs/gpu by default
@@ -21,8 +21,8 @@ fi
 
 declare -A seconds=(
     [tests]=140 [speed]=130 [profile]=60 [compiled-speed]=200
-    [compiled-tests]=250 [datasets]=150 [half-speed]=80 [backbones]=50
-    [backbone-tests]=200 [step-tests]=120 [layers]=250
+    [compiled-tests]=250 [datasets]=150 [half-speed]=80 [attention]=50
+    [backbone-tests]=200 [step-tests]=120 [backbones]=250
 )
 out=$root/outputs/gpu device=cuda python=(python3 -m) short=() stages=()
 while (($#)); do
@@ -33,8 +33,8 @@ while (($#)); do
             export PYTEST_PLUGINS=tests.emulator
             ;;
         first) stages+=(tests speed profile compiled-speed) ;;
-        second) stages+=(compiled-tests datasets half-speed backbones) ;;
-        third) stages+=(backbone-tests step-tests layers) ;;
+        second) stages+=(compiled-tests datasets half-speed attention) ;;
+        third) stages+=(backbone-tests step-tests backbones) ;;
         *)
             if [[ -z ${seconds[$1]:-} ]]; then
                 echo "There is no stage $1. Choose first, second, third, or from: ${!seconds[*]}" >&2
@@ -72,10 +72,10 @@ stage() {
         half-speed)
             benchmark ptb bilstm --rounds 1 --also "trainer.deterministic=false trainer.precision=bf16"
             ;;
-        backbones) benchmark backbones ;;
+        attention) benchmark attention ;;
         backbone-tests) tests tests/gpu/test_backbones.py tests/gpu/test_memory.py ;;
         step-tests) tests tests/gpu/test_steps.py ;;
-        layers) benchmark layers ;;
+        backbones) benchmark backbones ;;
     esac
 }
 

@@ -1,9 +1,11 @@
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
+from benchmarks.__main__ import NAMES
 from tests import harness
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The script is for Linux")
@@ -59,3 +61,10 @@ def test_a_session_in_which_every_gpu_test_skips_fails_if_it_requires_one():
 
 def test_a_machine_without_a_card_fails_at_once(tmp_path):
     assert gpu_script(tmp_path, "device='cuda'") == (1, {"set-up": False})
+
+
+def test_the_script_names_only_benchmarks_that_exist():
+    script = (harness.REPOSITORY / "scripts" / "gpu.sh").read_text()
+    named = " ".join(re.findall(r"^ .*\bbenchmark ((?:[a-z]+ )+)", script, re.MULTILINE)).split()
+    assert "backbones" in named
+    assert set(named) <= set(NAMES)
