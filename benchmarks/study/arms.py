@@ -47,5 +47,5 @@ _ORDERS = (
 COMPARISONS = {
     "strategies": Comparison((PACKED, PADDED, *_STRATEGIES), REAL),
     "gradients": Comparison((PACKED, *_GRADIENTS), (*REAL, RECALL)),
-    "orders": Comparison((PADDED, *_ORDERS), (EVENTS, TAGGING, MUSIC)),
+    "orders": Comparison((PADDED, *_ORDERS), (EVENTS, TAGGING, MUSIC, SPEECH)),
 }
