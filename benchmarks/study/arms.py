@@ -26,10 +26,13 @@ class Comparison:
     corpora: tuple[Corpus, ...]
 
 
-EVENTS, TAGGING = Corpus("events", "stackoverflow"), Corpus("tagging", "ud-irish")
-TEXT, MUSIC = Corpus("text", "ptb"), Corpus("music", "music/Nottingham.mat")
-SPEECH = Corpus("speech", "an4")
-REAL = (EVENTS, TAGGING, TEXT, MUSIC, SPEECH)
+REAL = (
+    Corpus("events", "stackoverflow"),
+    Corpus("tagging", "ud-irish"),
+    Corpus("text", "ptb"),
+    Corpus("music", "music/Nottingham.mat"),
+    Corpus("speech", "an4"),
+)
 RECALL = Corpus("recall", None)
 
 PACKED = Arm("packed", "batching=packed")
@@ -47,5 +50,5 @@ _ORDERS = (
 COMPARISONS = {
     "strategies": Comparison((PACKED, PADDED, *_STRATEGIES), REAL),
     "gradients": Comparison((PACKED, *_GRADIENTS), (*REAL, RECALL)),
-    "orders": Comparison((PADDED, *_ORDERS), (EVENTS, TAGGING, MUSIC, SPEECH)),
+    "orders": Comparison((PADDED, *_ORDERS), REAL),
 }
