@@ -95,6 +95,9 @@ def _curves(axes: Axes, result: Result) -> None:
         style = figures.line_style(index) | {"markevery": max(1, shared // 6)}
         axes.plot(np.median(seconds, 1), scale * values.mean(1), **style)
     axes.set(xlabel="training time (s)", ylabel=figures.axis_label("valid", name))
+    least, most = axes.dataLim.intervaly
+    if name == "perplexity" and most > 3 * least:  # One arm's spikes would flatten the rest.
+        axes.set_ylim(0.9 * least, 3 * least)
 
 
 def _seeds(axes: Axes, result: Result) -> None:
