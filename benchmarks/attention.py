@@ -1,6 +1,6 @@
 """The transformer on long rows, and its step on Shakespeare against a model of nanoGPT's design."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -73,11 +73,10 @@ def _long_rows(setup: Setup) -> Iterator[Row]:
     """Forwards and backwards, with the default context, on the same number of tokens."""
     model, tokens = Transformer(SIZE).to(setup.device), 1000 if setup.short else 32_000
 
-    def rate(length: int, _: int) -> float:
+    def rate(length: int) -> Callable[[int], float]:
         x = torch.randn(tokens // length, length, SIZE, device=setup.device)
         lengths = torch.full((len(x),), length, device=setup.device)
-        return tokens / setup.seconds(lambda: model(x, lengths)[0].square().sum().backward())
+        return setup.rate(lambda: model(x, lengths)[0], tokens)
 
-    rate(tokens, 0)
-    contenders = {f"rows of {length:,}": partial(rate, length) for length in (500, tokens)}
+    contenders = {f"rows of {length:,}": rate(length) for length in (500, tokens)}
     yield from against_first(setup.in_turn(contenders), "tokens/s")

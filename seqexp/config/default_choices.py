@@ -37,7 +37,7 @@ def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> N
     runs = [folder] if folder else []
     if "hydra.run.dir" in given:
         runs.append(Path(given["hydra.run.dir"]).expanduser())
-    own = [_choices(run, "batching")[-1] for run in runs if _left_open(run, "batching")]
+    own = _default_strategies(runs)
     if "hydra.sweep.dir" in given:
         runs += sorted(Path(given["hydra.sweep.dir"]).expanduser().glob("*"))
     begun = [_choices(run, "model") for run in runs if _left_open(run, "model")]
@@ -59,10 +59,9 @@ def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> N
 
     OmegaConf.register_new_resolver("default_model", default_model, replace=True)
 
-    strategies = (_choices(run, "batching")[-1] for run in runs if _left_open(run, "batching"))
     asked = any(given.get(key, "null").lower() not in ("null", "false") for key in FOR_BUCKETS)
     # A run may be continued with another `trainer.compile`, but not with another strategy.
-    buckets = (asked and "packed" not in own) or "bucketed" in strategies
+    buckets = (asked and "packed" not in own) or "bucketed" in _default_strategies(runs)
     strategy = "bucketed" if buckets else "packed"
     OmegaConf.register_new_resolver("default_batching", lambda: strategy, replace=True)
 
@@ -70,6 +69,11 @@ def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> N
 @cache
 def _rules() -> dict[str, Any]:
     return dict(yaml.safe_load((conf_folder() / "default_models.yaml").read_text("utf-8")))
+
+
+def _default_strategies(runs: Sequence[Path]) -> list[str]:
+    """The strategies of the runs whose commands named none."""
+    return [_choices(run, "batching")[-1] for run in runs if _left_open(run, "batching")]
 
 
 def _choices(run: Path, group: str) -> list[str]:

@@ -85,7 +85,7 @@ class Sequences(ABC):
         # A hook, such as pruning's, only runs when the module is called.
         hooked = convolution._forward_hooks or convolution._forward_pre_hooks
         if hooked or torch.is_autocast_enabled("cpu") or not cpu_kernels_accept(x, past, weight):
-            return self.convolve_with(convolution, x, past)
+            return self._convolve(convolution, x, past)
         if bias is None:
             bias = x.new_zeros(x.shape[-1])
         taps = weight.flatten(1).t()
@@ -137,7 +137,7 @@ class Sequences(ABC):
         """Two-way softmax attention, as `Attention.around` describes it."""
 
     @abstractmethod
-    def convolve_with(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
+    def _convolve(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
         """`convolve` by any function, with no fused kernel."""
 
     @abstractmethod
@@ -175,7 +175,7 @@ class PaddedSequences(Sequences):
             raise ValueError(f"The lengths {self.lengths.tolist()} do not fit {rows} rows.")
         return Spans(np.arange(rows) * width, self.lengths.numpy().astype(np.int64).clip(0, width))
 
-    def convolve_with(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
+    def _convolve(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
         seen = torch.cat([past, x], dim=1)
         return convolution(seen), seen[:, x.shape[1] :]
 
@@ -215,7 +215,7 @@ class PackedSequences(Sequences):
             raise ValueError(f"{len(x)} tokens do not fit the packing.")
         return Spans(self.packing.starts, self.packing.lengths)
 
-    def convolve_with(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
+    def _convolve(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
         convolved = convolve(self.indices, convolution, x, past)
         return convolved, latest(self.indices, x, past, past.shape[1])
 
