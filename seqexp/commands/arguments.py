@@ -103,10 +103,14 @@ def _report(parser: ArgumentParser) -> None:
     )
     baseline = "the arm from which differences are taken (default: the first in the sweep's list)"
     select = "pick each arm's value of this key on validation; may be repeated"
+    columns = "the main table's columns, in order, such as accuracy,parameters,time"
+    rename = "another name for an arm, a value or a heading, such as gru=GRU; may be repeated"
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a run, or a folder of runs")
     add("--baseline", metavar="KEY=VALUE", help=baseline)
     add("--select", metavar="KEY", action="append", default=[], help=select)
+    add("--columns", metavar="A,B", help=columns)
+    add("--rename", metavar="OLD=NEW", action="append", default=[], help=rename)
     add("--out", type=Path, metavar="FOLDER", help="default: DIR/report")
 
 
