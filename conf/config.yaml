@@ -46,6 +46,7 @@ trainer:
   state_passing: null     # the chance, such as 0.9, that a training sequence starts from another's final state
   check: true             # test your own classes for causality, padding and state before training
   accumulate: 1           # run each step in this many parts, to save memory
+  checkpoint_activations: false  # true keeps only each block's input, and runs the block again in the backward pass
   recompute_window: null  # run each step in windows of this many tokens, with the exact gradient
   memory: null            # such as 8GB: divide steps to keep within it; null is a GPU's, or no limit
   checkpoint_every: null  # steps; a checkpoint also follows every epoch and every validation

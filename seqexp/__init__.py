@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from seqexp.library.windows import backward_in_windows
     from seqexp.loggers.logger import Logger
     from seqexp.models.backbone import Backbone
+    from seqexp.models.block import Mixer
     from seqexp.models.dropout import Dropout
     from seqexp.models.packing import Packing
     from seqexp.tasks.encoders.encoder import Encoder
@@ -55,6 +56,7 @@ __all__ = [
     "Example",
     "Loader",
     "Logger",
+    "Mixer",
     "Model",
     "Packed",
     "Packing",
@@ -90,6 +92,7 @@ _LAZY = {
     "Example": "data.corpus",
     "Loader": "library.loader",
     "Logger": "loggers.logger",
+    "Mixer": "models.block",
     "Model": "library.model",
     "Packed": "batching.packed",
     "Packing": "models.packing",

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from importlib.util import find_spec
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from seqexp.errors import SeqexpError
@@ -22,6 +23,9 @@ class Logger(ABC):
     The constructor takes the run's `folder`, the `step` after which the run starts or resumes, and
     then the logger's config keys.
     """
+
+    def __init__(self, folder: Path, step: int) -> None:
+        self.folder = folder
 
     @classmethod  # noqa: B027
     def check_setup(cls, settings: Mapping[str, Any]) -> None:

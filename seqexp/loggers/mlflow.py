@@ -19,7 +19,12 @@ from seqexp.runs.resume import flatten
 log = logging.getLogger(__name__)
 
 _LONGEST_KEY, _LONGEST_VALUE = 250, 6000
-_STATES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
+_STATES = {
+    "finished": "FINISHED",
+    "paused": "FINISHED",
+    "failed": "FAILED",
+    "interrupted": "KILLED",
+}
 
 
 class MLflow(Tracker):

@@ -12,7 +12,7 @@ from seqexp.loggers.tracker import Tracker
 # The console shows examples from the data. Without a timeout, an outage blocks the exit.
 _DEFAULTS = {"console": "off", "finish_timeout": 120}
 # 255 is the code that wandb itself reports after Ctrl-C.
-_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}
+_EXIT_CODES = {"finished": 0, "paused": 0, "failed": 1, "interrupted": 255}
 
 
 class Wandb(Tracker):

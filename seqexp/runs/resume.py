@@ -22,6 +22,7 @@ INCIDENTAL = (
     "trainer.device",
     "trainer.threads",
     "trainer.accumulate",
+    "trainer.checkpoint_activations",
     "trainer.recompute_window",
     "trainer.memory",
     "trainer.compile",

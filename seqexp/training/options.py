@@ -30,6 +30,7 @@ class TrainerOptions:
     state_passing: Annotated[float, Gt(0), Le(1)] | None = None
     check: bool = True
     accumulate: Count = 1
+    checkpoint_activations: bool = False
     recompute_window: Count | None = None
     memory: ByteSize | None = None
     checkpoint_every: Count | None = None

@@ -45,13 +45,18 @@ _AFTER_EDIT = (
 
 
 def run(
-    experiment: Experiment, path: Path, kept_defaults: Sequence[str] = (), edited: bool = False
+    experiment: Experiment,
+    path: Path,
+    kept_defaults: Sequence[str] = (),
+    edited: bool = False,
+    until: float | None = None,
 ) -> dict[str, Any]:
     """Returns what `result.json` holds. A run that is refused leaves the directory as it was.
 
     Args:
         kept_defaults: The config's keys that have an earlier release's default.
         edited: Whether the run may go on with code that the user has edited since it began.
+        until: Makes the run a trial, which pauses after this share of its budget and is not tested.
     """
     if experiment.trainer.state_passing:
         validate_state_passing(experiment)
@@ -67,7 +72,7 @@ def run(
             world.on_leader(lambda: stack.enter_context(directory.claimed()))
             if world.leads:
                 stack.enter_context(directory.logging())
-            started = _Run(experiment, kept_defaults, directory, machine, interruption)
+            started = _Run(experiment, kept_defaults, directory, machine, interruption, until)
             if started.earlier.done or (started.earlier.has_weights and not edited):
                 world.on_leader(lambda: require_same_code(directory, started.code, _AFTER_EDIT))
             result = started.to_end()
@@ -85,7 +90,9 @@ class _Run:
         directory: RunDirectory,
         machine: Machine,
         interruption: Interruption,
+        until: float | None,
     ) -> None:
+        self.until = until
         self.experiment = experiment
         self.code = code_of(experiment.config)
         self.kept_defaults = kept_defaults
@@ -121,6 +128,8 @@ class _Run:
 
     def _start_or_resume(self) -> None:
         experiment, earlier = self.experiment, self.earlier
+        if self.until and earlier.result.get("until", 0) >= self.until:
+            return
         stored = earlier.last or earlier.best
         if stored:
             then = Provenance(**stored["data"])
@@ -153,6 +162,9 @@ class _Run:
         if finished and not self.interruption.signal:
             task.zero_grad()  # What follows needs the gradient's memory.
             self._choose(data, task)
+            if self.until:
+                self._record(status="paused", until=self.until)
+                return
             if refit:
                 finished = refit.train(self.interruption, self.result)
         if not finished or self.interruption.signal:
@@ -195,6 +207,7 @@ class _Run:
         journal = Journal(self.directory if world.leads else None, epochs, experiment.logger)
         trainer = Trainer(experiment, data, task, self.machine, self.checkpoints, journal)
         trainer.provenance = asdict(provenance)
+        trainer.until = self.until or math.inf
         if checkpoint is not None:
             trainer.restore(checkpoint)
             del checkpoint["weights"], checkpoint["updater"]  # These copies would hold memory.
@@ -206,7 +219,7 @@ class _Run:
         world.on_leader(lambda: journal.begin(progress, experiment.config_as_chosen))
         with closing(journal), self.interruption.deferred(), keeping_memory(self.machine.memory):
             self._take_over()
-            self._record(**known)
+            self._record(**known, budget=experiment.trainer.budget(trainer.corpus.size))
             if world.leads:
                 now = describe_environment(
                     experiment.overrides, experiment.classes, data, self.machine.device, world.size
@@ -279,7 +292,8 @@ class _Run:
     def _stopped(self) -> dict[str, Any]:
         cause = self.interruption.signal.name if self.interruption.signal else "trainer.max_time"
         outcome = {"status": "interrupted", "interrupted_by": cause}
-        self.result = self.result or {k: v for k, v in self.earlier.result.items() if k != "error"}
+        earlier = self.earlier.result.items()
+        self.result = self.result or {k: v for k, v in earlier if k not in ("error", "until")}
         if self.result.get("status") != "finished":
             self._record(**outcome)
         stage = self.result.get("refit", self.result)

@@ -70,6 +70,8 @@ class Trainer:
         self._compiled = self._compile() if self.options.compile else None
         self.provenance: dict[str, Any] = {}
         """The record of the data, for the checkpoints."""
+        self.until = math.inf
+        """Pause at the first validation at or past this share of the budget."""
         self._saved_at = time.monotonic()
 
     def train(self, interruption: Interruption) -> bool:
@@ -241,7 +243,8 @@ class Trainer:
             return False
         patience = self.options.patience
         stalled = patience is not None and self.progress.stale_validations >= patience
-        return stalled or self._at_step_limit() or self._budget_spent()
+        paused = self.progress.tokens >= self.until * self.options.budget(self.corpus.size)
+        return stalled or paused or self._at_step_limit() or self._budget_spent()
 
     def _checkpoint_due(self) -> bool:
         steps, minutes = self.options.checkpoint_every, self.options.checkpoint_minutes

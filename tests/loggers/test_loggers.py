@@ -33,6 +33,11 @@ class Minimal(Logger):
         self.calls.append("closed")
 
 
+class OnlyLog(Logger):
+    def log(self, split, step, values):
+        Minimal.calls.append((self.folder, split))
+
+
 class Complete(Minimal):
     def on_run_start(self, config):
         self.calls.append(config["trainer"]["epochs"])
@@ -50,6 +55,11 @@ def calls(monkeypatch):
 def train(folder, kind, *overrides, **keys):
     logger = {"_target_": f"{__name__}:{kind.__name__}", **keys}
     return run(assemble(harness.config("ptb", *overrides) | {"logger": logger}), folder)
+
+
+def test_a_logger_needs_no_method_but_log(tmp_path, calls):
+    assert train(tmp_path, OnlyLog, "trainer.max_steps=2")["status"] == "finished"
+    assert calls == [(tmp_path, "train"), (tmp_path, "valid")]
 
 
 def test_a_users_logger_gets_training_and_validation_lines(tmp_path, calls):

@@ -16,6 +16,7 @@ def migrate(run: StoredRun) -> None:
     run.fill("batching", {"best_fit": False if kind in ("Packed", "") else None})
     run.fill("batching", {"reshuffle": False if kind in ("Stateful", "") else None})
     run.fill("trainer", {"recompute_window": None, "memory": None, "tf32": "auto"})
+    run.fill("trainer", {"checkpoint_activations": False})
     if "peak_memory_bytes" in run.result:
         # It counted libraries and earlier jobs too, so it must not be averaged with today's.
         run.result["process_memory_bytes"] = run.result["peak_memory_bytes"]
