@@ -11,6 +11,10 @@ class SeqexpError(ValueError):
     """Bad input or settings. The message names the cause, the place and the fix."""
 
 
+class Diverged(SeqexpError):
+    """Training stopped because its loss exploded, or is not finite."""
+
+
 def some(names: Iterable[object], limit: int = 5) -> str:
     """List the first few names, and count the rest."""
     texts = [str(name) for name in names]

@@ -18,10 +18,11 @@ def _ratio(part: np.ndarray, total: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Metric:
+class Definition:
     """`formula` takes the sums of the terms that `expand` makes of the named `columns`.
 
     Attributes:
+        higher_is_better: None if that is not known. Nothing may then be ranked by it.
         rate: It lies in 0 to 1, and is shown in percent.
         has_unit: It is in the data's unit, so it may be of any size.
         of_the_data: It is the same whatever the model, so no difference is taken.
@@ -35,7 +36,7 @@ class Metric:
     columns: tuple[str, ...]
     formula: Callable[..., np.ndarray] = _ratio
     expand: Callable[..., Sequence[np.ndarray]] = lambda *columns: columns
-    higher_is_better: bool = False
+    higher_is_better: bool | None = False
     rate: bool = False
     has_unit: bool = False
     of_the_data: bool = False
@@ -85,9 +86,9 @@ def _r2(*sums: np.ndarray) -> np.ndarray:
     return 1 - _ratio(count * errors, count * squares - truth**2)
 
 
-def _f1(items: str) -> Metric:
+def _f1(items: str) -> Definition:
     columns = tuple(f"{items}_{which}" for which in ("right", "true", "predicted"))
-    return Metric(
+    return Definition(
         columns,
         lambda right, true, predicted: _ratio(2 * right, true + predicted),
         higher_is_better=True,
@@ -95,50 +96,76 @@ def _f1(items: str) -> Metric:
 
 
 _METRICS = {
-    "loss": Metric(("loss", "targets"), in_loss=True),
-    "move_loss": Metric(("move_loss", "targets"), in_loss=True),
-    "true_loss": Metric(("true_loss", "targets"), of_the_data=True),
-    "loss_per_sequence": Metric(("loss",), expand=_counted, in_loss=True),
-    "perplexity": Metric(
+    "loss": Definition(("loss", "targets"), in_loss=True),
+    "move_loss": Definition(("move_loss", "targets"), in_loss=True),
+    **{name: Definition((name, "targets")) for name in ("pen_loss", "time_loss", "mark_loss")},
+    "true_loss": Definition(("true_loss", "targets"), of_the_data=True),
+    "loss_per_sequence": Definition(("loss",), expand=_counted, in_loss=True),
+    "perplexity": Definition(
         ("loss", "targets"), lambda *s: np.exp(_ratio(*s)), in_loss=True, decimals=2
     ),
-    "bits_per_byte": Metric(("loss", "bytes"), lambda *s: _ratio(*s) / math.log(2)),
+    "bits_per_byte": Definition(("loss", "bytes"), lambda *s: _ratio(*s) / math.log(2)),
     "span_f1": _f1("spans"),
     "micro_f1": _f1("labels"),
-    "exact_match": Metric(("sets_right", "targets"), higher_is_better=True, rate=True),
-    "accuracy": Metric(("correct", "labelled"), higher_is_better=True, rate=True),
-    "brier": Metric(("brier", "labelled")),
-    "qwk": Metric(("true_rank", "predicted_rank"), _qwk, _qwk_terms, higher_is_better=True),
+    "exact_match": Definition(("sets_right", "targets"), higher_is_better=True, rate=True),
+    "accuracy": Definition(("correct", "labelled"), higher_is_better=True, rate=True),
+    "brier": Definition(("brier", "labelled")),
+    "qwk": Definition(("true_rank", "predicted_rank"), _qwk, _qwk_terms, higher_is_better=True),
     # These are no sums over sequences, so their columns hold `seqexp.metrics.pseudovalues`.
     **{
-        name: Metric((f"{name}_pseudovalue",), expand=_counted, higher_is_better=True)
+        name: Definition((f"{name}_pseudovalue",), expand=_counted, higher_is_better=True)
         for name in ("macro_f1", "auroc", "auprc")
     },
-    "mae": Metric(("absolute_error", "targets"), has_unit=True),
-    "rmse": Metric(("squared_error", "targets"), lambda *s: np.sqrt(_ratio(*s)), has_unit=True),
-    "mase": Metric(("scaled_error", "scaled_targets")),
-    "smape": Metric(("smape", "targets"), rate=True),
-    "pinball": Metric(("pinball", "targets"), has_unit=True, in_loss=True),
-    "coverage": Metric(("covered", "targets"), rate=True, part_of="pinball", has_nominal=True),
-    "r2": Metric(("squared_error", "reference"), _r2, _r2_terms, higher_is_better=True),
-    "wer": Metric(("word_errors", "words"), rate=True),
-    "sub": Metric(("substitutions", "words"), rate=True, part_of="wer"),
-    "del": Metric(("deletions", "words"), rate=True, part_of="wer"),
-    "ins": Metric(("insertions", "words"), rate=True, part_of="wer"),
-    "cer": Metric(("character_errors", "characters"), rate=True),
-    "ser": Metric(("word_errors",), expand=lambda errors: _counted(errors.clip(max=1)), rate=True),
+    "mae": Definition(("absolute_error", "targets"), has_unit=True),
+    "rmse": Definition(("squared_error", "targets"), lambda *s: np.sqrt(_ratio(*s)), has_unit=True),
+    "mase": Definition(("scaled_error", "scaled_targets")),
+    "smape": Definition(("smape", "targets"), rate=True),
+    "pinball": Definition(("pinball", "targets"), has_unit=True, in_loss=True),
+    "coverage": Definition(("covered", "targets"), rate=True, part_of="pinball", has_nominal=True),
+    "r2": Definition(("squared_error", "reference"), _r2, _r2_terms, higher_is_better=True),
+    "wer": Definition(("word_errors", "words"), rate=True),
+    "sub": Definition(("substitutions", "words"), rate=True, part_of="wer"),
+    "del": Definition(("deletions", "words"), rate=True, part_of="wer"),
+    "ins": Definition(("insertions", "words"), rate=True, part_of="wer"),
+    "cer": Definition(("character_errors", "characters"), rate=True),
+    "ser": Definition(
+        ("word_errors",), expand=lambda errors: _counted(errors.clip(max=1)), rate=True
+    ),
 }
 
 
-def metric(name: str) -> Metric:
-    """The metric of this name. One without a definition is that column's sum over the targets."""
-    return _METRICS.get(name) or Metric((name, "targets"))
+_declared: dict[str, Definition] = {}
+
+
+def is_built_in(name: str) -> bool:
+    return name in _METRICS
+
+
+def declare(metrics: Mapping[str, Mapping[str, Any]]) -> None:
+    """Make a user's metrics known, from the entry `metrics` of a result. The last of a name holds.
+
+    Args:
+        metrics: By name, each one's two `columns`, its `higher_is_better` and its `rate`.
+    """
+    for name, fields in metrics.items():
+        _declared[name] = Definition(**{**fields, "columns": tuple(fields["columns"])})
+
+
+def metric(name: str) -> Definition:
+    """The metric of this name. An unknown one is that column's sum over the targets."""
+    known = _METRICS.get(name) or _declared.get(name)
+    return known or Definition((name, "targets"), higher_is_better=None)
 
 
 def badness(name: str, value: float) -> float:
-    """A sort key for a metric's values: the best is lowest, and an undefined one is highest."""
+    """A sort key for a metric's values: the best is lowest, and an undefined one is highest.
+
+    All values of a metric without a direction tie.
+    """
     if math.isnan(value):
         return math.inf
+    if metric(name).higher_is_better is None:
+        return 0.0
     return -value if metric(name).higher_is_better else value
 
 

@@ -23,7 +23,8 @@ def _unbeaten(result: Mapping[str, Any]) -> Iterator[str]:
     lost: dict[str, list[str]] = {}
     for name, value in result["test"].items():
         rivals = [rival for rival in result.get("baselines", ()) if _is_number(rival.get(name))]
-        if name == "targets" or metric(name).part_of or metric(name).of_the_data or not rivals:
+        kind = metric(name)
+        if kind.higher_is_better is None or kind.part_of or kind.of_the_data or not rivals:
             continue
         best = min(rivals, key=lambda rival: badness(name, rival[name]))
         if _is_number(value) and badness(name, best[name]) <= badness(name, value):

@@ -15,6 +15,7 @@ from seqexp.batching.batch import Batch, HostWork
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import metric
+from seqexp.metrics.metric import Metric
 
 Scores = dict[str, np.ndarray]
 """What `score` returned for a corpus, in its order, with an entry for each token or sequence."""
@@ -26,9 +27,14 @@ class Objective(nn.Module, ABC):
     joins: bool = False
     """Whether `batching=stateful` may join lines of text into one sequence for each lane. That
     suits only a loss for each token, which needs nothing but token fields."""
-    metrics: ClassVar[tuple[str, ...]] = ()
+    metrics: tuple[str, ...] = ()
     """Besides the loss. `seqexp.metrics` has the known names and the columns that each needs.
-    Any other name is a column whose sum is divided by the target count, and lower is better."""
+    Any other name is a column whose sum is divided by the target count."""
+    higher_is_better: ClassVar[Mapping[str, bool]] = {}
+    """The directions of those other metrics. Nothing is ranked by one that has none."""
+    added_metrics: Mapping[str, Metric] = {}
+    """Those that the config adds, by name. They are among `metrics` too."""
+    score: Callable[..., dict[str, Any]]
     monitor: ClassVar[str] = "loss"
     """The metric that picks the best checkpoint, unless `trainer.monitor` is set."""
     margin: float = 0.0
@@ -51,6 +57,11 @@ class Objective(nn.Module, ABC):
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
         """Columns with an entry for each sequence: `loss`, `reference`, `prediction`, and
         whatever the metrics need."""
+
+    def all_scores(self, *arguments: Any) -> dict[str, Any]:
+        """What `score` gives for these arguments, and what the added metrics' own `score` does."""
+        added = {f"{n}_score": m.score(self, *arguments) for n, m in self.added_metrics.items()}
+        return self.score(*arguments) | {k: v for k, v in added.items() if v is not None}
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """A JSON object for each sequence of unlabelled input. `score()` evaluates `corpus`."""
