@@ -40,3 +40,17 @@ class Assignment(NamedTuple):
             return None
         splits = Categorical(object_array(stored["names"]), np.frombuffer(codes, "<u2"))
         return cls(splits, stored["description"], stored["warnings"])
+
+
+def keeps_test(earlier: Mapping[str, Any] | None, later: Mapping[str, Any] | None) -> bool | None:
+    """Whether all that one stored assignment tests was tested by an earlier one too.
+
+    None if either is missing, or if they do not list the same number of records.
+    """
+    if not (earlier and later):
+        return None
+    count = len(zlib.decompress(b64decode(later["codes"]))) // 2
+    then, now = (Assignment.from_stored(stored, count) for stored in (earlier, later))
+    if then is None or now is None:
+        return None
+    return bool((then.splits.to_numpy()[now.splits.to_numpy() == "test"] == "test").all())
