@@ -6,6 +6,8 @@ weight_decay: 0.0
 clip: 0.25
 schedule: cosine
 warmup: 0.0
+final_lr: 0.0
+cooldown: 0.2
 decay: 0.5
 decay_after: 4
 decay_weights_only: true

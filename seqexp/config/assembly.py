@@ -6,9 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch.optim import Optimizer
+
 from seqexp.batching.strategy import Strategy
-from seqexp.config.components import accepts, bind, build, checked, target
+from seqexp.config.components import accepts, bind, build, checked, keys_of, target
 from seqexp.config.folds import without_unset_folds
+from seqexp.config.model import bind_backbone
 from seqexp.config.open_width import is_open, with_width
 from seqexp.config.pairing import check_pairing, refuse_unused_keys
 from seqexp.config.sizing import nearest_width
@@ -18,14 +21,13 @@ from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.loggers.logger import Logger
 from seqexp.metrics.definitions import metric
-from seqexp.models.backbone import Backbone
 from seqexp.settings import AUTO, Count, Positive
 from seqexp.tasks.objective import Objective
 from seqexp.tasks.task import Task
 from seqexp.training.budget import AutoBudget
 from seqexp.training.experiment import Experiment
 from seqexp.training.fine_tuning import Transfer
-from seqexp.training.optim import Optim
+from seqexp.training.optim import AnyOptimiser, Optim
 from seqexp.training.options import TrainerOptions
 
 log = logging.getLogger(__name__)
@@ -34,8 +36,6 @@ log = logging.getLogger(__name__)
 _SHARED_BATCHING_KEYS = (
     "window", "start_window", "carry", "join", "reshuffle", "buckets", "edges", "pad_to", "best_fit"
 )  # fmt: skip
-# These keys of a model's file are for seqexp, and no constructor gets them.
-_ABOUT_MODEL = ("parameters", "suggests")
 _ANY_WIDTH = 64
 
 
@@ -44,7 +44,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
     if is_open(config):
         config = with_width(config, _choose_width(config))
     recipe = assemble_task(config)
-    backbone = _bind_backbone(config)
+    backbone = bind_backbone(config)
     reader = assemble_reader(config)
     strategy = assemble_strategy(config)
     check_pairing(config["choices"], reader, strategy, recipe, backbone.func)
@@ -57,7 +57,7 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         strategy=strategy,
         backbone=backbone,
         task=recipe,
-        optim=build("optim", target("optim", config["optim"], Optim), config["optim"]),
+        optim=_assemble_optim(config["optim"]),
         trainer=trainer,
         monitor=_monitor(config, trainer, recipe.objective),
         logger=_bind_logger(config),
@@ -68,6 +68,17 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         overrides=list(overrides),
         budget=auto_budget(config),
     )
+
+
+def _assemble_optim(settings: Mapping[str, Any]) -> Optim:
+    """A class of PyTorch's kind gets the keys that are not about the schedule and the update."""
+    kind = target("optim", settings, object)
+    if not issubclass(kind, Optimizer):
+        return build("optim", target("optim", settings, Optim), settings)
+    shared = {key: settings[key] for key in keys_of(Optim).keys() & settings.keys()}
+    others = {key: value for key, value in settings.items() if key not in shared}
+    optimiser = bind("optim", kind, {"lr": shared.get("lr"), **others}, later=1)
+    return build("optim", AnyOptimiser, shared | {"optimiser": optimiser})
 
 
 def _monitor(config: Mapping[str, Any], trainer: TrainerOptions, objective: type[Objective]) -> str:
@@ -116,16 +127,9 @@ def _choose_width(config: dict[str, Any]) -> int:
 
     def model(width: int) -> Task:
         sized = with_width(config, width)
-        return assemble_task(sized)(codec, _bind_backbone(sized))
+        return assemble_task(sized)(codec, bind_backbone(sized))
 
     return nearest_width(model, wanted)
-
-
-def _bind_backbone(config: Mapping[str, Any]) -> partial[Backbone]:
-    settings = {key: value for key, value in config["model"].items() if key not in _ABOUT_MODEL}
-    kind = target("model", settings, Backbone)
-    kind = kind.variant(bind("model", kind, settings, later=1).keywords)
-    return bind("model", kind, settings, later=1)
 
 
 def assemble_reader(config: Mapping[str, Any]) -> Reader:

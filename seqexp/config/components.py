@@ -17,7 +17,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from seqexp.config.settings import conf_folder
 from seqexp.errors import SeqexpError, alternatives
-from seqexp.runs.code import SECTIONS, code_of
+from seqexp.runs.code import code_of, named_classes
 from seqexp.usercode.trace import Code
 
 T = TypeVar("T")
@@ -40,9 +40,13 @@ def _imported(name: str) -> Any:
 
 def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
     """The class that the section names, which must extend `base`."""
-    name = config.get("_target_")
+    return class_named(f"{section}._target_", config.get("_target_"), base)
+
+
+def class_named(key: str, name: object, base: type[Any]) -> Any:
+    """The class that the value of a config key names, which must extend `base`."""
     if not isinstance(name, str):
-        raise SeqexpError(f"{section}._target_ must name a class, as in module.Class.")
+        raise SeqexpError(f"{key} must name a class, as in module.Class.")
     # `python -m` has the working directory on the path, and the console script should too. But
     # only for a user's code: in another's run, a library's optional import could find a file.
     if not is_built_in(name) and str(Path.cwd()) not in sys.path:
@@ -51,19 +55,18 @@ def target(section: str, config: Mapping[str, Any], base: type[Any]) -> Any:
         found = _imported(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise SeqexpError(
-            f"Cannot import {section}._target_={name}: {error}. Give it as module.Class, with the "
+            f"Cannot import {key}={name}: {error}. Give it as module.Class, with the "
             "module in the working directory or on PYTHONPATH."
         ) from error
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise SeqexpError(f"{section}._target_={name} must be a subclass of {base.__name__}.")
+        raise SeqexpError(f"{key}={name} must be a subclass of {base.__name__}.")
     return found
 
 
 def import_code(config: Mapping[str, Any]) -> Code:
     """The user's code that a config names, before the config is assembled."""
-    for section in SECTIONS:
-        if config.get(section):
-            target(section, config[section], object)
+    for key, name, _ in named_classes(config):
+        class_named(key, name, object)
     return code_of(config)
 
 
@@ -169,11 +172,11 @@ def _as_typed(value: Any) -> str:
 
 
 def is_built_in(name: object) -> bool:
-    """Whether a file in `conf/` names this class.
+    """Whether a file in `conf/` names this class, or it is one of PyTorch's optimisers.
 
     A prefix would not do: `seqexp.a.b.torch` leads through attributes into other packages.
     """
-    return str(name) in _built_in()
+    return str(name) in _built_in() or bool(re.fullmatch(r"torch\.optim\.[A-Z]\w+", str(name)))
 
 
 @cache

@@ -11,6 +11,7 @@ from seqexp.config.components import is_built_in
 from seqexp.config.compose import compose_over, parse_override
 from seqexp.config.settings import GROUPS, OPTIONAL, absolute_paths, built_in_defaults, check_shape
 from seqexp.errors import SeqexpError, some
+from seqexp.runs.code import named_classes
 from seqexp.runs.directory import RunDirectory
 from seqexp.settings import SIZES
 
@@ -78,7 +79,8 @@ def refuse_foreign_code(path: Path, config: Mapping[str, Any]) -> None:
     """Refuse classes from outside seqexp. A `_target_` that assembly ignores is only data."""
     sections = [config[group] for group in (*GROUPS, *OPTIONAL) if config.get(group) is not None]
     names = [str(section.get("_target_")) for section in sections]
-    foreign = [name for name in names if not is_built_in(name)]
+    names += [str(name) for _, name, _ in named_classes(config)]
+    foreign = [name for name in dict.fromkeys(names) if not is_built_in(name)]
     if foreign:
         raise SeqexpError(
             f"{path} names code that is not seqexp's own: {some(foreign)}. If you trust that code, "

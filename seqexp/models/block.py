@@ -2,38 +2,55 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, State, real_tokens
+from seqexp.models.backbone import State
 from seqexp.models.dropout import Dropout
 from seqexp.models.linear import Linear
-from seqexp.models.packing import Packing
-from seqexp.models.selection import HostIndices
-from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
+from seqexp.models.sequences import Sequences
+from seqexp.models.stack import ResidualBlock, Stack
+from seqexp.utils.declarations import reset_undeclared
 
 
 class Mixer(nn.Module, ABC):
-    """The part of a block in which a token sees earlier ones. It keeps the width."""
+    """The layer of a block in which a token sees others. The block adds norms, residual
+    connections, dropout and a feed-forward layer.
 
+    The constructor takes the width H first, and then any of the model's config keys by name.
+    """
+
+    causal: ClassVar[bool] = True
+    """Whether an output depends on no later token."""
+    carries_state: ClassVar[bool] = True
+    """Whether running a sequence in windows, handing the state on, equals running it at once."""
+    packs: ClassVar[bool] = False
+    """Whether a token reaches another only by the operations of `sequences`. The mixer then also
+    gets packed tokens. A subclass that defines a method must declare it again."""
     state_shapes: State = None
-    """As `Backbone.state_shapes` gives them."""
+    """Optional, as `Backbone.state_shapes` gives them."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        reset_undeclared(cls, packs=False)
 
     @abstractmethod
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
-        """Mix padded (B, T, H) or packed (N, H) tokens, by the operations of `sequences`.
+        """Mix the tokens of B sequences.
 
-        Returns the same shape, and the state with B rows. A state of None starts afresh.
+        Args:
+            x: (B, T, H), with finite padding at the end. It may be (N, H) if the class `packs`.
+            sequences: Their (B,) `lengths`, and operations such as a scan and a convolution.
+            state: What the call before returned, as in `Backbone.forward`. None starts afresh.
+
+        Returns:
+            Outputs in the shape of `x`, and the state, which has B rows.
         """
 
-    @abstractmethod
-    def indices(self, packing: Packing) -> HostIndices:
-        """The indices that its operations need on packed sequences."""
 
-
-class Block(nn.Module):
+class Block(ResidualBlock):
     """A mixer, and then the transformer's feed-forward layer, of `feed_forward` times the width."""
 
     def __init__(self, mixer: Mixer, size: int, feed_forward: int, dropout: float) -> None:
@@ -49,14 +66,20 @@ class Block(nn.Module):
             )
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
-        mixed, state = self.mixer(self.norm(x), sequences, state)
+        result = self.mixer(self.norm(x), sequences, state)
+        if not isinstance(result, tuple) or len(result) != 2 or result[0].shape != x.shape:
+            raise SeqexpError(
+                f"{type(self.mixer).__name__}.forward must return (y, state), with y in the shape "
+                f"of its input, {tuple(x.shape)}. A mixer without a state returns (y, None)."
+            )
+        mixed, state = result
         x = x + self.dropout(mixed)
         if self.feed_forward is not None:
             x = x + self.dropout(self.feed_forward(x))
         return x, state
 
 
-class Blocks(Backbone):
+class Blocks(Stack):
     """A linear layer, a block for each mixer, and a norm. The state is a list of the mixers'."""
 
     def __init__(
@@ -69,30 +92,9 @@ class Blocks(Backbone):
         self.norm = nn.LayerNorm(size)
         self.dropout = Dropout(dropout)
         self.output_size = size
+        self._state_shapes = [block.mixer.state_shapes for block in self.blocks]
 
-    def forward(
-        self, x: Tensor, lengths: Tensor, state: State = None
-    ) -> tuple[Tensor, Tensor, State]:
-        # A masked product would still pass on a NaN from the padding.
-        x = x.where(real_tokens(x, lengths)[..., None], 0)
-        y, state = self._run(x, PaddedSequences(lengths), state)
-        return y, lengths, state
-
-    def forward_packed(
-        self, x: Tensor, packing: Packing, state: State = None
-    ) -> tuple[Tensor, State]:
-        y, state = self._run(x, PackedSequences(packing, packing.derived(self._indices)), state)
-        return y, state if packing.wants_state else None
-
-    def state_shapes(self) -> State:
-        return [block.mixer.state_shapes for block in self.blocks]
-
-    def _indices(self, packing: Packing) -> HostIndices:
-        # Mixers of one class and one shape of state need the same indices.
-        mixers = {(type(b.mixer), str(b.mixer.state_shapes)): b.mixer for b in self.blocks}
-        return {k: v for mixer in mixers.values() for k, v in mixer.indices(packing).items()}
-
-    def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
+    def mix(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.
         states = []
         for block, before in zip(self.blocks, state or [None] * len(self.blocks), strict=True):

@@ -8,21 +8,20 @@ from torch import Size, Tensor, nn
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import PoolingBackbone, State, real_tokens
 from seqexp.models.dropout import Dropout
-from seqexp.models.history import latest_indices, tap_indices
 from seqexp.models.linear import Linear
-from seqexp.models.packing import Packing
-from seqexp.models.selection import HostIndices
-from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
+from seqexp.models.sequences import Sequences
+from seqexp.models.stack import Stack
 from seqexp.settings import Count, Natural, Share
 
 
-class CNN(PoolingBackbone):
+class CNN(Stack, PoolingBackbone):
     """The first `bag_size` inputs are the first outputs too, and the convolutions read the rest.
 
     A layer that keeps the width is residual. Its state is the `kernel_size - 1` inputs that its
     convolution still needs.
     """
 
+    forward_packed = Stack.forward_packed
     merges_windows = True
     keeps_length = True
     batch_first_dropout = True
@@ -47,21 +46,9 @@ class CNN(PoolingBackbone):
         self.layers: Any = nn.ModuleList(Linear(kernel_size * n, hidden_size) for n in sizes)
         self.dropout = Dropout(dropout)
         self.bag_size, self.history = bag_size, kernel_size - 1
-        self._shapes = [Size([self.history, size]) for size in sizes]
+        self._state_shapes = [Size([self.history, size]) for size in sizes]
         self.output_size = bag_size + hidden_size
         self.members = (bag_size, hidden_size) if bag_size else (hidden_size,)
-
-    def forward(
-        self, x: Tensor, lengths: Tensor, state: State = None
-    ) -> tuple[Tensor, Tensor, State]:
-        x = x.where(real_tokens(x, lengths)[..., None], 0)
-        y, state = self._run(x, PaddedSequences(lengths), state)
-        return y, lengths, state
-
-    def forward_packed(
-        self, x: Tensor, packing: Packing, state: State = None
-    ) -> tuple[Tensor, State]:
-        return self._run(x, PackedSequences(packing, packing.derived(self._indices)), state)
 
     def pool(self, y: Tensor, lengths: Tensor) -> Tensor:
         """The bag's sum over the square root of the length, and each filter's maximum."""
@@ -70,18 +57,12 @@ class CNN(PoolingBackbone):
         sums = bag.where(real, 0).sum(dim=1) / lengths[:, None].sqrt()
         return torch.cat([sums, filters.where(real, -torch.inf).amax(dim=1)], dim=1)
 
-    def state_shapes(self) -> State:
-        return self._shapes
-
-    def _indices(self, packing: Packing) -> HostIndices:
-        return tap_indices(packing, self.history) | latest_indices(packing, self.history)
-
-    def _run(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
+    def mix(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         bag, x = x.split([self.bag_size, x.shape[-1] - self.bag_size], dim=-1)
         after: list[Tensor] = []
         for layer, past in zip(self.layers, state or [None] * len(self.layers), strict=True):
             x = self.dropout(x) if after else x
-            taps, past = sequences.taps(x, past, self.history, 1)
+            taps, past = sequences.taps(x, past, self.history)
             # Autocast must not round the residuals.
             filters = layer(taps).relu().to(layer.weight.dtype)
             x = x + filters if x.shape == filters.shape else filters

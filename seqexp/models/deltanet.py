@@ -10,11 +10,8 @@ from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer, check_divides
 from seqexp.models.decay import Decay
 from seqexp.models.kernels.linear_attention import Inputs
-from seqexp.models.kernels.linear_attention_chunked import chunk_indices
 from seqexp.models.linear import Linear
 from seqexp.models.norm import RMSNorm, normalise
-from seqexp.models.packing import Packing
-from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences, ShortConvolution
 from seqexp.settings import Count, Natural, Share
 
@@ -26,6 +23,8 @@ class DeltaNetMixer(Mixer):
 
     Along k the transition has the eigenvalue `1 - beta`, which is negative if beta may exceed 1.
     """
+
+    packs = True
 
     def __init__(
         self, size: int, heads: int, kernel_size: int, negative_eigenvalues: bool, gated: bool
@@ -54,9 +53,6 @@ class DeltaNetMixer(Mixer):
         y, memory = sequences.attend_linearly(inputs, memory, delta=True)
         y = self.norm(y).flatten(-2) * silu(gate)
         return self.merge(y.to(gate.dtype)), (past, memory)
-
-    def indices(self, packing: Packing) -> HostIndices:
-        return self.convolution.indices(packing) | chunk_indices(packing)
 
 
 def _scaled(x: Tensor, length: float) -> Tensor:

@@ -10,45 +10,39 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqexp.models.packed_indices import PackedIndices
 from seqexp.models.packing import Packing
-from seqexp.models.selection import HostIndices, Indices, select, selection, shape_of
+from seqexp.models.selection import HostIndices, select, selection
 
 
-def latest_indices(packing: Packing, history: int) -> HostIndices:
+def _latest_indices(packing: Packing, history: int) -> HostIndices:
     ends = packing.lengths[:, None] + np.arange(-history, 0)
-    return _selection(("latest", history), packing, history, np.arange(len(packing))[:, None], ends)
+    return _selection("latest", packing, history, np.arange(len(packing))[:, None], ends)
 
 
-def latest(indices: Indices, x: Tensor, past: Tensor | None, history: int) -> Tensor:
+def latest(packed: PackedIndices, x: Tensor, past: Tensor | None, history: int) -> Tensor:
     """(B, history, D) the past after each sequence's last token. A `past` of None is zeros."""
-    name = "latest", history
-    past = x.new_zeros(*shape_of(indices, name), x.shape[1]) if past is None else past
-    return select(_joined(x, past), indices, name)
+    past = x.new_zeros(len(packed.packing), history, x.shape[1]) if past is None else past
+    return select(_joined(x, past), packed(_latest_indices, history), "latest")
 
 
-def tap_indices(packing: Packing, history: int, dilation: int = 1) -> HostIndices:
+def _tap_indices(packing: Packing, history: int, dilation: int) -> HostIndices:
     indices: HostIndices = {}
     for lag in range(history, 0, -dilation):
         positions = packing.positions - lag
-        indices |= _selection(("tap", history, lag), packing, history, packing.sequences, positions)
+        indices |= _selection(lag, packing, history, packing.sequences, positions)
     return indices
 
 
-def taps(indices: Indices, x: Tensor, past: Tensor, dilation: int = 1) -> Tensor:
+def taps(packed: PackedIndices, x: Tensor, past: Tensor, dilation: int) -> Tensor:
     """(N, taps * D): each token after every `dilation`th of those before it, side by side."""
     joined, history = _joined(x, past), past.shape[1]
-    earlier = [select(joined, indices, ("tap", history, k)) for k in range(history, 0, -dilation)]
+    indices = packed(_tap_indices, history, dilation)
+    earlier = [select(joined, indices, lag) for lag in range(history, 0, -dilation)]
     return torch.cat([*earlier, joined[len(joined) - len(x) :]], dim=1)
 
 
-def padded_taps(x: Tensor, past: Tensor, dilation: int = 1) -> tuple[Tensor, Tensor]:
-    """`taps` of padded (B, T, D) rows, and the past after them."""
-    seen, tokens = torch.cat([past, x], dim=1), x.shape[1]
-    starts = range(0, past.shape[1] + 1, dilation)
-    return torch.cat([seen[:, k : k + tokens] for k in starts], dim=-1), seen[:, tokens:]
-
-
-def convolution_indices(packing: Packing, history: int, ahead: int = 0) -> HostIndices:
+def _convolution_indices(packing: Packing, history: int, ahead: int) -> HostIndices:
     """The indices for a kernel of `history + 1` tokens, of which `ahead` follow the output's.
 
     A kernel that looks ahead reads the next sequence's past too, so all pasts must then be zeros.
@@ -65,9 +59,11 @@ def convolution_indices(packing: Packing, history: int, ahead: int = 0) -> HostI
 
 
 def convolve(
-    indices: Indices, convolution: Callable[[Tensor], Tensor], x: Tensor, past: Tensor
-) -> Tensor:
+    packed: PackedIndices, convolution: Callable[[Tensor], Tensor],
+    x: Tensor, past: Tensor, ahead: int = 0,
+) -> Tensor:  # fmt: skip
     """Run an unpadded convolution on one (1, T, D) row, where each sequence follows its past."""
+    indices = packed(_convolution_indices, past.shape[1], ahead)
     spaced = select(_joined(x, past), indices, "spaced")
     return select(convolution(spaced).squeeze(0), indices, "convolved")
 

@@ -1,22 +1,20 @@
 """Blocks with different mixers, among which may be softmax attention."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from itertools import cycle, islice
+from typing import Any, Literal
 
 from torch import Size, Tensor
 
 from seqexp.errors import SeqexpError
 from seqexp.models.attention import cache_shape, check_heads, filled_after, trim_caches
-from seqexp.models.backbone import State
+from seqexp.models.backbone import Backbone, State
 from seqexp.models.block import Blocks, Mixer
 from seqexp.models.deltanet import DeltaNetMixer
 from seqexp.models.linear import Linear
 from seqexp.models.mamba2 import Mamba2Mixer
 from seqexp.models.mingru import MinGRUMixer
-from seqexp.models.packed_attention import back_indices
-from seqexp.models.packing import Packing
-from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences
 from seqexp.settings import Count, Natural, Share
 
@@ -25,6 +23,8 @@ MixerName = Literal["mingru", "mamba2", "deltanet", "attention"]
 
 class AttentionMixer(Mixer):
     """The transformer's attention. Its state is how many carried keys there are, and those keys."""
+
+    packs = True
 
     def __init__(self, size: int, heads: int, context: int | None) -> None:
         super().__init__()
@@ -40,17 +40,23 @@ class AttentionMixer(Mixer):
         y, past = sequences.attend(self.project(x), past, missing, self.heads, self.context)
         return self.merge(y), (filled_after(filled, sequences.lengths, self.context), past)
 
-    def indices(self, packing: Packing) -> HostIndices:
-        return back_indices(packing, self.context)
-
 
 class Hybrid(Blocks):
-    """The list of `mixers` is repeated up to `num_layers`. Each takes the keys that concern it."""
+    """The list of `mixers` is repeated up to `num_layers`. Each takes the keys that concern it.
+
+    A user's mixer is its class, or a `partial` of it with its settings.
+    """
 
     forward_packed = Blocks.forward_packed
     merges_windows = True
     keeps_length = True
     batch_first_dropout = True
+
+    @classmethod
+    def variant(cls, settings: Mapping[str, Any]) -> type[Backbone]:
+        given = (getattr(mixer, "func", mixer) for mixer in settings.get("mixers", ()))
+        kinds = tuple(dict.fromkeys(kind for kind in given if isinstance(kind, type)))
+        return _with_mixers(cls, kinds) if kinds else cls
 
     def __init__(
         self,
@@ -58,7 +64,7 @@ class Hybrid(Blocks):
         hidden_size: Count = 128,
         num_layers: Count | None = None,
         dropout: Share = 0.0,
-        mixers: Sequence[MixerName] = ("deltanet", "attention"),
+        mixers: Sequence[MixerName | Callable[[int], Mixer]] = ("deltanet", "attention"),
         heads: Count = 4,
         context: Count | None = 256,
         state_size: Count = 64,
@@ -83,5 +89,21 @@ class Hybrid(Blocks):
             ),
             "attention": partial(AttentionMixer, size, heads, context),
         }
-        layers = [makers[mixers[layer % len(mixers)]] for layer in range(count)]
-        super().__init__(input_size, size, layers, feed_forward, dropout)
+        chosen = [makers[each] if isinstance(each, str) else partial(each, size) for each in mixers]
+        super().__init__(input_size, size, islice(cycle(chosen), count), feed_forward, dropout)
+
+
+@cache
+def _with_mixers(hybrid: type[Hybrid], mixers: tuple[type[Mixer], ...]) -> type[Backbone]:
+    """A subclass that declares only what these mixers do too. Messages give it their names."""
+    packs = hybrid.packs() and all(mixer.packs for mixer in mixers)
+    declarations = {
+        "__module__": mixers[0].__module__,
+        "causal": hybrid.causal and all(mixer.causal for mixer in mixers),
+        "carries_state": hybrid.carries_state and all(m.causal and m.carries_state for m in mixers),
+        "packs": staticmethod(lambda: packs),
+        "keeps_length": hybrid.keeps_length,
+        "merges_windows": hybrid.merges_windows and packs,
+        "batch_first_dropout": hybrid.batch_first_dropout and packs,
+    }
+    return type(" and ".join(mixer.__name__ for mixer in mixers), (hybrid,), declarations)

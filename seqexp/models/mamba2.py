@@ -9,11 +9,8 @@ from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer, check_divides
 from seqexp.models.decay import Decay
 from seqexp.models.kernels.linear_attention import Inputs
-from seqexp.models.kernels.linear_attention_chunked import chunk_indices
 from seqexp.models.linear import Linear
 from seqexp.models.norm import RMSNorm
-from seqexp.models.packing import Packing
-from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences, ShortConvolution
 from seqexp.settings import Count, Natural, Share
 
@@ -23,6 +20,8 @@ class Mamba2Mixer(Mixer):
 
     The heads share B and C, which are the key and the query of linear attention.
     """
+
+    packs = True
 
     def __init__(
         self, size: int, heads: int, state_size: int, expand: int, kernel_size: int
@@ -52,9 +51,6 @@ class Mamba2Mixer(Mixer):
         y, memory = sequences.attend_linearly(inputs, memory, delta=False)
         y = torch.addcmul(y, self.skip[:, None], x).flatten(-2)
         return self.merge(self.norm(y, gate).to(gate.dtype)), (past, memory)
-
-    def indices(self, packing: Packing) -> HostIndices:
-        return self.convolution.indices(packing) | chunk_indices(packing)
 
 
 class Mamba2(Blocks):

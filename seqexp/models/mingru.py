@@ -6,16 +6,15 @@ from torch import Size, Tensor
 
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer
-from seqexp.models.history import latest_indices
 from seqexp.models.linear import Linear
-from seqexp.models.packing import Packing
-from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences, ShortConvolution
 from seqexp.settings import Count, Natural, Share
 
 
 class MinGRUMixer(Mixer):
     """`h = (1 - z) * h + z * candidate`, after a short convolution."""
+
+    packs = True
 
     def __init__(self, size: int, expand: int, kernel_size: int) -> None:
         super().__init__()
@@ -30,9 +29,6 @@ class MinGRUMixer(Mixer):
         z, candidate = self.project(x).chunk(2, dim=-1)
         y, h = sequences.scan(z.sigmoid(), candidate, h)
         return self.merge(y.to(z.dtype)), (past, h)
-
-    def indices(self, packing: Packing) -> HostIndices:
-        return self.convolution.indices(packing) | latest_indices(packing, 1)
 
 
 class MinGRU(Blocks):

@@ -6,7 +6,6 @@ across a boundary. The number of groups grows with the logarithm of the longest 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,8 +13,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from seqexp.models.attention import Attention
-from seqexp.models.history import latest, latest_indices
+from seqexp.models.history import latest
 from seqexp.models.kernels.attention_varlen import kernel_for
+from seqexp.models.packed_indices import PackedIndices
 from seqexp.models.packing import Packing, offsets_of
 from seqexp.models.selection import HostIndices, Indices, put_back, select, selection
 
@@ -23,10 +23,14 @@ from seqexp.models.selection import HostIndices, Indices, put_back, select, sele
 _PADDING_SHARE, _FREE_PADDING = 0.1, 128
 
 
-def around_indices(packing: Packing) -> HostIndices:
-    """Each group's mask, and the selections of its tokens and of its sequences."""
+def _varlen_indices(packing: Packing) -> HostIndices:
     offsets = offsets_of(packing.lengths[packing.lengths > 0])
-    indices: HostIndices = {("varlen", "offsets"): offsets, ("varlen", "at"): packing.positions}
+    return {"offsets": offsets, "positions": packing.positions}
+
+
+def _group_indices(packing: Packing) -> HostIndices:
+    """Each group's mask, and the selections of its tokens and of its sequences."""
+    indices: HostIndices = {}
     tokens = [np.empty(0, np.int64)]
     members = [np.empty(0, np.int64)]
     for group, rows in enumerate(_similar_lengths(packing.lengths)):
@@ -38,65 +42,53 @@ def around_indices(packing: Packing) -> HostIndices:
     return indices | selection("members", np.concatenate(members), len(packing))
 
 
-def attend_around_packed(attention: Attention, indices: Indices, projected: Tensor) -> Tensor:
-    """`Attention.around` from (N, 3H) to (N, H), given the `around_indices`."""
-    if (at_once := _at_once(attention, indices, projected, causal=False)) is not None:
+def attend_around_packed(attention: Attention, packed: PackedIndices, projected: Tensor) -> Tensor:
+    """`Attention.around` from (N, 3H) to (N, H)."""
+    if (at_once := _at_once(attention, packed, projected, causal=False)) is not None:
         return at_once
+    indices = packed(_group_indices)
     groups = zip(_grouped(indices, projected), _real(indices), strict=True)
     attended = [attention.around(group, real) for group, real in groups]
     return _ungrouped(indices, attended, projected)
 
 
-def back_indices(packing: Packing, context: int | None) -> HostIndices:
-    """The `around_indices`, and those of the next state if the caller wants one."""
-    indices = around_indices(packing)
-    # Under a long context the state is as large as a padded batch.
-    if packing.wants_state and context:
-        indices |= latest_indices(packing, context - 1)
-    return indices
-
-
 def attend_back_packed(
-    attention: Attention, packing: Packing, indices: Indices,
+    attention: Attention, packed: PackedIndices,
     projected: Tensor, past: Tensor | None, missing: Tensor | None,
 ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
-    """From (N, 3H) to (N, H), and the next `past` if it is wanted, given the `back_indices`."""
+    """From (N, 3H) to (N, H), and the next `past` if it is wanted."""
+    packing = packed.packing
     past = None if past is None else past.to(projected.dtype)
-    attended = _at_once(attention, indices, projected, causal=True) if past is None else None
+    attended = _at_once(attention, packed, projected, causal=True) if past is None else None
     if attended is None:
+        indices = packed(_group_indices)
         rows = _rows(indices, past), _rows(indices, missing)
         groups = zip(_grouped(indices, projected), *rows, strict=True)
         attended = _ungrouped(indices, [attention.back(*group)[0] for group in groups], projected)
+    # Under a long context the state is as large as a padded batch.
     if not packing.wants_state:
         return attended, None
     new = projected[:, projected.shape[1] // 3 :]
     if attention.context:
-        return attended, latest(indices, new, past, attention.context - 1)
+        return attended, latest(packed, new, past, attention.context - 1)
     # Each sequence keeps all its keys and values, after zeros if it is not the longest.
     longest = int(packing.lengths.max(initial=0))
     past = None if past is None else pad(past, (0, 0, longest, 0))
     history = longest if past is None else past.shape[1]
-    return attended, latest(packing.derived(_Latest(history)), new, past, history)
-
-
-@dataclass(frozen=True)
-class _Latest:
-    history: int
-
-    def __call__(self, packing: Packing) -> HostIndices:
-        return latest_indices(packing, self.history)
+    # That size is this pass's alone, so the next must not upload its indices.
+    return attended, latest(PackedIndices(packing, set()), new, past, history)
 
 
 def _at_once(
-    attention: Attention, indices: Indices, projected: Tensor, causal: bool
+    attention: Attention, packed: PackedIndices, projected: Tensor, causal: bool
 ) -> Tensor | None:
     """The output of a variable-length kernel, if the device has one for this case."""
     query, key, value = projected.unflatten(1, (3, attention.heads, -1)).unbind(1)
     kernel = kernel_for(value, attention.context, causal)
     if kernel is None:
         return None
-    positions, offsets = indices["varlen", "at"], indices["varlen", "offsets"]
-    longest = _real(indices)[0].shape[1]
+    indices, longest = packed(_varlen_indices), int(packed.packing.lengths.max())
+    positions, offsets = indices["positions"], indices["offsets"]
     query, key = (attention.rotary.at(x, positions, longest) for x in (query, key))
     return kernel(query, key, value, offsets, longest, attention.context, causal).flatten(1)
 

@@ -40,16 +40,13 @@ def inverse(index: np.ndarray, size: int) -> np.ndarray:
 
 def select(values: Tensor, indices: Indices, name: Any) -> Tensor:
     """Rows of `values`, laid out in the shape of the selection's index."""
-    return _gather(values, indices, name, "there", "back").unflatten(0, shape_of(indices, name))
+    shape = indices[name, "there", "index"].shape
+    return _gather(values, indices, name, "there", "back").unflatten(0, shape)
 
 
 def put_back(values: Tensor, indices: Indices, name: Any) -> Tensor:
     """Undo a selection whose index has one dimension. Rows that it did not take are zeros."""
     return _gather(values, indices, name, "back", "there")
-
-
-def shape_of(indices: Indices, name: Any) -> torch.Size:
-    return indices[name, "there", "index"].shape
 
 
 def _gather(values: Tensor, indices: Indices, name: Any, *ways: str) -> Tensor:

@@ -13,14 +13,7 @@ from torch import Tensor, nn
 
 from seqexp.models.attention import Attention
 from seqexp.models.backbone import full_precision, real_tokens
-from seqexp.models.history import (
-    convolution_indices,
-    convolve,
-    latest,
-    latest_indices,
-    padded_taps,
-    taps,
-)
+from seqexp.models.history import convolve, latest, taps
 from seqexp.models.kernels import linear_attention_chunked as chunked
 from seqexp.models.kernels import linear_attention_fla as fla
 from seqexp.models.kernels.choice import cpu_kernels_accept, kernels_for
@@ -28,9 +21,9 @@ from seqexp.models.kernels.linear_attention import Inputs
 from seqexp.models.kernels.scan import scan
 from seqexp.models.kernels.spans import Spans
 from seqexp.models.packed_attention import attend_around_packed, attend_back_packed
+from seqexp.models.packed_indices import PackedIndices
 from seqexp.models.packing import Packing
 from seqexp.models.rotary import Rotary
-from seqexp.models.selection import HostIndices, Indices
 
 Pair = tuple[Tensor, Tensor]
 Convolution = Callable[[Tensor], Tensor]
@@ -64,9 +57,6 @@ class ShortConvolution(nn.Conv2d):
         with full_precision(x):
             return self._conv_forward(x.float(), self.weight.float(), bias).half()
 
-    def indices(self, packing: Packing) -> HostIndices:
-        return convolution_indices(packing, self.history) | latest_indices(packing, self.history)
-
 
 class Sequences(ABC):
     """B sequences, whose tensors start with (B, T) or with (N,). A carried None is zeros."""
@@ -93,8 +83,11 @@ class Sequences(ABC):
         y, past = fused(x.flatten(0, -2), past, taps, bias, convolution.silu, self._spans(x))
         return y.view(x.shape), past
 
-    def taps(self, x: Tensor, past: Tensor | None, history: int, dilation: int) -> Pair:
-        """Each of (..., D) tokens after every `dilation`th of the `history` before it."""
+    def taps(self, x: Tensor, past: Tensor | None, history: int, dilation: int = 1) -> Pair:
+        """Each of (..., D) tokens after every `dilation`th of the `history` before it.
+
+        They lie side by side, the earliest first. `past` is the (B, history, D) inputs before.
+        """
         shape = len(self.lengths), history, x.shape[-1]
         return self._taps(x, x.new_zeros(shape) if past is None else past.to(x.dtype), dilation)
 
@@ -137,6 +130,10 @@ class Sequences(ABC):
         """Two-way softmax attention, as `Attention.around` describes it."""
 
     @abstractmethod
+    def convolve_around(self, convolution: ShortConvolution, x: Tensor) -> Tensor:
+        """A centred convolution of (..., D), with zeros beyond each sequence's ends."""
+
+    @abstractmethod
     def _convolve(self, convolution: Convolution, x: Tensor, past: Tensor) -> Pair:
         """`convolve` by any function, with no fused kernel."""
 
@@ -169,6 +166,11 @@ class PaddedSequences(Sequences):
         real = real_tokens(projected, self.lengths)
         return Attention(heads, context, self.rotary).around(projected, real)
 
+    def convolve_around(self, convolution: ShortConvolution, x: Tensor) -> Tensor:
+        around = convolution.history // 2, (convolution.history + 1) // 2
+        real = real_tokens(x, self.lengths)
+        return convolution(nn.functional.pad(x * real[..., None], (0, 0, *around)))
+
     def _spans(self, x: Tensor) -> Spans:
         rows, width = x.shape[:2]
         if self.lengths.shape != (rows,):
@@ -180,7 +182,9 @@ class PaddedSequences(Sequences):
         return convolution(seen), seen[:, x.shape[1] :]
 
     def _taps(self, x: Tensor, past: Tensor, dilation: int) -> Pair:
-        return padded_taps(x, past, dilation)
+        seen, tokens = torch.cat([past, x], dim=1), x.shape[1]
+        starts = range(0, past.shape[1] + 1, dilation)
+        return torch.cat([seen[:, k : k + tokens] for k in starts], dim=-1), seen[:, tokens:]
 
     def _scan(self, gate: Tensor, value: Tensor, cell: Tensor) -> Pair:
         cells = scan(gate, value, cell)
@@ -191,13 +195,13 @@ class PaddedSequences(Sequences):
 
 
 class PackedSequences(Sequences):
-    """(N,) tokens. `indices` holds those of every operation that is used, from one upload."""
+    """(N,) tokens."""
 
     packing: Packing
 
-    def __init__(self, packing: Packing, indices: Indices) -> None:
-        super().__init__(packing.offsets.diff().long())
-        self.packing = packing
+    def __init__(self, indices: PackedIndices) -> None:
+        super().__init__(indices.packing.offsets.diff().long())
+        self.packing = indices.packing
         self.indices = indices
 
     def attend(
@@ -205,10 +209,14 @@ class PackedSequences(Sequences):
         heads: int, context: int | None,
     ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
         attention = Attention(heads, context, self.rotary)
-        return attend_back_packed(attention, self.packing, self.indices, projected, past, missing)
+        return attend_back_packed(attention, self.indices, projected, past, missing)
 
     def attend_around(self, projected: Tensor, heads: int, context: int | None) -> Tensor:
         return attend_around_packed(Attention(heads, context, self.rotary), self.indices, projected)
+
+    def convolve_around(self, convolution: ShortConvolution, x: Tensor) -> Tensor:
+        gaps = x.new_zeros(len(self.packing), convolution.history, x.shape[-1])
+        return convolve(self.indices, convolution, x, gaps, ahead=(convolution.history + 1) // 2)
 
     def _spans(self, x: Tensor) -> Spans:
         if len(x) != self.packing.lengths.sum():
@@ -227,4 +235,5 @@ class PackedSequences(Sequences):
         return cells, latest(self.indices, cells, cell[:, None].to(cells.dtype), 1)[:, 0]
 
     def _attend_linearly(self, inputs: Inputs, state: Tensor, delta: bool) -> Pair:
-        return chunked.packed(inputs, state, delta, self.packing, self.indices)
+        indices = self.indices(chunked.chunk_indices)
+        return chunked.packed(inputs, state, delta, self.packing, indices)

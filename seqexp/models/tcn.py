@@ -7,16 +7,15 @@ from torch import Size, Tensor, nn
 
 from seqexp.models.backbone import State
 from seqexp.models.block import Blocks, Mixer
-from seqexp.models.history import latest_indices, tap_indices
 from seqexp.models.linear import Linear
-from seqexp.models.packing import Packing
-from seqexp.models.selection import HostIndices
 from seqexp.models.sequences import Sequences
 from seqexp.settings import Count, Natural, Share
 
 
 class DilatedConvolution(Mixer):
     """A convolution, a GELU and a linear layer. The state is the inputs that are still in reach."""
+
+    packs = True
 
     def __init__(self, size: int, kernel_size: int, dilation: int) -> None:
         super().__init__()
@@ -29,10 +28,6 @@ class DilatedConvolution(Mixer):
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         taps, past = sequences.taps(x, state, self.history, self.dilation)
         return self.merge(nn.functional.gelu(self.convolution(taps))), past
-
-    def indices(self, packing: Packing) -> HostIndices:
-        taps = tap_indices(packing, self.history, self.dilation)
-        return taps | latest_indices(packing, self.history)
 
 
 class TCN(Blocks):

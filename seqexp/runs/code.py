@@ -1,6 +1,7 @@
 """The user's code that a run was trained with: its record, its copy, and what has changed since."""
 
 import logging
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -25,13 +26,27 @@ SECTIONS = ("dataset", "encoder", "model", "task", "batching", "optim")
 """The sections of a config whose classes decide a result."""
 
 
+def named_classes(config: Mapping[str, Any]) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+    """The key, the name and the settings of each class that decides a result."""
+    for section in filter(config.get, SECTIONS):
+        settings = dict(config[section])
+        yield f"{section}._target_", settings.pop("_target_", None), settings
+    for name in users_mixers(config.get("model") or {}):
+        yield "model.mixers", name, {}
+
+
+def users_mixers(model: Mapping[str, Any]) -> list[str]:
+    """The entries of `model.mixers` that name a class, as in `module.Class`."""
+    names = model.get("mixers")
+    names = names if isinstance(names, list | tuple) else ()
+    return [name for name in names if isinstance(name, str) and re.search("[.:]", name)]
+
+
 def code_of(config: Mapping[str, Any]) -> Code:
     """The user's code that a config names. Its classes must be importable."""
     code = Code()
-    for settings in filter(None, map(config.get, SECTIONS)):
-        settings = dict(settings)
-        target = settings.pop("_target_")
-        code.add(resolve_name(target), settings, target)
+    for _, name, settings in named_classes(config):
+        code.add(resolve_name(name), settings, name)
     return code
 
 

@@ -6,14 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from inspect import signature
+from itertools import chain, product
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from seqexp.errors import SeqexpError
 from seqexp.settings import Natural, NonNegative, Positive, Share
 from seqexp.training.device import Machine
+from seqexp.training.muon import MuonWithAdamW, hidden_matrices
 from seqexp.training.parameters import parameters_of
 
 
@@ -33,13 +37,21 @@ class Optim(ABC):
     lr: Positive
     weight_decay: NonNegative = 0.0
     clip: Positive | None = 1.0
-    schedule: Literal["cosine", "linear", "constant", "exponential"] = "cosine"
+    schedule: Literal["cosine", "linear", "constant", "exponential", "wsd"] = "cosine"
     warmup: Share = 0.0
+    final_lr: NonNegative = 0.0
+    cooldown: Share = 0.2
     decay: Positive = 0.5
     decay_after: Natural = 4
     decay_weights_only: bool = True
     groups: dict[str, Group] | None = None
     ema: Share | None = None
+
+    def __post_init__(self) -> None:
+        if self.final_lr > self.lr:
+            raise SeqexpError(f"final_lr={self.final_lr} must not exceed lr={self.lr}.")
+        if self.schedule == "wsd" and not 0 < self.cooldown <= 1 - self.warmup + 1e-9:
+            raise SeqexpError("cooldown must be above 0, and must leave room for warmup.")
 
     @abstractmethod
     def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer: ...
@@ -85,7 +97,9 @@ class Optim(ABC):
                 factor = self.decay ** max(0, int(done * epochs) + 1 - self.decay_after)
             case "constant":
                 factor = 1.0
-        return self.lr * ramp * factor
+            case "wsd":
+                factor = min(1.0, (1 - done) / self.cooldown)
+        return (self.lr - self.final_lr) * ramp * factor + self.final_lr * ramp
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +113,57 @@ class AdamW(Optim):
         return torch.optim.AdamW(
             parameters, self.lr, self.betas, self.eps, self.weight_decay, fused=True
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Muon(AdamW):
+    """Muon for the backbone's matrices, and AdamW for all else."""
+
+    momentum: Share = 0.95
+
+    def grouped(self, model: nn.Module) -> list[dict[str, Any]]:
+        matrices = hidden_matrices(model) - _spared(model)
+        groups = []
+        for group, muon in product(super().grouped(model), (True, False)):
+            members = [weight for weight in group["params"] if (weight in matrices) == muon]
+            if members:
+                groups.append(group | {"params": members, "muon": muon})
+        return groups
+
+    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        if not any(group["muon"] for group in parameters):
+            raise SeqexpError("The backbone has no matrix for Muon to train. Use optim=adamw.")
+        return MuonWithAdamW(parameters, self.momentum, self.betas, self.eps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnyOptimiser(Optim):
+    """Any subclass of `torch.optim.Optimizer` that takes a step from the gradient alone."""
+
+    optimiser: partial[torch.optim.Optimizer]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        kind: Any = self.optimiser.func
+        needs = {
+            "the loss many times in each step": issubclass(kind, torch.optim.LBFGS),
+            "sparse gradients": issubclass(kind, torch.optim.SparseAdam),
+            "other weights for evaluation than for training": hasattr(kind, "eval"),
+        }
+        unmet = [need for need, has_it in needs.items() if has_it]
+        if unmet:
+            raise SeqexpError(f"{kind.__name__} needs {unmet[0]}, which the trainer does not give.")
+        decays = [each.weight_decay for each in (self, *(self.groups or {}).values())]
+        if any(decays) and "weight_decay" not in signature(kind).parameters:
+            raise SeqexpError(f"{kind.__name__} has no weight decay. Set optim.weight_decay=0.")
+
+    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        # A module's `adam_eps` may mean something else here.
+        groups = [{k: v for k, v in group.items() if k != "eps"} for group in parameters]
+        try:
+            return self.optimiser(groups)
+        except ValueError as error:
+            raise SeqexpError(f"In optim: {error}") from error
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -260,7 +260,7 @@ def test_a_long_context_makes_no_state_that_is_not_wanted(make):
 
 
 def step_on_meta(make, lengths):
-    """The operations of two windows and their backward pass, and the number of uploads."""
+    """The operations of a second window and the backward pass, and the number of uploads."""
     uploads = []
 
     def upload(arrays, device):
@@ -268,8 +268,8 @@ def step_on_meta(make, lengths):
         return [torch.from_numpy(array).to(device) for array in arrays]
 
     model, x = build(make, "meta"), tokens(lengths, "meta")
+    _, state = model.forward_packed(x, Packing.of(lengths, "meta"))
     packing = replace(Packing.of(lengths, "meta"), upload=upload)
-    _, state = model.forward_packed(x, packing)
     with Operations() as seen:
         y, state = model.forward_packed(x, packing, state)
         sum(part.sum() for part in floats((y, state))).backward()

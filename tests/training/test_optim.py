@@ -2,6 +2,9 @@ import pytest
 import torch
 
 from seqexp import SeqexpError
+from seqexp.config.assembly import assemble
+from seqexp.config.compose import compose
+from seqexp.config.saved import read_saved, refuse_foreign_code
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.training.device import Machine
 from seqexp.training.optim import SGD, AdamW, Group, Updater
@@ -16,6 +19,9 @@ from tests import harness
         ({"schedule": "linear"}, [0.9, 0.7, 0.5, 0.1]),
         ({"schedule": "cosine"}, [0.9755, 0.7939, 0.5, 0.0245]),
         ({"schedule": "exponential", "decay_after": 2}, [1, 1, 0.5, 0.125]),
+        ({"schedule": "wsd", "warmup": 0.2, "cooldown": 0.4}, [0.5, 1, 1, 0.25]),
+        ({"schedule": "wsd", "cooldown": 0.4, "final_lr": 0.2}, [1, 1, 1, 0.4]),
+        ({"schedule": "linear", "warmup": 0.2, "final_lr": 0.2}, [0.5, 0.9, 0.7, 0.3]),
     ],
 )
 def test_schedules_over_five_epochs(settings, rates):
@@ -114,3 +120,65 @@ def test_the_average_is_what_is_evaluated_and_it_resumes_exactly(tmp_path, monke
     resumed, plain = train("resumed"), train("plain", "optim.ema=null")
     assert whole["weights_sha256"] == resumed["weights_sha256"] == plain["weights_sha256"]
     assert whole["test"] == resumed["test"] != plain["test"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["optim.final_lr=5"], "must not exceed lr"),
+        (["optim.schedule=wsd", "optim.cooldown=0"], "cooldown must be above 0"),
+        (["optim.schedule=wsd", "optim.cooldown=0.99"], "room for warmup"),
+        (["optim=torch", "optim._target_=torch.optim.LBFGS"], "needs the loss many times"),
+        (["optim=torch", "optim._target_=torch.optim.Rprop", "optim.weight_decay=1"], "no weight"),
+        (["optim=torch", "+optim.beta=0.9"], "Unknown key optim.beta.*optim.betas"),
+        (["optim._target_=torch.optim.RMSprop"], "Unknown key optim.betas"),
+        (["optim._target_=torch.nn.Linear"], "must be a subclass"),
+    ],
+    ids=str,
+)
+def test_settings_that_cannot_work_are_refused(overrides, cause):
+    with pytest.raises(SeqexpError, match=cause):
+        assemble(compose(overrides))
+
+
+def test_a_class_of_pytorchs_takes_its_own_keys_and_steps_as_it_does_alone():
+    keys = "optim._target_=torch.optim.RMSprop", "+optim.alpha=0.5", "optim.weight_decay=0.1"
+    optim = assemble(compose(["optim=torch", *keys, "optim.clip=null"])).optim
+    ours, theirs = (torch.nn.ParameterList([torch.ones(2, 2)]) for _ in range(2))
+    updater = Updater(ours, optim, Machine())
+    alone = torch.optim.RMSprop(theirs, lr=0.25, alpha=0.5, weight_decay=0.1)
+    for gradient in torch.randn(3, 2, 2):
+        ours[0].grad.copy_(gradient)
+        updater.step(0.25)
+        theirs[0].grad = gradient
+        alone.step()
+    assert ours[0].equal(theirs[0]) and not ours[0].eq(1).any()
+
+
+NAMES = [
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "Adamax",
+    "ASGD",
+    "NAdam",
+    "RAdam",
+    "RMSprop",
+    "Rprop",
+    "SGD",
+]
+
+
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize("name", ["muon", *NAMES])
+def test_every_optimiser_resumes_exactly_and_needs_no_trust(name, tmp_path):
+    optim = (
+        ["optim=muon"] if name == "muon" else ["optim=torch", f"optim._target_=torch.optim.{name}"]
+    )
+    case = "hawkes", *optim, "optim.schedule=wsd"
+    whole = run(harness.experiment(*case, "trainer.max_steps=5"), tmp_path / "whole")
+    early = run(harness.experiment(*case, "trainer.max_steps=2"), tmp_path)
+    resumed = run(harness.experiment(*case, "trainer.max_steps=5"), tmp_path)
+    assert early["weights_sha256"] != resumed["weights_sha256"] == whole["weights_sha256"]
+    refuse_foreign_code(tmp_path, read_saved(tmp_path))
