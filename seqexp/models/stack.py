@@ -21,7 +21,8 @@ Operation = Callable[[Tensor], tuple[Tensor, State]]
 class Stack(Backbone):
     """Layers in which a token reaches another only by the operations of `Sequences`."""
 
-    _state_shapes: State = None
+    _state_shapes: State = ()
+    """A stack that carries state sets them in its constructor."""
 
     def __init__(self) -> None:
         super().__init__()

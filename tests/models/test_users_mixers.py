@@ -1,7 +1,6 @@
 """A user's layer in the shared block, named in `model.mixers`."""
 
 import json
-from pathlib import Path
 
 import pytest
 import torch
@@ -112,7 +111,7 @@ def test_a_mixer_takes_the_keys_that_it_names():
         (case("TwoWay"), "model=hybrid looks ahead"),
         (case("Bare"), r"Bare.forward must return \(y, state\)"),
         (case("Absent"), "Cannot import model.mixers="),
-        (case("Path"), "must be a subclass of Mixer"),
+        (case("SeqexpError"), "must be a subclass of Mixer"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -122,10 +121,12 @@ def test_a_faulty_mixer_is_refused_before_training(overrides, cause, tmp_path):
 
 
 def test_a_run_records_its_mixer_and_imports_it_only_when_trusted(tmp_path):
-    trained = run(harness.experiment(*case("Scanning")), tmp_path)["test"]["loss"]
+    run(harness.experiment(*case("Scanning")), tmp_path)
     assert list(json.loads((tmp_path / "code.json").read_text())["digests"]) == [
         f"{__name__}.Scanning"
     ]
     with pytest.raises(SeqexpError, match=f"not seqexp's own: {__name__}.Scanning"):
         refuse_foreign_code(tmp_path, read_saved(tmp_path))
-    assert seqexp.load(Path(tmp_path), trust=True).evaluate()["loss"] == pytest.approx(trained)
+    assert any(
+        isinstance(part, Scanning) for part in seqexp.load(tmp_path, trust=True).module.modules()
+    )

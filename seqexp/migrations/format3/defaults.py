@@ -34,7 +34,8 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
 
 def migrate(run: StoredRun) -> None:
     run.fill("trainer", {"patience": None})
-    run.fill("optim", {"final_lr": 0.0, "cooldown": 0.2})
+    if "optim" in run.config:
+        run.fill("optim", {"final_lr": 0.0, "cooldown": 0.2})
     for section in _DEFAULTS:
         run.fill(section, earlier_defaults(section, run.class_of(section)))
 
