@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from seqexp.metrics.definitions import decimals, metric
 from seqexp.reporting.intervals import is_informative, over_seeds
 
 _MOST_LISTED = 5
+
+
+class Bold(str):
+    """A cell whose mean, which is its first word, is set in bold where the format allows."""
 
 
 @dataclass(frozen=True)
@@ -72,12 +77,24 @@ def estimates(name: str, rows: Sequence[Sequence[float]]) -> list[str]:
     return column
 
 
+def with_bold(column: Sequence[str], leads: Sequence[bool]) -> list[str]:
+    """Means that read the same are set alike. If that leaves none out, bold would say nothing."""
+    means = [cell.partition(" ")[0] for cell in column]
+    bold = set(compress(means, leads))
+    if bold >= set(means) - {"-"}:
+        return list(column)
+    return [Bold(cell) if mean in bold else cell for cell, mean in zip(column, means, strict=True)]
+
+
 def explain(columns: Iterable[Sequence[str]]) -> list[str]:
     """The sentences that these columns of `estimates` need."""
-    text = "".join(cell for column in columns for cell in column)
+    every = [cell for column in columns for cell in column]
+    text = "".join(every)
     notes = []
     if "±" in text:
         notes.append("± is a 95% confidence interval.")
     if "(" in text:
         notes.append("Brackets hold the seeds' values, which are too few for a useful interval.")
+    if any(isinstance(cell, Bold) for cell in every):
+        notes.append("Bold marks the best mean, and any that is not significantly worse.")
     return ["Values are means over seeds.", *notes] if notes else []

@@ -1,7 +1,7 @@
 """Finished runs, grouped into arms that were tested on the same sequences."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,12 +11,13 @@ from seqexp.errors import SeqexpError, alternatives
 from seqexp.metrics.definitions import badness, metric
 from seqexp.reporting.folds import FOLD, pool_folds
 from seqexp.reporting.intervals import Interval, Sample, over_seeds, resampled
-from seqexp.reporting.keys import assignments, format_values, grouped, varied_keys
-from seqexp.reporting.loading import CODE, Job, Run, number
+from seqexp.reporting.jobs import CODE, Job, Run, number
+from seqexp.reporting.keys import assignments, format_value, format_values, grouped, varied_keys
+from seqexp.reporting.names import Names
 from seqexp.reporting.order import sweep_order
 from seqexp.reporting.paths import ShortPaths
 
-_RECORDED = ("padding", "steps", "tokens_per_second", "train_seconds")
+_RECORDED = ("padding", "steps", "flops_per_token", "tokens_per_second", "train_seconds")
 _MEMORY = ("peak_memory_bytes", "process_memory_bytes")
 _HEADLINES = ("span_f1", "accuracy", "micro_f1", "rmse")
 """The metrics that papers quote for tasks whose checkpoints are picked by their loss."""
@@ -27,11 +28,14 @@ class Arm:
     """Runs that differ only in their seed. `keys` tell it from the other arms.
 
     One with the name of a `simple` baseline holds that model's figures on the same data.
+    One that `tune=` picked has the `trials` that it was picked from, its own among them.
     """
 
     keys: list[str]
     jobs: list[Run]
     paths: ShortPaths
+    names: Names
+    trials: list[Job] = field(default_factory=list)
     simple: str = ""
 
     @property
@@ -41,14 +45,31 @@ class Arm:
     @cached_property
     def shown(self) -> dict[str, Any]:
         """The settings as a name or a caption gives them, without absolute paths."""
-        return self.paths.settings(self.jobs[0])
+        return self.shown_of(self.jobs[0])
 
-    @property
+    def shown_of(self, job: Job) -> dict[str, Any]:
+        shown = self.paths.settings(job)
+        return shown | {key: self.names(format_value(shown.get(key))) for key in self.keys}
+
+    @cached_property
     def label(self) -> str:
         if self.simple:
-            return f"baseline: {self.simple}"
+            return self.names(f"baseline: {self.simple}")
+        return self.label_of(self.jobs[0])
+
+    def label_of(self, job: Job) -> str:
+        """The label that the arm would have with the settings of this job, such as a trial."""
+        own = self.names.find(self._joined(self.paths.settings(job)))
+        return (own or self._joined(self.shown_of(job))) + self.marks
+
+    @property
+    def has_own_name(self) -> bool:
+        """Whether the user named the arm as a whole, and not value by value."""
+        return bool(self.names.find(self._joined(self.paths.settings(self.jobs[0]))))
+
+    def _joined(self, settings: Mapping[str, Any]) -> str:
         keys = [key for key in self.keys if key != CODE or CODE in self.settings]
-        return " / ".join(format_values(self.shown, keys)) + self.marks
+        return " / ".join(format_values(settings, keys))
 
     @property
     def marks(self) -> str:
@@ -93,7 +114,9 @@ class Arm:
         return [replace(self, jobs=[j.baselines[n] for j in self.jobs], simple=n) for n in names]
 
     def best_baseline(self, name: str) -> "Arm | None":
-        """The simple baseline that is hardest to beat at this metric."""
+        """The simple baseline that is hardest to beat at this metric, if that has a direction."""
+        if metric(name).higher_is_better is None:
+            return None
         known = [b for b in self.simple_baselines if np.isfinite(b.score("test", name).mean)]
         return min(known, key=lambda b: badness(name, b.score("test", name).mean), default=None)
 
@@ -118,12 +141,14 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        return assignments(self.candidates[0].shown, self.data_keys)
+        arm = self.candidates[0]
+        return assignments(arm.paths.settings(arm.jobs[0]), self.data_keys)
 
     @property
     def varied(self) -> str:
         """The heading of the arms' labels."""
-        return " / ".join(self.keys)
+        names = self.candidates[0].names
+        return names.find(" / ".join(self.keys)) or " / ".join(map(names, self.keys))
 
     @property
     def data(self) -> str:
@@ -209,7 +234,9 @@ class Comparison:
 
     @cached_property
     def goal(self) -> float:
-        """The best validation figure that every run reached."""
+        """The best validation figure that every run reached, or NaN if none is known to be best."""
+        if metric(self.monitor).higher_is_better is None:
+            return np.nan
         curves = [[x[self.monitor] for x in j.curve("valid", self.monitor)] for j in self.trainings]
         key = partial(badness, self.monitor)
         return max((min(curve, key=key) for curve in curves if curve), key=key, default=np.nan)
@@ -220,7 +247,7 @@ class Comparison:
             each = [self.costs(fold) for fold in job.folds]
             return {name: float(np.mean([costs[name] for costs in each])) for name in each[0]}
         limit = badness(self.monitor, self.goal)
-        curve = job.curve("valid", self.monitor)
+        curve = job.curve("valid", self.monitor) if np.isfinite(self.goal) else []
         reached = next((x for x in curve if badness(self.monitor, x[self.monitor]) <= limit), {})
         return {
             **{name: number(getattr(job.result, name)) for name in _RECORDED + _MEMORY},
@@ -234,14 +261,18 @@ class Comparison:
         return over_seeds([self.costs(job)[name] for job in arm.jobs])
 
 
-def compare(jobs: Sequence[Job], select: Sequence[str] = ()) -> list[Comparison]:
+def compare(
+    jobs: Sequence[Job], select: Sequence[str] = (), names: Names | None = None
+) -> list[Comparison]:
     """A comparison for each test set among the finished `jobs`."""
     jobs = pool_folds(jobs)
     finished = [job for job in jobs if isinstance(job, Run)]
     # A setting that was tried in vain still belongs to the sweep.
     every = varied_keys([job for job in jobs if job.settings])
     paths = ShortPaths.of(jobs)
-    comparisons = [_comparison(same, every, select, paths) for same in grouped(finished, _test_set)]
+    trials = [job for job in jobs if job.trial and job.settings]
+    compared = partial(_comparison, every, select, paths, names or Names(), trials)
+    comparisons = list(map(compared, grouped(finished, _test_set)))
     known = {*every, *(key for comparison in comparisons for key in comparison.keys)}
     for key in select:
         if key not in known:
@@ -256,9 +287,12 @@ def _test_set(job: Run) -> tuple[Any, ...]:
 
 
 def _comparison(
-    jobs: list[Run], every: list[str], select: Sequence[str], paths: ShortPaths
-) -> Comparison:
-    keys = varied_keys(jobs)
+    every: list[str], select: Sequence[str], paths: ShortPaths, names: Names,
+    trials: list[Job], jobs: list[Run],
+) -> Comparison:  # fmt: skip
+    tuned = dict.fromkeys(key for job in jobs if job.trial for key in job.trial.values)
+    keys = [*(key for key in varied_keys(jobs) if key not in tuned), *tuned]
+    untuned = [key for key in every if key not in tuned]
     fixed = [key for key in every if key.startswith(("dataset.", CODE)) and key not in keys]
     if jobs[0].folds:
         fixed = [*(key for key in fixed if not key.startswith(FOLD)), "dataset.folds", FOLD]
@@ -271,7 +305,12 @@ def _comparison(
         latest = {job.seed: job for job in by_age}
         repeats += [job for job in same if job is not latest[job.seed]]
         repeats += [fold for job in same for fold in job.repeats]
-        arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)], paths))
+        its = format_values(same[0].settings, untuned)
+        tried = [trial for trial in trials if format_values(trial.settings, untuned) == its]
+        arms.append(Arm(keys, [latest[seed] for seed in sorted(latest)], paths, names, tried))
     order = sweep_order(jobs, keys)
     arms.sort(key=lambda arm: order(arm.jobs[0]))
-    return Comparison(data_keys, keys, [key for key in keys if key in select], arms, repeats)
+    if names.new and len({arm.label for arm in arms}) < len(arms):
+        raise SeqexpError("--rename gives two arms the same name. Give each a name of its own.")
+    selected = [key for key in keys if key in select or key in tuned]
+    return Comparison(data_keys, keys, selected, arms, repeats)

@@ -30,7 +30,8 @@ def _draw(comparison: Comparison, split: str, name: str, along: str) -> Drawing:
     # A user's metric may have any name, and this one is a file's.
     stem = f"{split}_{name if name.isidentifier() else 'metric'}_by_{along}"
     with paper_style():
-        chart = Chart(comparison, curves, labels, runs)
+        chart = Chart(comparison, labels)
+        chart.plot(curves, runs)
         if along == "seconds" and any(len(each) > 1 for each in curves.values()):
             chart.notes.append("Each step is at its mean time.")
         _scale(chart.panels[0][0], *np.vstack([c for each in curves.values() for c in each]).T)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from seqexp.errors import counted, some
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.folds import differing_keys
-from seqexp.reporting.loading import Run
+from seqexp.reporting.jobs import Run
 
 
 def describe_data(comparison: Comparison) -> list[str]:

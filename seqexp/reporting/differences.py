@@ -9,21 +9,27 @@ from itertools import product
 import numpy as np
 
 from seqexp.errors import SeqexpError, some
-from seqexp.metrics.definitions import metric
+from seqexp.metrics.definitions import badness, metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.intervals import FEWEST_SEEDS, Interval, between_seeds, limits, percentiles
-from seqexp.reporting.keys import assignments, format_values, loss_of, means
+from seqexp.reporting.keys import assignments, format_values, grouped, loss_of, means
+
+Leaders = dict[str, list[Arm]]
 
 
 @dataclass(frozen=True)
 class Difference:
-    """The arm's mean less the baseline's, with an interval for each of two sources of chance."""
+    """The arm's mean less the baseline's, with an interval for each of two sources of chance.
+
+    If its metric `restates` an earlier one, as the loss does the perplexity, it takes that verdict.
+    """
 
     arm: Arm
     baseline: Arm
     metric: str
     over_sequences: Interval
     over_seeds: Interval
+    restates: "Difference | None" = None
 
     @property
     def each_seed(self) -> list[float]:
@@ -43,12 +49,18 @@ class Difference:
     @property
     def verdict(self) -> str:
         """Better or worse only if both intervals agree, since either chance could undo it."""
+        if self.restates:
+            return self.restates.verdict
         if self.over_sequences == Interval(0, 0, 0):
             return "same"
         signs = {i.sign for i in (self.over_sequences, self.over_seeds) if i.known}
         if signs not in ({1}, {-1}):
             return "unclear"
-        word = "better" if (1 in signs) == metric(self.metric).higher_is_better else "worse"
+        direction = metric(self.metric).higher_is_better
+        if direction is None:
+            word = "higher" if 1 in signs else "lower"
+        else:
+            word = "better" if (1 in signs) == direction else "worse"
         if not self.over_sequences.known:
             return f"{word} on this test set"
         return word if self.over_seeds.known else f"{word} on one seed"
@@ -111,6 +123,26 @@ def from_simple_baselines(comparison: Comparison) -> list[Difference]:
     return _measured(comparison, asked)
 
 
+def leaders(comparison: Comparison, arms: Sequence[Arm], names: Sequence[str]) -> Leaders:
+    """For each of these metrics, the arm with the best mean and those not shown to be worse.
+
+    A metric has none unless all its arms were tested alike, and each has both intervals.
+    """
+    if len({(arm.jobs[0].joined, arm.jobs[0].reset_every) for arm in comparison.arms}) > 1:
+        return {}
+    ranked = {}
+    for name in [name for name in judged(comparison) if name in names]:
+        scores = {arm: badness(name, arm.score("test", name).mean) for arm in arms}
+        ranked[name] = sorted((a for a in arms if np.isfinite(scores[a])), key=scores.__getitem__)
+    asked = [(name, arm, order[0]) for name, order in ranked.items() for arm in order[1:]]
+    found = {}
+    for gaps in grouped(_measured(comparison, asked), lambda gap: gap.metric):
+        best, *others = ranked[gaps[0].metric]
+        if sum(gap.over_seeds.known and gap.over_sequences.known for gap in gaps) == len(others):
+            found[gaps[0].metric] = [best, *(gap.arm for gap in gaps if gap.verdict != "worse")]
+    return found
+
+
 def judged(comparison: Comparison) -> list[str]:
     """The metrics by which one model can be called better than another."""
     names = [n for n in comparison.metrics if not metric(n).of_the_data]
@@ -121,14 +153,32 @@ def _measured(comparison: Comparison, asked: Sequence[tuple[str, Arm, Arm]]) -> 
     """The difference for each metric, arm and baseline that can be compared."""
     compared = [each for each in asked if _comparable(*each)]
     draws = comparison.bootstrap([(name, arm) for name, *pair in compared for arm in pair])
-    found = []
+    found: list[Difference] = []
     for name, arm, baseline in compared:
         seeds = between_seeds(_by_seed(arm, name), _by_seed(baseline, name))
         ours, theirs = draws[name, arm], draws[name, baseline]
         # A matrix product may round equal columns differently.
         gaps = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=0), 0, ours - theirs)
-        found.append(Difference(arm, baseline, name, percentiles(seeds.mean, gaps), seeds))
+        earlier = (d for d in found if (d.arm, d.baseline) == (arm, baseline))
+        same = next((d for d in earlier if _restates(name, d)), None)
+        found.append(Difference(arm, baseline, name, percentiles(seeds.mean, gaps), seeds, same))
     return found
+
+
+def _restates(name: str, earlier: Difference) -> bool:
+    """Whether all that the runs change in the two metrics is one sum, up to a factor.
+
+    The outputs decide, since it depends on the settings: a loss may or may not be a squared error.
+    """
+    shares = []
+    for each in (name, earlier.metric):
+        runs = (*earlier.arm.jobs, *earlier.baseline.jobs)
+        terms = np.array([metric(each).terms(run.outputs) for run in runs])
+        varies_otherwise = (terms[:, 1:] != terms[0, 1:]).any()
+        if varies_otherwise or not terms[:, 0].any() or metric(each).higher_is_better is None:
+            return False
+        shares.append(terms[:, 0] / np.abs(terms[:, 0]).mean())
+    return np.allclose(shares[0], shares[1], rtol=1e-4, atol=1e-4)
 
 
 def _by_seed(arm: Arm, name: str) -> dict[int, float]:

@@ -138,6 +138,7 @@ def panels(comparison: Comparison) -> Panels:
     for arm in comparison.arms:
         given = [key for key in keys[1:] if arm.settings.get(key) is not None]
         label = assignments(arm.shown, given or keys[1:]) + arm.marks
+        label = arm.label if arm.has_own_name else label
         found[assignments(arm.shown, keys[:1])][label] = arm
     return found
 
@@ -162,30 +163,32 @@ class Chart:
         panels: Each pair of axes with its arms. All pairs share their scales.
     """
 
-    def __init__(
-        self,
-        comparison: Comparison,
-        curves: Mapping[Arm, Sequence[np.ndarray]],
-        labels: tuple[str, str],
-        runs: str = "seeds",
-    ) -> None:
+    def __init__(self, comparison: Comparison, labels: tuple[str, str]) -> None:
         groups = panels(comparison)
-        pens = pen_indices(comparison)
         self.comparison = comparison
+        self.pens = pen_indices(comparison)
         self.heading = comparison.varied if "" in groups else ""
         self.figure, grid = _grid(list(groups), labels)
         self.panels = list(zip(grid, groups.values(), strict=True))
-        bands = {arm: band(curves[arm]) for arm in comparison.arms if curves[arm]}
+        self.legend: dict[str, dict[str, Any]] = {}
+        self.notes: list[str] = []
+
+    def plot(self, curves: Mapping[Arm, Sequence[np.ndarray]], runs: str = "seeds") -> None:
+        """Draw the band of each arm's (points, 2) curves."""
+        bands = {arm: band(each) for arm, each in curves.items() if each}
+        self.plot_bands(bands)
+        self.notes.append(band_note([len(curves[arm]) for arm in bands], runs))
+        if any(each.loose for each in bands.values()):
+            self.notes.append("Thin lines: single runs.")
+
+    def plot_bands(self, bands: Mapping[Arm, Band]) -> None:
         names = {}
         for axes, arms in self.panels:
             for name, arm in arms.items():
                 if arm in bands:
-                    _plot(axes, bands[arm], pens[arm], 1 + max(pens.values()))
-                    names[pens[arm]] = name
-        self.legend = {name: line_style(index) for index, name in sorted(names.items())}
-        self.notes = [band_note([len(curves[arm]) for arm in bands], runs)]
-        if any(each.loose for each in bands.values()):
-            self.notes.append("Thin lines: single runs.")
+                    _plot(axes, bands[arm], self.pens[arm], 1 + max(self.pens.values()))
+                    names[self.pens[arm]] = name
+        self.legend |= {name: line_style(index) for index, name in sorted(names.items())}
 
     def finish(self, name: str, description: str) -> Drawing:
         notes = [*self.notes, stale_note(self.comparison.arms)]

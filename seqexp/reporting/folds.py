@@ -10,8 +10,8 @@ import numpy as np
 
 from seqexp.metrics.definitions import metric
 from seqexp.reporting.items import Items
+from seqexp.reporting.jobs import CODE, Job, Run, number
 from seqexp.reporting.keys import GROUPS, IGNORED, format_value, format_values, grouped, varied_keys
-from seqexp.reporting.loading import CODE, Job, Run, number
 from seqexp.reporting.schemas import Bin, Repeats, Split
 from seqexp.runs.directory import plain
 from seqexp.runs.resume import is_under
@@ -142,5 +142,7 @@ def _merged(bins: list[Bin]) -> list[Bin]:
             for name in ("loss", "accuracy")
             if rows and all(row.get(name) is not None for row in rows)
         }
+        if all("sequences" in bin_.model_extra for bin_ in group):
+            means["sequences"] = sum(number(bin_.model_extra["sequences"]) for bin_ in group)
         merged.append(Bin(first=group[0].first, last=max(bin_.last for bin_ in group), **means))
     return merged

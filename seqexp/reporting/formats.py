@@ -11,6 +11,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from seqexp.reporting.columns import Bold
 from seqexp.reporting.tables import Table
 
 _WIDEST, _LEAST_ROOM = 120, 60
@@ -89,8 +90,17 @@ def markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
+def marked_up(cell: str, escape: Callable[[str], str], bold: str) -> str:
+    """The escaped cell. The mean of a `Bold` one takes the place of `%s` in `bold`."""
+    if not isinstance(cell, Bold):
+        return escape(cell)
+    mean, space, rest = cell.partition(" ")
+    return bold % escape(mean) + space + escape(rest)
+
+
 def markdown_table(table: Table) -> str:
-    header, *rows = ([markdown(cell) for cell in row] for row in [table.header, *table.rows])
+    lines = [table.header, *table.rows]
+    header, *rows = ([marked_up(cell, markdown, "**%s**") for cell in row] for row in lines)
     grid = tabulate(rows, header, "pipe", colalign=alignment(table), disable_numparse=True)
     return f"### {markdown(table.title)}\n\n{grid}\n\n{markdown(table.note)}".rstrip()
 

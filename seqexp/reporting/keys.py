@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from seqexp.reporting.loading import CODE, Job, Run
+from seqexp.reporting.jobs import CODE, Job, Run
 from seqexp.runs.resume import is_mere_suggestion, is_under
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def varied_keys(jobs: Sequence[Job]) -> list[str]:
         follows = all(is_mere_suggestion(key, job.settings) for job in jobs)
         if not follows and _kinds(jobs, [*keys, key]) > _kinds(jobs, keys):
             keys.append(key)
-    versions = {item for job in jobs if isinstance(job, Run) for item in job.code.items()}
+    versions = {item for job in jobs for item in job.code.items()}
     is_edited = len(versions) > len(dict(versions))
     return [*sorted(keys, key=_rank), *([CODE] if is_edited else [])]
 

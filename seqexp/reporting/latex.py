@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from seqexp.reporting.formats import alignment, blocks, printable
+from seqexp.reporting.formats import alignment, blocks, marked_up, printable
 from seqexp.reporting.section import Section
 from seqexp.reporting.tables import Table
 
@@ -84,9 +84,13 @@ def _float(heading: str, parts: Sequence[Table]) -> Iterator[str]:
     yield r"\end{table}"
 
 
+def _figure(text: str) -> str:
+    return re.sub(r"(?<!\w)-(?=\d)", "$-$", escaped(text))
+
+
 def _tabular(table: Table) -> str:
     def line(row: Sequence[str]) -> str:
-        numbers = (re.sub(r"-(?=\d)", "$-$", escaped(cell)) for cell in row[table.names :])
+        numbers = (marked_up(cell, _figure, r"\textbf{%s}") for cell in row[table.names :])
         return " & ".join([*map(escaped, row[: table.names]), *numbers]) + r" \\"
 
     columns = "".join(side[0] for side in alignment(table))

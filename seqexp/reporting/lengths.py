@@ -9,10 +9,13 @@ from matplotlib.axes import Axes
 from seqexp.metrics.definitions import metric
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.figures import Chart, Drawing, axis_label, paper_style
-from seqexp.reporting.loading import Run, number
+from seqexp.reporting.jobs import Run, number
+from seqexp.reporting.schemas import Bin
 from seqexp.utils.pictures import FAINT
 
 _AXES = {"position": "position in the sequence", "length": "length of the sequence"}
+_FEWEST_SEQUENCES = 5
+"""With fewer, a bin shows those sequences and not their length, as with a text's last piece."""
 
 
 def draw_lengths(comparison: Comparison) -> Iterator[Drawing]:
@@ -30,9 +33,21 @@ def points(job: Run, by: str, name: str) -> np.ndarray:
     scale = 100 if metric(name).rate else 1
     found = [
         ((bin_.first * bin_.last) ** 0.5, scale * number(bin_.model_extra.get(name)))
-        for bin_ in getattr(job.result, f"by_{by}")
+        for bin_ in _filled(job, by)
     ]
     return np.array(sorted(point for point in found if not np.isnan(point[1])))
+
+
+def _filled(job: Run, by: str) -> list[Bin]:
+    """The bins that enough sequences reach. Where their count is not recorded, all are kept."""
+    sizes = [(bin_, number(bin_.model_extra.get("sequences"))) for bin_ in job.result.by_length]
+    if by == "position":
+        sizes = [
+            (bin_, sum(size for other, size in sizes if other.last >= bin_.first) or np.nan)
+            for bin_ in job.result.by_position
+        ]
+    least = min(_FEWEST_SEQUENCES, len(job.ids))
+    return [bin_ for bin_, size in sizes if not size < least]
 
 
 def _draw(comparison: Comparison, by: str, name: str) -> Drawing:
@@ -42,7 +57,12 @@ def _draw(comparison: Comparison, by: str, name: str) -> Drawing:
         curves[arm] = [curve for curve in each if len(curve)]
     labels = _AXES[by], axis_label("test", name)
     with paper_style():
-        chart = Chart(comparison, curves, labels)
+        chart = Chart(comparison, labels)
+        chart.plot(curves)
+        if any(
+            len(_filled(job, by)) < len(getattr(job.result, f"by_{by}")) for job in comparison.jobs
+        ):
+            chart.notes.append("Bins with too few sequences are left out.")
         for axes, arms in chart.panels:
             spans = {job.result.training_length for arm in arms.values() for job in arm.jobs}
             for span in sorted(spans - {0}):

@@ -1,124 +1,29 @@
-"""The runs under a folder, finished or not, read as plain data."""
+"""Finding and reading the runs under a folder."""
 
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seqexp.errors import SeqexpError
-from seqexp.metrics.definitions import metric
+from seqexp.metrics.definitions import declare, metric
 from seqexp.reporting.items import Items
+from seqexp.reporting.jobs import CODE, Job, Run
+from seqexp.reporting.keys import format_values, varied_keys
 from seqexp.reporting.schemas import Environment, Line, Number, Outcome, Result, Split, validate
 from seqexp.runs.code import Record, version_of
-from seqexp.runs.directory import LABELS, RunDirectory
+from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import flatten
+from seqexp.runs.trial import Trial
 
-CODE = "code"
-"""The key under which a report treats the version of a user's code as a setting."""
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """A run, finished or not.
-
-    Attributes:
-        status: finished, failed, refused, interrupted or unreadable.
-        reason: Why it is not finished.
-        settings: The config under the keys of the command line, `batching` and the like too.
-    """
-
-    name: str
-    path: Path
-    status: str
-    reason: str = ""
-    settings: dict[str, Any] = field(default_factory=dict)
-    overrides: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Run(Job):
-    """A finished job.
-
-    Attributes:
-        code: A hash for each of the user's classes, by name.
-        lines: The lines of `metrics.jsonl`.
-        ids: The test sequences, whose figures are in the columns of `outputs`.
-        groups: Each one's speaker or the like, or "" if it shares none.
-        items: Of a fold, what the metrics that are no sums need in order to be pooled.
-        test_sets: Where there are several, the run as if each had been its only one.
-        baselines: By name, the run as if that simple model had been tested in its place.
-        folds: The runs that it pools, if it stands for a cross-validation.
-        repeats: Folds that are left out of those, since they were run again.
-    """
-
-    result: Result
-    environment: Environment
-    lines: list[dict[str, Any]]
-    code: dict[str, str] = field(default_factory=dict)
-    ids: tuple[str, ...] = ()
-    outputs: dict[str, np.ndarray] = field(default_factory=dict)
-    groups: tuple[str, ...] = ()
-    items: Items | None = None
-    test_sets: dict[str, "Run"] = field(default_factory=dict)
-    baselines: dict[str, "Run"] = field(default_factory=dict)
-    folds: list["Run"] = field(default_factory=list)
-    repeats: list["Run"] = field(default_factory=list)
-
-    @property
-    def fold(self) -> int | None:
-        """Its number, if seqexp made its folds. A user's reader may have keys of those names."""
-        folds, fold = (self.settings.get(f"dataset.{key}") for key in ("folds", "fold"))
-        made = "test" in self.result.splits and "test" in self.result.held_out
-        return fold if made and isinstance(folds, int) and isinstance(fold, int) else None
-
-    @property
-    def trainings(self) -> list["Run"]:
-        """The runs that were really trained: its folds, or else itself."""
-        return self.folds or [self]
-
-    @property
-    def starts(self) -> list[Environment]:
-        """The environment in which each of its trainings began or resumed."""
-        firsts = [run.environment for run in self.trainings]
-        return [start for first in firsts for start in (first, *first.resumed)]
-
-    @property
-    def seed(self) -> int:
-        return self.settings["seed"]
-
-    @property
-    def joined(self) -> bool:
-        return bool(self.result.test.get("joined"))
-
-    @property
-    def reset_every(self) -> int | None:
-        return int(self.result.test.get("reset_every") or 0) or None
-
-    @property
-    def metrics(self) -> list[str]:
-        return [name for name in self.result.test if name not in ("targets", *LABELS)]
-
-    def has_columns(self, name: str) -> bool:
-        """Whether a metric can be worked out from the test outputs."""
-        return self.outputs.keys() >= set(metric(name).columns)
-
-    def with_result(self, **changes: Any) -> "Run":
-        return replace(self, result=self.result.model_copy(update=changes))
-
-    def score(self, split: str, name: str) -> float:
-        """A metric on a split, or NaN where the run has no such figure."""
-        return number(getattr(self.result, split).get(name))
-
-    def curve(self, split: str, name: str) -> list[dict[str, Any]]:
-        return [x for x in self.lines if x["split"] == split and x.get(name) is not None]
-
-
-def number(value: float | None) -> float:
-    return np.nan if value is None else float(value)
+_LOST = {
+    "lost": "Other values of the tuned keys did better on validation.",
+    "stopped": "It was stopped early, since other values of the tuned keys did better.",
+}
 
 
 def find_jobs(folder: Path) -> list[Job]:
@@ -142,13 +47,48 @@ def find_jobs(folder: Path) -> list[Job]:
             f"There is no run in {folder}: no folder there has a result.json. Give the directory "
             "of a run or a sweep."
         )
-    _name_code(jobs)
-    return jobs
+    jobs_by_age = sorted(jobs, key=lambda job: job.environment.started)
+    for job in jobs_by_age:
+        if isinstance(job, Run):
+            _declare(job.result)  # If a metric's direction was corrected, the latest holds.
+    _name_code([job for job in jobs_by_age if isinstance(job, Run) or job.trial])
+    return _with_losers_marked(jobs)
 
 
-def _name_code(jobs: list[Job]) -> None:
-    """Name each run's code among its settings. Versions of the same classes are numbered by age."""
-    runs = sorted((j for j in jobs if isinstance(j, Run)), key=lambda run: run.environment.started)
+def _with_losers_marked(jobs: list[Job]) -> list[Job]:
+    """Drop the test results of values that lost their tuning, as when a wider grid beat them.
+
+    A trial that failed has lost only if its arm has a winner. Otherwise the arm has failed.
+    """
+    trials = [(job, job.trial) for job in jobs if job.trial and job.settings]
+    if not trials:
+        return jobs
+    keys = varied_keys([job for job in jobs if job.settings])
+    reasons = {}
+    for job, trial in trials:
+        rest = [key for key in keys if key not in trial.values]
+        decided = {format_values(j.settings, rest) for j, t in trials if t.outcome == "won"}
+        if trial.outcome in _LOST:
+            reasons[format_values(job.settings, keys)] = _LOST[trial.outcome]
+        elif trial.outcome == "failed" and format_values(job.settings, rest) in decided:
+            reasons[format_values(job.settings, keys)] = job.reason
+
+    def marked(job: Job) -> Job:
+        reason = reasons.get(format_values(job.settings, keys))
+        if reason is None or (job.trial and job.trial.outcome == "won"):
+            return job
+        given = {field.name: getattr(job, field.name) for field in fields(Job)}
+        return replace(Job(**given), status="lost", reason=reason)
+
+    return list(map(marked, jobs))
+
+
+def _declare(result: Result) -> None:
+    declare({name: dict(declared) for name, declared in result.metrics.items()})
+
+
+def _name_code(runs: list[Job]) -> None:
+    """Name each run's code among its settings. Versions of its classes are numbered in order."""
     # A run without a record of its code has only the hashes of its classes' files.
     by_files = {version_of(run.environment.own_code_sha256): run.code for run in runs if run.code}
     versions: dict[frozenset[str], list[str]] = defaultdict(list)
@@ -185,20 +125,20 @@ def _parse(name: str, directory: RunDirectory) -> Job:
     if status == "finished" or directory.config.exists():
         flat = flatten(directory.read_config())
         settings = {key.removeprefix("choices."): value for key, value in flat.items()}
+    trial = Trial.read(directory.path)
+    code = Record.of(directory).digests if trial or status == "finished" else {}
+    known = settings, overrides, environment, code, trial
     if status != "finished":
         if status == "failed" and not (directory.path / "train.log").exists():
             status = "refused"
-        return Job(name, directory.path, status, _reason(outcome), settings, overrides)
+        return Job(name, directory.path, status, _reason(outcome), *known)
 
     for key, kind in {"dataset": str, "task": str, "seed": int}.items():
         settings[key] = validate(directory.config, settings.get(key), kind, key)
     result = validate(directory.result, content, Result)
+    _declare(result)
     lines = validate(directory.metrics, directory.read_lines(directory.metrics), list[Line])
-    run = Run(
-        name, directory.path, status, "", settings, overrides,
-        result=result, environment=environment, lines=[dict(line) for line in lines],
-        code=Record.of(directory).digests,
-    )  # fmt: skip
+    run = Run(name, directory.path, status, "", *known, result=result, lines=list(map(dict, lines)))
     test_sets = {name: _on_set(run, name) for name in result.test_sets}
     run = _with_outputs(run, directory.outputs, directory.baseline_outputs)
     return replace(run, test_sets=test_sets)
@@ -259,6 +199,8 @@ def _with_rows(run: Run, path: Path, rows: Sequence[dict[str, Any]]) -> Run:
 def _reason(outcome: Outcome) -> str:
     if outcome.error is not None:
         return outcome.error
+    if outcome.status == "paused":
+        return "Its tuning has not ended. Repeat the sweep's command."
     if outcome.interrupted_by is not None:
         return f"Stopped by {outcome.interrupted_by} at step {outcome.steps:,}."
     return "It was killed, or it is still running."

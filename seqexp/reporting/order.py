@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 from pydantic import AliasPath, BaseModel, Field
 
+from seqexp.reporting.jobs import Run
 from seqexp.reporting.keys import STRATEGIES, format_value, means
-from seqexp.reporting.loading import Run
 from seqexp.runs.directory import FIRST_COMMAND, LAST_COMMAND
 
 _USUAL = (*STRATEGIES, "lstm")
@@ -35,7 +35,7 @@ def sweep_order(runs: Sequence[Run], keys: Sequence[str]) -> Callable[[Run], lis
 
     def age(run: Run) -> tuple[str, list[Any]]:
         started = min(start.started for start in run.starts)
-        return started, [_usual_rank(run.settings.get(key)) for key in keys]
+        return started, [usual_rank(run.settings.get(key)) for key in keys]
 
     by_age = sorted(runs, key=age)
     sweeps = list(dict.fromkeys(run.path.resolve().parent for run in by_age))
@@ -70,10 +70,10 @@ def _read(file: Path) -> dict[str, list[str]]:
 
 def _rank(value: Any, typed: Sequence[str]) -> tuple[int, tuple[int, float, str]]:
     indices = [index for index, text in enumerate(typed) if means(text, value)]
-    return min(indices, default=len(typed)), _usual_rank(value)
+    return min(indices, default=len(typed)), usual_rank(value)
 
 
-def _usual_rank(value: Any) -> tuple[int, float, str]:
+def usual_rank(value: Any) -> tuple[int, float, str]:
     """Unset first, then numbers, the options that make the usual baselines, and other text."""
     if value is None:
         return 0, 0, ""

@@ -2,20 +2,21 @@
 
 import base64
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from seqexp.reporting import tables
 from seqexp.reporting.comparison import Arm
 from seqexp.reporting.differences import Difference
 from seqexp.reporting.figures import pen, pen_indices
-from seqexp.reporting.formats import printable
-from seqexp.reporting.loading import Job
+from seqexp.reporting.formats import marked_up, printable
+from seqexp.reporting.jobs import Job
 from seqexp.reporting.provenance import provenance, shared_settings
 from seqexp.reporting.section import Section
 from seqexp.runs.directory import RunDirectory
@@ -31,6 +32,7 @@ def render_page(name: str, jobs: Sequence[Job], sections: Sequence[Section]) -> 
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
+    environment.filters["figure"] = _figure
     template = files("seqexp.reporting").joinpath("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         name=name,
@@ -66,6 +68,12 @@ def _context(section: Section) -> dict[str, Any]:
         "provenance": provenance(comparison),
         "settings": shared_settings(comparison),
     }
+
+
+def _figure(cell: str) -> Markup:
+    """A cell of numbers, with any seeds' values below their mean."""
+    text = marked_up(cell, lambda text: str(escape(printable(text))), "<strong>%s</strong>")
+    return Markup(re.sub(r" (\(.*)", r" <small>\1</small>", text))
 
 
 def _embedded(kind: str, content: bytes) -> Markup:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any
 
+from seqexp.reporting.jobs import Job, Run
 from seqexp.reporting.keys import format_value
-from seqexp.reporting.loading import Job, Run
 
 _DEEPEST = 32
 

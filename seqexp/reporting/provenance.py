@@ -8,8 +8,8 @@ from typing import Any
 
 from seqexp.errors import some
 from seqexp.reporting.comparison import Comparison
+from seqexp.reporting.jobs import Run
 from seqexp.reporting.keys import format_value, loss_of
-from seqexp.reporting.loading import Run
 from seqexp.runs.resume import is_under
 
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
 
-from seqexp.errors import SeqexpError
+from seqexp.errors import SeqexpError, alternatives
 from seqexp.reporting import formats, tables
-from seqexp.reporting.comparison import compare
+from seqexp.reporting.comparison import Comparison, compare
 from seqexp.reporting.differences import parse_baseline
 from seqexp.reporting.latex import latex_files
 from seqexp.reporting.loading import find_jobs
+from seqexp.reporting.names import Names
 from seqexp.reporting.page import render_page
 from seqexp.reporting.section import Section
 from seqexp.reporting.sheets import csv_files
@@ -19,20 +20,25 @@ _LISTING = ".report-files"
 
 
 def write_report(
-    folder: Path, baseline: str | None = None, select: Sequence[str] = (), out: Path | None = None
-) -> str:
+    folder: Path, baseline: str | None = None, select: Sequence[str] = (), out: Path | None = None,
+    columns: Sequence[str] = (), rename: Sequence[str] = (),
+) -> str:  # fmt: skip
     """Write the page, tables and figures into `folder/report`. Returns the comparison as text.
 
     Args:
         baseline: The arm from which differences are taken, as `key=value`.
         select: Keys whose value is picked for each arm on validation.
         out: Another folder to write into.
+        columns: The main table's columns, if not the usual ones.
+        rename: Names for arms, values and headings, each as `OLD=NEW`.
     """
     jobs = find_jobs(folder)
-    comparisons = compare(jobs, select)
+    names = Names(rename)
+    comparisons = compare(jobs, select, names)
+    _validate_columns(columns, comparisons)
     wanted = parse_baseline(baseline, comparisons)
     sections = [
-        Section(comparison, wanted, f"-{number}" if len(comparisons) > 1 else "")
+        Section(comparison, wanted, f"-{number}" if len(comparisons) > 1 else "", columns)
         for number, comparison in enumerate(comparisons, 1)
     ]
     name = folder.resolve().name
@@ -43,6 +49,7 @@ def write_report(
         **latex_files(name, sections, unfinished),
         **csv_files(sections, jobs),
     }
+    names.require_all_used()
     contents = {file: text.encode() for file, text in files.items()}
     for section in sections:
         for drawing in chain.from_iterable(section.figures.values()):
@@ -51,6 +58,13 @@ def write_report(
     _write(out, contents)
     closing = f"The report is {formats.printable(out / 'index.html')}"
     return "\n\n".join([*_plain(sections, unfinished), closing])
+
+
+def _validate_columns(chosen: Sequence[str], comparisons: Sequence[Comparison]) -> None:
+    known = {name for comparison in comparisons for name in tables.column_names(comparison)}
+    for name in chosen:
+        if known and name not in known:
+            raise SeqexpError(f"--columns: there is no {name}. {alternatives(name, known)}")
 
 
 def _write(out: Path, contents: dict[str, bytes]) -> None:

@@ -61,6 +61,14 @@ class Repeats(BaseModel):
         return self.test_sets.get(test_set, Repeats())
 
 
+class Declared(BaseModel):
+    """What a user's metric declares."""
+
+    columns: tuple[str, str]
+    higher_is_better: bool | None
+    rate: bool = False
+
+
 class Result(BaseModel):
     """A finished run's `result.json`."""
 
@@ -72,6 +80,7 @@ class Result(BaseModel):
     valid: dict[str, Number]
     test: dict[str, Number]
     loss: tuple[str | None, list[str]] = Field((None, []), alias="loss_measures")
+    metrics: dict[str, Declared] = {}
     baselines: list[Baseline] = []
     baseline_notes: dict[str, list[str]] = {}
     repeats: Repeats = Repeats()
@@ -87,6 +96,8 @@ class Result(BaseModel):
     best_step: Natural = 0
     refit: dict[str, Number] = {}
     weights_sha256: str = ""
+    flops_per_token: Number = None
+    flops_length: Natural = 0
     padding: Number = None
     train_seconds: Number = None
     tokens_per_second: Number = None

@@ -1,6 +1,7 @@
 """All that a report says about one comparison, whatever the format."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,13 +10,21 @@ from seqexp.reporting import tables
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.curves import draw_curves
 from seqexp.reporting.description import describe_data
-from seqexp.reporting.differences import Difference, baselines, differences, from_simple_baselines
+from seqexp.reporting.differences import (
+    Difference,
+    Leaders,
+    baselines,
+    differences,
+    from_simple_baselines,
+    leaders,
+)
 from seqexp.reporting.figures import Drawing
 from seqexp.reporting.keys import grouped
 from seqexp.reporting.lengths import draw_lengths
 from seqexp.reporting.reliability import draw_reliability
 from seqexp.reporting.spread import Spread, spreads
 from seqexp.reporting.tables import Table
+from seqexp.reporting.tuning import draw_tuning
 from seqexp.reporting.warnings import stale_note, warnings_of
 
 
@@ -26,6 +35,8 @@ class Section:
     """The settings of the arm from which differences are taken, if the user named one."""
     suffix: str = ""
     """The ending of its files' names, which tells them from those of other sections."""
+    columns: Sequence[str] = ()
+    """The main table's columns, if the user chose them."""
 
     @cached_property
     def data(self) -> list[str]:
@@ -50,18 +61,34 @@ class Section:
         return from_simple_baselines(self.comparison)
 
     @cached_property
+    def best_arms(self) -> Leaders:
+        shown = self.columns or self.comparison.main_metrics
+        return leaders(self.comparison, self.comparison.arms, shown)
+
+    @cached_property
+    def best_with_baselines(self) -> Leaders:
+        comparison = self.comparison
+        rows = [*comparison.arms, *comparison.simple_baselines]
+        return leaders(comparison, rows, comparison.metrics)
+
+    @cached_property
     def spreads(self) -> list[Spread]:
         return spreads(self.comparison)
 
     @cached_property
     def test_sets(self) -> list["Section"]:
         """Where the test split has several sets, a section for each."""
-        return [Section(comparison, self.baseline) for comparison in self.comparison.test_sets]
+        return [replace(self, comparison=each) for each in self.comparison.test_sets]
 
     @cached_property
     def figures(self) -> dict[str, list[Drawing]]:
         """The figures, under the part of the page that shows them."""
-        drawers = {"curves": draw_curves, "calibration": draw_reliability, "lengths": draw_lengths}
+        drawers = {
+            "tuning": draw_tuning,
+            "curves": draw_curves,
+            "calibration": draw_reliability,
+            "lengths": draw_lengths,
+        }
         return {
             part: [replace(each, name=each.name + self.suffix) for each in draw(self.comparison)]
             for part, draw in drawers.items()
@@ -70,8 +97,8 @@ class Section:
     def tables(self, brief: bool = False) -> dict[str, Table]:
         """Each table under a name that suits a file.
 
-        The brief form is for a terminal. It leaves out the table of each seed, compares several
-        arms only in the main metrics, and leaves stale gradients to the warnings that follow it.
+        The brief form is for a terminal. It has no bold and no table of each seed, compares
+        several arms only in the main metrics, and leaves stale gradients to the warnings.
         """
         comparison = self.comparison
         names = comparison.metrics
@@ -80,7 +107,9 @@ class Section:
         made = {}
         if comparison.selected:
             made["selection"] = tables.selection(comparison)
-        made["main"] = tables.main_table(comparison)
+        tested = [] if brief else self.test_sets or [self]
+        best = {section.comparison.test_set: section.best_arms for section in tested}
+        made["main"] = tables.main_table(comparison, self.columns, best)
         for ending, section in zip(_endings(comparison), self.test_sets, strict=True):
             for key, table in section._test_tables(names, brief).items():
                 made[key + ending] = table
@@ -101,13 +130,15 @@ class Section:
         comparison = self.comparison
         made = {}
         if not brief or comparison.folds:
-            made["metrics"] = tables.all_metrics(comparison)
+            made["metrics"] = tables.all_metrics(
+                comparison, {} if brief else self.best_with_baselines
+            )
         pooled = [s for s in self.spreads if s.metric in names and not (brief and s.arm.simple)]
         for alike in grouped(pooled, lambda spread: _unit(spread.metric)):
             made["folds" + _unit(alike[0].metric)] = tables.over_folds(comparison, alike)
         for key, every in {"differences": self.differences, "baselines": self.from_simple}.items():
             shown = [difference for difference in every if difference.metric in names]
-            for same in grouped(shown, lambda difference: _unit(difference.metric)):
+            for same in grouped(shown, lambda d: _unit((d.restates or d).metric)):
                 made[key + _unit(same[0].metric)] = tables.against_baseline(comparison, same)
         return made
 

@@ -1,6 +1,6 @@
 """A report's numbers in full, as CSV files with a row for each arm, run or difference."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.formats import csv_sheet
 from seqexp.reporting.intervals import Interval
+from seqexp.reporting.jobs import Job, Run
 from seqexp.reporting.keys import assignments, format_value, is_number
-from seqexp.reporting.loading import Job, Run
 from seqexp.reporting.section import Section
 
 Row = dict[str, Any]
@@ -27,9 +27,14 @@ def csv_files(sections: Sequence[Section], jobs: Sequence[Job]) -> dict[str, str
         "folds": _folds,
     }
     sheets = {name: [row for s in sections for row in make(s)] for name, make in makers.items()}
+    keys = [key for s in sections for key in (*s.comparison.data_keys, *s.comparison.keys)]
     for job in jobs:
         if job.status != "finished":
-            sheets["runs"].append({"job": job.name, "status": job.status, "reason": job.reason})
+            row: Row = {"job": job.name, "status": job.status, "reason": job.reason}
+            if job.trial:
+                row |= _values(job.settings, [*keys, "seed"])
+                row[f"valid_{job.trial.monitor or 'loss'}"] = job.trial.valid
+            sheets["runs"].append(row)
     if not sheets["folds"]:
         del sheets["folds"]
     return {f"{name}.csv": csv_sheet(rows) for name, rows in sheets.items()}
@@ -91,6 +96,7 @@ def _differences(section: Section, from_simple: bool = False) -> Iterator[Row]:
             "seeds_low": difference.over_seeds.low,
             "seeds_high": difference.over_seeds.high,
             "verdict": difference.verdict,
+            "restates": difference.restates and difference.restates.metric,
             "resampled": comparison.sample.unit,
             "stale_gradients": format_value(stale),
         }
@@ -134,10 +140,15 @@ def _seed_and_fold(run: Run) -> Row:
     return {"seed": run.seed, "fold": run.fold} if run.fold else {"seed": run.seed}
 
 
+def _values(settings: Mapping[str, Any], keys: Sequence[str]) -> Row:
+    values = {key: settings.get(key) for key in keys}
+    return {key: v if is_number(v) else format_value(v) for key, v in values.items()}
+
+
 def _names(comparison: Comparison, arm: Arm) -> Row:
-    values = {key: arm.settings.get(key) for key in [*comparison.data_keys, *comparison.keys]}
     return {
-        **{k: v if is_number(v) else format_value(v) for k, v in values.items()},
+        **({"arm": arm.label} if arm.names.new else {}),
+        **_values(arm.settings, [*comparison.data_keys, *comparison.keys]),
         "data": arm.jobs[0].result.data,
         "joined": format_value(arm.jobs[0].joined),
         "reset_every": arm.jobs[0].reset_every or "",

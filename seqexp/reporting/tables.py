@@ -1,6 +1,6 @@
 """A comparison's tables, as text for people to read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -8,25 +8,31 @@ import numpy as np
 
 from seqexp.metrics.definitions import metric
 from seqexp.reporting import columns
+from seqexp.reporting.candidates import PICKED, candidates, first_stage
 from seqexp.reporting.comparison import Arm, Comparison
-from seqexp.reporting.differences import Difference
+from seqexp.reporting.differences import Difference, Leaders, judged
 from seqexp.reporting.intervals import RESAMPLES
+from seqexp.reporting.jobs import Job, number
 from seqexp.reporting.keys import assignments, varied_keys
-from seqexp.reporting.loading import Job, number
 from seqexp.reporting.paths import ShortPaths
 from seqexp.reporting.spread import Spread
 
-_COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
-    "padding": ("padding", "{:.1%}".format),
-    "steps": ("steps", "{:,.0f}".format),
-    "tokens_per_step": ("tokens/step", "{:,.0f}".format),
-    "tokens_per_second": ("tokens/s", "{:,.0f}".format),
-    "peak_memory_bytes": ("memory", lambda size: f"{size / 1e6:,.0f} MB"),
-    "process_memory_bytes": ("process memory", lambda size: f"{size / 1e6:,.0f} MB"),
-    "train_seconds": ("time", "{:,.1f} s".format),
-    "refit_seconds": ("refit time", "{:,.1f} s".format),
-    "seconds_to_goal": ("time to {goal}", "{:,.1f} s".format),
+Cells = dict[str, list[str]]
+"""Each column's cells, under its heading."""
+
+_COSTS: dict[str, tuple[str, float, str]] = {
+    "flops": ("flops_per_token", 1, "{:,.0f}"),
+    "padding": ("padding", 1, "{:.1%}"),
+    "steps": ("steps", 1, "{:,.0f}"),
+    "tokens/step": ("tokens_per_step", 1, "{:,.0f}"),
+    "tokens/s": ("tokens_per_second", 1, "{:,.0f}"),
+    "memory": ("peak_memory_bytes", 1e6, "{:,.0f} MB"),
+    "process_memory": ("process_memory_bytes", 1e6, "{:,.0f} MB"),
+    "time": ("train_seconds", 1, "{:,.1f} s"),
+    "refit_time": ("refit_seconds", 1, "{:,.1f} s"),
+    "time_to_goal": ("seconds_to_goal", 1, "{:,.1f} s"),
 }
+"""For each name that `--columns` takes: the cost, its unit and its format."""
 
 
 @dataclass(frozen=True)
@@ -47,77 +53,133 @@ class Table:
 
 def _table(
     comparison: Comparison, title: str, notes: Sequence[str],
-    arms: Sequence[Arm], cells: Mapping[str, Sequence[str]], names: int = 1,
+    arms: Sequence[Arm], cells: Cells, names: int = 1, labels: Sequence[str] = (),
 ) -> Table:  # fmt: skip
-    """A row for each of `arms`, with its label and then the `cells` under each heading."""
-    rows = [[arm.label, *row] for arm, *row in zip(arms, *cells.values(), strict=True)]
-    return Table(title, " ".join(notes), [comparison.varied, *cells], rows, names, arms)
+    """A row for each of `arms`, with its label and then the `cells` that are not all empty."""
+    cells = {heading: column for heading, column in cells.items() if set(column) - {"-", ""}}
+    labels = labels or [arm.label for arm in arms]
+    rows = [list(row) for row in zip(labels, *cells.values(), strict=True)]
+    header = [comparison.varied, *map(arms[0].names, cells)]
+    return Table(title, " ".join(notes), header, rows, names, arms)
 
 
-def main_table(comparison: Comparison) -> Table:
-    arms = comparison.arms
-    scores = {}
-    for name, tested in product(comparison.main_metrics, comparison.test_sets or [comparison]):
-        seeds = [arm.scores("test", name) for arm in tested.arms]
-        scores[f"{tested.test_set or 'test'} {name}"] = columns.estimates(name, seeds)
-    name = comparison.main_metrics[-1]
-    for tested in comparison.test_sets or [comparison]:
+def _pop_shared(cells: Cells, headings: Iterable[str]) -> list[str]:
+    """Take out those of these columns whose rows all agree. Returns a sentence in their place."""
+    alike = [h for h in headings if len(cells[h]) > 1 and len(set(cells[h])) == 1]
+    shared = ", ".join(f"{heading} {cells.pop(heading)[0]}" for heading in alike)
+    return [f"The same in all rows: {shared}."] if shared else []
+
+
+def _scores(arms: Sequence[Arm], name: str, leaders: Leaders) -> list[str]:
+    """A simple baseline has one figure, whatever the seed."""
+    seeds = [[a.score("test", name).mean] if a.simple else a.scores("test", name) for a in arms]
+    leads = [arm in leaders.get(name, ()) for arm in arms]
+    return columns.with_bold(columns.estimates(name, seeds), leads)
+
+
+def column_names(comparison: Comparison) -> list[str]:
+    """What `--columns` can choose from."""
+    return ["seeds", *comparison.metrics, "parameters", *_COSTS]
+
+
+def main_table(
+    comparison: Comparison, chosen: Sequence[str], leaders: Mapping[str, Leaders]
+) -> Table:
+    """The `chosen` columns, or else all that tell arms apart. `leaders` are by test set."""
+    names = chosen or ["seeds", *comparison.main_metrics, "parameters", *_COSTS]
+    metrics = [name for name in names if name in comparison.metrics]
+    cells: Cells = {}
+    scores: Cells = {}
+    notes = []
+    for name in names:
+        if name in metrics:
+            found, note = _metric_columns(comparison, name, leaders, name == metrics[-1])
+            scores |= found
+        else:
+            found, note = _cost_column(comparison, name)
+        # A goal that every run reached only at its end repeats the time.
+        if found and (chosen or name != "time_to_goal" or cells.get("time") not in found.values()):
+            cells |= found
+            notes.append(note)
+    if comparison.folds:
+        notes.append("The test metrics pool the folds, and the costs are those of one fold.")
+    if not chosen:
+        notes += _pop_shared(cells, [heading for heading in cells if heading not in scores])
+    notes = [*columns.explain(scores.values()), *dict.fromkeys(filter(None, notes))]
+    table = _table(comparison, "Quality and cost", notes, comparison.arms, cells)
+    sizes = ("seeds", *scores, "parameters", "FLOPs/token")
+    return replace(table, split_at=0 if chosen else 1 + sum(size in cells for size in sizes))
+
+
+def _metric_columns(
+    comparison: Comparison, name: str, leaders: Mapping[str, Leaders], without_repeats: bool
+) -> tuple[Cells, str]:
+    """A metric on each test set, and the note that its columns need."""
+    sets = comparison.test_sets or [comparison]
+    cells = {
+        f"{each.test_set or 'test'} {name}": _scores(
+            each.arms, name, leaders.get(each.test_set, {})
+        )
+        for each in sets
+    }
+    for tested in sets if without_repeats else []:
         figures = [[job.result.repeats.test for job in arm.jobs] for arm in tested.arms]
         if any(each for arm in figures for each in arm):
             seeds = [[number(each.get(name)) for each in arm] for arm in figures]
             heading = f"{tested.test_set} {name} without repeats".lstrip()
-            scores[heading] = columns.estimates(name, seeds)
-    cells = {
-        "seeds": [str(len(arm.jobs)) for arm in arms],
-        **scores,
-        "parameters": [f"{arm.parameters:,.0f}" for arm in arms],
-    }
-    split_at = 1 + len(cells)
-    (goal,) = columns.cells(comparison.monitor, [comparison.goal])
-    for name, (heading, show) in _COSTS.items():
-        means = [comparison.cost(arm, name).mean for arm in arms]
-        if np.isfinite(means).any():
-            cells[heading.format(goal=goal)] = [show(x) if np.isfinite(x) else "-" for x in means]
-
-    notes = columns.explain(scores.values())
-    notes.append("Tokens exclude padding, and times exclude evaluation and compiling.")
-    if "refit time" in cells:
-        notes.append("The other costs, validation figures and curves are from before the refit.")
+            cells[heading] = columns.estimates(name, seeds)
     repeats = max(job.result.repeats.sequences for job in comparison.jobs)
-    if repeats:
-        notes.append(f"Repeats are the {repeats:,} test sequences that also occur in training.")
-    if comparison.folds:
-        notes.append("The test metrics pool the folds, and the costs are those of one fold.")
-    if "memory" in cells:
-        notes.append("Memory is the peak that training adds to the process.")
-    if f"time to {goal}" in cells:
-        notes.append(
-            f"The last column is the time until a validation {comparison.monitor} of {goal}, the "
-            "best that every run reached."
-        )
-    return replace(_table(comparison, "Quality and cost", notes, arms, cells), split_at=split_at)
+    note = f"Repeats are the {repeats:,} test sequences that also occur in training."
+    return cells, note if repeats else ""
 
 
-def all_metrics(comparison: Comparison) -> Table:
-    arms, simple = comparison.arms, comparison.simple_baselines
-    cells = {}
-    for name in comparison.metrics:
-        seeds = [arm.scores("test", name) for arm in arms]
-        means = [[baseline.score("test", name).mean] for baseline in simple]
-        cells[name] = columns.estimates(name, seeds + means)
+def _cost_column(comparison: Comparison, name: str) -> tuple[Cells, str]:
+    """The column unless no arm has a figure for it, and the note that it needs."""
+    arms = comparison.arms
+    if name == "seeds":
+        return {name: [str(len(arm.jobs)) for arm in arms]}, ""
+    if name == "parameters":
+        return {name: [f"{arm.parameters:,.0f}" for arm in arms]}, ""
+    if name not in _COSTS:  # It is a metric of another comparison.
+        return {}, ""
+    cost, unit, form = _COSTS[name]
+    means = [comparison.cost(arm, cost).mean / unit for arm in arms]
+    if not np.isfinite(means).any():
+        return {}, ""
+    (goal,) = columns.cells(comparison.monitor, [comparison.goal])
+    lengths = sorted({run.result.flops_length for run in comparison.trainings} - {0})
+    headings = {"flops": "FLOPs/token", "time_to_goal": f"time to {goal}"}
+    notes = {
+        "flops": "FLOPs are those of a forward pass over "
+        f"{' or '.join(f'{length:,}' for length in lengths)} tokens.",
+        **dict.fromkeys(["tokens/step", "tokens/s"], "Tokens exclude padding."),
+        "memory": "Memory is the peak that training adds to the process.",
+        "time": "Times exclude evaluation and compiling.",
+        "refit_time": "The other costs, validation figures and curves are from before the refit.",
+        "time_to_goal": f"A validation {comparison.monitor} of {goal} is the best that every run "
+        "reached.",
+    }
+    column = [form.format(mean) if np.isfinite(mean) else "-" for mean in means]
+    return {headings.get(name, name.replace("_", " ")): column}, notes.get(name, "")
 
-    higher = ", ".join(name for name in cells if metric(name).higher_is_better)
+
+def all_metrics(comparison: Comparison, leaders: Leaders) -> Table:
+    arms = [*comparison.arms, *comparison.simple_baselines]
+    cells = {name: _scores(arms, name, leaders) for name in comparison.metrics}
+
     notes = columns.explain(cells.values())
     notes.append("Each run is tested at its best checkpoint by validation.")
     if any(run.result.refit for run in comparison.trainings):
         notes[-1] = "Each run is tested after any refit on its training and validation data."
-    notes.append(f"Lower is better, except for {higher}." if higher else "Lower is better.")
+    for word, direction in {"Higher": True, "Lower": False}.items():
+        such = [name for name in judged(comparison) if metric(name).higher_is_better is direction]
+        notes += [f"{word} is better for {', '.join(such)}."] if such else []
     notes += [f"The {n} is best at its nominal level." for n in cells if metric(n).has_nominal]
     first, *others = comparison.trainings
     where = ", in the first run" if others else ""
     for name, sentences in first.result.baseline_notes.items():
         notes.append(f'Baseline "{name}"{where}: {" ".join(sentences)}')
-    return _table(comparison, f"Test metrics{_on(comparison)}", notes, [*arms, *simple], cells)
+    return _table(comparison, f"Test metrics{_on(comparison)}", notes, arms, cells)
 
 
 def over_folds(comparison: Comparison, spreads: Sequence[Spread]) -> Table:
@@ -139,8 +201,14 @@ def over_folds(comparison: Comparison, spreads: Sequence[Spread]) -> Table:
     ]
     if any(len(arm.jobs) > 1 for arm in comparison.arms):
         notes.append("All are means over seeds.")
-    title = "Cross-validation, in percent" if style.rate else "Cross-validation"
-    return _table(comparison, title, notes, [s.arm for s in spreads], cells, names=2)
+    subject = _pop_metric(cells)
+    title = f"Cross-validation{subject and f' of {subject}'}{', in percent' if style.rate else ''}"
+    return _table(comparison, title, notes, [s.arm for s in spreads], cells, 1 if subject else 2)
+
+
+def _pop_metric(cells: Cells) -> str:
+    """Take out the column of metrics if it names only one, and return that for the title."""
+    return cells.pop("metric")[0] if len(set(cells["metric"])) == 1 else ""
 
 
 def each_seed(comparison: Comparison) -> Table:
@@ -157,25 +225,33 @@ def each_seed(comparison: Comparison) -> Table:
         cells[f"{split} {name}"] = columns.cells(name, [run.score(split, name) for run in runs])
     cells["best step"] = [f"{run.result.best_step:,}" for run in runs]
     cells["parameters"] = [f"{run.result.parameters:,}" for run in runs]
+    notes += _pop_shared(cells, ["seed", "best step", "parameters"])
     return _table(comparison, title, notes, arms, cells)
 
 
 def selection(comparison: Comparison) -> Table:
-    arms, monitor = comparison.candidates, comparison.monitor
-    scores = columns.estimates(monitor, [arm.scores("valid", monitor) for arm in arms])
+    monitor = comparison.monitor
+    tried = [candidate for each in candidates(comparison).values() for candidate in each]
+    scores = columns.estimates(monitor, [c.valid for c in tried])
     cells = {
-        "seeds": [str(len(arm.jobs)) for arm in arms],
+        "seeds": [str(len(c.valid)) for c in tried],
+        f"after {first_stage(tried)}": columns.cells(monitor, [c.early for c in tried]),
         f"valid {monitor}": scores,
-        "choice": ["picked" if arm in comparison.arms else "" for arm in arms],
+        "choice": [c.choice for c in tried],
     }
-    notes = columns.explain([scores])
+    notes = [*columns.explain([scores]), *_pop_shared(cells, ["seeds"])]
     notes.append("The test results of the settings that were not picked are shown nowhere.")
     title = f"Picking {', '.join(comparison.selected)} on validation"
-    return _table(comparison, title, notes, arms, cells)
+    labels = [c.arm.label_of(c.job) for c in tried]
+    # Only the arms of the comparison have a pen, so the others' rows get a copy.
+    arms = [c.arm if c.choice == PICKED else replace(c.arm) for c in tried]
+    return _table(comparison, title, notes, arms, cells, labels=labels)
 
 
 def against_baseline(comparison: Comparison, differences: Sequence[Difference]) -> Table:
     """Differences with their intervals and verdicts. The metrics must be all rates or all not."""
+    restated = {d.metric: d.restates.metric for d in differences if d.restates}
+    differences = [d for d in differences if not d.restates]
     style = _style(differences)
     sample = comparison.sample
     first = differences[0].baseline
@@ -185,6 +261,7 @@ def against_baseline(comparison: Comparison, differences: Sequence[Difference]) 
         against = "the best simple baselines" if first.simple else "the baselines"
         cells["baseline"] = [d.baseline.simple or d.baseline.label for d in differences]
     cells["metric"] = [d.metric for d in differences]
+    subject = _pop_metric(cells)
     names = 1 + len(cells)
     listed = [d.over_seeds.known and not d.shown_over_seeds.known for d in differences]
     bootstraps = [d.over_sequences for d in differences]
@@ -206,7 +283,10 @@ def against_baseline(comparison: Comparison, differences: Sequence[Difference]) 
         )
     if first.simple:
         notes.append("The baseline is the one with the best test result for that metric.")
-    title = f"Differences from {against}{_on(comparison)}"
+    for original in dict.fromkeys(restated.values()):
+        others = " and ".join(name for name in restated if restated[name] == original)
+        notes.append(f"The verdict on {original} holds for {others} too.")
+    title = f"Differences{subject and f' in {subject}'} from {against}{_on(comparison)}"
     if style.rate:
         title += ", in percentage points"
     table = _table(comparison, title, notes, [d.arm for d in differences], cells, names)
@@ -241,7 +321,7 @@ def unfinished(jobs: Sequence[Job]) -> Table:
             job.reason,
         ]
         for job in jobs
-        if job.status != "finished"
+        if job.status not in ("finished", "lost")
     ]
     rows.sort(key=lambda row: (row[2:], row[1]))
     header = ["job", "settings", "status", "reason"]

@@ -70,7 +70,7 @@ def warnings_of(comparison: Comparison, from_simple: Sequence[Difference] = ()) 
             "The bootstrap draws sequences, so its intervals say nothing of others."
         )
     yield from _pooling(comparison)
-    yield from _unbeaten(comparison)
+    yield from _unbeaten(comparison, from_simple)
     yield from _barely_ahead(comparison, from_simple)
     yield from _run_warnings(comparison)
     yield from unequal_conditions(comparison)
@@ -115,11 +115,12 @@ def _pooling(comparison: Comparison) -> Iterator[str]:
         )
 
 
-def _unbeaten(comparison: Comparison) -> Iterator[str]:
+def _unbeaten(comparison: Comparison, from_simple: Sequence[Difference]) -> Iterator[str]:
     """Simple baselines that match or beat an arm's mean over seeds, with the folds pooled."""
     lost: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    restated = {(d.arm, d.metric) for d in from_simple if d.restates}
     for arm, name in product(comparison.arms, judged(comparison)):
-        best = arm.best_baseline(name)
+        best = None if (arm, name) in restated else arm.best_baseline(name)
         score = arm.score("test", name).mean
         if best and np.isfinite(score) and _is_as_good(name, best.score("test", name).mean, score):
             lost[best.simple][arm.label].append(name)
@@ -236,12 +237,13 @@ def _tuning(comparison: Comparison) -> Iterator[str]:
     if "optim.lr" in comparison.keys and "optim.lr" not in comparison.selected:
         yield (
             "A learning rate picked by these test results would flatter them. "
-            "`seqexp report DIR --select optim.lr` picks it on validation."
+            "`seqexp report DIR --select optim.lr` picks it on validation, as does a sweep with "
+            "tune=[optim.lr]."
         )
     for key in comparison.selected:
         ends = []
         for arm, rivals in zip(comparison.arms, comparison.rivals, strict=True):
-            tried = [rival.settings.get(key, "") for rival in rivals]
+            tried = [each.settings.get(key, "") for each in (*rivals, *arm.trials)]
             numeric = all(is_number(value) for value in tried)
             if numeric and arm.settings[key] in (min(tried), max(tried)):
                 ends.append(f"[{arm.label}]")

@@ -95,8 +95,8 @@ def test_each_arm_meets_the_baseline_that_shares_its_other_keys(write_run, tmp_p
     [
         ({0: 4, 1: 5, 2: 6}, "95% over seeds", "-4.84 to +44.84"),
         ({0: 0, 1: 9, 2: 9}, "each seed", "(-30.00, +60.00, +60.00)"),
-        ({0: 4, 1: 5}, "each seed", "-"),
-        ({0: 4}, "95% over seeds", "-"),
+        ({0: 4, 1: 5}, "each seed", None),
+        ({0: 4}, "95% over seeds", None),
     ],
 )
 def test_a_useless_interval_gives_way_to_each_seeds_difference(
@@ -108,4 +108,5 @@ def test_a_useless_interval_gives_way_to_each_seeds_difference(
         write_run({"batching": "chunked", "seed": seed}, [count] * 10)
     (comparison,) = compare(find_jobs(tmp_path))
     table = against_baseline(comparison, differences(comparison, {})[:1])
-    assert (table.header[-2], table.rows[0][-2]) == (header, cell)
+    cells = dict(zip(table.header, table.rows[0], strict=True))
+    assert cells.get(header) == cell and "-" not in cells.values()

@@ -81,7 +81,7 @@ def test_folds_are_pooled_for_each_arm_and_seed_beside_their_spread(write_fold, 
     _, gap = csv.DictReader((tmp_path / "report/baseline_differences.csv").read_text().splitlines())
     assert (gap["baseline"], float(gap["difference"])) == ("linear", pytest.approx(pooled - simple))
     words = " ".join(text.split())
-    assert f"gru auroc {pooled - simple:+.4f}" in words
+    assert f"gru {pooled - simple:+.4f}" in words
     assert 'The baseline "linear" is at least as good as [lstm, gru] in auroc.' in words
     assert "The folds differ in model.size." in words
     assert len((tmp_path / "report/runs.csv").read_text().splitlines()) == 13

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from seqexp.reporting.jobs import Job
 from seqexp.reporting.keys import means, varied_keys
-from seqexp.reporting.loading import Job, find_jobs
+from seqexp.reporting.loading import find_jobs
 from seqexp.reporting.paths import ShortPaths
 
 

@@ -30,6 +30,20 @@ def test_a_curve_has_the_mean_of_its_seeds(write_run, tmp_path, drawn):
     assert [row["loss"] for row in rows] == ["3.0", "2.0", "", "5.0", "3.0", "1.0"]
 
 
+def test_a_leftover_sequence_draws_no_trend(write_run, tmp_path, drawn):
+    by_length = [
+        {"first": 8, "last": 8, "sequences": 11, "loss": 2},
+        {"first": 12, "last": 12, "sequences": 1, "loss": 9},
+    ]
+    write_run(result={"by_length": by_length, "by_position": bins("loss", 3, 2, 9)})
+    write_report(tmp_path)
+    assert "loss_by_length" not in drawn
+    figure = drawn["loss_by_position"]
+    assert figure.axes[0].lines[0].get_ydata().tolist() == [3, 2]
+    assert "left out" in " ".join(figure.texts[0].get_text().split())
+    assert len(sheet(tmp_path, "lengths.csv")) == 5
+
+
 def test_many_arms_get_a_panel_for_each_model(write_run, tmp_path):
     for model, chance in product(["lstm", "gru", "qrnn"], [None, 0.9]):
         write_run({"model": model, "trainer.state_passing": chance})

@@ -48,13 +48,14 @@ def test_every_format_has_the_figures(write_run, tmp_path):
 
     # The seeds' deviation is 0.1, and t is 4.303 at two degrees of freedom.
     words = " ".join(text.split())
-    assert "padded 3 40.00% ± 24.84 1,234 25.0% 20 100 500 300 MB 4.0 s 4.0 s" in words
-    assert "chunked 3 60.00% ± 24.84 1,000 25.0% 20 100 500 - 4.0 s 2.0 s" in words
-    assert "padded wer -20.00 -20.00 to -20.00 -20.00 to -20.00 better" in words
+    assert "padded 40.00% ± 24.84 1,234 300 MB 4.0 s" in words
+    assert "chunked 60.00% ± 24.84 1,000 - 2.0 s" in words
+    assert "seeds 3, padding 25.0%, steps 20, tokens/step 100, tokens/s 500, time 4.0 s." in words
+    assert "padded -20.00 -20.00 to -20.00 -20.00 to -20.00 better" in words
     page = Page(tmp_path)
-    for output in (text, page.text, read(tmp_path, "tables.md")):
+    for output in (text, page.text, read(tmp_path, "tables.md").replace("**", "")):
         assert "40.00% ± 24.84" in output and "Out of memory." in output
-    assert r"40.00\% $\pm$ 24.84" in read(tmp_path, "tables.tex")
+    assert r"\textbf{40.00\%} $\pm$ 24.84" in read(tmp_path, "tables.tex")
     assert float(sheet(tmp_path, "arms.csv")[0]["test_wer_high"]) == pytest.approx(0.6484, abs=1e-4)
     assert float(sheet(tmp_path, "differences.csv")[0]["difference"]) == pytest.approx(-0.2)
     runs = sheet(tmp_path, "runs.csv")
@@ -113,7 +114,7 @@ def test_undefined_figures_are_dashes(write_run, tmp_path):
         empty = {"word_errors": [0, 0], "words": [0, 0], "loss": [float("nan"), 1.0]}
         write_run({"model": "lstm", "seed": seed}, valid=[None], outputs=empty)
     text = write_report(tmp_path)
-    assert "lstm 2 - 1,000 25.0%" in " ".join(text.split())
+    assert "lstm - gru 10.00%" in " ".join(text.split())
     assert "nan" not in (text + Page(tmp_path).text).replace(str(tmp_path), "").lower()
 
 
@@ -194,8 +195,8 @@ def test_a_classifiers_accuracy_is_printed_and_compared(write_run, tmp_path):
         outputs = {"correct": [1] * right + [0] * (12 - right), "labelled": [1] * 12}
         write_run({"model": model}, outputs=outputs, monitor="accuracy", result={"monitor": "loss"})
     words = " ".join(write_report(tmp_path).split())
-    assert "test loss test accuracy parameters" in words and "gru 1 0.1000 75.00%" in words
-    assert "gru accuracy +25.00" in words
+    assert "test loss test accuracy" in words and "gru 0.1000 75.00%" in words
+    assert "Differences in accuracy from lstm" in words and "gru +25.00" in words
 
 
 @pytest.mark.usefixtures("without_pictures")
