@@ -2,8 +2,8 @@
 # What dataset=speech suggests for model=conformer, in place of its settings for recurrent models.
 dataset:
   mels: 40
-  # A stream cannot be normalised by its whole utterance.
-  normalise: ${oc.select:'dataset.suggests.normalise.causal_${model.causal}'}
+  # A stream cannot be normalised by its whole utterance, and nor can frames that are to be masked.
+  normalise: ${oc.select:task.suggests.normalise,${oc.select:'dataset.suggests.normalise.causal_${model.causal}'}}
   stride: 4
   lookahead: 18  # the front end's 7 frames, and 12 for warping
   delay: 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from seqexp.data import limits
 from seqexp.data.corpus import Corpus, Example
-from seqexp.data.kinds import Input, Target
+from seqexp.data.kinds import Input, Masked, Target
 from seqexp.data.record import Record
 from seqexp.data.record_batch import RecordBatch, RecordList
 from seqexp.data.targets import LabelTarget
@@ -70,6 +70,10 @@ class Codec(ABC):
         """Describe the target of one of `target_kinds`, or raise why this data has none."""
         raise SeqexpError(f"This data does not have {kind.noun}.")
 
+    def declare_masked(self) -> Masked:
+        """What `task=masked` must know to hide the input, or raise why it cannot be hidden."""
+        return Masked()
+
     @cached_property
     def label_target(self) -> LabelTarget | None:
         return LabelTarget.from_stored(self.labelling) if self.labelling else None
@@ -78,7 +82,7 @@ class Codec(ABC):
         """What a head must know of its target."""
         if self.labelling and self.labelling["kind"] == kind.__name__:
             return cast(T, self.label_target)
-        return cast(T, self.declare_target(kind))
+        return cast(T, self.declare_masked() if kind is Masked else self.declare_target(kind))
 
     def inspect(self, corpus: Corpus, split: str, kind: type[Target]) -> None:
         """Refuse a split whose labels are not of the kind that the task needs."""

@@ -137,6 +137,23 @@ class NextSymbol(Target):
     is_next = True
 
 
+@dataclass(frozen=True)
+class Masked(Target):
+    """Tokens of the input itself, which the head hides. Any codec of one of `inputs` has it.
+
+    Attributes:
+        columns: Of table rows, the columns of `values` to hide. `next_count` (T,) says how many of
+            them are targets in the following row.
+        guard: How many frames to either side of a frame may share some of its signal.
+    """
+
+    columns: Sequence[int] = ()
+    guard: int = 0
+
+    inputs: ClassVar = (Symbols, Sentences, Frames, TableRows)
+    noun = "symbols, sentences, frames or table rows to hide"
+
+
 class Calendar(Protocol):
     """What a forecast needs of a regular series' `Grid`, which describes these."""
 

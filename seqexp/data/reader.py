@@ -13,7 +13,7 @@ from annotated_types import Ge
 from seqexp.data.codec import Codec
 from seqexp.data.copies import Copies
 from seqexp.data.corpus import Corpus
-from seqexp.data.kinds import Target
+from seqexp.data.kinds import Masked, Target
 from seqexp.data.labels import Similar
 from seqexp.data.record import Record
 from seqexp.data.record_batch import Batched, batches_of
@@ -46,6 +46,7 @@ class Reader(ABC):
             set it. A trained run can still score the data.
         target_kind: The name of the kind of target that the task needs, if it is one of
             `label_kinds`.
+        needs_labels: False if the task predicts its own input, so that labels may be absent.
         run_splits: Those of the run whose own data is being read again, for `find_splits`.
         copies: Which sequences `divide` must keep together. It is set once they are encoded.
         reopened: Whether these are the files that a run has trained on.
@@ -65,6 +66,7 @@ class Reader(ABC):
     notes: Counter[str] = field(default_factory=Counter, init=False)
     training_error: SeqexpError | None = field(default=None, init=False)
     target_kind: str | None = field(default=None, init=False)
+    needs_labels: bool = field(default=True, init=False)
     run_splits: RunSplits = field(default=RunSplits(), init=False)
     copies: Copies | None = field(default=None, init=False)
     reopened: bool = field(default=False, init=False)
@@ -179,11 +181,13 @@ class Reader(ABC):
 
     def offers(self) -> tuple[type[Target], ...]:
         """The kinds of target that a task may ask for."""
-        return (*self.codec_type.target_kinds, *self.label_kinds)
+        masked = [Masked] if issubclass(self.codec_type.input_kind or object, Masked.inputs) else []
+        return (*self.codec_type.target_kinds, *self.label_kinds, *masked)
 
     def set_target(self, kind: type[Target]) -> None:
         """Record which kind of target the task needs. It is called before anything is read."""
         self.target_kind = kind.__name__ if kind in self.label_kinds else None
+        self.needs_labels = kind is not Masked
 
     def needs(self, *kinds: type[Target]) -> bool:
         """Whether the task needs the labels as one of these kinds."""

@@ -62,6 +62,8 @@ class Sources:
 def recipe(reader: Reader) -> list[Any]:
     """All but the files that decides what the cache holds."""
     names = {f.name for f in fields(reader) if f.init or f.name in ("target_kind", "outlook")}
+    if not reader.needs_labels:
+        names.add("needs_labels")
     if isinstance(reader, PresentsSplits):
         names -= set(reader.after_cache)
     settings = {name: getattr(reader, name) for name in names}

@@ -5,6 +5,7 @@ Neither knows the other, so any encoder works with any head.
 """
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -51,13 +52,15 @@ class ComposedTask(Task):
         return self.head
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        y, lengths, state = self.hidden_states(batch, state)
+        y, lengths, state = self.hidden_states(batch, state, intact=False)
         return self.head.per_token(y), lengths, state
 
-    def hidden_states(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        """As `forward`, with the backbone's (B, T, H) output as `y`."""
+    def hidden_states(
+        self, batch: Batch, state: State, intact: bool = True
+    ) -> tuple[Tensor, Tensor, State]:
+        """As `forward`, with the backbone's (B, T, H) output as `y`. `intact` is as in `inputs`."""
         state = state or _FRESH
-        x, lengths, encoder_state = self.inputs(batch, state["encoder"])
+        x, lengths, encoder_state = self.inputs(batch, state["encoder"], intact)
         y, lengths, backbone_state = self.backbone(x, lengths, state["backbone"])
         return y, lengths, {"encoder": encoder_state, "backbone": backbone_state}
 
@@ -74,8 +77,12 @@ class ComposedTask(Task):
         y = self.head.per_token(y.unsqueeze(1)).squeeze(1)
         return y, {"encoder": None, "backbone": backbone_state}
 
-    def inputs(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        x, lengths, state = self.encoder(batch, state)
+    def inputs(
+        self, batch: Batch, state: State, intact: bool = False
+    ) -> tuple[Tensor, Tensor, State]:
+        """What the backbone gets. With `intact`, the head hides none of it."""
+        encode = self.encoder if intact else partial(self.head.encode, self.encoder)
+        x, lengths, state = encode(batch, state)
         feedback = self.head.feedback(batch)
         if feedback:
             x = torch.cat([x, *feedback], dim=-1)
@@ -89,7 +96,7 @@ class ComposedTask(Task):
         return None if self.backbone.packs() else self.backbone
 
     def forward_host_work(self) -> list[HostWork]:
-        return self.encoder.forward_host_work()
+        return [*self.encoder.forward_host_work(), *self.head.forward_host_work()]
 
     def passed_state(self, state: State) -> State:
         """An encoder's state belongs to one sequence, as the position reached in a text does."""

@@ -87,11 +87,10 @@ class ComposedRecipe:
         body = backbone(input_size)
 
         pools = body if isinstance(body, PoolingBackbone) else None
-        upstream = Upstream(
-            source, backbone, encoder.shared_embedding, encoder.make_shortcut, pools
-        )
+        lent = encoder.shared_embedding, encoder.make_shortcut
+        upstream = Upstream(source, backbone, *lent, encoder.output_size, encoder.tokenwise, pools)
         settings = {**self.settings, **_accepted(self.objective, {"upstream": upstream})}
-        make_head: Callable[..., Head] = self.objective
+        make_head: Callable[..., Head] = self.objective.for_input(source)
         head = make_head(target, body.output_size, **settings)
         return ComposedTask(codec, encoder, body, head)
 

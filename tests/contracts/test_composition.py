@@ -5,6 +5,7 @@ test_coverage.py trains every dataset and task under every strategy.
 
 import json
 import re
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 
@@ -108,10 +109,10 @@ def test_every_encoder_works_with_every_head_under_every_strategy(dataset, task,
         assert {len(column) for column in outputs.values()} == {len(test)}
         assert np.isfinite(outputs.get("loss", 0)).all()
     to_predict = partial(score, model, test, experiment.strategy, Machine())
-    with torch.no_grad():
-        assert len(json.loads(to_json(list(model.objective.predict(test, to_predict))))) == len(
-            test
-        )
+    refused = pytest.raises(SeqexpError, match="init_from") if task == "masked" else nullcontext()
+    with torch.no_grad(), refused:
+        lines = to_json(list(model.objective.predict(test, to_predict)))
+        assert len(json.loads(lines)) == len(test)
     assert experiment.monitor in result.summary
 
 
@@ -136,6 +137,7 @@ def test_those_pairings_cover_every_task_and_encoder():
     [
         (("tagged", "task=ctc"), "needs a string of labels .* Use .*task=tagging"),
         (("speech", "task=hierarchical"), "needs sentences, .* task=classification"),
+        (("events", "task=masked"), "needs symbols, sentences, frames or table rows to hide"),
         (("speech", "encoder=words"), "reads symbols, .* Use encoder=frames or encoder=null"),
         (("text", "encoder=characters"), "reads words, .* Use encoder=words or"),
         (("documents", "encoder=words"), "reads symbols, .* Use encoder=null"),

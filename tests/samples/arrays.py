@@ -29,4 +29,4 @@ def labels_for(task, folder):
         "seq2seq": texts,
     }
     np.savez(folder / f"{task}.npz", **arrays | changes.get(task, {}))
-    return [f"dataset.root={folder / task}.npz"]
+    return [f"dataset.root={folder / task}.npz", *["task.span=1"] * (task == "masked")]

@@ -4,6 +4,7 @@ import pandas as pd
 VARIANTS = {
     "attention": ["model=lstm"],
     "classes": ["dataset.ordinal=false", "dataset.paragraphs=none"],
+    "masked": ["task=masked", "model=lstm", "task.share=0.4"],
 }
 
 _WORDS = {1: "cat dog", 2: "sun river", 3: "theory quantum"}

@@ -3,6 +3,7 @@ import soundfile
 
 VARIANTS = {
     "seq2seq": ["task=seq2seq"],
+    "masked": ["task=masked", "model=lstm", "task.share=0.4", "task.span=1"],
     "conformer": [
         "model=conformer",
         "model.causal=true",

@@ -11,6 +11,7 @@ VARIANTS = {
     "token_regression": ["task=token_regression", "dataset.columns.label=pulse"],
     "next_tag": ["task=next_tag", "dataset.columns.label=state"],
     "forecasting": ["task=forecasting", "dataset.columns.label=pulse"],
+    "masked": ["task=masked", "model=lstm", "task.share=0.4", "task.span=1"],
     "horizon": [
         "task=forecasting",
         "dataset.columns.label=pulse",

@@ -7,6 +7,7 @@ VARIANTS = {
     task: [f"task={task}", "dataset.columns.tag=3", "encoder=words"]
     for task in ("token_multilabel", "next_multilabel")
 }
+VARIANTS["masked"] = ["task=masked", "model=lstm", "task.share=0.4"]
 
 
 def labels_for(task, folder):

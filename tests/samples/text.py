@@ -11,5 +11,6 @@ VARIANTS = {
         "dataset.split_at=[0.6,0.8]",
         "dataset.context=7",
         "dataset.test_context=11",
-    ]
+    ],
+    "masked": ["task=masked", "model=lstm", "task.share=0.4"],
 }

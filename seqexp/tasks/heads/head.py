@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from seqexp.batching.batch import Batch
+from seqexp.batching.batch import Batch, HostWork
 from seqexp.data.kinds import Input, Target
-from seqexp.models.backbone import BackboneFactory, PoolingBackbone
+from seqexp.models.backbone import BackboneFactory, PoolingBackbone, State
 from seqexp.tasks.objective import Objective, SequenceObjective, TokenObjective
 from seqexp.tasks.probe import Probe
 from seqexp.utils.declarations import nearest_nonempty, reset_undeclared
@@ -23,6 +23,8 @@ class Upstream:
         make_backbone: Builds a further backbone for an input size.
         embedding: The encoder's embedding of the input's symbols, if it has one.
         make_shortcut: Builds the encoder's linear path from whole sequences to a vector size.
+        encoded_size: The size of the encoder's vector for a token.
+        tokenwise: Whether that vector depends on its own token alone.
         pooling: The backbone, if it pools its own outputs.
     """
 
@@ -30,6 +32,8 @@ class Upstream:
     make_backbone: BackboneFactory
     embedding: nn.Embedding | None
     make_shortcut: Callable[[int], nn.Module | None]
+    encoded_size: int
+    tokenwise: bool
     pooling: PoolingBackbone | None = None
 
     def pooled_size(self, size: int) -> int:
@@ -49,8 +53,8 @@ class Head(Objective):
     reads: ClassVar[type[Input]] = Input
     """The kind of input, for a head that reads fields of it."""
     tokenwise: ClassVar[bool] = True
-    """As an encoder's, for `feedback` and `per_token`. A head that has neither is tokenwise. One
-    that has either must declare it, and so must its subclasses that define a method."""
+    """As an encoder's, for `encode`, `feedback` and `per_token`. A head that has none of them is
+    tokenwise. Any other must declare it, and so must its subclasses that define a method."""
     label_parts: ClassVar[tuple[str, ...] | None] = None
     """The modules that fine-tuning makes anew where the labels differ. None means all."""
     optional_parts: ClassVar[tuple[str, ...]] = ()
@@ -66,13 +70,29 @@ class Head(Objective):
         if hasattr(cls, "predicts"):
             cls.predicts = nearest_nonempty(cls.predicts)
             cls.predicts_next |= cls.predicts.is_next
-        runs_only_in_loss = cls.feedback is Head.feedback and cls.per_token is Head.per_token
+        hooks = ("encode", "feedback", "per_token")
+        runs_only_in_loss = all(getattr(cls, name) is getattr(Head, name) for name in hooks)
         reset_undeclared(cls, tokenwise=runs_only_in_loss)
+
+    @classmethod
+    def for_input(cls, source: Input) -> "type[Head]":
+        """The class to build for this kind of input, if it calls for another one."""
+        return cls
 
     @classmethod
     def feedback_size(cls, target: Any) -> int:
         """The total width of what `feedback` gives. It may take config keys by name too."""
         return 0
+
+    def encode(
+        self, encoder: nn.Module, batch: Batch, state: State
+    ) -> tuple[Tensor, Tensor, State]:
+        """Run the encoder. A head that predicts the input hides it here, before or afterwards."""
+        return encoder(batch, state)
+
+    def forward_host_work(self) -> list[HostWork]:
+        """What `encode` asks of `batch.derived` in training, to be uploaded with the batch."""
+        return []
 
     def feedback(self, batch: Batch) -> list[Tensor]:
         """(B, T, n) labels that are known by each token, to be added to the backbone's input."""

@@ -12,7 +12,7 @@ import soxr
 from seqexp.data import limits
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Example
-from seqexp.data.kinds import Frames, Target
+from seqexp.data.kinds import Frames, Masked, Target
 from seqexp.data.readers.speech import features
 from seqexp.data.readers.speech.features import HOP_SECONDS, MFCC_REACH, WINDOW_REACH, Statistics
 from seqexp.data.readers.speech.mixing import Decoding, scatter_of
@@ -115,6 +115,16 @@ class SpeechCodec(Codec):
             advice="Lower dataset.stride",
             token_seconds=self.stride * round(HOP_SECONDS * rate) / rate if rate else None,
         )
+
+    def declare_masked(self) -> Masked:
+        if self.normalise != "corpus":
+            raise SeqexpError(
+                f"Under dataset.normalise={self.normalise}, the frames that are left give away the "
+                "mean of those that task=masked hides. Use dataset.normalise=mean_variance."
+            )
+        # Two frames' differences reach towards each other. Ready-made features may have some too.
+        has_differences = self.sample_rate is None or self.features == "mfcc"
+        return Masked(guard=WINDOW_REACH + (2 * MFCC_REACH if has_differences else 0))
 
     def describe(self) -> dict[str, int]:
         labels = {} if self.labelling else {f"{self.unit} labels": len(self.symbols) - 2}

@@ -67,7 +67,7 @@ def _read(folder: Path, options: Options, split: str) -> Iterator[Supervision]:
     )
     utterances = segments or recordings
     listed = "segments" if segments else "wav.scp"
-    if options.labelled and not texts.keys() & utterances.keys():
+    if options.needs_labels and not texts.keys() & utterances.keys():
         raise SeqexpError(
             f"{folder / 'text'} must give the transcripts of the utterances in {listed}, such as "
             f"{next(iter(utterances))[:80]}, and "
@@ -75,9 +75,10 @@ def _read(folder: Path, options: Options, split: str) -> Iterator[Supervision]:
             "out with dataset.train_sets, valid_sets or test_sets."
         )
     paths = AudioPaths(folder / "wav.scp", options)
+    untranscribed = utterances.keys() - texts.keys() if options.needs_labels else set()
     used: dict[str, Source] = {}
     for id_, (place, rest) in utterances.items():
-        if options.labelled and id_ not in texts:
+        if id_ in untranscribed:
             continue
         name = "".join(rest.split()[:1]) if segments else id_
         if name not in recordings:
@@ -93,7 +94,7 @@ def _read(folder: Path, options: Options, split: str) -> Iterator[Supervision]:
             place,
         )
     gaps = {
-        "utterances left out, since text lacks them": utterances.keys() - texts.keys(),
+        "utterances left out, since text lacks them": untranscribed,
         f"transcripts left out, since {listed} lacks them": texts.keys() - utterances.keys(),
     }
     if segments:

@@ -1,11 +1,12 @@
 """Which layout a root is in, and the sets that it has."""
 
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from seqexp.data.io.audio import AUDIO_SUFFIXES
 from seqexp.data.io.files import files_in, folders_in, lines_of, warn_once, without_paperwork
-from seqexp.data.io.finder import files_by_split, find_splits
+from seqexp.data.io.finder import files_by_split, find_splits, name_under
 from seqexp.data.io.tables import PARQUET_SUFFIXES, TABLE_SUFFIXES
 from seqexp.data.readers.speech.class_folders import find_class_folders
 from seqexp.data.readers.speech.digit_files import find_fsdd
@@ -14,7 +15,7 @@ from seqexp.data.readers.speech.lhotse import find_lhotse
 from seqexp.data.readers.speech.librispeech import TRANSCRIPTS, find_librispeech
 from seqexp.data.readers.speech.ljspeech import find_ljspeech
 from seqexp.data.readers.speech.manifest import Manifest, manifest_set, manifest_sets, parquet_sets
-from seqexp.data.readers.speech.supervision import Options, Subset
+from seqexp.data.readers.speech.supervision import Options, Source, Subset, Supervision
 from seqexp.data.split_names import split_in
 from seqexp.errors import SeqexpError, some
 
@@ -36,6 +37,7 @@ def find_subsets(root: Path, options: Options) -> list[Subset]:
             find_fsdd,
             _nearest_listings,
             _split_folders,
+            _bare_recordings,
             _stray_documents,
         ]
     else:
@@ -101,6 +103,18 @@ def _audio_folders(root: Path, options: Options) -> list[Subset]:
     if has_labels and options.target_kind and options.metadata_first:
         return _split_folders(root, options)
     return []
+
+
+def _bare_recordings(root: Path, options: Options) -> list[Subset]:
+    """For a task without labels. Folders for classes get the splits that they would with labels."""
+    paths = [] if options.needs_labels else files_in(root, AUDIO_SUFFIXES, deep=True)
+    if not paths:
+        return []
+    if subsets := find_class_folders(root, replace(options, target_kind="Class")):
+        return subsets
+    splits = find_splits(root, paths, options.run_splits, file_each=True).items()
+    items = [Supervision(name_under(root, path), Source(path), split=to) for path, to in splits]
+    return [Subset("", [], lambda _: items)]
 
 
 def _stray_documents(root: Path, options: Options) -> list[Subset]:

@@ -178,7 +178,7 @@ def _cuts(path: Path, options: Options, split: str) -> Iterator[Supervision]:
                 )
             start = seconds(cut["start"], place)
             items = cut.get("supervisions") or []
-            if not (items or options.labelled):
+            if not (items or options.needs_labels):
                 items = [{"id": cut["id"], "start": 0, "duration": cut["duration"]}]
             options.notes["cuts left out, since they have no supervision"] += not items
             for item in items:

@@ -197,7 +197,9 @@ class Manifest:
     def _rows(self) -> Rows:
         """Each row's cells but for the audio itself, with Hugging Face's classes by their names."""
         options, names, column = self.options, self._names, self._audio_column
-        needed = {"path", self._target, *options.columns} if options.labelled else {"path"}
+        needed = {"path", *options.columns} if options.labelled else {"path"}
+        if options.needs_labels:
+            needed.add(self._target)
         if column:
             # The times in such a table tell where its clips were cut from.
             names = {role: names[role] for role in names if role not in PART_NAMES}

@@ -137,7 +137,7 @@ class Speech(Reader):
 
     def _check_texts(self, items: list[Supervision]) -> None:
         blank = [item for item in items if not item.text and item.label is None]
-        if not blank or self.needs(LabelSet):
+        if not blank or self.needs(LabelSet) or not self.needs_labels:
             return
         place = blank[0].place
         if self.target_kind:
@@ -170,7 +170,7 @@ class Speech(Reader):
             yield record
 
     def read_inputs(self, path: Path) -> Iterator[Record]:
-        options = replace(self._options(Counter()), labelled=False)
+        options = replace(self._options(Counter()), labelled=False, needs_labels=False)
         is_kaldi = (path / "wav.scp").is_file()
         for file in [path] if is_kaldi else files_in(path, AUDIO_SUFFIXES, deep=True):
             if file.suffix.lower() == ".pkl":
@@ -191,6 +191,7 @@ class Speech(Reader):
             notes=notes,
             encoding=self.encoding,
             target_kind=self.target_kind,
+            needs_labels=self.needs_labels,
             audio_root=Path(self.audio_root).expanduser() if self.audio_root else None,
             time_unit=self.time_unit,
             decimal=self.decimal,
@@ -297,7 +298,7 @@ class Speech(Reader):
     def exclusion(self, record: Record, codec: Codec) -> str | None:
         assert isinstance(codec, SpeechCodec)
         text = codec.text(record)
-        if record.data.rate and not (text or self.target_kind):
+        if record.data.rate and self.needs_labels and not (text or self.target_kind):
             return "an empty transcript"
         limit = self.max_label_length
         return "max_label_length" if limit and len(codec.spell(text)) > limit else None

@@ -101,6 +101,7 @@ class Options:
         skip_unlabelled: Whether to leave out the rows that Hugging Face marks with -1.
         metadata_first: Whether an AudioFolder's labels take precedence over its folders' names.
         labelled: False for input to prediction, which needs neither.
+        needs_labels: Whether an utterance must have a transcript or a label.
         files_only: Whether only the paths will be used, as at every start. Audio
             inside a file is then left unread.
     """
@@ -118,6 +119,7 @@ class Options:
     skip_unlabelled: bool
     metadata_first: bool
     labelled: bool = True
+    needs_labels: bool = True
     files_only: bool = False
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from seqexp.data import limits
 from seqexp.data.codec import BatchCodec
 from seqexp.data.corpus import Corpus, Example
-from seqexp.data.kinds import NextNumbers, TableRows, Target
+from seqexp.data.kinds import Masked, NextNumbers, TableRows, Target
 from seqexp.data.labels import (
     UNLABELLED,
     UNSEEN,
@@ -134,6 +134,19 @@ class SeriesCodec(BatchCodec):
             raise SeqexpError(self._why_absent(kind))
         return self.by_kind[kind]
 
+    def declare_masked(self) -> Masked:
+        if self.scales_each:
+            raise SeqexpError(
+                "The run in init_from has each series' changes as inputs, which would give hidden "
+                "values away. Train task=masked first, or that run with dataset.own_scale=false."
+            )
+        if not self.forecast:
+            raise SeqexpError(
+                "task=masked hides numbers, and no numeric column changes within a training "
+                "sequence. Sequences of ids or categories can be masked as dataset=text."
+            )
+        return Masked(columns=self.forecast_columns)
+
     def _next_numbers(self) -> NextNumbers:
         if not self.forecast:
             raise SeqexpError(self._nothing_to_forecast())
@@ -198,7 +211,7 @@ class SeriesCodec(BatchCodec):
         return (
             "The training data has no labels. Name a table's column with "
             "dataset.columns.label=NAME, or give arrays their labels or tags. task=forecasting "
-            "needs none."
+            "needs none, and nor does task=masked."
         )
 
     def _nothing_to_forecast(self) -> str:

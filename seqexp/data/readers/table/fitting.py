@@ -30,6 +30,7 @@ class SeriesFitter:
         listed: Categorical columns that the user named, which are inputs whatever they hold.
         forecast: The user's choice of columns, as is that of those `known` in advance.
         ids: Whether the values are ids to embed.
+        needs_labels: If not, the inputs are what is predicted, even where there are labels.
         exact_labels: Whether labels that differ in any way, such as in letter case, are different.
     """
 
@@ -42,6 +43,7 @@ class SeriesFitter:
     min_count: int = 1
     cycles: bool = False
     ids: bool = False
+    needs_labels: bool = True
     exact_labels: bool = False
     fill_gaps: bool = False
     own_scale: bool = False
@@ -92,7 +94,7 @@ class SeriesFitter:
             *self._targets(survey.tags, TokenClass, TokenNumber, notes),
         ]
         forecast = [name for name in names[survey.changing] if name not in known]
-        if self.label_column is not None:
+        if self.label_column is not None and self.needs_labels:
             has_numbers = any(isinstance(target, TokenNumber) for target in targets)
             forecast = [self.label_column] if survey.tags_change and has_numbers else []
         forecast = self._chosen(forecast, names[kept].tolist())

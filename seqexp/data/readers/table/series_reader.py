@@ -218,7 +218,9 @@ class SeriesReader(Reader):
 
     def fit(self, train: Iterable[Record]) -> Codec:
         """Only forecasting fills in absent rows and scales each series."""
-        fitter = replace(self.fitter(), similar_labels=self.similar_labels)
+        fitter = replace(
+            self.fitter(), similar_labels=self.similar_labels, needs_labels=self.needs_labels
+        )
         if self.outlook is None or self.outlook.classes:
             return fitter.fit(train, self.notes)
         fitter = replace(fitter, fill_gaps=self.fill_gaps, own_scale=self.own_scale)
