@@ -7,7 +7,7 @@ guard: null  # frames blanked on each side of a span; null is as many as may sha
 embedding_size: ${oc.select:dataset.suggests.embedding_size,16}
 # Frames get no augmentation, which would move them away from their targets. The encoder still
 # sets aside the frames for warping, so that its weights fit a task that warps.
-masking: {bands: 0, span_frames: 0}
+masking: {bands: 0, band_share: 0.0, span_frames: 0, span_every: 50}
 warping:
   frames: ${oc.select:dataset.suggests.warping.frames,0}
   every: 1000000000

@@ -67,7 +67,7 @@ def settle_columns(
         return
     text, label, group = roles
     path = next((path for path, split in files.items() if split == "train"), next(iter(files)))
-    required = {role: names[role] for role in (text, label)}
+    required = {role: names[role] for role in ((text, label) if reader.needs_labels else [text])}
     try:
         header = table_header(path, required, encoding)
     except SeqexpError:
@@ -77,7 +77,8 @@ def settle_columns(
     def read(columns: list[str], count: int | None = None) -> list[Cells]:
         """The texts, the labels, and these columns."""
         others = {str(index): (name,) for index, name in enumerate(columns)}
-        rows = islice(table_rows(path, required, others, encoding, multiline, [label]), count)
+        optional = {label: names[label], **others}
+        rows = islice(table_rows(path, required, optional, encoding, multiline, [label]), count)
         cells = ([row.get(role, "") for role in (text, label, *others)] for _, row in rows)
         return list(zip(*cells, strict=True))
 

@@ -268,6 +268,25 @@ def test_speech_needs_no_transcripts(layout, tmp_path):
         prepare(harness.experiment(*case, "task=ctc").reader)
 
 
+@pytest.mark.parametrize("dataset", ["documents", "pairs"])
+def test_a_table_of_texts_needs_no_labels_and_keeps_its_authors_apart(dataset, tmp_path):
+    random = np.random.default_rng(0)
+    rows = [f"{' '.join(random.choice(WORDS, 6))},a{n % 20}" for n in range(100)]
+    tables = {"bare": ["text,author_id", *rows], "labelled": ["text,author_id,label"]}
+    tables["labelled"] += [f"{row},{'xyz'[n % 3]}" for n, row in enumerate(rows)]
+    for name, lines in tables.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "all.csv").write_text("\n".join(lines))
+    bare, labelled = ((dataset, f"dataset.root={tmp_path / name}") for name in tables)
+    classes = prepare(harness.experiment(*labelled, "task=classification").reader)
+    for case in (bare, labelled):
+        data = built(*case)[1]
+        assert data.grouped_by == "author_id"
+        assert data.splits["test"].all_texts("id") == classes.splits["test"].all_texts("id")
+    with pytest.raises(SeqexpError, match=r"label|target"):
+        prepare(harness.experiment(*bare, "task=classification").reader)
+
+
 class Smoothing(SymbolEncoder):
     def embed(self, batch):
         return super().embed(batch).cumsum(dim=1)

@@ -16,7 +16,7 @@ from tests.models.kernel_tools import CUDA
 devices = pytest.mark.parametrize("device", ["cpu", CUDA])
 
 PRODUCTS = {"addmm", "mm", "bmm"}
-COPIES = {"_to_copy", "_unsafe_view", "clone", "cat"}
+COPIES = {"index", "index_select", "_to_copy", "_unsafe_view", "clone", "cat"}
 
 
 class Rounded(TorchDispatchMode):

@@ -35,6 +35,7 @@ class DocumentTable:
     decimal: Decimal | None
     sets: bool = False
     """Whether a label is a set, which may be empty."""
+    needs_labels: bool = True
     entity: str | None = None
     """The column that was found to hold the source. Other files of the run may lack it."""
 
@@ -45,10 +46,11 @@ class DocumentTable:
             if line in skipped:
                 continue
             place = f"{self.path}, row {line}"
-            if row["label"].lower() in _MISSING and (row["label"] or not self.sets):
+            is_missing = row["label"].lower() in _MISSING and (row["label"] or not self.sets)
+            if is_missing and self.needs_labels:
                 raise SeqexpError(
                     f"{place}: the label is missing ({row['label']!r}). Fill it in or remove the "
-                    "row. Unlabelled documents are for the predict command."
+                    "row. Unlabelled documents are for the predict command and task=masked."
                 )
             row_split = split_named(row.get("split"), place, split)
             name = row.get("id") or f"{self.path.stem}:{number}"
@@ -85,12 +87,14 @@ class DocumentTable:
         """Each document's number, which titles and blank rows do not move, its row and cells."""
         names = self.names()
         required = {role: names[role] for role in names if role.partition("[")[0] in needed}
+        if not self.needs_labels:
+            required.pop("label", None)
         lists = ["label"] if self.sets else []
         rows = table_rows(self.path, required, names, self.encoding, lists=lists)
         for number, (line, row) in enumerate(rows, 1):
             parts = filter(None, parts_in(row, "text", names))
             row["text"] = "\n\n".join(parts) or row.get("flat", "")
-            yield number, line, row
+            yield number, line, {"label": "", **row}
 
 
 def document_record(name: str, document: Document, split: str, source: str | None = None) -> Record:

@@ -87,7 +87,8 @@ class Documents(Reader):
     def _table(self, path: Path) -> DocumentTable:
         named = part_columns("text", self.columns)
         decimal = decimal_in(path, self.decimal)
-        return DocumentTable(path, named, self.encoding, decimal, sets=self.needs(LabelSet))
+        sets = self.needs(LabelSet)
+        return DocumentTable(path, named, self.encoding, decimal, sets, self.needs_labels)
 
     def sources(self, root: Path) -> list[Path]:
         tables = list(self._tables(root))

@@ -138,7 +138,7 @@ class Pairs(Reader):
             for number, (place, row) in enumerate(rows, 1):
                 if number in skipped:
                     continue
-                source, target = row["source"], row["target"]
+                source, target = row["source"], row.get("target", "")
                 split = split_named(row.get("split"), place, file_split)
                 name = row.get("id") or f"{path.stem}:{number}"
                 self._check_row(place, source, target)
@@ -166,7 +166,7 @@ class Pairs(Reader):
             raise SeqexpError(
                 f"{place}: a quoted cell runs over several lines. Save the table as CSV."
             )
-        if not source or not (target or self.needs(LabelSet)):
+        if not source or not (target or self.needs(LabelSet) or not self.needs_labels):
             role = "target" if source else "source"
             raise SeqexpError(f"{place}: the {role} is empty. Fill it in or remove the row.")
 
@@ -194,7 +194,7 @@ class Pairs(Reader):
         entity = self.settled.get("group")
         names = {"group": (entity,), **self._names} if entity else self._names
         roles = [r for r in ("source", "target", *chosen) if labelled or r.startswith("source")]
-        required = {role: names[role] for role in roles}
+        required = {role: names[role] for role in roles if role != "target" or self.needs_labels}
         if has_translations(path, self.encoding):
             if labelled and names["source"] == names["target"]:
                 raise _both_sides(path, names["source"][0])
@@ -215,7 +215,7 @@ class Pairs(Reader):
                     f"In {path}, the {role} could be the column {' or '.join(fits)}. Choose with "
                     f"dataset.columns.{role}=NAME."
                 )
-        if labelled:
+        if "target" in required:
             indices = locate(path, header, required)
             if any(i == indices["target"] for r, i in indices.items() if r.startswith("source")):
                 raise _both_sides(path, indices["target"] + 1)
@@ -247,7 +247,7 @@ class Pairs(Reader):
         return self._names
 
     def read_stand_in(self) -> Iterator[Record]:
-        if not self.needs(Transcript):
+        if self.target_kind and not self.needs(Transcript):
             raise SeqexpError("The stand-in has only target texts. Set dataset.root to your table.")
         return spoken_numbers()
 
