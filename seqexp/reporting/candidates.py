@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqexp.reporting.comparison import Arm, Comparison
+from seqexp.reporting.comparison import Arm, Comparison, valid_scores
 from seqexp.reporting.jobs import Job, number
 from seqexp.reporting.order import usual_rank
+from seqexp.runs.trial import Trial
 
 PICKED, STOPPED, FAILED = "picked", "stopped early", "failed"
 
@@ -30,18 +31,20 @@ class Candidate:
 
 
 def candidates(comparison: Comparison) -> dict[Arm, list[Candidate]]:
-    """What each arm was picked from. A winner among trials is shown on their seed alone."""
+    """What each arm was picked from, in the order of the values, on the seeds that decided."""
     found: dict[Arm, list[Candidate]] = {}
     for arm, rivals in zip(comparison.arms, comparison.rivals, strict=True):
         if arm.trials and len(rivals) == 1:
-            found[arm] = _trials(arm, comparison.selected)
-            continue
-        found[arm] = [
-            Candidate(
-                r, r.jobs[0], PICKED if r is arm else "", r.scores("valid", comparison.monitor)
-            )
-            for r in rivals
-        ]
+            tried = [_of_trial(arm, job, job.trial) for job in arm.trials if job.trial]
+        else:
+            tried = [
+                Candidate(rival, rival.jobs[0], PICKED if rival is arm else "", valid)
+                for rival, valid in zip(
+                    rivals, valid_scores(rivals, comparison.monitor), strict=True
+                )
+            ]
+        keys = comparison.selected
+        found[arm] = sorted(tried, key=lambda c: [usual_rank(c.job.settings.get(k)) for k in keys])
     return found
 
 
@@ -52,13 +55,7 @@ def first_stage(tried: Sequence[Candidate]) -> str:
     return f"{' to '.join(ends)} of training"
 
 
-def _trials(arm: Arm, keys: list[str]) -> list[Candidate]:
-    found = []
-    for job in sorted(arm.trials, key=lambda job: [usual_rank(job.settings.get(k)) for k in keys]):
-        trial = job.trial
-        assert trial is not None
-        choices = {"stopped": STOPPED, "failed": FAILED, "undecided": "undecided"}
-        choice = PICKED if job in arm.jobs else choices.get(trial.outcome, "")
-        valid, early = number(trial.valid), number(trial.early)
-        found.append(Candidate(arm, job, choice, [valid], early, trial.share))
-    return found
+def _of_trial(arm: Arm, job: Job, trial: Trial) -> Candidate:
+    choices = {"stopped": STOPPED, "failed": FAILED, "undecided": "undecided"}
+    choice = PICKED if job in arm.jobs else choices.get(trial.outcome, "")
+    return Candidate(arm, job, choice, [number(trial.valid)], number(trial.early), trial.share)

@@ -96,5 +96,5 @@ def explain(columns: Iterable[Sequence[str]]) -> list[str]:
     if "(" in text:
         notes.append("Brackets hold the seeds' values, which are too few for a useful interval.")
     if any(isinstance(cell, Bold) for cell in every):
-        notes.append("Bold marks the best mean, and any that is not significantly worse.")
+        notes.append("Means that are not bold are significantly worse than the best.")
     return ["Values are means over seeds.", *notes] if notes else []

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -169,10 +170,13 @@ class Comparison:
 
     @cached_property
     def arms(self) -> list[Arm]:
-        def standing(arm: Arm) -> list[float]:
-            return [badness(m, arm.score("valid", m).mean) for m in (self.monitor, "loss")]
+        def picked(rivals: list[Arm]) -> Arm:
+            scores = {name: valid_scores(rivals, name) for name in (self.monitor, "loss")}
+            means = [[badness(name, fmean(seeds)) for seeds in scores[name]] for name in scores]
+            standings = list(zip(*means, strict=True))
+            return rivals[standings.index(min(standings))]
 
-        return [min(group, key=standing) for group in self.rivals]
+        return list(map(picked, self.rivals))
 
     @property
     def jobs(self) -> list[Run]:
@@ -259,6 +263,15 @@ class Comparison:
 
     def cost(self, arm: Arm, name: str) -> Interval:
         return over_seeds([self.costs(job)[name] for job in arm.jobs])
+
+
+def valid_scores(rivals: Sequence[Arm], name: str) -> list[list[float]]:
+    """Each rival's figures on the seeds that all have, lest one lucky seed beat a mean of many."""
+    shared = set.intersection(*({job.seed for job in arm.jobs} for arm in rivals))
+    return [
+        [job.score("valid", name) for job in arm.jobs if job.seed in shared or not shared]
+        for arm in rivals
+    ]
 
 
 def compare(

@@ -124,9 +124,10 @@ def from_simple_baselines(comparison: Comparison) -> list[Difference]:
 
 
 def leaders(comparison: Comparison, arms: Sequence[Arm], names: Sequence[str]) -> Leaders:
-    """For each of these metrics, the arm with the best mean and those not shown to be worse.
+    """For each of these metrics, the arms from the best to the last that is not shown to be worse.
 
-    A metric has none unless all its arms were tested alike, and each has both intervals.
+    So a noisy arm never leads in place of a steady one with a better mean. A metric has no leaders
+    unless all its arms were tested alike, and each has both intervals.
     """
     if len({(arm.jobs[0].joined, arm.jobs[0].reset_every) for arm in comparison.arms}) > 1:
         return {}
@@ -137,9 +138,10 @@ def leaders(comparison: Comparison, arms: Sequence[Arm], names: Sequence[str]) -
     asked = [(name, arm, order[0]) for name, order in ranked.items() for arm in order[1:]]
     found = {}
     for gaps in grouped(_measured(comparison, asked), lambda gap: gap.metric):
-        best, *others = ranked[gaps[0].metric]
-        if sum(gap.over_seeds.known and gap.over_sequences.known for gap in gaps) == len(others):
-            found[gaps[0].metric] = [best, *(gap.arm for gap in gaps if gap.verdict != "worse")]
+        name, order = gaps[0].metric, ranked[gaps[0].metric]
+        if sum(gap.over_seeds.known and gap.over_sequences.known for gap in gaps) == len(order) - 1:
+            last = max((i for i, gap in enumerate(gaps, 1) if gap.verdict != "worse"), default=0)
+            found[name] = order[: last + 1]
     return found
 
 

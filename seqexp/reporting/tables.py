@@ -66,7 +66,7 @@ def _table(
 def _pop_shared(cells: Cells, headings: Iterable[str]) -> list[str]:
     """Take out those of these columns whose rows all agree. Returns a sentence in their place."""
     alike = [h for h in headings if len(cells[h]) > 1 and len(set(cells[h])) == 1]
-    shared = ", ".join(f"{heading} {cells.pop(heading)[0]}" for heading in alike)
+    shared = ", ".join(f"{heading} = {cells.pop(heading)[0]}" for heading in alike)
     return [f"The same in all rows: {shared}."] if shared else []
 
 

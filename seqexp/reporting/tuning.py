@@ -38,8 +38,7 @@ def _draw(comparison: Comparison, key: str, name: str) -> figures.Drawing:
     tried = {}
     for arm, every in candidates(comparison).items():
         picked = format_values(arm.settings, others)
-        along = [c for c in every if format_values(c.job.settings, others) == picked]
-        tried[arm] = sorted(along, key=lambda c: usual_rank(c.job.settings.get(key)))
+        tried[arm] = [c for c in every if format_values(c.job.settings, others) == picked]
     shown = [candidate for each in tried.values() for candidate in each]
     scale = 100 if metric(comparison.monitor).rate else 1
     labels = (
@@ -74,13 +73,12 @@ def _draw(comparison: Comparison, key: str, name: str) -> figures.Drawing:
                 y = np.clip(value, low, high) if np.isfinite(value) else worst
                 axes.plot(x[c], y, color=colour, clip_on=False, **_MARKS[c.choice])
                 chart.legend[c.choice] = {"color": FAINT, **_MARKS[c.choice]}
+        counts = [len(candidate.valid) for candidate in shown]
+        chart.notes.append(figures.band_note(counts) if max(counts) > 1 else "A point is one run.")
         if any(np.isfinite(c.early) for c in shown):
-            chart.notes.append(
-                "Lines: one run for each value, at its end. Dotted: those runs after "
-                f"{first_stage(shown)}. A mark on the edge is off the scale."
-            )
-        else:
-            chart.notes.append(figures.band_note([len(c.valid) for c in shown]))
+            chart.notes.append(f"Dotted: the runs after {first_stage(shown)}.")
+        if any(c.choice == STOPPED and not low <= scale * c.early <= high for c in shown):
+            chart.notes.append("A cross on the edge is off the scale.")
         if others:
             chart.notes.append(f"Each arm is at its picked {' and '.join(others)}.")
         return chart.finish(name, f"{labels[1]} by {labels[0]}")

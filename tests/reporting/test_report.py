@@ -50,7 +50,7 @@ def test_every_format_has_the_figures(write_run, tmp_path):
     words = " ".join(text.split())
     assert "padded 40.00% ± 24.84 1,234 300 MB 4.0 s" in words
     assert "chunked 60.00% ± 24.84 1,000 - 2.0 s" in words
-    assert "seeds 3, padding 25.0%, steps 20, tokens/step 100, tokens/s 500, time 4.0 s." in words
+    assert "The same in all rows: seeds = 3, padding = 25.0%, steps = 20," in words
     assert "padded -20.00 -20.00 to -20.00 -20.00 to -20.00 better" in words
     page = Page(tmp_path)
     for output in (text, page.text, read(tmp_path, "tables.md").replace("**", "")):

@@ -37,6 +37,7 @@ def write_arms(write_run, errors, **more):
         ({"a": [5, 6, 7], "b": [1, 2, 3], "tie": [1, 2, 3]}, ["20.00", "20.00"]),
         ({"a": [5, 6, 7], "b": [1, 2, 3], "close": [3, 1, 5]}, ["20.00", "30.00"]),
         ({"b": [1, 2, 3], "close": [3, 1, 5]}, []),
+        ({"b": [1, 2, 3], "steady": [2, 3, 4], "noisy": [9, 1, 5]}, []),
         ({"a": [9], "b": [1]}, []),
         ({"a": [5, 6, 7], "b": [1, 2, 3], "one seed": [9]}, []),
         ({"b": [1, 2, 3]}, []),
@@ -44,10 +45,10 @@ def write_arms(write_run, errors, **more):
 )
 def test_bold_is_the_best_and_what_is_not_shown_to_be_worse(write_run, tmp_path, errors, expected):
     write_arms(write_run, errors)
-    text = write_report(tmp_path)
+    text = write_report(tmp_path).replace(str(tmp_path), "")
     assert bold(tmp_path) == expected
-    assert ("Bold marks" in read(tmp_path, "table_main.tex")) == bool(expected)
-    assert "Bold" not in text
+    assert ("not bold" in read(tmp_path, "table_main.tex")) == bool(expected)
+    assert "bold" not in text
     for mean in expected:
         assert f"**{mean}%**" in read(tmp_path, "tables.md")
         assert f"<strong>{mean}%</strong>" in read(tmp_path, "index.html")

@@ -86,6 +86,16 @@ def test_an_arm_without_a_winner_is_unfinished(tuned, write_trial, tmp_path):
     assert "paused: Its tuning has not ended" in unfinished and "gru" not in unfinished
 
 
+@pytest.mark.usefixtures("without_pictures")
+def test_values_are_selected_on_the_seeds_that_they_share(write_run, tmp_path):
+    for lr, seeds in {1: [0.3], 2: [0.2, 0.6, 0.7]}.items():
+        for seed, valid in enumerate(seeds):
+            write_run({"optim.lr": lr, "seed": seed}, valid=[valid])
+    assert "1 30.00% 2 20.00% picked" in " ".join(
+        write_report(tmp_path, select=["optim.lr"]).split()
+    )
+
+
 def test_a_selected_key_gets_the_same_figure(write_run, tmp_path, drawn):
     for lr, seeds in {1: [0.5, 0.7], 2: [0.1, 0.3]}.items():
         for seed, valid in enumerate(seeds):
