@@ -12,7 +12,7 @@ from seqexp.metrics.definitions import metric
 from seqexp.reporting import columns, figures
 from seqexp.reporting.comparison import Comparison, compare
 from seqexp.reporting.differences import Difference, differences
-from seqexp.reporting.loading import Run
+from seqexp.reporting.jobs import Run
 
 HEADINGS = ("corpus", "arm", "rate", "test", "difference", "time", "to goal", "memory", "padding")
 

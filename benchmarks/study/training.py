@@ -6,7 +6,8 @@ from pathlib import Path
 import seqexp
 from benchmarks.study.arms import PACKED, Arm, Corpus
 from seqexp.metrics.definitions import metric
-from seqexp.reporting.loading import Run, find_jobs
+from seqexp.reporting.jobs import Run
+from seqexp.reporting.loading import find_jobs
 
 FIRST_RATE = 0.01
 SEEDS = (0, 1, 2)

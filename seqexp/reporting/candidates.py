@@ -29,6 +29,10 @@ class Candidate:
     early: float = np.nan
     share: float = np.nan
 
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.valid))
+
 
 def candidates(comparison: Comparison) -> dict[Arm, list[Candidate]]:
     """What each arm was picked from, in the order of the values, on the seeds that decided."""

@@ -190,6 +190,9 @@ class Chart:
                     names[self.pens[arm]] = name
         self.legend |= {name: line_style(index) for index, name in sorted(names.items())}
 
+    def colour(self, arm: Arm) -> str:
+        return pen(self.pens[arm])[0]
+
     def finish(self, name: str, description: str) -> Drawing:
         notes = [*self.notes, stale_note(self.comparison.arms)]
         add_legend(self.figure, self.legend, self.heading, notes)

@@ -142,7 +142,6 @@ def _merged(bins: list[Bin]) -> list[Bin]:
             for name in ("loss", "accuracy")
             if rows and all(row.get(name) is not None for row in rows)
         }
-        if all("sequences" in bin_.model_extra for bin_ in group):
-            means["sequences"] = sum(number(bin_.model_extra["sequences"]) for bin_ in group)
+        means["sequences"] = sum(bin_.sequences or 0 for bin_ in group) or None
         merged.append(Bin(first=group[0].first, last=max(bin_.last for bin_ in group), **means))
     return merged

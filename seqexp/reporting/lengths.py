@@ -32,7 +32,7 @@ def points(job: Run, by: str, name: str) -> np.ndarray:
     """(points, 2). A bin's value lies at the geometric mean of its ends."""
     scale = 100 if metric(name).rate else 1
     found = [
-        ((bin_.first * bin_.last) ** 0.5, scale * number(bin_.model_extra.get(name)))
+        ((bin_.first * bin_.last) ** 0.5, scale * number(dict(bin_).get(name)))
         for bin_ in _filled(job, by)
     ]
     return np.array(sorted(point for point in found if not np.isnan(point[1])))
@@ -40,14 +40,14 @@ def points(job: Run, by: str, name: str) -> np.ndarray:
 
 def _filled(job: Run, by: str) -> list[Bin]:
     """The bins that enough sequences reach. Where their count is not recorded, all are kept."""
-    sizes = [(bin_, number(bin_.model_extra.get("sequences"))) for bin_ in job.result.by_length]
-    if by == "position":
-        sizes = [
-            (bin_, sum(size for other, size in sizes if other.last >= bin_.first) or np.nan)
-            for bin_ in job.result.by_position
-        ]
+    bins, by_length = getattr(job.result, f"by_{by}"), job.result.by_length
+
+    def sequences(bin_: Bin) -> int:
+        reaching = [bin_] if by == "length" else [b for b in by_length if b.last >= bin_.first]
+        return sum(each.sequences or 0 for each in reaching)
+
     least = min(_FEWEST_SEQUENCES, len(job.ids))
-    return [bin_ for bin_, size in sizes if not size < least]
+    return [bin_ for bin_ in bins if not 0 < sequences(bin_) < least]
 
 
 def _draw(comparison: Comparison, by: str, name: str) -> Drawing:

@@ -48,6 +48,7 @@ class Bin(BaseModel, extra="allow"):
     __pydantic_extra__: dict[str, Number]
     first: Annotated[Natural, Field(gt=0)]
     last: Annotated[Natural, Field(gt=0)]
+    sequences: Natural | None = None
 
 
 class Repeats(BaseModel):

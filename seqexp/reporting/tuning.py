@@ -12,7 +12,7 @@ from seqexp.reporting import figures
 from seqexp.reporting.candidates import FAILED, PICKED, STOPPED, Candidate, candidates, first_stage
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.formats import printable
-from seqexp.reporting.keys import format_value, format_values, is_number
+from seqexp.reporting.keys import format_values, is_number
 from seqexp.reporting.order import usual_rank
 from seqexp.utils.pictures import FAINT
 
@@ -40,79 +40,64 @@ def _draw(comparison: Comparison, key: str, name: str) -> figures.Drawing:
         picked = format_values(arm.settings, others)
         tried[arm] = [c for c in every if format_values(c.job.settings, others) == picked]
     shown = [candidate for each in tried.values() for candidate in each]
-    scale = 100 if metric(comparison.monitor).rate else 1
-    labels = (
-        printable(comparison.arms[0].names(key)),
-        figures.axis_label("valid", comparison.monitor),
-    )
+    monitor = metric(comparison.monitor)
+    scale = 100 if monitor.rate else 1
+    along = printable(comparison.arms[0].names(key))
+    label = figures.axis_label("valid", comparison.monitor)
 
     with figures.paper_style():
-        chart = figures.Chart(comparison, labels)
+        chart = figures.Chart(comparison, (along, label))
+        axes_of = {arm: axes for axes, arms in chart.panels for arm in arms.values()}
         first = chart.panels[0][0]
-        x = _place(first, shown, key)
+        x = _positions(first, shown, key)
         bands = {}
         for arm, each in tried.items():
-            ends = [(x[c], np.mean(c.valid), min(c.valid), max(c.valid)) for c in each]
-            points = np.array(ends) * (1, scale, scale, scale)
-            bands[arm] = figures.Band(*points[np.isfinite(points[:, 1])].T, [])  # type: ignore[call-arg]
+            ended = [c for c in each if np.isfinite(c.mean)]
+            values = [(c.mean, min(c.valid), max(c.valid)) for c in ended]
+            mean, least, most = scale * np.reshape(values, (-1, 3)).T
+            bands[arm] = figures.Band(np.array([x[c] for c in ended]), mean, least, most, [])
+            early = [(x[c], scale * c.early) for c in each]
+            axes_of[arm].plot(*np.transpose(early), color=chart.colour(arm), **_EARLY)
         chart.plot_bands(bands)
-        drawn = [
-            (axes, arm, figures.pen(chart.pens[arm])[0])
-            for axes, arms in chart.panels
-            for arm in arms.values()
-        ]
-        for axes, arm, colour in drawn:
-            early = [scale * c.early for c in tried[arm]]
-            axes.plot([x[c] for c in tried[arm]], early, color=colour, **_EARLY)
 
-        low, high = _limits(first, comparison.monitor, shown, scale)
-        worst = low if metric(comparison.monitor).higher_is_better else high
-        for axes, arm, colour in drawn:
-            for c in [candidate for candidate in tried[arm] if candidate.choice in _MARKS]:
-                value = scale * {PICKED: np.mean(c.valid), STOPPED: c.early}.get(c.choice, np.nan)
-                y = np.clip(value, low, high) if np.isfinite(value) else worst
-                axes.plot(x[c], y, color=colour, clip_on=False, **_MARKS[c.choice])
-                chart.legend[c.choice] = {"color": FAINT, **_MARKS[c.choice]}
+        low, high = first.get_ylim()
+        winners = [scale * c.mean for c in shown if c.choice == PICKED]
+        top = _FURTHEST * max(winners, default=0)
+        if 0 < top < high and not (monitor.higher_is_better or monitor.rate):
+            low, high = min(winners) - 0.05 * top, top
+            chart.notes.append("Points above the scale are cut off, or marked on its edge.")
+        first.set_ylim(low, high)
+        first.yaxis.set_major_formatter("{x:g}")
+        worst = low if monitor.higher_is_better else high
+        for choice, style in _MARKS.items():
+            for c in [candidate for candidate in shown if candidate.choice == choice]:
+                value = scale * {PICKED: c.mean, STOPPED: c.early, FAILED: np.nan}[choice]
+                y = min(value, high) if np.isfinite(value) else worst
+                axes_of[c.arm].plot(x[c], y, color=chart.colour(c.arm), clip_on=False, **style)
+                chart.legend[choice] = {"color": FAINT, **style}
+
         counts = [len(candidate.valid) for candidate in shown]
         chart.notes.append(figures.band_note(counts) if max(counts) > 1 else "A point is one run.")
         if any(np.isfinite(c.early) for c in shown):
             chart.notes.append(f"Dotted: the runs after {first_stage(shown)}.")
-        if any(c.choice == STOPPED and not low <= scale * c.early <= high for c in shown):
-            chart.notes.append("A cross on the edge is off the scale.")
         if others:
             chart.notes.append(f"Each arm is at its picked {' and '.join(others)}.")
-        return chart.finish(name, f"{labels[1]} by {labels[0]}")
+        return chart.finish(name, f"{label} by {along}")
 
 
-def _place(axes: Axes, shown: Sequence[Candidate], key: str) -> dict[Candidate, float]:
-    """Set the horizontal axis, and return each candidate's position on it."""
-    values = sorted((c.job.settings.get(key) for c in shown), key=usual_rank)
-    numeric = all(map(is_number, values))
-    texts = {c: format_value(c.arm.shown_of(c.job)[key]) for c in shown}
-    order = [format_value(value) for value in values]
-    order = list(dict.fromkeys(order))
-    x = {
-        c: c.job.settings[key] if numeric else order.index(format_value(c.job.settings.get(key)))
-        for c in shown
-    }
-    if numeric and 0 < 4 * values[0] <= values[-1]:
+def _positions(axes: Axes, shown: Sequence[Candidate], key: str) -> dict[Candidate, float]:
+    """Set the horizontal axis. Values that are not all numbers are spaced evenly."""
+    x: dict[Candidate, Any] = {c: c.job.settings.get(key) for c in shown}
+    numeric = all(map(is_number, x.values()))
+    if not numeric:
+        order = sorted(set(map(usual_rank, x.values())))
+        x = {c: order.index(usual_rank(value)) for c, value in x.items()}
+    elif 0 < 4 * min(x.values()) <= max(x.values()):
         axes.set_xscale("log")
+    ticks = sorted({x[c]: printable(c.arm.shown_of(c.job)[key]) for c in shown}.items())
+    ticks = ticks[:: -(-len(ticks) // _MOST_TICKS) if numeric else 1]
+    axes.set_xticks(*zip(*ticks, strict=True))
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.set_xmargin(0.08)
-    ticks = sorted({x[c]: printable(texts[c]) for c in shown}.items())
-    if numeric and len(ticks) > _MOST_TICKS:
-        axes.xaxis.set_major_formatter("{x:g}")
-    else:
-        axes.set_xticks(*zip(*ticks, strict=True))
     axes.update_datalim([(position, 0) for position in x.values()], updatey=False)
     return x
-
-
-def _limits(axes: Axes, name: str, shown: Sequence[Candidate], scale: int) -> tuple[float, float]:
-    picked = [scale * np.mean(c.valid) for c in shown if c.choice == PICKED]
-    low, high = axes.get_ylim()
-    top = _FURTHEST * max(picked, default=0)
-    if 0 < top < high and not (metric(name).higher_is_better or metric(name).rate):
-        low, high = min(picked) - 0.05 * top, top
-    axes.yaxis.set_major_formatter("{x:g}")
-    return axes.set_ylim(low, high)

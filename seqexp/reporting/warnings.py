@@ -243,7 +243,7 @@ def _tuning(comparison: Comparison) -> Iterator[str]:
     for key in comparison.selected:
         ends = []
         for arm, rivals in zip(comparison.arms, comparison.rivals, strict=True):
-            tried = [each.settings.get(key, "") for each in (*rivals, *arm.trials)]
+            tried = [job.settings.get(key, "") for r in rivals for job in (*r.jobs, *r.trials)]
             numeric = all(is_number(value) for value in tried)
             if numeric and arm.settings[key] in (min(tried), max(tried)):
                 ends.append(f"[{arm.label}]")

@@ -46,14 +46,15 @@ def flops_per_token(task: Task, corpus: Corpus, machine: Machine) -> dict[str, f
     order = np.argsort(corpus.lengths, kind="stable")
     median = order[corpus.lengths[order].cumsum().searchsorted(corpus.size / 2)]
     rows = Rows.whole(np.array([median]), corpus.lengths.clip(max=_LONGEST))
-    batch, objective = collate(corpus, rows, machine.device), task.objective
+    batch = collate(corpus, rows, machine.device)
+    objective: Any = task.objective
 
     def forward() -> Tensor:
         with machine.autocast():
             y, lengths, _ = task.eval()(batch, None)
             if isinstance(objective, TokenObjective):
                 return objective.loss(batch.real(y), batch)
-        return objective.loss(y.float(), lengths, batch)  # type: ignore[attr-defined]
+        return objective.loss(y.float(), lengths, batch)
 
     with ExitStack() as stack:
         # Only the graph of gradients shows a user's kernel, and frozen weights leave no graph.
@@ -100,7 +101,7 @@ def _refuse_custom_functions(output: Tensor) -> None:
 
 class _Counter(TorchDispatchMode):
     products = 0
-    _elementwise: Tensor | None = None
+    _elementwise: Any = None
     """The latest elementwise product, which counts if it is then summed."""
 
     @classmethod
