@@ -62,7 +62,8 @@ class Outcome(NamedTuple):
 
 
 def options(group):
-    return sorted(path.stem for path in (conf_folder() / group).glob("*.yaml"))
+    """Without model=pretrained, which needs text and a model's files, and has its own tests."""
+    return sorted({path.stem for path in (conf_folder() / group).glob("*.yaml")} - {"pretrained"})
 
 
 def _sample_module(dataset):

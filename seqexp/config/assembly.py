@@ -14,6 +14,7 @@ from seqexp.config.folds import without_unset_folds
 from seqexp.config.model import bind_backbone
 from seqexp.config.open_width import is_open, with_width
 from seqexp.config.pairing import check_pairing, refuse_unused_keys
+from seqexp.config.pretrained import share_tokenizer
 from seqexp.config.sizing import nearest_width
 from seqexp.config.tasks import assemble_task
 from seqexp.data.cache import prepare
@@ -137,7 +138,9 @@ def assemble_reader(config: Mapping[str, Any]) -> Reader:
     settings = {key: value for key, value in config["dataset"].items() if key != "suggests"}
     kind = target("dataset", settings, Reader)
     reader: Reader = build("dataset", kind, without_unset_folds(kind, settings))
-    assemble_task(config).configure(reader)
+    task = assemble_task(config)
+    task.configure(reader)
+    share_tokenizer(config, reader, task)
     return reader
 
 

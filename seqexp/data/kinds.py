@@ -124,7 +124,7 @@ class Target:
 
 @dataclass(frozen=True)
 class NextSymbol(Target):
-    """`targets` (T,) holds the ids that follow `inputs`. Id 0 begins and ends a line."""
+    """`targets` (T,) holds the ids that follow `inputs`."""
 
     size: int
     encode: Callable[[str], list[int]]
@@ -132,6 +132,8 @@ class NextSymbol(Target):
     decode: Callable[[list[int]], str]
     unknown: int = 0
     """The id that stands for any symbol outside the vocabulary, or 0 if there is none."""
+    end: int = 0
+    """The id that ends a line."""
 
     noun = "the next symbol"
     is_next = True

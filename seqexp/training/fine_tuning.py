@@ -58,7 +58,7 @@ class Transfer:
                 return self.lexicon
             raise SeqexpError(
                 f"init_from={self.path} was trained on another kind of data, "
-                f"{self._chose('dataset', 'task')}."
+                f"{self._chose('dataset', 'task', 'model')}."
             ) from error
 
     def refuse_seen_test(self, reader: Reader, data: Data, config: Mapping[str, Any]) -> None:

@@ -1,4 +1,3 @@
-import importlib
 import json
 import os
 import runpy
@@ -7,7 +6,6 @@ import subprocess
 
 import pytest
 
-import seqexp
 from seqexp.runs.directory import RunDirectory
 from tests import harness
 
@@ -64,28 +62,3 @@ def test_the_slurm_script_requeues_only_if_this_start_was_interrupted(
     script = harness.REPOSITORY / "examples" / "requeue.sbatch"
     subprocess.run(["bash", script], cwd=tmp_path, env=environment, check=False)
     assert ("requeue 7" in (tmp_path / "calls").read_text()) == requeued
-
-
-def test_finetune(tmp_path, monkeypatch):
-    """On a tiny BERT with random weights, saved as any model from the hub is."""
-    transformers = pytest.importorskip("transformers")
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "very"]
-    (tmp_path / "bert").mkdir()
-    (tmp_path / "bert" / "vocab.txt").write_text("\n".join(words))
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
-    config = transformers.BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)
-    transformers.BertModel(config).save_pretrained(tmp_path / "bert")
-    rows = (f"{'very ' * (n // 2)}{w} film,{w}\n" for n, w in enumerate(["good", "bad"] * 20))
-    (tmp_path / "films.csv").write_text("text,label\n" + "".join(rows))
-
-    monkeypatch.syspath_prepend(EXAMPLES)
-    overrides = [f"+dataset.pretrained='{tmp_path / 'bert'}'", "batching.batch_size=4"]
-    overrides += ["optim.lr=0.02", "optim.groups.encoder.lr=0.01", "trainer.epochs=12"]
-    finetune = importlib.import_module("finetune").finetune
-    model = finetune(tmp_path / "films.csv", *overrides, run_dir=tmp_path / "run")
-    predicted = model.predict(["very bad film", "very good film"])
-    assert [line["prediction"] for line in predicted] == ["bad", "good"]
-    with pytest.raises(seqexp.SeqexpError, match=r"finetune\.Pretrained"):
-        seqexp.load(tmp_path / "run")
-    with pytest.raises(seqexp.SeqexpError, match="encoder needs each sequence whole"):
-        finetune(tmp_path / "films.csv", "batching=stateful")

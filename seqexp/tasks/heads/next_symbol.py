@@ -30,7 +30,7 @@ class NextSymbolHead(TokenHead):
     label_parts = ("output",)
     metrics = ("perplexity", "bits_per_byte")
     monitor = "perplexity"
-    loss_keys = ("dataset.tokenizer", "dataset.test_context")
+    loss_keys = ("dataset.tokenizer", "dataset.test_context", "model.name")
 
     def __init__(
         self, target: NextSymbol, size: int, upstream: Upstream, tied: bool = True
@@ -85,7 +85,7 @@ class NextSymbolHead(TokenHead):
             if size:
                 found["bits_per_byte"] = metric("bits_per_byte")({"loss": losses[line], **size})
             targets = sequence.tokens["targets"]
-            unknown = targets[targets > 0] == self.target.unknown
+            unknown = targets[targets != self.target.end] == self.target.unknown
             if 2 * unknown.sum() > len(unknown):
                 # The figures would be those of the unknown token, and not of this text.
                 counts = {"tokens": found["tokens"], "unknown_tokens": unknown.sum()}
@@ -112,7 +112,7 @@ class NextSymbolHead(TokenHead):
             weights = (log_probs / sampling.temperature).softmax(dim=-1)
             new = [int(torch.multinomial(weights, 1, generator=random))]
             total += float(log_probs[new[0]])
-            if new == [0]:
+            if new == [self.target.end]:
                 break
             ids += new
         return ids, total

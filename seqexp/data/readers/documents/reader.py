@@ -20,10 +20,10 @@ from seqexp.data.io.tables import TABLE_SUFFIXES, decimal_in
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.labels import code_of, key_of, withheld_labels
 from seqexp.data.moments import moments
-from seqexp.data.reader import Reader
 from seqexp.data.readers.documents.codec import WORD_PATTERN, Breaks, DocumentCodec, log_sizes
 from seqexp.data.readers.documents.files import DocumentTable, document_record, read_document
 from seqexp.data.readers.documents.stand_in import dated_passages
+from seqexp.data.readers.text.pretrained import PretrainedCodec, TextReader
 from seqexp.data.record import Record
 from seqexp.data.split_names import split_in
 from seqexp.data.targets import Class, LabelOptions, LabelSet, Number
@@ -37,7 +37,7 @@ _ROLES = ("text", "label", "source")
 
 
 @dataclass(kw_only=True)
-class Documents(Reader):
+class Documents(TextReader):
     """Reads labelled documents. A record's data is a `Document`, and its `label` is the target.
 
     The fields are the keys of `conf/dataset/documents.yaml`, which describes them.
@@ -137,7 +137,11 @@ class Documents(Reader):
     def label_options(self) -> LabelOptions:
         return LabelOptions(separator=self.label_separator, ordinal=self.ordinal, order=self.order)
 
-    def fit(self, train: Iterable[Record]) -> DocumentCodec:
+    def fit(self, train: Iterable[Record]) -> Codec:
+        if self.needs(Class):
+            self._require_two_labels(train)
+        if self.pretrained:
+            return PretrainedCodec(pretrained=self.fetched, layout="document")
         codec = DocumentCodec(
             language=self.language,
             lowercase=self.lowercase,
@@ -149,8 +153,6 @@ class Documents(Reader):
             size_mean=[],
             size_deviation=[],
         )
-        if self.needs(Class):
-            self._require_two_labels(train)
         words: Counter[str] = Counter()
         has_paragraphs = False
         sizes = []

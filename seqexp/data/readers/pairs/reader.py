@@ -17,7 +17,6 @@ from seqexp.data.io.table_files import tables_at, tables_in
 from seqexp.data.io.tables import JSON_LINES, TABLE_SUFFIXES, table_header, table_rows
 from seqexp.data.io.workbooks import WORKBOOK_SUFFIXES
 from seqexp.data.labels import key_of, withheld_labels
-from seqexp.data.reader import Reader
 from seqexp.data.readers.pairs.parallel import (
     Row,
     has_translations,
@@ -27,6 +26,7 @@ from seqexp.data.readers.pairs.parallel import (
     translation_rows,
 )
 from seqexp.data.readers.pairs.stand_in import spoken_numbers
+from seqexp.data.readers.text.pretrained import BETWEEN_PARTS, PretrainedCodec, TextReader
 from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
 from seqexp.data.split_names import split_named
@@ -41,7 +41,6 @@ Unit = Literal["word", "char"]
 
 _ROLES = ("source", "target", "group")
 _PLAIN = (".tsv", ".txt")
-_BETWEEN_PARTS = " ||| "
 _USUAL_SIDES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
 _USUAL_NAMES = {
     "source": ("source", "src", "input", "text", "sentence", "word"),
@@ -52,7 +51,7 @@ _USUAL_NAMES = {
 
 
 @dataclass(kw_only=True)
-class Pairs(Reader):
+class Pairs(TextReader):
     """Reads pairs of texts. A record's data is the source, as a `str`.
 
     Its `label` is the target, or a list of references. The fields are the keys of
@@ -239,7 +238,7 @@ class Pairs(Reader):
             if not labelled and len(cells) == 1:
                 source = cells[0]
             elif "source[1]" in self._chosen:
-                source = _plain(_BETWEEN_PARTS.join(cells))
+                source = _plain(BETWEEN_PARTS.join(cells))
             if not line.isspace():
                 yield f"{path}, line {number}", {"source": source, "target": target}
 
@@ -254,9 +253,12 @@ class Pairs(Reader):
     def label_options(self) -> LabelOptions:
         return LabelOptions(name="target", separator=self.label_separator, unit=self.target_unit)
 
-    def fit(self, train: Iterable[Record]) -> WordCodec:
+    def fit(self, train: Iterable[Record]) -> Codec:
+        if self.pretrained:
+            is_pair = "source[1]" in self._chosen
+            return PretrainedCodec(pretrained=self.fetched, layout="pair" if is_pair else "line")
         # The longest part of a joined source decides, since the mark between them is no word.
-        mark = _BETWEEN_PARTS.strip() if "source[1]" in self._chosen else "\n"
+        mark = BETWEEN_PARTS.strip() if "source[1]" in self._chosen else "\n"
         unit = self.unit or unit_for(max(record.data.split(mark), key=len) for record in train)
         return WordCodec.fit(train, unit, self.lowercase, self.min_count, self.max_vocabulary)
 
@@ -272,7 +274,7 @@ def _joined(row: dict[str, str], chosen: Collection[str]) -> dict[str, str]:
     """The cells in one spelling, with the parts of the source as one text."""
     if "source[1]" in chosen:
         parts = parts_in(row, "source", chosen)
-        row["source"] = _BETWEEN_PARTS.join(parts) if any(parts) else ""
+        row["source"] = BETWEEN_PARTS.join(parts) if any(parts) else ""
     return {role: _plain(cell) for role, cell in row.items()}
 
 

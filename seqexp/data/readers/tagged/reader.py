@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from seqexp.data.codec import Codec
 from seqexp.data.io.files import COMPRESSED, files_in, lines_of, suffix_of, warn_of_unread
 from seqexp.data.io.finder import data_files, find_splits, name_under
 from seqexp.data.io.objects import NESTED_SUFFIXES
 from seqexp.data.io.tables import PARQUET_SUFFIXES
-from seqexp.data.reader import Reader
 from seqexp.data.readers.tagged.conll import Column, ConllFile, has_columns
 from seqexp.data.readers.tagged.lists import ListFile
+from seqexp.data.readers.text.pretrained import PretrainedCodec, TextReader
 from seqexp.data.readers.text.stand_in import named_spans
 from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
@@ -44,7 +45,7 @@ _SPLITS = SPLIT_NAMES | {"testa": "valid", "testb": "test", "devel": "valid"}
 
 
 @dataclass(kw_only=True)
-class Tagged(Reader):
+class Tagged(TextReader):
     """Reads tagged sentences. A record's data is a list of words, and its `tags` has one for each.
 
     The fields are the keys of `conf/dataset/tagged.yaml`, which describes them.
@@ -125,7 +126,9 @@ class Tagged(Reader):
     def label_options(self) -> LabelOptions:
         return LabelOptions(name="tag", exact=True, separator=self.label_separator)
 
-    def fit(self, train: Iterable[Record]) -> WordCodec:
+    def fit(self, train: Iterable[Record]) -> Codec:
+        if self.pretrained:
+            return PretrainedCodec(pretrained=self.fetched, layout="words")
         return WordCodec.fit(train, "word", self.lowercase, self.min_count, self.max_vocabulary)
 
 

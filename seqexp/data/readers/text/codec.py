@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from seqexp.data.codec import BatchCodec, check_length
 from seqexp.data.corpus import Corpus, offsets_of
 from seqexp.data.kinds import NextSymbol, Symbols, Target
+from seqexp.data.pretrained import PretrainedModel, PretrainedTokens
 from seqexp.data.readers.text.batches import Part, TextBatch, linked, portions, text_batches
 from seqexp.data.readers.text.tokenizer import Tokenized
 from seqexp.data.readers.text.units import Bytes, Characters, Unit, Words
@@ -73,15 +74,18 @@ class TextCodec(BatchCodec):
         return Symbols(self.symbols, self._unit.unknown)
 
     def declare_target(self, kind: type[Target]) -> NextSymbol:
-        return NextSymbol(len(self.symbols), self._encode_prompt, self.decode, self._unit.unknown)
+        unit = self._unit
+        return NextSymbol(
+            len(self.symbols), self._encode_prompt, self.decode, unit.unknown, unit.end
+        )
 
     def unknown_in(self, corpus: Corpus) -> np.ndarray:
         targets = corpus.tokens["targets"]
-        return targets[targets > 0] == self._unit.unknown
+        return targets[targets != self._unit.end] == self._unit.unknown
 
     def _encode_prompt(self, prompt: str) -> list[int]:
         batch = TextBatch.of([Part("the prompt", _unicode(prompt), "test")], divisible=False)
-        return [0, *self._unit.encode(batch, Counter()).ids.tolist()]
+        return [self._unit.start, *self._unit.encode(batch, Counter()).ids.tolist()]
 
     def describe(self) -> dict[str, int]:
         return {"vocabulary": len(self.symbols)}
@@ -107,14 +111,16 @@ class TextCodec(BatchCodec):
             ids, lengths, sizes = self._unit.encode(batch, notes)
         if batch.ends and not self.endless:
             stops = lengths.cumsum()
-            ids = np.insert(ids, stops, 0)
+            ids = np.insert(ids, stops, self._unit.end)
             sizes = None if sizes is None else np.insert(sizes, stops, 1)
             lengths = lengths + 1
         if not batch.ends and not batch.continues:
             check_length(batch.name(0), lengths[0])
         offsets = offsets_of(lengths)
         inputs = np.roll(ids, 1)
-        inputs[offsets[:-1][lengths > 0]] = batch.last_id[0]
+        inputs[offsets[:-1][lengths > 0]] = (
+            batch.last_id[0] if batch.continues else self._unit.start
+        )
         if len(ids) and not batch.ends:
             batch.last_id[0] = int(ids[-1])
         tokens = {"inputs": inputs, "targets": ids}
@@ -127,6 +133,37 @@ class TextCodec(BatchCodec):
         if not isinstance(value, str):
             raise SeqexpError("Give text as a str, or a file as a pathlib.Path.")
         return _unicode(value) if self.verbatim else unicodedata.normalize("NFC", value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainedTextCodec(TextCodec):
+    """Text in a language model's own ids. `pretrained` has the fields of a `PretrainedModel`."""
+
+    pretrained: dict[str, Any]
+
+    input_kind = PretrainedTokens
+    verbatim = True
+
+    @classmethod
+    def of(cls, pretrained: dict[str, Any]) -> Self:
+        model = PretrainedModel(**pretrained)
+        if not model.causal or model.end is None:
+            raise SeqexpError(
+                f"model.name={model.name} is no causal language model with an end token. Under "
+                "task=lm, an encoder would see the very tokens that it has to predict."
+            )
+        unit = Tokenized(model.definition, model=model)
+        lossless = unit.gives_text_back()
+        return cls(unit="bpe", symbols=unit.symbols, lossless=lossless, pretrained=pretrained)
+
+    @cached_property
+    def _unit(self) -> Unit:
+        model = PretrainedModel(**self.pretrained)
+        return Tokenized(model.definition, self.lossless, model)
+
+    def declare_input(self) -> PretrainedTokens:
+        model = PretrainedModel(**self.pretrained)
+        return PretrainedTokens(self.symbols, self._unit.unknown, running=True, model=model)
 
 
 def _unicode(text: str) -> str:

@@ -13,9 +13,8 @@ from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.data.io.files import warn_of_unread
 from seqexp.data.pieces import Pieces
-from seqexp.data.reader import Reader
 from seqexp.data.readers.text.batches import Part, batched, parts_of, portions, text_batches
-from seqexp.data.readers.text.codec import TextCodec
+from seqexp.data.readers.text.codec import PretrainedTextCodec, TextCodec
 from seqexp.data.readers.text.files import TextFile
 from seqexp.data.readers.text.layout import (
     Format,
@@ -26,6 +25,7 @@ from seqexp.data.readers.text.layout import (
     text_files,
     text_splits,
 )
+from seqexp.data.readers.text.pretrained import TextReader
 from seqexp.data.readers.text.splits import ByPosition, by_passage, cut_line
 from seqexp.data.readers.text.stand_in import address_lines
 from seqexp.data.readers.text.tokenizer import (
@@ -49,7 +49,7 @@ _CONTEXTS = {"train": "context", "valid": "valid_context", "test": "test_context
 
 
 @dataclass(kw_only=True)
-class Text(Reader):
+class Text(TextReader):
     """Reads text for a language model. A record's data is a line or a document, as a `str`.
 
     The fields are the keys of `conf/dataset/text.yaml`, which describes them.
@@ -72,6 +72,7 @@ class Text(Reader):
     test_context: Count | None = None
 
     codec_type = TextCodec
+    pretrained_codec = PretrainedTextCodec
     stand_in = "State of the Union addresses, 1961-2000"
     grouped_by = "passage"
     version = 3
@@ -94,9 +95,16 @@ class Text(Reader):
         if self.split_at is not None and list(self.split_at) != sorted({*self.split_at} - {0}):
             raise SeqexpError("dataset.split_at must rise from above 0, as [0.88,0.9] does.")
 
+    def use_pretrained(self, name: str) -> None:
+        if self.tokenizer is not None or self.unit != "word":
+            raise SeqexpError(
+                "model=pretrained has its own tokenizer. Leave out dataset.unit and .tokenizer."
+            )
+        super().use_pretrained(name)
+
     @property
     def _verbatim(self) -> bool:
-        return self.unit in ("byte", "bpe") or self.tokenizer is not None
+        return self.unit in ("byte", "bpe") or bool(self.tokenizer or self.pretrained)
 
     @property
     def _divisible(self) -> bool:
@@ -232,7 +240,7 @@ class Text(Reader):
         return None if self.tokenizer is None else load_tokenizer(self.tokenizer)
 
     def fitted_from(self) -> list[str]:
-        return [] if self._given_tokenizer is None else [self._given_tokenizer]
+        return super().fitted_from() if self._given_tokenizer is None else [self._given_tokenizer]
 
     def fit(self, train: Iterable[Record]) -> TextCodec:
         """There is an end token if a line ends in training, or two documents do."""
@@ -242,6 +250,8 @@ class Text(Reader):
         return replace(self._fit_unit(train), endless=len(list(ends)) < needed)
 
     def _fit_unit(self, train: Iterable[Record]) -> TextCodec:
+        if self.pretrained:
+            return PretrainedTextCodec.of(self.fetched)
         root = self.location()
         definition = self._given_tokenizer
         batches = text_batches(portions(train))

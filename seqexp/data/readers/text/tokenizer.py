@@ -11,6 +11,7 @@ import numpy as np
 
 from seqexp.data.corpus import Ragged
 from seqexp.data.io.pickles import load_pickle
+from seqexp.data.pretrained import PretrainedModel
 from seqexp.data.readers.text.batches import TextBatch
 from seqexp.data.readers.text.units import END, Encoded, Unit, lengths_of
 from seqexp.data.vocabulary import UNKNOWN
@@ -31,26 +32,33 @@ class Tokenized(Unit):
     Args:
         definition: The contents of a `tokenizer.json`.
         lossless: Whether to count bytes, and to check that each text comes back from its tokens.
+        model: The pretrained model whose tokenizer it is. The ids then stay as they are.
     """
 
-    def __init__(self, definition: str, lossless: bool = False) -> None:
+    def __init__(
+        self, definition: str, lossless: bool = False, model: PretrainedModel | None = None
+    ) -> None:
         from tokenizers import Tokenizer
 
-        self._tokenizer = Tokenizer.from_str(definition)
-        self._lossless = lossless
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        if getattr(self._tokenizer.model, "dropout", None):
-            self._tokenizer.model.dropout = None
+        self.tokenizer = Tokenizer.from_str(definition)
+        self._lossless, self._model = lossless, model
+        self._shift = 0 if model else 1
+        if model:
+            self.start, self.end = model.start or 0, model.end or 0
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        if getattr(self.tokenizer.model, "dropout", None):
+            self.tokenizer.model.dropout = None
         # A unigram model does not tell its unknown token, and a byte-level one has none.
-        name = getattr(self._tokenizer.model, "unk_token", UNKNOWN)
-        unknown = self._tokenizer.token_to_id(name) if name else None
-        self.unknown = 0 if unknown is None else unknown + 1
+        name = getattr(self.tokenizer.model, "unk_token", UNKNOWN)
+        unknown = self.tokenizer.token_to_id(name) if name else None
+        self.unknown = (-1 if unknown is None else unknown) + self._shift
 
     @cached_property
     def symbols(self) -> list[str]:
-        size = max(self._tokenizer.get_vocab().values()) + 1
-        return [END, *(self._tokenizer.id_to_token(index) or "" for index in range(size))]
+        size = self._model.size if self._model else max(self.tokenizer.get_vocab().values()) + 1
+        tokens = [self.tokenizer.id_to_token(index) or "" for index in range(size)]
+        return tokens if self._model else [END, *tokens]
 
     def gives_text_back(self) -> bool:
         """Whether letter case, white space and rare characters survive it."""
@@ -61,7 +69,7 @@ class Tokenized(Unit):
 
     def encode(self, batch: TextBatch, notes: Counter[str]) -> Encoded:
         each = self._ids(batch.texts.tolist(), batch.ids[0])
-        ids = np.fromiter(chain.from_iterable(each), np.int32) + 1
+        ids = np.fromiter(chain.from_iterable(each), np.int32) + self._shift
         lengths = lengths_of(each)
         notes["tokens outside the vocabulary"] += int((ids == self.unknown).sum())
         if not self._lossless:
@@ -78,41 +86,42 @@ class Tokenized(Unit):
         return Encoded(ids, lengths, sizes.values)
 
     def encode_stored(self, ids: np.ndarray, name: str, notes: Counter[str]) -> Encoded:
-        if ids.max() >= len(self.symbols) - 1:
+        if ids.max() >= len(self.symbols) - self._shift:
             raise SeqexpError(
                 f"{name} has the id {ids.max():,}, and the tokenizer has only "
-                f"{len(self.symbols) - 1:,} tokens. Check dataset.tokenizer and "
+                f"{len(self.symbols) - self._shift:,} tokens. Check dataset.tokenizer and "
                 "dataset.token_dtype."
             )
-        shifted = ids.astype(np.int32) + 1
+        shifted = ids.astype(np.int32) + self._shift
         # A special token such as <|endoftext|> was no text, so it counts as an end token does.
-        added = self._tokenizer.get_added_tokens_decoder()
+        added = self.tokenizer.get_added_tokens_decoder()
         special = np.isin(ids, [index for index, token in added.items() if token.special])
         sizes = np.where(special, 1, self._sizes[shifted]) if self._lossless else None
         return Encoded(shifted, lengths_of([ids]), sizes)
 
     def decode(self, ids: list[int]) -> str:
-        runs = ((real, [index - 1 for index in run]) for real, run in groupby(ids, bool))
+        stretches = groupby(ids, lambda index: index != self.end)
+        runs = ((real, [index - self._shift for index in run]) for real, run in stretches)
         return "".join(self._texts([run])[0] if real else "<eos>" * len(run) for real, run in runs)
 
     def _ids(self, texts: list[str], name: str) -> list[list[int]]:
         try:
-            encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+            encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         except Exception as error:  # The library raises nothing narrower.
             raise SeqexpError(f"The tokenizer fails at or after {name}: {error}.") from error
         return [encoding.ids for encoding in encodings]
 
     def _texts(self, ids: list[list[int]]) -> list[str]:
-        return self._tokenizer.decode_batch(ids, skip_special_tokens=False)
+        return self.tokenizer.decode_batch(ids, skip_special_tokens=False)
 
     @cached_property
     def _sizes(self) -> np.ndarray:
         """Each token's bytes. A byte-level tokenizer spells each byte as one character."""
-        by_byte = "ByteLevel" in repr(self._tokenizer.decoder)
+        by_byte = "ByteLevel" in repr(self.tokenizer.decoder)
         sizes = list(map(len if by_byte else _piece_bytes, self.symbols))
-        for index, token in self._tokenizer.get_added_tokens_decoder().items():
+        for index, token in self.tokenizer.get_added_tokens_decoder().items():
             if not _ONE_BYTE.fullmatch(token.content):
-                sizes[index + 1] = len(token.content.encode())
+                sizes[index + self._shift] = len(token.content.encode())
         return np.array(sizes, np.int32)
 
 

@@ -1,6 +1,6 @@
 """The units of a language model. Each turns many texts into ids at once, and ids back into text.
 
-Id 0 is `END` in all of them, and is left to the codec.
+Id 0 is `END` in all but a pretrained model's, and is left to the codec.
 """
 
 from abc import ABC, abstractmethod
@@ -42,6 +42,8 @@ class Encoded(NamedTuple):
 class Unit(ABC):
     unknown = 0
     """The id that stands for any token."""
+    start = end = 0
+    """The ids that begin and end a text."""
 
     @abstractmethod
     def encode(self, batch: TextBatch, notes: Counter[str]) -> Encoded: ...
