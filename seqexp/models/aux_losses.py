@@ -1,11 +1,13 @@
-"""The losses that `Backbone.add_loss` adds to a step, also from within activation checkpoints.
+"""The losses and logged values that parts add to a step, also within activation checkpoints.
 
 A checkpoint runs its function again during the backward pass. An ordinary one only wants the same
 operations. A reentrant one had no gradients the first time, so its losses are backpropagated then.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -15,15 +17,62 @@ from seqexp.errors import SeqexpError
 open_blocks: list["AuxLosses"] = []
 """The innermost is last. `torch.compile` could not trace a context variable."""
 
+AUX_LOSS = "aux_loss"
+
+
+class Logged(NamedTuple):
+    """Its figure is the total of `sums` over that of `counts`. Either may be (B,), by row."""
+
+    name: str
+    sums: Tensor | float
+    counts: Tensor | float
+
+
+_collected: list[list[Logged]] = []
+
+
+def log_value(name: str, values: Tensor | float, lengths: Tensor | None = None) -> None:
+    """From a part or a callback: put the mean of these values into the next line of metrics.
+
+    It does not wait for the device. Only a training step's own pass counts, or a callback's hook.
+
+    Args:
+        values: A number, or a tensor of any shape. With `lengths` it is (B, T).
+        lengths: (B,) the real tokens in each row, so that padding is left out.
+    """
+    if not open_blocks or open_blocks[-1].is_in_backward:
+        return
+    if not isinstance(values, Tensor):
+        entry = Logged(name, float(values), 1)
+    elif lengths is None:
+        entry = Logged(name, values.detach().float().sum(), values.numel())
+    elif values.ndim == 2 and values.shape[0] == lengths.shape[0]:
+        real = torch.arange(values.shape[1], device=values.device) < lengths[:, None]
+        entry = Logged(name, values.detach().float().where(real, 0).sum(dim=1), real.sum(dim=1))
+    else:
+        raise SeqexpError(f"With lengths, log_value takes (rows, tokens) values for {name}.")
+    open_blocks[-1].logged.append(entry)
+
+
+@contextmanager
+def collecting() -> Iterator[list[Logged]]:
+    """Gather what the `AuxLosses` blocks within this one log. Any other pass logs nothing."""
+    _collected.append([])
+    try:
+        yield _collected[-1]
+    finally:
+        _collected.pop()
+
 
 @dataclass
 class AuxLosses:
-    """A `with` block around a forward pass, which collects its auxiliary losses."""
+    """A `with` block around a forward pass, which collects its auxiliary losses and values."""
 
     sums: list[Tensor] = field(default_factory=list)
     """(B,) for each call that had gradients."""
     deferred: int = 0
     """The calls that had none, and have not run again."""
+    logged: list[Logged] = field(default_factory=list)
     _weight: Tensor | float | None = None
     _passed_over: bool = False
 
@@ -33,9 +82,28 @@ class AuxLosses:
 
     def __exit__(self, *_: object) -> None:
         open_blocks.pop()
+        if _collected and not open_blocks and not self.is_in_backward:
+            _collected[-1] += self.logged
+
+    @property
+    def is_in_backward(self) -> bool:
+        return self._weight is not None
+
+    def hand_on(self, kept: Callable[[Tensor], Tensor]) -> None:
+        """Pass the `kept` rows of a compiled pass on to the block around this one."""
+
+        def copied(each: Any) -> Any:
+            if not isinstance(each, Tensor):
+                return each
+            return kept(each) if each.ndim else each.clone()
+
+        if open_blocks:
+            open_blocks[-1].sums += map(kept, self.sums)
+            open_blocks[-1].logged += (Logged(*map(copied, entry)) for entry in self.logged)
 
     def add(self, sums: Tensor) -> None:
         if self._weight is None:
+            self.logged.append(Logged(AUX_LOSS, sums.detach(), 0))
             if torch.is_grad_enabled():
                 self.sums.append(sums)
             else:
