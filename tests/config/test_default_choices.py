@@ -111,9 +111,8 @@ def test_a_users_encoder_is_not_given_the_bag_of_words(tmp_path, encoder, model)
     [
         ([], "packed"),
         (["batching.buckets=4"], "bucketed"),
-        (["trainer.compile=true"], "bucketed"),
-        (["trainer.compile=false", "batching.buckets=null"], "packed"),
-        (["trainer.compile=true", "batching=padded"], "padded"),
+        (["trainer.compile=true", "batching.buckets=null"], "packed"),
+        (["batching.buckets=4", "batching=padded"], "padded"),
         (["experiment=shakespeare", "dataset.root=input.txt"], "padded"),
     ],
 )
@@ -128,10 +127,3 @@ def test_a_sweep_that_began_under_the_earlier_default_strategy_keeps_it(tmp_path
     job.write_config(compose(["batching=bucketed"]))
     job.write_json(job.environment, {"overrides": then})
     assert compose([f"hydra.sweep.dir={tmp_path}", "seed=1"])["choices"]["batching"] == now
-
-
-def test_a_run_that_began_packed_stays_so_when_it_is_continued_with_compile(tmp_path):
-    run = RunDirectory(tmp_path)
-    run.write_config(compose([]))
-    run.write_json(run.environment, {"overrides": []})
-    assert compose(["trainer.compile=true"], run_dir=tmp_path)["choices"]["batching"] == "packed"

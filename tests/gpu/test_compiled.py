@@ -8,7 +8,7 @@ from tests.gpu.card import WIDE, needs_card, train
 pytestmark = [pytest.mark.gpu, needs_card("Triton or CUDA graphs")]
 
 
-@pytest.mark.parametrize("strategy", ["bucketed", "stateful"])
+@pytest.mark.parametrize("strategy", ["bucketed", "stateful", "packed"])
 @pytest.mark.parametrize(
     ("dataset", "model"),
     [("tidigits", "lstm"), ("ptb", "lstm"), ("ptb", "qrnn"), ("ptb", "transformer")],

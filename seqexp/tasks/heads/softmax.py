@@ -22,7 +22,7 @@ def softmax_loss(layer: nn.Linear, y: Tensor, targets: Tensor) -> Tensor:
     """
     rows = _block_rows(layer, y)
     if len(y) <= rows:
-        if not y.is_cpu or torch.is_autocast_enabled("cpu"):
+        if not y.is_cpu or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling():
             return _plain_loss(layer, y, targets)
         return _SoftmaxLoss.apply(y, layer.weight, layer.bias, targets[:, None])
     if y.is_cpu:

@@ -113,7 +113,7 @@ class RecomputedSequenceStep(RecomputedStep, SequenceStep):
             return
         outputs = self._outputs(windows)
         (batch,) = self.loader.send([Request(rows)])
-        yield rows.sequence, self.objective.score(*outputs.joined(batch), batch)
+        yield rows.sequence, self.objective.all_scores(*outputs.joined(batch), batch)
 
     def _outputs(self, windows: list[Rows], tape: Tape | None = None) -> AllOutputs:
         outputs = MeanAndLast() if self.objective.reads_mean_and_last else AllOutputs()

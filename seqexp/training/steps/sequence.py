@@ -36,7 +36,7 @@ class SequenceStep(Step):
     def score(self, rows: Rows) -> Iterator[Scored]:
         batch = self.load(rows)
         y, lengths, _ = self.row_outputs(batch, None)
-        yield rows.sequence, self.objective.score(y.float(), lengths, batch)
+        yield rows.sequence, self.objective.all_scores(y.float(), lengths, batch)
 
     def row_outputs(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         """The (B, T, ...) outputs, their lengths, and the state to carry on."""

@@ -103,14 +103,15 @@ class Step(ABC):
     ) -> tuple[Tensor, Tensor, State]:
         """The task on a padded batch: the (B, T, ...) outputs, their lengths, and the state."""
         compiled = self.compiled if may_compile else None
-        graph = compiled.running(batch.rows) if compiled else nullcontext()
+        graph = compiled.model(batch) if compiled else nullcontext()
         with graph, self.machine.autocast(), self._dropout(batch):
             return self.task(batch, state)
 
     def forward_packed(self, batch: PackedStep, state: State) -> tuple[Tensor, State]:
         """The task on a packed batch: the (N, ...) outputs, and the state."""
         wants_state = not isinstance(self.lanes, FreshLanes)
-        with self.machine.autocast(), self._dropout(batch.tokens):
+        graph = self.compiled.model(batch) if self.compiled else nullcontext()
+        with graph, self.machine.autocast(), self._dropout(batch.tokens):
             return self.task.forward_packed(batch, state, wants_state)
 
     def _dropout(self, batch: Batch) -> AbstractContextManager[None]:

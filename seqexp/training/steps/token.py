@@ -1,6 +1,7 @@
 """The step for a loss that is a sum over tokens, under any strategy."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 from torch import Tensor
@@ -31,7 +32,8 @@ class TokenStep(Step):
     def token_losses(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         """The (N,) losses of the real tokens, and the state to carry on."""
         y, state = self.token_outputs(batch, state)
-        with self.machine.autocast(), self.loss_noise(batch):
+        graph = self.compiled.loss(len(y)) if self.compiled else nullcontext()
+        with graph, self.machine.autocast(), self.loss_noise(batch):
             losses = self.objective.loss(y, batch)
         self.validate_losses(losses, "real token", len(y))
         return losses, state
@@ -48,7 +50,7 @@ class TokenStep(Step):
 
     def token_scores(self, y: Tensor, batch: Batch) -> Scored:
         with self.machine.autocast():
-            scores = self.objective.score(y, batch)
+            scores = self.objective.all_scores(y, batch)
         tokens = batch.rows.by_token()
         return self.corpus.offsets[tokens.sequence] + tokens.start, scores
 

@@ -126,7 +126,7 @@ class WindowedSequenceStep(SequenceStep):
         while outputs := dict(islice(finished, at_once)):
             batch = self.loader.whole_sequences(np.array(list(outputs)))
             y, lengths = _stacked(list(outputs.values()), batch)
-            yield batch.rows.sequence, self.objective.score(y.float(), lengths, batch)
+            yield batch.rows.sequence, self.objective.all_scores(y.float(), lengths, batch)
 
     def whole_outputs(self, windows: Iterable[Rows]) -> Iterator[tuple[int, Tensor]]:
         """Run consecutive windows, and give each sequence with all its outputs as it ends."""

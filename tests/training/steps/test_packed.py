@@ -169,10 +169,3 @@ def test_a_run_says_when_it_falls_back_and_reports_its_true_padding(own, tmp_pat
     with caplog.at_level("INFO", "seqexp"):
         result = run(with_own(experiment) if own else experiment, tmp_path)
     assert ("Own has no packed path" in caplog.text) == (result["padding"] > 0) == own
-
-
-def test_a_compiled_sweep_or_run_may_take_packed_steps(tmp_path, caplog):
-    case = "ptb", "batching=packed", "trainer.max_steps=2"
-    compiled = run(harness.experiment(*case, "trainer.compile=true"), tmp_path / "compiled")
-    assert "trainer.compile is ignored, since each packed step" in caplog.text
-    assert compiled["weights_sha256"] == run(harness.experiment(*case), tmp_path)["weights_sha256"]
