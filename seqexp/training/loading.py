@@ -20,6 +20,8 @@ from seqexp.training.division import UNDIVIDED, Division
 # a further call would. A whole-sequence loss holds far less for a position than a model does.
 _MODEL_PADDING = (0.5, 256)
 _LOSS_PADDING = (7, 8192)
+_LARGE_MODEL_PADDING, _LARGE_MODEL = (0.1, 32), 2_000_000
+"""On a CPU, a model that multiplies by so many weights pays for positions and hardly for calls."""
 
 
 class Request(NamedTuple):
@@ -38,6 +40,7 @@ class BatchLoader:
         packs: Whether the model gets packed steps. If it cannot, they run in padded groups.
         pads_loss: Whether the loss needs padded rows even then.
         equal_lengths: Whether a padded batch may hold only rows of one length.
+        weights: The number of weights by which the model multiplies each position.
         resident: The fields that are on the device already.
         division: What keeps a part within the memory.
         seconds: The time spent on loading.
@@ -51,6 +54,7 @@ class BatchLoader:
     packs: bool = False
     pads_loss: bool = False
     equal_lengths: bool = False
+    weights: int = 0
     resident: Mapping[str, Resident] = field(default_factory=dict)
     division: Division = UNDIVIDED
     seconds: float = 0.0
@@ -67,7 +71,10 @@ class BatchLoader:
             return group_by_length(rows, *_LOSS_PADDING) if self.pads_loss else [rows]
         if self.equal_lengths:
             return [rows[rows.lengths == length] for length in np.unique(rows.lengths)]
-        return group_by_length(rows, *_MODEL_PADDING) if self.plan.packed else [rows]
+        if not self.plan.packed:
+            return [rows]
+        is_large = self.weights > _LARGE_MODEL and self.machine.device.type == "cpu"
+        return group_by_length(rows, *(_LARGE_MODEL_PADDING if is_large else _MODEL_PADDING))
 
     def positions(self, step: int) -> int:
         """The real tokens and the padding that the model sees in a step."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from seqexp.errors import SeqexpError
-from seqexp.models.aux_losses import AuxLosses, open_blocks
+from seqexp.models.aux_losses import AuxLosses
 from seqexp.models.backbone import map_state
 from seqexp.models.dropout import with_keys
 
@@ -64,6 +64,5 @@ class Graph:
                 "Under trainer.compile, add_loss needs gradients on. Pass use_reentrant=False to "
                 "the checkpoint around it, or set trainer.compile=false."
             )
-        if open_blocks:
-            open_blocks[-1].sums += map(kept, aux.sums)
+        aux.hand_on(kept)
         return map_state(kept, result)

@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 
+from torch import nn
+from torch.nn.parameter import is_lazy
+
 from seqexp.batching.placement import Resident
 from seqexp.batching.plan import Plan
 from seqexp.data.corpus import Corpus
@@ -60,8 +63,15 @@ def make_step(
         pads_loss=not issubclass(kind, TokenStep),
         # A padded row's final state is undefined, so it could not be passed on.
         equal_lengths=bool(state_passing),
+        weights=_multiplied_weights(task),
         resident=resident or {},
         division=division,
     )
     # A compiled graph pads each part to the shape of a whole step.
     return kind(task, loader, lanes, compiled if division == UNDIVIDED else None)
+
+
+def _multiplied_weights(task: Task) -> int:
+    layers = (module for module in task.modules() if not isinstance(module, nn.Embedding))
+    weights = (weight for layer in layers for weight in layer.parameters(recurse=False))
+    return sum(weight.numel() for weight in weights if not is_lazy(weight))

@@ -169,3 +169,12 @@ def test_a_run_says_when_it_falls_back_and_reports_its_true_padding(own, tmp_pat
     with caplog.at_level("INFO", "seqexp"):
         result = run(with_own(experiment) if own else experiment, tmp_path)
     assert ("Own has no packed path" in caplog.text) == (result["padding"] > 0) == own
+
+
+def test_a_large_model_without_a_packed_path_gets_less_padding(tmp_path, monkeypatch):
+    experiment = with_own(harness.experiment("ptb", "batching=packed", "batching.batch_size=32"))
+    small = run(experiment, tmp_path / "small")
+    monkeypatch.setattr("seqexp.training.loading._LARGE_MODEL", 10)
+    large = run(experiment, tmp_path / "large")
+    assert large["padding"] < small["padding"]
+    assert large["test"]["loss"] == pytest.approx(small["test"]["loss"], rel=1e-4)
