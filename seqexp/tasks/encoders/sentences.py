@@ -50,6 +50,10 @@ class SentenceEncoder(Encoder):
         )
         self.output_size = self.sentences.output_size
 
+    @property
+    def shared_embedding(self) -> nn.Embedding:
+        return self.sentences.embedding
+
     def make_shortcut(self, size: int) -> nn.Module:
         return BagOfWords(self.source, size)
 

@@ -27,7 +27,6 @@ from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State
 from seqexp.settings import Count, Natural, Share
 from seqexp.tasks.heads.head import Head, TokenHead, Upstream
-from seqexp.tasks.heads.softmax import softmax_loss, softmax_scores
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.protocols import Baseline
 from seqexp.utils.declarations import declares
@@ -165,19 +164,31 @@ class MaskedSymbols(MaskedHead):
             return corpus.tokens["words"]
         return Ragged(corpus.tokens["inputs"], np.arange(corpus.size + 1))
 
+    def _unigram(self, train: Corpus) -> np.ndarray:
+        """The log-probability of each id as a target, smoothed by adding one to its count."""
+        counts = np.bincount(self._symbols(train).values, minlength=len(self.source.symbols))
+        counts = 1 + counts * self._is_target(np.arange(len(counts)))
+        return np.log(counts / counts.sum())
+
+    def fit_scoring(self, train: Corpus) -> None:
+        """An untrained head starts as the unigram. A backbone would saturate to learn that."""
+        if not self.output.bias.any():
+            self.output.bias.data.copy_(torch.from_numpy(self._unigram(train)))
+
     def _token_fields(self, corpus: Corpus) -> dict[str, Any]:
         ids = self._symbols(corpus)
         return {"available": replace(ids, values=self._is_target(ids.values)).sums().astype("i4")}
 
     def _masks(self, batch: Batch, hidden: Hidden, counts: np.ndarray) -> dict[str, np.ndarray]:
-        """Each target's id, and the real token that predicts it."""
+        """The M hidden ones among the real tokens, and their (M, W) ids."""
         if isinstance(self.source, Sentences):
             ids = batch.host["words"]
             ids = ids * (np.arange(ids.shape[1]) < batch.host["words_lengths"][:, None])
         else:
             ids = batch.host["inputs"][batch.host_mask][:, None]
-        chosen = self._is_target(ids) & (counts[batch.host_mask][:, None] > 0)
-        return {"tokens": chosen.nonzero()[0].copy(), "ids": ids[chosen].astype(np.int64)}
+        tokens = np.flatnonzero(counts[batch.host_mask])
+        ids = ids[tokens].astype(np.int64)
+        return {"tokens": tokens, "ids": ids, "is_target": self._is_target(ids)}
 
     def _hide(self, encoder: nn.Module, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         x, lengths, state = encoder(batch, state)
@@ -188,26 +199,34 @@ class MaskedSymbols(MaskedHead):
         )
 
     def loss(self, y: Tensor, batch: Batch) -> Tensor:
-        tokens, ids = map(self._drawn(batch).get, ("tokens", "ids"))
-        losses = softmax_loss(self.output, self.projection(y.index_select(0, tokens)), ids)
-        return losses.new_zeros(len(y)).index_add(0, tokens, losses)
+        return -self._sums(self._log_probs(y, batch), batch, len(y))
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
-        tokens, ids = map(self._drawn(batch).get, ("tokens", "ids"))
-        losses, best = softmax_scores(self.output, self.projection(y[tokens]), ids)
-        sums = partial(losses.new_zeros(len(y)).index_add, 0, tokens)
-        return {"loss": sums(losses), "correct": sums((best == ids).to(losses))}
+        log_probs = self._log_probs(y, batch)
+        is_best = torch.zeros_like(log_probs).scatter(1, log_probs.argmax(1, keepdim=True), 1)
+        sums = partial(self._sums, batch=batch, count=len(y))
+        return {"loss": -sums(log_probs), "correct": sums(is_best)}
+
+    def _log_probs(self, y: Tensor, batch: Batch) -> Tensor:
+        """(M, V) for the hidden tokens alone."""
+        logits = self.output(self.projection(y.index_select(0, self._drawn(batch)["tokens"])))
+        return logits.log_softmax(-1, dtype=self.output.weight.dtype)
+
+    def _sums(self, values: Tensor, batch: Batch, count: int) -> Tensor:
+        """From (M, V) values to their sum over the targets of each of `count` real tokens."""
+        drawn = self._drawn(batch)
+        sums = (values.gather(1, drawn["ids"]) * drawn["is_target"]).sum(dim=1)
+        return sums.new_zeros(count).index_copy(0, drawn["tokens"], sums)
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
         return {**super().outputs(corpus, scores), "labelled": self.targets(corpus)}
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
-        size, ids = len(self.source.symbols), self._symbols(corpus)
-        counts = 1 + np.bincount(self._symbols(train).values, minlength=size)
-        counts *= self._is_target(np.arange(size))
+        log_probs, ids = self._unigram(train), self._symbols(corpus)
+        every = np.arange(len(log_probs))
         by_id = {
-            "loss": np.log(counts.sum() / counts.clip(1)) * (counts > 0),
-            "correct": np.arange(size) == counts.argmax(),
+            "loss": -log_probs * self._is_target(every),
+            "correct": every == log_probs.argmax(),
         }
         hidden = corpus.tokens["hidden_targets"] > 0
         scores = {k: replace(ids, values=v[ids.values]).sums() * hidden for k, v in by_id.items()}

@@ -189,12 +189,12 @@ def test_the_baselines_see_what_the_model_sees(tmp_path):
     assert outputs["linear interpolation"]["loss"].sum() > outputs["training mean"]["loss"].sum()
 
 
-def test_the_unigram_baseline_is_a_head_that_has_only_its_bias():
+def test_the_unigram_baseline_is_a_new_head_without_its_weights():
     task, data = built("tagged", "encoder=characters", "task.share=0.5")
     train, test = data.splits["train"], data.splits["test"]
     counts = torch.tensor(train.tokens["inputs"]).bincount() + 1
-    counts[0] = 0
-    task.head.output.load_state_dict({"weight": 0 * task.head.output.weight, "bias": counts.log()})
+    torch.testing.assert_close(task.head.output.bias.data, (counts / counts.sum()).log())
+    task.head.output.weight.data.zero_()
     outputs = evaluate(task, test, data.codec, Padded(batch_size=2), Machine()).outputs
     for name, column in task.head.baseline(train, test)[1].items():
         np.testing.assert_allclose(outputs[name], column, rtol=1e-5)
