@@ -81,7 +81,7 @@ class ComposedTask(Task):
         self, batch: Batch, state: State, intact: bool = False
     ) -> tuple[Tensor, Tensor, State]:
         """What the backbone gets. With `intact`, the head hides none of it."""
-        encode = self.encoder if intact else partial(self.head.encode, self.encoder)
+        encode = self.encoder if intact else partial(self.head.run_encoder, self.encoder)
         x, lengths, state = encode(batch, state)
         feedback = self.head.feedback(batch)
         if feedback:

@@ -53,7 +53,7 @@ class Head(Objective):
     reads: ClassVar[type[Input]] = Input
     """The kind of input, for a head that reads fields of it."""
     tokenwise: ClassVar[bool] = True
-    """As an encoder's, for `encode`, `feedback` and `per_token`. A head that has none of them is
+    """As an encoder's, for `run_encoder`, `feedback` and `per_token`. A head without them is
     tokenwise. Any other must declare it, and so must its subclasses that define a method."""
     label_parts: ClassVar[tuple[str, ...] | None] = None
     """The modules that fine-tuning makes anew where the labels differ. None means all."""
@@ -70,7 +70,7 @@ class Head(Objective):
         if hasattr(cls, "predicts"):
             cls.predicts = nearest_nonempty(cls.predicts)
             cls.predicts_next |= cls.predicts.is_next
-        hooks = ("encode", "feedback", "per_token")
+        hooks = ("run_encoder", "feedback", "per_token")
         runs_only_in_loss = all(getattr(cls, name) is getattr(Head, name) for name in hooks)
         reset_undeclared(cls, tokenwise=runs_only_in_loss)
 
@@ -84,14 +84,14 @@ class Head(Objective):
         """The total width of what `feedback` gives. It may take config keys by name too."""
         return 0
 
-    def encode(
+    def run_encoder(
         self, encoder: nn.Module, batch: Batch, state: State
     ) -> tuple[Tensor, Tensor, State]:
-        """Run the encoder. A head that predicts the input hides it here, before or afterwards."""
+        """A head that predicts the input hides it here, before the encoder or after it."""
         return encoder(batch, state)
 
     def forward_host_work(self) -> list[HostWork]:
-        """What `encode` asks of `batch.derived` in training, to be uploaded with the batch."""
+        """What `run_encoder` asks of `batch.derived` in training, to be uploaded with the batch."""
         return []
 
     def feedback(self, batch: Batch) -> list[Tensor]:

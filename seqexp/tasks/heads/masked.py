@@ -117,7 +117,7 @@ class MaskedHead(TokenHead):
     def _drawn(self, batch: Batch) -> dict[str, Tensor]:
         return (batch.tokens if isinstance(batch, PackedStep) else batch).derived(self._draw)
 
-    def encode(
+    def run_encoder(
         self, encoder: nn.Module, batch: Batch, state: State
     ) -> tuple[Tensor, Tensor, State]:
         # The corpus counts evaluation's targets, and a step must count those that it has drawn.
@@ -144,7 +144,8 @@ class MaskedSymbols(MaskedHead):
         if not upstream.tokenwise:
             raise SeqexpError(
                 "task=masked needs an encoder that reads each token alone, since its neighbours "
-                "could give a hidden one away. If this one does, set tokenwise = True in its class."
+                "could give a hidden one away. That rules out model=pretrained. If your own "
+                "encoder does read them alone, set tokenwise = True in its class."
             )
         embedding = upstream.embedding
         width = size if embedding is None else embedding.embedding_dim
@@ -192,11 +193,8 @@ class MaskedSymbols(MaskedHead):
 
     def _hide(self, encoder: nn.Module, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         x, lengths, state = encoder(batch, state)
-        return (
-            torch.where(batch["hidden_targets"][..., None] > 0, self.mask_vector, x),
-            lengths,
-            state,
-        )
+        is_hidden = batch["hidden_targets"][..., None] > 0
+        return torch.where(is_hidden, self.mask_vector, x), lengths, state
 
     def loss(self, y: Tensor, batch: Batch) -> Tensor:
         return -self._sums(self._log_probs(y, batch), batch, len(y))
