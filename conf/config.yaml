@@ -21,6 +21,7 @@ init_uniform: null  # draw all weights and biases from minus this to this; null 
 init_zero: []       # parts of the model or parameters that start at zero, such as ["*.bias"]
 init_from: null     # a run whose best weights, vocabulary and statistics this one starts from
 freeze: []          # parts of the model to leave as they are, such as [backbone]
+tune: []            # in a sweep, keys such as [optim.lr] whose value each arm picks on validation
 
 dataset:
   folds: null  # cross-validate over this many folds of all the data, grouped and stratified
@@ -67,6 +68,10 @@ hydra:
     loggers:  # These HTTP clients log every request, such as those for a tokenizer.
       httpx: {level: WARNING}
       httpx2: {level: WARNING}
+      # The launchers list every job, and a sweep prints a line for each itself.
+      hydra._internal.core_plugins.basic_launcher: {level: WARNING}
+      hydra_plugins.hydra_joblib_launcher: {level: WARNING}
+      hydra_plugins.hydra_submitit_launcher: {level: WARNING}
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${job_name:}
   sweep:

@@ -12,7 +12,8 @@ import yaml
 
 from seqexp.config.compose import compose, quoted, run_app
 from seqexp.config.folds import EveryFold
-from seqexp.config.jobs import Sweep, job, outcomes_in
+from seqexp.config.jobs import job
+from seqexp.config.outcomes import Outcomes
 from seqexp.config.settings import GROUPS, OPTIONAL, conf_folder, first_line
 from seqexp.errors import SeqexpError
 from seqexp.training.interruption import Interrupted
@@ -70,7 +71,7 @@ def concluding() -> Iterator[None]:
     try:
         yield
     except (Exception, Interrupted) as error:
-        if Sweep.folder is None or not leads() or isinstance(error, SeqexpError):
+        if Outcomes.current is None or not leads() or isinstance(error, SeqexpError):
             raise
         if isinstance(error, Interrupted):
             code = INTERRUPTED
@@ -81,34 +82,34 @@ def concluding() -> Iterator[None]:
         else:
             raise
     finally:
-        folder, Sweep.folder = Sweep.folder, None
-    if folder is not None and leads():
-        raise SystemExit(_conclude(folder, code))
+        outcomes, Outcomes.current = Outcomes.current, None
+        if outcomes is not None and leads():
+            outcomes.close()
+    if outcomes is not None and leads():
+        raise SystemExit(_conclude(outcomes, code))
 
 
-def _conclude(folder: Path, code: int) -> int:
+def _conclude(outcomes: Outcomes, code: int) -> int:
     """`code` is the exit code of a sweep that was cut short, and otherwise 0."""
     from seqexp.reporting.report import write_report
 
-    outcomes = outcomes_in(folder)
+    folder = outcomes.sweep
     try:
-        print(write_report(folder))
+        print(f"\n{write_report(folder)}")
     except SeqexpError as error:
         log.error("%s", error)
         return code or FAILED
     first: dict[str, str] = {}
-    for outcome in outcomes:
-        twin = first.setdefault(outcome["folder"], outcome["job"])
-        if twin != outcome["job"] and outcome["status"] != "failed":
+    for outcome in outcomes.ended:
+        twin = first.setdefault(outcome.folder, outcome.job)
+        if twin != outcome.job and outcome.status != "failed":
             log.warning(
                 "%s and %s share one run: they differ only in keys that a resume may change.",
-                outcome["job"],
+                outcome.job,
                 twin,
             )
-    statuses = [outcome["status"] for outcome in outcomes]
-    for outcome in outcomes:
-        if outcome["status"] == "failed":
-            log.error("%s failed: %s", outcome["job"], outcome["error"])
+    # A trial that fails has only lost.
+    statuses = [o.status for o in outcomes.ended if not o.is_trial or o.status == "interrupted"]
     if code:
         log.warning("Repeat with hydra.sweep.dir=%s to finish the sweep.", folder)
         return code

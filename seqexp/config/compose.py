@@ -20,8 +20,9 @@ from omegaconf import DictConfig, Node, OmegaConf
 
 from seqexp.config.default_choices import register_defaults
 from seqexp.config.errors import short_errors
-from seqexp.config.job_name import job_name
+from seqexp.config.job_name import job_name, label_of
 from seqexp.config.open_width import resolve_with_open_width
+from seqexp.config.outcomes import swept, told
 from seqexp.config.repeated import folder_in_sweep
 from seqexp.config.settings import OPTIONAL, TOP_KEYS, check_keys, conf_folder, escaped
 from seqexp.config.user_files import searched_first
@@ -148,7 +149,9 @@ def _job_name(*, _root_: DictConfig, _node_: Node) -> str:
         config = resolve_with_open_width(_without_hydra(_root_), hydra)
         if _node_._key() != "subdir":
             return job_name(config)
-        return folder_in_sweep(config, list(hydra.overrides.task), Path(hydra.sweep.dir))
+        overrides = list(hydra.overrides.task)
+        label = label_of(swept(overrides, told(hydra, "fixed")))
+        return folder_in_sweep(config, overrides, Path(hydra.sweep.dir), label)
     except SeqexpError:
         return "refused"  # The job itself meets the same error, and reports it.
 

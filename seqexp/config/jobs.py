@@ -5,38 +5,36 @@ import logging
 import math
 import os
 import shutil
-import signal
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import time
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, read_write
 
 from seqexp.config.folds import EveryFold, folds_to_sweep
 from seqexp.config.open_width import is_open, resolve_with_open_width, with_width
+from seqexp.config.outcomes import OUTCOMES, JobOutcome, Outcomes, swept, tell_jobs, told
 from seqexp.config.repeated import EDITED, with_earlier_defaults
-from seqexp.config.settings import given_keys
+from seqexp.config.settings import given_keys, key_of
+from seqexp.config.workers import as_worker, relay_signals, under_joblib
 from seqexp.errors import SeqexpError
 from seqexp.runs.directory import FIRST_COMMAND, LAST_COMMAND, RunDirectory
 from seqexp.runs.resume import flatten
-from seqexp.training.interruption import SIGNALS, Interrupted
-from seqexp.utils.atomic import write_text
+from seqexp.training.interruption import Interrupted
 from seqexp.utils.console import FAILED, INTERRUPTED, leads, start_logging
 
 log = logging.getLogger(__name__)
 
-# Jobs may run in other processes or on other machines, so each leaves its outcome in this folder.
-_OUTCOMES = ".outcomes"
-_SIGNAL = "signal"
 
-
-def job(composed: DictConfig) -> float:
+def job(composed: DictConfig) -> Any:
     """Returns the monitored validation metric, for Hydra's sweepers."""
     start_logging()
     hydra = HydraConfig.get()
@@ -46,6 +44,11 @@ def job(composed: DictConfig) -> float:
     try:
         if folds_to_sweep(composed):
             raise EveryFold
+        if composed.get("tune"):
+            raise SeqexpError(
+                "tune picks among the values of a sweep. Add -m and list them, as in -m "
+                "optim.lr=0.001,0.003,0.01 tune=[optim.lr]."
+            )
         _refuse_misplaced_folder(hydra, "run", "sweep")
         result = train(resolve_with_open_width(composed, hydra), path, list(hydra.overrides.task))
     except SeqexpError as error:
@@ -67,6 +70,7 @@ def train(
     overrides: list[str],
     in_sweep: bool = False,
     edited: bool = False,
+    until: float | None = None,
 ) -> dict[str, Any]:
     """Start or resume the run in `path`, and return what its `result.json` holds."""
     # Importing PyTorch takes seconds, so it waits until Hydra has found the config sound.
@@ -80,7 +84,7 @@ def train(
         # A run that has weights keeps its width, and needs no search.
         width = flatten(RunDirectory(path).read_config()).get("model.hidden_size")
         config = with_width(config, width) if width else config
-    return run(assemble(config, overrides), path, kept_defaults, edited)
+    return run(assemble(config, overrides), path, kept_defaults, edited, until)
 
 
 def objective(result: Mapping[str, Any], hydra: HydraConf) -> float:
@@ -100,75 +104,49 @@ def _refuse_misplaced_folder(hydra: HydraConf, mode: str, other: str) -> None:
         )
 
 
-def sweep_job(composed: DictConfig, hydra: HydraConf) -> float:
-    path = Path(hydra.runtime.output_dir)
-    overrides = list(hydra.overrides.task)
+def sweep_job(composed: DictConfig, hydra: HydraConf) -> Any:
+    """A trial returns its `Standing` in place of the objective."""
+    # Pydantic would slow down every refusal of a command line.
+    from seqexp.config.tuning import Standing
+    from seqexp.runs.trial import TRIAL
+
+    path, until = Path(hydra.runtime.output_dir), told(hydra, "until")
+    name = " ".join(swept(hydra.overrides.task, told(hydra, "fixed"))) or path.name
+    outcome = JobOutcome(name, path.name, is_trial=until is not None)
+    began = time.monotonic()
+    with outcome.recorded(Path(hydra.sweep.dir) / OUTCOMES / f"{hydra.job.num}.json"):
+        if not composed.get("tune"):
+            with suppress(OSError):
+                (path / TRIAL).unlink()  # It is now a run like any other.
+        result = _attempt(composed, hydra, path, until)
+        outcome.end(result, time.monotonic() - began)
+    # A launcher's worker must return, or the launcher takes it for a crash.
+    if Outcomes.current is not None and result.get("interrupted_by", "").startswith("SIG"):
+        raise Interrupted(result["interrupted_by"])
+    return Standing.read(path, result["status"]) if until else objective(result, hydra)
+
+
+def _attempt(
+    composed: DictConfig, hydra: HydraConf, path: Path, until: float | None
+) -> dict[str, Any]:
+    """The result of a sweep's job, which says why if it failed."""
+    overrides = [word for word in hydra.overrides.task if key_of(word) != "tune"]
     config = None
     if EDITED.search(path.name) and not RunDirectory(path).config.exists():
-        log.info("Your code has been edited since this job last ran, so it gets a new folder.")
+        log.info("Your code has been edited since a job last ran, so it gets a new folder.")
     try:
         config = resolve_with_open_width(composed, hydra)
-        with _listening(hydra) as stopped:
-            result = stopped or train(config, path, overrides, in_sweep=True)
+        with as_worker(hydra) as stopped:
+            return stopped or train(config, path, overrides, in_sweep=True, until=until)
     except Exception as error:
         known = isinstance(error, SeqexpError)
         result = {"status": "failed", "error": str(error) if known else repr(error)}
         _record_refusal(RunDirectory(path), config, result | {"overrides": overrides})
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
             raise  # The other processes may be in the middle of this job.
-        log.error("%s", error, exc_info=not known)
-    if leads():
-        outcome = {
-            "job": " ".join(overrides),
-            "folder": path.name,
-            "status": result["status"],
-            "error": result.get("error"),
-        }
-        write_text(Path(hydra.sweep.dir) / _OUTCOMES / f"{hydra.job.num}.json", json.dumps(outcome))
-    # A launcher's worker must return, or the launcher takes it for a crash.
-    if Sweep.folder is not None and result.get("interrupted_by", "").startswith("SIG"):
-        raise Interrupted(result["interrupted_by"])
-    return objective(result, hydra)
-
-
-def _under_joblib(hydra: HydraConf) -> bool:
-    return "joblib" in hydra.launcher._target_
-
-
-@contextmanager
-def _listening(hydra: HydraConf) -> Iterator[dict[str, Any] | None]:
-    """Take the signal that joblib's driver got. Gives a result if it came before this job."""
-    if not _under_joblib(hydra) or Sweep.folder is not None:
-        yield None
-        return
-    file = Path(hydra.sweep.dir) / _OUTCOMES / _SIGNAL
-    done = threading.Event()
-
-    def relay() -> None:
-        while not done.wait(0.2):
-            # Until the run has begun, the signal would be ignored.
-            if file.exists() and signal.getsignal(signal.SIGTERM) is not _ignore:
-                os.kill(os.getpid(), signal.Signals[file.read_text()])
-                return
-
-    # Between jobs a worker must outlive a signal, or joblib would kill the others at once.
-    for number in SIGNALS:
-        signal.signal(number, _ignore)
-    threading.Thread(target=relay, daemon=True).start()
-    try:
-        yield {"status": "interrupted"} if file.exists() else None
-    finally:
-        done.set()
-
-
-def _ignore(*_: object) -> None:
-    """Unlike SIG_IGN, which a run respects, this gives way to the run's own handler."""
-
-
-def outcomes_in(sweep: Path) -> list[dict[str, Any]]:
-    """How each job ended that has run since the sweep was last started, in order."""
-    files = sorted((sweep / _OUTCOMES).glob("*.json"), key=lambda file: int(file.stem))
-    return [json.loads(file.read_text(encoding="utf-8")) for file in files]
+        if not known:
+            log.error("%s", traceback.format_exc().rstrip())
+        return result
 
 
 def _record_refusal(
@@ -192,35 +170,28 @@ def _keep_first_command(sweep: Path) -> None:
 class Sweep(Callback):
     """Hydra turns a callback's exception into a warning, and lets only an exit through."""
 
-    folder: ClassVar[Path | None] = None
-    """The folder of the sweep that this process drives."""
-
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        # Pydantic would slow down every refusal of a command line.
+        from seqexp.config.sweeper import Sweeper
+
+        hydra = config.hydra
+        is_grid = "BasicSweeper" in hydra.sweeper._target_
         try:
-            _refuse_misplaced_folder(config.hydra, "sweep", "run")
+            _refuse_misplaced_folder(hydra, "sweep", "run")
+            if config.get("tune") and not is_grid:
+                raise SeqexpError("tune searches a grid. Leave out either it or hydra/sweeper.")
         except SeqexpError as error:
             log.error("%s", error)
             raise SystemExit(FAILED) from error
-        folds, sweeper = folds_to_sweep(config), config.hydra.sweeper
-        # Another sweeper would search among the folds. Any that the command lists win over these.
-        if folds and "BasicSweeper" in sweeper._target_:
-            every = {"dataset.fold": ",".join(map(str, folds))}
-            with read_write(sweeper):
-                sweeper.params = every | dict(sweeper.params or {})
-        Sweep.folder = Path(config.hydra.sweep.dir)
-        shutil.rmtree(Sweep.folder / _OUTCOMES, ignore_errors=True)
-        _keep_first_command(Sweep.folder)
-        if _under_joblib(config.hydra):
-            self._relay_signals(Sweep.folder / _OUTCOMES / _SIGNAL)
-
-    def _relay_signals(self, file: Path) -> None:
-        """joblib answers an exception by killing its workers, which must first save their runs."""
-
-        def relay(number: int, _: object) -> None:
-            if number == signal.SIGINT and file.exists():
-                raise Interrupted("SIGINT")
-            write_text(file, signal.Signals(number).name)
-
-        for number in SIGNALS:
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, relay)
+        if is_grid:
+            Sweeper.install(config)
+        words = list(hydra.overrides.task)
+        overrides = zip(words, OverridesParser.create().parse_overrides(words), strict=True)
+        fixed = [key_of(word) for word, override in overrides if not override.is_sweep_override()]
+        with read_write(hydra.overrides):
+            hydra.overrides.hydra.append(tell_jobs("fixed", json.dumps(fixed)))
+        folder = Path(hydra.sweep.dir)
+        Outcomes.current = Outcomes(folder, fixed)
+        _keep_first_command(folder)
+        if under_joblib(hydra):
+            relay_signals(folder)

@@ -72,14 +72,15 @@ def with_earlier_defaults(
     return config, sorted(kept)
 
 
-def folder_in_sweep(config: Config, overrides: Sequence[str], sweep: Path) -> str:
-    """The name of the folder that holds this job, or that will."""
+def folder_in_sweep(config: Config, overrides: Sequence[str], sweep: Path, label: str) -> str:
+    """The name of the folder that holds this job under any label, or of a new one with this."""
     command, runs = _Command(config, overrides), _runs_in(sweep)
     for folder, run in runs.items():
         if run.kept and command.repeats(run):
             return _folder_for_code(config, folder).name
-    name = job_name(command.following(list(runs.values()))[0])
-    return _folder_for_code(config, sweep / name).name
+    kept, _ = command.following(list(runs.values()))
+    found = sorted(sweep.glob(job_name(kept, "*") + "*"))
+    return _folder_for_code(config, found[0] if found else sweep / job_name(kept, label)).name
 
 
 def _folder_for_code(config: Config, path: Path) -> Path:

@@ -20,7 +20,7 @@ _SECTIONS = (*GROUPS, "trainer")
 _KEYS = (*_SECTIONS, "seed", "init_uniform", "init_zero", "init_from", "freeze")
 OPTIONAL = ("encoder", "logger")
 """Groups of which a config may have none."""
-TOP_KEYS = (*_KEYS, *OPTIONAL, "experiment", "resume")
+TOP_KEYS = (*_KEYS, *OPTIONAL, "experiment", "resume", "tune")
 
 
 def conf_folder() -> Path:
@@ -53,6 +53,7 @@ def resolve(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         raise SeqexpError(f"Cannot resolve {error.full_key}: {first_line(error)}") from error
     config.pop("hydra", None)
+    config.pop("tune", None)  # It is the sweep's, and changes no run.
     check_shape(config)
     _check_suggested(hydra)
     _check_required(config, hydra)
@@ -67,9 +68,13 @@ def resolve(composed: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     return dict(config)
 
 
+def key_of(override: str) -> str:
+    return override.lstrip("+").partition("=")[0]
+
+
 def given_keys(overrides: Iterable[str]) -> set[str]:
     """The keys that the overrides set or add."""
-    return {override.lstrip("+").partition("=")[0] for override in overrides}
+    return set(map(key_of, overrides))
 
 
 def escaped(value: Any) -> Any:
@@ -85,7 +90,7 @@ def check_keys(keys: Iterable[object]) -> None:
     for key in keys:
         if key == "experiment":
             raise SeqexpError("An experiment's file must begin with the line: # @package _global_")
-        if key not in (*_KEYS, *OPTIONAL):
+        if key not in (*_KEYS, *OPTIONAL, "tune"):
             raise SeqexpError(f"Unknown key {key}. {alternatives(str(key), TOP_KEYS)}")
 
 
