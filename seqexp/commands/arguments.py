@@ -114,6 +114,12 @@ def _report(parser: ArgumentParser) -> None:
     add("--out", type=Path, metavar="FOLDER", help="default: DIR/report")
 
 
+def _runs(parser: ArgumentParser) -> None:
+    parser.description = "List the runs in a folder, a line each."
+    where = "a run, or a folder with runs at any depth (default: outputs)"
+    parser.add_argument("folder", type=Path, nargs="?", default="outputs", metavar="DIR", help=where)
+
+
 def _add_config(parser: ArgumentParser) -> None:
     _add_overrides(parser, "as for training")
     parser.add_argument(
@@ -147,6 +153,7 @@ _COMMANDS = {
     "evaluate": _evaluate,
     "predict": _predict,
     "report": _report,
+    "runs": _runs,
     "check": _check,
     "resume": _resume,
 }

@@ -10,7 +10,7 @@ from seqexp.errors import SeqexpError, alternatives
 from seqexp.training.interruption import Interruption
 from seqexp.utils.console import FAILED, INTERRUPTED, start_logging
 
-COMMANDS = ("prepare", "plan", "evaluate", "predict", "report", "check")
+COMMANDS = ("prepare", "plan", "evaluate", "predict", "report", "runs", "check")
 
 log = logging.getLogger(__name__)
 

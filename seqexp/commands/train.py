@@ -14,7 +14,7 @@ from seqexp.config.compose import compose, quoted, run_app
 from seqexp.config.folds import EveryFold
 from seqexp.config.jobs import job
 from seqexp.config.outcomes import Outcomes
-from seqexp.config.settings import GROUPS, OPTIONAL, conf_folder, first_line
+from seqexp.config.settings import GROUPS, OPTIONAL, conf_folder, first_line, given_keys
 from seqexp.errors import SeqexpError
 from seqexp.training.interruption import Interrupted
 from seqexp.utils.console import FAILED, INTERRUPTED, leads
@@ -22,16 +22,23 @@ from seqexp.utils.console import FAILED, INTERRUPTED, leads
 log = logging.getLogger(__name__)
 _LAUNCHERS = ("submitit", "joblib")
 
+_SUGGESTED = ("hidden_size", "num_layers", "dropout", "lr", "epochs", "tokens_per_step", "window")
+_NO_DATASET = ("dataset=hawkes", *(f"dataset.suggests.{key}='by dataset'" for key in _SUGGESTED))
+"""A config needs some dataset. This one suggests only those keys."""
+
 _USAGE = """seqexp: experiments on variable-length sequences.
 
   python -m seqexp [-m] dataset=... batching=... model=... [key=value ...]
                                                  train, then test; -m sweeps over a,b,c
+  python -m seqexp -m model=a,b optim.lr=x,y,z seed=0,1,2 tune=[optim.lr]
+                                                 tune each arm on validation, then compare
   python -m seqexp resume=RUN [key=value ...]    go on with a run
   python -m seqexp prepare dataset=...           build the cache and describe the data
   python -m seqexp plan dataset=...              compare strategies without training
   python -m seqexp evaluate RUN [key=value ...]  score a run's best checkpoint
   python -m seqexp predict RUN [FILE ...]        transcribe, score, classify or sample
   python -m seqexp report DIR                    tables and plots for a run or sweep
+  python -m seqexp runs DIR                      list runs, a line each
   python -m seqexp check dataset=... model=...   hold your own component to the promises
 
 hydra.run.dir=DIR names a run's folder, and hydra.sweep.dir=DIR a sweep's. --config-dir DIR adds
@@ -132,10 +139,16 @@ def describe(arguments: list[str]) -> str:
         names = sorted({file.stem for folder in folders for file in folder.glob(f"{group}/*.yaml")})
         choices.append(fill(f"{group}: {', '.join(names)}", 96, subsequent_indent="    "))
     chosen = [word.split(",")[0] for word in rest if word.partition("=")[0] in (*GROUPS, "encoder")]
-    config = compose(chosen, options.config_dir)
-    title = " ".join(f"{group}={name}" for group, name in config.pop("choices").items())
+    named = given_keys(chosen)
+    config = compose(chosen if "dataset" in named else [*_NO_DATASET, *chosen], options.config_dir)
+    if "dataset" not in named:
+        for group in {"dataset", "task", "encoder", "model"} - named:
+            config.pop(group, None)
+    title = " ".join(f"{g}={name}" for g, name in config.pop("choices").items() if g in config)
     keys = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=96)
     meanings = f"The files in {conf_folder()} say what each key means."
+    if "dataset" not in named:
+        meanings += "\nAdd dataset=NAME for the keys of a dataset, and of its task and model."
     return "\n".join(
         [_USAGE, "\n== Choices ==\n", *choices, f"\n== Keys under {title} ==\n", keys, meanings]
     )

@@ -113,17 +113,24 @@ def sweep_job(composed: DictConfig, hydra: HydraConf) -> Any:
     path, until = Path(hydra.runtime.output_dir), told(hydra, "until")
     name = " ".join(swept(hydra.overrides.task, told(hydra, "fixed"))) or path.name
     outcome = JobOutcome(name, path.name, is_trial=until is not None)
-    began = time.monotonic()
+    began, written = time.monotonic(), _written(path)
     with outcome.recorded(Path(hydra.sweep.dir) / OUTCOMES / f"{hydra.job.num}.json"):
         if not composed.get("tune"):
             with suppress(OSError):
                 (path / TRIAL).unlink()  # It is now a run like any other.
         result = _attempt(composed, hydra, path, until)
-        outcome.end(result, time.monotonic() - began)
+        outcome.end(result, None if written == _written(path) else time.monotonic() - began)
     # A launcher's worker must return, or the launcher takes it for a crash.
     if Outcomes.current is not None and result.get("interrupted_by", "").startswith("SIG"):
         raise Interrupted(result["interrupted_by"])
     return Standing.read(path, result["status"]) if until else objective(result, hydra)
+
+
+def _written(run: Path) -> int | None:
+    """When the run's result last changed."""
+    with suppress(OSError):
+        return RunDirectory(run).result.stat().st_mtime_ns
+    return None
 
 
 def _attempt(

@@ -51,8 +51,8 @@ class JobOutcome:
     is_trial: bool = False
     notes: list[tuple[int, str]] = field(default_factory=list)
 
-    def end(self, result: Mapping[str, Any], seconds: float) -> None:
-        """No test figure is shown here, since a trial may have one from an earlier command."""
+    def end(self, result: Mapping[str, Any], seconds: float | None) -> None:
+        """`seconds` is None if the job had nothing left to do. No line has a test figure."""
         self.status = result["status"]
         if self.status == "failed":
             self.detail = result["error"]
@@ -61,7 +61,8 @@ class JobOutcome:
         else:
             name, steps = result["monitor"], counted(result["steps"], "steps")
             figure = show(name, result["valid"][name])
-            self.detail = f"valid {name} {figure} after {steps} ({seconds:,.0f} s)"
+            took = "done already" if seconds is None else f"{seconds:,.1f} s"
+            self.detail = f"valid {name} {figure} after {steps} ({took})"
 
     @contextmanager
     def recorded(self, file: Path) -> Iterator[None]:

@@ -28,7 +28,7 @@ def test_folds_alone_are_a_sweep_that_resumes_and_is_pooled(cli):
     one = "-m", "dataset.root='a,b.csv'", "dataset.fold=2", "hydra.sweep.dir=cv"
     assert cli(*command, *one).code == 0
     code, out, err = cli(*command, "dataset.root=a,b.csv", "hydra.run.dir=cv")
-    assert (code, err.count("is finished already")) == (0, 1), err
+    assert (code, err.count("done already")) == (0, 1), err
     assert "95% over patients" in out
     assert "The test split is fold 3 of 3, with 8 of the 24 patients" in err
 
