@@ -117,7 +117,9 @@ def _report(parser: ArgumentParser) -> None:
 def _runs(parser: ArgumentParser) -> None:
     parser.description = "List the runs in a folder, a line each."
     where = "a run, or a folder with runs at any depth (default: outputs)"
-    parser.add_argument("folder", type=Path, nargs="?", default="outputs", metavar="DIR", help=where)
+    parser.add_argument(
+        "folder", type=Path, nargs="?", default="outputs", metavar="DIR", help=where
+    )
 
 
 def _add_config(parser: ArgumentParser) -> None:

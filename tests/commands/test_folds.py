@@ -30,7 +30,8 @@ def test_folds_alone_are_a_sweep_that_resumes_and_is_pooled(cli):
     code, out, err = cli(*command, "dataset.root=a,b.csv", "hydra.run.dir=cv")
     assert (code, err.count("done already")) == (0, 1), err
     assert "95% over patients" in out
-    assert "The test split is fold 3 of 3, with 8 of the 24 patients" in err
+    (log,) = Path("cv").glob("*fold3*/train.log")
+    assert "The test split is fold 3 of 3, with 8 of the 24 patients" in log.read_text()
 
     files = Path("cv").glob("*/test_outputs.jsonl")
     lines = [json.loads(line) for file in files for line in file.read_text().splitlines()]

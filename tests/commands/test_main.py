@@ -164,3 +164,10 @@ for arguments in asked:
     )
     assert done.returncode == 0, done.stderr.decode()
     assert list(tmp_path.glob("outputs/*")) == []
+
+
+def test_help_shows_no_datasets_keys_until_one_is_named(cli):
+    general, named = (cli("--help", *words).out for words in ([], ["dataset=hawkes"]))
+    for key in ("data.readers", "tasks.heads", "branching", "lr: 0.01"):
+        assert (key in general, key in named) == (False, True), key
+    assert "lr: by dataset" in general

@@ -75,7 +75,8 @@ def test_a_sweep_that_is_killed_in_every_job_ends_as_if_it_never_was(tmp_path):
         process.kill()
         assert process.wait() == -signal.SIGKILL
     assert start(arguments, tmp_path).wait() == 0
-    assert (tmp_path / "console.txt").read_text().count("Resuming after step") == len(STRATEGIES)
+    logs = [path.read_text() for path in tmp_path.glob("sweep/*/train.log")]
+    assert [log.count("Resuming after step") for log in logs] == [1] * len(STRATEGIES)
 
     for name, result in results(tmp_path / "sweep").items():
         experiment = harness.experiment(
@@ -163,3 +164,48 @@ def test_the_first_commands_baseline_stays_when_an_arm_is_added(tmp_path):
         assert start(["-m", *harness.arguments("ptb", *sweep)], tmp_path).wait() == 0
     arms = (tmp_path / "s/report/tables.md").read_text()
     assert arms.index("| qrnn") < arms.index("| gru") < arms.index("| lstm")
+
+
+WARNS = """
+import logging
+from seqexp.models.lstm import LSTM
+
+class Warning(LSTM):
+    def train(self, mode=True):
+        logging.getLogger("seqexp.mine").warning("Mind the gap.")
+        return super().train(mode)
+"""
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_sweep_prints_a_line_for_each_job_and_each_warning_once(cli, tmp_path):
+    (tmp_path / "warns.py").write_text(WARNS)
+    sweep = "optim.clip=0.5,null", "seed=0,1", "model._target_=warns.Warning", "hydra.sweep.dir=s"
+    code, out, err = cli("-m", *harness.arguments("ptb", *sweep))
+    jobs = [f"optim.clip={clip} seed={seed}" for clip in ("0.5", "null") for seed in (0, 1)]
+    assert (code, "HYDRA" in out) == (0, False)
+    assert [line.partition(": valid")[0] for line in err.splitlines()] == [
+        "Running 4 jobs in s.",
+        "batching.window is unused under batching=packed.",
+        "warning: Mind the gap.",
+        *(f"[{number}/4] {job}" for number, job in enumerate(jobs, 1)),
+    ]
+    (folder,) = tmp_path.glob("s/ptb-packed-lstm-clip_null-seed1-*")
+    log = (folder / "train.log").read_text()
+    assert "Mind the gap." in log and "epoch 2/2" in log
+
+    lines = cli("runs", "s").out.splitlines()[2:]
+    assert [line.split(maxsplit=5)[5] for line in lines] == jobs
+    result = results(tmp_path / "s")[folder.name]
+    figures = [f"{result[split][result['monitor']]:.2f}" for split in ("valid", "test")]
+    assert lines[-1].split()[:2] == [folder.name, "finished"]
+    assert [f"{float(cell):.2f}" for cell in lines[-1].split()[3:5]] == figures
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_a_job_is_found_again_whatever_else_is_swept(cli, tmp_path):
+    for rates in ("0.1", "0.1,0.2", "2e-1"):
+        sweep = f"optim.lr={rates}", "trainer.max_steps=1", "hydra.sweep.dir=s"
+        assert cli("-m", *harness.arguments("ptb", *sweep)).code == 0
+    names = sorted(name[:-9] for name in results(tmp_path / "s"))
+    assert names == ["ptb-packed-lstm-lr_0.2-seed0", "ptb-packed-lstm-seed0"]

@@ -56,14 +56,14 @@ def test_a_value_that_the_user_chose_makes_another_job(cli, command, in_file):
     Path("conf/experiment/mine.yaml").write_text("# @package _global_\noptim: {ema: 0.9}")
     chosen = ["--config-dir=conf", "experiment=mine"] if in_file else ["optim.ema=0.9"]
     code, _, err = cli("-m", *command, "seed=0", *chosen, "hydra.sweep.dir=sweep")
-    assert (code, "is finished already" in err) == (0, False)
+    assert (code, "done already" in err) == (0, False)
     assert {optim["ema"] for optim in optimisers("*seed0*")} == {None, 0.9}
 
 
 def test_a_default_that_is_spelled_out_finds_the_same_job(cli, command):
     spelled = "model=lstm", "optim.decay_weights_only=false"
     code, _, err = cli("-m", *command, "seed=0", *spelled, "hydra.sweep.dir=sweep")
-    assert (code, err.count("is finished already")) == (0, 1)
+    assert (code, err.count("done already")) == (0, 1)
 
 
 def test_a_sweep_finds_its_jobs_however_often_it_is_repeated(cli, command):
@@ -73,7 +73,7 @@ def test_a_sweep_finds_its_jobs_however_often_it_is_repeated(cli, command):
     (killed / "environment.json").unlink()
     for finished in (1, 3):
         code, _, err = cli("-m", *command, "seed=0,1,2", "hydra.sweep.dir=sweep")
-        assert (code, err.count("is finished already")) == (0, finished), err
+        assert (code, err.count("done already")) == (0, finished), err
     assert [optim["decay_weights_only"] for optim in optimisers("*seed*")] == [False] * 3
 
 

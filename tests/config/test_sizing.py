@@ -115,7 +115,7 @@ def test_a_sweep_over_models_does_not_vary_the_width(cli):
     assert len({stored(job)[0]["model"]["hidden_size"] for job in Path("s").glob("ptb-*")}) == 2
     assert "hidden_size" not in out
     assert "embedding_size" not in out
-    assert cli(*sweep, "hydra.sweep.dir=s").err.count("is finished already") == 2
+    assert cli(*sweep, "hydra.sweep.dir=s").err.count("done already") == 2
 
 
 def test_a_width_on_the_command_line_wins_over_a_count_in_a_file(tmp_path):

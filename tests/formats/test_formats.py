@@ -138,7 +138,8 @@ def test_a_half_finished_sweep_ends_as_it_would_have(archive, unpack, cli):
     stored = expected(archive)
     code, out, err = cli(*stored["command"], "hydra.sweep.dir=sweep")
     assert code == 0, err
-    assert (err.count("is finished already"), err.count("Resuming after step")) == (1, 1)
+    logs = "".join(path.read_text() for path in Path().glob("sweep/*/train.log"))
+    assert (err.count("done already"), logs.count("Resuming after step")) == (1, 1)
     results = sorted(Path().glob("sweep/*/result.json"))
     assert [path.parent.name for path in results[:2]] == list(stored["test_losses"])[:2]
     losses = [json.loads(path.read_text())["test"]["loss"] for path in results]

@@ -102,7 +102,7 @@ def test_a_sweep_finds_a_job_whose_parts_were_renamed_or_whose_width_was_chosen(
         edit_config(run, "parameters: null", "parameters: 100")
     command = [width if word.startswith("model.hidden") else word for word in TINY]
     code, _, err = cli("-m", *RUNS["groups"], "hydra.sweep.dir=sweep", *command)
-    assert (code, "sweep/job is finished already" in err) == (0, True), err
+    assert (code, "done already" in err) == (0, True), err
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,7 @@ def test_a_repeated_sweep_trains_edited_code_anew_and_keeps_both(cli):
     def sweep(seeds):
         code, _, err = cli("-m", *tiny(f"seed={seeds}", "hydra.sweep.dir=sweep"))
         assert code == 0, err
-        return err.count("finished already")
+        return err.count("done already")
 
     sweep("0")
     edit_harmlessly()
