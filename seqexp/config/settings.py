@@ -18,7 +18,7 @@ from seqexp.settings import SIZES
 GROUPS = ("dataset", "task", "model", "batching", "optim")
 _SECTIONS = (*GROUPS, "trainer")
 _KEYS = (*_SECTIONS, "seed", "init_uniform", "init_zero", "init_from", "freeze")
-OPTIONAL = ("encoder", "logger")
+OPTIONAL = ("encoder", "logger", "callbacks", "metrics")
 """Groups of which a config may have none."""
 TOP_KEYS = (*_KEYS, *OPTIONAL, "experiment", "resume", "tune")
 
