@@ -9,9 +9,11 @@ defaults:
   - dataset: tidigits
   - optional suggested: null
   - model: ${default_model:${dataset},${task}}  # see default_models.yaml
-  - batching: ${default_batching:}  # packed, unless the command sets buckets or compiles
+  - batching: ${default_batching:}  # packed, unless the command sets buckets
   - optim: adamw
   - logger: null
+  - callbacks: null  # one or a list, such as callbacks=profiler
+  - metrics: null    # likewise for your own metrics
   - experiment: null
   - optional experiment_model: ${experiment}_${oc.select:model,${default_model:${dataset},${task}}}
   - override hydra/job_logging: none
@@ -27,17 +29,19 @@ dataset:
   folds: null  # cross-validate over this many folds of all the data, grouped and stratified
   fold: null   # the one to test, counted from 1; null trains them all, and pools them in a report
   allow_repeats: false  # true lets equal sequences lie in several splits, even as most of a test set
+  weights: null  # each source's share of the training tokens, such as {news: 3, code: 1}
   # For a dataset that suggests nothing of its own.
   suggests:
     {hidden_size: 64, num_layers: 1, dropout: 0.1, lr: 0.003, epochs: 10, tokens_per_step: 1000, window: 32}
 
 trainer:
-  epochs: ${dataset.suggests.epochs}
+  epochs: ${dataset.suggests.epochs}  # 0 scores the model as it starts
   total_tokens: null      # real tokens to train on, in place of epochs; the schedule spans them
   max_steps: null         # stop here; the schedule still spans the whole budget
   max_time: null          # seconds or HH:MM:SS, after which the run saves and exits
   validate_every: null    # steps between validations; null validates after every epoch
   patience: 10            # stop after this many validations without a better one
+  stop_diverged: true     # fail once the loss has stayed far above its first value; see docs/defaults.md
   monitor: null           # the metric that picks the best checkpoint; null is the usual one
   significance: 0.05      # on a small validation split, how sure an earlier checkpoint's lead must be; null takes any
   refit: auto             # true trains again on training and validation data; see docs/defaults.md for auto
@@ -57,7 +61,7 @@ trainer:
   precision: float32      # float32, bf16 or fp16
   tf32: auto              # true allows a GPU's faster, coarser products; auto does so without determinism
   deterministic: true     # false allows faster CUDA kernels whose results vary
-  compile: false          # true compiles the backbone for training, with CUDA graphs on a GPU
+  compile: false          # true compiles the model for training, with CUDA graphs on a GPU
   threads: null           # CPU threads; null leaves PyTorch's choice
 
 hydra:

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from seqexp.library.model import Model, load
     from seqexp.library.windows import backward_in_windows
     from seqexp.loggers.logger import Logger
+    from seqexp.metrics.metric import Metric
+    from seqexp.models.aux_losses import log_value
     from seqexp.models.backbone import Backbone
     from seqexp.models.block import Mixer
     from seqexp.models.dropout import Dropout
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from seqexp.tasks.heads.head import SequenceHead, TokenHead
     from seqexp.tasks.protocols import Baseline
     from seqexp.tasks.task import SequenceTask, TokenTask
+    from seqexp.training.callback import Callback
 
 choose_workspace()
 
@@ -48,6 +51,7 @@ __all__ = [
     "Batch",
     "BatchSampler",
     "Bucketed",
+    "Callback",
     "Carry",
     "Chunked",
     "Codec",
@@ -56,6 +60,7 @@ __all__ = [
     "Example",
     "Loader",
     "Logger",
+    "Metric",
     "Mixer",
     "Model",
     "Packed",
@@ -74,6 +79,7 @@ __all__ = [
     "fit",
     "kinds",
     "load",
+    "log_value",
     "readers",
 ]
 
@@ -84,6 +90,7 @@ _LAZY = {
     "Batch": "batching.batch",
     "BatchSampler": "batching.sampler",
     "Bucketed": "batching.bucketed",
+    "Callback": "training.callback",
     "Carry": "library.carry",
     "Chunked": "batching.chunked",
     "Codec": "data.codec",
@@ -92,6 +99,7 @@ _LAZY = {
     "Example": "data.corpus",
     "Loader": "library.loader",
     "Logger": "loggers.logger",
+    "Metric": "metrics.metric",
     "Mixer": "models.block",
     "Model": "library.model",
     "Packed": "batching.packed",
@@ -109,6 +117,7 @@ _LAZY = {
     "corpus": "library.corpus",
     "fit": "library.fit",
     "load": "library.model",
+    "log_value": "models.aux_losses",
 }
 
 

@@ -1,7 +1,7 @@
 """Build an experiment from its config, refusing what cannot be right before any data is read."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from seqexp.batching.strategy import Strategy
 from seqexp.config.components import accepts, bind, build, checked, keys_of, target
 from seqexp.config.folds import without_unset_folds
+from seqexp.config.hooks import bind_each, source_weights
 from seqexp.config.model import bind_backbone
 from seqexp.config.open_width import is_open, with_width
 from seqexp.config.pairing import check_pairing, refuse_unused_keys
@@ -21,11 +22,14 @@ from seqexp.data.cache import prepare
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.loggers.logger import Logger
-from seqexp.metrics.definitions import metric
+from seqexp.metrics.definitions import declare, metric
+from seqexp.metrics.metric import Metric
 from seqexp.settings import AUTO, Count, Positive
+from seqexp.tasks.added_metrics import describe_metrics
 from seqexp.tasks.objective import Objective
 from seqexp.tasks.task import Task
 from seqexp.training.budget import AutoBudget
+from seqexp.training.callback import Callback
 from seqexp.training.experiment import Experiment
 from seqexp.training.fine_tuning import Transfer
 from seqexp.training.optim import AnyOptimiser, Optim
@@ -51,6 +55,8 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
     check_pairing(config["choices"], reader, strategy, recipe, backbone.func)
     refuse_unused_keys(config, reader, recipe)
     trainer = build("trainer", TrainerOptions, _suggested_for(config, "trainer", "epochs"))
+    metrics = {name: make() for name, make in bind_each(config, "metrics", Metric).items()}
+    declare(describe_metrics(recipe.objective, metrics))
     return Experiment(
         config=config,
         seed=checked("seed", config["seed"], int),
@@ -60,8 +66,11 @@ def assemble(config: dict[str, Any], overrides: Sequence[str] = ()) -> Experimen
         task=recipe,
         optim=_assemble_optim(config["optim"]),
         trainer=trainer,
-        monitor=_monitor(config, trainer, recipe.objective),
+        monitor=_monitor(config, trainer, recipe.objective, metrics),
         logger=_bind_logger(config),
+        callbacks=bind_each(config, "callbacks", Callback),
+        metrics=metrics,
+        weights=source_weights(config["dataset"], reader),
         init_uniform=checked("init_uniform", config.get("init_uniform"), Positive | None),
         init_zero=_parts(config, "init_zero"),
         init_from=checked("init_from", config.get("init_from"), Path | None),
@@ -82,12 +91,14 @@ def _assemble_optim(settings: Mapping[str, Any]) -> Optim:
     return build("optim", AnyOptimiser, shared | {"optimiser": optimiser})
 
 
-def _monitor(config: Mapping[str, Any], trainer: TrainerOptions, objective: type[Objective]) -> str:
+def _monitor(
+    config: Mapping[str, Any], trainer: TrainerOptions, head: type[Objective], added: Iterable[str]
+) -> str:
     """The metric that picks the best checkpoint."""
     suggested = config["dataset"].get("suggests", {}).get("monitor")
-    usual = suggested if suggested in objective.metrics else objective.monitor
+    usual = suggested if suggested in head.metrics else head.monitor
     monitor = trainer.monitor or usual
-    known = ("loss", *objective.metrics)
+    known = ("loss", *head.metrics, *added)
     if monitor not in known:
         raise SeqexpError(
             f"trainer.monitor={monitor} is no metric here. {alternatives(monitor, known)}"
@@ -137,6 +148,8 @@ def assemble_reader(config: Mapping[str, Any]) -> Reader:
     """The reader, told which kind of target the task needs."""
     settings = {key: value for key, value in config["dataset"].items() if key != "suggests"}
     kind = target("dataset", settings, Reader)
+    if settings.get("weights") is None or not accepts(kind, "weights"):
+        settings.pop("weights", None)
     reader: Reader = build("dataset", kind, without_unset_folds(kind, settings))
     task = assemble_task(config)
     task.configure(reader)

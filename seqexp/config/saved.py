@@ -9,13 +9,13 @@ from typing import Any
 
 from seqexp.config.components import is_built_in
 from seqexp.config.compose import compose_over, parse_override
-from seqexp.config.settings import GROUPS, OPTIONAL, absolute_paths, built_in_defaults, check_shape
+from seqexp.config.settings import GROUPS, absolute_paths, built_in_defaults, check_shape
 from seqexp.errors import SeqexpError, some
-from seqexp.runs.code import named_classes
+from seqexp.runs.code import HOOKS, named_classes
 from seqexp.runs.directory import RunDirectory
 from seqexp.settings import SIZES
 
-_FIXED = {*GROUPS, "encoder", "trainer", "experiment", "model.parameters"} - {"batching"}
+_FIXED = {*GROUPS, "encoder", *HOOKS, "trainer", "experiment", "model.parameters"} - {"batching"}
 
 
 def read_saved(path: Path) -> dict[str, Any]:
@@ -77,9 +77,8 @@ def reconfigure(saved: Mapping[str, Any], overrides: Sequence[str]) -> dict[str,
 
 def refuse_foreign_code(path: Path, config: Mapping[str, Any]) -> None:
     """Refuse classes from outside seqexp. A `_target_` that assembly ignores is only data."""
-    sections = [config[group] for group in (*GROUPS, *OPTIONAL) if config.get(group) is not None]
-    names = [str(section.get("_target_")) for section in sections]
-    names += [str(name) for _, name, _ in named_classes(config)]
+    names = [str(name) for _, name, _ in named_classes(config)]
+    names += [str(config["logger"].get("_target_"))] if config.get("logger") else []
     foreign = [name for name in dict.fromkeys(names) if not is_built_in(name)]
     if foreign:
         raise SeqexpError(

@@ -1,11 +1,13 @@
 """Building a cache: read the records once, divide them, fit a codec, and encode each split."""
 
+import os
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,12 +16,12 @@ import numpy as np
 from seqexp.data.assignment import Assignment
 from seqexp.data.codec import Codec
 from seqexp.data.copies import Copies, InputHasher
-from seqexp.data.corpus import ColumnWriter
+from seqexp.data.corpus import ColumnWriter, Corpus
 from seqexp.data.encoding import BatchEncoder
 from seqexp.data.kinds import TableRows
 from seqexp.data.reader import ExtractsFeatures, Reader
 from seqexp.data.record import Record, role_of
-from seqexp.data.record_batch import batches_of
+from seqexp.data.record_batch import RecordBatch, batches_of
 from seqexp.data.sources import Sources, hash_of, package_versions
 from seqexp.data.splits import Division, as_test_data
 from seqexp.data.spool import Spool
@@ -177,6 +179,8 @@ class _EncodedSplits:
         self._test_groups: list[str | None] = []
         self._training_groups: dict[str, str] = {}
         """By id, for a head that is solved by leaving groups out."""
+        self._files: dict[str, list[list[Any]]] = defaultdict(list)
+        """For each split, pairs of a file and the number of consecutive sequences from it."""
         self._text_size: Counter[str] = Counter()
         self._unknown: Counter[str] = Counter()
 
@@ -195,6 +199,8 @@ class _EncodedSplits:
             for corpus in encoder.encode(batch):
                 writer = self.writers[split]
                 (writer.extend_last if batch.continues else writer.append)(corpus.columns())
+                if not batch.continues:
+                    self._note_files(self._files[split], batch, corpus)
                 unknown = self.codec.unknown_in(corpus)
                 self._text_size[name] += len(unknown)
                 self._unknown[name] += int(unknown.sum())
@@ -206,6 +212,16 @@ class _EncodedSplits:
                 self._test_groups.extend(groups)
             if training and may_be_solved and batch.groups is not None:
                 self._training_groups.update(zip(batch.ids, batch.groups, strict=True))
+
+    def _note_files(self, runs: list[list[Any]], batch: RecordBatch, corpus: Corpus) -> None:
+        """The corpus has those of the batch's records that no limit has dropped."""
+        if batch.files is None:
+            runs.append(["", len(corpus)])
+            return
+        file_of, root = dict(zip(batch.ids, batch.files, strict=True)), self._reader.location()
+        for file, same in groupby(map(file_of.get, corpus.all_texts("id"))):
+            name = os.path.relpath(file, root).replace(os.sep, "/") if file and root else ""
+            runs.append([name, len(list(same))])
 
     def is_sound(self) -> bool:
         """Whether no copies cross the splits that were made, and training is the larger part."""
@@ -264,6 +280,7 @@ class _EncodedSplits:
             "notes": {split: +counts for split, counts in self._notes.items() if +counts},
             "test_sets": list(self._test_sets.items()) if len(self._test_sets) > 1 else [],
             "groups": self._groups(),
+            "files": {s: runs for s, runs in self._files.items() if any(f for f, _ in runs)},
             "training_groups": self._training_groups,
         }
 

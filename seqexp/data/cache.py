@@ -81,6 +81,15 @@ class Data:
         assignment = self.store.about["assignment"]
         return assignment["warnings"] if assignment else []
 
+    def files(self, split: str) -> list[str]:
+        """Each sequence's file under the root, or an empty text where the reader names none."""
+        corpus, runs = self.splits[split], self.store.about.get("files", {}).get(split)
+        if not runs:
+            return [""] * len(corpus)
+        names, counts = zip(*runs, strict=True)
+        ends = self.store.splits[split]["offsets"][np.cumsum(counts)]
+        return [names[run] for run in ends.searchsorted(corpus.offsets[:-1], "right").tolist()]
+
     @property
     def test_sets(self) -> dict[str, Corpus]:
         """Where the test split is made of several sets, a view of each. They lie end to end."""

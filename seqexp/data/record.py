@@ -26,6 +26,7 @@ class Record:
         part_of: The recording or the like from which several records are cut. They stay together
             even where there are too few groups to hold out.
         place: Where it is in the files, such as "train.csv, row 7". Messages then name that.
+        file: The path of the file that lists it, for `dataset.weights`, if its id does not tell.
     """
 
     id: str
@@ -36,3 +37,4 @@ class Record:
     tags: Any = None
     part_of: str | None = None
     place: str | None = None
+    file: str | None = None

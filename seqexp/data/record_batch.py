@@ -38,6 +38,7 @@ class RecordBatch(ABC):
     groups: np.ndarray | None = None
     parts_of: np.ndarray | None = None
     places: np.ndarray | None = None
+    files: np.ndarray | None = None
     continues: bool = False
     """Whether it holds only the next part of the sequence that the batch before it left open."""
     ends: bool = True
@@ -86,7 +87,7 @@ class RecordBatch(ABC):
         return self if mask.all() else replace(self, **self._selected_fields(mask))
 
     def _selected_fields(self, mask: np.ndarray) -> dict[str, Any]:
-        names = ("ids", "splits", "groups", "parts_of", "places", *self.per_record)
+        names = ("ids", "splits", "groups", "parts_of", "places", "files", *self.per_record)
         return {name: _select(getattr(self, name), mask) for name in names}
 
     def by_split(self) -> Iterator[tuple[str, Self]]:
@@ -145,6 +146,8 @@ class RaggedBatch(RecordBatch):
             record.group = self.groups[index]
         if self.places is not None:
             record.place = self.places[index]
+        if self.files is not None:
+            record.file = self.files[index]
         return record
 
     def at_rows(self, rows: np.ndarray, lengths: np.ndarray) -> Self:
@@ -220,6 +223,7 @@ def record_columns(records: Sequence[Record]) -> dict[str, Any]:
         "groups": _unless_absent([record.group for record in records]),
         "parts_of": _unless_absent([record.part_of for record in records]),
         "places": _unless_absent([record.place for record in records]),
+        "files": _unless_absent([record.file for record in records]),
     }
 
 

@@ -43,6 +43,7 @@ class Trained:
         # These belong to the machine that trained it.
         saved["trainer"] |= {"device": "auto", "threads": None}
         saved.pop("logger", None)
+        saved.pop("callbacks", None)
         config = reconfigure(saved, list(overrides))
         if not trust:
             refuse_foreign_code(path, config)

@@ -37,7 +37,8 @@ def log_value(name: str, values: Tensor | float, lengths: Tensor | None = None) 
     It does not wait for the device. Only a training step's own pass counts, or a callback's hook.
 
     Args:
-        values: A number, or a tensor of any shape. With `lengths` it is (B, T).
+        values: A number, or a tensor. With `lengths` it is (B, T). Under `trainer.compile`, a
+            part's tensor is a scalar or has its rows or tokens first.
         lengths: (B,) the real tokens in each row, so that padding is left out.
     """
     if not open_blocks or open_blocks[-1].is_in_backward:
@@ -45,7 +46,10 @@ def log_value(name: str, values: Tensor | float, lengths: Tensor | None = None) 
     if not isinstance(values, Tensor):
         entry = Logged(name, float(values), 1)
     elif lengths is None:
-        entry = Logged(name, values.detach().float().sum(), values.numel())
+        # Rows stay apart, since a compiled pass has some that only fill its shape.
+        rows = values.detach().float().unsqueeze(-1).flatten(min(1, values.ndim))
+        sums = rows.sum(dim=-1)
+        entry = Logged(name, sums, torch.full_like(sums, rows.shape[-1]))
     elif values.ndim == 2 and values.shape[0] == lengths.shape[0]:
         real = torch.arange(values.shape[1], device=values.device) < lengths[:, None]
         entry = Logged(name, values.detach().float().where(real, 0).sum(dim=1), real.sum(dim=1))

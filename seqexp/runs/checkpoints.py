@@ -28,6 +28,7 @@ class Checkpoints:
     """`best.pt` has the run's model. `last.pt`, and `previous.pt` before it, can be resumed."""
 
     def __init__(self, run: Path) -> None:
+        self.folder = run
         self._directory = RunDirectory(run)
         self.best = run / "checkpoints" / "best.pt"
         self.last = run / "checkpoints" / "last.pt"

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 CHOICES = ("same", "stored", "current")
 SECTIONS = ("dataset", "encoder", "model", "task", "batching", "optim")
 """The sections of a config whose classes decide a result."""
+HOOKS = ("callbacks", "metrics")
+"""Those that hold any number of such classes, each under a name."""
 
 
 def named_classes(config: Mapping[str, Any]) -> Iterator[tuple[str, Any, dict[str, Any]]]:
@@ -33,6 +35,17 @@ def named_classes(config: Mapping[str, Any]) -> Iterator[tuple[str, Any, dict[st
         yield f"{section}._target_", settings.pop("_target_", None), settings
     for name in users_mixers(config.get("model") or {}):
         yield "model.mixers", name, {}
+    for group in HOOKS:
+        for name, settings in entries_of(config, group).items():
+            yield f"{group}.{name}._target_", settings.pop("_target_", None), settings
+
+
+def entries_of(config: Mapping[str, Any], group: str) -> dict[str, dict[str, Any]]:
+    """A copy of the settings of each callback or metric, by its name. A null one is left out."""
+    entries = {name: each for name, each in (config.get(group) or {}).items() if each is not None}
+    if not all(isinstance(each, Mapping) for each in entries.values()):
+        raise SeqexpError(f"Each of {group} needs a name, as in {group}.NAME._target_=mine.Class.")
+    return {str(name): dict(each) for name, each in entries.items()}
 
 
 def users_mixers(model: Mapping[str, Any]) -> list[str]:
@@ -45,8 +58,10 @@ def users_mixers(model: Mapping[str, Any]) -> list[str]:
 def code_of(config: Mapping[str, Any]) -> Code:
     """The user's code that a config names. Its classes must be importable."""
     code = Code()
-    for _, name, settings in named_classes(config):
-        code.add(resolve_name(name), settings, name)
+    for key, name, settings in named_classes(config):
+        kind = resolve_name(name)
+        if not (key.startswith("callbacks.") and getattr(kind, "read_only", False)):
+            code.add(kind, settings, name)
     return code
 
 

@@ -19,6 +19,7 @@ from seqexp.data.corpus import Corpus, Ragged
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics.definitions import summarise
 from seqexp.runs.directory import LABELS
+from seqexp.tasks.added_metrics import outputs_of
 from seqexp.tasks.objective import Objective, Scores, TokenObjective
 from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
@@ -128,11 +129,7 @@ def _in_pieces(corpus: Corpus, size: int) -> Corpus:
 def _summarised(
     objective: Objective, corpus: Corpus, scores: Scores, labels: dict[str, Any]
 ) -> Evaluation:
-    outputs: dict[str, Any] = {
-        **{name: corpus.all_texts(name) for name in ("id", "group") if name in corpus.texts},
-        **objective.outputs(corpus, scores),
-        "targets": objective.targets(corpus),
-    }
+    outputs = outputs_of(objective, corpus, scores)
     return Evaluation(scores, outputs, summarise(objective.metrics, outputs) | labels)
 
 

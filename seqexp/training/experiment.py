@@ -14,9 +14,12 @@ from seqexp.data.codec import Codec
 from seqexp.data.reader import Reader
 from seqexp.errors import SeqexpError
 from seqexp.loggers.logger import Logger
+from seqexp.metrics.definitions import metric
+from seqexp.metrics.metric import Metric
 from seqexp.migrations import settle_head
 from seqexp.models.backbone import Backbone, FeatureMap
 from seqexp.settings import AUTO
+from seqexp.tasks.added_metrics import describe_metrics
 from seqexp.tasks.composed import ComposedTask
 from seqexp.tasks.heads.labelled import SequenceLabelHead
 from seqexp.tasks.objective import TokenObjective
@@ -24,6 +27,7 @@ from seqexp.tasks.probe import Probe
 from seqexp.tasks.recipe import Recipe
 from seqexp.tasks.task import Task
 from seqexp.training.budget import AutoBudget
+from seqexp.training.callback import Callback
 from seqexp.training.device import HALF_TYPES
 from seqexp.training.optim import Optim
 from seqexp.training.options import TrainerOptions
@@ -45,6 +49,10 @@ class Experiment:
     trainer: TrainerOptions
     monitor: str
     logger: partial[Logger] | None
+    callbacks: dict[str, partial[Callback]]
+    metrics: dict[str, Metric]
+    weights: dict[str, float]
+    """`dataset.weights`, which is empty unless sources are mixed."""
     init_uniform: float | None
     init_zero: list[str]
     init_from: Path | None
@@ -60,6 +68,11 @@ class Experiment:
                 "task with a loss for each token."
             )
         self._validate_recomputation()
+        if self.weights and self.solves:
+            raise SeqexpError(
+                "A solved head takes each sequence once, so dataset.weights would do nothing. Set "
+                "trainer.solve=false, or leave the weights out."
+            )
         if self.trainer.solve is True and not self._has_closed_form:
             raise SeqexpError(
                 f"task={self.config['choices']['task']} has no closed form. trainer.solve=true "
@@ -81,6 +94,20 @@ class Experiment:
                 "which trainer.recompute_window cannot make exact. Use batching=packed with it, or "
                 "set it to null and lower batching.window."
             )
+
+    def require_direction(self) -> None:
+        """Only training needs it, so a run that has finished can be opened without."""
+        if metric(self.monitor).higher_is_better is None:
+            raise SeqexpError(
+                f"{self.monitor} is to pick the best checkpoint, and seqexp does not know whether "
+                f"higher or lower is better. Say so in {self.task.objective.__name__}, as in "
+                f'higher_is_better = {{"{self.monitor}": True}}, or set trainer.monitor=loss.'
+            )
+
+    @property
+    def own_metrics(self) -> dict[str, dict[str, Any]]:
+        """What a result stores of the user's metrics."""
+        return describe_metrics(self.task.objective, self.metrics)
 
     @property
     def _has_closed_form(self) -> bool:
@@ -155,6 +182,8 @@ class Experiment:
             for parameter in parameters_of(task, self.init_zero, "init_zero"):
                 torch.nn.init.zeros_(parameter)
         task.carries_state = task.carries_state and self.carries_state
+        task.objective.added_metrics = self.metrics
+        task.objective.metrics = (*task.objective.metrics, *self.metrics)
         if isinstance(task, ComposedTask):
             task.head.model_probe = self.probe(task)
         return task

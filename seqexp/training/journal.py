@@ -10,10 +10,12 @@ from typing import Any
 
 from tqdm import tqdm
 
+from seqexp.errors import SeqexpError
 from seqexp.loggers.logger import Logger
 from seqexp.metrics.definitions import show
+from seqexp.models.aux_losses import AUX_LOSS
 from seqexp.runs.directory import LABELS, RunDirectory
-from seqexp.training.progress import Progress
+from seqexp.training.progress import Progress, Totals
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +87,11 @@ class Journal:
             figures += f", gradient norm {values['grad_norm']:.3g}"
         if progress.skipped_steps:
             values["skipped_steps"] = progress.skipped_steps
-        self._record(progress, "train", values)
+        if AUX_LOSS in progress.logged:  # So it and the loss add up to what is minimised.
+            values[AUX_LOSS] = progress.logged.pop(AUX_LOSS)[0] / progress.targets
+            figures += f", auxiliary loss {values[AUX_LOSS]:.3g}"
+        self._record(progress, "train", values, progress.logged)
+        progress.logged = {}
         progress.loss = progress.norms = 0.0
         progress.targets = progress.updates = 0
         self._bar.set_postfix_str(f"loss {show('loss', loss)}", refresh=False)
@@ -101,10 +107,12 @@ class Journal:
         valid: Mapping[str, Any],
         verdict: str | None,
         examples: Sequence[str],
+        logged: Totals,
     ) -> None:
         self._bar.close()
-        self._record(progress, "valid", valid)
+        self._record(progress, "valid", valid, logged)
         figures = [f"{k} {show(k, v)}" for k, v in valid.items() if k not in ("targets", *LABELS)]
+        figures += [f"{name} {show(name, mean)}" for name, mean in _means(logged).items()]
         if "reset_every" in valid:
             figures.append(f"with the state reset every {valid['reset_every']:,} tokens")
         log.info(
@@ -120,7 +128,9 @@ class Journal:
             log.info("    %s", example)
         self._last_line = time.monotonic()
 
-    def _record(self, progress: Progress, split: str, values: Mapping[str, Any]) -> None:
+    def _record(
+        self, progress: Progress, split: str, values: Mapping[str, Any], logged: Totals
+    ) -> None:
         progress.lines += 1
         line = {
             "split": split,
@@ -130,7 +140,15 @@ class Journal:
             "seconds": round(progress.seconds, 3),
             **values,
         }
+        taken = ", ".join(sorted(logged.keys() & line.keys()))
+        if taken:
+            raise SeqexpError(f"A {split} line has {taken} already. Give log_value another name.")
+        means = _means(logged)
         if self._directory is not None:
-            self._directory.append_metrics(line)
+            self._directory.append_metrics(line | means)
         if self._logger is not None:
-            self._logger.log(split, progress.steps, values)
+            self._logger.log(split, progress.steps, {**values, **means})
+
+
+def _means(logged: Totals) -> dict[str, float]:
+    return {name: total / count for name, (total, count) in sorted(logged.items()) if count}

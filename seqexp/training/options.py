@@ -8,19 +8,20 @@ from annotated_types import Gt, Le
 from pydantic import ByteSize
 
 from seqexp.errors import SeqexpError
-from seqexp.settings import Count, Positive
+from seqexp.settings import Count, Natural, Positive
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerOptions:
     """Each is described in `conf/config.yaml`."""
 
-    epochs: Count
+    epochs: Natural
     total_tokens: Count | None = None
     max_steps: Count | None = None
     max_time: Annotated[timedelta, Gt(timedelta(0))] | None = None
     validate_every: Count | None = None
     patience: Count | None = 10
+    stop_diverged: bool = True
     monitor: str | None = None
     significance: Annotated[float, Gt(0), Le(0.5)] | None = 0.05
     refit: bool | Literal["auto"] = "auto"

@@ -2,25 +2,32 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from seqexp.batching.plan import Rows
-from seqexp.errors import SeqexpError, alternatives, some
+from seqexp.errors import Diverged, SeqexpError, alternatives, some
 from seqexp.metrics.definitions import badness
+from seqexp.models.aux_losses import Logged
 from seqexp.runs.directory import LABELS
 from seqexp.training.distributed import World
+from seqexp.training.divergence import Divergence
 from seqexp.training.evaluation import Evaluation
 from seqexp.training.optim import Update
+from seqexp.training.planner import Planner
 from seqexp.training.selection import is_worse, jackknife
 from seqexp.training.steps.step import Losses
 
 _ACTIVITIES = ("setup", "data", "compute", "evaluation", "checkpoints")
 _KEPT = "kept: within sampling error of the best"
+
+Totals = dict[str, list[float]]
+"""A sum and a count for each name."""
 
 
 @dataclass
@@ -42,6 +49,8 @@ class Progress:
     norms: float = 0.0
     updates: int = 0
     """Likewise the sum of the gradients' norms, and the steps that were not skipped."""
+    logged: Totals = field(default_factory=dict)
+    """Likewise for what parts and callbacks have logged."""
     lines: int = 0
     validated_step: int = 0
     best: dict[str, Any] = field(default_factory=dict)
@@ -53,6 +62,11 @@ class Progress:
     skipped_steps: int = 0
     skipped_tokens: int = 0
     """Loss scaling skips a step whose gradient overflows, and its tokens train nothing."""
+    divergence: Divergence = field(default_factory=Divergence)
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Progress":
+        return replace(cls(**stored), divergence=Divergence(**stored["divergence"]))
 
     @property
     def seconds(self) -> float:
@@ -108,29 +122,61 @@ def _badness(valid: dict[str, Any], monitor: str) -> tuple[float, ...]:
     return not math.isfinite(valid["loss"]), *(badness(n, valid[n]) for n in (monitor, "loss"))
 
 
+def add_logged(totals: Totals, logged: Iterable[Logged]) -> Totals:
+    """This waits for the device."""
+    for name, *pair in logged:
+        total = totals.setdefault(name, [0.0, 0.0])
+        for index, each in enumerate(pair):
+            total[index] += float(each.double().sum() if isinstance(each, Tensor) else each)
+    return totals
+
+
+class Taken(NamedTuple):
+    """A step whose figures are still on the device."""
+
+    step: int
+    rows: Rows
+    losses: list[Losses]
+    update: Update
+    logged: list[Logged]
+
+
+class _Share(NamedTuple):
+    """One process's part of a step, on the host. `bad` are the sequences without a finite loss."""
+
+    loss: float
+    targets: int
+    bad: list[int]
+    logged: list[Logged]
+
+
 class Meter:
     """Reading a loss waits for the GPU, so steps only queue theirs.
 
     `flush` runs before every log line and checkpoint. No checkpoint can follow a bad step.
     """
 
-    def __init__(self, world: World, name_of: Callable[[int], str]) -> None:
+    def __init__(self, world: World, planner: Planner) -> None:
         self._world = world
-        self._name_of = name_of
-        self._queue: list[tuple[int, Rows, list[Losses], Update]] = []
+        self._planner = planner
+        self._queue: list[Taken] = []
 
-    def add(self, step: int, rows: Rows, losses: list[Losses], update: Update) -> None:
-        self._queue.append((step, rows, losses, update))
+    def add(self, taken: Taken) -> None:
+        self._queue.append(taken)
 
-    def flush(self, progress: Progress) -> None:
-        """Add all processes' losses to `progress`, or stop the run at one that is not finite."""
+    def flush(self, progress: Progress, patience: float) -> None:
+        """Add all processes' losses to `progress`, or stop a run that has diverged.
+
+        Args:
+            patience: The tokens for which a finite loss may stay exploded.
+        """
         queue, self._queue = self._queue, []
-        shares = self._world.gather([_read(losses) for _, _, losses, _ in queue])
-        for (step, rows, _, (norm, skipped)), *parts in zip(queue, *shares, strict=True):
-            culprits = sorted({sequence for _, _, bad in parts for sequence in bad})
+        shares = self._world.gather([self._read(taken) for taken in queue])
+        for (step, rows, _, (norm, skipped), _), *parts in zip(queue, *shares, strict=True):
+            culprits = sorted({sequence for part in parts for sequence in part.bad})
             if culprits or not math.isfinite(norm):
-                names = some(map(self._name_of, culprits or rows.sequence.tolist()))
-                raise SeqexpError(
+                names = some(map(self._planner.corpus.name, culprits or rows.sequence.tolist()))
+                raise Diverged(
                     f"The {'loss' if culprits else 'gradient'} is not finite at step {step}, for "
                     f"{names}. No checkpoint holds that step. Look at those sequences, or lower "
                     "optim.lr."
@@ -141,16 +187,21 @@ class Meter:
             else:
                 progress.norms += float(norm)
                 progress.updates += 1
-            progress.loss += sum(loss for loss, _, _ in parts)
-            progress.targets += sum(targets for _, targets, _ in parts)
+            loss, targets = sum(part.loss for part in parts), sum(part.targets for part in parts)
+            progress.divergence.add(step, loss, targets, int(rows.lengths.sum()), patience)
+            progress.loss += loss
+            progress.targets += targets
+            add_logged(progress.logged, (entry for part in parts for entry in part.logged))
 
-
-def _read(parts: list[Losses]) -> tuple[float, int, list[int]]:
-    """The summed loss, the target count, and the sequences whose loss is not finite."""
-    loss, targets, bad = 0.0, 0, []
-    for part in parts:
-        values = part.values.double().cpu().numpy()
-        loss += float(values.sum())
-        targets += int(part.targets)
-        bad += part.sequences[~np.isfinite(values)].tolist()
-    return loss, targets, bad
+    def _read(self, taken: Taken) -> _Share:
+        loss, targets, bad = 0.0, 0, []
+        for part in taken.losses:
+            values = part.values.double().cpu().numpy()
+            loss += float(values.sum())
+            targets += int(part.targets)
+            bad += part.sequences[~np.isfinite(values)].tolist()
+        rows = taken.rows.share(self._world.rank, self._world.size)
+        totals = add_logged(
+            {}, taken.logged + self._planner.in_training(rows, taken.losses)
+        ).items()
+        return _Share(loss, targets, bad, [Logged(name, *pair) for name, pair in totals])

@@ -20,6 +20,7 @@ from seqexp.training.fine_tuning import freeze
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.memory import keeping_memory
+from seqexp.training.planner import make_planner
 from seqexp.training.preflight import check_training_split
 from seqexp.training.trainer import Trainer
 
@@ -60,6 +61,7 @@ class Refit:
         try:
             task.inspect_split(splits["train"], "train")
             check_training_split(experiment, self.data, task)
+            make_planner(experiment, self.data, task.objective)
         except SeqexpError as error:
             raise SeqexpError(
                 f"{error} Here the validation split counts as training data, since the run refits "
@@ -101,6 +103,8 @@ class Refit:
 
 class _Retracer(Trainer):
     """Trains without validating, through as much of the schedule as a checkpoint had."""
+
+    is_refit = True
 
     def retrace(self, tokens_an_epoch: int) -> None:
         """Scale the first stage's budget, and the part that its best had spent, to this data."""

@@ -6,6 +6,7 @@ from seqexp.data.cache import IN_TRAINING, Data
 from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics.definitions import summarise
+from seqexp.tasks.added_metrics import outputs_of
 from seqexp.tasks.objective import Objective, Scores, TokenObjective
 from seqexp.training.evaluation import Evaluation
 
@@ -49,7 +50,6 @@ def _figures(objective: Objective, corpus: Corpus, scores: Scores) -> dict[str, 
         # Some columns, such as those behind AUROC, depend on all the sequences that are scored.
         new = corpus.select(~repeats)
         kept = ~repeats.repeat(corpus.lengths if isinstance(objective, TokenObjective) else 1)
-        outputs = objective.outputs(new, {name: values[kept] for name, values in scores.items()})
-        table = {**outputs, "targets": objective.targets(new)}
-        figures["test"] = summarise(objective.metrics, table)
+        outputs = outputs_of(objective, new, {k: values[kept] for k, values in scores.items()})
+        figures["test"] = summarise(objective.metrics, outputs)
     return figures

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from seqexp.data.cache import IN_TRAINING, Data
@@ -11,6 +12,7 @@ from seqexp.metrics.definitions import badness, summarise
 from seqexp.runs.directory import RunDirectory, write_baseline_rows, write_rows
 from seqexp.runs.warnings import result_warnings
 from seqexp.settings import AUTO
+from seqexp.tasks.added_metrics import measured
 from seqexp.tasks.objective import Objective
 from seqexp.tasks.protocols import Baseline, HasBaselines, HasTrivialBaseline
 from seqexp.training.by_length import by_length_and_position
@@ -130,3 +132,6 @@ class Baselines:
         for table, corpus, columns in zip(tables, self._corpora, outputs, strict=True):
             targets = self._objective.targets(corpus)
             table[name] = {"id": corpus.all_texts("id"), "targets": targets, **columns}
+            for key, metric in self._objective.added_metrics.items():
+                with suppress(KeyError):  # It reads what only the model gives.
+                    table[name] |= measured(key, metric, table[name])

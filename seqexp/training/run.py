@@ -12,7 +12,8 @@ import torch
 
 from seqexp.data.cache import Data, prepare
 from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages
-from seqexp.errors import SeqexpError, some
+from seqexp.errors import Diverged, SeqexpError, some
+from seqexp.models.stack import checkpoint_blocks
 from seqexp.runs.checkpoints import Checkpoints, first_stage, weights_sha256
 from seqexp.runs.code import Record, code_of, record_code, require_same_code
 from seqexp.runs.directory import RunDirectory
@@ -25,6 +26,7 @@ from seqexp.training.distributed import join_world
 from seqexp.training.evaluation import evaluate, evaluate_test, presented
 from seqexp.training.experiment import Experiment, weights_for
 from seqexp.training.fine_tuning import Transfer, freeze
+from seqexp.training.flops import flops_per_token
 from seqexp.training.interruption import Interrupted, Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.memory import keeping_memory
@@ -118,6 +120,7 @@ class _Run:
             if self.interruption.signal and not isinstance(error, SeqexpError):
                 return self._stopped()
             if self.result:
+                self.result |= {"diverged": True} if isinstance(error, Diverged) else {}
                 with suppress(SeqexpError):
                     self._record(status="failed", error=str(error) or type(error).__name__)
             raise
@@ -139,6 +142,7 @@ class _Run:
             summary = describe_result(earlier.result, data if stored else None)
             log.info("%s is finished already.\n%s", self.directory.path, summary)
             return
+        experiment.require_direction()
         if earlier.last:
             task = experiment.rebuild_task(data.codec, earlier.last)
         else:
@@ -149,12 +153,16 @@ class _Run:
         data = presented(data, task.objective)
         experiment = self.experiment = experiment.sized(data.splits["train"].lengths)
         freeze(task.to(self.machine.device), experiment.freeze)
+        if experiment.trainer.checkpoint_activations and not checkpoint_blocks(task):
+            log.info("trainer.checkpoint_activations is unused: this model has no residual blocks.")
         known = check_and_describe(experiment, data, task, self.machine)
         if not earlier.last:
             self.world.on_leader(lambda: check_users_parts(experiment, data, task, self.machine))
+        known |= {"metrics": experiment.own_metrics} if experiment.own_metrics else {}
         self.machine = machine_for(experiment, data, task, self.machine)
         refit = None
-        if refits(experiment.trainer.refit, data, task.objective):
+        trains = experiment.trainer.epochs or experiment.trainer.total_tokens
+        if trains and refits(experiment.trainer.refit, data, task.objective):
             refit = Refit(experiment, data, provenance, task, self.machine, self.directory)
             if not earlier.last:
                 refit.keep_start(task)
@@ -231,8 +239,8 @@ class _Run:
         if checkpoint and checkpoint["progress"]["steps"] == progress.steps:
             memory = self.earlier.result.get("peak_memory_bytes")  # No step was left to measure.
         self.result |= progress.costs(trainer.corpus.size) | {
-            "padding": 1 - progress.tokens / progress.positions,
-            "tokens_per_second": progress.tokens / progress.seconds,
+            "padding": 1 - progress.tokens / progress.positions if progress.steps else 0.0,
+            "tokens_per_second": progress.tokens / progress.seconds if progress.steps else 0.0,
             "seconds": progress.spent,
             "peak_memory_bytes": memory,
             "division": division and division.as_json(),
@@ -247,6 +255,7 @@ class _Run:
         """Record the checkpoint that validation chose."""
         best = first_stage(self.world.on_leader(self.checkpoints.load_best))
         self.result |= {"best_step": best["progress"]["steps"], "valid": best["valid"]}
+        self.result |= best.get("result", {})
         if not math.isfinite(best["valid"]["loss"]):
             task.load_state_dict(weights_for(task, best))
             strategy, reset = self.experiment.strategy, self.experiment.trainer.eval_reset_every
@@ -266,6 +275,9 @@ class _Run:
         if self.world.leads:
             with torch.no_grad():
                 task.draw_pictures(data.splits["test"], test.scores, self.directory.pictures)
+        self.result |= self.world.on_leader(
+            lambda: flops_per_token(task, data.splits["test"], self.machine)
+        )
 
     def _take_over(self) -> None:
         """From here on the directory describes this command. Should it be killed, this stays."""
@@ -292,8 +304,8 @@ class _Run:
     def _stopped(self) -> dict[str, Any]:
         cause = self.interruption.signal.name if self.interruption.signal else "trainer.max_time"
         outcome = {"status": "interrupted", "interrupted_by": cause}
-        earlier = self.earlier.result.items()
-        self.result = self.result or {k: v for k, v in earlier if k not in ("error", "until")}
+        earlier, past = self.earlier.result, ("error", "diverged", "until")
+        self.result = self.result or {k: v for k, v in earlier.items() if k not in past}
         if self.result.get("status") != "finished":
             self._record(**outcome)
         stage = self.result.get("refit", self.result)

@@ -14,25 +14,28 @@ import torch
 from seqexp.batching.placement import resident_fields
 from seqexp.batching.plan import Plan, Rows
 from seqexp.data.cache import Data
-from seqexp.data.corpus import Corpus, offsets_of
 from seqexp.errors import SeqexpError
 from seqexp.migrations import name_optimiser_state
+from seqexp.models.aux_losses import Logged, collecting
 from seqexp.models.backbone import keeping_buffers, load_buffers
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.tasks.protocols import HasExamples
 from seqexp.tasks.task import Task
+from seqexp.training.callback import Callbacks, Training
 from seqexp.training.compilation import Compiled, compile_for
 from seqexp.training.device import Machine
+from seqexp.training.divergence import SHARE_OF_BUDGET
 from seqexp.training.divider import Divider
 from seqexp.training.division import UNDIVIDED
-from seqexp.training.evaluation import evaluate, view
+from seqexp.training.evaluation import evaluate
 from seqexp.training.experiment import Experiment
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.memory import PeakMemory
 from seqexp.training.occupancy import note_small_steps
 from seqexp.training.optim import Updater
-from seqexp.training.progress import Meter, Progress
+from seqexp.training.planner import make_planner
+from seqexp.training.progress import Meter, Progress, Taken, add_logged
 from seqexp.training.solving import adapt_backbone, solve_head
 from seqexp.training.steps import Step, make_step
 from seqexp.training.steps.step import Losses
@@ -42,6 +45,8 @@ log = logging.getLogger(__name__)
 
 
 class Trainer:
+    is_refit = False
+
     def __init__(
         self,
         experiment: Experiment,
@@ -59,13 +64,16 @@ class Trainer:
         self.world = machine.world
         self.checkpoints = checkpoints
         self.journal = journal
-        self.corpus = view(data.splits["train"], data.codec, experiment.strategy, task.objective)
+        self.planner = make_planner(experiment, data, task.objective)
+        self.corpus = self.planner.corpus
         self.updater = Updater(task, experiment.optim, machine)
-        self.meter = Meter(self.world, self.corpus.name)
+        self.meter = Meter(self.world, self.planner)
         self.divider = Divider(machine)
         self.progress = Progress()
         self.lr = 0.0
         self._lanes: list[dict[str, Any]] = []
+        self.callbacks = Callbacks(experiment.callbacks, machine, experiment.seed)
+        self._callback_states: list[dict[str, Any]] = []
         self._resident = resident_fields(self.corpus, machine.device, memory=machine.memory)
         self._compiled = self._compile() if self.options.compile else None
         self.provenance: dict[str, Any] = {}
@@ -78,6 +86,7 @@ class Trainer:
         """Train to the end and return True, or save when interrupted and return False."""
         progress = self.progress
         if not self._finished():
+            self.planner.announce(self.options.budget(self.corpus.size))
             self.world.on_leader(self.checkpoints.withdraw_provisional)
             with progress.timing("setup"):
                 adapt_backbone(self.task, self.corpus, self.experiment.seed, self.machine.device)
@@ -85,17 +94,25 @@ class Trainer:
         weights = sum(parameter.nbytes for parameter in self.task.parameters())
         updater = self.updater  # A reference to `self` would keep the optimiser after the end.
         self.memory = PeakMemory(self.machine.device, lambda: weights + updater.nbytes)
-        while not self._finished():
-            with progress.timing("data"):
-                step = self.begin_epoch()
-            if progress.position:
-                step.load_state_dict(self._lanes)
-            if self.experiment.solves:
-                self._solve(step)
-            elif not self._train_epoch(step, interruption):
-                return False
+        with self.callbacks.started(self._view(), self._callback_states):
+            if not self.options.budget(self.corpus.size) and not progress.best:
+                self._validate()
+                self._save(self.begin_epoch())
+            while not self._finished():
+                with progress.timing("data"):
+                    step = self.begin_epoch()
+                if progress.position:
+                    step.load_state_dict(self._lanes)
+                if self.experiment.solves:
+                    self._solve(step)
+                elif not self._train_epoch(step, interruption):
+                    return False
         # A signal during the last validation still stops the run, and the sweep that it is in.
         return not self.world.any(interruption.signal is not None)[0]
+
+    def _view(self) -> Training:
+        folder, steps, tokens = self.checkpoints.folder, self.progress.steps, self.progress.tokens
+        return Training(self.task, folder, steps, tokens, self.lr, self.world.rank, self.is_refit)
 
     def _warm_up(self) -> None:
         """Take a trial step, so that loading and compiling kernels counts as no step's cost."""
@@ -159,9 +176,7 @@ class Trainer:
 
     def begin_epoch(self) -> Step:
         seed, epoch = self.experiment.seed, self.progress.epoch
-        joined = self.corpus is not self.data.splits["train"]
-        plan = self.experiment.strategy.plan(self.corpus.lengths, seed, epoch, joined)
-        corpus = Corpus(offsets_of(plan.lengths), self.corpus.tokens) if joined else self.corpus
+        corpus, plan = self.planner.plan(epoch)
         make = partial(
             make_step,
             self.task.train(),
@@ -181,9 +196,8 @@ class Trainer:
 
     def _compile(self) -> Compiled | None:
         experiment, machine = self.experiment, self.machine
-        plan = partial(experiment.strategy.plan, self.corpus.lengths, experiment.seed)
         after_ramp = max(2, math.ceil(experiment.strategy.ramp_epochs))
-        plans = [plan(epoch) for epoch in (0, 1, after_ramp)]
+        plans = [self.planner.plan(epoch)[1] for epoch in (0, 1, after_ramp)]
         if self.options.state_passing:
             log.warning("trainer.compile is ignored, since state passing allows no padding.")
         elif machine.memory or machine.recompute_window:
@@ -199,26 +213,29 @@ class Trainer:
         progress = self.progress
         rows = step.plan[progress.position]
         tokens = int(step.plan.tokens[progress.position])
-        step, losses = self.divider.run(step, partial(self._backward, rows))
+        before = self.callbacks.call("before_step", self._view())
+        step, (losses, logged) = self.divider.run(step, partial(self._backward, rows))
         # The last step is taken whole, so it may reach past the budget.
         budget = self.options.budget(self.corpus.size)
-        done = (progress.tokens + min(tokens, budget - progress.tokens) / 2) / budget
+        done = min(1.0, (progress.tokens + min(tokens, budget - progress.tokens) / 2) / budget)
         self.lr = self.experiment.optim.lr_at(done, budget / self.corpus.size)
         update = self.updater.step(self.lr)
-        self.meter.add(progress.steps + 1, rows, losses, update)
 
         progress.tokens += tokens
         progress.positions += step.loader.positions(progress.position)
         progress.position += 1
         progress.steps += 1
+        logged += before + self.callbacks.call("after_step", self._view())
+        self.meter.add(Taken(progress.steps, rows, losses, update, logged))
         self.journal.step()
         return step
 
-    def _backward(self, rows: Rows, step: Step) -> list[Losses]:
+    def _backward(self, rows: Rows, step: Step) -> tuple[list[Losses], list[Logged]]:
         # seqexp's own layers draw nothing from this. It is for a user's nn.Dropout and the like.
         self.machine.reseed(derive(self.experiment.seed, self.progress.steps, self.world.rank))
         scale = self.updater.begin()
-        return [step.backward(part, scale) for part in step.loader.parts(rows)]
+        with collecting() as logged:
+            return [step.backward(part, scale) for part in step.loader.parts(rows)], logged
 
     def _at_step_limit(self) -> bool:
         return self.options.max_steps is not None and self.progress.steps >= self.options.max_steps
@@ -255,12 +272,18 @@ class Trainer:
     def _flush(self, step: Step) -> None:
         """Wait for the device to catch up, and book collating and compiling apart from compute."""
         with self.progress.timing("compute"):
-            self.meter.flush(self.progress)
+            self.meter.flush(self.progress, self._patience_with_loss())
         compiling = self._compiled.seconds_since_asked() if self._compiled else 0.0
         self.progress.spent["compute"] -= step.loader.seconds + compiling
         self.progress.spent["data"] += step.loader.seconds
         self.progress.spent["setup"] += compiling
         step.loader.seconds = 0.0
+
+    def _patience_with_loss(self) -> float:
+        """In an order by length, only a whole epoch is sure to have steps like the first."""
+        epoch = 0 if self.experiment.strategy.order == "random" else self.corpus.size
+        tokens = max(epoch, SHARE_OF_BUDGET * self.options.budget(self.corpus.size))
+        return tokens if self.options.stop_diverged else math.inf
 
     def _log(self, step: Step) -> None:
         self._flush(step)
@@ -283,10 +306,15 @@ class Trainer:
         if verdict and self.world.leads:
             with progress.timing("checkpoints"):
                 content = self._model() | {"valid": valid.summary}
+                content["result"] = self.planner.result(valid)
                 self.checkpoints.save_best(content, provisional=not scheduled)
         objective = self.task.objective
         examples = objective.examples(valid.outputs) if isinstance(objective, HasExamples) else []
-        self.journal.validation(progress, valid.summary, verdict, examples)
+        logged = self.planner.in_validation(valid)
+        if scheduled:
+            logged += self.callbacks.call("on_validation", self._view(), dict(valid.summary))
+        totals = add_logged({}, logged)
+        self.journal.validation(progress, valid.summary, verdict, examples, totals)
 
     def _model(self) -> dict[str, Any]:
         return {
@@ -304,6 +332,7 @@ class Trainer:
         rest = {"updater": self.updater.state_dict(), "lanes": lanes, "lr": self.lr}
         rest["buffers"] = self.world.differing_buffers(self.task)
         rest["divisions"] = self.world.gather(self.divider.state_dict())
+        rest["callbacks"] = self.world.gather(self.callbacks.state_dict())
         if self.world.leads:
             with self.progress.timing("checkpoints"):
                 self.checkpoints.save_last(self._model() | rest)
@@ -319,9 +348,10 @@ class Trainer:
                 f"The optimiser's state in {self.checkpoints.last} does not fit this run's config "
                 f"({error!r}). Leave freeze and optim in its config.yaml as they were trained."
             ) from error
-        self.progress = Progress(**checkpoint["progress"])
+        self.progress = Progress.restored(checkpoint["progress"])
         self.lr = checkpoint["lr"]
         self._lanes = checkpoint["lanes"]
+        self._callback_states = checkpoint["callbacks"]
         self.divider.load_state_dict(checkpoint["divisions"])
         if len(checkpoint["buffers"]) == self.world.size:
             load_buffers(self.task, checkpoint["buffers"][self.world.rank])

@@ -40,6 +40,11 @@ class ColumnTable:
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]()
 
+    def files_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """The path of each row's file, if there are files."""
+        paths = np.array([str(part.path) for part in self.files.values()], object)
+        return paths[np.searchsorted([*self.files], rows, "right") - 1] if self.files else None
+
 
 class _Stored(NamedTuple):
     """A `RowBatch` whose columns may be on disk. It begins at the table's row `start`."""

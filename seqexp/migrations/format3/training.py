@@ -8,6 +8,7 @@ def migrate(run: StoredRun) -> None:
         "trainer",
         {"check": True, "significance": None, "refit": False, "baselines": "auto", "solve": "auto"},
     )
+    run.fill("dataset", {"weights": None})
     kind = run.class_of("batching")
     run.fill("batching", {"order": "random", "bin_size": 1000})
     run.fill("batching", {"cost": "linear", "quadratic_length": 1000})
@@ -16,7 +17,7 @@ def migrate(run: StoredRun) -> None:
     run.fill("batching", {"best_fit": False if kind in ("Packed", "") else None})
     run.fill("batching", {"reshuffle": False if kind in ("Stateful", "") else None})
     run.fill("trainer", {"recompute_window": None, "memory": None, "tf32": "auto"})
-    run.fill("trainer", {"checkpoint_activations": False})
+    run.fill("trainer", {"checkpoint_activations": False, "stop_diverged": False})
     if "peak_memory_bytes" in run.result:
         # It counted libraries and earlier jobs too, so it must not be averaged with today's.
         run.result["process_memory_bytes"] = run.result["peak_memory_bytes"]
@@ -25,9 +26,10 @@ def migrate(run: StoredRun) -> None:
     if checkpoint:
         progress = checkpoint["progress"]
         progress["stale_validations"] = progress.pop("stale_epochs")
+        progress["divergence"] = {}
         progress["spent"] = {"setup": 0.0, **progress["spent"]}
     if "lanes" in checkpoint:
-        checkpoint |= {"buffers": [], "divisions": []}
+        checkpoint |= {"buffers": [], "divisions": [], "callbacks": []}
     if "rate" in checkpoint:
         checkpoint["lr"] = checkpoint.pop("rate")
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,7 +47,7 @@ class ForecastHead(TokenHead):
     """
 
     predicts = NextNumbers
-    metrics: ClassVar[tuple[str, ...]] = ("rmse", "mae")
+    metrics: tuple[str, ...] = ("rmse", "mae")
     counted = "next_count"
     tokenwise = True
     optional_parts = ("known",)

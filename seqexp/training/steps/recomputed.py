@@ -56,7 +56,7 @@ class RecomputedTokenStep(RecomputedStep, TokenStep):
 
         # Losses wait for the next log line, so each row keeps only its sum.
         sums = torch.zeros(len(rows), dtype=torch.float64, device=self.machine.device)
-        targets: Tensor | int = 0
+        targets, counted = torch.zeros_like(sums, dtype=torch.long), self.objective.counted
         for window in reversed(windows):
             batch = self.load(window, self.loss_work)
             with tape.rewind() as state, replaying():
@@ -64,7 +64,7 @@ class RecomputedTokenStep(RecomputedStep, TokenStep):
                     losses, state = self.token_losses(batch, _first_rows(state, batch))
                 aux.backward(losses, self.weight * scale, tape.later_loss(state))
             sums[: len(batch)] += batch.padded(losses.detach().double()).sum(dim=1)
-            targets = targets + self.targets_in(batch)
+            targets[: len(batch)] += batch.lengths if counted is None else batch[counted].sum(dim=1)
         return Losses(sums, rows.sequence, targets)
 
     def score(self, rows: Rows) -> Iterator[Scored]:
@@ -93,7 +93,7 @@ class RecomputedSequenceStep(RecomputedStep, SequenceStep):
                 if y.requires_grad:
                     later = outputs.window_loss(index, y, lengths).sum() + tape.later_loss(state)
                     aux.backward(later.new_zeros(()), weight, later)
-        return Losses(losses, rows.sequence, int(self.targets[rows.sequence].sum()))
+        return Losses(losses, rows.sequence, self.targets[rows.sequence])
 
     @replaying()
     def _differentiate_loss(

@@ -25,7 +25,7 @@ class SequenceStep(Step):
             losses = self.sequence_losses(y.float(), lengths, batch)
         self.lanes.keep(batch, state)
         aux.backward(losses, self.weight * scale)
-        return Losses(losses.detach(), rows.sequence, int(self.targets[rows.sequence].sum()))
+        return Losses(losses.detach(), rows.sequence, self.targets[rows.sequence])
 
     def sequence_losses(self, y: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
         with self.loss_noise(batch):

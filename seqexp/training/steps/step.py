@@ -30,11 +30,15 @@ Scored = tuple[np.ndarray, dict[str, Any]]
 
 @dataclass
 class Losses:
-    """The losses that one backward pass met, each with its sequence, and their target count."""
+    """The losses that one backward pass met, each with its sequence and its target count."""
 
     values: Tensor
     sequences: np.ndarray
-    targets: Tensor | int
+    counts: Tensor | np.ndarray
+
+    @property
+    def targets(self) -> Any:
+        return self.counts.sum()
 
 
 class Step(ABC):

@@ -38,9 +38,10 @@ class TokenStep(Step):
         self.validate_losses(losses, "real token", len(y))
         return losses, state
 
-    def targets_in(self, batch: Batch) -> Tensor | int:
+    def targets_in(self, batch: Batch) -> Tensor | np.ndarray:
+        """(N,) each real token's number of targets."""
         counted = self.objective.counted
-        return int(batch.rows.lengths.sum()) if counted is None else batch.real(counted).sum()
+        return batch.real(counted) if counted else np.ones(batch.rows.lengths.sum(), np.int8)
 
     def score(self, rows: Rows) -> Iterator[Scored]:
         batch = self.load(rows)

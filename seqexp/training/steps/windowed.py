@@ -56,7 +56,9 @@ class WindowedSequenceStep(SequenceStep):
     def _differentiate_loss(self, entering: Rows, weight: Tensor | float) -> Losses:
         """Train the loss's own parameters, and leave the gradient of `y` waiting in the lanes."""
         if not len(entering):
-            return Losses(torch.zeros(0, device=self.machine.device), entering.sequence, 0)
+            return Losses(
+                torch.zeros(0, device=self.machine.device), entering.sequence, self.targets[:0]
+            )
         # Sort by length, so that the active rows of each piece form a prefix.
         entering = entering[np.argsort(-self.corpus.lengths[entering.sequence], kind="stable")]
         batch, pieces = self._load_sequences(entering.sequence)
@@ -67,8 +69,7 @@ class WindowedSequenceStep(SequenceStep):
         assert y.grad is not None
         # fp16's scale may change while the gradient waits, so it waits unweighted.
         self.pending.add(entering.lane, y.grad / weight, on_host(lengths, batch))
-        targets = int(self.targets[entering.sequence].sum())
-        return Losses(losses.detach(), entering.sequence, targets)
+        return Losses(losses.detach(), entering.sequence, self.targets[entering.sequence])
 
     def _load_sequences(self, sequences: np.ndarray) -> tuple[Batch, list[Batch]]:
         """The whole sequences for the loss, and the pieces in which the first pass takes them."""

@@ -74,6 +74,7 @@ class EventTable:
                 splits=splits[first_rows[span]],
                 groups=None if groups is None else groups[span],
                 places=object_array([f"{table.name}, id {name}" for name in names[span]]),
+                files=table.files_of(first_rows[span]),
                 lengths=lengths,
                 times=events.values,
                 remainders=remainders,

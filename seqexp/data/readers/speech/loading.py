@@ -1,6 +1,7 @@
 """From a corpus's list of utterances to records with their samples."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from pathlib import Path
@@ -53,7 +54,10 @@ def load_records(
         if item.split != "train" and _content(item.source) in trained:
             notes[f"{role_of(item.split)} utterances from a recording that training has too"] += 1
         group, recording = grouping.group(item), grouping.recording(item)
-        yield Record(item.id, utterance, item.split, group, item.label, part_of=recording)
+        file = re.sub(r", \w+ \d+$", "", item.place) or str(item.source.path)
+        yield Record(
+            item.id, utterance, item.split, group, item.label, part_of=recording, file=file
+        )
     for split, skipped in empty.items():
         name = split.removeprefix("test/")
         if split not in filled:

@@ -218,6 +218,7 @@ class LongTable:
                 splits=pieces.splits[chosen],
                 lengths=lengths,
                 groups=None if self.groups is None else self.groups[indices],
+                files=self._table.files_of(sequences.order[sequences.offsets[indices]]),
                 values=values,
                 names=numeric,
                 categories={name: column[span][rows] for name, column in texts.items()},
