@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from seqexp.errors import SeqexpError
 from seqexp.models.aux_losses import AUX_LOSS, AuxLosses, Logged, collecting
@@ -124,6 +125,7 @@ class Callbacks:
         packed = {}
         for name, callback in self._callbacks.items():
             state, file = callback.state_dict(), io.BytesIO()
+            self._refuse_shared(name, state)
             try:
                 torch.save(state, file)
                 packed[name] = torch.frombuffer(bytearray(file.getbuffer()), dtype=torch.uint8)
@@ -136,9 +138,22 @@ class Callbacks:
                 ) from error
         return packed
 
+    def _refuse_shared(self, name: str, state: dict[str, Any]) -> None:
+        """A resume would restore copies, which no longer follow the model."""
+        if _storages(state) & _storages(self._gradients):
+            raise SeqexpError(
+                f"callbacks.{name} keeps the model's own weights or gradients. Keep a clone, or "
+                "take them from run.model in each call."
+            )
+
     def _unpacked(self, packed: Tensor) -> dict[str, Any]:
         def placed(storage: Any, place: str) -> Any:
             here = place if place == "cpu" else str(self._machine.device)
             return torch.serialization.default_restore_location(storage, here)
 
         return torch.load(io.BytesIO(packed.numpy().tobytes()), placed, weights_only=True)
+
+
+def _storages(nested: Any) -> set[int]:
+    tensors = (each for each in tree_leaves(nested) if isinstance(each, Tensor) and each.numel())
+    return {each.untyped_storage().data_ptr() for each in tensors if not each.is_sparse}

@@ -13,6 +13,8 @@ from seqexp.utils.atomic import write_text
 log = logging.getLogger(__name__)
 
 _TABLE_ROWS = 20
+_BOTH = [ProfilerActivity.CPU, ProfilerActivity.CUDA]
+"""PyTorch warns if only one is switched on or off, even without a GPU."""
 
 
 class Profiler(Callback):
@@ -29,20 +31,20 @@ class Profiler(Callback):
         if run.rank == 0 and not run.refit and run.step < self._steps.stop:
             self._folder = run.folder / "profile"
         self._on_gpu = next(run.model.parameters()).is_cuda
-        self._activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * self._on_gpu
 
     def before_step(self, run: Training) -> None:
         if self._profile is not None:
-            self._profile.toggle_collection_dynamic(True, self._activities)
+            self._profile.toggle_collection_dynamic(True, _BOTH)
         elif self._folder and run.step in self._steps:
-            self._profile = profile(activities=self._activities, record_shapes=True)
+            activities = _BOTH if self._on_gpu else [ProfilerActivity.CPU]
+            self._profile = profile(activities=activities, record_shapes=True)
             self._profile.start()
 
     def after_step(self, run: Training) -> None:
         if run.step == self._steps.stop:
             self.close()
         elif self._profile is not None:  # A validation may come before the next step.
-            self._profile.toggle_collection_dynamic(False, self._activities)
+            self._profile.toggle_collection_dynamic(False, _BOTH)
 
     def close(self) -> None:
         recorded, folder, self._profile, self._folder = self._profile, self._folder, None, None

@@ -77,6 +77,11 @@ class Unsaveable(seqexp.Callback):
         self.recent = deque()
 
 
+class Aliasing(seqexp.Callback):
+    def on_start(self, run):
+        self.kept = {"weights": [parameter.data[0] for parameter in run.model.parameters()]}
+
+
 def with_callback(kind, *case):
     callbacks = {"mine": {"_target_": f"{__name__}.{kind.__name__}"}}
     return assemble(harness.config(*case, "trainer.baselines=false") | {"callbacks": callbacks})
@@ -148,9 +153,13 @@ def test_each_process_resumes_with_its_own_state(tmp_path):
     assert_same_run(tmp_path / "parts", tmp_path / "whole")
 
 
-def test_a_state_that_cannot_be_saved_is_refused_before_any_step(tmp_path):
-    with pytest.raises(seqexp.SeqexpError, match=r"callbacks.mine has recent \(deque\)"):
-        run(with_callback(Unsaveable, "ptb"), tmp_path)
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [(Unsaveable, r"mine has recent \(deque\)"), (Aliasing, "keeps the model's own weights")],
+)
+def test_a_state_that_cannot_be_restored_is_refused_before_any_step(kind, message, tmp_path):
+    with pytest.raises(seqexp.SeqexpError, match=message):
+        run(with_callback(kind, "ptb"), tmp_path)
     assert not history(tmp_path)
 
 
