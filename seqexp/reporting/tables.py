@@ -79,21 +79,22 @@ def _scores(arms: Sequence[Arm], name: str, leaders: Leaders) -> list[str]:
 
 def column_names(comparison: Comparison) -> list[str]:
     """What `--columns` can choose from."""
-    return ["seeds", *comparison.metrics, "parameters", *_COSTS]
+    return ["seeds", *comparison.metrics, "without_repeats", "parameters", *_COSTS]
 
 
 def main_table(
     comparison: Comparison, chosen: Sequence[str], leaders: Mapping[str, Leaders]
 ) -> Table:
     """The `chosen` columns, or else all that tell arms apart. `leaders` are by test set."""
-    names = chosen or ["seeds", *comparison.main_metrics, "parameters", *_COSTS]
+    names = chosen or ["seeds", *comparison.main_metrics, "without_repeats", "parameters", *_COSTS]
     metrics = [name for name in names if name in comparison.metrics]
     cells: Cells = {}
     scores: Cells = {}
     notes = []
     for name in names:
         if name in metrics:
-            found, note = _metric_columns(comparison, name, leaders, name == metrics[-1])
+            repeats = name == metrics[-1] and "without_repeats" in names
+            found, note = _metric_columns(comparison, name, leaders, repeats)
             scores |= found
         else:
             found, note = _cost_column(comparison, name)
@@ -129,7 +130,7 @@ def _metric_columns(
             heading = f"{tested.test_set} {name} without repeats".lstrip()
             cells[heading] = columns.estimates(name, seeds)
     repeats = max(job.result.repeats.sequences for job in comparison.jobs)
-    note = f"Repeats are the {repeats:,} test sequences that also occur in training."
+    note = f"{repeats:,} test sequences are repeats, which also occur in training."
     return cells, note if repeats else ""
 
 
@@ -140,7 +141,7 @@ def _cost_column(comparison: Comparison, name: str) -> tuple[Cells, str]:
         return {name: [str(len(arm.jobs)) for arm in arms]}, ""
     if name == "parameters":
         return {name: [f"{arm.parameters:,.0f}" for arm in arms]}, ""
-    if name not in _COSTS:  # It is a metric of another comparison.
+    if name not in _COSTS:  # Such as a metric of another comparison.
         return {}, ""
     cost, unit, form = _COSTS[name]
     means = [comparison.cost(arm, cost).mean / unit for arm in arms]

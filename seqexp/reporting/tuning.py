@@ -1,11 +1,13 @@
 """The monitored validation metric against each key that is picked on validation."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.transforms import offset_copy
 
 from seqexp.metrics.definitions import metric
 from seqexp.reporting import figures
@@ -16,9 +18,10 @@ from seqexp.reporting.keys import format_values, is_number
 from seqexp.reporting.order import usual_rank
 from seqexp.utils.pictures import FAINT
 
-_MOST_TICKS = 6
-_FURTHEST = 4
-"""The axis ends at this multiple of the worst picked value, lest a diverged trial flatten it."""
+_CHARACTER = 0.075
+"""The width of a digit in a tick's label, in inches."""
+_FURTHEST = 2
+"""The axis ends at this multiple of a winner's worst value, lest a diverged trial flatten it."""
 _MARKS: dict[str, dict[str, Any]] = {
     PICKED: {"ls": "", "marker": "*", "ms": 8, "mew": 0},
     STOPPED: {"ls": "", "marker": "x", "ms": 5, "mew": 1.2},
@@ -61,10 +64,10 @@ def _draw(comparison: Comparison, key: str, name: str) -> figures.Drawing:
         chart.plot_bands(bands)
 
         low, high = first.get_ylim()
-        winners = [scale * c.mean for c in shown if c.choice == PICKED]
-        top = _FURTHEST * max(winners, default=0)
+        winners = [value for c in shown if c.choice == PICKED for value in (c.mean, c.early)]
+        top = _FURTHEST * scale * max(filter(np.isfinite, winners), default=0)
         if 0 < top < high and not (monitor.higher_is_better or monitor.rate):
-            low, high = min(winners) - 0.05 * top, top
+            low, high = min(axes.dataLim.y0 for axes in axes_of.values()) - 0.03 * top, top
             chart.notes.append("Points above the scale are cut off, or marked on its edge.")
         first.set_ylim(low, high)
         first.yaxis.set_major_formatter("{x:g}")
@@ -73,7 +76,13 @@ def _draw(comparison: Comparison, key: str, name: str) -> figures.Drawing:
             for c in [candidate for candidate in shown if candidate.choice == choice]:
                 value = scale * {PICKED: c.mean, STOPPED: c.early, FAILED: np.nan}[choice]
                 y = min(value, high) if np.isfinite(value) else worst
-                axes_of[c.arm].plot(x[c], y, color=chart.colour(c.arm), clip_on=False, **style)
+                # On the edge, the arms' marks lie side by side, or they would hide each other.
+                shift = 0 if y == value else 3 * chart.pens[c.arm] - 1.5 * max(chart.pens.values())
+                axes = axes_of[c.arm]
+                moved = offset_copy(axes.transData, chart.figure, shift, units="points")
+                axes.plot(
+                    x[c], y, color=chart.colour(c.arm), transform=moved, clip_on=False, **style
+                )
                 chart.legend[choice] = {"color": FAINT, **style}
 
         counts = [len(candidate.valid) for candidate in shown]
@@ -94,10 +103,24 @@ def _positions(axes: Axes, shown: Sequence[Candidate], key: str) -> dict[Candida
         x = {c: order.index(usual_rank(value)) for c, value in x.items()}
     elif 0 < 4 * min(x.values()) <= max(x.values()):
         axes.set_xscale("log")
-    ticks = sorted({x[c]: printable(c.arm.shown_of(c.job)[key]) for c in shown}.items())
-    ticks = ticks[:: -(-len(ticks) // _MOST_TICKS) if numeric else 1]
-    axes.set_xticks(*zip(*ticks, strict=True))
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.set_xmargin(0.08)
     axes.update_datalim([(position, 0) for position in x.values()], updatey=False)
+    labels = dict(sorted((x[c], printable(c.arm.shown_of(c.job)[key])) for c in shown))
+    axes.set_xticks(list(labels), _fitting(axes, labels, numeric))
     return x
+
+
+def _fitting(axes: Axes, labels: dict[float, str], numeric: bool) -> list[str]:
+    """A name is wrapped to its room. A number is left out if it would touch the one before."""
+    axes.autoscale_view(scaley=False)
+    unit = axes.figure.dpi * _CHARACTER
+    if not numeric:
+        room = max(3, int(axes.bbox.width / unit / len(labels)))
+        return [textwrap.fill(label, room) for label in labels.values()]
+    kept, end = [], -np.inf
+    for position, label in labels.items():
+        start = axes.transData.transform((position, 0))[0] / unit - len(label) / 2
+        kept.append(label if start > end else "")
+        end = start + len(label) if start > end else end
+    return kept

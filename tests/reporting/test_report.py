@@ -231,7 +231,7 @@ def test_the_main_table_has_the_figure_without_repeats_of_training_sequences(wri
     write_report(tmp_path)
     table = (tmp_path / "report/table_main.tex").read_text()
     assert "wer without repeats" in table and "62.50" in table
-    assert "the 3 test sequences that also occur in training" in table
+    assert "3 test sequences are repeats, which also occur in training" in table
 
 
 @pytest.mark.usefixtures("without_pictures")
