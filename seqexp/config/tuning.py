@@ -57,18 +57,23 @@ class Standing:
     @classmethod
     def read(cls, folder: Path, status: str) -> "Standing":
         """`early` is the same however far the run has gone since, and whether or not it failed."""
-        directory = RunDirectory(folder)
+        directory, is_sound = RunDirectory(folder), status in ("paused", "finished")
         try:
             result = directory.read_json(directory.result)
+            # A run of an earlier release did not record its budget.
             budget, monitor = result.get("budget") or result["tokens"], result["monitor"]
             lines = [x for x in directory.read_lines(directory.metrics) if x["split"] == "valid"]
         except (SeqexpError, KeyError):
-            return cls(folder, "interrupted" if status == "interrupted" else "failed")
-        declare(result.get("metrics", {}))
-        is_sound = status in ("paused", "finished")
+            lines = []
+        if is_sound and not lines:
+            raise SeqexpError(
+                f"Tuning needs the validations in {directory.metrics}, which is damaged. Restore "
+                "it, or delete that run's folder."
+            )
         within = 1 + sum(line["tokens"] < FIRST_STAGE * budget for line in lines)
         if within > len(lines) and not is_sound:
-            return cls(folder, status, monitor)
+            return cls(folder, status)
+        declare(result.get("metrics", {}))
         first = lines[:within]
         early = min((Score.of(line, monitor) for line in first), key=lambda score: score.rank)
         chosen = Score.of(result["valid"], monitor) if is_sound else None

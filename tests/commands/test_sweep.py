@@ -209,3 +209,20 @@ def test_a_job_is_found_again_whatever_else_is_swept(cli, tmp_path):
         assert cli("-m", *harness.arguments("ptb", *sweep)).code == 0
     names = sorted(name[:-9] for name in results(tmp_path / "s"))
     assert names == ["ptb-packed-lstm-lr_0.2-seed0", "ptb-packed-lstm-seed0"]
+
+
+@pytest.mark.slow
+def test_joblibs_workers_divide_the_cores(tmp_path, monkeypatch):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    from joblib import cpu_count
+
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    sweep = "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=s"
+    arguments = harness.arguments("ptb", *sweep, "trainer.max_steps=1")
+    assert start(["-m", *arguments], tmp_path).wait() == 0
+    threads = [json.loads(p.read_text())["threads"] for p in tmp_path.glob("s/*/environment.json")]
+    assert len(threads) == 2
+    assert max(threads) <= max(1, cpu_count() // 2)
+    console = (tmp_path / "console.txt").read_text()
+    assert (console.count(": valid "), "HYDRA" in console) == (2, False)

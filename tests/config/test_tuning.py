@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from seqexp.config.tuning import FIRST_STAGE, Candidate, Score, Standing, best_of, due
+from seqexp.errors import SeqexpError
 from seqexp.runs.directory import RunDirectory
 
 RATES = [1, 2, 3, 4, 5, 6, 7]
@@ -86,3 +87,9 @@ def test_the_early_score_ignores_what_came_after_the_first_stage(status, tmp_pat
     standing = Standing.read(tmp_path, status)
     assert (standing.early.value, standing.share) == (0.6, 0.3)
     assert (standing.chosen is None) == (status == "failed")
+
+
+def test_a_trial_whose_validations_are_lost_does_not_just_lose(tmp_path):
+    with pytest.raises(SeqexpError, match=r"metrics\.jsonl, which is damaged"):
+        Standing.read(tmp_path, "paused")
+    assert Standing.read(tmp_path, "failed").early is None
