@@ -39,4 +39,6 @@ def share_tokenizer(config: Mapping[str, Any], reader: Reader, task: Recipe) -> 
         raise SeqexpError("task.tied=false would discard the pretrained model's output layer.")
     if not encoder.get("name"):
         raise SeqexpError("model=pretrained needs model.name: a name on the hub, or a folder.")
+    if config["model"].get("name", encoder["name"]) != encoder["name"]:
+        raise SeqexpError(f"This run's encoder is {encoder['name']}. Set model.name to that.")
     reader.use_pretrained(checked("model.name", encoder["name"], str))

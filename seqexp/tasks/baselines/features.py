@@ -10,6 +10,7 @@ import numpy as np
 
 from seqexp.data.corpus import Corpus, Ragged
 from seqexp.data.kinds import Frames, Input, PenPoints, Sentences, Symbols, TableRows, Words
+from seqexp.data.pretrained import PretrainedTokens
 from seqexp.tasks.baselines.statistics import summary_statistics
 
 _MOST_CATEGORIES = 100
@@ -55,6 +56,7 @@ def features_of(source: Input, per_token: bool) -> list[list[Features]]:
             return [_bags(_words, 2, source.unknown, True), [Standardised("length", _lengths)]]
         case Symbols():
             spelled = isinstance(source, Words) and source.letters > 0
+            spelled |= isinstance(source, PretrainedTokens)
             longest, lowercase = (2, True) if spelled else (4, source.lowercase)
             return [_bags(partial(_columns, "inputs"), longest, source.unknown, lowercase)]
         case TableRows():

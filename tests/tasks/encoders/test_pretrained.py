@@ -120,8 +120,7 @@ def test_a_language_model_has_the_loss_that_transformers_gives(hub, name, tmp_pa
     """GPT-2 ties its output layer and has one special token. Llama does neither."""
     lines = ["a!b", "", "héllo !", "x"]
     (tmp_path / "new.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    still = "optim.lr=1e-30", "optim.weight_decay=0", "trainer.max_steps=1"
-    run(experiment(hub, name, "text", *still), tmp_path / "run")
+    run(experiment(hub, name, "text", "trainer.epochs=0"), tmp_path / "run")
     ours = json.loads(cli("evaluate", "run", "dataset.root=new.txt").out)
     assert ours["loss"] == pytest.approx(reference_loss(hub / name, lines), abs=1e-5)
     assert "bits_per_byte" in ours
@@ -225,6 +224,14 @@ def test_accumulation_changes_no_dropout(hub, case, tmp_path):
         torch.testing.assert_close(weights("none", "model.dropout=0"), whole, rtol=1e-4, atol=1e-5)
 
 
+def test_the_baseline_is_that_of_any_other_model(hub, tmp_path):
+    settings = "task=classification", "trainer.max_steps=1", "trainer.baselines=true"
+    ours = run(experiment(hub, "bert", "pairs", *settings), tmp_path / "pretrained")
+    other = run(harness.experiment("pairs", *settings), tmp_path / "other")
+    assert "TF-IDF" in str(other["baselines"])
+    assert ours["baselines"] == other["baselines"]
+
+
 def test_a_sample_goes_on_past_the_limit_and_stops_at_the_models_end(hub, tmp_path):
     _, task = untrained(hub, "llama", "text")
     head = task.head
@@ -261,6 +268,8 @@ def test_another_model_cannot_take_a_runs_place(hub, tmp_path):
     run(experiment(hub, "bert", "tagged", "trainer.max_steps=1"), tmp_path / "old")
     with pytest.raises(SeqexpError, match=r"That run began as .*bert"):
         run(experiment(hub, "roberta", "tagged", f"init_from={tmp_path / 'old'}"), tmp_path / "new")
+    with pytest.raises(SeqexpError, match=r"This run's encoder is .*bert"):
+        seqexp.load(tmp_path / "old", "model.name=other")
 
 
 def edited(hub, folder, **changes):

@@ -114,7 +114,7 @@ class Documents(TextReader):
             skipped = unlabelled_rows(path, table.names()["label"], self.notes) if skips else ()
             for record in table.labelled(split, skipped):
                 flags.add(key_of(record.label) == -1)
-                yield record
+                yield replace(record, file=str(path))
         self.training_error = withheld_labels(withheld)
 
     def read_inputs(self, path: Path) -> Iterator[Record]:

@@ -147,7 +147,7 @@ class Pairs(TextReader):
                     )
                 flags.add(key_of(target) == -1)
                 group = row.get("group") or (source.lower() if self.lowercase else source)
-                yield Record(name, source, split, group, label=target)
+                yield Record(name, source, split, group, label=target, file=str(path))
         if self.needs(Class, Number):
             self.training_error = withheld_labels(withheld)
 
@@ -254,12 +254,14 @@ class Pairs(TextReader):
         return LabelOptions(name="target", separator=self.label_separator, unit=self.target_unit)
 
     def fit(self, train: Iterable[Record]) -> Codec:
-        if self.pretrained:
-            is_pair = "source[1]" in self._chosen
-            return PretrainedCodec(pretrained=self.fetched, layout="pair" if is_pair else "line")
         # The longest part of a joined source decides, since the mark between them is no word.
         mark = BETWEEN_PARTS.strip() if "source[1]" in self._chosen else "\n"
         unit = self.unit or unit_for(max(record.data.split(mark), key=len) for record in train)
+        if self.pretrained:
+            layout: Any = "pair" if "source[1]" in self._chosen else "line"
+            return PretrainedCodec(
+                pretrained=self.fetched, layout=layout, keeps_words=unit == "word"
+            )
         return WordCodec.fit(train, unit, self.lowercase, self.min_count, self.max_vocabulary)
 
 

@@ -32,10 +32,13 @@ class PretrainedCodec(Codec):
         pretrained: The fields of a `PretrainedModel`.
         layout: A `document` is read as it is written, and a `line` with plain spaces. A `pair` is
             a line of two texts.
+        keeps_words: Whether a line has the text `words` too, so that its baseline is the one that
+            any other model gets.
     """
 
     pretrained: dict[str, Any]
     layout: Literal["document", "line", "pair", "words"]
+    keeps_words: bool = False
 
     input_kind = PretrainedTokens
     unknown_limit = UnknownLimit("model.name to a model of that language")
@@ -55,7 +58,7 @@ class PretrainedCodec(Codec):
         return corpus.tokens["inputs"] == self._unit.unknown
 
     def relabelled(self, fresh: Self) -> Self:
-        return replace(self, layout=fresh.layout)
+        return replace(self, layout=fresh.layout, keeps_words=fresh.keeps_words)
 
     def accept(self, value: Any) -> Any:
         if self.layout != "words" and not isinstance(value, str):
@@ -85,7 +88,7 @@ class PretrainedCodec(Codec):
         tokens: dict[str, Any] = {"inputs": np.array(encoding.ids[inner], np.int32)}
         if is_pair and model.has_segments:
             tokens["segments"] = np.array(encoding.type_ids[inner], np.int32)
-        return Example(tokens)
+        return Example(tokens, texts={"words": "\n".join(text.split())} if self.keeps_words else {})
 
     def _words(self, words: list[str]) -> Example:
         """The sentence is tokenized whole, as the model met text. A subword goes where it ends."""
