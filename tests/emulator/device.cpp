@@ -12,6 +12,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <mutex>
@@ -26,28 +27,37 @@ using Names = std::set<std::string>;
 constexpr DeviceIndex DEVICES = 2;
 static thread_local DeviceIndex current = 0;
 
+static void wait_for(DeviceIndex index, const std::string& operation);
+
+static DeviceIndex checked(DeviceIndex index) {
+  TORCH_CHECK(0 <= index && index < DEVICES, "CUDA error: invalid device ordinal");
+  return index;
+}
+
 struct Guard final : impl::DeviceGuardImplInterface {
   DeviceType type() const override { return kCUDA; }
   DeviceIndex deviceCount() const noexcept override { return DEVICES; }
   Device getDevice() const override { return {kCUDA, current}; }
-  void setDevice(Device device) const override { current = device.index(); }
+  void setDevice(Device device) const override { current = checked(device.index()); }
   void uncheckedSetDevice(Device device) const noexcept override { current = device.index(); }
   Device exchangeDevice(Device device) const override {
-    return {kCUDA, std::exchange(current, device.index())};
+    return {kCUDA, std::exchange(current, checked(device.index()))};
   }
-  // Work is done as it is asked for, so one stream is enough and every event has passed.
+  // Kernels run as they are asked for, so one stream is enough, and none waits for an event.
   Stream getStream(Device device) const override { return Stream(Stream::DEFAULT, device); }
   Stream getDefaultStream(Device device) const override { return getStream(device); }
   Stream exchangeStream(Stream stream) const override { return getStream(stream.device()); }
   void record(void**, const Stream&, const DeviceIndex, const EventFlag) const override {}
   void block(void*, const Stream&) const override {}
-  bool queryEvent(void*) const override { return true; }
+  void synchronizeStream(const Stream& stream) const override {
+    wait_for(stream.device_index(), "Stream.synchronize");
+  }
   bool isStreamCapturing(const Stream&) const { return false; }
 };
 C10_REGISTER_GUARD_IMPL(CUDA, Guard);
 
 static Device resolved(std::optional<Device> device) {
-  return {kCUDA, device && device->has_index() ? device->index() : current};
+  return {kCUDA, device && device->has_index() ? checked(device->index()) : current};
 }
 
 // ---- Memory ----
@@ -179,19 +189,88 @@ struct DeviceGenerator {
   ~DeviceGenerator() { swap_generator(index); }
 };
 
+// ---- Waits ----
+
+static const auto BELOW_AUTOCAST_AND_AUTOGRAD =
+    autocast_dispatch_keyset | autograd_dispatch_keyset_with_ADInplaceOrView;
+
+static std::atomic<bool> waits_raise{false};
+static thread_local int kernel_depth = 0;  // What a kernel in Python does is not the program's.
+
+// A non-blocking download into pinned memory arrives as late as a card may let it.
+struct Download {
+  Tensor to, values;
+};
+static auto* downloads = new std::vector<Download>[DEVICES];
+
+extern "C" void finish_downloads(int index) {
+  std::vector<Download> queued;
+  {
+    std::lock_guard<std::mutex> locked(lock);
+    queued.swap(downloads[index]);
+  }
+  impl::ExcludeDispatchKeyGuard below(BELOW_AUTOCAST_AND_AUTOGRAD);
+  for (auto& [to, values] : queued) to.copy_(values);
+}
+
+static bool is_downloading(DeviceIndex index, const Tensor& tensor) {
+  std::lock_guard<std::mutex> locked(lock);
+  return std::ranges::any_of(downloads[index], [&](auto& it) { return it.to.is_alias_of(tensor); });
+}
+
+static void wait_for(DeviceIndex index, const std::string& operation) {
+  if (kernel_depth) return;
+  TORCH_CHECK(!waits_raise, "called a synchronizing CUDA operation, ", operation);
+  finish_downloads(index);
+}
+
+// ---- What a card refuses, or waits for ----
+
+// Names have no namespace, and no underscore for "in place".
+static const Names TAKE_HOST_INDICES{"index", "_index_put_impl"};
+static const Names WAIT{"_local_scalar_dense", "nonzero", "masked_select", "equal", "bincount",
+                        "_unique2", "unique_consecutive", "unique_dim", "_linalg_eigh",
+                        "_linalg_svd"};
+static const Names NONDETERMINISTIC{
+    "nll_loss2d_forward", "_ctc_loss_backward", "histc", "put", "reflection_pad1d_backward",
+    "_adaptive_avg_pool2d_backward", "adaptive_max_pool2d_backward", "upsample_linear1d_backward"};
+static const Names CUBLAS{"mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "dot", "vdot"};
+
+static bool is_on_device(const IValue& value) {
+  return value.isTensor() && value.toTensor().is_cuda();
+}
+
+static bool waits(const std::string& name, ArrayRef<IValue> arguments) {
+  if (name == "copy")
+    return is_on_device(arguments[0]) != is_on_device(arguments[1]) && !arguments[2].toBool() &&
+           arguments[0].toTensor().numel();
+  if (name == "repeat_interleave") return arguments[1].isNone();  // It has no output_size.
+  if (name == "masked_fill") return is_on_device(arguments[2]);
+  if (!TAKE_HOST_INDICES.count(name)) return WAIT.count(name);
+
+  int indices = 0, masks = 0;
+  for (const IValue& index : arguments[1].toListRef()) {
+    if (!index.isTensor() || !index.toTensor().defined()) continue;
+    if (!is_on_device(index)) return true;
+    indices++;
+    masks += index.toTensor().scalar_type() == kBool;
+  }
+  if (name == "index" || is_on_device(arguments[2])) return masks;
+  // The host's number is uploaded, unless one mask makes this a masked_fill.
+  const bool accumulates = arguments[3].toBool();
+  return indices != 1 || masks != 1 || accumulates;
+}
+
+static bool is_nondeterministic(const std::string& name, ArrayRef<IValue> arguments) {
+  if (name == "median" || name == "nanmedian") return arguments.size() > 1;  // It has a dim.
+  if (name == "scatter_reduce") return arguments[4].toStringRef() == "prod";
+  if (name == "bincount") return is_on_device(arguments[1]);  // It has weights.
+  return NONDETERMINISTIC.count(name);
+}
+
 // ---- Operators ----
 
-static const Names TAKE_HOST_INDICES{"aten::index", "aten::_index_put_impl_"};
-static const Names WAIT{"aten::_local_scalar_dense", "aten::nonzero", "aten::masked_select",
-                        "aten::equal", "aten::_unique2", "aten::unique_consecutive",
-                        "aten::bincount"};
-static const Names NONDETERMINISTIC{
-    "aten::nll_loss2d_forward", "aten::_ctc_loss_backward", "aten::histc", "aten::put_",
-    "aten::reflection_pad1d_backward", "aten::_adaptive_avg_pool2d_backward",
-    "aten::upsample_linear1d_backward"};
-
-static std::atomic<bool> waits_raise{false}, used{false};
-static thread_local int kernel_depth = 0;  // What a kernel in Python does is not the program's.
+static std::atomic<bool> used{false};
 
 static Tensor laid_out_as(const Tensor& model, Storage storage, DispatchKey key) {
   auto made = at::detail::make_tensor<TensorImpl>(std::move(storage), DispatchKeySet(key),
@@ -261,21 +340,39 @@ class HostViews {
   }
 };
 
+// Says whether a copy is a download that arrives later. Into ordinary memory, it never is.
+static bool queue_download(const Tensor& to, const Tensor& from, bool non_blocking) {
+  // An upload comes after the device's earlier downloads.
+  if (from.is_cpu() && is_downloading(to.get_device(), from)) finish_downloads(to.get_device());
+  if (!non_blocking || !to.is_cpu() || !to.is_pinned()) return false;
+  Download download{laid_out_as(to, to.storage(), DispatchKey::CPU),
+                    HostViews().to_host(from).expand_as(to).clone()};
+  std::lock_guard<std::mutex> locked(lock);
+  downloads[from.get_device()].push_back(std::move(download));
+  return true;
+}
+
 // Refuses what a card refuses, and then runs the CPU's kernel.
 static void run_on_host(const OperatorHandle& op, DispatchKeySet, Stack* stack) {
-  const std::string& name = op.schema().name();
+  impl::ExcludeDispatchKeyGuard below(BELOW_AUTOCAST_AND_AUTOGRAD);
+  std::string name = op.schema().name().substr(strlen("aten::"));
+  if (name.ends_with('_')) name.pop_back();
   const size_t first = stack->size() - op.schema().arguments().size();
-  const bool is_copy = name == "aten::copy_";
-  bool waits = WAIT.count(name), mixed = false, returns_to_host = false;
-  if (is_copy) {
-    const Tensor &to = (*stack)[first].toTensor(), &from = (*stack)[first + 1].toTensor();
-    const bool non_blocking = (*stack)[first + 2].toBool();
-    waits = to.is_cpu() != from.is_cpu() && !non_blocking && to.numel();
-    returns_to_host = to.is_cpu();
+  const auto arguments = ArrayRef<IValue>(*stack).slice(first);
+  const bool is_copy = name == "copy", is_download = is_copy && !is_on_device(arguments[0]);
+  if (is_copy &&
+      queue_download(arguments[0].toTensor(), arguments[1].toTensor(), arguments[2].toBool()))
+    return stack->resize(first + 1);
+  if (CUBLAS.count(name)) {
+    const ScalarType type = arguments[1].toTensor().scalar_type();
+    TORCH_CHECK_NOT_IMPLEMENTED(!isIntegralType(type, true), name, " not implemented for ", type);
   }
+  if (is_nondeterministic(name, arguments)) at::globalContext().alertNotDeterministic(name);
+  const bool must_wait = waits(name, arguments);
 
   HostViews views;
   std::optional<Device> device;
+  bool mixed = false;
   for (size_t place = first; place < stack->size(); place++) {
     IValue& argument = (*stack)[place];
     TORCH_CHECK(!argument.isGenerator(),
@@ -285,10 +382,10 @@ static void run_on_host(const OperatorHandle& op, DispatchKeySet, Stack* stack) 
       argument = Device(kCPU);
     }
     const bool is_index = place == first + 1 && TAKE_HOST_INDICES.count(name);
+    const AliasInfo* alias = op.schema().arguments()[place - first].alias_info();
     map_tensors(argument, [&](const Tensor& tensor) {
-      waits |= is_index && (tensor.is_cpu() || tensor.scalar_type() == kBool);
       if (tensor.is_cpu()) {
-        mixed |= tensor.dim() > 0 && !is_index;
+        mixed |= (tensor.dim() > 0 && !is_index) || (alias && alias->isWrite());
         return tensor;
       }
       mixed |= device && *device != tensor.device();
@@ -297,20 +394,16 @@ static void run_on_host(const OperatorHandle& op, DispatchKeySet, Stack* stack) 
     });
   }
   TORCH_CHECK(is_copy || !mixed, "Expected all tensors to be on the same device, in ", name);
-  TORCH_CHECK(!(waits && waits_raise && !kernel_depth), "called a synchronizing CUDA operation, ",
-              name);
-  if (NONDETERMINISTIC.count(name)) at::globalContext().alertNotDeterministic(name);
+  if (must_wait) wait_for(resolved(device).index(), name);
   used = true;
 
   {
-    impl::ExcludeDispatchKeyGuard below(autograd_dispatch_keyset_with_ADInplaceOrView |
-                                        autocast_dispatch_keyset);
     std::optional<DeviceGenerator> generator;
     if (op.hasTag(at::Tag::nondeterministic_seeded)) generator.emplace(resolved(device).index());
     op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
   }
   views.follow_resizes();
-  if (returns_to_host) return;
+  if (is_download) return;
   for (size_t place = first; place < stack->size(); place++)
     map_tensors((*stack)[place],
                 [&](const Tensor& result) { return views.to_device(result, resolved(device)); });
@@ -325,7 +418,7 @@ static void resize(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) 
   run_in_place(op, keys, stack);
 }
 
-// ---- What Python calls ----
+// ---- What Python calls, with device indices that it has checked ----
 
 extern "C" {
 // An operator that touches only metadata needs no view on the host.
@@ -346,6 +439,7 @@ void emulate(const char* name, bool only_metadata) {
 int get_device() { return current; }
 void set_device(int index) { current = index; }
 bool is_used() { return used; }
+bool raises_at_waits() { return waits_raise; }
 void raise_at_waits(bool raises) { waits_raise = raises; }
 void enter_kernel(int step) { kernel_depth += step; }
 Usage* usage_of(int index) { return &usage[index]; }

@@ -47,7 +47,7 @@ def load():
         raise RuntimeError("The emulator needs Linux, and PyTorch's CPU build.")
     ctypes.CDLL(TORCH / "lib" / "libtorch_cpu.so")
     loaded = ctypes.CDLL(build())
-    loaded.is_used.restype = ctypes.c_bool
+    loaded.is_used.restype = loaded.raises_at_waits.restype = ctypes.c_bool
     loaded.usage_of.restype = ctypes.POINTER(Usage)
     return loaded
 

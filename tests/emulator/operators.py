@@ -1,6 +1,6 @@
 """A CUDA kernel for each operator: the CPU's, unless the two differ in what they accept."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import torch
@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tests.emulator.library import device
+from tests.emulator.runtime import cudnn_dropout, device_generator
 
 aten = torch.ops.aten
 
@@ -17,6 +18,9 @@ ONLY_METADATA = {"as_strided", "as_strided_", "view", "_reshape_alias", "unfold"
 COMPOSITE = {"copy_", "convolution", "convolution_backward"}
 # device.cpp has the first three. The CPU's `set_` would leave a storage on the host.
 LEFT_OUT = {"empty.memory_format", "empty_strided", "resize_", "set_"}
+
+NOT_TRAINING = "cudnn RNN backward can only be called in training mode"
+DOUBLE_BACKWARD = "Double backwards is not supported for CuDNN RNNs"
 
 _library = torch.library.Library("aten", "IMPL")
 
@@ -27,9 +31,11 @@ def register():
         backward = getattr(aten, f"{name}_backward_data")
         _library.impl(backward.default, partial(_softmax_backward, backward.out), "CUDA")
     for key in ("AutogradCUDA", "CUDA"):
-        for operator in (aten.lstm.input, aten.lstm.data, aten.gru.input, aten.gru.data):
-            _library.impl(operator, partial(_cudnn_recurrence, operator), key)
-        _library.impl("gru_cell", partial(_recurrence, aten.gru_cell.default), key)
+        for layer in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu):
+            for operator in (layer.input, layer.data):
+                _library.impl(operator, partial(_layer, operator), key)
+        for operator in (aten.lstm_cell.default, aten.gru_cell.default):
+            _library.impl(operator, partial(_recurrence, operator), key)
     for name in ("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"):
         for overload in getattr(aten, name).overloads() if hasattr(aten, name) else ():
             _library.impl(getattr(getattr(aten, name), overload), lambda *_: False, "CUDA")
@@ -54,19 +60,29 @@ def _softmax_backward(operator, gradient, y, dim, input_dtype):
     return operator(gradient, y, dim, y.dtype, **out).to(input_dtype)
 
 
+def _layer(operator, x, *arguments):
+    if torch.backends.cudnn.enabled:
+        return _cudnn_recurrence(operator, x, *arguments)
+    with device_generator(x.device):
+        return _recurrence(operator, x, *arguments)
+
+
 def _cudnn_recurrence(operator, *arguments):
     """cuDNN wants a contiguous state, and under autocast takes float16 whatever was asked for."""
-    _, *state_and_weights = _floats(arguments)
+    x, *state_and_weights = _floats(arguments)
     if not all(tensor.is_contiguous() for tensor in state_and_weights):
         raise RuntimeError("rnn: hx is not contiguous")
     if torch.is_autocast_enabled("cuda"):
         arguments = tree_map_only(
             Tensor, lambda tensor: tensor.half() if tensor.is_cuda else tensor, arguments
         )
-    return _recurrence(operator, *arguments)
+    named = dict(zip((each.name for each in operator._schema.arguments), arguments, strict=True))
+    errors = (None, DOUBLE_BACKWARD) if named["train"] else (NOT_TRAINING,)
+    with cudnn_dropout(x.device) if named["train"] and named["dropout"] else nullcontext():
+        return _recurrence(operator, *arguments, errors=errors)
 
 
-def _recurrence(operator, *arguments):
+def _recurrence(operator, *arguments, errors=()):
     """The CPU's recurrence in float32 at least, rounded to the type of the input."""
     x, *others = _floats(arguments)
     if any((tensor.device, tensor.dtype) != (x.device, x.dtype) for tensor in others):
@@ -75,7 +91,7 @@ def _recurrence(operator, *arguments):
         raise RuntimeError(f"{operator}: batch_sizes must be on the CPU")
     wide = torch.promote_types(x.dtype, torch.float32)
     on_host = tree_map_only(
-        Tensor, lambda t: _Move.apply(t, "cpu", wide) if t.is_cuda else t, arguments
+        Tensor, lambda t: _Move.apply(t, "cpu", wide, *errors) if t.is_cuda else t, arguments
     )
     return tree_map_only(Tensor, lambda t: _Move.apply(t, x.device, x.dtype), operator(*on_host))
 
@@ -100,14 +116,20 @@ def _within_kernel():
 
 
 class _Move(torch.autograd.Function):
-    """A copy between the host and a device that a real kernel would not need."""
+    """A copy between the host and a device that a real kernel would not need.
+
+    `errors` has what the first derivative raises, if anything, and then what the second does.
+    """
 
     @staticmethod
-    def forward(ctx, tensor, to_device, dtype):
-        ctx.origin = tensor.device, tensor.dtype
+    def forward(ctx, tensor, to_device, dtype, *errors):
+        ctx.origin, ctx.errors = (tensor.device, tensor.dtype), errors
         with _within_kernel():
             return tensor.to(to_device, dtype)
 
     @staticmethod
     def backward(ctx, gradient):
-        return _Move.apply(gradient, *ctx.origin), None, None
+        if ctx.errors and ctx.errors[0]:
+            raise RuntimeError(ctx.errors[0])
+        moved = _Move.apply(gradient, *ctx.origin, *ctx.errors[1:])
+        return moved, None, None, *(None for _ in ctx.errors)

@@ -10,6 +10,8 @@ from tests.emulator.library import device as _device
 NAME = "emulated GPU"
 COUNT = 2
 
+_dropout_states = {}
+
 
 def usage(device=None):
     """The device's bytes: `allocated`, `peak`, and `capacity`, which a test may lower."""
@@ -18,6 +20,8 @@ def usage(device=None):
 
 def _index(device):
     index = device if device is None or isinstance(device, int) else torch.device(device).index
+    if index is not None and index not in range(COUNT):
+        raise RuntimeError("CUDA error: invalid device ordinal")
     return _device.get_device() if index is None else index
 
 
@@ -25,8 +29,14 @@ def _exchange_device(index):
     if index < 0:
         return -1
     before = _device.get_device()
-    _device.set_device(index)
+    _device.set_device(_index(index))
     return before
+
+
+def _synchronize(device=None):
+    if _device.raises_at_waits():
+        raise RuntimeError("called a synchronizing CUDA operation, torch.cuda.synchronize")
+    _device.finish_downloads(_index(device))
 
 
 def _reset_peak(device=None):
@@ -38,7 +48,7 @@ def _free_and_total(device=None):
 
 
 @contextmanager
-def _generator(device=None):
+def device_generator(device=None):
     """In the block, the host's generator has the device's state."""
     _device.swap_generator(_index(device))
     try:
@@ -48,13 +58,34 @@ def _generator(device=None):
 
 
 def _with_generator(method, device, *arguments):
-    with _generator(device) as generator:
+    with device_generator(device) as generator:
         return getattr(generator, method)(*arguments)
+
+
+def _set_generator(method, device, value):
+    _dropout_states.pop(_index(device), None)
+    _with_generator(method, device, value)
 
 
 def _manual_seed_all(seed):
     for index in range(COUNT):
-        _with_generator("manual_seed", index, seed)
+        _set_generator("manual_seed", index, seed)
+
+
+@contextmanager
+def cudnn_dropout(device):
+    """In the block, the host's generator has the state of cuDNN's dropout.
+
+    `get_rng_state` leaves that state out. It is seeded from the device's generator at its first
+    use after that generator was seeded or set.
+    """
+    if device.index not in _dropout_states:
+        seed = torch.empty((), dtype=torch.int64, device=device).random_().item()
+        _dropout_states[device.index] = torch.Generator().manual_seed(seed).get_state()
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(_dropout_states[device.index])
+        yield
+        _dropout_states[device.index] = torch.get_rng_state()
 
 
 def _properties(device=None):
@@ -92,7 +123,7 @@ FUNCTIONS = {
     # Streams
     "current_stream": _stream,
     "is_current_stream_capturing": lambda: False,
-    "synchronize": lambda device=None: None,
+    "synchronize": _synchronize,
     "set_sync_debug_mode": lambda mode: _device.raise_at_waits(mode in (2, "error")),
     # Memory. Nothing is cached, so as much is reserved as is allocated.
     "memory_allocated": lambda device=None: usage(device).allocated,
@@ -102,11 +133,11 @@ FUNCTIONS = {
     "mem_get_info": _free_and_total,
     "empty_cache": lambda: None,
     # Generators
-    "manual_seed": lambda seed: _with_generator("manual_seed", None, seed),
+    "manual_seed": lambda seed: _set_generator("manual_seed", None, seed),
     "manual_seed_all": _manual_seed_all,
     "initial_seed": lambda: _with_generator("initial_seed", None),
     "get_rng_state": lambda device=None: _with_generator("get_state", device),
-    "set_rng_state": lambda state, device=None: _with_generator("set_state", device, state),
+    "set_rng_state": lambda state, device=None: _set_generator("set_state", device, state),
 }
 
 
