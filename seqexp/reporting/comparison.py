@@ -255,7 +255,7 @@ class Comparison:
         reached = next((x for x in curve if badness(self.monitor, x[self.monitor]) <= limit), {})
         return {
             **{name: number(getattr(job.result, name)) for name in _RECORDED + _MEMORY},
-            "tokens_per_step": job.result.tokens / job.result.steps,
+            "tokens_per_step": job.result.tokens / (job.result.steps or np.nan),
             "refit_seconds": number(job.result.refit.get("train_seconds")),
             "seconds_to_goal": number(reached.get("seconds")),
             "steps_to_goal": number(reached.get("step")),

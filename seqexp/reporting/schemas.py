@@ -75,7 +75,7 @@ class Result(BaseModel):
 
     data: str
     monitor: str
-    steps: Annotated[Natural, Field(gt=0)]
+    steps: Natural
     tokens: Natural
     parameters: Natural
     valid: dict[str, Number]

@@ -55,7 +55,7 @@ def test_a_damaged_run_costs_no_other(write_run, tmp_path, file, text):
 @pytest.mark.parametrize(
     ("file", "old", "new", "reason"),
     [
-        ("result.json", '"steps": 20', '"steps": 0', "steps is not as seqexp writes it"),
+        ("result.json", '"steps": 20', '"steps": -1', "steps is not as seqexp writes it"),
         ("result.json", '"wer": 0.1', '"wer": "10%"', "test.wer is not"),
         ("result.json", '"data"', '"date"', "data is missing"),
         ("result.json", '"sequences": 12', '"sequences": 13', "12 whole line(s) for 13"),

@@ -244,3 +244,14 @@ def test_each_test_set_has_its_own_figure_without_repeats(write_run, tmp_path):
     table = read(tmp_path, "table_main.tex")
     assert "other wer without repeats" in table and "87.50" in table
     assert "clean wer without" not in table and "62.50" not in table
+
+
+def test_a_model_that_was_only_scored_is_compared_with_trained_ones(write_run, tmp_path, drawn):
+    write_run({"trainer.epochs": 2})
+    run = write_run({"trainer.epochs": 0}, result={"steps": 0, "tokens": 0, "tokens_per_second": 0})
+    run.metrics.unlink()
+    run.append_metrics({"split": "valid", "step": 0, "tokens": 0, "seconds": 0.0, "wer": 0.9})
+    write_report(run.path)
+    assert "did not finish" not in write_report(tmp_path)
+    assert [arm["tokens_per_step"] for arm in sheet(tmp_path, "arms.csv")] == ["", "100.0"]
+    assert [[0, 90]] in [x.get_xydata().tolist() for x in drawn["valid_wer_by_step"].axes[0].lines]
