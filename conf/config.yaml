@@ -9,7 +9,7 @@ defaults:
   - dataset: tidigits
   - optional suggested: null
   - model: ${default_model:${dataset},${task}}  # see default_models.yaml
-  - batching: ${default_batching:}  # packed, unless the command sets buckets
+  - batching: ${default_batching:}  # packed, unless the command sets buckets or compiles
   - optim: adamw
   - logger: null
   - callbacks: null  # one or a list, such as callbacks=profiler

@@ -37,8 +37,8 @@ def log_value(name: str, values: Tensor | float, lengths: Tensor | None = None) 
     It does not wait for the device. Only a training step's own pass counts, or a callback's hook.
 
     Args:
-        values: A number, or a tensor. With `lengths` it is (B, T). Under `trainer.compile`, a
-            part's tensor is a scalar or has its rows or tokens first.
+        values: A number, or a tensor. With `lengths` it is (B, T). A compiled part's first
+            dimension is taken for its rows or tokens if it is a multiple of the graph's rows.
         lengths: (B,) the real tokens in each row, so that padding is left out.
     """
     if not open_blocks or open_blocks[-1].is_in_backward:
@@ -93,13 +93,13 @@ class AuxLosses:
     def is_in_backward(self) -> bool:
         return self._weight is not None
 
-    def hand_on(self, kept: Callable[[Tensor], Tensor]) -> None:
-        """Pass the `kept` rows of a compiled pass on to the block around this one."""
+    def hand_on(self, kept: Callable[[Tensor], Tensor], count: int) -> None:
+        """Pass the `kept` of a compiled pass's `count` rows on to the block around this one."""
 
         def copied(each: Any) -> Any:
             if not isinstance(each, Tensor):
                 return each
-            return kept(each) if each.ndim else each.clone()
+            return kept(each) if each.ndim and len(each) % count == 0 else each.clone()
 
         if open_blocks:
             open_blocks[-1].sums += map(kept, self.sums)

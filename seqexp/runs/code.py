@@ -52,7 +52,7 @@ def users_mixers(model: Mapping[str, Any]) -> list[str]:
     """The entries of `model.mixers` that name a class, as in `module.Class`."""
     names = model.get("mixers")
     names = names if isinstance(names, list | tuple) else ()
-    return [name for name in names if isinstance(name, str) and re.search("[.:]", name)]
+    return [name for name in map(str, names) if re.fullmatch(r"\w+(\.\w+)*[.:][A-Z]\w*", name)]
 
 
 def code_of(config: Mapping[str, Any]) -> Code:

@@ -13,8 +13,8 @@ from seqexp.utils.atomic import write_text
 log = logging.getLogger(__name__)
 
 _TABLE_ROWS = 20
-_BOTH = [ProfilerActivity.CPU, ProfilerActivity.CUDA]
-"""PyTorch warns if only one is switched on or off, even without a GPU."""
+_EVERY = [ProfilerActivity.CPU, ProfilerActivity.CUDA, ProfilerActivity.XPU]
+"""PyTorch warns unless all are switched on or off together, even those that it does not record."""
 
 
 class Profiler(Callback):
@@ -34,9 +34,9 @@ class Profiler(Callback):
 
     def before_step(self, run: Training) -> None:
         if self._profile is not None:
-            self._profile.toggle_collection_dynamic(True, _BOTH)
+            self._profile.toggle_collection_dynamic(True, _EVERY)
         elif self._folder and run.step in self._steps:
-            activities = _BOTH if self._on_gpu else [ProfilerActivity.CPU]
+            activities = _EVERY[:2] if self._on_gpu else _EVERY[:1]
             self._profile = profile(activities=activities, record_shapes=True)
             self._profile.start()
 
@@ -44,7 +44,7 @@ class Profiler(Callback):
         if run.step == self._steps.stop:
             self.close()
         elif self._profile is not None:  # A validation may come before the next step.
-            self._profile.toggle_collection_dynamic(False, _BOTH)
+            self._profile.toggle_collection_dynamic(False, _EVERY)
 
     def close(self) -> None:
         recorded, folder, self._profile, self._folder = self._profile, self._folder, None, None

@@ -125,6 +125,15 @@ def test_a_value_is_a_mean_over_entries_and_only_a_block_collects_it():
     assert add_logged({}, logged) == {"x": [39, 14]}
 
 
+def test_a_compiled_pass_hands_on_only_its_real_rows():
+    with collecting() as logged, AuxLosses():
+        with AuxLosses() as compiled:
+            seqexp.log_value("rows", torch.tensor([10.0, 0, 0, 0, 10, 10, 10, 10]))
+            seqexp.log_value("experts", torch.tensor([1.0, 2, 3]))
+        compiled.hand_on(lambda tensor: tensor[: len(tensor) // 2], count=8)
+    assert add_logged({}, logged) == {"rows": [10, 4], "experts": [6, 3]}
+
+
 def test_a_value_cannot_take_the_place_of_the_loss(tmp_path):
     experiment = replace(harness.experiment("ptb"), backbone=partial(Logging, name="loss"))
     with pytest.raises(seqexp.SeqexpError, match="A train line has loss already"):

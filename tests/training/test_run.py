@@ -401,9 +401,11 @@ def test_a_run_trains_although_the_caller_has_turned_gradients_off(mode, tmp_pat
 
 
 @pytest.mark.usefixtures("without_pictures")
-def test_no_epochs_score_the_model_as_it_starts(tmp_path):
+def test_no_epochs_score_the_model_as_it_starts(cli, tmp_path):
     trained = run(harness.experiment("ptb"), tmp_path / "trained")
     start = f"init_from={tmp_path / 'trained'}", "trainer.epochs=0", "trainer.refit=true"
     scored = run(harness.experiment("ptb", *start), tmp_path / "scored")
     assert (scored["steps"], scored["test"]) == (0, trained["test"])
     assert "refit" not in scored
+    report = cli("report", tmp_path)
+    assert report.code == 0 and "unreadable" not in report.out

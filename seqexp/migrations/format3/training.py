@@ -30,6 +30,8 @@ def migrate(run: StoredRun) -> None:
         progress["spent"] = {"setup": 0.0, **progress["spent"]}
     if "lanes" in checkpoint:
         checkpoint |= {"buffers": [], "divisions": [], "callbacks": []}
+    if "updater" in checkpoint:
+        checkpoint["updater"]["groups"] = []
     if "rate" in checkpoint:
         checkpoint["lr"] = checkpoint.pop("rate")
 

@@ -64,5 +64,5 @@ class Graph:
                 "Under trainer.compile, add_loss needs gradients on. Pass use_reentrant=False to "
                 "the checkpoint around it, or set trainer.compile=false."
             )
-        aux.hand_on(kept)
+        aux.hand_on(kept, count)
         return map_state(kept, result)
