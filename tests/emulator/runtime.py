@@ -144,6 +144,8 @@ FUNCTIONS = {
 def patch():
     for name, function in FUNCTIONS.items():
         setattr(torch.cuda, name, function)
+    # Otherwise an activation checkpoint would not restore a device's generator.
+    torch.cuda._initialized = True
     torch.profiler.profile = _HostProfile
     torch.accelerator.is_available = lambda: False
     torch.backends.cudnn.version = lambda: 91900

@@ -5,6 +5,7 @@ from copy import deepcopy
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from tests.gpu.card import LAST, each, needs_emulator, without_waiting
 
@@ -225,6 +226,13 @@ def test_a_device_draws_from_its_own_generator():
     torch.cuda.set_rng_state(state, LAST)
     assert torch.rand(9, device=LAST).tolist() == first.tolist() != second.tolist()
     assert torch.get_rng_state().equal(host)
+
+
+def test_an_activation_checkpoint_draws_the_same_noise_again():
+    x = torch.ones(64, device=LAST, requires_grad=True)
+    y = checkpoint(lambda x: x * torch.rand_like(x), x, use_reentrant=False)
+    y.sum().backward()
+    assert x.grad.equal(y)
 
 
 def test_memory_is_counted_while_it_is_held():
