@@ -49,7 +49,10 @@ def close_to(result, rel):
 
 
 def gradient_gap(one, other):
-    """Between two runs' sums of gradients, which SGD keeps. So few steps hardly move the loss."""
+    """Between two runs' sums of gradients, which SGD keeps. A few steps hardly move the loss.
+
+    A run that has not trained is at 1.
+    """
     states = (Checkpoints(run).load_last()["updater"]["optimiser"] for run in (one, other))
     first, second = (
         torch.cat([each[name]["momentum_buffer"].cpu().flatten() for name in sorted(each)])

@@ -1,6 +1,8 @@
 import gc
+from functools import partial
 
 import pytest
+import torch
 
 
 @pytest.fixture(autouse=True)
@@ -18,3 +20,9 @@ def pytest_runtest_logreport(report):
     """Show a failure at once, since a stage that runs out of time may never reach its summary."""
     if report.failed:
         print(f"\nFAILED {report.nodeid}\n{report.longreprtext}", flush=True)
+
+
+@pytest.fixture
+def no_skipped_steps(monkeypatch):
+    """Loss scaling starts so high that it skips the first steps, which may be all of a test's."""
+    monkeypatch.setattr(torch, "GradScaler", partial(torch.GradScaler, init_scale=64))

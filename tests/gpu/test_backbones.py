@@ -14,6 +14,7 @@ def until(steps, folder, *case, device="cuda"):
     return train(folder, *case, WIDE, *PLAIN, f"trainer.max_steps={steps}", device=device)
 
 
+@pytest.mark.usefixtures("no_skipped_steps")
 @each("backbone", BACKBONES)
 def test_a_packed_run_resumes_exactly_and_agrees_with_the_cpu_and_with_half_precision(
     tmp_path, backbone
@@ -28,11 +29,12 @@ def test_a_packed_run_resumes_exactly_and_agrees_with_the_cpu_and_with_half_prec
         settings = *case, f"batching={strategy}", f"trainer.precision={precision}"
         half = until(4, tmp_path / precision, *settings, device=LAST)
         assert half["weights_sha256"] != whole["weights_sha256"]
-        assert half["skipped_steps"] < 4
-        assert half["test"]["loss"] == close_to(whole, 0.1)
+        assert half["test"]["loss"] == close_to(whole, 0.02)
+        assert gradient_gap(tmp_path / "whole", tmp_path / precision) < 0.1
 
 
 @each("backbone", CAUSAL)
+@pytest.mark.usefixtures("no_skipped_steps")
 def test_carried_state_follows_the_cpu_and_resumes_there_from_half_precision(tmp_path, backbone):
     """The stop falls where lanes hold state."""
     case = "ptb", *backbone, "batching=stateful"
@@ -42,7 +44,7 @@ def test_carried_state_follows_the_cpu_and_resumes_there_from_half_precision(tmp
     until(3, tmp_path / "moved", *case, "trainer.precision=bf16")
     moved = until(5, tmp_path / "moved", *case, "trainer.precision=bf16", device="cpu")
     assert moved["steps"] == 5
-    assert moved["test"]["loss"] == close_to(whole, 0.1)
+    assert gradient_gap(tmp_path / "whole", tmp_path / "moved") < 0.1
 
 
 @pytest.mark.parametrize("model", ["lstm", "qrnn", "transformer", "hybrid"])

@@ -12,7 +12,7 @@ from seqexp.tasks.protocols import ContinuesSequences, Samples, Sampling
 from seqexp.training.embedding import embed
 from seqexp.training.evaluation import score
 from tests import harness
-from tests.gpu.card import LAST, PLAIN, close_to, each, train
+from tests.gpu.card import LAST, PLAIN, close_to, each, gradient_gap, train
 
 pytestmark = pytest.mark.gpu
 
@@ -23,38 +23,41 @@ each_case = each("case", harness.cases())
 @pytest.mark.usefixtures("without_pictures")
 def test_a_stateful_run_resumes_exactly_and_agrees_with_the_cpu(case, tmp_path):
     def until(steps, name, device="cuda"):
-        settings = "batching=stateful", f"trainer.max_steps={steps}", *PLAIN
+        settings = "batching=stateful", f"trainer.max_steps={steps}", "trainer.solve=false", *PLAIN
         return train(tmp_path / name, *case, *settings, device=device)
 
     whole = until(4, "whole")
     until(2, "resumed")
     assert until(4, "resumed")["weights_sha256"] == whole["weights_sha256"]
     assert until(4, "cpu", "cpu")["test"]["loss"] == close_to(whole, 1e-3)
+    assert gradient_gap(tmp_path / "cpu", tmp_path / "whole") < 1e-2
 
 
 @pytest.fixture(scope="module", params=harness.cases().values(), ids=harness.cases())
 def trained(request, tmp_path_factory):
     """A packed run with its pictures: its settings, its folder and its result."""
-    case = *request.param, "batching=packed", "trainer.max_steps=2", *PLAIN
+    case = *request.param, "batching=packed", "trainer.max_steps=2", "trainer.solve=false", *PLAIN
     folder = tmp_path_factory.mktemp("run")
     return case, folder, train(folder, *case, device=LAST)
 
 
 @pytest.mark.usefixtures("without_pictures")
 def test_recomputation_keeps_the_result(trained, tmp_path):
-    case, _, whole = trained
+    case, folder, whole = trained
     divided = train(tmp_path, *case, "trainer.recompute_window=4")
     assert divided["test"]["loss"] == close_to(whole, 1e-3)
+    assert gradient_gap(folder, tmp_path) < 1e-2
 
 
-@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.usefixtures("without_pictures", "no_skipped_steps")
 @pytest.mark.parametrize(
     ("precision", "setting"), [("bf16", "trainer.accumulate=2"), ("fp16", "batching=padded")]
 )
 def test_half_precision_follows_full_precision(trained, precision, setting, tmp_path):
-    case, _, full = trained
+    case, folder, full = trained
     half = train(tmp_path, *case, f"trainer.precision={precision}", setting)
-    assert half["test"]["loss"] == close_to(full, 0.1)
+    assert half["test"]["loss"] == close_to(full, 0.02)
+    assert gradient_gap(folder, tmp_path) < 0.1
 
 
 def test_evaluate_gives_the_runs_loss_on_the_card_and_on_the_cpu(trained, cli):

@@ -37,12 +37,23 @@ def test_recomputation_keeps_the_result_also_in_half_precision(tmp_path, backbon
     assert full["test"]["loss"] == close_to(whole, 1e-4)
     assert gradient_gap(tmp_path / "whole", tmp_path / "full") < 1e-3
     half = train(tmp_path / "half", *case, "trainer.precision=bf16")
-    assert half["test"]["loss"] == close_to(whole, 0.1)
+    assert half["test"]["loss"] == close_to(whole, 0.02)
+    assert gradient_gap(tmp_path / "whole", tmp_path / "half") < 0.1
+
+
+@pytest.mark.parametrize("model", ["hybrid", "transformer", "conformer"])
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+def test_activation_checkpoints_keep_the_gradient(tmp_path, model, precision):
+    case = "tidigits", f"model={model}", WIDE, "model.num_layers=2", "trainer.max_steps=2"
+    case += ("model.dropout=0.2", f"trainer.precision={precision}", *PLAIN)
+    train(tmp_path / "whole", *case)
+    train(tmp_path / "again", *case, "trainer.checkpoint_activations=true")
+    assert gradient_gap(tmp_path / "whole", tmp_path / "again") < 1e-6
 
 
 @pytest.fixture(scope="module")
 def long_lines(tmp_path_factory):
-    """The settings of a run that needs several times `LIMIT`, and its result without a limit."""
+    """The settings of a run that needs several times `LIMIT`, and its result and folder."""
     folder, random = tmp_path_factory.mktemp("long"), np.random.default_rng(0)
     for split in ("train", "valid", "test"):
         lines = (" ".join(random.choice([*"abcdef"], size)) for size in [700, *range(10, 80, 10)])
@@ -55,7 +66,7 @@ def long_lines(tmp_path_factory):
         "trainer.epochs=3",
         "trainer.validate_every=3",
     )
-    return case, train(folder / "whole", *case)
+    return case, train(folder / "whole", *case), folder / "whole"
 
 
 def held(device="cuda"):
@@ -65,14 +76,15 @@ def held(device="cuda"):
 
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
 def test_a_limit_holds_keeps_the_result_and_resumes_exactly(long_lines, tmp_path, precision):
-    case, whole = long_lines
+    case, whole, folder = long_lines
     case = *case, f"trainer.memory={LIMIT}", f"trainer.precision={precision}"
     train(tmp_path / "resumed", *case, "trainer.max_steps=1", device=LAST)
     others = held(LAST)
     limited = train(tmp_path / "limited", *case, device=LAST)
     assert limited["peak_memory_bytes"] - others < LIMIT < whole["peak_memory_bytes"] / 2
     assert limited["division"]["window"]
-    assert limited["test"]["loss"] == close_to(whole, 1e-4 if precision == "float32" else 0.05)
+    assert limited["test"]["loss"] == close_to(whole, 1e-4 if precision == "float32" else 0.02)
+    assert gradient_gap(folder, tmp_path / "limited") < (1e-3 if precision == "float32" else 0.1)
     resumed = train(tmp_path / "resumed", *case, device=LAST)
     assert resumed["weights_sha256"] == limited["weights_sha256"]
 
@@ -107,12 +119,13 @@ def small_card(free):
 def test_a_card_that_is_too_small_divides_training_evaluation_and_predict(
     long_lines, tmp_path, caplog
 ):
-    case, whole = long_lines
+    case, whole, folder = long_lines
     lines = [" ".join("abc" * 700), "a b"]
     with small_card(LIMIT):
         divided = train(tmp_path, *case)
         assert divided["division"]["limits"]
         assert divided["test"]["loss"] == close_to(whole, 1e-4)
+        assert gradient_gap(folder, tmp_path) < 1e-3
         caplog.clear()
         predicted = seqexp.load(tmp_path).predict(lines)
         assert "The memory ran out" in caplog.text

@@ -164,3 +164,12 @@ def test_the_log_says_when_a_step_cannot_fill_the_card(
     case += ["model=lstm", "model.hidden_size=256", "trainer.max_steps=1", "trainer.device=cuda"]
     running.run(harness.experiment(*case, *settings), tmp_path)
     assert ("takes about 128 tokens" in caplog.text) == is_small
+
+
+@pytest.mark.parametrize("precision", ["float32", "fp16"])
+def test_muon_resumes_exactly(tmp_path, precision):
+    case = "ptb", "model=mingru", "optim=muon", f"trainer.precision={precision}"
+    whole = train(tmp_path / "whole", *case, "trainer.max_steps=6")
+    early = train(tmp_path, *case, "trainer.max_steps=3")
+    resumed = train(tmp_path, *case, "trainer.max_steps=6")
+    assert early["weights_sha256"] != resumed["weights_sha256"] == whole["weights_sha256"]
