@@ -1,16 +1,13 @@
 # The model of a command that names neither a model nor an experiment. Any other case gets lstm.
 # A model that stands here can have no `override` in its file, which is a limit of Hydra's.
 by_dataset_and_task:
-  arrays: {classification: rocket, multilabel: rocket, regression: rocket, masked: bilstm}
-  documents: {hierarchical: cnn, classification: cnn, multilabel: cnn, regression: cnn, masked: bilstm}
-  pairs: {classification: cnn, multilabel: cnn, regression: cnn, masked: bilstm}
-  ptb: {masked: bilstm}
-  speech: {masked: bilstm}
-  synthetic: {masked: bilstm}
-  table: {classification: rocket, multilabel: rocket, regression: rocket, masked: bilstm}
-  tagged: {masked: bilstm}
-  text: {masked: bilstm}
-  tidigits: {masked: bilstm}
+  arrays: {classification: rocket, multilabel: rocket, regression: rocket}
+  documents: {hierarchical: cnn, classification: cnn, multilabel: cnn, regression: cnn}
+  pairs: {classification: cnn, multilabel: cnn, regression: cnn}
+  table: {classification: rocket, multilabel: rocket, regression: rocket}
+
+# Where the table has no entry, in place of lstm.
+by_task: {masked: bilstm}
 
 # A command that sets one of these keys, or a key within one, is about a network that is trained by
 # gradient. It gets lstm too.

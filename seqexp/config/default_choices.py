@@ -44,16 +44,19 @@ def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> N
     paths = [given["init_from"], *given["init_from"].split(",")] if "init_from" in given else []
     sources = [_choices(Path(path).expanduser(), "model")[-1] for path in paths]
     table, unless_given = _rules()["by_dataset_and_task"], _rules()["unless_given"]
-    defaults = {_GENERAL, *(model for tasks in table.values() for model in tasks.values())}
+    by_task = _rules()["by_task"]
+    general = {_GENERAL, *by_task.values()}
+    defaults = general | {model for tasks in table.values() for model in tasks.values()}
 
     def suits(model: str) -> bool:
         reasons = ["experiment", *unless_given.get(model, ())]
-        return model == _GENERAL or not any(is_under(key, reasons) for key in given)
+        return model in general or not any(is_under(key, reasons) for key in given)
 
     def default_model(dataset: str, task: str) -> str:
         earlier = [model for *case, model in begun if case == [dataset, task]]
-        usual = table.get(dataset, {}).get(task, _GENERAL)
-        ranked = [*filter(suits, earlier), *sources, usual if suits(usual) else _GENERAL]
+        otherwise = by_task.get(task, _GENERAL)
+        usual = table.get(dataset, {}).get(task, otherwise)
+        ranked = [*filter(suits, earlier), *sources, usual if suits(usual) else otherwise]
         return next(model for model in ranked if model in defaults)
 
     OmegaConf.register_new_resolver("default_model", default_model, replace=True)
