@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("without_pictures")
 def default(monkeypatch):
     def choose(model):
         rules = {"by_dataset_and_task": {"table": {"tagging": model}}, "unless_given": {}}
+        rules["by_task"] = {}
         monkeypatch.setattr(default_choices, "_rules", lambda: rules)
 
     return choose
