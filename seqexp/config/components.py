@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _LOOSE = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 _REASONS = {
+    "callable_type": "it should name a class, as in module.Class",
     "predicate_failed": "it is not a known one",
     "time_delta_parsing": "it should be seconds or HH:MM:SS",
 }

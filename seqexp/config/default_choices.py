@@ -15,8 +15,8 @@ from seqexp.runs.directory import RunDirectory
 from seqexp.runs.resume import is_under
 
 _GENERAL = "lstm"
-FOR_BUCKETS = ("batching.buckets", "batching.edges")
-"""A command that sets one of these gets `bucketed`, since `packed` would ignore it."""
+FOR_BUCKETS = ("batching.buckets", "batching.edges", "trainer.compile")
+"""A command that sets one of these gets `bucketed`, since `packed` would not make use of it."""
 
 
 def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> None:
@@ -37,6 +37,7 @@ def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> N
     runs = [folder] if folder else []
     if "hydra.run.dir" in given:
         runs.append(Path(given["hydra.run.dir"]).expanduser())
+    own = _default_strategies(runs)
     if "hydra.sweep.dir" in given:
         runs += sorted(Path(given["hydra.sweep.dir"]).expanduser().glob("*"))
     begun = [_choices(run, "model") for run in runs if _left_open(run, "model")]
@@ -61,8 +62,9 @@ def register_defaults(overrides: Sequence[str], folder: Path | None = None) -> N
 
     OmegaConf.register_new_resolver("default_model", default_model, replace=True)
 
-    asked = any(given.get(key, "null").lower() != "null" for key in FOR_BUCKETS)
-    buckets = asked or "bucketed" in _default_strategies(runs)
+    asked = any(given.get(key, "null").lower() not in ("null", "false") for key in FOR_BUCKETS)
+    # A run may be continued with another `trainer.compile`, but not with another strategy.
+    buckets = (asked and "packed" not in own) or "bucketed" in _default_strategies(runs)
     strategy = "bucketed" if buckets else "packed"
     OmegaConf.register_new_resolver("default_batching", lambda: strategy, replace=True)
 

@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any
 
 from seqexp.config.components import accepts, bind, class_named, keys_of, target
+from seqexp.errors import SeqexpError
 from seqexp.models.backbone import Backbone
 from seqexp.models.block import Mixer
+from seqexp.models.hybrid import Hybrid
 from seqexp.runs.code import users_mixers
 
 # These keys of a model's file are for seqexp, and no constructor gets them.
@@ -28,5 +30,12 @@ def bind_backbone(config: Mapping[str, Any]) -> partial[Backbone]:
 def _bind_mixer(name: str, settings: Mapping[str, Any]) -> partial[Mixer]:
     """A user's mixer takes those of the model's keys that its constructor names."""
     kind = class_named("model.mixers", name, Mixer)
-    keys = keys_of(kind, later=1).keys() & settings.keys()
+    keys = {key: each for key, each in keys_of(kind, later=1).items() if key in settings}
+    for key, parameter in keys.items():
+        if accepts(Hybrid, key) and parameter.default not in (parameter.empty, settings[key]):
+            raise SeqexpError(
+                f"{name} has the default {key}={parameter.default}, but model.{key} is "
+                f"{settings[key]}. Remove the default to share that key with the built-in mixers, "
+                "or give your argument another name."
+            )
     return bind("model", kind, {key: settings[key] for key in keys}, later=1)

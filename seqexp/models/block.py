@@ -92,7 +92,9 @@ class Blocks(Stack):
         self.norm = nn.LayerNorm(size)
         self.dropout = Dropout(dropout)
         self.output_size = size
-        self._state_shapes = [block.mixer.state_shapes for block in self.blocks]
+
+    def _shapes(self) -> State:
+        return [block.mixer.state_shapes for block in self.blocks]
 
     def mix(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.

@@ -46,7 +46,6 @@ class CNN(Stack, PoolingBackbone):
         self.layers: Any = nn.ModuleList(Linear(kernel_size * n, hidden_size) for n in sizes)
         self.dropout = Dropout(dropout)
         self.bag_size, self.history = bag_size, kernel_size - 1
-        self._state_shapes = [Size([self.history, size]) for size in sizes]
         self.output_size = bag_size + hidden_size
         self.members = (bag_size, hidden_size) if bag_size else (hidden_size,)
 
@@ -56,6 +55,10 @@ class CNN(Stack, PoolingBackbone):
         bag, filters = y.split([self.bag_size, self.members[-1]], dim=-1)
         sums = bag.where(real, 0).sum(dim=1) / lengths[:, None].sqrt()
         return torch.cat([sums, filters.where(real, -torch.inf).amax(dim=1)], dim=1)
+
+    def _shapes(self) -> State:
+        taps = self.history + 1
+        return [Size([self.history, layer.in_features // taps]) for layer in self.layers]
 
     def mix(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         bag, x = x.split([self.bag_size, x.shape[-1] - self.bag_size], dim=-1)

@@ -69,10 +69,6 @@ class Conformer(Stack):
         )
         self.heads, self.context = heads, context
         self.output_size = hidden_size
-        if self.causal:
-            keys = cache_shape(hidden_size, context or _CAUSAL_CONTEXT)
-            inputs = self.layers[0].depthwise.past_shape
-            self._state_shapes = torch.Size(), [(keys, inputs)] * num_layers
 
     def mix(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         def attend(projected: Tensor) -> tuple[Tensor, None]:
@@ -100,6 +96,10 @@ class CausalConformer(Conformer):
     merges_windows = True
     keeps_length = True
     batch_first_dropout = True
+
+    def _shapes(self) -> State:
+        keys = cache_shape(self.embed.out_features, self.context or _CAUSAL_CONTEXT)
+        return torch.Size(), [(keys, layer.depthwise.past_shape) for layer in self.layers]
 
     def mix(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         context = self.context or _CAUSAL_CONTEXT

@@ -17,6 +17,7 @@ from seqexp.models.mamba2 import Mamba2Mixer
 from seqexp.models.mingru import MinGRUMixer
 from seqexp.models.sequences import Sequences
 from seqexp.settings import Count, Natural, Share
+from seqexp.utils.declarations import is_users
 
 MixerName = Literal["mingru", "mamba2", "deltanet", "attention"]
 
@@ -44,7 +45,7 @@ class AttentionMixer(Mixer):
 class Hybrid(Blocks):
     """The list of `mixers` is repeated up to `num_layers`. Each takes the keys that concern it.
 
-    A user's mixer is its class, or a `partial` of it with its settings.
+    A user's mixer is its class, or a `partial` of it. `variant` gives the class to build for it.
     """
 
     forward_packed = Blocks.forward_packed
@@ -91,14 +92,24 @@ class Hybrid(Blocks):
         }
         chosen = [makers[each] if isinstance(each, str) else partial(each, size) for each in mixers]
         super().__init__(input_size, size, islice(cycle(chosen), count), feed_forward, dropout)
+        for mixer in (block.mixer for block in self.blocks):
+            for promise in ("causal", "carries_state", "packs"):
+                ours = self.packs() if promise == "packs" else getattr(self, promise)
+                if ours and not getattr(mixer, promise):
+                    raise SeqexpError(
+                        f"{type(mixer).__name__} does not declare {promise}, and this class does. "
+                        'Build the class that Hybrid.variant({"mixers": mixers}) gives.'
+                    )
 
 
 @cache
 def _with_mixers(hybrid: type[Hybrid], mixers: tuple[type[Mixer], ...]) -> type[Backbone]:
     """A subclass that declares only what these mixers do too. Messages give it their names."""
     packs = hybrid.packs() and all(mixer.packs for mixer in mixers)
+    users = [mixer for mixer in mixers if is_users(mixer)] or [hybrid]
     declarations = {
-        "__module__": mixers[0].__module__,
+        "__module__": users[0].__module__,
+        "__reduce__": lambda self: (_unpickled, (hybrid, mixers), self.__getstate__()),
         "causal": hybrid.causal and all(mixer.causal for mixer in mixers),
         "carries_state": hybrid.carries_state and all(m.causal and m.carries_state for m in mixers),
         "packs": staticmethod(lambda: packs),
@@ -106,4 +117,8 @@ def _with_mixers(hybrid: type[Hybrid], mixers: tuple[type[Mixer], ...]) -> type[
         "merges_windows": hybrid.merges_windows and packs,
         "batch_first_dropout": hybrid.batch_first_dropout and packs,
     }
-    return type(" and ".join(mixer.__name__ for mixer in mixers), (hybrid,), declarations)
+    return type(" and ".join(mixer.__name__ for mixer in users), (hybrid,), declarations)
+
+
+def _unpickled(hybrid: type[Hybrid], mixers: tuple[type[Mixer], ...]) -> Backbone:
+    return object.__new__(_with_mixers(hybrid, mixers))

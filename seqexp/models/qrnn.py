@@ -1,5 +1,7 @@
 """A quasi-recurrent network with fo-pooling (Bradbury et al., 2017)."""
 
+from typing import Any
+
 from torch import Size, Tensor, nn
 
 from seqexp.models.backbone import State
@@ -29,12 +31,17 @@ class QRNN(Stack):
     ) -> None:
         super().__init__()
         sizes = [input_size] + [hidden_size] * (num_layers - 1)
-        self.layers = nn.ModuleList(Linear(width * size, 3 * hidden_size) for size in sizes)
+        self.layers: Any = nn.ModuleList(Linear(width * size, 3 * hidden_size) for size in sizes)
         self.dropout = Dropout(dropout)
         self.zoneout = Dropout(zoneout)
         self.width = width
-        self._state_shapes = [(Size([width - 1, size]), Size([hidden_size])) for size in sizes]
         self.output_size = hidden_size
+
+    def _shapes(self) -> State:
+        sizes = [
+            (layer.in_features // self.width, layer.out_features // 3) for layer in self.layers
+        ]
+        return [(Size([self.width - 1, inputs]), Size([cells])) for inputs, cells in sizes]
 
     def mix(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         after = []

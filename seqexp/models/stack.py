@@ -21,9 +21,6 @@ Operation = Callable[[Tensor], tuple[Tensor, State]]
 class Stack(Backbone):
     """Layers in which a token reaches another only by the operations of `Sequences`."""
 
-    _state_shapes: State = ()
-    """A stack that carries state sets them in its constructor."""
-
     def __init__(self) -> None:
         super().__init__()
         self._requests: set[Request] = set()
@@ -45,7 +42,11 @@ class Stack(Backbone):
         return y, state if packing.wants_state else None
 
     def state_shapes(self) -> State:
-        return self._state_shapes
+        return self._shapes()
+
+    def _shapes(self) -> State:
+        """Those of `mix`, which a subclass's own `state_shapes` must not replace."""
+        return ()
 
 
 class ResidualBlock(nn.Module):

@@ -43,7 +43,9 @@ class Transformer(Stack):
         self.dropout = Dropout(dropout)
         self.heads, self.context = heads, context
         self.output_size = hidden_size
-        self._state_shapes = Size(), [cache_shape(hidden_size, context)] * num_layers
+
+    def _shapes(self) -> State:
+        return Size(), [cache_shape(self.embed.out_features, self.context)] * len(self.layers)
 
     def mix(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         filled, pasts = state or (None, [None] * len(self.layers))

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from seqexp.errors import SeqexpError
 from seqexp.settings import Natural, NonNegative, Positive, Share
@@ -261,6 +262,7 @@ class Updater:
         """The names of the parameters in each of the optimiser's groups."""
         self._factors = [group["lr"] / optim.lr for group in groups]
         self._optimiser = optim.build(groups)
+        self._settings = [dict(group) for group in self._optimiser.param_groups]
         self._average = Average(named, optim.ema) if optim.ema else None
         # Autocast may run cuDNN's recurrences in fp16 even under bf16, so that is scaled too.
         scaled = ("fp16", "bf16") if machine.device.type == "cuda" else ("fp16",)
@@ -271,7 +273,7 @@ class Updater:
     @property
     def nbytes(self) -> int:
         """The size of the gradient, the averaged weights and the optimiser's state."""
-        states = chain.from_iterable(state.values() for state in self._optimiser.state.values())
+        states = tree_leaves(list(self._optimiser.state.values()))
         copies = 2 if self._average else 1
         return copies * self.gradient.nbytes + sum(getattr(each, "nbytes", 0) for each in states)
 
@@ -302,20 +304,41 @@ class Updater:
         return nullcontext() if self._average is None else self._average.applied()
 
     def state_dict(self) -> dict[str, Any]:
-        """Each parameter's state is under its name. The optimiser's settings are the config's."""
-        names = list(chain.from_iterable(self.groups))
+        """Each parameter's state is under its name, and any other under its key in a tuple."""
+        names = dict(enumerate(chain.from_iterable(self.groups)))
         states = self._optimiser.state_dict()["state"]
+        # Some optimisers keep state in their groups too, such as an estimate of the rate.
+        groups = [
+            {
+                key: now[key]
+                for key in now.keys() - {"params"}
+                if _is_state(now[key], first.get(key))
+            }
+            for first, now in zip(self._settings, self._optimiser.param_groups, strict=True)
+        ]
         return {
-            "optimiser": {names[index]: state for index, state in states.items()},
+            "optimiser": {names.get(key, (key,)): state for key, state in states.items()},
+            "groups": groups,
             "scaler": self._scaler.state_dict(),
             "average": self._average.state_dict() if self._average else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         index_of = {name: index for index, name in enumerate(chain.from_iterable(self.groups))}
-        states = {index_of[name]: values for name, values in state["optimiser"].items()}
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": states})
+        states = {
+            name[0] if isinstance(name, tuple) else index_of[name]: values
+            for name, values in state["optimiser"].items()
+        }
+        loaded = self._optimiser.state_dict() | {"state": states}
+        for group, changed in zip(loaded["param_groups"], state["groups"], strict=False):
+            group |= changed
+        self._optimiser.load_state_dict(loaded)
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
         if self._average is not None:
             self._average.load_state_dict(state["average"])
+
+
+def _is_state(value: object, first: object) -> bool:
+    """Whether an entry of a group may have changed. The other entries are the config's."""
+    return value is not first or isinstance(value, Tensor)

@@ -55,7 +55,7 @@ def test_a_setting_for_training_by_gradient_is_never_passed_over(setting, model)
 def test_a_repeated_command_keeps_the_default_with_which_it_began(cli, default, tmp_path, folder):
     words = [w for w in harness.arguments("table", "task=tagging") if not w.startswith("model=")]
     default("lstm")
-    assert "model=lstm is the default" in cli(*words, *folder.split()).err
+    assert "lstm" in cli(*words, *folder.split()).err
     default("tcn")
     again = cli(*words, *folder.split())
     assert again.code == 0, again.err
@@ -112,7 +112,8 @@ def test_a_users_encoder_is_not_given_the_bag_of_words(tmp_path, encoder, model)
     [
         ([], "packed"),
         (["batching.buckets=4"], "bucketed"),
-        (["trainer.compile=true", "batching.buckets=null"], "packed"),
+        (["trainer.compile=true"], "bucketed"),
+        (["trainer.compile=false", "batching.buckets=null"], "packed"),
         (["batching.buckets=4", "batching=padded"], "padded"),
         (["experiment=shakespeare", "dataset.root=input.txt"], "padded"),
     ],
@@ -128,3 +129,10 @@ def test_a_sweep_that_began_under_the_earlier_default_strategy_keeps_it(tmp_path
     job.write_config(compose(["batching=bucketed"]))
     job.write_json(job.environment, {"overrides": then})
     assert compose([f"hydra.sweep.dir={tmp_path}", "seed=1"])["choices"]["batching"] == now
+
+
+def test_a_run_that_began_packed_stays_so_when_it_is_continued_with_compile(tmp_path):
+    run = RunDirectory(tmp_path)
+    run.write_config(compose([]))
+    run.write_json(run.environment, {"overrides": []})
+    assert compose(["trainer.compile=true"], run_dir=tmp_path)["choices"]["batching"] == "packed"

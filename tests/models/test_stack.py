@@ -1,10 +1,11 @@
-"""Activation checkpoints around the built-in blocks."""
+"""What the stacks of layers share: activation checkpoints, and the shapes of their state."""
 
 import pytest
 import torch
 
 from seqexp.models.hybrid import Hybrid
 from seqexp.models.stack import checkpoint_blocks
+from seqexp.models.transformer import Transformer
 from seqexp.training.memory import peak_tensor_bytes
 from seqexp.training.run import run
 from tests import harness
@@ -50,3 +51,14 @@ def test_a_deep_model_needs_far_less_memory():
     plain = peak_tensor_bytes(step, x.device)
     assert checkpoint_blocks(model) == 12
     assert peak_tensor_bytes(step, x.device) < plain / 3
+
+
+def test_a_subclass_may_change_its_layers_after_they_are_built():
+    class Shared(Transformer):
+        def __init__(self):
+            super().__init__(4, 8, num_layers=1)
+            self.layers, self.context = torch.nn.ModuleList([self.layers[0]] * 3), 3
+
+    model, x, lengths = Shared(), torch.randn(1, 8, 4), torch.tensor([4])
+    second = model(x[:, 4:], lengths, model(x[:, :4], lengths)[2])[0]
+    torch.testing.assert_close(second, model(x, 2 * lengths)[0][:, 4:])

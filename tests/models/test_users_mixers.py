@@ -1,17 +1,18 @@
 """A user's layer in the shared block, named in `model.mixers`."""
 
 import json
+import pickle
 
 import pytest
 import torch
 from torch import nn
 
 import seqexp
-from seqexp import SeqexpError
+from seqexp import Mixer, SeqexpError
 from seqexp.config.assembly import assemble
 from seqexp.config.compose import compose
 from seqexp.config.saved import read_saved, refuse_foreign_code
-from seqexp.models.block import Mixer
+from seqexp.models.hybrid import Hybrid
 from seqexp.training.run import run
 from tests import harness
 
@@ -130,3 +131,24 @@ def test_a_run_records_its_mixer_and_imports_it_only_when_trusted(tmp_path):
     assert any(
         isinstance(part, Scanning) for part in seqexp.load(tmp_path, trust=True).module.modules()
     )
+
+
+class Wide(Averaging):
+    def __init__(self, size, kernel_size=31):
+        super().__init__(size)
+
+
+def test_a_mixers_own_default_is_not_replaced_unnoticed():
+    named = "model=hybrid", f"model.mixers=[{__name__}.Wide]"
+    with pytest.raises(SeqexpError, match=r"default kernel_size=31, but model\.kernel_size is 4"):
+        assemble(compose(named))
+    assemble(compose([*named, "model.kernel_size=31"]))
+
+
+def test_in_python_the_class_must_promise_no_more_than_its_mixers_and_can_be_pickled():
+    with pytest.raises(SeqexpError, match="Averaging does not declare packs"):
+        Hybrid(4, 8, mixers=[Averaging])
+    model = Hybrid.variant({"mixers": [TwoWay]})(4, 8, mixers=[TwoWay])
+    again, inputs = pickle.loads(pickle.dumps(model)), (torch.randn(1, 3, 4), torch.tensor([3]))
+    assert not (again.causal or again.carries_state or again.packs())
+    assert again(*inputs)[0].equal(model(*inputs)[0])

@@ -204,11 +204,11 @@ def test_each_step_of_a_default_run_takes_a_graph_for_each_part(dataset, strateg
 
 
 def test_packed_steps_of_any_lengths_share_their_graphs(calls, tmp_path):
-    default_run("ptb", tmp_path / "few", "model=hybrid", "trainer.max_steps=2")
+    default_run("ptb", tmp_path / "few", "model=hybrid", "batching=packed", "trainer.max_steps=2")
     graphs, each_step = counters["stats"]["unique_graphs"], len(calls) / 3
     counters.clear()
     calls.clear()
-    default_run("ptb", tmp_path / "many", "model=hybrid", "trainer.max_steps=29")
+    default_run("ptb", tmp_path / "many", "model=hybrid", "batching=packed", "trainer.max_steps=29")
     assert counters["stats"]["unique_graphs"] <= 2 * graphs  # These steps have two sizes.
     assert len(calls) / 30 == each_step
     assert all(any(part in names for names in calls) for part in ("embedding", "forward", "output"))
@@ -218,7 +218,7 @@ def test_without_a_compiler_the_run_says_so_and_goes_on(tmp_path, monkeypatch, c
     monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
     result = run(harness.experiment("ptb", COMPILED), tmp_path / "asked")
     assert "trainer.compile is ignored, since PyTorch finds no C++ compiler" in caplog.text
-    eager = run(harness.experiment("ptb"), tmp_path)
+    eager = run(harness.experiment("ptb", "batching=bucketed"), tmp_path)
     assert result["weights_sha256"] == eager["weights_sha256"]
 
 

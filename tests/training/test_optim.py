@@ -182,3 +182,28 @@ def test_every_optimiser_resumes_exactly_and_needs_no_trust(name, tmp_path):
     resumed = run(harness.experiment(*case, "trainer.max_steps=5"), tmp_path)
     assert early["weights_sha256"] != resumed["weights_sha256"] == whole["weights_sha256"]
     refuse_foreign_code(tmp_path, read_saved(tmp_path))
+
+
+class Counting(torch.optim.Optimizer):
+    """It keeps state in its groups, and under a key that is no parameter."""
+
+    def __init__(self, params, lr, shrink=lambda steps: 1 / steps):
+        super().__init__(params, {"lr": lr, "steps": 0, "shrink": shrink})
+        self.state["total"] = 1
+
+    @torch.no_grad()
+    def step(self):
+        self.state["total"] += 1
+        for group in self.param_groups:
+            group["steps"] += 1
+            for weight in group["params"]:
+                weight -= weight.grad * group["shrink"](group["steps"]) / self.state["total"]
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_state_beside_that_of_the_parameters_resumes_too(tmp_path):
+    case = "hawkes", "optim=torch", f"optim._target_={__name__}.Counting"
+    whole = run(harness.experiment(*case, "trainer.max_steps=5"), tmp_path / "whole")
+    for steps in (2, 3, 5):
+        resumed = run(harness.experiment(*case, f"trainer.max_steps={steps}"), tmp_path)
+    assert resumed["weights_sha256"] == whole["weights_sha256"]

@@ -54,9 +54,13 @@ class Compiled:
             self._model.append(parts.TokenwiseEncoder(encoder, options))
         if not packed:
             self._model.append(parts.PaddedBackbone(backbone, options))
-        elif isinstance(backbone, Stack):
+        elif isinstance(backbone, Stack) and task.needs_padding() is None:
             most = max(int(plan.rows.max()) for plan in plans)
             self._model.append(parts.PackedStack(backbone, options, sequences=most + 1))
+        else:
+            log.warning(
+                "This backbone is compiled only on padded steps, as under batching=bucketed."
+            )
         if isinstance(head, Head) and head.tokenwise and type(head).per_token is not Head.per_token:
             self._model.append(parts.TokenwiseOutput(head, options))
         self._loss = parts.TokenLoss(head, options)

@@ -63,11 +63,11 @@ class TokenwiseEncoder(Part):
         return Graph(encode, options, "The encoder")
 
     def run(self, graph: Call, batch: Batch, state: State) -> Any:
-        results = {}
-        for work in self.module.forward_host_work():
-            arrays = batch.derived(work)
-            if all(array.shape[:1] == (len(batch),) for array in arrays.values()):
-                results[getattr(work, "__name__", None)] = arrays
+        works = self.module.forward_host_work()
+        results = {getattr(work, "__name__", None): batch.derived(work) for work in works}
+        arrays = [array for result in results.values() for array in result.values()]
+        if len(results) < len(works) or any(array.shape[:1] != (len(batch),) for array in arrays):
+            return None
         return graph(_dense(batch), results, batch.lengths, width=batch.width)
 
 
