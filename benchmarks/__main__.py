@@ -35,6 +35,7 @@ NAMES = (
     "digits",
     "operations",
     "steps",
+    "sampling",
 )
 
 

@@ -1,6 +1,6 @@
 """A trained run, as a program or a notebook uses it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -66,6 +66,9 @@ class Model:
         count: int = 1,
         seed: int = 0,
         temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        stop: str | Sequence[str] = (),
         bias: float = 1.0,
         max_length: int | None = None,
         folder: str | PathLike[str] = "samples",
@@ -77,7 +80,10 @@ class Model:
                 sequence in that file.
             count: The number of samples for each prompt.
             seed: The same seed gives the same samples.
-            temperature: For text: lower is more predictable.
+            temperature: For text: lower is more predictable, and 0 takes the likeliest token.
+            top_k: For text: draw from only so many of the likeliest tokens.
+            top_p: For text: draw from the fewest tokens that together have this probability.
+            stop: For text: a sample ends before the first of these strings.
             bias: For handwriting: higher is neater.
             max_length: The most tokens in a sample.
             folder: Where pictures of the samples are saved, if the task draws any.
@@ -85,7 +91,10 @@ class Model:
         Returns:
             A dict of plain values for each sample.
         """
-        sampling = Sampling(seed, count, temperature, bias, max_length, Path(folder))
+        stops = (stop,) if isinstance(stop, str) else tuple(stop)
+        sampling = Sampling(
+            seed, count, temperature, bias, max_length, Path(folder), top_k, top_p, stops
+        )
         with self._trained.predictor() as predictor:
             if isinstance(prompt, str):
                 return _without_errors(predictor.sample([("text:1", prompt)], sampling))

@@ -88,9 +88,3 @@ def trim_caches(
         used = max(filled.tolist(), default=0)
         pasts = [past[:, past.shape[1] - used :] for past in pasts]
     return pasts, pasts[0].shape[1] - filled
-
-
-def filled_after(filled: Tensor | None, lengths: Tensor, context: int | None) -> Tensor:
-    """The (B,) slots of a cache that are filled after so many more tokens."""
-    filled = lengths.clone() if filled is None else filled + lengths
-    return filled if context is None else filled.clamp(max=context - 1)

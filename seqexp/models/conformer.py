@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import glu, silu
 
 from seqexp.errors import SeqexpError
-from seqexp.models.attention import cache_shape, check_heads, filled_after
+from seqexp.models.attention import cache_shape, check_heads
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.dropout import Dropout
 from seqexp.models.linear import Linear
@@ -112,7 +112,7 @@ class CausalConformer(Conformer):
             attend = partial(sequences.attend, past=keys, **settings)
             x, past = layer(x, attend, partial(sequences.convolve, layer.depthwise, past=inputs))
             after.append(past)
-        return self.dropout(x), (filled_after(filled, sequences.lengths, context), after)
+        return self.dropout(x), (sequences.filled_after(filled, context), after)
 
 
 class _Block(ResidualBlock):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from torch import Size, Tensor
 
 from seqexp.errors import SeqexpError
-from seqexp.models.attention import cache_shape, check_heads, filled_after, trim_caches
+from seqexp.models.attention import cache_shape, check_heads, trim_caches
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.block import Blocks, Mixer
 from seqexp.models.deltanet import DeltaNetMixer
@@ -39,7 +39,7 @@ class AttentionMixer(Mixer):
         filled, past = state or (None, None)
         (past,), missing = trim_caches([past], filled, self.context)
         y, past = sequences.attend(self.project(x), past, missing, self.heads, self.context)
-        return self.merge(y), (filled_after(filled, sequences.lengths, self.context), past)
+        return self.merge(y), (sequences.filled_after(filled, self.context), past)
 
 
 class Hybrid(Blocks):

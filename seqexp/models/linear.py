@@ -21,13 +21,16 @@ _LEAST_WEIGHTS, _LEAST_ROWS = 128 * 128, 256
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not (cpu_kernels_accept(input, self.weight) and self._gains(input)):
-            return super().forward(input)
+        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        if traced or not (self._gains(input) and cpu_kernels_accept(input, self.weight)):
+            return nn.functional.linear(input, self.weight, self.bias)
         rows = input.flatten(0, -2).contiguous()
         return _Tiled.apply(rows, self.weight, self.bias).unflatten(0, input.shape[:-1])
 
     def _gains(self, x: Tensor) -> bool:
-        is_large = self.weight.numel() >= _LEAST_WEIGHTS and x.shape[:-1].numel() >= _LEAST_ROWS
+        if x.numel() < _LEAST_ROWS * self.in_features:
+            return False
+        is_large = self.weight.numel() >= _LEAST_WEIGHTS
         fits = x.shape[-1] == self.in_features  # Otherwise PyTorch has the clearer error.
         return is_large and fits and _is_faster() and not torch.is_autocast_enabled("cpu")
 

@@ -14,6 +14,7 @@ class Rotary:
 
     def __init__(self) -> None:
         self._tables: dict[int, Tensor] = {}
+        self._matrix: tuple[object, Tensor] | None = None
 
     def __call__(self, x: Tensor, start: int = 0) -> Tensor:
         """Rotate (B, T, heads, size), whose first token is at the position `start`."""
@@ -23,6 +24,14 @@ class Rotary:
     def at(self, x: Tensor, positions: Tensor, longest: int) -> Tensor:
         """Rotate (N, heads, size), whose (N,) positions are less than `longest`."""
         return _turned(x, self._table(x, longest)[:, positions])
+
+    def matrix(self, x: Tensor, position: int) -> Tensor:
+        """(size, size), by which a product rotates the (..., size) `x` of one position."""
+        size = x.shape[-1]
+        if self._matrix is None or self._matrix[0] != (position, size):
+            table = self._table(x, 1 << position.bit_length())[:, position]
+            self._matrix = (position, size), _turned(torch.eye(size, device=x.device), table)
+        return self._matrix[1]
 
     def _table(self, x: Tensor, tokens: int) -> Tensor:
         """(2, at least `tokens`, 1, size) cosines and signed sines."""

@@ -118,6 +118,11 @@ class Sequences(ABC):
             y, state = loop(flat, state, delta, self._spans(value))
             return y.view(value.shape), state
 
+    def filled_after(self, filled: Tensor | None, context: int | None) -> Tensor | None:
+        """The (B,) slots of attention's `past` that are filled after these tokens."""
+        filled = self.lengths.clone() if filled is None else filled + self.lengths
+        return filled if context is None else filled.clamp(max=context - 1)
+
     @abstractmethod
     def attend(
         self, projected: Tensor, past: Tensor | None, missing: Tensor | None,

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Size, Tensor, nn
 
-from seqexp.models.attention import cache_shape, check_heads, filled_after, trim_caches
+from seqexp.models.attention import cache_shape, check_heads, trim_caches
 from seqexp.models.backbone import State
 from seqexp.models.dropout import Dropout
 from seqexp.models.linear import Linear
@@ -56,7 +56,7 @@ class Transformer(Stack):
             settings = {"missing": missing, "heads": self.heads, "context": self.context}
             x, past = layer(x, partial(sequences.attend, past=past, **settings))
             after.append(past)
-        filled = filled_after(filled, sequences.lengths, self.context)
+        filled = sequences.filled_after(filled, self.context)
         return self.dropout(self.norm(x)), (filled, after)
 
 

@@ -16,8 +16,10 @@ from seqexp.batching.placement import upload_together
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.models.backbone import Backbone, State, map_state, validate_packed_output
+from seqexp.models.decoding import NextTokens
 from seqexp.models.dropout import has_dropout
 from seqexp.models.packing import Packing
+from seqexp.models.stack import Stack
 from seqexp.tasks.encoders.encoder import Encoder
 from seqexp.tasks.heads.head import Head
 from seqexp.tasks.objective import Scores
@@ -76,6 +78,15 @@ class ComposedTask(Task):
         y = validate_packed_output(self.backbone, y, len(x))
         y = self.head.per_token(y.unsqueeze(1)).squeeze(1)
         return y, {"encoder": None, "backbone": backbone_state}
+
+    def next_output(self, batch: Batch, state: State, tokens: NextTokens) -> tuple[Tensor, State]:
+        """A stack keeps its keys in place, unless a subclass has a `forward` of its own."""
+        backbone = self.backbone
+        if not isinstance(backbone, Stack) or type(backbone).forward is not Stack.forward:
+            return super().next_output(batch, state, tokens)
+        x, _, encoder_state = self.inputs(batch, state["encoder"])
+        y, backbone_state = backbone.mix(x, tokens, state["backbone"])
+        return self.head.per_token(y)[:, 0], {"encoder": encoder_state, "backbone": backbone_state}
 
     def inputs(
         self, batch: Batch, state: State, intact: bool = False

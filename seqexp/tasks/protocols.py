@@ -39,15 +39,28 @@ class Sampling:
     bias: float
     max_length: int | None
     folder: Path
+    top_k: int | None = None
+    top_p: float = 1.0
+    stop: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name, value in {"count": self.count, "max length": self.max_length}.items():
+        counts = {"count": self.count, "max length": self.max_length, "top-k": self.top_k}
+        for name, value in counts.items():
             if value is not None and not (isinstance(value, Integral) and value > 0):
                 raise SeqexpError(f"The {name} must be above 0 and whole, not {value}.")
-        if not 0 < self.temperature < np.inf:
-            raise SeqexpError(f"The temperature must be above 0, not {self.temperature}.")
+        if not 0 <= self.temperature < np.inf:
+            raise SeqexpError(f"The temperature must be 0 or more, not {self.temperature}.")
+        if not 0 < self.top_p <= 1:
+            raise SeqexpError(f"The top-p must be above 0 and at most 1, not {self.top_p}.")
+        if not all(isinstance(stop, str) and stop for stop in self.stop):
+            raise SeqexpError(f"Each stop must be a text that is not empty, unlike in {self.stop}.")
         if not self.bias >= 0:
             raise SeqexpError(f"The bias must be 0 or more, not {self.bias}.")
+
+    def refuse_text_options(self) -> None:
+        """For a task that draws numbers."""
+        if self.temperature == 0 or self.top_k or self.top_p < 1 or self.stop:
+            raise SeqexpError("Top-k, top-p, stop and a temperature of 0 are for samples of text.")
 
 
 @runtime_checkable

@@ -11,6 +11,7 @@ from seqexp.batching.batch import Batch, HostWork, PackedStep
 from seqexp.data.codec import Codec
 from seqexp.data.corpus import Corpus
 from seqexp.models.backbone import State
+from seqexp.models.decoding import NextTokens
 from seqexp.tasks.objective import Objective, Scores, SequenceObjective, TokenObjective
 from seqexp.tasks.protocols import Draws
 from seqexp.utils.declarations import reset_undeclared
@@ -46,6 +47,11 @@ class Task(nn.Module, ABC):
         Returns:
             The (B, T, ...) outputs `y`, their (B,) lengths, and the state to carry on.
         """
+
+    def next_output(self, batch: Batch, state: State, tokens: NextTokens) -> tuple[Tensor, State]:
+        """The (B, ...) outputs for one more token, and a state that only this method takes."""
+        y, _, state = self(batch, state)
+        return y[:, -1], state
 
     def needs_padding(self) -> nn.Module | None:
         """A part that cannot take a packed step. With None, `forward_packed` must work."""

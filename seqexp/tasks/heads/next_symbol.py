@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from seqexp.batching.batch import Batch
@@ -13,13 +12,10 @@ from seqexp.data.kinds import NextSymbol
 from seqexp.errors import SeqexpError
 from seqexp.metrics.definitions import metric
 from seqexp.tasks.heads.head import TokenHead, Upstream
-from seqexp.tasks.heads.sampling import Continuation
 from seqexp.tasks.heads.softmax import softmax_loss, softmax_scores
+from seqexp.tasks.heads.text_sampling import continue_texts
 from seqexp.tasks.objective import Scores
 from seqexp.tasks.protocols import Sampling
-from seqexp.utils.randomness import derive
-
-_LONGEST_SAMPLE = 400
 
 
 class NextSymbolHead(TokenHead):
@@ -93,29 +89,10 @@ class NextSymbolHead(TokenHead):
             yield found
 
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
-        for prompt in prompts:
-            for number in range(sampling.count):
-                random = torch.Generator().manual_seed(derive(sampling.seed, prompt, number))
-                ids, log_probability = self._continue(self.target.encode(prompt), sampling, random)
-                yield {"sample": self.target.decode(ids[1:]), "log_probability": log_probability}
+        def log_probs(y: Tensor) -> Tensor:
+            return self.output(self.projection(y)).float().log_softmax(dim=-1)
 
-    def _continue(
-        self, ids: list[int], sampling: Sampling, random: torch.Generator
-    ) -> tuple[list[int], float]:
-        """Extend `ids` to the end of the line. Also gives the added tokens' log-probability."""
-        run = Continuation(self.model_probe.task)
-        new = list(ids)
-        total = 0.0
-        for _ in range(sampling.max_length or _LONGEST_SAMPLE):
-            y = run(inputs=torch.tensor([new], device=self.output.bias.device))
-            log_probs = self.output(self.projection(y[0])).float().log_softmax(dim=-1).cpu()
-            weights = (log_probs / sampling.temperature).softmax(dim=-1)
-            new = [int(torch.multinomial(weights, 1, generator=random))]
-            total += float(log_probs[new[0]])
-            if new == [self.target.end]:
-                break
-            ids += new
-        return ids, total
+        return continue_texts(self.model_probe.task, log_probs, self.target, prompts, sampling)
 
 
 def _bytes(corpus: Corpus) -> dict[str, np.ndarray]:

@@ -114,6 +114,7 @@ class PenHead(TokenHead):
             yield {"log_probability": -loss, "tokens": tokens}
 
     def sample(self, prompts: list[str], sampling: Sampling) -> Iterator[dict[str, Any]]:
+        sampling.refuse_text_options()
         model = self.output.bias.tolist()
         for text in [self._text_of(prompt) for prompt in prompts]:
             seeds = [derive(sampling.seed, ascii(text), n) for n in range(sampling.count)]

@@ -183,6 +183,7 @@ class EventHead(TokenHead):
         return [scale * math.exp(log) if log < _LOG_RANGE else None for log in log_waits.tolist()]
 
     def sample_after(self, history: Corpus, sampling: Sampling) -> Iterator[dict[str, Any]]:
+        sampling.refuse_text_options()
         length = sampling.max_length or _SAMPLED_EVENTS
         until = history.sequences["until"][0]
         seeds = [derive(sampling.seed, history.name(0), n) for n in range(sampling.count)]
