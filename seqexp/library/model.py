@@ -110,6 +110,12 @@ class Model:
                     f"{kind.__name__} needs each sequence whole, so this run cannot stream. Use "
                     "predict, or train with parts that carry state, such as model=lstm."
                 )
+        self._trained.verify_state()
+        if not self.module.carries_state:
+            raise SeqexpError(
+                "This model gives other outputs in pieces than whole, so it cannot stream. Use "
+                "predict, or see what `python -m seqexp check` says of its state."
+            )
         return Stream(self._trained)
 
     def _records(self, inputs: Iterable[Any]) -> Iterator[Record]:

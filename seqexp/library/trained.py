@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from seqexp.data.cache import Data, prepare
 from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages, with_validation
 from seqexp.data.sources import Sources
 from seqexp.errors import SeqexpError
+from seqexp.library.declared_state import loses_state
+from seqexp.models.backbone import Backbone
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.code import modules_for, require_same_code
 from seqexp.runs.directory import RunDirectory
@@ -21,6 +24,7 @@ from seqexp.training.device import Machine, configured, find_device
 from seqexp.training.distributed import World
 from seqexp.training.evaluation import presented
 from seqexp.training.prediction import Predictor
+from seqexp.utils.declarations import is_users
 
 _AFTER_EDIT = (
     "Add --code=stored to run that source, or --code=current to run the edited code on the old "
@@ -71,9 +75,24 @@ class Trained:
         warn_of_other_packages(self.experiment.reader, self._provenance)
         self.codec = self.experiment.reader.codec_type(**self._stored_codec)
         self.experiment.reader.trained_codec = self.codec
-        task = self.experiment.rebuild_task(self.codec, checkpoint)
+        self._backbones: dict[Backbone, int] = {}
+        recording = replace(self.experiment, backbone=partial(self._build_backbone))
+        task = recording.rebuild_task(self.codec, checkpoint)
         self.task = task.eval().to(find_device(self.experiment.trainer.device))
         self.before_refit = checkpoint.get("first_stage", {}).get("weights")
+
+    def _build_backbone(self, input_size: int) -> Backbone:
+        backbone = self.experiment.backbone(input_size)
+        self._backbones[backbone] = input_size
+        return backbone
+
+    def verify_state(self) -> None:
+        """Before a stream or a sample: let the task carry state only if a user's backbones do."""
+        with self.configured() as machine, machine.autocast():
+            while self._backbones and self.task.carries_state:
+                backbone, size = self._backbones.popitem()
+                if is_users(type(backbone)) and loses_state(backbone, size, machine.device):
+                    self.task.carries_state = False
 
     def data(self) -> Data:
         """The run's own data, wherever it lies now, or else new files under the run's codec."""
@@ -100,7 +119,8 @@ class Trained:
     @contextmanager
     def predictor(self) -> Iterator[Predictor]:
         with self.configured() as machine:
-            yield Predictor(self.task, self.codec, self.experiment.strategy, machine)
+            strategy = self.experiment.strategy
+            yield Predictor(self.task, self.codec, strategy, machine, self.verify_state)
 
 
 def _require_code_of(directory: RunDirectory, config: dict[str, Any]) -> None:

@@ -61,6 +61,7 @@ class Predictor:
     codec: Codec
     strategy: Strategy
     machine: Machine
+    before_sampling: Callable[[], None] = lambda: None
 
     @torch.no_grad()
     def predict(self, records: Iterable[Record]) -> Iterator[Line]:
@@ -139,6 +140,7 @@ class Predictor:
 
     def _drawn(self, draw: Callable[[], Iterable[Line]]) -> Iterator[Line]:
         """Autocast ends before each line is given, so that it does not reach the caller."""
+        self.before_sampling()
         with self.machine.autocast():
             lines = iter(draw())
         while True:

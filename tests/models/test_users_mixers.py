@@ -152,3 +152,18 @@ def test_in_python_the_class_must_promise_no_more_than_its_mixers_and_can_be_pic
     again, inputs = pickle.loads(pickle.dumps(model)), (torch.randn(1, 3, 4), torch.tensor([3]))
     assert not (again.causal or again.carries_state or again.packs())
     assert again(*inputs)[0].equal(model(*inputs)[0])
+
+
+def test_a_mixer_that_loses_its_state_is_sampled_on_whole_texts_and_cannot_stream(tmp_path):
+    def trained(mixer):
+        run(harness.experiment("ptb", *case(mixer, "batching=padded")[1:]), tmp_path / mixer)
+        return seqexp.load(tmp_path / mixer, trust=True)
+
+    right, wrong = trained("Looping"), trained("Forgetting")
+    lines, same = (model.sample(count=3, max_length=9) for model in (right, wrong))
+    assert [line["sample"] for line in lines] == [line["sample"] for line in same]
+    logs = [[line["log_probability"] for line in each] for each in (lines, same)]
+    assert logs[0] == pytest.approx(logs[1], rel=1e-5)
+    assert right.module.carries_state
+    with pytest.raises(SeqexpError, match="other outputs in pieces than whole"):
+        wrong.stream()
