@@ -89,7 +89,7 @@ class Sweeper(BasicSweeper):
     def _try(self, trials: list[Candidate], until: float, title: str) -> None:
         jobs = [[*trial.jobs[0], tell_jobs("until", until)] for trial in trials]
         for trial, standing in zip(trials, self._launch(jobs, title), strict=True):
-            trial.standing, trial.until = standing, until
+            trial.standing, trial.until = standing, 1.0 if standing.is_whole else until
 
     def _decide(self, arm: Arm) -> Candidate | None:
         winner = best_of(arm)

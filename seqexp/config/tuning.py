@@ -44,6 +44,7 @@ class Standing:
         early: The best validation of the first stage, which took the `share` of the budget.
         chosen: The validation of the checkpoint that the run has chosen so far.
         measure: What the figures measure. Trials compare only if they agree in it.
+        is_whole: Whether the first stage was all of its training.
     """
 
     folder: Path
@@ -53,6 +54,7 @@ class Standing:
     share: float = 0.0
     chosen: Score | None = None
     measure: tuple[Any, ...] = ()
+    is_whole: bool = False
 
     @classmethod
     def read(cls, folder: Path, status: str) -> "Standing":
@@ -80,7 +82,9 @@ class Standing:
         keys = result["loss_measures"][1] if monitor == "loss" else []
         loss = [v for k, v in flatten(directory.read_config()).items() if is_under(k, keys)]
         measure = monitor, first[0]["targets"], first[0].get("joined"), *map(repr, loss)
-        return cls(folder, status, monitor, early, first[-1]["tokens"] / budget, chosen, measure)
+        share = first[-1]["tokens"] / budget
+        is_whole = share >= 1 or within > len(lines)
+        return cls(folder, status, monitor, early, share, chosen, measure, is_whole)
 
 
 @dataclass(eq=False)

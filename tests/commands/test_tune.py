@@ -107,6 +107,12 @@ def test_several_keys_and_an_arm_that_cannot_run(cli, tmp_path):
     assert "optim.lr=0.01 optim.schedule=constant wins for model=gru." in err
 
 
+def test_trials_that_validate_only_at_their_end_all_compete(cli):
+    code, _, err = cli(*command("optim.lr=1e-4,0.001,0.01", "trainer.epochs=1"))
+    assert (code, "to the end" in err) == (0, False)
+    assert outcomes("s") == {1e-4: "lost", 0.001: "lost", 0.01: "won"}
+
+
 def test_an_arm_is_not_decided_while_a_trial_is_interrupted(cli):
     code, _, err = cli(*command("optim.lr=1e-5,0.01", "trainer.max_time=1e-6"))
     assert (code, outcomes("s"), "wins" in err) == (75, {}, False)
