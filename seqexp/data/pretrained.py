@@ -74,7 +74,7 @@ class PretrainedModel:
             end=end,
             prefix=trial["input_ids"][: is_special.index(0)],
             suffix=trial["input_ids"][len(is_special) - is_special[::-1].index(0) :],
-            has_segments="token_type_ids" in tokenizer.model_input_names,
+            has_segments=getattr(config, "type_vocab_size", 0) > 1,
         )
 
     def architecture(self, transformers: Any) -> Any:
