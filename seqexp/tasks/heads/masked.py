@@ -25,6 +25,7 @@ from seqexp.data.moments import moments
 from seqexp.data.scaling import filled_forward
 from seqexp.errors import SeqexpError
 from seqexp.models.backbone import State
+from seqexp.models.selection import Indices, put_back, select, selection
 from seqexp.settings import Count, Natural, Share
 from seqexp.tasks.heads.head import Head, TokenHead, Upstream
 from seqexp.tasks.objective import Scores
@@ -188,8 +189,8 @@ class MaskedSymbols(MaskedHead):
         else:
             ids = batch.host["inputs"][batch.host_mask][:, None]
         tokens = np.flatnonzero(counts[batch.host_mask])
-        ids = ids[tokens].astype(np.int64)
-        return {"tokens": tokens, "ids": ids, "is_target": self._is_target(ids)}
+        chosen, ids = selection("hidden", tokens, len(ids)), ids[tokens].astype(np.int64)
+        return {**chosen, "ids": ids, "is_target": self._is_target(ids)}
 
     def _hide(self, encoder: nn.Module, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
         x, lengths, state = encoder(batch, state)
@@ -197,24 +198,22 @@ class MaskedSymbols(MaskedHead):
         return torch.where(is_hidden, self.mask_vector, x), lengths, state
 
     def loss(self, y: Tensor, batch: Batch) -> Tensor:
-        return -self._sums(self._log_probs(y, batch), batch, len(y))
+        drawn = self._drawn(batch)
+        return _by_token(-_at(self._log_probs(y, drawn), drawn["ids"]), drawn)
 
     def score(self, y: Tensor, batch: Batch) -> dict[str, Any]:
-        log_probs = self._log_probs(y, batch)
-        is_best = torch.zeros_like(log_probs).scatter(1, log_probs.argmax(1, keepdim=True), 1)
-        sums = partial(self._sums, batch=batch, count=len(y))
-        return {"loss": -sums(log_probs), "correct": sums(is_best)}
-
-    def _log_probs(self, y: Tensor, batch: Batch) -> Tensor:
-        """(M, V) for the hidden tokens alone."""
-        logits = self.output(self.projection(y.index_select(0, self._drawn(batch)["tokens"])))
-        return logits.log_softmax(-1, dtype=self.output.weight.dtype)
-
-    def _sums(self, values: Tensor, batch: Batch, count: int) -> Tensor:
-        """From (M, V) values to their sum over the targets of each of `count` real tokens."""
         drawn = self._drawn(batch)
-        sums = (values.gather(1, drawn["ids"]) * drawn["is_target"]).sum(dim=1)
-        return sums.new_zeros(count).index_copy(0, drawn["tokens"], sums)
+        log_probs, ids = self._log_probs(y, drawn), drawn["ids"]
+        correct = log_probs.argmax(dim=1, keepdim=True) == ids
+        return {
+            "loss": _by_token(-_at(log_probs, ids), drawn),
+            "correct": _by_token(correct, drawn),
+        }
+
+    def _log_probs(self, y: Tensor, drawn: Indices) -> Tensor:
+        """(M, V) for the hidden tokens alone."""
+        logits = self.output(self.projection(select(y, drawn, "hidden")))
+        return logits.log_softmax(-1, dtype=self.output.weight.dtype)
 
     def outputs(self, corpus: Corpus, scores: Scores) -> dict[str, Any]:
         return {**super().outputs(corpus, scores), "labelled": self.targets(corpus)}
@@ -375,3 +374,14 @@ class MaskedRows(MaskedNumbers):
 
 def _sequences(corpus: Corpus) -> Iterator[Corpus]:
     return (corpus.between(index, index + 1) for index in range(len(corpus)))
+
+
+def _at(values: Tensor, ids: Tensor) -> Tensor:
+    """`values.gather(1, ids)`, but for its gradient, which deterministic CUDA would sort."""
+    starts = values.shape[1] * torch.arange(len(ids), device=ids.device)
+    return nn.functional.embedding(starts[:, None] + ids, values.view(-1, 1))[..., 0]
+
+
+def _by_token(values: Tensor, drawn: Indices) -> Tensor:
+    """From (M, W) values of the hidden tokens' ids to (N,) sums over each real token's targets."""
+    return put_back((values * drawn["is_target"]).sum(dim=1), drawn, "hidden")
