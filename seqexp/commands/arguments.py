@@ -7,6 +7,9 @@ SAMPLING = {
     "count": 1,
     "seed": 0,
     "temperature": 1.0,
+    "top_k": None,
+    "top_p": 1.0,
+    "stop": [],
     "bias": 1.0,
     "max_length": None,
     "out": Path("samples"),
@@ -89,7 +92,10 @@ def _predict(parser: ArgumentParser) -> None:
     add("--text", action="append", default=[], help="a prompt; may be repeated")
     add("--count", type=int, help="samples for each prompt")
     add("--seed", type=int, help="the same seed gives the same samples")
-    add("--temperature", type=float, help="for text: lower is more predictable")
+    add("--temperature", type=float, help="for text: lower is more predictable, and 0 is greedy")
+    add("--top-k", type=int, help="for text: draw from only so many of the likeliest tokens")
+    add("--top-p", type=float, help="for text: draw from the likeliest tokens with this much mass")
+    add("--stop", action="append", help="for text: end before this string; may be repeated")
     add("--bias", type=float, help="for handwriting: higher is neater")
     add("--max-length", type=int, help="the most tokens in a sample")
     add("--out", type=Path, help="the folder for pictures")
