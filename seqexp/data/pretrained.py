@@ -100,7 +100,7 @@ class PretrainedTokens(Words):
     """Whether it is a language model's text."""
 
     noun = "a pretrained model's tokens"
-    fields = ("inputs", "pieces")
+    fields = ("inputs", "pieces")  # type: ignore[assignment]
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
 from seqexp.data.kinds import Sentences, Symbols
 from seqexp.data.reader import Reader
-from seqexp.data.readers.text.lexicon import Lexicon
+from seqexp.data.readers.lexicon import Lexicon
 from seqexp.data.splits import JOINED
 from seqexp.errors import SeqexpError, some
 from seqexp.runs.checkpoints import Checkpoints, first_stage

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class TextCodec(BatchCodec):
     lossless: bool = False
     endless: bool = False
 
-    input_kind = Symbols
+    input_kind: ClassVar[type[Symbols]] = Symbols
     target_kinds = (NextSymbol,)
     running = True
     # The unknown token is easy to predict, so it lowers the perplexity.

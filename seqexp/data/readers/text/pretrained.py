@@ -79,11 +79,10 @@ class PretrainedCodec(Codec):
         if self.layout != "document":
             text = " ".join(unicodedata.normalize("NFC", text).split())
         # A tokenizer that puts nothing between two texts would run them together.
-        is_pair = self.layout == "pair" and tokenizer.num_special_tokens_to_add(True) > len(
-            model.prefix + model.suffix
-        )
-        parts = text.split(BETWEEN_PARTS.strip(), 1) if is_pair else [text]
-        encoding = tokenizer.encode(*map(str.strip, parts))
+        separates = tokenizer.num_special_tokens_to_add(True) > len(model.prefix + model.suffix)
+        is_pair = self.layout == "pair" and separates
+        first, mark, second = text.partition(BETWEEN_PARTS.strip()) if is_pair else (text, "", "")
+        encoding = tokenizer.encode(first.strip(), second.strip() if mark else None)
         inner = slice(len(model.prefix), len(encoding) - len(model.suffix))
         tokens: dict[str, Any] = {"inputs": np.array(encoding.ids[inner], np.int32)}
         if is_pair and model.has_segments:
