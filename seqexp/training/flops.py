@@ -9,6 +9,7 @@ import logging
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -18,6 +19,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from seqexp.batching.batch import Batch
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus
@@ -38,37 +40,51 @@ _UNKNOWN = re.compile(
 """The operators of PyTorch that hold sums of products, and have no formula here."""
 
 
-def flops_per_token(task: Task, corpus: Corpus, machine: Machine) -> dict[str, float]:
+def flops_per_token(
+    task: Task, corpus: Corpus, machine: Machine,
+    window: int | None = None, division: dict[str, Any] | None = None,
+) -> dict[str, float]:  # fmt: skip
     """The entries for `result.json`, from the sequence that holds the corpus's median token.
 
-    It runs a trained model, so a failure costs only the figure.
+    The corpus is the training split, and the sequence runs in the strategy's `window` or in that of
+    training's `division`, so it fits wherever training did. A failure costs only the figure.
     """
+    if machine.memory and division is None:
+        log.info("The model's FLOPs are not counted: no step has shown what fits trainer.memory.")
+        return {}
     order = np.argsort(corpus.lengths, kind="stable")
     median = order[corpus.lengths[order].cumsum().searchsorted(corpus.size / 2)]
     rows = Rows.whole(np.array([median]), corpus.lengths.clip(max=_LONGEST))
-    batch = collate(corpus, rows, machine.device)
-    objective: Any = task.objective
-
-    def forward() -> Tensor:
-        with machine.autocast():
-            y, lengths, _ = task.eval()(batch, None)
-            if isinstance(objective, TokenObjective):
-                return objective.loss(batch.real(y), batch)
-        return objective.loss(y.float(), lengths, batch)
-
-    with ExitStack() as stack:
-        # Only the graph of gradients shows a user's kernel, and frozen weights leave no graph.
-        for weight in filter(Tensor.is_floating_point, task.parameters()):
-            stack.callback(weight.requires_grad_, weight.requires_grad)
-            weight.requires_grad_()
-        try:
+    length = int(rows.lengths[0])
+    limits = length, window, machine.recompute_window, (division or {}).get("window")
+    width = min(filter(None, limits))
+    try:
+        batches = [collate(corpus, each, machine.device) for each in (rows, *rows.windows(width))]
+        forward = partial(_losses, task.eval(), machine, *batches)
+        with ExitStack() as stack:
+            # Only the graph of gradients shows a user's kernel, and frozen weights leave no graph.
+            for weight in filter(Tensor.is_floating_point, task.parameters()):
+                stack.callback(weight.requires_grad_, weight.requires_grad)
+                weight.requires_grad_()
             with eagerly(), torch.no_grad():
                 forward()  # What is made once and then cached is no part of the count.
-            flops = count_flops(forward)
-        except Exception as error:
-            log.info("The model's FLOPs are not counted: %s", error)
-            return {}
-    return {"flops_per_token": flops / batch.width, "flops_length": batch.width}
+            return {"flops_per_token": count_flops(forward) / length, "flops_length": length}
+    except Exception as error:
+        log.info("The model's FLOPs are not counted: %s", error)
+        return {}
+
+
+def _losses(task: Task, machine: Machine, whole: Batch, *windows: Batch) -> Tensor:
+    objective: Any = task.objective
+    by_token = isinstance(objective, TokenObjective)
+    parts, state = [], None
+    for batch in windows:
+        with machine.autocast():
+            y, count, state = task(batch, state)
+            parts.append(objective.loss(batch.real(y), batch) if by_token else y[0, : int(count)])
+    joined = torch.cat(parts)
+    lengths = torch.full_like(whole.lengths, len(joined))
+    return joined if by_token else objective.loss(joined[None].float(), lengths, whole)
 
 
 def count_flops(forward: Callable[[], Tensor]) -> int:
@@ -165,7 +181,8 @@ def _fused_attention(
 
 def _attention(attention: Attention, parts: Any, real: Any, causal: bool) -> int:
     rows, tokens, size = parts[0].shape
-    behind = int(np.arange(tokens).clip(max=(attention.context or tokens) - 1).sum())
+    carried = 0 if real is None else int(real[0, :-tokens].sum())
+    behind = int((carried + np.arange(tokens)).clip(max=(attention.context or np.inf) - 1).sum())
     return rows * (tokens + behind * (1 if causal else 2)) * 2 * size
 
 

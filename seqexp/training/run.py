@@ -180,6 +180,10 @@ class _Run:
             return
         with progress.timing("evaluation"):
             self._test(refit.data if refit else data, task)
+            limits = self.machine, experiment.window, self.result["division"]
+            self.result |= self.world.on_leader(
+                lambda: flops_per_token(task, data.splits["train"], *limits)
+            )
         self.result.pop("finished_before", None)
         self._record(status="finished")
         log.info("%s\nThe run is in %s", describe_result(self.result, data), self.directory.path)
@@ -275,9 +279,6 @@ class _Run:
         if self.world.leads:
             with torch.no_grad():
                 task.draw_pictures(data.splits["test"], test.scores, self.directory.pictures)
-        self.result |= self.world.on_leader(
-            lambda: flops_per_token(task, data.splits["test"], self.machine)
-        )
 
     def _take_over(self) -> None:
         """From here on the directory describes this command. Should it be killed, this stays."""

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from seqexp.data.cache import prepare
+from seqexp.data.corpus import Corpus
 from seqexp.models import linear
 from seqexp.models.bilstm import BiLSTM
 from seqexp.models.cnn import CNN
@@ -25,6 +26,8 @@ from seqexp.models.transformer import BiTransformer, Transformer
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import presented
 from seqexp.training.flops import count_flops, flops_per_token
+from seqexp.training.memory import peak_tensor_bytes
+from seqexp.training.run import run
 from tests import harness
 
 T, D, H = 100, 6, 16
@@ -61,6 +64,7 @@ BY_HAND = [
     # Each of 16 banks picks its channels, also for 8 earlier tokens, and has one kernel of 9 taps.
     (Rocket, {}, 16 * (D * D * (T + 8) / T + 9 * D)),
 ]
+WINDOWED = [case for case in BY_HAND if case[0].carries_state and case[0] is not Rocket]
 
 
 def per_token(function, size=H):
@@ -151,7 +155,7 @@ def model_and_corpus(*case):
     experiment = harness.experiment(*case)
     data = prepare(experiment.reader)
     task = experiment.build_task(data.codec)
-    return task, presented(data, task.objective).splits["test"]
+    return task, presented(data, task.objective).splits["train"]
 
 
 def test_a_language_model_counts_its_softmax_and_not_its_embedding():
@@ -172,4 +176,43 @@ def test_a_frozen_kernel_leaves_no_figure_and_stays_frozen():
 
 @harness.each_case()
 def test_every_task_has_a_figure(case):
-    assert flops_per_token(*model_and_corpus(*case), CPU)["flops_per_token"] > 0
+    task, corpus = model_and_corpus(*case)
+    whole = flops_per_token(task, corpus, CPU)
+    assert whole["flops_per_token"] > 0
+    if task.carries_state:
+        assert flops_per_token(task, corpus, CPU, 12) == pytest.approx(whole, rel=0.01)
+
+
+@pytest.mark.parametrize(("kind", "settings", "expected"), WINDOWED)
+def test_windows_count_as_the_whole_sequence_does(kind, settings, expected):
+    model = kind(D, H, **{"num_layers": 1} | settings).eval()
+
+    def in_windows(x):
+        state = None
+        for window in x.split(30, dim=1):
+            y, _, state = model(window, torch.tensor([window.shape[1]]), state)
+        return y
+
+    assert per_token(in_windows, D) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("model", ["lstm", "transformer", "mamba2"])
+def test_the_count_takes_the_memory_of_one_window(model):
+    task, corpus = model_and_corpus("ptb", f"model={model}")
+    corpus = Corpus(np.array([0, 2048]), {k: np.resize(v, 2048) for k, v in corpus.tokens.items()})
+    limited, found = Machine(CPU.device, memory=10**6), []
+
+    def peak(*limits):
+        return peak_tensor_bytes(
+            lambda: found.append(flops_per_token(task, corpus, *limits)), CPU.device
+        )
+
+    assert peak(limited, None, {"window": 64}) < peak(CPU) / 3
+    assert found[0] == pytest.approx(found[1]) and found[0]["flops_length"] == 2048
+    assert flops_per_token(task, corpus, limited) == {}
+
+
+def test_a_count_that_fails_leaves_the_run_finished(tmp_path, monkeypatch):
+    monkeypatch.setattr("seqexp.training.flops.collate", lambda *_: torch.empty(2**60))
+    result = run(harness.experiment("ptb", "model=lstm"), tmp_path)
+    assert result["status"] == "finished" and "flops_per_token" not in result

@@ -119,8 +119,6 @@ def test_no_pass_of_a_whole_sequence_loss_exceeds_the_budget(tmp_path, monkeypat
         return forward(self, x, lengths, state)
 
     monkeypatch.setattr(LSTM, "forward", watched)
-    # That count takes one whole sequence after the test, and may run out of memory harmlessly.
-    monkeypatch.setattr("seqexp.training.run.flops_per_token", lambda *_: {})
     budget = ["batching=stateful", "batching.batch_size=null", "batching.max_tokens=12"]
     run(harness.experiment("tidigits", *budget), tmp_path)
     assert max(sizes) == 12
