@@ -1,11 +1,10 @@
 """Epochs in which each of several sources has a given share of the tokens."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from seqexp.batching.plan import Plan, Rows
+from seqexp.data.corpus import Corpus
 from seqexp.utils.randomness import generator
 
 
@@ -35,18 +34,19 @@ def draw(
     return np.concatenate(list(stretches()))
 
 
-class DrawnPlan(Plan):
-    """A plan that was made for the `drawn` sequences, in terms of a corpus with these `lengths`."""
+class Drawn(Corpus):
+    """The sequences of `whole` at `indices`. A repeat is a sequence, so it has its own noise.
 
-    def __init__(self, plan: Plan, drawn: np.ndarray, lengths: np.ndarray) -> None:
-        vars(self).update(vars(plan))
-        self.rows, self.tokens, self.widths = plan.rows, plan.tokens, plan.widths
-        self.lengths = lengths
-        self._plan, self._drawn = plan, drawn
+    No token is copied, so the `offsets` tell only where each sequence starts.
+    """
 
-    def __len__(self) -> int:
-        return len(self._plan)
+    def __init__(self, whole: Corpus, indices: np.ndarray) -> None:
+        fields = {name: values.take(indices, axis=0) for name, values in whole.sequences.items()}
+        super().__init__(whole.offsets[np.append(indices, -1)], whole.tokens, fields)
+        self.whole, self.indices, self.lengths = whole, indices, whole.lengths[indices]
 
-    def __getitem__(self, step: int) -> Rows:
-        rows = self._plan[step]
-        return replace(rows, sequence=self._drawn[rows.sequence])
+    def name(self, sequence: int) -> str:
+        return self.whole.name(self.indices[sequence])
+
+    def per_sequence(self, compute: Callable[[Corpus], np.ndarray]) -> np.ndarray:
+        return compute(self.whole)[self.indices]

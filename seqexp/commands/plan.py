@@ -2,12 +2,14 @@
 
 import re
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
+from seqexp.batching.mixture import Drawn
 from seqexp.batching.statistics import measure
-from seqexp.batching.strategy import Strategy
 from seqexp.config.assembly import assemble, assemble_reader, assemble_strategy, auto_budget
 from seqexp.config.compose import compose
+from seqexp.config.hooks import source_weights
 from seqexp.config.tasks import assemble_task
 from seqexp.data.cache import Data, prepare
 from seqexp.errors import SeqexpError
@@ -16,13 +18,14 @@ from seqexp.reporting.keys import STRATEGIES
 from seqexp.reporting.layout import Layout, draw_layouts
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.summary import describe_data, table
-from seqexp.tasks.objective import Objective, TokenObjective
+from seqexp.tasks.objective import TokenObjective
 from seqexp.training.device import configured
 from seqexp.training.distributed import World
-from seqexp.training.evaluation import presented, view
+from seqexp.training.evaluation import presented
 from seqexp.training.experiment import Experiment
 from seqexp.training.fine_tuning import freeze
 from seqexp.training.journal import Journal
+from seqexp.training.planner import Planner, make_planner
 from seqexp.training.preflight import machine_for
 from seqexp.training.trainer import Trainer
 
@@ -50,15 +53,20 @@ def main(options: Namespace) -> int:
     configs = {name: compose([*rest, f"batching={name}"], options.config_dir) for name in names}
     config = configs[names[0]]
     objective = assemble_task(config).objective
-    data = prepare(assemble_reader(config))
+    reader = assemble_reader(config)
+    weights, data = source_weights(config["dataset"], reader), prepare(reader)
+    train = data.splits["train"]
 
     per_token = issubclass(objective, TokenObjective)
     layouts, remarks = [], []
-    budget, lengths = auto_budget(config), data.splits["train"].lengths
+    budget, lengths = auto_budget(config), train.lengths
     for name in names:
         try:
             strategy = budget.strategy(assemble_strategy(configs[name]), lengths, per_token)
-            layouts.append(_lay_out(name, strategy, data, objective, config["seed"]))
+            if misfit := strategy.misfit(lengths):
+                raise SeqexpError(f"Training sequence {train.name(misfit[0])} {misfit[1]}.")
+            planner = make_planner(strategy, config["seed"], weights, data, objective)
+            layouts.append(_lay_out(name, planner))
             if config["trainer"]["memory"] or config["trainer"]["recompute_window"]:
                 remarks.append(f"batching={name}: {_division(assemble(configs[name]), data)}")
         except SeqexpError as error:
@@ -78,17 +86,12 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def _lay_out(
-    name: str, strategy: Strategy, data: Data, objective: type[Objective], seed: int
-) -> Layout:
-    train = data.splits["train"]
-    misfit = strategy.misfit(train.lengths)
-    if misfit is not None:
-        raise SeqexpError(f"Training sequence {train.name(misfit[0])} {misfit[1]}.")
-    corpus = view(train, data.codec, strategy, objective)
-    joined = corpus is not train
-    first, second = (strategy.plan(corpus.lengths, seed, epoch, joined) for epoch in (0, 1))
-    return Layout(name, first, measure(first, second), joined)
+def _lay_out(name: str, planner: Planner) -> Layout:
+    (corpus, first), (_, second) = planner.plan(0), planner.plan(1)
+    figures = measure(first, second)
+    if isinstance(corpus, Drawn):  # The next epoch has other sequences.
+        figures = replace(figures, repeated_mates=None)
+    return Layout(name, first, figures, planner.joined)
 
 
 def _division(experiment: Experiment, data: Data) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from io import SEEK_CUR, BytesIO
 from itertools import compress
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -59,6 +59,13 @@ class Ragged:
 
     def select(self, mask: np.ndarray) -> "Ragged":
         return Ragged(self.values[mask.repeat(self.lengths)], offsets_of(self.lengths[mask]))
+
+    def take(self, indices: np.ndarray, axis: Literal[0] = 0) -> "Ragged":
+        """A copy of these items, as an array's method of this name gives."""
+        lengths = self.lengths[indices]
+        offsets = offsets_of(lengths)
+        shifts = (self.offsets[indices] - offsets[:-1]).repeat(lengths)
+        return Ragged(self.values[shifts + np.arange(offsets[-1])], offsets)
 
     def sums(self) -> np.ndarray:
         """Each item's sum, in float64."""
@@ -238,6 +245,10 @@ class Corpus:
     def by_sequence(self, per_token: np.ndarray) -> Ragged:
         """Group an array with one entry for each of the corpus's tokens."""
         return Ragged(per_token, self.offsets)
+
+    def per_sequence(self, compute: Callable[["Corpus"], np.ndarray]) -> np.ndarray:
+        """What `compute` gives for each sequence. It may take them to lie end to end."""
+        return compute(self)
 
     def head(self, count: int) -> "Corpus":
         """A view of the first sequences."""

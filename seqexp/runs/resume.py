@@ -27,6 +27,7 @@ INCIDENTAL = (
     "trainer.memory",
     "trainer.compile",
     "trainer.max_time",
+    "trainer.stop_diverged",
     "trainer.checkpoint_every",
     "trainer.checkpoint_minutes",
     "trainer.log_every",

@@ -12,7 +12,7 @@ SHARE_OF_BUDGET = 0.1
 
 @dataclass
 class Divergence:
-    """The loss before any update, and the latest steps, all of whose losses were far above it."""
+    """The first step's loss, and the latest steps, all of whose losses were far above it."""
 
     first_loss: float | None = None
     steps: int = 0
@@ -35,5 +35,5 @@ class Divergence:
             raise Diverged(
                 f"The run diverged. Its loss began at {self.first_loss:.4g}, has been over "
                 f"{limit:.4g} for {self.steps:,} steps, and is {loss / targets:.4g} at step "
-                f"{step:,}. Lower optim.lr, or start again with trainer.stop_diverged=false."
+                f"{step:,}. Lower optim.lr, or go on with trainer.stop_diverged=false."
             )

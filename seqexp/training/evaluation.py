@@ -15,7 +15,7 @@ from seqexp.batching.plan import windows_in
 from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
-from seqexp.data.corpus import Corpus, Ragged
+from seqexp.data.corpus import Corpus
 from seqexp.errors import SeqexpError, some
 from seqexp.metrics.definitions import summarise
 from seqexp.runs.directory import LABELS
@@ -115,14 +115,7 @@ def _in_pieces(corpus: Corpus, size: int) -> Corpus:
     owner = np.repeat(np.arange(len(corpus)), counts)
     number = np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
     starts = corpus.offsets[owner] + size * number
-
-    def repeated(values: np.ndarray | Ragged) -> np.ndarray | Ragged:
-        if not isinstance(values, Ragged):
-            return values[owner]
-        offsets = np.append(0, values.lengths[owner].cumsum())
-        return Ragged(np.concatenate([values[sequence] for sequence in owner.tolist()]), offsets)
-
-    sequences = {name: repeated(values) for name, values in corpus.sequences.items()}
+    sequences = {name: values.take(owner, axis=0) for name, values in corpus.sequences.items()}
     return Corpus(np.append(starts, corpus.size), corpus.tokens, sequences)
 
 

@@ -1,13 +1,15 @@
 """What each epoch trains on: the training split once, or its sources in given shares."""
 
 import logging
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from seqexp.batching.mixture import DrawnPlan, draw
+from seqexp.batching.mixture import Drawn, draw
 from seqexp.batching.plan import Plan, Rows
+from seqexp.batching.strategy import Strategy
 from seqexp.data.cache import Data
 from seqexp.data.corpus import Corpus, offsets_of
 from seqexp.data.origins import sources_of
@@ -16,7 +18,6 @@ from seqexp.models.aux_losses import Logged
 from seqexp.runs.summary import table
 from seqexp.tasks.objective import Objective
 from seqexp.training.evaluation import Evaluation, to_array, view
-from seqexp.training.experiment import Experiment
 from seqexp.training.steps.step import Losses
 
 log = logging.getLogger(__name__)
@@ -26,24 +27,22 @@ _PIECES_A_LANE = 16
 
 
 class Planner:
-    """Every epoch has each training token once."""
+    """Every epoch has each training token once. `corpus` is the training split as runs see it."""
 
-    def __init__(self, experiment: Experiment, data: Data, objective: Objective) -> None:
-        self._strategy, self._seed = experiment.strategy, experiment.seed
-        self.corpus = view(data.splits["train"], data.codec, self._strategy, objective)
-        self._joined = self.corpus is not data.splits["train"]
+    def __init__(self, strategy: Strategy, seed: int, corpus: Corpus, joined: bool) -> None:
+        self._strategy, self._seed, self.corpus, self.joined = strategy, seed, corpus, joined
 
     def plan(self, epoch: int) -> tuple[Corpus, Plan]:
         """An epoch's plan, and the corpus whose sequences its rows name."""
         corpus = self.corpus
-        plan = self._strategy.plan(corpus.lengths, self._seed, epoch, self._joined)
-        return Corpus(offsets_of(plan.lengths), corpus.tokens) if self._joined else corpus, plan
+        plan = self._strategy.plan(corpus.lengths, self._seed, epoch, self.joined)
+        return Corpus(offsets_of(plan.lengths), corpus.tokens) if self.joined else corpus, plan
 
     def announce(self, budget: int) -> None:
         """Tell the user whatever is unusual about the coverage of so many tokens."""
 
-    def in_training(self, rows: Rows, parts: list[Losses]) -> list[Logged]:
-        """The values to log for a process's rows of a step."""
+    def in_training(self, corpus: Corpus, rows: Rows, parts: list[Losses]) -> list[Logged]:
+        """The values to log for a process's rows of a step, which are of the epoch's `corpus`."""
         return []
 
     def in_validation(self, valid: Evaluation) -> list[Logged]:
@@ -57,31 +56,31 @@ class Planner:
 class MixingPlanner(Planner):
     """For `dataset.weights`. Joined text is cut into pieces, none of which crosses sources."""
 
-    def __init__(self, experiment: Experiment, data: Data, objective: Objective) -> None:
-        super().__init__(experiment, data, objective)
-        weights, train = experiment.weights, data.splits["train"]
+    def __init__(self, *plain: Any, data: Data, weights: Mapping[str, float]) -> None:
+        super().__init__(*plain)
+        train = data.splits["train"]
         self._names = sorted(weights)
         self._shares = [weights[name] / sum(weights.values()) for name in self._names]
         self._sources = sources_of(data, "train", self._names)
         self._valid_sources = None if data.first_stage else sources_of(data, "valid", self._names)
-        self._sizes = np.bincount(self._sources, train.lengths).astype(np.int64).tolist()
-        if self._joined:
-            self._cut(train, lanes=len(self.corpus), window=experiment.window or 1)
+        self._sizes = list(map(int, self._sums(self._sources, train.lengths)))
+        if self.joined:
+            self._cut(train, lanes=len(self.corpus), window=getattr(self._strategy, "window", 1))
 
     def _cut(self, train: Corpus, lanes: int, window: int) -> None:
-        share = min(1 / lanes, *filter(None, self._shares))
-        size = window * max(1, int(share * train.size / _PIECES_A_LANE) // window)
+        """Only a source whose share is less than a lane's needs shorter pieces."""
         firsts = np.flatnonzero(np.diff(self._sources, prepend=-1))
-        edges = [*train.offsets[firsts].tolist(), train.size]
-        starts = [np.arange(*span, size) for span in pairwise(edges)]
+        spans = pairwise([*train.offsets[firsts].tolist(), train.size])
+        shares = np.array([min(1 / lanes, self._shares[i] or 1) for i in self._sources[firsts]])
+        sizes = (shares * train.size / _PIECES_A_LANE // window).astype(int).clip(1) * window
+        starts = [np.arange(*span, size) for span, size in zip(spans, sizes, strict=True)]
         self._sources = self._sources[firsts].repeat(list(map(len, starts)))
         self.corpus = Corpus(np.concatenate([*starts, [train.size]]), train.tokens)
 
     def plan(self, epoch: int) -> tuple[Corpus, Plan]:
-        lengths = self.corpus.lengths
-        drawn = draw(lengths, self._sources, self._shares, self._seed, epoch)
-        plan = self._strategy.plan(lengths[drawn], self._seed, epoch)
-        return self.corpus, DrawnPlan(plan, drawn, lengths)
+        indices = draw(self.corpus.lengths, self._sources, self._shares, self._seed, epoch)
+        drawn = Drawn(self.corpus, indices)
+        return drawn, self._strategy.plan(drawn.lengths, self._seed, epoch)
 
     def announce(self, budget: int) -> None:
         rows = []
@@ -101,15 +100,13 @@ class MixingPlanner(Planner):
             table(rows, ["source", "tokens", "share", "passes an epoch", "passes in the run"]),
         )
 
-    def in_training(self, rows: Rows, parts: list[Losses]) -> list[Logged]:
-        shares = zip(
-            self._names, self._sums(self._sources[rows.sequence], rows.lengths), strict=True
-        )
-        logged = [
-            Logged(f"share/{name}", tokens, int(rows.lengths.sum())) for name, tokens in shares
-        ]
+    def in_training(self, corpus: Any, rows: Rows, parts: list[Losses]) -> list[Logged]:
+        tokens = self._sums(self._sources[corpus.indices[rows.sequence]], rows.lengths)
+        shares = zip(self._names, tokens, strict=True)
+        logged = [Logged(f"share/{name}", count, sum(tokens)) for name, count in shares]
         for part in parts:
-            logged += self._losses(self._sources[part.sequences], part.values, part.counts)
+            sources = self._sources[corpus.indices[part.sequences]]
+            logged += self._losses(sources, part.values, part.counts)
         return logged
 
     def in_validation(self, valid: Evaluation) -> list[Logged]:
@@ -132,5 +129,10 @@ class MixingPlanner(Planner):
         return [Logged(f"loss/{name}", total, count) for name, total, count in each]
 
 
-def make_planner(experiment: Experiment, data: Data, objective: Objective) -> Planner:
-    return (MixingPlanner if experiment.weights else Planner)(experiment, data, objective)
+def make_planner(
+    strategy: Strategy, seed: int, weights: Mapping[str, float], data: Data,
+    objective: Objective | type[Objective],
+) -> Planner:  # fmt: skip
+    corpus = view(data.splits["train"], data.codec, strategy, objective)
+    plain = strategy, seed, corpus, corpus is not data.splits["train"]
+    return MixingPlanner(*plain, data=data, weights=weights) if weights else Planner(*plain)

@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from seqexp.batching.plan import Rows
+from seqexp.data.corpus import Corpus
 from seqexp.errors import Diverged, SeqexpError, alternatives, some
 from seqexp.metrics.definitions import badness
 from seqexp.models.aux_losses import Logged
@@ -164,18 +165,19 @@ class Meter:
     def add(self, taken: Taken) -> None:
         self._queue.append(taken)
 
-    def flush(self, progress: Progress, patience: float) -> None:
+    def flush(self, progress: Progress, corpus: Corpus, patience: float | None) -> None:
         """Add all processes' losses to `progress`, or stop a run that has diverged.
 
         Args:
-            patience: The tokens for which a finite loss may stay exploded.
+            corpus: The epoch's, whose sequences the rows name.
+            patience: The tokens for which a finite loss may stay exploded, if it is watched.
         """
         queue, self._queue = self._queue, []
-        shares = self._world.gather([self._read(taken) for taken in queue])
+        shares = self._world.gather([self._read(taken, corpus) for taken in queue])
         for (step, rows, _, (norm, skipped), _), *parts in zip(queue, *shares, strict=True):
             culprits = sorted({sequence for part in parts for sequence in part.bad})
             if culprits or not math.isfinite(norm):
-                names = some(map(self._planner.corpus.name, culprits or rows.sequence.tolist()))
+                names = some(map(corpus.name, culprits or rows.sequence.tolist()))
                 raise Diverged(
                     f"The {'loss' if culprits else 'gradient'} is not finite at step {step}, for "
                     f"{names}. No checkpoint holds that step. Look at those sequences, or lower "
@@ -188,12 +190,13 @@ class Meter:
                 progress.norms += float(norm)
                 progress.updates += 1
             loss, targets = sum(part.loss for part in parts), sum(part.targets for part in parts)
-            progress.divergence.add(step, loss, targets, int(rows.lengths.sum()), patience)
+            if patience is not None:
+                progress.divergence.add(step, loss, targets, int(rows.lengths.sum()), patience)
             progress.loss += loss
             progress.targets += targets
             add_logged(progress.logged, (entry for part in parts for entry in part.logged))
 
-    def _read(self, taken: Taken) -> _Share:
+    def _read(self, taken: Taken, corpus: Corpus) -> _Share:
         loss, targets, bad = 0.0, 0, []
         for part in taken.losses:
             values = part.values.double().cpu().numpy()
@@ -201,7 +204,5 @@ class Meter:
             targets += int(part.targets)
             bad += part.sequences[~np.isfinite(values)].tolist()
         rows = taken.rows.share(self._world.rank, self._world.size)
-        totals = add_logged(
-            {}, taken.logged + self._planner.in_training(rows, taken.losses)
-        ).items()
-        return _Share(loss, targets, bad, [Logged(name, *pair) for name, pair in totals])
+        sums = add_logged({}, taken.logged + self._planner.in_training(corpus, rows, taken.losses))
+        return _Share(loss, targets, bad, [Logged(name, *pair) for name, pair in sums.items()])

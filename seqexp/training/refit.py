@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from seqexp.data.cache import Data
+from seqexp.data.origins import sources_of
 from seqexp.data.provenance import Provenance, with_validation
 from seqexp.errors import SeqexpError
 from seqexp.runs.checkpoints import RefitCheckpoints, first_stage, weights_sha256
@@ -20,7 +21,6 @@ from seqexp.training.fine_tuning import freeze
 from seqexp.training.interruption import Interruption
 from seqexp.training.journal import Journal
 from seqexp.training.memory import keeping_memory
-from seqexp.training.planner import make_planner
 from seqexp.training.preflight import check_training_split
 from seqexp.training.trainer import Trainer
 
@@ -61,7 +61,8 @@ class Refit:
         try:
             task.inspect_split(splits["train"], "train")
             check_training_split(experiment, self.data, task)
-            make_planner(experiment, self.data, task.objective)
+            if experiment.weights:
+                sources_of(self.data, "train", sorted(experiment.weights))
         except SeqexpError as error:
             raise SeqexpError(
                 f"{error} Here the validation split counts as training data, since the run refits "

@@ -64,7 +64,8 @@ class Trainer:
         self.world = machine.world
         self.checkpoints = checkpoints
         self.journal = journal
-        self.planner = make_planner(experiment, data, task.objective)
+        strategy, weights = experiment.strategy, experiment.weights
+        self.planner = make_planner(strategy, experiment.seed, weights, data, task.objective)
         self.corpus = self.planner.corpus
         self.updater = Updater(task, experiment.optim, machine)
         self.meter = Meter(self.world, self.planner)
@@ -272,18 +273,23 @@ class Trainer:
     def _flush(self, step: Step) -> None:
         """Wait for the device to catch up, and book collating and compiling apart from compute."""
         with self.progress.timing("compute"):
-            self.meter.flush(self.progress, self._patience_with_loss())
+            self.meter.flush(self.progress, step.corpus, self._patience_with_loss())
         compiling = self._compiled.seconds_since_asked() if self._compiled else 0.0
         self.progress.spent["compute"] -= step.loader.seconds + compiling
         self.progress.spent["data"] += step.loader.seconds
         self.progress.spent["setup"] += compiling
         step.loader.seconds = 0.0
 
-    def _patience_with_loss(self) -> float:
-        """In an order by length, only a whole epoch is sure to have steps like the first."""
-        epoch = 0 if self.experiment.strategy.order == "random" else self.corpus.size
-        tokens = max(epoch, SHARE_OF_BUDGET * self.options.budget(self.corpus.size))
-        return tokens if self.options.stop_diverged else math.inf
+    def _patience_with_loss(self) -> float | None:
+        """The tokens for which the loss may stay exploded, or None if it is not watched."""
+        order, windowed = self.experiment.strategy.order, self.experiment.strategy.windowed
+        # No later epoch of sortagrad has a step like its very first.
+        if not self.options.stop_diverged or (order == "sortagrad" and not self.progress.epoch):
+            return None
+        # The first step may hold only short sequences, or only their starts. Each epoch's does.
+        is_typical = order == "random" and (self.planner.joined or not windowed)
+        least = 0 if is_typical else self.corpus.size
+        return max(least, SHARE_OF_BUDGET * self.options.budget(self.corpus.size))
 
     def _log(self, step: Step) -> None:
         self._flush(step)

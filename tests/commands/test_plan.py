@@ -31,6 +31,16 @@ def test_all_five_strategies_are_compared(plan, tmp_path):
     assert (tmp_path / "outputs" / "plan-text.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_epoch_is_drawn_by_the_weights(plan, tmp_path):
+    for split in ("train", "valid", "test"):
+        (tmp_path / "text" / f"{split}.txt").unlink()
+        (tmp_path / "text" / split).mkdir()
+        (tmp_path / "text" / split / "brief.txt").write_text("a\n" * 4)
+    (tmp_path / "text" / "train" / "long.txt").write_text("a b c d e\n" * 4)
+    text = plan("batching=padded", "batching.batch_size=8", "dataset.weights={brief:1,long:0}")
+    assert "padded 2 16 0.0% 8 x 2 = 16 1 -" in text
+
+
 def test_a_refused_strategy_leaves_the_others(plan, tmp_path):
     small = ["batching.max_tokens=4", "batching.window=2", "batching.join=false"]
     text = plan("batching=padded,stateful", "--out", "a/b.svg", *small)

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from seqexp.errors import Diverged
+from seqexp.tasks.heads.next_symbol import NextSymbolHead
 from seqexp.training.divergence import Divergence
 from seqexp.training.run import run
 from tests import harness
@@ -50,5 +51,28 @@ def test_the_result_says_so_and_the_step_does_not_depend_on_logging(tmp_path):
         assert (result["status"], result["diverged"]) == ("failed", True)
         errors.append(result["error"])
     assert errors[0] == errors[1]
-    ignored = run(harness.experiment(*case, "trainer.stop_diverged=false"), tmp_path / "ignored")
-    assert ignored["status"] == "finished"
+    resumed = run(harness.experiment(*case, "trainer.stop_diverged=false"), tmp_path / "1")
+    assert resumed["status"] == "finished" and "diverged" not in resumed
+
+
+class EasyStart(NextSymbolHead):
+    def loss(self, y, batch):
+        return super().loss(y, batch) + 30 * batch.real(batch.tensor(batch.positions >= 3))
+
+
+@pytest.mark.usefixtures("without_pictures")
+@pytest.mark.parametrize(
+    ("lines", "batching"),
+    [
+        (["a"] * 4 + ["abcdefgh"] * 96, ["batching=padded", "batching.order=sortagrad"]),
+        (["ab" * 40] * 4, ["batching=stateful", "batching.join=false", "batching.window=3"]),
+    ],
+    ids=["sortagrad", "windows"],
+)
+def test_an_easy_first_step_does_not_condemn_a_run(lines, batching, tmp_path):
+    (tmp_path / "data").mkdir()
+    for split, content in {"train": lines, "valid": ["ba"], "test": ["bb"]}.items():
+        (tmp_path / "data" / f"{split}.txt").write_text("\n".join(content) + "\n")
+    case = "text", f"dataset.root={tmp_path / 'data'}", f"task._target_={__name__}.EasyStart"
+    experiment = harness.experiment(*case, *batching, "trainer.check=false")
+    assert run(experiment, tmp_path / "run")["status"] == "finished"

@@ -11,8 +11,10 @@ from seqexp import SeqexpError
 from seqexp.data.cache import prepare
 from seqexp.data.origins import sources_of
 from seqexp.runs.directory import RunDirectory
+from seqexp.training.device import Machine
 from seqexp.training.planner import make_planner
 from seqexp.training.run import run
+from seqexp.training.steps import make_step
 from tests import harness
 from tests.contracts.test_reproducibility import history
 
@@ -36,12 +38,17 @@ def two_texts(weights="{news:1,code:3}"):
     return "text", f"dataset.root={_texts()}", f"dataset.weights={weights}"
 
 
+def planner_of(experiment, data):
+    objective = experiment.build_task(data.codec).objective
+    return make_planner(experiment.strategy, experiment.seed, experiment.weights, data, objective)
+
+
 @each_strategy
 def test_the_shares_hold_and_a_source_is_used_up_before_any_repeat(strategy):
     experiment = harness.experiment(*two_texts(), f"batching={strategy}")
     data = prepare(experiment.reader)
     train = data.splits["train"]
-    planner = make_planner(experiment, data, experiment.build_task(data.codec).objective)
+    planner = planner_of(experiment, data)
     is_news = np.repeat(["news" in name for name in train.all_texts("id")], train.lengths)
     seen = np.zeros(train.size, int)
     for epoch in range(8):
@@ -69,6 +76,46 @@ def test_each_sources_loss_is_reported_and_validation_is_not_resampled(strategy,
     code, news = (result["sources"][name]["valid_loss"] for name in ("code", "news"))
     assert code < result["valid"]["loss"] < news
     assert result["valid"]["targets"] == result["splits"]["valid"]["tokens"]
+
+
+def first_epoch(*case):
+    experiment = harness.experiment(*case)
+    data = prepare(experiment.reader)
+    task = experiment.build_task(data.codec).train()
+    return make_step(task, *planner_of(experiment, data).plan(0), Machine())
+
+
+def test_each_copy_has_its_own_noise_whatever_the_strategy():
+    losses = []
+    for strategy in ("padded", "packed"):
+        step = first_epoch(*two_texts(), f"batching={strategy}")
+        parts = [step.backward(rows) for rows in step.parts()]
+        sequences, values = zip(*((each.sequences, each.values) for each in parts), strict=True)
+        losses.append(np.bincount(np.concatenate(sequences), np.concatenate(values)))
+    assert len(set(step.corpus.indices)) < len(step.corpus) == len(set(losses[0]))
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
+def test_a_steps_gradient_is_a_mean_over_the_targets_that_were_drawn(tmp_path):
+    for split, number in [("train", 0), ("valid", 100), ("test", 200)]:
+        (tmp_path / split).mkdir()
+        for name, count in {"brief": 0, "long": 9}.items():
+            rows = (f"{'Go on. ' * count}W{number + row}.,{row % 2}\n" for row in range(12))
+            (tmp_path / split / f"{name}.csv").write_text("text,label\n" + "".join(rows))
+    case = "documents", f"dataset.root={tmp_path}", "batching=padded"
+    step = first_epoch(*case, "dataset.min_count=1", "dataset.weights={brief:1,long:0}")
+    assert step.plan.rows.sum() > 2 * len(step.corpus.whole)
+    assert step.weight * step.plan.rows.mean() == pytest.approx(1)
+
+
+def test_a_treebank_is_known_by_its_file_whatever_its_sentences_ids(tmp_path):
+    for name in ("train/old", "train/new", "dev/old", "test/old"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        rest = "\t_\tNOUN" + "\t_" * 6
+        sentences = (f"# sent_id = {name[1]}{name[-1]}{n}\n1\t{name}{n}{rest}\n\n" for n in "12")
+        (tmp_path / f"{name}.conllu").write_text("".join(sentences))
+    data = prepare(harness.experiment("tagged", f"dataset.root={tmp_path}").reader)
+    assert sources_of(data, "train", ["new", "old"]).tolist() == [0, 0, 1, 1]
 
 
 def in_two_files(dataset, folder):

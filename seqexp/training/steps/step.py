@@ -82,7 +82,7 @@ class Step(ABC):
     @cached_property
     def targets(self) -> np.ndarray:
         """Each sequence's number of targets."""
-        return self.objective.targets(self.corpus)
+        return self.corpus.per_sequence(self.objective.targets)
 
     @cached_property
     def weight(self) -> float:

@@ -92,7 +92,8 @@ class Tagged(TextReader):
                 if record.group and record.split == "train":
                     self.grouped_by = "document"
                 # Copies of a sentence must not land in two splits.
-                yield replace(record, group=record.group or " ".join(record.data))
+                group = record.group or " ".join(record.data)
+                yield replace(record, group=group, file=str(file.path))
 
     def _check_columns(self, files: list[ConllFile]) -> None:
         """The largest file speaks for all, since a small one may have no spans at all."""
