@@ -45,14 +45,22 @@ def outputs_of(objective: Objective, corpus: Corpus, scores: Scores) -> dict[str
             raise SeqexpError(f"The outputs have a column {name} already. Rename metrics.{name}.")
         columns = dict(outputs)
         if key in scores:
-            by_token = isinstance(objective, TokenObjective)
-            columns["score"] = corpus.by_sequence(scores[key]) if by_token else scores[key]
+            columns["score"] = _by_sequence(objective, corpus, scores[key])
         try:
             added |= measured(name, objective.added_metrics[name], columns)
         except KeyError as error:
             known = ", ".join(columns)
             raise SeqexpError(f"metrics.{name} reads {error}. A sequence has {known}.") from error
     return outputs | added
+
+
+def _by_sequence(objective: Objective, corpus: Corpus, scores: np.ndarray) -> Any:
+    """A token without a target scores 0, as it does in the loss."""
+    if not isinstance(objective, TokenObjective):
+        return scores
+    if objective.counted:
+        scores = np.where(corpus.tokens[objective.counted], scores.T, np.zeros((), scores.dtype)).T
+    return corpus.by_sequence(scores)
 
 
 def measured(name: str, metric: Metric, columns: Mapping[str, Any]) -> dict[str, np.ndarray]:

@@ -60,8 +60,15 @@ class Objective(nn.Module, ABC):
 
     def all_scores(self, *arguments: Any) -> dict[str, Any]:
         """What `score` gives for these arguments, and what the added metrics' own `score` does."""
-        added = {f"{n}_score": m.score(self, *arguments) for n, m in self.added_metrics.items()}
-        return self.score(*arguments) | {k: v for k, v in added.items() if v is not None}
+        scores = dict(self.score(*arguments))
+        for name, added in self.added_metrics.items():
+            values = added.score(self, *arguments)
+            if values is None:
+                continue
+            if np.shape(values)[:1] != (len(arguments[0]),):  # A sum would go to every token.
+                raise SeqexpError(f"The score of metrics.{name} needs an entry for each row of y.")
+            scores[f"{name}_score"] = values
+        return scores
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         """A JSON object for each sequence of unlabelled input. `score()` evaluates `corpus`."""

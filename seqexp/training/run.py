@@ -164,7 +164,7 @@ class _Run:
         trains = experiment.trainer.epochs or experiment.trainer.total_tokens
         if trains and refits(experiment.trainer.refit, data, task.objective):
             refit = Refit(experiment, data, provenance, task, self.machine, self.directory)
-            if not earlier.last:
+            if not (earlier.last and earlier.last["progress"]["steps"]):
                 refit.keep_start(task)
         progress, finished = self._train(data, task, provenance, known)
         if finished and not self.interruption.signal:

@@ -42,6 +42,18 @@ class Right(seqexp.Metric):
         return sequence["prediction"] == sequence["reference"]
 
 
+class Always(seqexp.Metric):
+    higher_is_better = True
+
+    def score(self, head, y, batch):
+        return y.new_ones(len(y))
+
+
+class Summed(Always):
+    def score(self, head, y, batch):
+        return super().score(head, y, batch).sum()
+
+
 class NoDirection(seqexp.Metric):
     pass
 
@@ -104,10 +116,18 @@ def test_a_metric_of_the_outputs_applies_to_the_baselines_too(tmp_path):
         assert figures["right"] == pytest.approx(figures["accuracy"])
 
 
+def test_only_tokens_with_a_target_are_scored(tmp_path):
+    case = *harness.cases()["text-masked"], "trainer.epochs=0"
+    result = run(with_metric("always", Always, *case), tmp_path)
+    assert result["test"]["targets"] < result["splits"]["test"]["tokens"]
+    assert result["test"]["always"] == 1
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "message"),
     [
         ("mine", NoDirection, "NoDirection needs higher_is_better"),
+        ("mine", Summed, "needs an entry for each row of y"),
         ("accuracy", Right, "There is a metric accuracy already"),
         ("reference", Right, "The outputs have a column reference already"),
     ],

@@ -409,3 +409,5 @@ def test_no_epochs_score_the_model_as_it_starts(cli, tmp_path):
     assert "refit" not in scored
     report = cli("report", tmp_path)
     assert report.code == 0 and "unreadable" not in report.out
+    longer = run(harness.experiment("ptb", *start, "trainer.epochs=1"), tmp_path / "scored")
+    assert longer["steps"] and "refit" in longer
