@@ -36,17 +36,13 @@ class Candidate:
 
 def candidates(comparison: Comparison) -> dict[Arm, list[Candidate]]:
     """What each arm was picked from, in the order of the values, on the seeds that decided."""
-    found: dict[Arm, list[Candidate]] = {}
+    found, monitor = {}, comparison.monitor
     for arm, rivals in zip(comparison.arms, comparison.rivals, strict=True):
         if arm.trials and len(rivals) == 1:
-            tried = [_of_trial(arm, job, job.trial) for job in arm.trials if job.trial]
+            tried = [_of_trial(arm, job, job.trial, monitor) for job in arm.trials if job.trial]
         else:
-            tried = [
-                Candidate(rival, rival.jobs[0], PICKED if rival is arm else "", valid)
-                for rival, valid in zip(
-                    rivals, valid_scores(rivals, comparison.monitor), strict=True
-                )
-            ]
+            scores = valid_scores(rivals, monitor)
+            tried = [Candidate(r, r.jobs[0], PICKED if r is arm else "", scores[r]) for r in rivals]
         keys = comparison.selected
         found[arm] = sorted(tried, key=lambda c: [usual_rank(c.job.settings.get(k)) for k in keys])
     return found
@@ -59,7 +55,8 @@ def first_stage(tried: Sequence[Candidate]) -> str:
     return f"{' to '.join(ends)} of training"
 
 
-def _of_trial(arm: Arm, job: Job, trial: Trial) -> Candidate:
-    choices = {"stopped": STOPPED, "failed": FAILED, "undecided": "undecided"}
+def _of_trial(arm: Arm, job: Job, trial: Trial, monitor: str) -> Candidate:
+    choices = {"stopped": STOPPED, "failed": FAILED}
     choice = PICKED if job in arm.jobs else choices.get(trial.outcome, "")
-    return Candidate(arm, job, choice, [number(trial.valid)], number(trial.early), trial.share)
+    valid, early = (trial.valid, trial.early) if trial.monitor == monitor else (None, None)
+    return Candidate(arm, job, choice, [number(valid)], number(early), trial.share)

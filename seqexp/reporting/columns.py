@@ -96,5 +96,7 @@ def explain(columns: Iterable[Sequence[str]]) -> list[str]:
     if "(" in text:
         notes.append("Brackets hold the seeds' values, which are too few for a useful interval.")
     if any(isinstance(cell, Bold) for cell in every):
-        notes.append("Means that are not bold are significantly worse than the best.")
+        notes.append(
+            "In a column with bold, the other means are significantly worse than the best."
+        )
     return ["Values are means over seeds.", *notes] if notes else []

@@ -43,12 +43,8 @@ class Arm:
     def settings(self) -> dict[str, Any]:
         return self.jobs[0].settings
 
-    @cached_property
-    def shown(self) -> dict[str, Any]:
-        """The settings as a name or a caption gives them, without absolute paths."""
-        return self.shown_of(self.jobs[0])
-
     def shown_of(self, job: Job) -> dict[str, Any]:
+        """A job's settings as a name gives them: renamed, and without absolute paths."""
         shown = self.paths.settings(job)
         return shown | {key: self.names(format_value(shown.get(key))) for key in self.keys}
 
@@ -56,17 +52,16 @@ class Arm:
     def label(self) -> str:
         if self.simple:
             return self.names(f"baseline: {self.simple}")
-        return self.label_of(self.jobs[0])
+        return self.own_name + self.marks if self.own_name else self.label_of(self.jobs[0])
 
     def label_of(self, job: Job) -> str:
-        """The label that the arm would have with the settings of this job, such as a trial."""
-        own = self.names.find(self._joined(self.paths.settings(job)))
-        return (own or self._joined(self.shown_of(job))) + self.marks
+        """The label that spells out the values of this job, such as a trial."""
+        return self._joined(self.shown_of(job)) + self.marks
 
-    @property
-    def has_own_name(self) -> bool:
-        """Whether the user named the arm as a whole, and not value by value."""
-        return bool(self.names.find(self._joined(self.paths.settings(self.jobs[0]))))
+    @cached_property
+    def own_name(self) -> str | None:
+        """The user's name for the arm as a whole."""
+        return self.names.find(self._joined(self.paths.settings(self.jobs[0])))
 
     def _joined(self, settings: Mapping[str, Any]) -> str:
         keys = [key for key in self.keys if key != CODE or CODE in self.settings]
@@ -154,7 +149,7 @@ class Comparison:
     @property
     def data(self) -> str:
         """What the runs trained on, for a caption."""
-        return "; ".join(dict.fromkeys(a.paths.data(job) for a in self.arms for job in a.jobs))
+        return "; ".join(dict.fromkeys(map(self.arms[0].paths.data, self.jobs)))
 
     @cached_property
     def monitor(self) -> str:
@@ -172,9 +167,7 @@ class Comparison:
     def arms(self) -> list[Arm]:
         def picked(rivals: list[Arm]) -> Arm:
             scores = {name: valid_scores(rivals, name) for name in (self.monitor, "loss")}
-            means = [[badness(name, fmean(seeds)) for seeds in scores[name]] for name in scores]
-            standings = list(zip(*means, strict=True))
-            return rivals[standings.index(min(standings))]
+            return min(rivals, key=lambda arm: [badness(n, fmean(scores[n][arm])) for n in scores])
 
         return list(map(picked, self.rivals))
 
@@ -265,13 +258,13 @@ class Comparison:
         return over_seeds([self.costs(job)[name] for job in arm.jobs])
 
 
-def valid_scores(rivals: Sequence[Arm], name: str) -> list[list[float]]:
+def valid_scores(rivals: Sequence[Arm], name: str) -> dict[Arm, list[float]]:
     """Each rival's figures on the seeds that all have, lest one lucky seed beat a mean of many."""
     shared = set.intersection(*({job.seed for job in arm.jobs} for arm in rivals))
-    return [
-        [job.score("valid", name) for job in arm.jobs if job.seed in shared or not shared]
+    return {
+        arm: [job.score("valid", name) for job in arm.jobs if job.seed in shared or not shared]
         for arm in rivals
-    ]
+    }
 
 
 def compare(
@@ -304,14 +297,15 @@ def _comparison(
     trials: list[Job], jobs: list[Run],
 ) -> Comparison:  # fmt: skip
     tuned = dict.fromkeys(key for job in jobs if job.trial for key in job.trial.values)
-    keys = [*(key for key in varied_keys(jobs) if key not in tuned), *tuned]
+    keys = [key for key in varied_keys(jobs) if key not in tuned]
     untuned = [key for key in every if key not in tuned]
-    fixed = [key for key in every if key.startswith(("dataset.", CODE)) and key not in keys]
+    fixed = [key for key in untuned if key.startswith(("dataset.", CODE)) and key not in keys]
     if jobs[0].folds:
         fixed = [*(key for key in fixed if not key.startswith(FOLD)), "dataset.folds", FOLD]
     data_keys = ["dataset", *(key for key in fixed if key in jobs[0].settings)]
     # A lone arm is named by what else the sweep varied, or by its strategy.
-    keys = keys or [key for key in every if not key.startswith("dataset")] or ["batching"]
+    keys = keys or [key for key in untuned if not key.startswith("dataset")]
+    keys = [*keys, *tuned] or ["batching"]
     arms, repeats = [], []
     for same in grouped(jobs, lambda job: (format_values(job.settings, keys), job.joined)):
         by_age = sorted(same, key=lambda job: job.environment.started)

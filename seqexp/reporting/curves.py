@@ -66,9 +66,6 @@ def _scale(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
         steps = (1, 2, 5) if y.max() < 1000 * y.min() else (1,)
         axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps))
         axes.yaxis.set_minor_locator(ticker.NullLocator())
-    else:
-        axes.yaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda value, _: short(value))
     axes.set_xlim(0, 1.04 * x.max() or 1)

@@ -123,8 +123,8 @@ def from_simple_baselines(comparison: Comparison) -> list[Difference]:
     return _measured(comparison, asked)
 
 
-def leaders(comparison: Comparison, arms: Sequence[Arm], names: Sequence[str]) -> Leaders:
-    """For each of these metrics, the arms from the best to the last that is not shown to be worse.
+def leaders(comparison: Comparison, arms: Sequence[Arm]) -> Leaders:
+    """For each metric, the arms from the best to the last that is not shown to be worse.
 
     So a noisy arm never leads in place of a steady one with a better mean. A metric has no leaders
     unless all its arms were tested alike, and each has both intervals.
@@ -132,7 +132,7 @@ def leaders(comparison: Comparison, arms: Sequence[Arm], names: Sequence[str]) -
     if len({(arm.jobs[0].joined, arm.jobs[0].reset_every) for arm in comparison.arms}) > 1:
         return {}
     ranked = {}
-    for name in [name for name in judged(comparison) if name in names]:
+    for name in judged(comparison):
         scores = {arm: badness(name, arm.score("test", name).mean) for arm in arms}
         ranked[name] = sorted((a for a in arms if np.isfinite(scores[a])), key=scores.__getitem__)
     asked = [(name, arm, order[0]) for name, order in ranked.items() for arm in order[1:]]
@@ -146,41 +146,48 @@ def leaders(comparison: Comparison, arms: Sequence[Arm], names: Sequence[str]) -
 
 
 def judged(comparison: Comparison) -> list[str]:
-    """The metrics by which one model can be called better than another."""
-    names = [n for n in comparison.metrics if not metric(n).of_the_data]
-    return [name for name in names if name == comparison.monitor or not metric(name).part_of]
+    """The metrics by which one model can be called better than another, the main ones first."""
+    others = [n for n in comparison.metrics if not (metric(n).of_the_data or metric(n).part_of)]
+    return list(dict.fromkeys([*comparison.main_metrics, *others]))
 
 
 def _measured(comparison: Comparison, asked: Sequence[tuple[str, Arm, Arm]]) -> list[Difference]:
     """The difference for each metric, arm and baseline that can be compared."""
     compared = [each for each in asked if _comparable(*each)]
     draws = comparison.bootstrap([(name, arm) for name, *pair in compared for arm in pair])
-    found: list[Difference] = []
+    pairs = {n: {(a, b) for name, a, b in compared if name == n} for n, *_ in compared}
+    original = {n: next((e for e in pairs if _restates(n, e, pairs)), n) for n in pairs}
+    found: dict[tuple[str, Arm, Arm], Difference] = {}
     for name, arm, baseline in compared:
         seeds = between_seeds(_by_seed(arm, name), _by_seed(baseline, name))
         ours, theirs = draws[name, arm], draws[name, baseline]
         # A matrix product may round equal columns differently.
         gaps = np.where(np.isclose(ours, theirs, rtol=1e-12, atol=0), 0, ours - theirs)
-        earlier = (d for d in found if (d.arm, d.baseline) == (arm, baseline))
-        same = next((d for d in earlier if _restates(name, d)), None)
-        found.append(Difference(arm, baseline, name, percentiles(seeds.mean, gaps), seeds, same))
-    return found
+        intervals = percentiles(seeds.mean, gaps), seeds
+        same = found.get((original[name], arm, baseline))
+        found[name, arm, baseline] = Difference(arm, baseline, name, *intervals, same)
+    return list(found.values())
 
 
-def _restates(name: str, earlier: Difference) -> bool:
+def _restates(name: str, other: str, pairs: dict[str, set[tuple[Arm, Arm]]]) -> bool:
     """Whether all that the runs change in the two metrics is one sum, up to a factor.
 
-    The outputs decide, since it depends on the settings: a loss may or may not be a squared error.
+    It must hold for all the `pairs` that are compared, and the sum must harm both or help both. The
+    outputs decide, since it depends on the settings: a loss may or may not be a squared error.
     """
-    shares = []
-    for each in (name, earlier.metric):
-        runs = (*earlier.arm.jobs, *earlier.baseline.jobs)
+    if not pairs[name] <= pairs[other]:
+        return False
+    runs = {run for pair in pairs[name] for arm in pair for run in arm.jobs}
+    harms = []
+    for each in (name, other):
         terms = np.array([metric(each).terms(run.outputs) for run in runs])
-        varies_otherwise = (terms[:, 1:] != terms[0, 1:]).any()
-        if varies_otherwise or not terms[:, 0].any() or metric(each).higher_is_better is None:
+        (first, *rest), size = terms.sum(axis=(0, 2)), np.abs(terms[:, 0]).mean()
+        of_sums = metric(each).of_sums
+        low, high = (badness(each, float(of_sums([x, *rest]))) for x in (first, first + size))
+        if low == high or (terms[:, 1:] != terms[0, 1:]).any():
             return False
-        shares.append(terms[:, 0] / np.abs(terms[:, 0]).mean())
-    return np.allclose(shares[0], shares[1], rtol=1e-4, atol=1e-4)
+        harms.append(np.sign(high - low) * terms[:, 0] / size)
+    return np.allclose(harms[0], harms[1], rtol=1e-4, atol=1e-4)
 
 
 def _by_seed(arm: Arm, name: str) -> dict[int, float]:

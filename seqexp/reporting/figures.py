@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -23,7 +23,6 @@ from matplotlib.transforms import Bbox
 from seqexp.metrics.definitions import metric
 from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.formats import printable
-from seqexp.reporting.keys import assignments
 from seqexp.reporting.warnings import stale_note
 from seqexp.utils.pictures import FAINT, INK, house_style
 
@@ -92,16 +91,11 @@ def paper_style() -> Iterator[None]:
         yield
 
 
-def pen(index: int) -> tuple[str, str]:
-    """The colour and the dashes of the arm with this index."""
-    turn, colour = divmod(index, len(_COLOURS))
-    return _COLOURS[colour], _DASHES[turn % len(_DASHES)]
-
-
 def line_style(index: int) -> dict[str, Any]:
-    colour, dashes = pen(index)
+    """The pen with this index, as Matplotlib's keywords."""
+    turn, colour = divmod(index, len(_COLOURS))
     marks = {"marker": _MARKERS[index % len(_MARKERS)], "ms": 3.6, "mfc": "none", "mew": 0.8}
-    return {"color": colour, "ls": dashes, "lw": 1.2, **marks}
+    return {"color": _COLOURS[colour], "ls": _DASHES[turn % len(_DASHES)], "lw": 1.2, **marks}
 
 
 def band(curves: Sequence[np.ndarray]) -> Band:
@@ -136,10 +130,11 @@ def panels(comparison: Comparison) -> Panels:
         return {"": {arm.label: arm for arm in comparison.arms}}
     found: Panels = defaultdict(dict)
     for arm in comparison.arms:
-        given = [key for key in keys[1:] if arm.settings.get(key) is not None]
-        label = assignments(arm.shown, given or keys[1:]) + arm.marks
-        label = arm.label if arm.has_own_name else label
-        found[assignments(arm.shown, keys[:1])][label] = arm
+        shown = arm.shown_of(arm.jobs[0])
+        words = {key: f"{arm.names(key)}={shown[key]}" for key in keys}
+        given = [key for key in keys[1:] if arm.settings.get(key) is not None] or keys[1:]
+        label = arm.own_name or " ".join(words[key] for key in given)
+        found[words[keys[0]]][label + arm.marks] = arm
     return found
 
 
@@ -190,10 +185,8 @@ class Chart:
                     names[self.pens[arm]] = name
         self.legend |= {name: line_style(index) for index, name in sorted(names.items())}
 
-    def colour(self, arm: Arm) -> str:
-        return pen(self.pens[arm])[0]
-
     def finish(self, name: str, description: str) -> Drawing:
+        self.panels[0][0].yaxis.set_major_formatter("{x:g}")
         notes = [*self.notes, stale_note(self.comparison.arms)]
         add_legend(self.figure, self.legend, self.heading, notes)
         return render(self.figure, name, description)
@@ -231,6 +224,7 @@ def _grid(titles: Sequence[str], labels: tuple[str, str]) -> tuple[Figure, list[
         axes.tick_params(labelbottom=True)
         axes.grid(axis="y")
         axes.set_axisbelow(True)
+        axes.yaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))
     for axes in grid.flat[len(titles) :]:
         axes.remove()
     return figure, list(grid.flat[: len(titles)])

@@ -1,6 +1,7 @@
 """Which config keys tell runs apart, and how their values are written."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -75,9 +76,16 @@ def format_value(value: Any) -> str:
     """A value as it is written on the command line."""
     if isinstance(value, str):
         return value
+    if isinstance(value, list):
+        words = (json.dumps(v, ensure_ascii=False) if _needs_quotes(v) else v for v in value)
+        return f"[{','.join(map(format_value, words))}]"
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+
+
+def _needs_quotes(value: Any) -> bool:
+    return isinstance(value, str) and not re.fullmatch(r"[^][,\"'\s]+", value)
 
 
 def format_values(settings: Mapping[str, Any], keys: Iterable[str]) -> tuple[str, ...]:

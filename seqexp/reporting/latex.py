@@ -37,7 +37,7 @@ def latex_files(name: str, sections: Sequence[Section], unfinished: Table) -> di
         together += warnings
         # A caption travels with its table, so it must say whether the data is a stand-in.
         title, data = section.comparison.title, section.comparison.data
-        for key, table in section.tables().items():
+        for key, table in section.tables.items():
             caption = f"{table.title}: {title} ({data}). {table.note}"
             text = latex_table(table, caption, f"tab:{prefix}:{key}{section.suffix}")
             files[section.table_file(key)] = "\n".join([*opening, *warnings, text]) + "\n"

@@ -59,9 +59,7 @@ def _draw(comparison: Comparison, by: str, name: str) -> Drawing:
     with paper_style():
         chart = Chart(comparison, labels)
         chart.plot(curves)
-        if any(
-            len(_filled(job, by)) < len(getattr(job.result, f"by_{by}")) for job in comparison.jobs
-        ):
+        if any(_filled(job, by) != getattr(job.result, f"by_{by}") for job in comparison.jobs):
             chart.notes.append("Bins with too few sequences are left out.")
         for axes, arms in chart.panels:
             spans = {job.result.training_length for arm in arms.values() for job in arm.jobs}
@@ -83,8 +81,6 @@ def _scale(axes: Axes, name: str) -> None:
     axes.xaxis.set_major_locator(wide if high > 8 * low else narrow)
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter("{x:g}")
     if metric(name).rate and metric(name).higher_is_better:
         low, high = axes.get_ylim()
         axes.set_ylim(top=min(high, 100 + (100 - low) / 20))

@@ -60,18 +60,15 @@ def _with_losers_marked(jobs: list[Job]) -> list[Job]:
 
     A trial that failed has lost only if its arm has a winner. Otherwise the arm has failed.
     """
-    trials = [(job, job.trial) for job in jobs if job.trial and job.settings]
-    if not trials:
-        return jobs
     keys = varied_keys([job for job in jobs if job.settings])
+    trials = {job: job.trial for job in jobs if job.trial and job.settings}
+    won = [job.settings for job, trial in trials.items() if trial.outcome == "won"]
     reasons = {}
-    for job, trial in trials:
+    for job, trial in trials.items():
         rest = [key for key in keys if key not in trial.values]
-        decided = {format_values(j.settings, rest) for j, t in trials if t.outcome == "won"}
-        if trial.outcome in _LOST:
-            reasons[format_values(job.settings, keys)] = _LOST[trial.outcome]
-        elif trial.outcome == "failed" and format_values(job.settings, rest) in decided:
-            reasons[format_values(job.settings, keys)] = job.reason
+        decided = format_values(job.settings, rest) in {format_values(w, rest) for w in won}
+        if trial.outcome in _LOST or (trial.outcome == "failed" and decided):
+            reasons[format_values(job.settings, keys)] = _LOST.get(trial.outcome, job.reason)
 
     def marked(job: Job) -> Job:
         reason = reasons.get(format_values(job.settings, keys))

@@ -9,7 +9,12 @@ class Names:
     """Renames text by `OLD=NEW` rules, and remembers what it met, to tell of a misspelt rule."""
 
     def __init__(self, rules: Sequence[str] = ()) -> None:
-        self.new = dict(map(_parsed, rules))
+        self.new = {}
+        for rule in rules:
+            old, _, new = map(str.strip, rule.partition("="))
+            if not (old and new):
+                raise SeqexpError(f"--rename {rule}: give OLD=NEW, as in gru=GRU.")
+            self.new[old] = new
         self._met: set[str] = set()
 
     def __call__(self, text: str) -> str:
@@ -26,10 +31,3 @@ class Names:
                     f"--rename {old}: no arm, value or heading has that name. "
                     + alternatives(old, self._met)
                 )
-
-
-def _parsed(rule: str) -> tuple[str, str]:
-    old, _, new = map(str.strip, rule.partition("="))
-    if not (old and new):
-        raise SeqexpError(f"--rename {rule}: give OLD=NEW, as in gru=GRU.")
-    return old, new

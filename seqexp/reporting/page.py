@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from seqexp.reporting import tables
 from seqexp.reporting.comparison import Arm
 from seqexp.reporting.differences import Difference
-from seqexp.reporting.figures import pen, pen_indices
+from seqexp.reporting.figures import line_style, pen_indices
 from seqexp.reporting.formats import marked_up, printable
 from seqexp.reporting.jobs import Job
 from seqexp.reporting.provenance import provenance, shared_settings
@@ -32,7 +32,7 @@ def render_page(name: str, jobs: Sequence[Job], sections: Sequence[Section]) -> 
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
-    environment.filters["figure"] = _figure
+    environment.filters |= {"figure": _figure, "embedded": _embedded, "strip": _strip}
     template = files("seqexp.reporting").joinpath("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         name=name,
@@ -44,26 +44,18 @@ def render_page(name: str, jobs: Sequence[Job], sections: Sequence[Section]) -> 
 
 def _context(section: Section) -> dict[str, Any]:
     comparison = section.comparison
-    made = section.tables()
     pictures = {arm: list(_pictures(arm)) for arm in comparison.arms}
     every = [comparison, *comparison.test_sets]
     return {
         "title": comparison.title,
         "data": section.data,
         "warnings": section.warnings,
-        "tables": made,
+        "tables": section.tables,
         "table_file": section.table_file,
-        "strips": {
-            key: [_strip(difference, table.differences) for difference in table.differences]
-            for key, table in made.items()
-        },
         "unit": comparison.sample.unit,
         "folded": bool(comparison.folds),
-        "pens": {arm: pen(index) for each in every for arm, index in pen_indices(each).items()},
-        "figures": {
-            kind: [(each, _embedded("image/svg+xml", each.files["svg"])) for each in drawings]
-            for kind, drawings in section.figures.items()
-        },
+        "pens": {arm: line_style(i) for each in every for arm, i in pen_indices(each).items()},
+        "figures": section.figures,
         "pictures": {arm: found for arm, found in pictures.items() if found},
         "provenance": provenance(comparison),
         "settings": shared_settings(comparison),
@@ -76,7 +68,7 @@ def _figure(cell: str) -> Markup:
     return Markup(re.sub(r" (\(.*)", r" <small>\1</small>", text))
 
 
-def _embedded(kind: str, content: bytes) -> Markup:
+def _embedded(content: bytes, kind: str) -> Markup:
     return Markup(f"data:{kind};base64,{base64.b64encode(content).decode()}")
 
 
@@ -89,7 +81,7 @@ def _pictures(arm: Arm) -> Iterator[tuple[str, Markup]]:
         if path.is_file() and not path.is_symlink() and os.access(path, os.R_OK):
             content = path.read_bytes()
             if content.startswith(_PNG):
-                yield path.stem, _embedded("image/png", content)
+                yield path.stem, _embedded(content, "image/png")
 
 
 def _strip(difference: Difference, every: Sequence[Difference]) -> list[list[float]]:

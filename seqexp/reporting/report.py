@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
 
-from seqexp.errors import SeqexpError, alternatives
+from seqexp.errors import SeqexpError
 from seqexp.reporting import formats, tables
-from seqexp.reporting.comparison import Comparison, compare
+from seqexp.reporting.comparison import compare
 from seqexp.reporting.differences import parse_baseline
 from seqexp.reporting.latex import latex_files
 from seqexp.reporting.loading import find_jobs
@@ -35,7 +35,7 @@ def write_report(
     jobs = find_jobs(folder)
     names = Names(rename)
     comparisons = compare(jobs, select, names)
-    _validate_columns(columns, comparisons)
+    tables.validate_columns(columns, comparisons)
     wanted = parse_baseline(baseline, comparisons)
     sections = [
         Section(comparison, wanted, f"-{number}" if len(comparisons) > 1 else "", columns)
@@ -58,13 +58,6 @@ def write_report(
     _write(out, contents)
     closing = f"The report is {formats.printable(out / 'index.html')}"
     return "\n\n".join([*_plain(sections, unfinished), closing])
-
-
-def _validate_columns(chosen: Sequence[str], comparisons: Sequence[Comparison]) -> None:
-    known = {name for comparison in comparisons for name in tables.column_names(comparison)}
-    for name in chosen:
-        if known and name not in known:
-            raise SeqexpError(f"--columns: there is no {name}. {alternatives(name, known)}")
 
 
 def _write(out: Path, contents: dict[str, bytes]) -> None:
@@ -90,7 +83,7 @@ def _write(out: Path, contents: dict[str, bytes]) -> None:
 def _plain(sections: Sequence[Section], unfinished: tables.Table) -> Iterator[str]:
     for section in sections:
         yield "\n".join(map(formats.wrapped, [f"== {section.comparison.title} ==", *section.data]))
-        for note, alike in groupby(section.tables(brief=True).values(), lambda table: table.note):
+        for note, alike in groupby(section.summary(brief=True).values(), lambda table: table.note):
             texts = (f"{formats.printable(t.title)}\n{formats.plain_table(t)}" for t in alike)
             yield "\n\n".join(texts) + f"\n{formats.wrapped(note)}"
         if section.warnings:
@@ -107,6 +100,6 @@ def _markdown(sections: Sequence[Section], unfinished: tables.Table) -> Iterator
         yield f"## {formats.markdown(section.comparison.title)}"
         yield " ".join(map(formats.markdown, section.data))
         yield from (f"> **Warning.** {formats.markdown(warning)}" for warning in section.warnings)
-        yield from map(formats.markdown_table, section.tables().values())
+        yield from map(formats.markdown_table, section.tables.values())
     if unfinished.rows:
         yield formats.markdown_table(unfinished)

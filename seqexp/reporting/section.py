@@ -10,14 +10,7 @@ from seqexp.reporting import tables
 from seqexp.reporting.comparison import Comparison
 from seqexp.reporting.curves import draw_curves
 from seqexp.reporting.description import describe_data
-from seqexp.reporting.differences import (
-    Difference,
-    Leaders,
-    baselines,
-    differences,
-    from_simple_baselines,
-    leaders,
-)
+from seqexp.reporting.differences import Difference, baselines, differences, from_simple_baselines
 from seqexp.reporting.figures import Drawing
 from seqexp.reporting.keys import grouped
 from seqexp.reporting.lengths import draw_lengths
@@ -61,17 +54,6 @@ class Section:
         return from_simple_baselines(self.comparison)
 
     @cached_property
-    def best_arms(self) -> Leaders:
-        shown = self.columns or self.comparison.main_metrics
-        return leaders(self.comparison, self.comparison.arms, shown)
-
-    @cached_property
-    def best_with_baselines(self) -> Leaders:
-        comparison = self.comparison
-        rows = [*comparison.arms, *comparison.simple_baselines]
-        return leaders(comparison, rows, comparison.metrics)
-
-    @cached_property
     def spreads(self) -> list[Spread]:
         return spreads(self.comparison)
 
@@ -94,33 +76,26 @@ class Section:
             for part, draw in drawers.items()
         }
 
-    def tables(self, brief: bool = False) -> dict[str, Table]:
-        """Each table under a name that suits a file.
-
-        The brief form is for a terminal. It has no bold and no table of each seed, compares
-        several arms only in the main metrics, and leaves stale gradients to the warnings.
-        """
+    @cached_property
+    def tables(self) -> dict[str, Table]:
+        """Each table under a name that suits a file."""
         comparison = self.comparison
-        names = comparison.metrics
-        if brief and len(comparison.arms) > 1:
-            names = comparison.main_metrics
-        made = {}
-        if comparison.selected:
-            made["selection"] = tables.selection(comparison)
-        tested = [] if brief else self.test_sets or [self]
-        best = {section.comparison.test_set: section.best_arms for section in tested}
-        made["main"] = tables.main_table(comparison, self.columns, best)
-        for ending, section in zip(_endings(comparison), self.test_sets, strict=True):
-            for key, table in section._test_tables(names, brief).items():
-                made[key + ending] = table
-        made |= self._test_tables(names, brief)
-        if brief:
-            return made
-        made["seeds"] = tables.each_seed(comparison)
+        made = self.summary(brief=False) | {"seeds": tables.each_seed(comparison)}
         for key, table in made.items():
             stale = stale_note(comparison.candidates if key == "selection" else comparison.arms)
             made[key] = replace(table, note=f"{table.note} {stale}".strip())
         return made
+
+    def summary(self, brief: bool) -> dict[str, Table]:
+        """The tables of means. For a terminal they are `brief`: no bold, and the main metrics."""
+        comparison = self.comparison
+        is_cut = brief and len(comparison.arms) > 1
+        names = comparison.main_metrics if is_cut else comparison.metrics
+        made = {"selection": tables.selection(comparison)} if comparison.selected else {}
+        made["main"] = tables.main_table(comparison, self.columns, bold=not brief)
+        for ending, section in zip(_endings(comparison), self.test_sets, strict=True):
+            made |= {key + ending: t for key, t in section._test_tables(names, brief).items()}
+        return made | self._test_tables(names, brief)
 
     def table_file(self, name: str) -> str:
         return f"table_{name}{self.suffix}.tex"
@@ -130,9 +105,7 @@ class Section:
         comparison = self.comparison
         made = {}
         if not brief or comparison.folds:
-            made["metrics"] = tables.all_metrics(
-                comparison, {} if brief else self.best_with_baselines
-            )
+            made["metrics"] = tables.all_metrics(comparison, bold=not brief)
         pooled = [s for s in self.spreads if s.metric in names and not (brief and s.arm.simple)]
         for alike in grouped(pooled, lambda spread: _unit(spread.metric)):
             made["folds" + _unit(alike[0].metric)] = tables.over_folds(comparison, alike)

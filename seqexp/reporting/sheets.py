@@ -31,8 +31,8 @@ def csv_files(sections: Sequence[Section], jobs: Sequence[Job]) -> dict[str, str
     for job in jobs:
         if job.status != "finished":
             row: Row = {"job": job.name, "status": job.status, "reason": job.reason}
+            row |= _values(job.settings, [*keys, "seed"] if job.settings else [])
             if job.trial:
-                row |= _values(job.settings, [*keys, "seed"])
                 row[f"valid_{job.trial.monitor or 'loss'}"] = job.trial.valid
             sheets["runs"].append(row)
     if not sheets["folds"]:

@@ -1,6 +1,7 @@
 """How far a cross-validation's pooled figures can be trusted: by the bootstrap, and over folds."""
 
 from dataclasses import dataclass
+from statistics import fmean, stdev
 
 import numpy as np
 
@@ -16,23 +17,9 @@ class Spread:
     metric: str
     pooled: Interval
     folds: np.ndarray
-
-    @property
-    def defined(self) -> np.ndarray:
-        """The folds' finite figures. A fold without a positive item has no AUROC."""
-        return self.folds[np.isfinite(self.folds)]
-
-    @property
-    def mean(self) -> float:
-        return float(self.defined.mean()) if len(self.defined) else np.nan
-
-    @property
-    def deviation(self) -> float:
-        return float(self.defined.std(ddof=1)) if len(self.defined) > 1 else np.nan
-
-    @property
-    def range(self) -> tuple[float, float]:
-        return min(self.defined, default=np.nan), max(self.defined, default=np.nan)
+    mean: float
+    deviation: float
+    range: tuple[float, float]
 
 
 def spreads(comparison: Comparison) -> list[Spread]:
@@ -47,5 +34,10 @@ def spreads(comparison: Comparison) -> list[Spread]:
         mean = arm.score("test", name).mean
         pooled = percentiles(mean, draws[name, arm]) if (name, arm) in draws else Interval(mean)
         folds = [[fold.score("test", name) for fold in job.folds] for job in arm.jobs]
-        found.append(Spread(arm, name, pooled, np.mean(folds, axis=0)))
+        each = np.mean(folds, axis=0)
+        # A fold without a positive item has no AUROC.
+        known = each[np.isfinite(each)].tolist() or [np.nan]
+        deviation = stdev(known) if len(known) > 1 else np.nan
+        ends = min(known), max(known)
+        found.append(Spread(arm, name, pooled, each, fmean(known), deviation, ends))
     return found

@@ -1,16 +1,17 @@
 """A comparison's tables, as text for people to read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
+from seqexp.errors import SeqexpError, alternatives
 from seqexp.metrics.definitions import metric
 from seqexp.reporting import columns
 from seqexp.reporting.candidates import PICKED, candidates, first_stage
 from seqexp.reporting.comparison import Arm, Comparison
-from seqexp.reporting.differences import Difference, Leaders, judged
+from seqexp.reporting.differences import Difference, Leaders, judged, leaders
 from seqexp.reporting.intervals import RESAMPLES
 from seqexp.reporting.jobs import Job, number
 from seqexp.reporting.keys import assignments, varied_keys
@@ -70,34 +71,47 @@ def _pop_shared(cells: Cells, headings: Iterable[str]) -> list[str]:
     return [f"The same in all rows: {shared}."] if shared else []
 
 
-def _scores(arms: Sequence[Arm], name: str, leaders: Leaders) -> list[str]:
+def _scores(arms: Sequence[Arm], name: str, best: Leaders) -> list[str]:
     """A simple baseline has one figure, whatever the seed."""
     seeds = [[a.score("test", name).mean] if a.simple else a.scores("test", name) for a in arms]
-    leads = [arm in leaders.get(name, ()) for arm in arms]
+    leads = [arm in best.get(name, ()) for arm in arms]
     return columns.with_bold(columns.estimates(name, seeds), leads)
 
 
-def column_names(comparison: Comparison) -> list[str]:
-    """What `--columns` can choose from."""
-    return ["seeds", *comparison.metrics, "without_repeats", "parameters", *_COSTS]
+def _column_names(metrics: Iterable[str]) -> list[str]:
+    return ["seeds", *metrics, "without_repeats", "parameters", *_COSTS]
 
 
-def main_table(
-    comparison: Comparison, chosen: Sequence[str], leaders: Mapping[str, Leaders]
-) -> Table:
-    """The `chosen` columns, or else all that tell arms apart. `leaders` are by test set."""
-    names = chosen or ["seeds", *comparison.main_metrics, "without_repeats", "parameters", *_COSTS]
+def validate_columns(chosen: Sequence[str], comparisons: Sequence[Comparison]) -> None:
+    known = _column_names({name for comparison in comparisons for name in comparison.metrics})
+    for name in chosen:
+        if comparisons and name not in known:
+            raise SeqexpError(f"--columns: there is no {name}. {alternatives(name, known)}")
+
+
+def main_table(comparison: Comparison, chosen: Sequence[str], bold: bool) -> Table:
+    """The `chosen` columns, or else all that tell arms apart."""
+    names = chosen or _column_names(comparison.main_metrics)
     metrics = [name for name in names if name in comparison.metrics]
+    sets = comparison.test_sets or [comparison]
+    best = {each.test_set: leaders(each, each.arms) if bold else {} for each in sets}
     cells: Cells = {}
     scores: Cells = {}
     notes = []
+    if count := max(job.result.repeats.sequences for job in comparison.jobs):
+        notes.append(f"{count:,} test sequences are repeats, which also occur in training.")
     for name in names:
         if name in metrics:
-            repeats = name == metrics[-1] and "without_repeats" in names
-            found, note = _metric_columns(comparison, name, leaders, repeats)
+            found = {
+                f"{each.test_set or 'test'} {name}": _scores(each.arms, name, best[each.test_set])
+                for each in sets
+            }
+            if name == metrics[-1] and "without_repeats" in names:
+                found |= _without_repeats(sets, name)
             scores |= found
-        else:
-            found, note = _cost_column(comparison, name)
+            cells |= found
+            continue
+        found, note = _cost_column(comparison, name)
         # A goal that every run reached only at its end repeats the time.
         if found and (chosen or name != "time_to_goal" or cells.get("time") not in found.values()):
             cells |= found
@@ -112,26 +126,15 @@ def main_table(
     return replace(table, split_at=0 if chosen else 1 + sum(size in cells for size in sizes))
 
 
-def _metric_columns(
-    comparison: Comparison, name: str, leaders: Mapping[str, Leaders], without_repeats: bool
-) -> tuple[Cells, str]:
-    """A metric on each test set, and the note that its columns need."""
-    sets = comparison.test_sets or [comparison]
-    cells = {
-        f"{each.test_set or 'test'} {name}": _scores(
-            each.arms, name, leaders.get(each.test_set, {})
-        )
-        for each in sets
-    }
-    for tested in sets if without_repeats else []:
+def _without_repeats(sets: Sequence[Comparison], name: str) -> Cells:
+    cells = {}
+    for tested in sets:
         figures = [[job.result.repeats.test for job in arm.jobs] for arm in tested.arms]
         if any(each for arm in figures for each in arm):
             seeds = [[number(each.get(name)) for each in arm] for arm in figures]
             heading = f"{tested.test_set} {name} without repeats".lstrip()
             cells[heading] = columns.estimates(name, seeds)
-    repeats = max(job.result.repeats.sequences for job in comparison.jobs)
-    note = f"{repeats:,} test sequences are repeats, which also occur in training."
-    return cells, note if repeats else ""
+    return cells
 
 
 def _cost_column(comparison: Comparison, name: str) -> tuple[Cells, str]:
@@ -164,9 +167,10 @@ def _cost_column(comparison: Comparison, name: str) -> tuple[Cells, str]:
     return {headings.get(name, name.replace("_", " ")): column}, notes.get(name, "")
 
 
-def all_metrics(comparison: Comparison, leaders: Leaders) -> Table:
+def all_metrics(comparison: Comparison, bold: bool) -> Table:
     arms = [*comparison.arms, *comparison.simple_baselines]
-    cells = {name: _scores(arms, name, leaders) for name in comparison.metrics}
+    best = leaders(comparison, arms) if bold else {}
+    cells = {name: _scores(arms, name, best) for name in comparison.metrics}
 
     notes = columns.explain(cells.values())
     notes.append("Each run is tested at its best checkpoint by validation.")

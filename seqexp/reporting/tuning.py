@@ -51,6 +51,7 @@ def _draw(comparison: Comparison, key: str, name: str) -> figures.Drawing:
     with figures.paper_style():
         chart = figures.Chart(comparison, (along, label))
         axes_of = {arm: axes for axes, arms in chart.panels for arm in arms.values()}
+        colours = {arm: figures.line_style(pen)["color"] for arm, pen in chart.pens.items()}
         first = chart.panels[0][0]
         x = _positions(first, shown, key)
         bands = {}
@@ -60,7 +61,7 @@ def _draw(comparison: Comparison, key: str, name: str) -> figures.Drawing:
             mean, least, most = scale * np.reshape(values, (-1, 3)).T
             bands[arm] = figures.Band(np.array([x[c] for c in ended]), mean, least, most, [])
             early = [(x[c], scale * c.early) for c in each]
-            axes_of[arm].plot(*np.transpose(early), color=chart.colour(arm), **_EARLY)
+            axes_of[arm].plot(*np.transpose(early), color=colours[arm], **_EARLY)
         chart.plot_bands(bands)
 
         low, high = first.get_ylim()
@@ -70,20 +71,17 @@ def _draw(comparison: Comparison, key: str, name: str) -> figures.Drawing:
             low, high = min(axes.dataLim.y0 for axes in axes_of.values()) - 0.03 * top, top
             chart.notes.append("Points above the scale are cut off, or marked on its edge.")
         first.set_ylim(low, high)
-        first.yaxis.set_major_formatter("{x:g}")
         worst = low if monitor.higher_is_better else high
-        for choice, style in _MARKS.items():
-            for c in [candidate for candidate in shown if candidate.choice == choice]:
-                value = scale * {PICKED: c.mean, STOPPED: c.early, FAILED: np.nan}[choice]
-                y = min(value, high) if np.isfinite(value) else worst
-                # On the edge, the arms' marks lie side by side, or they would hide each other.
-                shift = 0 if y == value else 3 * chart.pens[c.arm] - 1.5 * max(chart.pens.values())
-                axes = axes_of[c.arm]
-                moved = offset_copy(axes.transData, chart.figure, shift, units="points")
-                axes.plot(
-                    x[c], y, color=chart.colour(c.arm), transform=moved, clip_on=False, **style
-                )
-                chart.legend[choice] = {"color": FAINT, **style}
+        marked = [c for c in shown if c.choice and len(bands[c.arm].x)]
+        for c in sorted(marked, key=lambda c: list(_MARKS).index(c.choice)):
+            value = scale * {PICKED: c.mean, STOPPED: c.early, FAILED: np.nan}[c.choice]
+            y = min(value, high) if np.isfinite(value) else worst
+            # On the edge, the arms' marks lie side by side, or they would hide each other.
+            shift = 0 if y == value else 3 * chart.pens[c.arm] - 1.5 * max(chart.pens.values())
+            axes, style = axes_of[c.arm], _MARKS[c.choice]
+            moved = offset_copy(axes.transData, chart.figure, shift, units="points")
+            axes.plot(x[c], y, color=colours[c.arm], transform=moved, clip_on=False, **style)
+            chart.legend[c.choice] = {"color": FAINT, **style}
 
         counts = [len(candidate.valid) for candidate in shown]
         chart.notes.append(figures.band_note(counts) if max(counts) > 1 else "A point is one run.")

@@ -9,7 +9,7 @@ from seqexp.runs.directory import DamagedFile, RunDirectory
 
 TRIAL = "trial.json"
 
-Outcome = Literal["won", "lost", "stopped", "failed", "undecided"]
+Outcome = Literal["won", "lost", "stopped", "failed"]
 
 
 class Trial(BaseModel):

@@ -106,3 +106,7 @@ def test_the_pages_swatches_have_the_colours_of_the_panels_lines(write_run, tmp_
     page = (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
     assert re.findall(r'class="pen".*?(#\w+)', page)[:6] == lines
     assert lines[:3] == lines[3:]
+    write_report(tmp_path, rename=["model=Layer", "gru=GRU", "batching=Strategy"])
+    figure = drawn["loss_by_position"]
+    assert [axes.get_title() for axes in figure.axes] == ["Layer=lstm", "Layer=GRU"]
+    assert figure.legends[0].get_texts()[0].get_text() == "Strategy=padded"

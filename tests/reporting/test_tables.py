@@ -47,7 +47,7 @@ def test_bold_is_the_best_and_what_is_not_shown_to_be_worse(write_run, tmp_path,
     write_arms(write_run, errors)
     text = write_report(tmp_path).replace(str(tmp_path), "")
     assert bold(tmp_path) == expected
-    assert ("not bold" in read(tmp_path, "table_main.tex")) == bool(expected)
+    assert ("with bold" in read(tmp_path, "table_main.tex")) == bool(expected)
     assert "bold" not in text
     for mean in expected:
         assert f"**{mean}%**" in read(tmp_path, "tables.md")
@@ -116,6 +116,63 @@ def test_metrics_that_restate_each_other_share_one_verdict(write_run, tmp_path):
     table = read(tmp_path, "table_differences.tex")
     assert table.count("unclear") == 1 and "holds for loss and bits" in table
     assert bold(tmp_path, "metrics") == []
+    write_report(tmp_path, columns=["loss"])
+    assert bold(tmp_path) == []
+
+
+def verdicts(folder):
+    rows = [row for row in sheet(folder, "differences.csv") if row["metric"] != "loss"]
+    return [(row["model"], row["metric"], row["verdict"], row["restates"]) for row in rows]
+
+
+def write_errors(write_run, errors, metrics):
+    for model, counts in errors.items():
+        outputs = {"word_errors": counts, "words": [10] * len(counts)}
+        outputs |= {"loss": np.ones(len(counts)), "targets": outputs["words"]}
+        write_run({"model": model}, outputs=outputs, result={"test": summarise(metrics, outputs)})
+
+
+def test_metrics_that_agree_for_only_one_arm_keep_their_verdicts(write_run, tmp_path):
+    """Between a and b, each wrong sentence has one wrong word. c has fewer, and far worse ones."""
+    errors = {"a": [1] * 40, "b": [1, 0] * 20, "c": [9, 0] * 20}
+    write_errors(write_run, errors, ["wer", "ser"])
+    write_report(tmp_path)
+    assert "holds for" not in read(tmp_path, "tables.md")
+    assert verdicts(tmp_path)[1::2] == [
+        ("c", "wer", "worse on one seed", ""), ("c", "ser", "better on one seed", "")
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("higher", "expected"),
+    [(True, ("worse on one seed", "")), (False, ("better on one seed", "wer"))],
+)
+def test_one_sum_in_opposite_directions_has_two_verdicts(
+    write_run, tmp_path, monkeypatch, higher, expected
+):
+    monkeypatch.setattr(definitions, "_declared", {})
+    own = {"edits": {"columns": ["word_errors", "words"], "higher_is_better": higher}}
+    definitions.declare(own)
+    write_errors(write_run, {"a": [5] * 12, "b": [1] * 12}, ["wer", "edits"])
+    write_report(tmp_path)
+    assert verdicts(tmp_path)[1] == ("b", "edits", *expected)
+
+
+def test_a_headline_metric_keeps_its_row_beside_one_that_restates_it(write_run, tmp_path):
+    for model, errors in {"a": [1, 0, 1] * 4, "b": [0, 0, 1] * 4}.items():
+        outputs = {"absolute_error": errors, "squared_error": errors}
+        outputs |= {"loss": np.arange(12), "targets": [10] * 12}
+        result = {"test": summarise(["mae", "rmse"], outputs)}
+        write_run({"model": model}, outputs=outputs, monitor="loss", result=result)
+    assert re.search(r"\nb +rmse .* better", write_report(tmp_path))
+
+
+def test_a_list_is_named_as_it_was_typed(write_run, tmp_path):
+    for mixers in (["gru", "attention"], ["gru,attention"], ["my.Layer", 2]):
+        write_run({"model.mixers": mixers})
+    text = write_report(tmp_path, baseline="model.mixers=[my.Layer,2]")
+    assert "[gru,attention]" in text and '["gru,attention"]' in text
+    assert "from [my.Layer,2]" in text
 
 
 def test_columns_that_say_nothing_are_left_out_unless_chosen(write_run, tmp_path):

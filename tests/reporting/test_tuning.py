@@ -75,15 +75,45 @@ def test_a_former_winner_shows_no_test_result(write_run, write_trial, tmp_path):
     text += "".join(path.read_text("utf-8") for path in (tmp_path / "report").iterdir())
     assert "88.88" in text and "77.77" not in text and "0.7777" not in text
     assert [job.status for job in find_jobs(tmp_path)] == ["lost", "lost", "finished"]
+    assert [(run["optim.lr"], run["seed"]) for run in sheet(tmp_path, "runs.csv")[1:]] == [
+        ("1", "0"), ("1", "1")
+    ]  # fmt: skip
 
 
 @pytest.mark.usefixtures("without_pictures")
-def test_an_arm_without_a_winner_is_unfinished(tuned, write_trial, tmp_path):
+def test_an_arm_without_a_winner_is_unfinished(tuned, write_run, write_trial, tmp_path):
     write_trial("qrnn", 0.01, "failed")
-    write_trial("tcn", 0.01, "undecided", early=0.5)
+    write_run({"model": "tcn", "optim.lr": 0.01}, result={"status": "paused"})
     unfinished = write_report(tmp_path).partition("did not finish")[2]
     assert "failed: It diverged.\n  model=qrnn" in unfinished
     assert "paused: Its tuning has not ended" in unfinished and "gru" not in unfinished
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_the_only_arm_with_a_winner_keeps_its_name(write_trial, tmp_path):
+    write_trial("gru", 1, "won", 0.2, 0.4)
+    write_trial("gru", 2, "stopped", early=0.9)
+    write_trial("qrnn", 1, "failed")
+    write_report(tmp_path)
+    assert [arm.get("model") for arm in sheet(tmp_path, "arms.csv")] == ["gru"]
+
+
+@pytest.mark.usefixtures("without_pictures")
+def test_an_arms_own_name_does_not_hide_its_picked_value(tuned, tmp_path):
+    words = " ".join(write_report(tmp_path, rename=["gru / 0.01=Ours"]).split())
+    assert "gru / 0.01 40.00% 20.00% picked" in words and "Ours 10.00%" in words
+
+
+def test_a_trials_metric_is_not_shown_as_another(write_run, write_trial, tmp_path, drawn):
+    """The arms differ in their monitored metric, so the report falls back on the loss."""
+    write_trial("gru", 1, "won", 0.2468, 0.4)
+    write_trial("gru", 2, "stopped", early=0.9)
+    run = write_run({"model": "lstm", "optim.lr": 1}, valid=[3], monitor="loss")
+    Trial(values={"optim.lr": 1}, outcome="won", monitor="loss", valid=3).write(run.path)
+    words = " ".join(write_report(tmp_path).split())
+    assert "valid loss" in words and "3.0000 picked" in words and "0.2468" not in words
+    assert marks(drawn["tuning_optim_lr"], "*") == [[1, 3]]
+    assert not marks(drawn["tuning_optim_lr"], "x")
 
 
 @pytest.mark.usefixtures("without_pictures")
