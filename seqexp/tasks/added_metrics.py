@@ -11,6 +11,9 @@ from seqexp.metrics.definitions import is_built_in
 from seqexp.metrics.metric import Metric
 from seqexp.tasks.objective import Objective, Scores, TokenObjective
 
+_TAKEN = ("split", "step", "epoch", "tokens", "seconds", "name", "first", "last", "sequences")
+"""The keys of a line of `metrics.jsonl`, of a baseline and of a bin, beside the metrics."""
+
 
 def describe_metrics(objective: type[Objective], added: Mapping[str, Metric]) -> dict[str, Any]:
     """The definitions of the metrics that seqexp does not know, as `declare` takes them."""
@@ -24,8 +27,8 @@ def describe_metrics(objective: type[Objective], added: Mapping[str, Metric]) ->
         direction = getattr(metric, "higher_is_better", None)
         if not isinstance(direction, bool):
             raise SeqexpError(f"{type(metric).__name__} needs higher_is_better = True or False.")
-        if is_built_in(name) or name in own:
-            raise SeqexpError(f"There is a metric {name} already. Rename metrics.{name}.")
+        if is_built_in(name) or name in (*own, *_TAKEN):
+            raise SeqexpError(f"There is a figure {name} already. Rename metrics.{name}.")
         columns = [name, f"{name}_count"]
         own[name] = {"columns": columns, "higher_is_better": direction, "rate": metric.rate}
     return own

@@ -128,7 +128,8 @@ def test_only_tokens_with_a_target_are_scored(tmp_path):
     [
         ("mine", NoDirection, "NoDirection needs higher_is_better"),
         ("mine", Summed, "needs an entry for each row of y"),
-        ("accuracy", Right, "There is a metric accuracy already"),
+        ("accuracy", Right, "There is a figure accuracy already"),
+        ("last", Always, "There is a figure last already"),
         ("reference", Right, "The outputs have a column reference already"),
     ],
 )

@@ -1,13 +1,16 @@
 """`dataset.weights`: the shares, the coverage, and each source's loss."""
 
 import logging
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from seqexp import SeqexpError
+from seqexp.batching.collate import collate
 from seqexp.data.cache import prepare
 from seqexp.data.origins import sources_of
 from seqexp.runs.directory import RunDirectory
@@ -149,6 +152,15 @@ def test_a_sequence_is_known_by_its_file_whatever_its_id(dataset, tmp_path):
     for split in ("train", "valid"):
         expected = [int(name not in few) for name in data.splits[split].all_texts("id")]
         assert sources_of(data, split, ["few", "many"]).tolist() == expected
+
+
+def test_a_drawn_sequence_keeps_its_frames_and_its_transcript(tmp_path):
+    case, _ = in_two_files("speech", tmp_path)
+    step = first_epoch(*case, "batching=padded", "dataset.weights={few:3,many:1}")
+    for rows in step.plan:
+        same = replace(rows, sequence=step.corpus.indices[rows.sequence])
+        drawn, original = collate(step.corpus, rows), collate(step.corpus.whole, same)
+        torch.testing.assert_close(drawn.fields, original.fields, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("task", ["classification", "tagging", "masked"])
