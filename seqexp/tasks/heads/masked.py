@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -45,7 +45,7 @@ class MaskedHead(TokenHead):
 
     predicts = Masked
     counted = "hidden_targets"
-    metrics = ("perplexity", "accuracy")
+    metrics: ClassVar[tuple[str, ...]] = ("perplexity", "accuracy")
     loss_keys = ("task.share", "task.span", "task.guard", "dataset.test_context")
 
     @classmethod
@@ -110,8 +110,9 @@ class MaskedHead(TokenHead):
         return [self._draw]
 
     def _draw(self, batch: Batch) -> dict[str, np.ndarray]:
-        noise = {"seed": batch.seed, "epoch": batch.epoch} if self.training else {}
-        hidden = partial(self._hidden, **noise)
+        hidden: Hidden = self._hidden
+        if self.training:
+            hidden = partial(self._hidden, seed=batch.seed, epoch=batch.epoch)
         counts = batch.host["available"] * (hidden(batch.host["serial"]) & batch.host_mask)
         return {"counts": counts, **self._masks(batch, hidden, counts)}
 
@@ -233,6 +234,8 @@ class MaskedSymbols(MaskedHead):
 class MaskedNumbers(MaskedHead):
     """The loss is the squared error of each hidden value, on the scale that the model reads."""
 
+    output: nn.Linear
+
     metrics = ()
 
     @abstractmethod
@@ -253,8 +256,7 @@ class MaskedNumbers(MaskedHead):
         return errors.sum(dim=(1, 2)) * (batch.real("hidden_targets") > 0)
 
     def baseline(self, train: Corpus, corpus: Corpus) -> tuple[str, dict[str, Any]]:
-        scores = self._guess(corpus, self._mean(train), None)
-        return "training mean", self.outputs(corpus, scores)
+        return "training mean", self.outputs(corpus, self._guess(corpus, self._mean(train), None))
 
     def baselines(self, data: Data) -> Iterator[Baseline]:
         guess = partial(self._guess, data.splits["test"], self._mean(data.splits["train"]))
@@ -262,7 +264,7 @@ class MaskedNumbers(MaskedHead):
         yield Baseline("linear interpolation", guess(np.interp))
 
     def _mean(self, train: Corpus) -> list[float]:
-        return moments(np.vstack(self._series(each)) for each in _sequences(train))[0]
+        return moments(np.concatenate(self._series(each)) for each in _sequences(train))[0]
 
     def _guess(self, corpus: Corpus, mean: list[float], fill: Callable[..., Any] | None) -> Scores:
         """Score `fill`, which is called as `np.interp` is, with the values that the model sees."""
@@ -272,8 +274,9 @@ class MaskedNumbers(MaskedHead):
             true = series.reshape(-1, len(mean))
             seen = ~np.isnan(true) & ~self._unseen(sequence).reshape(-1, 1)
             guess, times = np.tile(mean, (len(true), 1)), np.arange(len(true))
-            for k in np.flatnonzero(seen.any(axis=0)) if fill else ():
-                guess[:, k] = fill(times, times[seen[:, k]], true[seen[:, k], k])
+            if fill is not None:
+                for k in np.flatnonzero(seen.any(axis=0)):
+                    guess[:, k] = fill(times, times[seen[:, k]], true[seen[:, k], k])
             losses.append(np.nansum((guess - true).reshape(len(series), -1) ** 2, axis=1))
         return {"loss": np.concatenate(losses) * (corpus.tokens["hidden_targets"] > 0)}
 
@@ -308,7 +311,7 @@ class MaskedFrames(MaskedNumbers):
         """For each of these tokens' stacked frames, whether a hidden one is within the guard."""
         offsets = np.arange(-self.guard, self.source.stacked + self.guard) // self.source.stride
         near = hidden(serials[..., None] + offsets)
-        return sliding_window_view(near, 2 * self.guard + 1, axis=-1).any(axis=-1)
+        return sliding_window_view(near, 2 * self.guard + 1, axis=-1).max(axis=-1)
 
     def _unseen(self, corpus: Corpus) -> np.ndarray:
         return self._blank(corpus.tokens["serial"], self._hidden)[:, : self.source.stride]
@@ -325,6 +328,8 @@ class MaskedFrames(MaskedNumbers):
 
 class MaskedRows(MaskedNumbers):
     """A hidden value is marked as missing, and is 0 there and wherever it was filled forward."""
+
+    indices: Tensor
 
     tokenwise = True
 

@@ -163,6 +163,14 @@ def test_training_masks_are_new_and_evaluation_masks_are_fixed(dataset):
     assert {mask(False, **noise) for noise in noises} == {tuple(corpus.tokens["hidden_targets"])}
 
 
+@pytest.mark.parametrize("dataset", ["tagged", "table"])
+def test_a_stopped_run_resumes_bit_for_bit(dataset, tmp_path):
+    case = dataset, "task=masked", "task.share=0.4"
+    run(harness.experiment(*case, "trainer.max_steps=3"), tmp_path / "stopped")
+    resumed, straight = (run(harness.experiment(*case), tmp_path / n) for n in ("stopped", "new"))
+    assert resumed["weights_sha256"] == straight["weights_sha256"]
+
+
 def test_the_share_is_hidden_in_spans(tmp_path):
     np.savez(tmp_path / "a.npz", values=np.random.default_rng(0).normal(size=(10, 5000, 1)))
     _, data = built("arrays", f"dataset.root={tmp_path / 'a.npz'}", "task.share=0.3", "task.span=4")
