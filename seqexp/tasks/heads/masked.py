@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -45,7 +45,7 @@ class MaskedHead(TokenHead):
 
     predicts = Masked
     counted = "hidden_targets"
-    metrics: ClassVar[tuple[str, ...]] = ("perplexity", "accuracy")
+    metrics: tuple[str, ...] = ("perplexity", "accuracy")
     loss_keys = ("task.share", "task.span", "task.guard", "dataset.test_context")
 
     @classmethod
