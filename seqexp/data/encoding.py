@@ -17,7 +17,7 @@ from seqexp.data.record_batch import RecordBatch, RecordList
 from seqexp.data.targets import Transcript
 from seqexp.errors import SeqexpError
 
-_INPUTS_AT_ONCE = 64
+_INPUTS_AT_ONCE, _ARRAYS_AT_ONCE = 64, 1024
 _LONG_INPUT = 1 << 16
 """An input of this many rows, samples or characters is not kept waiting for others."""
 _HELD_BYTES = 1 << 22
@@ -148,6 +148,8 @@ def _encode_chunk(
 
 def _input_size(record: Record) -> int:
     """The length of the record's data, or of its longest field."""
+    if isinstance(record.data, np.ndarray):
+        return max(_LONG_INPUT // _ARRAYS_AT_ONCE, length_hint(record.data))
     parts = [record.data, *getattr(record.data, "__dict__", {}).values()]
     return max(_LONG_INPUT // _INPUTS_AT_ONCE, *map(length_hint, parts))
 

@@ -59,6 +59,14 @@ class Model:
         with self._trained.predictor() as predictor:
             return predictor.embed(self._records(_listed(inputs)))
 
+    def hidden_states(self, inputs: Iterable[Any]) -> list[np.ndarray]:
+        """A (tokens, H) array of the backbone's outputs for each of `predict`'s answers.
+
+        It has fewer rows if the model subsamples. A task of your own gives its `y`.
+        """
+        with self._trained.predictor() as predictor:
+            return predictor.hidden_states(self._records(_listed(inputs)))
+
     def sample(
         self,
         prompt: str | PathLike[str] = "",

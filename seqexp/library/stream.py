@@ -1,25 +1,19 @@
 """One sequence, run piece by piece with carried state."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from seqexp.batching.batch import Batch
-from seqexp.batching.collate import collate
-from seqexp.batching.plan import Rows
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
+from seqexp.library.online import Online, Piece, online
 from seqexp.library.trained import Trained
 from seqexp.models.backbone import State
-from seqexp.runs.directory import plain
-from seqexp.tasks.objective import TokenObjective
-from seqexp.training.evaluation import to_array
+from seqexp.training.prediction import whole_batch
 
 _TRIAL = 64
 
@@ -32,11 +26,11 @@ class Stream:
 
     def __init__(self, trained: Trained) -> None:
         self._trained = trained
-        self._task = trained.task
+        self._task = trained.task.eval()
         self._streamer = trained.codec.streamer()
         self._presenter = self._task.objective.presenter()
-        self._pieces: list[Example] = []
-        self._ys: list[Tensor] = []
+        self._online: Online
+        self._last: Piece | None = None
         self._state: State = None
         self._ended = False
 
@@ -57,45 +51,43 @@ class Stream:
         if example is None:
             return
         example = self._trained.codec.with_labels(example, Record("stream", None), Counter())
-        with self._trained.configured() as machine, machine.autocast():
-            if not self._pieces:
+        example = replace(example, texts={**example.texts, "id": "stream"})
+        with self._trained.configured() as machine:
+            if self._last is None:
                 self._refuse_subsampling(example)
-            _, batch = self._batch(example, self._presenter)
-            y, _, self._state = self._task.eval()(batch, self._state)
-        self._pieces.append(example)
-        self._ys.append(y)
+                self._online = online(self._task.objective, machine)
+            if self._task.training:
+                self._task.eval()
+            corpus = self._presenter(Corpus.from_examples([example]))
+            batch = whole_batch(corpus, machine.device)
+            with machine.autocast():
+                y, _, self._state = self._task(batch, self._state)
+            self._last = Piece(example, corpus, batch, y)
+            self._online.add(self._last)
 
     def _refuse_subsampling(self, example: Example) -> None:
         """A short piece would not show it, so its first token is repeated."""
         tokens: Any = {name: np.repeat(v[:1], _TRIAL, axis=0) for name, v in example.tokens.items()}
-        trial, _ = self._batch(replace(example, tokens=tokens))
+        trial = Corpus.from_examples([replace(example, tokens=tokens)])
+        trial = self._task.objective.presented(trial)
         if self._trained.experiment.probe(self._task).subsamples(trial):
             raise SeqexpError(
                 "This backbone subsamples, so the lengths of the pieces would change its outputs. "
                 "Use predict on whole sequences."
             )
 
-    @torch.no_grad()
     def result(self) -> dict[str, Any] | None:
         """What `predict` says of the tokens so far. `None` before the first."""
-        if not self._pieces:
+        if self._last is None:
             return None
-        pieces = [piece.tokens for piece in self._pieces]
-        tokens: Any = {name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]}
-        with self._trained.configured() as machine:
-            corpus, batch = self._batch(replace(self._pieces[-1], tokens=tokens))
-            y = torch.cat(self._ys, dim=1)
-            objective: Any = self._task.objective
-            if isinstance(objective, TokenObjective):
-                with machine.autocast():
-                    scores = objective.score(y[0], batch)
-            else:
-                scores = objective.score(y.float(), batch.tensor(np.array([y.shape[1]])), batch)
-            arrays = {name: to_array(values) for name, values in scores.items()}
-            (line,) = objective.predict(corpus, lambda: arrays)
+        if self._online.runs_layers:
+            with torch.no_grad(), self._trained.configured():
+                line = self._online.result(self._last)
+        else:
+            line = self._online.result(self._last)
         if "error" in line:
             raise SeqexpError(line["error"])
-        return plain(line)
+        return line
 
     def end(self) -> dict[str, Any]:
         """Run the tokens that were waiting for their look-ahead, and give the final result."""
@@ -106,11 +98,3 @@ class Stream:
         if result is None:
             raise SeqexpError("The stream was empty.")
         return result
-
-    def _batch(
-        self, example: Example, present: Callable[[Corpus], Corpus] | None = None
-    ) -> tuple[Corpus, Batch]:
-        corpus = Corpus.from_examples([replace(example, texts={**example.texts, "id": "stream"})])
-        corpus = (present or self._task.objective.presented)(corpus)
-        device = next(self._task.parameters()).device
-        return corpus, collate(corpus, Rows.whole(np.zeros(1, int), corpus.lengths), device)

@@ -32,14 +32,16 @@ class DamagedFile(SeqexpError):
 
 def plain(item: Any) -> Any:
     """What strict JSON can hold: NumPy values become plain ones, and NaN and infinities None."""
+    if type(item) is float:  # Most items are.
+        return item if math.isfinite(item) else None
     if isinstance(item, np.ndarray | np.generic):
         item = item.tolist()
+    if isinstance(item, str):
+        return item.encode(errors="backslashreplace").decode()
     if isinstance(item, Mapping):
         return {key: plain(entry) for key, entry in item.items()}
     if isinstance(item, list | tuple):
         return [plain(entry) for entry in item]
-    if isinstance(item, str):
-        return item.encode(errors="backslashreplace").decode()
     return None if isinstance(item, float) and not math.isfinite(item) else item
 
 

@@ -26,14 +26,46 @@ def mean_and_last(y: Tensor, lengths: Tensor) -> Tensor:
 
 def row_statistics(batch: Batch) -> Tensor:
     """Each numeric column's mean, last, standard deviation, first, least and greatest value."""
-    x = torch.cat([batch["values"], batch["missing"].float()], dim=-1)
+    x = _columns(batch)
     real = batch.mask[..., None]
     mean, last = mean_and_last(x, batch.lengths).chunk(2, dim=1)
     centred = (x - mean[:, None]).where(real, 0)
     deviation = (centred.square().sum(dim=1) / batch.lengths[:, None]).sqrt()
     low, high = x.where(real, torch.inf).amin(dim=1), x.where(real, -torch.inf).amax(dim=1)
-    statistics = torch.cat([mean, last, deviation, x[:, 0], low, high], dim=1)
-    return _LINEAR_WITHIN * (statistics / _LINEAR_WITHIN).asinh()
+    return _compressed(mean, last, deviation, x[:, 0], low, high)
+
+
+class RunningRows:
+    """`row_statistics` of one sequence that comes in pieces."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def add(self, batch: Batch) -> None:
+        x = _columns(batch).double()
+        if not self._count:
+            self._first = self._low = self._high = x[:, 0].clone()
+            self._sum = self._squares = torch.zeros_like(self._first)
+        self._count += batch.width
+        self._last = x[:, -1].clone()
+        self._low, self._high = self._low.minimum(x.amin(dim=1)), self._high.maximum(x.amax(dim=1))
+        shifted = x - self._first
+        self._sum = self._sum + shifted.sum(dim=1)
+        self._squares = self._squares + shifted.square().sum(dim=1)
+
+    def statistics(self) -> Tensor:
+        shift = self._sum / self._count
+        deviation = (self._squares / self._count - shift.square()).clamp(min=0).sqrt()
+        mean = self._first + shift
+        return _compressed(mean, self._last, deviation, self._first, self._low, self._high).float()
+
+
+def _columns(batch: Batch) -> Tensor:
+    return torch.cat([batch["values"], batch["missing"].float()], dim=-1)
+
+
+def _compressed(*statistics: Tensor) -> Tensor:
+    return _LINEAR_WITHIN * (torch.cat(statistics, dim=1) / _LINEAR_WITHIN).asinh()
 
 
 class TableSummary:

@@ -1,4 +1,4 @@
-"""One vector for each sequence, which does not depend on the batching."""
+"""Vectors for each sequence or each token, which do not depend on the batching."""
 
 from typing import Any
 
@@ -18,10 +18,10 @@ from seqexp.training.evaluation import score
 
 def embed(task: Task, corpus: Corpus, strategy: Strategy, machine: Machine) -> np.ndarray:
     """(sequences, H) what a pooled head's output layer reads, or else the outputs' mean."""
-    return score(_Embedder(task), corpus, strategy, machine)["vectors"]
+    return score(Embedder(task), corpus, strategy, machine)["vectors"]
 
 
-class _Embedder(SequenceTask):
+class Embedder(SequenceTask):
     """Another task up to its backbone's output, with each sequence's vector as its score."""
 
     def __init__(self, task: Task) -> None:
@@ -49,3 +49,15 @@ class _Embedder(SequenceTask):
 
     def targets(self, corpus: Corpus) -> np.ndarray:
         return np.zeros(len(corpus), np.int64)
+
+
+class HiddenStates(Embedder):
+    """A sequence's score is the (T, H) array of all its outputs."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.reads_mean_and_last = False
+
+    def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
+        rows = zip(y.reshape(*y.shape[:2], -1).numpy(force=True), lengths.tolist(), strict=True)
+        return {"vectors": np.fromiter((row[:length].copy() for row, length in rows), object)}

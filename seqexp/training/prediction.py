@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -11,7 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from seqexp.batching.batch import Batch
+from seqexp.batching.collate import collate
+from seqexp.batching.plan import Rows
 from seqexp.batching.strategy import Strategy
 from seqexp.data.chunks import chunked
 from seqexp.data.codec import Codec
@@ -20,17 +24,26 @@ from seqexp.data.encoding import encode_inputs
 from seqexp.data.reader import Reader
 from seqexp.data.record import Record
 from seqexp.errors import SeqexpError
+from seqexp.settings import SIZES
+from seqexp.tasks.objective import Scores, TokenObjective
 from seqexp.tasks.protocols import ContinuesSequences, Samples, Sampling
 from seqexp.tasks.task import Task
 from seqexp.training.device import Machine
-from seqexp.training.embedding import embed
-from seqexp.training.evaluation import score
+from seqexp.training.embedding import Embedder, HiddenStates
+from seqexp.training.evaluation import score, to_array
+from seqexp.utils.declarations import is_users
 
 log = logging.getLogger(__name__)
 
 Line = dict[str, Any]
 
 _BLOCK_TOKENS = 100_000
+_STEPS_AT_ONCE = 4
+"""Without gradients a token takes far less memory, so a batch may hold so many training steps."""
+_SHORT_INPUT = 1024
+"""A lone sequence of at most so many tokens needs no plan, which would cost more than the model."""
+_WINDOW = 4096
+"""A far longer sequence runs in such windows if it can, so that its activations stay small."""
 
 
 def read_inputs(reader: Reader, paths: Iterable[Path]) -> Iterator[Record]:
@@ -47,6 +60,22 @@ def read_inputs(reader: Reader, paths: Iterable[Path]) -> Iterator[Record]:
                 raise SeqexpError(f"{path} holds nothing that this run can read.")
         except SeqexpError as error:
             yield Record(str(path), error)
+
+
+def whole_batch(corpus: Corpus, device: torch.device) -> Batch:
+    return collate(corpus, Rows.whole(np.arange(len(corpus)), corpus.lengths), device)
+
+
+def score_outputs(
+    objective: Any, y: Tensor, lengths: Tensor, batch: Batch, machine: Machine
+) -> Scores:
+    """The scores of a batch of one row, from the model's outputs for it."""
+    if isinstance(objective, TokenObjective):
+        with machine.autocast():
+            scores = objective.score(y[0], batch)
+    else:
+        scores = objective.score(y.float(), lengths, batch)
+    return {name: to_array(values) for name, values in scores.items()}
 
 
 def _tokens_in(item: Corpus | Record) -> int:
@@ -70,7 +99,7 @@ class Predictor:
             parts = [item for item in block if isinstance(item, Corpus)]
             if parts:
                 corpus = self._corpus(parts)
-                scorer = partial(score, self.task, corpus, self.strategy, self.machine)
+                scorer = partial(self._score, self.task, corpus)
                 predictions = iter(self.task.objective.predict(corpus, scorer))
             for item in block:
                 if isinstance(item, Record):
@@ -80,17 +109,44 @@ class Predictor:
 
     def embed(self, records: Iterable[Record]) -> np.ndarray:
         """A row for each record. One that cannot be read raises its error."""
-        vectors = []
+        vectors = list(self._vectors(Embedder(self.task), records))
+        if not vectors:
+            raise SeqexpError("There is nothing to embed. Give at least one sequence.")
+        return np.concatenate(vectors)
+
+    def hidden_states(self, records: Iterable[Record]) -> list[np.ndarray]:
+        """A (T, H) array for each record. One that cannot be read raises its error."""
+        return list(chain.from_iterable(self._vectors(HiddenStates(self.task), records)))
+
+    def _vectors(self, embedder: Task, records: Iterable[Record]) -> Iterator[np.ndarray]:
         for block in self._blocks(records):
             parts = []
             for item in block:
                 if isinstance(item, Record):
                     raise item.data
                 parts.append(item)
-            vectors.append(embed(self.task, self._corpus(parts), self.strategy, self.machine))
-        if not vectors:
-            raise SeqexpError("There is nothing to embed. Give at least one sequence.")
-        return np.concatenate(vectors)
+            yield self._score(embedder, self._corpus(parts))["vectors"]
+
+    @torch.no_grad()
+    def _score(self, task: Task, corpus: Corpus) -> Scores:
+        strategy, machine = self.strategy, self.machine
+        shapes_input = strategy.windowed or getattr(strategy, "pad_to", None)
+        if len(corpus) == 1 and corpus.size <= _SHORT_INPUT and not shapes_input:
+            batch = whole_batch(corpus, machine.device)
+            with machine.autocast():
+                y, lengths, _ = task.eval()(batch, None)
+            return score_outputs(task.objective, y, lengths, batch, machine)
+        is_divided = shapes_input or machine.memory or machine.recompute_window
+        if corpus.lengths.max() > 4 * _WINDOW and not is_divided and self._is_exact_in_windows():
+            machine = replace(machine, recompute_window=_WINDOW)
+        sizes = {name: getattr(strategy, name) for name in SIZES}
+        larger = {name: _STEPS_AT_ONCE * size for name, size in sizes.items() if size}
+        return score(task, corpus, replace(strategy, **larger), machine)
+
+    def _is_exact_in_windows(self) -> bool:
+        """A user's part may inherit these declarations, and nobody has asked it for windows."""
+        has_users = any(is_users(type(module)) for module in self.task.modules())
+        return bool(self.task.carries_state and self.task.keeps_length and not has_users)
 
     @torch.no_grad()
     def sample(self, prompts: Sequence[tuple[str, str]], sampling: Sampling) -> Iterator[Line]:

@@ -48,3 +48,31 @@ def test_long_inputs_are_not_held_in_memory_together(length, held):
     codec = reader.fit(list(reader.records())[:10])
     records = (Record(str(n), Series(np.ones((length, 3)))) for n in range(100))
     assert len(next(encode_inputs(records, codec, Counter()))) == held
+
+
+def test_plain_arrays_are_encoded_together_as_their_series_are():
+    reader = Arrays()
+    codec = reader.fit(list(reader.records())[:10])
+    arrays = [np.ones((2, 3), bool), np.full((1, 3), np.nan, "f"), np.arange(12).reshape(4, 3)]
+    plain, checked = (
+        list(encode_inputs([Record("a", wrap(each)) for each in arrays], codec, Counter()))
+        for wrap in (np.asarray, lambda array: Series.of("a", array))
+    )
+    np.testing.assert_equal(plain[0].columns(), checked[0].columns())
+
+
+@pytest.mark.parametrize(
+    ("faulty", "message"),
+    [
+        (np.full((2, 3), np.inf), "Sequence b has inf"),
+        (np.ones((0, 3)), "Sequence b has the shape"),
+        (np.full((2, 3), "1"), "Sequence b: its values are"),
+    ],
+)
+def test_a_fault_in_one_of_many_arrays_names_that_one(faulty, message):
+    reader = Arrays()
+    codec = reader.fit(list(reader.records())[:10])
+    records = [Record("a", np.ones((2, 3))), Record("b", faulty)]
+    a, b = encode_inputs(records, codec, Counter())
+    assert a.size == 2
+    assert message in str(b.data)

@@ -22,7 +22,10 @@ class SummaryStatistics(nn.Module):
         self.scale = (STATISTICS * source.size) ** -0.5
 
     def forward(self, batch: Batch) -> Tensor:
-        return nn.functional.linear(self.scale * row_statistics(batch), self.weight)
+        return self.project(row_statistics(batch))
+
+    def project(self, statistics: Tensor) -> Tensor:
+        return nn.functional.linear(self.scale * statistics, self.weight)
 
 
 class BagOfWords(nn.Module):

@@ -2,28 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import groupby
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from seqexp.batching.batch import Batch
 from seqexp.data.corpus import Corpus
 from seqexp.data.targets import Transcript
 from seqexp.errors import SeqexpError, some
 from seqexp.settings import Count
-from seqexp.tasks.heads.ctc_loss import (
-    BLANK,
-    after_delay,
-    ctc_loss,
-    feasible,
-    negative_log_likelihood,
-)
+from seqexp.tasks.heads.ctc_decoder import CTCDecoder
+from seqexp.tasks.heads.ctc_loss import after_delay, ctc_loss, feasible
 from seqexp.tasks.heads.transcripts import TranscriptHead
-from seqexp.tasks.heads.word_times import timed_words, word_spans
+from seqexp.tasks.heads.word_times import text_of, timed_words
 from seqexp.tasks.objective import Scores
 
 
@@ -57,30 +50,20 @@ class CTCHead(TranscriptHead):
 
     def score(self, y: Tensor, lengths: Tensor, batch: Batch) -> dict[str, Any]:
         log_probs, lengths = after_delay(y, lengths, batch, self.target.delay)
-        paths = self._paths(log_probs, lengths.clamp(min=0).tolist())
-        best = [[i for i, _ in groupby(path) if i != BLANK] for path in paths]
-        labels = pad_sequence([torch.tensor(ids, dtype=torch.long) for ids in best], True)
-        counts = torch.tensor(list(map(len, best)), device=y.device)
+        decoders = [CTCDecoder(self.target, self.beam) for _ in log_probs]
+        rows = zip(decoders, log_probs, lengths.clamp(min=0).tolist(), strict=True)
+        for decoder, row, length in rows:
+            decoder.feed(row[:length])
+        endings, log_probability = CTCDecoder.guesses(decoders)
+        words = [d.settled + ending for d, ending in zip(decoders, endings, strict=True)]
         losses, fits = ctc_loss(log_probs, lengths, batch)
-        best_losses = negative_log_likelihood(log_probs, lengths, labels.to(y.device), counts)
         return {
-            "prediction": [self.target.decode(ids) for ids in best],
-            "log_probability": -best_losses,
+            "prediction": list(map(text_of, words)),
+            "log_probability": torch.from_numpy(log_probability),
             "loss": losses,
             "feasible": fits,
-            "word_spans": np.fromiter((word_spans(path, self.target) for path in paths), object),
+            "word_spans": np.fromiter(words, object),
         }
-
-    def _paths(self, log_probs: Tensor, lengths: list[int]) -> list[list[int]]:
-        """For each row, the likeliest path that spells its prediction."""
-        if self.beam == 1:
-            paths = zip(log_probs.argmax(dim=-1).tolist(), lengths, strict=True)
-            return [path[:length] for path, length in paths]
-        # Greedy search does not wait for numba to load.
-        from seqexp.tasks.heads.ctc_search import prefix_beam_search, viterbi
-
-        rows = (row[:n] for row, n in zip(log_probs.numpy(force=True), lengths, strict=True))
-        return [viterbi(row, prefix_beam_search(row, self.beam)) for row in rows]
 
     def predict(self, corpus: Corpus, score: Callable[[], Scores]) -> Iterator[dict[str, Any]]:
         scores = score()
@@ -88,9 +71,10 @@ class CTCHead(TranscriptHead):
         stride = self.model_probe.stride(corpus)
         for i, line in enumerate(super().predict(corpus, lambda: scores)):
             # A subclass with another search may give no spans, or those of other words.
-            words = line["prediction"].split()
-            if spans is not None and len(spans[i]) == len(words):
-                line |= timed_words(words, spans[i], self.target, stride, int(corpus.lengths[i]))
+            texts = line["prediction"].split()
+            if spans is not None and len(spans[i]) == len(texts):
+                words = [(text, *span[1:]) for text, span in zip(texts, spans[i], strict=True)]
+                line |= timed_words(words, self.target, stride, int(corpus.lengths[i]))
             yield line
 
     def targets(self, corpus: Corpus) -> np.ndarray:

@@ -1,4 +1,5 @@
 import json
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from seqexp.data.cache import prepare
 from seqexp.data.record import Record
 from seqexp.data.targets import Transcript
 from seqexp.tasks.heads.ctc import CTCHead
-from seqexp.tasks.heads.word_times import word_spans
+from seqexp.tasks.heads.word_times import Speller
 from seqexp.training.device import Machine
 from seqexp.training.prediction import Predictor
 from tests import harness
@@ -35,9 +36,11 @@ def test_a_word_runs_from_its_first_label_to_its_last(unit, path, words):
     symbols = sorted({"", "<unk>", *path.split("|")})
     ids = [symbols.index(symbol) for symbol in path.split("|")]
     target = Transcript(symbols=symbols, unit=unit)
-    labels = [i for i, before in zip(ids, [0, *ids], strict=False) if i not in (0, before)]
-    pairs = zip(target.decode(labels).split(), word_spans(ids, target), strict=True)
-    assert [(word, *span) for word, span in pairs] == words
+    assert Speller(target).ending(ids) == words
+    for first, second in combinations(range(1, len(ids) + 1), 2):
+        speller = Speller(target)
+        found = speller.extend(ids[:first]) + speller.extend(ids[first:second])
+        assert found + speller.ending(ids[second:]) == words
 
 
 def planted(dataset, value, path, *overrides):

@@ -32,9 +32,11 @@ def log_mel(samples: np.ndarray, rate: int, bands: int, single: bool = False) ->
     dtype = np.float32 if single else np.float64
     rfft = scipy.fft.rfft if single else np.fft.rfft
     size, hop = round(WINDOW_SECONDS * rate), round(HOP_SECONDS * rate)
-    frames = sliding_window_view(np.pad(samples, (size // 2, size - size // 2 - 1)), size)[::hop]
+    zeros = np.zeros(size - 1, samples.dtype)
+    padded = np.concatenate([zeros[: size // 2], samples, zeros[size // 2 :]])
+    frames = sliding_window_view(padded, size)[::hop]
     points = 2 << (size - 1).bit_length()
-    hann = np.hanning(size + 1)[:-1].astype(dtype)
+    hann = _hann(size, dtype)
     filters = _mel_filters(rate, points, bands, dtype)
     step = _BLOCKS[dtype]
     buffer = np.zeros((step, points), dtype)
@@ -87,6 +89,11 @@ class Statistics:
         """One for all features, so that a quiet band is not amplified. It is 1 for silence."""
         deviation = (self.squares / (self.count * len(self.mean))) ** 0.5
         return deviation if deviation > 1e-12 * np.abs(self.mean).max() else 1.0
+
+
+@cache
+def _hann(size: int, dtype: type) -> np.ndarray:
+    return np.hanning(size + 1)[:-1].astype(dtype)
 
 
 @cache

@@ -91,6 +91,29 @@ class SeriesBatch(RaggedBatch):
             sparse=first.sparse,
         )
 
+    @classmethod
+    def of_arrays(cls, records: Sequence[Record]) -> Self | None:
+        """Plain arrays, checked all at once. None unless they are alike and none has a fault."""
+        arrays = [record.data for record in records]
+        if not all(type(array) is np.ndarray and array.ndim and array.size for array in arrays):
+            return None
+        try:
+            values = Series.of("", np.concatenate(arrays)).values
+        except (ValueError, TypeError, SeqexpError):
+            return None
+        count = len(arrays)
+        return cls(
+            **record_columns(records),
+            lengths=np.array(list(map(len, arrays))),
+            values=values,
+            label=np.full(count, np.nan),
+            tags=np.full(len(values), np.nan),
+            tagged=np.zeros(count, bool),
+            mixed=np.zeros(count, bool),
+            context=np.zeros(count, int),
+            categories={},
+        )
+
     def __iter__(self) -> Iterator[Record]:
         labels = to_array(self.label).astype(object)
         labels[~is_present(self.label)] = None

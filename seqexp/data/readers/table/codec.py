@@ -288,6 +288,8 @@ class SeriesCodec(BatchCodec):
         parts: Iterable[SeriesBatch]
         if isinstance(batch, SeriesBatch):
             parts = [batch]
+        elif arrays := SeriesBatch.of_arrays(list(batch)):
+            parts = [arrays]
         else:
             parts = SeriesBatch.gather(replace(record, data=series_of(record)) for record in batch)
         return Corpus.concatenate([SeriesEncoder(self).encode(part, notes) for part in parts])

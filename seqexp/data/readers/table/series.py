@@ -87,12 +87,12 @@ def series_of(record: Record) -> Series:
 def validated_numbers(place: str, name: str, array: Any) -> np.ndarray:
     """The array as float64, with NaN where it is masked."""
     try:
-        array = np.ma.asarray(array)
+        array = array if type(array) is np.ndarray else np.ma.asarray(array)
     except ValueError as error:
         raise SeqexpError(f"{place}: the rows of its {name} differ in length.") from error
     if array.dtype.kind not in "biuf":
         raise SeqexpError(f"{place}: its {name} are {array.dtype}. Give real numbers.")
-    numbers = array.astype(np.float64).filled(np.nan)
+    numbers = np.ma.filled(array.astype(np.float64), np.nan)
     beyond = np.abs(numbers) > limits.MAGNITUDE
     if beyond.any():
         raise SeqexpError(
