@@ -87,7 +87,7 @@ class TableSummary:
         """(B, size) for a batch of whole sequences."""
         parts = [row_statistics(batch)] if self._has_numbers else []
         for ids, width in zip(batch["categories"].unbind(-1), self._widths, strict=True):
-            counts = ids.new_zeros(len(ids), width + 1)
+            counts = ids.new_zeros(ids.shape[0], width + 1)
             counts = counts.scatter_add(1, ids.clamp(0, width), batch.mask.long())[:, :width]
             last = last_of(ids[..., None], batch.lengths)
             is_last = last == torch.arange(min(width, _MOST_LAST), device=ids.device)

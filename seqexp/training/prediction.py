@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 Line = dict[str, Any]
 
 _BLOCK_TOKENS = 100_000
-_STEPS_AT_ONCE = 4
+_STEPS_AT_ONCE = 2
 """Without gradients a token takes far less memory, so a batch may hold so many training steps."""
 _SHORT_INPUT = 1024
 """A lone sequence of at most so many tokens needs no plan, which would cost more than the model."""
