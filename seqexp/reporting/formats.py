@@ -74,15 +74,14 @@ def _filled(columns: range, widths: Sequence[int], limit: int) -> list[list[int]
 
 
 def plain_table(table: Table) -> str:
-    return "\n\n".join(map(_plain_block, blocks(table)))
-
-
-def _plain_block(table: Table) -> str:
     """The header goes in as a row, since tabulate would widen every column for it."""
-    header, *rows = ([printable(cell) for cell in row] for row in [table.header, *table.rows])
-    rule = ["-" * max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    grid = [header, rule, *rows]
-    return tabulate(grid, (), "plain", colalign=alignment(table), disable_numparse=True)
+    texts = []
+    for block in blocks(table):
+        header, *rows = ([printable(cell) for cell in row] for row in [block.header, *block.rows])
+        rule = ["-" * max(map(len, column)) for column in zip(header, *rows, strict=True)]
+        grid = [header, rule, *rows]
+        texts.append(tabulate(grid, (), "plain", colalign=alignment(block), disable_numparse=True))
+    return "\n\n".join(texts)
 
 
 def markdown(text: str) -> str:

@@ -51,14 +51,11 @@ def _filled(job: Run, by: str) -> list[Bin]:
 
 
 def _draw(comparison: Comparison, by: str, name: str) -> Drawing:
-    curves = {}
-    for arm in comparison.arms:
-        each = (points(job, by, name) for job in arm.jobs)
-        curves[arm] = [curve for curve in each if len(curve)]
+    curves = {arm: [points(job, by, name) for job in arm.jobs] for arm in comparison.arms}
     labels = _AXES[by], axis_label("test", name)
     with paper_style():
         chart = Chart(comparison, labels)
-        chart.plot(curves)
+        chart.plot({arm: list(filter(len, each)) for arm, each in curves.items()})
         if any(_filled(job, by) != getattr(job.result, f"by_{by}") for job in comparison.jobs):
             chart.notes.append("Bins with too few sequences are left out.")
         for axes, arms in chart.panels:

@@ -4,7 +4,7 @@ import base64
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from seqexp.reporting import tables
-from seqexp.reporting.comparison import Arm
+from seqexp.reporting.comparison import Arm, Comparison
 from seqexp.reporting.differences import Difference
 from seqexp.reporting.figures import line_style, pen_indices
 from seqexp.reporting.formats import marked_up, printable
@@ -32,34 +32,20 @@ def render_page(name: str, jobs: Sequence[Job], sections: Sequence[Section]) -> 
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
-    environment.filters |= {"figure": _figure, "embedded": _embedded, "strip": _strip}
+    helpers = _figure, _embedded, _strip, _pens, _pictures, provenance, shared_settings
+    environment.filters |= {helper.__name__.lstrip("_"): helper for helper in helpers}
     template = files("seqexp.reporting").joinpath("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         name=name,
         statuses=Counter(job.status for job in jobs),
         unfinished=tables.unfinished(jobs),
-        sections=[_context(section) for section in sections],
+        sections=sections,
     )
 
 
-def _context(section: Section) -> dict[str, Any]:
-    comparison = section.comparison
-    pictures = {arm: list(_pictures(arm)) for arm in comparison.arms}
+def _pens(comparison: Comparison) -> dict[Arm, dict[str, Any]]:
     every = [comparison, *comparison.test_sets]
-    return {
-        "title": comparison.title,
-        "data": section.data,
-        "warnings": section.warnings,
-        "tables": section.tables,
-        "table_file": section.table_file,
-        "unit": comparison.sample.unit,
-        "folded": bool(comparison.folds),
-        "pens": {arm: line_style(i) for each in every for arm, i in pen_indices(each).items()},
-        "figures": section.figures,
-        "pictures": {arm: found for arm, found in pictures.items() if found},
-        "provenance": provenance(comparison),
-        "settings": shared_settings(comparison),
-    }
+    return {arm: line_style(index) for each in every for arm, index in pen_indices(each).items()}
 
 
 def _figure(cell: str) -> Markup:
@@ -72,16 +58,13 @@ def _embedded(content: bytes, kind: str) -> Markup:
     return Markup(f"data:{kind};base64,{base64.b64encode(content).decode()}")
 
 
-def _pictures(arm: Arm) -> Iterator[tuple[str, Markup]]:
+def _pictures(arm: Arm) -> dict[str, bytes]:
     """The first seed's pictures, but no link, which could put any of the reader's files here."""
     folder = RunDirectory(arm.jobs[0].path).pictures
-    if folder.is_symlink():
-        return
-    for path in sorted(folder.glob("*.png")):
-        if path.is_file() and not path.is_symlink() and os.access(path, os.R_OK):
-            content = path.read_bytes()
-            if content.startswith(_PNG):
-                yield path.stem, _embedded(content, "image/png")
+    paths = [] if folder.is_symlink() else sorted(folder.glob("*.png"))
+    readable = [p for p in paths if p.is_file() and not p.is_symlink() and os.access(p, os.R_OK)]
+    contents = {path.stem: path.read_bytes() for path in readable}
+    return {stem: content for stem, content in contents.items() if content.startswith(_PNG)}
 
 
 def _strip(difference: Difference, every: Sequence[Difference]) -> list[list[float]]:

@@ -65,14 +65,11 @@ def draw_reliability(comparison: Comparison) -> Iterator[figures.Drawing]:
 
 def _calibrations(comparison: Comparison) -> dict[int, list[Calibration]]:
     """Each seed's pooled predictions, by the index of its arm."""
+    every = [(index, job) for index, arm in enumerate(comparison.arms) for job in arm.jobs]
+    curves = [(i, job.items.calibration()) for i, job in every if job.folds and job.items]
+    known = [(index, curve) for index, curve in curves if curve]
     seeds: dict[int, list[Calibration]] = {}
-    first = None
-    for index, arm in enumerate(comparison.arms):
-        for job in arm.jobs:
-            curve = job.items.calibration() if job.folds and job.items else None
-            if curve is None:
-                continue
-            first = first or curve
-            if curve.positive == first.positive:  # One pair of axes has one event.
-                seeds.setdefault(index, []).append(curve)
+    for index, curve in known:
+        if curve.positive == known[0][1].positive:  # One pair of axes has one event.
+            seeds.setdefault(index, []).append(curve)
     return seeds

@@ -44,10 +44,9 @@ def _arms(section: Section) -> Iterator[Row]:
     comparison = section.comparison
     for arm in comparison.arms:
         row = _names(comparison, arm) | {"seeds": len(arm.jobs)}
-        for name in comparison.metrics:
-            row |= _ends(f"test_{name}", arm.score("test", name))
-        for test_set, name in product(arm.jobs[0].test_sets, comparison.metrics):
-            row |= _ends(f"test/{test_set}_{name}", arm.on(test_set).score("test", name))
+        tested = {"test": arm} | {f"test/{name}": arm.on(name) for name in arm.jobs[0].test_sets}
+        for where, name in product(tested, comparison.metrics):
+            row |= _ends(f"{where}_{name}", tested[where].score("test", name))
         for name in comparison.costs(arm.jobs[0]):
             row |= _ends(name, comparison.cost(arm, name))
         yield row | {

@@ -246,7 +246,7 @@ def selection(comparison: Comparison) -> Table:
     }
     notes = [*columns.explain([scores]), *_pop_shared(cells, ["seeds"])]
     notes.append("The test results of the settings that were not picked are shown nowhere.")
-    title = f"Picking {', '.join(comparison.selected)} on validation"
+    title = f"Picking {', '.join(map(comparison.arms[0].names, comparison.selected))} on validation"
     labels = [c.arm.label_of(c.job) for c in tried]
     # Only the arms of the comparison have a pen, so the others' rows get a copy.
     arms = [c.arm if c.choice == PICKED else replace(c.arm) for c in tried]
@@ -318,16 +318,11 @@ def unfinished(jobs: Sequence[Job]) -> Table:
     """The table of the jobs that are not finished, each with its reason."""
     keys = [*varied_keys([job for job in jobs if job.settings]), "seed"]
     paths = ShortPaths.of(jobs)
-    rows = [
-        [
-            job.name,
-            assignments(paths.settings(job), keys) if job.settings else " ".join(job.overrides),
-            job.status,
-            job.reason,
-        ]
-        for job in jobs
-        if job.status not in ("finished", "lost")
-    ]
+    rows = []
+    for job in jobs:
+        if job.status not in ("finished", "lost"):
+            given = assignments(paths.settings(job), keys) if job.settings else ""
+            rows.append([job.name, given or " ".join(job.overrides), job.status, job.reason])
     rows.sort(key=lambda row: (row[2:], row[1]))
     header = ["job", "settings", "status", "reason"]
     return Table("Jobs that did not finish", "They count in no mean or curve.", header, rows, 4)

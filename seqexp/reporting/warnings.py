@@ -71,7 +71,6 @@ def warnings_of(comparison: Comparison, from_simple: Sequence[Difference] = ()) 
         )
     yield from _pooling(comparison)
     yield from _unbeaten(comparison, from_simple)
-    yield from _barely_ahead(comparison, from_simple)
     yield from _run_warnings(comparison)
     yield from unequal_conditions(comparison)
     yield from _seeds(comparison)
@@ -116,14 +115,22 @@ def _pooling(comparison: Comparison) -> Iterator[str]:
 
 
 def _unbeaten(comparison: Comparison, from_simple: Sequence[Difference]) -> Iterator[str]:
-    """Simple baselines that match or beat an arm's mean over seeds, with the folds pooled."""
+    """Simple baselines that match or beat an arm's mean, or barely trail its monitored metric."""
     lost: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    restated = {(d.arm, d.metric) for d in from_simple if d.restates}
+    level = defaultdict(list)
+    gaps = {(gap.arm, gap.metric): gap for gap in from_simple}
     for arm, name in product(comparison.arms, judged(comparison)):
-        best = None if (arm, name) in restated else arm.best_baseline(name)
+        best, gap = arm.best_baseline(name), gaps.get((arm, name))
         score = arm.score("test", name).mean
-        if best and np.isfinite(score) and _is_as_good(name, best.score("test", name).mean, score):
+        if not (best and np.isfinite(score)) or (gap and gap.restates):
+            continue
+        base = best.score("test", name).mean
+        room = abs(1 - base if metric(name).higher_is_better else base)
+        by_chance = gap and gap.over_sequences.known and not gap.over_sequences.sign
+        if badness(name, base) <= badness(name, score) or np.isclose(base, score, 1e-9, 0):
             lost[best.simple][arm.label].append(name)
+        elif name == comparison.monitor and (by_chance or abs(score - base) < _LEAST_GAIN * room):
+            level[best.simple].append(arm.label)
     for baseline, arms in lost.items():
         alike = grouped(arms.items(), lambda arm: tuple(arm[1]))
         each = ", and as ".join(
@@ -131,33 +138,12 @@ def _unbeaten(comparison: Comparison, from_simple: Sequence[Difference]) -> Iter
             for same in alike
         )
         yield f'The baseline "{baseline}" is at least as good as {each}.'
-
-
-def _barely_ahead(comparison: Comparison, from_simple: Sequence[Difference]) -> Iterator[str]:
-    """Arms whose lead in the monitored metric is tiny, or within the chance of the test set."""
-    name = comparison.monitor
-    level = defaultdict(list)
-    intervals = {d.arm: d.over_sequences for d in from_simple if d.metric == name}
-    for arm in comparison.arms:
-        best = arm.best_baseline(name)
-        if best is None:
-            continue
-        score, base = arm.score("test", name).mean, best.score("test", name).mean
-        room = abs(1 - base if metric(name).higher_is_better else base)
-        by_chance = arm in intervals and intervals[arm].known and not intervals[arm].sign
-        tiny = abs(score - base) < _LEAST_GAIN * room
-        if not _is_as_good(name, base, score) and (by_chance or tiny):
-            level[best.simple].append(arm.label)
     for baseline, labels in level.items():
         yield (
-            f'The test {name} of [{some(labels, 4)}] sits at that of the baseline "{baseline}": '
-            f"the lead is under {_LEAST_GAIN:.0%}, or its 95% interval over "
+            f"The test {comparison.monitor} of [{some(labels, 4)}] sits at that of the baseline "
+            f'"{baseline}": the lead is under {_LEAST_GAIN:.0%}, or its 95% interval over '
             f"{comparison.sample.unit}s includes zero."
         )
-
-
-def _is_as_good(name: str, value: float, other: float) -> bool:
-    return badness(name, value) <= badness(name, other) or bool(np.isclose(value, other, 1e-9, 0))
 
 
 def _run_warnings(comparison: Comparison) -> Iterator[str]:

@@ -100,7 +100,8 @@ def test_the_only_arm_with_a_winner_keeps_its_name(write_trial, tmp_path):
 
 @pytest.mark.usefixtures("without_pictures")
 def test_an_arms_own_name_does_not_hide_its_picked_value(tuned, tmp_path):
-    words = " ".join(write_report(tmp_path, rename=["gru / 0.01=Ours"]).split())
+    words = " ".join(write_report(tmp_path, rename=["gru / 0.01=Ours", "optim.lr=rate"]).split())
+    assert "Picking rate on validation" in words
     assert "gru / 0.01 40.00% 20.00% picked" in words and "Ours 10.00%" in words
 
 
