@@ -108,7 +108,7 @@ class CausalConformer(Conformer):
         missing = None if filled is None else context - 1 - filled
         after = []
         for layer, (keys, inputs) in zip(self.layers, pasts, strict=True):
-            settings = {"missing": missing, "heads": self.heads, "context": context}
+            settings: Any = {"missing": missing, "heads": self.heads, "context": context}
             attend = partial(sequences.attend, past=keys, **settings)
             x, past = layer(x, attend, partial(sequences.convolve, layer.depthwise, past=inputs))
             after.append(past)

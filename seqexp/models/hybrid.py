@@ -106,7 +106,7 @@ class Hybrid(Blocks):
 def _with_mixers(hybrid: type[Hybrid], mixers: tuple[type[Mixer], ...]) -> type[Backbone]:
     """A subclass that declares only what these mixers do too. Messages give it their names."""
     packs = hybrid.packs() and all(mixer.packs for mixer in mixers)
-    users = [mixer for mixer in mixers if is_users(mixer)] or [hybrid]
+    users: list[type] = [mixer for mixer in mixers if is_users(mixer)] or [hybrid]
     declarations = {
         "__module__": users[0].__module__,
         "__reduce__": lambda self: (_unpickled, (hybrid, mixers), self.__getstate__()),

@@ -13,6 +13,7 @@ from seqexp.models.packed_indices import PackedIndices, Request
 from seqexp.models.packing import Packing
 from seqexp.models.padding import finite_padding
 from seqexp.models.sequences import PackedSequences, PaddedSequences, Sequences
+from seqexp.models.tape import replayable_rng_state
 
 Operation = Callable[[Tensor], tuple[Tensor, State]]
 """One of `Sequences`, with all its arguments but the tokens."""
@@ -57,6 +58,8 @@ class ResidualBlock(nn.Module):
 
     def __call__(self, *arguments: Any) -> Any:
         if self.checkpointed and torch.is_grad_enabled():
+            if arguments[0].is_cuda and not torch.compiler.is_compiling():
+                replayable_rng_state(arguments[0].device)
             return checkpoint(super().__call__, *arguments, use_reentrant=False)
         return super().__call__(*arguments)
 

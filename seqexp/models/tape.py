@@ -57,7 +57,7 @@ class Tape:
         if self._starts and self._starts[-1].structure == structure:
             earlier = self._starts[-1].values
             earlier[:] = map(_shared, earlier, values)
-        generators = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, self._gpus)]
+        generators = [torch.get_rng_state(), *map(replayable_rng_state, self._gpus)]
         self._starts.append(_Start(values, structure, generators))
 
     @contextmanager
@@ -87,6 +87,16 @@ class Tape:
             if gradient is not None:
                 total = total + (value * gradient.conj()).real.sum()
         return total
+
+
+def replayable_rng_state(gpu: int | torch.device) -> Tensor:
+    """The state of a GPU's generator, from which the dropout of `nn.LSTM` and its kin repeats too.
+
+    cuDNN keeps a state of its own for that, and seeds it anew only after the generator was set.
+    """
+    state = torch.cuda.get_rng_state(gpu)
+    torch.cuda.set_rng_state(state, gpu)
+    return state
 
 
 def _shared(earlier: Any, later: Any) -> Any:

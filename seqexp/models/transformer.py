@@ -53,7 +53,7 @@ class Transformer(Stack):
         x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.
         after = []
         for layer, past in zip(self.layers, pasts, strict=True):
-            settings = {"missing": missing, "heads": self.heads, "context": self.context}
+            settings: Any = {"missing": missing, "heads": self.heads, "context": self.context}
             x, past = layer(x, partial(sequences.attend, past=past, **settings))
             after.append(past)
         filled = sequences.filled_after(filled, self.context)

@@ -154,7 +154,8 @@ class AnyOptimiser(Optim):
         unmet = [need for need, has_it in needs.items() if has_it]
         if unmet:
             raise SeqexpError(f"{kind.__name__} needs {unmet[0]}, which the trainer does not give.")
-        decays = [each.weight_decay for each in (self, *(self.groups or {}).values())]
+        groups = (self.groups or {}).values()
+        decays = [self.weight_decay, *(group.weight_decay for group in groups)]
         if any(decays) and "weight_decay" not in signature(kind).parameters:
             raise SeqexpError(f"{kind.__name__} has no weight decay. Set optim.weight_decay=0.")
 

@@ -7,6 +7,7 @@ import torch
 
 import seqexp
 from seqexp.models.lstm import LSTM
+from seqexp.models.stack import ResidualBlock
 from tests import harness
 from tests.gpu.card import LAST, train
 
@@ -93,3 +94,27 @@ def test_windows_draw_the_same_noise_in_both_passes(device):
         return weight.grad
 
     torch.testing.assert_close(gradient(seqexp.backward_in_windows), gradient(at_once))
+
+
+class Dropping(ResidualBlock):
+    """A user's block with cuDNN's dropout, which records each of its outputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.outputs = torch.nn.LSTM(8, 8, 2, dropout=0.5), []
+
+    def forward(self, x):
+        y, _ = self.lstm(x)
+        self.outputs.append(y.detach())
+        return y.sin()
+
+
+@pytest.mark.parametrize("recomputed", ["windows", "blocks"])
+def test_cudnn_drops_the_same_units_in_both_passes(recomputed):
+    block, x = Dropping().to(LAST), torch.randn(3, 4, 2, 8).to(LAST)
+    if recomputed == "windows":
+        seqexp.backward_in_windows(lambda window, _: (block(window).sum(), None), x, None)
+    else:
+        block.checkpointed = True
+        block(block(block(x[0]))).sum().backward()
+    torch.testing.assert_close(block.outputs[:3], block.outputs[3:][::-1])

@@ -88,16 +88,16 @@ def test_own_loop(follow):
 
 
 def test_new_layer(follow, without_pictures):
-    smaller = [f"dataset.{split}_sequences=12" for split in ("train", "valid", "test")]
-    (broken, fixed, sweep), _ = follow("new-layer.md", [*smaller, "trainer.epochs=1"])
-    assert (broken.code, fixed.code, sweep.code) == (1, 0, 0)
+    smaller = ["dataset.max_vocabulary=500", "trainer.max_steps=4"]
+    (broken, fixed, sweep, report), _ = follow("new-layer.md", smaller, only_with="trainer.epochs")
+    assert (broken.code, fixed.code, sweep.code, report.code) == (1, 0, 0, 0)
     assert "windows with carried state" in re.search("BROKEN.*", broken.out)[0]
     page = (pages.DOCS / "tutorials/new-layer.md").read_text(encoding="utf-8")
     assert broken.out.splitlines()[-1] in page and fixed.out.splitlines()[-1] in page
-    assert "true_loss" in sweep.out + sweep.err
-    runs = pd.read_csv("outputs/layers/report/runs.csv")
-    assert runs["model"].tolist() == ["lstm"] * 3 + ["gru"] * 3 + ["average"] * 3
-    assert runs["parameters"].between(4800, 5200).all()
+    assert len(Path("average.py").read_text().splitlines()) < 30
+    runs = pd.read_csv("outputs/layers/report/runs.csv").query("status == 'finished'")
+    assert runs.groupby("model.mixers")["optim.lr"].agg(["size", "nunique"]).eq([3, 1]).all(axis=None)
+    assert runs["parameters"].between(40_000, 42_000).all()
 
 
 def write_vowels(folder):
