@@ -29,6 +29,7 @@ from seqexp.errors import SeqexpError
 from seqexp.runs.directory import FIRST_COMMAND, LAST_COMMAND, RunDirectory
 from seqexp.runs.resume import flatten
 from seqexp.training.interruption import Interrupted
+from seqexp.utils.collector import end_importing
 from seqexp.utils.console import FAILED, INTERRUPTED, leads, start_logging
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,7 @@ def train(
     from seqexp.runs.checkpoints import Checkpoints
     from seqexp.training.run import run
 
+    end_importing()
     config, kept_defaults = with_earlier_defaults(config, overrides, path, in_sweep)
     checkpoints = Checkpoints(path)
     if is_open(config) and (checkpoints.last.exists() or checkpoints.best.exists()):

@@ -17,9 +17,12 @@ from torch.utils._pytree import tree_leaves
 
 from seqexp.errors import SeqexpError
 from seqexp.settings import Natural, NonNegative, Positive, Share
+from seqexp.training.adamw import FusedAdamW
 from seqexp.training.device import Machine
 from seqexp.training.muon import MuonWithAdamW, hidden_matrices
 from seqexp.training.parameters import parameters_of
+
+Optimiser = torch.optim.Optimizer | FusedAdamW
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +58,7 @@ class Optim(ABC):
             raise SeqexpError("cooldown must be above 0, and must leave room for warmup.")
 
     @abstractmethod
-    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer: ...
+    def build(self, parameters: list[dict[str, Any]]) -> Optimiser: ...
 
     def grouped(self, model: nn.Module) -> list[dict[str, Any]]:
         """The optimiser's parameter groups. A parameter takes the first group that names it."""
@@ -110,10 +113,8 @@ class AdamW(Optim):
     weight_decay: NonNegative = 0.05
     warmup: Share = 0.05
 
-    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
-            parameters, self.lr, self.betas, self.eps, self.weight_decay, fused=True
-        )
+    def build(self, parameters: list[dict[str, Any]]) -> Optimiser:
+        return FusedAdamW(parameters, self.betas, self.eps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,10 +132,10 @@ class Muon(AdamW):
                 groups.append(group | {"params": members, "muon": muon})
         return groups
 
-    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    def build(self, parameters: list[dict[str, Any]]) -> Optimiser:
         if not any(group["muon"] for group in parameters):
             raise SeqexpError("The backbone has no matrix for Muon to train. Use optim=adamw.")
-        return MuonWithAdamW(parameters, self.momentum, self.betas, self.eps)
+        return MuonWithAdamW(parameters, self.betas, self.eps, self.momentum)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +160,7 @@ class AnyOptimiser(Optim):
         if any(decays) and "weight_decay" not in signature(kind).parameters:
             raise SeqexpError(f"{kind.__name__} has no weight decay. Set optim.weight_decay=0.")
 
-    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    def build(self, parameters: list[dict[str, Any]]) -> Optimiser:
         # A module's `adam_eps` may mean something else here.
         groups = [{k: v for k, v in group.items() if k != "eps"} for group in parameters]
         try:
@@ -174,7 +175,7 @@ class SGD(Optim):
     momentum: Share = 0.9
     clip: Positive | None = 0.25
 
-    def build(self, parameters: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    def build(self, parameters: list[dict[str, Any]]) -> Optimiser:
         optimiser = torch.optim.SGD(
             parameters, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True
         )
@@ -262,7 +263,7 @@ class Updater:
         self.groups = [[name_of[parameter] for parameter in group["params"]] for group in groups]
         """The names of the parameters in each of the optimiser's groups."""
         self._factors = [group["lr"] / optim.lr for group in groups]
-        self._optimiser = optim.build(groups)
+        self._optimiser: Any = optim.build(groups)
         self._settings = [dict(group) for group in self._optimiser.param_groups]
         self._average = Average(named, optim.ema) if optim.ema else None
         # Autocast may run cuDNN's recurrences in fp16 even under bf16, so that is scaled too.

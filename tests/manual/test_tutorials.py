@@ -96,7 +96,9 @@ def test_new_layer(follow, without_pictures):
     assert broken.out.splitlines()[-1] in page and fixed.out.splitlines()[-1] in page
     assert len(Path("average.py").read_text().splitlines()) < 30
     runs = pd.read_csv("outputs/layers/report/runs.csv").query("status == 'finished'")
-    assert runs.groupby("model.mixers")["optim.lr"].agg(["size", "nunique"]).eq([3, 1]).all(axis=None)
+    assert (
+        runs.groupby("model.mixers")["optim.lr"].agg(["size", "nunique"]).eq([3, 1]).all(axis=None)
+    )
     assert runs["parameters"].between(40_000, 42_000).all()
 
 

@@ -207,3 +207,22 @@ def test_state_beside_that_of_the_parameters_resumes_too(tmp_path):
     for steps in (2, 3, 5):
         resumed = run(harness.experiment(*case, f"trainer.max_steps={steps}"), tmp_path)
     assert resumed["weights_sha256"] == whole["weights_sha256"]
+
+
+@pytest.mark.parametrize("precision", ["float32", "fp16"])
+def test_adamw_equals_pytorchs_bit_for_bit_also_where_a_step_is_skipped(precision):
+    class PyTorchs(AdamW):
+        def build(self, parameters):
+            return torch.optim.AdamW(parameters, self.lr, self.betas, self.eps, fused=True)
+
+    def trained(kind):
+        torch.manual_seed(0)
+        model = Marking()
+        updater = Updater(model, kind(lr=0.1), Machine(precision=precision))
+        for step in range(5):
+            updater.begin()
+            updater.gradient.normal_()[0] = torch.inf if (step, precision) == (2, "fp16") else 1
+            updater.step(0.1 / (1 + step))
+        return model.state_dict(), updater.state_dict()["optimiser"]
+
+    torch.testing.assert_close(trained(AdamW), trained(PyTorchs), atol=0, rtol=0)
