@@ -1,7 +1,9 @@
 """From Hydra's composed config to a plain, checked one. Nothing here imports PyTorch."""
 
+import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,12 @@ def conf_folder() -> Path:
 
 def built_in_defaults(choices: Mapping[str, str]) -> dict[str, Any]:
     """What seqexp's own files say under these choices, with no interpolation resolved."""
-    parts = [OmegaConf.load(conf_folder() / "config.yaml")]
+    return copy.deepcopy(_built_in_defaults(tuple(choices.items())))
+
+
+@cache
+def _built_in_defaults(chosen: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+    choices, parts = dict(chosen), [OmegaConf.load(conf_folder() / "config.yaml")]
     options = {group: choices.get(group) for group in (*GROUPS, "encoder")}
     options["suggested"] = f"{choices.get('dataset')}_{choices.get('model')}"
     for group, option in options.items():

@@ -45,7 +45,9 @@ class Sweeper(BasicSweeper):
         varied = {key_of(word) for job in jobs for word in job if word not in jobs[0]}
         keys = _tuned_keys(self.config.get("tune"), varied)
         arms = self._arms(jobs, keys) if keys else []
-        self.validate_batch_is_legal([each.jobs[0] for arm in arms for each in arm] or jobs)
+        # Composing a config is slow, and its seed cannot make that fail.
+        by_settings = {tuple(w for w in job if key_of(w) != "seed"): job for job in jobs}
+        self.validate_batch_is_legal(list(by_settings.values()))
         self._outcomes.sweep.mkdir(parents=True, exist_ok=True)
         OmegaConf.save(self.config, self._outcomes.sweep / LAST_COMMAND)
         if arms:

@@ -8,6 +8,7 @@ import torch
 
 import seqexp
 from seqexp.runs.directory import plain
+from seqexp.tasks.heads.masked import MaskedHead
 from seqexp.tasks.protocols import ContinuesSequences, Samples, Sampling
 from seqexp.training.embedding import embed
 from seqexp.training.evaluation import score
@@ -76,7 +77,9 @@ def answers(folder, pictures, *overrides):
     objective, sampling, samples = task.objective, Sampling(0, 2, 1.0, 1.0, 5, pictures), []
     with trained.predictor() as predictor:
         how = predictor.strategy, predictor.machine
-        lines = list(objective.predict(test, lambda: score(task, test, *how)))
+        lines = []
+        if not isinstance(objective, MaskedHead):  # It has nothing to predict for new input.
+            lines = list(objective.predict(test, lambda: score(task, test, *how)))
         with predictor.machine.autocast():
             if isinstance(objective, ContinuesSequences):
                 samples = list(objective.sample_after(test.between(0, 1), sampling))
