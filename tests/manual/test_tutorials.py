@@ -88,7 +88,7 @@ def test_own_loop(follow):
 
 
 def test_new_layer(follow, without_pictures):
-    smaller = ["dataset.max_vocabulary=500", "trainer.max_steps=4"]
+    smaller = ["trainer.total_tokens=5000", "trainer.validate_every=4"]
     (broken, fixed, sweep, report), _ = follow("new-layer.md", smaller, only_with="trainer.epochs")
     assert (broken.code, fixed.code, sweep.code, report.code) == (1, 0, 0, 0)
     assert "windows with carried state" in re.search("BROKEN.*", broken.out)[0]
