@@ -68,11 +68,6 @@ class Experiment:
                 "task with a loss for each token."
             )
         self._validate_recomputation()
-        if self.weights and self.solves:
-            raise SeqexpError(
-                "A solved head takes each sequence once, so dataset.weights would do nothing. Set "
-                "trainer.solve=false, or leave the weights out."
-            )
         if self.trainer.solve is True and not self._has_closed_form:
             raise SeqexpError(
                 f"task={self.config['choices']['task']} has no closed form. trainer.solve=true "
@@ -95,8 +90,13 @@ class Experiment:
                 "set it to null and lower batching.window."
             )
 
-    def require_direction(self) -> None:
-        """Only training needs it, so a run that has finished can be opened without."""
+    def validate_training(self) -> None:
+        """Refuse what matters only to training, so that a trained run can still be opened."""
+        if self.weights and self.solves:
+            raise SeqexpError(
+                "A solved head takes each sequence once, so dataset.weights would do nothing. Set "
+                "trainer.solve=false, or leave the weights out."
+            )
         if metric(self.monitor).higher_is_better is None:
             raise SeqexpError(
                 f"{self.monitor} is to pick the best checkpoint, and seqexp does not know whether "

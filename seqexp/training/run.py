@@ -142,7 +142,7 @@ class _Run:
             summary = describe_result(earlier.result, data if stored else None)
             log.info("%s is finished already.\n%s", self.directory.path, summary)
             return
-        experiment.require_direction()
+        experiment.validate_training()
         if earlier.last:
             task = experiment.rebuild_task(data.codec, earlier.last)
         else:

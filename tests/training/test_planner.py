@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from seqexp import SeqexpError
+from seqexp import SeqexpError, load
 from seqexp.batching.collate import collate
 from seqexp.data.cache import prepare
 from seqexp.data.origins import sources_of
@@ -79,6 +79,13 @@ def test_each_sources_loss_is_reported_and_validation_is_not_resampled(strategy,
     code, news = (result["sources"][name]["valid_loss"] for name in ("code", "news"))
     assert code < result["valid"]["loss"] < news
     assert result["valid"]["targets"] == result["splits"]["valid"]["tokens"]
+    assert load(tmp_path).result["sources"] == result["sources"]
+
+
+def test_a_solved_head_refuses_weights(tmp_path):
+    experiment = harness.experiment("arrays", "model=rocket", "dataset.weights={all:1}")
+    with pytest.raises(SeqexpError, match="A solved head takes each sequence once"):
+        run(experiment, tmp_path)
 
 
 def first_epoch(*case):
