@@ -128,6 +128,16 @@ def test_a_treebank_is_known_by_its_file_whatever_its_sentences_ids(tmp_path):
     assert sources_of(data, "train", ["new", "old"]).tolist() == [0, 0, 1, 1]
 
 
+def test_arrays_are_known_by_their_file_whatever_their_ids(tmp_path):
+    for number, name in enumerate(["train/old", "train/new", "valid/old", "test/old"]):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        ids = 2 * number + np.arange(2)
+        values = ids[:, None, None] + np.arange(5.0)[:, None]
+        np.savez(tmp_path / name, values=values, labels=[0, 1], ids=ids)
+    data = prepare(harness.experiment("arrays", f"dataset.root={tmp_path}").reader)
+    assert sources_of(data, "train", ["new", "old"]).tolist() == [0, 0, 1, 1]
+
+
 def in_two_files(dataset, folder):
     """The sample's one table as two, whose ids say nothing of the files."""
     sample = harness.SCRATCH / "samples" / dataset

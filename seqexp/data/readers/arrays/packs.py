@@ -44,6 +44,7 @@ class Pack:
     groups: list[str] | None
     place: str
     numbers: range
+    file: str | None = None
 
     def __iter__(self) -> Iterator[Record]:
         names = self.ids if "ids" in self.arrays else self.numbers
@@ -53,7 +54,7 @@ class Pack:
             label = self.arrays["labels"][index] if "labels" in self.arrays else None
             raw = RawSeries(f"{self.place} {names[index]},", label=label, **fields)
             group = None if self.groups is None else self.groups[index]
-            yield Record(self.ids[index], raw, split, group)
+            yield Record(self.ids[index], raw, split, group, file=self.file)
 
     def as_batch(self, unlabelled: float | None) -> SeriesBatch | None:
         """Validate all sequences at once. After None they go one by one, which names the fault."""
@@ -73,6 +74,7 @@ class Pack:
         tags = np.full(len(joined.values), np.nan) if joined.tags is None else joined.tags
         return SeriesBatch(
             ids=object_array(self.ids),
+            files=object_array([self.file] * count),
             splits=self.splits,
             groups=None if self.groups is None else object_array(self.groups),
             lengths=self.lengths,
@@ -166,7 +168,9 @@ class PackFile:
             splits = splits.map(lambda text: split_named(text, self.path, self.split))
         ids = texts.get("ids") or [f"{self.name}:{number}" for number in numbers]
         place = f"{self.path}, {self.noun}"
-        return Pack(arrays, lengths, ids, splits, texts.get("groups"), place, numbers)
+        return Pack(
+            arrays, lengths, ids, splits, texts.get("groups"), place, numbers, str(self.path)
+        )
 
 
 def _entities(loaders: Mapping[str, Callable[[], Any]], roles: Mapping[str, str]) -> str | None:
