@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
-SAMPLING = {
+SAMPLING: dict[str, Any] = {
     "count": 1,
     "seed": 0,
     "temperature": 1.0,
@@ -102,6 +103,16 @@ def _predict(parser: ArgumentParser) -> None:
     parser.set_defaults(**SAMPLING)
 
 
+def _export(parser: ArgumentParser) -> None:
+    parser.description = (
+        "Write a run's best checkpoint as model.safetensors and model.onnx, and what preprocessing "
+        "and decoding need as model.json."
+    )
+    _add_run(parser)
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="default: RUN/export")
+    parser.add_argument("--no-onnx", action="store_true", help="write only the other two files")
+
+
 def _report(parser: ArgumentParser) -> None:
     parser.description = (
         "Compare the runs in a folder, and write a page, figures, and tables in CSV, Markdown and "
@@ -160,6 +171,7 @@ _COMMANDS = {
     "plan": _plan,
     "evaluate": _evaluate,
     "predict": _predict,
+    "export": _export,
     "report": _report,
     "runs": _runs,
     "check": _check,

@@ -8,9 +8,10 @@ from importlib import import_module
 from seqexp.commands.arguments import parse
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.training.interruption import Interruption
+from seqexp.utils.collector import end_importing
 from seqexp.utils.console import FAILED, INTERRUPTED, start_logging
 
-COMMANDS = ("prepare", "plan", "evaluate", "predict", "report", "runs", "check")
+COMMANDS = ("prepare", "plan", "evaluate", "predict", "export", "report", "runs", "check")
 
 log = logging.getLogger(__name__)
 
@@ -48,4 +49,7 @@ def _dispatch(arguments: list[str]) -> int:
         command = "resume"
     # Importing a command takes seconds, so its arguments are checked first. Hydra parses train's.
     options = arguments if command == "train" else parse(command, arguments)
-    return import_module(f"seqexp.commands.{command}").main(options)
+    module = import_module(f"seqexp.commands.{command}")
+    if command != "train":  # Training does so itself, once it has loaded PyTorch.
+        end_importing()
+    return module.main(options)

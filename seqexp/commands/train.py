@@ -37,6 +37,7 @@ _USAGE = """seqexp: experiments on variable-length sequences.
   python -m seqexp plan dataset=...              compare strategies without training
   python -m seqexp evaluate RUN [key=value ...]  score a run's best checkpoint
   python -m seqexp predict RUN [FILE ...]        transcribe, score, classify or sample
+  python -m seqexp export RUN                    write safetensors, ONNX and their description
   python -m seqexp report DIR                    tables and plots for a run or sweep
   python -m seqexp runs DIR                      list runs, a line each
   python -m seqexp check dataset=... model=...   hold your own component to the promises

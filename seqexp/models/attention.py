@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -72,19 +71,3 @@ def check_heads(size: int, heads: int) -> None:
 def cache_shape(size: int, context: int | None) -> torch.Size:
     """One row's carried keys and values, for `Backbone.state_shapes`."""
     return torch.Size([-1 if context is None else context - 1, 2 * size])
-
-
-def trim_caches(
-    pasts: list[Any], filled: Tensor | None, context: int | None
-) -> tuple[list[Any], Tensor | None]:
-    """Each layer's `past` for `Attention.back`, and the (B,) `missing` that they share.
-
-    Each row of the (B, S, 2H) caches holds keys and values in its last (B,) `filled` slots.
-    """
-    if filled is None:
-        return pasts, None
-    if context is None:
-        # This waits for the device. Without it, lanes would keep ended sequences' slots for ever.
-        used = max(filled.tolist(), default=0)
-        pasts = [past[:, past.shape[1] - used :] for past in pasts]
-    return pasts, pasts[0].shape[1] - filled

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from torch import Size, Tensor
 
 from seqexp.errors import SeqexpError
-from seqexp.models.attention import cache_shape, check_heads, trim_caches
+from seqexp.models.attention import cache_shape, check_heads
 from seqexp.models.backbone import Backbone, State
 from seqexp.models.block import Blocks, Mixer
 from seqexp.models.deltanet import DeltaNetMixer
@@ -37,7 +37,7 @@ class AttentionMixer(Mixer):
 
     def forward(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         filled, past = state or (None, None)
-        (past,), missing = trim_caches([past], filled, self.context)
+        (past,), missing = sequences.trim_caches([past], filled, self.context)
         y, past = sequences.attend(self.project(x), past, missing, self.heads, self.context)
         return self.merge(y), (sequences.filled_after(filled, self.context), past)
 

@@ -92,7 +92,7 @@ class Rocket(FeatureMap):
         self, x: Tensor, lengths: Tensor, state: State = None
     ) -> tuple[Tensor, Tensor, State]:
         x = x.where(real_tokens(x, lengths)[..., None], 0).to(self.kernels.dtype)
-        past, begun = state or [x.new_zeros(len(x), *shape) for shape in self.state_shapes()]
+        past, begun = state or [x.new_zeros(x.shape[0], *size) for size in self.state_shapes()]
         series = [x.mT]
         for order in range(self.orders - 1):
             before = past[:, order, :, -1:].where(begun != 0, series[-1][..., :1])
@@ -143,7 +143,9 @@ class Rocket(FeatureMap):
         weights = torch.stack([mean, trend, (steps + 1 == count).to(y.dtype)], dim=1)
 
         # Blocks of kernels stay in the CPU's cache, and bound a long sequence's memory.
-        width = _RIVALS * max(1, _BLOCK_VALUES // (_RIVALS * max(1, real.numel())))
+        width = self.sizes[0]
+        if not torch.compiler.is_compiling():  # A graph must serve every length.
+            width = _RIVALS * max(1, _BLOCK_VALUES // (_RIVALS * max(1, real.numel())))
         responses, x = y.split(self.sizes, dim=-1)
         responses = responses.detach()  # A threshold has no useful gradient.
         blocks = zip(responses.split(width, dim=-1), self.thresholds.split(width, -1), strict=True)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_BASE = 10_000
+BASE = 10_000
 
 
 class Rotary:
@@ -38,7 +38,7 @@ class Rotary:
         size = x.shape[-1]
         if size not in self._tables or self._tables[size].shape[1] < tokens:
             half = size // 2
-            speeds = _BASE ** (-torch.arange(half, device=x.device) / half)
+            speeds = BASE ** (-torch.arange(half, device=x.device) / half)
             # In float32, an angle at position 100,000 would be off by 0.004.
             angles = torch.arange(tokens, device=x.device, dtype=torch.float64)[:, None] * speeds
             cos, sin = angles.cos(), angles.sin()

@@ -6,6 +6,7 @@ also gives what is to be carried on.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -117,6 +118,21 @@ class Sequences(ABC):
             loop = kernels_for("linear_attention", state.device).attend
             y, state = loop(flat, state, delta, self._spans(value))
             return y.view(value.shape), state
+
+    def trim_caches(
+        self, pasts: list[Any], filled: Tensor | None, context: int | None
+    ) -> tuple[list[Any], Tensor | None]:
+        """Each layer's `past` for `attend`, and the (B,) `missing` that they share.
+
+        Each row of the (B, S, 2H) caches holds keys and values in its last (B,) `filled` slots.
+        """
+        if filled is None:
+            return pasts, None
+        if context is None:
+            # This waits for the device. Without it, lanes would keep ended sequences' slots.
+            used = max(filled.tolist(), default=0)
+            pasts = [past[:, past.shape[1] - used :] for past in pasts]
+        return pasts, pasts[0].shape[1] - filled
 
     def filled_after(self, filled: Tensor | None, context: int | None) -> Tensor | None:
         """The (B,) slots of attention's `past` that are filled after these tokens."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Size, Tensor, nn
 
-from seqexp.models.attention import cache_shape, check_heads, trim_caches
+from seqexp.models.attention import cache_shape, check_heads
 from seqexp.models.backbone import State
 from seqexp.models.dropout import Dropout
 from seqexp.models.linear import Linear
@@ -49,7 +49,7 @@ class Transformer(Stack):
 
     def mix(self, x: Tensor, sequences: Sequences, state: State) -> tuple[Tensor, State]:
         filled, pasts = state or (None, [None] * len(self.layers))
-        pasts, missing = trim_caches(pasts, filled, self.context)
+        pasts, missing = sequences.trim_caches(pasts, filled, self.context)
         x = self.embed(x).to(self.embed.weight.dtype)  # Autocast must not round the residuals.
         after = []
         for layer, past in zip(self.layers, pasts, strict=True):

@@ -79,7 +79,7 @@ def refused_commands(page, folder):
     conf, refused = own_configs(page, folder), {}
     for line in (line for _, text in pages.blocks(page) for line in pages.shell_lines(text)):
         words = pages.arguments(line)
-        if not words or words[0] in ("evaluate", "predict", "report"):
+        if not words or words[0] in ("evaluate", "predict", "export", "report"):
             continue
         if words[0].isalpha() and words[0] not in COMMANDS:
             refused[line] = "There is no such command."

@@ -44,5 +44,5 @@ class RowEncoder(Encoder):
         if parts:
             x = self.input_dropout(torch.cat(parts, dim=-1))
         else:  # The only input is the labels so far, which the head adds.
-            x = torch.empty(len(batch), batch.width, 0, device=batch.lengths.device)
+            x = torch.empty(*batch.mask.shape, 0, device=batch.lengths.device)
         return x, batch.lengths, None

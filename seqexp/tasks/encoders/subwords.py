@@ -10,8 +10,8 @@ from seqexp.data.kinds import Symbols, Words
 from seqexp.models.dropout import Dropout
 from seqexp.utils.randomness import draws
 
-_LENGTHS = (3, 4, 5)
-_BUCKETS = 1 << 15
+NGRAM_LENGTHS = (3, 4, 5)
+BUCKETS = 1 << 15
 
 
 class SubwordBag(nn.Module):
@@ -25,7 +25,7 @@ class SubwordBag(nn.Module):
         self.words = nn.Embedding(len(source.symbols), size, padding_idx=source.unknown)
         nn.init.zeros_(self.words.weight)
         is_spelled = isinstance(source, Words) and source.letters
-        self.ngrams = nn.Parameter(torch.zeros(_BUCKETS, size)) if is_spelled else None
+        self.ngrams = nn.Parameter(torch.zeros(BUCKETS, size)) if is_spelled else None
         self.dropout = Dropout(dropout)
 
     def forward(self, ids: Tensor, batch: Batch) -> Tensor:
@@ -46,12 +46,12 @@ def hashed_ngrams(batch: Batch) -> dict[str, np.ndarray]:
     lengths = batch.host["characters_lengths"][:, None]
     letters = batch.host["characters"] + 1
     letters = letters * (np.arange(letters.shape[1]) < lengths)
-    letters = np.pad(letters, [(0, 0), (1, max(_LENGTHS))])
+    letters = np.pad(letters, [(0, 0), (1, max(NGRAM_LENGTHS))])
     starts = np.arange(lengths.max(initial=0))
     hashes = [np.zeros((len(letters), len(starts)), np.uint64)]
-    for offset in range(max(_LENGTHS)):
+    for offset in range(max(NGRAM_LENGTHS)):
         hashes.append(draws(hashes[-1], letters[:, starts + offset]))
-    ids = np.hstack([hashes[n] for n in _LENGTHS]) % np.uint64(_BUCKETS)
-    fits = np.hstack([starts + n <= lengths + 2 for n in _LENGTHS])
+    ids = np.hstack([hashes[n] for n in NGRAM_LENGTHS]) % np.uint64(BUCKETS)
+    fits = np.hstack([starts + n <= lengths + 2 for n in NGRAM_LENGTHS])
     weights = fits / np.sqrt(fits.sum(axis=1, keepdims=True).clip(1))
     return {"ids": ids.astype(np.int64), "weights": weights.astype(np.float32)}

@@ -323,3 +323,12 @@ def test_distilgpt2_has_the_loss_that_transformers_gives(tmp_path):
     settings = f"dataset.root={tmp_path}", f"model.name={name}", "trainer.epochs=0"
     result = run(experiment(tmp_path, "", "text", *settings), tmp_path / "run")
     assert result["test"]["loss"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_export_gives_the_weights_and_refuses_a_graph(hub, tmp_path, cli):
+    pytest.importorskip("onnxscript")
+    run(experiment(hub, "gpt2", "text", "trainer.epochs=0"), tmp_path / "run")
+    code, _, err = cli("export", "run")
+    assert code == 1
+    assert "There is no model.onnx. model=pretrained" in err
+    assert (tmp_path / "run/export/model.safetensors").exists()

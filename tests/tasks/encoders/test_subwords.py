@@ -19,7 +19,7 @@ def batch_of(*texts):
 
 
 def test_two_words_share_a_hash_for_each_ngram_that_they_share(monkeypatch):
-    monkeypatch.setattr("seqexp.tasks.encoders.subwords._BUCKETS", 1 << 40)  # so that none collide
+    monkeypatch.setattr("seqexp.tasks.encoders.subwords.BUCKETS", 1 << 40)  # so that none collide
     words = ["walked", "a", "walker", "talked", "alk"]
     found = hashed_ngrams(batch_of(" ".join(words[:2]), " ".join(words[2:])))
     hashes = [set(ids[w > 0]) for ids, w in zip(found["ids"], found["weights"], strict=True)]

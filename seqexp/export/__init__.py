@@ -1,0 +1,1 @@
+"""A trained model as an ONNX graph, which runs without seqexp and PyTorch."""
