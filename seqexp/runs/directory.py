@@ -1,11 +1,13 @@
 """A run's files, other than its checkpoints. Nothing here needs PyTorch."""
 
+import copy
 import json
 import logging
 import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +76,12 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _parse_yaml(text: str) -> Any:
+    """Each job of a sweep reads the configs of the others, and YAML is slow to parse."""
+    return copy.deepcopy(_parsed_yaml(text))
+
+
+@lru_cache(maxsize=4096)
+def _parsed_yaml(text: str) -> Any:
     """A few lines of nested aliases can stand for billions of keys, so there may be none."""
     if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
         raise ValueError("it has an alias")

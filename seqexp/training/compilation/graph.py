@@ -26,8 +26,9 @@ class Graph:
     def __init__(
         self, function: Callable[..., Any], options: dict[str, Any], name: str | None = None
     ) -> None:
-        whole = {"fullgraph": True} if name else {}
-        self._compiled = torch.compile(function, dynamic=False, options=options, **whole)
+        self._compiled = torch.compile(
+            function, dynamic=False, options=options, fullgraph=bool(name)
+        )
         self._name = name
         self._untraceable: set[int] = set()
 
