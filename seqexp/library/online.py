@@ -44,7 +44,7 @@ class Online:
     A subclass keeps less. It stands in for the `score` and `predict` of the heads of one class.
     """
 
-    stands_in_for: ClassVar[type[Objective]] = Objective
+    stands_in_for: ClassVar[type] = Objective
     runs_layers: ClassVar[bool] = True
     """Whether `result` does, so that it needs the run's PyTorch settings."""
 

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from seqexp.batching.batch import Batch
+from seqexp.batching.bucketed import Bucketed
 from seqexp.batching.collate import collate
 from seqexp.batching.plan import Rows
 from seqexp.batching.strategy import Strategy
@@ -139,6 +140,9 @@ class Predictor:
         is_divided = shapes_input or machine.memory or machine.recompute_window
         if corpus.lengths.max() > 4 * _WINDOW and not is_divided and self._is_exact_in_windows():
             machine = replace(machine, recompute_window=_WINDOW)
+        if not shapes_input and task.needs_padding() is not None:
+            shared = {field.name: getattr(strategy, field.name) for field in fields(Strategy)}
+            strategy = Bucketed(**shared)
         sizes = {name: getattr(strategy, name) for name in SIZES}
         larger = {name: _STEPS_AT_ONCE * size for name, size in sizes.items() if size}
         return score(task, corpus, replace(strategy, **larger), machine)
