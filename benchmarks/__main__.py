@@ -36,6 +36,7 @@ NAMES = (
     "operations",
     "steps",
     "sampling",
+    "inference",
 )
 
 

@@ -1,6 +1,6 @@
 """Keeps Python's garbage collector from searching the libraries' objects again and again.
 
-That takes a quarter of a short run. Only the command line, which owns its process, does this.
+That takes a sixth of a short run. Only the command line, which owns its process, does this.
 """
 
 import atexit
@@ -12,7 +12,8 @@ _usual: list[tuple[int, int, int]] = []
 def start_importing() -> None:
     _usual.append(gc.get_threshold())
     gc.set_threshold(2_000_000)
-    atexit.register(gc.freeze)
+    # Frozen objects would not be finalised at exit, which Triton's bindings report as leaks.
+    atexit.register(gc.unfreeze)
 
 
 def end_importing() -> None:
