@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from seqexp.data.kinds import Words
+from seqexp.data.kinds import Input, Words
 from seqexp.errors import SeqexpError
 
 
@@ -98,6 +98,9 @@ class PretrainedTokens(Words):
     model: PretrainedModel = field(kw_only=True)
     running: bool = False
     """Whether it is a language model's text."""
+    plain: Input | None = None
+    """What any other model would read of labelled text. The text `words` has its words, and each
+    sequence's `plain_counts` (2,) are those of its words and of that input's tokens."""
 
     noun = "a pretrained model's tokens"
     fields = ("inputs", "pieces")  # type: ignore[assignment]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from seqexp.data.corpus import Corpus, Ragged
+from seqexp.data.corpus import Corpus, Ragged, offsets_of
 from seqexp.data.kinds import Frames, Input, PenPoints, Sentences, Symbols, TableRows, Words
 from seqexp.data.pretrained import PretrainedTokens
 from seqexp.tasks.baselines.statistics import summary_statistics
@@ -52,13 +52,14 @@ def features_of(source: Input, per_token: bool) -> list[list[Features]]:
             return [[Standardised("each row alone", partial(row_alone, source))]]
         case _ if per_token:
             return []
+        case PretrainedTokens(plain=Input() as plain):
+            return features_of(plain, per_token)
         case Sentences():
             return [_bags(_words, 2, source.unknown, True), [Standardised("length", _lengths)]]
         case Symbols():
             spelled = isinstance(source, Words) and source.letters > 0
-            spelled |= isinstance(source, PretrainedTokens)
             longest, lowercase = (2, True) if spelled else (4, source.lowercase)
-            return [_bags(partial(_columns, "inputs"), longest, source.unknown, lowercase)]
+            return [_bags(partial(_words, field="inputs"), longest, source.unknown, lowercase)]
         case TableRows():
             statistics = [_statistics(partial(_table_rows, source), row_size(source))]
             largest = max(source.categories, default=0)
@@ -135,13 +136,13 @@ class TfIdf(Features):
     def _documents(self, corpus: Corpus, items: np.ndarray) -> list[np.ndarray]:
         """Each item's terms."""
         streams = self._streams(corpus)
-        documents = []
+        documents, lengths = [], streams[0].lengths
         for item in items.tolist():
             if "words" in corpus.texts:
                 text = corpus.text("words", item)
                 words = (text.lower() if self._lowercase else text).encode().split(b"\n")
                 # A truncated sequence keeps all of its text.
-                ids = [np.fromiter(map(zlib.crc32, words[: len(streams[0][item])]), np.uint32)]
+                ids = [np.fromiter(map(zlib.crc32, words[: lengths[item]]), np.uint32)]
             else:
                 ids = [np.where(each[item] == self._unknown, -1, each[item]) for each in streams]
             documents.append(self._terms(ids))
@@ -170,8 +171,13 @@ class TfIdf(Features):
         return [f"It has the model's vocabulary, which lacks {share:.1%} of the training text."]
 
 
-def _words(corpus: Corpus) -> list[Ragged]:
-    words = corpus.tokens["words"]
+def _words(corpus: Corpus, field: str = "words") -> list[Ragged]:
+    """A pretrained model's corpus has no ids of words, but their text and their number."""
+    if "plain_counts" in corpus.sequences:
+        return [Ragged(np.zeros(0), offsets_of(corpus.sequences["plain_counts"][:, 0]))]
+    words = corpus.tokens[field]
+    if not isinstance(words, Ragged):
+        return _columns(field, corpus)
     return [Ragged(words.values, words.offsets[corpus.offsets])]
 
 
@@ -211,7 +217,8 @@ class Standardised(Features):
 
 
 def _lengths(corpus: Corpus, items: np.ndarray) -> np.ndarray:
-    counts = np.column_stack([_words(corpus)[0].lengths[items], corpus.lengths[items]])
+    counts = np.column_stack([_words(corpus)[0].lengths, corpus.lengths])
+    counts = corpus.sequences.get("plain_counts", counts)[items]
     return np.hstack([counts, np.log(counts)])
 
 

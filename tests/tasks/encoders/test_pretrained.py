@@ -1,6 +1,7 @@
 """`model=pretrained`, on tiny models with random weights that are saved as the hub's are."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -224,12 +225,39 @@ def test_accumulation_changes_no_dropout(hub, case, tmp_path):
         torch.testing.assert_close(weights("none", "model.dropout=0"), whole, rtol=1e-4, atol=1e-5)
 
 
-def test_the_baseline_is_that_of_any_other_model(hub, tmp_path):
-    settings = "task=classification", "trainer.max_steps=1", "trainer.baselines=true"
-    ours = run(experiment(hub, "bert", "pairs", *settings), tmp_path / "pretrained")
-    other = run(harness.experiment("pairs", *settings), tmp_path / "other")
+@pytest.mark.parametrize(
+    "case", [("pairs", "dataset.unit=word"), ("pairs", "dataset.unit=char"), ("documents",)]
+)
+def test_the_baseline_is_that_of_any_other_model(hub, case, tmp_path):
+    """The tokenizer knows "good film" as two subwords, which are fewer than its characters."""
+    texts = (f"{'Good film' if n % 2 else 'bad film'}. It isn't {n * 'x'}{n}." for n in range(20))
+    settings = *table(tmp_path, "text", list(texts)), "dataset.allow_repeats=true"
+    settings += "trainer.max_steps=1", "trainer.baselines=true", "trainer.refit=false"
+    ours = run(experiment(hub, "bert", *case, *settings), tmp_path / "pretrained")
+    other = run(harness.experiment(*case, *settings), tmp_path / "other")
     assert "TF-IDF" in str(other["baselines"])
     assert ours["baselines"] == other["baselines"]
+
+
+def test_other_texts_with_the_same_labels_keep_the_head(hub, tmp_path):
+    def head(name, texts, *overrides):
+        (tmp_path / name).mkdir()
+        settings = *table(tmp_path / name, "text", texts), "dataset.allow_repeats=true"
+        run(experiment(hub, "bert", "documents", *settings, *overrides), tmp_path / f"{name}-run")
+        weights = Checkpoints(tmp_path / f"{name}-run").load_best()["weights"]
+        return {key: value for key, value in weights.items() if key.startswith("head.")}
+
+    old = head("old", ["good film", "bad film"])
+    start = f"init_from={tmp_path / 'old-run'}", "trainer.epochs=0"
+    torch.testing.assert_close(head("new", ["so good", "so bad"], *start), old)
+
+
+def test_ids_of_characters_are_not_taken_for_the_models(hub, tmp_path):
+    for name in ("train", "val"):
+        np.arange(200, dtype="<u2").clip(max=2).tofile(tmp_path / f"{name}.bin")
+    (tmp_path / "meta.pkl").write_bytes(pickle.dumps({"itos": dict(enumerate("abc"))}))
+    with pytest.raises(SeqexpError, match="these ids stand for characters"):
+        untrained(hub, "gpt2", "text", f"dataset.root={tmp_path}")
 
 
 def test_a_sample_goes_on_past_the_limit_and_stops_at_the_models_end(hub, tmp_path):

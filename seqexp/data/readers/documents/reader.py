@@ -36,6 +36,11 @@ Role = Literal["id", "text", "label", "split", "source"]
 _ROLES = ("text", "label", "source")
 
 
+class PretrainedDocumentCodec(PretrainedCodec):
+    plain_type = DocumentCodec
+    encoding_packages = DocumentCodec.encoding_packages
+
+
 @dataclass(kw_only=True)
 class Documents(TextReader):
     """Reads labelled documents. A record's data is a `Document`, and its `label` is the target.
@@ -57,6 +62,7 @@ class Documents(TextReader):
     target_kind: str | None = field(default=Class.__name__, init=False)
 
     codec_type = DocumentCodec
+    pretrained_codec = PretrainedDocumentCodec
     label_kinds = (Class, Number, LabelSet)
     stand_in = "passages of State of the Union addresses, labelled with their half-century"
     version = 8
@@ -140,8 +146,6 @@ class Documents(TextReader):
     def fit(self, train: Iterable[Record]) -> Codec:
         if self.needs(Class):
             self._require_two_labels(train)
-        if self.pretrained:
-            return PretrainedCodec(pretrained=self.fetched, layout="document")
         codec = DocumentCodec(
             language=self.language,
             lowercase=self.lowercase,
@@ -162,13 +166,14 @@ class Documents(TextReader):
             has_paragraphs |= segmented[-1][0] > 0
             sizes.append(log_sizes(segmented))
         mean, deviation = moments([np.array(sizes)])
-        return replace(
+        codec = replace(
             codec,
             symbols=rank_symbols(words, (), self._min_count(words), self.max_vocabulary),
             has_paragraphs=has_paragraphs,
             size_mean=mean,
             size_deviation=deviation,
         )
+        return self.codec_for_model(codec, "document")
 
     def _require_two_labels(self, train: Iterable[Record]) -> None:
         first = next(iter(train)).data.label
@@ -183,7 +188,8 @@ class Documents(TextReader):
             return self.min_count
         count = covering_count(words)
         note = f"rare words taken as <unk>, by dataset.min_count={count} as chosen from the data"
-        self.notes[note] = sum(times < count for times in words.values())
+        if not self.pretrained:
+            self.notes[note] = sum(times < count for times in words.values())
         return count
 
 

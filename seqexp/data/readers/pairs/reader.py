@@ -26,7 +26,7 @@ from seqexp.data.readers.pairs.parallel import (
     translation_rows,
 )
 from seqexp.data.readers.pairs.stand_in import spoken_numbers
-from seqexp.data.readers.text.pretrained import BETWEEN_PARTS, PretrainedCodec, TextReader
+from seqexp.data.readers.text.pretrained import BETWEEN_PARTS, TextReader
 from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
 from seqexp.data.split_names import split_named
@@ -257,12 +257,8 @@ class Pairs(TextReader):
         # The longest part of a joined source decides, since the mark between them is no word.
         mark = BETWEEN_PARTS.strip() if "source[1]" in self._chosen else "\n"
         unit = self.unit or unit_for(max(record.data.split(mark), key=len) for record in train)
-        if self.pretrained:
-            layout: Any = "pair" if "source[1]" in self._chosen else "line"
-            return PretrainedCodec(
-                pretrained=self.fetched, layout=layout, keeps_words=unit == "word"
-            )
-        return WordCodec.fit(train, unit, self.lowercase, self.min_count, self.max_vocabulary)
+        plain = WordCodec.fit(train, unit, self.lowercase, self.min_count, self.max_vocabulary)
+        return self.codec_for_model(plain, "pair" if "source[1]" in self._chosen else "line")
 
 
 def _both_sides(path: Path, column: int | str) -> SeqexpError:

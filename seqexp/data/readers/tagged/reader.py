@@ -13,7 +13,7 @@ from seqexp.data.io.objects import NESTED_SUFFIXES
 from seqexp.data.io.tables import PARQUET_SUFFIXES
 from seqexp.data.readers.tagged.conll import Column, ConllFile, has_columns
 from seqexp.data.readers.tagged.lists import ListFile
-from seqexp.data.readers.text.pretrained import PretrainedCodec, TextReader
+from seqexp.data.readers.text.pretrained import TextReader
 from seqexp.data.readers.text.stand_in import named_spans
 from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
@@ -128,9 +128,8 @@ class Tagged(TextReader):
         return LabelOptions(name="tag", exact=True, separator=self.label_separator)
 
     def fit(self, train: Iterable[Record]) -> Codec:
-        if self.pretrained:
-            return PretrainedCodec(pretrained=self.fetched, layout="words")
-        return WordCodec.fit(train, "word", self.lowercase, self.min_count, self.max_vocabulary)
+        plain = WordCodec.fit(train, "word", self.lowercase, self.min_count, self.max_vocabulary)
+        return self.codec_for_model(plain, "words")
 
 
 def _tagged_files(root: Path, held_out: Container[str] = ()) -> list[Path]:

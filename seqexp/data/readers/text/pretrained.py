@@ -14,11 +14,12 @@ from seqexp.data.corpus import Corpus, Example
 from seqexp.data.pretrained import PretrainedModel, PretrainedTokens
 from seqexp.data.reader import Reader
 from seqexp.data.readers.text.tokenizer import Tokenized
-from seqexp.data.readers.text.words import accept_text, tokens_of
+from seqexp.data.readers.text.words import WordCodec
 from seqexp.data.record import Record
-from seqexp.data.sources import hash_of
 from seqexp.data.vocabulary import UnknownLimit
 from seqexp.errors import SeqexpError
+
+Layout = Literal["document", "line", "pair", "words"]
 
 BETWEEN_PARTS = " ||| "
 """Joins the columns of a text that has several."""
@@ -32,14 +33,15 @@ class PretrainedCodec(Codec):
         pretrained: The fields of a `PretrainedModel`.
         layout: A `document` is read as it is written, and a `line` with plain spaces. A `pair` is
             a line of two texts.
-        keeps_words: Whether a line has the text `words` too, so that its baseline is the one that
-            any other model gets.
+        plain: The fields of the codec that any other model gets. Baselines read its words, so
+            that they do not depend on the model.
     """
 
     pretrained: dict[str, Any]
-    layout: Literal["document", "line", "pair", "words"]
-    keeps_words: bool = False
+    layout: Layout
+    plain: dict[str, Any]
 
+    plain_type: ClassVar[type[Codec]] = WordCodec
     input_kind = PretrainedTokens
     unknown_limit = UnknownLimit("model.name to a model of that language")
 
@@ -51,30 +53,39 @@ class PretrainedCodec(Codec):
     def _unit(self) -> Tokenized:
         return Tokenized(self._model.definition, model=self._model)
 
+    @cached_property
+    def _plain(self) -> Codec:
+        return self.plain_type(**self.plain)
+
     def declare_input(self) -> PretrainedTokens:
-        return PretrainedTokens(self._unit.symbols, self._unit.unknown, model=self._model)
+        unit, plain = self._unit, self._plain.declare_input()
+        return PretrainedTokens(unit.symbols, unit.unknown, model=self._model, plain=plain)
 
     def unknown_in(self, corpus: Corpus) -> np.ndarray:
         return corpus.tokens["inputs"] == self._unit.unknown
 
     def relabelled(self, fresh: Self) -> Self:
-        return replace(self, layout=fresh.layout, keeps_words=fresh.keeps_words)
+        return replace(self, layout=fresh.layout, plain=fresh.plain)
+
+    def same_labels(self, other: Self) -> bool:
+        return self.relabelled(other) == other
 
     def accept(self, value: Any) -> Any:
         if self.layout != "words" and not isinstance(value, str):
             raise SeqexpError("Give a text as a str, or a file as a pathlib.Path.")
-        return accept_text(value)
+        return self._plain.accept(value)
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        data = getattr(record.data, "text", record.data)
-        example = (
-            self._words(tokens_of(data, "word")) if self.layout == "words" else self._text(data)
-        )
-        unknown = np.equal(example.tokens["inputs"], self._unit.unknown)
+        plain = self._plain.encode(record, Counter())
+        words = plain.texts["words"].split("\n") if len(plain) else []
+        text = getattr(record.data, "text", record.data)
+        tokens = self._words(words) if self.layout == "words" else self._text(text)
+        unknown = tokens["inputs"] == self._unit.unknown
         notes["tokens outside the vocabulary"] += int(unknown.sum())
-        return example
+        counts = np.array([len(words), len(plain)])
+        return Example(tokens, {"plain_counts": counts}, texts=plain.texts)
 
-    def _text(self, text: str) -> Example:
+    def _text(self, text: str) -> dict[str, Any]:
         model, tokenizer = self._model, self._unit.tokenizer
         if self.layout != "document":
             text = " ".join(unicodedata.normalize("NFC", text).split())
@@ -87,9 +98,9 @@ class PretrainedCodec(Codec):
         tokens: dict[str, Any] = {"inputs": np.array(encoding.ids[inner], np.int32)}
         if is_pair and model.has_segments:
             tokens["segments"] = np.array(encoding.type_ids[inner], np.int32)
-        return Example(tokens, texts={"words": "\n".join(text.split())} if self.keeps_words else {})
+        return tokens
 
-    def _words(self, words: list[str]) -> Example:
+    def _words(self, words: list[str]) -> dict[str, Any]:
         """The sentence is tokenized whole, as the model met text. A subword goes where it ends."""
         encoding = self._unit.tokenizer.encode(" ".join(words), add_special_tokens=False)
         spaces = np.cumsum([len(word) + 1 for word in words]) - 1
@@ -98,8 +109,7 @@ class PretrainedCodec(Codec):
         dropped = np.array([max(self._unit.unknown, 0)], np.int32)
         by_word = np.split(np.array(encoding.ids, np.int32), cuts)[:-1]
         pieces = [ids if len(ids) else dropped for ids in by_word]
-        inputs = np.array([ids[0] for ids in pieces], np.int32)
-        return Example({"inputs": inputs, "pieces": pieces}, texts={"words": "\n".join(words)})
+        return {"inputs": np.array([ids[0] for ids in pieces], np.int32), "pieces": pieces}
 
 
 @dataclass(kw_only=True)
@@ -108,7 +118,7 @@ class TextReader(Reader):
 
     pretrained: str | None = field(default=None, init=False)
 
-    pretrained_codec: ClassVar[type[Codec]] = PretrainedCodec
+    pretrained_codec: ClassVar[Any] = PretrainedCodec
 
     def use_pretrained(self, name: str) -> None:
         """It is called before anything is read, and for a stored run too, so it fetches nothing."""
@@ -121,7 +131,13 @@ class TextReader(Reader):
         return asdict(PretrainedModel.fetch(str(self.pretrained)))
 
     def fitted_from(self) -> list[str]:
-        return [hash_of(self.fetched)] if self.pretrained else []
+        return list(map(str, self.fetched.values())) if self.pretrained else []
+
+    def codec_for_model(self, plain: Codec, layout: Layout) -> Codec:
+        """`plain`, or under `model=pretrained` the codec that keeps its words for baselines."""
+        if not self.pretrained:
+            return plain
+        return self.pretrained_codec(pretrained=self.fetched, layout=layout, plain=plain.stored())
 
     def fit_for_tuning(self, train: Iterable[Record], base: Codec) -> Codec:
         if isinstance(base, PretrainedCodec):

@@ -250,12 +250,17 @@ class Text(TextReader):
         return replace(self._fit_unit(train), endless=len(list(ends)) < needed)
 
     def _fit_unit(self, train: Iterable[Record]) -> TextCodec:
-        if self.pretrained:
-            return PretrainedTextCodec.of(self.fetched)
         root = self.location()
         definition = self._given_tokenizer
         batches = text_batches(portions(train))
         meta = self._meta(self._files(root)) if root and self._format == "tokens" else None
+        if self.pretrained:
+            if meta is not None:
+                raise SeqexpError(
+                    f"By {meta}, these ids stand for characters, and not for the tokens of "
+                    f"model.name={self.pretrained}. Point dataset.root at the text itself."
+                )
+            return PretrainedTextCodec.of(self.fetched)
         if meta is not None:
             definition = from_meta(meta)
         elif self.unit == "bpe":

@@ -46,7 +46,7 @@ class WordCodec(Codec):
         min_count: int,
         max_vocabulary: int | None,
     ) -> Self:
-        spellings = Counter(token for record in train for token in tokens_of(record.data, unit))
+        spellings = Counter(token for record in train for token in _tokens(record.data, unit))
         counts: Counter[str] = Counter()
         letters: Counter[str] = Counter()
         for token, count in spellings.items():
@@ -83,7 +83,7 @@ class WordCodec(Codec):
         return {f"{self.unit} vocabulary": len(self.symbols)}
 
     def encode(self, record: Record, notes: Counter[str]) -> Example:
-        words = tokens_of(record.data, self.unit)
+        words = _tokens(record.data, self.unit)
         folded = [word.lower() for word in words] if self.lowercase else words
         tokens: dict[str, Any] = {"inputs": self.vocabulary.encode(folded, notes, "tokens")}
         if self.letters:
@@ -95,16 +95,12 @@ class WordCodec(Codec):
         return self.alphabet.encode(word[:half] + word[half:][-half:], Counter(), "characters")
 
     def accept(self, value: Any) -> Any:
-        return accept_text(value)
+        listed = isinstance(value, list | tuple) and all(isinstance(w, str) and w for w in value)
+        if not (isinstance(value, str) or listed):
+            raise SeqexpError("Give a text as a str or a list of its tokens, or a file as a Path.")
+        return value
 
 
-def accept_text(value: Any) -> Any:
-    listed = isinstance(value, list | tuple) and all(isinstance(w, str) and w for w in value)
-    if not (isinstance(value, str) or listed):
-        raise SeqexpError("Give a text as a str or a list of its tokens, or a file as a Path.")
-    return value
-
-
-def tokens_of(data: Any, unit: str) -> list[str]:
+def _tokens(data: Any, unit: str) -> list[str]:
     tokens = tokenize(unicodedata.normalize("NFC", data), unit) if isinstance(data, str) else data
     return [unicodedata.normalize("NFC", token).replace("\n", " ") for token in tokens]
