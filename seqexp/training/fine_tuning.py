@@ -101,8 +101,10 @@ class Transfer:
                     "value, or set dataset.allow_repeats=true to test on what it has seen."
                 )
         kept = keeps_test(old["assignment"], data.store.about["assignment"])
-        # Another reader names its sequences otherwise, so equal settings prove nothing.
-        if kept is False or (not kept and before["_target_"] != config["dataset"]["_target_"]):
+        # Equal settings prove nothing for another reader's names, nor for folds of other records.
+        other_folds = reader.cross_validates and old["assignment"]
+        unproven = other_folds or before["_target_"] != config["dataset"]["_target_"]
+        if kept is False or (not kept and unproven):
             raise SeqexpError(
                 f"init_from={self.path} divided these files in another way, under "
                 f"{self._chose('dataset', 'task')}, so it has learned from this run's test. Give "

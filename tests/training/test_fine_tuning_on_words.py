@@ -115,6 +115,16 @@ def test_folds_that_another_task_made_are_refused(tmp_path):
         train(tmp_path / "new", *fold, "dataset.columns.target=other", start)
 
 
+def test_folds_of_rows_that_one_task_merges_are_refused(tmp_path):
+    """Under seq2seq, rows with one source are one record with several references."""
+    rows = (f"w{n % 40} w{n % 5},t{n}\n" for n in range(60))
+    (tmp_path / "a.csv").write_text("source,target\n" + "".join(rows))
+    fold = "pairs", f"dataset.root={tmp_path / 'a.csv'}", "dataset.folds=3", "dataset.fold=1"
+    train(tmp_path / "old", *fold, "task=masked")
+    with pytest.raises(SeqexpError, match="divided these files in another way"):
+        train(tmp_path / "new", *fold, f"init_from={tmp_path / 'old'}")
+
+
 @pytest.mark.slow
 def test_the_built_in_documents_share_addresses_with_the_built_in_text(tmp_path):
     train(tmp_path / "old", *TEXT, "dataset.root=null")
