@@ -257,6 +257,8 @@ class Updater:
         sizes = [p.numel() for p in parameters]
         self.gradient = torch.zeros(sum(sizes), device=machine.device)
         for parameter, part in zip(parameters, self.gradient.split(sizes), strict=True):
+            # The fused kernels pair a weight with its gradient by their places in memory.
+            parameter.data = parameter.data.contiguous()
             parameter.grad = part.view_as(parameter)
         groups = optim.grouped(model)
         name_of = {parameter: name for name, parameter in named.items()}

@@ -39,6 +39,18 @@ def test_clipping_scales_the_whole_gradient():
     assert [p.item() for p in model] == pytest.approx([-0.6, -0.8])
 
 
+@pytest.mark.parametrize("kind", [AdamW, SGD])
+def test_a_transposed_weight_follows_its_own_gradient(kind):
+    """`torch.linalg.qr` gives such a matrix, and so does `.T`."""
+    model = torch.nn.ParameterList([torch.zeros(3, 2).T])
+    gradient = torch.tensor([[1.0, 1, 1], [-1, -1, -1]])
+    updater = Updater(model, kind(lr=1.0), Machine())
+    updater.begin()
+    (model[0] * gradient).sum().backward()
+    updater.step(lr=1.0)
+    assert model[0].sign().equal(-gradient)
+
+
 class Marking(torch.nn.Module):
     def __init__(self):
         super().__init__()
