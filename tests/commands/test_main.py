@@ -166,6 +166,24 @@ for arguments in asked:
     assert list(tmp_path.glob("outputs/*")) == []
 
 
+@pytest.mark.slow
+def test_a_file_that_a_users_module_leaves_open_is_flushed(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import seqexp\n"
+        "file = open('notes.txt', 'w')\n"
+        "file.write('kept')\n"
+        "class Mine(seqexp.Backbone):\n"
+        "    def __init__(self, input_size, **keys):\n"
+        "        raise seqexp.SeqexpError('That is far enough.')\n"
+        "    def forward(self): ...\n"
+    )
+    command = [sys.executable, "-m", "seqexp", "model._target_=mine.Mine"]
+    environment = harness.subprocess_environment()
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert "far enough" in done.stdout + done.stderr
+    assert (tmp_path / "notes.txt").read_text() == "kept"
+
+
 def test_help_shows_no_datasets_keys_until_one_is_named(cli):
     general, named = (cli("--help", *words).out for words in ([], ["dataset=hawkes"]))
     for key in ("data.readers", "tasks.heads", "branching", "lr: 0.01"):
