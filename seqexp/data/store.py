@@ -16,7 +16,7 @@ from seqexp.data.corpus import ColumnWriter
 from seqexp.data.stamps import Stamp
 from seqexp.utils.atomic import replacing
 
-FORMAT = 3
+FORMAT = 4
 """Part of a cache's name, so that a cache of another format is never opened."""
 _BLOCK_BYTES = 1 << 22
 _TRUSTED_SECONDS = 7 * 24 * 3600

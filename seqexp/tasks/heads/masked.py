@@ -46,7 +46,13 @@ class MaskedHead(TokenHead):
     predicts = Masked
     counted = "hidden_targets"
     metrics: tuple[str, ...] = ("perplexity", "accuracy")
-    loss_keys = ("task.share", "task.span", "task.guard", "dataset.test_context")
+    loss_keys = (
+        "task.share",
+        "task.span",
+        "task.guard",
+        "dataset.tokenizer",
+        "dataset.test_context",
+    )
 
     @classmethod
     def for_input(cls, source: Input) -> type[Head]:
