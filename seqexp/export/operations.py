@@ -78,7 +78,7 @@ class OnnxSequences(PaddedSequences):
 
     def taps(self, x: Tensor, past: Tensor | None, history: int, dilation: int = 1) -> Pair:
         seen = _after(past, history, x)
-        places = torch.arange(x.shape[1])[:, None] + torch.arange(0, history + 1, dilation)
+        places = torch.arange(x.shape[1])[:, None] + torch.arange(history + 1)[::dilation]
         return seen[:, places].flatten(2), self._latest(seen, history)
 
     def scan(self, gate: Tensor, value: Tensor, cell: Tensor | None) -> Pair:
@@ -198,9 +198,10 @@ def _run_layer(
 def _unfold(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """PyTorch's own would fix the `size`."""
     dimension %= x.ndim
-    places = torch.arange(0, x.shape[dimension] - size + 1, step)[:, None] + torch.arange(size)
-    windows = x.index_select(dimension, places.flatten()).unflatten(dimension, places.shape)
-    return windows.movedim(dimension + 1, -1)
+    starts = step * torch.arange((x.shape[dimension] - size) // step + 1)
+    windows = x[(*[slice(None)] * dimension, starts[:, None] + torch.arange(size))]
+    # PyTorch 2.11 cannot flatten dimensions whose strides depend on the size.
+    return windows.movedim(dimension + 1, 0).contiguous().movedim(0, -1)
 
 
 def _call(name: str, inputs: list[Any], like: list[Tensor], **attributes: Any) -> Sequence[Tensor]:
