@@ -199,7 +199,7 @@ def _unfold(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """PyTorch's own would fix the `size`."""
     dimension %= x.ndim
     starts = step * torch.arange((x.shape[dimension] - size) // step + 1)
-    before = (slice(None),) * dimension
+    before: Any = (slice(None),) * dimension
     windows = x[*before, starts[:, None] + torch.arange(size)]
     # PyTorch 2.11 cannot flatten dimensions whose strides depend on the size.
     return windows.movedim(dimension + 1, 0).contiguous().movedim(0, -1)
