@@ -81,11 +81,13 @@ class Transfer:
             )
         if "test" not in (*old["held_out"], *data.held_out):
             return
-        before = self.config["dataset"]
         by_time = "test_from" in then, "test_from" in data.codec.settled
+        before = self.config["dataset"] | {"split_by": "time" if by_time[0] else "id"}
         same_task = config["task"]["_target_"] == self.config["task"]["_target_"]
+        # The targets of task=masked are the very rows that another task is tested on.
+        is_masked = not reader.needs_labels or self.config["choices"].get("task") == "masked"
         differs = {
-            "split_by": same_task and by_time[0] != by_time[1],
+            "split_by": (same_task or is_masked) and by_time[0] != by_time[1],
             "folds": reader.folds != before.get("folds"),
             "fold": reader.fold != before.get("fold"),
             "holdout": not reader.cross_validates and reader.holdout != before.get("holdout"),

@@ -121,6 +121,21 @@ def test_a_forecaster_of_whole_series_is_not_tested_on_their_last_rows(cli):
 
 
 @pytest.mark.usefixtures("without_pictures")
+def test_rows_that_a_masked_run_learned_are_not_forecast_in_the_test(cli):
+    np.savez("series.npz", values=np.random.default_rng(0).normal(size=(20, 100, 1)))
+    settings = "dataset.root=series.npz", "dataset.own_scale=false", "trainer.max_steps=1"
+
+    def run(*overrides):
+        return cli("dataset=arrays", "model=lstm", "trainer.baselines=false", *settings, *overrides)
+
+    assert run("task=masked", "hydra.run.dir=whole").code == 0
+    assert 'with dataset.split_by="id", so' in run("task=forecasting", "init_from=whole").err
+    assert run("task=masked", "dataset.split_by=time", "hydra.run.dir=early").code == 0
+    assert run("task=forecasting", "init_from=early", "hydra.run.dir=forecast").code == 0
+    assert 'with dataset.split_by="time", so' in run("task=masked", "init_from=forecast").err
+
+
+@pytest.mark.usefixtures("without_pictures")
 def test_a_split_that_parted_copies_is_another_split(cli):
     values = np.random.default_rng(0).normal(size=(60, 5, 1))
     np.savez("copies.npz", values=values[np.arange(70) % 60], labels=np.arange(70) % 2)
