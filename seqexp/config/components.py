@@ -19,7 +19,6 @@ from seqexp.config.settings import conf_folder
 from seqexp.errors import SeqexpError, alternatives
 from seqexp.runs.code import code_of, named_classes
 from seqexp.usercode.trace import Code
-from seqexp.utils.collector import collect_at_exit
 
 T = TypeVar("T")
 
@@ -51,10 +50,8 @@ def class_named(key: str, name: object, base: type[Any]) -> Any:
         raise SeqexpError(f"{key} must name a class, as in module.Class.")
     # `python -m` has the working directory on the path, and the console script should too. But
     # only for a user's code: in another's run, a library's optional import could find a file.
-    if not is_built_in(name):
-        collect_at_exit()
-        if str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))
+    if not is_built_in(name) and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     try:
         found = _imported(name)
     except (ImportError, AttributeError, ValueError) as error:

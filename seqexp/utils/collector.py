@@ -16,12 +16,6 @@ def start_importing() -> None:
     atexit.register(gc.unfreeze)
 
 
-def collect_at_exit() -> None:
-    """A user's module may leave a file open, which only the last collection flushes."""
-    atexit.unregister(gc.freeze)
-    atexit.register(gc.unfreeze)
-
-
 def end_importing() -> None:
     """Set aside the objects so far, and collect as usual. Only the first call has an effect."""
     if _usual:

@@ -170,9 +170,9 @@ for arguments in asked:
 def test_a_file_that_a_users_module_leaves_open_is_flushed(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import seqexp\n"
-        "file = open('notes.txt', 'w')\n"
-        "file.write('kept')\n"
         "class Mine(seqexp.Backbone):\n"
+        "    file = open('notes.txt', 'w')\n"
+        "    file.write('kept')\n"
         "    def __init__(self, input_size, **keys):\n"
         "        raise seqexp.SeqexpError('That is far enough.')\n"
         "    def forward(self): ...\n"
