@@ -37,6 +37,7 @@ NAMES = (
     "steps",
     "sampling",
     "inference",
+    "export",
 )
 
 
