@@ -44,7 +44,7 @@ def main(options: Namespace) -> int:
             log.error("There is no %s. %s", _GRAPH, error)
             code = FAILED
 
-    description["preprocessing"] = preprocessing(trained.codec)
+    description["preprocessing"] = preprocessing(trained.codec, config["dataset"])
     files[_DESCRIPTION] = f"{to_json(description, indent=2)}\n".encode()
     for name, content in files.items():
         with replacing(folder / name) as scratch:

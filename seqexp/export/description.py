@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession, NodeArg
 
 
-def preprocessing(codec: Codec) -> dict[str, Any]:
-    """The codec's fields, and the constants that it does not store."""
-    if not isinstance(codec, SpeechCodec):
-        return codec.stored()
-    frames = {"window_seconds": WINDOW_SECONDS, "hop_seconds": HOP_SECONDS}
-    return {**frames, "stacked": codec.stacked, **codec.stored()}
+def preprocessing(codec: Codec, dataset: dict[str, Any]) -> dict[str, Any]:
+    """The codec's fields, and the settings and constants that it does not store."""
+    more = {"missing": dataset["missing"]} if "missing" in dataset else {}
+    if isinstance(codec, SpeechCodec):
+        more = {"window_seconds": WINDOW_SECONDS, "hop_seconds": HOP_SECONDS}
+        more["stacked"] = codec.stacked
+    return more | codec.stored()
 
 
 def signature(session: "InferenceSession", state_size: int) -> dict[str, Any]:

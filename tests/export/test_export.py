@@ -3,9 +3,11 @@
 import json
 import runpy
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import soundfile
@@ -173,6 +175,70 @@ def test_the_pages_script_continues_a_text(cli, onnxruntime, monkeypatch, capsys
     assert cli("export", "run").code == 0
     (line,) = seqexp.load("run").sample("hé", temperature=0, max_length=40)
     assert follow("generate.py", "hé", monkeypatch, capsys)[0] == line["sample"] != "hé"
+    about = description()
+    about["preprocessing"]["unit"] = "word"
+    Path("run/export/model.json").write_text(json.dumps(about))
+    with pytest.raises(AssertionError, match="no characters"):
+        follow("generate.py", "hé", monkeypatch, capsys)
+
+
+def index_in(symbols, symbol):
+    return symbols.index(symbol if symbol in symbols else "<unk>")
+
+
+def assert_predicts(onnxruntime, tokens, given):
+    """The graph on one row of these `tokens` gives each the probabilities that `predict` does."""
+    about, (line,) = description(), seqexp.load("run").predict([given])
+    tokens["lengths"] = len(line["prediction"])
+    inputs = {i["name"]: np.array([tokens[i["name"]]], i["type"]) for i in about["inputs"]}
+    session = onnxruntime.InferenceSession("run/export/model.onnx")
+    (log_probs,) = session.run(None, inputs | fresh_state(about, 1))[0]
+    for found, wanted in zip(np.exp(log_probs), line["probabilities"], strict=True):
+        by_label = dict(zip(about["decoding"]["labels"], found, strict=True))
+        assert by_label == pytest.approx(wanted, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_the_pages_recipe_for_a_table(cli, onnxruntime):
+    train("table task=tagging dataset.columns.label=label model=gru dataset.missing=[NA,-999]")
+    assert cli("export", "run").code == 0
+    settings = description()["preprocessing"]
+    times = ["2025-03-01T23:30+02:00", "2025-03-02T07:00+02:00", "2025-03-05T07:10+02:00"]
+    cells = pd.DataFrame({"id": "a", "time": times, "pulse": ["", "91", "-999"], "cost": "3"})
+    cells = cells.assign(state=["", "new", "\uff49ll "], site=["site1", "site1", "NA"])
+    cells.to_csv("new.csv", index=False)
+
+    cells = cells.mask(cells.isin(["", *map(str, settings["missing"])]))
+    seconds = np.array([pd.Timestamp(time).timestamp() for time in times])
+    numbers = (cells[settings["numeric"]].astype(float) - settings["mean"]) / settings["deviation"]
+    usual, mean, deviation = settings["gap_scale"]
+    numbers["gap"] = (np.log1p(np.diff(seconds, prepend=np.nan) / usual) - mean) / deviation
+    angles = 2 * np.pi * seconds[:, None] / 86_400 / [1, 7]
+    texts = cells[settings["categorical"]].fillna("").map(str.strip)
+    texts = texts.map(lambda text: unicodedata.normalize("NFKC", text)).to_numpy()
+    tokens = {
+        "values": np.hstack([numbers.ffill().fillna(0), np.sin(angles), np.cos(angles)]),
+        "missing": numbers.isna(),
+        "categories": [list(map(index_in, settings["symbols"], row)) for row in texts],
+    }
+    assert_predicts(onnxruntime, tokens, Path("new.csv"))
+
+
+@pytest.mark.slow
+def test_the_pages_recipe_for_words(cli, onnxruntime):
+    train("tagged encoder=words_and_characters model=gru dataset.lowercase=true")
+    assert cli("export", "run").code == 0
+    settings = description()["preprocessing"]
+    text = f" O\u0308do\u0308n  saw\tTHE zebra {'Ann' * 7}{'dog' * 7}"
+    words = unicodedata.normalize("NFC", text).split()
+    spelled = [word if len(word) <= 32 else word[:16] + word[-16:] for word in words]
+    letters = [[index_in(settings["letters"], letter) for letter in word] for word in spelled]
+    tokens = {
+        "inputs": [index_in(settings["symbols"], word.lower()) for word in words],
+        "characters": [ids + [0] * (32 - len(ids)) for ids in letters],
+        "characters_lengths": list(map(len, letters)),
+    }
+    assert_predicts(onnxruntime, tokens, text)
 
 
 @pytest.mark.slow
