@@ -32,9 +32,8 @@ def series(length, seed=0):
     return np.where(random.random((length, 2)) < 0.1, np.nan, values + 3)
 
 
-def fit(folder, *overrides):
-    values = [series(60, seed) for seed in range(12)]
-    data = {"values": values}
+def fit(folder, *overrides, **data):
+    data["values"] = values = [series(60, seed) for seed in range(12)]
     if overrides[0] in ("task=classification", "task=regression"):
         data["labels"] = np.arange(12) % 2
     elif overrides[0] != "task=forecasting":
@@ -113,6 +112,22 @@ def test_the_next_tag_follows_from_the_tags_of_any_earlier_piece(tmp_path):
     stream.feed(values)
     with pytest.raises(seqexp.SeqexpError, match="predicts the next"):
         stream.result()
+
+
+def test_rows_that_a_regular_series_lacks_between_pieces_are_asked_for(tmp_path):
+    model = fit(tmp_path, "task=forecasting", "task.horizon=2", times=[np.arange(60)] * 12)
+    values, times = series(30), np.arange(30)
+    values[20:23] = np.nan
+
+    def rows(at):
+        return seqexp.readers.Series.of("", values[at], times=times[at])
+
+    stream = model.stream()
+    stream.feed(rows(np.r_[:20]))
+    with pytest.raises(seqexp.SeqexpError, match="skips rows"):
+        stream.feed(rows(np.r_[23:30]))
+    stream.feed(rows(np.r_[20, 23:30]))
+    assert_close({"id": "0"} | stream.end(), model.predict([rows(np.r_[:20, 23:30])])[0])
 
 
 @pytest.fixture(scope="module")

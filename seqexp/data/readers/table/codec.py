@@ -332,7 +332,9 @@ class SeriesEncoder:
             batch = self._as_ids(batch)
         if codec.grid:
             given = len(batch.values)
-            batch = Grid(**codec.grid).filled(batch, codec.known)
+            grid = Grid(**codec.grid)
+            self._refuse_absent_rows_before(batch, grid)
+            batch = grid.filled(batch, codec.known)
             absent = len(batch.values) - given
             notes["absent rows, filled in as missing (dataset.fill_gaps)"] += absent
         standard = batch.numbers(codec.numeric) - codec.mean
@@ -368,6 +370,17 @@ class SeriesEncoder:
             tokens["next"] = following
             tokens["next_count"] = (~np.isnan(following)).sum(axis=1, dtype=np.int32)
         return Corpus(batch.offsets, tokens).merged(self._labels(batch, is_target, notes))
+
+    def _refuse_absent_rows_before(self, piece: SeriesBatch, grid: Grid) -> None:
+        if piece.times is None or np.isnan(self._last_time):
+            return
+        pair = piece.at_rows(np.zeros(2, int), np.array([2]))
+        pair = replace(pair, times=np.array([self._last_time, piece.times[0]]))
+        if len(grid.filled(pair).values) > 2:
+            raise SeqexpError(
+                f"{piece.name(0)} skips rows after the one before it. Begin it with those rows, "
+                "and write NaN for their values."
+            )
 
     def _as_ids(self, batch: SeriesBatch) -> SeriesBatch:
         columns = len(self._codec.categorical)
