@@ -24,8 +24,7 @@ from seqexp.tasks.pooling import RunningRows
 from seqexp.training.device import Machine
 from seqexp.training.evaluation import to_array
 from seqexp.training.prediction import Line, score_outputs, whole_batch
-
-_PREDICTING = ("presented", "score", "predict", "in_units")
+from seqexp.utils.declarations import is_users
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,8 @@ class Online:
 
     @classmethod
     def suits(cls, head: Any) -> bool:
-        """Not if a subclass of the head predicts in another way."""
-        kind = cls.stands_in_for
-        methods = [name for name in _PREDICTING if hasattr(kind, name)]
-        return isinstance(head, kind) and all(
-            getattr(type(head), name) is getattr(kind, name) for name in methods
-        )
+        """A user's subclass may predict in another way."""
+        return isinstance(head, cls.stands_in_for) and not is_users(type(head))
 
     def start(self) -> None:
         self._examples: list[Example] = []
@@ -213,5 +208,5 @@ class _Forecast(Online):
 
 
 def online(head: Objective, machine: Machine) -> Online:
-    kinds = (_Transcript, _SequenceLabel, _TokenLabels, _NextLabel, _Forecast)
+    kinds = (_Transcript, _SequenceLabel, _NextLabel, _TokenLabels, _Forecast)
     return next((kind for kind in kinds if kind.suits(head)), Online)(head, machine)
