@@ -21,6 +21,7 @@ BOOKKEEPING = (
     "config/",
     "usercode/",
     "runs/code.py",
+    "runs/directory.py:_parsed_yaml",
     "runs/environment.py",
     "data/sources.py",
     "utils/declarations.py",
@@ -66,7 +67,8 @@ def assert_same_with_subclasses(config, folder, monkeypatch):
             child = empty_subclass(resolve_name(config[group]["_target_"]))
             monkeypatch.setitem(globals(), group, child)
             config[group]["_target_"] = f"{__name__}.{group}"
-    assert trained(config, folder / "children", monkeypatch) == parents
+    *results, functions = trained(config, folder / "children", monkeypatch)
+    assert (*results, functions ^ parents[2]) == (*parents[:2], set())
 
 
 @pytest.mark.usefixtures("without_pictures")

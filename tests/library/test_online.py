@@ -139,7 +139,8 @@ def recogniser(tmp_path_factory):
 
 
 @pytest.mark.parametrize("beam", [1, 4])
-def test_a_long_transcript_is_the_same_streamed_and_whole(recogniser, beam):
+def test_a_long_transcript_is_the_same_streamed_and_whole(recogniser, beam, monkeypatch):
+    monkeypatch.setattr("seqexp.tasks.heads.ctc_decoder.BEAM_WINDOW", WINDOW)
     model, signal = seqexp.load(recogniser, f"task.beam={beam}"), tones("bca ab " * 80)
     stream = model.stream()
     for piece in np.array_split(signal, 37):

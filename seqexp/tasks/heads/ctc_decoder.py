@@ -17,9 +17,11 @@ from seqexp.models.kernels.ctc import ctc
 from seqexp.tasks.heads.ctc_loss import BLANK
 from seqexp.tasks.heads.word_times import Speller, Word
 
-WINDOW = 512
-"""A sequence with at most so many outputs is decoded whole."""
-_EARLIEST_CUT, _LATEST_CUT = WINDOW // 2, 3 * WINDOW // 4
+WINDOW, BEAM_WINDOW = 512, 4096
+"""A sequence with at most so many outputs is decoded whole. A cut changes no greedy result, but it
+may change a beam's, so that window holds any usual utterance."""
+_OVERLAP = 256
+"""The most by which a cut comes before the end of its window."""
 _CONTEXT = 64
 """The outputs before a cut through which the next sum over paths goes too."""
 
@@ -34,6 +36,7 @@ class CTCDecoder:
     def __init__(self, target: Transcript, beam: int) -> None:
         self.settled: list[Word] = []
         self._beam = beam
+        self._window = WINDOW if beam == 1 else BEAM_WINDOW
         self._speller = Speller(target)
         self._log_probability = 0.0
         self._outputs = torch.zeros(0)
@@ -44,7 +47,7 @@ class CTCDecoder:
     def feed(self, log_probs: Tensor) -> None:
         """Take the next (T, V) outputs."""
         self._outputs = torch.cat([self._outputs, log_probs]) if len(self._outputs) else log_probs
-        while len(self._outputs) > len(self._context) + WINDOW:
+        while len(self._outputs) > len(self._context) + self._window:
             self._settle()
 
     @staticmethod
@@ -62,7 +65,8 @@ class CTCDecoder:
     def _settle(self) -> None:
         """Keep the start of the next window's path."""
         path = self._search()
-        path = path[: _EARLIEST_CUT + _middle_of_longest_run(path[_EARLIEST_CUT:_LATEST_CUT])]
+        earliest, latest = self._window - _OVERLAP, self._window - _OVERLAP // 2
+        path = path[: earliest + _middle_of_longest_run(path[earliest:latest])]
         self.settled += self._speller.extend(path)
         path = self._context + path
         outputs, self._context = self._outputs[: len(path)], path[-_CONTEXT:]
@@ -74,7 +78,7 @@ class CTCDecoder:
 
     def _search(self) -> list[int]:
         """In the window after the context: the likeliest path that spells the labels found."""
-        window = self._outputs[len(self._context) : len(self._context) + WINDOW]
+        window = self._outputs[len(self._context) : len(self._context) + self._window]
         if self._beam == 1:
             return window.argmax(dim=-1).tolist()
         # Greedy search does not wait for numba to load.

@@ -6,7 +6,7 @@ import torch
 
 from seqexp.data.targets import Transcript
 from seqexp.tasks.heads import ctc_decoder
-from seqexp.tasks.heads.ctc_decoder import WINDOW, CTCDecoder
+from seqexp.tasks.heads.ctc_decoder import BEAM_WINDOW, WINDOW, CTCDecoder
 from seqexp.tasks.heads.ctc_search import prefix_beam_search, viterbi
 from seqexp.tasks.heads.word_times import Speller, text_of
 
@@ -55,14 +55,14 @@ def test_greedy_windows_give_the_words_and_the_probability_of_the_whole(sharpnes
 
 
 def test_a_beam_over_one_window_is_the_plain_search():
-    log_probs = outputs(WINDOW, 2)
+    log_probs = outputs(BEAM_WINDOW, 2)
     path = viterbi(log_probs.numpy(), prefix_beam_search(log_probs.numpy(), 8))
     assert decoded([log_probs], 8)[0] == Speller(TARGET).ending(path)
 
 
 @pytest.mark.parametrize("sharpness", [2, 4])
 def test_a_beam_over_many_windows_finds_labels_as_likely_as_one_search_does(sharpness):
-    log_probs = outputs(8 * WINDOW, sharpness)
+    log_probs = outputs(2 * BEAM_WINDOW, sharpness)
     words, log_probability = decoded([log_probs], 8)
     assert log_probability == pytest.approx(exact(log_probs, labels_of(words)), rel=1e-6)
     assert log_probability >= exact(log_probs, prefix_beam_search(log_probs.numpy(), 8))
@@ -71,14 +71,15 @@ def test_a_beam_over_many_windows_finds_labels_as_likely_as_one_search_does(shar
 
 @pytest.mark.parametrize("beam", [1, 4])
 def test_the_pieces_change_nothing(beam):
-    log_probs = outputs(3 * WINDOW, 3)
-    cuts = [0, 1, 1, 300, WINDOW, WINDOW + 1, 2 * WINDOW + 200]
+    window = WINDOW if beam == 1 else BEAM_WINDOW
+    log_probs = outputs(3 * window, 3)
+    cuts = [0, 1, 1, 300, window, window + 1, 2 * window + 200]
     assert decoded(log_probs.tensor_split(cuts), beam) == decoded([log_probs], beam)
 
 
-@pytest.mark.parametrize(("symbol", "words"), [(0, []), (2, [("a", 0, 4 * WINDOW)])])
+@pytest.mark.parametrize(("symbol", "words"), [(0, []), (2, [("a", 0, 3 * BEAM_WINDOW)])])
 def test_a_run_may_outlast_many_windows(symbol, words):
-    log_probs = (30 * torch.eye(len(SYMBOLS))[[symbol] * 4 * WINDOW]).log_softmax(dim=1)
+    log_probs = (30 * torch.eye(len(SYMBOLS))[[symbol] * 3 * BEAM_WINDOW]).log_softmax(dim=1)
     assert decoded([log_probs], 4) == (words, pytest.approx(0, abs=1e-6))
 
 
