@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -58,8 +59,12 @@ def gradients(checkpoints, case=("ptb",), dropout=0.0, frozen=(), compiled=False
     plan = experiment.strategy.plan(corpus.lengths)
     graphs = None
     if compiled:
-        graphs = Compiled(task, [Shape(6, int(corpus.lengths.max()))], torch.device("cpu"))
-        graphs._compiled = torch.compile(task.backbone.forward, backend="aot_eager")
+        with patch(
+            "torch.compile",
+            lambda f, options, real=torch.compile, **more: real(f, backend="aot_eager", **more),
+        ):
+            graphs = Compiled(task, [plan], Machine())
+        graphs.shapes = [Shape(6, int(corpus.lengths.max()))]
     step = make_step(task, corpus, plan, Machine(), compiled=graphs)
     for number in range(2):
         step.backward(plan[number], scale=3.0)
@@ -106,4 +111,6 @@ def test_a_loss_that_would_be_lost_is_refused():
 @pytest.mark.skipif(torch.__version__ < (2, 7), reason="it compiles no such checkpoint")
 @pytest.mark.parametrize("settings", [PLAIN, REENTRANT], ids=["plain", "reentrant"])
 def test_the_rows_that_fill_a_compiled_shape_add_no_loss(settings):
-    torch.testing.assert_close(gradients([[settings]] * 2, compiled=True), gradients([[], []]))
+    case = "ptb", "batching=padded"
+    compiled = gradients([[settings]] * 2, case, compiled=True)
+    torch.testing.assert_close(compiled, gradients([[], []], case))

@@ -74,8 +74,8 @@ def test_other_tasks_and_strategies(case, tmp_path):
     agrees(tmp_path, *case, *SGD)
 
 
-@pytest.mark.parametrize("model", harness.options("model"))
-def test_so_does_every_backbone_on_packed_steps(model, tmp_path, monkeypatch):
+@pytest.mark.parametrize("model", sorted(set(harness.options("model")) - {"rocket"}))
+def test_so_does_every_backbone_that_packs_on_packed_steps(model, tmp_path, monkeypatch):
     use_backend(monkeypatch, {"backend": "aot_eager"})
     layers = ["model.num_layers=2"] if model == "hybrid" else []
     agrees(tmp_path, "tidigits", f"model={model}", "batching=packed", *SGD, *layers)
@@ -214,9 +214,9 @@ def test_packed_steps_of_any_lengths_share_their_graphs(calls, tmp_path):
     assert all(any(part in names for names in calls) for part in ("embedding", "forward", "output"))
 
 
-def test_without_a_compiler_the_run_says_so_and_goes_on(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
-    result = run(harness.experiment("ptb", COMPILED), tmp_path / "asked")
+def test_without_a_compiler_the_run_says_so_and_goes_on(tmp_path, caplog):
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
+        result = run(harness.experiment("ptb", COMPILED), tmp_path / "asked")
     assert "trainer.compile is ignored, since PyTorch finds no C++ compiler" in caplog.text
     eager = run(harness.experiment("ptb", "batching=bucketed"), tmp_path)
     assert result["weights_sha256"] == eager["weights_sha256"]
