@@ -62,7 +62,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
-    logging.getLogger("seqexp").setLevel(logging.ERROR)
+    logging.disable(logging.WARNING)
 
     device = find_device(options.device)
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
