@@ -34,8 +34,8 @@ def without_pictures(monkeypatch):
     """They take most of a tiny run's time. The coverage contract draws them all."""
     build = Experiment.build_task
 
-    def build_task(self, codec):
-        task = build(self, codec)
+    def build_task(self, *arguments):
+        task = build(self, *arguments)
         task.draw_pictures = lambda *_: None
         return task
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,13 @@ from seqexp.data.provenance import Provenance, reopen, warn_of_other_packages, w
 from seqexp.data.sources import Sources
 from seqexp.errors import SeqexpError
 from seqexp.library.declared_state import loses_state
-from seqexp.models.backbone import Backbone
 from seqexp.runs.checkpoints import Checkpoints
 from seqexp.runs.code import modules_for, require_same_code
 from seqexp.runs.directory import RunDirectory
 from seqexp.training.device import Machine, configured, find_device
 from seqexp.training.distributed import World
 from seqexp.training.evaluation import presented
+from seqexp.training.experiment import InputSizes
 from seqexp.training.prediction import Predictor
 from seqexp.utils.declarations import is_users
 
@@ -75,16 +74,10 @@ class Trained:
         warn_of_other_packages(self.experiment.reader, self._provenance)
         self.codec = self.experiment.reader.codec_type(**self._stored_codec)
         self.experiment.reader.trained_codec = self.codec
-        self._backbones: dict[Backbone, int] = {}
-        recording = replace(self.experiment, backbone=partial(self._build_backbone))
-        task = recording.rebuild_task(self.codec, checkpoint)
+        self._backbones: InputSizes = {}
+        task = self.experiment.rebuild_task(self.codec, checkpoint, self._backbones)
         self.task = task.eval().to(find_device(self.experiment.trainer.device))
         self.before_refit = checkpoint.get("first_stage", {}).get("weights")
-
-    def _build_backbone(self, input_size: int) -> Backbone:
-        backbone = self.experiment.backbone(input_size)
-        self._backbones[backbone] = input_size
-        return backbone
 
     def verify_state(self) -> None:
         """Before a stream or a sample: let the task carry state only if a user's backbones do."""

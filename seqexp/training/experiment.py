@@ -34,6 +34,8 @@ from seqexp.training.options import TrainerOptions
 from seqexp.training.parameters import parameters_of
 from seqexp.utils.randomness import derive
 
+InputSizes = dict[Backbone, int]
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -171,11 +173,17 @@ class Experiment:
             config[section][name] = value
         return config
 
-    def build_task(self, codec: Codec) -> Task:
-        """The model with its first weights. They are drawn on the CPU, whatever the device."""
+    def build_task(self, codec: Codec, input_sizes: InputSizes | None = None) -> Task:
+        """The model with its first weights. They are drawn on the CPU, whatever the device.
+
+        Args:
+            input_sizes: Gets an entry for each backbone that the task builds.
+        """
+
+        make = self.backbone if input_sizes is None else partial(self._recorded, input_sizes)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive(self.seed, "weights"))
-            task = self.task(codec, self.backbone)
+            task = self.task(codec, make)
             if self.init_uniform is not None:
                 for parameter in task.parameters():
                     torch.nn.init.uniform_(parameter, -self.init_uniform, self.init_uniform)
@@ -188,13 +196,20 @@ class Experiment:
             task.head.model_probe = self.probe(task)
         return task
 
+    def _recorded(self, input_sizes: InputSizes, size: int) -> Backbone:
+        backbone = self.backbone(size)
+        input_sizes[backbone] = size
+        return backbone
+
     def probe(self, task: Task) -> Probe:
         """Trial passes of the task, in this run's precision and within its window."""
         return Probe(task, HALF_TYPES.get(self.trainer.precision), self.window)
 
-    def rebuild_task(self, codec: Codec, checkpoint: dict[str, Any]) -> Task:
+    def rebuild_task(
+        self, codec: Codec, checkpoint: dict[str, Any], input_sizes: InputSizes | None = None
+    ) -> Task:
         """A stored run's model, with the checkpoint's weights. It joins text if that run did."""
-        task = self.build_task(codec)
+        task = self.build_task(codec, input_sizes)
         task.objective.joins = checkpoint["joins"] and self.has_token_loss
         try:
             task.load_state_dict(weights_for(task, checkpoint))

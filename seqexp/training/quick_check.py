@@ -24,13 +24,13 @@ from seqexp.batching.stateful import Stateful
 from seqexp.data.cache import Data
 from seqexp.data.codec import Codec
 from seqexp.errors import SeqexpError
-from seqexp.models.backbone import Backbone, copy_buffers, map_state, state_fits
+from seqexp.models.backbone import copy_buffers, map_state, state_fits
 from seqexp.models.trials import Comparison, Outputs, eagerly, gap_beyond_noise, perturb
 from seqexp.tasks.probe import Probe
 from seqexp.tasks.task import CustomTask, Task
 from seqexp.training.device import HALF_TYPES, Machine
 from seqexp.training.evaluation import view
-from seqexp.training.experiment import Experiment
+from seqexp.training.experiment import Experiment, InputSizes
 from seqexp.training.lanes import FreshLanes, Lanes
 from seqexp.training.steps import TokenStep, make_step
 from seqexp.utils.declarations import is_users
@@ -99,16 +99,10 @@ def _users_parts(experiment: Experiment) -> str:
     return " with ".join(f"{kind.__module__}.{kind.__name__}" for kind in parts)
 
 
-def task_and_backbones(experiment: Experiment, codec: Codec) -> tuple[Task, dict[Backbone, int]]:
+def task_and_backbones(experiment: Experiment, codec: Codec) -> tuple[Task, InputSizes]:
     """A new task, and the input size of each backbone that it builds."""
-    sizes = {}
-
-    def backbone(size: int) -> Backbone:
-        built = experiment.backbone(size)
-        sizes[built] = size
-        return built
-
-    return replace(experiment, backbone=partial(backbone)).build_task(codec), sizes
+    sizes: InputSizes = {}
+    return experiment.build_task(codec, sizes), sizes
 
 
 class _Trial:
