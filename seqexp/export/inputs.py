@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 
 from seqexp.batching.batch import Batch, HostWork, mask_of
-from seqexp.batching.collate import collate
-from seqexp.batching.plan import Rows
 from seqexp.data import kinds
 from seqexp.data.corpus import Corpus, Example
 from seqexp.data.readers.table.codec import SeriesCodec
@@ -19,6 +17,7 @@ from seqexp.tasks.encoders.subwords import BUCKETS, NGRAM_LENGTHS, hashed_ngrams
 from seqexp.tasks.encoders.symbols import SymbolEncoder
 from seqexp.tasks.heads.classes import NextTagHead
 from seqexp.tasks.heads.label_sets import NextMultilabelHead
+from seqexp.training.prediction import whole_batch
 
 Arrays = dict[str, np.ndarray]
 
@@ -91,8 +90,7 @@ def usual_batch(*pieces: Arrays) -> Batch:
             words = zip(tokens["characters"], tokens.pop("characters_lengths"), strict=True)
             tokens["characters"] = [word[:length] for word, length in words]
         examples.append(Example(tokens))
-    corpus = Corpus.from_examples(examples)
-    return collate(corpus, Rows.whole(np.arange(len(corpus)), corpus.lengths))
+    return whole_batch(Corpus.from_examples(examples), torch.device("cpu"))
 
 
 class TracedBatch(Batch):

@@ -31,8 +31,8 @@ class Part(ABC):
         self.eager = getattr(module, self.method)
         self.graph = self.compile(options)
 
-    @abstractmethod
-    def compile(self, options: dict[str, Any]) -> Graph: ...
+    def compile(self, options: dict[str, Any]) -> Graph:
+        return Graph(self.eager, options)
 
     @abstractmethod
     def run(self, graph: Call, *arguments: Any, **named: Any) -> Any:
@@ -72,9 +72,6 @@ class TokenwiseEncoder(Part):
 
 
 class PaddedBackbone(Part):
-    def compile(self, options: dict[str, Any]) -> Graph:
-        return Graph(self.eager, options)
-
     def run(self, graph: Call, x: Tensor, lengths: Tensor, state: State = None) -> Any:
         return graph(x, lengths, state)
 
@@ -91,9 +88,6 @@ class PackedStack(Part):
         super().__init__(module, options)
         self._sequences = sequences
         self._requests: set[Request] = set()
-
-    def compile(self, options: dict[str, Any]) -> Graph:
-        return Graph(self.eager, options)
 
     def run(self, graph: Any, x: Tensor, sequences: Sequences, state: State) -> Any:
         packing, spare = sequences.packing, self._sequences - len(sequences.lengths)
